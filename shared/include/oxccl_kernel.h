@@ -1,0 +1,96 @@
+/* The records that oxccl's host hands to its kernel. The Rust crate oxccl-shared documents each
+ * field, and its tests check this file against it. */
+#ifndef OXCCL_KERNEL_H
+#define OXCCL_KERNEL_H
+
+#include <stdint.h>
+
+#define OXCCL_OP_PARAM_MAGIC 0x504f584fu /* "OXOP" */
+#define OXCCL_OP_PARAM_VERSION 1u
+#define OXCCL_RESOURCE_CONTEXT_MAGIC 0x4352584fu /* "OXRC" */
+#define OXCCL_RESOURCE_CONTEXT_VERSION 1u
+
+enum { OXCCL_OP_MODE_SINGLE = 0, OXCCL_OP_MODE_GRAPH = 1 };
+
+enum {
+    OXCCL_DEVICE_ASCEND910 = 0,
+    OXCCL_DEVICE_A2 = 2,
+    OXCCL_DEVICE_A3 = 4,
+    OXCCL_DEVICE_ASCEND950 = 6,
+    OXCCL_DEVICE_ASCEND960 = 8,
+    OXCCL_DEVICE_CPU = 255
+};
+
+enum { OXCCL_ALGORITHM_MESH_ONE_SHOT = 0, OXCCL_ALGORITHM_MESH_TWO_SHOT = 16 };
+
+enum { OXCCL_MODE_CLOSE_BARRIER = 1, OXCCL_MODE_INPUT_MAPPED = 2, OXCCL_MODE_OUTPUT_MAPPED = 4 };
+
+enum {
+    OXCCL_CAPABILITY_ANY_LOCAL = 1,
+    OXCCL_CAPABILITY_READ_REDUCE = 2,
+    OXCCL_CAPABILITY_FUSED = 4,
+    OXCCL_CAPABILITY_INLINE = 8,
+    OXCCL_CAPABILITY_DIRECT = 16
+};
+
+typedef struct OxcclHeader {
+    uint32_t magic;
+    uint32_t version;
+    uint64_t tail_bytes;
+} OxcclHeader;
+
+/* Followed by an OxcclBlock a rank for each uneven buffer, input first, or by a batch's items. */
+typedef struct OxcclOpParam {
+    OxcclHeader header;
+    char comm_name[128];
+    char tag[192];
+    uint32_t operation;   /* HcclCMDType */
+    uint32_t op_mode;     /* OXCCL_OP_MODE_ */
+    uint32_t device_type; /* OXCCL_DEVICE_ */
+    uint32_t modes;       /* OXCCL_MODE_ bits */
+    uint64_t input;
+    uint64_t input_bytes;
+    uint64_t output;
+    uint64_t output_bytes;
+    uint64_t count;
+    uint32_t data_type; /* HcclDataType */
+    uint32_t reduce_op; /* HcclReduceOp */
+    uint32_t root;
+    uint32_t rank;
+    uint32_t rank_size;
+    uint32_t algorithm; /* OXCCL_ALGORITHM_ */
+    uint64_t chunk_bytes;
+    uint64_t direct_bytes;
+    uint64_t stream;
+    uint64_t resources;
+    uint64_t resources_bytes;
+} OxcclOpParam;
+
+typedef struct OxcclBlock {
+    uint64_t count;
+    uint64_t displacement;
+} OxcclBlock;
+
+typedef struct OxcclItem {
+    uint64_t address;
+    uint64_t bytes;
+    uint32_t direction; /* HcclSendRecvType */
+    uint32_t peer;
+} OxcclItem;
+
+/* Followed by a uint64_t thread handle a lane and an OxcclChannel a rank, or by nothing. */
+typedef struct OxcclResourceContext {
+    OxcclHeader header;
+    uint64_t staging;
+    uint64_t staging_bytes;
+    uint64_t inline_bytes;
+    uint32_t lanes;
+    uint32_t capabilities; /* OXCCL_CAPABILITY_ bits */
+} OxcclResourceContext;
+
+typedef struct OxcclChannel {
+    uint64_t handle;
+    uint64_t staging;
+} OxcclChannel;
+
+#endif

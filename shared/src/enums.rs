@@ -1,0 +1,183 @@
+//! The enumerations that cross the launch boundary. Those that HCCL has carry its numbers.
+
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+/// Defines enums that are four bytes in a record, and lower-case words to people.
+macro_rules! wire_enums {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+        #[derive(Immutable, IntoBytes, KnownLayout, TryFromBytes)]
+        #[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+        #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        #[repr(u32)]
+        $item
+    )*};
+}
+
+wire_enums! {
+    /// What a call does: HCCL's `HcclCMDType`.
+    pub enum Operation {
+        /// The root's buffer goes to every rank.
+        Broadcast = 1,
+        /// Every rank gets the reduction of all inputs.
+        AllReduce = 2,
+        /// The root gets the reduction of all inputs.
+        Reduce = 3,
+        /// The sending half of a message.
+        Send = 4,
+        /// The receiving half of a message.
+        Receive = 5,
+        /// Every rank gets all inputs, in rank order.
+        AllGather = 6,
+        /// Rank `i` gets the reduction of every rank's block `i`.
+        ReduceScatter = 7,
+        /// [`AllToAll`](Self::AllToAll) with a count for each pair.
+        AllToAllV = 8,
+        /// Rank `i`'s block `j` becomes rank `j`'s block `i`.
+        AllToAll = 10,
+        /// The root gets all inputs, in rank order.
+        Gather = 11,
+        /// Rank `i` gets the root's block `i`.
+        Scatter = 12,
+        /// Sends and receives that make progress independently.
+        BatchSendReceive = 13,
+        /// [`AllGather`](Self::AllGather) with a count for each rank.
+        AllGatherV = 16,
+        /// [`ReduceScatter`](Self::ReduceScatter) with a count for each rank.
+        ReduceScatterV = 17,
+        /// No rank leaves before all have arrived.
+        Barrier = 103,
+    }
+
+    /// The type of a buffer's elements: HCCL's `HcclDataType`.
+    pub enum DataType {
+        /// `i8`.
+        Int8 = 0,
+        /// `i16`.
+        Int16 = 1,
+        /// `i32`.
+        Int32 = 2,
+        /// IEEE 754 half precision.
+        Fp16 = 3,
+        /// `f32`.
+        Fp32 = 4,
+        /// `i64`.
+        Int64 = 5,
+        /// `u64`.
+        Uint64 = 6,
+        /// `u8`.
+        Uint8 = 7,
+        /// `u16`.
+        Uint16 = 8,
+        /// `u32`.
+        Uint32 = 9,
+        /// `f64`.
+        Fp64 = 10,
+        /// The upper half of an `f32`.
+        #[strum(to_string = "bf16", serialize = "bfp16")]
+        Bf16 = 11,
+        /// `i128`. Moved, never reduced.
+        Int128 = 12,
+        /// Huawei's 8-bit float. Moved, never reduced.
+        Hif8 = 14,
+        /// An 8-bit float with 4 exponent bits. Moved, never reduced.
+        Fp8e4m3 = 15,
+        /// An 8-bit float with 5 exponent bits. Moved, never reduced.
+        Fp8e5m2 = 16,
+        /// An 8-bit power of two. Moved, never reduced.
+        Fp8e8m0 = 17,
+    }
+
+    /// How two elements are combined: HCCL's `HcclReduceOp`.
+    pub enum ReduceOp {
+        /// Addition. Integers wrap.
+        Sum = 0,
+        /// Multiplication. Integers wrap.
+        Prod = 1,
+        /// The larger. NaN wins.
+        Max = 2,
+        /// The smaller. NaN wins.
+        Min = 3,
+    }
+
+    /// Which half of a message a batch's item is: HCCL's `HcclSendRecvType`.
+    pub enum Direction {
+        /// To the peer.
+        Send = 0,
+        /// From the peer.
+        Receive = 1,
+    }
+
+    /// Who owns a call's streams and scratch memory.
+    pub enum OpMode {
+        /// The communicator.
+        Single = 0,
+        /// The graph that the call is part of.
+        Graph = 1,
+    }
+
+    /// The processor that runs the kernel.
+    pub enum DeviceType {
+        /// The first-generation Ascend 910.
+        Ascend910 = 0,
+        /// Ascend 910B.
+        A2 = 2,
+        /// Ascend 910_93.
+        A3 = 4,
+        /// Ascend 950.
+        Ascend950 = 6,
+        /// Ascend 960.
+        Ascend960 = 8,
+        /// Any Linux CPU. HCCL has no number for it.
+        Cpu = 255,
+    }
+
+    /// The template that the kernel expands.
+    pub enum Algorithm {
+        /// Every rank sends straight to the ranks that need its data, in one step.
+        MeshOneShot = 0,
+        /// Each rank takes charge of one slice, then hands it on. For all-reduce, reduce and
+        /// broadcast.
+        MeshTwoShot = 16,
+    }
+}
+
+impl Algorithm {
+    /// Whether this algorithm has a template for `operation`.
+    pub const fn serves(self, operation: Operation) -> bool {
+        match self {
+            Self::MeshOneShot => true,
+            Self::MeshTwoShot => {
+                matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast)
+            }
+        }
+    }
+}
+
+impl DataType {
+    /// Bytes in one element.
+    #[inline]
+    pub const fn size(self) -> u64 {
+        match self {
+            Self::Int8 | Self::Uint8 => 1,
+            Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0 => 1,
+            Self::Int16 | Self::Uint16 | Self::Fp16 | Self::Bf16 => 2,
+            Self::Int32 | Self::Uint32 | Self::Fp32 => 4,
+            Self::Int64 | Self::Uint64 | Self::Fp64 => 8,
+            Self::Int128 => 16,
+        }
+    }
+
+    /// Bytes in `count` elements, unless that passes [`MAX_BYTES`](crate::limits::MAX_BYTES).
+    #[inline]
+    pub fn bytes(self, count: u64) -> Option<u64> {
+        count.checked_mul(self.size()).filter(|&bytes| bytes <= crate::limits::MAX_BYTES)
+    }
+
+    /// Whether the type has arithmetic. The others can only be moved.
+    #[inline]
+    pub const fn is_reducible(self) -> bool {
+        !matches!(self, Self::Int128 | Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0)
+    }
+}

@@ -1,0 +1,27 @@
+//! What the host and the kernel agree on.
+//!
+//! The host describes one call in an [`OpParam`], and a communicator's lanes, channels and staging
+//! buffer in a [`ResourceContext`]. Both are C-layout records that start with a [`Header`] and end
+//! in a tail. The kernel views them in place, as [`ParamView`] and [`ResourceView`].
+//! `include/oxccl_kernel.h` declares the same records for C.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod enums;
+mod header;
+pub mod limits;
+mod param;
+mod resources;
+mod shape;
+mod status;
+
+pub use enums::{Algorithm, DataType, DeviceType, Direction, OpMode, Operation, ReduceOp};
+pub use header::Header;
+pub use param::{Block, Item, Modes, OpParam, ParamView};
+pub use resources::{Capabilities, Channel, ResourceContext, ResourceView};
+pub use shape::{Extent, Shape, Side};
+pub use status::Status;
+
+/// A member's number within its communicator.
+pub type Rank = u32;

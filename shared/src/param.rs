@@ -1,0 +1,176 @@
+//! The description of one call.
+
+use bitflags::bitflags;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::header::pin_layout;
+use crate::limits::{MAX_ITEMS, NAME_BYTES, TAG_BYTES};
+use crate::{
+    Algorithm, DataType, DeviceType, Direction, Extent, Header, OpMode, Operation, Rank, ReduceOp,
+    Status,
+};
+
+/// One call, as the host hands it to the kernel. Addresses are 64-bit numbers on every machine.
+///
+/// The tail of an uneven operation holds a [`Block`] a rank for the input, then for the output,
+/// leaving out a side that is even. The tail of a batch holds its [`Item`]s.
+#[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
+#[repr(C)]
+pub struct OpParam {
+    /// See [`OpParam::header`].
+    pub header: Header,
+    /// The communicator's name, padded with NULs.
+    pub comm_name: [u8; NAME_BYTES],
+    /// The call's tag, padded with NULs.
+    pub tag: [u8; TAG_BYTES],
+    /// What the call does.
+    pub operation: Operation,
+    /// Who owns the streams and scratch memory.
+    pub op_mode: OpMode,
+    /// The processor that runs the kernel.
+    pub device_type: DeviceType,
+    /// Switches for this call.
+    pub modes: Modes,
+    /// Where the input starts.
+    pub input: u64,
+    /// How much of it the kernel may read.
+    pub input_bytes: u64,
+    /// Where the output starts. A broadcast's one buffer is its output.
+    pub output: u64,
+    /// How much of it the kernel may write.
+    pub output_bytes: u64,
+    /// Elements in one rank's block. Uneven operations take their counts from the tail.
+    pub count: u64,
+    /// The elements' type.
+    pub data_type: DataType,
+    /// The operator of a reduction.
+    pub reduce_op: ReduceOp,
+    /// The root, or the peer of a send or receive.
+    pub root: Rank,
+    /// The caller's own rank.
+    pub rank: Rank,
+    /// Ranks in the communicator.
+    pub rank_size: u32,
+    /// The template to expand.
+    pub algorithm: Algorithm,
+    /// The most bytes of one transfer that move at a time.
+    pub chunk_bytes: u64,
+    /// The fewest bytes for which a transfer is worth reading straight from a mapped buffer.
+    pub direct_bytes: u64,
+    /// The caller's stream, or 0.
+    pub stream: u64,
+    /// Where the [`ResourceContext`](crate::ResourceContext) is.
+    pub resources: u64,
+    /// Its length, with its tail.
+    pub resources_bytes: u64,
+}
+
+pin_layout!(OpParam, size 456, {
+    header @ 0, comm_name @ 16, tag @ 144, operation @ 336, op_mode @ 340, device_type @ 344,
+    modes @ 348, input @ 352, input_bytes @ 360, output @ 368, output_bytes @ 376, count @ 384,
+    data_type @ 392, reduce_op @ 396, root @ 400, rank @ 404, rank_size @ 408, algorithm @ 412,
+    chunk_bytes @ 416, direct_bytes @ 424, stream @ 432, resources @ 440, resources_bytes @ 448,
+});
+
+impl OpParam {
+    /// The header of a record with `tail_bytes` after it.
+    pub const fn header(tail_bytes: u64) -> Header {
+        Header { magic: u32::from_le_bytes(*b"OXOP"), version: 1, tail_bytes }
+    }
+}
+
+/// Switches for one call.
+#[derive(
+    Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
+)]
+#[repr(transparent)]
+pub struct Modes(u32);
+
+bitflags! {
+    impl Modes: u32 {
+        /// Turns off the barrier that ends a template, as upstream's `CloseBarrier` does. All
+        /// ranks must agree.
+        const CLOSE_BARRIER = 1;
+        /// Peers can read this rank's input where it is.
+        const INPUT_MAPPED = 1 << 1;
+        /// Peers can read this rank's output where it is.
+        const OUTPUT_MAPPED = 1 << 2;
+    }
+}
+
+/// One rank's part of an uneven buffer, in elements.
+#[derive(
+    Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
+)]
+#[repr(C)]
+pub struct Block {
+    /// Its length.
+    pub count: u64,
+    /// Where it starts. Ignored if the block is empty.
+    pub displacement: u64,
+}
+
+pin_layout!(Block, size 16, { count @ 0, displacement @ 8 });
+
+impl Block {
+    /// Whether the block lies within a buffer of `bytes`.
+    pub fn fits(self, data_type: DataType, bytes: u64) -> bool {
+        let end = self.displacement.checked_add(self.count).and_then(|end| data_type.bytes(end));
+        self.count == 0 || end.is_some_and(|end| end <= bytes)
+    }
+}
+
+/// One send or receive of a batch.
+#[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
+#[repr(C)]
+pub struct Item {
+    /// Where its buffer starts.
+    pub address: u64,
+    /// Its length.
+    pub bytes: u64,
+    /// Whether it is sent or received.
+    pub direction: Direction,
+    /// The other end. Items with one peer pair up in order.
+    pub peer: Rank,
+}
+
+pin_layout!(Item, size 24, { address @ 0, bytes @ 8, direction @ 16, peer @ 20 });
+
+/// An [`OpParam`] and its tail, viewed where they lie.
+#[derive(Clone, Copy, Debug)]
+pub struct ParamView<'a> {
+    /// The fixed part.
+    pub param: &'a OpParam,
+    /// A block a rank if the input is uneven, or else none.
+    pub input_blocks: &'a [Block],
+    /// A block a rank if the output is uneven, or else none.
+    pub output_blocks: &'a [Block],
+    /// A batch's items.
+    pub items: &'a [Item],
+}
+
+impl<'a> ParamView<'a> {
+    /// Views `bytes` without copying them.
+    ///
+    /// # Errors
+    ///
+    /// [`Status::Pointer`] if they are misaligned, [`Status::NotSupported`] if they are of another
+    /// version, and [`Status::Parameter`] if they are short, hold an unknown enum value, or have a
+    /// tail that does not suit the operation.
+    pub fn new(bytes: &'a [u8]) -> Result<Self, Status> {
+        let (param, tail) = OpParam::header(0).view::<OpParam>(bytes)?;
+        let shape = param.operation.shape();
+        let blocks = |extent, bytes| {
+            let count = if extent == Extent::Uneven { param.rank_size as usize } else { 0 };
+            <[Block]>::ref_from_prefix_with_elems(bytes, count).map_err(|_| Status::Parameter)
+        };
+        let (input_blocks, tail) = blocks(shape.input.extent, tail)?;
+        let (output_blocks, tail) = blocks(shape.output.extent, tail)?;
+        let items = <[Item]>::try_ref_from_bytes(tail).map_err(|_| Status::Parameter)?;
+        let most = if param.operation == Operation::BatchSendReceive { MAX_ITEMS } else { 0 };
+        if items.len() > most {
+            return Err(Status::Parameter);
+        }
+        Ok(Self { param, input_blocks, output_blocks, items })
+    }
+}

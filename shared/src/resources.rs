@@ -1,0 +1,101 @@
+//! The description of what a communicator owns.
+
+use bitflags::bitflags;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::header::pin_layout;
+use crate::{Header, Status};
+
+/// One rank's lanes, channels and staging buffer. Made once, and named by every
+/// [`OpParam`](crate::OpParam).
+///
+/// The tail holds a thread handle (`u64`) a lane, then a [`Channel`] a rank. A fabric that needs no
+/// handles leaves the tail out.
+#[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
+#[repr(C)]
+pub struct ResourceContext {
+    /// See [`ResourceContext::header`].
+    pub header: Header,
+    /// Where this rank's staging buffer (HCCL's CCL buffer) starts.
+    pub staging: u64,
+    /// Its length, the same on all ranks.
+    pub staging_bytes: u64,
+    /// The most bytes that travel with a flag, given [`Capabilities::INLINE`].
+    pub inline_bytes: u64,
+    /// In-order task queues that run side by side: HCOMM's threads.
+    pub lanes: u32,
+    /// What every channel can do, the same on all ranks.
+    pub capabilities: Capabilities,
+}
+
+pin_layout!(ResourceContext, size 48, {
+    header @ 0, staging @ 16, staging_bytes @ 24, inline_bytes @ 32, lanes @ 40, capabilities @ 44,
+});
+
+impl ResourceContext {
+    /// The header of a record with `tail_bytes` after it.
+    pub const fn header(tail_bytes: u64) -> Header {
+        Header { magic: u32::from_le_bytes(*b"OXRC"), version: 1, tail_bytes }
+    }
+}
+
+/// What a channel can do, beyond copying between the staging buffers at its two ends.
+#[derive(
+    Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
+)]
+#[repr(transparent)]
+pub struct Capabilities(u32);
+
+bitflags! {
+    impl Capabilities: u32 {
+        /// The local end of a transfer may be any memory. RoCE lacks this.
+        const ANY_LOCAL = 1;
+        /// A read can reduce into its target. RoCE lacks this.
+        const READ_REDUCE = 1 << 1;
+        /// A move is one pass over all its operands, so a target may also be any of the sources.
+        const FUSED = 1 << 2;
+        /// A flag can carry a payload, and the channel queues such flags.
+        const INLINE = 1 << 3;
+        /// A flag can point into a mapped buffer, which the peer then reads in place.
+        const DIRECT = 1 << 4;
+    }
+}
+
+/// The connection to one peer. The entry for a rank's own number is unused.
+#[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
+#[repr(C)]
+pub struct Channel {
+    /// The platform's name for it.
+    pub handle: u64,
+    /// Where the peer's staging buffer starts, as this channel addresses it.
+    pub staging: u64,
+}
+
+pin_layout!(Channel, size 16, { handle @ 0, staging @ 8 });
+
+/// A [`ResourceContext`] and its tail, viewed where they lie.
+#[derive(Clone, Copy, Debug)]
+pub struct ResourceView<'a> {
+    /// The fixed part.
+    pub context: &'a ResourceContext,
+    /// A thread handle a lane, or none.
+    pub threads: &'a [u64],
+    /// A channel a rank, or none.
+    pub channels: &'a [Channel],
+}
+
+impl<'a> ResourceView<'a> {
+    /// Views `bytes` without copying them.
+    ///
+    /// # Errors
+    ///
+    /// As [`ParamView::new`](crate::ParamView::new).
+    pub fn new(bytes: &'a [u8]) -> Result<Self, Status> {
+        let (context, tail) = ResourceContext::header(0).view::<ResourceContext>(bytes)?;
+        let lanes = if tail.is_empty() { 0 } else { context.lanes as usize };
+        let (threads, tail) =
+            <[u64]>::ref_from_prefix_with_elems(tail, lanes).map_err(|_| Status::Parameter)?;
+        let channels = <[Channel]>::ref_from_bytes(tail).map_err(|_| Status::Parameter)?;
+        Ok(Self { context, threads, channels })
+    }
+}
