@@ -1,0 +1,113 @@
+//! Element arithmetic: every type and operator, written once.
+//!
+//! Integers wrap. Half-precision floats are widened to `f32`, reduced there and rounded once. NaN
+//! wins in min and max, and every NaN result has the same bits, on any processor.
+//!
+//! The code is plain Rust on arrays, which the compiler turns into the vector instructions of
+//! whatever function it is inlined into. A [`Machine`] supplies the few that it cannot find itself.
+
+mod element;
+mod float16;
+mod fold;
+
+pub use element::{Element, Number};
+pub use fold::{Operands, fold};
+use oxccl_shared::{DataType, ReduceOp};
+
+use self::element::{Bf16, F16};
+
+/// A way to combine two numbers.
+pub trait Operator {
+    /// Combines the running result with the next operand.
+    fn apply<N: Number>(left: N, right: N) -> N;
+}
+
+macro_rules! operators {
+    ($($name:ident => $method:ident),*) => {$(
+        struct $name;
+
+        impl Operator for $name {
+            #[inline(always)]
+            fn apply<N: Number>(left: N, right: N) -> N {
+                left.$method(right)
+            }
+        }
+    )*};
+}
+operators!(Sum => sum, Prod => product, Max => larger, Min => smaller);
+
+/// Instructions that a processor may have its own form of.
+pub trait Machine {
+    /// Widens IEEE half-precision floats, given as bits.
+    #[inline(always)]
+    fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
+        element::map(halves, float16::widen)
+    }
+
+    /// Rounds to the nearest IEEE half-precision floats, ties to even.
+    #[inline(always)]
+    fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
+        element::map(floats, float16::narrow)
+    }
+
+    /// Stores a block that will not be read soon, past the caches if the processor can.
+    ///
+    /// # Safety
+    ///
+    /// `target` is valid for writes, and it and the block's size are multiples of
+    /// [`Operands::STREAM_ALIGN`].
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    unsafe fn stream<B: Copy>(target: *mut B, block: B) {
+        // SAFETY: the caller's promise.
+        unsafe { target.write(block) }
+    }
+}
+
+/// The machine with no instructions of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Portable;
+
+impl Machine for Portable {}
+
+/// Something made for each type and operator, usually a pointer to an instance of [`fold`].
+pub trait Instantiate {
+    /// What is made.
+    type Output;
+
+    /// Makes it for one pair.
+    fn instantiate<T: Element, O: Operator>() -> Self::Output;
+}
+
+/// What `I` makes for a type and operator known at run time, if the type has arithmetic.
+pub fn instantiate<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Option<I::Output> {
+    fn of<I: Instantiate, T: Element>(op: ReduceOp) -> I::Output {
+        match op {
+            ReduceOp::Sum => I::instantiate::<T, Sum>(),
+            ReduceOp::Prod => I::instantiate::<T, Prod>(),
+            ReduceOp::Max => I::instantiate::<T, Max>(),
+            ReduceOp::Min => I::instantiate::<T, Min>(),
+        }
+    }
+    Some(match data_type {
+        DataType::Int8 => of::<I, i8>(op),
+        DataType::Int16 => of::<I, i16>(op),
+        DataType::Int32 => of::<I, i32>(op),
+        DataType::Int64 => of::<I, i64>(op),
+        DataType::Uint8 => of::<I, u8>(op),
+        DataType::Uint16 => of::<I, u16>(op),
+        DataType::Uint32 => of::<I, u32>(op),
+        DataType::Uint64 => of::<I, u64>(op),
+        DataType::Fp16 => of::<I, F16>(op),
+        DataType::Bf16 => of::<I, Bf16>(op),
+        DataType::Fp32 => of::<I, f32>(op),
+        DataType::Fp64 => of::<I, f64>(op),
+        DataType::Int128
+        | DataType::Hif8
+        | DataType::Fp8e4m3
+        | DataType::Fp8e5m2
+        | DataType::Fp8e8m0 => {
+            return None;
+        }
+    })
+}

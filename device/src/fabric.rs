@@ -1,0 +1,173 @@
+//! The hardware boundary: move, record, wait.
+//!
+//! Tasks name [`Place`]s, never addresses, so the same tasks serve any buffers of the same shape.
+
+use core::task::Poll;
+
+use oxccl_shared::{DataType, Rank, ReduceOp, Status};
+
+/// An in-order queue of tasks: an HCOMM thread. Lane 0 is the main one.
+pub type Lane = u32;
+
+/// A fabric's answer. `Ready` means that the task is done, or queued behind the lane's earlier
+/// tasks. `Pending` means that it was not taken, and will be offered again.
+pub type Progress = Poll<Result<(), Status>>;
+
+/// The answer to a task that was taken.
+pub const DONE: Progress = Poll::Ready(Ok(()));
+
+/// What runs the kernel's tasks. Tasks on one lane take effect in order; only notifies order
+/// anything else. [`Capabilities`](oxccl_shared::Capabilities) limit the tasks that it is given.
+pub trait Fabric {
+    /// Moves data. A move that read a peer's mapped buffer fails if that peer has given up.
+    fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Progress;
+
+    /// Sets a notify of another rank or lane, after the lane's earlier tasks have taken effect.
+    fn record(&mut self, lane: Lane, signal: Signal, payload: Payload) -> Progress;
+
+    /// Holds back the lane's later tasks until a notify is set, and clears it.
+    fn wait(&mut self, lane: Lane, signal: Signal) -> Progress;
+}
+
+/// Memory that a task can name.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Buffer {
+    /// The call's input.
+    Input,
+    /// The call's output.
+    Output,
+    /// The buffer of one item of a batch.
+    Item(u32),
+    /// A rank's staging buffer.
+    Staging(Rank),
+    /// The [`Payload`] of the flag last awaited from a peer, until the next wait for that peer.
+    Announced(Rank),
+}
+
+impl Buffer {
+    /// The place `offset` bytes into this buffer.
+    pub const fn at(self, offset: u64) -> Place {
+        Place { buffer: self, offset }
+    }
+}
+
+/// Where an operand starts.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Place {
+    /// The buffer.
+    pub buffer: Buffer,
+    /// Bytes into it.
+    pub offset: u64,
+}
+
+/// Reduces `sources` from left to right, and stores the result in every one of `targets`.
+///
+/// Without `FUSED`, a move with several sources or targets has a first target that is local and is
+/// not one of the later sources. It can then be done two operands at a time.
+#[derive(Clone, Copy, Debug)]
+pub struct Move<'a> {
+    /// At least one place. With exactly one, the move is a copy.
+    pub sources: &'a [Place],
+    /// At least one place.
+    pub targets: &'a [Place],
+    /// The length of each operand, never 0.
+    pub bytes: u64,
+    /// The elements' type.
+    pub data_type: DataType,
+    /// How sources are combined.
+    pub reduce_op: ReduceOp,
+}
+
+/// One of the two halves of a staging buffer. A chunk fills one while peers read the other.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Bank {
+    /// For even rounds.
+    Even = 0,
+    /// For odd rounds.
+    Odd = 1,
+}
+
+/// A one-bit signal at one end of a channel. The kernel never records one that may still be set,
+/// unless the record has an inline payload.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Notify {
+    /// A barrier's "ready".
+    Ack,
+    /// A barrier's "done".
+    Data,
+    /// A barrier's "your done has arrived".
+    Fin,
+    /// The sender's data can be read.
+    Offer(Bank),
+    /// The receiver has finished with the offer.
+    Release(Bank),
+    /// The receiver has finished with the offer, and the reduced result can be read.
+    Reply(Bank),
+    /// The reply has been read. Needs `DIRECT`; it takes effect, and is awaited, only where the
+    /// reply pointed into a mapped buffer.
+    Return(Bank),
+}
+
+impl Notify {
+    /// Notifies that each end of a channel needs.
+    pub const COUNT: u32 = 7;
+
+    /// The notify's number on its channel. A round has only one kind of answer, so they share one.
+    pub const fn index(self) -> u32 {
+        match self {
+            Self::Ack => 0,
+            Self::Data => 1,
+            Self::Fin => 2,
+            Self::Offer(bank) => 3 + bank as u32,
+            Self::Release(bank) | Self::Reply(bank) | Self::Return(bank) => 5 + bank as u32,
+        }
+    }
+}
+
+/// The notify that a record sets or a wait clears.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Signal {
+    /// A record sets the peer's end of the channel, and a wait clears this end.
+    Channel {
+        /// The rank at the other end.
+        peer: Rank,
+        /// Which notify.
+        notify: Notify,
+        /// The element count that both ends should have for this pair. A fabric whose flags carry
+        /// data compares the two.
+        count: u64,
+    },
+    /// A notify of one of this rank's lanes.
+    Lane {
+        /// The lane that waits on it.
+        owner: Lane,
+        /// Its number there.
+        index: u32,
+    },
+}
+
+/// What a flag says about its data. The peer reads it as [`Buffer::Announced`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Payload {
+    /// Nothing: the peer knows where to look.
+    None,
+    /// A copy of these bytes travels with the flag. Needs `INLINE`.
+    Inline(Place, u64),
+    /// The data is here, in a staging or a mapped buffer. Needs `DIRECT`.
+    At(Place),
+}
+
+/// Runs `task` on each of `items` from position `at`, which it advances. After `Pending` the same
+/// call carries on where it stopped. When all are done, `at` is back at 0.
+pub(crate) fn resume<T>(
+    items: impl IntoIterator<Item = T>,
+    at: &mut u32,
+    mut task: impl FnMut(T) -> Progress,
+) -> Progress {
+    for item in items.into_iter().skip(*at as usize) {
+        core::task::ready!(task(item))?;
+        *at += 1;
+    }
+    *at = 0;
+    DONE
+}

@@ -1,0 +1,165 @@
+//! A [`Fabric`] for hardware that only queues simple tasks, as HCOMM does.
+//!
+//! It turns places into addresses, and a move into a copy and two-operand reductions.
+
+use core::task::Poll;
+
+use oxccl_shared::limits::MAX_BYTES;
+use oxccl_shared::{Capabilities, DataType, Rank, ReduceOp, Status};
+
+use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Signal};
+use crate::plan::Plan;
+
+/// The way that data goes.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Route {
+    /// Within this rank's memory.
+    Local,
+    /// From the staging buffer at the other end of the channel with this handle.
+    Read(u64),
+    /// To that staging buffer.
+    Write(u64),
+}
+
+/// A task that the hardware has. Threads and channels are named by their handles.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Primitive {
+    /// `target = source`, or with a reduction `target = target op source`.
+    Transfer {
+        /// Which end, if any, is remote.
+        route: Route,
+        /// The address written.
+        target: u64,
+        /// The address read.
+        source: u64,
+        /// The length of each.
+        bytes: u64,
+        /// The type and operator, unless this is a copy.
+        reduction: Option<(DataType, ReduceOp)>,
+    },
+    /// Sets a notify, by number, of another thread.
+    ThreadRecord(u64, u32),
+    /// Waits for a notify of this thread, and clears it.
+    ThreadWait(u32),
+    /// Sets a notify at the far end of a channel.
+    ChannelRecord(u64, u32),
+    /// Waits for a notify at the near end of a channel, and clears it.
+    ChannelWait(u64, u32),
+}
+
+/// The hardware's task queues.
+pub trait Queues {
+    /// Adds `primitive` to the queue of `thread`. It runs later, after those before it.
+    fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status>;
+}
+
+/// The fabric of one plan over some [`Queues`]. It is always ready.
+#[derive(Debug)]
+pub struct Lowering<'a, Q> {
+    plan: &'a Plan<'a>,
+    queues: &'a mut Q,
+}
+
+impl<'a, Q: Queues> Lowering<'a, Q> {
+    /// Checks that the plan's resources name every thread and channel, and claim nothing that such
+    /// hardware lacks.
+    pub fn new(plan: &'a Plan<'a>, queues: &'a mut Q) -> Result<Self, Status> {
+        let resources = &plan.resources;
+        let possible = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
+        if !possible.contains(resources.context.capabilities) {
+            return Err(Status::NotSupported);
+        }
+        let mut staging =
+            resources.channels.iter().map(|c| c.staging).chain([resources.context.staging]);
+        if resources.channels.len() != plan.view.param.rank_size as usize
+            || staging.any(|address| address.checked_add(MAX_BYTES).is_none())
+        {
+            return Err(Status::Parameter);
+        }
+        Ok(Self { plan, queues })
+    }
+
+    fn thread(&self, lane: Lane) -> Result<u64, Status> {
+        self.plan.resources.threads.get(lane as usize).copied().ok_or(Status::Internal)
+    }
+
+    fn channel(&self, peer: Rank) -> Result<oxccl_shared::Channel, Status> {
+        // Only a lone send or receive asks for a channel to its own rank, and there is none.
+        let channel = self.plan.resources.channels.get(peer as usize);
+        channel.copied().filter(|_| peer != self.plan.view.param.rank).ok_or(Status::NotSupported)
+    }
+
+    /// The address of `place`, and the channel that reaches it if it is remote.
+    fn resolve(&self, place: Place) -> Result<(u64, Option<u64>), Status> {
+        let view = &self.plan.view;
+        let (base, channel) = match place.buffer {
+            Buffer::Input => (view.param.input, None),
+            Buffer::Output => (view.param.output, None),
+            Buffer::Item(item) => {
+                (view.items.get(item as usize).ok_or(Status::Internal)?.address, None)
+            }
+            Buffer::Staging(rank) if rank == view.param.rank => {
+                (self.plan.resources.context.staging, None)
+            }
+            Buffer::Staging(peer) => self.channel(peer).map(|c| (c.staging, Some(c.handle)))?,
+            Buffer::Announced(_) => return Err(Status::Internal),
+        };
+        Ok((base + place.offset, channel))
+    }
+
+    fn push(&mut self, lane: Lane, primitive: Primitive) -> Result<(), Status> {
+        let thread = self.thread(lane)?;
+        self.queues.push(thread, primitive)
+    }
+
+    fn push_transfer(
+        &mut self,
+        lane: Lane,
+        target: Place,
+        source: Place,
+        task: &Move<'_>,
+        reduces: bool,
+    ) -> Result<(), Status> {
+        let ((target, to), (source, from)) = (self.resolve(target)?, self.resolve(source)?);
+        let route = match (from, to) {
+            (None, None) => Route::Local,
+            (Some(channel), None) => Route::Read(channel),
+            (None, Some(channel)) => Route::Write(channel),
+            (Some(_), Some(_)) => return Err(Status::Internal),
+        };
+        let reduction = reduces.then_some((task.data_type, task.reduce_op));
+        self.push(lane, Primitive::Transfer { route, target, source, bytes: task.bytes, reduction })
+    }
+}
+
+impl<Q: Queues> Fabric for Lowering<'_, Q> {
+    fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Progress {
+        let (&result, copies) = task.targets.split_first().ok_or(Status::Internal)?;
+        for (index, &source) in task.sources.iter().enumerate() {
+            self.push_transfer(lane, result, source, task, index > 0)?;
+        }
+        Poll::Ready(
+            copies.iter().try_for_each(|&copy| self.push_transfer(lane, copy, result, task, false)),
+        )
+    }
+
+    fn record(&mut self, lane: Lane, signal: Signal, _: Payload) -> Progress {
+        let primitive = match signal {
+            Signal::Channel { peer, notify, .. } => {
+                Primitive::ChannelRecord(self.channel(peer)?.handle, notify.index())
+            }
+            Signal::Lane { owner, index } => Primitive::ThreadRecord(self.thread(owner)?, index),
+        };
+        Poll::Ready(self.push(lane, primitive))
+    }
+
+    fn wait(&mut self, lane: Lane, signal: Signal) -> Progress {
+        let primitive = match signal {
+            Signal::Channel { peer, notify, .. } => {
+                Primitive::ChannelWait(self.channel(peer)?.handle, notify.index())
+            }
+            Signal::Lane { index, .. } => Primitive::ThreadWait(index),
+        };
+        Poll::Ready(self.push(lane, primitive))
+    }
+}

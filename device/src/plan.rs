@@ -1,0 +1,156 @@
+//! A call that has been checked.
+
+use oxccl_shared::limits::{MAX_BYTES, MAX_LANES, MAX_RANKS};
+use oxccl_shared::{
+    Block, Capabilities, Extent, OpParam, Operation, ParamView, ResourceView, Status,
+};
+
+use crate::batch;
+use crate::protocol::Staging;
+use crate::slice::{Slice, align};
+
+/// A call and its resources. Holding one proves that every task stays inside the declared buffers.
+#[derive(Clone, Debug)]
+pub struct Plan<'a> {
+    pub(crate) view: ParamView<'a>,
+    pub(crate) resources: ResourceView<'a>,
+    pub(crate) staging: Staging,
+    /// The most bytes of a slice that move in one round: whole elements, and at most a slot.
+    pub(crate) chunk_bytes: u64,
+    pub(crate) in_place: bool,
+    lanes: u32,
+}
+
+impl<'a> Plan<'a> {
+    /// Views an [`OpParam`] and its resource context in place, and checks them.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`ParamView::new`]; [`Status::Parameter`] or [`Status::Pointer`] for a wrong
+    /// argument; [`Status::NotSupported`] for a type or algorithm that the operation cannot take;
+    /// and [`Status::Unavailable`] for too little staging memory or too few lanes.
+    pub fn new(param: &'a [u8], resources: &'a [u8]) -> Result<Self, Status> {
+        let (view, resources) = (ParamView::new(param)?, ResourceView::new(resources)?);
+        let (param, context) = (view.param, resources.context);
+        check_arguments(param)?;
+        let in_place = check_buffers(&view)?;
+        batch::check(&view)?;
+
+        let staging = Staging::new(context, param.rank_size)?;
+        let chunk_bytes = align::down(param.chunk_bytes, align::SLICE).min(staging.slot_bytes);
+        require(chunk_bytes > 0)?;
+
+        let available = context.lanes.min(MAX_LANES);
+        let lanes = match param.operation {
+            Operation::BatchSendReceive => batch::heads(&view).count() as u32,
+            Operation::Send | Operation::Receive => 1,
+            // A fused move reads every peer at once, and needs no lane for each.
+            _ if context.capabilities.contains(Capabilities::FUSED) => 1,
+            _ => available.min(param.rank_size),
+        }
+        .max(1);
+        if lanes > available {
+            return Err(Status::Unavailable);
+        }
+        Ok(Self { view, resources, staging, chunk_bytes, in_place, lanes })
+    }
+
+    /// The call.
+    pub fn view(&self) -> &ParamView<'a> {
+        &self.view
+    }
+
+    /// Lanes that the call runs on: at least 1, and at most the context's.
+    pub fn lanes(&self) -> u32 {
+        self.lanes
+    }
+
+    pub(crate) fn is_batch(&self) -> bool {
+        self.view.param.operation == Operation::BatchSendReceive
+    }
+
+    pub(crate) fn can(&self, capabilities: Capabilities) -> bool {
+        self.resources.context.capabilities.contains(capabilities)
+    }
+}
+
+fn require(condition: bool) -> Result<(), Status> {
+    if condition { Ok(()) } else { Err(Status::Parameter) }
+}
+
+fn check_arguments(param: &OpParam) -> Result<(), Status> {
+    let shape = param.operation.shape();
+    require(param.rank < param.rank_size && param.rank_size <= MAX_RANKS)?;
+    require(!shape.rooted || param.root < param.rank_size)?;
+    require(param.data_type.bytes(param.count).is_some())?;
+    if !param.algorithm.serves(param.operation)
+        || (shape.reduces && !param.data_type.is_reducible())
+    {
+        return Err(Status::NotSupported);
+    }
+    Ok(())
+}
+
+/// The memory that a call uses of one buffer, and where this rank's own block lies in it.
+struct Used<'a> {
+    extent: Extent,
+    blocks: &'a [Block],
+    span: Slice,
+    own: Slice,
+}
+
+impl<'a> Used<'a> {
+    fn new(
+        param: &OpParam,
+        extent: Extent,
+        blocks: &'a [Block],
+        buffer: Slice,
+    ) -> Result<Self, Status> {
+        require(buffer.bytes <= MAX_BYTES && buffer.offset.checked_add(buffer.bytes).is_some())?;
+        require(blocks.iter().all(|block| block.fits(param.data_type, buffer.bytes)))?;
+        let (count, rank) = (param.count, u64::from(param.rank));
+        let filled = || blocks.iter().filter(|block| block.count > 0);
+        let (start, end, own) = match extent {
+            Extent::Absent => (0, 0, Block::default()),
+            Extent::Single => (0, count, Block { count, displacement: 0 }),
+            Extent::PerRank => {
+                (0, count * u64::from(param.rank_size), Block { count, displacement: count * rank })
+            }
+            Extent::Uneven => (
+                filled().map(|block| block.displacement).min().unwrap_or(0),
+                filled().map(|block| block.displacement + block.count).max().unwrap_or(0),
+                blocks.get(rank as usize).copied().filter(|own| own.count > 0).unwrap_or_default(),
+            ),
+        };
+        let span = Block { count: end - start, displacement: start };
+        require(span.fits(param.data_type, buffer.bytes))?;
+        if span.count > 0 && buffer.offset == 0 {
+            return Err(Status::Pointer);
+        }
+        let unit = param.data_type.size();
+        let place = |block: Block| Slice {
+            offset: buffer.offset + block.displacement * unit,
+            bytes: block.count * unit,
+        };
+        Ok(Self { extent, blocks, span: place(span), own: place(own) })
+    }
+}
+
+/// Checks that the call fits its buffers, and says whether it is in place.
+fn check_buffers(view: &ParamView<'_>) -> Result<bool, Status> {
+    let param = view.param;
+    let (shape, is_root) = (param.operation.shape(), param.rank == param.root);
+    let buffer = Slice { offset: param.input, bytes: param.input_bytes };
+    let input = Used::new(param, shape.input.on(is_root), view.input_blocks, buffer)?;
+    let buffer = Slice { offset: param.output, bytes: param.output_bytes };
+    let output = Used::new(param, shape.output.on(is_root), view.output_blocks, buffer)?;
+
+    require(!shape.is_uneven() || input.own.bytes == output.own.bytes)?;
+    let in_place = input.span.overlaps(output.span);
+    if in_place && input.extent == output.extent {
+        require(input.span == output.span && input.blocks == output.blocks)?;
+    } else if in_place {
+        require(input.own == output.own)?;
+    }
+    Ok(in_place)
+}
