@@ -1,0 +1,117 @@
+//! A validated call, and the signature by which ranks compare theirs.
+
+use std::fmt::{Debug, Display};
+
+use oxccl_shared::{
+    Algorithm, DataType, Modes, OpParam, Operation, Rank, ReduceOp, ResourceContext,
+};
+use zerocopy::TryFromBytes;
+
+use crate::Fault;
+
+/// One call whose arguments have been checked. Fields that it has no use for are 0, or their first
+/// variant. An uneven call's blocks travel beside it, laid out as in an [`OpParam`]'s tail.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// What it does.
+    pub operation: Operation,
+    /// The elements' type.
+    pub data_type: DataType,
+    /// The operator of a reduction.
+    pub reduce_op: ReduceOp,
+    /// The root, or the peer of a message.
+    pub root: Rank,
+    /// What a message is matched by.
+    pub tag: u32,
+    /// The algorithm, if the user forced one.
+    pub algorithm: Option<Algorithm>,
+    /// Whether the two buffers overlap.
+    pub in_place: bool,
+    /// As [`OpParam::count`].
+    pub count: u64,
+    /// The buffer that is read.
+    pub input: *const [u8],
+    /// The buffer that is written.
+    pub output: *mut [u8],
+}
+
+/// Selects an algorithm for a call that is not in the plan cache.
+pub trait Planner: Debug + Send {
+    /// Describes `call` for the kernel, with at least `modes`. The runtime adds the tail.
+    fn op_param(&self, call: &Call, modes: Modes, resources: &ResourceContext) -> OpParam;
+}
+
+/// All that ranks must agree on about a call, but its count. It is exact, not a hash.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Signature(pub u64);
+
+impl Call {
+    #[inline]
+    pub(crate) fn is_message(&self) -> bool {
+        matches!(self.operation, Operation::Send | Operation::Receive)
+    }
+
+    #[inline]
+    pub(crate) fn signature(&self) -> Signature {
+        // The two ends of a message differ in operation and peer, yet sign alike.
+        let (operation, root) =
+            if self.is_message() { (Operation::Send, 0) } else { (self.operation, self.root) };
+        let algorithm = self.algorithm.map_or(0xffff, |algorithm| algorithm as u64);
+        Signature(
+            operation as u64
+                | (self.data_type as u64) << 8
+                | (self.reduce_op as u64) << 16
+                | algorithm << 24
+                | u64::from(root) << 40,
+        )
+    }
+}
+
+impl Signature {
+    fn bits(self, shift: u32, width: u32) -> u32 {
+        (self.0 >> shift) as u32 & ((1 << width) - 1)
+    }
+
+    fn decode<T: TryFromBytes>(self, shift: u32, width: u32) -> Option<T> {
+        T::try_read_from_bytes(&self.bits(shift, width).to_ne_bytes()).ok()
+    }
+
+    pub fn data_type(self) -> Option<DataType> {
+        self.decode(8, 8)
+    }
+
+    fn fields(self, count: u64) -> [(&'static str, String); 6] {
+        fn name(value: Option<impl Display>) -> String {
+            value.map_or_else(|| "none".into(), |value| value.to_string())
+        }
+        [
+            ("operation", name(self.decode::<Operation>(0, 8))),
+            ("root", self.bits(40, 24).to_string()),
+            ("data type", name(self.data_type())),
+            ("reduce op", name(self.decode::<ReduceOp>(16, 8))),
+            ("count", count.to_string()),
+            ("forced algorithm", name(self.decode::<Algorithm>(24, 16))),
+        ]
+    }
+}
+
+/// One rank's version of a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claim {
+    pub rank: Rank,
+    pub signature: Signature,
+    pub count: u64,
+}
+
+impl Claim {
+    /// The first field in which `theirs` differs. `subject` names the call.
+    pub fn compare(self, theirs: Self, subject: impl FnOnce() -> String) -> Option<Box<Fault>> {
+        if (self.signature, self.count) == (theirs.signature, theirs.count) {
+            return None;
+        }
+        let fields = self.signature.fields(self.count).into_iter();
+        let ((field, ours), (_, other)) =
+            fields.zip(theirs.signature.fields(theirs.count)).find(|(a, b)| a != b)?;
+        Some(Fault::mismatch(&subject(), field, (self.rank, ours), (theirs.rank, other)))
+    }
+}

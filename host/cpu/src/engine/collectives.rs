@@ -1,0 +1,135 @@
+//! Collectives run one at a time, in the order of their calls, and are numbered in that order.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+
+use oxccl_shared::{Block, Operation};
+
+use super::{Pending, Subject, Survey, Ticket};
+use crate::launch::{Effort, Links, Node, Stop, Track};
+use crate::shm::Traffic;
+use crate::{Call, Membership};
+
+/// Enough plans for a training step's distinct calls.
+const CACHE_SETS: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Collectives {
+    links: Links,
+    track: Track,
+    /// The number and operation of the last one begun.
+    sequence: u64,
+    operation: Operation,
+    /// Its ticket, while it is unfinished.
+    active: Option<Ticket>,
+    /// Calls not yet begun, each with the number of its `blocks`.
+    queue: VecDeque<(Ticket, Call, usize)>,
+    blocks: VecDeque<Block>,
+    /// The blocks of the call being begun, in one piece.
+    current_blocks: Vec<Block>,
+}
+
+impl Collectives {
+    /// # Safety
+    ///
+    /// As [`Links::new`].
+    pub unsafe fn new(membership: &Membership) -> Self {
+        Self {
+            // SAFETY: the caller's promise.
+            links: unsafe { Links::new(membership, Traffic::Collectives) },
+            track: Track::new(CACHE_SETS),
+            sequence: 0,
+            operation: Operation::Barrier,
+            active: None,
+            queue: VecDeque::new(),
+            blocks: VecDeque::new(),
+            current_blocks: Vec::new(),
+        }
+    }
+
+    /// Begins `call`, and plays it for as long as `effort` allows.
+    ///
+    /// # Safety
+    ///
+    /// As [`Track::start`]. No other collective is unfinished.
+    #[inline(always)]
+    pub unsafe fn run(
+        &mut self,
+        node: &mut Node,
+        call: &Call,
+        blocks: &[Block],
+        effort: Effort,
+    ) -> Result<(), Stop> {
+        self.sequence += 1;
+        self.operation = call.operation;
+        let membership = &node.membership;
+        // An uneven call's counts differ by design. Its flags compare them pair by pair.
+        membership.own().start(
+            self.sequence,
+            call.signature(),
+            if blocks.is_empty() { call.count } else { 0 },
+        );
+        if membership.segment.board().is_failed(self.sequence)
+            && let Some(fault) = membership.segment.board().fault()
+        {
+            return Err(Stop::Failed(fault));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.track.start(node, &self.links, call, blocks, self.sequence as u32) }?;
+        self.play(node, effort)
+    }
+
+    #[inline(always)]
+    fn play(&mut self, node: &mut Node, effort: Effort) -> Result<(), Stop> {
+        self.track.play(node, &mut self.links, effort)?;
+        node.membership.own().finish(self.sequence);
+        Ok(())
+    }
+
+    /// Leaves the call that `run` began to `poll`.
+    pub fn adopt(&mut self, ticket: Ticket) -> Subject {
+        self.active = Some(ticket);
+        self.subject()
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::Collective(self.operation, self.sequence)
+    }
+
+    /// # Safety
+    ///
+    /// As [`Track::start`].
+    pub unsafe fn submit(&mut self, ticket: Ticket, call: &Call, blocks: &[Block]) {
+        self.queue.push_back((ticket, *call, blocks.len()));
+        self.blocks.extend(blocks);
+    }
+
+    /// Advances the first unfinished call.
+    pub fn poll(
+        &mut self,
+        node: &mut Node,
+        effort: Effort,
+        pending: &mut Pending,
+        survey: &mut Survey,
+    ) {
+        let before = self.track.position();
+        let outcome = if self.active.is_some() {
+            self.play(node, effort)
+        } else if let Some((ticket, call, count)) = self.queue.pop_front() {
+            self.active = Some(ticket);
+            let mut blocks = std::mem::take(&mut self.current_blocks);
+            blocks.clear();
+            blocks.extend(self.blocks.drain(..count));
+            // SAFETY: the promise made to `submit`.
+            let outcome = unsafe { self.run(node, &call, &blocks, effort) };
+            self.current_blocks = blocks;
+            outcome
+        } else {
+            return;
+        };
+        if survey.note(self.subject(), self.track.position() != before, outcome) {
+            self.active.take().and_then(|ticket| pending.remove(ticket));
+        }
+    }
+}

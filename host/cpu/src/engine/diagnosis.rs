@@ -1,0 +1,189 @@
+//! Works out why a call cannot finish, and which rank is at fault.
+
+use std::time::{Duration, Instant};
+
+use oxccl_shared::Rank;
+
+use super::Subject;
+use crate::call::Claim;
+use crate::fault::name_ranks;
+use crate::launch::Stop;
+use crate::os::is_listening;
+use crate::shm::Presence;
+use crate::{Fault, FaultKind, Membership};
+
+/// Asking the system whether a peer lives costs microseconds, so a wait does it only this often.
+const PROBE_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Earlier calls that a waiting rank compares, beside the one that it waits in.
+const CALLS_COMPARED: u64 = 3;
+
+/// Times a stall, and looks into it.
+#[derive(Debug)]
+pub(super) struct Watchdog {
+    timeout: Duration,
+    /// When the stall was first seen, and when peers were last probed.
+    stall: Option<(Instant, Instant)>,
+}
+
+impl Watchdog {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, stall: None }
+    }
+
+    /// Ends the stall.
+    pub fn reset(&mut self) {
+        self.stall = None;
+    }
+
+    /// How long the stall may still last.
+    pub fn remaining(&self) -> Duration {
+        self.stall.map_or(self.timeout, |(since, _)| self.timeout.saturating_sub(since.elapsed()))
+    }
+
+    /// The first of the `blocked` calls that has no hope, and why.
+    pub fn examine(
+        &mut self,
+        membership: &Membership,
+        blocked: &[(Subject, Rank)],
+    ) -> Option<(Subject, Box<Fault>)> {
+        let now = Instant::now();
+        let (since, probed) = self.stall.get_or_insert((now, now));
+        let is_late = now - *since >= self.timeout;
+        let probes = is_late || now - *probed >= PROBE_INTERVAL;
+        if probes {
+            *probed = now;
+        }
+        let hopeless = blocked.iter().find_map(|&(subject, peer)| {
+            let fault = match subject {
+                Subject::Collective(_, sequence) => {
+                    hopeless_collective(membership, sequence, probes)
+                }
+                _ => lost(membership, peer, "its part in the message", probes),
+            };
+            Some((subject, fault?))
+        });
+        hopeless.or_else(|| {
+            let &(subject, peer) = blocked.first().filter(|_| is_late)?;
+            Some((subject, timed_out(membership, subject, peer, self.timeout)))
+        })
+    }
+}
+
+fn peers(membership: &Membership) -> impl Iterator<Item = Rank> {
+    (0..membership.size()).filter(|&peer| peer != membership.rank)
+}
+
+fn hopeless_collective(membership: &Membership, sequence: u64, probes: bool) -> Option<Box<Fault>> {
+    let segment = &membership.segment;
+    if segment.board().is_failed(sequence) {
+        return segment.board().fault();
+    }
+    let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
+    peers(membership).find_map(|peer| disagreement(membership, peer, recent.clone())).or_else(
+        || {
+            let is_behind = |peer: &Rank| segment.member(*peer).finished() < sequence;
+            // Checked again once it is known to be gone, since it may have finished in between.
+            peers(membership).filter(is_behind).find_map(|peer| {
+                lost(membership, peer, format_args!("call {sequence}"), probes)
+                    .filter(|_| is_behind(&peer))
+            })
+        },
+    )
+}
+
+/// The first of `calls` on which this rank and `peer` differ.
+fn disagreement(
+    membership: &Membership,
+    peer: Rank,
+    mut calls: impl Iterator<Item = u64>,
+) -> Option<Box<Fault>> {
+    calls.find_map(|sequence| {
+        let claim = |rank| {
+            let (signature, count) = membership.segment.member(rank).call(sequence)?;
+            Some(Claim { rank, signature, count })
+        };
+        claim(membership.rank)?.compare(claim(peer)?, || format!("call {sequence}"))
+    })
+}
+
+/// The fault, if `peer` is gone and so will never finish `work`.
+fn lost(
+    membership: &Membership,
+    peer: Rank,
+    work: impl std::fmt::Display,
+    probes: bool,
+) -> Option<Box<Fault>> {
+    let member = membership.segment.member(peer);
+    let fate = match member.presence() {
+        Presence::Failed => "gave up",
+        Presence::Left => "left the communicator",
+        _ if probes && !is_listening(member.endpoint()) => "exited or was killed",
+        _ => return None,
+    };
+    Some(Fault::new(
+        FaultKind::PeerLost,
+        peer,
+        format!("rank {peer} {fate} before it finished {work}"),
+    ))
+}
+
+fn timed_out(
+    membership: &Membership,
+    subject: Subject,
+    awaited: Rank,
+    timeout: Duration,
+) -> Box<Fault> {
+    let rank = membership.rank;
+    let mut message = format!("rank {rank} timed out after {timeout:?} waiting for rank {awaited}");
+    let mut culprit = awaited;
+    if let Subject::Collective(_, sequence) = subject {
+        // The rank awaited may itself be waiting, for one that never came.
+        let started = |peer| membership.segment.member(peer).started();
+        let absent: Vec<Rank> =
+            peers(membership).filter(|&peer| started(peer) < sequence).collect();
+        if let Some(&last) = absent.iter().min_by_key(|&&peer| started(peer)) {
+            message = format!(
+                "rank {rank} timed out after {timeout:?}: {} had not reached call {sequence}",
+                name_ranks(&absent)
+            );
+            culprit = last;
+        }
+    }
+    Fault::new(FaultKind::Timeout, culprit, message)
+}
+
+/// The fault behind a launch that stopped for good.
+pub(super) fn explain(membership: &Membership, subject: Subject, stop: Stop) -> Box<Fault> {
+    let (peer, expected, found) = match stop {
+        Stop::Failed(fault) => return fault,
+        Stop::Unexpected { peer, expected, found } => (peer, expected, found),
+        Stop::Withdrawn(peer) => {
+            let message = format!("rank {peer} gave up while its buffer was being read");
+            return Fault::new(FaultKind::PeerLost, peer, message);
+        }
+        Stop::Spent | Stop::Blocked(_) => {
+            return Fault::system(membership.rank, "go on", "no cause");
+        }
+    };
+    let ours =
+        Claim { rank: membership.rank, signature: expected.signature, count: expected.count };
+    let theirs = Claim { rank: peer, signature: found.signature, count: found.count };
+    let fault = match subject {
+        Subject::Collective(_, sequence) if found.label == expected.label => {
+            ours.compare(theirs, || format!("call {sequence}"))
+        }
+        // The flag is of another call, so the two parted at or before the earlier of them.
+        Subject::Collective(_, sequence) => {
+            disagreement(membership, peer, sequence.saturating_sub(64)..=sequence)
+        }
+        _ => ours.compare(theirs, || format!("the message with tag {}", found.label)),
+    };
+    fault.unwrap_or_else(|| {
+        let message = format!(
+            "ranks are out of step: rank {} is at call {}, and rank {peer} sent data for call {}",
+            ours.rank, expected.label, found.label
+        );
+        Fault::new(FaultKind::Mismatch, peer, message)
+    })
+}

@@ -1,0 +1,244 @@
+//! Matches sends with receives.
+//!
+//! Messages between two ranks cross in the order sent, and a message's first flag is its envelope.
+//! The receiver reads that, and launches the oldest receive with the same tag. If it has receives
+//! but none for that tag, it takes the message into memory of its own, to get at those behind it.
+//! Each direction of each pair makes progress apart from all the others.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ptr::{null, slice_from_raw_parts};
+
+use oxccl_shared::{DataType, Operation, Rank};
+
+use super::{MAX_PENDING, Pending, Subject, Survey, Ticket};
+use crate::launch::{Effort, Links, Node, Stop, Track};
+use crate::shm::{Envelope, Traffic};
+use crate::{Call, Fault, Membership};
+
+/// Bytes of messages that may wait for their receives. Past this, or past [`MAX_PENDING`] of them,
+/// the next stays with its sender.
+const MAX_EARLY_BYTES: usize = 1 << 30;
+
+/// A message that came before its receive.
+#[derive(Debug)]
+struct Early {
+    envelope: Envelope,
+    data: Vec<u8>,
+}
+
+/// What all early messages hold.
+#[derive(Debug, Default)]
+struct Backlog {
+    messages: usize,
+    bytes: usize,
+}
+
+#[derive(Debug)]
+enum Active {
+    Call(Ticket, u32),
+    Early(Early),
+}
+
+/// One direction of one pair.
+#[derive(Debug)]
+struct Line {
+    peer: Rank,
+    is_outgoing: bool,
+    track: Track,
+    active: Option<Active>,
+    queue: VecDeque<(Ticket, Call)>,
+    early: VecDeque<Early>,
+}
+
+#[derive(Debug)]
+pub(super) struct Mailbox {
+    links: Links,
+    /// Two a peer, made on first use.
+    lines: Box<[Option<Box<Line>>]>,
+    /// Those with unfinished calls.
+    busy: Vec<usize>,
+    backlog: Backlog,
+}
+
+impl Mailbox {
+    /// # Safety
+    ///
+    /// As [`Links::new`].
+    pub unsafe fn new(membership: &Membership) -> Self {
+        Self {
+            // SAFETY: the caller's promise.
+            links: unsafe { Links::new(membership, Traffic::Messages) },
+            lines: (0..2 * membership.size()).map(|_| None).collect(),
+            busy: Vec::new(),
+            backlog: Backlog::default(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As [`Track::start`].
+    pub unsafe fn submit(
+        &mut self,
+        ticket: Ticket,
+        call: &Call,
+        pending: &mut Pending,
+        survey: &mut Survey,
+    ) {
+        let (peer, is_outgoing) = (call.root, call.operation == Operation::Send);
+        let index = 2 * peer as usize + usize::from(is_outgoing);
+        let line = self.lines[index].get_or_insert_with(|| {
+            let (queue, early) = (VecDeque::new(), VecDeque::new());
+            Box::new(Line { peer, is_outgoing, track: Track::new(2), active: None, queue, early })
+        });
+        let found = line.early.iter().position(|early| early.envelope.label == call.tag);
+        if let Some(early) = found.and_then(|position| line.early.remove(position)) {
+            // SAFETY: the caller's promise.
+            let outcome = unsafe { self.backlog.deliver(&early, call) };
+            if survey.note(line.subject(call.tag), true, outcome) {
+                pending.remove(ticket);
+            }
+            return;
+        }
+        if line.is_idle() {
+            self.busy.push(index);
+        }
+        line.queue.push_back((ticket, *call));
+    }
+
+    /// Advances every line that has work.
+    pub fn poll(
+        &mut self,
+        node: &mut Node,
+        effort: Effort,
+        pending: &mut Pending,
+        survey: &mut Survey,
+    ) {
+        self.busy.retain(|&index| {
+            let Some(line) = &mut self.lines[index] else { return false };
+            let before = line.track.position();
+            let outcome = line.advance(node, &mut self.links, &mut self.backlog, effort);
+            let subject = line.subject(line.tag());
+            let outcome = outcome.and_then(|()| line.finish(&mut self.backlog, pending));
+            survey.note(subject, line.track.position() != before, outcome);
+            !line.is_idle()
+        });
+    }
+}
+
+impl Line {
+    fn is_idle(&self) -> bool {
+        self.active.is_none() && self.queue.is_empty()
+    }
+
+    /// The tag of the call that is running, or else next.
+    fn tag(&self) -> u32 {
+        match self.active {
+            Some(Active::Call(_, tag)) => tag,
+            _ => self.queue.front().map_or(0, |(_, call)| call.tag),
+        }
+    }
+
+    fn subject(&self, tag: u32) -> Subject {
+        let peer = self.peer;
+        if self.is_outgoing { Subject::Send { peer, tag } } else { Subject::Receive { peer, tag } }
+    }
+
+    fn take_call(&mut self, tag: u32) -> Option<(Ticket, Call)> {
+        self.queue.remove(self.queue.iter().position(|(_, call)| call.tag == tag)?)
+    }
+
+    /// Plays the message in progress, or the next one.
+    fn advance(
+        &mut self,
+        node: &mut Node,
+        links: &mut Links,
+        backlog: &mut Backlog,
+        effort: Effort,
+    ) -> Result<(), Stop> {
+        if self.active.is_none() {
+            let envelope =
+                if self.is_outgoing { None } else { Some(links.peek(self.peer, effort.spins)?) };
+            let tag = envelope.map_or(self.tag(), |envelope| envelope.label);
+            let (active, call) = match (self.take_call(tag), envelope, self.queue.front()) {
+                (Some((ticket, call)), ..) => (Active::Call(ticket, tag), call),
+                (None, Some(envelope), Some((_, model))) => backlog.admit(node, envelope, model)?,
+                _ => return Err(Stop::Blocked(self.peer)),
+            };
+            self.active = Some(active);
+            // SAFETY: the promise made to `submit`, or the buffer is the early message's own.
+            unsafe { self.track.start(node, links, &call, &[], tag) }?;
+        }
+        self.track.play(node, links, effort)
+    }
+
+    fn finish(&mut self, backlog: &mut Backlog, pending: &mut Pending) -> Result<(), Stop> {
+        match self.active.take() {
+            Some(Active::Call(ticket, _)) => _ = pending.remove(ticket),
+            // Its receive may have been queued while it crossed.
+            Some(Active::Early(early)) => match self.take_call(early.envelope.label) {
+                Some((ticket, call)) => {
+                    // SAFETY: the promise made to `submit`.
+                    unsafe { backlog.deliver(&early, &call) }?;
+                    pending.remove(ticket);
+                }
+                None => self.early.push_back(early),
+            },
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+impl Backlog {
+    /// Makes room for the message of `envelope`, and a receive for it from the same peer as `model`.
+    fn admit(
+        &mut self,
+        node: &Node,
+        envelope: Envelope,
+        model: &Call,
+    ) -> Result<(Active, Call), Stop> {
+        let data_type = envelope.signature.data_type().unwrap_or(DataType::Uint8);
+        let bytes = (envelope.count * data_type.size()) as usize;
+        if self.messages >= MAX_PENDING || self.bytes + bytes > MAX_EARLY_BYTES {
+            return Err(Stop::Blocked(model.root));
+        }
+        let mut data = Vec::new();
+        data.try_reserve_exact(bytes).map_err(|error| {
+            Stop::Failed(Fault::system(
+                node.membership.rank,
+                "hold a message that came early",
+                error,
+            ))
+        })?;
+        data.resize(bytes, 0);
+        (self.messages, self.bytes) = (self.messages + 1, self.bytes + bytes);
+        let (input, output) = (slice_from_raw_parts(null(), 0), &raw mut data[..]);
+        let call =
+            Call { data_type, count: envelope.count, tag: envelope.label, input, output, ..*model };
+        Ok((Active::Early(Early { envelope, data }), call))
+    }
+
+    /// Completes the receive `call` from a message that came early.
+    ///
+    /// # Safety
+    ///
+    /// The call's output is valid for writes.
+    unsafe fn deliver(&mut self, early: &Early, call: &Call) -> Result<(), Stop> {
+        (self.messages, self.bytes) = (self.messages - 1, self.bytes - early.data.len());
+        let expected = Envelope { label: call.tag, signature: call.signature(), count: call.count };
+        if early.envelope != expected {
+            return Err(Stop::Unexpected { peer: call.root, expected, found: early.envelope });
+        }
+        if !early.data.is_empty() {
+            // SAFETY: the caller's promise, and the two have the same type and count.
+            unsafe {
+                call.output
+                    .cast::<u8>()
+                    .copy_from_nonoverlapping(early.data.as_ptr(), early.data.len())
+            };
+        }
+        Ok(())
+    }
+}

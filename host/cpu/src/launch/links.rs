@@ -1,0 +1,283 @@
+//! A rank's channels in one plane, and the loop that plays a tape on them.
+
+#![allow(unsafe_code)]
+
+use std::hint::spin_loop;
+use std::ptr::{copy_nonoverlapping, null_mut, slice_from_raw_parts};
+
+use oxccl_device::arithmetic::Operands;
+use oxccl_shared::{Capabilities, Rank, ResourceContext};
+
+use super::tape::{Load, Operand, Tape, Task, base};
+use super::{Node, kernels};
+use crate::os::Location;
+use crate::shm::{Cargo, Envelope, Plane, Receiver, Sender, Traffic};
+use crate::{Fault, Membership};
+
+/// How much one attempt at progress may do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Effort {
+    /// Looks at a flag that has not come.
+    pub spins: u32,
+    /// Bytes to move, give or take the last move.
+    pub bytes: usize,
+}
+
+/// Why a call could not be played to its end.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    /// The effort is spent.
+    Spent,
+    /// It needs something of this peer.
+    Blocked(Rank),
+    /// The peer's next flag is not the one expected.
+    Unexpected {
+        peer: Rank,
+        expected: Envelope,
+        found: Envelope,
+    },
+    /// The peer gave up while its buffer was being read.
+    Withdrawn(Rank),
+    Failed(Box<Fault>),
+}
+
+/// What a tape is played with: the parts of a call that may change from launch to launch.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Frame {
+    /// Its count is set by each task.
+    pub envelope: Envelope,
+    /// The input, then the output.
+    pub buffers: [*mut u8; 2],
+    /// Where they are in library memory, if they are.
+    pub locations: [Location; 2],
+}
+
+#[derive(Debug)]
+struct Link {
+    sender: Sender,
+    receiver: Receiver,
+    /// The flag last posted for each bank.
+    banks: [u32; 2],
+}
+
+/// One rank's end of one plane.
+#[derive(Debug)]
+pub(crate) struct Links {
+    pub(super) plane: Plane,
+    pub(super) resources: ResourceContext,
+    /// See [`kernels::streaming_bytes`].
+    pub(super) streaming_bytes: u64,
+    links: Box<[Link]>,
+    /// By the numbers in [`base`].
+    bases: Box<[*mut u8]>,
+    /// The addresses of a fold's operands.
+    scratch: Box<[*mut u8]>,
+    /// The peers whose own buffers the next move reads.
+    lenders: Vec<Rank>,
+}
+
+impl Links {
+    /// # Safety
+    ///
+    /// Made once for each traffic of a membership, and not used after that is dropped.
+    pub unsafe fn new(membership: &Membership, traffic: Traffic) -> Self {
+        let (segment, rank, size) = (&membership.segment, membership.rank, membership.size());
+        let plane = segment.plane(traffic);
+        let link = |peer| {
+            // SAFETY: the caller's promise.
+            let (sender, receiver) = unsafe { segment.ends(&plane, rank, peer) };
+            Link { sender, receiver, banks: [0; 2] }
+        };
+        Self {
+            plane,
+            resources: ResourceContext {
+                header: ResourceContext::header(0),
+                staging: segment.at(plane.staging(rank)).addr() as u64,
+                staging_bytes: plane.staging_bytes as u64,
+                inline_bytes: plane.inline_bytes() as u64,
+                lanes: 1,
+                capabilities: Capabilities::all(),
+            },
+            streaming_bytes: kernels::streaming_bytes(size),
+            links: (0..size).map(link).collect(),
+            bases: vec![segment.at(0); (base::ANNOUNCED + size) as usize].into(),
+            scratch: vec![null_mut(); 2 * size as usize].into(),
+            lenders: Vec::with_capacity(size as usize),
+        }
+    }
+
+    /// The envelope of the next flag from `peer`.
+    pub fn peek(&self, peer: Rank, spins: u32) -> Result<Envelope, Stop> {
+        let receiver = &self.links[peer as usize].receiver;
+        Ok(spin(spins, peer, || receiver.peek())?.0)
+    }
+
+    /// Plays `tape` from task `at`, which it advances.
+    ///
+    /// # Safety
+    ///
+    /// The tape was recorded for this plane, from a plan that the frame's buffers fit.
+    #[inline(always)]
+    pub(super) unsafe fn play(
+        &mut self,
+        node: &mut Node,
+        tape: &Tape,
+        at: &mut usize,
+        frame: &Frame,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        self.bases[base::INPUT as usize..=base::OUTPUT as usize].copy_from_slice(&frame.buffers);
+        while let Some(task) = tape.tasks.get(*at) {
+            match *task {
+                Task::Post { peer, bank, count, ref load } => {
+                    let cargo = self.cargo(load, frame);
+                    let link = &mut self.links[peer as usize];
+                    spin(effort.spins, peer, || link.sender.has_room().then_some(()))?;
+                    // SAFETY: there is room, and the plan keeps inline data within a slot.
+                    let number =
+                        unsafe { link.sender.post(Envelope { count, ..frame.envelope }, cargo) };
+                    if let Some(bank) = bank {
+                        link.banks[usize::from(bank & 1)] = number;
+                    }
+                    ring(node, peer);
+                }
+                Task::Take { peer, count } => {
+                    self.take(node, peer, Envelope { count, ..frame.envelope }, effort.spins)?
+                }
+                Task::Release { peer } => {
+                    self.links[peer as usize].receiver.release();
+                    ring(node, peer);
+                }
+                Task::Reclaim { peer, bank } => {
+                    let link = &mut self.links[peer as usize];
+                    let number = link.banks[usize::from(bank & 1)];
+                    spin(effort.spins, peer, || link.sender.is_released(number).then_some(()))?;
+                }
+                Task::Copy { source, target, bytes } => {
+                    // SAFETY: the plan keeps both within their buffers, and apart.
+                    unsafe {
+                        copy_nonoverlapping(self.address(source), self.address(target), bytes)
+                    };
+                    self.moved(node, bytes, at, effort)?;
+                    continue;
+                }
+                Task::Fold { kernel, first, sources, targets, bytes, streaming } => {
+                    let operands = &tape.operands[first as usize..][..(sources + targets) as usize];
+                    for (address, operand) in self.scratch.iter_mut().zip(operands) {
+                        *address = self.bases[operand.base as usize].wrapping_add(operand.offset);
+                    }
+                    let (from, targets) = self.scratch[..operands.len()].split_at(sources as usize);
+                    // SAFETY: the two kinds of pointer have one layout. The plan keeps every operand
+                    // within its buffer, and any two the same or apart.
+                    unsafe {
+                        let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
+                        kernel(&Operands { sources, targets, bytes, streaming });
+                    }
+                    if streaming {
+                        kernels::finish_streaming();
+                    }
+                    self.moved(node, bytes, at, effort)?;
+                    continue;
+                }
+            }
+            *at += 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn address(&self, operand: Operand) -> *mut u8 {
+        self.bases[operand.base as usize].wrapping_add(operand.offset)
+    }
+
+    #[inline(always)]
+    fn cargo(&self, load: &Load, frame: &Frame) -> Cargo {
+        match *load {
+            Load::Inline(operand, bytes) => {
+                Cargo::Inline(slice_from_raw_parts(self.address(operand), bytes as usize))
+            }
+            Load::At(Operand { base: base::SEGMENT, offset }) => Cargo::Staged(offset),
+            Load::At(Operand { base, offset }) => {
+                let buffer = frame.locations[usize::from(base == base::OUTPUT)];
+                Cargo::Lent(Location { offset: buffer.offset + offset, ..buffer })
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take(
+        &mut self,
+        node: &mut Node,
+        peer: Rank,
+        expected: Envelope,
+        spins: u32,
+    ) -> Result<(), Stop> {
+        let receiver = &mut self.links[peer as usize].receiver;
+        let (found, cargo) = spin(spins, peer, || receiver.peek())?;
+        if found != expected {
+            return Err(Stop::Unexpected { peer, expected, found });
+        }
+        self.bases[(base::ANNOUNCED + peer) as usize] = match cargo {
+            Cargo::Inline(data) => data.cast::<u8>().cast_mut(),
+            Cargo::Staged(offset) => node.membership.segment.at(offset),
+            Cargo::Lent(location) => {
+                let address = borrow(node, peer, location)?;
+                self.lenders.push(peer);
+                address
+            }
+        };
+        receiver.take();
+        // That freed a slot, which the peer may be waiting for.
+        ring(node, peer);
+        Ok(())
+    }
+
+    /// Ends a move: checks that what it read was still on loan, and counts it against the effort.
+    #[inline(always)]
+    fn moved(
+        &mut self,
+        node: &Node,
+        bytes: usize,
+        at: &mut usize,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        while let Some(peer) = self.lenders.pop() {
+            if !node.membership.segment.member(peer).still_lends() {
+                return Err(Stop::Withdrawn(peer));
+            }
+        }
+        *at += 1;
+        effort.bytes = effort.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn ring(node: &mut Node, peer: Rank) {
+    if node.membership.segment.member(peer).bell.ring() {
+        node.woke_peer = true;
+    }
+}
+
+fn borrow(node: &mut Node, peer: Rank, location: Location) -> Result<*mut u8, Stop> {
+    match node.borrowed.address(&node.membership.segment, peer, location) {
+        Ok(address) => address.ok_or(Stop::Blocked(peer)),
+        Err(error) => Err(Stop::Failed(Fault::system(
+            node.membership.rank,
+            &format!("map rank {peer}'s memory"),
+            error,
+        ))),
+    }
+}
+
+/// Looks for something that `peer` provides, up to `spins` times more.
+#[inline(always)]
+fn spin<T>(mut spins: u32, peer: Rank, mut look: impl FnMut() -> Option<T>) -> Result<T, Stop> {
+    loop {
+        if let Some(found) = look() {
+            return Ok(found);
+        }
+        spins = spins.checked_sub(1).ok_or(Stop::Blocked(peer))?;
+        spin_loop();
+    }
+}

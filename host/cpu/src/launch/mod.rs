@@ -1,0 +1,28 @@
+//! Launching one call.
+//!
+//! On the CPU, as on HCOMM, the kernel's fabric is a queue: the executor fills a [`Tape`](tape::Tape)
+//! until it is full, and [`Links`] play it. A call that fits one tape stays in the plan cache, and
+//! its next launch plays the tape again with no selection or expansion. A longer call refills it.
+
+mod borrowed;
+mod cache;
+mod kernels;
+mod links;
+mod tape;
+mod track;
+
+pub(crate) use borrowed::Borrowed;
+pub(crate) use links::{Effort, Links, Stop};
+pub(crate) use track::Track;
+
+use crate::{Membership, Planner};
+
+/// What all of a rank's launches share.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub membership: Membership,
+    pub planner: Box<dyn Planner>,
+    pub borrowed: Borrowed,
+    /// Whether a peer has been woken since this rank last slept.
+    pub woke_peer: bool,
+}

@@ -1,0 +1,167 @@
+//! Runs calls one after another: finds or records each one's tape, and plays it.
+
+#![allow(unsafe_code)]
+
+use std::ptr::null_mut;
+use std::task::Poll;
+
+use oxccl_device::Plan;
+use oxccl_device::executor::{self, Cursor};
+use oxccl_shared::{Block, Modes, OpParam, Status};
+use zerocopy::IntoBytes;
+
+use super::cache::{Cache, Key};
+use super::links::Frame;
+use super::tape::{Recorder, Streaming};
+use super::{Effort, Links, Node, Stop};
+use crate::os::locate;
+use crate::shm::Envelope;
+use crate::{Call, Fault};
+
+#[derive(Debug)]
+pub(crate) struct Track {
+    cache: Cache,
+    frame: Frame,
+    /// The current call's entry in the cache, and its next task there.
+    entry: usize,
+    at: usize,
+    /// Where the executor stopped, if the call has more tasks than are on the tape.
+    cursor: Option<Cursor>,
+    /// The `OpParam` and its tail, as words so that it is aligned.
+    param: Vec<u64>,
+    streaming: Streaming,
+    /// Counts tapes begun. With `at` it tells whether the track has moved.
+    tapes: u64,
+}
+
+impl Track {
+    /// A track whose plan cache has `sets` sets.
+    pub fn new(sets: usize) -> Self {
+        Self {
+            cache: Cache::new(sets),
+            frame: Frame {
+                envelope: Envelope::default(),
+                buffers: [null_mut(); 2],
+                locations: Default::default(),
+            },
+            entry: 0,
+            at: 0,
+            cursor: None,
+            param: Vec::new(),
+            streaming: Streaming::default(),
+            tapes: 0,
+        }
+    }
+
+    /// Changes whenever the track makes progress.
+    pub fn position(&self) -> (u64, usize) {
+        (self.tapes, self.at)
+    }
+
+    /// Makes `call` the current one. Its flags carry `label`.
+    ///
+    /// # Safety
+    ///
+    /// The call is valid, and its buffers stay so for as long as it is played. The track is always
+    /// given the same links.
+    #[inline(always)]
+    pub unsafe fn start(
+        &mut self,
+        node: &Node,
+        links: &Links,
+        call: &Call,
+        blocks: &[Block],
+        label: u32,
+    ) -> Result<(), Stop> {
+        self.frame.envelope = Envelope { label, signature: call.signature(), count: 0 };
+        self.frame.buffers = [call.input.cast::<u8>().cast_mut(), call.output.cast()];
+        let mut modes = Modes::empty();
+        if call.input.len().max(call.output.len()) as u64 > links.resources.inline_bytes {
+            let buffers = [
+                (call.input, Modes::INPUT_MAPPED),
+                (call.output.cast_const(), Modes::OUTPUT_MAPPED),
+            ];
+            for (slot, (buffer, mode)) in self.frame.locations.iter_mut().zip(buffers) {
+                if let Some(location) = locate(buffer) {
+                    (*slot, modes) = (location, modes | mode);
+                }
+            }
+        }
+        self.entry = self.cache.find(Key::new(call, modes), blocks);
+        self.at = 0;
+        self.tapes += 1;
+        if self.cache.entry(self.entry).is_whole {
+            Ok(())
+        } else {
+            self.plan(node, links, call, blocks, modes)
+        }
+    }
+
+    /// Plays the current call, to its end if it can.
+    #[inline(always)]
+    pub fn play(
+        &mut self,
+        node: &mut Node,
+        links: &mut Links,
+        mut effort: Effort,
+    ) -> Result<(), Stop> {
+        loop {
+            let tape = &self.cache.entry(self.entry).tape;
+            // SAFETY: the promises made to `start`. The tape is that of a call of the same shape.
+            unsafe { links.play(node, tape, &mut self.at, &self.frame, &mut effort) }?;
+            if self.cursor.is_none() {
+                return Ok(());
+            }
+            self.record(node, links)?;
+        }
+    }
+
+    #[inline(never)]
+    fn plan(
+        &mut self,
+        node: &Node,
+        links: &Links,
+        call: &Call,
+        blocks: &[Block],
+        modes: Modes,
+    ) -> Result<(), Stop> {
+        let mut param = node.planner.op_param(call, modes, &links.resources);
+        param.header = OpParam::header(size_of_val(blocks) as u64);
+        self.param.resize((size_of::<OpParam>() + size_of_val(blocks)) / size_of::<u64>(), 0);
+        let (fixed, tail) = self.param.as_mut_bytes().split_at_mut(size_of::<OpParam>());
+        fixed.copy_from_slice(param.as_bytes());
+        tail.copy_from_slice(blocks.as_bytes());
+
+        // A reduced slice that peers are about to read in place is worth its room in the cache.
+        let is_large = param.output_bytes >= links.streaming_bytes;
+        self.streaming = Streaming {
+            copies: is_large,
+            folds: is_large && !modes.contains(Modes::OUTPUT_MAPPED),
+        };
+        self.cursor = Some(Cursor::default());
+        self.record(node, links)?;
+        self.cache.entry(self.entry).is_whole = self.cursor.is_none();
+        Ok(())
+    }
+
+    /// Has the kernel fill the tape with the call's next tasks.
+    #[inline(never)]
+    fn record(&mut self, node: &Node, links: &Links) -> Result<(), Stop> {
+        let refused = |status: Status| {
+            Stop::Failed(Fault::system(node.membership.rank, "launch the kernel", status))
+        };
+        let plan = Plan::new(self.param.as_bytes(), links.resources.as_bytes()).map_err(refused)?;
+        let tape = &mut self.cache.entry(self.entry).tape;
+        let mut recorder =
+            Recorder::new(tape, &links.plane, node.membership.size(), self.streaming);
+        if let Poll::Ready(result) =
+            executor::advance(&plan, self.cursor.as_mut_slice(), &mut recorder)
+        {
+            self.cursor = None;
+            result.map_err(refused)?;
+        }
+        self.at = 0;
+        self.tapes += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! Runs oxccl's kernel on Linux CPUs, over shared memory.
+//!
+//! From the bottom up:
+//!
+//! - `os`: memory files, the sockets that pass them between processes, library memory, and forks.
+//! - `shm`: a communicator's segment. It holds a ring of flags for each pair of ranks, a staging
+//!   buffer for each rank, and a board on which ranks publish their calls and failures.
+//! - `launch`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
+//! - `engine`: sequences collectives, matches messages, waits, and works out what went wrong.
+//! - [`Runtime`] runs an engine on the caller's thread, and a [`Stream`] shares it with a
+//!   background one.
+
+mod background;
+mod call;
+mod engine;
+mod fault;
+mod launch;
+mod membership;
+mod os;
+mod rendezvous;
+mod runtime;
+mod shm;
+
+pub use call::{Call, Planner};
+pub use engine::{MAX_PENDING, Ticket};
+pub use fault::{Fault, FaultKind};
+pub use membership::Membership;
+pub use os::Allocation;
+pub use runtime::{Runtime, Settings, Stream};

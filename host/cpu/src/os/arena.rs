@@ -1,0 +1,164 @@
+//! The memory files that library memory is cut from.
+//!
+//! Each arena is at least twice the size of the one before, so there are few. None is ever unmapped,
+//! so its number means the same memory for good, and peers can keep their mappings of it. Freed
+//! blocks give their pages back, and free memory is all zeros.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use range_alloc::RangeAllocator;
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::param::page_size;
+
+use super::memory_file;
+
+const FIRST_BYTES: usize = 256 << 20;
+
+/// Enough doublings to fill any address space.
+const MAX_ARENAS: usize = 24;
+
+/// Blocks share no cache line, nor the pair of lines that is fetched together.
+const ALIGN: usize = 128;
+
+/// Blocks from this size up are whole pages, which are given back when they are freed.
+const PAGED_BYTES: usize = 64 << 10;
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// Each arena's start and length, for look-up without the lock. The rest have length 0.
+static SPANS: [[AtomicUsize; 2]; MAX_ARENAS] =
+    [const { [const { AtomicUsize::new(0) }; 2] }; MAX_ARENAS];
+
+/// A position in library memory, in terms that peers understand.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Location {
+    pub arena: u32,
+    pub offset: usize,
+}
+
+/// Where `buffer` is, if all of it is library memory.
+#[inline]
+pub(crate) fn locate(buffer: *const [u8]) -> Option<Location> {
+    for (arena, [start, bytes]) in (0..).zip(&SPANS) {
+        let bytes = Some(bytes.load(Acquire)).filter(|&bytes| bytes > 0)?;
+        let offset = buffer.addr().wrapping_sub(start.load(Relaxed));
+        if offset < bytes && buffer.len() <= bytes - offset {
+            return Some(Location { arena, offset });
+        }
+    }
+    None
+}
+
+struct Arena {
+    file: OwnedFd,
+    start: *mut u8,
+    free: RangeAllocator<usize>,
+}
+
+// SAFETY: the mapping belongs to no thread.
+unsafe impl Send for Arena {}
+
+impl Arena {
+    fn bytes(&self) -> usize {
+        self.free.initial_range().end
+    }
+}
+
+/// A block of an arena.
+#[derive(Debug)]
+pub(super) struct Span {
+    pub start: *mut u8,
+    arena: usize,
+    range: Range<usize>,
+}
+
+pub(super) struct Arenas(Vec<Arena>);
+
+impl Arenas {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn file(&self, arena: u32) -> Option<BorrowedFd<'_>> {
+        Some(self.0.get(arena as usize)?.file.as_fd())
+    }
+
+    pub fn allocate(&mut self, bytes: usize) -> io::Result<Span> {
+        // Arenas are sparse, so nothing else would refuse this until it was touched.
+        let system = rustix::system::sysinfo();
+        if bytes as u128
+            > (u128::from(system.totalram) + u128::from(system.totalswap))
+                * u128::from(system.mem_unit)
+        {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let align = if bytes >= PAGED_BYTES { page_size() } else { ALIGN };
+        let bytes = bytes.max(1).next_multiple_of(align);
+        loop {
+            for (index, arena) in self.0.iter_mut().enumerate() {
+                if let Ok(range) = arena.free.allocate_range_aligned(bytes, align) {
+                    return Ok(Span {
+                        start: arena.start.wrapping_add(range.start),
+                        arena: index,
+                        range,
+                    });
+                }
+            }
+            self.grow(bytes)?;
+        }
+    }
+
+    fn grow(&mut self, needed: usize) -> io::Result<()> {
+        let span = SPANS.get(self.0.len()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let bytes = self
+            .0
+            .last()
+            .map_or(FIRST_BYTES, |last| 2 * last.bytes())
+            .max(needed.next_multiple_of(page_size()));
+        let file = memory_file("oxccl-arena", bytes)?;
+        // SAFETY: the kernel picks an unused address.
+        let start =
+            unsafe { mmap(std::ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &file, 0) }?;
+        span[0].store(start.addr(), Relaxed);
+        span[1].store(bytes, Release);
+        self.0.push(Arena { file, start: start.cast(), free: RangeAllocator::new(0..bytes) });
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `span` came from `allocate` in this process, and is not used again.
+    pub unsafe fn free(&mut self, span: &Span) {
+        let (arena, bytes) = (&mut self.0[span.arena], span.range.len());
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if bytes < PAGED_BYTES
+            || fallocate(&arena.file, punch, span.range.start as u64, bytes as u64).is_err()
+        {
+            // SAFETY: the caller has given the block up.
+            unsafe { span.start.write_bytes(0, bytes) };
+        }
+        arena.free.free_range(span.range.clone());
+    }
+
+    /// In a forked child: makes the parent's memory copy-on-write, and forgets it.
+    pub fn disown(&mut self) {
+        for (arena, [_, bytes]) in self.0.drain(..).zip(&SPANS) {
+            bytes.store(0, Relaxed);
+            let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+            // SAFETY: the range is the arena's own, and reads the same afterwards.
+            if unsafe { mmap(arena.start.cast(), arena.bytes(), READ_WRITE, flags, &arena.file, 0) }
+                .is_err()
+            {
+                // The child would otherwise write to its parent's buffers.
+                std::process::abort();
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Memory files and their mappings. They have no name in any file system, so nothing outlives the
+//! last process that maps one.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::null_mut;
+
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+
+use super::Generation;
+
+/// A file of `bytes` zeros that takes memory only where it is touched.
+pub(crate) fn memory_file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
+    let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    ftruncate(&file, bytes as u64)?;
+    // Then no process can make another fault by cutting the file short.
+    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+/// A shared mapping of a whole file. A forked child does not inherit it.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    start: *mut c_void,
+    bytes: usize,
+    generation: Generation,
+}
+
+// SAFETY: a mapping belongs to no thread, and this type only hands out its address.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn read_only(file: impl AsFd) -> io::Result<Self> {
+        Self::new(file, ProtFlags::READ)
+    }
+
+    pub fn writable(file: impl AsFd) -> io::Result<Self> {
+        Self::new(file, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    fn new(file: impl AsFd, protection: ProtFlags) -> io::Result<Self> {
+        let bytes = fstat(&file)?.st_size as usize;
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mmap(null_mut(), bytes, protection, MapFlags::SHARED, file, 0) }?;
+        let mapping = Self { start, bytes, generation: Generation::current() };
+        // SAFETY: the range is this mapping, and a child never touches it.
+        unsafe { madvise(start, bytes, Advice::LinuxDontFork) }?;
+        Ok(mapping)
+    }
+
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start.cast()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // In a child the range is free, and may be someone else's by now.
+        if self.generation.is_current() {
+            // SAFETY: the range is this mapping, and its users borrow `self`.
+            let _ = unsafe { munmap(self.start, self.bytes) };
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What the runtime needs of Linux.
+
+mod allocation;
+mod arena;
+mod mapping;
+mod process;
+mod socket;
+
+pub use allocation::Allocation;
+pub(crate) use arena::{Location, locate};
+pub(crate) use mapping::{Mapping, memory_file};
+pub(crate) use process::{Generation, endpoint, spawn};
+pub(crate) use socket::{Query, Server, is_listening};

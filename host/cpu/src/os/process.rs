@@ -1,0 +1,113 @@
+//! What all communicators of a process share: library memory, and the control thread that hands it
+//! to peers. A forked child starts again with neither.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::thread::JoinHandle;
+
+use uuid::Uuid;
+
+use super::Server;
+use super::arena::Arenas;
+
+pub(super) struct Process {
+    pub arenas: Arenas,
+    endpoint: Option<(Uuid, Server)>,
+}
+
+static PROCESS: Mutex<Process> = Mutex::new(Process { arenas: Arenas::new(), endpoint: None });
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// The lock, held across a fork so that the child finds the state whole.
+    static FORKING: Cell<Option<MutexGuard<'static, Process>>> = const { Cell::new(None) };
+}
+
+/// Which process of a line of forks made something. Only that one may use it or free it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Generation(u32);
+
+impl Generation {
+    pub fn current() -> Self {
+        watch_forks();
+        Self(FORKS.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+}
+
+fn watch_forks() {
+    extern "C" fn before() {
+        FORKING.set(Some(lock()));
+    }
+    extern "C" fn in_parent() {
+        FORKING.take();
+    }
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+        if let Some(mut process) = FORKING.take() {
+            // Kept open, the socket would hide the parent's death from its peers.
+            process.endpoint = None;
+            process.arenas.disown();
+        }
+    }
+    static WATCH: Once = Once::new();
+    WATCH.call_once(|| {
+        // SAFETY: the handlers are functions of this library, and do not unwind.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    });
+}
+
+pub(super) fn lock() -> MutexGuard<'static, Process> {
+    watch_forks();
+    PROCESS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The id by which peers ask this process for its arenas, and see that it lives. The first call
+/// starts the control thread.
+pub(crate) fn endpoint() -> io::Result<Uuid> {
+    let mut process = lock();
+    if let Some((id, _)) = process.endpoint {
+        return Ok(id);
+    }
+    let id = Uuid::new_v4();
+    let owner = Server::bind(id)?;
+    // SAFETY: the socket is stored below, and closed only in a child, which lacks the thread.
+    let server = Server(unsafe { BorrowedFd::borrow_raw(owner.0.as_raw_fd()) });
+    spawn("oxccl-control", move || {
+        loop {
+            if let Some(request) = server.accept(None)
+                && let Some(file) = lock().arenas.file(request.number)
+            {
+                server.answer(&request, file);
+            }
+        }
+    })?;
+    process.endpoint = Some((id, owner));
+    Ok(id)
+}
+
+/// Starts a thread that leaves the program's signals to the program's own threads.
+pub(crate) fn spawn(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read. The new thread inherits the mask.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        thread
+    }
+}

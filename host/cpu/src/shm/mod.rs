@@ -1,0 +1,15 @@
+//! The memory that a communicator's ranks share.
+
+mod bell;
+mod board;
+mod channel;
+mod segment;
+
+pub(crate) use board::{Member, Presence};
+pub(crate) use channel::{Cargo, Envelope, Receiver, Sender};
+pub(crate) use segment::{Plane, Segment, Traffic};
+
+/// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
+#[derive(Debug)]
+#[repr(C, align(128))]
+struct Apart<T>(T);

@@ -1,0 +1,194 @@
+//! The layout of a communicator's one memory file.
+//!
+//! It holds the board, then two *planes*: one for collectives and one for messages, so that each
+//! makes progress apart from the other. A plane is a channel for every ordered pair of ranks and a
+//! staging buffer for every rank. The file is sparse, so a channel costs memory only once it is used.
+//!
+//! A rank touches its own staging buffers, and in each peer's a slot for itself and (collectives)
+//! the slot that all read. That is 3 × 3 + 2 × 2 MiB, and 3 MiB of channels: at most 16 MiB.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use oxccl_device::slice::align;
+use oxccl_shared::Rank;
+use oxccl_shared::limits::MAX_RANKS;
+
+use super::board::Board;
+use super::channel::Ring;
+use super::{Member, Receiver, Sender};
+use crate::os::{Mapping, memory_file};
+
+/// Changes with anything that two processes must agree on, the choice of algorithm included.
+const VERSION: u32 = 1;
+
+const PAGE: usize = 4096;
+
+/// A longer chunk would not stay in a core's own cache.
+const MAX_STAGING_SLOT: usize = 256 << 10;
+
+/// An odd number of line pairs, so that a ring's headers fall in different cache sets.
+const MAX_FLAG_SLOT: usize = 17 * 128;
+
+/// One flag slot of each channel that a rank sends on in one plane.
+const FLAG_BUDGET: usize = 80 << 10;
+
+/// What a plane carries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Traffic {
+    Collectives,
+    Messages,
+}
+
+/// Where one plane lies in the segment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plane {
+    size: usize,
+    channels: usize,
+    flag_slot: usize,
+    staging: usize,
+    /// Bytes in one rank's staging buffer.
+    pub staging_bytes: usize,
+}
+
+impl Plane {
+    fn new(size: u32, traffic: Traffic) -> Self {
+        let ranks = size as usize;
+        let (channels, budget) = match traffic {
+            Traffic::Collectives => (size_of::<Board>() + ranks * size_of::<Member>(), 3 << 20),
+            Traffic::Messages => (Self::new(size, Traffic::Collectives).end(), 2 << 20),
+        };
+        let flag_slot =
+            (align::down((FLAG_BUDGET / ranks) as u64, align::SLICE) as usize).min(MAX_FLAG_SLOT);
+        let staging = (channels + ranks * ranks * Ring::bytes(flag_slot)).next_multiple_of(PAGE);
+        let staging_bytes = (2 * ranks * MAX_STAGING_SLOT).min(budget);
+        Self { size: ranks, channels, flag_slot, staging, staging_bytes }
+    }
+
+    fn end(&self) -> usize {
+        self.staging + self.size * self.staging_bytes
+    }
+
+    /// The offset of `rank`'s staging buffer in the segment.
+    pub fn staging(&self, rank: Rank) -> usize {
+        self.staging + rank as usize * self.staging_bytes
+    }
+
+    /// The most bytes that travel with a flag.
+    pub fn inline_bytes(&self) -> usize {
+        Ring::inline_bytes(self.flag_slot)
+    }
+}
+
+/// A communicator's memory, mapped.
+#[derive(Debug)]
+pub(crate) struct Segment {
+    mapping: Mapping,
+    size: u32,
+}
+
+impl Segment {
+    fn bytes(size: u32) -> usize {
+        Plane::new(size, Traffic::Messages).end()
+    }
+
+    /// Makes the segment for `size` ranks, and returns the file that others open it by.
+    pub fn create(size: u32) -> io::Result<(Self, OwnedFd)> {
+        let file = memory_file("oxccl-segment", Self::bytes(size))?;
+        let segment = Self { mapping: Mapping::writable(&file)?, size };
+        segment.board().version.store(VERSION, Relaxed);
+        segment.board().size.store(size, Relaxed);
+        Ok((segment, file))
+    }
+
+    pub fn open(file: impl AsFd) -> io::Result<Self> {
+        let mut segment = Self { mapping: Mapping::writable(file)?, size: 0 };
+        let bytes = segment.mapping.bytes();
+        if bytes >= size_of::<Board>() && segment.board().version.load(Relaxed) == VERSION {
+            segment.size = segment.board().size.load(Relaxed);
+            if (1..=MAX_RANKS).contains(&segment.size) && bytes == Self::bytes(segment.size) {
+                return Ok(segment);
+            }
+        }
+        Err(io::Error::other("rank 0 runs another version of oxccl"))
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline(always)]
+    pub fn at(&self, offset: usize) -> *mut u8 {
+        self.mapping.start().wrapping_add(offset)
+    }
+
+    #[inline(always)]
+    pub fn board(&self) -> &Board {
+        // SAFETY: the mapping starts with the board, which is all atomics.
+        unsafe { &*self.at(0).cast() }
+    }
+
+    #[inline(always)]
+    pub fn members(&self) -> &[Member] {
+        // SAFETY: a member a rank follows the board, and they are all atomics.
+        unsafe {
+            std::slice::from_raw_parts(self.at(size_of::<Board>()).cast(), self.size as usize)
+        }
+    }
+
+    #[inline(always)]
+    pub fn member(&self, rank: Rank) -> &Member {
+        &self.members()[rank as usize]
+    }
+
+    /// Wakes every rank, after a change that any of them may be waiting for.
+    pub fn ring_all(&self) {
+        self.members().iter().for_each(|member| _ = member.bell.ring());
+    }
+
+    pub fn plane(&self, traffic: Traffic) -> Plane {
+        Plane::new(self.size, traffic)
+    }
+
+    /// `rank`'s ends of its two channels with `peer`.
+    ///
+    /// # Safety
+    ///
+    /// Both ranks are in range. The ends are made only once, and not used after the segment is gone.
+    pub unsafe fn ends(&self, plane: &Plane, rank: Rank, peer: Rank) -> (Sender, Receiver) {
+        let ring = |from: Rank, to: Rank| {
+            let index = from as usize * plane.size + to as usize;
+            let start = self.at(plane.channels + index * Ring::bytes(plane.flag_slot));
+            Ring { start, slot_bytes: plane.flag_slot }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { (Sender::new(ring(rank, peer)), Receiver::new(ring(peer, rank))) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_has_a_usable_layout_within_16_mib_a_rank() {
+        for size in 1..=MAX_RANKS {
+            let [collectives, messages] =
+                [Traffic::Collectives, Traffic::Messages].map(|t| Plane::new(size, t));
+            let channels = 2 * 2 * size as usize * Ring::bytes(collectives.flag_slot);
+            let touched = 3 * collectives.staging_bytes + 2 * messages.staging_bytes + channels;
+            assert!(touched <= 16 << 20, "{size} ranks touch {touched} bytes");
+            assert!(
+                collectives.inline_bytes() >= 64
+                    && messages.staging_bytes / (2 * size as usize) >= 2048
+            );
+            assert!(
+                collectives.channels.is_multiple_of(128) && messages.channels.is_multiple_of(128)
+            );
+        }
+    }
+}
