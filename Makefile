@@ -1,0 +1,25 @@
+TOOLS := target/tools
+
+.PHONY: test lint bench
+
+test: lint
+	cargo test --workspace --locked
+
+lint: $(TOOLS)/installed
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
+	$(TOOLS)/bin/ruff format --check
+	$(TOOLS)/bin/ruff check
+	$(TOOLS)/bin/mypy
+
+# For example: make bench ARGS="--operations broadcast --ranks 4"
+bench:
+	cargo build --release --locked -p oxccl-bench
+	python3 tests/bench/compare.py $(ARGS)
+
+$(TOOLS)/installed:
+	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
+	python3 -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet ruff mypy
+	touch $@

@@ -1,0 +1,190 @@
+//! `oxccl bench`: times one operation over a sweep of sizes, and checks its results.
+
+mod measure;
+mod report;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp};
+use oxccl_verify::Case;
+use report::Report;
+use serde::Serialize;
+use strum::VariantArray;
+
+use crate::run::Run;
+
+const DEFAULT_RANKS: u32 = 2;
+const DEFAULT_MIN_BYTES: u64 = 8;
+const DEFAULT_MAX_BYTES: u64 = 64 << 20;
+
+/// The most sizes in one sweep.
+const MAX_SIZES: usize = 10_000;
+
+/// Times an operation between processes on this host, and checks its results.
+///
+/// A size is the length of a rank's larger buffer. A time is the slowest rank's, as the median of
+/// several rounds. Under `oxccl run` this command is one rank of that job.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  oxccl bench all_reduce -n 4
+  oxccl bench broadcast -n 2 -b 1K -e 16M -f 4 -r 1 --memory library --json")]
+pub struct Bench {
+    /// What to time. batch_send_receive has each rank send to the next
+    #[arg(value_parser = named(|&operation| !matches!(operation, Operation::Send | Operation::Receive)))]
+    operation: Operation,
+    /// The number of ranks [default: 2]
+    #[arg(short = 'n', long, value_parser = crate::ranks())]
+    ranks: Option<u32>,
+    /// The first size, in bytes. K, M and G are powers of 1024 [default: 8]
+    #[arg(short = 'b', long, value_parser = size, value_name = "SIZE")]
+    minbytes: Option<u64>,
+    /// The last size [default: 64M]
+    #[arg(short = 'e', long, value_parser = size, value_name = "SIZE")]
+    maxbytes: Option<u64>,
+    /// What each size is multiplied by for the next
+    #[arg(short = 'f', long, default_value_t = 2.0, value_name = "FACTOR")]
+    stepfactor: f64,
+    /// The elements' type
+    #[arg(short, long, default_value = "fp32", value_parser = named::<DataType>(|_| true))]
+    datatype: DataType,
+    /// The operator of a reduction
+    #[arg(short, long, default_value = "sum", value_parser = named::<ReduceOp>(|_| true))]
+    op: ReduceOp,
+    /// The root, where there is one
+    #[arg(short, long, default_value_t = 0)]
+    root: u32,
+    /// Where the buffers are
+    #[arg(long, value_enum, default_value_t = Memory::Heap)]
+    memory: Memory,
+    /// Use one buffer for input and output
+    #[arg(long)]
+    in_place: bool,
+    /// Force an algorithm
+    #[arg(long, value_parser = named::<Algorithm>(|_| true))]
+    algorithm: Option<Algorithm>,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+enum Memory {
+    /// The program's own
+    Heap,
+    /// From oxccl's allocator, which peers read in place
+    Library,
+}
+
+/// Parses the variants of one of the library's enums that `allows`, and lists them in the help.
+fn named<T>(allows: fn(&T) -> bool) -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + Copy + Into<&'static str> + std::str::FromStr + Send + Sync,
+{
+    let values = T::VARIANTS.iter().copied().filter(allows).map(|variant| {
+        let value = clap::builder::PossibleValue::new(variant.into());
+        // hccl_test's spelling.
+        if value.get_name() == "bf16" { value.alias("bfp16") } else { value }
+    });
+    PossibleValuesParser::new(values).try_map(|name| name.parse().map_err(|_| "unknown name"))
+}
+
+fn size(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text)
+}
+
+impl Bench {
+    pub fn run(&self) -> Result<ExitCode> {
+        if std::env::var_os(oxccl::env::RANK).is_some() {
+            return self.run_rank();
+        }
+        let ranks = self.ranks.unwrap_or(DEFAULT_RANKS);
+        // Checked here too, so that a mistake is reported once.
+        self.cases(ranks)?;
+        let program = std::env::current_exe().context("could not find this program")?;
+        let command = [program.into()].into_iter().chain(std::env::args_os().skip(1)).collect();
+        Run { ranks, command }.run()
+    }
+
+    fn run_rank(&self) -> Result<ExitCode> {
+        let mut world = Config::new().algorithm(self.algorithm).from_env()?;
+        let ranks = world.size() as u32;
+        ensure!(
+            self.ranks.is_none_or(|asked| asked == ranks),
+            "--ranks differs from the job's {ranks} ranks"
+        );
+        let cases = self.cases(ranks)?;
+        measure::pin(&world);
+
+        let mut report = (world.rank() == 0).then(|| Report::begin(self, ranks)).transpose()?;
+        let mut is_right = true;
+        for case in cases {
+            let outcome = measure::measure(&mut world, &case, self.memory)?;
+            is_right &= outcome.is_right;
+            if let Some(report) = &mut report {
+                let block_bytes = case.count * case.data_type.size() as usize;
+                report.add(&case, world.algorithm(case.operation, block_bytes), &outcome)?;
+            }
+        }
+        report.map(Report::end).transpose()?;
+        ensure!(is_right || world.rank() != 0, "some results were wrong");
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// The call at each size of the sweep. A size is rounded down to whole elements a rank, but to no
+    /// fewer than one.
+    fn cases(&self, ranks: u32) -> Result<Vec<Case>> {
+        let Self { operation, datatype: data_type, op, root, in_place, stepfactor, .. } = *self;
+        let last = self.maxbytes.unwrap_or(DEFAULT_MAX_BYTES.max(self.minbytes.unwrap_or(0)));
+        let first = self.minbytes.unwrap_or(DEFAULT_MIN_BYTES.min(last));
+        ensure!(first <= last, "--minbytes ({first}) is above --maxbytes ({last})");
+        ensure!(stepfactor > 1.0, "--stepfactor is {stepfactor}, but must be above 1");
+        ensure!(root < ranks, "--root is {root}, but there are {ranks} ranks");
+        ensure!(
+            data_type.is_reducible() || !operation.shape().reduces,
+            "--datatype {data_type} cannot be reduced"
+        );
+        ensure!(
+            !in_place || operation != Operation::BatchSendReceive,
+            "--in-place does not apply to {operation}"
+        );
+        if let Some(algorithm) = self.algorithm {
+            ensure!(
+                algorithm.serves(operation),
+                "--algorithm {algorithm} does not serve {operation}"
+            );
+        }
+        let (needed, memory) =
+            (u128::from(last) * u128::from(ranks) * (2 - u128::from(in_place)), memory_bytes()?);
+        ensure!(
+            needed <= memory.into(),
+            "--maxbytes needs {needed} bytes over all ranks, but this host has {memory}"
+        );
+
+        let next = |&bytes: &u64| Some(((bytes as f64 * stepfactor) as u64).max(bytes + 1));
+        let sizes = std::iter::successors(Some(first), next).take_while(|&bytes| bytes <= last);
+        let stride = data_type.size() * report::blocks(operation, ranks);
+        let mut counts: Vec<u64> =
+            sizes.take(MAX_SIZES + 1).map(|bytes| (bytes / stride).max(bytes.min(1))).collect();
+        ensure!(counts.len() <= MAX_SIZES, "--stepfactor gives more than {MAX_SIZES} sizes");
+        counts.dedup();
+        if operation == Operation::Barrier {
+            counts = vec![0];
+        }
+        let case = |count| Case {
+            data_type,
+            op,
+            root,
+            in_place,
+            ..Case::new(operation, ranks, count as usize)
+        };
+        Ok(counts.into_iter().map(case).collect())
+    }
+}
+
+fn memory_bytes() -> Result<u64> {
+    Ok(<procfs::Meminfo as procfs::Current>::current()?.mem_total)
+}

@@ -1,0 +1,69 @@
+//! Memory that peers can map.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::{fmt, slice};
+
+use oxccl_cpu::Allocation;
+
+use crate::error::refuse;
+use crate::{Element, Error, Result};
+
+/// A slice in *library memory*, which peers read in place. Large calls on it skip a copy.
+///
+/// It belongs to no communicator. Any part of it can be passed to any call, and ranks need not agree
+/// on which kind of memory they use.
+///
+/// ```
+/// let mut weights = oxccl::Buffer::<f32>::zeroed(1 << 20)?;
+/// weights[7] = 0.5;
+/// # Ok::<(), oxccl::Error>(())
+/// ```
+pub struct Buffer<T> {
+    allocation: Allocation,
+    len: usize,
+    elements: PhantomData<T>,
+}
+
+impl<T: Element> Buffer<T> {
+    /// Allocates `len` zeros. Pages take memory when they are first touched.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let Some(bytes) = T::DATA_TYPE.bytes(len as u64) else {
+            refuse!("len", "is {len}, and the size in bytes overflows");
+        };
+        let allocation = Allocation::new(bytes as usize)
+            .map_err(|error| Error::system(format!("could not allocate {bytes} bytes: {error}")))?;
+        Ok(Self { allocation, len, elements: PhantomData })
+    }
+
+    /// Allocates a copy of `values`.
+    pub fn from_slice(values: &[T]) -> Result<Self> {
+        let mut buffer = Self::zeroed(values.len())?;
+        buffer.copy_from_slice(values);
+        Ok(buffer)
+    }
+}
+
+impl<T: Element> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the allocation is aligned, holds `len` elements, and starts as zeros.
+        unsafe { slice::from_raw_parts(self.allocation.start().cast(), self.len) }
+    }
+}
+
+impl<T: Element> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as above, and `self` is its only owner.
+        unsafe { slice::from_raw_parts_mut(self.allocation.start().cast(), self.len) }
+    }
+}
+
+impl<T: Element + fmt::Debug> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

@@ -1,0 +1,194 @@
+//! A rank's handle on its group.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::time::Duration;
+
+use oxccl_cpu::{Fault, Membership, Runtime, Settings};
+use oxccl_shared::limits::NAME_BYTES;
+use uuid::Uuid;
+
+use crate::lease::Lease;
+use crate::raw::Call;
+use crate::select::Selector;
+use crate::topology::Topology;
+use crate::validate::Validator;
+use crate::{Algorithm, Config, Error, Operation, Queue, Result};
+
+/// One rank of a group of processes or threads.
+///
+/// All ranks make the same collective calls in the same order. Dropping a communicator tells the
+/// others that this rank has left; calls that it had finished still succeed for them.
+pub struct Communicator {
+    runtime: Runtime,
+    validator: Validator,
+    identity: Identity,
+    selector: Selector,
+    topology: Topology,
+    config: Config,
+}
+
+/// How errors introduce a rank.
+#[derive(Debug)]
+pub(crate) struct Identity(String);
+
+impl Identity {
+    #[cold]
+    pub fn refused(&self, operation: Operation, error: Error) -> Error {
+        error.within(format_args!("{}: {operation}", self.0))
+    }
+
+    #[cold]
+    pub fn failed(&self, fault: &Fault) -> Error {
+        Error::fault(fault).within(&self.0)
+    }
+}
+
+impl Communicator {
+    /// Joins the job that `oxccl run` started this process in, and waits for its other ranks. Any
+    /// launcher can set the three variables in [`env`](crate::env).
+    pub fn from_env() -> Result<Self> {
+        Config::new().from_env()
+    }
+
+    /// Joins the `size` processes or threads of this host and user that give the same `id`, and waits
+    /// for them. They may start in any order. The id is free again once they have all joined.
+    pub fn join(id: &str, rank: usize, size: usize) -> Result<Self> {
+        Config::new().join(id, rank, size)
+    }
+
+    /// Makes every rank of a new communicator, in rank order, for the threads of this process.
+    pub fn local(size: usize) -> Result<Vec<Self>> {
+        Config::new().local(size)
+    }
+
+    pub(crate) fn new(membership: Membership, config: Config, parent: Option<&Topology>) -> Self {
+        let (rank, topology) = (membership.rank(), Topology::new(&membership, parent));
+        let selector = Selector::new(topology, rank, &config.name);
+        let settings = Settings { timeout: config.timeout, is_crowded: topology.is_crowded() };
+        Self {
+            runtime: Runtime::new(membership, Box::new(selector.clone()), settings),
+            validator: Validator::new(rank as usize, topology.size as usize, config.algorithm),
+            identity: Identity(format!("rank {rank} of {:?}", config.name)),
+            selector,
+            topology,
+            config,
+        }
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.validator.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.validator.size
+    }
+
+    /// What errors call this communicator.
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// Changes [`Config::timeout`] for this rank.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.config.timeout = timeout;
+        self.runtime.set_timeout(timeout);
+    }
+
+    /// The algorithm that `operation` gets on `bytes` a rank.
+    pub fn algorithm(&self, operation: Operation, bytes: usize) -> Algorithm {
+        let forced = self.config.algorithm.filter(|algorithm| algorithm.serves(operation));
+        forced.unwrap_or_else(|| self.selector.choose(operation, bytes as u64))
+    }
+
+    /// Splits the ranks into one new communicator for each `color`. In each, ranks are ordered by
+    /// `key`, and then by their rank here. All ranks must call this.
+    pub fn split(&mut self, color: u32, key: i64) -> Result<Self> {
+        // Each rank brings an id, and a group meets at its first member's.
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let mut all = vec![[0; 4]; self.size()];
+        self.all_gather(&[color.into(), key, high as i64, low as i64], all.as_flattened_mut())?;
+        let mut members: Vec<usize> =
+            (0..all.len()).filter(|&rank| all[rank][0] == color.into()).collect();
+        members.sort_by_key(|&rank| all[rank][1]);
+
+        let [_, _, high, low] = all[members[0]];
+        let rank = members.iter().take_while(|&&member| member != self.rank()).count();
+        let suffix = format!("/{color}");
+        let stem = &self.name()[..self.name().floor_char_boundary(NAME_BYTES - 1 - suffix.len())];
+        let config = self.config.clone().name(format!("{stem}{suffix}"));
+        config.meet(
+            Uuid::from_u64_pair(high as u64, low as u64),
+            rank,
+            members.len(),
+            Some(&self.topology),
+        )
+    }
+
+    /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background. Like
+    /// [`std::thread::scope`], it ends only when they all have, so they can borrow local buffers.
+    ///
+    /// This is also how to send and receive as a batch, with no order to get wrong:
+    ///
+    /// ```
+    /// # let mut world = oxccl::Communicator::local(1)?.remove(0);
+    /// let (rank, size) = (world.rank(), world.size());
+    /// let (outgoing, mut incoming) = ([rank as u32; 4], [0u32; 4]);
+    /// world.queue(|queue| {
+    ///     queue.send(&outgoing, (rank + 1) % size, 0)?;
+    ///     queue.receive(&mut incoming, (rank + size - 1) % size, 0)?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(incoming[0] as usize, (rank + size - 1) % size);
+    /// # Ok::<(), oxccl::Error>(())
+    /// ```
+    ///
+    /// If `body` panics, its unfinished calls are given up, and the communicator fails.
+    pub fn queue<'env, T>(
+        &'env mut self,
+        body: impl FnOnce(&Queue<'env>) -> Result<T>,
+    ) -> Result<T> {
+        let queue = Queue::new(self.runtime.stream(), &mut self.validator, &self.identity);
+        let result = body(&queue);
+        let rest = queue.synchronize();
+        result.and_then(|value| rest.map(|()| value))
+    }
+
+    /// Runs a call that is described at run time.
+    ///
+    /// # Safety
+    ///
+    /// Until this returns, the input is valid for reads, the output for reads and writes, and
+    /// nothing else writes the one or touches the other.
+    #[inline(always)]
+    pub unsafe fn call(&mut self, call: &Call<'_>) -> Result<()> {
+        let refused = |error| self.identity.refused(call.operation, error);
+        if matches!(call.operation, Operation::Send | Operation::Receive)
+            && call.root == self.validator.rank
+        {
+            let complaint =
+                format_args!("is this rank, which cannot wait for itself; queue both ends instead");
+            return Err(refused(Error::invalid("peer", complaint)));
+        }
+        let (checked, blocks) = self.validator.check(call).map_err(refused)?;
+        // SAFETY: the call has been validated, and the rest is the caller's promise.
+        unsafe { self.runtime.run(&checked, blocks) }.map_err(|fault| self.identity.failed(&fault))
+    }
+
+    #[inline(always)]
+    pub(crate) fn launch<T>(&mut self, lease: Lease<'_, '_, T>) -> Result<()> {
+        // SAFETY: the lease borrows the call's buffers.
+        unsafe { self.call(lease.call()) }
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Communicator");
+        fields.field("name", &self.name()).field("rank", &self.rank()).field("size", &self.size());
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! Settings, and the ways to form a communicator.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use oxccl_cpu::Membership;
+use oxccl_shared::limits::{MAX_RANKS, NAME_BYTES};
+use uuid::Uuid;
+
+use crate::error::refuse;
+use crate::topology::Topology;
+use crate::{Algorithm, Communicator, Error, Result};
+
+/// The environment variables by which a launcher tells a process its place.
+pub mod env {
+    /// The process's rank.
+    pub const RANK: &str = "OXCCL_RANK";
+    /// The number of ranks.
+    pub const SIZE: &str = "OXCCL_SIZE";
+    /// Any text that the job's ranks share, and no other running job does.
+    pub const JOB: &str = "OXCCL_JOB";
+}
+
+/// The settings of a communicator. Its sub-communicators inherit them.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let ranks = oxccl::Config::new().name("shards").timeout(Duration::from_secs(60)).local(2)?;
+/// assert_eq!(ranks[1].name(), "shards");
+/// # Ok::<(), oxccl::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) name: String,
+    pub(crate) timeout: Duration,
+    pub(crate) join_timeout: Duration,
+    pub(crate) algorithm: Option<Algorithm>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let (timeout, join_timeout) = (Duration::from_secs(30 * 60), Duration::from_secs(120));
+        Self { name: "world".into(), timeout, join_timeout, algorithm: None }
+    }
+}
+
+impl Config {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What errors call the communicator: 1 to 127 bytes. By default "world".
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// How long calls may go without progress. By default 30 minutes. A rank that dies is noticed
+    /// at once whatever this is.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long to wait for the other ranks to join. By default 2 minutes.
+    pub fn join_timeout(self, join_timeout: Duration) -> Self {
+        Self { join_timeout, ..self }
+    }
+
+    /// Forces an algorithm on the operations that it serves. All ranks must force the same. By
+    /// default each call gets the cheapest.
+    pub fn algorithm(self, algorithm: impl Into<Option<Algorithm>>) -> Self {
+        Self { algorithm: algorithm.into(), ..self }
+    }
+
+    /// As [`Communicator::from_env`].
+    pub fn from_env(&self) -> Result<Communicator> {
+        /// Ranks make their communicators in the same order, so this keeps those apart.
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (rank, size, job) =
+            (variable(env::RANK)?, variable(env::SIZE)?, variable::<String>(env::JOB)?);
+        self.check(size, rank, [env::SIZE, env::RANK])?;
+        self.join(&format!("{job}/{}", MADE.fetch_add(1, Relaxed)), rank, size)
+    }
+
+    /// As [`Communicator::join`].
+    pub fn join(&self, id: &str, rank: usize, size: usize) -> Result<Communicator> {
+        self.check(size, rank, ["size", "rank"])?;
+        self.meet(Uuid::new_v5(&Uuid::nil(), id.as_bytes()), rank, size, None)
+    }
+
+    /// As [`Communicator::local`].
+    pub fn local(&self, size: usize) -> Result<Vec<Communicator>> {
+        self.check(size, 0, ["size", "rank"])?;
+        let memberships = Membership::all(size as u32).map_err(|fault| Error::fault(&fault))?;
+        Ok(memberships.into_iter().map(|one| Communicator::new(one, self.clone(), None)).collect())
+    }
+
+    pub(crate) fn meet(
+        &self,
+        id: Uuid,
+        rank: usize,
+        size: usize,
+        parent: Option<&Topology>,
+    ) -> Result<Communicator> {
+        match Membership::join(id, rank as u32, size as u32, self.join_timeout) {
+            Ok(membership) => Ok(Communicator::new(membership, self.clone(), parent)),
+            Err(fault) => Err(Error::fault(&fault)
+                .within(format_args!("rank {rank} could not join {:?}", self.name))),
+        }
+    }
+
+    fn check(
+        &self,
+        size: usize,
+        rank: usize,
+        [size_name, rank_name]: [&'static str; 2],
+    ) -> Result<()> {
+        if !(1..NAME_BYTES).contains(&self.name.len()) || self.name.contains('\0') {
+            refuse!("name", "must be 1 to {} bytes, none of them NUL", NAME_BYTES - 1);
+        }
+        if !(1..=MAX_RANKS as usize).contains(&size) {
+            refuse!(size_name, "is {size}, but a communicator has 1 to {MAX_RANKS} ranks");
+        }
+        if rank >= size {
+            refuse!(rank_name, "is {rank}, but there are {size} ranks");
+        }
+        Ok(())
+    }
+}
+
+fn variable<T: std::str::FromStr<Err: std::fmt::Display>>(name: &'static str) -> Result<T> {
+    let value = std::env::var_os(name).unwrap_or_default();
+    match value.to_string_lossy().trim() {
+        "" => refuse!(name, "is not set; start the program with `oxccl run -n RANKS -- PROGRAM`"),
+        text => text.parse().or_else(|error| refuse!(name, "is {text:?}: {error}")),
+    }
+}

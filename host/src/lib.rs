@@ -1,0 +1,55 @@
+//! Collective communication between the processes or threads of a Linux host.
+//!
+//! Each *rank* holds a [`Communicator`], and all make the same calls in the same order. Start
+//! processes with `oxccl run -n 4 -- PROGRAM` and call [`Communicator::from_env`], or make ranks for
+//! threads:
+//!
+//! ```
+//! use oxccl::{Communicator, ReduceOp};
+//!
+//! std::thread::scope(|scope| {
+//!     for mut world in Communicator::local(4).unwrap() {
+//!         scope.spawn(move || {
+//!             let mut values = [1.0, world.rank() as f32];
+//!             world.all_reduce_in_place(&mut values, ReduceOp::Sum).unwrap();
+//!             assert_eq!(values, [4.0, 6.0]);
+//!         });
+//!     }
+//! });
+//! ```
+//!
+//! Calls block. [`Communicator::queue`] runs them beside other work instead. Any slice will do as a
+//! buffer, and peers read a [`Buffer`] in place, which makes large calls faster.
+//!
+//! # Results
+//!
+//! - Every rank and every run gets the same bits. Elements are reduced left to right in rank order.
+//! - [`f16`] and [`bf16`] are reduced as `f32` and rounded once. NaN wins in min and max. Integers
+//!   wrap.
+//! - Inputs are never changed, and nothing touches a buffer once its call has ended.
+//! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
+
+mod blocks;
+mod buffer;
+mod communicator;
+mod config;
+mod element;
+mod error;
+mod lease;
+mod operations;
+mod queue;
+pub mod raw;
+mod select;
+mod topology;
+mod validate;
+
+pub use blocks::Blocks;
+pub use buffer::Buffer;
+pub use communicator::Communicator;
+pub use config::{Config, env};
+pub use element::Element;
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use oxccl_shared::limits::MAX_RANKS;
+pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};
+pub use queue::{Queue, Request};

@@ -1,0 +1,117 @@
+//! Calls that go on while their caller does something else.
+
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+
+use oxccl_cpu::{Stream, Ticket};
+
+use crate::Result;
+use crate::communicator::Identity;
+use crate::lease::Lease;
+use crate::raw::Call;
+use crate::validate::Validator;
+
+/// The calls of one [`Communicator::queue`](crate::Communicator::queue).
+///
+/// It has the communicator's operations. Each checks its arguments, does a bounded amount of work and
+/// returns a [`Request`]. Collectives run in the order queued. Sends and receives run beside them and
+/// beside each other. A call waits only if 16,384 others are unfinished, until one of those ends.
+///
+/// ```
+/// # use oxccl::ReduceOp;
+/// # let mut world = oxccl::Communicator::local(1)?.remove(0);
+/// let mut gradients = vec![0.5f32; 1000];
+/// let norm = world.queue(|queue| {
+///     let request = queue.all_reduce_in_place(&mut gradients, ReduceOp::Sum)?;
+///     // Other work goes here.
+///     Ok(request.wait()?.iter().sum::<f32>())
+/// })?;
+/// # assert_eq!(norm, 500.0);
+/// # Ok::<(), oxccl::Error>(())
+/// ```
+///
+/// A buffer must outlive the queue, whatever becomes of its request:
+///
+/// ```compile_fail,E0597
+/// # let mut world = oxccl::Communicator::local(1).unwrap().remove(0);
+/// world.queue(|queue| {
+///     let mut short_lived = [0u8; 4];
+///     queue.broadcast(&mut short_lived, 0)?;
+///     Ok(())
+/// });
+/// ```
+#[derive(Debug)]
+pub struct Queue<'env> {
+    stream: Stream<'env>,
+    validator: RefCell<&'env mut Validator>,
+    identity: &'env Identity,
+    /// Invariant, so that buffers are borrowed for all of `'env` and not some shorter part.
+    buffers: PhantomData<Cell<&'env ()>>,
+}
+
+impl<'env> Queue<'env> {
+    pub(crate) fn new(
+        stream: Stream<'env>,
+        validator: &'env mut Validator,
+        identity: &'env Identity,
+    ) -> Self {
+        Self { stream, validator: RefCell::new(validator), identity, buffers: PhantomData }
+    }
+
+    /// Waits for every call queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        self.stream.synchronize().map_err(|fault| self.identity.failed(&fault))
+    }
+
+    /// Queues a call that is described at run time. Its request has no buffer to give back.
+    ///
+    /// # Safety
+    ///
+    /// As [`Communicator::call`](crate::Communicator::call), until the call or the queue has ended.
+    pub unsafe fn call(&self, call: &Call<'_>) -> Result<Request<'_, 'env, u8>> {
+        // SAFETY: the caller's promise, and an empty slice needs no memory.
+        unsafe { self.submit(call, &mut []) }
+    }
+
+    pub(crate) fn launch<T>(&self, lease: Lease<'env, '_, T>) -> Result<Request<'_, 'env, T>> {
+        // SAFETY: the lease borrows the buffers for `'env`, and the queue ends its calls before that.
+        unsafe { self.submit(lease.call(), lease.output()) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`call`](Self::call). Once the call has ended, `output` is the request's alone for `'env`.
+    unsafe fn submit<T>(&self, call: &Call<'_>, output: *mut [T]) -> Result<Request<'_, 'env, T>> {
+        let mut validator = self.validator.borrow_mut();
+        let (checked, blocks) =
+            validator.check(call).map_err(|error| self.identity.refused(call.operation, error))?;
+        // SAFETY: the call has been validated, and the rest is the caller's promise.
+        let ticket = unsafe { self.stream.submit(&checked, blocks) }
+            .map_err(|fault| self.identity.failed(&fault))?;
+        Ok(Request { queue: self, ticket, output })
+    }
+}
+
+/// A queued call. Dropping it does not stop the call, which ends with its queue at the latest.
+#[derive(Debug)]
+pub struct Request<'queue, 'env, T> {
+    queue: &'queue Queue<'env>,
+    ticket: Ticket,
+    output: *mut [T],
+}
+
+impl<'env, T> Request<'_, 'env, T> {
+    /// Does a bounded amount of work, and says whether the call has finished.
+    pub fn test(&self) -> Result<bool> {
+        self.queue.stream.test(self.ticket).map_err(|fault| self.queue.identity.failed(&fault))
+    }
+
+    /// Waits for the call, and gives back the buffer that it wrote: an empty one if there is none.
+    pub fn wait(self) -> Result<&'env mut [T]> {
+        self.queue.stream.wait(self.ticket).map_err(|fault| self.queue.identity.failed(&fault))?;
+        // SAFETY: the call has ended, and the request is used up.
+        Ok(unsafe { &mut *self.output })
+    }
+}

@@ -1,0 +1,286 @@
+//! Turns a raw call into one that is safe to launch, or says which argument is wrong.
+//!
+//! The typed methods inline this with a constant operation, which leaves a few comparisons.
+
+use std::ptr::slice_from_raw_parts_mut;
+
+use oxccl_shared::limits::MAX_BYTES;
+use oxccl_shared::{Block, Extent};
+
+use crate::error::refuse;
+use crate::raw::{Buffers, Call, NONE};
+use crate::{Algorithm, Blocks, DataType, Operation, ReduceOp, Result};
+
+/// Checks the calls of one rank.
+#[derive(Debug)]
+pub(crate) struct Validator {
+    pub rank: usize,
+    pub size: usize,
+    pub algorithm: Option<Algorithm>,
+    /// The last uneven call's blocks: the input's, then the output's.
+    blocks: Vec<Block>,
+}
+
+/// One buffer of a call.
+#[derive(Clone, Copy)]
+struct Side {
+    name: &'static str,
+    extent: Extent,
+    memory: *mut [u8],
+}
+
+impl Validator {
+    pub fn new(rank: usize, size: usize, algorithm: Option<Algorithm>) -> Self {
+        Self { rank, size, algorithm, blocks: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn check(&mut self, call: &Call<'_>) -> Result<(oxccl_cpu::Call, &[Block])> {
+        let Call { operation, data_type, .. } = *call;
+        let (shape, size) = (operation.shape(), self.size);
+        let is_message = matches!(operation, Operation::Send | Operation::Receive);
+        if operation == Operation::BatchSendReceive {
+            refuse!("operation", "is a batch; queue its sends and receives instead");
+        }
+        let root = if shape.rooted { call.root } else { 0 };
+        if root >= size {
+            refuse!(
+                if is_message { "peer" } else { "root" },
+                "is {root}, but there are {size} ranks"
+            );
+        }
+        if shape.reduces && !data_type.is_reducible() {
+            refuse!("data_type", "is {data_type}, which cannot be reduced");
+        }
+
+        let side = |name, side: oxccl_shared::Side, memory| {
+            let extent = side.on(root == self.rank);
+            Side { name, extent, memory: if extent == Extent::Absent { NONE } else { memory } }
+        };
+        let (mut input, mut output) = match call.buffers {
+            Buffers::Two(from, to) => {
+                (side("input", shape.input, from.cast_mut()), side("output", shape.output, to))
+            }
+            Buffers::One(both) => {
+                (side("buffer", shape.input, both), side("buffer", shape.output, both))
+            }
+        };
+        let (input_len, output_len) = (input.elements(data_type)?, output.elements(data_type)?);
+
+        // Of two buffers that differ in extent, the narrow one is a single block of the wide one.
+        let has_narrow_input = input.extent == Extent::Single && output.extent != Extent::Absent;
+        let (narrow, wide, narrow_len, wide_len) =
+            if has_narrow_input || input.extent == Extent::Absent {
+                (&mut input, &mut output, input_len, output_len)
+            } else {
+                (&mut output, &mut input, output_len, input_len)
+            };
+        let is_derived = narrow.extent != Extent::Single || matches!(call.buffers, Buffers::One(_));
+        let own = match wide.extent {
+            Extent::Uneven => self.check_blocks(call, input_len, output_len)?,
+            Extent::PerRank => {
+                let count = if is_derived { wide_len / size } else { narrow_len };
+                if count * size != wide_len {
+                    return Err(wrong_blocks(
+                        wide.name,
+                        wide_len,
+                        size,
+                        (!is_derived).then_some(count),
+                    ));
+                }
+                Block { count: count as u64, displacement: (count * self.rank) as u64 }
+            }
+            Extent::Single | Extent::Absent => Block { count: wide_len as u64, displacement: 0 },
+        };
+        let unit = data_type.size() as usize;
+        let own_memory = slice_from_raw_parts_mut(
+            wide.memory.cast::<u8>().wrapping_add((own.displacement as usize).wrapping_mul(unit)),
+            own.count as usize * unit,
+        );
+        let aligned = match narrow.extent {
+            Extent::Single if is_derived => {
+                narrow.memory = own_memory;
+                own_memory
+            }
+            Extent::Single if narrow_len as u64 != own.count => {
+                refuse!(
+                    narrow.name,
+                    "holds {narrow_len} elements, but `{}` calls for {}",
+                    wide.name,
+                    own.count
+                );
+            }
+            Extent::Single => own_memory,
+            Extent::PerRank if narrow_len != wide_len => {
+                refuse!(
+                    narrow.name,
+                    "holds {narrow_len} elements, but `{}` holds {wide_len}",
+                    wide.name
+                );
+            }
+            _ => wide.memory,
+        };
+
+        let in_place = overlap(narrow.memory, wide.memory);
+        if in_place
+            && (narrow.memory.addr() != aligned.addr() || !self.blocks_allow_in_place(operation))
+        {
+            refuse!(narrow.name, "overlaps `{}`, but not as a call in place does", wide.name);
+        }
+
+        let checked = oxccl_cpu::Call {
+            operation,
+            data_type,
+            reduce_op: if shape.reduces { call.op } else { ReduceOp::Sum },
+            root: root as u32,
+            tag: if is_message { call.tag } else { 0 },
+            algorithm: self
+                .algorithm
+                .filter(|algorithm| !is_message && algorithm.serves(operation)),
+            in_place,
+            count: if operation == Operation::AllToAllV { 0 } else { own.count },
+            input: input.memory,
+            output: output.memory,
+        };
+        Ok((checked, if shape.is_uneven() { &self.blocks } else { &[] }))
+    }
+
+    /// Checks and keeps the blocks of an uneven call, and returns this rank's.
+    fn check_blocks(
+        &mut self,
+        call: &Call<'_>,
+        input_len: usize,
+        output_len: usize,
+    ) -> Result<Block> {
+        let shape = call.operation.shape();
+        let names = match call.buffers {
+            Buffers::Two(..) if shape.input.extent == shape.output.extent => {
+                ["input_blocks", "output_blocks"]
+            }
+            _ => ["blocks"; 2],
+        };
+        self.blocks.clear();
+        if shape.input.extent == Extent::Uneven {
+            self.push_blocks(names[0], call.input_blocks, call.data_type, input_len)?;
+        }
+        if shape.output.extent == Extent::Uneven {
+            self.push_blocks(names[1], call.output_blocks, call.data_type, output_len)?;
+        }
+        // In place, a reduce-scatter writes its own block while the others are read.
+        let (last, is_input) =
+            (&self.blocks[self.blocks.len() - self.size..], shape.output.extent != Extent::Uneven);
+        let is_written = |rank| !is_input || (rank == self.rank && overlaps_itself(call.buffers));
+        if let Some((first, second)) = overlapping(last, is_written) {
+            refuse!(names[1], "places ranks {first} and {second} over each other");
+        }
+        let (sent, received) = (self.blocks[self.rank], last[self.rank]);
+        if sent.count != received.count {
+            refuse!(
+                names[1],
+                "expects {} elements from this rank itself, which sends {}",
+                received.count,
+                sent.count
+            );
+        }
+        Ok(received)
+    }
+
+    fn push_blocks(
+        &mut self,
+        name: &'static str,
+        blocks: Blocks<'_>,
+        data_type: DataType,
+        len: usize,
+    ) -> Result<()> {
+        let size = self.size;
+        for (what, list) in
+            [("counts", Some(blocks.counts)), ("displacements", blocks.displacements)]
+        {
+            if let Some(list) = list.filter(|list| list.len() != size) {
+                refuse!(name, "has {} {what}, but there are {size} ranks", list.len());
+            }
+        }
+        let mut end = 0;
+        for (rank, &count) in blocks.counts.iter().enumerate() {
+            let start = blocks
+                .displacements
+                .filter(|_| count > 0)
+                .map_or(end, |displacements| displacements[rank]);
+            let block = Block { count: count as u64, displacement: start as u64 };
+            if !block.fits(data_type, MAX_BYTES) {
+                refuse!(
+                    name,
+                    "gives rank {rank} {count} elements from {start} on, and the size in bytes overflows"
+                );
+            }
+            end = start + count;
+            if end > len {
+                refuse!(
+                    name,
+                    "gives rank {rank} elements {start}..{end}, but the buffer holds {len}"
+                );
+            }
+            self.blocks.push(block);
+        }
+        Ok(())
+    }
+
+    /// In place, an uneven all-to-all swaps each block for another of the same length.
+    #[inline(always)]
+    fn blocks_allow_in_place(&self, operation: Operation) -> bool {
+        operation != Operation::AllToAllV || self.blocks[..self.size] == self.blocks[self.size..]
+    }
+}
+
+impl Side {
+    #[inline(always)]
+    fn elements(self, data_type: DataType) -> Result<usize> {
+        let (bytes, unit) = (self.memory.len(), data_type.size() as usize);
+        if bytes as u64 > MAX_BYTES || self.memory.addr().checked_add(bytes).is_none() {
+            refuse!(self.name, "is {bytes} bytes long, which overflows the address space");
+        }
+        if !bytes.is_multiple_of(unit) {
+            refuse!(self.name, "is {bytes} bytes long, which is not a whole number of {data_type}");
+        }
+        if self.memory.is_null() && bytes > 0 {
+            refuse!(self.name, "is null");
+        }
+        Ok(bytes / unit)
+    }
+}
+
+#[cold]
+fn wrong_blocks(name: &'static str, len: usize, size: usize, count: Option<usize>) -> crate::Error {
+    let need = count.map_or("the same number".into(), |count| count.to_string());
+    crate::Error::invalid(
+        name,
+        format_args!("holds {len} elements, but needs {need} for each of {size} ranks"),
+    )
+}
+
+#[inline(always)]
+fn overlap(a: *const [u8], b: *const [u8]) -> bool {
+    a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
+}
+
+fn overlaps_itself(buffers: Buffers) -> bool {
+    match buffers {
+        Buffers::Two(input, output) => overlap(input, output),
+        Buffers::One(_) => true,
+    }
+}
+
+/// Two ranks whose blocks share an element, and of which one is written.
+fn overlapping(blocks: &[Block], is_written: impl Fn(usize) -> bool) -> Option<(usize, usize)> {
+    let end = |block: &Block| block.displacement + block.count;
+    if blocks.is_sorted_by(|a, b| end(a) <= b.displacement) {
+        return None;
+    }
+    let pairs = (0..blocks.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
+    pairs.filter(|&(first, second)| is_written(first) || is_written(second)).find(
+        |&(first, second)| {
+            let (a, b) = (&blocks[first], &blocks[second]);
+            a.displacement.max(b.displacement) < end(a).min(end(b))
+        },
+    )
+}

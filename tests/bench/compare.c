@@ -1,0 +1,233 @@
+/* Times oxccl and one MPI in the same processes, in alternating short rounds.
+ *
+ * usage: compare OPERATION ROUNDS BYTES...
+ *
+ * Rank 0 prints one line a round:
+ *     bytes  latency_before  latency_after  mpi  oxccl_heap  oxccl_library
+ * All times are nanoseconds, and a call's time is the slowest rank's. MPI is timed on heap memory.
+ * The latency is that of one cache line between ranks 0 and 1. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <mpi.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef void Entry(void *world, const float *input, float *output, size_t count, size_t root);
+Entry ox_all_reduce, ox_reduce, ox_broadcast, ox_all_gather, ox_reduce_scatter, ox_all_to_all,
+    ox_scatter;
+void *ox_join(const char *id, size_t rank, size_t size);
+float *ox_allocate(size_t count);
+
+/* Up to this size calls run back to back. Above it each is timed alone, with the input rewritten
+ * before it and the output read after it. */
+enum { BACK_TO_BACK_BYTES = 1024, MAX_RANKS = 64 };
+static const double ROUND_NS = 1.5e6;
+
+#define PEER(name, call)                                                                          \
+    static void name(void *world, const float *in, float *out, size_t count, size_t root) {       \
+        (void)world, (void)in, (void)root;                                                        \
+        call;                                                                                     \
+    }
+#define ALL MPI_COMM_WORLD
+PEER(mpi_all_reduce, MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, ALL))
+PEER(mpi_reduce, MPI_Reduce(in, out, count, MPI_FLOAT, MPI_SUM, root, ALL))
+PEER(mpi_broadcast, MPI_Bcast(out, count, MPI_FLOAT, root, ALL))
+PEER(mpi_all_gather, MPI_Allgather(in, count, MPI_FLOAT, out, count, MPI_FLOAT, ALL))
+PEER(mpi_reduce_scatter, MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, ALL))
+PEER(mpi_all_to_all, MPI_Alltoall(in, count, MPI_FLOAT, out, count, MPI_FLOAT, ALL))
+PEER(mpi_scatter, MPI_Scatter(in, count, MPI_FLOAT, out, count, MPI_FLOAT, root, ALL))
+
+/* A wide buffer has a block for each rank. A broadcast's data starts in its output. */
+static const struct Operation {
+    const char *name;
+    Entry *mpi, *oxccl;
+    int wide_input, wide_output, starts_in_output;
+} OPERATIONS[] = {
+    {"all_reduce", mpi_all_reduce, ox_all_reduce, 0, 0, 0},
+    {"reduce", mpi_reduce, ox_reduce, 0, 0, 0},
+    {"broadcast", mpi_broadcast, ox_broadcast, 0, 0, 1},
+    {"all_gather", mpi_all_gather, ox_all_gather, 0, 1, 0},
+    {"reduce_scatter", mpi_reduce_scatter, ox_reduce_scatter, 1, 0, 0},
+    {"all_to_all", mpi_all_to_all, ox_all_to_all, 1, 1, 0},
+    {"scatter", mpi_scatter, ox_scatter, 1, 0, 0},
+};
+
+typedef struct {
+    Entry *entry;
+    float *input, *output;
+} Contender;
+
+/* The harness's own shared counters, so that it synchronises through neither library. */
+typedef struct {
+    _Alignas(128) _Atomic long value;
+} Line;
+static struct {
+    Line ball, arrived[MAX_RANKS];
+} *board;
+
+static const struct Operation *operation;
+static void *world;
+static int rank, size, crowded;
+static size_t count, input_count, output_count;
+
+static void fail(const char *message) {
+    fprintf(stderr, "compare: rank %d: %s\n", rank, message);
+    MPI_Abort(ALL, 1);
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+static double slowest(double time) {
+    MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, ALL);
+    return time;
+}
+
+static void await(Line *line, long value) {
+    while (atomic_load_explicit(&line->value, memory_order_acquire) < value)
+        if (crowded) sched_yield();
+}
+
+static void barrier(void) {
+    static long passed;
+    atomic_store_explicit(&board->arrived[rank].value, ++passed, memory_order_release);
+    for (int peer = 0; peer < size; peer++) await(&board->arrived[peer], passed);
+}
+
+static double line_latency(void) {
+    enum { TRIPS = 100 };
+    static long hits;
+    if (crowded) return 0;
+    barrier();
+    double start = now();
+    for (int trip = 0; trip < TRIPS && rank < 2; trip++, hits += 2) {
+        await(&board->ball, hits + rank);
+        atomic_store_explicit(&board->ball.value, hits + rank + 1, memory_order_release);
+    }
+    return (now() - start) / (2 * TRIPS);
+}
+
+/* Small whole numbers, whose sum is exact in any order. */
+static void write_input(const Contender *contender, unsigned salt) {
+    float *data = operation->starts_in_output ? contender->output : contender->input;
+    unsigned first = salt + 7 * rank, end = first + input_count;
+    for (unsigned value = first; value < end; value++) *data++ = (int)(value & 0xffff);
+}
+
+static void read_output(const Contender *contender) {
+    static volatile float sink;
+    unsigned all = 0, word;
+    for (size_t i = 0; i < output_count; i++) {
+        memcpy(&word, &contender->output[i], sizeof word);
+        all ^= word;
+    }
+    sink += all;
+}
+
+/* Each of oxccl's results must equal MPI's, for every root. */
+static void check(const Contender contenders[3], float *expected) {
+    for (int root = 0; root < size; root++)
+        for (int which = 0; which < 3; which++) {
+            const Contender *contender = &contenders[which];
+            memset(contender->output, 0, output_count * sizeof(float));
+            write_input(contender, root);
+            contender->entry(world, contender->input, contender->output, count, root);
+            if (which == 0) memcpy(expected, contender->output, output_count * sizeof(float));
+            int is_unspecified = operation->oxccl == ox_reduce && rank != root;
+            if (!is_unspecified && memcmp(expected, contender->output, output_count * sizeof(float)))
+                fail("oxccl and MPI gave different results");
+        }
+}
+
+/* Nanoseconds a call, over `calls` of them with the root rotating. */
+static double time_calls(const Contender *contender, int calls, int batch) {
+    double spent = 0;
+    int root = 0;
+    for (int done = 0; done < calls; done += batch) {
+        write_input(contender, done);
+        barrier();
+        double start = now();
+        for (int call = 0; call < batch; call++, root = root + 1 == size ? 0 : root + 1)
+            contender->entry(world, contender->input, contender->output, count, root);
+        spent += now() - start;
+        /* On a shared core one rank's reading would otherwise count as another's call. */
+        if (crowded) barrier();
+        read_output(contender);
+    }
+    return slowest(spent / calls);
+}
+
+static void compare(const Contender contenders[3], float *expected, size_t bytes, int rounds) {
+    int blocks = operation->wide_input || operation->wide_output ? size : 1;
+    count = bytes / sizeof(float) / blocks;
+    count += count == 0;
+    input_count = operation->wide_input ? count * size : count;
+    output_count = operation->wide_output ? count * size : count;
+    check(contenders, expected);
+
+    /* Whole turns of the root, and the same number of calls for every contender. */
+    int alone = bytes > BACK_TO_BACK_BYTES, trial = alone ? size : 100 * size;
+    int calls = size * (1 + (int)(ROUND_NS / size / time_calls(contenders, trial, alone ? 1 : trial)));
+    for (int round = 0; round < rounds; round++) {
+        double times[3], before = line_latency();
+        for (int turn = 0; turn < 3; turn++) {
+            int which = (round + turn) % 3, warm = 1 + calls / 8;
+            time_calls(&contenders[which], warm, alone ? 1 : warm);
+            times[which] = time_calls(&contenders[which], calls, alone ? 1 : calls);
+        }
+        double after = line_latency();
+        if (rank == 0)
+            printf("%zu %.1f %.1f %.1f %.1f %.1f\n", bytes, before, after, times[0], times[1], times[2]);
+    }
+}
+
+/* Joins oxccl's communicator and maps the board, which rank 0 shares through its descriptor. */
+static void set_up(void) {
+    cpu_set_t cores;
+    sched_getaffinity(0, sizeof cores, &cores);
+    MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof cores, MPI_BYTE, MPI_BOR, ALL);
+    crowded = size > CPU_COUNT(&cores);
+
+    char path[64];
+    int file = memfd_create("board", 0);
+    if (file < 0 || ftruncate(file, sizeof *board)) fail("could not make the board");
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), file);
+    MPI_Bcast(path, sizeof path, MPI_CHAR, 0, ALL);
+    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+    if (board == MAP_FAILED) fail("could not map the board");
+    world = ox_join(path, rank, size);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(ALL, &rank);
+    MPI_Comm_size(ALL, &size);
+    for (size_t i = 0; argc > 3 && i < sizeof OPERATIONS / sizeof *OPERATIONS; i++)
+        if (!strcmp(argv[1], OPERATIONS[i].name)) operation = &OPERATIONS[i];
+    if (!operation || size < 2 || size > MAX_RANKS)
+        fail("usage: compare OPERATION ROUNDS BYTES..., on 2 to 64 ranks");
+    set_up();
+
+    size_t room = size * sizeof(float);
+    for (int i = 3; i < argc; i++)
+        if ((size_t)atol(argv[i]) > room) room = atol(argv[i]);
+    float *input = malloc(room), *output = malloc(room), *expected = malloc(room);
+    if (!input || !output || !expected) fail("out of memory");
+    const Contender contenders[3] = {
+        {operation->mpi, input, output},
+        {operation->oxccl, input, output},
+        {operation->oxccl, ox_allocate(room / sizeof(float)), ox_allocate(room / sizeof(float))},
+    };
+    for (int i = 3; i < argc; i++) compare(contenders, expected, atol(argv[i]), atoi(argv[2]));
+    MPI_Finalize();
+    return 0;
+}

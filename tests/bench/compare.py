@@ -1,0 +1,141 @@
+"""Compares oxccl with the fastest MPI at each size. docs/performance.md gives the method."""
+
+import argparse
+import math
+import os
+import platform
+import random
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+
+from peers import PEERS, Peer
+
+OPERATIONS = "all_reduce reduce broadcast all_gather reduce_scatter all_to_all scatter".split()
+
+# A line crosses in about 60 ns between cores that share a cache, and in about 250 ns otherwise.
+SHARED_CACHE_NS = 130
+NEAR, FAR, CROWDED = "cores share a cache", "cores share no cache", "more ranks than cores"
+
+# A cell needs this many rounds of one kind with every peer.
+FEWEST_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Round:
+    """Nanoseconds a call for MPI, and for oxccl on each kind of memory."""
+
+    mpi: float
+    heap: float
+    library: float
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One size, against the peer that oxccl leads by least."""
+
+    size: int
+    peer: str
+    rounds: int
+    times: Round
+    heap: float
+    library: float
+
+
+# By kind of round, then size, then peer.
+Rounds = dict[str, dict[int, dict[str, list[Round]]]]
+
+
+def sizes(seed: int, largest: int) -> list[int]:
+    """Every second power of two from 8 B, and a size drawn from between each two of those."""
+    draw = random.Random(seed)
+    powers = [1 << exponent for exponent in range(3, int(math.log2(largest)) + 1, 2)]
+    between = [4 * round(power * 4 ** draw.uniform(0.15, 0.85) / 4) for power in powers[:-1]]
+    # A power of two may flatter either side, so most sizes are not one.
+    odd = [size + 4 if size.bit_count() == 1 else size for size in between]
+    return sorted([*powers, *odd, 12])
+
+
+def parse(output: str, crowded: bool) -> Iterator[tuple[str, int, Round]]:
+    """The rounds that one run printed, but for those during which the cores moved."""
+    for line in output.splitlines():
+        size, before, after, *times = (float(field) for field in line.split())
+        kinds = {NEAR if latency < SHARED_CACHE_NS else FAR for latency in (before, after)}
+        if len(kinds) == 1:
+            yield CROWDED if crowded else kinds.pop(), int(size), Round(*times)
+
+
+def cell(size: int, by_peer: dict[str, list[Round]]) -> Cell:
+    heap = {peer: median(r.mpi / r.heap for r in rounds) for peer, rounds in by_peer.items()}
+    library = min(median(r.mpi / r.library for r in rounds) for rounds in by_peer.values())
+    peer = min(heap, key=heap.__getitem__)
+    rounds = by_peer[peer]
+    times = Round(*(median(getattr(r, name) for r in rounds) for name in vars(rounds[0])))
+    return Cell(size, peer, len(rounds), times, heap[peer], library)
+
+
+def summary(memory: str, ratios: Iterable[tuple[float, int]]) -> str:
+    ordered = sorted(ratios)
+    mean, (worst, size) = geometric_mean(ratio for ratio, _ in ordered), ordered[0]
+    return f"{memory} memory: {mean:.2f}x as a geometric mean; worst {worst:.2f}x at {size} B"
+
+
+def report(title: str, cells: list[Cell], wanted: int) -> None:
+    print(f"\n{title} ({len(cells)} of {wanted} sizes)")
+    print(f"{'bytes':>10} {'peer':>8} {'rounds':>6} {'MPI us':>11} {'heap us':>11}", end=" ")
+    print(f"{'library us':>11} {'heap':>6} {'library':>8}")
+    for c in cells:
+        times = " ".join(f"{time / 1e3:11.3f}" for time in vars(c.times).values())
+        print(f"{c.size:10} {c.peer:>8} {c.rounds:6} {times} {c.heap:5.2f}x {c.library:7.2f}x")
+    print(summary("heap", ((c.heap, c.size) for c in cells)))
+    print(summary("library", ((c.library, c.size) for c in cells)))
+
+
+def compare(operation: str, peers: list[Peer], crowded: bool, args: argparse.Namespace) -> None:
+    wanted = args.sizes or sizes(args.seed, 128 << 20)
+    rounds: Rounds = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    # Peers take turns, so that each meets the cores in both placements.
+    for number in range(1, args.passes + 1):
+        for peer in peers:
+            print(f"{operation}: pass {number} of {args.passes}, {peer.name}", file=sys.stderr)
+            output = peer.run(args.ranks, crowded, [operation, args.rounds, *wanted])
+            for kind, size, one in parse(output, crowded):
+                rounds[kind][size][peer.name].append(one)
+    for kind, by_size in sorted(rounds.items()):
+        cells = [
+            cell(size, by_peer)
+            for size, by_peer in sorted(by_size.items())
+            if all(len(by_peer[peer.name]) >= FEWEST_ROUNDS for peer in peers)
+        ]
+        if cells:
+            report(f"{operation}, f32, {args.ranks} ranks, {kind}", cells, len(wanted))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--operations", nargs="+", choices=OPERATIONS, default=["all_reduce"])
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--peers", nargs="+", choices=[peer.name for peer in PEERS])
+    parser.add_argument("--passes", type=int, default=4, help="runs under each peer")
+    parser.add_argument("--rounds", type=int, default=6, help="rounds a size in each run")
+    parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="of the sizes")
+    parser.add_argument("--sizes", type=int, nargs="+", help="in bytes, in place of the sweep")
+    args = parser.parse_args()
+
+    crowded = args.ranks > len(os.sched_getaffinity(0))
+    # Only Open MPI yields a core that another rank needs, and Intel MPI is built for x86-64 alone.
+    everywhere = ["openmpi", "mpich"] + ["intel"] * (platform.machine() == "x86_64")
+    names = args.peers or (["openmpi"] if crowded else everywhere)
+    peers = [peer for peer in PEERS if peer.name in names]
+    for peer in peers:
+        peer.install()
+        peer.build()
+    print(f"Speed-up over the fastest of {', '.join(names)}; seed {args.seed}")
+    for operation in args.operations:
+        compare(operation, peers, crowded, args)
+
+
+if __name__ == "__main__":
+    main()
