@@ -104,6 +104,13 @@ impl Communicator {
         forced.unwrap_or_else(|| self.selector.choose(operation, bytes as u64))
     }
 
+    /// The lengths of a block, in bytes, at which a call starts to take another protocol, algorithm or
+    /// number of chunks. For tests, which try both sides of each.
+    #[doc(hidden)]
+    pub fn thresholds(&self) -> Vec<u64> {
+        self.selector.thresholds()
+    }
+
     /// Splits the ranks into one new communicator for each `color`. In each, ranks are ordered by
     /// `key`, and then by their rank here. All ranks must call this.
     pub fn split(&mut self, color: u32, key: i64) -> Result<Self> {

@@ -12,57 +12,116 @@ use crate::{Algorithm, Operation};
 /// In order of preference, for ties.
 const CANDIDATES: [Algorithm; 2] = [Algorithm::MeshOneShot, Algorithm::MeshTwoShot];
 
-fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
+/// What a flag to one peer costs, in the unit of [`Selector::cost`]: a cache line's latency, or where
+/// ranks share cores, a switch between processes.
+const FLIGHT: f64 = 1792.0;
+const CROWDED_FLIGHT: f64 = 16384.0;
+
+/// Where data flows one way, it is cut into a few chunks so that the two ends work at once. Shorter
+/// chunks cost more in flags than they win, and longer ones leave the cache.
+const PIPELINE_DEPTH: u64 = 4;
+const SHORTEST_CHUNK: u64 = 16 << 10;
+const LONGEST_CHUNK: u64 = 256 << 10;
+
+/// A round trip keeps one slot in the cache and not two, and stops twice a chunk.
+const LONGEST_ROUND_TRIP_CHUNK: u64 = 2 * LONGEST_CHUNK;
+
+/// A shorter round trip is quicker through its slot than read in place, which needs a third flag.
+const SHORTEST_DIRECT_ROUND_TRIP: u64 = 48 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Selector {
     topology: Topology,
     rank: u32,
     name: [u8; NAME_BYTES],
-    knobs: [u64; 4],
 }
 
 impl Selector {
     /// `name` is shorter than [`NAME_BYTES`].
     pub fn new(topology: Topology, rank: u32, name: &str) -> Self {
-        let knobs = [
-            knob("K_FLIGHT", 512),
-            knob("K_SWITCH", 8192),
-            knob("K_CHUNK", 256 << 10),
-            knob("K_DIRECT", 8192),
-        ];
-        Self { topology, rank, name: padded([name]), knobs }
+        Self { topology, rank, name: padded([name]) }
     }
 
     /// The cheapest algorithm for `operation` on blocks of `bytes`.
     pub fn choose(&self, operation: Operation, bytes: u64) -> Algorithm {
         let candidates = CANDIDATES.into_iter().filter(|candidate| candidate.serves(operation));
-        let cost = |algorithm| self.cost(operation, algorithm, bytes as f64);
+        let cost = |algorithm| self.cost(operation, algorithm, bytes);
         candidates.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(CANDIDATES[0])
     }
 
     /// The time of a call, in units of one byte moving between two cores' caches.
-    fn cost(&self, operation: Operation, algorithm: Algorithm, bytes: f64) -> f64 {
+    fn cost(&self, operation: Operation, algorithm: Algorithm, bytes: u64) -> f64 {
         let ranks = f64::from(self.topology.size);
         let others = ranks - 1.0;
-        // Flags in sequence, then buffers' worth that the busiest rank and all ranks move. Staging
-        // counts as a move, because it takes each line back from its last reader.
+        // An offer that is not inline must be released.
+        let one_shot = if bytes <= self.topology.inline_bytes { 1.0 } else { 2.0 };
+        // Flags in sequence, then the buffers' worth that the busiest rank and all ranks move.
+        // Staging counts as a move, because it takes each line back from its last reader.
         let (flights, busiest, total) = match (algorithm, operation) {
-            (Algorithm::MeshOneShot, Operation::AllReduce) => (1.0, ranks, ranks * ranks),
-            (Algorithm::MeshOneShot, Operation::Reduce) => (1.0, others, 2.0 * others),
-            (Algorithm::MeshOneShot, _) => (1.0, 1.0, ranks),
+            (Algorithm::MeshOneShot, Operation::AllReduce) => (one_shot, ranks, ranks * ranks),
+            (Algorithm::MeshOneShot, Operation::Reduce) => (one_shot, others, 2.0 * others),
+            (Algorithm::MeshOneShot, _) => (one_shot, 1.0, ranks),
             (Algorithm::MeshTwoShot, _) => (2.0, 2.0 * others / ranks, 2.0 * others),
         };
-        let flight = if self.topology.is_crowded() { self.knobs[1] } else { self.knobs[0] } as f64;
-        flights * flight * others + bytes * f64::max(busiest, total / self.topology.cores)
+        let flight = if self.topology.is_crowded() { CROWDED_FLIGHT } else { FLIGHT };
+        flights * flight * others + bytes as f64 * f64::max(busiest, total / self.topology.cores)
     }
+
+    /// The output from which a rank is better off writing past the caches: where all inputs and
+    /// outputs come to half as much again as the last level holds.
+    fn streaming_bytes(&self) -> u64 {
+        // No more than about this many cores share one cache.
+        let sharers = u64::from(self.topology.size.min(8));
+        oxccl_cpu::cache_bytes().map_or(u64::MAX, |cache| cache * 3 / 4 / sharers)
+    }
+
+    /// The lengths of a block, in bytes, at which a call starts to take another path.
+    pub fn thresholds(&self) -> Vec<u64> {
+        let Topology { size, inline_bytes, slot_bytes, .. } = self.topology;
+        let mut all = vec![inline_bytes, SHORTEST_CHUNK, PIPELINE_DEPTH * SHORTEST_CHUNK];
+        all.extend(slot_bytes.map(|slot| slot.min(LONGEST_CHUNK)));
+        let slices = [SHORTEST_DIRECT_ROUND_TRIP, slot_bytes[0].min(LONGEST_ROUND_TRIP_CHUNK)];
+        all.extend(slices.map(|slice| slice * u64::from(size)));
+        let choice = |bytes| self.choose(Operation::AllReduce, bytes);
+        all.extend((1..inline_bytes).find(|&bytes| choice(bytes) != choice(0)));
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+}
+
+/// The chunk that cuts `bytes` into equal pieces of at most `longest`.
+fn even_chunk(bytes: u64, longest: u64) -> u64 {
+    bytes.div_ceil(bytes.div_ceil(longest).max(1)).max(SHORTEST_CHUNK).next_multiple_of(128)
 }
 
 impl Planner for Selector {
     fn op_param(&self, call: &Call, modes: Modes, resources: &ResourceContext) -> OpParam {
         let bytes = call.count * call.data_type.size();
+        let algorithm = call.algorithm.unwrap_or_else(|| self.choose(call.operation, bytes));
+        let shape = call.operation.shape();
+        let is_round_trip = shape.reduces && algorithm == Algorithm::MeshTwoShot;
+        let chunk_bytes = if shape.is_uneven() {
+            // The two ends of a transfer share no count but its own.
+            LONGEST_CHUNK
+        } else if is_round_trip {
+            let slice = bytes.div_ceil(self.topology.size.into());
+            even_chunk(slice, LONGEST_ROUND_TRIP_CHUNK.min(self.topology.slot_bytes[0]))
+        } else if shape.rooted {
+            even_chunk(bytes, (bytes / PIPELINE_DEPTH).clamp(SHORTEST_CHUNK, LONGEST_CHUNK))
+        } else {
+            even_chunk(bytes, LONGEST_CHUNK)
+        };
+
+        // Every protocol signals the end of its reads, so no barrier need follow.
+        let mut modes = modes | Modes::CLOSE_BARRIER;
+        if call.output.len() as u64 >= self.streaming_bytes() {
+            modes |= Modes::STREAM_OUTPUT;
+            // A reply would go out to memory and come back. Its slot stays in the cache.
+            if is_round_trip {
+                modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
+            }
+        }
         let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
         OpParam {
             header: OpParam::header(0),
@@ -71,8 +130,7 @@ impl Planner for Selector {
             operation: call.operation,
             op_mode: OpMode::Single,
             device_type: DeviceType::Cpu,
-            // Every protocol signals the end of its reads, so no barrier need follow.
-            modes: modes | Modes::CLOSE_BARRIER,
+            modes,
             input: call.input.addr() as u64,
             input_bytes: call.input.len() as u64,
             output: call.output.addr() as u64,
@@ -83,9 +141,9 @@ impl Planner for Selector {
             root: call.root,
             rank: self.rank,
             rank_size: self.topology.size,
-            algorithm: call.algorithm.unwrap_or_else(|| self.choose(call.operation, bytes)),
-            chunk_bytes: self.knobs[2],
-            direct_bytes: self.knobs[3],
+            algorithm,
+            chunk_bytes,
+            direct_bytes: if is_round_trip { SHORTEST_DIRECT_ROUND_TRIP } else { 0 },
             stream: 0,
             resources: std::ptr::from_ref(resources).addr() as u64,
             resources_bytes: size_of_val(resources) as u64,

@@ -9,6 +9,10 @@ pub(crate) struct Topology {
     pub size: u32,
     /// Cores that its ranks can count on: at most one each.
     pub cores: f64,
+    /// The most bytes that travel with a flag.
+    pub inline_bytes: u64,
+    /// The most that cross a staging buffer at a time: for a collective, then for a message.
+    pub slot_bytes: [u64; 2],
 }
 
 impl Topology {
@@ -16,7 +20,13 @@ impl Topology {
     pub fn new(membership: &Membership, parent: Option<&Self>) -> Self {
         let size = membership.size();
         let share = parent.map_or(1.0, |parent| parent.cores / f64::from(parent.size));
-        Self { size, cores: f64::from(membership.cores()).min(share * f64::from(size)) }
+        let cores = f64::from(membership.cores()).min(share * f64::from(size));
+        Self {
+            size,
+            cores,
+            inline_bytes: membership.inline_bytes(),
+            slot_bytes: membership.slot_bytes(),
+        }
     }
 
     /// Whether ranks must take turns on the cores.

@@ -95,6 +95,8 @@ bitflags! {
         const INPUT_MAPPED = 1 << 1;
         /// Peers can read this rank's output where it is.
         const OUTPUT_MAPPED = 1 << 2;
+        /// The output is too large to be worth caching.
+        const STREAM_OUTPUT = 1 << 3;
     }
 }
 

@@ -53,9 +53,9 @@ def sizes(seed: int, largest: int) -> list[int]:
     draw = random.Random(seed)
     powers = [1 << exponent for exponent in range(3, int(math.log2(largest)) + 1, 2)]
     between = [4 * round(power * 4 ** draw.uniform(0.15, 0.85) / 4) for power in powers[:-1]]
-    # A power of two may flatter either side, so most sizes are not one.
-    odd = [size + 4 if size.bit_count() == 1 else size for size in between]
-    return sorted([*powers, *odd, 12])
+    # A power of two may flatter either side, so at least half of the sizes are not one.
+    between.append(4 * round(largest * draw.uniform(0.6, 0.9) / 4))
+    return sorted({*powers, *(size + 4 * (size.bit_count() == 1) for size in between)})
 
 
 def parse(output: str, crowded: bool) -> Iterator[tuple[str, int, Round]]:

@@ -69,7 +69,7 @@ PEERS = [
         "conda",
         "openmpi=5",
         "mpirun --allow-run-as-root",
-        "OMPI_MCA_btl_tcp_if_include=lo PRTE_MCA_prte_if_include=lo UCX_TLS=self,sm",
+        "OMPI_MCA_btl_tcp_if_include=lo UCX_TLS=self,sm",
         "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_mpi_yield_when_idle=1",
     ),
     Peer(

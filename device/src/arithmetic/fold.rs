@@ -19,12 +19,19 @@ pub struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// Streaming stores fill whole cache lines.
-    pub const STREAM_ALIGN: usize = 64;
-}
+    /// Bytes in a cache line. Streaming stores fill whole ones.
+    pub const LINE: usize = 64;
 
-/// Bytes of each operand that a pass of the main loop handles.
-const BLOCK_BYTES: usize = 128;
+    /// Bytes of each operand that a pass of a main loop handles.
+    pub const BLOCK: usize = 128;
+
+    /// The bytes to handle first, so that the stores to `target` that follow split no cache line.
+    /// Below a few KiB that saves less than it costs.
+    #[inline(always)]
+    pub fn head(target: *const u8, bytes: usize) -> usize {
+        if bytes < 2048 { 0 } else { target.addr().wrapping_neg() % Self::LINE }
+    }
+}
 
 /// Reduces `operands`. An element's result does not depend on its position or on the length.
 ///
@@ -34,66 +41,90 @@ const BLOCK_BYTES: usize = 128;
 /// the same or do not overlap.
 #[inline(always)]
 pub unsafe fn fold<T: Element, O: Operator, M: Machine>(operands: &Operands<'_>) {
-    let (unit, end) = (size_of::<T::Stored>(), operands.bytes);
-    let gap =
-        operands.targets.first().map_or(0, |t| t.addr().wrapping_neg() % Operands::STREAM_ALIGN);
-    let streaming = operands.streaming && gap.is_multiple_of(unit);
-    // SAFETY: the caller's promise. Each run stays below `end`, and streaming starts at `gap`.
+    // SAFETY: the caller's promise. The arms differ only in what the compiler knows: with two ranks
+    // it keeps the pointers in registers, and has no inner loops.
     unsafe {
-        let mut at = 0;
-        if streaming {
-            at = run::<T, O, M, 1>(operands, at, gap.min(end), false);
+        match (operands.sources, operands.targets) {
+            (&[a, b], &[x]) => {
+                sweep::<T, O, M>(Operands { sources: &[a, b], targets: &[x], ..*operands })
+            }
+            (&[a, b], &[x, y]) => {
+                sweep::<T, O, M>(Operands { sources: &[a, b], targets: &[x, y], ..*operands })
+            }
+            _ => sweep::<T, O, M>(*operands),
         }
-        at = match unit {
-            1 => run::<T, O, M, BLOCK_BYTES>(operands, at, end, streaming),
-            2 => run::<T, O, M, { BLOCK_BYTES / 2 }>(operands, at, end, streaming),
-            4 => run::<T, O, M, { BLOCK_BYTES / 4 }>(operands, at, end, streaming),
-            _ => run::<T, O, M, { BLOCK_BYTES / 8 }>(operands, at, end, streaming),
-        };
-        at = run::<T, O, M, 8>(operands, at, end, false);
-        run::<T, O, M, 1>(operands, at, end, false);
     }
 }
 
-/// Reduces whole blocks of `N` elements between the offsets `at` and `end`, and returns the offset
-/// that it reached.
+/// # Safety
+///
+/// As [`fold`].
+#[inline(always)]
+unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
+    let unit = size_of::<T::Stored>();
+    let Some(&main) = operands.targets.first() else { return };
+    let head = Operands::head(main, operands.bytes) / unit * unit;
+    let streaming = operands.streaming && (main.addr() + head).is_multiple_of(Operands::LINE);
+    let (mut at, mut end) = (0, if head > 0 { head } else { operands.bytes });
+    // The head, if there is one, then the rest. Each is whole blocks, then ever narrower ones.
+    while at + unit <= operands.bytes {
+        macro_rules! widths {
+            ($($elements:literal)*) => {$(
+                // Constant, so that a width that the type does not use is never compiled.
+                if const { $elements * size_of::<T::Stored>() == Operands::BLOCK } {
+                    while at + Operands::BLOCK <= end {
+                        // SAFETY: the caller's promise. Whole blocks start after the head.
+                        unsafe { block::<T, O, M, $elements>(&operands, at, streaming) };
+                        at += Operands::BLOCK;
+                    }
+                }
+            )*};
+        }
+        widths!(128 64 32 16);
+        if at + 8 * unit <= end {
+            // SAFETY: the caller's promise.
+            unsafe { block::<T, O, M, 8>(&operands, at, false) };
+            at += 8 * unit;
+        } else if at + unit <= end {
+            // SAFETY: the caller's promise.
+            unsafe { block::<T, O, M, 1>(&operands, at, false) };
+            at += unit;
+        } else {
+            end = operands.bytes;
+        }
+    }
+}
+
+/// Reduces the `N` elements at offset `at`.
 ///
 /// # Safety
 ///
-/// As [`fold`] up to `end`, and if `streaming`, as [`Machine::stream`] from `at`.
+/// As [`fold`] for those elements, and if `streaming`, as [`Machine::stream`].
 #[inline(always)]
-unsafe fn run<T: Element, O: Operator, M: Machine, const N: usize>(
+unsafe fn block<T: Element, O: Operator, M: Machine, const N: usize>(
     operands: &Operands<'_>,
-    mut at: usize,
-    end: usize,
+    at: usize,
     streaming: bool,
-) -> usize {
+) {
     let (Some((first, sources)), Some((main, copies))) =
         (operands.sources.split_first(), operands.targets.split_first())
     else {
-        return end;
+        return;
     };
-    let (first, main, block_bytes) = (*first, *main, size_of::<[T::Stored; N]>());
-    while at + block_bytes <= end {
-        // SAFETY: the block lies below `end`. All of it is read before any of it is written.
-        unsafe {
-            let mut result =
-                T::widen::<M, N>(first.add(at).cast::<[T::Stored; N]>().read_unaligned());
-            for source in sources {
-                let block =
-                    T::widen::<M, N>(source.add(at).cast::<[T::Stored; N]>().read_unaligned());
-                for (result, operand) in result.iter_mut().zip(&block) {
-                    *result = O::apply(*result, *operand);
-                }
+    // SAFETY: the caller's promise. All of the block is read before any of it is written.
+    unsafe {
+        let mut result = T::widen::<M, N>(first.add(at).cast::<[T::Stored; N]>().read_unaligned());
+        for source in sources {
+            let block = T::widen::<M, N>(source.add(at).cast::<[T::Stored; N]>().read_unaligned());
+            for (result, operand) in result.iter_mut().zip(&block) {
+                *result = O::apply(*result, *operand);
             }
-            let result = T::narrow::<M, N>(map(result, Number::canonical));
-            for copy in copies {
-                copy.add(at).cast::<[T::Stored; N]>().write_unaligned(result);
-            }
-            let target = main.add(at).cast::<[T::Stored; N]>();
-            if streaming { M::stream(target, result) } else { target.write_unaligned(result) }
         }
-        at += block_bytes;
+        let result = T::narrow::<M, N>(map(result, Number::canonical));
+        for copy in copies {
+            copy.add(at).cast::<[T::Stored; N]>().write_unaligned(result);
+        }
+        let target = main.add(at).cast::<[T::Stored; N]>();
+        if streaming { M::stream(target, result) } else { target.write_unaligned(result) }
     }
-    at
 }

@@ -55,7 +55,7 @@ pub trait Machine {
     /// # Safety
     ///
     /// `target` is valid for writes, and it and the block's size are multiples of
-    /// [`Operands::STREAM_ALIGN`].
+    /// [`Operands::LINE`].
     #[inline(always)]
     #[allow(unsafe_code)]
     unsafe fn stream<B: Copy>(target: *mut B, block: B) {
@@ -89,11 +89,19 @@ pub fn instantiate<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Option<
             ReduceOp::Min => I::instantiate::<T, Min>(),
         }
     }
+    /// Sums and products wrap to the same bits with or without a sign, so they share their code.
+    fn signed<I: Instantiate, T: Element, Unsigned: Element>(op: ReduceOp) -> I::Output {
+        match op {
+            ReduceOp::Sum | ReduceOp::Prod => of::<I, Unsigned>(op),
+            ReduceOp::Max => I::instantiate::<T, Max>(),
+            ReduceOp::Min => I::instantiate::<T, Min>(),
+        }
+    }
     Some(match data_type {
-        DataType::Int8 => of::<I, i8>(op),
-        DataType::Int16 => of::<I, i16>(op),
-        DataType::Int32 => of::<I, i32>(op),
-        DataType::Int64 => of::<I, i64>(op),
+        DataType::Int8 => signed::<I, i8, u8>(op),
+        DataType::Int16 => signed::<I, i16, u16>(op),
+        DataType::Int32 => signed::<I, i32, u32>(op),
+        DataType::Int64 => signed::<I, i64, u64>(op),
         DataType::Uint8 => of::<I, u8>(op),
         DataType::Uint16 => of::<I, u16>(op),
         DataType::Uint32 => of::<I, u32>(op),

@@ -33,6 +33,8 @@ pub(super) enum Action {
     AwaitReply,
     /// The sender copies the reduced piece to the target.
     Collect,
+    /// The sender stages its next piece, while the slot that it has just read is in its cache.
+    Restage,
     /// The sender gives back a reply that was lent.
     Return,
     /// The receiver waits for that.
@@ -53,8 +55,10 @@ impl Round<'_> {
         let mut copy =
             |source, target| self.transfer(fabric, lane, &[source], &[target], piece.bytes);
         match action {
-            Action::Stage if !inline && !self.lends(piece) && self.is_first_in_slot(piece) => {
-                copy(piece.place, self.slot(rank, piece))
+            Action::Stage if !(self.restages && self.chunk > 0) => self.stage(piece, fabric, lane),
+            Action::Restage if self.restages => {
+                let next = Round { chunk: self.chunk + 1, ..*self };
+                next.sent(piece.transfer).map_or(DONE, |piece| next.stage(&piece, fabric, lane))
             }
             Action::Offer => {
                 let payload = self.payload(piece, self.slot(rank, piece));
@@ -89,6 +93,14 @@ impl Round<'_> {
             }
             _ => DONE,
         }
+    }
+
+    fn stage(&self, piece: &Piece, fabric: &mut impl Fabric, lane: Lane) -> Progress {
+        if piece.protocol == Protocol::Inline || self.lends(piece) || !self.is_first_in_slot(piece)
+        {
+            return DONE;
+        }
+        self.transfer(fabric, lane, &[piece.place], &[self.slot(self.rank, piece)], piece.bytes)
     }
 
     /// Copies the slice that this rank sends to itself.

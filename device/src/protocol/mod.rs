@@ -50,6 +50,8 @@ pub(crate) struct Round<'a> {
     bank: Bank,
     /// Lanes that share out the receives.
     lanes: u32,
+    /// Whether the next round is this round trip again, on the next chunk.
+    restages: bool,
 }
 
 /// The part of one transfer that moves in a round.
@@ -84,7 +86,8 @@ impl<'a> Round<'a> {
         let exchange = stage.schedule.exchange(template.group, step);
         let bank = if number.is_multiple_of(2) { Bank::Even } else { Bank::Odd };
         let lanes = lanes.min(exchange.receives.count).max(1);
-        Ok(Self { plan, stage, exchange, rank: template.group.rank, chunk, bank, lanes })
+        let restages = steps == 1 && stage.effect == Effect::FoldAndReply;
+        Ok(Self { plan, stage, exchange, rank: template.group.rank, chunk, bank, lanes, restages })
     }
 
     fn is_round_trip(&self) -> bool {

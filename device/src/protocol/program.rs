@@ -47,7 +47,7 @@ const ROUND_TRIP: &[Phase] = &[
     Join,
     Reduce,
     Receives(&[Reply]),
-    Sends(&[AwaitReply, Collect, Return]),
+    Sends(&[AwaitReply, Collect, Restage, Return]),
 ];
 
 /// How far a lane has come in a round.

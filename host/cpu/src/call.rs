@@ -37,7 +37,8 @@ pub struct Call {
 
 /// Selects an algorithm for a call that is not in the plan cache.
 pub trait Planner: Debug + Send {
-    /// Describes `call` for the kernel, with at least `modes`. The runtime adds the tail.
+    /// Describes `call` for the kernel. `modes` says which of its buffers peers can map, and the
+    /// description may claim no others. The runtime adds the tail.
     fn op_param(&self, call: &Call, modes: Modes, resources: &ResourceContext) -> OpParam;
 }
 

@@ -25,5 +25,5 @@ pub use call::{Call, Planner};
 pub use engine::{MAX_PENDING, Ticket};
 pub use fault::{Fault, FaultKind};
 pub use membership::Membership;
-pub use os::Allocation;
+pub use os::{Allocation, cache_bytes};
 pub use runtime::{Runtime, Settings, Stream};

@@ -179,6 +179,7 @@ impl Case {
         (0..).zip(output).map(|(index, block)| Run { block, sources: sources(index) }).collect()
     }
 
+    #[inline(always)]
     fn initial(&self, rank: Rank, memory: usize, index: u64) -> Bits {
         let position =
             (u64::from(rank) << 49 | (memory as u64) << 48 | index) ^ self.seed.rotate_right(20);
@@ -244,6 +245,7 @@ impl Case {
         Ok(())
     }
 
+    #[inline(always)]
     fn combine(&self, mut values: impl Iterator<Item = Bits>) -> Bits {
         let (data_type, op) = (self.data_type, self.op);
         match self.rounding {

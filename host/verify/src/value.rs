@@ -6,32 +6,52 @@ use oxccl_shared::{DataType, ReduceOp};
 /// An element, in the low bits.
 pub(crate) type Bits = u128;
 
-pub(crate) fn read(bytes: &[u8]) -> Bits {
-    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | Bits::from(byte))
+/// Runs `$body` with `$bytes` cut to a constant length, so that it needs no loop.
+macro_rules! by_size {
+    ($bytes:expr, $size:ident => $body:expr) => {
+        by_size!($bytes, $size => $body, 1 2 4 8 16)
+    };
+    ($bytes:expr, $size:ident => $body:expr, $($each:literal)*) => {
+        match $bytes.len() {
+            $($each => { let $size = $each; $body })*
+            other => unreachable!("no element has {other} bytes"),
+        }
+    };
 }
 
+#[inline(always)]
+pub(crate) fn read(bytes: &[u8]) -> Bits {
+    let mut all = [0; 16];
+    by_size!(bytes, size => all[..size].copy_from_slice(&bytes[..size]));
+    Bits::from_le_bytes(all)
+}
+
+#[inline(always)]
 pub(crate) fn write(bytes: &mut [u8], bits: Bits) {
-    for (index, byte) in bytes.iter_mut().enumerate() {
-        *byte = (bits >> (8 * index)) as u8;
-    }
+    by_size!(bytes, size => bytes[..size].copy_from_slice(&bits.to_le_bytes()[..size]));
 }
 
 fn mask(data_type: DataType) -> Bits {
     Bits::MAX >> (128 - 8 * data_type.size())
 }
 
-/// A value made from `noise`. Floats are near 1 with full fractions, so that the order of a sum shows
-/// in its bits, and a product does not overflow. Integers are odd, so that a product is never 0.
+/// A value made from `noise`. Floats lie between 0.5 and 2 with full fractions, so that the order of
+/// a sum shows in its bits and a product does not overflow. Integers are odd, so that a product is
+/// never 0.
+#[inline(always)]
 pub(crate) fn sample(data_type: DataType, noise: u64) -> Bits {
-    let magnitude = 0.5 + (noise >> 11) as f64 * (1.5 / (1u64 << 53) as f64);
-    let float = if noise & 1 == 0 { magnitude } else { -magnitude };
+    // The sign, the fraction and the exponent's last bit come from the noise.
+    let float = |kept: u64, half: u64| Bits::from(noise & kept | half);
     match data_type {
-        DataType::Fp64 => float.to_bits().into(),
-        DataType::Fp32 | DataType::Fp16 | DataType::Bf16 => narrow(data_type, float as f32),
-        _ => (Bits::from(noise) << 64 | Bits::from(noise.rotate_left(29) | 1)) & mask(data_type),
+        DataType::Fp64 => float(0x801f_ffff_ffff_ffff, 0.5f64.to_bits()),
+        DataType::Fp32 => float(0x80ff_ffff, 0.5f32.to_bits().into()),
+        DataType::Fp16 => float(0x87ff, 0x3800),
+        DataType::Bf16 => float(0x80ff, 0x3f00),
+        _ => (Bits::from(noise.rotate_left(29)) << 64 | Bits::from(noise | 1)) & mask(data_type),
     }
 }
 
+#[inline(always)]
 fn widen(data_type: DataType, bits: Bits) -> f32 {
     match data_type {
         DataType::Fp16 => f16::from_bits(bits as u16).to_f32(),
@@ -40,6 +60,7 @@ fn widen(data_type: DataType, bits: Bits) -> f32 {
     }
 }
 
+#[inline(always)]
 fn narrow(data_type: DataType, float: f32) -> Bits {
     match data_type {
         DataType::Fp16 => f16::from_f32(float).to_bits().into(),
@@ -49,6 +70,7 @@ fn narrow(data_type: DataType, float: f32) -> Bits {
 }
 
 /// Reduces `values`, none of them NaN, from left to right. Half-precision floats are rounded once.
+#[inline(always)]
 pub(crate) fn reduce(
     data_type: DataType,
     op: ReduceOp,

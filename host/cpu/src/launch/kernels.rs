@@ -5,35 +5,101 @@
 
 use multiversion::target::target_cfg;
 use multiversion::{inherit_target, multiversion};
-use oxccl_device::arithmetic::{self, Element, Instantiate, Operands, Operator};
+use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator};
 use oxccl_shared::{DataType, ReduceOp};
 
 /// An instance of [`arithmetic::fold`], with its safety rules.
 pub(super) type Kernel = unsafe fn(&Operands<'_>);
 
-/// The best kernel that this processor can run, if the type has arithmetic.
+/// A source and its target.
+pub(super) type Pair = (*const u8, *mut u8);
+
+/// The loops compiled for one set of instructions.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Kernels {
+    /// The reduction for a type and operator, if the type has arithmetic.
+    pub fold: fn(DataType, ReduceOp) -> Option<Kernel>,
+    /// [`copy`] of one pair.
+    pub copy: unsafe fn(Pair, usize, bool),
+    /// [`copy`] of two.
+    pub copy_both: unsafe fn([Pair; 2], usize, bool),
+}
+
+/// The best loops that this processor can run.
 #[multiversion(targets("x86_64+avx2+f16c+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2+f16c"))]
-pub(super) fn select(data_type: DataType, op: ReduceOp) -> Option<Kernel> {
+pub(super) fn select() -> Kernels {
     #[target_cfg(target_feature = "avx2")]
-    type Machine = avx2::Avx2;
+    type Here = avx2::Avx2;
     #[target_cfg(not(target_feature = "avx2"))]
-    type Machine = arithmetic::Portable;
+    type Here = arithmetic::Portable;
 
     #[inherit_target]
-    unsafe fn kernel<T: Element, O: Operator>(operands: &Operands<'_>) {
+    unsafe fn fold<T: Element, O: Operator>(operands: &Operands<'_>) {
         // SAFETY: the caller's promise.
-        unsafe { arithmetic::fold::<T, O, Machine>(operands) };
+        unsafe { arithmetic::fold::<T, O, Here>(operands) };
     }
 
-    struct Here;
-    impl Instantiate for Here {
+    #[inherit_target]
+    unsafe fn copy_one(pair: Pair, bytes: usize, streaming: bool) {
+        // SAFETY: the caller's promise.
+        unsafe { copy::<Here, 1>([pair], bytes, streaming) };
+    }
+
+    #[inherit_target]
+    unsafe fn copy_both(pairs: [Pair; 2], bytes: usize, streaming: bool) {
+        // SAFETY: the caller's promise.
+        unsafe { copy::<Here, 2>(pairs, bytes, streaming) };
+    }
+
+    struct Folds;
+    impl Instantiate for Folds {
         type Output = Kernel;
 
         fn instantiate<T: Element, O: Operator>() -> Kernel {
-            kernel::<T, O>
+            fold::<T, O>
         }
     }
-    arithmetic::instantiate::<Here>(data_type, op)
+    Kernels { fold: arithmetic::instantiate::<Folds>, copy: copy_one, copy_both }
+}
+
+/// Copies `bytes` for each pair, all in one pass. With `streaming`, the first target bypasses the
+/// caches.
+///
+/// Two copies in one pass keep reads and writes to memory in flight together. And libc's `memcpy`,
+/// at these lengths a string instruction, is several times slower on some processors when source
+/// and target lie a little apart within their pages, as heap buffers and staging slots do.
+///
+/// # Safety
+///
+/// Every source is valid for reads, and every target for writes. A pair's two do not overlap, and
+/// any other two are the same or do not overlap.
+#[inline(always)]
+unsafe fn copy<M: Machine, const N: usize>(pairs: [Pair; N], bytes: usize, streaming: bool) {
+    type Block = [u64; Operands::BLOCK / 8];
+    let head = Operands::head(pairs[0].1, bytes);
+    let streaming = streaming && (pairs[0].1.addr() + head).is_multiple_of(Operands::LINE);
+    let tail = bytes - (bytes - head) % Operands::BLOCK;
+    // SAFETY: the caller's promise. Each part lies within `bytes`, and has its pairs done in order.
+    unsafe {
+        let edge = |start: usize, end: usize| {
+            for (source, target) in pairs.into_iter().filter(|_| start < end) {
+                target.add(start).copy_from_nonoverlapping(source.add(start), end - start);
+            }
+        };
+        edge(0, head);
+        for at in (head..tail).step_by(Operands::BLOCK) {
+            for (index, (source, target)) in pairs.into_iter().enumerate() {
+                let (block, target) =
+                    (source.add(at).cast::<Block>().read_unaligned(), target.add(at).cast());
+                if streaming && index == 0 {
+                    M::stream(target, block)
+                } else {
+                    target.write_unaligned(block)
+                }
+            }
+        }
+        edge(tail, bytes);
+    }
 }
 
 /// Orders streaming stores before what follows, as other stores already are.
@@ -44,17 +110,6 @@ pub(super) fn finish_streaming() {
     unsafe {
         std::arch::x86_64::_mm_sfence();
     }
-}
-
-/// The bytes of output a rank can write before they are better kept out of the last-level cache,
-/// which also holds its input and the other ranks' buffers.
-pub(super) fn streaming_bytes(ranks: u32) -> u64 {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions.
-    if let cache @ 1.. = unsafe { libc::sysconf(libc::_SC_LEVEL3_CACHE_SIZE) } {
-        return cache as u64 / u64::from(ranks.min(8));
-    }
-    u64::MAX
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -3,15 +3,16 @@
 #![allow(unsafe_code)]
 
 use std::hint::spin_loop;
-use std::ptr::{copy_nonoverlapping, null_mut, slice_from_raw_parts};
+use std::ptr::{null_mut, slice_from_raw_parts};
 
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{Capabilities, Rank, ResourceContext};
 
+use super::Node;
+use super::kernels::{self, Kernels};
 use super::tape::{Load, Operand, Tape, Task, base};
-use super::{Node, kernels};
 use crate::os::Location;
-use crate::shm::{Cargo, Envelope, Plane, Receiver, Sender, Traffic};
+use crate::shm::{Cargo, Channel, Envelope, Flag, Traffic};
 use crate::{Fault, Membership};
 
 /// How much one attempt at progress may do.
@@ -50,12 +51,16 @@ pub(super) struct Frame {
     pub buffers: [*mut u8; 2],
     /// Where they are in library memory, if they are.
     pub locations: [Location; 2],
+    /// How far this rank shifts its staging buffer, so that slots start where the caller's buffers
+    /// do within a cache line. Then no copy between them splits a line on either side.
+    pub skew: u8,
 }
 
 #[derive(Debug)]
 struct Link {
-    sender: Sender,
-    receiver: Receiver,
+    channel: Channel,
+    /// The peer's staging buffer, before its skew.
+    staging: *mut u8,
     /// The flag last posted for each bank.
     banks: [u32; 2],
 }
@@ -63,10 +68,9 @@ struct Link {
 /// One rank's end of one plane.
 #[derive(Debug)]
 pub(crate) struct Links {
-    pub(super) plane: Plane,
+    pub(super) kernels: Kernels,
     pub(super) resources: ResourceContext,
-    /// See [`kernels::streaming_bytes`].
-    pub(super) streaming_bytes: u64,
+
     links: Box<[Link]>,
     /// By the numbers in [`base`].
     bases: Box<[*mut u8]>,
@@ -85,22 +89,22 @@ impl Links {
         let plane = segment.plane(traffic);
         let link = |peer| {
             // SAFETY: the caller's promise.
-            let (sender, receiver) = unsafe { segment.ends(&plane, rank, peer) };
-            Link { sender, receiver, banks: [0; 2] }
+            let channel = unsafe { segment.channel(&plane, rank, peer) };
+            Link { channel, staging: segment.at(plane.staging(peer)), banks: [0; 2] }
         };
         Self {
-            plane,
+            kernels: kernels::select(),
             resources: ResourceContext {
                 header: ResourceContext::header(0),
                 staging: segment.at(plane.staging(rank)).addr() as u64,
-                staging_bytes: plane.staging_bytes as u64,
+                staging_bytes: plane.staging_bytes() as u64,
                 inline_bytes: plane.inline_bytes() as u64,
                 lanes: 1,
                 capabilities: Capabilities::all(),
             },
-            streaming_bytes: kernels::streaming_bytes(size),
+
             links: (0..size).map(link).collect(),
-            bases: vec![segment.at(0); (base::ANNOUNCED + size) as usize].into(),
+            bases: vec![null_mut(); base::staging(size) as usize].into(),
             scratch: vec![null_mut(); 2 * size as usize].into(),
             lenders: Vec::with_capacity(size as usize),
         }
@@ -108,8 +112,8 @@ impl Links {
 
     /// The envelope of the next flag from `peer`.
     pub fn peek(&self, peer: Rank, spins: u32) -> Result<Envelope, Stop> {
-        let receiver = &self.links[peer as usize].receiver;
-        Ok(spin(spins, peer, || receiver.peek())?.0)
+        let channel = &self.links[peer as usize].channel;
+        Ok(spin(spins, peer, || channel.peek())?.envelope)
     }
 
     /// Plays `tape` from task `at`, which it advances.
@@ -127,15 +131,21 @@ impl Links {
         effort: &mut Effort,
     ) -> Result<(), Stop> {
         self.bases[base::INPUT as usize..=base::OUTPUT as usize].copy_from_slice(&frame.buffers);
+        let rank = node.membership.rank;
+        self.bases[base::staging(rank) as usize] =
+            self.links[rank as usize].staging.wrapping_add(frame.skew.into());
         while let Some(task) = tape.tasks.get(*at) {
             match *task {
                 Task::Post { peer, bank, count, ref load } => {
-                    let cargo = self.cargo(load, frame);
+                    let flag = Flag {
+                        envelope: Envelope { count, ..frame.envelope },
+                        cargo: self.cargo(node, load, frame),
+                        skew: frame.skew,
+                    };
                     let link = &mut self.links[peer as usize];
-                    spin(effort.spins, peer, || link.sender.has_room().then_some(()))?;
+                    spin(effort.spins, peer, || link.channel.has_room().then_some(()))?;
                     // SAFETY: there is room, and the plan keeps inline data within a slot.
-                    let number =
-                        unsafe { link.sender.post(Envelope { count, ..frame.envelope }, cargo) };
+                    let number = unsafe { link.channel.post(flag) };
                     if let Some(bank) = bank {
                         link.banks[usize::from(bank & 1)] = number;
                     }
@@ -145,19 +155,36 @@ impl Links {
                     self.take(node, peer, Envelope { count, ..frame.envelope }, effort.spins)?
                 }
                 Task::Release { peer } => {
-                    self.links[peer as usize].receiver.release();
+                    self.links[peer as usize].channel.release();
                     ring(node, peer);
                 }
                 Task::Reclaim { peer, bank } => {
                     let link = &mut self.links[peer as usize];
                     let number = link.banks[usize::from(bank & 1)];
-                    spin(effort.spins, peer, || link.sender.is_released(number).then_some(()))?;
+                    spin(effort.spins, peer, || link.channel.is_released(number).then_some(()))?;
                 }
-                Task::Copy { source, target, bytes } => {
-                    // SAFETY: the plan keeps both within their buffers, and apart.
-                    unsafe {
-                        copy_nonoverlapping(self.address(source), self.address(target), bytes)
+                Task::Copy { first, is_double, bytes, streaming } => {
+                    let pair = |at: u32| {
+                        let [source, target] =
+                            [at, at + 1].map(|at| self.address(tape.operands[at as usize]));
+                        (source.cast_const(), target)
                     };
+                    // SAFETY: the plan keeps every operand within its buffer, a pair's two apart, and
+                    // any other two the same or apart.
+                    unsafe {
+                        if is_double {
+                            (self.kernels.copy_both)(
+                                [pair(first), pair(first + 2)],
+                                bytes,
+                                streaming,
+                            );
+                        } else {
+                            (self.kernels.copy)(pair(first), bytes, streaming);
+                        }
+                    }
+                    if streaming {
+                        kernels::finish_streaming();
+                    }
                     self.moved(node, bytes, at, effort)?;
                     continue;
                 }
@@ -191,15 +218,17 @@ impl Links {
     }
 
     #[inline(always)]
-    fn cargo(&self, load: &Load, frame: &Frame) -> Cargo {
+    fn cargo(&self, node: &Node, load: &Load, frame: &Frame) -> Cargo {
         match *load {
             Load::Inline(operand, bytes) => {
                 Cargo::Inline(slice_from_raw_parts(self.address(operand), bytes as usize))
             }
-            Load::At(Operand { base: base::SEGMENT, offset }) => Cargo::Staged(offset),
-            Load::At(Operand { base, offset }) => {
-                let buffer = frame.locations[usize::from(base == base::OUTPUT)];
+            Load::At(Operand { base: base @ (base::INPUT | base::OUTPUT), offset }) => {
+                let buffer = frame.locations[base as usize];
                 Cargo::Lent(Location { offset: buffer.offset + offset, ..buffer })
+            }
+            Load::At(slot) => {
+                Cargo::Staged(self.address(slot).addr() - node.membership.segment.at(0).addr())
             }
         }
     }
@@ -212,12 +241,13 @@ impl Links {
         expected: Envelope,
         spins: u32,
     ) -> Result<(), Stop> {
-        let receiver = &mut self.links[peer as usize].receiver;
-        let (found, cargo) = spin(spins, peer, || receiver.peek())?;
+        let Link { channel, staging, .. } = &mut self.links[peer as usize];
+        let Flag { envelope: found, cargo, skew } = spin(spins, peer, || channel.peek())?;
         if found != expected {
             return Err(Stop::Unexpected { peer, expected, found });
         }
-        self.bases[(base::ANNOUNCED + peer) as usize] = match cargo {
+        self.bases[base::staging(peer) as usize] = staging.wrapping_add(skew.into());
+        self.bases[base::announced(peer) as usize] = match cargo {
             Cargo::Inline(data) => data.cast::<u8>().cast_mut(),
             Cargo::Staged(offset) => node.membership.segment.at(offset),
             Cargo::Lent(location) => {
@@ -226,7 +256,8 @@ impl Links {
                 address
             }
         };
-        receiver.take();
+        // SAFETY: the flag has come.
+        unsafe { channel.take() };
         // That freed a slot, which the peer may be waiting for.
         ring(node, peer);
         Ok(())

@@ -5,10 +5,9 @@ use std::task::Poll;
 use oxccl_device::fabric::{
     Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal,
 };
-use oxccl_shared::{DataType, Rank, ReduceOp, Status};
+use oxccl_shared::{Modes, OpParam, Rank, Status};
 
-use super::kernels::{self, Kernel};
-use crate::shm::Plane;
+use super::kernels::{Kernel, Kernels};
 
 /// An offset from one of the addresses that are known only when a tape is played.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +18,20 @@ pub(super) struct Operand {
 
 /// The numbers of those addresses.
 pub(super) mod base {
-    pub const SEGMENT: u32 = 0;
-    pub const INPUT: u32 = 1;
-    pub const OUTPUT: u32 = 2;
-    /// Plus a peer's rank: the data of the flag last taken from it.
-    pub const ANNOUNCED: u32 = 3;
+    use oxccl_shared::Rank;
+
+    pub const INPUT: u32 = 0;
+    pub const OUTPUT: u32 = 1;
+
+    /// The start of `rank`'s staging buffer.
+    pub const fn staging(rank: Rank) -> u32 {
+        2 + 2 * rank
+    }
+
+    /// The data of the flag last taken from `peer`.
+    pub const fn announced(peer: Rank) -> u32 {
+        3 + 2 * peer
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,41 +42,18 @@ pub(super) enum Load {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Task {
-    Copy {
-        source: Operand,
-        target: Operand,
-        bytes: usize,
-    },
+    /// The tape's operands from `first` on are a source and its target, and if `is_double`, another.
+    Copy { first: u32, is_double: bool, bytes: usize, streaming: bool },
     /// The tape's operands from `first` on are the sources, then the targets.
-    Fold {
-        kernel: Kernel,
-        first: u32,
-        sources: u32,
-        targets: u32,
-        bytes: usize,
-        streaming: bool,
-    },
+    Fold { kernel: Kernel, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },
     /// Posts a flag, which becomes the one that `bank` waits on.
-    Post {
-        peer: Rank,
-        bank: Option<u8>,
-        count: u64,
-        load: Load,
-    },
+    Post { peer: Rank, bank: Option<u8>, count: u64, load: Load },
     /// Waits for the next flag.
-    Take {
-        peer: Rank,
-        count: u64,
-    },
+    Take { peer: Rank, count: u64 },
     /// Frees the flag last taken.
-    Release {
-        peer: Rank,
-    },
+    Release { peer: Rank },
     /// Waits until the flag of `bank` is freed.
-    Reclaim {
-        peer: Rank,
-        bank: u8,
-    },
+    Reclaim { peer: Rank, bank: u8 },
 }
 
 /// Tasks for one rank, which hold no addresses.
@@ -82,37 +67,19 @@ pub(super) struct Tape {
 #[derive(Debug)]
 pub(super) struct Recorder<'a> {
     tape: &'a mut Tape,
-    plane: &'a Plane,
+    kernels: &'a Kernels,
     capacity: usize,
-    streaming: Streaming,
-}
-
-/// Which stores to the output bypass the caches.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Streaming {
-    pub copies: bool,
-    pub folds: bool,
+    streams_output: bool,
 }
 
 impl<'a> Recorder<'a> {
-    /// Starts `tape` afresh.
-    pub fn new(tape: &'a mut Tape, plane: &'a Plane, ranks: u32, streaming: Streaming) -> Self {
+    /// Starts `tape` afresh, for the call `param`.
+    pub fn new(tape: &'a mut Tape, kernels: &'a Kernels, param: &OpParam) -> Self {
         tape.tasks.clear();
         tape.operands.clear();
         // Room for the two rounds of any call that is a single chunk.
-        Self { tape, plane, capacity: 64 + 12 * ranks as usize, streaming }
-    }
-
-    fn operand(&self, Place { buffer, offset }: Place) -> Result<Operand, Status> {
-        let (base, start) = match buffer {
-            Buffer::Input => (base::INPUT, 0),
-            Buffer::Output => (base::OUTPUT, 0),
-            Buffer::Staging(rank) => (base::SEGMENT, self.plane.staging(rank)),
-            Buffer::Announced(peer) => (base::ANNOUNCED + peer, 0),
-            // The mailbox launches a batch's messages one by one, as it matches their tags.
-            Buffer::Item(_) => return Err(Status::NotSupported),
-        };
-        Ok(Operand { base, offset: start + offset as usize })
+        let capacity = 64 + 12 * param.rank_size as usize;
+        Self { tape, kernels, capacity, streams_output: param.modes.contains(Modes::STREAM_OUTPUT) }
     }
 
     fn push(&mut self, task: impl FnOnce(&mut Self) -> Result<Task, Status>) -> Progress {
@@ -125,30 +92,44 @@ impl<'a> Recorder<'a> {
     }
 
     fn compile(&mut self, task: &Move<'_>) -> Result<Task, Status> {
-        let (bytes, is_copy) = (task.bytes as usize, task.sources.len() == 1);
-        let streaming = task.targets.first().is_some_and(|target| target.buffer == Buffer::Output)
-            && if is_copy { self.streaming.copies } else { self.streaming.folds };
-        if let (&[source], &[target], false) = (task.sources, task.targets, streaming) {
-            return Ok(Task::Copy {
-                source: self.operand(source)?,
-                target: self.operand(target)?,
-                bytes,
-            });
-        }
-        let (data_type, op) = if is_copy {
-            (DataType::Uint8, ReduceOp::Sum)
-        } else {
-            (task.data_type, task.reduce_op)
-        };
-        let kernel = kernels::select(data_type, op).ok_or(Status::NotSupported)?;
         let first = self.tape.operands.len() as u32;
         for &place in task.sources.iter().chain(task.targets) {
-            let operand = self.operand(place)?;
-            self.tape.operands.push(operand);
+            self.tape.operands.push(operand(place)?);
         }
+        let bytes = task.bytes as usize;
+        let is_output = task.targets.first().is_some_and(|target| target.buffer == Buffer::Output);
+        let streaming = is_output && self.streams_output;
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
-        Ok(Task::Fold { kernel, first, sources, targets, bytes, streaming })
+        if (sources, targets) != (1, 1) {
+            let kernel =
+                (self.kernels.fold)(task.data_type, task.reduce_op).ok_or(Status::NotSupported)?;
+
+            return Ok(Task::Fold { kernel, first, sources, targets, bytes, streaming });
+        }
+        // A copy to staging joins the copy before it, which has usually just emptied that slot.
+        let joins = |last: &mut Task| {
+            !is_output
+                && matches!(*last, Task::Copy { is_double: false, bytes: same, .. } if same == bytes)
+        };
+        Ok(match self.tape.tasks.pop_if(joins) {
+            Some(Task::Copy { first, streaming, .. }) => {
+                Task::Copy { first, is_double: true, bytes, streaming }
+            }
+            _ => Task::Copy { first, is_double: false, bytes, streaming },
+        })
     }
+}
+
+fn operand(Place { buffer, offset }: Place) -> Result<Operand, Status> {
+    let base = match buffer {
+        Buffer::Input => base::INPUT,
+        Buffer::Output => base::OUTPUT,
+        Buffer::Staging(rank) => base::staging(rank),
+        Buffer::Announced(peer) => base::announced(peer),
+        // The mailbox launches a batch's messages one by one, as it matches their tags.
+        Buffer::Item(_) => return Err(Status::NotSupported),
+    };
+    Ok(Operand { base, offset: offset as usize })
 }
 
 /// The CPU has one lane, so no notifies between lanes.
@@ -165,7 +146,7 @@ impl Fabric for Recorder<'_> {
     }
 
     fn record(&mut self, _: Lane, signal: Signal, payload: Payload) -> Progress {
-        self.push(|recorder| {
+        self.push(|_| {
             let (peer, notify, count) = channel(signal)?;
             let bank = match notify {
                 Notify::Release(_) | Notify::Return(_) => return Ok(Task::Release { peer }),
@@ -173,11 +154,9 @@ impl Fabric for Recorder<'_> {
                 Notify::Ack | Notify::Data | Notify::Fin => None,
             };
             let load = match payload {
-                Payload::None => Load::Inline(Operand { base: base::SEGMENT, offset: 0 }, 0),
-                Payload::Inline(place, bytes) => {
-                    Load::Inline(recorder.operand(place)?, bytes as u32)
-                }
-                Payload::At(place) => Load::At(recorder.operand(place)?),
+                Payload::None => Load::Inline(Operand { base: base::INPUT, offset: 0 }, 0),
+                Payload::Inline(place, bytes) => Load::Inline(operand(place)?, bytes as u32),
+                Payload::At(place) => Load::At(operand(place)?),
             };
             Ok(Task::Post { peer, bank, count, load })
         })

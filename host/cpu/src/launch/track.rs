@@ -6,13 +6,14 @@ use std::ptr::null_mut;
 use std::task::Poll;
 
 use oxccl_device::Plan;
+use oxccl_device::arithmetic::Operands;
 use oxccl_device::executor::{self, Cursor};
 use oxccl_shared::{Block, Modes, OpParam, Status};
 use zerocopy::IntoBytes;
 
 use super::cache::{Cache, Key};
 use super::links::Frame;
-use super::tape::{Recorder, Streaming};
+use super::tape::Recorder;
 use super::{Effort, Links, Node, Stop};
 use crate::os::locate;
 use crate::shm::Envelope;
@@ -29,7 +30,7 @@ pub(crate) struct Track {
     cursor: Option<Cursor>,
     /// The `OpParam` and its tail, as words so that it is aligned.
     param: Vec<u64>,
-    streaming: Streaming,
+
     /// Counts tapes begun. With `at` it tells whether the track has moved.
     tapes: u64,
 }
@@ -43,12 +44,13 @@ impl Track {
                 envelope: Envelope::default(),
                 buffers: [null_mut(); 2],
                 locations: Default::default(),
+                skew: 0,
             },
             entry: 0,
             at: 0,
             cursor: None,
             param: Vec::new(),
-            streaming: Streaming::default(),
+
             tapes: 0,
         }
     }
@@ -76,6 +78,9 @@ impl Track {
         self.frame.envelope = Envelope { label, signature: call.signature(), count: 0 };
         self.frame.buffers = [call.input.cast::<u8>().cast_mut(), call.output.cast()];
         let mut modes = Modes::empty();
+        // Messages share their staging buffer with others in flight, so cannot shift it.
+        let first = if call.input.is_empty() { call.output.addr() } else { call.input.addr() };
+        self.frame.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
         if call.input.len().max(call.output.len()) as u64 > links.resources.inline_bytes {
             let buffers = [
                 (call.input, Modes::INPUT_MAPPED),
@@ -132,12 +137,6 @@ impl Track {
         fixed.copy_from_slice(param.as_bytes());
         tail.copy_from_slice(blocks.as_bytes());
 
-        // A reduced slice that peers are about to read in place is worth its room in the cache.
-        let is_large = param.output_bytes >= links.streaming_bytes;
-        self.streaming = Streaming {
-            copies: is_large,
-            folds: is_large && !modes.contains(Modes::OUTPUT_MAPPED),
-        };
         self.cursor = Some(Cursor::default());
         self.record(node, links)?;
         self.cache.entry(self.entry).is_whole = self.cursor.is_none();
@@ -152,8 +151,7 @@ impl Track {
         };
         let plan = Plan::new(self.param.as_bytes(), links.resources.as_bytes()).map_err(refused)?;
         let tape = &mut self.cache.entry(self.entry).tape;
-        let mut recorder =
-            Recorder::new(tape, &links.plane, node.membership.size(), self.streaming);
+        let mut recorder = Recorder::new(tape, &links.kernels, plan.view().param);
         if let Poll::Ready(result) =
             executor::advance(&plan, self.cursor.as_mut_slice(), &mut recorder)
         {

@@ -38,6 +38,7 @@ static SPANS: [[AtomicUsize; 2]; MAX_ARENAS] =
 
 /// A position in library memory, in terms that peers understand.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[repr(C)]
 pub(crate) struct Location {
     pub arena: u32,
     pub offset: usize,

@@ -2,12 +2,14 @@
 
 mod allocation;
 mod arena;
+mod cache;
 mod mapping;
 mod process;
 mod socket;
 
 pub use allocation::Allocation;
 pub(crate) use arena::{Location, locate};
+pub use cache::cache_bytes;
 pub(crate) use mapping::{Mapping, memory_file};
 pub(crate) use process::{Generation, endpoint, spawn};
 pub(crate) use socket::{Query, Server, is_listening};

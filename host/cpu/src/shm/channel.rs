@@ -1,9 +1,10 @@
-//! A one-way channel: a ring of flags, and a count of those consumed.
+//! The channel between two ranks: each way, a ring of flags and a count of those consumed.
 //!
 //! A flag is a header and a payload on the same cache line, so a small transfer is one line changing
 //! hands. The header's stamp, written last, is the flag's number. The receiver frees a flag by
-//! releasing it or by taking the next. The sender reads that count only when it needs to: when it
-//! has run out of slots known to be free, or awaits a release.
+//! releasing it or by taking the next. Its count of freed flags also rides in the flags that it
+//! sends back, so the sender reads the count itself only when it has run out of slots known to be
+//! free, or awaits a release.
 
 #![allow(unsafe_code)]
 
@@ -19,18 +20,25 @@ use crate::os::Location;
 const SLOTS: u32 = 8;
 const LINE: usize = 64;
 
-/// The kind of [`Cargo`] rides above the count, which needs 49 bits.
-const KIND_SHIFT: u32 = 62;
-const INLINE: u64 = 0;
-const STAGED: u64 = 1;
-const LENT: u64 = 2;
-
-#[repr(C)]
+#[repr(C, align(32))]
 struct Header {
     stamp: AtomicU32,
+    /// The flags that the sender has freed in the other direction.
+    freed: u32,
     label: u32,
+    skew: u8,
+    kind: Kind,
     signature: u64,
-    kind_and_count: u64,
+    count: u64,
+}
+
+/// The variants of [`Cargo`].
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Kind {
+    Inline,
+    Staged,
+    Lent,
 }
 
 const HEADER_BYTES: usize = size_of::<Header>();
@@ -55,7 +63,16 @@ pub(crate) enum Cargo {
     Lent(Location),
 }
 
-/// A channel's memory.
+/// What one end tells the other.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flag {
+    pub envelope: Envelope,
+    pub cargo: Cargo,
+    /// How far the sender's staging buffer is shifted for this call.
+    pub skew: u8,
+}
+
+/// The memory of one direction.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ring {
     pub start: *mut u8,
@@ -85,30 +102,37 @@ impl Ring {
     }
 }
 
-/// The end that posts flags. They are numbered from 1, and the numbers wrap.
+/// One rank's end. Flags are numbered from 1 each way, and the numbers wrap.
 #[derive(Debug)]
-pub(crate) struct Sender {
-    ring: Ring,
+pub(crate) struct Channel {
+    outgoing: Ring,
+    incoming: Ring,
     posted: u32,
-    /// The receiver's count, as last read.
-    consumed: u32,
+    /// The most of those that the peer is known to have freed.
+    acknowledged: u32,
+    taken: u32,
+    freed: u32,
 }
 
-impl Sender {
+impl Channel {
     /// # Safety
     ///
-    /// `ring` starts as zeros, stays mapped, and has no other sender.
-    pub(super) unsafe fn new(ring: Ring) -> Self {
-        Self { ring, posted: 0, consumed: 0 }
+    /// The rings start as zeros and stay mapped. Their only other user is the opposite end.
+    pub(super) unsafe fn new(outgoing: Ring, incoming: Ring) -> Self {
+        Self { outgoing, incoming, posted: 0, acknowledged: 0, taken: 0, freed: 0 }
     }
 
-    /// Whether the receiver has finished with flag `number`, one of the last few posted.
+    #[inline(always)]
+    fn is_acknowledged(&self, number: u32) -> bool {
+        self.acknowledged.wrapping_sub(number) as i32 >= 0
+    }
+
+    /// Whether the peer has freed flag `number`, one of the last few posted.
     #[inline(always)]
     pub fn is_released(&mut self, number: u32) -> bool {
-        let covers = |consumed: u32| consumed.wrapping_sub(number) as i32 >= 0;
-        covers(self.consumed) || {
-            self.consumed = self.ring.consumed().load(Acquire);
-            covers(self.consumed)
+        self.is_acknowledged(number) || {
+            self.acknowledged = self.outgoing.consumed().load(Acquire);
+            self.is_acknowledged(number)
         }
     }
 
@@ -121,40 +145,116 @@ impl Sender {
     ///
     /// # Safety
     ///
-    /// The ring has room. An inline cargo is readable, and fits a slot.
+    /// The channel has room. An inline cargo is readable, and fits a slot.
     #[inline(always)]
-    pub unsafe fn post(&mut self, envelope: Envelope, cargo: Cargo) -> u32 {
+    pub unsafe fn post(&mut self, Flag { envelope, cargo, skew }: Flag) -> u32 {
         self.posted = self.posted.wrapping_add(1);
-        let header = self.ring.slot(self.posted);
-        // SAFETY: the slot is free, so until the stamp is stored the receiver reads only that.
+        let header = self.outgoing.slot(self.posted);
+        // SAFETY: the slot is free, so until the stamp is stored the peer reads only that.
         unsafe {
             let payload = header.add(1).cast::<u8>();
-            let kind = match cargo {
+            (*header).kind = match cargo {
                 Cargo::Inline(data) => {
-                    // The receiver polls the first line, and takes it back between our stores unless
+                    // The peer polls the first line, and takes it back between our stores unless
                     // they come together. So that line is written last.
                     let (from, head) = (data.cast::<u8>(), data.len().min(LINE - HEADER_BYTES));
                     if data.len() > head {
                         copy_nonoverlapping(from.add(head), payload.add(head), data.len() - head);
                     }
                     copy_short(from, payload, head);
-                    INLINE
+                    Kind::Inline
                 }
                 Cargo::Staged(offset) => {
                     payload.cast::<usize>().write(offset);
-                    STAGED
+                    Kind::Staged
                 }
-                Cargo::Lent(Location { arena, offset }) => {
-                    payload.cast::<[usize; 2]>().write([offset, arena as usize]);
-                    LENT
+                Cargo::Lent(location) => {
+                    payload.cast::<Location>().write(location);
+                    Kind::Lent
                 }
             };
-            (*header).label = envelope.label;
-            (*header).signature = envelope.signature.0;
-            (*header).kind_and_count = kind << KIND_SHIFT | envelope.count;
+            ((*header).freed, (*header).label, (*header).skew) = (self.freed, envelope.label, skew);
+            ((*header).signature, (*header).count) = (envelope.signature.0, envelope.count);
             (*header).stamp.store(self.posted, Release);
         }
+        if let Cargo::Inline(data) = cargo {
+            self.claim_next_slot(data.len());
+        }
         self.posted
+    }
+
+    /// Takes the lines for another payload of `bytes` back from the peer, which read them last,
+    /// while this rank has nothing to do but wait.
+    #[inline(always)]
+    fn claim_next_slot(&self, bytes: usize) {
+        let next = self.posted.wrapping_add(1);
+        if bytes > LINE - HEADER_BYTES && self.is_acknowledged(next.wrapping_sub(SLOTS)) {
+            let slot = self.outgoing.slot(next).cast::<u8>();
+            for line in 1..(HEADER_BYTES + bytes).div_ceil(LINE) {
+                prefetch_to_write(slot.wrapping_add(line * LINE));
+            }
+        }
+    }
+
+    /// The next flag, if it has come. An inline cargo stays valid until the flag is freed.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Flag> {
+        let number = self.taken.wrapping_add(1);
+        let header = self.incoming.slot(number);
+        // SAFETY: once the stamp is this flag's, the peer leaves the slot alone until it is freed.
+        unsafe {
+            if (*header).stamp.load(Acquire) != number {
+                return None;
+            }
+            let (Header { label, skew, kind, signature, count, .. }, payload) =
+                (&*header, header.add(1));
+            let cargo = match kind {
+                Kind::Inline => Cargo::Inline(std::ptr::slice_from_raw_parts(payload.cast(), 0)),
+                Kind::Staged => Cargo::Staged(payload.cast::<usize>().read()),
+                Kind::Lent => Cargo::Lent(payload.cast::<Location>().read()),
+            };
+            let envelope =
+                Envelope { label: *label, signature: Signature(*signature), count: *count };
+            Some(Flag { envelope, cargo, skew: *skew })
+        }
+    }
+
+    /// Takes the next flag, and frees those before it.
+    ///
+    /// # Safety
+    ///
+    /// [`peek`](Self::peek) has shown it.
+    #[inline(always)]
+    pub unsafe fn take(&mut self) {
+        self.release();
+        self.taken = self.taken.wrapping_add(1);
+        // SAFETY: the flag has come, and is not yet freed.
+        let freed = unsafe { (*self.incoming.slot(self.taken)).freed };
+        // The flag may be older than the count last read.
+        if self.posted.wrapping_sub(freed) < self.posted.wrapping_sub(self.acknowledged) {
+            self.acknowledged = freed;
+        }
+    }
+
+    /// Frees every flag taken.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.freed = self.taken;
+        self.incoming.consumed().store(self.freed, Release);
+    }
+}
+
+#[inline(always)]
+fn prefetch_to_write(line: *mut u8) {
+    // SAFETY: a prefetch is only a hint, and processors that lack this one skip it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags));
+    }
+    // SAFETY: a prefetch is only a hint.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags));
     }
 }
 
@@ -181,91 +281,64 @@ unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
     }
 }
 
-/// The end that takes flags, in order.
-#[derive(Debug)]
-pub(crate) struct Receiver {
-    ring: Ring,
-    taken: u32,
-}
-
-impl Receiver {
-    /// # Safety
-    ///
-    /// `ring` starts as zeros, stays mapped, and has no other receiver.
-    pub(super) unsafe fn new(ring: Ring) -> Self {
-        Self { ring, taken: 0 }
-    }
-
-    /// The next flag, if it has come. An inline cargo stays valid until that flag is freed.
-    #[inline(always)]
-    pub fn peek(&self) -> Option<(Envelope, Cargo)> {
-        let number = self.taken.wrapping_add(1);
-        let header = self.ring.slot(number);
-        // SAFETY: once the stamp is this flag's, the sender leaves the slot alone until it is freed.
-        unsafe {
-            if (*header).stamp.load(Acquire) != number {
-                return None;
-            }
-            let (word, payload) = ((*header).kind_and_count, header.add(1).cast::<usize>());
-            let cargo = match word >> KIND_SHIFT {
-                INLINE => Cargo::Inline(std::ptr::slice_from_raw_parts(payload.cast(), 0)),
-                STAGED => Cargo::Staged(payload.read()),
-                _ => Cargo::Lent(Location {
-                    offset: payload.read(),
-                    arena: payload.add(1).read() as u32,
-                }),
-            };
-            let (label, signature) = ((*header).label, Signature((*header).signature));
-            Some((Envelope { label, signature, count: word & ((1 << KIND_SHIFT) - 1) }, cargo))
-        }
-    }
-
-    /// Takes the flag that [`peek`](Self::peek) showed, and frees those before it.
-    #[inline(always)]
-    pub fn take(&mut self) {
-        self.release();
-        self.taken = self.taken.wrapping_add(1);
-    }
-
-    /// Frees every flag taken.
-    #[inline(always)]
-    pub fn release(&mut self) {
-        self.ring.consumed().store(self.taken, Release);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Both ends of a ring whose counters start at `first`.
-    fn ends(memory: &mut [u128], first: u32) -> (Sender, Receiver) {
-        let ring = Ring { start: memory.as_mut_ptr().cast(), slot_bytes: 256 };
-        ring.consumed().store(first, Release);
-        for earlier in (0..SLOTS).map(|back| first.wrapping_sub(back)) {
-            // SAFETY: the slot is within `memory`.
-            unsafe { (*ring.slot(earlier)).stamp.store(earlier, Release) };
+    const SLOT_BYTES: usize = 256;
+    type Memory = [Apart<[u8; Ring::bytes(SLOT_BYTES)]>; 2];
+
+    /// Both ends of a channel whose counters start at `first`.
+    fn ends(memory: &mut Memory, first: u32) -> (Channel, Channel) {
+        let [a, b] = memory
+            .each_mut()
+            .map(|ring| Ring { start: ring.0.as_mut_ptr(), slot_bytes: SLOT_BYTES });
+        let end = |outgoing: Ring, incoming| {
+            outgoing.consumed().store(first, Release);
+            for earlier in (0..SLOTS).map(|back| first.wrapping_sub(back)) {
+                // SAFETY: the slot is within `memory`.
+                unsafe { (*outgoing.slot(earlier)).stamp.store(earlier, Release) };
+            }
+            Channel {
+                outgoing,
+                incoming,
+                posted: first,
+                acknowledged: first,
+                taken: first,
+                freed: first,
+            }
+        };
+        (end(a, b), end(b, a))
+    }
+
+    fn post(channel: &mut Channel, envelope: Envelope, data: &[u8]) -> u32 {
+        assert!(channel.has_room() && data.len() <= Ring::inline_bytes(SLOT_BYTES));
+        // SAFETY: checked above.
+        unsafe { channel.post(Flag { envelope, cargo: Cargo::Inline(data), skew: 48 }) }
+    }
+
+    fn take(channel: &mut Channel, bytes: usize) -> (Envelope, Vec<u8>) {
+        let Some(Flag { envelope, cargo: Cargo::Inline(data), skew: 48 }) = channel.peek() else {
+            panic!("no flag")
+        };
+        // SAFETY: the flag has come, and is not yet freed.
+        unsafe {
+            channel.take();
+            (envelope, std::slice::from_raw_parts(data.cast(), bytes).to_vec())
         }
-        (Sender { ring, posted: first, consumed: first }, Receiver { ring, taken: first })
     }
 
     #[test]
     fn flags_arrive_whole_and_in_order_across_the_wrap() {
-        let mut memory = vec![0u128; Ring::bytes(256) / 16];
+        let mut memory = [const { Apart([0; _]) }; 2];
         let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 100);
-        let data: Vec<u8> = (1..=232).collect();
+        let data: Vec<u8> = (1..=224).collect();
         for length in 0..=data.len() {
             let envelope =
                 Envelope { label: length as u32, signature: Signature(7), count: 1 << 48 };
-            assert!(sender.has_room() && receiver.peek().is_none());
-            // SAFETY: there is room, and the data fits.
-            let number = unsafe { sender.post(envelope, Cargo::Inline(&data[..length])) };
-            let Some((found, Cargo::Inline(payload))) = receiver.peek() else { panic!("no flag") };
-            assert_eq!(found, envelope);
-            // SAFETY: the flag has not been freed.
-            let payload = unsafe { std::slice::from_raw_parts(payload.cast::<u8>(), length) };
-            assert_eq!(payload, &data[..length]);
-            receiver.take();
+            assert!(receiver.peek().is_none());
+            let number = post(&mut sender, envelope, &data[..length]);
+            assert_eq!(take(&mut receiver, length), (envelope, data[..length].to_vec()));
             assert!(!sender.is_released(number));
             receiver.release();
             assert!(sender.is_released(number));
@@ -274,16 +347,33 @@ mod tests {
 
     #[test]
     fn a_sender_stops_when_the_ring_is_full() {
-        let mut memory = vec![0u128; Ring::bytes(256) / 16];
+        let mut memory = [const { Apart([0; _]) }; 2];
         let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 3);
-        for _ in 0..SLOTS {
-            assert!(sender.has_room());
-            // SAFETY: there is room.
-            unsafe { sender.post(Envelope::default(), Cargo::Staged(0)) };
-        }
-        receiver.take();
+        (0..SLOTS).for_each(|_| _ = post(&mut sender, Envelope::default(), &[]));
+        take(&mut receiver, 0);
         assert!(!sender.has_room(), "the flag taken is still being read");
-        receiver.take();
+        take(&mut receiver, 0);
         assert!(sender.has_room());
+    }
+
+    #[test]
+    fn a_returning_flag_acknowledges_but_never_backwards() {
+        let mut memory = [const { Apart([0; _]) }; 2];
+        let (mut near, mut far) = ends(&mut memory, u32::MAX - 1);
+        let cross = |near: &mut Channel, far: &mut Channel| {
+            let number = post(near, Envelope::default(), &[]);
+            take(far, 0);
+            far.release();
+            number
+        };
+        let first = cross(&mut near, &mut far);
+        post(&mut far, Envelope::default(), &[]);
+        post(&mut far, Envelope::default(), &[]);
+        take(&mut near, 0);
+        assert!(near.is_acknowledged(first));
+        let second = cross(&mut near, &mut far);
+        assert!(near.is_released(second));
+        take(&mut near, 0);
+        assert!(near.is_acknowledged(second));
     }
 }

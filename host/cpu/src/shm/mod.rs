@@ -6,8 +6,8 @@ mod channel;
 mod segment;
 
 pub(crate) use board::{Member, Presence};
-pub(crate) use channel::{Cargo, Envelope, Receiver, Sender};
-pub(crate) use segment::{Plane, Segment, Traffic};
+pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
+pub(crate) use segment::{Segment, Traffic};
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
 #[derive(Debug)]

@@ -19,7 +19,7 @@ use oxccl_shared::limits::MAX_RANKS;
 
 use super::board::Board;
 use super::channel::Ring;
-use super::{Member, Receiver, Sender};
+use super::{Channel, Member};
 use crate::os::{Mapping, memory_file};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.
@@ -28,7 +28,7 @@ const VERSION: u32 = 1;
 const PAGE: usize = 4096;
 
 /// A longer chunk would not stay in a core's own cache.
-const MAX_STAGING_SLOT: usize = 256 << 10;
+const MAX_STAGING_SLOT: usize = 512 << 10;
 
 /// An odd number of line pairs, so that a ring's headers fall in different cache sets.
 const MAX_FLAG_SLOT: usize = 17 * 128;
@@ -50,8 +50,8 @@ pub(crate) struct Plane {
     channels: usize,
     flag_slot: usize,
     staging: usize,
-    /// Bytes in one rank's staging buffer.
-    pub staging_bytes: usize,
+    /// Bytes in one slot of a staging buffer, which has two banks of one slot a rank.
+    pub slot_bytes: usize,
 }
 
 impl Plane {
@@ -61,20 +61,27 @@ impl Plane {
             Traffic::Collectives => (size_of::<Board>() + ranks * size_of::<Member>(), 3 << 20),
             Traffic::Messages => (Self::new(size, Traffic::Collectives).end(), 2 << 20),
         };
-        let flag_slot =
-            (align::down((FLAG_BUDGET / ranks) as u64, align::SLICE) as usize).min(MAX_FLAG_SLOT);
+        let share = |budget: usize, parts: usize| {
+            align::down((budget / parts) as u64, align::SLICE) as usize
+        };
+        let flag_slot = share(FLAG_BUDGET, ranks).min(MAX_FLAG_SLOT);
         let staging = (channels + ranks * ranks * Ring::bytes(flag_slot)).next_multiple_of(PAGE);
-        let staging_bytes = (2 * ranks * MAX_STAGING_SLOT).min(budget);
-        Self { size: ranks, channels, flag_slot, staging, staging_bytes }
+        let slot_bytes = share(budget, 2 * ranks).min(MAX_STAGING_SLOT);
+        Self { size: ranks, channels, flag_slot, staging, slot_bytes }
+    }
+
+    /// Bytes in one rank's staging buffer.
+    pub fn staging_bytes(&self) -> usize {
+        2 * self.size * self.slot_bytes
     }
 
     fn end(&self) -> usize {
-        self.staging + self.size * self.staging_bytes
+        self.staging(self.size as Rank)
     }
 
-    /// The offset of `rank`'s staging buffer in the segment.
+    /// The offset of `rank`'s staging buffer in the segment. A page after each leaves room to shift it.
     pub fn staging(&self, rank: Rank) -> usize {
-        self.staging + rank as usize * self.staging_bytes
+        self.staging + rank as usize * (self.staging_bytes() + PAGE)
     }
 
     /// The most bytes that travel with a flag.
@@ -154,19 +161,19 @@ impl Segment {
         Plane::new(self.size, traffic)
     }
 
-    /// `rank`'s ends of its two channels with `peer`.
+    /// `rank`'s end of its channel with `peer`.
     ///
     /// # Safety
     ///
-    /// Both ranks are in range. The ends are made only once, and not used after the segment is gone.
-    pub unsafe fn ends(&self, plane: &Plane, rank: Rank, peer: Rank) -> (Sender, Receiver) {
+    /// Both ranks are in range. The end is made only once, and not used after the segment is gone.
+    pub unsafe fn channel(&self, plane: &Plane, rank: Rank, peer: Rank) -> Channel {
         let ring = |from: Rank, to: Rank| {
             let index = from as usize * plane.size + to as usize;
             let start = self.at(plane.channels + index * Ring::bytes(plane.flag_slot));
             Ring { start, slot_bytes: plane.flag_slot }
         };
         // SAFETY: the caller's promise.
-        unsafe { (Sender::new(ring(rank, peer)), Receiver::new(ring(peer, rank))) }
+        unsafe { Channel::new(ring(rank, peer), ring(peer, rank)) }
     }
 }
 
@@ -180,12 +187,9 @@ mod tests {
             let [collectives, messages] =
                 [Traffic::Collectives, Traffic::Messages].map(|t| Plane::new(size, t));
             let channels = 2 * 2 * size as usize * Ring::bytes(collectives.flag_slot);
-            let touched = 3 * collectives.staging_bytes + 2 * messages.staging_bytes + channels;
+            let touched = 3 * collectives.staging_bytes() + 2 * messages.staging_bytes() + channels;
             assert!(touched <= 16 << 20, "{size} ranks touch {touched} bytes");
-            assert!(
-                collectives.inline_bytes() >= 64
-                    && messages.staging_bytes / (2 * size as usize) >= 2048
-            );
+            assert!(collectives.inline_bytes() >= 64 && messages.slot_bytes >= 2048);
             assert!(
                 collectives.channels.is_multiple_of(128) && messages.channels.is_multiple_of(128)
             );
