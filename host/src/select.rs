@@ -2,7 +2,7 @@
 //!
 //! A choice depends only on what all ranks share, and never changes the bits of a result.
 
-use oxccl_cpu::{Call, Planner};
+use oxccl_cpu::{Call, Placement, Planner};
 use oxccl_shared::limits::{NAME_BYTES, TAG_BYTES};
 use oxccl_shared::{DeviceType, Modes, OpMode, OpParam, ResourceContext};
 
@@ -96,7 +96,7 @@ fn even_chunk(bytes: u64, longest: u64) -> u64 {
 }
 
 impl Planner for Selector {
-    fn op_param(&self, call: &Call, modes: Modes, resources: &ResourceContext) -> OpParam {
+    fn op_param(&self, call: &Call, placement: Placement, resources: &ResourceContext) -> OpParam {
         let bytes = call.count * call.data_type.size();
         let algorithm = call.algorithm.unwrap_or_else(|| self.choose(call.operation, bytes));
         let shape = call.operation.shape();
@@ -114,13 +114,13 @@ impl Planner for Selector {
         };
 
         // Every protocol signals the end of its reads, so no barrier need follow.
-        let mut modes = modes | Modes::CLOSE_BARRIER;
-        if call.output.len() as u64 >= self.streaming_bytes() {
-            modes |= Modes::STREAM_OUTPUT;
-            // A reply would go out to memory and come back. Its slot stays in the cache.
-            if is_round_trip {
-                modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
-            }
+        let mut modes = placement.modes | Modes::CLOSE_BARRIER;
+        let is_huge = call.output.len() as u64 >= self.streaming_bytes();
+        modes.set(Modes::STREAM_OUTPUT, is_huge);
+        // A round trip's slot changes hands once each way, and stays in cache. Reading in place beats
+        // that only while the peers' buffers are in this core's own cache.
+        if is_round_trip && (is_huge || !placement.is_near) {
+            modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
         }
         let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
         OpParam {

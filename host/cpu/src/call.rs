@@ -35,11 +35,21 @@ pub struct Call {
     pub output: *mut [u8],
 }
 
+/// Where a call's buffers are. Ranks may differ in this, so it can change only how one offers its
+/// own data.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement {
+    /// Which of them peers can map.
+    pub modes: Modes,
+    /// If they can map any: whether the ranks' cores were last found to share a cache.
+    pub is_near: bool,
+}
+
 /// Selects an algorithm for a call that is not in the plan cache.
 pub trait Planner: Debug + Send {
-    /// Describes `call` for the kernel. `modes` says which of its buffers peers can map, and the
-    /// description may claim no others. The runtime adds the tail.
-    fn op_param(&self, call: &Call, modes: Modes, resources: &ResourceContext) -> OpParam;
+    /// Describes `call` for the kernel, claiming no more mapped buffers than `placement` has. The
+    /// runtime adds the tail.
+    fn op_param(&self, call: &Call, placement: Placement, resources: &ResourceContext) -> OpParam;
 }
 
 /// All that ranks must agree on about a call, but its count. It is exact, not a hash.

@@ -21,7 +21,7 @@ mod rendezvous;
 mod runtime;
 mod shm;
 
-pub use call::{Call, Planner};
+pub use call::{Call, Placement, Planner};
 pub use engine::{MAX_PENDING, Ticket};
 pub use fault::{Fault, FaultKind};
 pub use membership::Membership;

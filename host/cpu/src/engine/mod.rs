@@ -5,6 +5,7 @@
 mod collectives;
 mod diagnosis;
 mod mailbox;
+mod proximity;
 mod waiting;
 
 use std::time::Duration;

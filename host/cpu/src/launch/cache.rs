@@ -1,9 +1,9 @@
 //! The plan cache: the tapes of recent calls. Its size is fixed, and a look-up takes constant time.
 
-use oxccl_shared::{Block, Modes};
+use oxccl_shared::Block;
 
 use super::tape::Tape;
-use crate::Call;
+use crate::{Call, Placement};
 
 const WAYS: usize = 4;
 
@@ -11,14 +11,16 @@ const WAYS: usize = 4;
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(super) struct Key {
     signature: u64,
-    /// The count, with the modes above it.
+    /// The count, with the placement above it.
     shape: u64,
 }
 
 impl Key {
     #[inline(always)]
-    pub fn new(call: &Call, modes: Modes) -> Self {
-        let shape = call.count | u64::from(modes.bits()) << 56 | u64::from(call.in_place) << 63;
+    pub fn new(call: &Call, Placement { modes, is_near }: Placement) -> Self {
+        let switches =
+            u64::from(modes.bits()) << 2 | u64::from(is_near) << 1 | u64::from(call.in_place);
+        let shape = call.count | switches << 52;
         Self { signature: call.signature().0, shape }
     }
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use oxccl_device::Plan;
@@ -17,7 +18,7 @@ use super::tape::Recorder;
 use super::{Effort, Links, Node, Stop};
 use crate::os::locate;
 use crate::shm::Envelope;
-use crate::{Call, Fault};
+use crate::{Call, Fault, Placement};
 
 #[derive(Debug)]
 pub(crate) struct Track {
@@ -31,6 +32,8 @@ pub(crate) struct Track {
     /// The `OpParam` and its tail, as words so that it is aligned.
     param: Vec<u64>,
 
+    /// The length of the current call's longer buffer, if either is in library memory.
+    mapped_bytes: usize,
     /// Counts tapes begun. With `at` it tells whether the track has moved.
     tapes: u64,
 }
@@ -51,6 +54,7 @@ impl Track {
             cursor: None,
             param: Vec::new(),
 
+            mapped_bytes: 0,
             tapes: 0,
         }
     }
@@ -58,6 +62,11 @@ impl Track {
     /// Changes whenever the track makes progress.
     pub fn position(&self) -> (u64, usize) {
         (self.tapes, self.at)
+    }
+
+    #[inline(always)]
+    pub fn mapped_bytes(&self) -> usize {
+        self.mapped_bytes
     }
 
     /// Makes `call` the current one. Its flags carry `label`.
@@ -77,29 +86,37 @@ impl Track {
     ) -> Result<(), Stop> {
         self.frame.envelope = Envelope { label, signature: call.signature(), count: 0 };
         self.frame.buffers = [call.input.cast::<u8>().cast_mut(), call.output.cast()];
-        let mut modes = Modes::empty();
+
         // Messages share their staging buffer with others in flight, so cannot shift it.
         let first = if call.input.is_empty() { call.output.addr() } else { call.input.addr() };
         self.frame.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
-        if call.input.len().max(call.output.len()) as u64 > links.resources.inline_bytes {
-            let buffers = [
-                (call.input, Modes::INPUT_MAPPED),
-                (call.output.cast_const(), Modes::OUTPUT_MAPPED),
-            ];
-            for (slot, (buffer, mode)) in self.frame.locations.iter_mut().zip(buffers) {
-                if let Some(location) = locate(buffer) {
-                    (*slot, modes) = (location, modes | mode);
-                }
-            }
-        }
-        self.entry = self.cache.find(Key::new(call, modes), blocks);
+        let longer = call.input.len().max(call.output.len());
+        let is_inline = longer as u64 <= links.resources.inline_bytes;
+        let placement = if is_inline { Placement::default() } else { self.place(node, call) };
+        self.mapped_bytes = if placement.modes.is_empty() { 0 } else { longer };
+        self.entry = self.cache.find(Key::new(call, placement), blocks);
         self.at = 0;
         self.tapes += 1;
         if self.cache.entry(self.entry).is_whole {
             Ok(())
         } else {
-            self.plan(node, links, call, blocks, modes)
+            self.plan(node, links, call, blocks, placement)
         }
+    }
+
+    /// Finds the call's buffers in library memory.
+    #[inline(always)]
+    fn place(&mut self, node: &Node, call: &Call) -> Placement {
+        let mut modes = Modes::empty();
+        let buffers =
+            [(call.input, Modes::INPUT_MAPPED), (call.output.cast_const(), Modes::OUTPUT_MAPPED)];
+        for (slot, (buffer, mode)) in self.frame.locations.iter_mut().zip(buffers) {
+            if let Some(location) = locate(buffer) {
+                (*slot, modes) = (location, modes | mode);
+            }
+        }
+        let is_near = !modes.is_empty() && node.membership.segment.board().is_near.load(Relaxed);
+        Placement { modes, is_near }
     }
 
     /// Plays the current call, to its end if it can.
@@ -128,9 +145,9 @@ impl Track {
         links: &Links,
         call: &Call,
         blocks: &[Block],
-        modes: Modes,
+        placement: Placement,
     ) -> Result<(), Stop> {
-        let mut param = node.planner.op_param(call, modes, &links.resources);
+        let mut param = node.planner.op_param(call, placement, &links.resources);
         param.header = OpParam::header(size_of_val(blocks) as u64);
         self.param.resize((size_of::<OpParam>() + size_of_val(blocks)) / size_of::<u64>(), 0);
         let (fixed, tail) = self.param.as_mut_bytes().split_at_mut(size_of::<OpParam>());
