@@ -1,1 +1,107 @@
-//! Helpers.
+//! What the tests share: ranks as threads or processes, guarded buffers, and lists of cases.
+
+#![allow(unsafe_code)]
+
+mod buffers;
+mod processes;
+
+use std::time::Duration;
+
+pub use buffers::Buffers;
+use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
+use oxccl_shared::{DeviceType, Modes, OpMode, OpParam};
+use oxccl_verify::Case;
+pub use processes::{Job, kill_self};
+use strum::VariantArray;
+
+/// Settings under which a test that hangs fails soon.
+pub fn config() -> Config {
+    Config::new().timeout(Duration::from_secs(60)).join_timeout(Duration::from_secs(60))
+}
+
+/// Runs `body` on a thread for each of `ranks`, and returns what each returned.
+pub fn each<R: Send, T: Send>(
+    ranks: impl IntoIterator<Item = R>,
+    body: impl Fn(R) -> T + Sync,
+) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = ranks.into_iter().map(|rank| scope.spawn(|| body(rank))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Runs `body` as each of `size` ranks, on threads.
+pub fn threads<T: Send>(size: usize, body: impl Fn(Communicator) -> T + Sync) -> Vec<T> {
+    each(config().local(size).unwrap(), body)
+}
+
+/// Every operation that a [`Case`] can be, with every algorithm that serves it.
+pub fn templates() -> impl Iterator<Item = (Operation, Algorithm)> {
+    let operations =
+        Operation::VARIANTS.iter().filter(|o| !matches!(o, Operation::Send | Operation::Receive));
+    operations.flat_map(|&o| {
+        Algorithm::VARIANTS.iter().filter(move |a| a.serves(o)).map(move |&a| (o, a))
+    })
+}
+
+/// Every type that `operation` takes, with every operator.
+pub fn arithmetic(operation: Operation) -> Vec<(DataType, ReduceOp)> {
+    let reduces = operation.shape().reduces;
+    let ops = if reduces { ReduceOp::VARIANTS } else { &[ReduceOp::Sum] };
+    let types = DataType::VARIANTS.iter().filter(|data_type| !reduces || data_type.is_reducible());
+    types.flat_map(|&data_type| ops.iter().map(move |&op| (data_type, op))).collect()
+}
+
+/// A case whose type, operator, root, placement and data are drawn from `random`.
+pub fn draw(operation: Operation, size: u32, count: usize, random: &mut fastrand::Rng) -> Case {
+    let (data_type, op) = random.choice(arithmetic(operation)).unwrap();
+    Case {
+        data_type,
+        op,
+        root: if operation.shape().rooted { random.u32(0..size) } else { 0 },
+        in_place: random.bool() && operation != Operation::BatchSendReceive,
+        is_ragged: true,
+        seed: random.u64(..),
+        ..Case::new(operation, size, count)
+    }
+}
+
+/// The `OpParam` of one rank of `case`, whose two memories start at `bases`.
+pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -> OpParam {
+    let layout = case.layout(rank);
+    let [(input, input_bytes), (output, output_bytes)] =
+        [&layout.input, &layout.output].map(|region| {
+            (bases[region.memory] + region.bytes.start as u64, region.bytes.len() as u64)
+        });
+    let count = match case.operation {
+        Operation::AllGatherV => input_bytes / case.data_type.size(),
+        Operation::ReduceScatterV => output_bytes / case.data_type.size(),
+        Operation::AllToAllV | Operation::Barrier | Operation::BatchSendReceive => 0,
+        _ => case.count as u64,
+    };
+    OpParam {
+        header: OpParam::header(0),
+        comm_name: [0; _],
+        tag: [0; _],
+        operation: case.operation,
+        op_mode: OpMode::Single,
+        device_type: DeviceType::A3,
+        modes: Modes::empty(),
+        input,
+        input_bytes,
+        output,
+        output_bytes,
+        count,
+        data_type: case.data_type,
+        reduce_op: case.op,
+        root: case.root,
+        rank,
+        rank_size: case.size,
+        algorithm,
+        chunk_bytes: u64::MAX,
+        direct_bytes: 0,
+        stream: 0,
+        resources: 0,
+        resources_bytes: 0,
+    }
+}

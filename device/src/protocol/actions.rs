@@ -103,17 +103,18 @@ impl Round<'_> {
         self.transfer(fabric, lane, &[piece.place], &[self.slot(self.rank, piece)], piece.bytes)
     }
 
-    /// Copies the slice that this rank sends to itself.
+    /// Copies the slice that this rank sends to itself, unless it is there already.
     pub(super) fn keep(&self, fabric: &mut impl Fabric, lane: Lane) -> Progress {
-        match (self.own_source(), self.exchange.receives.with(self.rank)) {
-            (Some(source), Some(transfer))
-                if !self.plan.in_place && self.stage.audience.has(self.rank) =>
-            {
-                let target = self.piece(&self.stage.target, transfer);
-                self.transfer(fabric, lane, &[source], &[target.place], target.bytes)
-            }
-            _ => DONE,
+        let (Some(source), Some(transfer)) =
+            (self.own_source(), self.exchange.receives.with(self.rank))
+        else {
+            return DONE;
+        };
+        let target = self.piece(&self.stage.target, transfer);
+        if self.plan.in_place || source == target.place || !self.stage.audience.has(self.rank) {
+            return DONE;
         }
+        self.transfer(fabric, lane, &[source], &[target.place], target.bytes)
     }
 
     /// Reduces the pieces received, in the schedule's order, for every rank that wants the result.

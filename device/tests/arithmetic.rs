@@ -1,0 +1,99 @@
+//! The portable arithmetic, at the edges of each type.
+
+#![allow(unsafe_code)]
+
+use half::{bf16, f16};
+use oxccl_device::arithmetic::*;
+use oxccl_shared::{DataType, ReduceOp};
+use strum::VariantArray;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+struct Plain;
+
+impl Instantiate for Plain {
+    type Output = unsafe fn(&Operands<'_>);
+
+    fn instantiate<T: Element, O: Operator>() -> Self::Output {
+        fold::<T, O, Portable>
+    }
+}
+
+fn reduce<T: Copy + FromBytes + Immutable + IntoBytes>(
+    data_type: DataType,
+    op: ReduceOp,
+    inputs: &[&[T]],
+) -> Vec<T> {
+    let mut output = inputs[0].to_vec();
+    let sources: Vec<_> = inputs.iter().map(|input| input.as_bytes().as_ptr()).collect();
+    let (bytes, targets) = (size_of_val(inputs[0]), &[output.as_mut_bytes().as_mut_ptr()]);
+    // SAFETY: the tests give inputs of one length.
+    unsafe {
+        instantiate::<Plain>(data_type, op).unwrap()(&Operands {
+            sources: &sources,
+            targets,
+            bytes,
+            streaming: false,
+        })
+    };
+    output
+}
+
+#[test]
+fn exactly_the_reducible_types_have_arithmetic() {
+    for &data_type in DataType::VARIANTS {
+        assert_eq!(
+            instantiate::<Plain>(data_type, ReduceOp::Sum).is_some(),
+            data_type.is_reducible()
+        );
+    }
+}
+
+#[test]
+fn integers_wrap_and_compare_by_their_sign() {
+    let inputs: &[&[i8]] = &[&[127, -128, -1], &[1, -1, 1]];
+    assert_eq!(reduce(DataType::Int8, ReduceOp::Sum, inputs), [-128, 127, 0]);
+    assert_eq!(reduce(DataType::Int8, ReduceOp::Prod, inputs), [127, -128, -1]);
+    assert_eq!(reduce(DataType::Int8, ReduceOp::Max, inputs), [127, -1, 1]);
+    assert_eq!(reduce(DataType::Uint8, ReduceOp::Max, inputs), [127, -1, -1]);
+}
+
+#[test]
+fn floats_are_reduced_from_the_left() {
+    assert_eq!(
+        reduce(DataType::Fp32, ReduceOp::Sum, &[&[1e8f32, 1.0], &[-1e8, 1e8], &[1.0, -1e8]]),
+        [1.0, 0.0]
+    );
+    let opposed = reduce(DataType::Fp64, ReduceOp::Sum, &[&[f64::INFINITY], &[f64::NEG_INFINITY]]);
+    assert_eq!(opposed[0].to_bits(), f64::NAN.to_bits());
+}
+
+#[test]
+fn every_half_precision_value_agrees_with_the_half_crate() {
+    let all: Vec<u16> = (0..=u16::MAX).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..8 {
+        // Half the partners are near in value, so that sums round, cancel and go subnormal.
+        let others: Vec<u16> = all
+            .iter()
+            .map(|&bits| bits ^ random.u16(..) & if random.bool() { 0x8fff } else { !0 })
+            .collect();
+        macro_rules! check {
+            ($half:ty, $data_type:expr, $op:expr, $apply:expr) => {
+                for (index, found) in
+                    reduce($data_type, $op, &[&all, &others]).into_iter().enumerate()
+                {
+                    let [a, b] =
+                        [all[index], others[index]].map(|bits| <$half>::from_bits(bits).to_f32());
+                    let exact: f32 = $apply(a, b);
+                    let expected =
+                        if exact.is_nan() { <$half>::NAN } else { <$half>::from_f32(exact) };
+                    assert_eq!(found, expected.to_bits(), "{a:e} {} {b:e}", $op);
+                }
+            };
+        }
+        check!(f16, DataType::Fp16, ReduceOp::Sum, |a, b| a + b);
+        check!(f16, DataType::Fp16, ReduceOp::Prod, |a, b| a * b);
+        check!(bf16, DataType::Bf16, ReduceOp::Sum, |a, b| a + b);
+        check!(bf16, DataType::Bf16, ReduceOp::Prod, |a, b| a * b);
+    }
+}

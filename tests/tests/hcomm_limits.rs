@@ -1,0 +1,187 @@
+//! The same templates on a fabric with HCOMM's limits.
+
+use oxccl::{Algorithm, Operation, Status};
+use oxccl_device::lowering::{Primitive, Queues, Route};
+use oxccl_shared::{Capabilities, Direction, Item, Modes, OpParam};
+use oxccl_tests::{arithmetic, draw, op_param, templates};
+use oxccl_verify::{Case, Hardware, Rounding, Simulator, Violation};
+use zerocopy::IntoBytes;
+
+const HCCS: Capabilities = Capabilities::ANY_LOCAL.union(Capabilities::READ_REDUCE);
+const ROCE: Capabilities = Capabilities::empty();
+const SLOT_BYTES: usize = 256;
+
+fn hardware(size: u32, lanes: u32, capabilities: Capabilities) -> Hardware {
+    Hardware { size, lanes, staging_bytes: 3 * size as usize * SLOT_BYTES, capabilities }
+}
+
+/// Queues all `calls` on all ranks before any task runs, then runs them and checks the results.
+fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Algorithm)]) {
+    let mut simulator = Simulator::new(hardware, calls[0].0.seed);
+    let mut uploads = Vec::new();
+    for (rank, &(case, algorithm)) in
+        (0..hardware.size).flat_map(|rank| calls.iter().map(move |call| (rank, call)))
+    {
+        let (case, layout) = (Case { rounding: Rounding::EachStep, ..case }, case.layout(rank));
+        let mut memories = layout.memories.map(|bytes| vec![0; bytes]);
+        case.fill(rank, memories.each_mut().map(|memory| &mut memory[..]));
+        let bases = memories.map(|memory| simulator.upload(rank, &memory));
+        let param = OpParam { modes, ..op_param(&case, rank, algorithm, bases) };
+        let tail = if case.operation == Operation::BatchSendReceive {
+            let item = |address, direction, distance| Item {
+                address,
+                bytes: param.input_bytes,
+                direction,
+                peer: (rank + distance) % case.size,
+            };
+            [
+                item(param.output, Direction::Receive, case.size - 1),
+                item(param.input, Direction::Send, 1),
+            ]
+            .as_bytes()
+            .to_vec()
+        } else {
+            [layout.input_blocks.as_bytes(), layout.output_blocks.as_bytes()].concat()
+        };
+        simulator.launch(&param, &tail).unwrap_or_else(|status| panic!("{status}: {case:?}"));
+        uploads.push((case, algorithm, rank, bases, layout.memories));
+    }
+    simulator.run().unwrap_or_else(|violation| panic!("{violation:?} on {hardware:?}"));
+    for (case, algorithm, rank, bases, lengths) in uploads {
+        let memories = [0, 1].map(|memory| simulator.download(bases[memory], lengths[memory]));
+        case.check(rank, memories)
+            .unwrap_or_else(|wrong| panic!("{wrong}\n{algorithm} {case:?}\n{hardware:?}"));
+    }
+}
+
+#[test]
+fn every_template_back_to_back() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for size in 1..=9 {
+        for (lanes, capabilities) in
+            [1, 2, 3, 12].into_iter().flat_map(|lanes| [(lanes, HCCS), (lanes, ROCE)])
+        {
+            let mut calls = Vec::new();
+            for (operation, algorithm) in
+                templates().filter(|t| lanes > 1 || t.0 != Operation::BatchSendReceive)
+            {
+                for bytes in [0, SLOT_BYTES, 2 * SLOT_BYTES, size as usize * SLOT_BYTES] {
+                    let case = draw(operation, size, 0, &mut random);
+                    let count = bytes / case.data_type.size() as usize;
+                    calls.extend(
+                        [count.saturating_sub(1), count, count + 1]
+                            .map(|count| (Case { count, ..case }, algorithm)),
+                    );
+                }
+            }
+            random.shuffle(&mut calls);
+            let modes = if random.bool() { Modes::CLOSE_BARRIER } else { Modes::empty() };
+            simulate(hardware(size, lanes, capabilities), modes, &calls);
+        }
+    }
+}
+
+#[test]
+fn every_type_and_operator() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for (operation, algorithm) in templates() {
+        let case = |(data_type, op)| {
+            (Case { data_type, op, ..draw(operation, 3, 131, &mut random) }, algorithm)
+        };
+        simulate(
+            hardware(3, 3, HCCS),
+            Modes::CLOSE_BARRIER,
+            &arithmetic(operation).into_iter().map(case).collect::<Vec<_>>(),
+        );
+    }
+}
+
+fn message(rank: u32, size: u32, operation: Operation) -> OpParam {
+    op_param(&Case::new(operation, size, 0), rank, Algorithm::MeshOneShot, [0; 2])
+}
+
+#[test]
+fn a_batch_serves_each_peer_when_that_peer_is_ready() {
+    // Rank 0 lists rank 2 first, which is not ready until rank 1 has had both of its messages.
+    let data: Vec<u8> = (0..1500).map(|i| (i % 251) as u8).collect();
+    let mut simulator = Simulator::new(hardware(3, 3, HCCS), 0);
+    let source = simulator.upload(0, &data);
+    let [own, first, second] = [0, 1, 2].map(|rank| simulator.upload(rank, &[0; 1500]));
+    let item = |address, bytes, direction, peer| Item { address, bytes, direction, peer };
+    let batch = [
+        item(source, 700, Direction::Send, 2),
+        item(own, 9, Direction::Receive, 0),
+        item(source, 600, Direction::Send, 1),
+        item(source + 1, 9, Direction::Send, 0),
+        item(source + 600, 900, Direction::Send, 1),
+    ];
+    simulator.launch(&message(0, 3, Operation::BatchSendReceive), batch.as_bytes()).unwrap();
+    for (rank, operation, root, address, bytes) in [
+        (1, Operation::Receive, 0, first, 600),
+        (1, Operation::Receive, 0, first + 600, 900),
+        (1, Operation::Send, 2, first + 700, 800),
+        (2, Operation::Receive, 1, second + 700, 800),
+        (2, Operation::Receive, 0, second, 700),
+    ] {
+        let (input, input_bytes, output, output_bytes) = (address, bytes, address, bytes);
+        let param = OpParam {
+            root,
+            count: bytes / 4,
+            input,
+            input_bytes,
+            output,
+            output_bytes,
+            ..message(rank, 3, operation)
+        };
+        simulator.launch(&param, &[]).unwrap();
+    }
+    simulator.run().unwrap();
+    assert_eq!(simulator.download(own, 9), &data[1..10]);
+    assert_eq!(simulator.download(first, 1500), data);
+    assert_eq!(simulator.download(second, 1500), data);
+}
+
+#[test]
+fn too_few_lanes_or_too_little_staging_is_refused() {
+    let items = [1, 2].map(|peer| Item { address: 0, bytes: 0, direction: Direction::Send, peer });
+    let batch = message(0, 3, Operation::BatchSendReceive);
+    assert_eq!(
+        Simulator::new(hardware(3, 1, HCCS), 0).launch(&batch, items.as_bytes()),
+        Err(Status::Unavailable)
+    );
+    let cramped = Hardware { staging_bytes: 3 * 3 * 128 - 1, ..hardware(3, 1, HCCS) };
+    assert_eq!(
+        Simulator::new(cramped, 0).launch(&message(0, 3, Operation::Scatter), &[]),
+        Err(Status::Unavailable)
+    );
+}
+
+#[test]
+fn the_simulator_reports_each_broken_rule() {
+    // Rank 0 has 8 bytes of its own, and so has rank 1, just past its staging buffer.
+    let outcome = |capabilities, tasks: &dyn Fn(u64, u64) -> Vec<Primitive>| {
+        let mut simulator = Simulator::new(hardware(2, 1, capabilities), 0);
+        for task in tasks(simulator.upload(0, &[0; 8]), simulator.upload(1, &[0; 8])) {
+            simulator.push(0, task).unwrap();
+        }
+        simulator.run()
+    };
+    let read = |target, source, reduces: bool| {
+        let reduction = reduces.then_some((oxccl::DataType::Fp32, oxccl::ReduceOp::Sum));
+        vec![Primitive::Transfer { route: Route::Read(1), target, source, bytes: 8, reduction }]
+    };
+    let (record, wait) = (Primitive::ChannelRecord(1, 0), Primitive::ChannelWait(1, 0));
+    assert_eq!(
+        outcome(HCCS, &|_, _| vec![record, record]),
+        Err(Violation::DoubleRecord(0, record))
+    );
+    assert_eq!(outcome(HCCS, &|_, _| vec![record]), Err(Violation::LeftOver(1)));
+    assert_eq!(outcome(HCCS, &|_, _| vec![wait]), Err(Violation::Deadlock(vec![(0, wait)])));
+
+    let is_unreachable = |outcome| matches!(outcome, Err(Violation::Unreachable(0, _)));
+    assert_eq!(outcome(HCCS, &|own, peer| read(own, peer - 8, true)), Ok(()));
+    assert_eq!(outcome(ROCE, &|own, peer| read(own - 8, peer - 8, false)), Ok(()));
+    assert!(is_unreachable(outcome(HCCS, &|own, peer| read(own, peer, false))));
+    assert!(is_unreachable(outcome(ROCE, &|own, peer| read(own, peer - 8, false))));
+    assert!(is_unreachable(outcome(ROCE, &|own, peer| read(own - 8, peer - 8, true))));
+}

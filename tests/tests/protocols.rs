@@ -1,0 +1,108 @@
+//! The CPU runtime under settings that the selector would seldom choose: tiny chunks, every buffer
+//! lent, streaming stores and closing barriers. Small calls then take every path that large ones do.
+
+#![allow(unsafe_code)]
+
+use std::time::Duration;
+
+use oxccl::Operation;
+use oxccl_cpu::{Call, Membership, Placement, Planner, Runtime, Settings};
+use oxccl_shared::{Modes, OpParam, ResourceContext};
+use oxccl_tests::{Buffers, draw, each, op_param, templates};
+use oxccl_verify::Case;
+
+#[derive(Debug)]
+struct Forced {
+    rank: u32,
+    size: u32,
+    modes: Modes,
+    chunk_bytes: u64,
+    direct_bytes: u64,
+}
+
+impl Planner for Forced {
+    fn op_param(&self, call: &Call, placement: Placement, _: &ResourceContext) -> OpParam {
+        let case = Case {
+            data_type: call.data_type,
+            op: call.reduce_op,
+            root: call.root,
+            ..Case::new(call.operation, self.size, 0)
+        };
+        OpParam {
+            modes: self.modes | placement.modes,
+            input: call.input.addr() as u64,
+            input_bytes: call.input.len() as u64,
+            output: call.output.addr() as u64,
+            output_bytes: call.output.len() as u64,
+            count: call.count,
+            chunk_bytes: self.chunk_bytes,
+            direct_bytes: self.direct_bytes,
+            ..op_param(&case, self.rank, call.algorithm.unwrap(), [0; 2])
+        }
+    }
+}
+
+fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
+    for size in 1..=5 {
+        each(Membership::all(size).unwrap(), |membership| {
+            let rank = membership.rank();
+            let planner = Forced { rank, size, modes, chunk_bytes, direct_bytes };
+            let settings = Settings { timeout: Duration::from_secs(60), is_crowded: true };
+            let mut runtime = Runtime::new(membership, Box::new(planner), settings);
+            let mut random = fastrand::Rng::with_seed(size.into());
+            for (operation, algorithm) in
+                templates().filter(|template| template.0 != Operation::BatchSendReceive)
+            {
+                for count in [0, 1, 129, 2500, 2500, 2500, 4097, 4097, 9001] {
+                    let case = draw(operation, size, count, &mut random);
+                    let (layout, mut buffers) =
+                        (case.layout(rank), Buffers::new(case, rank as usize));
+                    let [input, output] = buffers.pointers();
+                    let call = Call {
+                        operation,
+                        data_type: case.data_type,
+                        reduce_op: case.op,
+                        root: case.root,
+                        tag: 0,
+                        algorithm: Some(algorithm),
+                        in_place: case.in_place,
+                        count: op_param(&case, rank, algorithm, [0; 2]).count,
+                        input,
+                        output,
+                    };
+                    // SAFETY: the case is valid, and its buffers are this thread's.
+                    let outcome = unsafe {
+                        runtime.run(&call, &[layout.input_blocks, layout.output_blocks].concat())
+                    };
+                    outcome.unwrap_or_else(|fault| panic!("{}\n{buffers:?}", fault.message));
+                    buffers.check();
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn staged_in_tiny_chunks() {
+    exercise(Modes::CLOSE_BARRIER, 256, u64::MAX);
+}
+
+#[test]
+fn direct_in_tiny_chunks() {
+    exercise(Modes::CLOSE_BARRIER, 256, 0);
+}
+
+#[test]
+fn direct_only_for_the_longer_transfers_of_a_call() {
+    exercise(Modes::CLOSE_BARRIER, 4096, 3000);
+}
+
+#[test]
+fn with_streaming_stores() {
+    exercise(Modes::CLOSE_BARRIER | Modes::STREAM_OUTPUT, 4096, 0);
+}
+
+#[test]
+fn with_closing_barriers() {
+    exercise(Modes::empty(), 1024, 0);
+}
