@@ -17,6 +17,7 @@ lint: $(TOOLS)/installed
 bench:
 	cargo build --release --locked -p oxccl-bench
 	python3 tests/bench/compare.py $(ARGS)
+	target/release/costs
 
 $(TOOLS)/installed:
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy

@@ -38,8 +38,8 @@ pub enum Buffer {
     Output,
     /// The buffer of one item of a batch.
     Item(u32),
-    /// A rank's staging buffer.
-    Staging(Rank),
+    /// One slot of a rank's staging buffer.
+    Staging(Slot),
     /// The [`Payload`] of the flag last awaited from a peer, until the next wait for that peer.
     Announced(Rank),
 }
@@ -49,6 +49,18 @@ impl Buffer {
     pub const fn at(self, offset: u64) -> Place {
         Place { buffer: self, offset }
     }
+}
+
+/// A slot of a staging buffer. Each bank has one a rank, of [`Plan::slot_bytes`](crate::Plan::slot_bytes).
+/// How they lie in memory is up to the fabric.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Slot {
+    /// The rank whose buffer it is.
+    pub owner: Rank,
+    /// The bank.
+    pub bank: Bank,
+    /// Its number in the bank. An owner uses the slot of its own number for what all peers read.
+    pub number: u16,
 }
 
 /// Where an operand starts.
@@ -78,13 +90,16 @@ pub struct Move<'a> {
     pub reduce_op: ReduceOp,
 }
 
-/// One of the two halves of a staging buffer. A chunk fills one while peers read the other.
+/// A part of a staging buffer. Rounds alternate between two: one fills while peers read the other.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Bank {
     /// For even rounds.
     Even = 0,
     /// For odd rounds.
     Odd = 1,
+    /// Where a peer's piece lands before it is used. Only a fabric without `FUSED` has this bank,
+    /// and no notify names it.
+    Landing = 2,
 }
 
 /// A one-bit signal at one end of a channel. The kernel never records one that may still be set,

@@ -7,7 +7,7 @@ use core::task::Poll;
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Capabilities, DataType, Rank, ReduceOp, Status};
 
-use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Signal};
+use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Signal, Slot};
 use crate::plan::Plan;
 
 /// The way that data goes.
@@ -98,10 +98,16 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
             Buffer::Item(item) => {
                 (view.items.get(item as usize).ok_or(Status::Internal)?.address, None)
             }
-            Buffer::Staging(rank) if rank == view.param.rank => {
-                (self.plan.resources.context.staging, None)
+            Buffer::Staging(Slot { owner, bank, number }) => {
+                let index = bank as u64 * u64::from(view.param.rank_size) + u64::from(number);
+                let start = index * self.plan.slot_bytes();
+                if owner == view.param.rank {
+                    (self.plan.resources.context.staging + start, None)
+                } else {
+                    self.channel(owner)
+                        .map(|channel| (channel.staging + start, Some(channel.handle)))?
+                }
             }
-            Buffer::Staging(peer) => self.channel(peer).map(|c| (c.staging, Some(c.handle)))?,
             Buffer::Announced(_) => return Err(Status::Internal),
         };
         Ok((base + place.offset, channel))

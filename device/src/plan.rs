@@ -6,15 +6,15 @@ use oxccl_shared::{
 };
 
 use crate::batch;
-use crate::protocol::Staging;
-use crate::slice::{Slice, align};
+
+use crate::slice::{Slice, align, slot_bytes};
 
 /// A call and its resources. Holding one proves that every task stays inside the declared buffers.
 #[derive(Clone, Debug)]
 pub struct Plan<'a> {
     pub(crate) view: ParamView<'a>,
     pub(crate) resources: ResourceView<'a>,
-    pub(crate) staging: Staging,
+    slot_bytes: u64,
     /// The most bytes of a slice that move in one round: whole elements, and at most a slot.
     pub(crate) chunk_bytes: u64,
     pub(crate) in_place: bool,
@@ -36,8 +36,10 @@ impl<'a> Plan<'a> {
         let in_place = check_buffers(&view)?;
         batch::check(&view)?;
 
-        let staging = Staging::new(context, param.rank_size)?;
-        let chunk_bytes = align::down(param.chunk_bytes, align::SLICE).min(staging.slot_bytes);
+        require(context.staging_bytes <= MAX_BYTES)?;
+        let banks = if context.capabilities.contains(Capabilities::FUSED) { 2 } else { 3 };
+        let slot_bytes = slot_bytes(context.staging_bytes, banks * param.rank_size)?;
+        let chunk_bytes = align::down(param.chunk_bytes, align::SLICE).min(slot_bytes);
         require(chunk_bytes > 0)?;
 
         let available = context.lanes.min(MAX_LANES);
@@ -52,7 +54,7 @@ impl<'a> Plan<'a> {
         if lanes > available {
             return Err(Status::Unavailable);
         }
-        Ok(Self { view, resources, staging, chunk_bytes, in_place, lanes })
+        Ok(Self { view, resources, slot_bytes, chunk_bytes, in_place, lanes })
     }
 
     /// The call.
@@ -63,6 +65,11 @@ impl<'a> Plan<'a> {
     /// Lanes that the call runs on: at least 1, and at most the context's.
     pub fn lanes(&self) -> u32 {
         self.lanes
+    }
+
+    /// The length of a staging slot: the buffer, shared out between all slots of all banks.
+    pub fn slot_bytes(&self) -> u64 {
+        self.slot_bytes
     }
 
     pub(crate) fn is_batch(&self) -> bool {

@@ -24,7 +24,7 @@
 //! # Results
 //!
 //! - Every rank and every run gets the same bits. Elements are reduced left to right in rank order.
-//! - [`f16`] and [`bf16`] are reduced as `f32` and rounded once. NaN wins in min and max. Integers
+//! - `f16` and `bf16` are reduced as `f32` and rounded once. NaN wins in min and max. Integers
 //!   wrap.
 //! - Inputs are never changed, and nothing touches a buffer once its call has ended.
 //! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.

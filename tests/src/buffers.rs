@@ -10,12 +10,14 @@ use oxccl_verify::{Case, Layout, Region};
 const GUARD: u8 = 0xee;
 const GUARD_BYTES: usize = 160;
 
+type Memory = Box<dyn DerefMut<Target = [u8]>>;
+
 /// The buffers of one rank of one case, filled.
 pub struct Buffers {
     case: Case,
     rank: u32,
     layout: Layout,
-    memories: [(Box<dyn DerefMut<Target = [u8]>>, Range<usize>); 2],
+    memories: [(Memory, Range<usize>); 2],
     /// The counts and displacements of the input, then of the output.
     lists: [[Vec<usize>; 2]; 2],
 }
@@ -36,7 +38,7 @@ impl Buffers {
             let step = if random.u8(..) < 64 { 1 } else { case.data_type.size() as usize };
             let start = GUARD_BYTES + random.usize(0..64) / step * step;
             let guarded = vec![GUARD; start + bytes + GUARD_BYTES];
-            let memory: Box<dyn DerefMut<Target = [u8]>> = if random.bool() {
+            let memory: Memory = if random.bool() {
                 Box::new(Buffer::from_slice(&guarded).unwrap())
             } else {
                 Box::new(guarded)

@@ -51,8 +51,8 @@ fn a_repeated_call_allocates_nothing() {
             assert!(before > 0);
             for round in 0..30 {
                 // Now and then the peer has to wait long enough to sleep, and to probe this rank.
-                if round % 10 == world.rank() {
-                    std::thread::sleep(std::time::Duration::from_millis(40));
+                if round % 15 == world.rank() {
+                    std::thread::sleep(std::time::Duration::from_millis(130));
                 }
                 step(&mut world, &heap, &mut library).unwrap();
             }

@@ -9,8 +9,10 @@ use oxccl::raw::{Buffers, Call};
 use oxccl::{Blocks, Communicator, Config, DataType, ErrorKind, Operation, Status};
 use oxccl_tests::threads;
 
+type BadCall = fn(&mut Communicator) -> oxccl::Result<()>;
+
 /// Has rank 1 alone make each bad call. The next collective must still match the other ranks'.
-fn refuses(calls: &[(&str, &str, fn(&mut Communicator) -> oxccl::Result<()>)]) {
+fn refuses(calls: &[(&str, &str, BadCall)]) {
     threads(3, |mut world| {
         for &(argument, words, call) in calls {
             if world.rank() == 1 {

@@ -14,6 +14,7 @@ use zerocopy::{FromBytes, IntoBytes};
 struct Audit<'a> {
     view: ParamView<'a>,
     context: &'a ResourceContext,
+    slot_bytes: u64,
     /// Draws the tasks that are left pending, if any are.
     hesitation: Option<fastrand::Rng>,
     tasks: Vec<(Lane, String)>,
@@ -28,7 +29,11 @@ impl Audit<'_> {
             Buffer::Input if !is_written => param.input_bytes,
             Buffer::Output => param.output_bytes,
             Buffer::Item(item) => self.view.items[item as usize].bytes,
-            Buffer::Staging(rank) if rank < param.rank_size => self.context.staging_bytes,
+            Buffer::Staging(slot) if slot.owner.max(slot.number.into()) < param.rank_size => {
+                let index = slot.bank as u64 * u64::from(param.rank_size) + u64::from(slot.number);
+                assert!((index + 1) * self.slot_bytes <= self.context.staging_bytes);
+                self.slot_bytes
+            }
             Buffer::Announced(peer) if peer < param.rank_size && !is_written => u64::MAX,
             _ => panic!("{buffer:?} in {param:?}"),
         };
@@ -102,7 +107,14 @@ fn records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
 
 fn audit<'a>(plan: &Plan<'a>, context: &'a [u64], hesitation: Option<fastrand::Rng>) -> Audit<'a> {
     let context = ResourceContext::ref_from_bytes(context.as_bytes()).unwrap();
-    Audit { view: *plan.view(), context, hesitation, tasks: Vec::new(), budget: 3000 }
+    Audit {
+        view: *plan.view(),
+        context,
+        slot_bytes: plan.slot_bytes(),
+        hesitation,
+        tasks: Vec::new(),
+        budget: 3000,
+    }
 }
 
 #[test]

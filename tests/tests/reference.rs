@@ -79,7 +79,7 @@ fn a_cached_plan_serves_other_buffers_and_survives_eviction() {
         let mut random = fastrand::Rng::with_seed(1);
         let operations: Vec<_> = of(Algorithm::MeshOneShot).collect();
         // More shapes than the cache holds, each met several times with new data and addresses.
-        let shapes: Vec<_> = (0..400)
+        let shapes: Vec<_> = (0..900)
             .map(|i| draw(operations[i % operations.len()], 3, random.usize(0..1500), &mut random))
             .collect();
         for _ in 0..4000 {

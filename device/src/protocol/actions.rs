@@ -128,7 +128,7 @@ impl Round<'_> {
         let add = |list: &mut Operands, place| list.push(place).map_err(|_| Status::Internal);
         // Two operands at a time, the running result needs memory that is local and no operand.
         if !self.plan.can(Capabilities::FUSED) && (self.plan.in_place || self.is_round_trip()) {
-            add(&mut targets, self.plan.staging.landing(self.rank, self.rank))?;
+            add(&mut targets, self.landing(self.rank))?;
         }
         if self.stage.audience.has(self.rank) {
             add(&mut targets, result.place)?;
@@ -197,11 +197,7 @@ impl Round<'_> {
 
     /// Where the offer is used from.
     fn arrived(&self, piece: &Piece) -> Place {
-        if self.lands() {
-            self.plan.staging.landing(self.rank, piece.transfer.peer)
-        } else {
-            self.offered(piece)
-        }
+        if self.lands() { self.landing(piece.transfer.peer) } else { self.offered(piece) }
     }
 
     /// Offers land first where the channel cannot use them in place, and before a reduction whose

@@ -19,13 +19,11 @@
 
 mod actions;
 mod program;
-mod staging;
 
 use oxccl_shared::{Capabilities, Modes, Rank, Status};
 pub(crate) use program::Position;
-pub(crate) use staging::Staging;
 
-use crate::fabric::{Bank, Buffer, Notify, Place, Signal};
+use crate::fabric::{Bank, Buffer, Notify, Place, Signal, Slot};
 use crate::plan::Plan;
 use crate::schedule::{Exchange, Transfer};
 use crate::template::{Area, Effect, Stage, Template};
@@ -155,6 +153,11 @@ impl<'a> Round<'a> {
     fn slot(&self, sender: Rank, piece: &Piece) -> Place {
         // A round trip has its slots back when it ends, so it stays in the bank that is in cache.
         let bank = if self.is_round_trip() { Bank::Even } else { self.bank };
-        self.plan.staging.slot(sender, bank, piece.transfer.slot)
+        Buffer::Staging(Slot { owner: sender, bank, number: piece.transfer.slot as u16 }).at(0)
+    }
+
+    /// Where this rank keeps what it has read from `peer`.
+    fn landing(&self, peer: Rank) -> Place {
+        Buffer::Staging(Slot { owner: self.rank, bank: Bank::Landing, number: peer as u16 }).at(0)
     }
 }

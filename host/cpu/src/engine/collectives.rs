@@ -40,7 +40,7 @@ impl Collectives {
         Self {
             // SAFETY: the caller's promise.
             links: unsafe { Links::new(membership, Traffic::Collectives) },
-            track: Track::new(CACHE_SETS),
+            track: Track::new(CACHE_SETS, membership.size() as usize),
             sequence: 0,
             operation: Operation::Barrier,
             active: None,

@@ -90,7 +90,14 @@ impl Mailbox {
         let index = 2 * peer as usize + usize::from(is_outgoing);
         let line = self.lines[index].get_or_insert_with(|| {
             let (queue, early) = (VecDeque::new(), VecDeque::new());
-            Box::new(Line { peer, is_outgoing, track: Track::new(2), active: None, queue, early })
+            Box::new(Line {
+                peer,
+                is_outgoing,
+                track: Track::new(4, 1),
+                active: None,
+                queue,
+                early,
+            })
         });
         let found = line.early.iter().position(|early| early.envelope.label == call.tag);
         if let Some(early) = found.and_then(|position| line.early.remove(position)) {

@@ -11,7 +11,7 @@ use crate::shm::Member;
 const SPINS: u32 = 200;
 
 /// Yields before a rank sleeps: about what one sleep and wake would cost.
-const YIELDS: u32 = 48;
+const YIELDS: u32 = 28;
 
 /// The same, when the peer is known to be on its way: about a millisecond.
 const PATIENT_YIELDS: u32 = 2000;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oxccl_shared::Rank;
 
-use crate::os::{Location, Mapping, Query};
+use crate::os::{Location, MAX_ARENAS, Mapping, Query};
 use crate::shm::Segment;
 
 #[derive(Debug)]
@@ -16,11 +16,11 @@ enum Arena {
 
 /// By peer, then by arena.
 #[derive(Debug)]
-pub(crate) struct Borrowed(Box<[Vec<Option<Arena>>]>);
+pub(crate) struct Borrowed(Box<[[Option<Arena>; MAX_ARENAS]]>);
 
 impl Borrowed {
     pub fn new(size: u32) -> Self {
-        Self((0..size).map(|_| Vec::new()).collect())
+        Self((0..size).map(|_| Default::default()).collect())
     }
 
     /// The address of `peer`'s `location`, or nothing until its control thread has sent the arena.
@@ -31,9 +31,7 @@ impl Borrowed {
         location: Location,
     ) -> io::Result<Option<*mut u8>> {
         let (arenas, index) = (&mut self.0[peer as usize], location.arena as usize);
-        if arenas.len() <= index {
-            arenas.resize_with(index + 1, || None);
-        }
+
         loop {
             arenas[index] = Some(match &mut arenas[index] {
                 Some(Arena::Mapped(mapping)) => {

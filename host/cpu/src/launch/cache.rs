@@ -1,4 +1,9 @@
-//! The plan cache: the tapes of recent calls. Its size is fixed, and a look-up takes constant time.
+//! The plan cache: the tasks of recent calls, end to end on one tape.
+//!
+//! Its memory is reserved once, so no call allocates, cached or not. A look-up takes constant time.
+//! When the tape runs out the cache starts again, empty.
+
+use std::ops::Range;
 
 use oxccl_shared::Block;
 
@@ -20,64 +25,94 @@ impl Key {
     pub fn new(call: &Call, Placement { modes, is_near }: Placement) -> Self {
         let switches =
             u64::from(modes.bits()) << 2 | u64::from(is_near) << 1 | u64::from(call.in_place);
-        let shape = call.count | switches << 52;
-        Self { signature: call.signature().0, shape }
+        Self { signature: call.signature().0, shape: call.count | switches << 52 }
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Entry {
+#[derive(Clone, Debug, Default)]
+struct Entry {
     key: Key,
-    blocks: Vec<Block>,
-    pub tape: Tape,
-    /// Whether the tape holds the whole call.
-    pub is_whole: bool,
+    tasks: Range<u32>,
+    /// Where its blocks start. The key says how many there are.
+    blocks: u32,
 }
 
 #[derive(Debug)]
 pub(super) struct Cache {
-    entries: Box<[Entry]>,
-    evictions: usize,
+    pub tape: Tape,
+    /// The lengths of the tape's tasks and operands that belong to entries.
+    kept: (usize, usize),
+    blocks: Vec<Block>,
+    /// In each set, the newest is first.
+    sets: Box<[[Entry; WAYS]]>,
+    /// The most tasks that are recorded at a time.
+    window: usize,
 }
 
 impl Cache {
-    /// A cache of `sets`, a power of two, of a few entries each.
-    pub fn new(sets: usize) -> Self {
-        Self { entries: (0..sets * WAYS).map(|_| Entry::default()).collect(), evictions: 0 }
+    /// A cache of `sets` for calls that involve `peers`.
+    pub fn new(sets: usize, peers: usize) -> Self {
+        // Room for any call that is a single chunk. Most need a small part of it.
+        let window = 64 + 12 * peers;
+        let tasks = window * (1 + sets / 2);
+        Self {
+            tape: Tape {
+                tasks: Vec::with_capacity(tasks),
+                operands: Vec::with_capacity(2 * tasks),
+            },
+            kept: (0, 0),
+            blocks: Vec::with_capacity(tasks),
+            sets: vec![Default::default(); sets].into(),
+            window,
+        }
     }
 
-    /// The index of the entry for a call. If that is new, it takes the place and the memory of
-    /// another.
     #[inline(always)]
-    pub fn find(&mut self, key: Key, blocks: &[Block]) -> usize {
+    fn set(&self, key: Key, blocks: &[Block]) -> usize {
         let mix = |hash: u64, word: u64| {
             (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
         let hash =
             blocks.iter().fold(mix(key.signature, key.shape), |hash, block| mix(hash, block.count));
-        let first = ((hash >> 48) as usize * WAYS) & (self.entries.len() - 1);
-        let is_match =
-            |entry: &Entry| entry.key == key && (blocks.is_empty() || entry.blocks == blocks);
-        match self.entries[first..first + WAYS].iter().position(is_match) {
-            Some(way) => first + way,
-            None => self.evict(first, key, blocks),
-        }
+        (((hash >> 32) * self.sets.len() as u64) >> 32) as usize
     }
 
-    #[cold]
-    fn evict(&mut self, first: usize, key: Key, blocks: &[Block]) -> usize {
-        self.evictions += 1;
-        let unused =
-            self.entries[first..first + WAYS].iter().position(|entry| entry.key == Key::default());
-        let index = first + unused.unwrap_or(self.evictions % WAYS);
-        let entry = &mut self.entries[index];
-        (entry.key, entry.is_whole) = (key, false);
-        blocks.clone_into(&mut entry.blocks);
-        index
-    }
-
+    /// Where a call's tasks are on the tape.
     #[inline(always)]
-    pub fn entry(&mut self, index: usize) -> &mut Entry {
-        &mut self.entries[index]
+    pub fn find(&self, key: Key, blocks: &[Block]) -> Option<Range<usize>> {
+        let has_blocks = |entry: &Entry| {
+            blocks.is_empty() || self.blocks[entry.blocks as usize..].starts_with(blocks)
+        };
+        let entry = self.sets[self.set(key, blocks)]
+            .iter()
+            .find(|entry| entry.key == key && has_blocks(entry))?;
+        Some(entry.tasks.start as usize..entry.tasks.end as usize)
+    }
+
+    /// Clears the part of the tape that the next tasks go on, and returns it.
+    pub fn open(&mut self) -> Range<usize> {
+        // A window has no more than two operands a task, and a call fewer blocks than a window.
+        let (tasks, operands) = self.kept;
+        if tasks + self.window > self.tape.tasks.capacity()
+            || operands + 2 * self.window > self.tape.operands.capacity()
+            || self.blocks.len() + self.window > self.blocks.capacity()
+        {
+            self.sets.fill(Default::default());
+            self.blocks.clear();
+            self.kept = (0, 0);
+        }
+        self.tape.tasks.truncate(self.kept.0);
+        self.tape.operands.truncate(self.kept.1);
+        self.kept.0..self.kept.0 + self.window
+    }
+
+    /// Keeps the tasks recorded since [`open`](Self::open), which are the whole of a call.
+    pub fn keep(&mut self, key: Key, blocks: &[Block]) {
+        let tasks = self.kept.0 as u32..self.tape.tasks.len() as u32;
+        let set = &mut self.sets[self.set(key, blocks)];
+        set.rotate_right(1);
+        set[0] = Entry { key, tasks, blocks: self.blocks.len() as u32 };
+        self.blocks.extend_from_slice(blocks);
+        self.kept = (self.tape.tasks.len(), self.tape.operands.len());
     }
 }

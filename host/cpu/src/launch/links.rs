@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::hint::spin_loop;
+use std::ops::Range;
 use std::ptr::{null_mut, slice_from_raw_parts};
 
 use oxccl_device::arithmetic::Operands;
@@ -12,7 +13,7 @@ use super::Node;
 use super::kernels::{self, Kernels};
 use super::tape::{Load, Operand, Tape, Task, base};
 use crate::os::Location;
-use crate::shm::{Cargo, Channel, Envelope, Flag, Traffic};
+use crate::shm::{Cargo, Channel, Envelope, Flag, Plane, Traffic};
 use crate::{Fault, Membership};
 
 /// How much one attempt at progress may do.
@@ -68,6 +69,7 @@ struct Link {
 /// One rank's end of one plane.
 #[derive(Debug)]
 pub(crate) struct Links {
+    pub(super) plane: Plane,
     pub(super) kernels: Kernels,
     pub(super) resources: ResourceContext,
 
@@ -90,13 +92,14 @@ impl Links {
         let link = |peer| {
             // SAFETY: the caller's promise.
             let channel = unsafe { segment.channel(&plane, rank, peer) };
-            Link { channel, staging: segment.at(plane.staging(peer)), banks: [0; 2] }
+            Link { channel, staging: segment.at(plane.column(peer)), banks: [0; 2] }
         };
         Self {
+            plane,
             kernels: kernels::select(),
             resources: ResourceContext {
                 header: ResourceContext::header(0),
-                staging: segment.at(plane.staging(rank)).addr() as u64,
+                staging: segment.at(plane.column(rank)).addr() as u64,
                 staging_bytes: plane.staging_bytes() as u64,
                 inline_bytes: plane.inline_bytes() as u64,
                 lanes: 1,
@@ -116,7 +119,7 @@ impl Links {
         Ok(spin(spins, peer, || channel.peek())?.envelope)
     }
 
-    /// Plays `tape` from task `at`, which it advances.
+    /// Plays the tasks `rest` of `tape`, and takes off those that it has played.
     ///
     /// # Safety
     ///
@@ -126,7 +129,7 @@ impl Links {
         &mut self,
         node: &mut Node,
         tape: &Tape,
-        at: &mut usize,
+        rest: &mut Range<usize>,
         frame: &Frame,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
@@ -134,7 +137,7 @@ impl Links {
         let rank = node.membership.rank;
         self.bases[base::staging(rank) as usize] =
             self.links[rank as usize].staging.wrapping_add(frame.skew.into());
-        while let Some(task) = tape.tasks.get(*at) {
+        for task in &tape.tasks[rest.clone()] {
             match *task {
                 Task::Post { peer, bank, count, ref load } => {
                     let flag = Flag {
@@ -185,7 +188,7 @@ impl Links {
                     if streaming {
                         kernels::finish_streaming();
                     }
-                    self.moved(node, bytes, at, effort)?;
+                    self.moved(node, bytes, rest, effort)?;
                     continue;
                 }
                 Task::Fold { kernel, first, sources, targets, bytes, streaming } => {
@@ -203,11 +206,11 @@ impl Links {
                     if streaming {
                         kernels::finish_streaming();
                     }
-                    self.moved(node, bytes, at, effort)?;
+                    self.moved(node, bytes, rest, effort)?;
                     continue;
                 }
             }
-            *at += 1;
+            rest.start += 1;
         }
         Ok(())
     }
@@ -269,7 +272,7 @@ impl Links {
         &mut self,
         node: &Node,
         bytes: usize,
-        at: &mut usize,
+        rest: &mut Range<usize>,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
         while let Some(peer) = self.lenders.pop() {
@@ -277,7 +280,7 @@ impl Links {
                 return Err(Stop::Withdrawn(peer));
             }
         }
-        *at += 1;
+        rest.start += 1;
         effort.bytes = effort.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The CPU's [`Fabric`]: it notes each task in the form that is quickest to run.
 
+use std::ops::Range;
 use std::task::Poll;
 
 use oxccl_device::fabric::{
@@ -7,7 +8,8 @@ use oxccl_device::fabric::{
 };
 use oxccl_shared::{Modes, OpParam, Rank, Status};
 
-use super::kernels::{Kernel, Kernels};
+use super::Links;
+use super::kernels::Kernel;
 
 /// An offset from one of the addresses that are known only when a tape is played.
 #[derive(Clone, Copy, Debug)]
@@ -57,33 +59,34 @@ pub(super) enum Task {
 }
 
 /// Tasks for one rank, which hold no addresses.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Tape {
     pub tasks: Vec<Task>,
     pub operands: Vec<Operand>,
 }
 
-/// Writes a tape, and is pending when that is full.
+/// Writes a window of a tape, and is pending when that is full.
 #[derive(Debug)]
 pub(super) struct Recorder<'a> {
     tape: &'a mut Tape,
-    kernels: &'a Kernels,
-    capacity: usize,
+    links: &'a Links,
+    window: Range<usize>,
     streams_output: bool,
 }
 
 impl<'a> Recorder<'a> {
-    /// Starts `tape` afresh, for the call `param`.
-    pub fn new(tape: &'a mut Tape, kernels: &'a Kernels, param: &OpParam) -> Self {
-        tape.tasks.clear();
-        tape.operands.clear();
-        // Room for the two rounds of any call that is a single chunk.
-        let capacity = 64 + 12 * param.rank_size as usize;
-        Self { tape, kernels, capacity, streams_output: param.modes.contains(Modes::STREAM_OUTPUT) }
+    /// Records tasks of the call `param` in `window`, which starts at the tape's end.
+    pub fn new(
+        tape: &'a mut Tape,
+        window: Range<usize>,
+        links: &'a Links,
+        param: &OpParam,
+    ) -> Self {
+        Self { tape, links, window, streams_output: param.modes.contains(Modes::STREAM_OUTPUT) }
     }
 
     fn push(&mut self, task: impl FnOnce(&mut Self) -> Result<Task, Status>) -> Progress {
-        if self.tape.tasks.len() == self.capacity {
+        if self.tape.tasks.len() == self.window.end {
             return Poll::Pending;
         }
         let task = task(self)?;
@@ -94,21 +97,23 @@ impl<'a> Recorder<'a> {
     fn compile(&mut self, task: &Move<'_>) -> Result<Task, Status> {
         let first = self.tape.operands.len() as u32;
         for &place in task.sources.iter().chain(task.targets) {
-            self.tape.operands.push(operand(place)?);
+            let operand = self.operand(place)?;
+            self.tape.operands.push(operand);
         }
         let bytes = task.bytes as usize;
         let is_output = task.targets.first().is_some_and(|target| target.buffer == Buffer::Output);
         let streaming = is_output && self.streams_output;
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
         if (sources, targets) != (1, 1) {
-            let kernel =
-                (self.kernels.fold)(task.data_type, task.reduce_op).ok_or(Status::NotSupported)?;
+            let kernel = (self.links.kernels.fold)(task.data_type, task.reduce_op)
+                .ok_or(Status::NotSupported)?;
 
             return Ok(Task::Fold { kernel, first, sources, targets, bytes, streaming });
         }
         // A copy to staging joins the copy before it, which has usually just emptied that slot.
+        let may_join = !is_output && self.tape.tasks.len() > self.window.start;
         let joins = |last: &mut Task| {
-            !is_output
+            may_join
                 && matches!(*last, Task::Copy { is_double: false, bytes: same, .. } if same == bytes)
         };
         Ok(match self.tape.tasks.pop_if(joins) {
@@ -118,18 +123,18 @@ impl<'a> Recorder<'a> {
             _ => Task::Copy { first, is_double: false, bytes, streaming },
         })
     }
-}
 
-fn operand(Place { buffer, offset }: Place) -> Result<Operand, Status> {
-    let base = match buffer {
-        Buffer::Input => base::INPUT,
-        Buffer::Output => base::OUTPUT,
-        Buffer::Staging(rank) => base::staging(rank),
-        Buffer::Announced(peer) => base::announced(peer),
-        // The mailbox launches a batch's messages one by one, as it matches their tags.
-        Buffer::Item(_) => return Err(Status::NotSupported),
-    };
-    Ok(Operand { base, offset: offset as usize })
+    fn operand(&self, Place { buffer, offset }: Place) -> Result<Operand, Status> {
+        let (base, start) = match buffer {
+            Buffer::Input => (base::INPUT, 0),
+            Buffer::Output => (base::OUTPUT, 0),
+            Buffer::Staging(slot) => (base::staging(slot.owner), self.links.plane.slot(slot)),
+            Buffer::Announced(peer) => (base::announced(peer), 0),
+            // The mailbox launches a batch's messages one by one, as it matches their tags.
+            Buffer::Item(_) => return Err(Status::NotSupported),
+        };
+        Ok(Operand { base, offset: start + offset as usize })
+    }
 }
 
 /// The CPU has one lane, so no notifies between lanes.
@@ -146,7 +151,7 @@ impl Fabric for Recorder<'_> {
     }
 
     fn record(&mut self, _: Lane, signal: Signal, payload: Payload) -> Progress {
-        self.push(|_| {
+        self.push(|recorder| {
             let (peer, notify, count) = channel(signal)?;
             let bank = match notify {
                 Notify::Release(_) | Notify::Return(_) => return Ok(Task::Release { peer }),
@@ -155,8 +160,10 @@ impl Fabric for Recorder<'_> {
             };
             let load = match payload {
                 Payload::None => Load::Inline(Operand { base: base::INPUT, offset: 0 }, 0),
-                Payload::Inline(place, bytes) => Load::Inline(operand(place)?, bytes as u32),
-                Payload::At(place) => Load::At(operand(place)?),
+                Payload::Inline(place, bytes) => {
+                    Load::Inline(recorder.operand(place)?, bytes as u32)
+                }
+                Payload::At(place) => Load::At(recorder.operand(place)?),
             };
             Ok(Task::Post { peer, bank, count, load })
         })

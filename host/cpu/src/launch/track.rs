@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
@@ -24,9 +25,8 @@ use crate::{Call, Fault, Placement};
 pub(crate) struct Track {
     cache: Cache,
     frame: Frame,
-    /// The current call's entry in the cache, and its next task there.
-    entry: usize,
-    at: usize,
+    /// The current call's tasks on the cache's tape that are still to be played.
+    rest: Range<usize>,
     /// Where the executor stopped, if the call has more tasks than are on the tape.
     cursor: Option<Cursor>,
     /// The `OpParam` and its tail, as words so that it is aligned.
@@ -34,25 +34,26 @@ pub(crate) struct Track {
 
     /// The length of the current call's longer buffer, if either is in library memory.
     mapped_bytes: usize,
-    /// Counts tapes begun. With `at` it tells whether the track has moved.
+    /// Counts tapes begun. With `rest` it tells whether the track has moved.
     tapes: u64,
 }
 
 impl Track {
-    /// A track whose plan cache has `sets` sets.
-    pub fn new(sets: usize) -> Self {
+    /// A track for calls that involve `peers`, whose plan cache has `sets` sets.
+    pub fn new(sets: usize, peers: usize) -> Self {
         Self {
-            cache: Cache::new(sets),
+            cache: Cache::new(sets, peers),
             frame: Frame {
                 envelope: Envelope::default(),
                 buffers: [null_mut(); 2],
                 locations: Default::default(),
                 skew: 0,
             },
-            entry: 0,
-            at: 0,
+            rest: 0..0,
             cursor: None,
-            param: Vec::new(),
+            param: Vec::with_capacity(
+                (size_of::<OpParam>() + 2 * peers * size_of::<Block>()) / size_of::<u64>(),
+            ),
 
             mapped_bytes: 0,
             tapes: 0,
@@ -61,7 +62,7 @@ impl Track {
 
     /// Changes whenever the track makes progress.
     pub fn position(&self) -> (u64, usize) {
-        (self.tapes, self.at)
+        (self.tapes, self.rest.start)
     }
 
     #[inline(always)]
@@ -94,14 +95,12 @@ impl Track {
         let is_inline = longer as u64 <= links.resources.inline_bytes;
         let placement = if is_inline { Placement::default() } else { self.place(node, call) };
         self.mapped_bytes = if placement.modes.is_empty() { 0 } else { longer };
-        self.entry = self.cache.find(Key::new(call, placement), blocks);
-        self.at = 0;
         self.tapes += 1;
-        if self.cache.entry(self.entry).is_whole {
-            Ok(())
-        } else {
-            self.plan(node, links, call, blocks, placement)
+        match self.cache.find(Key::new(call, placement), blocks) {
+            Some(tasks) => self.rest = tasks,
+            None => self.plan(node, links, call, blocks, placement)?,
         }
+        Ok(())
     }
 
     /// Finds the call's buffers in library memory.
@@ -128,9 +127,10 @@ impl Track {
         mut effort: Effort,
     ) -> Result<(), Stop> {
         loop {
-            let tape = &self.cache.entry(self.entry).tape;
             // SAFETY: the promises made to `start`. The tape is that of a call of the same shape.
-            unsafe { links.play(node, tape, &mut self.at, &self.frame, &mut effort) }?;
+            unsafe {
+                links.play(node, &self.cache.tape, &mut self.rest, &self.frame, &mut effort)
+            }?;
             if self.cursor.is_none() {
                 return Ok(());
             }
@@ -156,7 +156,9 @@ impl Track {
 
         self.cursor = Some(Cursor::default());
         self.record(node, links)?;
-        self.cache.entry(self.entry).is_whole = self.cursor.is_none();
+        if self.cursor.is_none() {
+            self.cache.keep(Key::new(call, placement), blocks);
+        }
         Ok(())
     }
 
@@ -167,15 +169,16 @@ impl Track {
             Stop::Failed(Fault::system(node.membership.rank, "launch the kernel", status))
         };
         let plan = Plan::new(self.param.as_bytes(), links.resources.as_bytes()).map_err(refused)?;
-        let tape = &mut self.cache.entry(self.entry).tape;
-        let mut recorder = Recorder::new(tape, &links.kernels, plan.view().param);
+        let window = self.cache.open();
+        let mut recorder =
+            Recorder::new(&mut self.cache.tape, window.clone(), links, plan.view().param);
         if let Poll::Ready(result) =
             executor::advance(&plan, self.cursor.as_mut_slice(), &mut recorder)
         {
             self.cursor = None;
             result.map_err(refused)?;
         }
-        self.at = 0;
+        self.rest = window.start..self.cache.tape.tasks.len();
         self.tapes += 1;
         Ok(())
     }

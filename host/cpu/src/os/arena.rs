@@ -22,7 +22,7 @@ use super::memory_file;
 const FIRST_BYTES: usize = 256 << 20;
 
 /// Enough doublings to fill any address space.
-const MAX_ARENAS: usize = 24;
+pub(crate) const MAX_ARENAS: usize = 24;
 
 /// Blocks share no cache line, nor the pair of lines that is fetched together.
 const ALIGN: usize = 128;

@@ -8,7 +8,7 @@ mod process;
 mod socket;
 
 pub use allocation::Allocation;
-pub(crate) use arena::{Location, locate};
+pub(crate) use arena::{Location, MAX_ARENAS, locate};
 pub use cache::cache_bytes;
 pub(crate) use mapping::{Mapping, memory_file};
 pub(crate) use process::{Generation, endpoint, spawn};

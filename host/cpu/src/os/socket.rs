@@ -22,7 +22,9 @@ use uuid::Uuid;
 const RESEND: Duration = Duration::from_millis(100);
 
 fn address(id: Uuid) -> io::Result<SocketAddrUnix> {
-    Ok(SocketAddrUnix::new_abstract_name(format!("oxccl/{id}").as_bytes())?)
+    let mut name = *b"oxccl/00000000000000000000000000000000";
+    id.simple().encode_lower(&mut name[6..]);
+    Ok(SocketAddrUnix::new_abstract_name(&name)?)
 }
 
 fn socket() -> io::Result<OwnedFd> {
@@ -126,14 +128,14 @@ impl<S: AsFd> Server<S> {
 #[derive(Debug)]
 pub(crate) struct Query {
     socket: OwnedFd,
-    server: SocketAddrUnix,
+    server: Uuid,
     number: u32,
     sent: Option<Instant>,
 }
 
 impl Query {
     pub fn new(server: Uuid, number: u32) -> io::Result<Self> {
-        Ok(Self { socket: socket()?, server: address(server)?, number, sent: None })
+        Ok(Self { socket: socket()?, server, number, sent: None })
     }
 
     /// Whether the server has ever been there.
@@ -145,7 +147,7 @@ impl Query {
     pub fn poll(&mut self, patience: Duration) -> io::Result<Option<OwnedFd>> {
         if self.sent.is_none_or(|sent| sent.elapsed() > RESEND) {
             let request = self.number.to_ne_bytes();
-            match net::connect(&self.socket, &self.server)
+            match net::connect(&self.socket, &address(self.server)?)
                 .and_then(|()| net::send(&self.socket, &request, SendFlags::empty()))
             {
                 Ok(_) => self.sent = Some(Instant::now()),

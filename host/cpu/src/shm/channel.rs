@@ -1,4 +1,4 @@
-//! The channel between two ranks: each way, a ring of flags and a count of those consumed.
+//! The channel between two ranks: each way, a ring of flags and a count of those freed.
 //!
 //! A flag is a header and a payload on the same cache line, so a small transfer is one line changing
 //! hands. The header's stamp, written last, is the flag's number. The receiver frees a flag by
@@ -88,8 +88,9 @@ impl Ring {
         slot_bytes - HEADER_BYTES
     }
 
+    /// The flags that this ring's sender has freed in the opposite ring.
     #[inline(always)]
-    fn consumed(&self) -> &AtomicU32 {
+    fn freed(&self) -> &AtomicU32 {
         // SAFETY: the ring starts with this counter, and the ends' makers keep it mapped.
         unsafe { &*self.start.cast() }
     }
@@ -131,7 +132,7 @@ impl Channel {
     #[inline(always)]
     pub fn is_released(&mut self, number: u32) -> bool {
         self.is_acknowledged(number) || {
-            self.acknowledged = self.outgoing.consumed().load(Acquire);
+            self.acknowledged = self.incoming.freed().load(Acquire);
             self.is_acknowledged(number)
         }
     }
@@ -240,7 +241,7 @@ impl Channel {
     #[inline(always)]
     pub fn release(&mut self) {
         self.freed = self.taken;
-        self.incoming.consumed().store(self.freed, Release);
+        self.outgoing.freed().store(self.freed, Release);
     }
 }
 
@@ -294,7 +295,7 @@ mod tests {
             .each_mut()
             .map(|ring| Ring { start: ring.0.as_mut_ptr(), slot_bytes: SLOT_BYTES });
         let end = |outgoing: Ring, incoming| {
-            outgoing.consumed().store(first, Release);
+            outgoing.freed().store(first, Release);
             for earlier in (0..SLOTS).map(|back| first.wrapping_sub(back)) {
                 // SAFETY: the slot is within `memory`.
                 unsafe { (*outgoing.slot(earlier)).stamp.store(earlier, Release) };

@@ -4,8 +4,10 @@
 //! makes progress apart from the other. A plane is a channel for every ordered pair of ranks and a
 //! staging buffer for every rank. The file is sparse, so a channel costs memory only once it is used.
 //!
-//! A rank touches its own staging buffers, and in each peer's a slot for itself and (collectives)
-//! the slot that all read. That is 3 × 3 + 2 × 2 MiB, and 3 MiB of channels: at most 16 MiB.
+//! Slots and rings lie in rows, one for each rank that reads them, with one more row for the slots that
+//! all read. The system maps the neighbours of a page that is read, so this keeps a rank's resident
+//! memory to what it uses: a row and a column of each plane, and the common row. That is at most
+//! 3 × 3 + 2 × 1 MiB of slots and 3 MiB of rings.
 
 #![allow(unsafe_code)]
 
@@ -13,6 +15,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
+use oxccl_device::fabric::Slot;
 use oxccl_device::slice::align;
 use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
@@ -59,7 +62,7 @@ impl Plane {
         let ranks = size as usize;
         let (channels, budget) = match traffic {
             Traffic::Collectives => (size_of::<Board>() + ranks * size_of::<Member>(), 3 << 20),
-            Traffic::Messages => (Self::new(size, Traffic::Collectives).end(), 2 << 20),
+            Traffic::Messages => (Self::new(size, Traffic::Collectives).end(), 1 << 20),
         };
         let share = |budget: usize, parts: usize| {
             align::down((budget / parts) as u64, align::SLICE) as usize
@@ -75,13 +78,25 @@ impl Plane {
         2 * self.size * self.slot_bytes
     }
 
-    fn end(&self) -> usize {
-        self.staging(self.size as Rank)
+    /// From one slot to the next. The gap leaves room to shift a slot within a cache line.
+    fn slot_stride(&self) -> usize {
+        self.slot_bytes + align::SLICE as usize
     }
 
-    /// The offset of `rank`'s staging buffer in the segment. A page after each leaves room to shift it.
-    pub fn staging(&self, rank: Rank) -> usize {
-        self.staging + rank as usize * (self.staging_bytes() + PAGE)
+    fn end(&self) -> usize {
+        (self.staging + (self.size + 1) * self.size * 2 * self.slot_stride()).next_multiple_of(PAGE)
+    }
+
+    /// Where `owner`'s column of slots starts in the segment.
+    pub fn column(&self, owner: Rank) -> usize {
+        self.staging + owner as usize * 2 * self.slot_stride()
+    }
+
+    /// The offset of `slot` from the start of its owner's column.
+    pub fn slot(&self, slot: Slot) -> usize {
+        let row =
+            if Rank::from(slot.number) == slot.owner { self.size } else { slot.number.into() };
+        (row * self.size * 2 + slot.bank as usize) * self.slot_stride()
     }
 
     /// The most bytes that travel with a flag.
@@ -168,7 +183,7 @@ impl Segment {
     /// Both ranks are in range. The end is made only once, and not used after the segment is gone.
     pub unsafe fn channel(&self, plane: &Plane, rank: Rank, peer: Rank) -> Channel {
         let ring = |from: Rank, to: Rank| {
-            let index = from as usize * plane.size + to as usize;
+            let index = to as usize * plane.size + from as usize;
             let start = self.at(plane.channels + index * Ring::bytes(plane.flag_slot));
             Ring { start, slot_bytes: plane.flag_slot }
         };
@@ -189,7 +204,7 @@ mod tests {
             let channels = 2 * 2 * size as usize * Ring::bytes(collectives.flag_slot);
             let touched = 3 * collectives.staging_bytes() + 2 * messages.staging_bytes() + channels;
             assert!(touched <= 16 << 20, "{size} ranks touch {touched} bytes");
-            assert!(collectives.inline_bytes() >= 64 && messages.slot_bytes >= 2048);
+            assert!(collectives.inline_bytes() >= 64 && messages.slot_bytes >= 1024);
             assert!(
                 collectives.channels.is_multiple_of(128) && messages.channels.is_multiple_of(128)
             );
