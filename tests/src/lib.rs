@@ -105,3 +105,8 @@ pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -
         resources_bytes: 0,
     }
 }
+
+/// The manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;
