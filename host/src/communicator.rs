@@ -10,7 +10,7 @@ use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
 use crate::lease::Lease;
-use crate::raw::Call;
+use crate::raw::{Call, Idle, Pause, Ticket};
 use crate::select::Selector;
 use crate::topology::Topology;
 use crate::validate::Validator;
@@ -95,7 +95,9 @@ impl Communicator {
     /// Changes [`Config::timeout`] for this rank.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.config.timeout = timeout;
-        self.runtime.set_timeout(timeout);
+        if let Ok(engine) = self.runtime.engine() {
+            engine.set_timeout(timeout);
+        }
     }
 
     /// The algorithm that `operation` gets on `bytes` a rank.
@@ -183,6 +185,46 @@ impl Communicator {
         let (checked, blocks) = self.validator.check(call).map_err(refused)?;
         // SAFETY: the call has been validated, and the rest is the caller's promise.
         unsafe { self.runtime.run(&checked, blocks) }.map_err(|fault| self.identity.failed(&fault))
+    }
+
+    /// Begins a call that is described at run time, and does a bounded amount of it. Unless that
+    /// finishes it, the call has a ticket, and goes on only while the caller drives it. This is for
+    /// bindings that have queues of their own; [`queue`](Self::queue) is its safe form.
+    ///
+    /// # Safety
+    ///
+    /// As [`call`](Self::call), until the call has ended or the communicator is dropped.
+    #[inline(always)]
+    pub unsafe fn start(&mut self, call: &Call<'_>) -> Result<Option<Ticket>> {
+        let (checked, blocks) = self
+            .validator
+            .check(call)
+            .map_err(|error| self.identity.refused(call.operation, error))?;
+        // SAFETY: the call has been validated, and the rest is the caller's promise.
+        let started =
+            self.runtime.engine().and_then(|engine| unsafe { engine.start(&checked, blocks) });
+        started.map_err(|fault| self.identity.failed(&fault))
+    }
+
+    /// Makes one bounded attempt at every call that was [started](Self::start), and says what to do
+    /// before the next.
+    pub fn drive(&mut self, idle: &mut Idle) -> Pause {
+        self.runtime.engine().map_or(Pause::NONE, |engine| engine.drive(idle))
+    }
+
+    /// As [`drive`](Self::drive), for a caller that pauses in its own way. Says whether anything
+    /// changed.
+    pub fn poll(&mut self) -> bool {
+        self.runtime.engine().map_or(true, |engine| engine.inspect())
+    }
+
+    /// How the call that was [started](Self::start) with `ticket` ended, if it has.
+    pub fn outcome(&mut self, ticket: Ticket) -> Option<Result<()>> {
+        let outcome = self
+            .runtime
+            .engine()
+            .map_or_else(|fault| Some(Err(fault)), |engine| engine.outcome(ticket))?;
+        Some(outcome.map_err(|fault| self.identity.failed(&fault)))
     }
 
     #[inline(always)]

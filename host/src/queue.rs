@@ -98,19 +98,24 @@ impl<'env> Queue<'env> {
 #[derive(Debug)]
 pub struct Request<'queue, 'env, T> {
     queue: &'queue Queue<'env>,
-    ticket: Ticket,
+    /// None if the call finished at once.
+    ticket: Option<Ticket>,
     output: *mut [T],
 }
 
 impl<'env, T> Request<'_, 'env, T> {
     /// Does a bounded amount of work, and says whether the call has finished.
     pub fn test(&self) -> Result<bool> {
-        self.queue.stream.test(self.ticket).map_err(|fault| self.queue.identity.failed(&fault))
+        self.ticket
+            .map_or(Ok(true), |ticket| self.queue.stream.test(ticket))
+            .map_err(|fault| self.queue.identity.failed(&fault))
     }
 
     /// Waits for the call, and gives back the buffer that it wrote: an empty one if there is none.
     pub fn wait(self) -> Result<&'env mut [T]> {
-        self.queue.stream.wait(self.ticket).map_err(|fault| self.queue.identity.failed(&fault))?;
+        self.ticket
+            .map_or(Ok(()), |ticket| self.queue.stream.wait(ticket))
+            .map_err(|fault| self.queue.identity.failed(&fault))?;
         // SAFETY: the call has ended, and the request is used up.
         Ok(unsafe { &mut *self.output })
     }

@@ -5,7 +5,10 @@
 
 use std::ptr::{null_mut, slice_from_raw_parts_mut};
 
-use crate::{Blocks, DataType, Operation, ReduceOp};
+pub use oxccl_cpu::{Idle, Pause, Ticket};
+
+use crate::validate::Validator;
+use crate::{Blocks, DataType, Operation, ReduceOp, Result};
 
 /// A buffer that a call does not have.
 pub const NONE: *mut [u8] = slice_from_raw_parts_mut(null_mut(), 0);
@@ -56,5 +59,13 @@ impl Call<'_> {
             input_blocks,
             output_blocks,
         }
+    }
+
+    /// Checks the arguments as rank `rank` of `size` would, for a caller that starts the call later.
+    pub fn check(&self, rank: usize, size: usize) -> Result<()> {
+        if rank >= size {
+            crate::error::refuse!("rank", "is {rank}, but there are {size} ranks");
+        }
+        Validator::new(rank, size, None).check(self).map(drop)
     }
 }

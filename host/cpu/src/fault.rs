@@ -47,6 +47,13 @@ impl Fault {
         Self::new(FaultKind::System, rank, format!("rank {rank} could not {attempt}: {error}"))
     }
 
+    #[cold]
+    pub(crate) fn forked() -> Box<Self> {
+        let message =
+            "this process is a fork of the one that owns the communicator; create a new one";
+        Self::new(FaultKind::Forked, None, message.into())
+    }
+
     /// Two ranks gave different values for one `field` of `subject`.
     #[cold]
     pub(crate) fn mismatch(

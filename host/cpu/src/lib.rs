@@ -7,11 +7,11 @@
 //!   buffer for each rank, and a board on which ranks publish their calls and failures.
 //! - `launch`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
 //! - `engine`: sequences collectives, matches messages, waits, and works out what went wrong.
-//! - [`Runtime`] runs an engine on the caller's thread, and a [`Stream`] shares it with a
+//! - [`Runtime`] runs an engine on the caller's thread, and a [`Driver`] shares queued work with a
 //!   background one.
 
-mod background;
 mod call;
+mod driver;
 mod engine;
 mod fault;
 mod launch;
@@ -22,8 +22,9 @@ mod runtime;
 mod shm;
 
 pub use call::{Call, Placement, Planner};
-pub use engine::{MAX_PENDING, Ticket};
+pub use driver::{Driver, Work};
+pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};
 pub use membership::Membership;
-pub use os::{Allocation, cache_bytes};
+pub use os::{Allocation, Generation, cache_bytes};
 pub use runtime::{Runtime, Settings, Stream};

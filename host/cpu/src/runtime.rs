@@ -1,18 +1,16 @@
-//! Who drives the engine. Whoever waits does the work: a blocking call runs on its caller's thread,
-//! with no lock, and a queued call is finished by whoever waits for it, or else in the background.
+//! Who drives the engine. A blocking call runs on its caller's thread, with no lock. While a
+//! [`Stream`] is open, a [`Driver`] has the engine.
 
 #![allow(unsafe_code)]
 
-use std::cell::OnceCell;
-use std::sync::Arc;
+use std::io;
 use std::time::Duration;
 
 use oxccl_shared::Block;
 
-use crate::background::{Background, Shared};
 use crate::engine::Engine;
 use crate::os::Generation;
-use crate::{Call, Fault, FaultKind, Membership, Planner, Ticket};
+use crate::{Call, Driver, Fault, FaultKind, Idle, Membership, Pause, Planner, Ticket, Work};
 
 /// How a rank waits.
 #[derive(Clone, Copy, Debug)]
@@ -23,36 +21,55 @@ pub struct Settings {
     pub is_crowded: bool,
 }
 
+/// The engine, while this is where it is.
+#[derive(Debug)]
+struct Seat(Option<Box<Engine>>);
+
+impl Work for Seat {
+    fn is_busy(&self) -> bool {
+        self.0.as_ref().is_some_and(|engine| engine.is_busy())
+    }
+
+    fn drive(&mut self, idle: &mut Idle) -> Pause {
+        self.0.as_mut().map_or(Pause::NONE, |engine| engine.drive(idle))
+    }
+
+    fn rouse(&self) {
+        self.0.iter().for_each(|engine| engine.rouse());
+    }
+
+    fn abandon(&mut self, error: &io::Error) {
+        if let Some(engine) = &mut self.0 {
+            engine.abandon(FaultKind::System, &format!("no thread could be started: {error}"));
+        }
+    }
+}
+
 /// One rank of one communicator.
 #[derive(Debug)]
 pub struct Runtime {
     /// Before the engine, so that its thread has stopped when the rank leaves.
-    background: OnceCell<Background>,
-    /// With `shared` while a stream is open.
-    engine: Option<Box<Engine>>,
-    shared: Arc<Shared>,
+    driver: Driver<Seat>,
+    seat: Seat,
     generation: Generation,
-}
-
-#[cold]
-fn forked() -> Box<Fault> {
-    let message = "this process is a fork of the one that owns the communicator; create a new one";
-    Fault::new(FaultKind::Forked, None, message.into())
 }
 
 impl Runtime {
     /// Starts the runtime of a rank that has joined.
     pub fn new(membership: Membership, planner: Box<dyn Planner>, settings: Settings) -> Self {
-        let (generation, shared) = (membership.generation, Arc::new(Shared::new(&membership)));
+        let generation = membership.generation;
         let engine = Engine::new(membership, planner, settings.timeout, settings.is_crowded);
-        Self { background: OnceCell::new(), engine: Some(Box::new(engine)), shared, generation }
+        Self { driver: Driver::new(Seat(None)), seat: Seat(Some(Box::new(engine))), generation }
     }
 
-    /// Changes [`Settings::timeout`].
-    pub fn set_timeout(&mut self, timeout: Duration) {
-        if let Some(engine) = &mut self.engine {
-            engine.set_timeout(timeout);
-        }
+    /// The engine, for a caller that drives it itself.
+    #[inline(always)]
+    pub fn engine(&mut self) -> Result<&mut Engine, Box<Fault>> {
+        self.seat
+            .0
+            .as_deref_mut()
+            .filter(|_| self.generation.is_current())
+            .ok_or_else(Fault::forked)
     }
 
     /// Runs `call` to its end. Nothing touches its buffers once this has returned.
@@ -63,20 +80,14 @@ impl Runtime {
     /// overlap only as the operation allows. Nothing else writes them, or reads the output.
     #[inline(always)]
     pub unsafe fn run(&mut self, call: &Call, blocks: &[Block]) -> Result<(), Box<Fault>> {
-        match &mut self.engine {
-            // SAFETY: the caller's promise. A stream leaves no call unfinished.
-            Some(engine) if self.generation.is_current() => unsafe { engine.run(call, blocks) },
-            _ => Err(forked()),
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.engine()?.run(call, blocks) }
     }
 
     /// Opens a stream, on which calls are queued.
     pub fn stream(&mut self) -> Stream<'_> {
-        if self.generation.is_current()
-            && let Some(engine) = self.engine.take()
-        {
-            self.shared.visit().engine = Some(engine);
-        }
+        // In a child this fails, and so does each call on the stream.
+        let _ = self.driver.visit(|seat| std::mem::swap(seat, &mut self.seat));
         Stream { runtime: self }
     }
 }
@@ -89,62 +100,62 @@ pub struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    fn with<T>(
+    /// Drives the engine until `outcome` gives one.
+    fn until<T>(
         &self,
-        action: impl FnOnce(&mut Engine) -> Result<T, Box<Fault>>,
+        mut outcome: impl FnMut(&mut Engine) -> Option<Result<T, Box<Fault>>>,
     ) -> Result<T, Box<Fault>> {
-        // In a child the lock may be held by a thread that is not there.
-        if !self.runtime.generation.is_current() {
-            return Err(forked());
-        }
-        let mut state = self.runtime.shared.visit();
-        let result = action(state.engine.as_mut().ok_or_else(forked)?);
-        self.runtime.shared.leave(state, &self.runtime.background);
-        result
+        self.runtime.driver.wait(|seat| {
+            seat.0.as_deref_mut().map_or_else(|| Some(Err(Fault::forked())), &mut outcome)
+        })?
     }
 
-    /// Queues `call`, and does a bounded amount of work. It blocks only while
-    /// [`MAX_PENDING`](crate::MAX_PENDING) calls are unfinished.
+    /// As [`Engine::start`], but first waits while [`MAX_PENDING`](crate::MAX_PENDING) calls are
+    /// unfinished.
     ///
     /// # Safety
     ///
     /// As [`Runtime::run`], until the call has ended or the stream is dropped.
-    pub unsafe fn submit(&self, call: &Call, blocks: &[Block]) -> Result<Ticket, Box<Fault>> {
-        self.with(|engine| {
-            engine.drive_while(Engine::is_full);
-            // SAFETY: the caller's promise.
-            unsafe { engine.submit(call, blocks) }
-        })
+    pub unsafe fn submit(
+        &self,
+        call: &Call,
+        blocks: &[Block],
+    ) -> Result<Option<Ticket>, Box<Fault>> {
+        // SAFETY: the caller's promise.
+        self.until(|engine| (!engine.is_full()).then(|| unsafe { engine.start(call, blocks) }))
     }
 
     /// Does a bounded amount of work, and says whether the call of `ticket` has finished.
     pub fn test(&self, ticket: Ticket) -> Result<bool, Box<Fault>> {
-        self.with(|engine| {
+        self.until(|engine| {
             if engine.outcome(ticket).is_none() {
                 engine.inspect();
             }
-            Ok(engine.outcome(ticket).transpose()?.is_some())
+            Some(engine.outcome(ticket).transpose().map(|ended| ended.is_some()))
         })
     }
 
     /// Works until the call of `ticket` has ended.
     pub fn wait(&self, ticket: Ticket) -> Result<(), Box<Fault>> {
-        self.with(|engine| engine.wait(ticket))
+        self.until(|engine| engine.outcome(ticket))
     }
 
     /// Works until every call has ended.
     pub fn synchronize(&self) -> Result<(), Box<Fault>> {
-        self.with(Engine::wait_all)
+        self.until(|engine| engine.outcome_of_all())
     }
 }
 
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
-        if self.runtime.generation.is_current()
-            && let Some(mut engine) = self.runtime.shared.visit().engine.take()
-        {
-            engine.abandon(FaultKind::PeerLost, "their queue was dropped");
-            self.runtime.engine = Some(engine);
-        }
+        let Runtime { driver, seat: home, .. } = self.runtime;
+        let _ = driver.visit(|seat| {
+            if let Some(engine) = &mut seat.0 {
+                engine.abandon(FaultKind::PeerLost, "their queue was dropped");
+            }
+            // The thread may be asleep on this engine's bell, which it could not be woken by later.
+            seat.rouse();
+            std::mem::swap(seat, home);
+        });
     }
 }

@@ -15,7 +15,7 @@ use diagnosis::Watchdog;
 use mailbox::Mailbox;
 use oxccl_shared::{Block, Operation, Rank};
 use slotmap::SlotMap;
-pub(crate) use waiting::Idle;
+pub use waiting::{Idle, Pause};
 
 use crate::launch::{Borrowed, Effort, Node, Stop};
 use crate::shm::Presence;
@@ -24,8 +24,8 @@ use crate::{Call, Fault, FaultKind, Membership, Planner};
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
 pub const MAX_PENDING: usize = 16384;
 
-/// What a queued call may do at once: one move, or a few small ones.
-const QUEUED_BYTES: usize = 32 << 10;
+/// What a queued call may do at once: some microseconds of work, or one longer move.
+const QUEUED_BYTES: usize = 256 << 10;
 
 slotmap::new_key_type! {
     /// Names a queued call.
@@ -77,8 +77,9 @@ impl Survey {
     }
 }
 
+/// One rank's calls in progress. They advance only while it is driven.
 #[derive(Debug)]
-pub(crate) struct Engine {
+pub struct Engine {
     collectives: Collectives,
     /// Made by the first message.
     mailbox: Option<Mailbox>,
@@ -98,7 +99,7 @@ pub(crate) struct Engine {
 unsafe impl Send for Engine {}
 
 impl Engine {
-    pub fn new(
+    pub(crate) fn new(
         membership: Membership,
         planner: Box<dyn Planner>,
         timeout: Duration,
@@ -119,10 +120,11 @@ impl Engine {
         }
     }
 
-    pub fn membership(&self) -> &Membership {
+    fn membership(&self) -> &Membership {
         &self.node.membership
     }
 
+    /// Changes how long calls may go without progress.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.watchdog = Watchdog::new(timeout);
     }
@@ -132,7 +134,7 @@ impl Engine {
         !self.pending.is_empty() && self.failure.is_none()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.pending.len() >= MAX_PENDING && self.failure.is_none()
     }
 
@@ -140,24 +142,52 @@ impl Engine {
     ///
     /// # Safety
     ///
-    /// As [`Runtime::run`](crate::Runtime::run). No other call is unfinished.
+    /// As [`Runtime::run`](crate::Runtime::run).
     #[inline(always)]
-    pub unsafe fn run(&mut self, call: &Call, blocks: &[Block]) -> Result<(), Box<Fault>> {
-        let ticket = if call.is_message() || self.failure.is_some() {
-            // SAFETY: the caller's promise.
-            unsafe { self.submit(call, blocks) }?
-        } else {
-            let effort = Effort { spins: waiting::spins(self.is_crowded), bytes: usize::MAX };
-            // SAFETY: the caller's promise.
-            match unsafe { self.collectives.run(&mut self.node, call, blocks, effort) } {
-                Ok(()) => return Ok(()),
-                Err(stop) => self.adopt(stop),
-            }
-        };
-        self.wait(ticket)
+    pub(crate) unsafe fn run(&mut self, call: &Call, blocks: &[Block]) -> Result<(), Box<Fault>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.attempt(call, blocks, usize::MAX) }?
+            .map_or(Ok(()), |ticket| self.wait(ticket))
     }
 
-    /// Gives a ticket to the collective that `run` could not finish at once.
+    /// Begins or queues `call`, and does a bounded amount of work. Gives a ticket unless that was
+    /// enough to finish it.
+    ///
+    /// # Safety
+    ///
+    /// As [`Runtime::run`](crate::Runtime::run), until the call has ended or the engine is dropped.
+    #[inline(always)]
+    pub unsafe fn start(
+        &mut self,
+        call: &Call,
+        blocks: &[Block],
+    ) -> Result<Option<Ticket>, Box<Fault>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.attempt(call, blocks, QUEUED_BYTES) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`start`](Self::start).
+    #[inline(always)]
+    unsafe fn attempt(
+        &mut self,
+        call: &Call,
+        blocks: &[Block],
+        bytes: usize,
+    ) -> Result<Option<Ticket>, Box<Fault>> {
+        if call.is_message() || !self.pending.is_empty() || self.failure.is_some() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.enqueue(call, blocks) };
+        }
+        let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
+        // SAFETY: the caller's promise, and no other call is unfinished.
+        Ok(unsafe { self.collectives.run(&mut self.node, call, blocks, effort) }
+            .err()
+            .map(|stop| self.adopt(stop)))
+    }
+
+    /// Gives a ticket to the collective that `attempt` could not finish at once.
     #[inline(never)]
     fn adopt(&mut self, stop: Stop) -> Ticket {
         let ticket = self.pending.insert(());
@@ -169,12 +199,15 @@ impl Engine {
         ticket
     }
 
-    /// Queues `call`, and does a little of it.
-    ///
     /// # Safety
     ///
-    /// As [`Stream::submit`](crate::Stream::submit).
-    pub unsafe fn submit(&mut self, call: &Call, blocks: &[Block]) -> Result<Ticket, Box<Fault>> {
+    /// As [`start`](Self::start).
+    #[inline(never)]
+    unsafe fn enqueue(
+        &mut self,
+        call: &Call,
+        blocks: &[Block],
+    ) -> Result<Option<Ticket>, Box<Fault>> {
         if let Some(cause) = &self.failure {
             let message = format!("{} is refused, because {}", call.operation, cause.message);
             return Err(Fault::new(cause.kind, cause.rank, message));
@@ -194,7 +227,7 @@ impl Engine {
             }
         }
         self.poll(0);
-        Ok(ticket)
+        Ok(Some(ticket).filter(|&ticket| self.pending.contains_key(ticket)))
     }
 
     /// How the call of `ticket` ended, if it has.
@@ -202,17 +235,21 @@ impl Engine {
         if self.pending.contains_key(ticket) { self.failure.clone().map(Err) } else { Some(Ok(())) }
     }
 
-    /// Drives all calls until that of `ticket` has ended.
-    #[inline(never)]
-    pub fn wait(&mut self, ticket: Ticket) -> Result<(), Box<Fault>> {
-        self.drive_while(|engine| engine.outcome(ticket).is_none());
-        self.outcome(ticket).unwrap_or(Ok(()))
+    /// How the calls so far ended, if all have.
+    pub(crate) fn outcome_of_all(&self) -> Option<Result<(), Box<Fault>>> {
+        if self.pending.is_empty() { Some(Ok(())) } else { self.failure.clone().map(Err) }
     }
 
-    /// Drives all calls until none is left.
-    pub fn wait_all(&mut self) -> Result<(), Box<Fault>> {
-        self.drive_while(Self::is_busy);
-        self.failure.clone().filter(|_| !self.pending.is_empty()).map_or(Ok(()), Err)
+    /// Drives all calls until that of `ticket` has ended.
+    #[inline(never)]
+    fn wait(&mut self, ticket: Ticket) -> Result<(), Box<Fault>> {
+        let mut idle = Idle::default();
+        loop {
+            match self.outcome(ticket) {
+                Some(outcome) => return outcome,
+                None => self.drive(&mut idle).take(),
+            }
+        }
     }
 
     /// Does a little of every call in progress, and says whether any advanced.
@@ -238,7 +275,8 @@ impl Engine {
         survey.advanced
     }
 
-    /// As `poll`, and if nothing advances, looks for the reason.
+    /// Does a little of every call in progress, and if nothing advances, looks for the reason. Says
+    /// whether anything changed.
     pub fn inspect(&mut self) -> bool {
         if self.poll(0) {
             return true;

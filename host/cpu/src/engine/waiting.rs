@@ -2,10 +2,13 @@
 //!
 //! Steps are counted, not timed, so a short wait reads no clock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use oxccl_shared::Rank;
+
 use super::{Engine, Subject};
-use crate::shm::Member;
+use crate::shm::Segment;
 
 /// Looks at a flag in one go: a few microseconds.
 const SPINS: u32 = 200;
@@ -26,27 +29,58 @@ pub(super) fn spins(is_crowded: bool) -> u32 {
     if is_crowded { 0 } else { SPINS }
 }
 
-/// How long a driver has gone without progress.
+/// The sleeps of a wait that no bell ends: each an eighth longer than the last.
+const FIRST_BLIND_NAP: Duration = Duration::from_micros(50);
+const LONGEST_BLIND_NAP: Duration = Duration::from_millis(4);
+
+/// How long a driver has gone without progress. It starts again as the default.
 #[derive(Debug, Default)]
-pub(crate) struct Idle {
+pub struct Idle {
     yields: u32,
     nap: Duration,
 }
 
-/// What a driver does before its next attempt.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Pause {
+impl Idle {
+    /// The next pause of a wait for something that rings no bell.
+    pub fn blind(&mut self) -> Pause {
+        self.yields = self.yields.saturating_add(1);
+        if self.yields <= YIELDS {
+            return Pause(Rest::Yield);
+        }
+        self.nap = (self.nap + self.nap / 8).clamp(FIRST_BLIND_NAP, LONGEST_BLIND_NAP);
+        Pause(Rest::Nap(self.nap))
+    }
+}
+
+/// What a driver does before its next attempt. It borrows nothing, so no lock need be held for it.
+#[derive(Debug)]
+#[must_use]
+pub struct Pause(Rest);
+
+#[derive(Debug)]
+enum Rest {
     None,
     Yield,
-    Sleep(Duration),
+    Nap(Duration),
+    Bell(Arc<Segment>, Rank, Duration),
 }
 
 impl Pause {
-    pub fn take(self, own: &Member) {
-        match self {
-            Self::None => {}
-            Self::Yield => std::thread::yield_now(),
-            Self::Sleep(nap) => own.bell.sleep(nap),
+    /// The pause after progress.
+    pub const NONE: Self = Self(Rest::None);
+
+    /// Whether the next attempt can follow at once.
+    pub fn is_none(&self) -> bool {
+        matches!(self.0, Rest::None)
+    }
+
+    /// Pauses.
+    pub fn take(self) {
+        match self.0 {
+            Rest::None => {}
+            Rest::Yield => std::thread::yield_now(),
+            Rest::Nap(nap) => std::thread::sleep(nap),
+            Rest::Bell(segment, rank, nap) => segment.member(rank).bell.sleep(nap),
         }
     }
 }
@@ -69,13 +103,14 @@ impl Engine {
         };
         if advanced {
             *idle = Idle::default();
-            Pause::None
+            Pause::NONE
         } else if is_tired {
             (idle.yields, self.node.woke_peer) = (PATIENT_YIELDS, false);
-            Pause::Sleep(idle.nap.min(self.watchdog.remaining()))
+            let (membership, nap) = (self.membership(), idle.nap.min(self.watchdog.remaining()));
+            Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
         } else {
             idle.yields += 1;
-            Pause::Yield
+            Pause(Rest::Yield)
         }
     }
 
@@ -91,11 +126,8 @@ impl Engine {
             })
     }
 
-    /// Drives on this thread for as long as `condition` holds.
-    pub fn drive_while(&mut self, condition: impl Fn(&Self) -> bool) {
-        let mut idle = Idle::default();
-        while condition(self) {
-            self.drive(&mut idle).take(self.membership().own());
-        }
+    /// Ends the pause of any thread that drives this engine.
+    pub(crate) fn rouse(&self) {
+        self.membership().own().bell.ring();
     }
 }

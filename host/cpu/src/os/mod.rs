@@ -11,5 +11,6 @@ pub use allocation::Allocation;
 pub(crate) use arena::{Location, MAX_ARENAS, locate};
 pub use cache::cache_bytes;
 pub(crate) use mapping::{Mapping, memory_file};
-pub(crate) use process::{Generation, endpoint, spawn};
+pub use process::Generation;
+pub(crate) use process::{endpoint, spawn};
 pub(crate) use socket::{Query, Server, is_listening};

@@ -31,14 +31,22 @@ thread_local! {
 
 /// Which process of a line of forks made something. Only that one may use it or free it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Generation(u32);
+pub struct Generation(u32);
 
 impl Generation {
+    /// This process.
     pub fn current() -> Self {
         watch_forks();
         Self(FORKS.load(Relaxed))
     }
 
+    /// Forks since the first call of [`current`](Self::current) in this line.
+    #[inline]
+    pub fn forks() -> u32 {
+        FORKS.load(Relaxed)
+    }
+
+    /// Whether it is this process.
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)
