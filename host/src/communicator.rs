@@ -121,7 +121,7 @@ impl Communicator {
         let mut all = vec![[0; 4]; self.size()];
         self.all_gather(&[color.into(), key, high as i64, low as i64], all.as_flattened_mut())?;
         let mut members: Vec<usize> =
-            (0..all.len()).filter(|&rank| all[rank][0] == color.into()).collect();
+            (0..all.len()).filter(|&rank| all[rank][0] == i64::from(color)).collect();
         members.sort_by_key(|&rank| all[rank][1]);
 
         let [_, _, high, low] = all[members[0]];

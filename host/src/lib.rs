@@ -38,6 +38,7 @@ mod error;
 mod lease;
 mod operations;
 mod queue;
+pub mod rank_table;
 pub mod raw;
 mod select;
 mod topology;

@@ -1,0 +1,127 @@
+//! Splits JSON one level at a time into slices of its text.
+//!
+//! No tree is built, so what the reader does not ask for costs no memory, and a number keeps its
+//! spelling.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// The wanted members of an object.
+pub(super) struct Members<'t, const N: usize> {
+    pub values: [Option<&'t str>; N],
+    /// The first wanted key that came again, with its later value.
+    pub repeated: Option<(usize, &'t str)>,
+}
+
+/// Finds `keys` in the object that is all of `text`.
+pub(super) fn members<'t, const N: usize>(
+    text: &'t str,
+    keys: &[&str; N],
+) -> serde_json::Result<Members<'t, N>> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let members = parser.deserialize_map(Object(keys))?;
+    parser.end()?;
+    Ok(members)
+}
+
+/// The first `most` items of the list in `text`, and how many it has in all.
+pub(super) fn items(text: &str, most: usize) -> serde_json::Result<(Vec<&RawValue>, usize)> {
+    serde_json::Deserializer::from_str(text).deserialize_seq(List { most, item: PhantomData })
+}
+
+/// [`items`] and then [`members`] of each, in one pass over the text instead of two.
+pub(super) fn objects<'t, const N: usize>(
+    text: &'t str,
+    most: usize,
+    keys: &[&str; N],
+) -> serde_json::Result<(Vec<Members<'t, N>>, usize)> {
+    serde_json::Deserializer::from_str(text).deserialize_seq(List { most, item: Object(keys) })
+}
+
+#[derive(Clone, Copy)]
+struct Object<'k, const N: usize>(&'k [&'k str; N]);
+
+impl<'t, const N: usize> DeserializeSeed<'t> for Object<'_, N> {
+    type Value = Members<'t, N>;
+
+    fn deserialize<D: Deserializer<'t>>(self, parser: D) -> Result<Self::Value, D::Error> {
+        parser.deserialize_map(self)
+    }
+}
+
+impl<'t, const N: usize> Visitor<'t> for Object<'_, N> {
+    type Value = Members<'t, N>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'t>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Members { values: [None; N], repeated: None };
+        while let Some(wanted) = map.next_key_seed(Key(self.0))? {
+            let value = map.next_value::<&RawValue>()?.get();
+            if let Some(index) = wanted
+                && members.values[index].replace(value).is_some()
+            {
+                members.repeated.get_or_insert((index, value));
+            }
+        }
+        Ok(members)
+    }
+}
+
+/// Reads a key as its position among the wanted ones.
+struct Key<'k>(&'k [&'k str]);
+
+impl<'t> DeserializeSeed<'t> for Key<'_> {
+    type Value = Option<usize>;
+
+    fn deserialize<D: Deserializer<'t>>(self, parser: D) -> Result<Self::Value, D::Error> {
+        parser.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Key<'_> {
+    type Value = Option<usize>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
+        let key = key.trim_ascii();
+        Ok(self.0.iter().position(|wanted| *wanted == key))
+    }
+}
+
+struct List<S> {
+    most: usize,
+    item: S,
+}
+
+impl<'t, S: DeserializeSeed<'t> + Copy> Visitor<'t> for List<S> {
+    type Value = (Vec<S::Value>, usize);
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'t>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::new();
+        while items.len() < self.most {
+            let Some(item) = list.next_element_seed(self.item)? else {
+                let length = items.len();
+                return Ok((items, length));
+            };
+            items.push(item);
+        }
+        let mut length = self.most;
+        while list.next_element::<IgnoredAny>()?.is_some() {
+            length += 1;
+        }
+        Ok((items, length))
+    }
+}
