@@ -132,8 +132,7 @@ impl Cursor {
         lane: Lane,
         lanes: u32,
     ) -> Poll<Result<bool, Status>> {
-        let chunks = template.longest().div_ceil(plan.chunk_bytes).max(1);
-        let rounds = chunks * u64::from(template.steps());
+        let rounds = template.chunks(plan.chunk_bytes) * u64::from(template.steps());
         // A lane with no other to wait for takes one long turn.
         let alone = plan.lanes() == 1;
         while self.round < rounds + BANKS {

@@ -19,6 +19,7 @@
 pub mod arithmetic;
 pub mod barrier;
 mod batch;
+mod census;
 pub mod executor;
 pub mod fabric;
 pub mod lowering;

@@ -218,9 +218,9 @@ impl<'a> Template<'a> {
         None
     }
 
-    /// Bytes in the longest slice.
-    pub fn longest(&self) -> u64 {
+    /// The chunks that the longest slice is cut into. Even an empty one has a first.
+    pub fn chunks(&self, chunk_bytes: u64) -> u64 {
         let areas = self.stages.iter().flat_map(|stage| [&stage.source, &stage.target]);
-        areas.map(Area::longest).max().unwrap_or(0)
+        areas.map(Area::longest).max().unwrap_or(0).div_ceil(chunk_bytes).max(1)
     }
 }

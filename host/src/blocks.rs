@@ -18,6 +18,16 @@ impl<'a> Blocks<'a> {
     pub const fn placed(counts: &'a [usize], displacements: &'a [usize]) -> Self {
         Self { counts, displacements: Some(displacements) }
     }
+
+    /// Each rank's count.
+    pub const fn counts(&self) -> &'a [usize] {
+        self.counts
+    }
+
+    /// Each rank's displacement, unless the blocks are packed.
+    pub const fn displacements(&self) -> Option<&'a [usize]> {
+        self.displacements
+    }
 }
 
 impl<'a, C: AsRef<[usize]> + ?Sized> From<&'a C> for Blocks<'a> {

@@ -64,7 +64,8 @@ impl Communicator {
     }
 
     pub(crate) fn new(membership: Membership, config: Config, parent: Option<&Topology>) -> Self {
-        let (rank, topology) = (membership.rank(), Topology::new(&membership, parent));
+        let (rank, topology) =
+            (membership.rank(), Topology::new(membership.size(), membership.cores(), parent));
         let selector = Selector::new(topology, rank, &config.name);
         let settings = Settings { timeout: config.timeout, is_crowded: topology.is_crowded() };
         Self {

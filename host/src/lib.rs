@@ -41,6 +41,7 @@ mod queue;
 pub mod rank_table;
 pub mod raw;
 mod select;
+mod sizing;
 mod topology;
 mod validate;
 

@@ -7,6 +7,7 @@ use std::ptr::{null_mut, slice_from_raw_parts_mut};
 
 pub use oxccl_cpu::{Idle, Pause, Ticket};
 
+pub use crate::sizing::count_tasks;
 use crate::validate::Validator;
 use crate::{Blocks, DataType, Operation, ReduceOp, Result};
 

@@ -1,6 +1,6 @@
 //! Where a communicator's ranks are.
 
-use oxccl_cpu::Membership;
+use oxccl_cpu::Traffic;
 
 /// The ranks of one host: a single level, on which every pair has a channel. All ranks work out the
 /// same one, so that choices made from it agree.
@@ -16,16 +16,16 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    /// A sub-communicator's ranks still share their cores with the rest of its `parent`.
-    pub fn new(membership: &Membership, parent: Option<&Self>) -> Self {
-        let size = membership.size();
+    /// `size` ranks on `cores`. A sub-communicator's ranks still share theirs with the rest of its
+    /// `parent`.
+    pub fn new(size: u32, cores: u32, parent: Option<&Self>) -> Self {
         let share = parent.map_or(1.0, |parent| parent.cores / f64::from(parent.size));
-        let cores = f64::from(membership.cores()).min(share * f64::from(size));
         Self {
             size,
-            cores,
-            inline_bytes: membership.inline_bytes(),
-            slot_bytes: membership.slot_bytes(),
+            cores: f64::from(cores).min(share * f64::from(size)),
+            inline_bytes: Traffic::Collectives.resources(size).inline_bytes,
+            slot_bytes: [Traffic::Collectives, Traffic::Messages]
+                .map(|traffic| traffic.slot_bytes(size)),
         }
     }
 

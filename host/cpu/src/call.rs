@@ -3,9 +3,9 @@
 use std::fmt::{Debug, Display};
 
 use oxccl_shared::{
-    Algorithm, DataType, Modes, OpParam, Operation, Rank, ReduceOp, ResourceContext,
+    Algorithm, Block, DataType, Modes, OpParam, Operation, Rank, ReduceOp, ResourceContext,
 };
-use zerocopy::TryFromBytes;
+use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::Fault;
 
@@ -52,13 +52,23 @@ pub trait Planner: Debug + Send {
     fn op_param(&self, call: &Call, placement: Placement, resources: &ResourceContext) -> OpParam;
 }
 
+/// Puts `param` and its tail of `blocks` in `record`, as words so that they are aligned.
+pub fn write_record(param: OpParam, blocks: &[Block], record: &mut Vec<u64>) {
+    let param = OpParam { header: OpParam::header(size_of_val(blocks) as u64), ..param };
+    record.resize((size_of::<OpParam>() + size_of_val(blocks)) / size_of::<u64>(), 0);
+    let (fixed, tail) = record.as_mut_bytes().split_at_mut(size_of::<OpParam>());
+    fixed.copy_from_slice(param.as_bytes());
+    tail.copy_from_slice(blocks.as_bytes());
+}
+
 /// All that ranks must agree on about a call, but its count. It is exact, not a hash.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) struct Signature(pub u64);
 
 impl Call {
+    /// Whether it is a send or a receive.
     #[inline]
-    pub(crate) fn is_message(&self) -> bool {
+    pub fn is_message(&self) -> bool {
         matches!(self.operation, Operation::Send | Operation::Receive)
     }
 

@@ -21,10 +21,11 @@ mod rendezvous;
 mod runtime;
 mod shm;
 
-pub use call::{Call, Placement, Planner};
+pub use call::{Call, Placement, Planner, write_record};
 pub use driver::{Driver, Work};
 pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};
 pub use membership::Membership;
 pub use os::{Allocation, Generation, cache_bytes};
 pub use runtime::{Runtime, Settings, Stream};
+pub use shm::Traffic;

@@ -7,7 +7,7 @@ use oxccl_shared::Rank;
 use uuid::Uuid;
 
 use crate::os::{self, Generation};
-use crate::shm::{Member, Presence, Segment, Traffic};
+use crate::shm::{Member, Presence, Segment};
 use crate::{Fault, rendezvous};
 
 /// Proves that this rank has joined, and that all others have. Dropping it tells them that the rank
@@ -53,17 +53,6 @@ impl Membership {
     /// The cores that they have between them. Every rank gets the same answer.
     pub fn cores(&self) -> u32 {
         self.segment.board().cores()
-    }
-
-    /// The most bytes that travel with a flag.
-    pub fn inline_bytes(&self) -> u64 {
-        self.segment.plane(Traffic::Collectives).inline_bytes() as u64
-    }
-
-    /// The most bytes that cross a staging buffer at a time: for a collective, then for a message.
-    pub fn slot_bytes(&self) -> [u64; 2] {
-        [Traffic::Collectives, Traffic::Messages]
-            .map(|traffic| self.segment.plane(traffic).slot_bytes as u64)
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::ptr::{null_mut, slice_from_raw_parts};
 
 use oxccl_device::arithmetic::Operands;
-use oxccl_shared::{Capabilities, Rank, ResourceContext};
+use oxccl_shared::{Rank, ResourceContext};
 
 use super::Node;
 use super::kernels::{self, Kernels};
@@ -88,7 +88,7 @@ impl Links {
     /// Made once for each traffic of a membership, and not used after that is dropped.
     pub unsafe fn new(membership: &Membership, traffic: Traffic) -> Self {
         let (segment, rank, size) = (&membership.segment, membership.rank, membership.size());
-        let plane = segment.plane(traffic);
+        let plane = Plane::new(size, traffic);
         let link = |peer| {
             // SAFETY: the caller's promise.
             let channel = unsafe { segment.channel(&plane, rank, peer) };
@@ -97,15 +97,7 @@ impl Links {
         Self {
             plane,
             kernels: kernels::select(),
-            resources: ResourceContext {
-                header: ResourceContext::header(0),
-                staging: segment.at(plane.column(rank)).addr() as u64,
-                staging_bytes: plane.staging_bytes() as u64,
-                inline_bytes: plane.inline_bytes() as u64,
-                lanes: 1,
-                capabilities: Capabilities::all(),
-            },
-
+            resources: plane.resources(),
             links: (0..size).map(link).collect(),
             bases: vec![null_mut(); base::staging(size) as usize].into(),
             scratch: vec![null_mut(); 2 * size as usize].into(),

@@ -19,7 +19,7 @@ use super::tape::Recorder;
 use super::{Effort, Links, Node, Stop};
 use crate::os::locate;
 use crate::shm::Envelope;
-use crate::{Call, Fault, Placement};
+use crate::{Call, Fault, Placement, write_record};
 
 #[derive(Debug)]
 pub(crate) struct Track {
@@ -147,13 +147,11 @@ impl Track {
         blocks: &[Block],
         placement: Placement,
     ) -> Result<(), Stop> {
-        let mut param = node.planner.op_param(call, placement, &links.resources);
-        param.header = OpParam::header(size_of_val(blocks) as u64);
-        self.param.resize((size_of::<OpParam>() + size_of_val(blocks)) / size_of::<u64>(), 0);
-        let (fixed, tail) = self.param.as_mut_bytes().split_at_mut(size_of::<OpParam>());
-        fixed.copy_from_slice(param.as_bytes());
-        tail.copy_from_slice(blocks.as_bytes());
-
+        write_record(
+            node.planner.op_param(call, placement, &links.resources),
+            blocks,
+            &mut self.param,
+        );
         self.cursor = Some(Cursor::default());
         self.record(node, links)?;
         if self.cursor.is_none() {

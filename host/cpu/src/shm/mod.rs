@@ -7,7 +7,8 @@ mod segment;
 
 pub(crate) use board::{Member, Presence};
 pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
-pub(crate) use segment::{Plane, Segment, Traffic};
+pub use segment::Traffic;
+pub(crate) use segment::{Plane, Segment};
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
 #[derive(Debug)]

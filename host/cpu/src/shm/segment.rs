@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_device::fabric::Slot;
 use oxccl_device::slice::align;
-use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
+use oxccl_shared::{Capabilities, Rank, ResourceContext};
 
 use super::board::Board;
 use super::channel::Ring;
@@ -41,8 +41,10 @@ const FLAG_BUDGET: usize = 80 << 10;
 
 /// What a plane carries.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Traffic {
+pub enum Traffic {
+    /// Every operation but the two below.
     Collectives,
+    /// Sends and receives.
     Messages,
 }
 
@@ -54,11 +56,11 @@ pub(crate) struct Plane {
     flag_slot: usize,
     staging: usize,
     /// Bytes in one slot of a staging buffer, which has two banks of one slot a rank.
-    pub slot_bytes: usize,
+    slot_bytes: usize,
 }
 
 impl Plane {
-    fn new(size: u32, traffic: Traffic) -> Self {
+    pub fn new(size: u32, traffic: Traffic) -> Self {
         let ranks = size as usize;
         let (channels, budget) = match traffic {
             Traffic::Collectives => (size_of::<Board>() + ranks * size_of::<Member>(), 3 << 20),
@@ -74,7 +76,7 @@ impl Plane {
     }
 
     /// Bytes in one rank's staging buffer.
-    pub fn staging_bytes(&self) -> usize {
+    fn staging_bytes(&self) -> usize {
         2 * self.size * self.slot_bytes
     }
 
@@ -99,9 +101,28 @@ impl Plane {
         (row * self.size * 2 + slot.bank as usize) * self.slot_stride()
     }
 
-    /// The most bytes that travel with a flag.
-    pub fn inline_bytes(&self) -> usize {
-        Ring::inline_bytes(self.flag_slot)
+    /// What the kernel is told. Its tasks name slots, so it needs no address.
+    pub fn resources(&self) -> ResourceContext {
+        ResourceContext {
+            header: ResourceContext::header(0),
+            staging: 0,
+            staging_bytes: self.staging_bytes() as u64,
+            inline_bytes: Ring::inline_bytes(self.flag_slot) as u64,
+            lanes: 1,
+            capabilities: Capabilities::all(),
+        }
+    }
+}
+
+impl Traffic {
+    /// The resources that this traffic has in a communicator of `size` ranks.
+    pub fn resources(self, size: u32) -> ResourceContext {
+        Plane::new(size, self).resources()
+    }
+
+    /// The most bytes that cross a staging buffer at a time there.
+    pub fn slot_bytes(self, size: u32) -> u64 {
+        Plane::new(size, self).slot_bytes as u64
     }
 }
 
@@ -172,10 +193,6 @@ impl Segment {
         self.members().iter().for_each(|member| _ = member.bell.ring());
     }
 
-    pub fn plane(&self, traffic: Traffic) -> Plane {
-        Plane::new(self.size, traffic)
-    }
-
     /// `rank`'s end of its channel with `peer`.
     ///
     /// # Safety
@@ -204,7 +221,7 @@ mod tests {
             let channels = 2 * 2 * size as usize * Ring::bytes(collectives.flag_slot);
             let touched = 3 * collectives.staging_bytes() + 2 * messages.staging_bytes() + channels;
             assert!(touched <= 16 << 20, "{size} ranks touch {touched} bytes");
-            assert!(collectives.inline_bytes() >= 64 && messages.slot_bytes >= 1024);
+            assert!(collectives.resources().inline_bytes >= 64 && messages.slot_bytes >= 1024);
             assert!(
                 collectives.channels.is_multiple_of(128) && messages.channels.is_multiple_of(128)
             );

@@ -1,0 +1,166 @@
+//! Memory. Device and host allocations are both library memory, which peers read in place.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use oxccl_cpu::Allocation;
+use procfs::Current;
+
+use super::queue::Task;
+use super::{
+    INVALID_PARAM, RT_MEMORY_ALLOCATION, RT_PARAM_INVALID, aclrtStream, device, one_of, out, stream,
+};
+use crate::boundary::{Outcome, Problem, exports, lock};
+
+type aclrtMemMallocPolicy = u32;
+type aclrtMemcpyKind = u32;
+type aclrtMemAttr = u32;
+
+/// Every live allocation, by address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
+
+/// # Safety
+///
+/// `result` is null or valid for writes.
+unsafe fn allocate(result: *mut *mut c_void, name: &'static str, size: usize) -> Outcome {
+    // SAFETY: the caller's promise.
+    let result = unsafe { out(result, name) }?;
+    if size == 0 {
+        return Err(Problem::argument(INVALID_PARAM, "size", 0, "at least 1"));
+    }
+    let allocation = Allocation::new(size).map_err(|error| {
+        Problem::new(
+            RT_MEMORY_ALLOCATION,
+            format_args!("EI0011: could not allocate {size} bytes: {error}"),
+        )
+    })?;
+    result.write(allocation.start().cast());
+    lock(&ALLOCATIONS).insert(allocation.start().addr(), allocation);
+    Ok(())
+}
+
+fn free(pointer: *mut c_void, name: &'static str) -> Outcome {
+    if pointer.is_null() {
+        return Err(Problem::null(INVALID_PARAM, name));
+    }
+    let allocation = lock(&ALLOCATIONS).remove(&pointer.addr());
+    let unknown = || {
+        Problem::argument(RT_PARAM_INVALID, name, format_args!("{pointer:p}"), "a live allocation")
+    };
+    allocation.map(drop).ok_or_else(unknown)
+}
+
+/// A copy whose arguments have been checked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Copy {
+    target: *mut u8,
+    source: *const u8,
+    bytes: usize,
+}
+
+impl Copy {
+    fn new(
+        target: *mut c_void,
+        room: usize,
+        source: *const c_void,
+        bytes: usize,
+        kind: u32,
+    ) -> Outcome<Self> {
+        check_target(target, ["dst", "destMax"], room, bytes)?;
+        if source.is_null() && bytes > 0 {
+            return Err(Problem::null(INVALID_PARAM, "src"));
+        }
+        one_of(kind, 4, "kind")?;
+        Ok(Self { target: target.cast(), source: source.cast(), bytes })
+    }
+
+    /// # Safety
+    ///
+    /// Both ends are valid.
+    pub unsafe fn run(self) {
+        if self.bytes > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { self.target.copy_from(self.source, self.bytes) };
+        }
+    }
+}
+
+fn check_target(
+    target: *mut c_void,
+    [name, limit]: [&'static str; 2],
+    room: usize,
+    bytes: usize,
+) -> Outcome {
+    if target.is_null() && bytes > 0 {
+        return Err(Problem::null(INVALID_PARAM, name));
+    }
+    if bytes > room {
+        return Err(Problem::argument(
+            INVALID_PARAM,
+            "count",
+            bytes,
+            format_args!("at most {limit}, which is {room}"),
+        ));
+    }
+    Ok(())
+}
+
+exports! { aclError, "";
+    // The policies choose between sizes of page on a card, and have more values than are declared.
+    fn aclrtMalloc(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
+        device::current()?;
+        // SAFETY: see the crate.
+        unsafe { allocate(result, "devPtr", size) }
+    }
+
+    fn aclrtMallocHost(result: *mut *mut c_void, size: usize) {
+        // SAFETY: see the crate.
+        unsafe { allocate(result, "hostPtr", size) }
+    }
+
+    fn aclrtFree(pointer: *mut c_void) {
+        free(pointer, "devPtr")
+    }
+
+    fn aclrtFreeHost(pointer: *mut c_void) {
+        free(pointer, "hostPtr")
+    }
+
+    fn aclrtMemcpy(dst: *mut c_void, room: usize, src: *const c_void, count: usize, kind: aclrtMemcpyKind) {
+        // SAFETY: see the crate.
+        unsafe { Copy::new(dst, room, src, count, kind)?.run() };
+        Ok(())
+    }
+
+    fn aclrtMemcpyAsync(
+        dst: *mut c_void,
+        room: usize,
+        src: *const c_void,
+        count: usize,
+        kind: aclrtMemcpyKind,
+        handle: aclrtStream,
+    ) {
+        let copy = Copy::new(dst, room, src, count, kind)?;
+        stream::or_default(handle)?.push([Task::Copy(copy)]).map(drop)
+    }
+
+    fn aclrtMemset(target: *mut c_void, room: usize, value: i32, count: usize) {
+        check_target(target, ["devPtr", "maxCount"], room, count)?;
+        if count > 0 {
+            // SAFETY: see the crate.
+            unsafe { target.cast::<u8>().write_bytes(value as u8, count) };
+        }
+        Ok(())
+    }
+
+    // Every kind of memory is the host's.
+    fn aclrtGetMemInfo(_kind: aclrtMemAttr, free: *mut usize, total: *mut usize) {
+        // SAFETY: see the crate.
+        let (free, total) = unsafe { (out(free, "free")?, out(total, "total")?) };
+        let memory = procfs::Meminfo::current().map_err(|error| Problem::new(RT_MEMORY_ALLOCATION, error))?;
+        free.write(memory.mem_available.unwrap_or(memory.mem_free) as usize);
+        total.write(memory.mem_total as usize);
+        Ok(())
+    }
+}

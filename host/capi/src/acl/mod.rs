@@ -1,0 +1,63 @@
+//! The part of ACL that HCCL programs use. A device is only a number: all share the host's memory
+//! and cores.
+
+pub(crate) mod device;
+pub(crate) mod event;
+pub(crate) mod memory;
+pub(crate) mod queue;
+pub(crate) mod stream;
+pub(crate) mod unsupported;
+
+use crate::boundary::{Code, Outcome, Problem};
+use crate::handles::Handle;
+
+pub(crate) type aclrtStream = Handle;
+pub(crate) type aclrtEvent = Handle;
+
+pub(crate) const INVALID_PARAM: Code = Code(100_000);
+pub(crate) const RT_PARAM_INVALID: Code = Code(107_000);
+pub(crate) const RT_INVALID_DEVICEID: Code = Code(107_001);
+pub(crate) const RT_CONTEXT_NULL: Code = Code(107_002);
+pub(crate) const RT_FEATURE_NOT_SUPPORT: Code = Code(207_000);
+pub(crate) const RT_MEMORY_ALLOCATION: Code = Code(207_001);
+pub(crate) const RT_AICPU_EXCEPTION: Code = Code(507_018);
+
+/// Where a call puts a result.
+///
+/// # Safety
+///
+/// `pointer` is null or valid for writes.
+unsafe fn out<'a, T>(
+    pointer: *mut T,
+    name: &'static str,
+) -> Outcome<&'a mut std::mem::MaybeUninit<T>> {
+    // SAFETY: the caller's promise.
+    unsafe { pointer.cast::<std::mem::MaybeUninit<T>>().as_mut() }
+        .ok_or_else(|| Problem::null(INVALID_PARAM, name))
+}
+
+/// Checks a value of a C enum whose last value is `last`.
+fn one_of(value: u32, last: u32, name: &'static str) -> Outcome {
+    if value > last {
+        return Err(Problem::argument(INVALID_PARAM, name, value, format_args!("0 to {last}")));
+    }
+    Ok(())
+}
+
+#[cold]
+fn unknown(name: &'static str, handle: Handle) -> Box<Problem> {
+    Problem::argument(
+        RT_PARAM_INVALID,
+        name,
+        handle,
+        "a handle that has been created and not destroyed",
+    )
+}
+
+#[cold]
+fn exhausted(what: &str) -> Box<Problem> {
+    Problem::new(
+        RT_MEMORY_ALLOCATION,
+        format_args!("EI0007: a process can have {} {what}", crate::handles::CAPACITY),
+    )
+}

@@ -1,0 +1,344 @@
+//! What an `HcclComm` stands for, and a call on it that waits in a stream.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::thread::JoinHandle;
+
+use oxccl::raw::{Call, Idle, Pause, Ticket};
+use oxccl::{Blocks, Communicator, Operation, Status};
+use uuid::Uuid;
+
+use crate::acl::device;
+use crate::boundary::{Outcome, Problem, lock};
+use crate::handles::{CAPACITY, Handle, Table};
+
+pub(crate) static COMMS: Table<Comm, 0xcc> = Table::new();
+
+/// Held from the check that a name is free until its communicator is in the table.
+static NAMING: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Identity {
+    pub name: String,
+    pub device: u32,
+    /// Where its ranks met. Its sub-communicators meet at ids made from this.
+    pub id: Uuid,
+}
+
+#[derive(Debug, Default)]
+pub(crate) enum Link {
+    #[default]
+    Closed,
+    /// A thread waits for the other ranks, so that the caller need not.
+    Joining(JoinHandle<Outcome<Communicator>>),
+    Open(Box<Communicator>),
+}
+
+#[derive(Debug, Default)]
+struct State {
+    link: Link,
+    /// The first failure. Every later call gets it too.
+    failure: Option<Box<Problem>>,
+    /// Queued collectives that have started. They do so in the order of their calls, whatever their
+    /// streams.
+    turn: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Comm {
+    rank: AtomicU32,
+    size: AtomicU32,
+    pub is_suspended: AtomicBool,
+    has_failed: AtomicBool,
+    /// Its calls that are on a stream, and the collectives that have ever waited there for a turn.
+    queued: AtomicUsize,
+    turns: AtomicU64,
+    identity: Mutex<Identity>,
+    state: Mutex<State>,
+}
+
+/// The communicator of `handle`.
+#[inline(always)]
+pub(crate) fn find(handle: Handle) -> Outcome<&'static Comm> {
+    COMMS.get(handle).ok_or_else(|| unknown(handle))
+}
+
+#[cold]
+fn unknown(handle: Handle) -> Box<Problem> {
+    if handle == Handle::NULL {
+        return Problem::null(Status::Pointer, "comm");
+    }
+    Problem::argument(
+        Status::Parameter,
+        "comm",
+        handle,
+        "a communicator that has not been destroyed",
+    )
+}
+
+/// The communicator called `name` on the calling thread's device.
+pub(crate) fn named(name: &str) -> Option<Handle> {
+    on_device(device::current().ok()?, name)
+}
+
+pub(crate) fn on_device(device: u32, name: &str) -> Option<Handle> {
+    let is_it = |comm: &Comm| {
+        let identity = lock(&comm.identity);
+        identity.device == device && identity.name == name
+    };
+    COMMS.iter().find(|(_, comm)| is_it(comm)).map(|(handle, _)| handle)
+}
+
+/// Makes a communicator, whose `link` is set up only once its name is known to be free.
+pub(crate) fn create(
+    identity: Identity,
+    rank: u32,
+    size: u32,
+    link: impl FnOnce() -> Outcome<Link>,
+) -> Outcome<Handle> {
+    let _naming = lock(&NAMING);
+    if on_device(identity.device, &identity.name).is_some() {
+        let (name, expect) =
+            (identity.name.escape_debug(), "a name that is not in use on the device");
+        return Err(Problem::argument(Status::Parameter, "hcclCommName", name, expect));
+    }
+    let link = link()?;
+    let handle = COMMS.insert(|comm| {
+        comm.rank.store(rank, Relaxed);
+        comm.size.store(size, Relaxed);
+        comm.is_suspended.store(false, Relaxed);
+        comm.has_failed.store(false, Relaxed);
+        *lock(&comm.identity) = identity;
+        *lock(&comm.state) = State { link, failure: None, turn: comm.turns.load(Relaxed) };
+    });
+    handle.ok_or_else(|| {
+        Problem::new(
+            Status::Unavailable,
+            format_args!("EI0007: a process can have {CAPACITY} communicators"),
+        )
+    })
+}
+
+/// Waits for the communicator's queued calls, which their streams finish, and then leaves it.
+pub(crate) fn destroy(handle: Handle) -> Outcome {
+    let leave = |comm: &Comm| {
+        let mut idle = Idle::default();
+        while comm.queued.load(Acquire) > 0 {
+            idle.blind().take();
+        }
+        // A rank that is still joining goes on, so that the others can, and then leaves.
+        drop(std::mem::take(&mut *lock(&comm.state)));
+    };
+    COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))
+}
+
+impl Comm {
+    #[inline(always)]
+    pub fn rank(&self) -> u32 {
+        self.rank.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> u32 {
+        self.size.load(Relaxed)
+    }
+
+    pub fn identity(&self) -> Identity {
+        lock(&self.identity).clone()
+    }
+
+    /// Waits until all ranks have joined.
+    pub fn await_ranks(&self) -> Outcome {
+        let mut state = lock(&self.state);
+        self.finish_joining(&mut state);
+        state.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn finish_joining(&self, state: &mut State) {
+        state.link = match std::mem::take(&mut state.link) {
+            Link::Joining(thread) => match thread.join() {
+                Ok(Ok(communicator)) => Link::Open(Box::new(communicator)),
+                Ok(Err(problem)) => return drop(self.fail(state, problem)),
+                Err(panic) => std::panic::resume_unwind(panic),
+            },
+            link => link,
+        };
+    }
+
+    /// The communicator, or nothing while it is joining.
+    #[inline(always)]
+    fn open<'a>(&self, state: &'a mut State) -> Outcome<Option<&'a mut Communicator>> {
+        if matches!(&state.link, Link::Joining(thread) if thread.is_finished()) {
+            self.finish_joining(state);
+        }
+        match &mut state.link {
+            Link::Open(communicator) => Ok(Some(communicator)),
+            Link::Joining(_) => Ok(None),
+            Link::Closed => Err(state.failure.clone().unwrap_or_else(|| unknown(Handle::NULL))),
+        }
+    }
+
+    #[cold]
+    fn fail(&self, state: &mut State, problem: Box<Problem>) -> Box<Problem> {
+        self.has_failed.store(true, Relaxed);
+        state.failure.get_or_insert(problem).clone()
+    }
+
+    /// The first failure, if there has been one.
+    pub fn failure(&self) -> Option<Box<Problem>> {
+        let state = &mut *lock(&self.state);
+        self.open(state).err().or_else(|| state.failure.clone())
+    }
+
+    /// Refuses a call if the communicator cannot take one.
+    #[inline(always)]
+    pub fn admit(&self) -> Outcome {
+        if self.is_suspended.load(Relaxed) {
+            return Err(Problem::new(Status::Suspending, "the communicator is suspended"));
+        }
+        if self.has_failed.load(Relaxed) { self.failure().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    /// Starts `call` now if no other has to go first. Returns what is left to queue, if anything.
+    ///
+    /// # Safety
+    ///
+    /// The call's buffers stay valid until it has ended.
+    #[inline(always)]
+    pub unsafe fn begin(&'static self, call: &Call<'_>) -> Outcome<Option<Queued>> {
+        if self.queued.load(Acquire) == 0
+            && let Some(communicator) = self.open(&mut lock(&self.state))?
+        {
+            // SAFETY: the caller's promise.
+            let ticket = unsafe { communicator.start(call) }?;
+            return Ok(ticket.map(|ticket| Queued::new(self, Phase::Running(ticket))));
+        }
+        Ok(Some(self.defer(Owned::new(self, call)?)))
+    }
+
+    /// Gives `call` its place among this communicator's calls.
+    pub fn defer(&'static self, call: Owned) -> Queued {
+        let is_message = matches!(call.call.operation, Operation::Send | Operation::Receive);
+        Queued::new(
+            self,
+            Phase::Waiting(call, (!is_message).then(|| self.turns.fetch_add(1, Relaxed))),
+        )
+    }
+
+    pub fn drive(&self, idle: &mut Idle) -> Pause {
+        self.open(&mut lock(&self.state))
+            .ok()
+            .flatten()
+            .map_or(Pause::NONE, |open| open.drive(idle))
+    }
+
+    pub fn poll(&self) -> bool {
+        self.open(&mut lock(&self.state)).ok().flatten().is_some_and(Communicator::poll)
+    }
+}
+
+/// Counts, and displacements unless the blocks are packed.
+type Lists = (Vec<usize>, Option<Vec<usize>>);
+
+/// A checked call with its own copy of its count arrays.
+#[derive(Debug)]
+pub(crate) struct Owned {
+    call: Call<'static>,
+    /// The input's, then the output's.
+    lists: Option<Box<[Lists; 2]>>,
+}
+
+impl Owned {
+    #[inline(never)]
+    pub fn new(comm: &Comm, call: &Call<'_>) -> Outcome<Self> {
+        call.check(comm.rank() as usize, comm.size() as usize)?;
+        let copy = |blocks: Blocks<'_>| {
+            (blocks.counts().to_vec(), blocks.displacements().map(<[_]>::to_vec))
+        };
+        let lists = call
+            .operation
+            .shape()
+            .is_uneven()
+            .then(|| Box::new([call.input_blocks, call.output_blocks].map(copy)));
+        let Call { operation, data_type, buffers, op, root, .. } = *call;
+        Ok(Self { call: Call { op, root, ..Call::new(operation, data_type, buffers) }, lists })
+    }
+
+    fn call(&self) -> Call<'_> {
+        let Some(lists) = &self.lists else { return self.call };
+        let [input_blocks, output_blocks] = lists.each_ref().map(|(counts, starts)| {
+            starts.as_ref().map_or(Blocks::packed(counts), |starts| Blocks::placed(counts, starts))
+        });
+        Call { input_blocks, output_blocks, ..self.call }
+    }
+}
+
+#[derive(Debug)]
+enum Phase {
+    /// With its turn, if it is a collective.
+    Waiting(Owned, Option<u64>),
+    Running(Ticket),
+    Ended(Outcome),
+}
+
+/// A call on a stream. Its communicator outlives it.
+#[derive(Debug)]
+pub(crate) struct Queued {
+    pub comm: &'static Comm,
+    phase: Phase,
+}
+
+impl Queued {
+    fn new(comm: &'static Comm, phase: Phase) -> Self {
+        comm.queued.fetch_add(1, Relaxed);
+        Self { comm, phase }
+    }
+
+    /// Starts the call if it can, and says whether it has started.
+    pub fn start(&mut self) -> bool {
+        let Phase::Waiting(owned, turn) = &self.phase else { return true };
+        let (comm, state) = (self.comm, &mut *lock(&self.comm.state));
+        if turn.is_some_and(|turn| turn != state.turn) {
+            return false;
+        }
+        let Some(open) = comm.open(state).transpose() else { return false };
+        // SAFETY: the program keeps the buffers valid until its stream has finished the call.
+        let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call()) }?));
+        state.turn += u64::from(turn.is_some());
+        self.phase = match started {
+            Ok(Some(ticket)) => Phase::Running(ticket),
+            Ok(None) => Phase::Ended(Ok(())),
+            Err(problem) => Phase::Ended(Err(comm.fail(state, problem))),
+        };
+        true
+    }
+
+    /// How the call ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match &self.phase {
+            Phase::Waiting(..) => None,
+            Phase::Ended(outcome) => Some(outcome.clone()),
+            &Phase::Running(ticket) => {
+                let state = &mut *lock(&self.comm.state);
+                let outcome = self
+                    .comm
+                    .open(state)
+                    .transpose()?
+                    .map(|open| open.outcome(ticket))
+                    .transpose()?;
+                Some(
+                    outcome
+                        .and_then(|ended| Ok(ended?))
+                        .map_err(|problem| self.comm.fail(state, problem)),
+                )
+            }
+        }
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.comm.queued.fetch_sub(1, Release);
+    }
+}

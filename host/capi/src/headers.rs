@@ -1,0 +1,223 @@
+//! Checks the headers against this crate, by compiling assertions written from the Rust.
+
+use std::collections::BTreeSet;
+use std::mem::offset_of;
+use std::process::Command;
+
+use oxccl::{DataType, ReduceOp, Status};
+use strum::VariantArray;
+
+use crate::hccl::batch::HcclSendRecvItem;
+use crate::hccl::config::{self, HcclCommConfig};
+use crate::hccl::control::{self, HcclConfigValue};
+use crate::hccl::init::HcclRootInfo;
+use crate::{acl, hccl};
+
+/// A function's name, return type and parameter types, as Rust spells them.
+pub(crate) type Signature = (&'static str, &'static str, &'static [&'static str]);
+
+const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include");
+const HEADERS: [&str; 7] = [
+    "hccl/hccl.h",
+    "hccl/hccl_comm.h",
+    "hccl/hccl_graph.h",
+    "hccl/hccl_types.h",
+    "acl/acl.h",
+    "acl/acl_prof.h",
+    "acl/acl_rt.h",
+];
+
+fn signatures() -> Vec<Signature> {
+    // The few that return no status.
+    let others: &[Signature] = &[
+        ("aclrtGetSocName", "*const c_char", &[]),
+        ("aclGetRecentErrMsg", "*const c_char", &[]),
+        ("HcclGetErrorString", "*const c_char", &["HcclResult"]),
+        ("HcclGetCommConfigCapability", "u32", &[]),
+        (
+            "aclprofCreateConfig",
+            "*mut aclprofConfig",
+            &["*mut u32", "u32", "aclprofAicoreMetrics", "*const aclprofAicoreEvents", "u64"],
+        ),
+    ];
+    [
+        others,
+        acl::device::SIGNATURES,
+        acl::event::SIGNATURES,
+        acl::memory::SIGNATURES,
+        acl::stream::SIGNATURES,
+        acl::unsupported::SIGNATURES,
+        hccl::control::SIGNATURES,
+        hccl::entries::SIGNATURES,
+        hccl::graph::SIGNATURES,
+        hccl::group::SIGNATURES,
+        hccl::init::SIGNATURES,
+        hccl::sizing::SIGNATURES,
+    ]
+    .concat()
+}
+
+fn c_type(rust: &str) -> String {
+    match rust.trim_start_matches('*').trim().split_once(' ').unwrap_or(("", rust)) {
+        ("mut", pointee) => format!("{} *", c_type(pointee)),
+        ("const", pointee) => format!("{} const *", c_type(pointee)),
+        (_, name @ ("u32" | "u64")) => format!("uint{}_t", &name[1..]),
+        (_, "i32") => "int32_t".into(),
+        (_, "usize") => "size_t".into(),
+        (_, "f32") => "float".into(),
+        (_, name) => name.trim_start_matches("c_").into(),
+    }
+}
+
+/// C++ conditions on a record. The pattern makes a field that is left out a compile error.
+macro_rules! record {
+    ($record:ident { $($field:ident),* }) => {{
+        let _ = |$record { $($field: _),* }: $record| ();
+        let name = stringify!($record);
+        vec![
+            format!("sizeof({name}) == {} && alignof({name}) == {}", size_of::<$record>(), align_of::<$record>()),
+            $(format!("offsetof({name}, {}) == {}", stringify!($field), offset_of!($record, $field)),)*
+        ]
+    }};
+}
+
+fn conditions() -> Vec<String> {
+    let mut all = [
+        record!(HcclRootInfo { internal }),
+        record!(HcclConfigValue { value }),
+        record!(HcclSendRecvItem { sendRecvType, buf, count, dataType, remoteRank }),
+        record!(HcclCommConfig {
+            reserved,
+            hcclBufferSize,
+            hcclDeterministic,
+            hcclCommName,
+            hcclUdi,
+            hcclOpExpansionMode,
+            hcclRdmaTrafficClass,
+            hcclRdmaServiceLevel,
+            hcclWorldRankID,
+            hcclJobID,
+            aclGraphZeroCopyEnable,
+            hcclExecTimeOut,
+            hcclAlgo,
+            hcclRetryEnable,
+            hcclRetryParams,
+            hcclBufferName,
+            hcclQos,
+            hcclSymWinMaxMemSizePerRank,
+            hcclChannelSqDepth
+        }),
+    ]
+    .concat();
+    all.extend(signatures().into_iter().map(|(name, result, parameters)| {
+        let parameters: Vec<_> = parameters.iter().map(|parameter| c_type(parameter)).collect();
+        format!(
+            "std::is_same<decltype({name}), {} ({})>::value",
+            c_type(result),
+            parameters.join(", ")
+        )
+    }));
+
+    let upper = |name: String| name.to_uppercase().replace("BF16", "BFP16");
+    let types = DataType::VARIANTS
+        .iter()
+        .map(|&v| (format!("HCCL_DATA_TYPE_{}", upper(v.to_string())), v as u32));
+    let ops = ReduceOp::VARIANTS
+        .iter()
+        .map(|&v| (format!("HCCL_REDUCE_{}", upper(v.to_string())), v as u32));
+    let named = [
+        ("HCCL_E_PARA", Status::Parameter as u32),
+        ("HCCL_E_PTR", Status::Pointer as u32),
+        ("HCCL_E_INTERNAL", Status::Internal as u32),
+        ("HCCL_E_NOT_SUPPORT", Status::NotSupported as u32),
+        ("HCCL_E_NOT_FOUND", Status::NotFound as u32),
+        ("HCCL_E_UNAVAIL", Status::Unavailable as u32),
+        ("HCCL_E_SYSCALL", Status::Syscall as u32),
+        ("HCCL_E_TIMEOUT", Status::Timeout as u32),
+        ("HCCL_E_RUNTIME", Status::Runtime as u32),
+        ("HCCL_E_REMOTE", Status::Remote as u32),
+        ("HCCL_E_SUSPENDING", Status::Suspending as u32),
+        ("HCCL_COMM_CONFIG_MAGIC_WORD", config::MAGIC),
+        ("HCCL_COMM_CONFIG_VERSION", config::VERSION),
+        ("HCCL_COMM_CONFIG_RESERVED", control::CAPABILITY),
+        ("ACL_ERROR_INVALID_PARAM", acl::INVALID_PARAM.0),
+        ("ACL_ERROR_RT_PARAM_INVALID", acl::RT_PARAM_INVALID.0),
+        ("ACL_ERROR_RT_INVALID_DEVICEID", acl::RT_INVALID_DEVICEID.0),
+        ("ACL_ERROR_RT_CONTEXT_NULL", acl::RT_CONTEXT_NULL.0),
+        ("ACL_ERROR_RT_FEATURE_NOT_SUPPORT", acl::RT_FEATURE_NOT_SUPPORT.0),
+        ("ACL_ERROR_RT_MEMORY_ALLOCATION", acl::RT_MEMORY_ALLOCATION.0),
+        ("ACL_ERROR_RT_AICPU_EXCEPTION", acl::RT_AICPU_EXCEPTION.0),
+        ("ACL_EVENT_SYNC", acl::event::SYNC),
+    ];
+    let constants = types.chain(ops).chain(named.map(|(name, value)| (name.to_owned(), value)));
+    all.extend(constants.map(|(name, value)| format!("{name} == {value}")));
+    all
+}
+
+fn compile(compiler: &str, flags: &[&str], source: &str) -> Result<(), String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, source).unwrap();
+    let mut command = Command::new(compiler);
+    command
+        .args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-I", INCLUDE])
+        .args(flags)
+        .arg(file.path());
+    let output = command.output().expect("C and C++ compilers");
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
+}
+
+fn assert_all(conditions: &[String]) -> Result<(), String> {
+    let includes = HEADERS
+        .iter()
+        .chain(&["cstddef", "type_traits"])
+        .map(|header| format!("#include <{header}>\n"));
+    let assertions =
+        conditions.iter().map(|condition| format!("static_assert({condition}, \"\");\n"));
+    compile("c++", &["-x", "c++"], &includes.chain(assertions).collect::<String>())
+}
+
+#[test]
+fn every_signature_layout_and_number_agrees() {
+    assert_all(&conditions()).unwrap_or_else(|errors| panic!("{errors}"));
+    assert!(
+        assert_all(&["std::is_same<decltype(aclFinalize), aclError (int)>::value".into()]).is_err()
+    );
+}
+
+#[test]
+fn every_function_declared_is_exported() {
+    let text: String = HEADERS
+        .iter()
+        .map(|header| std::fs::read_to_string(format!("{INCLUDE}/{header}")).unwrap())
+        .collect();
+    let is_declaration = |line: &&str| {
+        line.starts_with(char::is_alphabetic)
+            && !line.starts_with("static")
+            && !line.starts_with("typedef")
+    };
+    let names = text
+        .lines()
+        .filter(is_declaration)
+        .filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next());
+    assert_eq!(
+        names.collect::<BTreeSet<_>>(),
+        signatures().iter().map(|signature| signature.0).collect()
+    );
+}
+
+#[test]
+fn each_header_stands_alone_in_c_and_cpp() {
+    for header in HEADERS {
+        let source = format!("#include <{header}>\n");
+        for (compiler, flags) in [
+            ("cc", ["-xc", "-std=c99", "-pedantic"]),
+            ("c++", ["-xc++", "-std=c++11", "-pedantic"]),
+        ] {
+            compile(compiler, &flags, &source).unwrap_or_else(|errors| panic!("{errors}"));
+        }
+    }
+}

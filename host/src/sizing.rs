@@ -1,0 +1,57 @@
+//! What a call would cost, worked out with no communicator.
+
+use std::ptr::{slice_from_raw_parts_mut, without_provenance_mut};
+
+use oxccl_cpu::{Placement, Planner, Traffic};
+use oxccl_device::Plan;
+use oxccl_shared::{Extent, Side};
+use zerocopy::IntoBytes;
+
+use crate::error::refuse;
+use crate::raw::{Buffers, Call};
+use crate::select::Selector;
+use crate::topology::Topology;
+use crate::validate::Validator;
+use crate::{Blocks, DataType, MAX_RANKS, Operation, Result};
+
+/// The most tasks that the kernel gives rank 0 of `size`, as the root and with a core to itself, for
+/// `operation` on blocks of `count` elements in heap memory.
+pub fn count_tasks(
+    operation: Operation,
+    data_type: DataType,
+    count: usize,
+    size: usize,
+) -> Result<u64> {
+    if !(1..=MAX_RANKS as usize).contains(&size) {
+        refuse!("size", "is {size}, but a communicator has 1 to {MAX_RANKS} ranks");
+    }
+    // The buffers are never touched, and need only be apart.
+    let buffer = |side: Side, start: usize| {
+        let blocks = if side.extent == Extent::Single { 1 } else { size };
+        let bytes = count.saturating_mul(blocks).saturating_mul(data_type.size() as usize);
+        slice_from_raw_parts_mut(without_provenance_mut(start), bytes)
+    };
+    let (shape, counts) = (operation.shape(), vec![count; size]);
+    let buffers = Buffers::Two(buffer(shape.input, 1 << 50), buffer(shape.output, 1 << 51));
+    let (input_blocks, output_blocks) = (Blocks::packed(&counts), Blocks::packed(&counts));
+    let mut validator = Validator::new(0, size, None);
+    let (call, blocks) = validator.check(&Call {
+        input_blocks,
+        output_blocks,
+        ..Call::new(operation, data_type, buffers)
+    })?;
+
+    let size = size as u32;
+    let resources =
+        if call.is_message() { Traffic::Messages } else { Traffic::Collectives }.resources(size);
+    let selector = Selector::new(Topology::new(size, size, None), 0, "sizing");
+    let mut record = Vec::new();
+    oxccl_cpu::write_record(
+        selector.op_param(&call, Placement::default(), &resources),
+        blocks,
+        &mut record,
+    );
+    let tasks =
+        Plan::new(record.as_bytes(), resources.as_bytes()).and_then(|plan| plan.count_tasks());
+    tasks.or_else(|status| refuse!("operation", "was refused by the kernel: {status}"))
+}
