@@ -5,7 +5,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use oxccl_cpu::{Fault, Membership, Runtime, Settings};
+use oxccl_cpu::{Fault, FaultKind, Membership, Runtime, Settings};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
@@ -31,17 +31,23 @@ pub struct Communicator {
 
 /// How errors introduce a rank.
 #[derive(Debug)]
-pub(crate) struct Identity(String);
+pub(crate) struct Identity {
+    rank: u32,
+    label: String,
+}
 
 impl Identity {
     #[cold]
     pub fn refused(&self, operation: Operation, error: Error) -> Error {
-        error.within(format_args!("{}: {operation}", self.0))
+        error.within(format_args!("{}: {operation}", self.label))
     }
 
     #[cold]
     pub fn failed(&self, fault: &Fault) -> Error {
-        Error::fault(fault).within(&self.0)
+        if fault.kind == FaultKind::PeerLost && fault.rank != Some(self.rank) {
+            crate::config::tell_launcher();
+        }
+        Error::fault(fault).within(&self.label)
     }
 }
 
@@ -71,7 +77,7 @@ impl Communicator {
         Self {
             runtime: Runtime::new(membership, Box::new(selector.clone()), settings),
             validator: Validator::new(rank as usize, topology.size as usize, config.algorithm),
-            identity: Identity(format!("rank {rank} of {:?}", config.name)),
+            identity: Identity { rank, label: format!("rank {rank} of {:?}", config.name) },
             selector,
             topology,
             config,
@@ -130,12 +136,10 @@ impl Communicator {
         let suffix = format!("/{color}");
         let stem = &self.name()[..self.name().floor_char_boundary(NAME_BYTES - 1 - suffix.len())];
         let config = self.config.clone().name(format!("{stem}{suffix}"));
-        config.meet(
-            Uuid::from_u64_pair(high as u64, low as u64),
-            rank,
-            members.len(),
-            Some(&self.topology),
-        )
+        let parent = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
+        let watch = |member: u32| parent.lost(members[member as usize] as u32, "the split");
+        let id = Uuid::from_u64_pair(high as u64, low as u64);
+        config.meet(id, rank, members.len(), Some(&self.topology), &watch)
     }
 
     /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background. Like
@@ -156,15 +160,18 @@ impl Communicator {
     /// # Ok::<(), oxccl::Error>(())
     /// ```
     ///
-    /// If `body` panics, its unfinished calls are given up, and the communicator fails.
+    /// If `body` returns an error, receives that no message has matched are withdrawn, and other
+    /// calls get a second to end. Any left then, or when `body` panics, are given up, and the
+    /// communicator fails.
     pub fn queue<'env, T>(
         &'env mut self,
         body: impl FnOnce(&Queue<'env>) -> Result<T>,
     ) -> Result<T> {
         let queue = Queue::new(self.runtime.stream(), &mut self.validator, &self.identity);
-        let result = body(&queue);
-        let rest = queue.synchronize();
-        result.and_then(|value| rest.map(|()| value))
+        match body(&queue) {
+            Ok(value) => queue.synchronize().map(|()| value),
+            Err(error) => Err(queue.wind_down(error)),
+        }
     }
 
     /// Runs a call that is described at run time.

@@ -1,9 +1,11 @@
 //! Settings, and the ways to form a communicator.
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use oxccl_cpu::Membership;
+use oxccl_cpu::{Membership, Watch};
 use oxccl_shared::limits::{MAX_RANKS, NAME_BYTES};
 use uuid::Uuid;
 
@@ -19,6 +21,9 @@ pub mod env {
     pub const SIZE: &str = "OXCCL_SIZE";
     /// Any text that the job's ranks share, and no other running job does.
     pub const JOB: &str = "OXCCL_JOB";
+    /// Optional: a datagram socket in the abstract namespace. A process whose call fails through
+    /// another rank's fault sends its own rank there, so that the launcher can tell cause from effect.
+    pub const LAUNCHER: &str = "OXCCL_LAUNCHER";
 }
 
 /// The settings of a communicator. Its sub-communicators inherit them.
@@ -87,7 +92,7 @@ impl Config {
     /// As [`Communicator::join`].
     pub fn join(&self, id: &str, rank: usize, size: usize) -> Result<Communicator> {
         self.check(size, rank, ["size", "rank"])?;
-        self.meet(Uuid::new_v5(&Uuid::nil(), id.as_bytes()), rank, size, None)
+        self.meet(Uuid::new_v5(&Uuid::nil(), id.as_bytes()), rank, size, None, &|_| None)
     }
 
     /// As [`Communicator::local`].
@@ -103,8 +108,9 @@ impl Config {
         rank: usize,
         size: usize,
         parent: Option<&Topology>,
+        watch: Watch<'_>,
     ) -> Result<Communicator> {
-        match Membership::join(id, rank as u32, size as u32, self.join_timeout) {
+        match Membership::join(id, rank as u32, size as u32, self.join_timeout, watch) {
             Ok(membership) => Ok(Communicator::new(membership, self.clone(), parent)),
             Err(fault) => Err(Error::fault(&fault)
                 .within(format_args!("rank {rank} could not join {:?}", self.name))),
@@ -128,6 +134,15 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// See [`env::LAUNCHER`].
+#[cold]
+pub(crate) fn tell_launcher() -> Option<usize> {
+    let address = SocketAddr::from_abstract_name(std::env::var(env::LAUNCHER).ok()?).ok()?;
+    let socket = UnixDatagram::unbound().ok()?;
+    socket.set_nonblocking(true).ok()?;
+    socket.send_to_addr(std::env::var(env::RANK).ok()?.as_bytes(), &address).ok()
 }
 
 fn variable<T: std::str::FromStr<Err: std::fmt::Display>>(name: &'static str) -> Result<T> {

@@ -4,14 +4,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use oxccl_cpu::{Stream, Ticket};
 
-use crate::Result;
 use crate::communicator::Identity;
 use crate::lease::Lease;
 use crate::raw::Call;
 use crate::validate::Validator;
+use crate::{Error, ErrorKind, Result};
 
 /// The calls of one [`Communicator::queue`](crate::Communicator::queue).
 ///
@@ -58,6 +59,18 @@ impl<'env> Queue<'env> {
         identity: &'env Identity,
     ) -> Self {
         Self { stream, validator: RefCell::new(validator), identity, buffers: PhantomData }
+    }
+
+    /// Ends the calls of a body that failed with `error`. Its peers may be waiting for calls that it
+    /// never made, so they cannot be waited for in earnest.
+    #[cold]
+    pub(crate) fn wind_down(&self, error: Error) -> Error {
+        match self.stream.wind_down(Duration::from_secs(1)) {
+            Err(fault) if error.kind() == ErrorKind::InvalidArgument => {
+                self.identity.failed(&fault).within(format_args!("{error}. After that"))
+            }
+            _ => error,
+        }
     }
 
     /// Waits for every call queued so far.

@@ -130,7 +130,7 @@ impl Validator {
 
         let checked = oxccl_cpu::Call {
             operation,
-            data_type,
+            data_type: if operation == Operation::Barrier { DataType::Uint8 } else { data_type },
             reduce_op: if shape.reduces { call.op } else { ReduceOp::Sum },
             root: root as u32,
             tag: if is_message { call.tag } else { 0 },

@@ -242,3 +242,51 @@ fn a_dead_rank_fails_only_what_it_had_not_finished() {
     job.expect_killed(0);
     job.expect_success([1, 2]);
 }
+
+#[test]
+fn a_timeout_names_a_rank_that_stopped_within_the_call() {
+    let mut worlds = config().timeout(Duration::from_millis(500)).local(4).unwrap();
+    let (mut stopped, mut buffer) = (worlds.pop().unwrap(), vec![0u8; 4 << 20]);
+    let buffers = oxccl::raw::Buffers::One(&raw mut buffer[..]);
+    let call = oxccl::raw::Call::new(oxccl::Operation::Broadcast, oxccl::DataType::Uint8, buffers);
+    // SAFETY: the call is never driven again. Ranks 1 and 2 then wait for the root, and it for this.
+    #[allow(unsafe_code)]
+    unsafe { stopped.start(&call) }.unwrap();
+    each(worlds, |mut world| {
+        let error = world.broadcast(&mut vec![0u8; 4 << 20], 0).unwrap_err();
+        expect(&error, ErrorKind::Timeout, &["rank 3 stopped within call 1"]);
+        assert_eq!(error.rank(), Some(3));
+    });
+}
+
+#[test]
+fn other_traffic_does_not_hide_a_timeout() {
+    let [mut busy, mut sink, _silent] = config().local(3).unwrap().try_into().unwrap();
+    busy.set_timeout(Duration::from_millis(100));
+    let mut never = [0u8];
+    let outcome = busy.queue(|queue| {
+        let request = queue.receive(&mut never, 2, 0)?;
+        for _ in 0..5000 {
+            queue.send(&[1u8], 1, 0).and_then(|_| sink.receive(&mut [0u8], 0, 0))?;
+            std::thread::sleep(Duration::from_millis(2));
+            request.test()?;
+        }
+        panic!("no timeout");
+    });
+    expect(&Result::<()>::unwrap_err(outcome), ErrorKind::Timeout, &["waiting for rank 2"]);
+}
+
+#[test]
+fn a_rank_lost_within_a_split() {
+    threads(2, |mut world| {
+        if world.rank() == 0 {
+            return expect(
+                &world.split(0, 0).unwrap_err(),
+                ErrorKind::PeerLost,
+                &["rank 1 left", "the split"],
+            );
+        }
+        // The exchange that a split starts with, and no more.
+        world.all_gather(&[0i64; 4], &mut [0; 8]).unwrap();
+    });
+}

@@ -166,3 +166,40 @@ fn a_buffer_that_its_owner_has_given_up_is_never_taken_for_data() {
     // The offer is still in the channel, and points at the buffer.
     assert_eq!(receiver.receive(&mut [0u32; 4000], 0, 0).unwrap_err().kind(), ErrorKind::Timeout);
 }
+
+#[test]
+fn a_bad_argument_in_a_queue_strands_nothing() {
+    threads(2, |mut world| {
+        let (peer, mut incoming, mut sum) = (1 - world.rank(), [0u8], [1u8]);
+        let outcome = world.queue(|queue| {
+            queue.receive(&mut incoming, peer, 0)?;
+            queue.send(&[1u8], 9, 0).map(drop)
+        });
+        assert_eq!(outcome.unwrap_err().argument(), Some("peer"));
+        world.all_reduce_in_place(&mut sum, Sum).unwrap();
+        world.send(&sum, peer, 0).and_then(|()| world.receive(&mut incoming, peer, 0)).unwrap();
+        assert_eq!(incoming, [2]);
+
+        // A send that has begun cannot be taken back, and the error says what became of it.
+        let long = pattern(0, 100_000);
+        let error = world
+            .queue(|queue| queue.send(&long, peer, 0).and(queue.send(&long, 9, 0)).map(drop))
+            .unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::PeerLost && error.to_string().contains("`peer` is 9"),
+            "{error}"
+        );
+    });
+}
+
+#[test]
+fn too_much_before_the_wanted_message_is_an_error() {
+    let [mut sender, mut receiver] = config().local(2).unwrap().try_into().unwrap();
+    let huge = vec![0u8; (1 << 30) + 1];
+    let outcome = sender.queue(|queue| {
+        queue.send(&huge, 1, 7)?;
+        receiver.receive(&mut [0u8], 0, 1)
+    });
+    let message = outcome.unwrap_err().to_string();
+    assert!(message.contains("tag 7") && message.contains("1073741824 bytes"), "{message}");
+}

@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc::{Receiver, channel};
@@ -38,18 +40,26 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
-/// The ranks that are running. Dropping it kills and reaps every descendant of this process.
-#[derive(Default)]
-struct Job(HashMap<Pid, u32>);
+/// Dropping it kills and reaps every process that the ranks have left.
+struct Job {
+    /// The ranks that are running.
+    ranks: HashMap<Pid, u32>,
+    /// Children from before this program was run, such as a shell's process substitution.
+    inherited: Vec<Pid>,
+    /// Where ranks say that their failure is another's fault.
+    victims: UnixDatagram,
+}
 
 impl Run {
     pub fn run(&self) -> Result<ExitCode> {
         process::set_child_subreaper(Some(process::getpid())).context("could not adopt orphans")?;
-        let signals = listen()?;
-        let (mut job, id) = (Job::default(), uuid::Uuid::new_v4().to_string());
+        let (signals, id) = (listen()?, format!("oxccl/job/{}", uuid::Uuid::new_v4()));
+        let victims = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&id)?)?;
+        victims.set_nonblocking(true)?;
+        let mut job = Job { ranks: HashMap::new(), inherited: children().collect(), victims };
         for rank in 0..self.ranks {
             match self.command(rank, &id).spawn() {
-                Ok(child) => _ = job.0.insert(Pid::from_child(&child), rank),
+                Ok(child) => _ = job.ranks.insert(Pid::from_child(&child), rank),
                 Err(error) => {
                     eprintln!(
                         "oxccl: could not start {:?} as rank {rank}: {error}",
@@ -65,7 +75,7 @@ impl Run {
     #[allow(unsafe_code)]
     fn command(&self, rank: u32, job: &str) -> Command {
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).env(oxccl::env::JOB, job);
+        command.args(&self.command[1..]).env(oxccl::env::JOB, job).env(oxccl::env::LAUNCHER, job);
         command
             .env(oxccl::env::RANK, rank.to_string())
             .env(oxccl::env::SIZE, self.ranks.to_string());
@@ -89,6 +99,7 @@ impl Run {
 }
 
 /// Each signal that this process gets, and whether the ranks got it too.
+#[allow(unsafe_code)]
 fn listen() -> Result<Receiver<(Signal, bool)>> {
     // One that is ignored, as under nohup, stays so for the ranks.
     let ignored = procfs::process::Process::myself()?.status()?.sigign;
@@ -97,6 +108,10 @@ fn listen() -> Result<Receiver<(Signal, bool)>> {
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.chain([SIGCHLD]))?;
     let (sender, receiver) = channel();
     std::thread::spawn(move || {
+        // SAFETY: zeros are the empty set. This process may have been started with signals blocked.
+        unsafe {
+            libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut())
+        };
         for info in &mut signals {
             // A terminal sends its keys' signals to the whole group.
             let is_key =
@@ -108,11 +123,13 @@ fn listen() -> Result<Receiver<(Signal, bool)>> {
 }
 
 impl Job {
-    /// Waits for all ranks, and returns the status of the first that failed.
+    /// Waits for all ranks, and returns the status of the first that failed by its own fault, or else
+    /// of the first.
     fn supervise(&mut self, signals: &Receiver<(Signal, bool)>) -> u8 {
-        let (mut status, mut steps, mut next) = (0, ESCALATION.into_iter(), None);
+        let (mut steps, mut next, mut is_stopping) = (ESCALATION.into_iter(), None, false);
         let mut schedule = || steps.next().map(|(delay, signal)| (Instant::now() + delay, signal));
-        while !self.0.is_empty() {
+        let (mut failures, mut victims) = (Vec::new(), Vec::new());
+        while !self.ranks.is_empty() {
             let patience =
                 next.map_or(Duration::MAX, |(due, _): (Instant, _)| due - Instant::now());
             match (signals.recv_timeout(patience), next) {
@@ -120,22 +137,30 @@ impl Job {
                 (Ok((signal, false)), _) => self.signal(signal),
                 (Err(_), Some((_, signal))) => {
                     self.signal(signal);
-                    next = schedule();
+                    (next, is_stopping) = (schedule(), true);
                 }
             }
             while let Ok(Some((pid, ending))) = process::wait(WaitOptions::NOHANG) {
-                if let (Some(rank), 0) = (self.0.remove(&pid), status) {
-                    status = report(rank, ending);
-                    next = if status == 0 { None } else { schedule() };
+                self.inherited.retain(|&child| child != pid);
+                if let Some(rank) = self.ranks.remove(&pid).filter(|_| !is_stopping)
+                    && let status @ 1.. = report(rank, ending)
+                {
+                    next = next.or_else(&mut schedule);
+                    failures.push((rank, status));
                 }
             }
+            let mut message = [0; 16];
+            while let Ok(length) = self.victims.recv(&mut message) {
+                victims.extend(String::from_utf8_lossy(&message[..length]).parse::<u32>());
+            }
         }
-        status
+        let cause = failures.iter().find(|(rank, _)| !victims.contains(rank));
+        cause.or(failures.first()).map_or(0, |&(_, status)| status)
     }
 
     fn signal(&self, signal: Signal) {
         // None has been reaped, so each id is still that rank's.
-        self.0.keys().for_each(|&pid| _ = process::kill_process(pid, signal));
+        self.ranks.keys().for_each(|&pid| _ = process::kill_process(pid, signal));
     }
 }
 
@@ -153,18 +178,19 @@ fn report(rank: u32, ending: WaitStatus) -> u8 {
     status
 }
 
+fn children() -> impl Iterator<Item = Pid> {
+    let (own, all) = (process::getpid().as_raw_pid(), procfs::process::all_processes());
+    let stats = all.into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
+    stats.filter(move |stat| stat.ppid == own).filter_map(|stat| Pid::from_raw(stat.pid))
+}
+
 impl Drop for Job {
     fn drop(&mut self) {
-        let own = process::getpid().as_raw_pid();
         // Each child's own children become ours when it dies, so this goes on until there are none.
-        while process::wait(WaitOptions::NOHANG).is_ok() {
-            let all = procfs::process::all_processes().into_iter().flatten();
-            let children =
-                all.filter_map(|process| process.ok()?.stat().ok()).filter(|stat| stat.ppid == own);
-            let killed: Vec<Pid> = children
-                .filter_map(|stat| Pid::from_raw(stat.pid))
-                .filter(|&pid| process::kill_process(pid, Signal::KILL).is_ok())
-                .collect();
+        loop {
+            let ours = children().filter(|pid| !self.inherited.contains(pid));
+            let killed: Vec<Pid> =
+                ours.filter(|&pid| process::kill_process(pid, Signal::KILL).is_ok()).collect();
             if killed.is_empty() {
                 break;
             }

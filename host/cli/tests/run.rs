@@ -89,3 +89,23 @@ fn a_missing_program_is_named() {
     assert_eq!(output.status.code(), Some(127));
     assert!(String::from_utf8_lossy(&output.stderr).contains("no-such-program"));
 }
+
+#[test]
+fn a_child_from_before_the_job_is_left_alone() {
+    let script = r#"exec "$0" run -n 1 -- echo kept > >(read line; sleep 0.3; echo "$line")"#;
+    let output =
+        Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_oxccl")]).output().unwrap();
+    assert_eq!(output.stdout, b"kept\n");
+}
+
+#[test]
+fn a_rank_that_lost_its_peer_does_not_give_the_status() {
+    // Rank 1 joins, leaves at once because it has one size to rank 0's many, and only later fails.
+    let script = r#"if [ $OXCCL_RANK = 0 ]; then exec "$0" bench all_reduce -e 1K; fi
+        "$0" bench all_reduce -e 8; sleep 0.15; exit 42"#;
+    let status = start(2, &script.replace("$0", env!("CARGO_BIN_EXE_oxccl")))
+        .wait_with_output()
+        .unwrap()
+        .status;
+    assert_eq!(status.code(), Some(42));
+}

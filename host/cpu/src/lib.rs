@@ -27,5 +27,6 @@ pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};
 pub use membership::Membership;
 pub use os::{Allocation, Generation, cache_bytes};
+pub use rendezvous::Watch;
 pub use runtime::{Runtime, Settings, Stream};
 pub use shm::Traffic;

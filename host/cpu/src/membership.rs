@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::os::{self, Generation};
 use crate::shm::{Member, Presence, Segment};
-use crate::{Fault, rendezvous};
+use crate::{Fault, Watch, rendezvous};
 
 /// Proves that this rank has joined, and that all others have. Dropping it tells them that the rank
 /// has left.
@@ -22,8 +22,14 @@ pub struct Membership {
 impl Membership {
     /// Meets the other ranks that give the same `id`, waiting up to `timeout` for them. `rank` is
     /// below `size`, which is within the limit.
-    pub fn join(id: Uuid, rank: Rank, size: u32, timeout: Duration) -> Result<Self, Box<Fault>> {
-        Ok(Self::new(Arc::new(rendezvous::meet(id, rank, size, timeout)?), rank))
+    pub fn join(
+        id: Uuid,
+        rank: Rank,
+        size: u32,
+        timeout: Duration,
+        watch: Watch<'_>,
+    ) -> Result<Self, Box<Fault>> {
+        Ok(Self::new(Arc::new(rendezvous::meet(id, rank, size, timeout, watch)?), rank))
     }
 
     /// Makes all `size` ranks of a communicator at once, for the threads of this process.

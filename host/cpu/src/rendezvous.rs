@@ -20,7 +20,14 @@ use crate::{Fault, FaultKind};
 const FIRST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
-struct Meeting {
+/// How long rank 0 stays after a mismatch, so that ranks that come later learn of it too.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The fault, if a rank that has not come is known to be gone.
+pub type Watch<'a> = &'a dyn Fn(Rank) -> Option<Box<Fault>>;
+
+struct Meeting<'a> {
+    watch: Watch<'a>,
     id: Uuid,
     rank: Rank,
     size: u32,
@@ -34,12 +41,13 @@ pub(crate) fn meet(
     rank: Rank,
     size: u32,
     timeout: Duration,
+    watch: Watch<'_>,
 ) -> Result<Segment, Box<Fault>> {
-    let meeting = Meeting { id, rank, size, timeout, began: Instant::now() };
+    let meeting = Meeting { watch, id, rank, size, timeout, began: Instant::now() };
     if rank == 0 { meeting.host() } else { meeting.attend() }
 }
 
-impl Meeting {
+impl Meeting<'_> {
     fn host(&self) -> Result<Segment, Box<Fault>> {
         let (segment, file) =
             Segment::create(self.size).map_err(|e| self.system("create shared memory", e))?;
@@ -48,11 +56,24 @@ impl Meeting {
             _ => self.system("listen for the other ranks", error),
         })?;
         self.claim(&segment)?;
+        let serve = |patience| {
+            server.accept(Some(patience)).map(|request| server.answer(&request, file.as_fd()))
+        };
         let mut last_request = Instant::now();
-        while !self.check(&segment)? {
-            if let Some(request) = server.accept(Some(nap(last_request))) {
-                server.answer(&request, file.as_fd());
-                last_request = Instant::now();
+        loop {
+            match self.check(&segment) {
+                Ok(true) => break,
+                Ok(false) => {
+                    last_request =
+                        serve(nap(last_request)).map_or(last_request, |()| Instant::now())
+                }
+                Err(fault) => {
+                    let start = Instant::now();
+                    while fault.kind == FaultKind::Mismatch && start.elapsed() < LINGER {
+                        serve(LONGEST_NAP);
+                    }
+                    return Err(fault);
+                }
             }
         }
         // Closed first, so that the id is free for reuse by the time any rank returns.
@@ -90,6 +111,8 @@ impl Meeting {
                 return Segment::open(file).map_err(system);
             } else if is_host_gone {
                 return Err(host_lost());
+            } else if let Some(fault) = (self.watch)(0) {
+                return Err(fault);
             } else if self.began.elapsed() > self.timeout {
                 return Err(self.late(&[0]));
             }
@@ -123,6 +146,12 @@ impl Meeting {
         let mut missing: Vec<Rank> = (0..self.size).filter(is_missing).collect();
         if missing.is_empty() && self.rank == 0 {
             return Ok(true);
+        }
+        // Looked at again, since a rank that has joined is free to leave whatever it is watched by.
+        if let Some(fault) =
+            missing.iter().find_map(|rank| (self.watch)(*rank).filter(|_| is_missing(rank)))
+        {
+            return Err(fail(segment, fault));
         }
         if self.began.elapsed() <= self.timeout {
             return Ok(false);

@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxccl_shared::Block;
 
@@ -138,6 +138,19 @@ impl Stream<'_> {
     /// Works until the call of `ticket` has ended.
     pub fn wait(&self, ticket: Ticket) -> Result<(), Box<Fault>> {
         self.until(|engine| engine.outcome(ticket))
+    }
+
+    /// For a caller that will queue no more of what it had planned: withdraws the receives that have
+    /// not begun, and gives the other calls `grace` to end before it gives them up.
+    pub fn wind_down(&self, grace: Duration) -> Result<(), Box<Fault>> {
+        let start = Instant::now();
+        self.until(|engine| {
+            engine.withdraw_receives();
+            if start.elapsed() > grace {
+                engine.abandon(FaultKind::PeerLost, "their queue ended in an error");
+            }
+            engine.outcome_of_all()
+        })
     }
 
     /// Works until every call has ended.

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use oxccl_shared::{Block, Operation};
 
 use super::proximity::{PROBED_BYTES, Proximity};
-use super::{Pending, Subject, Survey, Ticket};
+use super::{Pending, Stall, Subject, Survey, Ticket};
 use crate::launch::{Effort, Links, Node, Stop, Track};
 use crate::shm::Traffic;
 use crate::{Call, Membership};
@@ -24,6 +24,7 @@ pub(super) struct Collectives {
     operation: Operation,
     /// Its ticket, while it is unfinished.
     active: Option<Ticket>,
+    stall: Stall,
     /// Calls not yet begun, each with the number of its `blocks`.
     queue: VecDeque<(Ticket, Call, usize)>,
     blocks: VecDeque<Block>,
@@ -44,6 +45,7 @@ impl Collectives {
             sequence: 0,
             operation: Operation::Barrier,
             active: None,
+            stall: None,
             queue: VecDeque::new(),
             blocks: VecDeque::new(),
             current_blocks: Vec::new(),
@@ -134,7 +136,7 @@ impl Collectives {
         } else {
             return;
         };
-        if survey.note(self.subject(), self.track.position() != before, outcome) {
+        if survey.note(self.subject(), &mut self.stall, self.track.position() != before, outcome) {
             self.active.take().and_then(|ticket| pending.remove(ticket));
         }
     }

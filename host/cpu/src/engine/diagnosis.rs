@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
-use super::Subject;
+use super::{Blocked, Subject};
 use crate::call::Claim;
 use crate::fault::name_ranks;
 use crate::launch::Stop;
@@ -18,55 +18,52 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 /// Earlier calls that a waiting rank compares, beside the one that it waits in.
 const CALLS_COMPARED: u64 = 3;
 
-/// Times a stall, and looks into it.
+/// Before a timeout names anyone, the ranks that are only waiting get this long to show it.
+const ROLL_CALL: [Duration; 10] = [Duration::from_millis(5); 10];
+
+/// Looks into blocked calls.
 #[derive(Debug)]
 pub(super) struct Watchdog {
     timeout: Duration,
-    /// When the stall was first seen, and when peers were last probed.
-    stall: Option<(Instant, Instant)>,
+    probed: Instant,
 }
 
 impl Watchdog {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, stall: None }
+        Self { timeout, probed: Instant::now() }
     }
 
-    /// Ends the stall.
-    pub fn reset(&mut self) {
-        self.stall = None;
-    }
-
-    /// How long the stall may still last.
-    pub fn remaining(&self) -> Duration {
-        self.stall.map_or(self.timeout, |(since, _)| self.timeout.saturating_sub(since.elapsed()))
+    /// How long until the first of the `blocked` calls times out.
+    pub fn remaining(&self, blocked: &[Blocked]) -> Duration {
+        let oldest = blocked.iter().filter_map(|call| call.since).min();
+        oldest.map_or(self.timeout, |since| self.timeout.saturating_sub(since.elapsed()))
     }
 
     /// The first of the `blocked` calls that has no hope, and why.
     pub fn examine(
         &mut self,
         membership: &Membership,
-        blocked: &[(Subject, Rank)],
-    ) -> Option<(Subject, Box<Fault>)> {
-        let now = Instant::now();
-        let (since, probed) = self.stall.get_or_insert((now, now));
-        let is_late = now - *since >= self.timeout;
-        let probes = is_late || now - *probed >= PROBE_INTERVAL;
+        blocked: &[Blocked],
+        now: Instant,
+    ) -> Option<(Blocked, Box<Fault>)> {
+        let oldest = *blocked.iter().min_by_key(|call| call.since)?;
+        membership.own().beat();
+        let waited = now - oldest.since?;
+        let is_late = waited >= self.timeout;
+        let probes = is_late || waited.min(now - self.probed) >= PROBE_INTERVAL;
         if probes {
-            *probed = now;
+            self.probed = now;
         }
-        let hopeless = blocked.iter().find_map(|&(subject, peer)| {
-            let fault = match subject {
+        let hopeless = blocked.iter().find_map(|&call| {
+            let fault = match call.subject {
                 Subject::Collective(_, sequence) => {
                     hopeless_collective(membership, sequence, probes)
                 }
-                _ => lost(membership, peer, "its part in the message", probes),
+                _ => lost(membership, call.peer, "its part in the message", probes),
             };
-            Some((subject, fault?))
+            Some((call, fault?))
         });
-        hopeless.or_else(|| {
-            let &(subject, peer) = blocked.first().filter(|_| is_late)?;
-            Some((subject, timed_out(membership, subject, peer, self.timeout)))
-        })
+        hopeless.or_else(|| is_late.then(|| (oldest, timed_out(membership, oldest, self.timeout))))
     }
 }
 
@@ -108,7 +105,7 @@ fn disagreement(
 }
 
 /// The fault, if `peer` is gone and so will never finish `work`.
-fn lost(
+pub(super) fn lost(
     membership: &Membership,
     peer: Rank,
     work: impl std::fmt::Display,
@@ -128,29 +125,48 @@ fn lost(
     ))
 }
 
-fn timed_out(
-    membership: &Membership,
-    subject: Subject,
-    awaited: Rank,
-    timeout: Duration,
-) -> Box<Fault> {
-    let rank = membership.rank;
-    let mut message = format!("rank {rank} timed out after {timeout:?} waiting for rank {awaited}");
-    let mut culprit = awaited;
-    if let Subject::Collective(_, sequence) = subject {
-        // The rank awaited may itself be waiting, for one that never came.
+/// The rank awaited may itself be waiting. So this blames those that never came, or else those that
+/// came and have stopped.
+fn timed_out(membership: &Membership, call: Blocked, timeout: Duration) -> Box<Fault> {
+    let blame = |culprit, reason: String| {
+        let message = format!("rank {} timed out after {timeout:?}{reason}", membership.rank);
+        Fault::new(FaultKind::Timeout, culprit, message)
+    };
+    if let Subject::Collective(_, sequence) = call.subject {
         let started = |peer| membership.segment.member(peer).started();
         let absent: Vec<Rank> =
             peers(membership).filter(|&peer| started(peer) < sequence).collect();
         if let Some(&last) = absent.iter().min_by_key(|&&peer| started(peer)) {
-            message = format!(
-                "rank {rank} timed out after {timeout:?}: {} had not reached call {sequence}",
-                name_ranks(&absent)
+            return blame(
+                last,
+                format!(": {} had not reached call {sequence}", name_ranks(&absent)),
             );
-            culprit = last;
+        }
+        if let silent @ &[first, ..] = &roll_call(membership, sequence)[..] {
+            return blame(
+                first,
+                format!(": {} stopped within call {sequence}", name_ranks(silent)),
+            );
         }
     }
-    Fault::new(FaultKind::Timeout, culprit, message)
+    blame(call.peer, format!(" waiting for rank {}", call.peer))
+}
+
+/// The peers that have not finished call `sequence`, and do not look at it when they are woken.
+fn roll_call(membership: &Membership, sequence: u64) -> Vec<Rank> {
+    let segment = &membership.segment;
+    let mut silent: Vec<_> =
+        peers(membership).map(|peer| (peer, segment.member(peer).beats())).collect();
+    for pause in ROLL_CALL {
+        segment.ring_all();
+        std::thread::sleep(pause);
+        // Others may be calling the roll too.
+        membership.own().beat();
+    }
+    silent.retain(|&(peer, beats)| {
+        segment.member(peer).beats() == beats && segment.member(peer).finished() < sequence
+    });
+    silent.into_iter().map(|(peer, _)| peer).collect()
 }
 
 /// The fault behind a launch that stopped for good.

@@ -12,13 +12,13 @@ use std::ptr::{null, slice_from_raw_parts};
 
 use oxccl_shared::{DataType, Operation, Rank};
 
-use super::{MAX_PENDING, Pending, Subject, Survey, Ticket};
+use super::{MAX_PENDING, Pending, Stall, Subject, Survey, Ticket};
 use crate::launch::{Effort, Links, Node, Stop, Track};
 use crate::shm::{Envelope, Traffic};
 use crate::{Call, Fault, Membership};
 
 /// Bytes of messages that may wait for their receives. Past this, or past [`MAX_PENDING`] of them,
-/// the next stays with its sender.
+/// the communicator fails: the message that is wanted could never be reached.
 const MAX_EARLY_BYTES: usize = 1 << 30;
 
 /// A message that came before its receive.
@@ -48,6 +48,7 @@ struct Line {
     is_outgoing: bool,
     track: Track,
     active: Option<Active>,
+    stall: Stall,
     queue: VecDeque<(Ticket, Call)>,
     early: VecDeque<Early>,
 }
@@ -95,6 +96,7 @@ impl Mailbox {
                 is_outgoing,
                 track: Track::new(4, 1),
                 active: None,
+                stall: None,
                 queue,
                 early,
             })
@@ -103,7 +105,7 @@ impl Mailbox {
         if let Some(early) = found.and_then(|position| line.early.remove(position)) {
             // SAFETY: the caller's promise.
             let outcome = unsafe { self.backlog.deliver(&early, call) };
-            if survey.note(line.subject(call.tag), true, outcome) {
+            if survey.note(line.subject(call.tag), &mut None, true, outcome) {
                 pending.remove(ticket);
             }
             return;
@@ -112,6 +114,17 @@ impl Mailbox {
             self.busy.push(index);
         }
         line.queue.push_back((ticket, *call));
+    }
+
+    pub fn withdraw_receives(&mut self, pending: &mut Pending) {
+        self.busy.retain(|&index| {
+            let Some(line) = &mut self.lines[index] else { return false };
+            if !line.is_outgoing {
+                line.queue.drain(..).for_each(|(ticket, _)| _ = pending.remove(ticket));
+                line.stall = None;
+            }
+            !line.is_idle()
+        });
     }
 
     /// Advances every line that has work.
@@ -128,7 +141,7 @@ impl Mailbox {
             let outcome = line.advance(node, &mut self.links, &mut self.backlog, effort);
             let subject = line.subject(line.tag());
             let outcome = outcome.and_then(|()| line.finish(&mut self.backlog, pending));
-            survey.note(subject, line.track.position() != before, outcome);
+            survey.note(subject, &mut line.stall, line.track.position() != before, outcome);
             !line.is_idle()
         });
     }
@@ -209,7 +222,11 @@ impl Backlog {
         let data_type = envelope.signature.data_type().unwrap_or(DataType::Uint8);
         let bytes = (envelope.count * data_type.size()) as usize;
         if self.messages >= MAX_PENDING || self.bytes + bytes > MAX_EARLY_BYTES {
-            return Err(Stop::Blocked(model.root));
+            let attempt = format!("hold the message with tag {}, which came first", envelope.label);
+            let limit = format_args!(
+                "at most {MAX_PENDING} messages and {MAX_EARLY_BYTES} bytes can wait for their receives"
+            );
+            return Err(Stop::Failed(Fault::system(node.membership.rank, &attempt, limit)));
         }
         let mut data = Vec::new();
         data.try_reserve_exact(bytes).map_err(|error| {

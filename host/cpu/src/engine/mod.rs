@@ -8,7 +8,7 @@ mod mailbox;
 mod proximity;
 mod waiting;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use collectives::Collectives;
 use diagnosis::Watchdog;
@@ -36,7 +36,7 @@ slotmap::new_key_type! {
 type Pending = SlotMap<Ticket, ()>;
 
 /// A call in progress, as an error names it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Subject {
     Collective(Operation, u64),
     Send { peer: Rank, tag: u32 },
@@ -53,24 +53,47 @@ impl std::fmt::Display for Subject {
     }
 }
 
+/// When a call was first seen to be blocked, unless it has moved since.
+type Stall = Option<Instant>;
+
+/// A call that cannot go on, and the peer that it waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Blocked {
+    subject: Subject,
+    peer: Rank,
+    since: Stall,
+}
+
 /// What one pass over the calls in progress found.
 #[derive(Debug, Default)]
 struct Survey {
+    /// The time, if this pass times stalls. Most read no clock.
+    now: Option<Instant>,
     advanced: bool,
-    /// Each call that cannot go on, and the peer that it waits for.
-    blocked: Vec<(Subject, Rank)>,
-    /// A call that never can.
+    blocked: Vec<Blocked>,
+    /// A call that can never go on.
     stopped: Option<(Subject, Stop)>,
 }
 
 impl Survey {
     /// Notes how an attempt at `subject` ended, and says whether that finished it.
-    fn note(&mut self, subject: Subject, moved: bool, outcome: Result<(), Stop>) -> bool {
-        self.advanced |= moved || outcome.is_ok();
+    fn note(
+        &mut self,
+        subject: Subject,
+        stall: &mut Stall,
+        moved: bool,
+        outcome: Result<(), Stop>,
+    ) -> bool {
+        if moved || outcome.is_ok() {
+            (self.advanced, *stall) = (true, None);
+        }
         match outcome {
             Ok(()) => return true,
             Err(Stop::Spent) => {}
-            Err(Stop::Blocked(peer)) => self.blocked.push((subject, peer)),
+            Err(Stop::Blocked(peer)) => {
+                *stall = stall.or(self.now);
+                self.blocked.push(Blocked { subject, peer, since: *stall });
+            }
             Err(stop) => _ = self.stopped.get_or_insert((subject, stop)),
         }
         false
@@ -86,6 +109,8 @@ pub struct Engine {
     pending: Pending,
     survey: Survey,
     watchdog: Watchdog,
+    /// Attempts at progress, ever.
+    attempts: u32,
     /// Whether ranks outnumber cores, so that the peer awaited may need this one.
     is_crowded: bool,
     /// Why nothing more can be done.
@@ -114,6 +139,7 @@ impl Engine {
             pending: Pending::with_capacity_and_key(16),
             survey: Survey { blocked: Vec::with_capacity(16), ..Survey::default() },
             watchdog: Watchdog::new(timeout),
+            attempts: 0,
             is_crowded,
             failure: None,
             node,
@@ -192,7 +218,7 @@ impl Engine {
     fn adopt(&mut self, stop: Stop) -> Ticket {
         let ticket = self.pending.insert(());
         let subject = self.collectives.adopt(ticket);
-        self.watchdog.reset();
+
         if !matches!(stop, Stop::Blocked(_) | Stop::Spent) {
             self.stop(subject, stop);
         }
@@ -212,9 +238,7 @@ impl Engine {
             let message = format!("{} is refused, because {}", call.operation, cause.message);
             return Err(Fault::new(cause.kind, cause.rank, message));
         }
-        if self.pending.is_empty() {
-            self.watchdog.reset();
-        }
+
         let ticket = self.pending.insert(());
         // SAFETY: the caller's promise. The engine makes one mailbox, and owns the membership.
         unsafe {
@@ -269,28 +293,40 @@ impl Engine {
             self.stop(subject, stop);
             return true;
         }
-        if survey.advanced {
-            self.watchdog.reset();
-        }
+
         survey.advanced
     }
 
-    /// Does a little of every call in progress, and if nothing advances, looks for the reason. Says
-    /// whether anything changed.
+    /// Does a little of every call in progress, and looks into those that are blocked. Says whether
+    /// anything changed.
     pub fn inspect(&mut self) -> bool {
-        if self.poll(0) {
-            return true;
-        }
-        let Some((subject, fault)) =
-            self.watchdog.examine(&self.node.membership, &self.survey.blocked)
+        let now = Instant::now();
+        self.survey.now = Some(now);
+        let advanced = self.poll(0);
+        self.survey.now = None;
+        let blocked = if self.failure.is_none() { &self.survey.blocked[..] } else { &[] };
+        let Some((suspect, fault)) = self.watchdog.examine(&self.node.membership, blocked, now)
         else {
-            return false;
+            return advanced;
         };
         // A peer may have done its part after the first look, and only then gone.
-        if !self.poll(0) {
-            self.fail(subject, fault);
+        self.poll(0);
+        if self.survey.blocked.contains(&suspect) {
+            self.fail(suspect.subject, fault);
         }
         true
+    }
+
+    /// The fault, if `peer` has gone without finishing `work`.
+    pub fn lost(&self, peer: Rank, work: &str) -> Option<Box<Fault>> {
+        diagnosis::lost(self.membership(), peer, work, true)
+    }
+
+    /// Ends the receives that no message has matched yet, as if they had never been queued.
+    pub(crate) fn withdraw_receives(&mut self) {
+        if let Some(mailbox) = self.mailbox.as_mut().filter(|_| self.failure.is_none()) {
+            mailbox.withdraw_receives(&mut self.pending);
+        }
     }
 
     #[cold]
@@ -318,7 +354,7 @@ impl Engine {
     }
 
     /// Gives up every unfinished call, because `reason`.
-    pub fn abandon(&mut self, kind: FaultKind, reason: &str) {
+    pub(crate) fn abandon(&mut self, kind: FaultKind, reason: &str) {
         if self.is_busy() {
             let rank = self.node.membership.rank;
             self.fail(

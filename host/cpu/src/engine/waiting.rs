@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use oxccl_shared::Rank;
 
-use super::{Engine, Subject};
+use super::{Blocked, Engine, Subject};
 use crate::shm::Segment;
 
 /// Looks at a flag in one go: a few microseconds.
@@ -18,6 +18,9 @@ const YIELDS: u32 = 28;
 
 /// The same, when the peer is known to be on its way: about a millisecond.
 const PATIENT_YIELDS: u32 = 2000;
+
+/// While some calls advance nobody sleeps, but others may still be blocked for good.
+const ATTEMPTS_AN_INSPECTION: u32 = 251;
 
 /// The first sleep bounds the delay of a missed ring. The longest bounds that of a peer's death.
 const FIRST_NAP: Duration = Duration::from_millis(2);
@@ -88,6 +91,7 @@ impl Pause {
 impl Engine {
     /// Makes one attempt at progress.
     pub fn drive(&mut self, idle: &mut Idle) -> Pause {
+        self.attempts = self.attempts.wrapping_add(1);
         let is_tired =
             idle.yields >= YIELDS && (idle.yields >= PATIENT_YIELDS || !self.is_peer_coming());
         let advanced = if is_tired {
@@ -95,6 +99,8 @@ impl Engine {
             let is_new = self.membership().own().bell.arm();
             idle.nap =
                 if is_new { FIRST_NAP } else { (idle.nap * 8).clamp(FIRST_NAP, LONGEST_NAP) };
+            self.inspect()
+        } else if self.attempts.is_multiple_of(ATTEMPTS_AN_INSPECTION) && self.survey.advanced {
             self.inspect()
         } else {
             // Spinning on one call would hold up the others.
@@ -106,7 +112,8 @@ impl Engine {
             Pause::NONE
         } else if is_tired {
             (idle.yields, self.node.woke_peer) = (PATIENT_YIELDS, false);
-            let (membership, nap) = (self.membership(), idle.nap.min(self.watchdog.remaining()));
+            let (membership, nap) =
+                (self.membership(), idle.nap.min(self.watchdog.remaining(&self.survey.blocked)));
             Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
         } else {
             idle.yields += 1;
@@ -118,7 +125,7 @@ impl Engine {
     /// a wake in turn, and two ranks can go on waking each other call after call.
     fn is_peer_coming(&self) -> bool {
         self.node.woke_peer
-            || self.survey.blocked.iter().any(|&(subject, peer)| match subject {
+            || self.survey.blocked.iter().any(|&Blocked { subject, peer, .. }| match subject {
                 Subject::Collective(_, sequence) => {
                     self.membership().segment.member(peer).started() >= sequence
                 }

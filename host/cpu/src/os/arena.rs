@@ -148,12 +148,13 @@ impl Arenas {
         arena.free.free_range(span.range.clone());
     }
 
-    /// In a forked child: makes the parent's memory copy-on-write, and forgets it.
+    /// In a forked child: keeps its writes from the parent's memory, and forgets that. It is no
+    /// snapshot, which would cost a copy of it all: pages that the child has not written still change.
     pub fn disown(&mut self) {
         for (arena, [_, bytes]) in self.0.drain(..).zip(&SPANS) {
             bytes.store(0, Relaxed);
             let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
-            // SAFETY: the range is the arena's own, and reads the same afterwards.
+            // SAFETY: the range is the arena's own, and stays readable and writable.
             if unsafe { mmap(arena.start.cast(), arena.bytes(), READ_WRITE, flags, &arena.file, 0) }
                 .is_err()
             {

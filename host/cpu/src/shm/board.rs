@@ -55,7 +55,10 @@ impl Board {
     /// first.
     pub fn report(&self, fault: &Fault, sequence: u64) {
         if self.is_fault_claimed.swap(true, Relaxed) {
-            return;
+            // Gives the first time to finish writing, so that nobody blames this rank for giving up.
+            let unpublished = (0..100).take_while(|_| self.failed_at.load(Relaxed) == 0);
+            return unpublished
+                .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(1)));
         }
         self.fault_kind.store(fault.kind as u32, Relaxed);
         self.fault_rank.store(fault.rank.unwrap_or(Rank::MAX), Relaxed);
@@ -125,6 +128,8 @@ pub(crate) struct Member {
 struct Calls {
     started: AtomicU64,
     finished: AtomicU64,
+    /// Counts the times that the rank has looked into a blocked call.
+    beats: AtomicU64,
     /// The signature and count of recent collectives, by sequence number.
     recent: [[AtomicU64; 2]; HISTORY as usize],
 }
@@ -177,6 +182,14 @@ impl Member {
     #[inline(always)]
     pub fn finish(&self, sequence: u64) {
         self.calls.0.finished.store(sequence, Release);
+    }
+
+    pub fn beat(&self) {
+        self.calls.0.beats.fetch_add(1, Relaxed);
+    }
+
+    pub fn beats(&self) -> u64 {
+        self.calls.0.beats.load(Relaxed)
     }
 
     /// The last collective that the rank began. They count from 1.
