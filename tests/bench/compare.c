@@ -3,11 +3,12 @@
  * usage: compare OPERATION ROUNDS BYTES...
  *
  * Rank 0 prints one line a round:
- *     bytes  latency_before  latency_after  mpi  oxccl_heap  oxccl_library
+ *     bytes  latency_before  latency_after  mpi  rust_heap  rust_library  c_heap  c_library
  * All times are nanoseconds, and a call's time is the slowest rank's. MPI is timed on heap memory.
  * The latency is that of one cache line between ranks 0 and 1. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <hccl/hccl.h>
 #include <mpi.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -26,7 +27,7 @@ float *ox_allocate(size_t count);
 
 /* Up to this size calls run back to back. Above it each is timed alone, with the input rewritten
  * before it and the output read after it. */
-enum { BACK_TO_BACK_BYTES = 1024, MAX_RANKS = 64 };
+enum { BACK_TO_BACK_BYTES = 1024, MAX_RANKS = 64, CONTENDERS = 5 };
 static const double ROUND_NS = 1.5e6;
 
 #define PEER(name, call)                                                                          \
@@ -43,19 +44,38 @@ PEER(mpi_reduce_scatter, MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI
 PEER(mpi_all_to_all, MPI_Alltoall(in, count, MPI_FLOAT, out, count, MPI_FLOAT, ALL))
 PEER(mpi_scatter, MPI_Scatter(in, count, MPI_FLOAT, out, count, MPI_FLOAT, root, ALL))
 
+static HcclComm comm;
+static aclrtStream stream;
+
+#define HCCL(name, operator, ...)                                                                 \
+    static void name(void *world, const float *input, float *out, size_t count, size_t root) {    \
+        void *in = (void *)input;                                                                 \
+        (void)world, (void)in, (void)root;                                                        \
+        if (operator(__VA_ARGS__, comm, stream) || aclrtSynchronizeStream(stream)) abort();       \
+    }
+#define F32 HCCL_DATA_TYPE_FP32
+HCCL(c_all_reduce, HcclAllReduce, in, out, count, F32, HCCL_REDUCE_SUM)
+HCCL(c_reduce, HcclReduce, in, out, count, F32, HCCL_REDUCE_SUM, root)
+HCCL(c_broadcast, HcclBroadcast, out, count, F32, root)
+HCCL(c_all_gather, HcclAllGather, in, out, count, F32)
+HCCL(c_reduce_scatter, HcclReduceScatter, in, out, count, F32, HCCL_REDUCE_SUM)
+HCCL(c_all_to_all, HcclAlltoAll, in, count, F32, out, count, F32)
+HCCL(c_scatter, HcclScatter, in, out, count, F32, root)
+
 /* A wide buffer has a block for each rank. A broadcast's data starts in its output. */
+#define ENTRIES(name) #name, mpi_##name, ox_##name, c_##name
 static const struct Operation {
     const char *name;
-    Entry *mpi, *oxccl;
+    Entry *mpi, *rust, *c;
     int wide_input, wide_output, starts_in_output;
 } OPERATIONS[] = {
-    {"all_reduce", mpi_all_reduce, ox_all_reduce, 0, 0, 0},
-    {"reduce", mpi_reduce, ox_reduce, 0, 0, 0},
-    {"broadcast", mpi_broadcast, ox_broadcast, 0, 0, 1},
-    {"all_gather", mpi_all_gather, ox_all_gather, 0, 1, 0},
-    {"reduce_scatter", mpi_reduce_scatter, ox_reduce_scatter, 1, 0, 0},
-    {"all_to_all", mpi_all_to_all, ox_all_to_all, 1, 1, 0},
-    {"scatter", mpi_scatter, ox_scatter, 1, 0, 0},
+    {ENTRIES(all_reduce), 0, 0, 0},
+    {ENTRIES(reduce), 0, 0, 0},
+    {ENTRIES(broadcast), 0, 0, 1},
+    {ENTRIES(all_gather), 0, 1, 0},
+    {ENTRIES(reduce_scatter), 1, 0, 0},
+    {ENTRIES(all_to_all), 1, 1, 0},
+    {ENTRIES(scatter), 1, 0, 0},
 };
 
 typedef struct {
@@ -134,15 +154,15 @@ static void read_output(const Contender *contender) {
 }
 
 /* Each of oxccl's results must equal MPI's, for every root. */
-static void check(const Contender contenders[3], float *expected) {
+static void check(const Contender *contenders, float *expected) {
     for (int root = 0; root < size; root++)
-        for (int which = 0; which < 3; which++) {
+        for (int which = 0; which < CONTENDERS; which++) {
             const Contender *contender = &contenders[which];
             memset(contender->output, 0, output_count * sizeof(float));
             write_input(contender, root);
             contender->entry(world, contender->input, contender->output, count, root);
             if (which == 0) memcpy(expected, contender->output, output_count * sizeof(float));
-            int is_unspecified = operation->oxccl == ox_reduce && rank != root;
+            int is_unspecified = operation->rust == ox_reduce && rank != root;
             if (!is_unspecified && memcmp(expected, contender->output, output_count * sizeof(float)))
                 fail("oxccl and MPI gave different results");
         }
@@ -166,7 +186,7 @@ static double time_calls(const Contender *contender, int calls, int batch) {
     return slowest(spent / calls);
 }
 
-static void compare(const Contender contenders[3], float *expected, size_t bytes, int rounds) {
+static void compare(const Contender *contenders, float *expected, size_t bytes, int rounds) {
     int blocks = operation->wide_input || operation->wide_output ? size : 1;
     count = bytes / sizeof(float) / blocks;
     count += count == 0;
@@ -178,19 +198,21 @@ static void compare(const Contender contenders[3], float *expected, size_t bytes
     int alone = bytes > BACK_TO_BACK_BYTES, trial = alone ? size : 100 * size;
     int calls = size * (1 + (int)(ROUND_NS / size / time_calls(contenders, trial, alone ? 1 : trial)));
     for (int round = 0; round < rounds; round++) {
-        double times[3], before = line_latency();
-        for (int turn = 0; turn < 3; turn++) {
-            int which = (round + turn) % 3, warm = 1 + calls / 8;
+        double times[CONTENDERS], before = line_latency();
+        for (int turn = 0; turn < CONTENDERS; turn++) {
+            int which = (round + turn) % CONTENDERS, warm = 1 + calls / 8;
             time_calls(&contenders[which], warm, alone ? 1 : warm);
             times[which] = time_calls(&contenders[which], calls, alone ? 1 : calls);
         }
         double after = line_latency();
-        if (rank == 0)
-            printf("%zu %.1f %.1f %.1f %.1f %.1f\n", bytes, before, after, times[0], times[1], times[2]);
+        if (rank != 0) continue;
+        printf("%zu %.1f %.1f", bytes, before, after);
+        for (int which = 0; which < CONTENDERS; which++) printf(" %.1f", times[which]);
+        printf("\n");
     }
 }
 
-/* Joins oxccl's communicator and maps the board, which rank 0 shares through its descriptor. */
+/* Joins oxccl's communicators and maps the board, which rank 0 shares through its descriptor. */
 static void set_up(void) {
     cpu_set_t cores;
     sched_getaffinity(0, sizeof cores, &cores);
@@ -205,6 +227,18 @@ static void set_up(void) {
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
     if (board == MAP_FAILED) fail("could not map the board");
     world = ox_join(path, rank, size);
+
+    static HcclRootInfo root;
+    if (aclInit(NULL) || aclrtSetDevice(0) || HcclGetRootInfo(&root)) fail("could not start ACL");
+    MPI_Bcast(&root, sizeof root, MPI_BYTE, 0, ALL);
+    if (aclrtCreateStream(&stream) || HcclCommInitRootInfo(size, &root, rank, &comm))
+        fail("could not make an HCCL communicator");
+}
+
+static float *acl_allocate(size_t bytes) {
+    void *memory;
+    if (aclrtMalloc(&memory, bytes, ACL_MEM_MALLOC_HUGE_FIRST)) fail("out of memory");
+    return memory;
 }
 
 int main(int argc, char **argv) {
@@ -222,10 +256,12 @@ int main(int argc, char **argv) {
         if ((size_t)atol(argv[i]) > room) room = atol(argv[i]);
     float *input = malloc(room), *output = malloc(room), *expected = malloc(room);
     if (!input || !output || !expected) fail("out of memory");
-    const Contender contenders[3] = {
+    const Contender contenders[CONTENDERS] = {
         {operation->mpi, input, output},
-        {operation->oxccl, input, output},
-        {operation->oxccl, ox_allocate(room / sizeof(float)), ox_allocate(room / sizeof(float))},
+        {operation->rust, input, output},
+        {operation->rust, ox_allocate(room / sizeof(float)), ox_allocate(room / sizeof(float))},
+        {operation->c, input, output},
+        {operation->c, acl_allocate(room), acl_allocate(room)},
     };
     for (int i = 3; i < argc; i++) compare(contenders, expected, atol(argv[i]), atoi(argv[2]));
     MPI_Finalize();

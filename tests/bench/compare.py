@@ -7,7 +7,7 @@ import platform
 import random
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
@@ -23,25 +23,24 @@ NEAR, FAR, CROWDED = "cores share a cache", "cores share no cache", "more ranks 
 FEWEST_ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class Round:
-    """Nanoseconds a call for MPI, and for oxccl on each kind of memory."""
+# What is timed beside MPI, in the order that compare.c prints.
+CONTENDERS = ["Rust heap", "Rust library", "C heap", "C library"]
 
-    mpi: float
-    heap: float
-    library: float
+# Nanoseconds a call: MPI's, then each contender's.
+Round = list[float]
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One size, against the peer that oxccl leads by least."""
+    """One size. Each speed-up is over the peer that the contender leads by least."""
 
     size: int
     peer: str
     rounds: int
-    times: Round
-    heap: float
-    library: float
+    mpi_ns: float
+    rust_ns: float
+    c_extra_ns: float
+    speed_ups: list[float]
 
 
 # By kind of round, then size, then peer.
@@ -64,33 +63,38 @@ def parse(output: str, crowded: bool) -> Iterator[tuple[str, int, Round]]:
         size, before, after, *times = (float(field) for field in line.split())
         kinds = {NEAR if latency < SHARED_CACHE_NS else FAR for latency in (before, after)}
         if len(kinds) == 1:
-            yield CROWDED if crowded else kinds.pop(), int(size), Round(*times)
+            yield CROWDED if crowded else kinds.pop(), int(size), times
 
 
 def cell(size: int, by_peer: dict[str, list[Round]]) -> Cell:
-    heap = {peer: median(r.mpi / r.heap for r in rounds) for peer, rounds in by_peer.items()}
-    library = min(median(r.mpi / r.library for r in rounds) for rounds in by_peer.values())
-    peer = min(heap, key=heap.__getitem__)
-    rounds = by_peer[peer]
-    times = Round(*(median(getattr(r, name) for r in rounds) for name in vars(rounds[0])))
-    return Cell(size, peer, len(rounds), times, heap[peer], library)
+    def speed_up(peer: str, column: int) -> float:
+        return median(times[0] / times[column] for times in by_peer[peer])
 
-
-def summary(memory: str, ratios: Iterable[tuple[float, int]]) -> str:
-    ordered = sorted(ratios)
-    mean, (worst, size) = geometric_mean(ratio for ratio, _ in ordered), ordered[0]
-    return f"{memory} memory: {mean:.2f}x as a geometric mean; worst {worst:.2f}x at {size} B"
+    fastest = min(by_peer, key=lambda peer: speed_up(peer, 1))
+    rounds = by_peer[fastest]
+    return Cell(
+        size,
+        fastest,
+        len(rounds),
+        mpi_ns=median(times[0] for times in rounds),
+        rust_ns=median(times[1] for times in rounds),
+        c_extra_ns=median(times[3] - times[1] for each in by_peer.values() for times in each),
+        speed_ups=[min(speed_up(peer, column) for peer in by_peer) for column in (1, 2, 3, 4)],
+    )
 
 
 def report(title: str, cells: list[Cell], wanted: int) -> None:
     print(f"\n{title} ({len(cells)} of {wanted} sizes)")
-    print(f"{'bytes':>10} {'peer':>8} {'rounds':>6} {'MPI us':>11} {'heap us':>11}", end=" ")
-    print(f"{'library us':>11} {'heap':>6} {'library':>8}")
+    names = "".join(f"{name:>13}" for name in CONTENDERS)
+    print(f"     bytes     peer rounds      MPI us     Rust us  C adds, ns{names}")
     for c in cells:
-        times = " ".join(f"{time / 1e3:11.3f}" for time in vars(c.times).values())
-        print(f"{c.size:10} {c.peer:>8} {c.rounds:6} {times} {c.heap:5.2f}x {c.library:7.2f}x")
-    print(summary("heap", ((c.heap, c.size) for c in cells)))
-    print(summary("library", ((c.library, c.size) for c in cells)))
+        times = f"{c.mpi_ns / 1e3:11.3f} {c.rust_ns / 1e3:11.3f} {c.c_extra_ns:11.0f}"
+        speed_ups = "".join(f"{speed_up:12.2f}x" for speed_up in c.speed_ups)
+        print(f"{c.size:10} {c.peer:>8} {c.rounds:6} {times}{speed_ups}")
+    for column, name in enumerate(CONTENDERS):
+        mean = geometric_mean(c.speed_ups[column] for c in cells)
+        worst, size = min((c.speed_ups[column], c.size) for c in cells)
+        print(f"{name}: {mean:.2f}x as a geometric mean; worst {worst:.2f}x at {size} B")
 
 
 def compare(operation: str, peers: list[Peer], crowded: bool, args: argparse.Namespace) -> None:
@@ -119,7 +123,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--peers", nargs="+", choices=[peer.name for peer in PEERS])
     parser.add_argument("--passes", type=int, default=4, help="runs under each peer")
-    parser.add_argument("--rounds", type=int, default=6, help="rounds a size in each run")
+    parser.add_argument("--rounds", type=int, default=5, help="rounds a size in each run")
     parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="of the sizes")
     parser.add_argument("--sizes", type=int, nargs="+", help="in bytes, in place of the sweep")
     args = parser.parse_args()

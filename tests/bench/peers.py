@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 HOME = ROOT / "target" / "peers"
 SOURCE = Path(__file__).with_name("compare.c")
 OXCCL = ROOT / "target" / "release" / "liboxccl_bench.a"
+SDK = ROOT / "target" / "sdk"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Peer:
         lib = self.prefix / "lib"
         flags = ["-O3", "-Wall", "-Wextra", "-Werror", "-isystem", self.prefix / "include"]
         libraries = [OXCCL, lib / "libmpi.so", f"-Wl,-rpath,{lib}", "-lm", "-ldl", "-lpthread"]
-        call("cc", *flags, SOURCE, *libraries, "-o", self.prefix / "compare")
+        sdk = [f"-I{SDK}/include", f"-L{SDK}/lib64", f"-Wl,-rpath,{SDK}/lib64"]
+        call("cc", *flags, *sdk, SOURCE, "-lhccl", "-lascendcl", *libraries, "-o", self.prefix / "compare")
 
     def run(self, ranks: int, crowded: bool, arguments: Sequence[object]) -> str:
         program, *options = self.launcher.split()
