@@ -1,0 +1,190 @@
+/*
+ * The part of ACL's runtime that programs need around HCCL: devices, memory, streams and events.
+ * A device is only a number, and all of its memory is the host's. A null out-pointer gives
+ * ACL_ERROR_INVALID_PARAM, and a stale or foreign handle ACL_ERROR_RT_PARAM_INVALID.
+ */
+
+#ifndef OXCCL_ACL_RT_H
+#define OXCCL_ACL_RT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int aclError;
+
+#define ACL_SUCCESS 0
+#define ACL_ERROR_NONE 0
+#define ACL_ERROR_INVALID_PARAM 100000
+#define ACL_ERROR_RT_PARAM_INVALID 107000
+#define ACL_ERROR_RT_INVALID_DEVICEID 107001
+#define ACL_ERROR_RT_CONTEXT_NULL 107002
+#define ACL_ERROR_RT_FEATURE_NOT_SUPPORT 207000
+#define ACL_ERROR_RT_MEMORY_ALLOCATION 207001
+#define ACL_ERROR_RT_AICPU_EXCEPTION 507018
+
+/* A queue whose work runs in order. In these functions, null is the current device's default. */
+typedef void *aclrtStream;
+/* A point in a stream that the host and other streams can wait for. */
+typedef void *aclrtEvent;
+/* A handle on physical memory. */
+typedef void *aclrtDrvMemHandle;
+
+/* An event with this flag holds a stream that waits for it even before it is recorded. */
+#define ACL_EVENT_SYNC 1U
+
+typedef enum aclrtMemcpyKind {
+    ACL_MEMCPY_HOST_TO_HOST = 0,
+    ACL_MEMCPY_HOST_TO_DEVICE = 1,
+    ACL_MEMCPY_DEVICE_TO_HOST = 2,
+    ACL_MEMCPY_DEVICE_TO_DEVICE = 3,
+    ACL_MEMCPY_DEFAULT = 4
+} aclrtMemcpyKind;
+
+typedef enum aclrtMemMallocPolicy {
+    ACL_MEM_MALLOC_HUGE_FIRST = 0,
+    ACL_MEM_MALLOC_HUGE_ONLY = 1,
+    ACL_MEM_MALLOC_NORMAL_ONLY = 2
+} aclrtMemMallocPolicy;
+
+typedef enum aclrtMemAttr {
+    ACL_DDR_MEM = 0,
+    ACL_HBM_MEM = 1,
+    ACL_DDR_MEM_HUGE = 2,
+    ACL_HBM_MEM_HUGE = 4
+} aclrtMemAttr;
+
+typedef enum aclrtFloatOverflowMode {
+    ACL_RT_OVERFLOW_MODE_SATURATION = 0,
+    ACL_RT_OVERFLOW_MODE_INFNAN = 1
+} aclrtFloatOverflowMode;
+
+typedef enum aclrtMemHandleType { ACL_MEM_HANDLE_TYPE_NONE = 0 } aclrtMemHandleType;
+typedef enum aclrtMemAllocationType { ACL_MEM_ALLOCATION_TYPE_PINNED = 0 } aclrtMemAllocationType;
+typedef enum aclrtMemLocationType { ACL_MEM_LOCATION_TYPE_DEVICE = 1 } aclrtMemLocationType;
+
+typedef enum aclrtMemGranularityOptions {
+    ACL_RT_MEM_ALLOC_GRANULARITY_MINIMUM = 0,
+    ACL_RT_MEM_ALLOC_GRANULARITY_RECOMMENDED = 1
+} aclrtMemGranularityOptions;
+
+typedef struct aclrtMemLocation {
+    uint32_t id;
+    aclrtMemLocationType type;
+} aclrtMemLocation;
+
+typedef struct aclrtPhysicalMemProp {
+    aclrtMemHandleType handleType;
+    aclrtMemAllocationType allocationType;
+    aclrtMemAttr memAttr;
+    aclrtMemLocation location;
+    uint64_t reserve;
+} aclrtPhysicalMemProp;
+
+/* Gives the number of devices: 16, or OXCCL_DEVICE_COUNT. */
+aclError aclrtGetDeviceCount(uint32_t *count);
+
+/* Makes a device current on this thread. */
+aclError aclrtSetDevice(int32_t deviceId);
+
+/* Undoes aclrtSetDevice. */
+aclError aclrtResetDevice(int32_t deviceId);
+
+/* Gives this thread's device, or ACL_ERROR_RT_CONTEXT_NULL if it has none. */
+aclError aclrtGetDevice(int32_t *deviceId);
+
+/* Returns "CPU". */
+const char *aclrtGetSocName(void);
+
+/* Chooses what floating-point overflow gives. */
+aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode mode);
+
+/* Waits for every stream of the current device. */
+aclError aclrtSynchronizeDevice(void);
+
+/* Allocates memory that other ranks can map, which spares collectives a copy. */
+aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
+
+/* Frees what aclrtMalloc gave. */
+aclError aclrtFree(void *devPtr);
+
+/* Allocates host memory. */
+aclError aclrtMallocHost(void **hostPtr, size_t size);
+
+/* Frees what aclrtMallocHost gave. */
+aclError aclrtFreeHost(void *hostPtr);
+
+/* Gives the host's available and total memory, in bytes. */
+aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t *free, size_t *total);
+
+/* Copies `count` bytes, which must not exceed destMax, at once: it waits for no stream. */
+aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count,
+                     aclrtMemcpyKind kind);
+
+/* Queues such a copy on a stream. */
+aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count,
+                          aclrtMemcpyKind kind, aclrtStream stream);
+
+/* Sets `count` bytes, which must not exceed maxCount, to `value`. */
+aclError aclrtMemset(void *ptr, size_t maxCount, int32_t value, size_t count);
+
+/* Makes a stream on the current device. */
+aclError aclrtCreateStream(aclrtStream *stream);
+
+/* Waits for the stream's work, then frees it. */
+aclError aclrtDestroyStream(aclrtStream stream);
+
+/* Waits for the stream's work. Reports a failed call once, as ACL_ERROR_RT_AICPU_EXCEPTION. */
+aclError aclrtSynchronizeStream(aclrtStream stream);
+
+/* Gives the number by which the entry log knows the stream. */
+aclError aclrtStreamGetId(aclrtStream stream, int32_t *streamId);
+
+/* Chooses whether a stream goes on (0) or stops (1) after a call has failed. */
+aclError aclrtSetStreamFailureMode(aclrtStream stream, uint64_t mode);
+
+/* Makes an event. Waiting for it does nothing until it has been recorded. */
+aclError aclrtCreateEvent(aclrtEvent *event);
+
+/* Makes an event with flags such as ACL_EVENT_SYNC. */
+aclError aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flag);
+
+/* Frees an event. */
+aclError aclrtDestroyEvent(aclrtEvent event);
+
+/* Has the event happen once the stream has done the work queued so far. */
+aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream);
+
+/* Makes the event unrecorded again, in the stream's order. */
+aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream);
+
+/* Holds the stream's later work until the event has happened. */
+aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event);
+
+/* Waits until the event has happened. */
+aclError aclrtSynchronizeEvent(aclrtEvent event);
+
+/* Gives the milliseconds between two events that have happened. */
+aclError aclrtEventElapsedTime(float *ms, aclrtEvent start, aclrtEvent end);
+
+/* Virtual memory management exists so that programs link: ACL_ERROR_RT_FEATURE_NOT_SUPPORT. */
+aclError aclrtReserveMemAddress(void **virPtr, size_t size, size_t alignment, void *expectPtr,
+                                uint64_t flags);
+aclError aclrtReleaseMemAddress(void *virPtr);
+aclError aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
+                             const aclrtPhysicalMemProp *prop, uint64_t flags);
+aclError aclrtFreePhysical(aclrtDrvMemHandle handle);
+aclError aclrtMapMem(void *virPtr, size_t size, size_t offset, aclrtDrvMemHandle handle,
+                     uint64_t flags);
+aclError aclrtUnmapMem(void *virPtr);
+aclError aclrtMemGetAllocationGranularity(aclrtPhysicalMemProp *prop,
+                                          aclrtMemGranularityOptions option, size_t *granularity);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
