@@ -1,6 +1,6 @@
 TOOLS := target/tools
 
-.PHONY: test lint bench
+.PHONY: test lint bench sdk
 
 test: lint
 	cargo test --workspace --locked
@@ -18,6 +18,10 @@ bench:
 	cargo build --release --locked -p oxccl-bench
 	python3 tests/bench/compare.py $(ARGS)
 	target/release/costs
+
+sdk:
+	cargo build --release --locked -p oxccl-capi
+	host/capi/sdk/assemble.sh target/release/liboxccl_runtime.so target/sdk
 
 $(TOOLS)/installed:
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
