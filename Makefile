@@ -14,7 +14,7 @@ lint: $(TOOLS)/installed
 	$(TOOLS)/bin/mypy
 
 # For example: make bench ARGS="--operations broadcast --ranks 4"
-bench:
+bench: sdk
 	cargo build --release --locked -p oxccl-bench
 	python3 tests/bench/compare.py $(ARGS)
 	target/release/costs
