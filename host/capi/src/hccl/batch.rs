@@ -81,5 +81,5 @@ pub(super) unsafe fn run(site: &Site, items: *const HcclSendRecvItem, count: u32
     }
     let calls: Vec<_> = calls.into_iter().map(|(_, call)| call).collect();
     // SAFETY: the caller's promise.
-    unsafe { site.launch((comm, stream), &calls, |log| _ = log.field("itemNum", count)) }
+    unsafe { site.launch_all((comm, stream), &calls, &|log| _ = log.field("itemNum", count)) }
 }

@@ -7,6 +7,8 @@ use std::thread::JoinHandle;
 
 use oxccl::raw::{Call, Idle, Pause, Ticket};
 use oxccl::{Blocks, Communicator, Operation, Status};
+use spin::Yield;
+use spin::mutex::SpinMutex;
 use uuid::Uuid;
 
 use crate::acl::device;
@@ -55,7 +57,9 @@ pub(crate) struct Comm {
     queued: AtomicUsize,
     turns: AtomicU64,
     identity: Mutex<Identity>,
-    state: Mutex<State>,
+    /// Held only for bounded work. It is let go with a plain store: a mutex's atomic one would wait
+    /// for the call's flags to reach the peer, which takes as long as a small call.
+    state: SpinMutex<State, Yield>,
 }
 
 /// The communicator of `handle`.
@@ -110,7 +114,7 @@ pub(crate) fn create(
         comm.is_suspended.store(false, Relaxed);
         comm.has_failed.store(false, Relaxed);
         *lock(&comm.identity) = identity;
-        *lock(&comm.state) = State { link, failure: None, turn: comm.turns.load(Relaxed) };
+        *comm.state.lock() = State { link, failure: None, turn: comm.turns.load(Relaxed) };
     });
     handle.ok_or_else(|| {
         Problem::new(
@@ -128,7 +132,7 @@ pub(crate) fn destroy(handle: Handle) -> Outcome {
             idle.blind().take();
         }
         // A rank that is still joining goes on, so that the others can, and then leaves.
-        drop(std::mem::take(&mut *lock(&comm.state)));
+        drop(std::mem::take(&mut *comm.state.lock()));
     };
     COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))
 }
@@ -150,11 +154,14 @@ impl Comm {
 
     /// Waits until all ranks have joined.
     pub fn await_ranks(&self) -> Outcome {
-        let mut state = lock(&self.state);
-        self.finish_joining(&mut state);
-        state.failure.clone().map_or(Ok(()), Err)
+        let mut idle = Idle::default();
+        while self.open(&mut self.state.lock())?.is_none() {
+            idle.blind().take();
+        }
+        Ok(())
     }
 
+    #[cold]
     fn finish_joining(&self, state: &mut State) {
         state.link = match std::mem::take(&mut state.link) {
             Link::Joining(thread) => match thread.join() {
@@ -187,8 +194,13 @@ impl Comm {
 
     /// The first failure, if there has been one.
     pub fn failure(&self) -> Option<Box<Problem>> {
-        let state = &mut *lock(&self.state);
-        self.open(state).err().or_else(|| state.failure.clone())
+        // A driver may keep the lock for the whole of a long call, and has not failed while it does.
+        let mut state = if self.has_failed.load(Relaxed) {
+            self.state.lock()
+        } else {
+            self.state.try_lock()?
+        };
+        self.open(&mut state).err().or_else(|| state.failure.clone())
     }
 
     /// Refuses a call if the communicator cannot take one.
@@ -206,15 +218,15 @@ impl Comm {
     ///
     /// The call's buffers stay valid until it has ended.
     #[inline(always)]
-    pub unsafe fn begin(&'static self, call: &Call<'_>) -> Outcome<Option<Queued>> {
+    pub unsafe fn begin(&'static self, call: Call<'_>) -> Outcome<Option<Queued>> {
         if self.queued.load(Acquire) == 0
-            && let Some(communicator) = self.open(&mut lock(&self.state))?
+            && let Some(communicator) = self.open(&mut self.state.lock())?
         {
             // SAFETY: the caller's promise.
-            let ticket = unsafe { communicator.start(call) }?;
+            let ticket = unsafe { communicator.start(&call) }?;
             return Ok(ticket.map(|ticket| Queued::new(self, Phase::Running(ticket))));
         }
-        Ok(Some(self.defer(Owned::new(self, call)?)))
+        Ok(Some(self.defer(Owned::new(self, &{ call })?)))
     }
 
     /// Gives `call` its place among this communicator's calls.
@@ -227,14 +239,14 @@ impl Comm {
     }
 
     pub fn drive(&self, idle: &mut Idle) -> Pause {
-        self.open(&mut lock(&self.state))
+        self.open(&mut self.state.lock())
             .ok()
             .flatten()
             .map_or(Pause::NONE, |open| open.drive(idle))
     }
 
     pub fn poll(&self) -> bool {
-        self.open(&mut lock(&self.state)).ok().flatten().is_some_and(Communicator::poll)
+        self.open(&mut self.state.lock()).ok().flatten().is_some_and(Communicator::poll)
     }
 }
 
@@ -298,7 +310,7 @@ impl Queued {
     /// Starts the call if it can, and says whether it has started.
     pub fn start(&mut self) -> bool {
         let Phase::Waiting(owned, turn) = &self.phase else { return true };
-        let (comm, state) = (self.comm, &mut *lock(&self.comm.state));
+        let (comm, state) = (self.comm, &mut *self.comm.state.lock());
         if turn.is_some_and(|turn| turn != state.turn) {
             return false;
         }
@@ -320,7 +332,7 @@ impl Queued {
             Phase::Waiting(..) => None,
             Phase::Ended(outcome) => Some(outcome.clone()),
             &Phase::Running(ticket) => {
-                let state = &mut *lock(&self.comm.state);
+                let state = &mut *self.comm.state.lock();
                 let outcome = self
                     .comm
                     .open(state)

@@ -55,72 +55,52 @@ impl Site {
         find_stream(self.stream)
     }
 
+    /// Logs `call`, if that is on, and queues it.
+    ///
+    /// # Safety
+    ///
+    /// Its buffers stay valid until the stream has finished it. The tag is null or a C string.
+    #[inline(always)]
+    pub unsafe fn launch(
+        self,
+        (comm, stream): Target,
+        call: Call<'_>,
+        describe: impl Fn(&mut Entry),
+    ) -> Outcome {
+        if self.is_logged || !stream.is_idle() || group::is_open() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.launch_all((comm, stream), &[call], &{ describe }) };
+        }
+        // The usual case. A call that finishes within its first effort never meets the queue.
+        comm.admit()?;
+        // SAFETY: the caller's promise.
+        unsafe { comm.begin(call) }?.map_or(Ok(()), |rest| push(stream, [Task::Call(rest)]))
+    }
+
     /// Logs `calls`, if that is on, and queues them to run side by side.
     ///
     /// # Safety
     ///
-    /// The calls' buffers stay valid until the stream has finished them. The tag is null or a C string.
-    #[inline(always)]
-    pub unsafe fn launch(
-        &self,
-        target: Target,
-        calls: &[Call<'_>],
-        describe: impl FnOnce(&mut Entry),
-    ) -> Outcome {
-        if self.is_logged {
-            // SAFETY: the caller's promise.
-            return unsafe { self.launch_logged(target, calls, &mut Some(describe)) };
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.submit(target, calls) }
-    }
-
-    /// # Safety
-    ///
     /// As [`launch`](Self::launch).
-    #[cold]
-    unsafe fn launch_logged(
-        &self,
-        target: Target,
+    #[inline(never)]
+    pub unsafe fn launch_all(
+        self,
+        (comm, stream): Target,
         calls: &[Call<'_>],
-        describe: &mut Option<impl FnOnce(&mut Entry)>,
+        describe: &dyn Fn(&mut Entry),
     ) -> Outcome {
+        if !self.is_logged {
+            return self.defer(comm, stream, calls);
+        }
         // SAFETY: the caller's promise.
         let tag = self.tag.map(|tag| unsafe { super::name(tag, "tag", TAG_BYTES) }).transpose()?;
-        let mut entry = Entry::new(self.api, tag, target.0, calls.first());
-        describe.take().into_iter().for_each(|describe| describe(&mut entry));
-        // SAFETY: the caller's promise.
-        entry.around(self.stream, target.1, || unsafe { self.submit_outlined(target, calls) })
+        let mut entry = Entry::new(self.api, tag, comm, calls.first());
+        describe(&mut entry);
+        entry.around(self.stream, stream, || self.defer(comm, stream, calls))
     }
 
-    /// # Safety
-    ///
-    /// As [`launch`](Self::launch).
-    #[inline(never)]
-    unsafe fn submit_outlined(&self, target: Target, calls: &[Call<'_>]) -> Outcome {
-        // SAFETY: the caller's promise.
-        unsafe { self.submit(target, calls) }
-    }
-
-    /// # Safety
-    ///
-    /// As [`launch`](Self::launch).
-    #[inline(always)]
-    unsafe fn submit(&self, (comm, stream): Target, calls: &[Call<'_>]) -> Outcome {
-        comm.admit()?;
-        match calls {
-            // The usual case. A call that finishes within its first effort never meets the queue.
-            // SAFETY: the caller's promise.
-            [call] if stream.is_idle() && !group::is_open() => match unsafe { comm.begin(call) }? {
-                None => Ok(()),
-                Some(rest) => push(stream, [Task::Call(rest)]),
-            },
-            _ => self.defer(comm, stream, calls),
-        }
-    }
-
-    #[inline(never)]
     fn defer(&self, comm: &'static Comm, stream: &Stream, calls: &[Call<'_>]) -> Outcome {
+        comm.admit()?;
         if let ([call], false) = (calls, group::is_open()) {
             return push(stream, [Task::Call(comm.defer(Owned::new(comm, call)?))]);
         }

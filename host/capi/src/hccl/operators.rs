@@ -50,20 +50,20 @@ impl Even {
 
     #[inline(always)]
     unsafe fn launch(
-        &self,
+        self,
         site: &Site,
         target: Target,
         count: &'static str,
         call: Call<'_>,
     ) -> Outcome {
-        let shape = call.operation.shape();
+        let Call { operation, data_type, op, root, .. } = call;
         // SAFETY: see the module.
         unsafe {
-            site.launch(target, &[call], |log| {
+            site.launch(target, call, move |log| {
                 log.pointer("sendBuf", self.send).pointer("recvBuf", self.receive);
-                log.field(count, self.count).data_type("dataType", call.data_type);
-                shape.reduces.then(|| log.field("reduceOp", call.op));
-                shape.rooted.then(|| log.field("root", call.root));
+                log.field(count, self.count).data_type("dataType", data_type);
+                operation.shape().reduces.then(|| log.field("reduceOp", op));
+                operation.shape().rooted.then(|| log.field("root", root));
             })
         }
     }
@@ -128,7 +128,7 @@ pub(super) unsafe fn broadcast(
     };
     // SAFETY: see the module.
     unsafe {
-        site.launch((comm, stream), &[call], |log| {
+        site.launch((comm, stream), call, move |log| {
             log.pointer("buf", buffer)
                 .field("count", count)
                 .data_type("dataType", data_type)
@@ -162,7 +162,7 @@ pub(super) unsafe fn message(
     }];
     // SAFETY: see the module.
     unsafe {
-        site.launch((comm, stream), if count > 0 { &call } else { &[] }, |log| {
+        site.launch_all((comm, stream), if count > 0 { &call } else { &[] }, &|log| {
             log.pointer(buffer_name, buffer)
                 .field("count", count)
                 .data_type("dataType", data_type)
@@ -176,7 +176,7 @@ pub(super) unsafe fn barrier(site: &Site) -> Outcome {
     let (stream, comm) = (site.stream()?, site.comm()?);
     let call = Call::new(Operation::Barrier, DataType::Uint8, Buffers::One(NONE));
     // SAFETY: the call has no buffers.
-    unsafe { site.launch((comm, stream), &[call], |_| ()) }
+    unsafe { site.launch((comm, stream), call, |_| ()) }
 }
 
 pub(super) fn equal(name: &'static str, value: u64, other: &str, expected: u64) -> Outcome {
@@ -223,8 +223,8 @@ pub(super) unsafe fn all_to_all(
     unsafe {
         site.launch(
             (comm, stream),
-            &[even.call(Operation::AllToAll, data_type, [comm.size(); 2])],
-            |log| {
+            even.call(Operation::AllToAll, data_type, [comm.size(); 2]),
+            move |log| {
                 log.pointer("sendBuf", even.send).pointer("recvBuf", even.receive);
                 log.field("sendCount", even.count).field("recvCount", even.count);
                 log.data_type("sendType", data_type).data_type("recvType", data_type);

@@ -116,7 +116,7 @@ pub(super) unsafe fn all_gather_v(site: &Site, even: Even, lists: [Pointer; 2]) 
     };
     // SAFETY: see the module.
     unsafe {
-        site.launch((comm, stream), &[call], |log| {
+        site.launch((comm, stream), call, move |log| {
             blocks.log(
                 log.pointer("sendBuf", even.send)
                     .pointer("recvBuf", even.receive)
@@ -152,7 +152,7 @@ pub(super) unsafe fn reduce_scatter_v(
     };
     // SAFETY: see the module.
     unsafe {
-        site.launch((comm, stream), &[call], |log| {
+        site.launch((comm, stream), call, move |log| {
             blocks.log(log.pointer("sendBuf", even.send).pointer("recvBuf", even.receive));
             log.field("recvCount", even.count)
                 .data_type("dataType", data_type)
@@ -194,7 +194,7 @@ pub(super) unsafe fn all_to_all_v(
         Call { input_blocks, output_blocks, ..Call::new(Operation::AllToAllV, data_type, buffers) };
     // SAFETY: see the module.
     unsafe {
-        site.launch((comm, stream), &[call], |log| {
+        site.launch((comm, stream), call, move |log| {
             sent.log(log.pointer("sendBuf", send).pointer("recvBuf", receive));
             received.log(log);
             log.data_type("sendType", data_type).data_type("recvType", data_type);
@@ -227,7 +227,7 @@ pub(super) unsafe fn all_to_all_vc(
         Call { input_blocks, output_blocks, ..Call::new(Operation::AllToAllV, data_type, buffers) };
     // SAFETY: see the module.
     unsafe {
-        site.launch((comm, stream), &[call], |log| {
+        site.launch((comm, stream), call, move |log| {
             log.pointer("sendBuf", send)
                 .pointer("recvBuf", receive)
                 .array(matrix.name, matrix.values);

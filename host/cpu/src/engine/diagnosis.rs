@@ -7,7 +7,7 @@ use oxccl_shared::Rank;
 use super::{Blocked, Subject};
 use crate::call::Claim;
 use crate::fault::name_ranks;
-use crate::launch::Stop;
+use crate::launch::{Stop, Surprise};
 use crate::os::is_listening;
 use crate::shm::Presence;
 use crate::{Fault, FaultKind, Membership};
@@ -171,13 +171,9 @@ fn roll_call(membership: &Membership, sequence: u64) -> Vec<Rank> {
 
 /// The fault behind a launch that stopped for good.
 pub(super) fn explain(membership: &Membership, subject: Subject, stop: Stop) -> Box<Fault> {
-    let (peer, expected, found) = match stop {
+    let Surprise { peer, expected, found } = match stop {
         Stop::Failed(fault) => return fault,
-        Stop::Unexpected { peer, expected, found } => (peer, expected, found),
-        Stop::Withdrawn(peer) => {
-            let message = format!("rank {peer} gave up while its buffer was being read");
-            return Fault::new(FaultKind::PeerLost, peer, message);
-        }
+        Stop::Unexpected(surprise) => *surprise,
         Stop::Spent | Stop::Blocked(_) => {
             return Fault::system(membership.rank, "go on", "no cause");
         }

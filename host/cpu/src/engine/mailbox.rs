@@ -184,7 +184,7 @@ impl Line {
             let (active, call) = match (self.take_call(tag), envelope, self.queue.front()) {
                 (Some((ticket, call)), ..) => (Active::Call(ticket, tag), call),
                 (None, Some(envelope), Some((_, model))) => backlog.admit(node, envelope, model)?,
-                _ => return Err(Stop::Blocked(self.peer)),
+                _ => return Err(Stop::blocked(self.peer)),
             };
             self.active = Some(active);
             // SAFETY: the promise made to `submit`, or the buffer is the early message's own.
@@ -253,7 +253,7 @@ impl Backlog {
         (self.messages, self.bytes) = (self.messages - 1, self.bytes - early.data.len());
         let expected = Envelope { label: call.tag, signature: call.signature(), count: call.count };
         if early.envelope != expected {
-            return Err(Stop::Unexpected { peer: call.root, expected, found: early.envelope });
+            return Err(Stop::unexpected(call.root, expected, early.envelope));
         }
         if !early.data.is_empty() {
             // SAFETY: the caller's promise, and the two have the same type and count.

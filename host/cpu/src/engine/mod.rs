@@ -92,7 +92,7 @@ impl Survey {
             Err(Stop::Spent) => {}
             Err(Stop::Blocked(peer)) => {
                 *stall = stall.or(self.now);
-                self.blocked.push(Blocked { subject, peer, since: *stall });
+                self.blocked.push(Blocked { subject, peer: peer as Rank, since: *stall });
             }
             Err(stop) => _ = self.stopped.get_or_insert((subject, stop)),
         }
@@ -203,8 +203,8 @@ impl Engine {
         bytes: usize,
     ) -> Result<Option<Ticket>, Box<Fault>> {
         if call.is_message() || !self.pending.is_empty() || self.failure.is_some() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.enqueue(call, blocks) };
+            // SAFETY: the caller's promise. With a copy made here, the call can stay in registers.
+            return unsafe { self.enqueue(&{ *call }, blocks) };
         }
         let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
         // SAFETY: the caller's promise, and no other call is unfinished.

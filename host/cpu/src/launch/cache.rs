@@ -80,13 +80,14 @@ impl Cache {
     /// Where a call's tasks are on the tape.
     #[inline(always)]
     pub fn find(&self, key: Key, blocks: &[Block]) -> Option<Range<usize>> {
-        let has_blocks = |entry: &Entry| {
-            blocks.is_empty() || self.blocks[entry.blocks as usize..].starts_with(blocks)
-        };
-        let entry = self.sets[self.set(key, blocks)]
-            .iter()
-            .find(|entry| entry.key == key && has_blocks(entry))?;
-        Some(entry.tasks.start as usize..entry.tasks.end as usize)
+        for entry in &self.sets[self.set(key, blocks)] {
+            if entry.key == key
+                && (blocks.is_empty() || self.blocks[entry.blocks as usize..].starts_with(blocks))
+            {
+                return Some(entry.tasks.start as usize..entry.tasks.end as usize);
+            }
+        }
+        None
     }
 
     /// Clears the part of the tape that the next tasks go on, and returns it.

@@ -14,7 +14,7 @@ use super::kernels::{self, Kernels};
 use super::tape::{Load, Operand, Tape, Task, base};
 use crate::os::Location;
 use crate::shm::{Cargo, Channel, Envelope, Flag, Plane, Traffic};
-use crate::{Fault, Membership};
+use crate::{Fault, FaultKind, Membership};
 
 /// How much one attempt at progress may do.
 #[derive(Clone, Copy, Debug)]
@@ -25,22 +25,41 @@ pub(crate) struct Effort {
     pub bytes: usize,
 }
 
-/// Why a call could not be played to its end.
+/// Why a call could not be played to its end. Each payload is one word, so it returns in registers.
 #[derive(Debug)]
 pub(crate) enum Stop {
     /// The effort is spent.
     Spent,
-    /// It needs something of this peer.
-    Blocked(Rank),
-    /// The peer's next flag is not the one expected.
-    Unexpected {
-        peer: Rank,
-        expected: Envelope,
-        found: Envelope,
-    },
-    /// The peer gave up while its buffer was being read.
-    Withdrawn(Rank),
+    /// It needs something of the peer of this rank.
+    Blocked(usize),
+    Unexpected(Box<Surprise>),
     Failed(Box<Fault>),
+}
+
+/// A peer's next flag is not the one expected.
+#[derive(Debug)]
+pub(crate) struct Surprise {
+    pub peer: Rank,
+    pub expected: Envelope,
+    pub found: Envelope,
+}
+
+impl Stop {
+    #[inline(always)]
+    pub fn blocked(peer: Rank) -> Self {
+        Self::Blocked(peer as usize)
+    }
+
+    #[cold]
+    pub fn unexpected(peer: Rank, expected: Envelope, found: Envelope) -> Self {
+        Self::Unexpected(Box::new(Surprise { peer, expected, found }))
+    }
+
+    #[cold]
+    fn withdrawn(peer: Rank) -> Self {
+        let message = format!("rank {peer} gave up while its buffer was being read");
+        Self::Failed(Fault::new(FaultKind::PeerLost, peer, message))
+    }
 }
 
 /// What a tape is played with: the parts of a call that may change from launch to launch.
@@ -125,7 +144,7 @@ impl Links {
         frame: &Frame,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
-        self.bases[base::INPUT as usize..=base::OUTPUT as usize].copy_from_slice(&frame.buffers);
+        [self.bases[base::INPUT as usize], self.bases[base::OUTPUT as usize]] = frame.buffers;
         let rank = node.membership.rank;
         self.bases[base::staging(rank) as usize] =
             self.links[rank as usize].staging.wrapping_add(frame.skew.into());
@@ -239,7 +258,7 @@ impl Links {
         let Link { channel, staging, .. } = &mut self.links[peer as usize];
         let Flag { envelope: found, cargo, skew } = spin(spins, peer, || channel.peek())?;
         if found != expected {
-            return Err(Stop::Unexpected { peer, expected, found });
+            return Err(Stop::unexpected(peer, expected, found));
         }
         self.bases[base::staging(peer) as usize] = staging.wrapping_add(skew.into());
         self.bases[base::announced(peer) as usize] = match cargo {
@@ -269,7 +288,7 @@ impl Links {
     ) -> Result<(), Stop> {
         while let Some(peer) = self.lenders.pop() {
             if !node.membership.segment.member(peer).still_lends() {
-                return Err(Stop::Withdrawn(peer));
+                return Err(Stop::withdrawn(peer));
             }
         }
         rest.start += 1;
@@ -287,7 +306,7 @@ fn ring(node: &mut Node, peer: Rank) {
 
 fn borrow(node: &mut Node, peer: Rank, location: Location) -> Result<*mut u8, Stop> {
     match node.borrowed.address(&node.membership.segment, peer, location) {
-        Ok(address) => address.ok_or(Stop::Blocked(peer)),
+        Ok(address) => address.ok_or(Stop::blocked(peer)),
         Err(error) => Err(Stop::Failed(Fault::system(
             node.membership.rank,
             &format!("map rank {peer}'s memory"),
@@ -303,7 +322,7 @@ fn spin<T>(mut spins: u32, peer: Rank, mut look: impl FnMut() -> Option<T>) -> R
         if let Some(found) = look() {
             return Ok(found);
         }
-        spins = spins.checked_sub(1).ok_or(Stop::Blocked(peer))?;
+        spins = spins.checked_sub(1).ok_or(Stop::blocked(peer))?;
         spin_loop();
     }
 }

@@ -12,7 +12,7 @@ mod tape;
 mod track;
 
 pub(crate) use borrowed::Borrowed;
-pub(crate) use links::{Effort, Links, Stop};
+pub(crate) use links::{Effort, Links, Stop, Surprise};
 pub(crate) use track::Track;
 
 use crate::{Membership, Planner};
