@@ -182,7 +182,8 @@ impl Communicator {
     /// nothing else writes the one or touches the other.
     #[inline(always)]
     pub unsafe fn call(&mut self, call: &Call<'_>) -> Result<()> {
-        let refused = |error| self.identity.refused(call.operation, error);
+        let operation = call.operation;
+        let refused = |error| self.identity.refused(operation, error);
         if matches!(call.operation, Operation::Send | Operation::Receive)
             && call.root == self.validator.rank
         {
@@ -204,10 +205,9 @@ impl Communicator {
     /// As [`call`](Self::call), until the call has ended or the communicator is dropped.
     #[inline(always)]
     pub unsafe fn start(&mut self, call: &Call<'_>) -> Result<Option<Ticket>> {
-        let (checked, blocks) = self
-            .validator
-            .check(call)
-            .map_err(|error| self.identity.refused(call.operation, error))?;
+        let operation = call.operation;
+        let (checked, blocks) =
+            self.validator.check(call).map_err(|error| self.identity.refused(operation, error))?;
         // SAFETY: the call has been validated, and the rest is the caller's promise.
         let started =
             self.runtime.engine().and_then(|engine| unsafe { engine.start(&checked, blocks) });

@@ -109,10 +109,19 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Formatting takes the address of each value, which would keep it in memory on the path that succeeds.
+#[cold]
+#[inline(never)]
+pub(crate) fn out_of_line(error: impl FnOnce() -> Error) -> Error {
+    error()
+}
+
 /// Returns early with an [`Error::invalid`].
 macro_rules! refuse {
     ($argument:expr, $($complaint:tt)*) => {
-        return Err($crate::Error::invalid($argument, format_args!($($complaint)*)))
+        return Err($crate::error::out_of_line(move || {
+            $crate::Error::invalid($argument, format_args!($($complaint)*))
+        }))
     };
 }
 pub(crate) use refuse;

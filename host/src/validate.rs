@@ -57,7 +57,7 @@ impl Validator {
             let extent = side.on(root == self.rank);
             Side { name, extent, memory: if extent == Extent::Absent { NONE } else { memory } }
         };
-        let (mut input, mut output) = match call.buffers {
+        let (input, output) = match call.buffers {
             Buffers::Two(from, to) => {
                 (side("input", shape.input, from.cast_mut()), side("output", shape.output, to))
             }
@@ -68,16 +68,19 @@ impl Validator {
         let (input_len, output_len) = (input.elements(data_type)?, output.elements(data_type)?);
 
         // Of two buffers that differ in extent, the narrow one is a single block of the wide one.
-        let has_narrow_input = input.extent == Extent::Single && output.extent != Extent::Absent;
-        let (narrow, wide, narrow_len, wide_len) =
-            if has_narrow_input || input.extent == Extent::Absent {
-                (&mut input, &mut output, input_len, output_len)
-            } else {
-                (&mut output, &mut input, output_len, input_len)
-            };
+        let has_narrow_input = input.extent == Extent::Absent
+            || (input.extent == Extent::Single && output.extent != Extent::Absent);
+        let (mut narrow, wide, narrow_len, wide_len) = if has_narrow_input {
+            (input, output, input_len, output_len)
+        } else {
+            (output, input, output_len, input_len)
+        };
         let is_derived = narrow.extent != Extent::Single || matches!(call.buffers, Buffers::One(_));
         let own = match wide.extent {
-            Extent::Uneven => self.check_blocks(call, input_len, output_len)?,
+            // On a copy, so that an even call is never in memory and its checks fold away.
+            Extent::Uneven => {
+                self.check_blocks(&Call { tag: 0, ..*call }, input_len, output_len)?
+            }
             Extent::PerRank => {
                 let count = if is_derived { wide_len / size } else { narrow_len };
                 if count * size != wide_len {
@@ -128,6 +131,7 @@ impl Validator {
             refuse!(narrow.name, "overlaps `{}`, but not as a call in place does", wide.name);
         }
 
+        let (input, output) = if has_narrow_input { (narrow, wide) } else { (wide, narrow) };
         let checked = oxccl_cpu::Call {
             operation,
             data_type: if operation == Operation::Barrier { DataType::Uint8 } else { data_type },

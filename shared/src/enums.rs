@@ -145,6 +145,7 @@ wire_enums! {
 
 impl Algorithm {
     /// Whether this algorithm has a template for `operation`.
+    #[inline(always)]
     pub const fn serves(self, operation: Operation) -> bool {
         match self {
             Self::MeshOneShot => true,
@@ -157,7 +158,7 @@ impl Algorithm {
 
 impl DataType {
     /// Bytes in one element.
-    #[inline]
+    #[inline(always)]
     pub const fn size(self) -> u64 {
         match self {
             Self::Int8 | Self::Uint8 => 1,
@@ -170,13 +171,13 @@ impl DataType {
     }
 
     /// Bytes in `count` elements, unless that passes [`MAX_BYTES`](crate::limits::MAX_BYTES).
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, count: u64) -> Option<u64> {
         count.checked_mul(self.size()).filter(|&bytes| bytes <= crate::limits::MAX_BYTES)
     }
 
     /// Whether the type has arithmetic. The others can only be moved.
-    #[inline]
+    #[inline(always)]
     pub const fn is_reducible(self) -> bool {
         !matches!(self, Self::Int128 | Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0)
     }

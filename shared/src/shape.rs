@@ -26,7 +26,7 @@ pub struct Side {
 
 impl Side {
     /// The buffer's extent on a rank that is, or is not, the root.
-    #[inline]
+    #[inline(always)]
     pub const fn on(self, is_root: bool) -> Extent {
         if self.root_only && !is_root { Extent::Absent } else { self.extent }
     }
@@ -50,7 +50,7 @@ pub struct Shape {
 
 impl Shape {
     /// Whether counts differ from rank to rank.
-    #[inline]
+    #[inline(always)]
     pub const fn is_uneven(self) -> bool {
         matches!(self.input.extent, Extent::Uneven) || matches!(self.output.extent, Extent::Uneven)
     }
@@ -58,7 +58,7 @@ impl Shape {
 
 impl Operation {
     /// What this operation asks of its arguments.
-    #[inline]
+    #[inline(always)]
     pub const fn shape(self) -> Shape {
         use Extent::{Absent, PerRank, Single, Uneven};
         const fn all(extent: Extent) -> Side {

@@ -67,12 +67,12 @@ pub(crate) struct Signature(pub u64);
 
 impl Call {
     /// Whether it is a send or a receive.
-    #[inline]
+    #[inline(always)]
     pub fn is_message(&self) -> bool {
         matches!(self.operation, Operation::Send | Operation::Receive)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signature(&self) -> Signature {
         // The two ends of a message differ in operation and peer, yet sign alike.
         let (operation, root) =

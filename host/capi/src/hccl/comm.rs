@@ -226,7 +226,7 @@ impl Comm {
             let ticket = unsafe { communicator.start(&call) }?;
             return Ok(ticket.map(|ticket| Queued::new(self, Phase::Running(ticket))));
         }
-        Ok(Some(self.defer(Owned::new(self, &{ call })?)))
+        Ok(Some(self.defer(Owned::new(self, &super::launch::spill(call))?)))
     }
 
     /// Gives `call` its place among this communicator's calls.

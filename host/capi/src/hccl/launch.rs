@@ -69,7 +69,7 @@ impl Site {
     ) -> Outcome {
         if self.is_logged || !stream.is_idle() || group::is_open() {
             // SAFETY: the caller's promise.
-            return unsafe { self.launch_all((comm, stream), &[call], &{ describe }) };
+            return unsafe { self.launch_all((comm, stream), &[spill(call)], &{ describe }) };
         }
         // The usual case. A call that finishes within its first effort never meets the queue.
         comm.admit()?;
@@ -111,6 +111,13 @@ impl Site {
         }
         push(stream, calls.into_iter().map(|call| Task::Call(comm.defer(call))))
     }
+}
+
+/// `call` as a slow path takes it. HCCL's messages have no tags, so nothing changes. But given a plain
+/// copy the compiler lends the original, and loses the constants that the fast path's checks fold with.
+#[inline(always)]
+pub(super) fn spill(call: Call<'_>) -> Call<'_> {
+    Call { tag: 0, ..call }
 }
 
 #[inline(never)]

@@ -137,7 +137,7 @@ impl Collectives {
             return;
         };
         if survey.note(self.subject(), &mut self.stall, self.track.position() != before, outcome) {
-            self.active.take().and_then(|ticket| pending.remove(ticket));
+            self.active.take().into_iter().for_each(|ticket| pending.remove(ticket));
         }
     }
 }

@@ -120,7 +120,7 @@ impl Mailbox {
         self.busy.retain(|&index| {
             let Some(line) = &mut self.lines[index] else { return false };
             if !line.is_outgoing {
-                line.queue.drain(..).for_each(|(ticket, _)| _ = pending.remove(ticket));
+                line.queue.drain(..).for_each(|(ticket, _)| pending.remove(ticket));
                 line.stall = None;
             }
             !line.is_idle()
@@ -195,7 +195,7 @@ impl Line {
 
     fn finish(&mut self, backlog: &mut Backlog, pending: &mut Pending) -> Result<(), Stop> {
         match self.active.take() {
-            Some(Active::Call(ticket, _)) => _ = pending.remove(ticket),
+            Some(Active::Call(ticket, _)) => pending.remove(ticket),
             // Its receive may have been queued while it crossed.
             Some(Active::Early(early)) => match self.take_call(early.envelope.label) {
                 Some((ticket, call)) => {

@@ -5,6 +5,7 @@
 mod collectives;
 mod diagnosis;
 mod mailbox;
+mod pending;
 mod proximity;
 mod waiting;
 
@@ -14,7 +15,8 @@ use collectives::Collectives;
 use diagnosis::Watchdog;
 use mailbox::Mailbox;
 use oxccl_shared::{Block, Operation, Rank};
-use slotmap::SlotMap;
+use pending::Pending;
+pub use pending::Ticket;
 pub use waiting::{Idle, Pause};
 
 use crate::launch::{Borrowed, Effort, Node, Stop};
@@ -26,14 +28,6 @@ pub const MAX_PENDING: usize = 16384;
 
 /// What a queued call may do at once: some microseconds of work, or one longer move.
 const QUEUED_BYTES: usize = 256 << 10;
-
-slotmap::new_key_type! {
-    /// Names a queued call.
-    pub struct Ticket;
-}
-
-/// The tickets of unfinished calls.
-type Pending = SlotMap<Ticket, ()>;
 
 /// A call in progress, as an error names it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -136,7 +130,7 @@ impl Engine {
             // SAFETY: the engine makes one, and owns the membership.
             collectives: unsafe { Collectives::new(&node.membership) },
             mailbox: None,
-            pending: Pending::with_capacity_and_key(16),
+            pending: Pending::new(),
             survey: Survey { blocked: Vec::with_capacity(16), ..Survey::default() },
             watchdog: Watchdog::new(timeout),
             attempts: 0,
@@ -195,7 +189,8 @@ impl Engine {
     /// # Safety
     ///
     /// As [`start`](Self::start).
-    #[inline(always)]
+    // One copy serves every entry. Inlined into each, it outgrows the registers.
+    #[inline(never)]
     unsafe fn attempt(
         &mut self,
         call: &Call,
@@ -203,8 +198,8 @@ impl Engine {
         bytes: usize,
     ) -> Result<Option<Ticket>, Box<Fault>> {
         if call.is_message() || !self.pending.is_empty() || self.failure.is_some() {
-            // SAFETY: the caller's promise. With a copy made here, the call can stay in registers.
-            return unsafe { self.enqueue(&{ *call }, blocks) };
+            // SAFETY: the caller's promise.
+            return unsafe { self.enqueue(call, blocks) };
         }
         let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
         // SAFETY: the caller's promise, and no other call is unfinished.
@@ -216,7 +211,7 @@ impl Engine {
     /// Gives a ticket to the collective that `attempt` could not finish at once.
     #[inline(never)]
     fn adopt(&mut self, stop: Stop) -> Ticket {
-        let ticket = self.pending.insert(());
+        let ticket = self.pending.issue();
         let subject = self.collectives.adopt(ticket);
 
         if !matches!(stop, Stop::Blocked(_) | Stop::Spent) {
@@ -239,7 +234,7 @@ impl Engine {
             return Err(Fault::new(cause.kind, cause.rank, message));
         }
 
-        let ticket = self.pending.insert(());
+        let ticket = self.pending.issue();
         // SAFETY: the caller's promise. The engine makes one mailbox, and owns the membership.
         unsafe {
             if call.is_message() {
@@ -251,12 +246,12 @@ impl Engine {
             }
         }
         self.poll(0);
-        Ok(Some(ticket).filter(|&ticket| self.pending.contains_key(ticket)))
+        Ok(Some(ticket).filter(|&ticket| self.pending.contains(ticket)))
     }
 
     /// How the call of `ticket` ended, if it has.
     pub fn outcome(&self, ticket: Ticket) -> Option<Result<(), Box<Fault>>> {
-        if self.pending.contains_key(ticket) { self.failure.clone().map(Err) } else { Some(Ok(())) }
+        if self.pending.contains(ticket) { self.failure.clone().map(Err) } else { Some(Ok(())) }
     }
 
     /// How the calls so far ended, if all have.

@@ -98,7 +98,7 @@ impl Track {
         self.tapes += 1;
         match self.cache.find(Key::new(call, placement), blocks) {
             Some(tasks) => self.rest = tasks,
-            None => self.plan(node, links, *call, blocks, placement)?,
+            None => self.plan(node, links, call, blocks, placement)?,
         }
         Ok(())
     }
@@ -138,25 +138,24 @@ impl Track {
         }
     }
 
-    /// Takes a copy of the call, so that on the way here it can stay in registers.
     #[inline(never)]
     fn plan(
         &mut self,
         node: &Node,
         links: &Links,
-        call: Call,
+        call: &Call,
         blocks: &[Block],
         placement: Placement,
     ) -> Result<(), Stop> {
         write_record(
-            node.planner.op_param(&call, placement, &links.resources),
+            node.planner.op_param(call, placement, &links.resources),
             blocks,
             &mut self.param,
         );
         self.cursor = Some(Cursor::default());
         self.record(node, links)?;
         if self.cursor.is_none() {
-            self.cache.keep(Key::new(&call, placement), blocks);
+            self.cache.keep(Key::new(call, placement), blocks);
         }
         Ok(())
     }
