@@ -29,6 +29,11 @@ const LONGEST_ROUND_TRIP_CHUNK: u64 = 2 * LONGEST_CHUNK;
 /// A shorter round trip is quicker through its slot than read in place, which needs a third flag.
 const SHORTEST_DIRECT_ROUND_TRIP: u64 = 48 << 10;
 
+/// In the unit of [`Selector::cache_load`]: above the first, peers' buffers do not stay in
+/// the cache; above the second, an output is better written past it.
+const LENDING_LOAD: f64 = 0.75;
+const STREAMING_LOAD: f64 = 1.1;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Selector {
     topology: Topology,
@@ -67,12 +72,12 @@ impl Selector {
         flights * flight * others + bytes as f64 * f64::max(busiest, total / self.topology.cores)
     }
 
-    /// The output from which a rank is better off writing past the caches: where all inputs and
-    /// outputs come to half as much again as the last level holds.
-    fn streaming_bytes(&self) -> u64 {
+    /// The share of the last-level cache that all ranks' buffers come to, if each has an input and an
+    /// output of `bytes`.
+    fn cache_load(&self, bytes: usize) -> f64 {
         // No more than about this many cores share one cache.
-        let sharers = u64::from(self.topology.size.min(8));
-        oxccl_cpu::cache_bytes().map_or(u64::MAX, |cache| cache * 3 / 4 / sharers)
+        let sharers = f64::from(self.topology.size.min(8));
+        oxccl_cpu::cache_bytes().map_or(0.0, |cache| 2.0 * sharers * bytes as f64 / cache as f64)
     }
 
     /// The lengths of a block, in bytes, at which a call starts to take another path.
@@ -115,11 +120,11 @@ impl Planner for Selector {
 
         // Every protocol signals the end of its reads, so no barrier need follow.
         let mut modes = placement.modes | Modes::CLOSE_BARRIER;
-        let is_huge = call.output.len() as u64 >= self.streaming_bytes();
-        modes.set(Modes::STREAM_OUTPUT, is_huge);
+        let load = self.cache_load(call.output.len());
+        modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
         // A round trip's slot changes hands once each way, and stays in cache. Reading in place beats
         // that only while the peers' buffers are in this core's own cache.
-        if is_round_trip && (is_huge || !placement.is_near) {
+        if is_round_trip && (load > LENDING_LOAD || !placement.is_near) {
             modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
         }
         let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();

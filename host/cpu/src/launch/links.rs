@@ -4,7 +4,7 @@
 
 use std::hint::spin_loop;
 use std::ops::Range;
-use std::ptr::{null_mut, slice_from_raw_parts};
+use std::ptr::{NonNull, null_mut, slice_from_raw_parts};
 
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{Rank, ResourceContext};
@@ -13,7 +13,7 @@ use super::Node;
 use super::kernels::{self, Kernels};
 use super::tape::{Load, Operand, Tape, Task, base};
 use crate::os::Location;
-use crate::shm::{Cargo, Channel, Envelope, Flag, Plane, Traffic};
+use crate::shm::{Cargo, Channel, Envelope, Flag, Member, Plane, Traffic};
 use crate::{Fault, FaultKind, Membership};
 
 /// How much one attempt at progress may do.
@@ -79,10 +79,22 @@ pub(super) struct Frame {
 #[derive(Debug)]
 struct Link {
     channel: Channel,
+    /// The peer's place on the board.
+    member: NonNull<Member>,
     /// The peer's staging buffer, before its skew.
     staging: *mut u8,
     /// The flag last posted for each bank.
     banks: [u32; 2],
+}
+
+impl Link {
+    #[inline(always)]
+    fn ring(&self, node: &mut Node) {
+        // SAFETY: links are not used after their segment is gone.
+        if unsafe { self.member.as_ref() }.bell.ring() {
+            node.woke_peer = true;
+        }
+    }
 }
 
 /// One rank's end of one plane.
@@ -111,7 +123,12 @@ impl Links {
         let link = |peer| {
             // SAFETY: the caller's promise.
             let channel = unsafe { segment.channel(&plane, rank, peer) };
-            Link { channel, staging: segment.at(plane.column(peer)), banks: [0; 2] }
+            Link {
+                channel,
+                member: segment.member(peer).into(),
+                staging: segment.at(plane.column(peer)),
+                banks: [0; 2],
+            }
         };
         Self {
             plane,
@@ -144,10 +161,9 @@ impl Links {
         frame: &Frame,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
-        [self.bases[base::INPUT as usize], self.bases[base::OUTPUT as usize]] = frame.buffers;
+        [*self.base(base::INPUT), *self.base(base::OUTPUT)] = frame.buffers;
         let rank = node.membership.rank;
-        self.bases[base::staging(rank) as usize] =
-            self.links[rank as usize].staging.wrapping_add(frame.skew.into());
+        *self.base(base::staging(rank)) = self.link(rank).staging.wrapping_add(frame.skew.into());
         for task in &tape.tasks[rest.clone()] {
             match *task {
                 Task::Post { peer, bank, count, ref load } => {
@@ -156,24 +172,25 @@ impl Links {
                         cargo: self.cargo(node, load, frame),
                         skew: frame.skew,
                     };
-                    let link = &mut self.links[peer as usize];
+                    let link = self.link(peer);
                     spin(effort.spins, peer, || link.channel.has_room().then_some(()))?;
                     // SAFETY: there is room, and the plan keeps inline data within a slot.
                     let number = unsafe { link.channel.post(flag) };
                     if let Some(bank) = bank {
                         link.banks[usize::from(bank & 1)] = number;
                     }
-                    ring(node, peer);
+                    link.ring(node);
                 }
                 Task::Take { peer, count } => {
                     self.take(node, peer, Envelope { count, ..frame.envelope }, effort.spins)?
                 }
                 Task::Release { peer } => {
-                    self.links[peer as usize].channel.release();
-                    ring(node, peer);
+                    let link = self.link(peer);
+                    link.channel.release();
+                    link.ring(node);
                 }
                 Task::Reclaim { peer, bank } => {
-                    let link = &mut self.links[peer as usize];
+                    let link = self.link(peer);
                     let number = link.banks[usize::from(bank & 1)];
                     spin(effort.spins, peer, || link.channel.is_released(number).then_some(()))?;
                 }
@@ -204,10 +221,18 @@ impl Links {
                 }
                 Task::Fold { kernel, first, sources, targets, bytes, streaming } => {
                     let operands = &tape.operands[first as usize..][..(sources + targets) as usize];
-                    for (address, operand) in self.scratch.iter_mut().zip(operands) {
-                        *address = self.bases[operand.base as usize].wrapping_add(operand.offset);
-                    }
-                    let (from, targets) = self.scratch[..operands.len()].split_at(sources as usize);
+                    let pair;
+                    let addresses = if let &[a, b, target] = operands {
+                        // Two ranks, with no loop.
+                        pair = [self.address(a), self.address(b), self.address(target)];
+                        &pair[..]
+                    } else {
+                        for (index, &operand) in operands.iter().enumerate() {
+                            self.scratch[index] = self.address(operand);
+                        }
+                        &self.scratch[..operands.len()]
+                    };
+                    let (from, targets) = addresses.split_at(sources as usize);
                     // SAFETY: the two kinds of pointer have one layout. The plan keeps every operand
                     // within its buffer, and any two the same or apart.
                     unsafe {
@@ -226,9 +251,25 @@ impl Links {
         Ok(())
     }
 
+    // These three serve `play` alone, whose tape names only this plane's ranks. Checking that again
+    // would cost a tenth of a small call.
+
+    #[inline(always)]
+    fn link(&mut self, peer: Rank) -> &mut Link {
+        // SAFETY: see above.
+        unsafe { self.links.get_unchecked_mut(peer as usize) }
+    }
+
+    #[inline(always)]
+    fn base(&mut self, base: u32) -> &mut *mut u8 {
+        // SAFETY: see above.
+        unsafe { self.bases.get_unchecked_mut(base as usize) }
+    }
+
     #[inline(always)]
     fn address(&self, operand: Operand) -> *mut u8 {
-        self.bases[operand.base as usize].wrapping_add(operand.offset)
+        // SAFETY: see above.
+        unsafe { self.bases.get_unchecked(operand.base as usize) }.wrapping_add(operand.offset)
     }
 
     #[inline(always)]
@@ -255,13 +296,13 @@ impl Links {
         expected: Envelope,
         spins: u32,
     ) -> Result<(), Stop> {
-        let Link { channel, staging, .. } = &mut self.links[peer as usize];
+        let channel = &self.link(peer).channel;
         let Flag { envelope: found, cargo, skew } = spin(spins, peer, || channel.peek())?;
         if found != expected {
             return Err(Stop::unexpected(peer, expected, found));
         }
-        self.bases[base::staging(peer) as usize] = staging.wrapping_add(skew.into());
-        self.bases[base::announced(peer) as usize] = match cargo {
+        *self.base(base::staging(peer)) = self.link(peer).staging.wrapping_add(skew.into());
+        *self.base(base::announced(peer)) = match cargo {
             Cargo::Inline(data) => data.cast::<u8>().cast_mut(),
             Cargo::Staged(offset) => node.membership.segment.at(offset),
             Cargo::Lent(location) => {
@@ -270,10 +311,11 @@ impl Links {
                 address
             }
         };
+        let link = self.link(peer);
         // SAFETY: the flag has come.
-        unsafe { channel.take() };
+        unsafe { link.channel.take() };
         // That freed a slot, which the peer may be waiting for.
-        ring(node, peer);
+        link.ring(node);
         Ok(())
     }
 
@@ -294,13 +336,6 @@ impl Links {
         rest.start += 1;
         effort.bytes = effort.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
         Ok(())
-    }
-}
-
-#[inline(always)]
-fn ring(node: &mut Node, peer: Rank) {
-    if node.membership.segment.member(peer).bell.ring() {
-        node.woke_peer = true;
     }
 }
 
