@@ -62,7 +62,7 @@ impl Config {
         Self { name: name.into(), ..self }
     }
 
-    /// How long calls may go without progress. By default 30 minutes. A rank that dies is noticed
+    /// How long a call may go without progress. By default 30 minutes. A rank that dies is noticed
     /// at once whatever this is.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
