@@ -9,10 +9,10 @@
 extern "C" {
 #endif
 
-/* Starts ACL. `configPath` may be null. */
+/* Checks the library's own environment variables. `configPath` is ignored. */
 aclError aclInit(const char *configPath);
 
-/* Undoes aclInit. */
+/* Frees nothing, since programs go on to reset their devices. */
 aclError aclFinalize(void);
 
 /* Takes the message of this thread's latest failed ACL or HCCL call. Null if there is none. */

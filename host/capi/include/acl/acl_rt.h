@@ -90,7 +90,7 @@ aclError aclrtGetDeviceCount(uint32_t *count);
 /* Makes a device current on this thread. */
 aclError aclrtSetDevice(int32_t deviceId);
 
-/* Undoes aclrtSetDevice. */
+/* Leaves this thread without that device. What was made on it stays. */
 aclError aclrtResetDevice(int32_t deviceId);
 
 /* Gives this thread's device, or ACL_ERROR_RT_CONTEXT_NULL if it has none. */
@@ -99,13 +99,13 @@ aclError aclrtGetDevice(int32_t *deviceId);
 /* Returns "CPU". */
 const char *aclrtGetSocName(void);
 
-/* Chooses what floating-point overflow gives. */
+/* Accepts ACL_RT_OVERFLOW_MODE_INFNAN. Saturation is not supported. */
 aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode mode);
 
 /* Waits for every stream of the current device. */
 aclError aclrtSynchronizeDevice(void);
 
-/* Allocates memory that other ranks can map, which spares collectives a copy. */
+/* Allocates memory that other ranks can map, which spares collectives a copy. Any policy does. */
 aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
 
 /* Frees what aclrtMalloc gave. */
@@ -117,7 +117,7 @@ aclError aclrtMallocHost(void **hostPtr, size_t size);
 /* Frees what aclrtMallocHost gave. */
 aclError aclrtFreeHost(void *hostPtr);
 
-/* Gives the host's available and total memory, in bytes. */
+/* Gives the host's available and total memory in bytes, whatever `attr` is. */
 aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t *free, size_t *total);
 
 /* Copies `count` bytes, which must not exceed destMax, at once: it waits for no stream. */
