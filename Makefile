@@ -23,8 +23,8 @@ sdk:
 	cargo build --release --locked -p oxccl-capi
 	host/capi/sdk/assemble.sh target/release/liboxccl_runtime.so target/sdk
 
-$(TOOLS)/installed:
+$(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	python3 -m venv $(TOOLS)
-	$(TOOLS)/bin/pip install --quiet ruff mypy
+	$(TOOLS)/bin/pip install --quiet ruff mypy cmake pkgconf
 	touch $@

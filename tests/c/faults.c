@@ -1,0 +1,111 @@
+/* Faults that show only after a call was queued, and a bad environment. */
+
+#include "check.h"
+
+static HcclResult async_error(const Rank *rank) {
+    HcclResult error = HCCL_E_RESERVED;
+    OK(HcclGetCommAsyncError(rank->comm, &error));
+    return error;
+}
+
+/* The stream reports the failure once, and the communicator from then on. */
+static void check_failed(const Rank *rank, HcclResult status, const char *code) {
+    int32_t value = 0;
+    REFUSED(aclrtSynchronizeStream(rank->stream), ACL_ERROR_RT_AICPU_EXCEPTION, code);
+    OK(aclrtSynchronizeStream(rank->stream));
+    EQUAL(async_error(rank), status);
+    EQUAL(sum(&value, rank), status);
+    OK(HcclCommDestroy(rank->comm));
+}
+
+/* Rank 0 sums one int32, and rank 1 does this. */
+static void disagree(uint64_t count, HcclDataType type, HcclReduceOp op) {
+    CONTEXT("count %d, type %d, operator %d", (int)count, type, op);
+    Rank ranks[2];
+    int32_t values[2][2] = {0};
+    make_ranks(2, ranks);
+    /* Agreeing once must not turn the comparison off. */
+    check_usable(ranks);
+    EQUAL(async_error(ranks), HCCL_SUCCESS);
+    OK(sum(values[0], &ranks[0]));
+    OK(HcclAllReduce(values[1], values[1], count, type, op, ranks[1].comm, ranks[1].stream));
+    check_failed(&ranks[0], HCCL_E_PARA, "EI0005");
+    check_failed(&ranks[1], HCCL_E_PARA, "EI0005");
+}
+
+static void ranks_disagree(void) {
+    disagree(2, INT32, SUM);
+    disagree(1, HCCL_DATA_TYPE_FP32, SUM);
+    disagree(1, INT32, HCCL_REDUCE_MAX);
+}
+
+static void only_one_rank_is_empty(void) { disagree(0, INT32, SUM); }
+
+static void a_peer_leaves(void) {
+    Rank ranks[2];
+    int32_t value = 0;
+    make_ranks(2, ranks);
+    OK(sum(&value, ranks));
+    OK(HcclCommDestroy(ranks[1].comm));
+    check_failed(ranks, HCCL_E_REMOTE, "rank 1");
+}
+
+static void a_peer_never_calls(void) {
+    Rank ranks[2];
+    OK(setenv("HCCL_EXEC_TIMEOUT", "0.05", 1));
+    make_ranks(2, ranks);
+    OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
+    while (async_error(ranks) == HCCL_SUCCESS) {
+        usleep(1000);
+    }
+    check_failed(ranks, HCCL_E_TIMEOUT, "EI0002");
+}
+
+static void the_configured_timeout_beats_the_environment(void) {
+    Rank ranks[2];
+    HcclRootInfo info;
+    HcclCommConfig config;
+    OK(setenv("HCCL_EXEC_TIMEOUT", "0", 1));
+    HcclCommConfigInit(&config);
+    config.hcclExecTimeOut = 1;
+    OK(aclrtSetDevice(0));
+    OK(HcclGetRootInfo(&info));
+    OK(aclrtCreateStream(&ranks[0].stream));
+    OK(HcclGroupStart());
+    for (int rank = 0; rank < 2; rank++) {
+        OK(aclrtSetDevice(rank));
+        OK(HcclCommInitRootInfoConfig(2, &info, rank, &config, &ranks[rank].comm));
+    }
+    OK(HcclGroupEnd());
+    OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
+    check_failed(ranks, HCCL_E_TIMEOUT, "EI0002");
+}
+
+static void a_peer_never_joins(void) {
+    HcclRootInfo info;
+    HcclComm comm;
+    OK(setenv("HCCL_CONNECT_TIMEOUT", "1", 1));
+    OK(aclrtSetDevice(0));
+    OK(HcclGetRootInfo(&info));
+    REFUSED(HcclCommInitRootInfo(2, &info, 0, &comm), HCCL_E_TIMEOUT, "EI0006");
+}
+
+static void the_environment_is_checked_before_the_pointers(void) {
+    HcclComm comm;
+    OK(setenv("HCCL_BUFFSIZE", "lots", 1));
+    OK(aclrtSetDevice(0));
+    REFUSED(HcclCommInitAll(1, (int32_t[]){0}, &comm), HCCL_E_PARA, "EI0001", "HCCL_BUFFSIZE",
+            "lots");
+    REFUSED(HcclReduce(NULL, NULL, 1, INT32, SUM, 0, NULL, NULL), HCCL_E_PARA, "EI0001");
+}
+
+int main(void) {
+    RUN(ranks_disagree);
+    RUN(only_one_rank_is_empty);
+    RUN(a_peer_leaves);
+    RUN(a_peer_never_calls);
+    RUN(the_configured_timeout_beats_the_environment);
+    RUN(a_peer_never_joins);
+    RUN(the_environment_is_checked_before_the_pointers);
+    return failures;
+}

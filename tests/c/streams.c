@@ -1,0 +1,165 @@
+/* The order of queued work, within a stream and through events. */
+
+#include "check.h"
+
+static aclError copy(int32_t *to, const int32_t *from, aclrtStream stream) {
+    return aclrtMemcpyAsync(to, sizeof *to, from, sizeof *from, ACL_MEMCPY_DEFAULT, stream);
+}
+
+/* Gives work that should be held the chance to run early. No right result depends on it. */
+static void dawdle(void) { usleep(20000); }
+
+static void a_stream_orders_calls_across_communicators(void) {
+    Rank first[2], second[2];
+    int32_t values[] = {1, 2}, copied = 0;
+    make_ranks(2, first);
+    make_ranks(2, second);
+    second[0].stream = first[0].stream;
+    int32_t other = 10;
+    OK(sum(&values[0], &first[0]));
+    OK(sum(&values[0], &second[0]));
+    OK(copy(&copied, &values[0], first[0].stream));
+    /* The second communicator's peer is ready long before the first's. */
+    OK(sum(&other, &second[1]));
+    dawdle();
+    OK(sum(&values[1], &first[1]));
+    synchronize(second);
+    synchronize(first);
+    EQUAL(values[1], 3);
+    EQUAL(other, 13);
+    EQUAL(copied, 13);
+}
+
+static void one_communicator_serves_two_streams(void) {
+    Rank ranks[2];
+    int32_t values[2][2] = {{1, 10}, {2, 20}};
+    make_ranks(2, ranks);
+    Rank aside = ranks[0];
+    OK(aclrtCreateStream(&aside.stream));
+    OK(sum(&values[0][0], &ranks[0]));
+    OK(sum(&values[0][1], &aside));
+    OK(sum(&values[1][0], &ranks[1]));
+    OK(sum(&values[1][1], &ranks[1]));
+    OK(aclrtSynchronizeStream(aside.stream));
+    synchronize(ranks);
+    CHECK(values[0][0] == 3 && values[0][1] == 30);
+}
+
+static void queued_calls_finish_with_nobody_waiting(void) {
+    Rank ranks[2];
+    int32_t values[] = {1, 2};
+    make_ranks(2, ranks);
+    OK(sum(&values[0], &ranks[0]));
+    OK(sum(&values[1], &ranks[1]));
+    for (int rank = 0; rank < 2; rank++) {
+        while (__atomic_load_n(&values[rank], __ATOMIC_ACQUIRE) != 3) {
+            usleep(1000);
+        }
+    }
+    synchronize(ranks);
+}
+
+static void a_barrier_holds_the_stream(void) {
+    Rank ranks[2];
+    int32_t value = 0, seen = 0;
+    make_ranks(2, ranks);
+    OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
+    OK(copy(&seen, &value, ranks[0].stream));
+    dawdle();
+    /* This copy would hang if it waited for the stream. */
+    OK(aclrtMemcpy(&value, 4, &(int32_t){5}, 4, ACL_MEMCPY_HOST_TO_DEVICE));
+    OK(HcclBarrier(ranks[1].comm, ranks[1].stream));
+    synchronize(ranks);
+    EQUAL(seen, 5);
+}
+
+static void an_event_orders_two_streams(void) {
+    Rank ranks[2];
+    aclrtStream aside;
+    aclrtEvent start, end;
+    int32_t values[] = {1, 2}, seen = 0;
+    float milliseconds = -1;
+    make_ranks(2, ranks);
+    OK(aclrtCreateStream(&aside));
+    OK(aclrtCreateEvent(&start));
+    OK(aclrtCreateEvent(&end));
+    OK(aclrtStreamWaitEvent(aside, end));
+    OK(aclrtSynchronizeStream(aside));
+
+    OK(aclrtRecordEvent(start, ranks[0].stream));
+    OK(sum(&values[0], &ranks[0]));
+    OK(aclrtRecordEvent(end, ranks[0].stream));
+    OK(aclrtStreamWaitEvent(aside, end));
+    OK(copy(&seen, &values[0], aside));
+    dawdle();
+    OK(sum(&values[1], &ranks[1]));
+    OK(aclrtSynchronizeEvent(end));
+    EQUAL(values[0], 3);
+    OK(aclrtSynchronizeStream(aside));
+    EQUAL(seen, 3);
+    OK(aclrtEventElapsedTime(&milliseconds, start, end));
+    CHECK(milliseconds > 0);
+    synchronize(ranks);
+}
+
+static void a_sync_event_holds_a_stream_before_it_is_recorded(void) {
+    aclrtStream held, other;
+    aclrtEvent event;
+    int32_t value = 0, seen = 0;
+    OK(aclrtSetDevice(0));
+    OK(aclrtCreateStream(&held));
+    OK(aclrtCreateStream(&other));
+    OK(aclrtCreateEventWithFlag(&event, ACL_EVENT_SYNC));
+    for (int round = 1; round <= 3; round++) {
+        OK(aclrtStreamWaitEvent(held, event));
+        OK(aclrtResetEvent(event, held));
+        OK(copy(&seen, &value, held));
+        dawdle();
+        value = round;
+        OK(aclrtRecordEvent(event, other));
+        OK(aclrtSynchronizeStream(held));
+        EQUAL(seen, round);
+    }
+}
+
+static void a_stream_can_stop_after_a_failure(void) {
+    for (int stops = 0; stops < 2; stops++) {
+        Rank ranks[2];
+        int32_t value = 1, seen = 0;
+        make_ranks(2, ranks);
+        OK(aclrtSetStreamFailureMode(ranks[0].stream, stops));
+        OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
+        OK(copy(&seen, &value, ranks[0].stream));
+        OK(HcclCommDestroy(ranks[1].comm));
+        EQUAL(aclrtSynchronizeStream(ranks[0].stream), ACL_ERROR_RT_AICPU_EXCEPTION);
+        EQUAL(seen, !stops);
+    }
+}
+
+static void other_ways_to_wait(void) {
+    Rank ranks[2];
+    int32_t values[] = {1, 2}, seen = 0;
+    make_ranks(2, ranks);
+    OK(sum(&values[0], &ranks[0]));
+    OK(sum(&values[1], &ranks[1]));
+    OK(aclrtSynchronizeDevice());
+    EQUAL(values[0], 3);
+    OK(aclrtDestroyStream(ranks[1].stream));
+    EQUAL(values[1], 3);
+
+    OK(copy(&seen, &values[0], NULL));
+    OK(aclrtSynchronizeStream(NULL));
+    EQUAL(seen, 3);
+}
+
+int main(void) {
+    RUN(a_stream_orders_calls_across_communicators);
+    RUN(one_communicator_serves_two_streams);
+    RUN(queued_calls_finish_with_nobody_waiting);
+    RUN(a_barrier_holds_the_stream);
+    RUN(an_event_orders_two_streams);
+    RUN(a_sync_event_holds_a_stream_before_it_is_recorded);
+    RUN(a_stream_can_stop_after_a_failure);
+    RUN(other_ways_to_wait);
+    return failures;
+}

@@ -1,0 +1,160 @@
+//! Assembles the SDK, and builds and runs the C tests and examples against it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
+
+static ROOT: LazyLock<&Path> = LazyLock::new(|| {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the workspace")
+});
+
+/// An empty folder for all that these tests make.
+static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sdk");
+    if scratch.exists() {
+        fs::remove_dir_all(&scratch).unwrap();
+    }
+    fs::create_dir_all(&scratch).unwrap();
+    scratch
+});
+
+/// The folder with the runtime and the `oxccl` command, which Cargo does not build for a test.
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let build = ["build", "--locked", "-p", "oxccl-capi", "-p", "oxccl-cli", "--target-dir"];
+    run(Command::new(env!("CARGO")).current_dir(*ROOT).args(build).arg(target));
+    target.join("debug")
+});
+
+/// Moved after it was assembled, so that every test shows it to be relocatable.
+static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (assembled, moved) = (SCRATCH.join("assembled"), SCRATCH.join("moved"));
+    let runtime = BUILT.join("liboxccl_runtime.so");
+    run(Command::new(ROOT.join("host/capi/sdk/assemble.sh")).arg(runtime).arg(&assembled));
+    fs::rename(assembled, &moved).unwrap();
+    moved
+});
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let lines: Vec<_> = stderr.lines().collect();
+    let last_errors = lines[lines.len().saturating_sub(40)..].join("\n");
+    assert!(output.status.success(), "{command:?}: {}\n{last_errors}\n{stdout}", output.status);
+    stdout
+}
+
+/// With no environment: the user's `HCCL_*` would change results, and Cargo's library path would
+/// hide an SDK that cannot find its own runtime.
+fn isolated(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().current_dir(&*SCRATCH);
+    command
+}
+
+/// One of the Makefile's tools, or the system's if those are not installed.
+fn tool(name: &str) -> Command {
+    let installed = ROOT.join("target/tools/bin").join(name);
+    Command::new(if installed.exists() { installed.as_os_str() } else { name.as_ref() })
+}
+
+fn compile(source: &str, program: &str, libraries: &[&str]) -> PathBuf {
+    let (program, lib) = (SCRATCH.join(program), SDK.join("lib64"));
+    run(Command::new("cc")
+        .args(["-std=c11", "-O1", "-g", "-pthread"])
+        .args(WARNINGS)
+        .args([ROOT.join(source), "-o".into(), program.clone()])
+        .arg(format!("-I{}", SDK.join("include").display()))
+        .args([format!("-L{}", lib.display()), format!("-Wl,-rpath,{}", lib.display())])
+        .args(libraries.iter().map(|name| format!("-l{name}"))));
+    program
+}
+
+macro_rules! c_tests {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {
+            let source = concat!("tests/c/", stringify!($name), ".c");
+            run(&mut isolated(&compile(source, stringify!($name), &["hccl", "ascendcl"])));
+        }
+    )*};
+}
+
+c_tests! {
+    acl batches communicators config entry_log faults graph groups rank_tables results streams types
+    validation
+}
+
+#[test]
+fn each_header_stands_alone_in_c_and_cpp() {
+    let include = ROOT.join("host/capi/include");
+    let headers: Vec<_> = ["acl", "hccl"]
+        .iter()
+        .flat_map(|folder| fs::read_dir(include.join(folder)).unwrap())
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    for (compiler, language, standards) in
+        [("cc", "c", ["c99", "c11"]), ("c++", "c++", ["c++11", "c++17"])]
+    {
+        for standard in standards {
+            run(Command::new(compiler)
+                .args(["-fsyntax-only", "-pedantic", &format!("-std={standard}"), "-x", language])
+                .args(WARNINGS)
+                .args(&headers));
+        }
+    }
+}
+
+#[test]
+fn threads_example_links_with_the_other_library_names() {
+    let libraries = ["hccl", "hcomm", "acl_rt", "msprofiler", "c_sec", "runtime"];
+    let program = compile("host/capi/examples/threads.c", "threads", &libraries);
+    assert_eq!(run(&mut isolated(&program)).matches("has 6, 10, 14").count(), 4);
+}
+
+#[test]
+fn processes_example() {
+    let device = |rank| format!(r#"{{"rank_id": "{rank}", "device_id": "{rank}"}}"#);
+    let server =
+        format!(r#"{{"server_id": "here", "device": [{}]}}"#, [0, 1, 2].map(device).join(","));
+    let table =
+        format!(r#"{{"version": "1.0", "status": "completed", "server_list": [{server}]}}"#);
+    fs::write(SCRATCH.join("ranks.json"), table).unwrap();
+
+    let program = compile("host/capi/examples/processes.c", "processes", &["hccl", "ascendcl"]);
+    let mut oxccl = isolated(&BUILT.join("oxccl"));
+    let output = run(oxccl.args(["run", "-n", "3", "--"]).arg(program).arg("ranks.json"));
+    assert_eq!(output.matches("has all 3 squares").count(), 3);
+}
+
+fn check_ring(program: &Path) {
+    assert!(run(&mut isolated(program)).contains("rank 0 has rank 3's buffer"));
+}
+
+#[test]
+fn ring_example_through_pkg_config() {
+    let flags = run(tool("pkg-config")
+        .env("PKG_CONFIG_PATH", SDK.join("lib64/pkgconfig"))
+        .args(["--cflags", "--libs", "hccl"]));
+    let program = SCRATCH.join("ring");
+    run(Command::new("cc")
+        .args(WARNINGS)
+        .args([&ROOT.join("host/capi/examples/ring.c"), Path::new("-o"), &program])
+        .args(flags.split_whitespace()));
+    check_ring(&program);
+}
+
+#[test]
+fn ring_example_through_cmake() {
+    let build = SCRATCH.join("cmake");
+    run(tool("cmake")
+        .args([Path::new("-S"), &ROOT.join("tests/c"), Path::new("-B"), &build])
+        .arg(format!("-DCMAKE_PREFIX_PATH={}", SDK.display())));
+    run(tool("cmake").arg("--build").arg(&build));
+    check_ring(&build.join("ring"));
+}
