@@ -51,8 +51,8 @@ impl Buffer {
     }
 }
 
-/// A slot of a staging buffer. Each bank has one a rank, of [`Plan::slot_bytes`](crate::Plan::slot_bytes).
-/// How they lie in memory is up to the fabric.
+/// A slot of a staging buffer. Each bank has one a rank, of
+/// [`Plan::slot_bytes`](crate::Plan::slot_bytes). How they lie in memory is up to the fabric.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Slot {
     /// The rank whose buffer it is.

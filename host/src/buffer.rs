@@ -13,8 +13,8 @@ use crate::{Element, Error, Result};
 
 /// A slice in *library memory*, which peers read in place. Large calls on it skip a copy.
 ///
-/// It belongs to no communicator. Any part of it can be passed to any call, and ranks need not agree
-/// on which kind of memory they use.
+/// It belongs to no communicator. Any part of it can be passed to any call, and ranks need not
+/// agree on which kind of memory they use.
 ///
 /// ```
 /// let mut weights = oxccl::Buffer::<f32>::zeroed(1 << 20)?;

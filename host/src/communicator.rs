@@ -58,8 +58,8 @@ impl Communicator {
         Config::new().from_env()
     }
 
-    /// Joins the `size` processes or threads of this host and user that give the same `id`, and waits
-    /// for them. They may start in any order. The id is free again once they have all joined.
+    /// Joins the `size` processes or threads of this host and user that give the same `id`, and
+    /// waits for them. They may start in any order. The id is free again once they have all joined.
     pub fn join(id: &str, rank: usize, size: usize) -> Result<Self> {
         Config::new().join(id, rank, size)
     }
@@ -113,8 +113,8 @@ impl Communicator {
         forced.unwrap_or_else(|| self.selector.choose(operation, bytes as u64))
     }
 
-    /// The lengths of a block, in bytes, at which a call starts to take another protocol, algorithm or
-    /// number of chunks. For tests, which try both sides of each.
+    /// The lengths of a block, in bytes, at which a call starts to take another protocol, algorithm
+    /// or number of chunks. For tests, which try both sides of each.
     #[doc(hidden)]
     pub fn thresholds(&self) -> Vec<u64> {
         self.selector.thresholds()
@@ -142,8 +142,9 @@ impl Communicator {
         config.meet(id, rank, members.len(), Some(&self.topology), &watch)
     }
 
-    /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background. Like
-    /// [`std::thread::scope`], it ends only when they all have, so they can borrow local buffers.
+    /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background.
+    /// Like [`std::thread::scope`], it ends only when they all have, so they can borrow local
+    /// buffers.
     ///
     /// This is also how to send and receive as a batch, with no order to get wrong:
     ///

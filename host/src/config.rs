@@ -22,7 +22,8 @@ pub mod env {
     /// Any text that the job's ranks share, and no other running job does.
     pub const JOB: &str = "OXCCL_JOB";
     /// Optional: a datagram socket in the abstract namespace. A process whose call fails through
-    /// another rank's fault sends its own rank there, so that the launcher can tell cause from effect.
+    /// another rank's fault sends its own rank there, so that the launcher can tell cause from
+    /// effect.
     pub const LAUNCHER: &str = "OXCCL_LAUNCHER";
 }
 

@@ -10,8 +10,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The kinds of [`Error`].
 ///
-/// After [`InvalidArgument`](Self::InvalidArgument) nothing has happened, and the communicator is as
-/// it was. After any other error from a call, every later call fails at once with the same cause.
+/// After [`InvalidArgument`](Self::InvalidArgument) nothing has happened, and the communicator is
+/// as it was. After any other error from a call, every later call fails at once with the same
+/// cause.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -109,7 +110,8 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Formatting takes the address of each value, which would keep it in memory on the path that succeeds.
+/// Formatting takes the address of each value, which would keep it in memory on the path that
+/// succeeds.
 #[cold]
 #[inline(never)]
 pub(crate) fn out_of_line(error: impl FnOnce() -> Error) -> Error {

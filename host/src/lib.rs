@@ -1,8 +1,8 @@
 //! Collective communication between the processes or threads of a Linux host.
 //!
 //! Each *rank* holds a [`Communicator`], and all make the same calls in the same order. Start
-//! processes with `oxccl run -n 4 -- PROGRAM` and call [`Communicator::from_env`], or make ranks for
-//! threads:
+//! processes with `oxccl run -n 4 -- PROGRAM` and call [`Communicator::from_env`], or make ranks
+//! for threads:
 //!
 //! ```
 //! use oxccl::{Communicator, ReduceOp};

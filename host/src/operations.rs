@@ -6,7 +6,10 @@ use crate::{Blocks, Communicator, Element, Operation, Queue, ReduceOp, Request, 
 /// Defines the operations as methods of `$owner`, which has a `launch` that takes a [`Lease`].
 /// They borrow `self` as `$borrow`, and buffers for `$a`.
 macro_rules! operations {
-    (impl$(<$env:lifetime>)? for $owner:ty, [$($borrow:tt)*], $a:lifetime, $typed:ty, $untyped:ty) => {
+    (
+        impl$(<$env:lifetime>)? for $owner:ty,
+        [$($borrow:tt)*], $a:lifetime, $typed:ty, $untyped:ty
+    ) => {
         impl$(<$env>)? $owner {
             /// Reduces all ranks' `input`, element by element, into every rank's `output`.
             pub fn all_reduce<T: Element>(

@@ -16,9 +16,10 @@ use crate::{Error, ErrorKind, Result};
 
 /// The calls of one [`Communicator::queue`](crate::Communicator::queue).
 ///
-/// It has the communicator's operations. Each checks its arguments, does a bounded amount of work and
-/// returns a [`Request`]. Collectives run in the order queued. Sends and receives run beside them and
-/// beside each other. A call waits only if 16,384 others are unfinished, until one of those ends.
+/// It has the communicator's operations. Each checks its arguments, does a bounded amount of work
+/// and returns a [`Request`]. Collectives run in the order queued. Sends and receives run beside
+/// them and beside each other. A call waits only if 16,384 others are unfinished, until one of
+/// those ends.
 ///
 /// ```
 /// # use oxccl::ReduceOp;
@@ -61,8 +62,8 @@ impl<'env> Queue<'env> {
         Self { stream, validator: RefCell::new(validator), identity, buffers: PhantomData }
     }
 
-    /// Ends the calls of a body that failed with `error`. Its peers may be waiting for calls that it
-    /// never made, so they cannot be waited for in earnest.
+    /// Ends the calls of a body that failed with `error`. Its peers may be waiting for calls that
+    /// it never made, so they cannot be waited for in earnest.
     #[cold]
     pub(crate) fn wind_down(&self, error: Error) -> Error {
         match self.stream.wind_down(Duration::from_secs(1)) {
@@ -89,13 +90,15 @@ impl<'env> Queue<'env> {
     }
 
     pub(crate) fn launch<T>(&self, lease: Lease<'env, '_, T>) -> Result<Request<'_, 'env, T>> {
-        // SAFETY: the lease borrows the buffers for `'env`, and the queue ends its calls before that.
+        // SAFETY: the lease borrows the buffers for `'env`, and the queue ends its calls before
+        // that.
         unsafe { self.submit(lease.call(), lease.output()) }
     }
 
     /// # Safety
     ///
-    /// As [`call`](Self::call). Once the call has ended, `output` is the request's alone for `'env`.
+    /// As [`call`](Self::call). Once the call has ended, `output` is the request's alone for
+    /// `'env`.
     unsafe fn submit<T>(&self, call: &Call<'_>, output: *mut [T]) -> Result<Request<'_, 'env, T>> {
         let mut validator = self.validator.borrow_mut();
         let (checked, blocks) =

@@ -17,8 +17,8 @@ pub const NONE: *mut [u8] = slice_from_raw_parts_mut(null_mut(), 0);
 /// A call's memory, as bytes of any alignment. The call's count follows from their lengths.
 #[derive(Clone, Copy, Debug)]
 pub enum Buffers {
-    /// The input and the output. One that this rank has no use for is ignored. They may overlap only
-    /// as the in-place form has them.
+    /// The input and the output. One that this rank has no use for is ignored. They may overlap
+    /// only as the in-place form has them.
     Two(*const [u8], *mut [u8]),
     /// The one buffer of a call in place, a broadcast, a send or a receive. A send only reads it.
     One(*mut [u8]),
@@ -62,7 +62,8 @@ impl Call<'_> {
         }
     }
 
-    /// Checks the arguments as rank `rank` of `size` would, for a caller that starts the call later.
+    /// Checks the arguments as rank `rank` of `size` would, for a caller that starts the call
+    /// later.
     pub fn check(&self, rank: usize, size: usize) -> Result<()> {
         if rank >= size {
             crate::error::refuse!("rank", "is {rank}, but there are {size} ranks");

@@ -12,8 +12,8 @@ use crate::{Algorithm, Operation};
 /// In order of preference, for ties.
 const CANDIDATES: [Algorithm; 2] = [Algorithm::MeshOneShot, Algorithm::MeshTwoShot];
 
-/// What a flag to one peer costs, in the unit of [`Selector::cost`]: a cache line's latency, or where
-/// ranks share cores, a switch between processes.
+/// What a flag to one peer costs, in the unit of [`Selector::cost`]: a cache line's latency, or
+/// where ranks share cores, a switch between processes.
 const FLIGHT: f64 = 1792.0;
 const CROWDED_FLIGHT: f64 = 16384.0;
 
@@ -72,8 +72,8 @@ impl Selector {
         flights * flight * others + bytes as f64 * f64::max(busiest, total / self.topology.cores)
     }
 
-    /// The share of the last-level cache that all ranks' buffers come to, if each has an input and an
-    /// output of `bytes`.
+    /// The share of the last-level cache that all ranks' buffers come to, if each has an input and
+    /// an output of `bytes`.
     fn cache_load(&self, bytes: usize) -> f64 {
         // No more than about this many cores share one cache.
         let sharers = f64::from(self.topology.size.min(8));
@@ -122,8 +122,8 @@ impl Planner for Selector {
         let mut modes = placement.modes | Modes::CLOSE_BARRIER;
         let load = self.cache_load(call.output.len());
         modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
-        // A round trip's slot changes hands once each way, and stays in cache. Reading in place beats
-        // that only while the peers' buffers are in this core's own cache.
+        // A round trip's slot changes hands once each way, and stays in cache. Reading in place
+        // beats that only while the peers' buffers are in this core's own cache.
         if is_round_trip && (load > LENDING_LOAD || !placement.is_near) {
             modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
         }

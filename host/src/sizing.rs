@@ -14,8 +14,8 @@ use crate::topology::Topology;
 use crate::validate::Validator;
 use crate::{Blocks, DataType, MAX_RANKS, Operation, Result};
 
-/// The most tasks that the kernel gives rank 0 of `size`, as the root and with a core to itself, for
-/// `operation` on blocks of `count` elements in heap memory.
+/// The most tasks that the kernel gives rank 0 of `size`, as the root and with a core to itself,
+/// for `operation` on blocks of `count` elements in heap memory.
 pub fn count_tasks(
     operation: Operation,
     data_type: DataType,

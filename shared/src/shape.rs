@@ -1,4 +1,5 @@
-//! What each operation asks of its buffers. The host's checks and the kernel's both read this table.
+//! What each operation asks of its buffers. The host's checks and the kernel's both read this
+//! table.
 
 use crate::Operation;
 

@@ -163,8 +163,8 @@ static void check(const Contender *contenders, float *expected) {
             contender->entry(world, contender->input, contender->output, count, root);
             if (which == 0) memcpy(expected, contender->output, output_count * sizeof(float));
             int is_unspecified = operation->rust == ox_reduce && rank != root;
-            if (!is_unspecified && memcmp(expected, contender->output, output_count * sizeof(float)))
-                fail("oxccl and MPI gave different results");
+            int differs = memcmp(expected, contender->output, output_count * sizeof(float));
+            if (differs && !is_unspecified) fail("oxccl and MPI gave different results");
         }
 }
 
@@ -196,7 +196,8 @@ static void compare(const Contender *contenders, float *expected, size_t bytes, 
 
     /* Whole turns of the root, and the same number of calls for every contender. */
     int alone = bytes > BACK_TO_BACK_BYTES, trial = alone ? size : 100 * size;
-    int calls = size * (1 + (int)(ROUND_NS / size / time_calls(contenders, trial, alone ? 1 : trial)));
+    double once = time_calls(contenders, trial, alone ? 1 : trial);
+    int calls = size * (1 + (int)(ROUND_NS / size / once));
     for (int round = 0; round < rounds; round++) {
         double times[CONTENDERS], before = line_latency();
         for (int turn = 0; turn < CONTENDERS; turn++) {

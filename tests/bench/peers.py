@@ -53,7 +53,17 @@ class Peer:
         flags = ["-O3", "-Wall", "-Wextra", "-Werror", "-isystem", self.prefix / "include"]
         libraries = [OXCCL, lib / "libmpi.so", f"-Wl,-rpath,{lib}", "-lm", "-ldl", "-lpthread"]
         sdk = [f"-I{SDK}/include", f"-L{SDK}/lib64", f"-Wl,-rpath,{SDK}/lib64"]
-        call("cc", *flags, *sdk, SOURCE, "-lhccl", "-lascendcl", *libraries, "-o", self.prefix / "compare")
+        call(
+            "cc",
+            *flags,
+            *sdk,
+            SOURCE,
+            "-lhccl",
+            "-lascendcl",
+            *libraries,
+            "-o",
+            self.prefix / "compare",
+        )
 
     def run(self, ranks: int, crowded: bool, arguments: Sequence[object]) -> str:
         program, *options = self.launcher.split()

@@ -94,6 +94,9 @@ static void null_pointers_and_unknown_enums_are_refused(void) {
     EQUAL(aclrtGetDeviceCount(NULL), BAD_ARGUMENT);
     EQUAL(aclrtGetDevice(NULL), BAD_ARGUMENT);
     EQUAL(aclrtMalloc(NULL, 8, POLICY), BAD_ARGUMENT);
+    void *unused;
+    EQUAL(aclrtMalloc(&unused, 8, (aclrtMemMallocPolicy)77), BAD_ARGUMENT);
+    EQUAL(aclrtGetMemInfo((aclrtMemAttr)77, &size, &size), BAD_ARGUMENT);
     EQUAL(aclrtMallocHost(NULL, 8), BAD_ARGUMENT);
     EQUAL(aclrtGetMemInfo(ACL_HBM_MEM, NULL, &size), BAD_ARGUMENT);
     EQUAL(aclrtGetMemInfo(ACL_HBM_MEM, &size, NULL), BAD_ARGUMENT);

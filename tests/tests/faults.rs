@@ -249,7 +249,8 @@ fn a_timeout_names_a_rank_that_stopped_within_the_call() {
     let (mut stopped, mut buffer) = (worlds.pop().unwrap(), vec![0u8; 4 << 20]);
     let buffers = oxccl::raw::Buffers::One(&raw mut buffer[..]);
     let call = oxccl::raw::Call::new(oxccl::Operation::Broadcast, oxccl::DataType::Uint8, buffers);
-    // SAFETY: the call is never driven again. Ranks 1 and 2 then wait for the root, and it for this.
+    // SAFETY: the call is never driven again. Ranks 1 and 2 then wait for the root, and it for
+    // this.
     #[allow(unsafe_code)]
     unsafe { stopped.start(&call) }.unwrap();
     each(worlds, |mut world| {

@@ -1,5 +1,6 @@
 //! The CPU runtime under settings that the selector would seldom choose: tiny chunks, every buffer
-//! lent, streaming stores and closing barriers. Small calls then take every path that large ones do.
+//! lent, streaming stores and closing barriers. Small calls then take every path that large ones
+//! do.
 
 #![allow(unsafe_code)]
 

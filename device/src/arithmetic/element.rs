@@ -44,7 +44,10 @@ pub(super) fn map<A: Copy, B: Copy + Default, const N: usize>(
 }
 
 macro_rules! numbers {
-    ($($number:ty),* => |$a:ident, $b:ident| $sum:expr, $product:expr, $larger:expr, $smaller:expr, $canonical:expr) => {$(
+    (
+        $($number:ty),* => |$a:ident, $b:ident|
+        $sum:expr, $product:expr, $larger:expr, $smaller:expr, $canonical:expr
+    ) => {$(
         impl Number for $number {
             #[inline(always)]
             fn sum(self, $b: Self) -> Self {

@@ -6,16 +6,16 @@
 //! |---|---|---|
 //! | Inline | in the flag | never: the channel holds the copy |
 //! | Staged | in a slot of the sender's staging buffer | by a release |
-//! | Direct | where the flag says: in the sender's own buffer if peers can map it, else staged | by a release |
+//! | Direct | where the flag says: in the sender's mapped buffer, or staged | by a release |
 //!
 //! Rounds alternate between two banks of slots, and a sender *reclaims* a bank only when it needs
 //! it again, or at the end. So it stages one chunk while its peers read the one before. Each notify
-//! is answered before it is recorded again, which is what lets it be a single bit, and a call leaves
-//! none set.
+//! is answered before it is recorded again, which is what lets it be a single bit, and a call
+//! leaves none set.
 //!
-//! A round trip answers the offer with a *reply* instead: the receiver writes the reduced piece back
-//! over the slot that it came in. On a CPU each cache line then changes hands once each way, where
-//! a second staging copy would first have to take it away from its last reader.
+//! A round trip answers the offer with a *reply* instead: the receiver writes the reduced piece
+//! back over the slot that it came in. On a CPU each cache line then changes hands once each way,
+//! where a second staging copy would first have to take it away from its last reader.
 
 mod actions;
 mod program;

@@ -1,7 +1,7 @@
 //! Mesh: every pair of ranks talks directly, in one step.
 //!
-//! Slice `j` belongs to rank `j`, and each sender gives it straight to its owner. With `p` ranks and
-//! `n` bytes that is one latency, and `n (p - 1) / p` bytes out of and into each rank.
+//! Slice `j` belongs to rank `j`, and each sender gives it straight to its owner. With `p` ranks
+//! and `n` bytes that is one latency, and `n (p - 1) / p` bytes out of and into each rank.
 //!
 //! | Form | As written | Mirrored |
 //! |---|---|---|

@@ -95,14 +95,13 @@ impl From<oxccl::Error> for Box<Problem> {
         let code = match error.kind() {
             ErrorKind::InvalidArgument => {
                 // What the entries leave to the library: buffers and blocks that overlap.
-                let parameter =
-                    if error.argument() == Some("input") { "sendBuf" } else { "recvBuf" };
-                return Problem::argument(
-                    Status::Parameter,
-                    parameter,
-                    error,
-                    "buffers that are apart, or in place",
-                );
+                let (parameter, value) = match error.argument() {
+                    Some("input") => ("sendBuf", "overlapping recvBuf"),
+                    Some("output") => ("recvBuf", "overlapping sendBuf"),
+                    _ => ("displacements", "overlapping blocks"),
+                };
+                let expect = "buffers that are apart, or in place";
+                return Problem::argument(Status::Parameter, parameter, value, expect);
             }
             ErrorKind::Mismatch => "EI0005",
             ErrorKind::Timeout | ErrorKind::PeerLost => "EI0002",
@@ -183,11 +182,15 @@ pub(crate) fn guard(api: &str, internal: Code, body: impl FnOnce() -> Outcome) -
 /// Exports functions whose bodies give an [`Outcome`], and lists their signatures for the test of
 /// the headers. The first line gives their C return type, and any prefix of their symbols.
 macro_rules! exports {
-    ($status:ident, $prefix:literal; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {
+    (
+        $status:ident, $prefix:literal;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*
+    ) => {
         $(
             #[unsafe(export_name = concat!($prefix, stringify!($name)))]
             unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
-                $crate::boundary::guard(stringify!($name), $crate::boundary::internal::$status, || $body)
+                let internal = $crate::boundary::internal::$status;
+                $crate::boundary::guard(stringify!($name), internal, || $body)
             }
         )*
 

@@ -1,8 +1,8 @@
 //! Handles that are safe to be wrong about.
 //!
-//! A handle is a number, never an address: a slot, a kind, and a serial that is not used again. Slots
-//! are reused but never freed, so a look-up takes no lock, and a handle that is stale, foreign or
-//! inherited through a fork simply does not match.
+//! A handle is a number, never an address: a slot, a kind, and a serial that is not used again.
+//! Slots are reused but never freed, so a look-up takes no lock, and a handle that is stale,
+//! foreign or inherited through a fork simply does not match.
 
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;

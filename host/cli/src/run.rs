@@ -1,7 +1,7 @@
 //! `oxccl run`: starts ranks, and sees that none outlives the job.
 //!
-//! Ranks stay in this process's group, so that a terminal treats the job as one program. This process
-//! adopts what they orphan, so it can find everything that they started.
+//! Ranks stay in this process's group, so that a terminal treats the job as one program. This
+//! process adopts what they orphan, so it can find everything that they started.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -19,16 +19,16 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-/// What the other ranks get after one fails, and how long after the step before. The first delay lets
-/// them report the failure in their own words.
+/// What the other ranks get after one fails, and how long after the step before. The first delay
+/// lets them report the failure in their own words.
 const ESCALATION: [(Duration, Signal); 2] =
     [(Duration::from_millis(500), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
 
 /// Starts ranks of a program on this host.
 ///
-/// Each gets OXCCL_RANK, OXCCL_SIZE and OXCCL_JOB, and rank 0 gets standard input. Signals are passed
-/// on. When one rank fails the others are stopped, and its status becomes this command's (128 + N for
-/// signal N). Processes that the ranks leave behind are killed.
+/// Each gets OXCCL_RANK, OXCCL_SIZE and OXCCL_JOB, and rank 0 gets standard input. Signals are
+/// passed on. When one rank fails the others are stopped, and its status becomes this command's
+/// (128 + N for signal N). Processes that the ranks leave behind are killed.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  oxccl run -n 4 -- ./train --epochs 3")]
 pub struct Run {
@@ -123,8 +123,8 @@ fn listen() -> Result<Receiver<(Signal, bool)>> {
 }
 
 impl Job {
-    /// Waits for all ranks, and returns the status of the first that failed by its own fault, or else
-    /// of the first.
+    /// Waits for all ranks, and returns the status of the first that failed by its own fault, or
+    /// else of the first.
     fn supervise(&mut self, signals: &Receiver<(Signal, bool)>) -> u8 {
         let (mut steps, mut next, mut is_stopping) = (ESCALATION.into_iter(), None, false);
         let mut schedule = || steps.next().map(|(delay, signal)| (Instant::now() + delay, signal));

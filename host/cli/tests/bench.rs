@@ -50,7 +50,8 @@ fn json_has_the_settings_and_consistent_figures() {
 
 #[test]
 fn every_operation_runs() {
-    let operations = "all_reduce reduce broadcast all_gather all_gather_v reduce_scatter reduce_scatter_v scatter gather all_to_all all_to_all_v barrier";
+    let operations = "all_reduce reduce broadcast all_gather all_gather_v reduce_scatter \
+        reduce_scatter_v scatter gather all_to_all all_to_all_v barrier";
     let in_place = operations.split(' ').map(|operation| format!("{operation} --in-place"));
     for operation in
         operations.split(' ').map(String::from).chain(in_place).chain(["batch_send_receive".into()])

@@ -1,8 +1,8 @@
 //! Queued work is finished by whoever waits for it, or by a background thread if nobody does.
 //!
-//! Waking a thread costs more than a small call, so a busy caller does not wake this one. While work
-//! keeps coming it looks in now and then, ever less often if it is never needed. Once work stops
-//! coming it parks.
+//! Waking a thread costs more than a small call, so a busy caller does not wake this one. While
+//! work keeps coming it looks in now and then, ever less often if it is never needed. Once work
+//! stops coming it parks.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -48,7 +48,8 @@ struct State<W> {
 struct Shared<W> {
     state: Mutex<State<W>>,
     wake: Condvar,
-    /// Set while a caller asks for the lock, which would otherwise always go back to its last holder.
+    /// Set while a caller asks for the lock, which would otherwise always go back to its last
+    /// holder.
     is_wanted: AtomicBool,
 }
 
@@ -138,7 +139,8 @@ impl<W: Work> Shared<W> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes one attempt, and lets go of the lock if that ends in a pause or another thread wants it.
+    /// Makes one attempt, and lets go of the lock if that ends in a pause or another thread wants
+    /// it.
     fn drive<'a>(
         &'a self,
         mut state: MutexGuard<'a, State<W>>,

@@ -1,8 +1,8 @@
 //! How the ranks of one host find each other.
 //!
-//! Rank 0 makes the segment, and hands it to whoever asks for it by the communicator's id. Each rank
-//! then claims its place on the board. Ranks may start in any order, and a failure that one finds is
-//! published for all.
+//! Rank 0 makes the segment, and hands it to whoever asks for it by the communicator's id. Each
+//! rank then claims its place on the board. Ranks may start in any order, and a failure that one
+//! finds is published for all.
 
 use std::io;
 use std::os::fd::AsFd;

@@ -140,8 +140,8 @@ impl Stream<'_> {
         self.until(|engine| engine.outcome(ticket))
     }
 
-    /// For a caller that will queue no more of what it had planned: withdraws the receives that have
-    /// not begun, and gives the other calls `grace` to end before it gives them up.
+    /// For a caller that will queue no more of what it had planned: withdraws the receives that
+    /// have not begun, and gives the other calls `grace` to end before it gives them up.
     pub fn wind_down(&self, grace: Duration) -> Result<(), Box<Fault>> {
         let start = Instant::now();
         self.until(|engine| {

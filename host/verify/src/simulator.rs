@@ -1,8 +1,8 @@
 //! A model of HCOMM that is as strict as its rules allow.
 //!
-//! Launches only queue. Tasks run later, with threads interleaved in a seeded order that lets any of
-//! them get far ahead. A notify is one bit, a reduction has two operands, and a channel reaches only
-//! the peer's staging buffer.
+//! Launches only queue. Tasks run later, with threads interleaved in a seeded order that lets any
+//! of them get far ahead. A notify is one bit, a reduction has two operands, and a channel reaches
+//! only the peer's staging buffer.
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;

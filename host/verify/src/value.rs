@@ -35,9 +35,9 @@ fn mask(data_type: DataType) -> Bits {
     Bits::MAX >> (128 - 8 * data_type.size())
 }
 
-/// A value made from `noise`. Floats lie between 0.5 and 2 with full fractions, so that the order of
-/// a sum shows in its bits and a product does not overflow. Integers are odd, so that a product is
-/// never 0.
+/// A value made from `noise`. Floats lie between 0.5 and 2 with full fractions, so that the order
+/// of a sum shows in its bits and a product does not overflow. Integers are odd, so that a product
+/// is never 0.
 #[inline(always)]
 pub(crate) fn sample(data_type: DataType, noise: u64) -> Bits {
     // The sign, the fraction and the exponent's last bit come from the noise.

@@ -27,13 +27,24 @@ pub extern "C" fn ox_allocate(count: usize) -> *mut f32 {
 
 /// Each entry gives the blocks in the input and the output, and then the call.
 macro_rules! entries {
-    (|$world:ident, $input:ident, $output:ident, $root:ident| $($name:ident: $blocks:expr => $call:expr;)*) => {$(
+    (
+        |$world:ident, $input:ident, $output:ident, $root:ident|
+        $($name:ident: $blocks:expr => $call:expr;)*
+    ) => {$(
         #[unsafe(no_mangle)]
         #[allow(unused_variables)]
-        pub unsafe extern "C" fn $name($world: &mut Communicator, input: *const f32, output: *mut f32, count: usize, $root: usize) {
+        pub unsafe extern "C" fn $name(
+            $world: &mut Communicator,
+            input: *const f32,
+            output: *mut f32,
+            count: usize,
+            $root: usize,
+        ) {
             let (inputs, outputs) = $blocks;
             // SAFETY: see the module.
-            let ($input, $output) = unsafe { (from_raw_parts(input, inputs * count), from_raw_parts_mut(output, outputs * count)) };
+            let ($input, $output) = unsafe {
+                (from_raw_parts(input, inputs * count), from_raw_parts_mut(output, outputs * count))
+            };
             $call.unwrap();
         }
     )*};

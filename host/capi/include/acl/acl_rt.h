@@ -105,7 +105,7 @@ aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode mode);
 /* Waits for every stream of the current device. */
 aclError aclrtSynchronizeDevice(void);
 
-/* Allocates memory that other ranks can map, which spares collectives a copy. Any policy does. */
+/* Allocates memory that other ranks can map, which spares collectives a copy. Every policy does. */
 aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
 
 /* Frees what aclrtMalloc gave. */

@@ -77,7 +77,10 @@ exports! { aclError, "";
     fn aclrtSetDeviceSatMode(mode: aclrtFloatOverflowMode) {
         one_of(mode, 1, "mode")?;
         if mode == 0 {
-            return Err(Problem::new(super::RT_FEATURE_NOT_SUPPORT, "floats overflow to infinity on a CPU"));
+            return Err(Problem::new(
+                super::RT_FEATURE_NOT_SUPPORT,
+                "floats overflow to infinity on a CPU",
+            ));
         }
         Ok(())
     }

@@ -107,9 +107,10 @@ fn check_target(
 }
 
 exports! { aclError, "";
-    // The policies choose between sizes of page on a card, and have more values than are declared.
-    fn aclrtMalloc(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
+    // The policies choose between sizes of page on a card.
+    fn aclrtMalloc(result: *mut *mut c_void, size: usize, policy: aclrtMemMallocPolicy) {
         device::current()?;
+        one_of(policy, 2, "policy")?;
         // SAFETY: see the crate.
         unsafe { allocate(result, "devPtr", size) }
     }
@@ -127,7 +128,13 @@ exports! { aclError, "";
         free(pointer, "hostPtr")
     }
 
-    fn aclrtMemcpy(dst: *mut c_void, room: usize, src: *const c_void, count: usize, kind: aclrtMemcpyKind) {
+    fn aclrtMemcpy(
+        dst: *mut c_void,
+        room: usize,
+        src: *const c_void,
+        count: usize,
+        kind: aclrtMemcpyKind,
+    ) {
         // SAFETY: see the crate.
         unsafe { Copy::new(dst, room, src, count, kind)?.run() };
         Ok(())
@@ -155,10 +162,12 @@ exports! { aclError, "";
     }
 
     // Every kind of memory is the host's.
-    fn aclrtGetMemInfo(_kind: aclrtMemAttr, free: *mut usize, total: *mut usize) {
+    fn aclrtGetMemInfo(kind: aclrtMemAttr, free: *mut usize, total: *mut usize) {
+        one_of(kind, 4, "attr")?;
         // SAFETY: see the crate.
         let (free, total) = unsafe { (out(free, "free")?, out(total, "total")?) };
-        let memory = procfs::Meminfo::current().map_err(|error| Problem::new(RT_MEMORY_ALLOCATION, error))?;
+        let memory = procfs::Meminfo::current()
+            .map_err(|error| Problem::new(RT_MEMORY_ALLOCATION, error))?;
         free.write(memory.mem_available.unwrap_or(memory.mem_free) as usize);
         total.write(memory.mem_total as usize);
         Ok(())

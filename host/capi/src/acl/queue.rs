@@ -100,7 +100,8 @@ impl Queue {
         self.is_active.store(!self.tasks.is_empty() || self.failure.is_some(), Release);
     }
 
-    /// Starts what it can of the first batch, retires what has ended, and says whether it did either.
+    /// Starts what it can of the first batch, retires what has ended, and says whether it did
+    /// either.
     fn step(&mut self) -> bool {
         let before = (self.started, self.ended);
         while !self.is_batch_whole

@@ -50,8 +50,8 @@ impl Stream {
         !self.is_active.load(Acquire)
     }
 
-    /// Queues `tasks`, to run side by side, and returns the position after them. It waits only if the
-    /// stream is full.
+    /// Queues `tasks`, to run side by side, and returns the position after them. It waits only if
+    /// the stream is full.
     pub fn push(&self, tasks: impl IntoIterator<Item = Task>) -> Outcome<u64> {
         let mut tasks = Some(tasks);
         self.driver

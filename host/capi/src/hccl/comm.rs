@@ -194,7 +194,8 @@ impl Comm {
 
     /// The first failure, if there has been one.
     pub fn failure(&self) -> Option<Box<Problem>> {
-        // A driver may keep the lock for the whole of a long call, and has not failed while it does.
+        // A driver may keep the lock for the whole of a long call, and has not failed while it
+        // does.
         let mut state = if self.has_failed.load(Relaxed) {
             self.state.lock()
         } else {

@@ -101,9 +101,12 @@ impl Settings {
         }
         macro_rules! number {
             ($name:ident: $type:ty, since $version:literal, $is_valid:expr, $expect:literal) => {
+                let field = field!($name: $type, since $version);
                 // SAFETY: the field lies within the config.
-                let value = field!($name: $type, since $version).map(|field| unsafe { field.read_unaligned() });
-                if let Some(value) = value.filter(|&value| u32::from(value) != UNSET && !$is_valid(value)) {
+                if let Some(value) = field.map(|field| unsafe { field.read_unaligned() })
+                    && u32::from(value) != UNSET
+                    && !$is_valid(value)
+                {
                     return Err(bad(stringify!($name), value, $expect));
                 }
             };
@@ -112,8 +115,10 @@ impl Settings {
             ($name:ident: $bytes:literal, since $version:literal) => {
                 match field!($name: [u8; $bytes], since $version) {
                     // SAFETY: the field lies within the config.
-                    Some(field) => unsafe { text(field.cast(), $bytes) }
-                        .ok_or_else(|| bad(stringify!($name), "too long, or not UTF-8", "text that ends within the field"))?,
+                    Some(field) => unsafe { text(field.cast(), $bytes) }.ok_or_else(|| {
+                        let expect = "text that ends within the field";
+                        bad(stringify!($name), "too long, or not UTF-8", expect)
+                    })?,
                     None => "",
                 }
             };
@@ -121,7 +126,8 @@ impl Settings {
         number!(hcclBufferSize: u32, since 1, |size| size > 0, "at least 1");
         number!(hcclDeterministic: u32, since 1, |mode| mode <= 2, "0, 1 or 2");
         let name = string!(hcclCommName: 128, since 2);
-        number!(hcclRdmaTrafficClass: u32, since 5, |class| class < 256 && class % 4 == 0, "a multiple of 4 below 256");
+        let is_class = |class: u32| class < 256 && class.is_multiple_of(4);
+        number!(hcclRdmaTrafficClass: u32, since 5, is_class, "a multiple of 4 below 256");
         number!(hcclRdmaServiceLevel: u32, since 5, |level| level <= 7, "0 to 7");
         number!(aclGraphZeroCopyEnable: u8, since 7, |switch| switch <= 1, "0 or 1");
         let algorithm = string!(hcclAlgo: 1600, since 8);

@@ -72,9 +72,11 @@ exports! { HcclResult, "";
 
     fn HcclCommGetHandleWithName(wanted: *const c_char, result: *mut HcclComm) {
         // SAFETY: see the crate.
-        let (wanted, result) = unsafe { (name(wanted, "commName", NAME_BYTES)?, out(result, "comm")?) };
+        let (wanted, result) =
+            unsafe { (name(wanted, "commName", NAME_BYTES)?, out(result, "comm")?) };
         let expect = "a communicator on this thread's device";
-        let unknown = || Problem::argument(Status::Parameter, "commName", wanted.escape_debug(), expect);
+        let unknown =
+            || Problem::argument(Status::Parameter, "commName", wanted.escape_debug(), expect);
         result.write(comm::named(wanted).ok_or_else(unknown)?);
         Ok(())
     }
@@ -99,7 +101,8 @@ exports! { HcclResult, "";
 
     fn HcclCommGetStatus(wanted: *const c_char, result: *mut HcclCommStatus) {
         // SAFETY: see the crate.
-        let (wanted, result) = unsafe { (name(wanted, "commId", NAME_BYTES)?, out(result, "status")?) };
+        let (wanted, result) =
+            unsafe { (name(wanted, "commId", NAME_BYTES)?, out(result, "status")?) };
         result.write(match comm::named(wanted).and_then(|handle| comm::find(handle).ok()) {
             Some(comm) if comm.is_suspended.load(Relaxed) => SUSPENDING,
             Some(comm) if comm.failure().is_none() => READY,
@@ -111,7 +114,12 @@ exports! { HcclResult, "";
     fn HcclSetConfig(config: HcclConfig, setting: HcclConfigValue) {
         check_config(config)?;
         if !(0..=2).contains(&setting.value) {
-            return Err(Problem::argument(Status::Parameter, "configValue", setting.value, "0, 1, 2"));
+            return Err(Problem::argument(
+                Status::Parameter,
+                "configValue",
+                setting.value,
+                "0, 1, 2",
+            ));
         }
         DETERMINISTIC.store(setting.value as u32, Relaxed);
         Ok(())
@@ -126,7 +134,13 @@ exports! { HcclResult, "";
         Ok(())
     }
 
-    fn HcclCommSetMemoryRange(_comm: HcclComm, _base: *mut c_void, _size: usize, _align: usize, _flags: u64) {
+    fn HcclCommSetMemoryRange(
+        _comm: HcclComm,
+        _base: *mut c_void,
+        _size: usize,
+        _align: usize,
+        _flags: u64,
+    ) {
         refuse()
     }
 

@@ -1,9 +1,9 @@
-//! The operators' C entries. Each is written once, and exported in its plain form and, where HCCL has
-//! one, in graph mode.
+//! The operators' C entries. Each is written once, and exported in its plain form and, where HCCL
+//! has one, in graph mode.
 
 use std::ffi::{c_char, c_void};
 
-use oxccl::Operation;
+use oxccl::Operation::{AllGather, AllReduce, Receive, ReduceScatter, Send};
 
 use super::batch::{self, HcclSendRecvItem};
 use super::launch::Site;
@@ -17,12 +17,18 @@ macro_rules! entries {
     (
         |$site:ident|
         both { $(fn $name:ident, $graph:ident($($argument:ident: $type:ty),*) => $call:expr;)* }
-        plain { $(fn $plain:ident($($plain_argument:ident: $plain_type:ty),*) => $plain_call:expr;)* }
+        plain { $(fn $lone:ident($($lone_argument:ident: $lone_type:ty),*) => $lone_call:expr;)* }
         graph { $(fn $only:ident($($only_argument:ident: $only_type:ty),*) => $only_call:expr;)* }
     ) => {
         entries!(@export |$site|
-            [$($name($($argument: $type),*) => $call;)* $($plain($($plain_argument: $plain_type),*) => $plain_call;)*]
-            [$($graph($($argument: $type),*) => $call;)* $($only($($only_argument: $only_type),*) => $only_call;)*]
+            [
+                $($name($($argument: $type),*) => $call;)*
+                $($lone($($lone_argument: $lone_type),*) => $lone_call;)*
+            ]
+            [
+                $($graph($($argument: $type),*) => $call;)*
+                $($only($($only_argument: $only_type),*) => $only_call;)*
+            ]
         );
     };
     (
@@ -68,7 +74,7 @@ entries! {
     both {
         fn HcclAllReduce, HcclAllReduceGraphMode(
             send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp
-        ) => operators::unrooted(site, Operation::AllReduce, even(send, receive, count, of), op);
+        ) => operators::unrooted(site, AllReduce, even(send, receive, count, of), op);
 
         fn HcclReduce, HcclReduceGraphMode(
             send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp,
@@ -81,11 +87,11 @@ entries! {
 
         fn HcclAllGather, HcclAllGatherGraphMode(
             send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType
-        ) => operators::unrooted(site, Operation::AllGather, even(send, receive, count, of), 0);
+        ) => operators::unrooted(site, AllGather, even(send, receive, count, of), 0);
 
         fn HcclReduceScatter, HcclReduceScatterGraphMode(
             send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp
-        ) => operators::unrooted(site, Operation::ReduceScatter, even(send, receive, count, of), op);
+        ) => operators::unrooted(site, ReduceScatter, even(send, receive, count, of), op);
 
         fn HcclReduceScatterV, HcclReduceScatterVGraphMode(
             send: *mut c_void, counts: *const c_void, starts: *const c_void, receive: *mut c_void,
@@ -99,8 +105,8 @@ entries! {
 
         fn HcclAlltoAllV, HcclAlltoAllVGraphMode(
             send: *const c_void, sent: *const c_void, from: *const c_void, of: HcclDataType,
-            receive: *const c_void, received: *const c_void, to: *const c_void, into: HcclDataType
-        ) => uneven::all_to_all_v(site, [send, receive], [[sent, from], [received, to]], [of, into]);
+            receive: *const c_void, got: *const c_void, to: *const c_void, into: HcclDataType
+        ) => uneven::all_to_all_v(site, [send, receive], [[sent, from], [got, to]], [of, into]);
 
         fn HcclAlltoAllVC, HcclAlltoAllVCGraphMode(
             send: *const c_void, matrix: *const c_void, of: HcclDataType,
@@ -109,11 +115,11 @@ entries! {
 
         fn HcclSend, HcclSendGraphMode(
             buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
-        ) => operators::message(site, Operation::Send, buffer, count, of, peer);
+        ) => operators::message(site, Send, buffer, count, of, peer);
 
         fn HcclRecv, HcclRecvGraphMode(
             buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
-        ) => operators::message(site, Operation::Receive, buffer, count, of, peer);
+        ) => operators::message(site, Receive, buffer, count, of, peer);
     }
     plain {
         fn HcclAllGatherV(
@@ -125,7 +131,9 @@ entries! {
             send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, root: u32
         ) => operators::scatter(site, even(send, receive, count, of), root);
 
-        fn HcclBatchSendRecv(items: *mut HcclSendRecvItem, count: u32) => batch::run(site, items, count);
+        fn HcclBatchSendRecv(
+            items: *mut HcclSendRecvItem, count: u32
+        ) => batch::run(site, items, count);
 
         fn HcclBarrier() => operators::barrier(site);
     }

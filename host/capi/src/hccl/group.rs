@@ -1,5 +1,5 @@
-//! Groups: a thread's calls are held until its outermost `HcclGroupEnd`. Those on one stream then run
-//! side by side, and the communicators made in the group wait for their ranks together.
+//! Groups: a thread's calls are held until its outermost `HcclGroupEnd`. Those on one stream then
+//! run side by side, and the communicators made in the group wait for their ranks together.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -91,7 +91,7 @@ exports! { HcclResult, "";
 
     fn HcclGroupStatusGet(result: *mut bool) {
         // SAFETY: see the crate.
-        unsafe { out(result, "isGroupEnabled") }?.write(is_open());
+        unsafe { out(result, "inGroup") }?.write(is_open());
         Ok(())
     }
 }

@@ -176,7 +176,8 @@ unsafe fn from_table(
         return Err(Problem::new(Status::Parameter, text));
     }
 
-    // Two jobs with one table would clash over its ports on a card. A launcher's job id keeps them apart.
+    // Two jobs with one table would clash over its ports on a card. A launcher's job id keeps them
+    // apart.
     let mut hasher = DefaultHasher::new();
     (table, &settings.name, variable(oxccl::env::JOB)).hash(&mut hasher);
     let identity =
@@ -250,7 +251,12 @@ exports! { HcclResult, "";
         Ok(())
     }
 
-    fn HcclCommInitRootInfo(size: u32, root: *const HcclRootInfo, rank: u32, result: *mut HcclComm) {
+    fn HcclCommInitRootInfo(
+        size: u32,
+        root: *const HcclRootInfo,
+        rank: u32,
+        result: *mut HcclComm,
+    ) {
         // SAFETY: see the crate.
         unsafe { from_root(size, root, rank, None, result) }
     }

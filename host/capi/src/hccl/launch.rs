@@ -113,8 +113,9 @@ impl Site {
     }
 }
 
-/// `call` as a slow path takes it. HCCL's messages have no tags, so nothing changes. But given a plain
-/// copy the compiler lends the original, and loses the constants that the fast path's checks fold with.
+/// `call` as a slow path takes it. HCCL's messages have no tags, so nothing changes. But given a
+/// plain copy the compiler lends the original, and loses the constants that the fast path's checks
+/// fold with.
 #[inline(always)]
 pub(super) fn spill(call: Call<'_>) -> Call<'_> {
     Call { tag: 0, ..call }

@@ -35,7 +35,8 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// Outside graph mode there is no `tag`, and one is made from the operator and the communicator.
+    /// Outside graph mode there is no `tag`, and one is made from the operator and the
+    /// communicator.
     pub fn new(
         api: &'static str,
         tag: Option<&str>,

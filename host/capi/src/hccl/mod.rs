@@ -1,7 +1,7 @@
 //! HCCL's interface.
 //!
-//! Every operator takes one road: `operators` checks its arguments in HCCL's order, and `launch` logs
-//! it and gives it to its communicator, at once or through its stream's queue.
+//! Every operator takes one road: `operators` checks its arguments in HCCL's order, and `launch`
+//! logs it and gives it to its communicator, at once or through its stream's queue.
 
 pub(crate) mod batch;
 pub(crate) mod comm;

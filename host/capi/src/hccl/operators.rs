@@ -3,7 +3,8 @@
 //!
 //! # Safety
 //!
-//! For every function here: as the crate, with buffers valid until the stream has finished the call.
+//! For every function here: as the crate, with buffers valid until the stream has finished the
+//! call.
 
 use std::ffi::c_void;
 

@@ -95,9 +95,13 @@ unsafe fn answer(
 exports! { HcclResult, "";
     fn HcclCreateOpParamGraphMode(result: *mut *mut OpParamGraphMode) {
         // SAFETY: see the crate.
-        let result = unsafe { out(result, "opParam") }.map_err(|null| null.with_status(Status::Parameter))?;
-        let full = || Problem::new(Status::Unavailable, format_args!("EI0007: {CAPACITY} exist already"));
-        result.write(QUESTIONS.insert(|slot| *lock(slot) = Question::default()).ok_or_else(full)?.into());
+        let result = unsafe { out(result, "opParam") }
+            .map_err(|null| null.with_status(Status::Parameter))?;
+        let full =
+            || Problem::new(Status::Unavailable, format_args!("EI0007: {CAPACITY} exist already"));
+        result.write(
+            QUESTIONS.insert(|slot| *lock(slot) = Question::default()).ok_or_else(full)?.into(),
+        );
         Ok(())
     }
 
@@ -108,9 +112,11 @@ exports! { HcclResult, "";
     fn HcclSetOpParamGraphModeOpType(question: *mut OpParamGraphMode, text: *const c_char) {
         let question = find(question)?;
         // SAFETY: see the crate.
-        let text = unsafe { name(text, "opType", 128) }.map_err(|bad| bad.with_status(Status::Parameter))?;
+        let text = unsafe { name(text, "opType", 128) }
+            .map_err(|bad| bad.with_status(Status::Parameter))?;
         let expect = "an operator with a graph mode, such as HcomAllReduce";
-        let unknown = || Problem::argument(Status::Parameter, "opType", text.escape_debug(), expect);
+        let unknown =
+            || Problem::argument(Status::Parameter, "opType", text.escape_debug(), expect);
         lock(question).operation = Some(operation(text).ok_or_else(unknown)?);
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! The operators with a count for each rank. They follow the rules of [`operators`](super::operators).
+//! The operators with a count for each rank. They follow the rules of
+//! [`operators`](super::operators).
 
 use oxccl::raw::{Buffers, Call};
 use oxccl::{Blocks, DataType, Operation, Status};

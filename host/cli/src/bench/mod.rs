@@ -33,7 +33,7 @@ const MAX_SIZES: usize = 10_000;
   oxccl bench broadcast -n 2 -b 1K -e 16M -f 4 -r 1 --memory library --json")]
 pub struct Bench {
     /// What to time. batch_send_receive has each rank send to the next
-    #[arg(value_parser = named(|&operation| !matches!(operation, Operation::Send | Operation::Receive)))]
+    #[arg(value_parser = named(|o| !matches!(o, Operation::Send | Operation::Receive)))]
     operation: Operation,
     /// The number of ranks [default: 2]
     #[arg(short = 'n', long, value_parser = crate::ranks())]
@@ -134,8 +134,8 @@ impl Bench {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// The call at each size of the sweep. A size is rounded down to whole elements a rank, but to no
-    /// fewer than one.
+    /// The call at each size of the sweep. A size is rounded down to whole elements a rank, but to
+    /// no fewer than one.
     fn cases(&self, ranks: u32) -> Result<Vec<Case>> {
         let Self { operation, datatype: data_type, op, root, in_place, stepfactor, .. } = *self;
         let last = self.maxbytes.unwrap_or(DEFAULT_MAX_BYTES.max(self.minbytes.unwrap_or(0)));

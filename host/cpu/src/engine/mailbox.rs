@@ -212,7 +212,8 @@ impl Line {
 }
 
 impl Backlog {
-    /// Makes room for the message of `envelope`, and a receive for it from the same peer as `model`.
+    /// Makes room for the message of `envelope`, and a receive for it from the same peer as
+    /// `model`.
     fn admit(
         &mut self,
         node: &Node,

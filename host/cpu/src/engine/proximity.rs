@@ -2,8 +2,8 @@
 //!
 //! That decides whether a reduction is quicker read in place or through staging. The system cannot
 //! say: threads move, and so do a virtual machine's cores. So after some large calls rank 0 times
-//! the load of a line that a peer wrote during the call, and publishes its verdict. Nothing but speed
-//! depends on it, and ranks need not see it change at the same call.
+//! the load of a line that a peer wrote during the call, and publishes its verdict. Nothing but
+//! speed depends on it, and ranks need not see it change at the same call.
 
 use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;

@@ -121,8 +121,8 @@ impl Engine {
         }
     }
 
-    /// Whether a peer awaited is at work on the same call, or waking up. To sleep then would cost it
-    /// a wake in turn, and two ranks can go on waking each other call after call.
+    /// Whether a peer awaited is at work on the same call, or waking up. To sleep then would cost
+    /// it a wake in turn, and two ranks can go on waking each other call after call.
     fn is_peer_coming(&self) -> bool {
         self.node.woke_peer
             || self.survey.blocked.iter().any(|&Blocked { subject, peer, .. }| match subject {

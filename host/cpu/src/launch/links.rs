@@ -200,8 +200,8 @@ impl Links {
                             [at, at + 1].map(|at| self.address(tape.operands[at as usize]));
                         (source.cast_const(), target)
                     };
-                    // SAFETY: the plan keeps every operand within its buffer, a pair's two apart, and
-                    // any other two the same or apart.
+                    // SAFETY: the plan keeps every operand within its buffer, a pair's two apart,
+                    // and any other two the same or apart.
                     unsafe {
                         if is_double {
                             (self.kernels.copy_both)(
@@ -233,8 +233,8 @@ impl Links {
                         &self.scratch[..operands.len()]
                     };
                     let (from, targets) = addresses.split_at(sources as usize);
-                    // SAFETY: the two kinds of pointer have one layout. The plan keeps every operand
-                    // within its buffer, and any two the same or apart.
+                    // SAFETY: the two kinds of pointer have one layout. The plan keeps every
+                    // operand within its buffer, and any two the same or apart.
                     unsafe {
                         let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
                         kernel(&Operands { sources, targets, bytes, streaming });

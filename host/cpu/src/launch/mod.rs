@@ -1,8 +1,9 @@
 //! Launching one call.
 //!
-//! On the CPU, as on HCOMM, the kernel's fabric is a queue: the executor fills a [`Tape`](tape::Tape)
-//! until it is full, and [`Links`] play it. A call that fits one tape stays in the plan cache, and
-//! its next launch plays the tape again with no selection or expansion. A longer call refills it.
+//! On the CPU, as on HCOMM, the kernel's fabric is a queue: the executor fills a
+//! [`Tape`](tape::Tape) until it is full, and [`Links`] play it. A call that fits one tape stays in
+//! the plan cache, and its next launch plays the tape again with no selection or expansion. A
+//! longer call refills it.
 
 mod borrowed;
 mod cache;

@@ -44,7 +44,8 @@ pub(super) enum Load {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Task {
-    /// The tape's operands from `first` on are a source and its target, and if `is_double`, another.
+    /// The tape's operands from `first` on are a source and its target, and if `is_double`,
+    /// another.
     Copy { first: u32, is_double: bool, bytes: usize, streaming: bool },
     /// The tape's operands from `first` on are the sources, then the targets.
     Fold { kernel: Kernel, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },

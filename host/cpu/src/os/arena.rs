@@ -1,8 +1,8 @@
 //! The memory files that library memory is cut from.
 //!
-//! Each arena is at least twice the size of the one before, so there are few. None is ever unmapped,
-//! so its number means the same memory for good, and peers can keep their mappings of it. Freed
-//! blocks give their pages back, and free memory is all zeros.
+//! Each arena is at least twice the size of the one before, so there are few. None is ever
+//! unmapped, so its number means the same memory for good, and peers can keep their mappings of it.
+//! Freed blocks give their pages back, and free memory is all zeros.
 
 #![allow(unsafe_code)]
 
@@ -149,7 +149,8 @@ impl Arenas {
     }
 
     /// In a forked child: keeps its writes from the parent's memory, and forgets that. It is no
-    /// snapshot, which would cost a copy of it all: pages that the child has not written still change.
+    /// snapshot, which would cost a copy of it all: pages that the child has not written still
+    /// change.
     pub fn disown(&mut self) {
         for (arena, [_, bytes]) in self.0.drain(..).zip(&SPANS) {
             bytes.store(0, Relaxed);

@@ -55,7 +55,8 @@ impl Board {
     /// first.
     pub fn report(&self, fault: &Fault, sequence: u64) {
         if self.is_fault_claimed.swap(true, Relaxed) {
-            // Gives the first time to finish writing, so that nobody blames this rank for giving up.
+            // Gives the first time to finish writing, so that nobody blames this rank for giving
+            // up.
             let unpublished = (0..100).take_while(|_| self.failed_at.load(Relaxed) == 0);
             return unpublished
                 .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(1)));

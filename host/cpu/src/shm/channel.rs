@@ -1,10 +1,10 @@
 //! The channel between two ranks: each way, a ring of flags and a count of those freed.
 //!
-//! A flag is a header and a payload on the same cache line, so a small transfer is one line changing
-//! hands. The header's stamp, written last, is the flag's number. The receiver frees a flag by
-//! releasing it or by taking the next. Its count of freed flags also rides in the flags that it
-//! sends back, so the sender reads the count itself only when it has run out of slots known to be
-//! free, or awaits a release.
+//! A flag is a header and a payload on the same cache line, so a small transfer is one line
+//! changing hands. The header's stamp, written last, is the flag's number. The receiver frees a
+//! flag by releasing it or by taking the next. Its count of freed flags also rides in the flags
+//! that it sends back, so the sender reads the count itself only when it has run out of slots known
+//! to be free, or awaits a release.
 
 #![allow(unsafe_code)]
 

@@ -2,12 +2,13 @@
 //!
 //! It holds the board, then two *planes*: one for collectives and one for messages, so that each
 //! makes progress apart from the other. A plane is a channel for every ordered pair of ranks and a
-//! staging buffer for every rank. The file is sparse, so a channel costs memory only once it is used.
+//! staging buffer for every rank. The file is sparse, so a channel costs memory only once it is
+//! used.
 //!
-//! Slots and rings lie in rows, one for each rank that reads them, with one more row for the slots that
-//! all read. The system maps the neighbours of a page that is read, so this keeps a rank's resident
-//! memory to what it uses: a row and a column of each plane, and the common row. That is at most
-//! 3 × 3 + 2 × 1 MiB of slots and 3 MiB of rings.
+//! Slots and rings lie in rows, one for each rank that reads them, with one more row for the slots
+//! that all read. The system maps the neighbours of a page that is read, so this keeps a rank's
+//! resident memory to what it uses: a row and a column of each plane, and the common row. That is
+//! at most 3 × 3 + 2 × 1 MiB of slots and 3 MiB of rings.
 
 #![allow(unsafe_code)]
 

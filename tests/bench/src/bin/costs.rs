@@ -1,6 +1,6 @@
-//! Measures what a communicator costs beside the time of its calls: start-up, memory and idling, and
-//! the time of the paths that the comparison with MPI does not take. Each rank is a copy of this
-//! program.
+//! Measures what a communicator costs beside the time of its calls: start-up, memory and idling,
+//! and the time of the paths that the comparison with MPI does not take. Each rank is a copy of
+//! this program.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
