@@ -270,15 +270,18 @@ static void graph_forms(void) {
         Step steps[MAX_STEPS + 3] = {PTR(NULL_GROUP, "group"),
                                      {UNKNOWN_GROUP, HCCL_E_NOT_FOUND, "group"}};
         int length = 2;
+        bool has_tag = false;
         for (const Step *step = rows[row].steps; step->fault != END; step++) {
-            if (step->fault != NULL_COMM && step->fault != OVERLAP) {
+            /* The tag comes before the first count. */
+            if (!has_tag && step->fault >= HUGE_COUNT && step->fault <= HUGE_MATRIX) {
+                steps[length++] = (Step)PTR(NULL_TAG, "tag");
+                has_tag = true;
+            }
+            if (step->fault != NULL_COMM) {
                 steps[length++] = *step;
             }
         }
-        steps[length++] = (Step)PTR(NULL_TAG, "tag");
-        if (has_step(row, OVERLAP)) {
-            steps[length] = (Step)APART;
-        }
+        CHECK(has_tag);
         char api[40];
         snprintf(api, sizeof api, "%sGraphMode", rows[row].api);
         check_order(api, rows[row].graph, steps);

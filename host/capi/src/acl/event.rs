@@ -1,54 +1,87 @@
 //! Events: points in a stream that other streams and the host can wait for, and time.
 
-use std::sync::{Arc, Mutex};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use super::queue::Task;
 use super::stream::{self, Stream};
-use super::{RT_PARAM_INVALID, aclrtEvent, aclrtStream, device, exhausted, out, unknown};
+use super::{
+    RT_AICPU_EXCEPTION, RT_PARAM_INVALID, aclrtEvent, aclrtStream, device, exhausted, out, unknown,
+};
 use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::handles::{Handle, Table};
 
 /// `ACL_EVENT_SYNC`: a wait needs a record, even one that is queued after it, until the next reset.
 pub(crate) const SYNC: u32 = 1;
 
-/// A slot has a new event for each of its lives, because queued tasks keep the old one.
-static EVENTS: Table<Mutex<Arc<Event>>, 0xce> = Table::new();
+static EVENTS: Table<Mutex<Event>, 0xce> = Table::new();
 
+/// One `aclrtRecordEvent`. A wait is for a record, so recording the event again does not end it.
 #[derive(Debug, Default)]
-pub(crate) struct Event(Mutex<State>);
+pub(crate) struct Record {
+    /// Its stream, and its position there.
+    place: OnceLock<(&'static Stream, u64)>,
+    /// When it ran, and how the tasks before it had ended.
+    end: OnceLock<(Instant, Outcome)>,
+}
 
+impl Record {
+    pub fn complete(&self, outcome: Outcome) {
+        self.end.get_or_init(|| (Instant::now(), outcome));
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        Some(self.end.get()?.1.clone())
+    }
+}
+
+/// The state that the calls so far will leave, whether or not their tasks have run.
 #[derive(Debug, Default)]
-struct State {
+struct Event {
     is_sync: bool,
-    /// Records queued, and the number of the latest that has run.
-    recorded: u64,
-    completed: u64,
-    /// When that ran, unless there has been a reset since.
-    time: Option<Instant>,
-    /// The stream of the last record, and its position there.
-    place: Option<(&'static Stream, u64)>,
+    /// The last record, unless there has been a reset since.
+    latest: Option<Arc<Record>>,
+    /// Records that are awaited but not yet made, each with whether a reset follows its waits.
+    promised: VecDeque<(Arc<Record>, bool)>,
 }
 
 impl Event {
-    pub fn complete(&self, number: u64) {
-        let mut state = lock(&self.0);
-        (state.completed, state.time) = (state.completed.max(number), Some(Instant::now()));
+    fn record(&mut self) -> Arc<Record> {
+        let (record, is_reset) = self.promised.pop_front().unwrap_or_default();
+        self.latest = (!is_reset).then(|| Arc::clone(&record));
+        record
     }
 
-    pub fn reset(&self) {
-        lock(&self.0).time = None;
+    fn awaited(&mut self) -> Option<Arc<Record>> {
+        if self.latest.is_some() || !self.is_sync {
+            return self.latest.clone();
+        }
+        if self.promised.back().is_none_or(|&(_, is_reset)| is_reset) {
+            self.promised.push_back(Default::default());
+        }
+        self.promised.back().map(|(record, _)| Arc::clone(record))
     }
 
-    /// Whether a wait that was queued after `number` records can end.
-    pub fn is_signalled(&self, number: u64) -> bool {
-        let state = lock(&self.0);
-        state.completed >= number && (!state.is_sync || state.time.is_some())
+    fn reset(&mut self) {
+        self.latest = None;
+        self.promised.back_mut().into_iter().for_each(|(_, is_reset)| *is_reset = true);
     }
 }
 
-fn find(handle: Handle, name: &'static str) -> Outcome<Arc<Event>> {
-    Ok(Arc::clone(&lock(EVENTS.get(handle).ok_or_else(|| unknown(name, handle))?)))
+impl Drop for Event {
+    fn drop(&mut self) {
+        for (record, _) in &self.promised {
+            record.complete(Err(Problem::new(
+                RT_PARAM_INVALID,
+                "an event was destroyed while a stream waited for it",
+            )));
+        }
+    }
+}
+
+fn find(handle: Handle, name: &'static str) -> Outcome<MutexGuard<'static, Event>> {
+    Ok(lock(EVENTS.get(handle).ok_or_else(|| unknown(name, handle))?))
 }
 
 /// # Safety
@@ -58,17 +91,16 @@ unsafe fn create(result: *mut aclrtEvent, is_sync: bool) -> Outcome {
     // SAFETY: the caller's promise.
     let result = unsafe { out(result, "event") }?;
     device::current()?;
-    let event = Arc::new(Event(Mutex::new(State { is_sync, ..State::default() })));
+    let event = Event { is_sync, latest: None, promised: VecDeque::new() };
     result.write(EVENTS.insert(|slot| *lock(slot) = event).ok_or_else(|| exhausted("events"))?);
     Ok(())
 }
 
 fn time(handle: Handle, name: &'static str) -> Outcome<Instant> {
-    let event = find(handle, name)?;
-    let state = lock(&event.0);
-    let early =
-        || Problem::argument(RT_PARAM_INVALID, name, handle, "an event whose record has run");
-    state.time.filter(|_| state.completed == state.recorded).ok_or_else(early)
+    let time = find(handle, name)?.latest.as_ref().and_then(|record| Some(record.end.get()?.0));
+    time.ok_or_else(|| {
+        Problem::argument(RT_PARAM_INVALID, name, handle, "an event whose record has run")
+    })
 }
 
 exports! { aclError, "";
@@ -84,35 +116,35 @@ exports! { aclError, "";
     }
 
     fn aclrtDestroyEvent(handle: aclrtEvent) {
-        EVENTS.remove(handle, |_| ()).ok_or_else(|| unknown("event", handle))
+        let clear = |slot| *lock(slot) = Event::default();
+        EVENTS.remove(handle, clear).ok_or_else(|| unknown("event", handle))
     }
 
     fn aclrtRecordEvent(handle: aclrtEvent, on: aclrtStream) {
-        let (event, stream) = (find(handle, "event")?, stream::or_default(on)?);
-        let number = {
-            let mut state = lock(&event.0);
-            state.recorded += 1;
-            state.recorded
-        };
-        let position = stream.push([Task::Record(Arc::clone(&event), number)])?;
-        lock(&event.0).place = Some((stream, position));
+        let stream = stream::or_default(on)?;
+        let record = find(handle, "event")?.record();
+        let position = stream.push([Task::Record(Arc::clone(&record))])?;
+        record.place.get_or_init(|| (stream, position));
         Ok(())
     }
 
+    // Waits are bound to their records when they are queued, so a reset needs no task.
     fn aclrtResetEvent(handle: aclrtEvent, on: aclrtStream) {
-        let event = find(handle, "event")?;
-        stream::or_default(on)?.push([Task::Reset(event)]).map(drop)
+        stream::or_default(on)?;
+        find(handle, "event").map(|mut event| event.reset())
     }
 
     fn aclrtStreamWaitEvent(on: aclrtStream, handle: aclrtEvent) {
-        let (stream, event) = (stream::or_default(on)?, find(handle, "event")?);
-        let number = lock(&event.0).recorded;
-        stream.push([Task::Wait(event, number)]).map(drop)
+        let stream = stream::or_default(on)?;
+        let record = find(handle, "event")?.awaited();
+        stream.push(record.map(Task::Wait)).map(drop)
     }
 
     fn aclrtSynchronizeEvent(handle: aclrtEvent) {
-        let place = lock(&find(handle, "event")?.0).place;
-        place.map_or(Ok(()), |(stream, position)| stream.reach(position))
+        let Some(record) = find(handle, "event")?.latest.clone() else { return Ok(()) };
+        record.place.get().map_or(Ok(()), |&(stream, position)| stream.reach(position))?;
+        let outcome = record.outcome().unwrap_or(Ok(()));
+        outcome.map_err(|problem| problem.with_status(RT_AICPU_EXCEPTION))
     }
 
     fn aclrtEventElapsedTime(milliseconds: *mut f32, start: aclrtEvent, end: aclrtEvent) {

@@ -75,10 +75,32 @@ impl Copy {
         Ok(Self { target: target.cast(), source: source.cast(), bytes })
     }
 
+    /// Copies one piece, so that its stream is not held for long, and says whether that was the last.
+    ///
     /// # Safety
     ///
     /// Both ends are valid.
-    pub unsafe fn run(self) {
+    pub unsafe fn advance(&mut self) -> bool {
+        let bytes = self.bytes.min(256 << 10);
+        self.bytes -= bytes;
+        // Where the ends overlap, the piece that would be written over goes first.
+        let (piece, rest) =
+            if self.target.addr() > self.source.addr() { (self.bytes, 0) } else { (0, bytes) };
+        let at = |offset, bytes| Self {
+            target: self.target.wrapping_add(offset),
+            source: self.source.wrapping_add(offset),
+            bytes,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { at(piece, bytes).run() };
+        *self = at(rest, self.bytes);
+        self.bytes == 0
+    }
+
+    /// # Safety
+    ///
+    /// Both ends are valid.
+    unsafe fn run(self) {
         if self.bytes > 0 {
             // SAFETY: the caller's promise.
             unsafe { self.target.copy_from(self.source, self.bytes) };

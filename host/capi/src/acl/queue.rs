@@ -1,6 +1,6 @@
 //! The tasks on a stream, and how they advance.
 //!
-//! Tasks that were queued together form a batch. They start in order and run side by side, and the
+//! Tasks that were queued together form a batch. They run side by side, and the
 //! next batch starts when all have ended.
 
 use std::collections::VecDeque;
@@ -9,22 +9,22 @@ use std::sync::atomic::{AtomicBool, Ordering::Release};
 
 use oxccl::Status;
 use oxccl::raw::{Idle, Pause};
-use oxccl_cpu::{MAX_PENDING, Work};
+use oxccl_cpu::Work;
 
-use super::event::Event;
+use super::event::Record;
 use super::memory::Copy;
 use crate::boundary::{Outcome, Problem};
 use crate::hccl::comm::{Comm, Queued};
+
+/// Unfinished tasks on one stream.
+const MAX_TASKS: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) enum Task {
     Call(Queued),
     Copy(Copy),
-    /// Completes the event's record of this number.
-    Record(Arc<Event>, u64),
-    /// Waits for that.
-    Wait(Arc<Event>, u64),
-    Reset(Arc<Event>),
+    Record(Arc<Record>),
+    Wait(Arc<Record>),
 }
 
 // SAFETY: its pointers are to buffers that the program has lent until the task ends.
@@ -34,9 +34,9 @@ unsafe impl Send for Task {}
 pub(crate) struct Queue {
     /// Each with whether it is the last of its batch.
     tasks: VecDeque<(Task, bool)>,
-    /// How many at the front have started, and whether the last of those ends a batch.
-    started: usize,
-    is_batch_whole: bool,
+    /// How many at the front are the running batch, and how many of those cannot start yet.
+    batch: usize,
+    waiting: usize,
     /// The communicators that those run on.
     comms: Vec<&'static Comm>,
     /// Tasks that have ever ended.
@@ -52,8 +52,8 @@ impl Queue {
         let (tasks, comms) = (VecDeque::with_capacity(8), Vec::with_capacity(1));
         Self {
             tasks,
-            started: 0,
-            is_batch_whole: false,
+            batch: 0,
+            waiting: 0,
             comms,
             ended: 0,
             failure: None,
@@ -63,7 +63,7 @@ impl Queue {
     }
 
     pub fn is_full(&self) -> bool {
-        self.tasks.len() >= MAX_PENDING
+        self.tasks.len() >= MAX_TASKS
     }
 
     /// The position after the last task.
@@ -85,12 +85,9 @@ impl Queue {
     pub fn push(&mut self, batch: impl IntoIterator<Item = Task>) -> u64 {
         let was_empty = self.tasks.is_empty();
         self.tasks.extend(batch.into_iter().map(|task| (task, false)));
-        if let Some((task, is_last)) = self.tasks.back_mut() {
-            *is_last = true;
-            // A copy may be long, and is left to whoever drives next.
-            if was_empty && !matches!(task, Task::Copy(_)) {
-                self.step();
-            }
+        self.tasks.back_mut().into_iter().for_each(|(_, is_last)| *is_last = true);
+        if was_empty {
+            self.step();
         }
         self.publish();
         self.end()
@@ -100,47 +97,46 @@ impl Queue {
         self.is_active.store(!self.tasks.is_empty() || self.failure.is_some(), Release);
     }
 
-    /// Starts what it can of the first batch, retires what has ended, and says whether it did
-    /// either.
+    /// Starts what it can of the first batch, retires what has ended, and says whether anything
+    /// changed.
     fn step(&mut self) -> bool {
-        let before = (self.started, self.ended);
-        while !self.is_batch_whole
-            && let Some((task, is_last)) = self.tasks.get_mut(self.started)
-        {
-            if let Task::Call(call) = task {
+        if self.batch == 0 {
+            self.batch = self.tasks.iter().position(|task| task.1).map_or(0, |last| last + 1);
+            self.waiting = self.batch;
+            self.comms.clear();
+        }
+        let before = (self.waiting, self.ended);
+        if self.waiting > 0 {
+            self.waiting = 0;
+            for (task, _) in self.tasks.iter_mut().take(self.batch) {
+                let Task::Call(call) = task else { continue };
                 if !self.comms.iter().any(|&comm| std::ptr::eq(comm, call.comm)) {
                     self.comms.push(call.comm);
                 }
-                if !call.start() {
-                    break;
-                }
+                self.waiting += usize::from(!call.start());
             }
-            (self.started, self.is_batch_whole) = (self.started + 1, *is_last);
         }
-        while self.started > 0
-            && let Some(outcome) = self.finish_first()
+        let is_copying = matches!(self.tasks.front(), Some((Task::Copy(_), _)));
+        while self.batch > 0
+            && let Some(outcome) = self.advance_first()
         {
             self.failure = self.failure.take().or(outcome.err());
             self.tasks.pop_front();
-            (self.started, self.ended) = (self.started - 1, self.ended + 1);
+            (self.batch, self.ended) = (self.batch - 1, self.ended + 1);
         }
-        if self.started == 0 && std::mem::take(&mut self.is_batch_whole) {
-            self.comms.clear();
-            self.publish();
-        }
-        (self.started, self.ended) != before
+        self.publish();
+        is_copying || (self.waiting, self.ended) != before
     }
 
-    /// How the first task ended, if it has or can now.
-    fn finish_first(&mut self) -> Option<Outcome> {
+    /// Does a little of the first task, and says how it ended if it has.
+    fn advance_first(&mut self) -> Option<Outcome> {
         match &mut self.tasks.front_mut()?.0 {
             Task::Call(call) => return call.outcome(),
+            Task::Wait(record) => return record.outcome(),
             Task::Copy(_) if self.stops_on_failure && self.failure.is_some() => {}
             // SAFETY: the program keeps both ends valid until the copy has run.
-            Task::Copy(copy) => unsafe { copy.run() },
-            Task::Record(event, number) => event.complete(*number),
-            Task::Wait(event, number) => event.is_signalled(*number).then_some(())?,
-            Task::Reset(event) => event.reset(),
+            Task::Copy(copy) => unsafe { copy.advance() }.then_some(())?,
+            Task::Record(record) => record.complete(self.failure.clone().map_or(Ok(()), Err)),
         }
         Some(Ok(()))
     }
@@ -152,14 +148,14 @@ impl Work for Queue {
     }
 
     fn drive(&mut self, idle: &mut Idle) -> Pause {
-        if let (&[comm], true) = (&self.comms[..], self.is_batch_whole) {
+        if let (&[comm], true) = (&self.comms[..], self.batch > 0 && self.waiting == 0) {
             let pause = comm.drive(idle);
             // Looked at even if nothing advanced: another stream may have finished the call.
             if !self.step() {
                 return pause;
             }
-        } else if !(self.comms.iter().fold(false, |changed, comm| comm.poll() | changed)
-            | self.step())
+        } else if !(self.step()
+            || self.comms.iter().fold(false, |changed, comm| comm.poll() | changed))
         {
             // No one bell rings for several communicators, an event, or a call's turn.
             return idle.blind();

@@ -123,11 +123,9 @@ exports! { aclError, "";
 
     fn aclrtDestroyStream(handle: aclrtStream) {
         let finish = |stream: &Stream| {
-            // Nobody else will hear of a failure, but the stream is gone either way.
-            if let Err(problem) = stream.synchronize() {
-                problem.publish("aclrtDestroyStream");
-            }
-            stream.driver.visit(|queue| queue.stops_on_failure = false).map_err(forked)
+            // The stream is gone even if this reports a failure.
+            let outcome = stream.synchronize();
+            stream.driver.visit(|queue| queue.stops_on_failure = false).map_err(forked).and(outcome)
         };
         STREAMS.remove(handle, finish).ok_or_else(|| unknown("stream", handle))?
     }

@@ -1,8 +1,9 @@
 //! What an `HcclComm` stands for, and a call on it that waits in a stream.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::thread::JoinHandle;
 
 use oxccl::raw::{Call, Idle, Pause, Ticket};
@@ -42,9 +43,9 @@ struct State {
     link: Link,
     /// The first failure. Every later call gets it too.
     failure: Option<Box<Problem>>,
-    /// Queued collectives that have started. They do so in the order of their calls, whatever their
-    /// streams.
-    turn: u64,
+    /// The queued calls of each [`line`] that have started. They do so in the order of their calls,
+    /// whatever their streams.
+    started: Vec<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -53,13 +54,25 @@ pub(crate) struct Comm {
     size: AtomicU32,
     pub is_suspended: AtomicBool,
     has_failed: AtomicBool,
-    /// Its calls that are on a stream, and the collectives that have ever waited there for a turn.
+    /// Its calls that are on a stream.
     queued: AtomicUsize,
-    turns: AtomicU64,
+    /// The calls of each [`line`] that have ever waited there.
+    deferred: Mutex<Vec<u64>>,
+    /// How often each sub-communicator has been made, so that each time meets apart.
+    pub children: Mutex<HashMap<Uuid, u64>>,
     identity: Mutex<Identity>,
     /// Held only for bounded work. It is let go with a plain store: a mutex's atomic one would wait
     /// for the call's flags to reach the peer, which takes as long as a small call.
     state: SpinMutex<State, Yield>,
+}
+
+/// Which calls must keep their order: all collectives, and the messages each way with each peer.
+fn line(call: &Call<'_>) -> usize {
+    match call.operation {
+        Operation::Send => 1 + 2 * call.root,
+        Operation::Receive => 2 + 2 * call.root,
+        _ => 0,
+    }
 }
 
 /// The communicator of `handle`.
@@ -114,7 +127,10 @@ pub(crate) fn create(
         comm.is_suspended.store(false, Relaxed);
         comm.has_failed.store(false, Relaxed);
         *lock(&comm.identity) = identity;
-        *comm.state.lock() = State { link, failure: None, turn: comm.turns.load(Relaxed) };
+        let lines = vec![0; 1 + 2 * size as usize];
+        lock(&comm.children).clear();
+        lock(&comm.deferred).clone_from(&lines);
+        *comm.state.lock() = State { link, failure: None, started: lines };
     });
     handle.ok_or_else(|| {
         Problem::new(
@@ -125,13 +141,22 @@ pub(crate) fn create(
 }
 
 /// Waits for the communicator's queued calls, which their streams finish, and then leaves it.
+/// Calls that wait for ranks to join fail instead.
 pub(crate) fn destroy(handle: Handle) -> Outcome {
     let leave = |comm: &Comm| {
+        let mut state = comm.state.lock();
+        if matches!(comm.open(&mut state), Ok(None)) {
+            // Its thread goes on, so that the other ranks can finish joining, and then leaves.
+            state.link = Link::Closed;
+            let text = "EI0006: the communicator was destroyed before all its ranks had joined";
+            comm.fail(&mut state, Problem::new(Status::Unavailable, text));
+        }
+        drop(state);
         let mut idle = Idle::default();
         while comm.queued.load(Acquire) > 0 {
             idle.blind().take();
         }
-        // A rank that is still joining goes on, so that the others can, and then leaves.
+
         drop(std::mem::take(&mut *comm.state.lock()));
     };
     COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))
@@ -232,11 +257,11 @@ impl Comm {
 
     /// Gives `call` its place among this communicator's calls.
     pub fn defer(&'static self, call: Owned) -> Queued {
-        let is_message = matches!(call.call.operation, Operation::Send | Operation::Receive);
-        Queued::new(
-            self,
-            Phase::Waiting(call, (!is_message).then(|| self.turns.fetch_add(1, Relaxed))),
-        )
+        let mut deferred = lock(&self.deferred);
+        let turn = deferred
+            .get_mut(line(&call.call))
+            .map_or(0, |count| std::mem::replace(count, *count + 1));
+        Queued::new(self, Phase::Waiting(call, turn))
     }
 
     pub fn drive(&self, idle: &mut Idle) -> Pause {
@@ -289,8 +314,8 @@ impl Owned {
 
 #[derive(Debug)]
 enum Phase {
-    /// With its turn, if it is a collective.
-    Waiting(Owned, Option<u64>),
+    /// With its turn in its line.
+    Waiting(Owned, u64),
     Running(Ticket),
     Ended(Outcome),
 }
@@ -312,13 +337,14 @@ impl Queued {
     pub fn start(&mut self) -> bool {
         let Phase::Waiting(owned, turn) = &self.phase else { return true };
         let (comm, state) = (self.comm, &mut *self.comm.state.lock());
-        if turn.is_some_and(|turn| turn != state.turn) {
+        let line = line(&owned.call);
+        if state.started.get(line).is_some_and(|started| started != turn) {
             return false;
         }
         let Some(open) = comm.open(state).transpose() else { return false };
         // SAFETY: the program keeps the buffers valid until its stream has finished the call.
         let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call()) }?));
-        state.turn += u64::from(turn.is_some());
+        state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
         self.phase = match started {
             Ok(Some(ticket)) => Phase::Running(ticket),
             Ok(None) => Phase::Ended(Ok(())),

@@ -56,7 +56,7 @@ macro_rules! entries {
             ) {
                 let site = Site::new(stringify!($graph), HcclComm::NULL, stream)?;
                 // SAFETY: see the crate.
-                let $site = &site.tagged(unsafe { graph::find(group) }?, tag);
+                let $site = &unsafe { site.tagged(graph::find(group)?, tag) };
                 // SAFETY: see the crate.
                 unsafe { $graph_call }
             })*

@@ -20,6 +20,7 @@ struct Group {
     /// Each with its communicator and stream.
     calls: Vec<(Handle, Handle, Owned)>,
     joining: Vec<Handle>,
+    leaving: Vec<Handle>,
 }
 
 thread_local! {
@@ -45,9 +46,20 @@ pub(super) fn hold_join(comm: Handle) {
     GROUP.with_borrow_mut(|group| group.joining.push(comm));
 }
 
+/// Has the end of the group destroy `comm`, once the group's calls are queued.
+pub(super) fn hold_destroy(comm: Handle) {
+    GROUP.with_borrow_mut(|group| group.leaving.push(comm));
+}
+
 impl Group {
+    fn end(mut self) -> Outcome {
+        let leaving = std::mem::take(&mut self.leaving);
+        let launched = self.launch();
+        leaving.into_iter().map(comm::destroy).fold(launched, Result::and)
+    }
+
     fn launch(self) -> Outcome {
-        // One that was destroyed within the group has nothing to wait for.
+        // One that another thread has destroyed has nothing to wait for.
         let comms = self.joining.into_iter().filter_map(|handle| comm::find(handle).ok());
         comms.map(comm::Comm::await_ranks).fold(Ok(()), Result::and)?;
 
@@ -80,7 +92,7 @@ exports! { HcclResult, "";
             0 => Err(Problem::new(Status::NotSupported, "this thread has no group open")),
             1 => {
                 OPEN.fetch_sub(1, Relaxed);
-                GROUP.take().launch()
+                GROUP.take().end()
             }
             _ => {
                 GROUP.with_borrow_mut(|group| group.depth -= 1);

@@ -14,7 +14,7 @@ use super::comm::{self, Identity, Link};
 use super::config::{HcclCommConfig, Settings};
 use super::{HcclComm, group, non_null, out};
 use crate::acl::device;
-use crate::boundary::{Outcome, Problem, environment, exports, variable};
+use crate::boundary::{Outcome, Problem, environment, exports, lock, variable};
 use crate::handles::Handle;
 
 pub(super) const WORLD: &str = "hccl_world_group";
@@ -236,8 +236,13 @@ fn sub_communicator(
     let suffix = format!("_sub_{number}");
     let name =
         format!("{}{suffix}", &name[..name.floor_char_boundary(NAME_BYTES - 1 - suffix.len())]);
-    let id = Uuid::new_v5(&id, &[number.as_bytes(), ranks.as_bytes()].concat());
-    begin(Identity { name, device, id }, rank, ranks.len() as u32, settings)
+    let (kind, mut children) = (
+        Uuid::new_v5(&id, &[number.as_bytes(), ranks.as_bytes()].concat()),
+        lock(&parent.children),
+    );
+    let made = children.entry(kind).or_default();
+    let identity = Identity { name, device, id: Uuid::new_v5(&kind, made.as_bytes()) };
+    begin(identity, rank, ranks.len() as u32, settings).inspect(|_| *made += 1)
 }
 
 exports! { HcclResult, "";
@@ -330,6 +335,10 @@ exports! { HcclResult, "";
     }
 
     fn HcclCommDestroy(handle: HcclComm) {
-        if handle == Handle::NULL { Ok(()) } else { comm::destroy(handle) }
+        match handle {
+            Handle::NULL => Ok(()),
+            _ if group::is_open() => comm::find(handle).map(|_| group::hold_destroy(handle)),
+            _ => comm::destroy(handle),
+        }
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Site {
     pub comm: Handle,
     pub stream: Handle,
     /// The caller's tag, in graph mode.
-    pub tag: Option<*const c_char>,
+    tag: Option<*const c_char>,
     is_logged: bool,
 }
 
@@ -41,7 +41,11 @@ impl Site {
     }
 
     /// The same site in graph mode, which always logs.
-    pub fn tagged(self, comm: Handle, tag: *const c_char) -> Self {
+    ///
+    /// # Safety
+    ///
+    /// `tag` is null, or a C string that outlives the site.
+    pub unsafe fn tagged(self, comm: Handle, tag: *const c_char) -> Self {
         Self { comm, tag: Some(tag), is_logged: true, ..self }
     }
 
@@ -55,11 +59,18 @@ impl Site {
         find_stream(self.stream)
     }
 
+    /// The caller's tag, checked. Operators ask for it after their pointers and before their counts.
+    #[inline(always)]
+    pub fn tag(&self) -> Outcome<Option<&str>> {
+        // SAFETY: the promise made to `tagged`.
+        self.tag.map(|tag| unsafe { super::name(tag, "tag", TAG_BYTES) }).transpose()
+    }
+
     /// Logs `call`, if that is on, and queues it.
     ///
     /// # Safety
     ///
-    /// Its buffers stay valid until the stream has finished it. The tag is null or a C string.
+    /// Its buffers stay valid until the stream has finished it.
     #[inline(always)]
     pub unsafe fn launch(
         self,
@@ -92,9 +103,7 @@ impl Site {
         if !self.is_logged {
             return self.defer(comm, stream, calls);
         }
-        // SAFETY: the caller's promise.
-        let tag = self.tag.map(|tag| unsafe { super::name(tag, "tag", TAG_BYTES) }).transpose()?;
-        let mut entry = Entry::new(self.api, tag, comm, calls.first());
+        let mut entry = Entry::new(self.api, self.tag()?, comm, calls.first());
         describe(&mut entry);
         entry.around(self.stream, stream, || self.defer(comm, stream, calls))
     }

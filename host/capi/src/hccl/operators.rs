@@ -75,6 +75,7 @@ pub(super) unsafe fn reduce(site: &Site, even: Even, op: u32, root: u32) -> Outc
     let comm = site.comm()?;
     even.check_buffers()?;
     let stream = site.stream()?;
+    site.tag()?;
     let data_type = even.check_elements("count", Operation::Reduce)?;
     let (op, root) = (check::reduce_op(op)?, check::rank(root, "root", comm)?);
     let call = Call { op, root, ..even.call(Operation::Reduce, data_type, [1, 1]) };
@@ -92,6 +93,7 @@ pub(super) unsafe fn unrooted(site: &Site, operation: Operation, even: Even, op:
         Operation::AllGather => ("sendCount", [1, comm.size()]),
         _ => ("count", [1, 1]),
     };
+    site.tag()?;
     let data_type = even.check_elements(count, operation)?;
     let call = Call { op: check::reduce_op(op)?, ..even.call(operation, data_type, blocks) };
     // SAFETY: see the module.
@@ -121,6 +123,7 @@ pub(super) unsafe fn broadcast(
     let comm = site.comm()?;
     check::buffer(buffer, "buf", count > 0)?;
     let (stream, root) = (site.stream()?, check::rank(root, "root", comm)?);
+    site.tag()?;
     check::count(count, "count")?;
     let data_type = check::data_type(data_type, "dataType", false)?;
     let call = Call {
@@ -151,6 +154,7 @@ pub(super) unsafe fn message(
     let comm = site.comm()?;
     check::buffer(buffer, buffer_name, count > 0)?;
     let stream = site.stream()?;
+    site.tag()?;
     check::count(count, "count")?;
     let data_type = check::data_type(data_type, "dataType", false)?;
     if peer == comm.rank() {
@@ -218,6 +222,7 @@ pub(super) unsafe fn all_to_all(
     equal("recvType", receive_type.into(), "sendType", even.data_type.into())?;
     let stream = site.stream()?;
     apart(even.send, even.receive)?;
+    site.tag()?;
     check::count(even.count, "sendCount")?;
     let data_type = check::data_type(even.data_type, "sendType", false)?;
     // SAFETY: see the module.

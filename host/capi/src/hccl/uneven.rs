@@ -105,6 +105,7 @@ pub(super) unsafe fn all_gather_v(site: &Site, even: Even, lists: [Pointer; 2]) 
         (unsafe { Uneven::new(comm, lists, ["recvCounts", "recvDispls"]) }?, site.stream()?);
     check::buffer(even.send, "sendBuf", even.count > 0)?;
     check::buffer(even.receive, "recvBuf", blocks.is_used())?;
+    site.tag()?;
     blocks.check_own(comm, "sendCount", even.count)?;
     let data_type = check::data_type(even.data_type, "dataType", false)?;
     let buffers = Buffers::Two(
@@ -139,6 +140,7 @@ pub(super) unsafe fn reduce_scatter_v(
     let blocks = unsafe { Uneven::new(comm, lists, ["sendCounts", "sendDispls"]) }?;
     check::buffer(even.receive, "recvBuf", even.count > 0)?;
     check::buffer(even.send, "sendBuf", blocks.is_used())?;
+    site.tag()?;
     blocks.check_own(comm, "recvCount", even.count)?;
     let (data_type, op) =
         (check::data_type(even.data_type, "dataType", true)?, check::reduce_op(op)?);
@@ -180,6 +182,7 @@ pub(super) unsafe fn all_to_all_v(
     apart(send, receive)?;
     check::buffer(send, "sendBuf", sent.is_used())?;
     check::buffer(receive, "recvBuf", received.is_used())?;
+    site.tag()?;
     sent.check().and_then(|()| received.check())?;
     let data_type = both_types(types)?;
     let own = comm.rank() as usize;
@@ -214,6 +217,7 @@ pub(super) unsafe fn all_to_all_vc(
     let matrix = unsafe { List::new(matrix, "sendCountMatrix", comm.size() * comm.size()) }?;
     let stream = site.stream()?;
     apart(send, receive)?;
+    site.tag()?;
     matrix.check()?;
     let (rank, size) = (comm.rank() as usize, comm.size() as usize);
     let row = &matrix.values[rank * size..][..size];
