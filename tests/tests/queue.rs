@@ -29,7 +29,7 @@ fn a_queued_call_finishes_while_its_owner_does_nothing() {
                 done.wait();
             }
             assert!(values.iter().all(|&value| value == 2));
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(300));
         }
     });
 }

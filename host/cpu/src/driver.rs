@@ -17,6 +17,9 @@ use crate::{Fault, Idle, Pause};
 const FIRST_TICK: Duration = Duration::from_micros(250);
 const LONGEST_TICK: Duration = Duration::from_millis(4);
 
+/// Looks that find no new work before the thread parks: longer than the gaps in a training step.
+const QUIET_TICKS: u32 = 25;
+
 /// What a [`Driver`] drives.
 pub trait Work: Send + 'static {
     /// Whether any of it is unfinished and may yet finish.
@@ -160,7 +163,7 @@ impl<W: Work> Shared<W> {
 
     fn serve(&self) {
         let (mut state, mut idle, mut tick) = (self.lock(), Idle::default(), FIRST_TICK);
-        let mut has_driven = false;
+        let (mut has_driven, mut quiet) = (false, 0);
         while !state.is_stopping {
             if state.waiters == 0 && state.work.is_busy() {
                 state = self.drive(state, &mut idle);
@@ -171,12 +174,16 @@ impl<W: Work> Shared<W> {
             let was_needed = std::mem::take(&mut has_driven) && state.waiters == 0;
             tick = if was_needed { FIRST_TICK } else { LONGEST_TICK.min(2 * tick) };
             idle = Idle::default();
-            state = if std::mem::take(&mut state.is_in_use) {
-                self.wake.wait_timeout(state, tick).unwrap_or_else(PoisonError::into_inner).0
-            } else {
+            quiet = if std::mem::take(&mut state.is_in_use) { 0 } else { quiet + 1 };
+            if quiet > QUIET_TICKS {
                 state.is_parked = true;
-                self.wake.wait(state).unwrap_or_else(PoisonError::into_inner)
-            };
+                state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+                tick = FIRST_TICK;
+            }
+            // Even when just woken: its waker may be about to wait, and may need this very core.
+            let is_running = |state: &mut State<W>| !state.is_stopping;
+            let rest = self.wake.wait_timeout_while(state, tick, is_running);
+            state = rest.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 }
