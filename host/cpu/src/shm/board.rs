@@ -45,7 +45,7 @@ pub(crate) struct Board {
 }
 
 impl Board {
-    /// Whether collective `sequence` can no longer succeed on all ranks.
+    /// Whether collective `sequence` is past succeeding on all ranks.
     #[inline(always)]
     pub fn is_failed(&self, sequence: u64) -> bool {
         self.failed_at.load(Relaxed).wrapping_sub(1) < sequence
