@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxccl_cpu::{Membership, Watch};
-use oxccl_shared::limits::{MAX_RANKS, NAME_BYTES};
+use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
 use crate::error::refuse;
 use crate::topology::Topology;
-use crate::{Algorithm, Communicator, Error, Result};
+use crate::{Algorithm, Communicator, Error, Result, validate};
 
 /// The environment variables by which a launcher tells a process its place.
 pub mod env {
@@ -127,13 +127,8 @@ impl Config {
         if !(1..NAME_BYTES).contains(&self.name.len()) || self.name.contains('\0') {
             refuse!("name", "must be 1 to {} bytes, none of them NUL", NAME_BYTES - 1);
         }
-        if !(1..=MAX_RANKS as usize).contains(&size) {
-            refuse!(size_name, "is {size}, but a communicator has 1 to {MAX_RANKS} ranks");
-        }
-        if rank >= size {
-            refuse!(rank_name, "is {rank}, but there are {size} ranks");
-        }
-        Ok(())
+        validate::size(size, size_name)?;
+        validate::rank(rank, rank_name, size)
     }
 }
 

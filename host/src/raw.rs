@@ -8,7 +8,7 @@ use std::ptr::{null_mut, slice_from_raw_parts_mut};
 pub use oxccl_cpu::{Idle, Pause, Ticket};
 
 pub use crate::sizing::count_tasks;
-use crate::validate::Validator;
+use crate::validate::{self, Validator};
 use crate::{Blocks, DataType, Operation, ReduceOp, Result};
 
 /// A buffer that a call does not have.
@@ -65,9 +65,7 @@ impl Call<'_> {
     /// Checks the arguments as rank `rank` of `size` would, for a caller that starts the call
     /// later.
     pub fn check(&self, rank: usize, size: usize) -> Result<()> {
-        if rank >= size {
-            crate::error::refuse!("rank", "is {rank}, but there are {size} ranks");
-        }
+        validate::rank(rank, "rank", size)?;
         Validator::new(rank, size, None).check(self).map(drop)
     }
 }

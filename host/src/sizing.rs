@@ -11,8 +11,8 @@ use crate::error::refuse;
 use crate::raw::{Buffers, Call};
 use crate::select::Selector;
 use crate::topology::Topology;
-use crate::validate::Validator;
-use crate::{Blocks, DataType, MAX_RANKS, Operation, Result};
+use crate::validate::{self, Validator};
+use crate::{Blocks, DataType, Operation, Result};
 
 /// The most tasks that the kernel gives rank 0 of `size`, as the root and with a core to itself,
 /// for `operation` on blocks of `count` elements in heap memory.
@@ -22,9 +22,7 @@ pub fn count_tasks(
     count: usize,
     size: usize,
 ) -> Result<u64> {
-    if !(1..=MAX_RANKS as usize).contains(&size) {
-        refuse!("size", "is {size}, but a communicator has 1 to {MAX_RANKS} ranks");
-    }
+    validate::size(size, "size")?;
     // The buffers are never touched, and need only be apart.
     let buffer = |side: Side, start: usize| {
         let blocks = if side.extent == Extent::Single { 1 } else { size };

@@ -4,12 +4,29 @@
 
 use std::ptr::slice_from_raw_parts_mut;
 
-use oxccl_shared::limits::MAX_BYTES;
+use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
 use oxccl_shared::{Block, Extent};
 
 use crate::error::refuse;
 use crate::raw::{Buffers, Call, NONE};
 use crate::{Algorithm, Blocks, DataType, Operation, ReduceOp, Result};
+
+/// Checks that the argument `name` is a possible number of ranks.
+pub(crate) fn size(size: usize, name: &'static str) -> Result<()> {
+    if !(1..=MAX_RANKS as usize).contains(&size) {
+        refuse!(name, "is {size}, but a communicator has 1 to {MAX_RANKS} ranks");
+    }
+    Ok(())
+}
+
+/// Checks that the argument `name` is one of `size` ranks.
+#[inline(always)]
+pub(crate) fn rank(rank: usize, name: &'static str, size: usize) -> Result<()> {
+    if rank >= size {
+        refuse!(name, "is {rank}, but there are {size} ranks");
+    }
+    Ok(())
+}
 
 /// Checks the calls of one rank.
 #[derive(Debug)]
@@ -43,12 +60,7 @@ impl Validator {
             refuse!("operation", "is a batch; queue its sends and receives instead");
         }
         let root = if shape.rooted { call.root } else { 0 };
-        if root >= size {
-            refuse!(
-                if is_message { "peer" } else { "root" },
-                "is {root}, but there are {size} ranks"
-            );
-        }
+        rank(root, if is_message { "peer" } else { "root" }, size)?;
         if shape.reduces && !data_type.is_reducible() {
             refuse!("data_type", "is {data_type}, which cannot be reduced");
         }

@@ -44,7 +44,9 @@ pub(super) unsafe fn run(site: &Site, items: *const HcclSendRecvItem, count: u32
     items.iter().try_for_each(|item| {
         check::count(item.count, "count").and_then(|()| data_type(item).map(drop))
     })?;
-    items.iter().try_for_each(|item| check::rank(item.remoteRank, "remoteRank", comm).map(drop))?;
+    items
+        .iter()
+        .try_for_each(|item| check::rank(item.remoteRank, "remoteRank", comm.size()).map(drop))?;
 
     let mut calls = Vec::with_capacity(items.len());
     for item in items.iter().filter(|item| item.count > 0) {

@@ -5,13 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 
 use oxccl::rank_table::{RankTable, RankTableErrorKind};
-use oxccl::{Config, MAX_RANKS, Status};
+use oxccl::{Config, Status};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 use zerocopy::IntoBytes;
 
 use super::comm::{self, Identity, Link};
 use super::config::{HcclCommConfig, Settings};
+use super::launch as check;
 use super::{HcclComm, group, non_null, out};
 use crate::acl::device;
 use crate::boundary::{Outcome, Problem, environment, exports, lock, variable};
@@ -39,30 +40,6 @@ fn config(name: &str, settings: &Settings) -> Outcome<Config> {
 
 fn current_device() -> Outcome<u32> {
     device::current().map_err(|problem| problem.with_status(Status::Runtime))
-}
-
-fn check_size(size: u64, name: &'static str) -> Outcome {
-    if !(1..=MAX_RANKS.into()).contains(&size) {
-        return Err(Problem::argument(
-            Status::Parameter,
-            name,
-            size,
-            format_args!("1 to {MAX_RANKS} ranks"),
-        ));
-    }
-    Ok(())
-}
-
-fn check_rank(rank: u32, name: &'static str, size: u32) -> Outcome {
-    if rank >= size {
-        return Err(Problem::argument(
-            Status::Parameter,
-            name,
-            rank,
-            format_args!("0 to {}", size - 1),
-        ));
-    }
-    Ok(())
 }
 
 /// Makes a communicator whose rank joins in the background.
@@ -102,8 +79,8 @@ unsafe fn from_root(
     config: Option<*const HcclCommConfig>,
     result: *mut HcclComm,
 ) -> Outcome {
-    check_size(size.into(), "nRanks")?;
-    check_rank(rank, "rank", size)?;
+    check::size(size.into(), "nRanks")?;
+    check::rank(rank, "rank", size)?;
     non_null(root, "rootInfo")?;
     // SAFETY: the caller's promise.
     let (result, settings, root) =
@@ -166,8 +143,8 @@ unsafe fn from_table(
         Problem::new(status, format_args!("{code}: {error}"))
     })?;
     let size = table.ranks().len() as u32;
-    check_size(size.into(), "clusterInfo")?;
-    check_rank(rank, "rank", size)?;
+    check::size(size.into(), "clusterInfo")?;
+    check::rank(rank, "rank", size)?;
     let listed = table.ranks()[rank as usize].device_id;
     if listed != device {
         let text = format!(
@@ -226,7 +203,7 @@ fn sub_communicator(
     rank: u32,
     settings: &Settings,
 ) -> Outcome<Handle> {
-    ranks.iter().try_for_each(|&member| check_rank(member, "rankIds", parent.size()))?;
+    ranks.iter().try_for_each(|&member| check::rank(member, "rankIds", parent.size()).map(drop))?;
     check_distinct(ranks, "rankIds")?;
     if ranks[rank as usize] != parent.rank() {
         let expect = format_args!("the place of rank {} in rankIds", parent.rank());
@@ -293,7 +270,7 @@ exports! { HcclResult, "";
     }
 
     fn HcclCommInitAll(size: u32, devices: *mut i32, results: *mut HcclComm) {
-        check_size(size.into(), "ndev")?;
+        check::size(size.into(), "ndev")?;
         non_null(devices, "devices")?;
         non_null(results, "comms")?;
         // SAFETY: see the crate.
@@ -323,8 +300,8 @@ exports! { HcclResult, "";
         } else if is_outside {
             return Ok(());
         }
-        check_size(size.into(), "rankNum")?;
-        check_rank(rank, "subCommRankId", size)?;
+        check::size(size.into(), "rankNum")?;
+        check::rank(rank, "subCommRankId", size)?;
         non_null(config, "config")?;
         // SAFETY: see the crate.
         let (result, settings) = unsafe { (out(result, "subComm")?, Settings::read(config)?) };

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr::slice_from_raw_parts_mut;
 
 use oxccl::raw::Call;
-use oxccl::{DataType, ReduceOp, Status};
+use oxccl::{DataType, MAX_RANKS, ReduceOp, Status};
 use oxccl_shared::limits::TAG_BYTES;
 use strum::VariantArray;
 use zerocopy::TryFromBytes;
@@ -195,16 +195,25 @@ pub(super) fn reduce_op(value: u32) -> Outcome<ReduceOp> {
 }
 
 #[inline(always)]
-pub(super) fn rank(rank: u32, name: &'static str, comm: &Comm) -> Outcome<usize> {
-    if rank >= comm.size() {
+pub(super) fn rank(rank: u32, name: &'static str, size: u32) -> Outcome<usize> {
+    if rank >= size {
         return Err(Problem::argument(
             Status::Parameter,
             name,
             rank,
-            format_args!("0 to {}", comm.size() - 1),
+            format_args!("0 to {}", size - 1),
         ));
     }
     Ok(rank as usize)
+}
+
+/// A number of ranks.
+pub(super) fn size(size: u64, name: &'static str) -> Outcome {
+    if !(1..=MAX_RANKS.into()).contains(&size) {
+        let expect = format_args!("1 to {MAX_RANKS} ranks");
+        return Err(Problem::argument(Status::Parameter, name, size, expect));
+    }
+    Ok(())
 }
 
 /// The memory of `count` elements. Counts have been checked, so this does not overflow.

@@ -77,7 +77,7 @@ pub(super) unsafe fn reduce(site: &Site, even: Even, op: u32, root: u32) -> Outc
     let stream = site.stream()?;
     site.tag()?;
     let data_type = even.check_elements("count", Operation::Reduce)?;
-    let (op, root) = (check::reduce_op(op)?, check::rank(root, "root", comm)?);
+    let (op, root) = (check::reduce_op(op)?, check::rank(root, "root", comm.size())?);
     let call = Call { op, root, ..even.call(Operation::Reduce, data_type, [1, 1]) };
     // SAFETY: see the module.
     unsafe { even.launch(site, (comm, stream), "count", call) }
@@ -105,7 +105,7 @@ pub(super) unsafe fn scatter(site: &Site, even: Even, root: u32) -> Outcome {
     let comm = site.comm()?;
     check::buffer(even.receive, "recvBuf", even.count > 0)?;
     check::buffer(even.send, "sendBuf", even.count > 0 && root == comm.rank())?;
-    let (stream, root) = (site.stream()?, check::rank(root, "root", comm)?);
+    let (stream, root) = (site.stream()?, check::rank(root, "root", comm.size())?);
     let data_type = even.check_elements("recvCount", Operation::Scatter)?;
     let call = Call { root, ..even.call(Operation::Scatter, data_type, [comm.size(), 1]) };
     // SAFETY: see the module.
@@ -122,7 +122,7 @@ pub(super) unsafe fn broadcast(
 ) -> Outcome {
     let comm = site.comm()?;
     check::buffer(buffer, "buf", count > 0)?;
-    let (stream, root) = (site.stream()?, check::rank(root, "root", comm)?);
+    let (stream, root) = (site.stream()?, check::rank(root, "root", comm.size())?);
     site.tag()?;
     check::count(count, "count")?;
     let data_type = check::data_type(data_type, "dataType", false)?;
@@ -160,7 +160,7 @@ pub(super) unsafe fn message(
     if peer == comm.rank() {
         return Err(Problem::argument(Status::NotSupported, peer_name, peer, "another rank"));
     }
-    let root = check::rank(peer, peer_name, comm)?;
+    let root = check::rank(peer, peer_name, comm.size())?;
     let call = [Call {
         root,
         ..Call::new(operation, data_type, Buffers::One(memory(buffer, count, data_type)))

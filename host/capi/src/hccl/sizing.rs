@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
-use oxccl::{DataType, MAX_RANKS, Operation, Status};
+use oxccl::{DataType, Operation, Status};
 
 use super::launch as check;
 use super::{HcclDataType, name, out};
@@ -135,12 +135,7 @@ exports! { HcclResult, "";
     fn HcclSetOpParamGraphModeRankSize(question: *mut OpParamGraphMode, size: *const u32) {
         // SAFETY: see the crate.
         let (question, size) = (find(question)?, unsafe { given(size, "rankSize") }?);
-        if !(1..=MAX_RANKS).contains(&size) {
-            let expect = format_args!("1 to {MAX_RANKS} ranks");
-            return Err(Problem::argument(Status::Parameter, "rankSize", size, expect));
-        }
-        lock(question).size = Some(size);
-        Ok(())
+        check::size(size.into(), "rankSize").map(|()| lock(question).size = Some(size))
     }
 
     // Staging has a fixed size on a CPU, and there are no vector cores.
