@@ -1,8 +1,11 @@
 TOOLS := target/tools
+# An environment with PyTorch and libtorch. Name your own with `make test TORCH=/path`.
+TORCH ?= $(CURDIR)/target/torch
+export OXCCL_TEST_TORCH := $(TORCH)
 
 .PHONY: test lint bench sdk
 
-test: lint
+test: lint $(TORCH)/bin/torchrun
 	cargo test --workspace --locked
 
 lint: $(TOOLS)/installed
@@ -28,3 +31,8 @@ $(TOOLS)/installed: Makefile
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet ruff mypy cmake pkgconf
 	touch $@
+
+# conda-forge's build is for the CPU alone. PyPI's brings gigabytes of CUDA.
+$(TORCH)/bin/torchrun:
+	micromamba create --quiet --yes --prefix $(TORCH) --override-channels --channel conda-forge \
+		'pytorch-cpu>=2.14' numpy pytest maturin pip
