@@ -51,7 +51,7 @@ impl Barrier {
         };
         let tasks = passes.into_iter().take(count).flat_map(|(notify, to, from)| {
             [(to, true), (from, false)].into_iter().filter_map(move |(peer, records)| {
-                Some((Signal::Channel { peer: peer?, notify, count: 0 }, records))
+                Some((Signal::Channel { peer: peer?, rail: 0, notify, count: 0 }, records))
             })
         });
         resume(tasks, at, |(signal, records)| {

@@ -9,6 +9,9 @@ use oxccl_shared::{DataType, Rank, ReduceOp, Status};
 /// An in-order queue of tasks: an HCOMM thread. Lane 0 is the main one.
 pub type Lane = u32;
 
+/// One of the channels to a peer: 0, or 1 on a second fabric.
+pub type Rail = u8;
+
 /// A fabric's answer. `Ready` means that the task is done, or queued behind the lane's earlier
 /// tasks. `Pending` means that it was not taken, and will be offered again.
 pub type Progress = Poll<Result<(), Status>>;
@@ -27,6 +30,12 @@ pub trait Fabric {
 
     /// Holds back the lane's later tasks until a notify is set, and clears it.
     fn wait(&mut self, lane: Lane, signal: Signal) -> Progress;
+
+    /// An empty task, which gives a task graph a node where lanes fork and join: upstream's
+    /// `ExecEmptyTask`.
+    fn mark(&mut self, _lane: Lane) -> Progress {
+        DONE
+    }
 }
 
 /// Memory that a task can name.
@@ -40,8 +49,22 @@ pub enum Buffer {
     Item(u32),
     /// One slot of a rank's staging buffer.
     Staging(Slot),
-    /// The [`Payload`] of the flag last awaited from a peer, until the next wait for that peer.
+    /// A bank of a rank's staging buffer, as one run of [`Plan::bank_bytes`](crate::Plan::bank_bytes).
+    /// A call uses either these or slots, so the two may share their memory.
+    Work {
+        /// The rank whose buffer it is.
+        owner: Rank,
+        /// The bank.
+        bank: Bank,
+        /// The channel that reaches it, if it is a peer's.
+        rail: Rail,
+    },
+    /// The data of the flag last awaited from a peer, until the next wait for that peer. On a
+    /// `STREAM` channel it is read from front to back, each byte once.
     Announced(Rank),
+    /// The data of the next offer to a peer on a `STREAM` channel, written from front to back. It
+    /// need not be copied: each source stays as it is until the wait for the offer's release.
+    Outgoing(Rank),
 }
 
 impl Buffer {
@@ -97,8 +120,8 @@ pub enum Bank {
     Even = 0,
     /// For odd rounds.
     Odd = 1,
-    /// Where a peer's piece lands before it is used. Only a fabric without `FUSED` has this bank,
-    /// and no notify names it.
+    /// Where a peer's piece lands before it is used. No peer reads it, and no notify names it. A
+    /// fabric with `FUSED` has no slots in it.
     Landing = 2,
 }
 
@@ -114,7 +137,8 @@ pub enum Notify {
     Fin,
     /// The sender's data can be read.
     Offer(Bank),
-    /// The receiver has finished with the offer.
+    /// The receiver has finished with the offer. It does not cross a `STREAM` channel, where the
+    /// wait for it ends when the offer has left.
     Release(Bank),
     /// The receiver has finished with the offer, and the reduced result can be read.
     Reply(Bank),
@@ -146,6 +170,8 @@ pub enum Signal {
     Channel {
         /// The rank at the other end.
         peer: Rank,
+        /// Which channel to it.
+        rail: Rail,
         /// Which notify.
         notify: Notify,
         /// The element count that both ends should have for this pair. A fabric whose flags carry

@@ -25,6 +25,7 @@ pub mod fabric;
 pub mod lowering;
 mod plan;
 mod protocol;
+pub mod registry;
 pub mod schedule;
 pub mod slice;
 mod template;

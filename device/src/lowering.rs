@@ -7,7 +7,7 @@ use core::task::Poll;
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Capabilities, DataType, Rank, ReduceOp, Status};
 
-use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Signal, Slot};
+use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Slot};
 use crate::plan::Plan;
 
 /// The way that data goes.
@@ -71,7 +71,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         }
         let mut staging =
             resources.channels.iter().map(|c| c.staging).chain([resources.context.staging]);
-        if resources.channels.len() != plan.view.param.rank_size as usize
+        if resources.channels.len() < plan.view.param.rank_size as usize
             || staging.any(|address| address.checked_add(MAX_BYTES).is_none())
         {
             return Err(Status::Parameter);
@@ -83,15 +83,23 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         self.plan.resources.threads.get(lane as usize).copied().ok_or(Status::Internal)
     }
 
-    fn channel(&self, peer: Rank) -> Result<oxccl_shared::Channel, Status> {
+    fn channel(&self, peer: Rank, rail: Rail) -> Result<oxccl_shared::Channel, Status> {
         // Only a lone send or receive asks for a channel to its own rank, and there is none.
-        let channel = self.plan.resources.channels.get(peer as usize);
+        let index = u32::from(rail) * self.plan.view.param.rank_size + peer;
+        let channel = self.plan.resources.channels.get(index as usize);
         channel.copied().filter(|_| peer != self.plan.view.param.rank).ok_or(Status::NotSupported)
     }
 
     /// The address of `place`, and the channel that reaches it if it is remote.
     fn resolve(&self, place: Place) -> Result<(u64, Option<u64>), Status> {
         let view = &self.plan.view;
+        let staging = |owner, bank, rail, offset| {
+            let start = bank as u64 * self.plan.bank_bytes() + offset;
+            if owner == view.param.rank {
+                return Ok((self.plan.resources.context.staging + start, None));
+            }
+            self.channel(owner, rail).map(|channel| (channel.staging + start, Some(channel.handle)))
+        };
         let (base, channel) = match place.buffer {
             Buffer::Input => (view.param.input, None),
             Buffer::Output => (view.param.output, None),
@@ -99,16 +107,10 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
                 (view.items.get(item as usize).ok_or(Status::Internal)?.address, None)
             }
             Buffer::Staging(Slot { owner, bank, number }) => {
-                let index = bank as u64 * u64::from(view.param.rank_size) + u64::from(number);
-                let start = index * self.plan.slot_bytes();
-                if owner == view.param.rank {
-                    (self.plan.resources.context.staging + start, None)
-                } else {
-                    self.channel(owner)
-                        .map(|channel| (channel.staging + start, Some(channel.handle)))?
-                }
+                staging(owner, bank, 0, u64::from(number) * self.plan.slot_bytes())?
             }
-            Buffer::Announced(_) => return Err(Status::Internal),
+            Buffer::Work { owner, bank, rail } => staging(owner, bank, rail, 0)?,
+            Buffer::Announced(_) | Buffer::Outgoing(_) => return Err(Status::Internal),
         };
         Ok((base + place.offset, channel))
     }
@@ -151,8 +153,8 @@ impl<Q: Queues> Fabric for Lowering<'_, Q> {
 
     fn record(&mut self, lane: Lane, signal: Signal, _: Payload) -> Progress {
         let primitive = match signal {
-            Signal::Channel { peer, notify, .. } => {
-                Primitive::ChannelRecord(self.channel(peer)?.handle, notify.index())
+            Signal::Channel { peer, rail, notify, .. } => {
+                Primitive::ChannelRecord(self.channel(peer, rail)?.handle, notify.index())
             }
             Signal::Lane { owner, index } => Primitive::ThreadRecord(self.thread(owner)?, index),
         };
@@ -161,8 +163,8 @@ impl<Q: Queues> Fabric for Lowering<'_, Q> {
 
     fn wait(&mut self, lane: Lane, signal: Signal) -> Progress {
         let primitive = match signal {
-            Signal::Channel { peer, notify, .. } => {
-                Primitive::ChannelWait(self.channel(peer)?.handle, notify.index())
+            Signal::Channel { peer, rail, notify, .. } => {
+                Primitive::ChannelWait(self.channel(peer, rail)?.handle, notify.index())
             }
             Signal::Lane { index, .. } => Primitive::ThreadWait(index),
         };

@@ -72,6 +72,11 @@ impl<'a> Plan<'a> {
         self.slot_bytes
     }
 
+    /// The length of a bank as one run of bytes: a slot a rank.
+    pub fn bank_bytes(&self) -> u64 {
+        self.slot_bytes * u64::from(self.view.param.rank_size)
+    }
+
     pub(crate) fn is_batch(&self) -> bool {
         self.view.param.operation == Operation::BatchSendReceive
     }
@@ -90,7 +95,7 @@ fn check_arguments(param: &OpParam) -> Result<(), Status> {
     require(param.rank < param.rank_size && param.rank_size <= MAX_RANKS)?;
     require(!shape.rooted || param.root < param.rank_size)?;
     require(param.data_type.bytes(param.count).is_some())?;
-    if !param.algorithm.serves(param.operation)
+    if !crate::registry::serves(param.route.algorithms[0], param.operation)
         || (shape.reduces && !param.data_type.is_reducible())
     {
         return Err(Status::NotSupported);

@@ -118,7 +118,6 @@ pub(crate) struct Template<'a> {
 impl<'a> Template<'a> {
     /// The template of any checked call but a batch.
     pub fn of_call(view: &ParamView<'a>) -> Result<Self, Status> {
-        use Algorithm::{MeshOneShot, MeshTwoShot};
         let param = view.param;
         let (root, unit, shape) = (param.root, param.data_type.size(), param.operation.shape());
         let group = Group { rank: param.rank, size: param.rank_size, root };
@@ -146,16 +145,16 @@ impl<'a> Template<'a> {
             ..Stage::copy(schedule, area, area)
         };
 
-        let stages: &[Stage<'a>] = match (param.operation, param.algorithm) {
-            (Operation::AllReduce, MeshTwoShot) => &[round_trip(Audience::All)],
-            (Operation::Reduce, MeshTwoShot) => &[round_trip(Audience::Only(root))],
-            (Operation::Broadcast, MeshTwoShot) => {
+        let stages: &[Stage<'a>] = match (param.operation, param.route.algorithms[0]) {
+            (Operation::AllReduce, Algorithm::MESH) => &[round_trip(Audience::All)],
+            (Operation::Reduce, Algorithm::MESH) => &[round_trip(Audience::Only(root))],
+            (Operation::Broadcast, Algorithm::MESH) => {
                 &[spread(&Mesh::FromRoot, cut(output)), spread(&Mirror(Mesh::Full), cut(output))]
             }
-            (_, MeshTwoShot) | (Operation::BatchSendReceive, _) => {
+            (Operation::BatchSendReceive, _) => {
                 return Err(Status::NotSupported);
             }
-            (Operation::AllReduce, MeshOneShot) => {
+            (Operation::AllReduce, _) => {
                 &[Stage::fold(&Mirror(Mesh::Full), input, output).overwriting()]
             }
             (Operation::Reduce, _) => &[Stage::fold(&Mesh::ToRoot, input, output)],

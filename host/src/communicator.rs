@@ -109,7 +109,10 @@ impl Communicator {
 
     /// The algorithm that `operation` gets on `bytes` a rank.
     pub fn algorithm(&self, operation: Operation, bytes: usize) -> Algorithm {
-        let forced = self.config.algorithm.filter(|algorithm| algorithm.serves(operation));
+        let forced = self
+            .config
+            .algorithm
+            .filter(|algorithm| crate::registry::serves(*algorithm, operation));
         forced.unwrap_or_else(|| self.selector.choose(operation, bytes as u64))
     }
 

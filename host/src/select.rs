@@ -10,7 +10,7 @@ use crate::topology::Topology;
 use crate::{Algorithm, Operation};
 
 /// In order of preference, for ties.
-const CANDIDATES: [Algorithm; 2] = [Algorithm::MeshOneShot, Algorithm::MeshTwoShot];
+const CANDIDATES: [Algorithm; 3] = [Algorithm::MESH_ONE_SHOT, Algorithm::STAR, Algorithm::MESH];
 
 /// What a flag to one peer costs, in the unit of [`Selector::cost`]: a cache line's latency, or
 /// where ranks share cores, a switch between processes.
@@ -49,7 +49,10 @@ impl Selector {
 
     /// The cheapest algorithm for `operation` on blocks of `bytes`.
     pub fn choose(&self, operation: Operation, bytes: u64) -> Algorithm {
-        let candidates = CANDIDATES.into_iter().filter(|candidate| candidate.serves(operation));
+        let candidates = CANDIDATES.into_iter().filter(|&candidate| match (candidate, operation) {
+            (Algorithm::STAR, Operation::AllReduce) => false,
+            _ => crate::registry::serves(candidate, operation),
+        });
         let cost = |algorithm| self.cost(operation, algorithm, bytes);
         candidates.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(CANDIDATES[0])
     }
@@ -63,10 +66,10 @@ impl Selector {
         // Flags in sequence, then the buffers' worth that the busiest rank and all ranks move.
         // Staging counts as a move, because it takes each line back from its last reader.
         let (flights, busiest, total) = match (algorithm, operation) {
-            (Algorithm::MeshOneShot, Operation::AllReduce) => (one_shot, ranks, ranks * ranks),
-            (Algorithm::MeshOneShot, Operation::Reduce) => (one_shot, others, 2.0 * others),
-            (Algorithm::MeshOneShot, _) => (one_shot, 1.0, ranks),
-            (Algorithm::MeshTwoShot, _) => (2.0, 2.0 * others / ranks, 2.0 * others),
+            (Algorithm::MESH_ONE_SHOT, _) => (one_shot, ranks, ranks * ranks),
+            (Algorithm::STAR, Operation::Reduce) => (one_shot, others, 2.0 * others),
+            (Algorithm::STAR, _) => (one_shot, 1.0, ranks),
+            _ => (2.0, 2.0 * others / ranks, 2.0 * others),
         };
         let flight = if self.topology.is_crowded() { CROWDED_FLIGHT } else { FLIGHT };
         flights * flight * others + bytes as f64 * f64::max(busiest, total / self.topology.cores)
@@ -105,7 +108,8 @@ impl Planner for Selector {
         let bytes = call.count * call.data_type.size();
         let algorithm = call.algorithm.unwrap_or_else(|| self.choose(call.operation, bytes));
         let shape = call.operation.shape();
-        let is_round_trip = shape.reduces && algorithm == Algorithm::MeshTwoShot;
+        let is_round_trip = matches!(call.operation, Operation::AllReduce | Operation::Reduce)
+            && algorithm == Algorithm::MESH;
         let chunk_bytes = if shape.is_uneven() {
             // The two ends of a transfer share no count but its own.
             LONGEST_CHUNK
@@ -146,7 +150,8 @@ impl Planner for Selector {
             root: call.root,
             rank: self.rank,
             rank_size: self.topology.size,
-            algorithm,
+            route: oxccl_shared::Route::flat(self.topology.size, algorithm),
+            reserved: 0,
             chunk_bytes,
             direct_bytes: if is_round_trip { SHORTEST_DIRECT_ROUND_TRIP } else { 0 },
             stream: 0,

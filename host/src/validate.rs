@@ -152,7 +152,7 @@ impl Validator {
             tag: if is_message { call.tag } else { 0 },
             algorithm: self
                 .algorithm
-                .filter(|algorithm| !is_message && algorithm.serves(operation)),
+                .filter(|algorithm| !is_message && crate::registry::serves(*algorithm, operation)),
             in_place,
             count: if operation == Operation::AllToAllV { 0 } else { own.count },
             input: input.memory,

@@ -21,7 +21,25 @@ enum {
     OXCCL_DEVICE_CPU = 255
 };
 
-enum { OXCCL_ALGORITHM_MESH_ONE_SHOT = 0, OXCCL_ALGORITHM_MESH_TWO_SHOT = 16 };
+enum {
+    OXCCL_ALGORITHM_MESH = 0,
+    OXCCL_ALGORITHM_RING = 1,
+    OXCCL_ALGORITHM_NB = 2,
+    OXCCL_ALGORITHM_NHR = 3,
+    OXCCL_ALGORITHM_RING_DIRECT = 4,
+    OXCCL_ALGORITHM_DOUBLE_RING = 5,
+    OXCCL_ALGORITHM_HALVING_DOUBLING = 6,
+    OXCCL_ALGORITHM_BINARY_BLOCK = 7,
+    OXCCL_ALGORITHM_PAIRWISE = 8,
+    OXCCL_ALGORITHM_PIPELINE = 9,
+    OXCCL_ALGORITHM_STAR = 10,
+    OXCCL_ALGORITHM_ANY_PATH = 11,
+    OXCCL_ALGORITHM_MESH_ONE_SHOT = 12,
+    OXCCL_ALGORITHM_TREE = 13,
+    OXCCL_ALGORITHM_CHAIN = 14
+};
+
+enum { OXCCL_STAGE_WHOLE = 0, OXCCL_STAGE_REDUCE_SCATTER = 1, OXCCL_STAGE_ALL_GATHER = 2 };
 
 enum {
     OXCCL_MODE_CLOSE_BARRIER = 1,
@@ -35,7 +53,8 @@ enum {
     OXCCL_CAPABILITY_READ_REDUCE = 2,
     OXCCL_CAPABILITY_FUSED = 4,
     OXCCL_CAPABILITY_INLINE = 8,
-    OXCCL_CAPABILITY_DIRECT = 16
+    OXCCL_CAPABILITY_DIRECT = 16,
+    OXCCL_CAPABILITY_STREAM = 32
 };
 
 typedef struct OxcclHeader {
@@ -44,7 +63,19 @@ typedef struct OxcclHeader {
     uint64_t tail_bytes;
 } OxcclHeader;
 
-/* Followed by an OxcclBlock a rank for each uneven buffer, input first, or by a batch's items. */
+typedef struct OxcclRoute {
+    uint32_t sizes[3];
+    uint32_t algorithms[3]; /* OXCCL_ALGORITHM_, or 1000 to 1999 */
+    uint32_t stage;         /* OXCCL_STAGE_ */
+    uint32_t nics;
+    uint32_t percent;
+    uint32_t slices;
+    uint32_t seats;
+    uint32_t spans;
+} OxcclRoute;
+
+/* Followed by an OxcclBlock a rank for each uneven buffer, input first; then by the route's slices
+ * (also OxcclBlocks), seats and spans; then by a batch's items. */
 typedef struct OxcclOpParam {
     OxcclHeader header;
     char comm_name[128];
@@ -63,7 +94,8 @@ typedef struct OxcclOpParam {
     uint32_t root;
     uint32_t rank;
     uint32_t rank_size;
-    uint32_t algorithm; /* OXCCL_ALGORITHM_ */
+    OxcclRoute route;
+    uint32_t reserved;
     uint64_t chunk_bytes;
     uint64_t direct_bytes;
     uint64_t stream;
@@ -76,6 +108,16 @@ typedef struct OxcclBlock {
     uint64_t displacement;
 } OxcclBlock;
 
+typedef struct __attribute__((aligned(8))) OxcclSeat {
+    uint32_t rank;
+    uint32_t position;
+} OxcclSeat;
+
+typedef struct __attribute__((aligned(8))) OxcclSpan {
+    uint32_t first;
+    uint32_t size;
+} OxcclSpan;
+
 typedef struct OxcclItem {
     uint64_t address;
     uint64_t bytes;
@@ -83,7 +125,7 @@ typedef struct OxcclItem {
     uint32_t peer;
 } OxcclItem;
 
-/* Followed by a uint64_t thread handle a lane and an OxcclChannel a rank, or by nothing. */
+/* Followed by a uint64_t thread handle a lane and an OxcclChannel a rank and rail, or by nothing. */
 typedef struct OxcclResourceContext {
     OxcclHeader header;
     uint64_t staging;
@@ -96,6 +138,8 @@ typedef struct OxcclResourceContext {
 typedef struct OxcclChannel {
     uint64_t handle;
     uint64_t staging;
+    uint32_t capabilities; /* OXCCL_CAPABILITY_ bits */
+    uint32_t reserved;
 } OxcclChannel;
 
 #endif

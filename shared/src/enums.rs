@@ -133,26 +133,14 @@ wire_enums! {
         Cpu = 255,
     }
 
-    /// The template that the kernel expands.
-    pub enum Algorithm {
-        /// Every rank sends straight to the ranks that need its data, in one step.
-        MeshOneShot = 0,
-        /// Each rank takes charge of one slice, then hands it on. For all-reduce, reduce and
-        /// broadcast.
-        MeshTwoShot = 16,
-    }
-}
-
-impl Algorithm {
-    /// Whether this algorithm has a template for `operation`.
-    #[inline(always)]
-    pub const fn serves(self, operation: Operation) -> bool {
-        match self {
-            Self::MeshOneShot => true,
-            Self::MeshTwoShot => {
-                matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast)
-            }
-        }
+    /// The part of an all-reduce that a call runs.
+    pub enum Stage {
+        /// All of it.
+        Whole = 0,
+        /// Rank `i` gets the reduction of slice `i`, at that slice's place in its output.
+        ReduceScatter = 1,
+        /// Every rank gets slice `i` of rank `i`'s input.
+        AllGather = 2,
     }
 }
 

@@ -41,12 +41,12 @@ impl Header {
 
 /// Pins a record's size, alignment and field offsets when the crate compiles.
 macro_rules! pin_layout {
-    ($record:ty, size $size:literal, { $($field:ident @ $offset:literal),* $(,)? }) => {
+    ($record:ty, size $size:literal, align $align:literal, { $($field:ident @ $offset:literal),* $(,)? }) => {
         static_assertions::assert_eq_size!($record, [u8; $size]);
-        static_assertions::assert_eq_align!($record, u64);
+        static_assertions::const_assert_eq!(align_of::<$record>(), $align);
         $(static_assertions::const_assert_eq!(core::mem::offset_of!($record, $field), $offset);)*
     };
 }
 pub(crate) use pin_layout;
 
-pin_layout!(Header, size 16, { magic @ 0, version @ 4, tail_bytes @ 8 });
+pin_layout!(Header, size 16, align 8, { magic @ 0, version @ 4, tail_bytes @ 8 });

@@ -13,13 +13,15 @@ mod header;
 pub mod limits;
 mod param;
 mod resources;
+mod route;
 mod shape;
 mod status;
 
-pub use enums::{Algorithm, DataType, DeviceType, Direction, OpMode, Operation, ReduceOp};
+pub use enums::{DataType, DeviceType, Direction, OpMode, Operation, ReduceOp, Stage};
 pub use header::Header;
 pub use param::{Block, Item, Modes, OpParam, ParamView};
 pub use resources::{Capabilities, Channel, ResourceContext, ResourceView};
+pub use route::{Algorithm, Route, Seat, Span};
 pub use shape::{Extent, Shape, Side};
 pub use status::Status;
 

@@ -6,8 +6,15 @@ pub const NAME_BYTES: usize = 128;
 /// Bytes of a call's tag, with its closing NUL.
 pub const TAG_BYTES: usize = 192;
 
-/// Ranks in one mesh. The kernel lists a reduction's operands on its stack.
+/// Ranks in one call.
+pub const MAX_KERNEL_RANKS: u32 = 16384;
+
+/// Ranks in a communicator on CPUs, and in a mesh that reduces, whose operands the kernel lists on
+/// its stack.
 pub const MAX_RANKS: u32 = 512;
+
+/// Levels of a hierarchy: server, super-pod and cluster.
+pub const LEVELS: usize = 3;
 
 /// Lanes that one call can use.
 pub const MAX_LANES: u32 = 200;

@@ -6,14 +6,15 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 use crate::header::pin_layout;
 use crate::limits::{MAX_ITEMS, NAME_BYTES, TAG_BYTES};
 use crate::{
-    Algorithm, DataType, DeviceType, Direction, Extent, Header, OpMode, Operation, Rank, ReduceOp,
-    Status,
+    DataType, DeviceType, Direction, Extent, Header, OpMode, Operation, Rank, ReduceOp, Route,
+    Seat, Span, Status,
 };
 
 /// One call, as the host hands it to the kernel. Addresses are 64-bit numbers on every machine.
 ///
 /// The tail of an uneven operation holds a [`Block`] a rank for the input, then for the output,
-/// leaving out a side that is even. The tail of a batch holds its [`Item`]s.
+/// leaving out a side that is even. Then come the [`Route`]'s slices, seats and spans, and a
+/// batch's [`Item`]s.
 #[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
 #[repr(C)]
 pub struct OpParam {
@@ -51,8 +52,10 @@ pub struct OpParam {
     pub rank: Rank,
     /// Ranks in the communicator.
     pub rank_size: u32,
-    /// The template to expand.
-    pub algorithm: Algorithm,
+    /// The levels, and the template to expand on each.
+    pub route: Route,
+    /// 0.
+    pub reserved: u32,
     /// The most bytes of one transfer that move at a time.
     pub chunk_bytes: u64,
     /// The fewest bytes for which a transfer is worth reading straight from a mapped buffer.
@@ -65,11 +68,12 @@ pub struct OpParam {
     pub resources_bytes: u64,
 }
 
-pin_layout!(OpParam, size 456, {
+pin_layout!(OpParam, size 504, align 8, {
     header @ 0, comm_name @ 16, tag @ 144, operation @ 336, op_mode @ 340, device_type @ 344,
     modes @ 348, input @ 352, input_bytes @ 360, output @ 368, output_bytes @ 376, count @ 384,
-    data_type @ 392, reduce_op @ 396, root @ 400, rank @ 404, rank_size @ 408, algorithm @ 412,
-    chunk_bytes @ 416, direct_bytes @ 424, stream @ 432, resources @ 440, resources_bytes @ 448,
+    data_type @ 392, reduce_op @ 396, root @ 400, rank @ 404, rank_size @ 408, route @ 412,
+    reserved @ 460, chunk_bytes @ 464, direct_bytes @ 472, stream @ 480, resources @ 488,
+    resources_bytes @ 496,
 });
 
 impl OpParam {
@@ -112,7 +116,7 @@ pub struct Block {
     pub displacement: u64,
 }
 
-pin_layout!(Block, size 16, { count @ 0, displacement @ 8 });
+pin_layout!(Block, size 16, align 8, { count @ 0, displacement @ 8 });
 
 impl Block {
     /// Whether the block lies within a buffer of `bytes`.
@@ -136,7 +140,7 @@ pub struct Item {
     pub peer: Rank,
 }
 
-pin_layout!(Item, size 24, { address @ 0, bytes @ 8, direction @ 16, peer @ 20 });
+pin_layout!(Item, size 24, align 8, { address @ 0, bytes @ 8, direction @ 16, peer @ 20 });
 
 /// An [`OpParam`] and its tail, viewed where they lie.
 #[derive(Clone, Copy, Debug)]
@@ -147,6 +151,12 @@ pub struct ParamView<'a> {
     pub input_blocks: &'a [Block],
     /// A block a rank if the output is uneven, or else none.
     pub output_blocks: &'a [Block],
+    /// A block a rank if an all-reduce names its own slices, or else none.
+    pub slices: &'a [Block],
+    /// A seat a rank if positions differ from ranks, or else none.
+    pub seats: &'a [Seat],
+    /// The groups, if they are unequal.
+    pub spans: &'a [Span],
     /// A batch's items.
     pub items: &'a [Item],
 }
@@ -162,17 +172,50 @@ impl<'a> ParamView<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Status> {
         let (param, tail) = OpParam::header(0).view::<OpParam>(bytes)?;
         let shape = param.operation.shape();
-        let blocks = |extent, bytes| {
-            let count = if extent == Extent::Uneven { param.rank_size as usize } else { 0 };
-            <[Block]>::ref_from_prefix_with_elems(bytes, count).map_err(|_| Status::Parameter)
-        };
-        let (input_blocks, tail) = blocks(shape.input.extent, tail)?;
-        let (output_blocks, tail) = blocks(shape.output.extent, tail)?;
+        let blocks = |extent| if extent == Extent::Uneven { param.rank_size } else { 0 };
+        let (input_blocks, tail) = list(tail, blocks(shape.input.extent))?;
+        let (output_blocks, tail) = list(tail, blocks(shape.output.extent))?;
+        let (slices, tail) = list(tail, param.route.slices)?;
+        let (seats, tail) = list(tail, param.route.seats)?;
+        let (spans, tail) = list(tail, param.route.spans)?;
         let items = <[Item]>::try_ref_from_bytes(tail).map_err(|_| Status::Parameter)?;
         let most = if param.operation == Operation::BatchSendReceive { MAX_ITEMS } else { 0 };
         if items.len() > most {
             return Err(Status::Parameter);
         }
-        Ok(Self { param, input_blocks, output_blocks, items })
+        Ok(Self { param, input_blocks, output_blocks, slices, seats, spans, items })
     }
+
+    /// `param` with an empty tail.
+    pub const fn of(param: &'a OpParam) -> Self {
+        let (input_blocks, output_blocks) = (&[], &[]);
+        Self { param, input_blocks, output_blocks, slices: &[], seats: &[], spans: &[], items: &[] }
+    }
+
+    /// Appends the record to `words`, with its header and the route's counts set to suit the tail.
+    pub fn write_words(&self, words: &mut impl for<'w> Extend<&'w u64>) {
+        let tail = [
+            self.input_blocks.as_bytes(),
+            self.output_blocks.as_bytes(),
+            self.slices.as_bytes(),
+            self.seats.as_bytes(),
+            self.spans.as_bytes(),
+            self.items.as_bytes(),
+        ];
+        let [slices, seats, spans] =
+            [self.slices.len(), self.seats.len(), self.spans.len()].map(|count| count as u32);
+        let param = OpParam {
+            header: OpParam::header(tail.iter().map(|part| part.len() as u64).sum()),
+            route: Route { slices, seats, spans, ..self.param.route },
+            ..*self.param
+        };
+        for part in [param.as_bytes()].into_iter().chain(tail) {
+            // Every part is aligned, and a whole number of words.
+            words.extend(<[u64]>::ref_from_bytes(part).unwrap_or_default());
+        }
+    }
+}
+
+fn list<T: FromBytes + Immutable>(bytes: &[u8], count: u32) -> Result<(&[T], &[u8]), Status> {
+    <[T]>::ref_from_prefix_with_elems(bytes, count as usize).map_err(|_| Status::Parameter)
 }

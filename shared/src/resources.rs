@@ -9,8 +9,8 @@ use crate::{Header, Status};
 /// One rank's lanes, channels and staging buffer. Made once, and named by every
 /// [`OpParam`](crate::OpParam).
 ///
-/// The tail holds a thread handle (`u64`) a lane, then a [`Channel`] a rank. A fabric that needs no
-/// handles leaves the tail out.
+/// The tail holds a thread handle (`u64`) a lane, then a [`Channel`] a rank, and another a rank if
+/// there is a second fabric. Where all channels are alike and need no handles, it may be left out.
 #[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 #[repr(C)]
 pub struct ResourceContext {
@@ -24,11 +24,11 @@ pub struct ResourceContext {
     pub inline_bytes: u64,
     /// In-order task queues that run side by side: HCOMM's threads.
     pub lanes: u32,
-    /// What every channel can do, the same on all ranks.
+    /// What all channels of all ranks can do.
     pub capabilities: Capabilities,
 }
 
-pin_layout!(ResourceContext, size 48, {
+pin_layout!(ResourceContext, size 48, align 8, {
     header @ 0, staging @ 16, staging_bytes @ 24, inline_bytes @ 32, lanes @ 40, capabilities @ 44,
 });
 
@@ -58,7 +58,19 @@ bitflags! {
         const INLINE = 1 << 3;
         /// A flag can point into a mapped buffer, which the peer then reads in place.
         const DIRECT = 1 << 4;
+        /// The peer's memory is out of reach, and a flag pushes its data, of any length: TCP. Needs
+        /// `FUSED`.
+        const STREAM = 1 << 5;
     }
+}
+
+impl Capabilities {
+    /// Those of a channel through a CPU's shared memory.
+    pub const SHARED_MEMORY: Self = Self::ANY_LOCAL
+        .union(Self::READ_REDUCE)
+        .union(Self::FUSED)
+        .union(Self::INLINE)
+        .union(Self::DIRECT);
 }
 
 /// The connection to one peer. The entry for a rank's own number is unused.
@@ -69,9 +81,13 @@ pub struct Channel {
     pub handle: u64,
     /// Where the peer's staging buffer starts, as this channel addresses it.
     pub staging: u64,
+    /// What it can do. Its two ends agree.
+    pub capabilities: Capabilities,
+    /// 0.
+    pub reserved: u32,
 }
 
-pin_layout!(Channel, size 16, { handle @ 0, staging @ 8 });
+pin_layout!(Channel, size 24, align 8, { handle @ 0, staging @ 8, capabilities @ 16, reserved @ 20 });
 
 /// A [`ResourceContext`] and its tail, viewed where they lie.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +96,7 @@ pub struct ResourceView<'a> {
     pub context: &'a ResourceContext,
     /// A thread handle a lane, or none.
     pub threads: &'a [u64],
-    /// A channel a rank, or none.
+    /// A channel a rank for each rail, or none.
     pub channels: &'a [Channel],
 }
 

@@ -55,7 +55,8 @@ fn conditions() -> Vec<String> {
             root,
             rank,
             rank_size,
-            algorithm,
+            route,
+            reserved,
             chunk_bytes,
             direct_bytes,
             stream,
@@ -72,7 +73,10 @@ fn conditions() -> Vec<String> {
             lanes,
             capabilities
         }),
-        record!(Channel { handle, staging }),
+        record!(Channel { handle, staging, capabilities, reserved }),
+        record!(Route { sizes, algorithms, stage, nics, percent, slices, seats, spans }),
+        record!(Seat { rank, position }),
+        record!(Span { first, size }),
     ]
     .concat();
     for (name, header) in
@@ -83,7 +87,8 @@ fn conditions() -> Vec<String> {
     }
     all.extend(OpMode::VARIANTS.iter().map(|&v| constant("OP_MODE", v, v as u32)));
     all.extend(DeviceType::VARIANTS.iter().map(|&v| constant("DEVICE", v, v as u32)));
-    all.extend(Algorithm::VARIANTS.iter().map(|&v| constant("ALGORITHM", v, v as u32)));
+    all.extend(Stage::VARIANTS.iter().map(|&v| constant("STAGE", v, v as u32)));
+    all.extend(oxccl_device::registry::all().map(|t| constant("ALGORITHM", t.name, t.id.0)));
     all.extend(Modes::all().iter_names().map(|(n, v)| constant("MODE", n, v.bits())));
     all.extend(Capabilities::all().iter_names().map(|(n, v)| constant("CAPABILITY", n, v.bits())));
     all

@@ -62,7 +62,7 @@ fn a_wrong_field_is_refused() {
         (offset_of!(OpParam, operation), 0, Status::Parameter),
         (offset_of!(OpParam, data_type), 13, Status::Parameter),
         (offset_of!(OpParam, reduce_op), 255, Status::Parameter),
-        (offset_of!(OpParam, algorithm), 999, Status::Parameter),
+        (offset_of!(OpParam, route.stage), 999, Status::Parameter),
     ] {
         let mut words = record(Operation::AllReduce, &[]);
         set(&mut words, offset, value);
@@ -83,15 +83,18 @@ fn the_tail_must_suit_the_operation() {
 #[test]
 fn a_resource_tail_holds_threads_then_channels() {
     let context = ResourceContext {
-        header: ResourceContext::header(32),
+        header: ResourceContext::header(40),
         lanes: 2,
         ..FromZeros::new_zeroed()
     };
-    let mut words = [0, 0, 0, 0, 0, 0, 10, 11, 20, 21u64];
+    let mut words = [0, 0, 0, 0, 0, 0, 10, 11, 20, 21, 2u64];
     context.write_to_prefix(words.as_mut_bytes()).unwrap();
     let view = ResourceView::new(words.as_bytes()).unwrap();
     assert_eq!(view.threads, [10, 11]);
-    assert_eq!(view.channels, [Channel { handle: 20, staging: 21 }]);
+    assert_eq!(
+        view.channels,
+        [Channel { handle: 20, staging: 21, capabilities: Capabilities::READ_REDUCE, reserved: 0 }]
+    );
     assert_eq!(ParamView::new(words.as_bytes()).unwrap_err(), Status::Parameter);
 }
 

@@ -39,9 +39,8 @@ pub fn threads<T: Send>(size: usize, body: impl Fn(Communicator) -> T + Sync) ->
 pub fn templates() -> impl Iterator<Item = (Operation, Algorithm)> {
     let operations =
         Operation::VARIANTS.iter().filter(|o| !matches!(o, Operation::Send | Operation::Receive));
-    operations.flat_map(|&o| {
-        Algorithm::VARIANTS.iter().filter(move |a| a.serves(o)).map(move |&a| (o, a))
-    })
+    operations
+        .flat_map(|&o| oxccl::registry::all().filter(move |t| t.serves(o)).map(move |t| (o, t.id)))
 }
 
 /// Every type that `operation` takes, with every operator.
@@ -97,7 +96,8 @@ pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -
         root: case.root,
         rank,
         rank_size: case.size,
-        algorithm,
+        route: oxccl_shared::Route::flat(case.size, algorithm),
+        reserved: 0,
         chunk_bytes: u64::MAX,
         direct_bytes: 0,
         stream: 0,

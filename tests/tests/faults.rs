@@ -115,14 +115,12 @@ fn a_message_of_another_length_is_refused_and_not_written() {
 fn different_settings() {
     let id = uuid::Uuid::new_v4().to_string();
     each(0..2, |rank| {
-        let mut world = config()
-            .algorithm([None, Some(Algorithm::MeshTwoShot)][rank])
-            .join(&id, rank, 2)
-            .unwrap();
+        let mut world =
+            config().algorithm([None, Some(Algorithm::MESH)][rank]).join(&id, rank, 2).unwrap();
         expect(
             &world.all_reduce_in_place(&mut [0u8], Sum).unwrap_err(),
             ErrorKind::Mismatch,
-            &["algorithm", "mesh_two_shot"],
+            &["algorithm", "mesh"],
         );
     });
     each(0..2, |rank| {

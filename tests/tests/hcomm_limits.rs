@@ -50,7 +50,7 @@ fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Algorithm)]) {
     for (case, algorithm, rank, bases, lengths) in uploads {
         let memories = [0, 1].map(|memory| simulator.download(bases[memory], lengths[memory]));
         case.check(rank, memories)
-            .unwrap_or_else(|wrong| panic!("{wrong}\n{algorithm} {case:?}\n{hardware:?}"));
+            .unwrap_or_else(|wrong| panic!("{wrong}\n{algorithm:?} {case:?}\n{hardware:?}"));
     }
 }
 
@@ -97,7 +97,7 @@ fn every_type_and_operator() {
 }
 
 fn message(rank: u32, size: u32, operation: Operation) -> OpParam {
-    op_param(&Case::new(operation, size, 0), rank, Algorithm::MeshOneShot, [0; 2])
+    op_param(&Case::new(operation, size, 0), rank, Algorithm::MESH, [0; 2])
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
         staging_bytes: 6000,
         inline_bytes: 64,
         lanes: 12,
-        capabilities: Capabilities::from_bits_truncate(random.u32(..)),
+        capabilities: Capabilities::from_bits_truncate(random.u32(..)) - Capabilities::STREAM,
     };
     [[param.as_bytes(), &tail].concat(), context.as_bytes().to_vec()]
         .map(|bytes| bytes.chunks(8).map(|word| u64::read_from_bytes(word).unwrap()).collect())

@@ -3,7 +3,6 @@
 use oxccl::{Algorithm, DataType, Operation};
 use oxccl_tests::{Buffers, Job, arithmetic, config, draw, each, templates, threads};
 use oxccl_verify::Case;
-use strum::VariantArray;
 
 fn of(algorithm: Algorithm) -> impl Iterator<Item = Operation> {
     templates().filter(move |template| template.1 == algorithm).map(|template| template.0)
@@ -11,9 +10,9 @@ fn of(algorithm: Algorithm) -> impl Iterator<Item = Operation> {
 
 /// Runs `cases` on every rank of 1 to 9, with each algorithm forced.
 fn at_every_size(cases: impl Fn(Operation, u32, &[u64], &mut fastrand::Rng) -> Vec<Case> + Sync) {
-    for (size, &algorithm) in
-        (1..=9).flat_map(|size| Algorithm::VARIANTS.iter().map(move |a| (size, a)))
-    {
+    for (size, algorithm) in (1..=9).flat_map(|size| {
+        [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR].map(|a| (size, a))
+    }) {
         each(config().algorithm(algorithm).local(size as usize).unwrap(), |mut world| {
             let (thresholds, mut random) =
                 (world.thresholds(), fastrand::Rng::with_seed(size.into()));
@@ -44,7 +43,8 @@ fn every_operation_either_side_of_each_threshold() {
     at_every_size(|operation, size, thresholds, random| {
         let mut cases = Vec::new();
         // A threshold of a slice is one of the whole buffer only where that is cut in slices.
-        let is_sliced = Algorithm::MeshTwoShot.serves(operation);
+        let is_sliced =
+            matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast);
         for &bytes in thresholds.iter().filter(|&&bytes| is_sliced || bytes <= 256 << 10) {
             for offset in [-1, 0, 1] {
                 let case = draw(operation, size, 0, random);
@@ -77,7 +77,7 @@ fn every_root_in_place_and_not() {
 fn a_cached_plan_serves_other_buffers_and_survives_eviction() {
     threads(3, |mut world| {
         let mut random = fastrand::Rng::with_seed(1);
-        let operations: Vec<_> = of(Algorithm::MeshOneShot).collect();
+        let operations: Vec<_> = of(Algorithm::MESH).collect();
         // More shapes than the cache holds, each met several times with new data and addresses.
         let shapes: Vec<_> = (0..900)
             .map(|i| draw(operations[i % operations.len()], 3, random.usize(0..1500), &mut random))
@@ -93,7 +93,7 @@ fn a_cached_plan_serves_other_buffers_and_survives_eviction() {
 fn queued_calls_of_every_kind_run_together() {
     threads(4, |mut world| {
         let mut random = fastrand::Rng::with_seed(2);
-        let cases = of(Algorithm::MeshOneShot)
+        let cases = of(Algorithm::MESH)
             .flat_map(|operation| [0, 7, 5000, 70_001].map(|count| (operation, count)));
         let mut all: Vec<_> = cases
             .map(|(operation, count)| {
@@ -114,7 +114,7 @@ fn queued_calls_of_every_kind_run_together() {
 fn every_operation_between_processes() {
     let mut job = Job::start(3, |mut world| {
         let mut random = fastrand::Rng::with_seed(3);
-        for operation in of(Algorithm::MeshOneShot) {
+        for operation in of(Algorithm::MESH) {
             for count in [0, 2, 611, 4099, 4099, 150_001] {
                 Buffers::new(draw(operation, 3, count, &mut random), world.rank()).run(&mut world);
             }
@@ -142,7 +142,7 @@ fn many_ranks() {
     threads(67, |mut world| {
         let mut random = fastrand::Rng::with_seed(5);
         for (operation, count) in
-            of(Algorithm::MeshOneShot).flat_map(|operation| [(operation, 3), (operation, 700)])
+            of(Algorithm::MESH).flat_map(|operation| [(operation, 3), (operation, 700)])
         {
             Buffers::new(draw(operation, 67, count, &mut random), world.rank()).run(&mut world);
         }

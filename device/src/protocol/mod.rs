@@ -66,7 +66,7 @@ struct Piece {
 
 impl Piece {
     fn signal(&self, notify: Notify) -> Signal {
-        Signal::Channel { peer: self.transfer.peer, notify, count: self.count }
+        Signal::Channel { peer: self.transfer.peer, rail: 0, notify, count: self.count }
     }
 }
 

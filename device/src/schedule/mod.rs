@@ -25,7 +25,7 @@ pub struct Group {
 }
 
 /// The pattern of an algorithm.
-pub trait Schedule: core::fmt::Debug {
+pub trait Schedule: core::fmt::Debug + Sync {
     /// Steps for a group of `size`.
     fn steps(&self, size: u32) -> u32;
 

@@ -28,7 +28,7 @@ fn the_table_has_a_checked_row_a_size() {
     assert!(text.starts_with("all_reduce: 4 ranks, fp32, sum, heap memory\n"), "{text}");
     assert_eq!(
         rows.iter().map(|row| [row[0], row[5], row[6]]).collect::<Vec<_>>(),
-        [["8", "mesh_one_shot", "ok"], ["4096", "mesh_two_shot", "ok"]]
+        [["8", "mesh_one_shot", "ok"], ["4096", "mesh", "ok"]]
     );
 }
 
@@ -78,7 +78,7 @@ fn a_mistake_is_named_once() {
         ("all_reduce -d hif8", "hif8 cannot be reduced"),
         ("all_reduce -b lots", "'lots'"),
         ("all_reduce -n 0", "1..=512"),
-        ("scatter --algorithm mesh_two_shot", "does not serve scatter"),
+        ("scatter --algorithm mesh_one_shot", "does not serve scatter"),
     ] {
         let output = bench(arguments);
         let errors = String::from_utf8_lossy(&output.stderr);

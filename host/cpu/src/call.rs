@@ -2,6 +2,7 @@
 
 use std::fmt::{Debug, Display};
 
+use oxccl_device::registry;
 use oxccl_shared::{
     Algorithm, Block, DataType, Modes, OpParam, Operation, Rank, ReduceOp, ResourceContext,
 };
@@ -77,7 +78,7 @@ impl Call {
         // The two ends of a message differ in operation and peer, yet sign alike.
         let (operation, root) =
             if self.is_message() { (Operation::Send, 0) } else { (self.operation, self.root) };
-        let algorithm = self.algorithm.map_or(0xffff, |algorithm| algorithm as u64);
+        let algorithm = self.algorithm.map_or(0xffff, |algorithm| u64::from(algorithm.0 as u16));
         Signature(
             operation as u64
                 | (self.data_type as u64) << 8
@@ -111,7 +112,10 @@ impl Signature {
             ("data type", name(self.data_type())),
             ("reduce op", name(self.decode::<ReduceOp>(16, 8))),
             ("count", count.to_string()),
-            ("forced algorithm", name(self.decode::<Algorithm>(24, 16))),
+            (
+                "forced algorithm",
+                name(registry::find(Algorithm(self.bits(24, 16))).map(|t| t.name)),
+            ),
         ]
     }
 }

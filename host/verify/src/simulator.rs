@@ -106,7 +106,12 @@ impl Simulator {
         let threads: Vec<u64> =
             (0..lanes).map(|lane| u64::from(param.rank * lanes + lane)).collect();
         let channels: Vec<_> = (0..size)
-            .map(|peer| Channel { handle: peer.into(), staging: address(peer, 0) })
+            .map(|peer| Channel {
+                handle: peer.into(),
+                staging: address(peer, 0),
+                capabilities,
+                reserved: 0,
+            })
             .collect();
         let handles = [threads.as_bytes(), channels.as_bytes()].concat();
         let context = ResourceContext {

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp};
+use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp, registry};
 use oxccl_verify::Case;
 use report::Report;
 use serde::Serialize;
@@ -63,7 +63,7 @@ pub struct Bench {
     #[arg(long)]
     in_place: bool,
     /// Force an algorithm
-    #[arg(long, value_parser = named::<Algorithm>(|_| true))]
+    #[arg(long, value_parser = algorithm())]
     algorithm: Option<Algorithm>,
     /// Print one JSON object in place of the table
     #[arg(long)]
@@ -90,6 +90,12 @@ where
         if value.get_name() == "bf16" { value.alias("bfp16") } else { value }
     });
     PossibleValuesParser::new(values).try_map(|name| name.parse().map_err(|_| "unknown name"))
+}
+
+/// Parses the name of a registered template, and lists them in the help.
+pub(crate) fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
+    PossibleValuesParser::new(registry::all().map(|template| template.name))
+        .try_map(|name| registry::named(&name).map(|template| template.id).ok_or("unknown name"))
 }
 
 fn size(text: &str) -> Result<u64, parse_size::Error> {
@@ -153,8 +159,9 @@ impl Bench {
         );
         if let Some(algorithm) = self.algorithm {
             ensure!(
-                algorithm.serves(operation),
-                "--algorithm {algorithm} does not serve {operation}"
+                registry::serves(algorithm, operation),
+                "--algorithm {} does not serve {operation}",
+                registry::name(algorithm)
             );
         }
         let (needed, memory) =

@@ -100,7 +100,7 @@ impl Report {
             time_us: outcome.time * 1e6,
             algorithm_bandwidth_gb_s: bandwidth,
             bus_bandwidth_gb_s: bandwidth * bus_factor(case.operation, self.ranks),
-            algorithm: algorithm.into(),
+            algorithm: oxccl::registry::name(algorithm),
             correct: outcome.is_right,
         };
         if !self.is_json {

@@ -130,9 +130,12 @@ impl<'a> Recorder<'a> {
             Buffer::Input => (base::INPUT, 0),
             Buffer::Output => (base::OUTPUT, 0),
             Buffer::Staging(slot) => (base::staging(slot.owner), self.links.plane.slot(slot)),
+            Buffer::Work { owner, bank, .. } => {
+                (base::staging(owner), self.links.plane.work(owner, bank))
+            }
             Buffer::Announced(peer) => (base::announced(peer), 0),
             // The mailbox launches a batch's messages one by one, as it matches their tags.
-            Buffer::Item(_) => return Err(Status::NotSupported),
+            Buffer::Item(_) | Buffer::Outgoing(_) => return Err(Status::NotSupported),
         };
         Ok(Operand { base, offset: start + offset as usize })
     }
@@ -141,7 +144,7 @@ impl<'a> Recorder<'a> {
 /// The CPU has one lane, so no notifies between lanes.
 fn channel(signal: Signal) -> Result<(Rank, Notify, u64), Status> {
     match signal {
-        Signal::Channel { peer, notify, count } => Ok((peer, notify, count)),
+        Signal::Channel { peer, notify, count, .. } => Ok((peer, notify, count)),
         Signal::Lane { .. } => Err(Status::NotSupported),
     }
 }

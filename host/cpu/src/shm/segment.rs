@@ -16,7 +16,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use oxccl_device::fabric::Slot;
+use oxccl_device::fabric::{Bank, Slot};
 use oxccl_device::slice::align;
 use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Capabilities, Rank, ResourceContext};
@@ -86,8 +86,20 @@ impl Plane {
         self.slot_bytes + align::SLICE as usize
     }
 
+    /// Where a bank of `owner` starts in the segment, as the one run that a call of several steps
+    /// works in. These follow the slots.
+    fn run(&self, owner: usize, bank: usize) -> usize {
+        let slots = self.staging + (self.size + 1) * self.size * 2 * self.slot_stride();
+        slots + (3 * owner + bank) * self.size * self.slot_stride()
+    }
+
     fn end(&self) -> usize {
-        (self.staging + (self.size + 1) * self.size * 2 * self.slot_stride()).next_multiple_of(PAGE)
+        self.run(self.size, 0).next_multiple_of(PAGE)
+    }
+
+    /// The offset of that run from the start of its owner's column.
+    pub fn work(&self, owner: Rank, bank: Bank) -> usize {
+        self.run(owner as usize, bank as usize) - self.column(owner)
     }
 
     /// Where `owner`'s column of slots starts in the segment.
@@ -110,7 +122,7 @@ impl Plane {
             staging_bytes: self.staging_bytes() as u64,
             inline_bytes: Ring::inline_bytes(self.flag_slot) as u64,
             lanes: 1,
-            capabilities: Capabilities::all(),
+            capabilities: Capabilities::SHARED_MEMORY,
         }
     }
 }

@@ -1,0 +1,170 @@
+//! The templates that the kernel can expand: those built in, and those that users add.
+
+use oxccl_shared::{Algorithm, Operation, Status};
+
+use crate::schedule::{AllToAll, Mesh, Mirror, Schedule};
+
+/// Custom templates that a process can hold.
+pub const MAX_CUSTOM: usize = 32;
+
+/// A schedule that a template may lack.
+pub type Pattern = Option<&'static dyn Schedule>;
+
+/// An algorithm: a name, and a schedule for each pattern that it has. Operations are composed from
+/// those and their mirror images.
+///
+/// | Operation | Needs |
+/// |---|---|
+/// | Reduce-scatter, all-gather, barrier | `reduce_scatter` |
+/// | Scatter, gather | `scatter` |
+/// | All-to-all | `all_to_all` |
+/// | All-reduce | `all_reduce`, or else `halving`, `reduce_scatter` or `reduce` and its mirror |
+/// | Reduce, broadcast | `reduce`, or else `reduce_scatter` and `scatter` |
+///
+/// Below the top level of a hierarchy, only `reduce_scatter`, `scatter` and `all_to_all` will do.
+#[derive(Clone, Copy, Debug)]
+pub struct Template {
+    /// What an `OpParam` calls it.
+    pub id: Algorithm,
+    /// What people call it.
+    pub name: &'static str,
+    /// Leaves member `i` with the reduction of slice `i`.
+    pub reduce_scatter: Pattern,
+    /// Leaves the reduction of each slice with some member.
+    pub halving: Pattern,
+    /// Takes slice `i` from the root to member `i`.
+    pub scatter: Pattern,
+    /// Leaves the root with the reduction of a buffer that is not sliced.
+    pub reduce: Pattern,
+    /// Leaves every member with the reduction of a buffer that is not sliced, in one step.
+    pub all_reduce: Pattern,
+    /// Takes each member's slice `j` to member `j`, with no stop on the way.
+    pub all_to_all: Pattern,
+    /// Whether the last step of a call lands in the caller's buffer, which saves a copy.
+    pub is_direct: bool,
+    /// Whether it runs on its level and the one below as one group.
+    pub spans_levels: bool,
+}
+
+impl Template {
+    /// A template with no schedule yet.
+    pub const fn new(id: Algorithm, name: &'static str) -> Self {
+        Self {
+            id,
+            name,
+            reduce_scatter: None,
+            halving: None,
+            scatter: None,
+            reduce: None,
+            all_reduce: None,
+            all_to_all: None,
+            is_direct: false,
+            spans_levels: false,
+        }
+    }
+
+    /// Whether it can run `operation` on a flat route, or on the top level of a hierarchy.
+    pub fn serves(&self, operation: Operation) -> bool {
+        self.serves_below(operation)
+            || match operation {
+                Operation::AllReduce => self.all_reduce.or(self.halving).or(self.reduce).is_some(),
+                Operation::Reduce | Operation::Broadcast => self.reduce.is_some(),
+                Operation::AllToAllV => self.all_to_all.is_some(),
+                // A message is one edge of the mesh.
+                Operation::Send | Operation::Receive | Operation::BatchSendReceive => {
+                    self.id == Algorithm::MESH
+                }
+                _ => false,
+            }
+    }
+
+    /// Whether it can run `operation` on a level with another above it.
+    pub fn serves_below(&self, operation: Operation) -> bool {
+        use Operation::*;
+        match operation {
+            AllReduce | AllGather | AllGatherV | ReduceScatter | ReduceScatterV | Barrier => {
+                self.reduce_scatter.is_some()
+            }
+            Reduce | Broadcast => self.reduce_scatter.and(self.scatter).is_some(),
+            Scatter | Gather => self.scatter.is_some(),
+            AllToAll => self.all_to_all.is_some(),
+            // A rank does not know the counts of what it would pass on.
+            AllToAllV | Send | Receive | BatchSendReceive => false,
+        }
+    }
+}
+
+static BUILT_IN: [Template; 3] = [
+    Template {
+        reduce_scatter: Some(&Mesh::Full),
+        scatter: Some(&Mesh::FromRoot),
+        all_to_all: Some(&AllToAll),
+        ..Template::new(Algorithm::MESH, "mesh")
+    },
+    Template {
+        scatter: Some(&Mesh::FromRoot),
+        reduce: Some(&Mesh::ToRoot),
+        ..Template::new(Algorithm::STAR, "star")
+    },
+    Template {
+        all_reduce: Some(&Mirror(Mesh::Full)),
+        ..Template::new(Algorithm::MESH_ONE_SHOT, "mesh_one_shot")
+    },
+];
+
+static CUSTOM: [spin::Once<&Template>; MAX_CUSTOM] = [const { spin::Once::new() }; MAX_CUSTOM];
+
+/// Every template: the built-in ones by id, then the custom ones as they were registered.
+pub fn all() -> impl Iterator<Item = &'static Template> {
+    BUILT_IN.iter().chain(CUSTOM.iter().map_while(|entry| entry.get().copied()))
+}
+
+/// The template with this id.
+pub fn find(id: Algorithm) -> Option<&'static Template> {
+    let built_in = BUILT_IN.get(id.0 as usize).filter(|template| template.id == id);
+    built_in.or_else(|| all().find(|template| template.id == id))
+}
+
+/// The template with this name, in any case.
+pub fn named(name: &str) -> Option<&'static Template> {
+    all().find(|template| template.name.eq_ignore_ascii_case(name))
+}
+
+/// The name of the template with this id, or "unknown".
+pub fn name(id: Algorithm) -> &'static str {
+    find(id).map_or("unknown", |template| template.name)
+}
+
+/// Whether the template with this id [serves](Template::serves) `operation`.
+pub fn serves(id: Algorithm, operation: Operation) -> bool {
+    find(id).is_some_and(|template| template.serves(operation))
+}
+
+/// Adds a custom template for the rest of the process's life.
+///
+/// # Errors
+///
+/// [`Status::Internal`] if its id is outside [`Algorithm::CUSTOM`], or its id or name is taken, and
+/// [`Status::Unavailable`] past [`MAX_CUSTOM`].
+pub fn register(template: &'static Template) -> Result<(), Status> {
+    let clashes = |other: &Template| {
+        other.id == template.id || other.name.eq_ignore_ascii_case(template.name)
+    };
+    if !Algorithm::CUSTOM.contains(&template.id.0) || BUILT_IN.iter().any(clashes) {
+        return Err(Status::Internal);
+    }
+    // Entries fill in order, so of two threads with one id, the loser meets the winner's.
+    for entry in &CUSTOM {
+        let mut is_ours = false;
+        let held = entry.call_once(|| {
+            is_ours = true;
+            template
+        });
+        if is_ours {
+            return Ok(());
+        } else if clashes(held) {
+            return Err(Status::Internal);
+        }
+    }
+    Err(Status::Unavailable)
+}
