@@ -8,6 +8,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod chip;
 mod enums;
 mod header;
 pub mod limits;

@@ -1,0 +1,156 @@
+//! What each Ascend chip, and each protocol on it, lets a kernel do.
+//!
+//! The kernel, the verifier and the stand-in all read this one table. Where Huawei's documentation
+//! and code disagree, or are silent, it gives the narrower answer.
+
+use bitflags::bitflags;
+use strum::{Display, FromRepr, VariantArray};
+
+use crate::{DataType, DeviceType, ReduceOp};
+
+/// Tasks that one thread's queue holds. Adding another blocks.
+pub const QUEUE_DEPTH: usize = 2048;
+
+/// Tasks that batch mode holds back for one thread before it submits them unasked.
+pub const BATCH_TASKS: usize = 128;
+
+/// Bytes in one task: a 950 keeps 32 bits of a length.
+pub const TASK_BYTES: u64 = u32::MAX as u64;
+
+/// Threads that a communicator can have on one rank.
+pub const THREADS: u32 = 200;
+
+/// Notifies of one thread.
+pub const THREAD_NOTIFIES: u32 = 65535;
+
+/// Notifies of all a communicator's threads on one rank.
+pub const COMMUNICATOR_NOTIFIES: u32 = 65536;
+
+/// Notifies at one end of a channel.
+pub const CHANNEL_NOTIFIES: u32 = 64;
+
+/// Bytes of a kernel's arguments.
+pub const ARGUMENT_BYTES: usize = 64 << 10;
+
+/// A family of chips that run kernels.
+#[derive(Clone, Copy, Debug, Display, Eq, Hash, PartialEq, VariantArray)]
+pub enum Chip {
+    /// Ascend 910B.
+    A2,
+    /// Ascend 910_93.
+    A3,
+    /// Ascend 950 and 960.
+    #[strum(to_string = "950")]
+    Ascend950,
+}
+
+/// What a channel runs over: HCOMM's `CommProtocol`.
+#[derive(Clone, Copy, Debug, Display, Eq, FromRepr, Hash, PartialEq, VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[repr(u32)]
+pub enum Protocol {
+    /// The bus within a server, and on A3 within a super-pod.
+    Hccs = 0,
+    /// RDMA over Ethernet.
+    Roce = 1,
+    /// Between the two modules of an A2 server. It names links, and no channel.
+    Pcie = 2,
+    /// Between the two dies of an A3 package.
+    Sio = 3,
+    /// The 950's unified bus.
+    UbCtp = 4,
+    /// The unified bus with another transport.
+    UbcTp = 5,
+    /// The unified bus as memory.
+    UbMem = 6,
+    /// The unified bus over Ethernet.
+    Uboe = 7,
+    /// HCCS, even between two dies that SIO joins.
+    HccsOnly = 8,
+    /// The unified bus with a reliable transport.
+    UbRtp = 9,
+}
+
+bitflags! {
+    /// What a channel can do, beyond reading, writing and writing with a reduction. Its remote end
+    /// is always in the peer's staging buffer.
+    #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+    pub struct Abilities: u32 {
+        /// The local end may be any device memory, and not only the rank's own staging buffer.
+        const ANY_LOCAL = 1;
+        /// `HcommReadReduceOnThread`.
+        const READ_REDUCE = 1 << 1;
+        /// A write, reducing or not, that also records a notify.
+        const WRITE_NOTIFY = 1 << 2;
+        /// `HcommBatchTransferOnThread`, for reads and writes.
+        const BATCH = 1 << 3;
+        /// The same for every other kind of entry.
+        const BATCH_ALL = 1 << 4;
+        /// `HcommChannelDrainOnThread`.
+        const DRAIN = 1 << 5;
+        /// A transfer has finished when its thread's next task starts. Otherwise that is known only
+        /// after a drain, or the peer's answer to a record that followed it.
+        const COMPLETES = 1 << 6;
+        /// Its reductions also take `uint8`, `uint16` and `uint32`.
+        const UNSIGNED = 1 << 7;
+    }
+}
+
+impl Chip {
+    /// The family of `device`, if that runs kernels.
+    pub const fn of(device: DeviceType) -> Option<Self> {
+        match device {
+            DeviceType::A2 => Some(Self::A2),
+            DeviceType::A3 => Some(Self::A3),
+            DeviceType::Ascend950 | DeviceType::Ascend960 => Some(Self::Ascend950),
+            DeviceType::Ascend910 | DeviceType::Cpu => None,
+        }
+    }
+
+    /// Whether a kernel must acquire its communicator, and queue its tasks in batch mode.
+    pub const fn needs_acquire_and_batch(self) -> bool {
+        !matches!(self, Self::Ascend950)
+    }
+
+    /// Whether a kernel can wait for a thread (`HcommThreadJoin`), and so reduce in software.
+    pub const fn joins(self) -> bool {
+        matches!(self, Self::Ascend950)
+    }
+
+    /// Whether every `HcclThreadAcquire` starts with the same threads. Otherwise it makes new ones.
+    pub const fn reuses_threads(self) -> bool {
+        matches!(self, Self::Ascend950)
+    }
+
+    /// What a channel over `protocol` can do, if the chip has such channels.
+    pub const fn channel(self, protocol: Protocol) -> Option<Abilities> {
+        use Abilities as A;
+        use Protocol::{Hccs, HccsOnly, Roce, Sio, UbCtp, Uboe};
+        const BUS: A = A::ANY_LOCAL.union(A::READ_REDUCE).union(A::COMPLETES);
+        Some(match (self, protocol) {
+            (Self::A2 | Self::A3, Hccs | HccsOnly | Sio) => BUS,
+            (Self::A2 | Self::A3, Roce) => A::BATCH.union(A::DRAIN),
+            (Self::Ascend950, UbCtp | Uboe) => A::all().difference(A::DRAIN),
+            (Self::Ascend950, Roce) => A::WRITE_NOTIFY,
+            _ => return None,
+        })
+    }
+}
+
+impl Abilities {
+    /// Whether a reduction over such a channel takes this type and operator.
+    pub const fn reduces(self, data_type: DataType, op: ReduceOp) -> bool {
+        use DataType::{Bf16, Fp16, Fp32, Int8, Int16, Int32, Uint8, Uint16, Uint32};
+        !matches!(op, ReduceOp::Prod)
+            && match data_type {
+                Int8 | Int16 | Int32 | Fp16 | Fp32 | Bf16 => true,
+                Uint8 | Uint16 | Uint32 => self.contains(Self::UNSIGNED),
+                _ => false,
+            }
+    }
+}
+
+/// Whether `HcommLocalReduceOnThread` takes this type and operator. All chips agree.
+pub const fn reduces_locally(data_type: DataType, op: ReduceOp) -> bool {
+    Abilities::empty().reduces(data_type, op)
+}
