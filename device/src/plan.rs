@@ -33,6 +33,7 @@ impl<'a> Plan<'a> {
         let (view, resources) = (ParamView::new(param)?, ResourceView::new(resources)?);
         let (param, context) = (view.param, resources.context);
         check_arguments(param)?;
+        crate::arithmetic::check(param, context.capabilities)?;
         let in_place = check_buffers(&view)?;
         batch::check(&view)?;
 

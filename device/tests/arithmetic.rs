@@ -28,7 +28,7 @@ fn reduce<T: Copy + FromBytes + Immutable + IntoBytes>(
     let (bytes, targets) = (size_of_val(inputs[0]), &[output.as_mut_bytes().as_mut_ptr()]);
     // SAFETY: the tests give inputs of one length.
     unsafe {
-        instantiate::<Plain>(data_type, op).unwrap()(&Operands {
+        instantiate_all::<Plain>(data_type, op).unwrap()(&Operands {
             sources: &sources,
             targets,
             bytes,
@@ -39,13 +39,37 @@ fn reduce<T: Copy + FromBytes + Immutable + IntoBytes>(
 }
 
 #[test]
-fn exactly_the_reducible_types_have_arithmetic() {
+fn an_operator_has_code_for_exactly_the_types_that_it_takes() {
     for &data_type in DataType::VARIANTS {
-        assert_eq!(
-            instantiate::<Plain>(data_type, ReduceOp::Sum).is_some(),
-            data_type.is_reducible()
-        );
+        for &op in ReduceOp::VARIANTS {
+            let is_hccl = op.is_hccl() && data_type.is_hccl();
+            assert_eq!(instantiate_all::<Plain>(data_type, op).is_some(), op.takes(data_type));
+            assert_eq!(
+                instantiate::<Plain>(data_type, op).is_some(),
+                is_hccl && op.takes(data_type)
+            );
+        }
     }
+}
+
+#[test]
+fn an_average_is_divided_before_it_is_rounded() {
+    let large = [f16::from_f32(60000.0).to_bits(); 67];
+    assert_eq!(reduce(DataType::Fp16, ReduceOp::Avg, &[&large[..]; 4]), large);
+    let thirds = reduce(DataType::Fp32, ReduceOp::Avg, &[&[1f32, 5.0], &[2.0, 0.0], &[3.0, 0.0]]);
+    assert_eq!(thirds, [2.0, 5.0 / 3.0]);
+}
+
+#[test]
+fn bits_and_truths_combine() {
+    let words: &[&[i32]] = &[&[0b1100 << 20, -1], &[0b1010 << 20, 5]];
+    assert_eq!(reduce(DataType::Int32, ReduceOp::BitAnd, words), [0b1000 << 20, 5]);
+    assert_eq!(reduce(DataType::Int32, ReduceOp::BitOr, words), [0b1110 << 20, -1]);
+    assert_eq!(reduce(DataType::Int32, ReduceOp::BitXor, words), [0b0110 << 20, !5]);
+    let truths: &[&[u8]] = &[&[1, 1, 0], &[1, 0, 0]];
+    assert_eq!(reduce(DataType::Bool, ReduceOp::Sum, truths), [1, 1, 0]);
+    assert_eq!(reduce(DataType::Bool, ReduceOp::Prod, truths), [1, 0, 0]);
+    assert_eq!(reduce(DataType::Bool, ReduceOp::BitXor, truths), [0, 1, 0]);
 }
 
 #[test]

@@ -64,6 +64,10 @@ impl Validator {
         if shape.reduces && !data_type.is_reducible() {
             refuse!("data_type", "is {data_type}, which cannot be reduced");
         }
+        let op = if shape.reduces { call.op } else { ReduceOp::Sum };
+        if shape.reduces && !op.takes(data_type) {
+            refuse!("op", "is {op}, which does not take {data_type}");
+        }
 
         let side = |name, side: oxccl_shared::Side, memory| {
             let extent = side.on(root == self.rank);
@@ -147,11 +151,12 @@ impl Validator {
         let checked = oxccl_cpu::Call {
             operation,
             data_type: if operation == Operation::Barrier { DataType::Uint8 } else { data_type },
-            reduce_op: if shape.reduces { call.op } else { ReduceOp::Sum },
+            reduce_op: op,
             root: root as u32,
             tag: if is_message { call.tag } else { 0 },
             algorithm: self
                 .algorithm
+                .filter(|_| !op.needs_strict_order())
                 .filter(|algorithm| !is_message && crate::registry::serves(*algorithm, operation)),
             in_place,
             count: if operation == Operation::AllToAllV { 0 } else { own.count },

@@ -87,6 +87,8 @@ wire_enums! {
         Fp8e5m2 = 16,
         /// An 8-bit power of two. Moved, never reduced.
         Fp8e8m0 = 17,
+        /// A byte that is 0 or 1. Its sum is *or*, and its product *and*. Not in HCCL.
+        Bool = 128,
     }
 
     /// How two elements are combined: HCCL's `HcclReduceOp`.
@@ -99,6 +101,15 @@ wire_enums! {
         Max = 2,
         /// The smaller. NaN wins.
         Min = 3,
+        /// The sum of floats, divided by the number of ranks before it is rounded. It is always
+        /// reduced in strict order. Not in HCCL.
+        Avg = 128,
+        /// Bitwise *and* of integers. Not in HCCL.
+        BitAnd = 129,
+        /// Bitwise *or* of integers. Not in HCCL.
+        BitOr = 130,
+        /// Bitwise exclusive *or* of integers. Not in HCCL.
+        BitXor = 131,
     }
 
     /// Which half of a message a batch's item is: HCCL's `HcclSendRecvType`.
@@ -144,12 +155,49 @@ wire_enums! {
     }
 }
 
+impl ReduceOp {
+    /// Whether HCCL has it. Only the CPU runs the others.
+    #[inline(always)]
+    pub const fn is_hccl(self) -> bool {
+        matches!(self, Self::Sum | Self::Prod | Self::Max | Self::Min)
+    }
+
+    /// Whether it can reduce elements of `data_type`.
+    #[inline(always)]
+    pub const fn takes(self, data_type: DataType) -> bool {
+        data_type.is_reducible()
+            && match self {
+                Self::Sum | Self::Prod | Self::Max | Self::Min => true,
+                Self::Avg => data_type.is_float(),
+                Self::BitAnd | Self::BitOr | Self::BitXor => !data_type.is_float(),
+            }
+    }
+
+    /// Whether one move must see every rank's elements, as it does in strict order.
+    #[inline(always)]
+    pub const fn needs_strict_order(self) -> bool {
+        matches!(self, Self::Avg)
+    }
+}
+
 impl DataType {
+    /// Whether HCCL has it.
+    #[inline(always)]
+    pub const fn is_hccl(self) -> bool {
+        !matches!(self, Self::Bool)
+    }
+
+    /// Whether it is a float that has arithmetic.
+    #[inline(always)]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::Fp16 | Self::Bf16 | Self::Fp32 | Self::Fp64)
+    }
+
     /// Bytes in one element.
     #[inline(always)]
     pub const fn size(self) -> u64 {
         match self {
-            Self::Int8 | Self::Uint8 => 1,
+            Self::Int8 | Self::Uint8 | Self::Bool => 1,
             Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0 => 1,
             Self::Int16 | Self::Uint16 | Self::Fp16 | Self::Bf16 => 2,
             Self::Int32 | Self::Uint32 | Self::Fp32 => 4,

@@ -43,12 +43,13 @@ pub fn templates() -> impl Iterator<Item = (Operation, Algorithm)> {
         .flat_map(|&o| oxccl::registry::all().filter(move |t| t.serves(o)).map(move |t| (o, t.id)))
 }
 
-/// Every type that `operation` takes, with every operator.
+/// Every type of HCCL's that `operation` takes, with each of its operators.
 pub fn arithmetic(operation: Operation) -> Vec<(DataType, ReduceOp)> {
     let reduces = operation.shape().reduces;
     let ops = if reduces { ReduceOp::VARIANTS } else { &[ReduceOp::Sum] };
     let types = DataType::VARIANTS.iter().filter(|data_type| !reduces || data_type.is_reducible());
-    types.flat_map(|&data_type| ops.iter().map(move |&op| (data_type, op))).collect()
+    let pairs = types.flat_map(|&data_type| ops.iter().map(move |&op| (data_type, op)));
+    pairs.filter(|(data_type, op)| data_type.is_hccl() && op.is_hccl()).collect()
 }
 
 /// A case whose type, operator, root, placement and data are drawn from `random`.

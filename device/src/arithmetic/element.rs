@@ -1,8 +1,10 @@
 //! The types that can be reduced, and the numbers that they are reduced as.
 
+use core::convert::identity;
+
 use super::{Machine, float16};
 
-/// A number with the four operators.
+/// A number with every operator.
 pub trait Number: Copy + Default {
     /// The sum. Integers wrap.
     fn sum(self, other: Self) -> Self;
@@ -15,6 +17,14 @@ pub trait Number: Copy + Default {
     /// The one NaN in place of any other. Which operand's payload survives an operation depends on
     /// the processor, and on how the compiler ordered them.
     fn canonical(self) -> Self;
+    /// Divided by `count`, which is at least 1.
+    fn share(self, count: usize) -> Self;
+    /// The bits that both have.
+    fn and(self, other: Self) -> Self;
+    /// The bits that either has.
+    fn or(self, other: Self) -> Self;
+    /// The bits that only one has.
+    fn xor(self, other: Self) -> Self;
 }
 
 /// A type as buffers hold it.
@@ -46,7 +56,8 @@ pub(super) fn map<A: Copy, B: Copy + Default, const N: usize>(
 macro_rules! numbers {
     (
         $($number:ty),* => |$a:ident, $b:ident|
-        $sum:expr, $product:expr, $larger:expr, $smaller:expr, $canonical:expr
+        $sum:expr, $product:expr, $larger:expr, $smaller:expr, $canonical:expr,
+        $to_bits:expr, $from_bits:expr
     ) => {$(
         impl Number for $number {
             #[inline(always)]
@@ -74,6 +85,22 @@ macro_rules! numbers {
                 let $a = self;
                 $canonical
             }
+            #[inline(always)]
+            fn share(self, count: usize) -> Self {
+                self / count as Self
+            }
+            #[inline(always)]
+            fn and(self, other: Self) -> Self {
+                $from_bits($to_bits(self) & $to_bits(other))
+            }
+            #[inline(always)]
+            fn or(self, other: Self) -> Self {
+                $from_bits($to_bits(self) | $to_bits(other))
+            }
+            #[inline(always)]
+            fn xor(self, other: Self) -> Self {
+                $from_bits($to_bits(self) ^ $to_bits(other))
+            }
         }
 
         impl Element for $number {
@@ -97,7 +124,8 @@ numbers!(i8, i16, i32, i64, u8, u16, u32, u64 => |a, b|
     a.wrapping_mul(b),
     if b > a { b } else { a },
     if b < a { b } else { a },
-    a
+    a,
+    identity, identity
 );
 
 numbers!(f32, f64 => |a, b|
@@ -106,7 +134,8 @@ numbers!(f32, f64 => |a, b|
     if (b > a) | b.is_nan() { b } else { a },
     if (b < a) | b.is_nan() { b } else { a },
     // On the bits, because the compiler may treat one NaN as good as another.
-    Self::from_bits(if a.is_nan() { Self::NAN.to_bits() } else { a.to_bits() })
+    Self::from_bits(if a.is_nan() { Self::NAN.to_bits() } else { a.to_bits() }),
+    Self::to_bits, Self::from_bits
 );
 
 pub(super) struct F16;

@@ -120,7 +120,8 @@ unsafe fn block<T: Element, O: Operator, M: Machine, const N: usize>(
                 *result = O::apply(*result, *operand);
             }
         }
-        let result = T::narrow::<M, N>(map(result, Number::canonical));
+        let result = map(result, |wide| O::finish(wide, operands.sources.len()).canonical());
+        let result = T::narrow::<M, N>(result);
         for copy in copies {
             copy.add(at).cast::<[T::Stored; N]>().write_unaligned(result);
         }

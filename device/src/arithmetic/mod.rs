@@ -6,10 +6,13 @@
 //! The code is plain Rust on arrays, which the compiler turns into the vector instructions of
 //! whatever function it is inlined into. A [`Machine`] supplies the few that it cannot find itself.
 
+mod beyond_hccl;
 mod element;
 mod float16;
 mod fold;
 
+pub(crate) use beyond_hccl::check;
+pub use beyond_hccl::instantiate_all;
 pub use element::{Element, Number};
 pub use fold::{Operands, fold};
 use oxccl_shared::{DataType, ReduceOp};
@@ -20,13 +23,19 @@ use self::element::{Bf16, F16};
 pub trait Operator {
     /// Combines the running result with the next operand.
     fn apply<N: Number>(left: N, right: N) -> N;
+
+    /// Turns the combination of `operands` numbers into the result.
+    #[inline(always)]
+    fn finish<N: Number>(combined: N, _operands: usize) -> N {
+        combined
+    }
 }
 
 macro_rules! operators {
     ($($name:ident => $method:ident),*) => {$(
         struct $name;
 
-        impl Operator for $name {
+        impl $crate::arithmetic::Operator for $name {
             #[inline(always)]
             fn apply<N: Number>(left: N, right: N) -> N {
                 left.$method(right)
@@ -35,6 +44,7 @@ macro_rules! operators {
     )*};
 }
 operators!(Sum => sum, Prod => product, Max => larger, Min => smaller);
+use operators;
 
 /// Instructions that a processor may have its own form of.
 pub trait Machine {
@@ -79,25 +89,23 @@ pub trait Instantiate {
     fn instantiate<T: Element, O: Operator>() -> Self::Output;
 }
 
-/// What `I` makes for a type and operator known at run time, if the type has arithmetic.
+/// What `I` makes for a type and operator of HCCL's, if the type has arithmetic. A binary that
+/// calls this and not [`instantiate_all`] holds no code for the others.
 pub fn instantiate<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Option<I::Output> {
-    fn of<I: Instantiate, T: Element>(op: ReduceOp) -> I::Output {
-        match op {
-            ReduceOp::Sum => I::instantiate::<T, Sum>(),
-            ReduceOp::Prod => I::instantiate::<T, Prod>(),
-            ReduceOp::Max => I::instantiate::<T, Max>(),
-            ReduceOp::Min => I::instantiate::<T, Min>(),
-        }
-    }
     /// Sums and products wrap to the same bits with or without a sign, so they share their code.
-    fn signed<I: Instantiate, T: Element, Unsigned: Element>(op: ReduceOp) -> I::Output {
+    fn signed<I: Instantiate, T: Element, Unsigned: Element>(op: ReduceOp) -> Option<I::Output> {
         match op {
-            ReduceOp::Sum | ReduceOp::Prod => of::<I, Unsigned>(op),
-            ReduceOp::Max => I::instantiate::<T, Max>(),
-            ReduceOp::Min => I::instantiate::<T, Min>(),
+            ReduceOp::Sum => Some(I::instantiate::<Unsigned, Sum>()),
+            ReduceOp::Prod => Some(I::instantiate::<Unsigned, Prod>()),
+            ReduceOp::Max => Some(I::instantiate::<T, Max>()),
+            ReduceOp::Min => Some(I::instantiate::<T, Min>()),
+            ReduceOp::Avg | ReduceOp::BitAnd | ReduceOp::BitOr | ReduceOp::BitXor => None,
         }
     }
-    Some(match data_type {
+    fn of<I: Instantiate, T: Element>(op: ReduceOp) -> Option<I::Output> {
+        signed::<I, T, T>(op)
+    }
+    match data_type {
         DataType::Int8 => signed::<I, i8, u8>(op),
         DataType::Int16 => signed::<I, i16, u16>(op),
         DataType::Int32 => signed::<I, i32, u32>(op),
@@ -114,8 +122,7 @@ pub fn instantiate<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Option<
         | DataType::Hif8
         | DataType::Fp8e4m3
         | DataType::Fp8e5m2
-        | DataType::Fp8e8m0 => {
-            return None;
-        }
-    })
+        | DataType::Fp8e8m0
+        | DataType::Bool => None,
+    }
 }

@@ -121,9 +121,11 @@ fn conditions() -> Vec<String> {
     let upper = |name: String| name.to_uppercase().replace("BF16", "BFP16");
     let types = DataType::VARIANTS
         .iter()
+        .filter(|v| v.is_hccl())
         .map(|&v| (format!("HCCL_DATA_TYPE_{}", upper(v.to_string())), v as u32));
     let ops = ReduceOp::VARIANTS
         .iter()
+        .filter(|v| v.is_hccl())
         .map(|&v| (format!("HCCL_REDUCE_{}", upper(v.to_string())), v as u32));
     let named = [
         ("HCCL_E_PARA", Status::Parameter as u32),

@@ -84,6 +84,7 @@ pub(crate) fn reduce(
                     ReduceOp::Prod => $product(a, b),
                     ReduceOp::Max => a.max(b),
                     ReduceOp::Min => a.min(b),
+                    other => unimplemented!("the reference has only HCCL's operators, not {other}"),
                 })
                 .unwrap_or_default()
         };

@@ -176,13 +176,13 @@ pub(super) fn data_type(value: u32, name: &'static str, reduces: bool) -> Outcom
         name: &'static str,
         reduces: bool,
     ) -> Box<Problem> {
-        let allowed =
-            DataType::VARIANTS.iter().filter(|data_type| !reduces || data_type.is_reducible());
+        let allowed = DataType::VARIANTS.iter().filter(|data_type| data_type.is_hccl());
+        let allowed = allowed.filter(|data_type| !reduces || data_type.is_reducible());
         let allowed: Vec<_> = allowed.map(|&data_type| super::log::type_name(data_type)).collect();
         let value = found.map_or(value.to_string(), |found| super::log::type_name(found).into());
         Problem::argument(Status::NotSupported, name, value, allowed.join(", "))
     }
-    let found = DataType::try_read_from_bytes(&value.to_ne_bytes()).ok();
+    let found = DataType::try_read_from_bytes(&value.to_ne_bytes()).ok().filter(|t| t.is_hccl());
     found
         .filter(|found| !reduces || found.is_reducible())
         .ok_or_else(|| refuse(value, found, name, reduces))
@@ -190,8 +190,9 @@ pub(super) fn data_type(value: u32, name: &'static str, reduces: bool) -> Outcom
 
 #[inline(always)]
 pub(super) fn reduce_op(value: u32) -> Outcome<ReduceOp> {
-    let refuse = |_| Problem::argument(Status::NotSupported, "op", value, "sum, prod, max, min");
-    ReduceOp::try_read_from_bytes(&value.to_ne_bytes()).map_err(refuse)
+    let refuse = || Problem::argument(Status::NotSupported, "op", value, "sum, prod, max, min");
+    let found = ReduceOp::try_read_from_bytes(&value.to_ne_bytes()).ok();
+    found.filter(|op| op.is_hccl()).ok_or_else(refuse)
 }
 
 #[inline(always)]

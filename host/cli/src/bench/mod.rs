@@ -48,10 +48,10 @@ pub struct Bench {
     #[arg(short = 'f', long, default_value_t = 2.0, value_name = "FACTOR")]
     stepfactor: f64,
     /// The elements' type
-    #[arg(short, long, default_value = "fp32", value_parser = named::<DataType>(|_| true))]
+    #[arg(short, long, default_value = "fp32", value_parser = named::<DataType>(|t| t.is_hccl()))]
     datatype: DataType,
     /// The operator of a reduction
-    #[arg(short, long, default_value = "sum", value_parser = named::<ReduceOp>(|_| true))]
+    #[arg(short, long, default_value = "sum", value_parser = named::<ReduceOp>(|op| op.is_hccl()))]
     op: ReduceOp,
     /// The root, where there is one
     #[arg(short, long, default_value_t = 0)]

@@ -59,7 +59,7 @@ pub(super) fn select() -> Kernels {
             fold::<T, O>
         }
     }
-    Kernels { fold: arithmetic::instantiate::<Folds>, copy: copy_one, copy_both }
+    Kernels { fold: arithmetic::instantiate_all::<Folds>, copy: copy_one, copy_both }
 }
 
 /// Copies `bytes` for each pair, all in one pass. With `streaming`, the first target bypasses the
