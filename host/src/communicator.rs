@@ -5,7 +5,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use oxccl_cpu::{Fault, FaultKind, Membership, Runtime, Settings};
+use oxccl_cpu::{Fault, FaultKind, Membership, Monitor, Runtime, Settings};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
@@ -27,6 +27,7 @@ pub struct Communicator {
     selector: Selector,
     topology: Topology,
     config: Config,
+    monitor: Monitor,
 }
 
 /// How errors introduce a rank.
@@ -44,7 +45,9 @@ impl Identity {
 
     #[cold]
     pub fn failed(&self, fault: &Fault) -> Error {
-        if fault.kind == FaultKind::PeerLost && fault.rank != Some(self.rank) {
+        if matches!(fault.kind, FaultKind::PeerLost | FaultKind::Aborted)
+            && fault.rank != Some(self.rank)
+        {
             crate::config::tell_launcher();
         }
         Error::fault(fault).within(&self.label)
@@ -75,6 +78,7 @@ impl Communicator {
         let selector = Selector::new(topology, rank, &config.name);
         let settings = Settings { timeout: config.timeout, is_crowded: topology.is_crowded() };
         Self {
+            monitor: membership.monitor(&config.name),
             runtime: Runtime::new(membership, Box::new(selector.clone()), settings),
             validator: Validator::new(rank as usize, topology.size as usize, config.algorithm),
             identity: Identity { rank, label: format!("rank {rank} of {:?}", config.name) },
@@ -97,6 +101,11 @@ impl Communicator {
     /// What errors call this communicator.
     pub fn name(&self) -> &str {
         &self.config.name
+    }
+
+    /// A handle by which other threads can abort the communicator, or see where its ranks are.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     /// Changes [`Config::timeout`] for this rank.

@@ -28,6 +28,8 @@ pub enum ErrorKind {
     System,
     /// The communicator belongs to the process that this one was forked from.
     Forked,
+    /// A rank called [`Monitor::abort`](crate::Monitor::abort). [`Error::rank`] says which.
+    Aborted,
 }
 
 /// What went wrong, on which rank, and who is at fault.
@@ -62,7 +64,7 @@ impl Error {
     pub fn status(&self) -> Status {
         match self.0.kind {
             ErrorKind::InvalidArgument | ErrorKind::Mismatch => Status::Parameter,
-            ErrorKind::PeerLost => Status::Remote,
+            ErrorKind::PeerLost | ErrorKind::Aborted => Status::Remote,
             ErrorKind::Timeout => Status::Timeout,
             ErrorKind::System => Status::Syscall,
             ErrorKind::Forked => Status::Unavailable,
@@ -89,6 +91,7 @@ impl Error {
             FaultKind::Timeout => ErrorKind::Timeout,
             FaultKind::System => ErrorKind::System,
             FaultKind::Forked => ErrorKind::Forked,
+            FaultKind::Aborted => ErrorKind::Aborted,
         };
         let (rank, message) = (fault.rank.map(|rank| rank as usize), fault.message.clone());
         Self(Box::new(Details { kind, argument: None, rank, message }))

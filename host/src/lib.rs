@@ -52,6 +52,7 @@ pub use config::{Config, env};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use oxccl_cpu::Monitor;
 pub use oxccl_device::registry;
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};

@@ -102,12 +102,16 @@ impl Signature {
         self.decode(8, 8)
     }
 
-    fn fields(self, count: u64) -> [(&'static str, String); 6] {
+    pub fn operation(self) -> Option<Operation> {
+        self.decode(0, 8)
+    }
+
+    pub fn fields(self, count: u64) -> [(&'static str, String); 6] {
         fn name(value: Option<impl Display>) -> String {
             value.map_or_else(|| "none".into(), |value| value.to_string())
         }
         [
-            ("operation", name(self.decode::<Operation>(0, 8))),
+            ("operation", name(self.operation())),
             ("root", self.bits(40, 24).to_string()),
             ("data type", name(self.data_type())),
             ("reduce op", name(self.decode::<ReduceOp>(16, 8))),

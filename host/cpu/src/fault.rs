@@ -19,6 +19,8 @@ pub enum FaultKind {
     System,
     /// The communicator belongs to the parent of this process.
     Forked,
+    /// A rank aborted the communicator.
+    Aborted,
 }
 
 /// A failure, in words that hold for every rank, so that all can report the first one.

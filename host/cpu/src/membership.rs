@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::os::{self, Generation};
 use crate::shm::{Member, Presence, Segment};
-use crate::{Fault, Watch, rendezvous};
+use crate::{Fault, Relay, Watch, rendezvous};
 
 /// Proves that this rank has joined, and that all others have. Dropping it tells them that the rank
 /// has left.
@@ -17,6 +17,8 @@ pub struct Membership {
     pub(crate) segment: Arc<Segment>,
     pub(crate) rank: Rank,
     pub(crate) generation: Generation,
+    /// Reaches the ranks of other hosts, if there are any.
+    pub(crate) relay: Option<Arc<dyn Relay>>,
 }
 
 impl Membership {
@@ -43,7 +45,7 @@ impl Membership {
     }
 
     fn new(segment: Arc<Segment>, rank: Rank) -> Self {
-        Self { segment, rank, generation: Generation::current() }
+        Self { segment, rank, generation: Generation::current(), relay: None }
     }
 
     /// This rank's number.
@@ -65,18 +67,12 @@ impl Membership {
     pub(crate) fn own(&self) -> &Member {
         self.segment.member(self.rank)
     }
-
-    /// Tells the other ranks that this one will do no more.
-    pub(crate) fn withdraw(&self, presence: Presence) {
-        if self.generation.is_current() && self.own().presence() == Presence::Joined {
-            self.own().set_presence(presence);
-            self.segment.ring_all();
-        }
-    }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.withdraw(Presence::Left);
+        if self.generation.is_current() {
+            self.roster().withdraw(Presence::Left);
+        }
     }
 }

@@ -1,36 +1,52 @@
 //! Works out why a call cannot finish, and which rank is at fault.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use oxccl_shared::Rank;
+use oxccl_shared::{Operation, Rank};
 
 use super::{Blocked, Subject};
 use crate::call::Claim;
 use crate::fault::name_ranks;
 use crate::launch::{Stop, Surprise};
-use crate::os::is_listening;
-use crate::shm::Presence;
-use crate::{Fault, FaultKind, Membership};
+use crate::monitor::Roster;
+use crate::shm::{HISTORY, Presence, Wait};
+use crate::{Fault, FaultKind};
 
 /// Asking the system whether a peer lives costs microseconds, so a wait does it only this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
+/// A wait asks a peer on another host for its calls ever less often, down to this.
+const LONGEST_ASK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The news that a rank on another host has gone can overtake its last data by up to this.
+const IN_FLIGHT: Duration = Duration::from_millis(500);
+
 /// Earlier calls that a waiting rank compares, beside the one that it waits in.
 const CALLS_COMPARED: u64 = 3;
-
-/// Before a timeout names anyone, the ranks that are only waiting get this long to show it.
-const ROLL_CALL: [Duration; 10] = [Duration::from_millis(5); 10];
 
 /// Looks into blocked calls.
 #[derive(Debug)]
 pub(super) struct Watchdog {
     timeout: Duration,
     probed: Instant,
+    asked: Instant,
+}
+
+impl Blocked {
+    fn wait(self) -> Wait {
+        let peer = self.peer as u16;
+        match self.subject {
+            Subject::Collective(..) => Wait::Collective { peer },
+            Subject::Send { tag, .. } => Wait::Send { peer, tag },
+            Subject::Receive { tag, .. } => Wait::Receive { peer, tag },
+        }
+    }
 }
 
 impl Watchdog {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, probed: Instant::now() }
+        Self { timeout, probed: Instant::now(), asked: Instant::now() }
     }
 
     /// How long until the first of the `blocked` calls times out.
@@ -42,144 +58,184 @@ impl Watchdog {
     /// The first of the `blocked` calls that has no hope, and why.
     pub fn examine(
         &mut self,
-        membership: &Membership,
+        roster: Roster<'_>,
         blocked: &[Blocked],
         now: Instant,
     ) -> Option<(Blocked, Box<Fault>)> {
         let oldest = *blocked.iter().min_by_key(|call| call.since)?;
-        membership.own().beat();
+        roster.own().beat(oldest.wait());
+        if let Some(fault) = roster.own_failure() {
+            return Some((oldest, fault));
+        }
         let waited = now - oldest.since?;
         let is_late = waited >= self.timeout;
         let probes = is_late || waited.min(now - self.probed) >= PROBE_INTERVAL;
         if probes {
             self.probed = now;
+            if now - self.asked >= LONGEST_ASK_INTERVAL.min(waited / 2) {
+                self.asked = now;
+                blocked.iter().for_each(|call| roster.ask(call.peer));
+            }
         }
         let hopeless = blocked.iter().find_map(|&call| {
-            let fault = match call.subject {
-                Subject::Collective(_, sequence) => {
-                    hopeless_collective(membership, sequence, probes)
-                }
-                _ => lost(membership, call.peer, "its part in the message", probes),
-            };
-            Some((call, fault?))
+            let is_drained = call.since.is_some_and(|since| now - since >= IN_FLIGHT) || is_late;
+            Some((call, hopeless(roster, call, probes, is_drained)?))
         });
-        hopeless.or_else(|| is_late.then(|| (oldest, timed_out(membership, oldest, self.timeout))))
+        hopeless.or_else(|| is_late.then(|| (oldest, timed_out(roster, oldest, self.timeout))))
     }
 }
 
-fn peers(membership: &Membership) -> impl Iterator<Item = Rank> {
-    (0..membership.size()).filter(|&peer| peer != membership.rank)
-}
-
-fn hopeless_collective(membership: &Membership, sequence: u64, probes: bool) -> Option<Box<Fault>> {
-    let segment = &membership.segment;
-    if segment.board().is_failed(sequence) {
-        return segment.board().fault();
-    }
+/// Why `call` can never go on, if that is so. It `is_drained` once nothing can be on its way.
+fn hopeless(
+    roster: Roster<'_>,
+    call: Blocked,
+    probes: bool,
+    is_drained: bool,
+) -> Option<Box<Fault>> {
+    let awaited = roster.member(call.peer);
+    let Subject::Collective(_, sequence) = call.subject else {
+        let is_certain = is_drained || !awaited.is_mirror();
+        return is_certain.then(|| lost(roster, call.peer, "its part in the message", probes))?;
+    };
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
-    peers(membership).find_map(|peer| disagreement(membership, peer, recent.clone())).or_else(
-        || {
-            let is_behind = |peer: &Rank| segment.member(*peer).finished() < sequence;
+    let is_behind = |peer: Rank| match roster.member(peer) {
+        // How far it had got died with it, so only a rank that needs more of it can tell.
+        member if member.presence() == Presence::Dead => peer == call.peer && is_drained,
+        member => member.finished() < sequence,
+    };
+    (roster.board().is_failed(sequence).then(|| roster.board().fault()).flatten())
+        .or_else(|| roster.peers().find_map(|peer| disagreement(roster, peer, recent.clone())))
+        .or_else(|| {
             // Checked again once it is known to be gone, since it may have finished in between.
-            peers(membership).filter(is_behind).find_map(|peer| {
-                lost(membership, peer, format_args!("call {sequence}"), probes)
-                    .filter(|_| is_behind(&peer))
+            roster.peers().filter(|&peer| is_behind(peer)).find_map(|peer| {
+                lost(roster, peer, format_args!("call {sequence}"), probes)
+                    .filter(|_| is_behind(peer))
             })
-        },
-    )
+        })
 }
 
 /// The first of `calls` on which this rank and `peer` differ.
 fn disagreement(
-    membership: &Membership,
+    roster: Roster<'_>,
     peer: Rank,
     mut calls: impl Iterator<Item = u64>,
 ) -> Option<Box<Fault>> {
     calls.find_map(|sequence| {
         let claim = |rank| {
-            let (signature, count) = membership.segment.member(rank).call(sequence)?;
+            let (signature, count) = roster.member(rank).call(sequence)?;
             Some(Claim { rank, signature, count })
         };
-        claim(membership.rank)?.compare(claim(peer)?, || format!("call {sequence}"))
+        claim(roster.rank)?.compare(claim(peer)?, || format!("call {sequence}"))
     })
 }
 
 /// The fault, if `peer` is gone and so will never finish `work`.
 pub(super) fn lost(
-    membership: &Membership,
+    roster: Roster<'_>,
     peer: Rank,
-    work: impl std::fmt::Display,
+    work: impl Display,
     probes: bool,
 ) -> Option<Box<Fault>> {
-    let member = membership.segment.member(peer);
-    let fate = match member.presence() {
-        Presence::Failed => "gave up",
-        Presence::Left => "left the communicator",
-        _ if probes && !is_listening(member.endpoint()) => "exited or was killed",
-        _ => return None,
-    };
-    Some(Fault::new(
-        FaultKind::PeerLost,
-        peer,
-        format!("rank {peer} {fate} before it finished {work}"),
-    ))
+    let fate = roster.fate(peer, probes)?;
+    let message = format!("rank {peer} {fate} before it finished {work}");
+    Some(Fault::new(FaultKind::PeerLost, peer, message))
 }
 
 /// The rank awaited may itself be waiting. So this blames those that never came, or else those that
-/// came and have stopped.
-fn timed_out(membership: &Membership, call: Blocked, timeout: Duration) -> Box<Fault> {
+/// came and have stopped, or else the rank at the end of the chain of waits.
+fn timed_out(roster: Roster<'_>, call: Blocked, timeout: Duration) -> Box<Fault> {
     let blame = |culprit, reason: String| {
-        let message = format!("rank {} timed out after {timeout:?}{reason}", membership.rank);
+        let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
         Fault::new(FaultKind::Timeout, culprit, message)
     };
-    if let Subject::Collective(_, sequence) = call.subject {
-        let started = |peer| membership.segment.member(peer).started();
-        let absent: Vec<Rank> =
-            peers(membership).filter(|&peer| started(peer) < sequence).collect();
-        if let Some(&last) = absent.iter().min_by_key(|&&peer| started(peer)) {
-            return blame(
-                last,
-                format!(": {} had not reached call {sequence}", name_ranks(&absent)),
-            );
-        }
-        if let silent @ &[first, ..] = &roll_call(membership, sequence)[..] {
-            return blame(
-                first,
-                format!(": {} stopped within call {sequence}", name_ranks(silent)),
-            );
-        }
+    let mute = roster.refresh(roster.peers());
+    let (in_calls, mut silent): (Vec<Rank>, Vec<Rank>) = roster.peers().partition(|peer| {
+        let member = roster.member(*peer);
+        !mute.contains(peer) && (member.wait().is_some() || member.started() > member.finished())
+    });
+    // Others may be calling the roll too.
+    silent.extend(roster.roll_call(in_calls, || roster.own().beat(call.wait())));
+    let Subject::Collective(_, sequence) = call.subject else {
+        let (culprit, chain) = follow_waits(roster, call.peer, &silent);
+        return blame(culprit, format!(" waiting for rank {}{chain}", call.peer));
+    };
+    let started = |peer| roster.member(peer).started();
+    let unfinished = |peers: &[Rank]| -> Vec<Rank> {
+        peers.iter().copied().filter(|&peer| roster.member(peer).finished() < sequence).collect()
+    };
+    if let mute @ &[first, ..] = &unfinished(&mute)[..] {
+        let mute = name_ranks(mute);
+        return blame(first, format!(": {mute} had stopped, or could not be reached"));
     }
-    blame(call.peer, format!(" waiting for rank {}", call.peer))
+    let absent: Vec<Rank> = roster.peers().filter(|&peer| started(peer) < sequence).collect();
+    if let Some(&last) = absent.iter().min_by_key(|&&peer| (!silent.contains(&peer), started(peer)))
+    {
+        let (culprit, chain) = follow_waits(roster, last, &silent);
+        let chain =
+            if chain.is_empty() { chain } else { format!(", held up by rank {last}{chain}") };
+        let absent = name_ranks(&absent);
+        return blame(culprit, format!(": {absent} had not reached call {sequence}{chain}"));
+    }
+    match &unfinished(&silent)[..] {
+        stopped @ &[first, ..] => {
+            blame(first, format!(": {} stopped within call {sequence}", name_ranks(stopped)))
+        }
+        [] => blame(call.peer, format!(" waiting for rank {}", call.peer)),
+    }
 }
 
-/// The peers that have not finished call `sequence`, and do not look at it when they are woken.
-fn roll_call(membership: &Membership, sequence: u64) -> Vec<Rank> {
-    let segment = &membership.segment;
-    let mut silent: Vec<_> =
-        peers(membership).map(|peer| (peer, segment.member(peer).beats())).collect();
-    for pause in ROLL_CALL {
-        segment.ring_all();
-        std::thread::sleep(pause);
-        // Others may be calling the roll too.
-        membership.own().beat();
+/// Goes from `first` to the rank that it waits for, and so on, until one is `silent` or the waits
+/// form a circle. Returns the last, and the way there in words.
+fn follow_waits(roster: Roster<'_>, first: Rank, silent: &[Rank]) -> (Rank, String) {
+    const SHOWN: usize = 8;
+    let (mut chain, mut last) = (vec![roster.rank, first], first);
+    let mut ending = "";
+    while let Some(wait) = roster.member(last).wait().filter(|_| !silent.contains(&last))
+        && wait.peer() < roster.size()
+    {
+        let is_circle = chain.contains(&wait.peer());
+        chain.push(wait.peer());
+        if is_circle {
+            ending = ": a deadlock";
+            break;
+        }
+        last = wait.peer();
     }
-    silent.retain(|&(peer, beats)| {
-        segment.member(peer).beats() == beats && segment.member(peer).finished() < sequence
-    });
-    silent.into_iter().map(|(peer, _)| peer).collect()
+    let cut = if chain.len() > 2 + SHOWN { ", and so on" } else { "" };
+    let links = chain.iter().skip(2).take(SHOWN);
+    let links: String = links.map(|rank| format!(", which waits for rank {rank}")).collect();
+    (last, format!("{links}{cut}{ending}"))
+}
+
+/// Tells the other ranks that this one gives up, and returns the error of `subject`.
+pub(super) fn give_up(roster: Roster<'_>, subject: impl Display, fault: Box<Fault>) -> Box<Fault> {
+    roster.fail(&fault);
+    // What this rank saw may only be an effect of the first failure.
+    let cause = roster.board().fault().unwrap_or(fault);
+    let mut message = format!("{subject} failed: {}", cause.message);
+    if cause.kind == FaultKind::Timeout {
+        message = format!("{message}\n{}", roster.flight_record());
+    }
+    Fault::new(cause.kind, cause.rank, message)
+}
+
+/// The error of a call that is made after the failure `cause`.
+#[cold]
+pub(super) fn refusal(operation: Operation, cause: &Fault) -> Box<Fault> {
+    let reason = cause.message.lines().next().unwrap_or_default();
+    Fault::new(cause.kind, cause.rank, format!("{operation} is refused, because {reason}"))
 }
 
 /// The fault behind a launch that stopped for good.
-pub(super) fn explain(membership: &Membership, subject: Subject, stop: Stop) -> Box<Fault> {
+pub(super) fn explain(roster: Roster<'_>, subject: Subject, stop: Stop) -> Box<Fault> {
     let Surprise { peer, expected, found } = match stop {
         Stop::Failed(fault) => return fault,
         Stop::Unexpected(surprise) => *surprise,
         Stop::Spent | Stop::Blocked(_) => {
-            return Fault::system(membership.rank, "go on", "no cause");
+            return Fault::system(roster.rank, "go on", "no cause");
         }
     };
-    let ours =
-        Claim { rank: membership.rank, signature: expected.signature, count: expected.count };
+    let ours = Claim { rank: roster.rank, signature: expected.signature, count: expected.count };
     let theirs = Claim { rank: peer, signature: found.signature, count: found.count };
     let fault = match subject {
         Subject::Collective(_, sequence) if found.label == expected.label => {
@@ -187,7 +243,8 @@ pub(super) fn explain(membership: &Membership, subject: Subject, stop: Stop) -> 
         }
         // The flag is of another call, so the two parted at or before the earlier of them.
         Subject::Collective(_, sequence) => {
-            disagreement(membership, peer, sequence.saturating_sub(64)..=sequence)
+            roster.refresh([peer]);
+            disagreement(roster, peer, sequence.saturating_sub(HISTORY)..=sequence)
         }
         _ => ours.compare(theirs, || format!("the message with tag {}", found.label)),
     };

@@ -20,7 +20,6 @@ pub use pending::Ticket;
 pub use waiting::{Idle, Pause};
 
 use crate::launch::{Borrowed, Effort, Node, Stop};
-use crate::shm::Presence;
 use crate::{Call, Fault, FaultKind, Membership, Planner};
 
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
@@ -229,15 +228,18 @@ impl Engine {
         call: &Call,
         blocks: &[Block],
     ) -> Result<Option<Ticket>, Box<Fault>> {
+        if let Some(fault) = self.membership().roster().own_failure() {
+            self.fail(call.operation, fault);
+        }
         if let Some(cause) = &self.failure {
-            let message = format!("{} is refused, because {}", call.operation, cause.message);
-            return Err(Fault::new(cause.kind, cause.rank, message));
+            return Err(diagnosis::refusal(call.operation, cause));
         }
 
         let ticket = self.pending.issue();
         // SAFETY: the caller's promise. The engine makes one mailbox, and owns the membership.
         unsafe {
             if call.is_message() {
+                self.membership().own().note_message(call);
                 let mailbox =
                     self.mailbox.get_or_insert_with(|| Mailbox::new(&self.node.membership));
                 mailbox.submit(ticket, call, &mut self.pending, &mut self.survey);
@@ -288,7 +290,9 @@ impl Engine {
             self.stop(subject, stop);
             return true;
         }
-
+        if survey.advanced {
+            self.node.membership.own().stop_waiting();
+        }
         survey.advanced
     }
 
@@ -300,7 +304,8 @@ impl Engine {
         let advanced = self.poll(0);
         self.survey.now = None;
         let blocked = if self.failure.is_none() { &self.survey.blocked[..] } else { &[] };
-        let Some((suspect, fault)) = self.watchdog.examine(&self.node.membership, blocked, now)
+        let Some((suspect, fault)) =
+            self.watchdog.examine(self.node.membership.roster(), blocked, now)
         else {
             return advanced;
         };
@@ -314,7 +319,7 @@ impl Engine {
 
     /// The fault, if `peer` has gone without finishing `work`.
     pub fn lost(&self, peer: Rank, work: &str) -> Option<Box<Fault>> {
-        diagnosis::lost(self.membership(), peer, work, true)
+        diagnosis::lost(self.membership().roster(), peer, work, true)
     }
 
     /// Ends the receives that no message has matched yet, as if they had never been queued.
@@ -326,7 +331,7 @@ impl Engine {
 
     #[cold]
     fn stop(&mut self, subject: Subject, stop: Stop) {
-        self.fail(subject, diagnosis::explain(&self.node.membership, subject, stop));
+        self.fail(subject, diagnosis::explain(self.node.membership.roster(), subject, stop));
     }
 
     /// Gives up every unfinished call. None of their buffers is touched again.
@@ -335,17 +340,7 @@ impl Engine {
         if self.failure.is_some() {
             return;
         }
-        let membership = &self.node.membership;
-        let board = membership.segment.board();
-        board.report(&fault, membership.own().finished() + 1);
-        membership.withdraw(Presence::Failed);
-        // What this rank saw may only be an effect of the first failure.
-        let cause = board.fault().unwrap_or(fault);
-        self.failure = Some(Fault::new(
-            cause.kind,
-            cause.rank,
-            format!("{subject} failed: {}", cause.message),
-        ));
+        self.failure = Some(diagnosis::give_up(self.membership().roster(), subject, fault));
     }
 
     /// Gives up every unfinished call, because `reason`.

@@ -1,23 +1,18 @@
-//! What ranks publish about themselves: who they are, their recent calls, and the first failure.
-//!
-//! Peers read this only when they join or have waited a while, so a rank's own lines stay in its
-//! cache and publishing costs a call a few stores. All of it is valid as zeros.
+//! What the ranks of a host share about their communicator: its size, their cores, and the first
+//! failure. All of it is valid as zeros.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use oxccl_shared::Rank;
 use rustix::thread::CpuSet;
-use strum::FromRepr;
-use uuid::Uuid;
 
-use super::Apart;
-use super::bell::Bell;
-use crate::call::Signature;
+use super::{Apart, sync};
 use crate::{Fault, FaultKind};
 
-/// Calls that a rank remembers.
-const HISTORY: u64 = 64;
+/// The most of a fault's message that other ranks are told.
+pub(super) const MESSAGE_BYTES: usize = 512;
 
 const CPU_WORDS: usize = CpuSet::MAX_CPU / 64;
 
@@ -32,53 +27,59 @@ pub(crate) struct Board {
     pub is_complete: AtomicBool,
     /// Whether the ranks' cores were last found to share a cache.
     pub is_near: AtomicBool,
-    /// The first collective that the failure affects, or 0.
-    failed_at: AtomicU64,
+    /// The first collective that a failure affects, with its bits inverted.
+    failed_at: sync::AtomicU64,
     /// The cores that any rank may run on.
     cpus: Apart<[AtomicU64; CPU_WORDS]>,
     /// The tightest CPU quota of any rank, as its distance below `u32::MAX`.
     quota: AtomicU32,
-    is_fault_claimed: AtomicBool,
-    fault_kind: AtomicU32,
-    fault_rank: AtomicU32,
-    fault_message: [AtomicU8; 512],
+    is_fault_claimed: sync::AtomicU32,
+    is_fault_published: sync::AtomicU32,
+    fault_kind: sync::AtomicU32,
+    fault_rank: sync::AtomicU32,
+    fault_message: [sync::AtomicU64; MESSAGE_BYTES / 8],
 }
 
 impl Board {
+    /// The first collective that is past succeeding on all ranks, or `u64::MAX`.
+    #[inline(always)]
+    pub fn failed_at(&self) -> u64 {
+        !self.failed_at.load(Relaxed)
+    }
+
     /// Whether collective `sequence` is past succeeding on all ranks.
     #[inline(always)]
     pub fn is_failed(&self, sequence: u64) -> bool {
-        self.failed_at.load(Relaxed).wrapping_sub(1) < sequence
+        self.failed_at() <= sequence
     }
 
-    /// Makes `fault` the cause that all ranks report from collective `sequence` on, if it is the
-    /// first.
+    /// Fails the collectives from `sequence` on. If `fault` is the first, all ranks report it.
     pub fn report(&self, fault: &Fault, sequence: u64) {
-        if self.is_fault_claimed.swap(true, Relaxed) {
-            // Gives the first time to finish writing, so that nobody blames this rank for giving
-            // up.
-            let unpublished = (0..100).take_while(|_| self.failed_at.load(Relaxed) == 0);
-            return unpublished
-                .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(1)));
+        if self.is_fault_claimed.swap(1, Relaxed) == 0 {
+            self.fault_kind.store(fault.kind as u32, Relaxed);
+            self.fault_rank.store(fault.rank.unwrap_or(Rank::MAX), Relaxed);
+            for (cell, bytes) in self.fault_message.iter().zip(fault.message.as_bytes().chunks(8)) {
+                let mut word = [0; 8];
+                word[..bytes.len()].copy_from_slice(bytes);
+                cell.store(u64::from_ne_bytes(word), Relaxed);
+            }
+            self.is_fault_published.store(1, Release);
+        } else {
+            // Lets the first finish writing, so that nobody blames this rank for giving up. It may
+            // have been killed as it wrote.
+            let unpublished = (0..500).take_while(|_| self.is_fault_published.load(Relaxed) == 0);
+            unpublished.for_each(|_| sync::sleep(Duration::from_millis(1)));
         }
-        self.fault_kind.store(fault.kind as u32, Relaxed);
-        self.fault_rank.store(fault.rank.unwrap_or(Rank::MAX), Relaxed);
-        for (cell, byte) in self.fault_message.iter().zip(fault.message.bytes()) {
-            cell.store(byte, Relaxed);
-        }
-        self.failed_at.store(sequence, Release);
+        self.failed_at.fetch_max(!sequence, Relaxed);
     }
 
     /// The first failure.
     pub fn fault(&self) -> Option<Box<Fault>> {
-        if self.failed_at.load(Acquire) == 0 {
+        if self.is_fault_published.load(Acquire) == 0 {
             return None;
         }
-        let bytes = self.fault_message.iter().map(|cell| cell.load(Relaxed));
-        let bytes: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
-        let kind = FaultKind::from_repr(self.fault_kind.load(Relaxed))?;
-        let rank = Some(self.fault_rank.load(Relaxed)).filter(|&rank| rank != Rank::MAX);
-        Some(Fault::new(kind, rank, String::from_utf8_lossy(&bytes).into()))
+        let bytes = self.fault_message.iter().flat_map(|cell| cell.load(Relaxed).to_ne_bytes());
+        decode_fault(self.fault_kind.load(Relaxed), self.fault_rank.load(Relaxed), bytes)
     }
 
     /// Adds the cores that the calling thread may use.
@@ -102,112 +103,13 @@ impl Board {
     }
 }
 
-/// Where a rank stands. A process that dies leaves this as it was.
-#[derive(Clone, Copy, Debug, Eq, FromRepr, PartialEq)]
-#[repr(u32)]
-pub(crate) enum Presence {
-    Absent,
-    Joining,
-    Joined,
-    /// It has given up its calls, and their buffers may be in other use.
-    Failed,
-    Left,
-}
-
-/// One rank's part.
-#[derive(Debug)]
-#[repr(C)]
-pub(crate) struct Member {
-    pub bell: Bell,
-    presence: AtomicU32,
-    endpoint: [AtomicU64; 2],
-    calls: Apart<Calls>,
-}
-
-#[derive(Debug)]
-#[repr(C)]
-struct Calls {
-    started: AtomicU64,
-    finished: AtomicU64,
-    /// Counts the times that the rank has looked into a blocked call.
-    beats: AtomicU64,
-    /// The signature and count of recent collectives, by sequence number.
-    recent: [[AtomicU64; 2]; HISTORY as usize],
-}
-
-impl Member {
-    /// Takes this place for the process `endpoint`, unless it is taken.
-    pub fn claim(&self, endpoint: Uuid) -> bool {
-        let (absent, joining) = (Presence::Absent as u32, Presence::Joining as u32);
-        if self.presence.compare_exchange(absent, joining, Relaxed, Relaxed).is_err() {
-            return false;
-        }
-        let (high, low) = endpoint.as_u64_pair();
-        self.endpoint[0].store(high, Relaxed);
-        self.endpoint[1].store(low, Relaxed);
-        self.set_presence(Presence::Joined);
-        true
-    }
-
-    pub fn endpoint(&self) -> Uuid {
-        Uuid::from_u64_pair(self.endpoint[0].load(Relaxed), self.endpoint[1].load(Relaxed))
-    }
-
-    pub fn presence(&self) -> Presence {
-        Presence::from_repr(self.presence.load(Acquire)).unwrap_or(Presence::Failed)
-    }
-
-    pub fn set_presence(&self, presence: Presence) {
-        self.presence.store(presence as u32, Release);
-        // Whoever sees the caller's next write to a buffer that it lent must see this too.
-        fence(SeqCst);
-    }
-
-    /// Whether what was just read from this rank's buffers was read before it gave them up.
-    pub fn still_lends(&self) -> bool {
-        fence(Acquire);
-        self.presence() == Presence::Joined
-    }
-
-    #[inline(always)]
-    pub fn start(&self, sequence: u64, signature: Signature, count: u64) {
-        let calls = &self.calls.0;
-        let entry = &calls.recent[(sequence % HISTORY) as usize];
-        // A reader that sees either word also sees the `started` before it, and so knows that the
-        // entry is being replaced.
-        entry[0].store(signature.0, Release);
-        entry[1].store(count, Release);
-        calls.started.store(sequence, Release);
-    }
-
-    #[inline(always)]
-    pub fn finish(&self, sequence: u64) {
-        self.calls.0.finished.store(sequence, Release);
-    }
-
-    pub fn beat(&self) {
-        self.calls.0.beats.fetch_add(1, Relaxed);
-    }
-
-    pub fn beats(&self) -> u64 {
-        self.calls.0.beats.load(Relaxed)
-    }
-
-    /// The last collective that the rank began. They count from 1.
-    pub fn started(&self) -> u64 {
-        self.calls.0.started.load(Acquire)
-    }
-
-    /// The last collective whose part the rank has done.
-    pub fn finished(&self) -> u64 {
-        self.calls.0.finished.load(Acquire)
-    }
-
-    /// The signature and count of collective `sequence`, if it has begun and is remembered.
-    pub fn call(&self, sequence: u64) -> Option<(Signature, u64)> {
-        let has_begun = (1..=self.started()).contains(&sequence);
-        let [signature, count] = &self.calls.0.recent[(sequence % HISTORY) as usize];
-        let call = (Signature(signature.load(Acquire)), count.load(Acquire));
-        (has_begun && self.started() + 1 < sequence + HISTORY).then_some(call)
-    }
+/// A fault from the form in which ranks pass it on.
+pub(super) fn decode_fault(
+    kind: u32,
+    rank: Rank,
+    message: impl IntoIterator<Item = u8>,
+) -> Option<Box<Fault>> {
+    let message: Vec<u8> = message.into_iter().take_while(|&byte| byte != 0).collect();
+    let rank = Some(rank).filter(|&rank| rank != Rank::MAX);
+    Some(Fault::new(FaultKind::from_repr(kind)?, rank, String::from_utf8_lossy(&message).into()))
 }

@@ -2,11 +2,16 @@
 
 mod bell;
 mod board;
+mod bulletin;
 mod channel;
+mod member;
 mod segment;
+mod sync;
 
-pub(crate) use board::{Member, Presence};
+pub(crate) use board::Board;
+pub use bulletin::Bulletin;
 pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
+pub(crate) use member::{HISTORY, Member, Message, Presence, Wait};
 pub use segment::Traffic;
 pub(crate) use segment::{Plane, Segment};
 

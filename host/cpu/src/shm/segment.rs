@@ -27,7 +27,7 @@ use super::{Channel, Member};
 use crate::os::{Mapping, memory_file};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 const PAGE: usize = 4096;
 

@@ -1,0 +1,82 @@
+//! Looking at a communicator, and ending it, from any thread.
+
+mod record;
+mod roster;
+
+use std::fmt::Debug;
+use std::sync::{Arc, Weak};
+
+use oxccl_shared::Rank;
+pub(crate) use roster::Roster;
+
+use crate::os::Generation;
+use crate::shm::Segment;
+use crate::{Fault, FaultKind, Membership};
+
+/// Carries [`Bulletin`](crate::Bulletin)s between hosts. Its methods never block, and are called
+/// from any thread.
+pub trait Relay: Debug + Send + Sync {
+    /// Sends this rank's bulletin to every rank on another host.
+    fn tell(&self);
+
+    /// Has `peer`, which is on another host, send its bulletin here.
+    fn ask(&self, peer: Rank);
+}
+
+/// A handle on one rank of a communicator, for threads other than the one that makes its calls.
+///
+/// It takes no lock that a call holds, and does not keep the communicator alive.
+#[derive(Clone, Debug)]
+pub struct Monitor {
+    segment: Weak<Segment>,
+    relay: Option<Weak<dyn Relay>>,
+    rank: Rank,
+    name: Arc<str>,
+    generation: Generation,
+}
+
+impl Membership {
+    /// A monitor of this rank, in the communicator called `name`.
+    pub fn monitor(&self, name: &str) -> Monitor {
+        Monitor {
+            segment: Arc::downgrade(&self.segment),
+            relay: self.relay.as_ref().map(Arc::downgrade),
+            rank: self.rank,
+            name: name.into(),
+            generation: self.generation,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn roster(&self) -> Roster<'_> {
+        Roster { segment: &self.segment, relay: self.relay.as_deref(), rank: self.rank }
+    }
+}
+
+impl Monitor {
+    fn visit<T>(&self, action: impl FnOnce(Roster<'_>) -> T) -> Option<T> {
+        let segment = self.segment.upgrade().filter(|_| self.generation.is_current())?;
+        let relay = self.relay.as_ref().and_then(Weak::upgrade);
+        Some(action(Roster { segment: &segment, relay: relay.as_deref(), rank: self.rank }))
+    }
+
+    /// Fails the communicator on every rank, with `reason` as the cause. This rank's calls in
+    /// progress end promptly, and so do those of its peers that need it.
+    ///
+    /// It does nothing if this rank has already failed or left, or in a forked child.
+    pub fn abort(&self, reason: &str) {
+        let (rank, reason) = (self.rank, reason.escape_debug());
+        let message = format!("rank {rank} aborted the communicator: {reason}");
+        self.visit(|roster| roster.fail(&Fault::new(FaultKind::Aborted, rank, message)));
+    }
+
+    /// A table of the ranks' last calls, which of them had reached each, and what each waits for.
+    /// A timeout's error ends with the same table.
+    ///
+    /// Ranks on other hosts get 0.3 s to answer. Gives nothing once the communicator
+    /// is gone, or in a forked child.
+    pub fn flight_record(&self) -> Option<String> {
+        let (rank, name) = (self.rank, &self.name);
+        self.visit(|roster| format!("rank {rank} of {name:?}:\n{}", roster.flight_record()))
+    }
+}

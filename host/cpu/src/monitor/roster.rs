@@ -1,0 +1,138 @@
+//! One rank's view of all the others, on this host or not.
+
+use std::time::{Duration, Instant};
+
+use oxccl_shared::Rank;
+
+use super::Relay;
+use crate::os::is_listening;
+use crate::shm::{Board, Member, Presence, Segment};
+use crate::{Fault, FaultKind};
+
+/// How long a rank that is asked something gets to answer, and how often the asker looks.
+const PATIENCE: Duration = Duration::from_millis(300);
+const LOOK: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Roster<'a> {
+    pub(super) segment: &'a Segment,
+    pub(super) relay: Option<&'a dyn Relay>,
+    pub rank: Rank,
+}
+
+impl<'a> Roster<'a> {
+    pub fn size(self) -> u32 {
+        self.segment.size()
+    }
+
+    pub fn board(self) -> &'a Board {
+        self.segment.board()
+    }
+
+    #[inline(always)]
+    pub fn member(self, rank: Rank) -> &'a Member {
+        self.segment.member(rank)
+    }
+
+    #[inline(always)]
+    pub fn own(self) -> &'a Member {
+        self.member(self.rank)
+    }
+
+    pub fn peers(self) -> impl Iterator<Item = Rank> {
+        (0..self.size()).filter(move |&peer| peer != self.rank)
+    }
+
+    /// How `peer` ended, if it has. Only if it `probes` does this ask the system about a local one.
+    pub fn fate(self, peer: Rank, probes: bool) -> Option<&'static str> {
+        let member = self.member(peer);
+        match member.presence() {
+            Presence::Failed => Some("gave up"),
+            Presence::Left => Some("left the communicator"),
+            Presence::Dead => Some("exited or was killed"),
+            _ if probes && !member.is_mirror() && !is_listening(member.endpoint()) => {
+                // It may have said more between the two looks.
+                self.fate(peer, false).or(Some("exited or was killed"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Tells the other ranks that this one will do no more.
+    pub fn withdraw(self, presence: Presence) {
+        if self.own().withdraw(presence) {
+            self.segment.ring_all();
+            self.relay.inspect(|relay| relay.tell());
+        }
+    }
+
+    /// Gives up because of `fault`, which all ranks report if it is the first.
+    pub fn fail(self, fault: &Fault) {
+        if self.own().presence() == Presence::Joined {
+            self.board().report(fault, self.own().finished() + 1);
+        }
+        self.withdraw(Presence::Failed);
+    }
+
+    /// The cause, if this rank has given up. Its engine learns of an abort in this way.
+    #[inline(always)]
+    pub fn own_failure(self) -> Option<Box<Fault>> {
+        (self.own().presence() == Presence::Failed).then(|| {
+            let unexplained = || format!("rank {} aborted the communicator", self.rank);
+            (self.board().fault())
+                .unwrap_or_else(|| Fault::new(FaultKind::Aborted, self.rank, unexplained()))
+        })
+    }
+
+    /// Has a bulletin sent from `peer`, if it is on another host and may still have news.
+    pub fn ask(self, peer: Rank) {
+        if let Some(relay) = self.relay.filter(|_| self.may_answer(peer)) {
+            relay.ask(peer);
+        }
+    }
+
+    fn may_answer(self, peer: Rank) -> bool {
+        self.member(peer).is_mirror() && self.member(peer).presence() == Presence::Joined
+    }
+
+    /// Brings the mirrors among `peers` up to date, and returns those that do not answer.
+    pub fn refresh(self, peers: impl IntoIterator<Item = Rank>) -> Vec<Rank> {
+        let mirrors = peers.into_iter().filter(|&peer| self.may_answer(peer));
+        let bulletins = |peer| self.member(peer).bulletins().into();
+        self.canvass(mirrors, bulletins, |silent| silent.iter().for_each(|&peer| self.ask(peer)))
+    }
+
+    /// Those of `peers` that do not look at a blocked call when they are woken. `meanwhile` is
+    /// called between looks.
+    pub fn roll_call(self, peers: Vec<Rank>, meanwhile: impl Fn()) -> Vec<Rank> {
+        self.canvass(
+            peers.into_iter(),
+            |peer| self.member(peer).beats(),
+            |silent| {
+                meanwhile();
+                self.segment.ring_all();
+                silent.iter().for_each(|&peer| self.ask(peer));
+            },
+        )
+    }
+
+    /// Those of `peers` that stay, and whose `sign` of life does not change however often they are
+    /// prompted.
+    fn canvass(
+        self,
+        peers: impl Iterator<Item = Rank>,
+        sign: impl Fn(Rank) -> u64,
+        prompt: impl Fn(&[Rank]),
+    ) -> Vec<Rank> {
+        let (mut silent, start): (Vec<Rank>, _) = (peers.collect(), Instant::now());
+        let before: Vec<u64> = (0..self.size()).map(&sign).collect();
+        while !silent.is_empty() && start.elapsed() < PATIENCE {
+            prompt(&silent);
+            std::thread::sleep(LOOK.max(start.elapsed() / 4));
+            silent.retain(|&peer| {
+                sign(peer) == before[peer as usize] && self.fate(peer, false).is_none()
+            });
+        }
+        silent
+    }
+}
