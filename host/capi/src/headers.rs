@@ -5,9 +5,9 @@ use std::mem::offset_of;
 use std::process::Command;
 
 use oxccl::{DataType, ReduceOp, Status};
+use oxccl_operators::types::HcclSendRecvItem;
 use strum::VariantArray;
 
-use crate::hccl::batch::HcclSendRecvItem;
 use crate::hccl::config::{self, HcclCommConfig};
 use crate::hccl::control::{self, HcclConfigValue};
 use crate::hccl::init::HcclRootInfo;

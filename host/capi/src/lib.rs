@@ -17,6 +17,3 @@ mod handles;
 mod hccl;
 #[cfg(test)]
 mod headers;
-
-// Count arrays are `uint64_t`, and are read as `usize`.
-const _: () = assert!(size_of::<usize>() == 8);

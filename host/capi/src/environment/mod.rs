@@ -27,6 +27,8 @@ pub(crate) struct Environment {
     pub expansion_mode: Option<u32>,
     /// `HCCL_ALGO`; empty if unset.
     pub algorithm: String,
+    /// `HCCL_BUFFSIZE`.
+    pub buffer_mib: u32,
     /// `OXCCL_DEVICE_COUNT`.
     pub device_count: u32,
 }
@@ -68,6 +70,11 @@ impl Environment {
                 expansion_mode,
             )?,
             algorithm: variables.algorithm()?,
+            buffer_mib: variables
+                .read("HCCL_BUFFSIZE", "a whole number of MiB from 1 to 4294967295", |text| {
+                    number(text, 1..=u32::MAX.into())
+                })?
+                .map_or(200, |mib| mib as u32),
             device_count: variables
                 .read("OXCCL_DEVICE_COUNT", "a whole number from 1 to 512", |text| {
                     number(text, 1..=512)
@@ -85,10 +92,7 @@ impl Environment {
 /// A variable's name, what it may be, and the test of that.
 type Rule = (&'static str, &'static str, fn(&str) -> bool);
 
-const CHECKED_ONLY: [Rule; 7] = [
-    ("HCCL_BUFFSIZE", "a whole number of MiB from 1 to 4294967295", |text| {
-        number(text, 1..=u32::MAX.into()).is_some()
-    }),
+const CHECKED_ONLY: [Rule; 6] = [
     ("HCCL_IF_IP", "one IPv4 or IPv6 address", |text| text.parse::<IpAddr>().is_ok()),
     ("HCCL_SOCKET_IFNAME", "[^][=]name[,name...]", is_interface_list),
     ("HCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", |text| matches!(text, "AF_INET" | "AF_INET6")),
@@ -230,6 +234,7 @@ mod tests {
             logs_entries: false,
             expansion_mode: None,
             algorithm: String::new(),
+            buffer_mib: 200,
             device_count: 16,
         });
         assert_eq!(parse(&[]), defaults);
@@ -254,6 +259,7 @@ mod tests {
             logs_entries: true,
             expansion_mode: Some(3),
             algorithm: "level1:ring".into(),
+            buffer_mib: 200,
             device_count: 512,
         };
         assert_eq!(environment, Ok(expected));

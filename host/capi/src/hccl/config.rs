@@ -53,6 +53,10 @@ struct Preamble {
 pub(super) struct Settings {
     pub name: Option<String>,
     pub timeout: Option<Duration>,
+    /// These three reach only the stand-in. The mode is numbered as `HcclOpExpansionMode`.
+    pub buffer_mib: Option<u32>,
+    pub expansion_mode: Option<u32>,
+    pub algorithm_text: String,
 }
 
 fn bad(field: &str, value: impl Display, expect: &str) -> Box<Problem> {
@@ -147,6 +151,13 @@ impl Settings {
             }
             _ => None,
         };
-        Ok(Self { name: Some(name.to_owned()).filter(|name| !name.is_empty()), timeout })
+        // SAFETY: the fields lie within the config.
+        let read = |field: *const u32| unsafe { field.read_unaligned() };
+        let buffer_mib = field!(hcclBufferSize: u32, since 1).map(read).filter(|&mib| mib != UNSET);
+        let expansion_mode = field!(hcclOpExpansionMode: u32, since 4).and_then(|field| {
+            [2, 0, 1, 6, 4, 5].get(read(field).checked_sub(1)? as usize).copied()
+        });
+        let name = Some(name.to_owned()).filter(|name| !name.is_empty());
+        Ok(Self { name, timeout, buffer_mib, expansion_mode, algorithm_text: algorithm.into() })
     }
 }

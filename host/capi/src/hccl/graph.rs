@@ -10,13 +10,7 @@ use super::{HcclComm, comm, name, out};
 use crate::boundary::{Outcome, Problem, exports};
 
 /// The communicator called `group` on the calling thread's device.
-///
-/// # Safety
-///
-/// `group` is null or a C string.
-pub(super) unsafe fn find(group: *const c_char) -> Outcome<HcclComm> {
-    // SAFETY: the caller's promise.
-    let group = unsafe { name(group, "group", NAME_BYTES) }?;
+pub(super) fn find(group: &str) -> Outcome<HcclComm> {
     comm::named(group).ok_or_else(|| {
         let status = if group == WORLD { Status::Pointer } else { Status::NotFound };
         Problem::argument(
@@ -31,7 +25,7 @@ pub(super) unsafe fn find(group: *const c_char) -> Outcome<HcclComm> {
 exports! { HcclResult, "";
     fn HcomGetCommHandleByGroup(group: *const c_char, result: *mut HcclComm) {
         // SAFETY: see the crate.
-        unsafe { out(result, "commHandle")?.write(find(group)?) };
+        unsafe { out(result, "commHandle")?.write(find(name(group, "group", NAME_BYTES)?)?) };
         Ok(())
     }
 }

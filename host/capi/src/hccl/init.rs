@@ -10,10 +10,9 @@ use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 use zerocopy::IntoBytes;
 
-use super::comm::{self, Identity, Link};
+use super::comm::{self, Fitting, Identity, Link};
 use super::config::{HcclCommConfig, Settings};
-use super::launch as check;
-use super::{HcclComm, group, non_null, out};
+use super::{HcclComm, check, group, non_null, out};
 use crate::acl::device;
 use crate::boundary::{Outcome, Problem, environment, exports, lock, variable};
 use crate::handles::Handle;
@@ -44,7 +43,8 @@ fn current_device() -> Outcome<u32> {
 
 /// Makes a communicator whose rank joins in the background.
 fn begin(identity: Identity, rank: u32, size: u32, settings: &Settings) -> Outcome<Handle> {
-    let identity = Identity { name: settings.name.clone().unwrap_or(identity.name), ..identity };
+    let name = settings.name.clone().unwrap_or(identity.name);
+    let identity = Identity { name, fitting: identity.fitting.with(settings), ..identity };
     let (config, id) = (config(&identity.name, settings)?, identity.id.to_string());
     let join = move || {
         let failed =
@@ -94,7 +94,7 @@ unsafe fn from_root(
             "what HcclGetRootInfo wrote",
         )
     })?;
-    let identity = Identity { name: generated_name(id), device: current_device()?, id };
+    let identity = Identity::new(generated_name(id), current_device()?, id);
     result.write(finish(begin(identity, rank, size, &settings)?)?);
     Ok(())
 }
@@ -157,8 +157,7 @@ unsafe fn from_table(
     // apart.
     let mut hasher = DefaultHasher::new();
     (table, &settings.name, variable(oxccl::env::JOB)).hash(&mut hasher);
-    let identity =
-        Identity { name: WORLD.into(), device, id: Uuid::from_u64_pair(0, hasher.finish()) };
+    let identity = Identity::new(WORLD.into(), device, Uuid::from_u64_pair(0, hasher.finish()));
     result.write(finish(begin(identity, rank, size, &settings)?)?);
     Ok(())
 }
@@ -185,7 +184,7 @@ fn all_devices(devices: &[i32]) -> Outcome<Vec<Handle>> {
         config(&name, &Settings::default())?.local(devices.len())?.into_iter().zip(&devices)
     {
         let (rank, size) = (communicator.rank() as u32, communicator.size() as u32);
-        let identity = Identity { name: name.clone(), device, id };
+        let identity = Identity { name: name.clone(), device, id, fitting: Fitting::at(&devices) };
         match comm::create(identity, rank, size, || Ok(Link::Open(Box::new(communicator)))) {
             Ok(handle) => handles.push(handle),
             Err(problem) => {
@@ -209,7 +208,7 @@ fn sub_communicator(
         let expect = format_args!("the place of rank {} in rankIds", parent.rank());
         return Err(Problem::argument(Status::Parameter, "subCommRankId", rank, expect));
     }
-    let Identity { name, device, id } = parent.identity();
+    let Identity { name, device, id, fitting } = parent.identity();
     let suffix = format!("_sub_{number}");
     let name =
         format!("{}{suffix}", &name[..name.floor_char_boundary(NAME_BYTES - 1 - suffix.len())]);
@@ -218,7 +217,8 @@ fn sub_communicator(
         lock(&parent.children),
     );
     let made = children.entry(kind).or_default();
-    let identity = Identity { name, device, id: Uuid::new_v5(&kind, made.as_bytes()) };
+    let id = Uuid::new_v5(&kind, made.as_bytes());
+    let identity = Identity { name, device, id, fitting: fitting.among(ranks) };
     begin(identity, rank, ranks.len() as u32, settings).inspect(|_| *made += 1)
 }
 

@@ -5,8 +5,7 @@ use std::sync::Mutex;
 
 use oxccl::{DataType, Operation, Status};
 
-use super::launch as check;
-use super::{HcclDataType, name, out};
+use super::{HcclDataType, check, name, out};
 use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::handles::{CAPACITY, Handle, Table};
 

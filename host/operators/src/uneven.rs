@@ -1,14 +1,12 @@
-//! The operators with a count for each rank. They follow the rules of
-//! [`operators`](super::operators).
+//! The operators with a count for each rank. They follow the rules of [`even`](crate::even).
 
 use oxccl::raw::{Buffers, Call};
 use oxccl::{Blocks, DataType, Operation, Status};
 
-use super::comm::Comm;
-use super::launch::{self as check, Site, memory};
-use super::non_null;
-use super::operators::{Even, Pointer, apart, equal};
 use crate::boundary::{Outcome, Problem};
+use crate::check::{self, memory, non_null};
+use crate::even::{Even, Pointer, apart, equal};
+use crate::{Member, Platform, Road, Site};
 
 /// The one type of an uneven all-to-all.
 fn both_types([send, receive]: [u32; 2]) -> Outcome<DataType> {
@@ -50,7 +48,11 @@ impl List<'_> {
 struct Uneven<'a>(List<'a>, List<'a>);
 
 impl<'a> Uneven<'a> {
-    unsafe fn new(comm: &Comm, lists: [Pointer; 2], names: [&'static str; 2]) -> Outcome<Self> {
+    unsafe fn new(
+        comm: impl Member,
+        lists: [Pointer; 2],
+        names: [&'static str; 2],
+    ) -> Outcome<Self> {
         // SAFETY: see the module.
         unsafe {
             Ok(Self(
@@ -69,7 +71,7 @@ impl<'a> Uneven<'a> {
     }
 
     /// The count that the caller also gave for its own block.
-    fn check_own(self, comm: &Comm, name: &'static str, count: u64) -> Outcome {
+    fn check_own(self, comm: impl Member, name: &'static str, count: u64) -> Outcome {
         check::count(count, name).and_then(|()| self.check())?;
         equal(
             name,
@@ -93,12 +95,16 @@ impl<'a> Uneven<'a> {
         )
     }
 
-    fn log(self, log: &mut super::log::Entry) {
+    fn log(self, log: &mut crate::log::Entry) {
         log.array(self.0.name, self.0.values).array(self.1.name, self.1.values);
     }
 }
 
-pub(super) unsafe fn all_gather_v(site: &Site, even: Even, lists: [Pointer; 2]) -> Outcome {
+pub(super) unsafe fn all_gather_v<P: Platform>(
+    site: &Site<P>,
+    even: Even,
+    lists: [Pointer; 2],
+) -> Outcome<Road> {
     let comm = site.comm()?;
     // SAFETY: see the module.
     let (blocks, stream) =
@@ -129,12 +135,12 @@ pub(super) unsafe fn all_gather_v(site: &Site, even: Even, lists: [Pointer; 2]) 
     }
 }
 
-pub(super) unsafe fn reduce_scatter_v(
-    site: &Site,
+pub(super) unsafe fn reduce_scatter_v<P: Platform>(
+    site: &Site<P>,
     even: Even,
     lists: [Pointer; 2],
     op: u32,
-) -> Outcome {
+) -> Outcome<Road> {
     let (stream, comm) = (site.stream()?, site.comm()?);
     // SAFETY: see the module.
     let blocks = unsafe { Uneven::new(comm, lists, ["sendCounts", "sendDispls"]) }?;
@@ -164,12 +170,12 @@ pub(super) unsafe fn reduce_scatter_v(
     }
 }
 
-pub(super) unsafe fn all_to_all_v(
-    site: &Site,
+pub(super) unsafe fn all_to_all_v<P: Platform>(
+    site: &Site<P>,
     [send, receive]: [Pointer; 2],
     lists: [[Pointer; 2]; 2],
     types: [u32; 2],
-) -> Outcome {
+) -> Outcome<Road> {
     let comm = site.comm()?;
     // SAFETY: see the module.
     let (sent, received) = unsafe {
@@ -206,12 +212,12 @@ pub(super) unsafe fn all_to_all_v(
     }
 }
 
-pub(super) unsafe fn all_to_all_vc(
-    site: &Site,
+pub(super) unsafe fn all_to_all_vc<P: Platform>(
+    site: &Site<P>,
     [send, receive]: [Pointer; 2],
     matrix: Pointer,
     types: [u32; 2],
-) -> Outcome {
+) -> Outcome<Road> {
     let comm = site.comm()?;
     // SAFETY: see the module.
     let matrix = unsafe { List::new(matrix, "sendCountMatrix", comm.size() * comm.size()) }?;

@@ -1,16 +1,13 @@
 //! The entry log: a line before each operator, with its arguments, and one after it.
 
 use std::fmt::{Display, Write};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use oxccl::raw::Call;
 use oxccl::{DataType, Operation};
 
-use super::comm::Comm;
-use crate::acl::stream::Stream;
 use crate::boundary::{Outcome, log};
-use crate::handles::Handle;
+use crate::{Member, Road};
 
 /// Entries of an array on one line.
 const ROW: usize = 64;
@@ -40,11 +37,10 @@ impl Entry {
     pub fn new(
         api: &'static str,
         tag: Option<&str>,
-        comm: &Comm,
+        comm: impl Member,
         first: Option<&Call<'_>>,
     ) -> Self {
-        let (operator, name, rank) =
-            (api.trim_start_matches("Hccl"), comm.identity().name, comm.rank());
+        let (operator, name, rank) = (api.trim_start_matches("Hccl"), comm.name(), comm.rank());
         let tag = match (tag, first.filter(|_| operator != "BatchSendRecv")) {
             (Some(tag), _) => tag.into(),
             (_, Some(Call { operation: Operation::Send, root, .. })) => {
@@ -93,16 +89,15 @@ impl Entry {
     /// Writes the entry, runs `launch`, and writes the exit.
     pub fn around(
         mut self,
-        handle: Handle,
-        stream: &Stream,
-        launch: impl FnOnce() -> Outcome,
-    ) -> Outcome {
-        self.field("streamId", handle.index()).field("deviceId", stream.device.load(Relaxed));
+        (stream, device): (i32, i32),
+        launch: impl FnOnce() -> Outcome<Road>,
+    ) -> Outcome<Road> {
+        self.field("streamId", stream).field("deviceId", device);
         let Self { api, tag, fields, arrays } = self;
         log(&format!("Entry-{api}: tag[{tag}]{fields}{arrays}"));
         let start = Instant::now();
-        launch()?;
+        let road = launch()?;
         log(&format!("Exit-{api}: time[{} us], tag[{tag}]", start.elapsed().as_micros()));
-        Ok(())
+        Ok(road)
     }
 }

@@ -1,4 +1,4 @@
-//! The operators. Each makes its checks in HCCL's order, which decides the status when several
+//! The operators with one count. Each makes its checks in HCCL's order, which decides the status when several
 //! arguments are wrong, and then launches.
 //!
 //! # Safety
@@ -11,8 +11,9 @@ use std::ffi::c_void;
 use oxccl::raw::{Buffers, Call, NONE};
 use oxccl::{DataType, Operation, Status};
 
-use super::launch::{self as check, Site, Target, memory};
 use crate::boundary::{Outcome, Problem};
+use crate::check::{self, memory};
+use crate::{Member, Platform, Road, Site, Target};
 
 pub(super) type Pointer = *const c_void;
 
@@ -50,13 +51,13 @@ impl Even {
     }
 
     #[inline(always)]
-    unsafe fn launch(
+    unsafe fn launch<P: Platform>(
         self,
-        site: &Site,
-        target: Target,
+        site: &Site<P>,
+        target: Target<P>,
         count: &'static str,
         call: Call<'_>,
-    ) -> Outcome {
+    ) -> Outcome<Road> {
         let Call { operation, data_type, op, root, .. } = call;
         // SAFETY: see the module.
         unsafe {
@@ -71,7 +72,12 @@ impl Even {
 }
 
 #[inline(always)]
-pub(super) unsafe fn reduce(site: &Site, even: Even, op: u32, root: u32) -> Outcome {
+pub(super) unsafe fn reduce<P: Platform>(
+    site: &Site<P>,
+    even: Even,
+    op: u32,
+    root: u32,
+) -> Outcome<Road> {
     let comm = site.comm()?;
     even.check_buffers()?;
     let stream = site.stream()?;
@@ -85,7 +91,12 @@ pub(super) unsafe fn reduce(site: &Site, even: Even, op: u32, root: u32) -> Outc
 
 /// All-reduce, reduce-scatter and all-gather, which make the same checks.
 #[inline(always)]
-pub(super) unsafe fn unrooted(site: &Site, operation: Operation, even: Even, op: u32) -> Outcome {
+pub(super) unsafe fn unrooted<P: Platform>(
+    site: &Site<P>,
+    operation: Operation,
+    even: Even,
+    op: u32,
+) -> Outcome<Road> {
     let (stream, comm) = (site.stream()?, site.comm()?);
     even.check_buffers()?;
     let (count, blocks) = match operation {
@@ -101,7 +112,7 @@ pub(super) unsafe fn unrooted(site: &Site, operation: Operation, even: Even, op:
 }
 
 #[inline(always)]
-pub(super) unsafe fn scatter(site: &Site, even: Even, root: u32) -> Outcome {
+pub(super) unsafe fn scatter<P: Platform>(site: &Site<P>, even: Even, root: u32) -> Outcome<Road> {
     let comm = site.comm()?;
     check::buffer(even.receive, "recvBuf", even.count > 0)?;
     check::buffer(even.send, "sendBuf", even.count > 0 && root == comm.rank())?;
@@ -113,13 +124,13 @@ pub(super) unsafe fn scatter(site: &Site, even: Even, root: u32) -> Outcome {
 }
 
 #[inline(always)]
-pub(super) unsafe fn broadcast(
-    site: &Site,
+pub(super) unsafe fn broadcast<P: Platform>(
+    site: &Site<P>,
     buffer: Pointer,
     count: u64,
     data_type: u32,
     root: u32,
-) -> Outcome {
+) -> Outcome<Road> {
     let comm = site.comm()?;
     check::buffer(buffer, "buf", count > 0)?;
     let (stream, root) = (site.stream()?, check::rank(root, "root", comm.size())?);
@@ -141,14 +152,14 @@ pub(super) unsafe fn broadcast(
     }
 }
 
-pub(super) unsafe fn message(
-    site: &Site,
+pub(super) unsafe fn message<P: Platform>(
+    site: &Site<P>,
     operation: Operation,
     buffer: Pointer,
     count: u64,
     data_type: u32,
     peer: u32,
-) -> Outcome {
+) -> Outcome<Road> {
     let [buffer_name, peer_name] =
         if operation == Operation::Send { ["sendBuf", "destRank"] } else { ["recvBuf", "srcRank"] };
     let comm = site.comm()?;
@@ -177,13 +188,14 @@ pub(super) unsafe fn message(
 }
 
 #[inline(always)]
-pub(super) unsafe fn barrier(site: &Site) -> Outcome {
+pub(super) unsafe fn barrier<P: Platform>(site: &Site<P>) -> Outcome<Road> {
     let (stream, comm) = (site.stream()?, site.comm()?);
     let call = Call::new(Operation::Barrier, DataType::Uint8, Buffers::One(NONE));
     // SAFETY: the call has no buffers.
     unsafe { site.launch((comm, stream), call, |_| ()) }
 }
 
+#[inline]
 pub(super) fn equal(name: &'static str, value: u64, other: &str, expected: u64) -> Outcome {
     if value != expected {
         return Err(Problem::argument(
@@ -196,6 +208,7 @@ pub(super) fn equal(name: &'static str, value: u64, other: &str, expected: u64) 
     Ok(())
 }
 
+#[inline]
 pub(super) fn apart(send: Pointer, receive: Pointer) -> Outcome {
     if send == receive && !send.is_null() {
         return Err(Problem::argument(
@@ -209,12 +222,12 @@ pub(super) fn apart(send: Pointer, receive: Pointer) -> Outcome {
 }
 
 #[inline(always)]
-pub(super) unsafe fn all_to_all(
-    site: &Site,
+pub(super) unsafe fn all_to_all<P: Platform>(
+    site: &Site<P>,
     even: Even,
     receive_count: u64,
     receive_type: u32,
-) -> Outcome {
+) -> Outcome<Road> {
     let comm = site.comm()?;
     check::buffer(even.send, "sendBuf", even.count > 0)?;
     check::buffer(even.receive, "recvBuf", receive_count > 0)?;

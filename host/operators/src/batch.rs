@@ -6,14 +6,17 @@ use std::ffi::c_void;
 use oxccl::raw::{Buffers, Call};
 use oxccl::{Operation, Status};
 
-use super::launch::{self as check, Site, memory};
 use crate::boundary::{Outcome, Problem};
+use crate::check::{self, memory};
+use crate::{Member, Platform, Road, Site};
 
 const MAX_ITEMS: u32 = 1 << 16;
 
+/// One send or receive. `hccl_types.h` describes the fields.
+#[allow(missing_docs)]
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(crate) struct HcclSendRecvItem {
+pub struct HcclSendRecvItem {
     pub sendRecvType: u32,
     pub buf: *mut c_void,
     pub count: u64,
@@ -23,8 +26,12 @@ pub(crate) struct HcclSendRecvItem {
 
 /// # Safety
 ///
-/// As the other [`operators`](super::operators).
-pub(super) unsafe fn run(site: &Site, items: *const HcclSendRecvItem, count: u32) -> Outcome {
+/// As the other operators.
+pub(super) unsafe fn run<P: Platform>(
+    site: &Site<P>,
+    items: *const HcclSendRecvItem,
+    count: u32,
+) -> Outcome<Road> {
     let (stream, comm) = (site.stream()?, site.comm()?);
     check::buffer(items.cast(), "sendRecvInfo", count > 0)?;
     if count > MAX_ITEMS {
