@@ -1,14 +1,24 @@
 //! A [`Fabric`] for hardware that only queues simple tasks, as HCOMM does.
 //!
-//! It turns places into addresses, and a move into a copy and two-operand reductions.
+//! It turns places into addresses, and a move into a copy and two-operand reductions, each short
+//! enough for one task on any protocol.
 
 use core::task::Poll;
 
 use oxccl_shared::limits::MAX_BYTES;
-use oxccl_shared::{Capabilities, DataType, Rank, ReduceOp, Status};
+use oxccl_shared::{Capabilities, Channel, DataType, Rank, ReduceOp, Status};
 
 use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Slot};
 use crate::plan::Plan;
+
+/// The most bytes in one task: UB's limit, which is below those of RoCE, HCCS and a local copy.
+pub const LONGEST_TASK: u64 = 256 << 20;
+
+/// Whether HCOMM can reduce `data_type` by `op`, both locally and in transit.
+pub const fn reduces_in_hardware(data_type: DataType, op: ReduceOp) -> bool {
+    use DataType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
+    matches!(data_type, Int8 | Int16 | Int32 | Fp16 | Fp32 | Bf16) && !matches!(op, ReduceOp::Prod)
+}
 
 /// The way that data goes.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -45,6 +55,10 @@ pub enum Primitive {
     ChannelRecord(u64, u32),
     /// Waits for a notify at the near end of a channel, and clears it.
     ChannelWait(u64, u32),
+    /// Waits until the transfers that were posted to a channel have ended.
+    Drain(u64),
+    /// Nothing: a node where threads fork or join.
+    Empty,
 }
 
 /// The hardware's task queues.
@@ -65,7 +79,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
     /// hardware lacks.
     pub fn new(plan: &'a Plan<'a>, queues: &'a mut Q) -> Result<Self, Status> {
         let resources = &plan.resources;
-        let possible = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
+        let possible = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE | Capabilities::POSTED;
         if !possible.contains(resources.context.capabilities) {
             return Err(Status::NotSupported);
         }
@@ -83,7 +97,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         self.plan.resources.threads.get(lane as usize).copied().ok_or(Status::Internal)
     }
 
-    fn channel(&self, peer: Rank, rail: Rail) -> Result<oxccl_shared::Channel, Status> {
+    fn channel(&self, peer: Rank, rail: Rail) -> Result<Channel, Status> {
         // Only a lone send or receive asks for a channel to its own rank, and there is none.
         let index = u32::from(rail) * self.plan.view.param.rank_size + peer;
         let channel = self.plan.resources.channels.get(index as usize);
@@ -91,14 +105,14 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
     }
 
     /// The address of `place`, and the channel that reaches it if it is remote.
-    fn resolve(&self, place: Place) -> Result<(u64, Option<u64>), Status> {
+    fn resolve(&self, place: Place) -> Result<(u64, Option<Channel>), Status> {
         let view = &self.plan.view;
         let staging = |owner, bank, rail, offset| {
             let start = bank as u64 * self.plan.bank_bytes() + offset;
             if owner == view.param.rank {
                 return Ok((self.plan.resources.context.staging + start, None));
             }
-            self.channel(owner, rail).map(|channel| (channel.staging + start, Some(channel.handle)))
+            self.channel(owner, rail).map(|channel| (channel.staging + start, Some(channel)))
         };
         let (base, channel) = match place.buffer {
             Buffer::Input => (view.param.input, None),
@@ -131,12 +145,23 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         let ((target, to), (source, from)) = (self.resolve(target)?, self.resolve(source)?);
         let route = match (from, to) {
             (None, None) => Route::Local,
-            (Some(channel), None) => Route::Read(channel),
-            (None, Some(channel)) => Route::Write(channel),
+            (Some(channel), None) => Route::Read(channel.handle),
+            (None, Some(channel)) => Route::Write(channel.handle),
             (Some(_), Some(_)) => return Err(Status::Internal),
         };
         let reduction = reduces.then_some((task.data_type, task.reduce_op));
-        self.push(lane, Primitive::Transfer { route, target, source, bytes: task.bytes, reduction })
+        let mut done = 0;
+        while done < task.bytes {
+            let (target, source) = (target + done, source + done);
+            let bytes = LONGEST_TASK.min(task.bytes - done);
+            self.push(lane, Primitive::Transfer { route, target, source, bytes, reduction })?;
+            done += bytes;
+        }
+        // The lane's next task may use what was read, or reuse what was written from.
+        match from.or(to).filter(|channel| channel.capabilities.contains(Capabilities::POSTED)) {
+            Some(channel) => self.push(lane, Primitive::Drain(channel.handle)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -169,5 +194,9 @@ impl<Q: Queues> Fabric for Lowering<'_, Q> {
             Signal::Lane { index, .. } => Primitive::ThreadWait(index),
         };
         Poll::Ready(self.push(lane, primitive))
+    }
+
+    fn mark(&mut self, lane: Lane) -> Progress {
+        Poll::Ready(self.push(lane, Primitive::Empty))
     }
 }

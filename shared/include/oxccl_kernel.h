@@ -45,7 +45,8 @@ enum {
     OXCCL_MODE_CLOSE_BARRIER = 1,
     OXCCL_MODE_INPUT_MAPPED = 2,
     OXCCL_MODE_OUTPUT_MAPPED = 4,
-    OXCCL_MODE_STREAM_OUTPUT = 8
+    OXCCL_MODE_STREAM_OUTPUT = 8,
+    OXCCL_MODE_LOCAL_REDUCE = 16
 };
 
 enum {
@@ -54,7 +55,8 @@ enum {
     OXCCL_CAPABILITY_FUSED = 4,
     OXCCL_CAPABILITY_INLINE = 8,
     OXCCL_CAPABILITY_DIRECT = 16,
-    OXCCL_CAPABILITY_STREAM = 32
+    OXCCL_CAPABILITY_STREAM = 32,
+    OXCCL_CAPABILITY_POSTED = 64
 };
 
 typedef struct OxcclHeader {
@@ -141,5 +143,18 @@ typedef struct OxcclChannel {
     uint32_t capabilities; /* OXCCL_CAPABILITY_ bits */
     uint32_t reserved;
 } OxcclChannel;
+
+/* The last bytes of an AICPU's resources. */
+typedef struct OxcclAicpuContext {
+    uint64_t log; /* OxcclKernelLog * */
+    uint32_t timeout;
+    uint32_t start;
+} OxcclAicpuContext;
+
+typedef struct __attribute__((aligned(8))) OxcclKernelLog {
+    uint32_t failure; /* HcclResult */
+    uint32_t length;
+    uint8_t entries[4088];
+} OxcclKernelLog;
 
 #endif

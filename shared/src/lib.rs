@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 pub mod chip;
+mod aicpu;
 mod enums;
 mod header;
 pub mod limits;
@@ -18,6 +19,7 @@ mod route;
 mod shape;
 mod status;
 
+pub use aicpu::{AicpuContext, KernelLog};
 pub use enums::{DataType, DeviceType, Direction, OpMode, Operation, ReduceOp, Stage};
 pub use header::Header;
 pub use param::{Block, Item, Modes, OpParam, ParamView};

@@ -101,6 +101,8 @@ bitflags! {
         const OUTPUT_MAPPED = 1 << 2;
         /// The output is too large to be worth caching.
         const STREAM_OUTPUT = 1 << 3;
+        /// Turns off reduction in transit: no channel counts as having `READ_REDUCE`.
+        const LOCAL_REDUCE = 1 << 4;
     }
 }
 

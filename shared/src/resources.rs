@@ -61,6 +61,8 @@ bitflags! {
         /// The peer's memory is out of reach, and a flag pushes its data, of any length: TCP. Needs
         /// `FUSED`.
         const STREAM = 1 << 5;
+        /// A transfer's task only posts it, and it has ended only after a drain: RoCE.
+        const POSTED = 1 << 6;
     }
 }
 

@@ -75,6 +75,8 @@ fn conditions() -> Vec<String> {
         }),
         record!(Channel { handle, staging, capabilities, reserved }),
         record!(Route { sizes, algorithms, stage, nics, percent, slices, seats, spans }),
+        record!(AicpuContext { log, timeout, start }),
+        record!(KernelLog { failure, length, entries }),
         record!(Seat { rank, position }),
         record!(Span { first, size }),
     ]

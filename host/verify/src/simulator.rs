@@ -184,6 +184,7 @@ impl Simulator {
             Primitive::ChannelWait(peer, index) => {
                 self.set.remove(&Bit::Channel { at: rank, from: peer as Rank, index })
             }
+            Primitive::Drain(_) | Primitive::Empty => true,
             Primitive::Transfer { .. } => self
                 .transfer(rank, task)
                 .map(|()| true)
