@@ -1,0 +1,170 @@
+//! HCOMM's task queues, held for the length of one launch.
+
+#![allow(unsafe_code)]
+
+use core::ffi::CStr;
+
+use oxccl_device::lowering::{Primitive, Queues, Route, reduces_in_hardware};
+use oxccl_shared::{DataType, ReduceOp, Status};
+
+use crate::{hcomm, software};
+
+/// Seconds more than a wait may last, for which a full queue is waited on. The wait that fills it
+/// then times out first, and is the one reported.
+const FULL_QUEUE_GRACE: u32 = 20;
+
+/// What HCOMM refused, and its status.
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    pub function: &'static str,
+    pub status: u32,
+}
+
+/// Calls a function of HCOMM's.
+macro_rules! call {
+    ($function:ident($($argument:expr),*)) => {
+        match hcomm::$function($($argument),*) {
+            0 => Ok(()),
+            status => Err(Refusal { function: stringify!($function), status }),
+        }
+    };
+}
+
+/// A communicator that is held, in batch mode.
+#[derive(Debug)]
+pub struct Session<'a> {
+    tag: &'a CStr,
+    /// Seconds that a wait may last, or 0 for ever.
+    timeout: u32,
+    /// An address for the empty task to name.
+    staging: u64,
+    /// The thread that is known to have no task left, if any.
+    joined: Option<u64>,
+    /// Tasks queued so far.
+    pub tasks: u64,
+    /// The first thing that HCOMM refused.
+    pub refusal: Option<Refusal>,
+}
+
+impl<'a> Session<'a> {
+    /// Runs `body` on the communicator `name`. Whatever happens, its tasks are submitted and the
+    /// communicator is released.
+    ///
+    /// # Safety
+    ///
+    /// `body` queues only tasks whose handles are the communicator's, and whose memory is valid.
+    pub unsafe fn hold<T>(
+        [name, tag]: [&'a CStr; 2],
+        timeout: u32,
+        staging: u64,
+        body: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, Refusal> {
+        let mut session = Self { tag, timeout, staging, joined: None, tasks: 0, refusal: None };
+        let patience = if timeout == 0 { 0 } else { timeout.saturating_add(FULL_QUEUE_GRACE) };
+        // SAFETY: both are C strings.
+        unsafe {
+            call!(HcommAcquireComm(name.as_ptr()))?;
+            // A chip that lacks this keeps its own limit.
+            hcomm::HcommThreadResAcquireTimeOut(patience as f32);
+            let outcome = call!(HcommBatchModeStart(tag.as_ptr())).and_then(|()| {
+                let value = body(&mut session);
+                let submitted = call!(HcommBatchModeEnd(tag.as_ptr()));
+                session.refusal.map_or(submitted, Err).map(|()| value)
+            });
+            let released = call!(HcommReleaseComm(name.as_ptr()));
+            outcome.and_then(|value| released.map(|()| value))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As [`hold`](Self::hold).
+    #[inline(always)]
+    unsafe fn queue(&mut self, on: u64, primitive: Primitive) -> Result<(), Refusal> {
+        use Primitive::*;
+        let (seconds, staging, joined) = (self.timeout, self.staging, self.joined.take());
+        // SAFETY: the caller's promise.
+        unsafe {
+            match primitive {
+                ThreadRecord(owner, index) => {
+                    call!(HcommThreadNotifyRecordOnThread(on, owner, index))
+                }
+                ThreadWait(index) => call!(HcommThreadNotifyWaitOnThread(on, index, seconds)),
+                ChannelRecord(by, index) => call!(HcommChannelNotifyRecordOnThread(on, by, index)),
+                ChannelWait(by, index) => {
+                    call!(HcommChannelNotifyWaitOnThread(on, by, index, seconds))
+                }
+                Drain(by) => call!(HcommChannelDrainOnThread(on, by)),
+                Empty => call!(HcommLocalCopyOnThread(on, staging, staging, 0)),
+                Transfer { route, target, source, bytes, reduction: None } => match route {
+                    Route::Local => call!(HcommLocalCopyOnThread(on, target, source, bytes)),
+                    Route::Read(by) => call!(HcommReadOnThread(on, by, target, source, bytes)),
+                    Route::Write(by) => call!(HcommWriteOnThread(on, by, target, source, bytes)),
+                },
+                Transfer { route, target, source, bytes, reduction: Some((of, op)) } => {
+                    let count = bytes >> of.size().trailing_zeros();
+                    match (route, reduces_in_hardware(of, op)) {
+                        (Route::Local, true) => {
+                            call!(HcommLocalReduceOnThread(on, target, source, count, of, op))
+                        }
+                        (Route::Read(by), true) => {
+                            call!(HcommReadReduceOnThread(on, by, target, source, count, of, op))
+                        }
+                        (Route::Local, false) => {
+                            self.joined = joined;
+                            self.reduce(on, [target, source], bytes, of, op)
+                        }
+                        _ => Err(lacks("this reduction in transit")),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Reduces on this core, at the place in `thread`'s queue where the task would have been.
+    ///
+    /// # Safety
+    ///
+    /// As [`hold`](Self::hold).
+    #[inline(never)]
+    unsafe fn reduce(
+        &mut self,
+        thread: u64,
+        [target, source]: [u64; 2],
+        bytes: u64,
+        data_type: DataType,
+        op: ReduceOp,
+    ) -> Result<(), Refusal> {
+        let reduce = software::find(data_type, op).ok_or(lacks("this reduction"))?;
+        // SAFETY: the caller's promise. Once the thread is joined, the operands are its alone.
+        unsafe {
+            if self.joined != Some(thread) {
+                // It may wait for tasks of other threads, so all are submitted.
+                call!(HcommBatchModeEnd(self.tag.as_ptr()))?;
+                call!(HcommBatchModeStart(self.tag.as_ptr()))?;
+                // Here 0 does not mean for ever.
+                let seconds = if self.timeout == 0 { u32::MAX } else { self.timeout };
+                call!(HcommThreadJoin(thread, seconds))?;
+                self.joined = Some(thread);
+            }
+            reduce(target as *mut u8, source as *const u8, bytes as usize);
+        }
+        Ok(())
+    }
+}
+
+fn lacks(what: &'static str) -> Refusal {
+    Refusal { function: what, status: Status::NotSupported as u32 }
+}
+
+impl Queues for Session<'_> {
+    #[inline(always)]
+    fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
+        self.tasks += 1;
+        // SAFETY: a session exists only within `hold`, whose caller promised this.
+        unsafe { self.queue(thread, primitive) }.map_err(|refusal| {
+            self.refusal.get_or_insert(refusal);
+            Status::Runtime
+        })
+    }
+}
