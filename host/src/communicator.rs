@@ -21,9 +21,9 @@ use crate::{Algorithm, Config, Error, Operation, Queue, Result};
 /// All ranks make the same collective calls in the same order. Dropping a communicator tells the
 /// others that this rank has left; calls that it had finished still succeed for them.
 pub struct Communicator {
-    runtime: Runtime,
-    validator: Validator,
-    identity: Identity,
+    pub(crate) runtime: Runtime,
+    pub(crate) validator: Validator,
+    pub(crate) identity: Identity,
     selector: Selector,
     topology: Topology,
     config: Config,

@@ -29,6 +29,7 @@
 //! - Inputs are never changed, and nothing touches a buffer once its call has ended.
 //! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
 
+mod any_source;
 mod blocks;
 mod buffer;
 mod communicator;
@@ -37,6 +38,8 @@ mod element;
 mod error;
 mod lease;
 mod operations;
+mod owned;
+mod premultiply;
 mod queue;
 pub mod rank_table;
 pub mod raw;
@@ -52,8 +55,10 @@ pub use config::{Config, env};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use owned::{OwnedQueue, OwnedRequest, Prepare, Prepared};
 pub use oxccl_cpu::Monitor;
 pub use oxccl_device::registry;
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};
+pub use premultiply::{Float, premultiply, round};
 pub use queue::{Queue, Request};

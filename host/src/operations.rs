@@ -1,7 +1,9 @@
-//! The typed operations, written once for both the blocking and the queued interface.
+//! The typed operations, written once for the blocking interface and both queues.
 
 use crate::lease::Lease;
-use crate::{Blocks, Communicator, Element, Operation, Queue, ReduceOp, Request, Result};
+use crate::{
+    Blocks, Communicator, Element, Operation, Prepare, Prepared, Queue, ReduceOp, Request, Result,
+};
 
 /// Defines the operations as methods of `$owner`, which has a `launch` that takes a [`Lease`].
 /// They borrow `self` as `$borrow`, and buffers for `$a`.
@@ -205,3 +207,4 @@ macro_rules! operations {
 
 operations!(impl for Communicator, [&mut], '_, (), ());
 operations!(impl<'env> for Queue<'env>, [&], 'env, Request<'_, 'env, T>, Request<'_, 'env, u8>);
+operations!(impl<'a> for Prepare<'a>, [], 'a, Prepared<'a>, Prepared<'a>);

@@ -69,3 +69,12 @@ impl Call<'_> {
         Validator::new(rank, size, None).check(self).map(drop)
     }
 }
+
+/// What [`OwnedQueue::call`](crate::OwnedQueue::call) takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Submission<'a> {
+    /// Any call.
+    Call(Call<'a>),
+    /// A receive that takes its message from any rank, and ignores its `root`.
+    ReceiveAny(Call<'a>),
+}

@@ -72,6 +72,11 @@ impl Runtime {
             .ok_or_else(Fault::forked)
     }
 
+    /// Ends the pause of any thread that drives the [engine](Self::engine) itself.
+    pub fn rouse(&self) {
+        self.seat.rouse();
+    }
+
     /// Runs `call` to its end. Nothing touches its buffers once this has returned.
     ///
     /// # Safety

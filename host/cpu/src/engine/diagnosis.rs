@@ -40,6 +40,7 @@ impl Blocked {
             Subject::Collective(..) => Wait::Collective { peer },
             Subject::Send { tag, .. } => Wait::Send { peer, tag },
             Subject::Receive { tag, .. } => Wait::Receive { peer, tag },
+            Subject::ReceiveAny { tag } => Wait::Receive { peer: Wait::ANY, tag },
         }
     }
 }
@@ -92,10 +93,16 @@ fn hopeless(
     probes: bool,
     is_drained: bool,
 ) -> Option<Box<Fault>> {
-    let awaited = roster.member(call.peer);
+    let gone = |peer| {
+        let is_certain = is_drained || !roster.member(peer).is_mirror();
+        is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
+    };
+    if let Subject::ReceiveAny { .. } = call.subject {
+        // There is hope while any peer is left.
+        return roster.peers().try_fold(None, |_, peer| gone(peer).map(Some))?;
+    }
     let Subject::Collective(_, sequence) = call.subject else {
-        let is_certain = is_drained || !awaited.is_mirror();
-        return is_certain.then(|| lost(roster, call.peer, "its part in the message", probes))?;
+        return gone(call.peer);
     };
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
     let is_behind = |peer: Rank| match roster.member(peer) {
@@ -148,6 +155,9 @@ fn timed_out(roster: Roster<'_>, call: Blocked, timeout: Duration) -> Box<Fault>
         let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
         Fault::new(FaultKind::Timeout, culprit, message)
     };
+    if let Subject::ReceiveAny { .. } = call.subject {
+        return blame(roster.rank, " waiting for any rank".into());
+    }
     let mute = roster.refresh(roster.peers());
     let (in_calls, mut silent): (Vec<Rank>, Vec<Rank>) = roster.peers().partition(|peer| {
         let member = roster.member(*peer);

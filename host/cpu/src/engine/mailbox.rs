@@ -7,11 +7,14 @@
 
 #![allow(unsafe_code)]
 
+mod wildcard;
+
 use std::collections::VecDeque;
 use std::ptr::{null, slice_from_raw_parts};
 
 use oxccl_shared::{DataType, Operation, Rank};
 
+use self::wildcard::Wildcards;
 use super::{MAX_PENDING, Pending, Stall, Subject, Survey, Ticket};
 use crate::launch::{Effort, Links, Node, Stop, Track};
 use crate::shm::{Envelope, Traffic};
@@ -51,6 +54,8 @@ struct Line {
     stall: Stall,
     queue: VecDeque<(Ticket, Call)>,
     early: VecDeque<Early>,
+    /// Set when the next message is in a wildcard's way: a model for its receive.
+    obstacle: Option<Call>,
 }
 
 #[derive(Debug)]
@@ -61,6 +66,7 @@ pub(super) struct Mailbox {
     /// Those with unfinished calls.
     busy: Vec<usize>,
     backlog: Backlog,
+    wildcards: Wildcards,
 }
 
 impl Mailbox {
@@ -74,6 +80,7 @@ impl Mailbox {
             lines: (0..2 * membership.size()).map(|_| None).collect(),
             busy: Vec::new(),
             backlog: Backlog::default(),
+            wildcards: Wildcards::default(),
         }
     }
 
@@ -88,21 +95,10 @@ impl Mailbox {
         survey: &mut Survey,
     ) {
         let (peer, is_outgoing) = (call.root, call.operation == Operation::Send);
-        let index = 2 * peer as usize + usize::from(is_outgoing);
-        let line = self.lines[index].get_or_insert_with(|| {
-            let (queue, early) = (VecDeque::new(), VecDeque::new());
-            Box::new(Line {
-                peer,
-                is_outgoing,
-                track: Track::new(4, 1),
-                active: None,
-                stall: None,
-                queue,
-                early,
-            })
-        });
-        let found = line.early.iter().position(|early| early.envelope.label == call.tag);
-        if let Some(early) = found.and_then(|position| line.early.remove(position)) {
+        if let Some(line) = &mut self.lines[Self::index(peer, is_outgoing)]
+            && let Some(at) = line.early.iter().position(|early| early.envelope.label == call.tag)
+            && let Some(early) = line.early.remove(at)
+        {
             // SAFETY: the caller's promise.
             let outcome = unsafe { self.backlog.deliver(&early, call) };
             if survey.note(line.subject(call.tag), &mut None, true, outcome) {
@@ -110,13 +106,36 @@ impl Mailbox {
             }
             return;
         }
+        self.open(peer, is_outgoing).queue.push_back((ticket, *call));
+    }
+
+    fn index(peer: Rank, is_outgoing: bool) -> usize {
+        2 * peer as usize + usize::from(is_outgoing)
+    }
+
+    /// A line that is about to be given work.
+    fn open(&mut self, peer: Rank, is_outgoing: bool) -> &mut Line {
+        let index = Self::index(peer, is_outgoing);
+        let line = self.lines[index].get_or_insert_with(|| {
+            Box::new(Line {
+                peer,
+                is_outgoing,
+                track: Track::new(4, 1),
+                active: None,
+                stall: None,
+                queue: VecDeque::new(),
+                early: VecDeque::new(),
+                obstacle: None,
+            })
+        });
         if line.is_idle() {
             self.busy.push(index);
         }
-        line.queue.push_back((ticket, *call));
+        line
     }
 
     pub fn withdraw_receives(&mut self, pending: &mut Pending) {
+        self.wildcards.withdraw(pending);
         self.busy.retain(|&index| {
             let Some(line) = &mut self.lines[index] else { return false };
             if !line.is_outgoing {
@@ -135,6 +154,7 @@ impl Mailbox {
         pending: &mut Pending,
         survey: &mut Survey,
     ) {
+        self.match_wildcards(pending, survey);
         self.busy.retain(|&index| {
             let Some(line) = &mut self.lines[index] else { return false };
             let before = line.track.position();
@@ -149,7 +169,7 @@ impl Mailbox {
 
 impl Line {
     fn is_idle(&self) -> bool {
-        self.active.is_none() && self.queue.is_empty()
+        self.active.is_none() && self.queue.is_empty() && self.obstacle.is_none()
     }
 
     /// The tag of the call that is running, or else next.
@@ -181,9 +201,10 @@ impl Line {
             let envelope =
                 if self.is_outgoing { None } else { Some(links.peek(self.peer, effort.spins)?) };
             let tag = envelope.map_or(self.tag(), |envelope| envelope.label);
-            let (active, call) = match (self.take_call(tag), envelope, self.queue.front()) {
+            let model = self.obstacle.take().or_else(|| self.queue.front().map(|&(_, call)| call));
+            let (active, call) = match (self.take_call(tag), envelope, model) {
                 (Some((ticket, call)), ..) => (Active::Call(ticket, tag), call),
-                (None, Some(envelope), Some((_, model))) => backlog.admit(node, envelope, model)?,
+                (None, Some(envelope), Some(model)) => backlog.admit(node, envelope, &model)?,
                 _ => return Err(Stop::blocked(self.peer)),
             };
             self.active = Some(active);

@@ -34,6 +34,7 @@ enum Subject {
     Collective(Operation, u64),
     Send { peer: Rank, tag: u32 },
     Receive { peer: Rank, tag: u32 },
+    ReceiveAny { tag: u32 },
 }
 
 impl std::fmt::Display for Subject {
@@ -42,6 +43,7 @@ impl std::fmt::Display for Subject {
             Self::Collective(operation, sequence) => write!(f, "{operation} (call {sequence})"),
             Self::Send { peer, tag } => write!(f, "send to rank {peer} (tag {tag})"),
             Self::Receive { peer, tag } => write!(f, "receive from rank {peer} (tag {tag})"),
+            Self::ReceiveAny { tag } => write!(f, "receive from any rank (tag {tag})"),
         }
     }
 }
@@ -198,7 +200,7 @@ impl Engine {
     ) -> Result<Option<Ticket>, Box<Fault>> {
         if call.is_message() || !self.pending.is_empty() || self.failure.is_some() {
             // SAFETY: the caller's promise.
-            return unsafe { self.enqueue(call, blocks) };
+            return unsafe { self.enqueue(call, blocks, None) };
         }
         let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
         // SAFETY: the caller's promise, and no other call is unfinished.
@@ -227,6 +229,7 @@ impl Engine {
         &mut self,
         call: &Call,
         blocks: &[Block],
+        any_source: Option<std::ptr::NonNull<Rank>>,
     ) -> Result<Option<Ticket>, Box<Fault>> {
         if let Some(fault) = self.membership().roster().own_failure() {
             self.fail(call.operation, fault);
@@ -242,7 +245,10 @@ impl Engine {
                 self.membership().own().note_message(call);
                 let mailbox =
                     self.mailbox.get_or_insert_with(|| Mailbox::new(&self.node.membership));
-                mailbox.submit(ticket, call, &mut self.pending, &mut self.survey);
+                match any_source {
+                    Some(source) => mailbox.submit_wildcard(ticket, call, source),
+                    None => mailbox.submit(ticket, call, &mut self.pending, &mut self.survey),
+                }
             } else {
                 self.collectives.submit(ticket, call, blocks);
             }

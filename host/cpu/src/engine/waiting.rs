@@ -129,7 +129,7 @@ impl Engine {
                 Subject::Collective(_, sequence) => {
                     self.membership().segment.member(peer).started() >= sequence
                 }
-                Subject::Send { .. } | Subject::Receive { .. } => false,
+                _ => false,
             })
     }
 

@@ -68,6 +68,7 @@ impl Roster<'_> {
         let wait = member.wait().map(|wait| match wait {
             Wait::Collective { peer } => format!("rank {peer} in call {}", member.started()),
             Wait::Send { peer, tag } => format!("rank {peer} to receive tag {tag}"),
+            Wait::Receive { peer: Wait::ANY, tag } => format!("any rank to send tag {tag}"),
             Wait::Receive { peer, tag } => format!("rank {peer} to send tag {tag}"),
         });
         let fate = self.fate(rank, true).or(silent.contains(&rank).then_some("not answering"));

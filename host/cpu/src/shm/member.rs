@@ -44,6 +44,9 @@ pub(crate) enum Wait {
 }
 
 impl Wait {
+    /// The peer of a receive from any rank.
+    pub const ANY: u16 = u16::MAX;
+
     pub fn peer(self) -> Rank {
         let (Self::Collective { peer } | Self::Send { peer, .. } | Self::Receive { peer, .. }) =
             self;

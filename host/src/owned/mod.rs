@@ -1,0 +1,197 @@
+//! Queued calls that own their buffers, and so need no scope.
+
+#![allow(unsafe_code)]
+
+mod callbacks;
+mod calls;
+mod prepare;
+mod request;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use oxccl_cpu::{Driver, FaultKind};
+
+use self::calls::Calls;
+pub use self::prepare::{Prepare, Prepared};
+pub use self::request::OwnedRequest;
+use self::request::Slot;
+use crate::raw::Submission;
+use crate::{Communicator, Error, Monitor, Result};
+
+/// A communicator whose calls own their buffers and go on in the background. Any thread can make
+/// calls, wait for them or abort them. Collectives run in the order in which they were made.
+///
+/// ```
+/// use oxccl::{OwnedQueue, ReduceOp};
+///
+/// # let world = oxccl::Communicator::local(1)?.remove(0);
+/// let queue = OwnedQueue::new(world);
+/// let request = queue.submit(vec![0.5f32; 1000], |call, gradients| {
+///     call.all_reduce_in_place(gradients, ReduceOp::Sum)
+/// })?;
+/// request.then(|gradients| println!("{}", gradients.unwrap()[0]));
+/// # Ok::<(), oxccl::Error>(())
+/// ```
+///
+/// A call can borrow only from what it owns:
+///
+/// ```compile_fail,E0597
+/// # let queue = oxccl::OwnedQueue::new(oxccl::Communicator::local(1).unwrap().remove(0));
+/// let mut short_lived = [0u8; 4];
+/// queue.submit((), |call, ()| call.broadcast(&mut short_lived, 0));
+/// ```
+///
+/// Dropping the queue [leaves](Self::leave) the communicator.
+#[derive(Debug)]
+pub struct OwnedQueue {
+    shared: Arc<Shared>,
+    monitor: Monitor,
+    rank: usize,
+    size: usize,
+}
+
+/// What a queue shares with its requests.
+#[derive(Debug)]
+struct Shared(Driver<Calls>);
+
+impl Shared {
+    /// Drives the calls until `outcome` gives one.
+    fn until<T>(&self, mut outcome: impl FnMut(&mut Calls) -> Option<T>) -> Result<T> {
+        let found = self.0.wait(|calls| Some((outcome(calls)?, calls.take_ended())));
+        // The ended calls' buffers are dropped here, where their destructors hold up nobody.
+        found.map(|(found, _ended)| found).map_err(|fault| Error::fault(&fault))
+    }
+
+    /// Runs `action` once, with the calls to itself.
+    fn visit<T>(&self, action: impl FnOnce(&mut Calls) -> T) -> Result<T> {
+        let mut action = Some(action);
+        self.until(|calls| Some(action.take()?(calls)))
+    }
+}
+
+/// Says whether `patience` has run out since its first call. Most waits end before that.
+fn timer(patience: Duration) -> impl FnMut() -> bool {
+    let mut start = None;
+    move || patience.is_zero() || start.get_or_insert_with(Instant::now).elapsed() >= patience
+}
+
+impl OwnedQueue {
+    /// Takes charge of `communicator`.
+    pub fn new(communicator: Communicator) -> Self {
+        let (monitor, rank, size) =
+            (communicator.monitor(), communicator.rank(), communicator.size());
+        Self {
+            shared: Arc::new(Shared(Driver::new(Calls::new(communicator)))),
+            monitor,
+            rank,
+            size,
+        }
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Makes the call that `prepare` describes on `buffers`, and does a bounded amount of it.
+    pub fn submit<B: Send + 'static>(
+        &self,
+        buffers: B,
+        prepare: impl for<'a> FnOnce(Prepare<'a>, &'a mut B) -> Result<Prepared<'a>>,
+    ) -> Result<OwnedRequest<B>> {
+        let slot = Slot::new(buffers, |_| ());
+        let prepared = slot.with(|buffers| Ok::<_, Error>(prepare(Prepare::new(), buffers)?.0))?;
+        // SAFETY: the call borrows from the slot alone, which keeps the buffers until it has ended.
+        unsafe { self.start(&prepared.submission(), slot, Duration::ZERO) }
+    }
+
+    /// Makes a call that is described at run time, and works on it until it has ended or `patience`
+    /// has run out. If it succeeds, `finish` runs before anyone is told so, on any thread, and must
+    /// not use the queue.
+    ///
+    /// # Safety
+    ///
+    /// As [`Communicator::call`], for as long as `owner` lives, wherever it is moved.
+    pub unsafe fn call<B: Send + 'static>(
+        &self,
+        submission: &Submission<'_>,
+        owner: B,
+        finish: fn(&mut B),
+        patience: Duration,
+    ) -> Result<OwnedRequest<B>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start(submission, Slot::new(owner, finish), patience) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`call`](Self::call), with `slot` as the owner.
+    unsafe fn start<B: Send + 'static>(
+        &self,
+        submission: &Submission<'_>,
+        slot: Arc<Slot<B>>,
+        patience: Duration,
+    ) -> Result<OwnedRequest<B>> {
+        let (mut submission, mut is_late) = (Some(submission), timer(patience));
+        // One visit for both, so that a caller that waits never wakes the background thread.
+        self.shared.until(|calls| {
+            // SAFETY: the caller's promise.
+            match submission.take().map(|submission| unsafe { calls.start(submission, &slot) }) {
+                Some(Err(error)) => Some(Err(error)),
+                _ => (slot.outcome().is_some() || is_late()).then_some(Ok(())),
+            }
+        })??;
+        Ok(OwnedRequest::new(Arc::clone(&self.shared), slot))
+    }
+
+    /// Works until every collective has ended, and every message too unless `patience` runs out.
+    /// Returns false if it runs out while a collective is unfinished.
+    pub fn drain(&self, patience: Duration) -> Result<bool> {
+        let mut is_late = timer(patience);
+        self.shared.until(|calls| (calls.is_idle() || is_late()).then(|| !calls.has_collectives()))
+    }
+
+    /// As [`Communicator::set_timeout`].
+    pub fn set_timeout(&self, timeout: Duration) -> Result<()> {
+        self.shared.visit(|calls| calls.communicator().map(|world| world.set_timeout(timeout)))?
+    }
+
+    /// As [`Communicator::split`]. Other threads' use of the queue waits for it.
+    pub fn split(&self, color: u32, key: i64) -> Result<Communicator> {
+        self.shared.visit(|calls| {
+            let child = calls.communicator()?.split(color, key);
+            calls.reap();
+            child
+        })?
+    }
+
+    /// As [`Communicator::monitor`]: what aborts the calls on every rank, or lists them.
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
+    /// Leaves the communicator. Unfinished and later calls fail, and touch their buffers no more.
+    /// Calls that this rank had finished still succeed for the others.
+    pub fn leave(&self) {
+        // In a forked child there is nothing to leave.
+        let _ = self.shared.visit(|calls| calls.close(FaultKind::Aborted, "this rank has left"));
+    }
+
+    /// [Leaves](Self::leave), and then waits for the callbacks to have run, unless it is one.
+    pub fn close(&self) {
+        self.leave();
+        callbacks::join(&self.shared);
+    }
+}
+
+impl Drop for OwnedQueue {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

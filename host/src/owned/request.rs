@@ -1,0 +1,140 @@
+//! One call of an owned queue.
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use oxccl_shared::Rank;
+
+use super::calls::Calls;
+use super::{Shared, callbacks, timer};
+use crate::Result;
+
+/// A call, whatever its buffers.
+pub(super) trait Job: fmt::Debug + Send + Sync {
+    fn end(&self, outcome: Result<()>);
+    fn has_ended(&self) -> bool;
+}
+
+/// What a call shares with its request.
+pub(super) struct Slot<B> {
+    /// Left alone while the call runs, which points into them.
+    buffers: Mutex<Option<B>>,
+    finish: fn(&mut B),
+    /// The sender, for a receive from any rank.
+    source: AtomicU32,
+    outcome: OnceLock<Result<()>>,
+}
+
+impl<B> Slot<B> {
+    pub fn new(buffers: B, finish: fn(&mut B)) -> Arc<Self> {
+        let (buffers, source) = (Mutex::new(Some(buffers)), AtomicU32::new(Rank::MAX));
+        Arc::new(Self { buffers, finish, source, outcome: OnceLock::new() })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<B>> {
+        self.buffers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `action` on the buffers, before the call starts or as it ends.
+    pub fn with<T>(&self, action: impl FnOnce(&mut B) -> T) -> T {
+        action(self.lock().as_mut().expect("only a call that has ended gives up its buffers"))
+    }
+
+    pub fn source(&self) -> NonNull<Rank> {
+        NonNull::from(&self.source).cast()
+    }
+
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.outcome.get().cloned()
+    }
+}
+
+impl<B: Send> Job for Slot<B> {
+    fn end(&self, outcome: Result<()>) {
+        self.outcome.get_or_init(|| outcome.map(|()| self.with(self.finish)));
+    }
+
+    fn has_ended(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+}
+
+impl<B> fmt::Debug for Slot<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").field("outcome", &self.outcome.get()).finish_non_exhaustive()
+    }
+}
+
+/// A call on an [`OwnedQueue`](crate::OwnedQueue). Dropping it does not stop the call.
+#[derive(Debug)]
+pub struct OwnedRequest<B> {
+    shared: Arc<Shared>,
+    slot: Arc<Slot<B>>,
+}
+
+impl<B: Send + 'static> OwnedRequest<B> {
+    pub(super) fn new(shared: Arc<Shared>, slot: Arc<Slot<B>>) -> Self {
+        Self { shared, slot }
+    }
+
+    /// How the call ended, if it is known to have. This does no work.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.slot.outcome()
+    }
+
+    /// Does a bounded amount of work, and says whether the call has finished.
+    pub fn test(&self) -> Result<bool> {
+        if !self.slot.has_ended() {
+            self.shared.visit(Calls::poll)?;
+        }
+        Ok(self.outcome().transpose()?.is_some())
+    }
+
+    /// Works until the call has ended or `patience` has run out, which takes up to a tenth of a
+    /// second more to notice. Says whether the call has finished.
+    pub fn wait_for(&self, patience: Duration) -> Result<bool> {
+        let mut is_late = timer(patience);
+        if !self.slot.has_ended() {
+            self.shared.until(|_| (self.slot.has_ended() || is_late()).then_some(()))?;
+        }
+        Ok(self.outcome().transpose()?.is_some())
+    }
+
+    /// Waits for the call, and gives back its buffers.
+    pub fn wait(self) -> Result<B> {
+        self.wait_for(Duration::MAX)?;
+        Ok(self
+            .slot
+            .lock()
+            .take()
+            .expect("only this takes the buffers, and it uses the request up"))
+    }
+
+    /// The rank that a finished receive from any rank took its message from.
+    pub fn source(&self) -> Option<usize> {
+        self.outcome()?.ok()?;
+        Some(self.slot.source.load(Relaxed))
+            .filter(|&rank| rank != Rank::MAX)
+            .map(|rank| rank as usize)
+    }
+
+    /// Runs `callback` once the call has ended: here and now if it already has, and otherwise on a
+    /// thread of the queue's, which meanwhile works on the call. Callbacks run one at a time. One
+    /// may make calls and wait for them, or for callbacks that it adds, which get another thread.
+    pub fn on_end(&self, callback: impl FnOnce() + Send + 'static) {
+        if self.slot.has_ended() {
+            callback();
+        } else {
+            callbacks::add(&self.shared, self.slot.clone(), Box::new(callback));
+        }
+    }
+
+    /// As [`on_end`](Self::on_end), for a callback that takes what [`wait`](Self::wait) gives.
+    pub fn then(self, callback: impl FnOnce(Result<B>) + Send + 'static) {
+        let watcher = Self::new(Arc::clone(&self.shared), Arc::clone(&self.slot));
+        watcher.on_end(move || callback(self.wait()));
+    }
+}
