@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use oxccl_cpu::{Fault, FaultKind, Membership, Monitor, Runtime, Settings};
@@ -11,10 +12,9 @@ use uuid::Uuid;
 
 use crate::lease::Lease;
 use crate::raw::{Call, Idle, Pause, Ticket};
-use crate::select::Selector;
-use crate::topology::Topology;
+use crate::select::{CpuPlanner, Hosts, Selector};
 use crate::validate::Validator;
-use crate::{Algorithm, Config, Error, Operation, Queue, Result};
+use crate::{Config, Error, Operation, Queue, Result};
 
 /// One rank of a group of processes or threads.
 ///
@@ -24,8 +24,7 @@ pub struct Communicator {
     pub(crate) runtime: Runtime,
     pub(crate) validator: Validator,
     pub(crate) identity: Identity,
-    selector: Selector,
-    topology: Topology,
+    selector: Arc<Selector>,
     config: Config,
     monitor: Monitor,
 }
@@ -72,18 +71,18 @@ impl Communicator {
         Config::new().local(size)
     }
 
-    pub(crate) fn new(membership: Membership, config: Config, parent: Option<&Topology>) -> Self {
-        let (rank, topology) =
-            (membership.rank(), Topology::new(membership.size(), membership.cores(), parent));
-        let selector = Selector::new(topology, rank, &config.name);
-        let settings = Settings { timeout: config.timeout, is_crowded: topology.is_crowded() };
+    pub(crate) fn new(membership: Membership, config: Config, parent: Option<&Hosts>) -> Self {
+        let (rank, size) = (membership.rank(), membership.size());
+        let selector = Hosts::new(&membership, parent).selector(&config.selection);
+        let planner = Box::new(CpuPlanner::new(&selector, rank, &config.name));
+        let is_crowded = selector.platform().is_crowded();
+        let settings = Settings { timeout: config.timeout, is_crowded };
         Self {
             monitor: membership.monitor(&config.name),
-            runtime: Runtime::new(membership, Box::new(selector.clone()), settings),
-            validator: Validator::new(rank as usize, topology.size as usize, config.algorithm),
+            runtime: Runtime::new(membership, planner, settings),
+            validator: Validator::new(rank as usize, size as usize, selector.steerings()),
             identity: Identity { rank, label: format!("rank {rank} of {:?}", config.name) },
             selector,
-            topology,
             config,
         }
     }
@@ -116,13 +115,30 @@ impl Communicator {
         }
     }
 
-    /// The algorithm that `operation` gets on `bytes` a rank.
-    pub fn algorithm(&self, operation: Operation, bytes: usize) -> Algorithm {
-        let forced = self
-            .config
-            .algorithm
-            .filter(|algorithm| crate::registry::serves(*algorithm, operation));
-        forced.unwrap_or_else(|| self.selector.choose(operation, bytes as u64))
+    /// What chooses each call's algorithm, with the topology and settings that it goes by.
+    pub fn selector(&self) -> &Selector {
+        &self.selector
+    }
+
+    pub(crate) fn set_selector(&mut self, selector: Selector) -> Result<()> {
+        self.check_idle()?;
+        let selector = Arc::new(selector);
+        let planner = CpuPlanner::new(&selector, self.identity.rank, &self.config.name);
+        let engine = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
+        engine.set_planner(Box::new(planner));
+        self.validator.steerings = selector.steerings();
+        self.config.selection = selector.settings().clone();
+        self.selector = selector;
+        Ok(())
+    }
+
+    /// A queued call is signed with the settings of its day, so those must not change under it.
+    pub(crate) fn check_idle(&mut self) -> Result<()> {
+        if self.runtime.engine().is_ok_and(|engine| engine.is_busy()) {
+            let complaint = format_args!("has unfinished calls, so its algorithms cannot change");
+            return Err(Error::invalid("communicator", complaint));
+        }
+        Ok(())
     }
 
     /// The lengths of a block, in bytes, at which a call starts to take another protocol, algorithm
@@ -148,10 +164,11 @@ impl Communicator {
         let suffix = format!("/{color}");
         let stem = &self.name()[..self.name().floor_char_boundary(NAME_BYTES - 1 - suffix.len())];
         let config = self.config.clone().name(format!("{stem}{suffix}"));
+        let hosts = Hosts::inherited(&self.selector, &members)?;
         let parent = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
         let watch = |member: u32| parent.lost(members[member as usize] as u32, "the split");
         let id = Uuid::from_u64_pair(high as u64, low as u64);
-        config.meet(id, rank, members.len(), Some(&self.topology), &watch)
+        config.meet(id, rank, members.len(), Some(&hosts), &watch)
     }
 
     /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background.

@@ -9,8 +9,9 @@ use oxccl_cpu::{Membership, Watch};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
+use crate::configurator::{Determinism, HcclAlgo};
 use crate::error::refuse;
-use crate::topology::Topology;
+use crate::select::{Hosts, Settings};
 use crate::{Algorithm, Communicator, Error, Result, validate};
 
 /// The environment variables by which a launcher tells a process its place.
@@ -42,13 +43,13 @@ pub struct Config {
     pub(crate) name: String,
     pub(crate) timeout: Duration,
     pub(crate) join_timeout: Duration,
-    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) selection: Settings,
 }
 
 impl Default for Config {
     fn default() -> Self {
         let (timeout, join_timeout) = (Duration::from_secs(30 * 60), Duration::from_secs(120));
-        Self { name: "world".into(), timeout, join_timeout, algorithm: None }
+        Self { name: "world".into(), timeout, join_timeout, selection: Settings::default() }
     }
 }
 
@@ -76,8 +77,22 @@ impl Config {
 
     /// Forces an algorithm on the operations that it serves. All ranks must force the same. By
     /// default each call gets the cheapest.
-    pub fn algorithm(self, algorithm: impl Into<Option<Algorithm>>) -> Self {
-        Self { algorithm: algorithm.into(), ..self }
+    pub fn algorithm(mut self, algorithm: impl Into<Option<Algorithm>>) -> Self {
+        self.selection.algorithm = algorithm.into();
+        self
+    }
+
+    /// Asks for algorithms between hosts, as `HCCL_ALGO` does. All ranks must ask the same.
+    pub fn hccl_algo(mut self, hccl_algo: HcclAlgo) -> Self {
+        self.selection.hccl_algo = hccl_algo;
+        self
+    }
+
+    /// With [`Determinism::Strict`], elements are reduced in rank order across hosts too, whatever
+    /// else is asked. All ranks must ask the same.
+    pub fn determinism(mut self, determinism: Determinism) -> Self {
+        self.selection.determinism = determinism;
+        self
     }
 
     /// As [`Communicator::from_env`].
@@ -108,7 +123,7 @@ impl Config {
         id: Uuid,
         rank: usize,
         size: usize,
-        parent: Option<&Topology>,
+        parent: Option<&Hosts>,
         watch: Watch<'_>,
     ) -> Result<Communicator> {
         match Membership::join(id, rank as u32, size as u32, self.join_timeout, watch) {

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use crate::error::refuse;
 use crate::raw::{Buffers, Call};
-use crate::select::Selector;
+use crate::select::{CpuPlanner, Platform, Selector, Settings};
 use crate::topology::Topology;
 use crate::validate::{self, Validator};
 use crate::{Blocks, DataType, Operation, Result};
@@ -39,17 +39,12 @@ pub fn count_tasks(
         ..Call::new(operation, data_type, buffers)
     })?;
 
-    let size = size as u32;
-    let resources =
-        if call.is_message() { Traffic::Messages } else { Traffic::Collectives }.resources(size);
-    let selector = Selector::new(Topology::new(size, size, None), 0, "sizing");
-    let mut record = Vec::new();
-    oxccl_cpu::write_record(
-        selector.op_param(&call, Placement::default(), &resources),
-        blocks,
-        &mut record,
-    );
-    let tasks =
-        Plan::new(record.as_bytes(), resources.as_bytes()).and_then(|plan| plan.count_tasks());
+    let traffic = if call.is_message() { Traffic::Messages } else { Traffic::Collectives };
+    let (resources, topology) = (traffic.resources(size as u32), Topology::single(size)?);
+    let selector = Selector::new(Platform::cpu(&topology, 1.0), topology, Settings::default())?;
+    let (planner, mut record) = (CpuPlanner::new(&selector.into(), 0, "sizing"), Vec::new());
+    let tasks = planner
+        .write_record(&call, blocks, Placement::default(), &resources, &mut record)
+        .and_then(|()| Plan::new(record.as_bytes(), resources.as_bytes())?.count_tasks());
     tasks.or_else(|status| refuse!("operation", "was refused by the kernel: {status}"))
 }

@@ -9,7 +9,8 @@ use oxccl_shared::{Block, Extent};
 
 use crate::error::refuse;
 use crate::raw::{Buffers, Call, NONE};
-use crate::{Algorithm, Blocks, DataType, Operation, ReduceOp, Result};
+use crate::select::{SLOTS, Steering, slot};
+use crate::{Blocks, DataType, Operation, ReduceOp, Result};
 
 /// Checks that the argument `name` is a possible number of ranks.
 pub(crate) fn size(size: usize, name: &'static str) -> Result<()> {
@@ -33,7 +34,8 @@ pub(crate) fn rank(rank: usize, name: &'static str, size: usize) -> Result<()> {
 pub(crate) struct Validator {
     pub rank: usize,
     pub size: usize,
-    pub algorithm: Option<Algorithm>,
+    /// What is asked of each operation, if anything is of any.
+    pub steerings: Option<Box<[Steering; SLOTS]>>,
     /// The last uneven call's blocks: the input's, then the output's.
     blocks: Vec<Block>,
 }
@@ -47,8 +49,8 @@ struct Side {
 }
 
 impl Validator {
-    pub fn new(rank: usize, size: usize, algorithm: Option<Algorithm>) -> Self {
-        Self { rank, size, algorithm, blocks: Vec::new() }
+    pub fn new(rank: usize, size: usize, steerings: Option<Box<[Steering; SLOTS]>>) -> Self {
+        Self { rank, size, steerings, blocks: Vec::new() }
     }
 
     #[inline(always)]
@@ -148,16 +150,18 @@ impl Validator {
         }
 
         let (input, output) = if has_narrow_input { (narrow, wide) } else { (wide, narrow) };
+        let steering = match &self.steerings {
+            Some(all) => check_steering(all[slot(operation)], op, own.count)?,
+            None => Steering::default(),
+        };
         let checked = oxccl_cpu::Call {
             operation,
             data_type: if operation == Operation::Barrier { DataType::Uint8 } else { data_type },
             reduce_op: op,
             root: root as u32,
             tag: if is_message { call.tag } else { 0 },
-            algorithm: self
-                .algorithm
-                .filter(|_| !op.needs_strict_order())
-                .filter(|algorithm| !is_message && crate::registry::serves(*algorithm, operation)),
+            algorithm: steering.algorithm,
+            settings: steering.settings,
             in_place,
             count: if operation == Operation::AllToAllV { 0 } else { own.count },
             input: input.memory,
@@ -268,6 +272,18 @@ impl Side {
         }
         Ok(bytes / unit)
     }
+}
+
+/// Checks that a call of `count` elements can take the route that it was given.
+#[inline(always)]
+fn check_steering(steering: Steering, op: ReduceOp, count: u64) -> Result<Steering> {
+    let end = steering.least_count;
+    if count < end {
+        refuse!("output", "holds {count} elements, but the route's slices reach {end}");
+    } else if steering.is_route() && op.needs_strict_order() {
+        refuse!("op", "is {op}, which cannot take a route that was set");
+    }
+    Ok(steering)
 }
 
 #[cold]

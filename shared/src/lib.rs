@@ -8,8 +8,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-pub mod chip;
 mod aicpu;
+pub mod chip;
 mod enums;
 mod header;
 pub mod limits;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oxccl::Operation;
 use oxccl_cpu::{Call, Membership, Placement, Planner, Runtime, Settings};
-use oxccl_shared::{Modes, OpParam, ResourceContext};
+use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Status};
 use oxccl_tests::{Buffers, draw, each, op_param, templates};
 use oxccl_verify::Case;
 
@@ -22,14 +22,21 @@ struct Forced {
 }
 
 impl Planner for Forced {
-    fn op_param(&self, call: &Call, placement: Placement, _: &ResourceContext) -> OpParam {
+    fn write_record(
+        &self,
+        call: &Call,
+        blocks: &[Block],
+        placement: Placement,
+        _: &ResourceContext,
+        record: &mut Vec<u64>,
+    ) -> Result<(), Status> {
         let case = Case {
             data_type: call.data_type,
             op: call.reduce_op,
             root: call.root,
             ..Case::new(call.operation, self.size, 0)
         };
-        OpParam {
+        let param = OpParam {
             modes: self.modes | placement.modes,
             input: call.input.addr() as u64,
             input_bytes: call.input.len() as u64,
@@ -39,7 +46,11 @@ impl Planner for Forced {
             chunk_bytes: self.chunk_bytes,
             direct_bytes: self.direct_bytes,
             ..op_param(&case, self.rank, call.algorithm.unwrap(), [0; 2])
-        }
+        };
+        record.clear();
+        // The two sides' blocks lie end to end in the tail.
+        ParamView { input_blocks: blocks, ..ParamView::of(&param) }.write_words(record);
+        Ok(())
     }
 }
 
@@ -66,6 +77,7 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                         root: case.root,
                         tag: 0,
                         algorithm: Some(algorithm),
+                        settings: 0,
                         in_place: case.in_place,
                         count: op_param(&case, rank, algorithm, [0; 2]).count,
                         input,

@@ -4,14 +4,14 @@ use std::fmt::{Debug, Display};
 
 use oxccl_device::registry;
 use oxccl_shared::{
-    Algorithm, Block, DataType, Modes, OpParam, Operation, Rank, ReduceOp, ResourceContext,
+    Algorithm, Block, DataType, Modes, Operation, Rank, ReduceOp, ResourceContext, Status,
 };
-use zerocopy::{IntoBytes, TryFromBytes};
+use zerocopy::TryFromBytes;
 
 use crate::Fault;
 
 /// One call whose arguments have been checked. Fields that it has no use for are 0, or their first
-/// variant. An uneven call's blocks travel beside it, laid out as in an [`OpParam`]'s tail.
+/// variant. An uneven call's blocks travel beside it, laid out as in an `OpParam`'s tail.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     /// What it does.
@@ -26,9 +26,12 @@ pub struct Call {
     pub tag: u32,
     /// The algorithm, if the user forced one.
     pub algorithm: Option<Algorithm>,
+    /// A code of [`SETTINGS_BITS`](Self::SETTINGS_BITS) for whatever else the user asked of the
+    /// planner, or 0.
+    pub settings: u16,
     /// Whether the two buffers overlap.
     pub in_place: bool,
-    /// As [`OpParam::count`].
+    /// As [`OpParam::count`](oxccl_shared::OpParam::count).
     pub count: u64,
     /// The buffer that is read.
     pub input: *const [u8],
@@ -48,18 +51,16 @@ pub struct Placement {
 
 /// Selects an algorithm for a call that is not in the plan cache.
 pub trait Planner: Debug + Send {
-    /// Describes `call` for the kernel, claiming no more mapped buffers than `placement` has. The
-    /// runtime adds the tail.
-    fn op_param(&self, call: &Call, placement: Placement, resources: &ResourceContext) -> OpParam;
-}
-
-/// Puts `param` and its tail of `blocks` in `record`, as words so that they are aligned.
-pub fn write_record(param: OpParam, blocks: &[Block], record: &mut Vec<u64>) {
-    let param = OpParam { header: OpParam::header(size_of_val(blocks) as u64), ..param };
-    record.resize((size_of::<OpParam>() + size_of_val(blocks)) / size_of::<u64>(), 0);
-    let (fixed, tail) = record.as_mut_bytes().split_at_mut(size_of::<OpParam>());
-    fixed.copy_from_slice(param.as_bytes());
-    tail.copy_from_slice(blocks.as_bytes());
+    /// Puts the [`OpParam`](oxccl_shared::OpParam) of `call` and its tail in `record`, claiming no
+    /// more mapped buffers than `placement` has.
+    fn write_record(
+        &self,
+        call: &Call,
+        blocks: &[Block],
+        placement: Placement,
+        resources: &ResourceContext,
+        record: &mut Vec<u64>,
+    ) -> Result<(), Status>;
 }
 
 /// All that ranks must agree on about a call, but its count. It is exact, not a hash.
@@ -67,6 +68,9 @@ pub fn write_record(param: OpParam, blocks: &[Block], record: &mut Vec<u64>) {
 pub(crate) struct Signature(pub u64);
 
 impl Call {
+    /// The width of [`settings`](Self::settings).
+    pub const SETTINGS_BITS: u32 = 13;
+
     /// Whether it is a send or a receive.
     #[inline(always)]
     pub fn is_message(&self) -> bool {
@@ -78,13 +82,14 @@ impl Call {
         // The two ends of a message differ in operation and peer, yet sign alike.
         let (operation, root) =
             if self.is_message() { (Operation::Send, 0) } else { (self.operation, self.root) };
-        let algorithm = self.algorithm.map_or(0xffff, |algorithm| u64::from(algorithm.0 as u16));
+        let algorithm = self.algorithm.map_or(0x7ff, |algorithm| u64::from(algorithm.0 & 0x7ff));
         Signature(
             operation as u64
                 | (self.data_type as u64) << 8
                 | (self.reduce_op as u64) << 16
                 | algorithm << 24
-                | u64::from(root) << 40,
+                | u64::from(self.settings) << 35
+                | u64::from(root) << 48,
         )
     }
 }
@@ -106,19 +111,23 @@ impl Signature {
         self.decode(0, 8)
     }
 
-    pub fn fields(self, count: u64) -> [(&'static str, String); 6] {
+    pub fn fields(self, count: u64) -> [(&'static str, String); 7] {
         fn name(value: Option<impl Display>) -> String {
             value.map_or_else(|| "none".into(), |value| value.to_string())
         }
         [
             ("operation", name(self.operation())),
-            ("root", self.bits(40, 24).to_string()),
+            ("root", self.bits(48, 16).to_string()),
             ("data type", name(self.data_type())),
             ("reduce op", name(self.decode::<ReduceOp>(16, 8))),
             ("count", count.to_string()),
             (
                 "forced algorithm",
-                name(registry::find(Algorithm(self.bits(24, 16))).map(|t| t.name)),
+                name(registry::find(Algorithm(self.bits(24, 11))).map(|t| t.name)),
+            ),
+            (
+                "code for HCCL_ALGO, strict mode and route",
+                self.bits(35, Call::SETTINGS_BITS).to_string(),
             ),
         ]
     }

@@ -22,7 +22,7 @@ mod rendezvous;
 mod runtime;
 mod shm;
 
-pub use call::{Call, Placement, Planner, write_record};
+pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
 pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};

@@ -95,6 +95,11 @@ impl Collectives {
         Ok(())
     }
 
+    /// Drops the cached plans. No collective is unfinished.
+    pub fn forget(&mut self) {
+        self.track.forget();
+    }
+
     /// Leaves the call that `run` began to `poll`.
     pub fn adopt(&mut self, ticket: Ticket) -> Subject {
         self.active = Some(ticket);

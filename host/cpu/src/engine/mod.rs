@@ -150,6 +150,13 @@ impl Engine {
         self.watchdog = Watchdog::new(timeout);
     }
 
+    /// Replaces the planner, and drops the collectives' cached plans. It is not
+    /// [busy](Self::is_busy).
+    pub fn set_planner(&mut self, planner: Box<dyn Planner>) {
+        self.node.planner = planner;
+        self.collectives.forget();
+    }
+
     /// Whether any call is unfinished and may yet finish.
     pub fn is_busy(&self) -> bool {
         !self.pending.is_empty() && self.failure.is_none()

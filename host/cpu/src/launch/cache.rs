@@ -90,6 +90,13 @@ impl Cache {
         None
     }
 
+    /// Drops every entry.
+    pub fn clear(&mut self) {
+        self.sets.fill(Default::default());
+        self.blocks.clear();
+        self.kept = (0, 0);
+    }
+
     /// Clears the part of the tape that the next tasks go on, and returns it.
     pub fn open(&mut self) -> Range<usize> {
         // A window has no more than two operands a task, and a call fewer blocks than a window.
@@ -98,9 +105,7 @@ impl Cache {
             || operands + 2 * self.window > self.tape.operands.capacity()
             || self.blocks.len() + self.window > self.blocks.capacity()
         {
-            self.sets.fill(Default::default());
-            self.blocks.clear();
-            self.kept = (0, 0);
+            self.clear();
         }
         self.tape.tasks.truncate(self.kept.0);
         self.tape.operands.truncate(self.kept.1);

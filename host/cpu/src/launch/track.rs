@@ -19,7 +19,7 @@ use super::tape::Recorder;
 use super::{Effort, Links, Node, Stop};
 use crate::os::locate;
 use crate::shm::Envelope;
-use crate::{Call, Fault, Placement, write_record};
+use crate::{Call, Fault, Placement};
 
 #[derive(Debug)]
 pub(crate) struct Track {
@@ -52,12 +52,17 @@ impl Track {
             rest: 0..0,
             cursor: None,
             param: Vec::with_capacity(
-                (size_of::<OpParam>() + 2 * peers * size_of::<Block>()) / size_of::<u64>(),
+                (size_of::<OpParam>() + 3 * peers * size_of::<Block>()) / size_of::<u64>(),
             ),
 
             mapped_bytes: 0,
             tapes: 0,
         }
+    }
+
+    /// Drops the cached plans. No call is unfinished.
+    pub fn forget(&mut self) {
+        self.cache.clear();
     }
 
     /// Changes whenever the track makes progress.
@@ -147,11 +152,10 @@ impl Track {
         blocks: &[Block],
         placement: Placement,
     ) -> Result<(), Stop> {
-        write_record(
-            node.planner.op_param(call, placement, &links.resources),
-            blocks,
-            &mut self.param,
-        );
+        node.planner
+            .write_record(call, blocks, placement, &links.resources, &mut self.param)
+            .map_err(|status| Fault::system(node.membership.rank, "select an algorithm", status))
+            .map_err(Stop::Failed)?;
         self.cursor = Some(Cursor::default());
         self.record(node, links)?;
         if self.cursor.is_none() {

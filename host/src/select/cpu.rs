@@ -1,0 +1,143 @@
+//! The selector as the CPU runtime's planner.
+
+use std::sync::Arc;
+
+use oxccl_cpu::{Call, Membership, Placement, Planner, Traffic};
+use oxccl_shared::{Block, Extent, Modes, Rank, ResourceContext, Status};
+
+use super::record::{
+    LONGEST_CHUNK, LONGEST_ROUND_TRIP_CHUNK, PIPELINE_DEPTH, SHORTEST_CHUNK,
+    SHORTEST_DIRECT_ROUND_TRIP,
+};
+use super::{Arguments, Platform, Selector, Settings};
+use crate::topology::Topology;
+use crate::{Operation, Result};
+
+/// In the unit of [`CpuPlanner::cache_load`]: above the first, peers' buffers do not stay in the
+/// cache; above the second, an output is better written past it.
+const LENDING_LOAD: f64 = 0.75;
+const STREAMING_LOAD: f64 = 1.1;
+
+/// Where the ranks of a communicator on CPUs are, and the share of a core that each can count on.
+#[derive(Clone, Debug)]
+pub(crate) struct Hosts {
+    topology: Topology,
+    core_share: f64,
+}
+
+impl Hosts {
+    /// Those of a rank that has joined. The ranks of a sub-communicator keep their places, and still
+    /// share their cores with the rest of the parent.
+    pub fn new(membership: &Membership, inherited: Option<&Self>) -> Self {
+        let core_share = f64::from(membership.cores()) / f64::from(membership.size());
+        match inherited {
+            Some(hosts) => Self { core_share: core_share.min(hosts.core_share), ..hosts.clone() },
+            None => Self {
+                topology: Topology::single(membership.size() as usize).expect("a size in range"),
+                core_share,
+            },
+        }
+    }
+
+    /// What a sub-communicator of `members` inherits.
+    pub fn inherited(parent: &Selector, members: &[usize]) -> Result<Self> {
+        let core_share = parent.platform.core_share;
+        Ok(Self { topology: parent.topology.subset(members)?, core_share })
+    }
+
+    /// The selector of a new communicator, on which no single operation is forced.
+    pub fn selector(self, settings: &Settings) -> Arc<Selector> {
+        let platform = Platform::cpu(&self.topology, self.core_share);
+        let settings = Settings { forced: Vec::new(), ..settings.clone() };
+        let selector = Selector::new(platform, self.topology, settings);
+        Arc::new(selector.expect("the configurator refuses no CPUs"))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct CpuPlanner {
+    selector: Arc<Selector>,
+    rank: Rank,
+    name: String,
+    /// The ranks that may share this one's last-level cache.
+    sharers: f64,
+}
+
+impl CpuPlanner {
+    pub fn new(selector: &Arc<Selector>, rank: Rank, name: &str) -> Self {
+        let locations = selector.topology.locations();
+        let here = locations[rank as usize].server;
+        // No more than about 8 cores share one cache.
+        let sharers = locations.iter().filter(|at| at.server == here).take(8).count() as f64;
+        Self { selector: Arc::clone(selector), rank, name: name.into(), sharers }
+    }
+
+    /// The share of the last-level cache that all ranks' buffers come to, if each has an input and
+    /// an output of `bytes`.
+    fn cache_load(&self, bytes: usize) -> f64 {
+        let load = |cache| 2.0 * self.sharers * bytes as f64 / cache as f64;
+        oxccl_cpu::cache_bytes().map_or(0.0, load)
+    }
+}
+
+impl Planner for CpuPlanner {
+    fn write_record(
+        &self,
+        call: &Call,
+        blocks: &[Block],
+        placement: Placement,
+        resources: &ResourceContext,
+        record: &mut Vec<u64>,
+    ) -> Result<(), Status> {
+        let bytes = call.count * call.data_type.size();
+        let choice = match call.reduce_op.needs_strict_order() {
+            true => self.selector.select_in_order(call.operation, bytes),
+            false => self.selector.select(call.operation, bytes),
+        };
+        let choice = choice.or(Err(Status::NotSupported))?;
+        let arguments = Arguments::new(self.rank, call.count, call.data_type);
+
+        let mut modes = arguments.modes | placement.modes;
+        let load = self.cache_load(call.output.len());
+        modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
+        // A round trip's slot changes hands once each way, and stays in cache. Reading in place
+        // beats that only while the peers' buffers are in this core's own cache.
+        if choice.is_round_trip() && (load > LENDING_LOAD || !placement.is_near) {
+            modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
+        }
+        let is_uneven = call.operation.shape().input.extent == Extent::Uneven;
+        let (input_blocks, output_blocks) =
+            blocks.split_at(if is_uneven { self.selector.topology.size() as usize } else { 0 });
+        let arguments = Arguments {
+            comm_name: &self.name,
+            reduce_op: call.reduce_op,
+            root: call.root,
+            modes,
+            input: [call.input.addr() as u64, call.input.len() as u64],
+            output: [call.output.addr() as u64, call.output.len() as u64],
+            resources: [std::ptr::from_ref(resources).addr() as u64, size_of_val(resources) as u64],
+            input_blocks,
+            output_blocks,
+            ..arguments
+        };
+        choice.write(&arguments, record);
+        Ok(())
+    }
+}
+
+impl Selector {
+    /// The lengths of a block, in bytes, at which a call on CPUs starts to take another path.
+    pub(crate) fn thresholds(&self) -> Vec<u64> {
+        let (size, inline_bytes) = (self.topology.size(), self.platform.inline_bytes);
+        let slot_bytes = [self.platform.slot_bytes, Traffic::Messages.slot_bytes(size)];
+        let mut all = vec![inline_bytes, SHORTEST_CHUNK, PIPELINE_DEPTH * SHORTEST_CHUNK];
+        all.extend(slot_bytes.map(|slot| slot.min(LONGEST_CHUNK)));
+        let slices = [SHORTEST_DIRECT_ROUND_TRIP, slot_bytes[0].min(LONGEST_ROUND_TRIP_CHUNK)];
+        all.extend(slices.map(|slice| slice * u64::from(size)));
+        let route = |bytes| self.select(Operation::AllReduce, bytes).ok().map(|one| one.route);
+        all.extend((1..inline_bytes).find(|&bytes| route(bytes) != route(0)));
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+}

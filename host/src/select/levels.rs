@@ -1,0 +1,125 @@
+//! The ways to lay algorithms over a topology.
+
+use std::sync::Arc;
+
+use oxccl_shared::{Block, Rank, Route, Seat, Span};
+
+use crate::Algorithm;
+use crate::topology::{Layout, Topology};
+
+/// The lists that follow a route in a record.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Tail {
+    pub seats: Vec<Seat>,
+    pub spans: Vec<Span>,
+    pub slices: Vec<Block>,
+}
+
+impl Tail {
+    /// The seats that put `ranks` in that order: none if they are in it already.
+    pub fn seated(ranks: &[Rank]) -> Self {
+        if ranks.is_sorted() {
+            return Self::default();
+        }
+        let mut seats: Vec<Seat> = ranks.iter().map(|&rank| Seat { rank, position: 0 }).collect();
+        ranks.iter().zip(0..).for_each(|(&rank, at)| seats[rank as usize].position = at);
+        Self { seats, ..Self::default() }
+    }
+
+    pub fn rank(&self, position: u32) -> Rank {
+        self.seats.get(position as usize).map_or(position, |seat| seat.rank)
+    }
+}
+
+/// A route and its tail.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Path {
+    pub route: Route,
+    pub tail: Arc<Tail>,
+}
+
+impl Path {
+    /// The route, with the lengths of its tail.
+    pub fn route(&self) -> Route {
+        let Tail { seats, spans, slices } = &*self.tail;
+        let [seats, spans, slices] = [seats.len(), spans.len(), slices.len()].map(|n| n as u32);
+        Route { seats, spans, slices, ..self.route }
+    }
+}
+
+/// A topology in the kernel's terms. Routes share its tails.
+#[derive(Debug)]
+pub(super) struct Levels {
+    pub sizes: [u32; 3],
+    seated: Arc<Tail>,
+    /// With a span for each module, or for each pod, if those are unequal.
+    modules: Option<Arc<Tail>>,
+    pods: Option<Arc<Tail>>,
+}
+
+impl Levels {
+    pub fn new(topology: &Topology, layout: Layout) -> Self {
+        let seated = Tail::seated(topology.order());
+        let spanned = |groups: &mut dyn Iterator<Item = &[Rank]>| {
+            let spans = groups.scan(0, |end, group| {
+                let (first, size) = (*end, group.len() as u32);
+                *end += size;
+                Some(Span { first, size })
+            });
+            Arc::new(Tail { spans: spans.collect(), ..seated.clone() })
+        };
+        Self {
+            sizes: topology.hierarchy(layout).sizes(),
+            modules: topology.has_unequal_modules().then(|| spanned(&mut topology.modules())),
+            pods: topology.has_unequal_pods().then(|| spanned(&mut topology.pods())),
+            seated: Arc::new(seated),
+        }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.sizes.iter().product()
+    }
+
+    /// One level of all ranks, by their numbers.
+    pub fn in_rank_order(&self, algorithm: Algorithm) -> Path {
+        Path { route: Route::flat(self.size(), algorithm), tail: Arc::default() }
+    }
+
+    /// One level of all ranks. Unless all talk directly, neighbours share a server where they can.
+    pub fn flat(&self, algorithm: Algorithm) -> Path {
+        match is_direct(algorithm) {
+            true => self.in_rank_order(algorithm),
+            false => Path { tail: Arc::clone(&self.seated), ..self.in_rank_order(algorithm) },
+        }
+    }
+
+    /// An algorithm a level, with unequal groups split into equal runs.
+    pub fn nested(&self, algorithms: [Algorithm; 3]) -> Path {
+        // An unused level's algorithm must not make two routes differ.
+        let is_used = |level: usize| self.sizes[level] > 1 || (level == 0 && self.size() == 1);
+        let algorithms =
+            [0, 1, 2].map(|l| if is_used(l) { algorithms[l] } else { Algorithm::MESH });
+        Path { route: Route::new(self.sizes, algorithms), tail: Arc::clone(&self.seated) }
+    }
+
+    /// AHC over the modules, if they are unequal.
+    pub fn unequal_modules(&self, inside: Algorithm, between: Algorithm) -> Option<Path> {
+        self.modules.as_ref().map(|tail| self.spanned(tail, inside, between))
+    }
+
+    /// AHC over the pods, if they are unequal.
+    pub fn unequal_pods(&self, inside: Algorithm, between: Algorithm) -> Option<Path> {
+        self.pods.as_ref().map(|tail| self.spanned(tail, inside, between))
+    }
+
+    fn spanned(&self, tail: &Arc<Tail>, inside: Algorithm, between: Algorithm) -> Path {
+        let route = Route::new([self.size(), 1, 1], [inside, between, Algorithm::MESH]);
+        Path { route, tail: Arc::clone(tail) }
+    }
+}
+
+/// Whether its data goes straight to where it is wanted, so that the order of members is moot.
+pub(super) fn is_direct(algorithm: Algorithm) -> bool {
+    use Algorithm as A;
+    [A::MESH, A::MESH_ONE_SHOT, A::STAR, A::PAIRWISE].contains(&algorithm)
+}
