@@ -17,7 +17,8 @@ use crate::{acl, hccl};
 pub(crate) type Signature = (&'static str, &'static str, &'static [&'static str]);
 
 const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include");
-const HEADERS: [&str; 7] = [
+const HEADERS: [&str; 8] = [
+    "oxccl/algorithms.h",
     "hccl/hccl.h",
     "hccl/hccl_comm.h",
     "hccl/hccl_graph.h",
@@ -47,6 +48,7 @@ fn signatures() -> Vec<Signature> {
         acl::memory::SIGNATURES,
         acl::stream::SIGNATURES,
         acl::unsupported::SIGNATURES,
+        hccl::algorithms::SIGNATURES,
         hccl::control::SIGNATURES,
         hccl::entries::SIGNATURES,
         hccl::graph::SIGNATURES,

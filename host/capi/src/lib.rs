@@ -12,7 +12,6 @@
 
 mod acl;
 mod boundary;
-mod environment;
 mod handles;
 mod hccl;
 #[cfg(test)]

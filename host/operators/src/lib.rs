@@ -14,6 +14,7 @@ mod batch;
 pub mod boundary;
 pub mod check;
 pub mod entries;
+pub mod environment;
 mod even;
 mod log;
 mod site;

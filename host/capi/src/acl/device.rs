@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use super::{INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, one_of, out, stream};
 use crate::boundary::{Outcome, Problem, bad_variable, exports, take_recent, variable};
-use crate::environment::{BadVariable, Environment};
+use oxccl_operators::environment::{BadVariable, Environment};
 
 type aclrtFloatOverflowMode = u32;
 

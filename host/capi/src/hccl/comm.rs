@@ -220,6 +220,21 @@ impl Comm {
         Ok(())
     }
 
+    /// Runs `body` on the communicator, once all its ranks have joined.
+    pub fn visit<T>(&self, body: impl FnOnce(&mut Communicator) -> T) -> Outcome<T> {
+        let joining = || Problem::new(Status::Unavailable, "the communicator is still joining");
+        self.open(&mut self.state.lock())?.map(body).ok_or_else(joining)
+    }
+
+    /// As [`visit`](Self::visit), unless a call is on a stream.
+    pub fn change(&self, body: impl FnOnce(&mut Communicator) -> oxccl::Result<()>) -> Outcome {
+        if self.queued.load(Acquire) > 0 {
+            let text = "a communicator has unfinished calls; synchronise its streams first";
+            return Err(Problem::new(Status::Unavailable, text));
+        }
+        Ok(self.visit(body)??)
+    }
+
     #[cold]
     fn finish_joining(&self, state: &mut State) {
         state.link = match std::mem::take(&mut state.link) {

@@ -6,10 +6,10 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use oxccl::Status;
+use oxccl::configurator::{Determinism, HcclAlgo};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::boundary::{Outcome, Problem, log, text};
-use crate::environment::check_algorithm;
 
 pub(crate) const MAGIC: u32 = 0xf0f0_f0f0;
 pub(crate) const VERSION: u32 = 11;
@@ -53,6 +53,8 @@ struct Preamble {
 pub(super) struct Settings {
     pub name: Option<String>,
     pub timeout: Option<Duration>,
+    pub determinism: Option<Determinism>,
+    pub hccl_algo: HcclAlgo,
     /// These three reach only the stand-in. The mode is numbered as `HcclOpExpansionMode`.
     pub buffer_mib: Option<u32>,
     pub expansion_mode: Option<u32>,
@@ -135,7 +137,7 @@ impl Settings {
         number!(hcclRdmaServiceLevel: u32, since 5, |level| level <= 7, "0 to 7");
         number!(aclGraphZeroCopyEnable: u8, since 7, |switch| switch <= 1, "0 or 1");
         let algorithm = string!(hcclAlgo: 1600, since 8);
-        check_algorithm(algorithm)
+        let hccl_algo = HcclAlgo::read(algorithm)
             .map_err(|expect| bad("hcclAlgo", algorithm.escape_debug(), expect))?;
         number!(hcclQos: u32, since 10, |level| level <= 7, "0 to 7");
 
@@ -157,7 +159,17 @@ impl Settings {
         let expansion_mode = field!(hcclOpExpansionMode: u32, since 4).and_then(|field| {
             [2, 0, 1, 6, 4, 5].get(read(field).checked_sub(1)? as usize).copied()
         });
+        let determinism =
+            field!(hcclDeterministic: u32, since 1).map(read).and_then(Determinism::from_repr);
         let name = Some(name.to_owned()).filter(|name| !name.is_empty());
-        Ok(Self { name, timeout, buffer_mib, expansion_mode, algorithm_text: algorithm.into() })
+        Ok(Self {
+            name,
+            timeout,
+            determinism,
+            hccl_algo,
+            buffer_mib,
+            expansion_mode,
+            algorithm_text: algorithm.into(),
+        })
     }
 }

@@ -2,14 +2,15 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl::Status;
+use oxccl::configurator::Determinism;
 use oxccl_shared::limits::NAME_BYTES;
 use strum::VariantArray;
 
-use super::{HcclComm, comm, name, non_null, out};
-use crate::boundary::{Outcome, Problem, environment, exports};
+use super::{HcclComm, algorithms, comm, name, non_null, out};
+use crate::boundary::{Outcome, Problem, exports};
 
 type HcclResult = u32;
 type HcclCommStatus = u32;
@@ -29,9 +30,6 @@ const INVALID: u32 = 254;
 
 /// `HCCL_COMM_CONFIG_RESERVED`: every field of a config is understood.
 pub(crate) const CAPABILITY: u32 = 12;
-
-/// It is only kept. Results are always those of the strictest mode.
-static DETERMINISTIC: AtomicU32 = AtomicU32::new(0);
 
 fn check_config(config: HcclConfig) -> Outcome {
     if config != 0 {
@@ -113,24 +111,15 @@ exports! { HcclResult, "";
 
     fn HcclSetConfig(config: HcclConfig, setting: HcclConfigValue) {
         check_config(config)?;
-        if !(0..=2).contains(&setting.value) {
-            return Err(Problem::argument(
-                Status::Parameter,
-                "configValue",
-                setting.value,
-                "0, 1, 2",
-            ));
-        }
-        DETERMINISTIC.store(setting.value as u32, Relaxed);
-        Ok(())
+        let wrong = || Problem::argument(Status::Parameter, "configValue", setting.value, "0, 1, 2");
+        algorithms::set_determinism(Determinism::from_repr(setting.value as u32).ok_or_else(wrong)?)
     }
 
     fn HcclGetConfig(config: HcclConfig, result: *mut HcclConfigValue) {
         // SAFETY: see the crate.
         let result = unsafe { out(result, "configValue") }?;
         check_config(config)?;
-        let mode = environment()?.deterministic.unwrap_or(DETERMINISTIC.load(Relaxed));
-        result.write(HcclConfigValue { value: mode as i32 });
+        result.write(HcclConfigValue { value: algorithms::determinism()? as i32 });
         Ok(())
     }
 

@@ -34,7 +34,9 @@ pub(crate) struct HcclRootInfo {
 fn config(name: &str, settings: &Settings) -> Outcome<Config> {
     let environment = environment()?;
     let timeout = settings.timeout.unwrap_or(environment.exec_timeout);
-    Ok(Config::new().name(name).timeout(timeout).join_timeout(environment.connect_timeout))
+    let config =
+        Config::new().name(name).timeout(timeout).join_timeout(environment.connect_timeout);
+    super::algorithms::configure(config, settings)
 }
 
 fn current_device() -> Outcome<u32> {

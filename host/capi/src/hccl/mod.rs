@@ -3,6 +3,7 @@
 //! `oxccl_operators` checks an operator's arguments, and `launch` gives the call to its
 //! communicator, at once or through its stream's queue.
 
+pub(crate) mod algorithms;
 pub(crate) mod comm;
 pub(crate) mod config;
 pub(crate) mod control;

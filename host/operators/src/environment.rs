@@ -3,20 +3,46 @@
 //! Those that have no effect on a CPU host are checked all the same, so that a malformed setting
 //! fails here as it would on a card.
 
-mod algorithm;
-
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-pub(crate) use algorithm::check_algorithm;
+use oxccl::configurator::{Determinism, HcclAlgo};
+use oxccl::select::Settings;
+use oxccl::{Algorithm, Status, registry};
+
+use crate::boundary::{Outcome, Problem};
+
+/// The environment, as it was when first needed.
+#[inline(always)]
+pub fn environment() -> Outcome<&'static Environment> {
+    static PARSED: LazyLock<Result<Environment, BadVariable>> =
+        LazyLock::new(|| Environment::parse(variable));
+    PARSED.as_ref().map_err(bad_variable)
+}
+
+/// The value of a variable of this process.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into())
+}
+
+/// The EI0001 report of a variable.
+#[cold]
+pub fn bad_variable(BadVariable { name, value, expected }: &BadVariable) -> Box<Problem> {
+    let value = value.escape_debug();
+    Problem::new(
+        Status::Parameter,
+        format_args!("EI0001: value[{value}], env[{name}], expect[{expected}]"),
+    )
+}
 
 /// The settings that the environment gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Environment {
-    /// `HCCL_DETERMINISTIC`: 0 for false, 1 for true, 2 for strict.
-    pub deterministic: Option<u32>,
+pub struct Environment {
+    /// `HCCL_DETERMINISTIC`.
+    pub determinism: Option<Determinism>,
     /// `HCCL_CONNECT_TIMEOUT`.
     pub connect_timeout: Duration,
     /// `HCCL_EXEC_TIMEOUT`; [`Duration::MAX`] for never.
@@ -27,6 +53,12 @@ pub(crate) struct Environment {
     pub expansion_mode: Option<u32>,
     /// `HCCL_ALGO`; empty if unset.
     pub algorithm: String,
+    /// What that asks, if it is in the documented form.
+    pub hccl_algo: HcclAlgo,
+    /// `OXCCL_ALGORITHM`.
+    pub forced: Option<Algorithm>,
+    /// `OXCCL_REDUCE_IN_TRANSIT`.
+    pub reduces_in_transit: bool,
     /// `HCCL_BUFFSIZE`.
     pub buffer_mib: u32,
     /// `OXCCL_DEVICE_COUNT`.
@@ -35,22 +67,22 @@ pub(crate) struct Environment {
 
 /// A variable that breaks its rule: the three fields of an EI0001 report.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct BadVariable {
+pub struct BadVariable {
+    /// The variable.
     pub name: &'static str,
+    /// What it is.
     pub value: String,
+    /// What it may be.
     pub expected: &'static str,
 }
 
 impl Environment {
     /// Reads every variable through `lookup`. Surrounding spaces are dropped, and empty is unset.
-    pub(crate) fn parse(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, BadVariable> {
+    pub fn parse(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, BadVariable> {
         let variables = Variables(lookup);
         let environment = Self {
-            deterministic: variables.read(
-                "HCCL_DETERMINISTIC",
-                "false, true or strict",
-                determinism,
-            )?,
+            determinism: variables
+                .read("HCCL_DETERMINISTIC", "false, true or strict", |text| text.parse().ok())?,
             connect_timeout: variables
                 .read("HCCL_CONNECT_TIMEOUT", "whole seconds from 1 to 7200", |text| {
                     number(text, 1..=7200).map(Duration::from_secs)
@@ -69,7 +101,14 @@ impl Environment {
                 "AI_CPU, AICPU_TS, AICPU_CacheDisable, AIV, HOST, HOST_TS, CCU_MS or CCU_SCHED",
                 expansion_mode,
             )?,
-            algorithm: variables.algorithm()?,
+            algorithm: variables.get("HCCL_ALGO").unwrap_or_default(),
+            hccl_algo: variables.hccl_algo()?,
+            forced: variables.read(
+                "OXCCL_ALGORITHM",
+                "the name of a template, such as ring",
+                |text| registry::named(text).map(|template| template.id),
+            )?,
+            reduces_in_transit: variables.switch("OXCCL_REDUCE_IN_TRANSIT")?.unwrap_or(true),
             buffer_mib: variables
                 .read("HCCL_BUFFSIZE", "a whole number of MiB from 1 to 4294967295", |text| {
                     number(text, 1..=u32::MAX.into())
@@ -86,6 +125,16 @@ impl Environment {
         }
         variables.check_whitelist()?;
         Ok(environment)
+    }
+
+    /// What is asked of a communicator's selector. Its own mode and `hcclAlgo` beat the variables.
+    pub fn selection(&self, determinism: Option<Determinism>, hccl_algo: HcclAlgo) -> Settings {
+        Settings {
+            determinism: determinism.or(self.determinism).unwrap_or_default(),
+            hccl_algo: hccl_algo.or(self.hccl_algo.clone()),
+            algorithm: self.forced,
+            forced: Vec::new(),
+        }
     }
 }
 
@@ -132,16 +181,15 @@ impl<L: Fn(&str) -> Option<String>> Variables<L> {
         self.read(name, "0 or 1", |text| matches!(text, "0" | "1").then_some(text == "1"))
     }
 
-    fn algorithm(&self) -> Result<String, BadVariable> {
+    fn hccl_algo(&self) -> Result<HcclAlgo, BadVariable> {
         let name = "HCCL_ALGO";
         let value = self.get(name).unwrap_or_default();
         // The new selector has a second grammar, which is not documented.
-        if self.switch("HCCL_USE_NEW_SELECTOR")? != Some(true)
-            && let Err(expected) = check_algorithm(&value)
-        {
-            return Err(BadVariable { name, value, expected });
+        let is_lenient = self.switch("HCCL_USE_NEW_SELECTOR")? == Some(true);
+        match HcclAlgo::read(&value) {
+            Err(_) if is_lenient => Ok(HcclAlgo::default()),
+            read => read.map_err(|expected| BadVariable { name, value, expected }),
         }
-        Ok(value)
     }
 
     /// The file matters only when the whitelist is on. With no TCP peers to admit, it is not read.
@@ -160,11 +208,6 @@ impl<L: Fn(&str) -> Option<String>> Variables<L> {
 fn number(text: &str, range: RangeInclusive<u64>) -> Option<u64> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|number| is_digits && range.contains(number))
-}
-
-fn determinism(text: &str) -> Option<u32> {
-    let mode = ["false", "true", "strict"].iter().position(|mode| mode.eq_ignore_ascii_case(text));
-    mode.map(|mode| mode as u32)
 }
 
 fn exec_timeout(text: &str) -> Option<Duration> {
@@ -228,12 +271,15 @@ mod tests {
     #[test]
     fn unset_and_blank_variables_give_the_defaults() {
         let defaults = Ok(Environment {
-            deterministic: None,
+            determinism: None,
             connect_timeout: Duration::from_secs(120),
             exec_timeout: Duration::from_secs(1836),
             logs_entries: false,
             expansion_mode: None,
             algorithm: String::new(),
+            hccl_algo: HcclAlgo::default(),
+            forced: None,
+            reduces_in_transit: true,
             buffer_mib: 200,
             device_count: 16,
         });
@@ -250,15 +296,20 @@ mod tests {
             ("HCCL_ENTRY_LOG_ENABLE", "1"),
             ("HCCL_OP_EXPANSION_MODE", "HOST_TS"),
             ("HCCL_ALGO", " level1:ring "),
+            ("OXCCL_ALGORITHM", "Star"),
+            ("OXCCL_REDUCE_IN_TRANSIT", "0"),
             ("OXCCL_DEVICE_COUNT", "512"),
         ]);
         let expected = Environment {
-            deterministic: Some(2),
+            determinism: Some(Determinism::Strict),
             connect_timeout: Duration::from_secs(1),
             exec_timeout: Duration::from_millis(2500),
             logs_entries: true,
             expansion_mode: Some(3),
             algorithm: "level1:ring".into(),
+            hccl_algo: "level1:ring".parse().unwrap(),
+            forced: Some(Algorithm::STAR),
+            reduces_in_transit: false,
             buffer_mib: 200,
             device_count: 512,
         };
@@ -286,6 +337,8 @@ mod tests {
             ("HCCL_DFS_CONFIG", "Inconsistent_Check:OFF,a:b", "on a: a:b, INCONSISTENT_CHECK:1"),
             ("HCCL_USE_NEW_SELECTOR", "0 1", "on"),
             ("HCCL_ALGO", "level0:NA", "ring"),
+            ("OXCCL_ALGORITHM", "mesh STAR", "spiral 0 mesh,star"),
+            ("OXCCL_REDUCE_IN_TRANSIT", "0 1", "off"),
             ("OXCCL_DEVICE_COUNT", "1 512", "0 513 99999999999999999999"),
         ];
         for (name, good, bad) in rules {
