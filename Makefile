@@ -3,7 +3,7 @@ TOOLS := target/tools
 TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 
-.PHONY: test lint bench sdk
+.PHONY: test lint bench sdk kernel ascend
 
 test: lint $(TORCH)/bin/torchrun
 	cargo test --workspace --locked
@@ -25,6 +25,13 @@ bench: sdk
 sdk:
 	cargo build --release --locked -p oxccl-capi
 	host/capi/sdk/assemble.sh target/release/liboxccl_runtime.so target/sdk
+
+kernel:
+	linker/build.sh aarch64 target/ascend
+	install -D -t target/aicpu target/ascend/opp/vendors/oxccl/aicpu/*/liboxccl_aicpu_kernel.*
+
+ascend: kernel
+	host/ascend/package.sh target/ascend
 
 $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy

@@ -11,6 +11,7 @@ SECTIONS
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .init_array*) }
 }
 INSERT BEFORE .text;
+getauxval = 0;
 
 /* The log's strings. Each is the name of a symbol, in a section that is never loaded. */
 PROVIDE(_defmt_timestamp = __defmt_default_timestamp);

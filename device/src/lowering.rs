@@ -14,12 +14,6 @@ use crate::plan::Plan;
 /// The most bytes in one task: UB's limit, which is below those of RoCE, HCCS and a local copy.
 pub const LONGEST_TASK: u64 = 256 << 20;
 
-/// Whether HCOMM can reduce `data_type` by `op`, both locally and in transit.
-pub const fn reduces_in_hardware(data_type: DataType, op: ReduceOp) -> bool {
-    use DataType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
-    matches!(data_type, Int8 | Int16 | Int32 | Fp16 | Fp32 | Bf16) && !matches!(op, ReduceOp::Prod)
-}
-
 /// The way that data goes.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Route {

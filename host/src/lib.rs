@@ -30,6 +30,7 @@
 //! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
 
 mod any_source;
+pub mod ascend;
 mod blocks;
 mod buffer;
 mod communicator;

@@ -22,8 +22,5 @@ pub const MAX_LANES: u32 = 200;
 /// Sends and receives in one batch.
 pub const MAX_ITEMS: usize = 1024;
 
-/// Bytes of an `OpParam` with its tail, which ACL copies as the arguments of a launch.
-pub const MAX_LAUNCH_BYTES: usize = 64 << 10;
-
 /// Bytes in one buffer: a 48-bit address space. The sum of any few offsets then fits 64 bits.
 pub const MAX_BYTES: u64 = 1 << 48;

@@ -7,7 +7,7 @@ use core::ffi::CStr;
 use oxccl_device::lowering::{Lowering, Primitive, Queues};
 use oxccl_device::registry::{self, Template};
 use oxccl_device::{Plan, executor};
-use oxccl_shared::limits::MAX_LAUNCH_BYTES;
+use oxccl_shared::chip::ARGUMENT_BYTES;
 use oxccl_shared::{AicpuContext, Header, KernelLog, OpParam, ParamView, ResourceView, Status};
 use zerocopy::FromBytes;
 
@@ -81,8 +81,7 @@ unsafe fn record<'a>(address: u64) -> Result<&'a [u8], Status> {
     let header = Header::ref_from_bytes(header).map_err(|_| Status::Parameter)?;
     let length = header.tail_bytes.saturating_add(size_of::<OpParam>() as u64);
     // Another kind or version of record may be shorter. `ParamView` needs only its header.
-    let is_ours =
-        *header == OpParam::header(header.tail_bytes) && length <= MAX_LAUNCH_BYTES as u64;
+    let is_ours = *header == OpParam::header(header.tail_bytes) && length <= ARGUMENT_BYTES as u64;
     // SAFETY: the caller's promise.
     unsafe { bytes(address, if is_ours { length } else { size_of::<Header>() as u64 }) }
 }

@@ -4,7 +4,8 @@
 
 use core::ffi::CStr;
 
-use oxccl_device::lowering::{Primitive, Queues, Route, reduces_in_hardware};
+use oxccl_device::lowering::{Primitive, Queues, Route};
+use oxccl_shared::chip::reduces_locally;
 use oxccl_shared::{DataType, ReduceOp, Status};
 
 use crate::{hcomm, software};
@@ -103,7 +104,7 @@ impl<'a> Session<'a> {
                 },
                 Transfer { route, target, source, bytes, reduction: Some((of, op)) } => {
                     let count = bytes >> of.size().trailing_zeros();
-                    match (route, reduces_in_hardware(of, op)) {
+                    match (route, reduces_locally(of, op)) {
                         (Route::Local, true) => {
                             call!(HcommLocalReduceOnThread(on, target, source, count, of, op))
                         }

@@ -10,6 +10,7 @@
 
 #![allow(unsafe_code, non_snake_case, non_camel_case_types)]
 
+pub mod ascend;
 mod batch;
 pub mod boundary;
 pub mod check;

@@ -1,0 +1,23 @@
+/* What oxccl's operator library for Ascend NPUs exports, beside the operators of hccl/hccl.h. */
+
+#ifndef OXCCL_ASCEND_H
+#define OXCCL_ASCEND_H
+
+#include <hccl/hccl_types.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The kernels that this process has launched. A call that went to the vendor's operator adds none. */
+uint64_t OxcclKernelLaunches(void);
+
+/* Reads the communicator's kernel log back from the device, and writes it to standard error. */
+HcclResult OxcclShowKernelLog(HcclComm comm);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,158 @@
+//! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's `Inner`.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use oxccl::Status;
+use oxccl::ascend::{self, Failure, Install, Launch, Settings, Work};
+use oxccl::raw::Call;
+
+use crate::boundary::{Code, Outcome, Problem, lock, log};
+use crate::environment::environment;
+use crate::types::{HcclComm, aclrtStream};
+use crate::{Member, Platform, Road, Site, Target, check};
+
+/// Says where one library finds HCOMM, ACL and the kernel.
+pub trait Installed {
+    /// Asked once, by the first operator.
+    fn install() -> Outcome<Install>;
+}
+
+/// The platform of a library that is installed as `I` says. A library has only one.
+#[derive(Debug)]
+pub struct Ascend<I>(PhantomData<I>);
+
+/// A rank of one of HCOMM's communicators.
+#[derive(Clone, Copy, Debug)]
+pub struct Comm(&'static ascend::Platform, ascend::Member);
+
+static LAUNCHES: AtomicU64 = AtomicU64::new(0);
+
+impl From<Failure> for Box<Problem> {
+    fn from(failure: Failure) -> Self {
+        Problem::new(Code(failure.status), failure.message)
+    }
+}
+
+impl Member for Comm {
+    fn rank(self) -> u32 {
+        self.1.rank
+    }
+
+    fn size(self) -> u32 {
+        self.1.size
+    }
+
+    fn name(self) -> String {
+        self.0.name(self.1).unwrap_or_default().to_string_lossy().into()
+    }
+}
+
+impl<I: Installed> Ascend<I> {
+    /// Kernels that this process has launched.
+    pub fn launches() -> u64 {
+        LAUNCHES.load(Relaxed)
+    }
+
+    /// Writes what the kernel has lately logged for `comm` to standard error.
+    pub fn show_log(comm: HcclComm) -> Outcome {
+        let Comm(platform, member) = Self::comm(comm)?;
+        platform.kernel_log(member)?.iter().for_each(|line| log(&format!("oxccl kernel: {line}")));
+        Ok(())
+    }
+
+    fn platform() -> Outcome<&'static ascend::Platform> {
+        static PLATFORM: OnceLock<Outcome<ascend::Platform>> = OnceLock::new();
+        let load = || {
+            let environment = environment()?;
+            let settings = Settings {
+                mode: environment.expansion_mode,
+                timeout: environment.exec_timeout,
+                reduces_in_transit: environment.reduces_in_transit,
+                selection: environment.selection(None, Default::default()),
+                warn: say_once,
+            };
+            // SAFETY: those are the libraries that `I` was written to name.
+            Ok(unsafe { ascend::Platform::load(&I::install()?, settings) }?)
+        };
+        PLATFORM.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl<I: Installed> Platform for Ascend<I> {
+    type Comm = Comm;
+    type Stream = aclrtStream;
+
+    const HAS_INNER: bool = true;
+
+    fn logs_entries() -> Outcome<bool> {
+        Ok(environment()?.logs_entries)
+    }
+
+    #[allow(clippy::not_unsafe_ptr_arg_deref)]
+    fn comm(handle: HcclComm) -> Outcome<Comm> {
+        check::non_null(handle, "comm")?;
+        let platform = Self::platform()?;
+        // SAFETY: see the crate.
+        Ok(Comm(platform, unsafe { platform.member(handle) }?))
+    }
+
+    fn stream(handle: aclrtStream) -> Outcome<aclrtStream> {
+        check::non_null(handle, "stream").map(|()| handle)
+    }
+
+    fn group(name: &str) -> Outcome<HcclComm> {
+        Ok(Self::platform()?.group(&CString::new(name).unwrap_or_default())?)
+    }
+
+    #[allow(clippy::not_unsafe_ptr_arg_deref)]
+    fn numbers(handle: aclrtStream, _: aclrtStream) -> (i32, i32) {
+        // SAFETY: see the crate.
+        Self::platform().map_or((-1, -1), |platform| unsafe { platform.numbers(handle) })
+    }
+
+    unsafe fn launch(site: &Site<Self>, target: Target<Self>, calls: &[Call<'_>]) -> Outcome<Road> {
+        let (Comm(platform, member), stream) = target;
+        let work = match calls {
+            [] => return Ok(Road::Queued),
+            [call] if !site.is_batch() => Work::Call(call),
+            _ => Work::Batch(calls),
+        };
+        // The kernel's threads and staging are the communicator's, so graph mode's other streams
+        // and its scratch memory are not needed.
+        // SAFETY: the caller's promise.
+        match unsafe { platform.launch(member, stream, work, site.tag()?) }? {
+            Launch::Kernel => {
+                LAUNCHES.fetch_add(1, Relaxed);
+                Ok(Road::Queued)
+            }
+            Launch::Inner(reason) if site.graph.is_some() => Err(Problem::new(
+                Status::NotSupported,
+                format_args!("graph mode has only the kernel, but {reason}"),
+            )),
+            Launch::Inner(reason) => {
+                say_once(&format!("using the vendor's operators, as {reason}"));
+                Ok(Road::Inner)
+            }
+        }
+    }
+
+    fn inner(symbol: &CStr) -> Outcome<*const c_void> {
+        let platform = Self::platform()?;
+        // The vendor's barrier is HCOMM's own, and has no other name.
+        let barrier = || platform.symbol(c"HcclBarrier").filter(|_| symbol == c"HcclBarrierInner");
+        platform.symbol(symbol).or_else(barrier).ok_or_else(|| {
+            Problem::new(Status::NotSupported, format_args!("HCOMM has no {symbol:?}"))
+        })
+    }
+}
+
+fn say_once(line: &str) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if lock(&SAID).insert(line.into()) {
+        log(&format!("oxccl: {line}"));
+    }
+}

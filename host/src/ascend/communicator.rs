@@ -1,0 +1,242 @@
+//! The road of one communicator's calls: validate, select, describe, acquire, launch.
+
+use std::ffi::CStr;
+use std::time::Duration;
+
+use oxccl_device::Plan;
+use oxccl_shared::chip::{ARGUMENT_BYTES, Chip, Protocol, reduces_locally};
+use oxccl_shared::limits::{MAX_ITEMS, TAG_BYTES};
+use oxccl_shared::{
+    Algorithm, DataType, Direction, Item, Modes, OpMode, OpParam, Operation, Status,
+};
+use zerocopy::{IntoBytes, TryFromBytes};
+
+use super::abi::{
+    HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DETERMINISTIC, Handle,
+};
+use super::graph::RankGraph;
+use super::registry::Device;
+use super::resources::{Needs, Resources};
+use super::streams::Streams;
+use super::{Aicpu, Failure, Launch, Member, Reason, Result, Work};
+use crate::configurator::{Determinism, HcclAlgo};
+use crate::raw::Call;
+use crate::select::{self, Arguments, Selector};
+use crate::validate::Validator;
+
+/// The most threads that are acquired for a collective: one a peer in the largest server.
+const COLLECTIVE_LANES: u32 = 16;
+
+#[derive(Debug)]
+pub(super) struct Communicator {
+    name: String,
+    validator: Validator,
+    selector: Selector,
+    resources: Resources,
+    pub streams: Streams,
+    device: Device,
+    /// The latest call's `OpParam` and tail.
+    record: Vec<u64>,
+    /// Set once a launch was queued in part, which leaves notifies in any state.
+    failure: Option<Failure>,
+}
+
+impl Communicator {
+    /// Reads the rank graph and acquires what every call needs, unless the kernel is of no use here.
+    pub fn new(
+        aicpu: &Aicpu,
+        member: Member,
+        name: &CStr,
+        device: Device,
+    ) -> Result<Result<Self, Reason>> {
+        let (&Aicpu { vendor, chip, .. }, Member { comm, rank, size }) = (aicpu, member);
+        let name = name.to_str().map_err(|_| {
+            Failure::new(Status::Parameter, format_args!("the name {name:?} is not UTF-8"))
+        })?;
+        let mut staging = (0, 0);
+        // SAFETY: a member's communicator is valid.
+        let graph = unsafe {
+            vendor.HcclGetHcclBuffer(comm, &mut staging.0, &mut staging.1)?;
+            RankGraph::new(vendor, comm, chip, size)?
+        };
+        let links = graph.links(rank);
+        if staging.1 == 0 {
+            return Ok(Err(Reason::NoBuffer));
+        }
+        // If one rank has a peer that only RoCE reaches, all have.
+        let is_roce = |link: &super::graph::Link| link.protocol == Protocol::Roce;
+        if chip == Chip::Ascend950 && links.iter().flatten().any(is_roce) {
+            return Ok(Err(Reason::Roce));
+        }
+
+        let (topology, mut selection) = (graph.topology()?, aicpu.settings.selection.clone());
+        let mut text = [0; HCCL_COMM_ALGO_MAX_LENGTH];
+        if aicpu.config(member, HCCL_CONFIG_TYPE_HCCL_ALGO, &mut text) {
+            let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+            // The vendor has accepted it, perhaps in a grammar of its own.
+            selection.hccl_algo = HcclAlgo::read(&text).unwrap_or_default().or(selection.hccl_algo);
+        }
+        let platform = select::Platform::new(aicpu.device_type, &topology);
+        let selector = Selector::new(platform, topology, selection)?;
+        selector.configurator().warnings().iter().for_each(|line| (aicpu.settings.warn)(line));
+        let timeout = seconds(aicpu.settings.timeout);
+        Ok(Ok(Self {
+            name: name.into(),
+            validator: Validator::new(rank as usize, size as usize, None),
+            selector,
+            // SAFETY: this is found only through a member of the communicator.
+            resources: unsafe { Resources::new(vendor, comm, chip, links, staging, timeout) }?,
+            // SAFETY: likewise.
+            streams: unsafe { Streams::new(vendor, comm) }?,
+            device,
+            record: Vec::new(),
+            failure: None,
+        }))
+    }
+
+    /// # Safety
+    ///
+    /// As [`Platform::launch`](super::Platform::launch).
+    pub unsafe fn launch(
+        &mut self,
+        aicpu: &Aicpu,
+        stream: Handle,
+        work: Work<'_>,
+        tag: Option<&str>,
+    ) -> Result<Launch> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        match work {
+            Work::Call(call) => self.describe(aicpu, call)?,
+            Work::Batch(calls) => self.describe_batch(calls)?,
+        }
+        // A batch always fits, and the length of any other record is the same on all ranks.
+        if size_of_val(&*self.record) > ARGUMENT_BYTES {
+            return Ok(Launch::Inner(Reason::Ranks));
+        }
+        let (kernel, needs) = (aicpu.kernel()?, self.needs()?);
+        let context = self.resources.provide(&needs)?;
+        // SAFETY: the caller's promise.
+        let caller = unsafe { self.streams.caller(stream) }?;
+
+        if let Ok((param, _)) = OpParam::try_mut_from_prefix(self.record.as_mut_bytes()) {
+            (param.stream, (param.resources, param.resources_bytes)) = (caller.exported, context);
+            if let Some(tag) = tag {
+                let tag = &tag.as_bytes()[..tag.len().min(TAG_BYTES - 1)];
+                (param.op_mode, param.tag) = (OpMode::Graph, [0; TAG_BYTES]);
+                param.tag[..tag.len()].copy_from_slice(tag);
+            }
+        }
+        // SAFETY: a plan has been made of the record, and the rest is the caller's promise.
+        unsafe {
+            self.streams.launch((kernel, &self.record), caller, &self.resources, &self.device)
+        }
+        .map_err(|failure| self.fail(aicpu, failure))?;
+        Ok(Launch::Kernel)
+    }
+
+    /// The kernel's log, decoded.
+    pub fn log(&self, aicpu: &Aicpu) -> Result<Vec<String>> {
+        let log = self.resources.log()?;
+        Ok(aicpu.decoder()?.lines(log.entries.get(..log.length as usize).unwrap_or(&log.entries)))
+    }
+
+    /// A stream refuses work once a kernel on it has failed, so that kernel's reason is added.
+    fn fail(&mut self, aicpu: &Aicpu, mut failure: Failure) -> Failure {
+        if self.resources.log().is_ok_and(|log| log.failure != 0) {
+            let reason = self.log(aicpu).map_or_else(|why| Some(why.message), |mut log| log.pop());
+            failure.message += &format!(", after the kernel's {}", reason.unwrap_or_default());
+        }
+        self.failure.insert(failure).clone()
+    }
+
+    fn describe(&mut self, aicpu: &Aicpu, call: &Call<'_>) -> Result<()> {
+        let rank = self.validator.rank as u32;
+        let (call, blocks) = self.validator.check(call)?;
+        let (shape, size) = (call.operation.shape(), self.selector.topology().size() as usize);
+        let inputs = if shape.input.extent == oxccl_shared::Extent::Uneven { size } else { 0 };
+        let (input_blocks, output_blocks) = blocks.split_at(inputs);
+        let memory = |buffer: *const [u8]| [buffer.addr() as u64, buffer.len() as u64];
+        let mut arguments = Arguments {
+            comm_name: &self.name,
+            reduce_op: call.reduce_op,
+            root: call.root,
+            input: memory(call.input),
+            output: memory(call.output),
+            input_blocks,
+            output_blocks,
+            ..Arguments::new(rank, call.count, call.data_type)
+        };
+        // The AICPU reaches no peer's memory, so what it reduces itself must land first.
+        let is_software = shape.reduces && !reduces_locally(call.data_type, call.reduce_op);
+        arguments.modes.set(Modes::LOCAL_REDUCE, is_software || !aicpu.settings.reduces_in_transit);
+
+        let (mut determinism, bytes) = (0, call.count * call.data_type.size());
+        // SAFETY: it only writes the value, which `HcclSetConfig` may change between calls.
+        let _ = unsafe { aicpu.vendor.HcclGetConfig(HCCL_DETERMINISTIC, &mut determinism) };
+        let choice = if determinism == Determinism::Strict as u32 {
+            self.selector.select_in_order(call.operation, bytes)
+        } else {
+            self.selector.select(call.operation, bytes)
+        };
+        choice?.write(&arguments, &mut self.record);
+        Ok(())
+    }
+
+    fn describe_batch(&mut self, calls: &[Call<'_>]) -> Result<()> {
+        if calls.len() > MAX_ITEMS {
+            let complaint = format_args!("a batch has {} items, past {MAX_ITEMS}", calls.len());
+            return Err(Failure::new(Status::NotSupported, complaint));
+        }
+        let item = |call| {
+            let (call, _) = self.validator.check(call)?;
+            let (direction, buffer) = match call.operation {
+                Operation::Send => (Direction::Send, call.input),
+                Operation::Receive => (Direction::Receive, call.output.cast_const()),
+                other => {
+                    let complaint = format_args!("a batch cannot hold {other}");
+                    return Err(Failure::new(Status::Parameter, complaint));
+                }
+            };
+            let (address, bytes) = (buffer.addr() as u64, buffer.len() as u64);
+            Ok(Item { address, bytes, direction, peer: call.root })
+        };
+        let items: Vec<_> = calls.iter().map(item).collect::<Result<_>>()?;
+        let plain = Arguments::new(self.validator.rank as u32, 0, DataType::Uint8);
+        let arguments = Arguments { comm_name: &self.name, items: &items, ..plain };
+        self.selector.select(Operation::BatchSendReceive, 0)?.write(&arguments, &mut self.record);
+        Ok(())
+    }
+
+    /// Plans the record as the kernel will, so that a call that it would refuse fails here.
+    fn needs(&self) -> Result<Needs> {
+        let refused = |status| {
+            let hint = if status == Status::Unavailable {
+                "the HCCL buffer is too small, or a batch has too many peers"
+            } else {
+                "the kernel refuses the call"
+            };
+            Failure::new(status, format_args!("{hint}: {status}"))
+        };
+        let record = self.record.as_bytes();
+        let (param, _) = OpParam::try_ref_from_prefix(record).or(Err(refused(Status::Internal)))?;
+        let rails = if param.route.algorithms.contains(&Algorithm::ANY_PATH) { 2 } else { 1 };
+        let plan = Plan::new(record, self.resources.trial(rails)).map_err(refused)?;
+        let is_batch = param.operation == Operation::BatchSendReceive;
+        let lanes = if is_batch { plan.lanes() } else { plan.lanes().min(COLLECTIVE_LANES) };
+        let peers: Vec<u32> = match param.operation {
+            Operation::BatchSendReceive => plan.view().items.iter().map(|item| item.peer).collect(),
+            Operation::Send | Operation::Receive => vec![param.root],
+            _ => (0..param.rank_size).collect(),
+        };
+        let channels =
+            peers.into_iter().filter(|&peer| peer != param.rank).map(|p| p as usize).collect();
+        Ok(Needs { lanes, rails, channels })
+    }
+}
+
+/// A timeout as HCOMM takes it: whole seconds, and 0 for ever.
+fn seconds(timeout: Duration) -> u32 {
+    timeout.as_millis().div_ceil(1000).max(1).try_into().unwrap_or(0)
+}

@@ -1,0 +1,104 @@
+//! When a call is left to the vendor's `Hccl<Op>Inner`.
+//!
+//! All ranks must take the same way, so no reason depends on a rank's buffers or its own counts.
+
+use std::fmt;
+
+use oxccl_shared::chip::{self, Chip};
+use oxccl_shared::{DataType, DeviceType, ReduceOp};
+
+/// The first HCOMM that serves operators of others: 9.0.0.
+pub(super) const OLDEST_HCOMM: i32 = 90_000_000;
+
+/// `HcclOpExpansionMode`, by number.
+const MODES: [&str; 7] = ["AI_CPU", "AIV", "HOST", "HOST_TS", "CCU_MS", "CCU_SCHED", "AIV_ONLY"];
+pub(super) const AI_CPU: u32 = 0;
+const HOST: u32 = 2;
+
+/// Why the kernel does not run a call.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Reason {
+    /// HCOMM has this version, which is before 9.0.0, or 0 if it cannot tell.
+    OldHcomm(i32),
+    /// HCOMM or ACL lacks this function.
+    Missing(&'static str),
+    /// The chip is not an A2, A3, 950 or 960.
+    Chip,
+    /// This `HcclOpExpansionMode` is in force.
+    Mode(u32),
+    /// The stream is being captured.
+    Capture,
+    /// The call is between `HcclGroupStart` and `HcclGroupEnd`, where the vendor defers calls.
+    Group,
+    /// The hardware cannot reduce this, and on this chip a kernel cannot wait to do so itself.
+    Reduction(DataType, ReduceOp),
+    /// The communicator spans RoCE links of a 950, which kernels are not documented to use.
+    Roce,
+    /// The communicator has no HCCL buffer.
+    NoBuffer,
+    /// There are too many ranks for their counts to fit a launch's arguments.
+    Ranks,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::OldHcomm(version) => write!(f, "HCOMM's version is {version}, before 9.0.0"),
+            Self::Missing(function) => write!(f, "this CANN lacks {function}"),
+            Self::Chip => write!(f, "the chip is not an A2, A3, 950 or 960"),
+            Self::Mode(mode) => {
+                let mode = MODES.get(mode as usize).unwrap_or(&"unknown");
+                write!(f, "the expansion mode is {mode}, not AI_CPU")
+            }
+            Self::Capture => write!(f, "the stream is being captured"),
+            Self::Group => write!(f, "the call is inside a group"),
+            Self::Reduction(of, op) => write!(f, "the kernel has no {op} of {of} on this chip"),
+            Self::Roce => write!(f, "the kernel cannot use the 950's RoCE links"),
+            Self::NoBuffer => write!(f, "the communicator has no HCCL buffer"),
+            Self::Ranks => write!(f, "so many ranks' counts do not fit a launch's arguments"),
+        }
+    }
+}
+
+/// The chip that `aclrtGetSocName` calls `name`, if it runs kernels.
+pub(super) fn device_type(name: &str) -> Option<DeviceType> {
+    let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    Some(match name.strip_prefix("Ascend910B") {
+        // With nothing after it, this is a first-generation chip.
+        Some("") => return None,
+        Some(_) => DeviceType::A2,
+        None if has(&["Ascend910_93"]) => DeviceType::A3,
+        None if has(&["Ascend950"]) => DeviceType::Ascend950,
+        None if has(&["Ascend910_96", "Ascend960", "ascend960"]) => DeviceType::Ascend960,
+        None => return None,
+    })
+}
+
+/// The mode in force when none has been chosen.
+pub(super) fn default_mode(chip: Chip) -> u32 {
+    if chip == Chip::A2 { HOST } else { AI_CPU }
+}
+
+/// Whether the kernel can reduce so on `chip`, in hardware or by itself.
+pub(super) fn reduces(chip: Chip, data_type: DataType, op: ReduceOp) -> bool {
+    chip::reduces_locally(data_type, op) || chip.joins()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn soc_names_give_their_families() {
+        let families = [
+            ("Ascend910B1 Ascend910B2C Ascend910B4-1", Some(DeviceType::A2)),
+            ("Ascend910_9391 Ascend910_9362", Some(DeviceType::A3)),
+            ("Ascend950PR_958b", Some(DeviceType::Ascend950)),
+            ("Ascend910_96 ascend960", Some(DeviceType::Ascend960)),
+            ("Ascend910 Ascend910B Ascend910ProB Ascend310P3", None),
+        ];
+        for (names, family) in families {
+            names.split(' ').for_each(|name| assert_eq!(device_type(name), family, "{name}"));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What the rank graph says: where the ranks are, and how each peer is reached.
+
+use std::iter::repeat_n;
+
+use oxccl_shared::chip::{Abilities, Chip, Protocol};
+use oxccl_shared::{Capabilities, Rank, Status};
+
+use super::abi::{CommLink, Endpoint, Handle};
+use super::vendor::{Vendor, list};
+use super::{Failure, Result};
+use crate::Topology;
+
+/// Devices in a module of an A2 server.
+const A2_MODULE: u32 = 8;
+const HCCS: u32 = Protocol::Hccs as u32;
+
+/// In order of preference. Both ends of a channel choose by it, and so agree.
+const PROTOCOLS: [Protocol; 7] = {
+    use Protocol::*;
+    [Sio, Hccs, HccsOnly, UbCtp, Uboe, Pcie, Roce]
+};
+
+/// What a channel to one peer would run over.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Link {
+    pub protocol: Protocol,
+    pub ends: [Endpoint; 2],
+    pub capabilities: Capabilities,
+}
+
+impl Link {
+    fn new(chip: Chip, protocol: Protocol, ends: [Endpoint; 2]) -> Option<Self> {
+        // HCOMM takes the bus's name for any channel within a server.
+        let protocol = if protocol == Protocol::Pcie { Protocol::Hccs } else { protocol };
+        let abilities = chip.channel(protocol)?;
+        let mut capabilities = Capabilities::empty();
+        capabilities.set(Capabilities::ANY_LOCAL, abilities.contains(Abilities::ANY_LOCAL));
+        capabilities.set(Capabilities::READ_REDUCE, abilities.contains(Abilities::READ_REDUCE));
+        capabilities.set(Capabilities::POSTED, !abilities.contains(Abilities::COMPLETES));
+        Some(Self { protocol, ends, capabilities })
+    }
+}
+
+/// A communicator's rank graph.
+#[derive(Debug)]
+pub(super) struct RankGraph {
+    vendor: &'static Vendor,
+    comm: Handle,
+    chip: Chip,
+    size: u32,
+    layers: Vec<u32>,
+}
+
+impl RankGraph {
+    /// # Safety
+    ///
+    /// `comm` is a communicator of `size` ranks, for as long as this lives.
+    pub unsafe fn new(
+        vendor: &'static Vendor,
+        comm: Handle,
+        chip: Chip,
+        size: u32,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let layers = unsafe { list(|to, count| vendor.HcclRankGraphGetLayers(comm, to, count)) }?;
+        Ok(Self { vendor, comm, chip, size, layers })
+    }
+
+    /// Where the ranks are, from what all of them can see. HCOMM numbers them server by server.
+    pub fn topology(&self) -> Result<Topology> {
+        let servers = self.instances(0)?;
+        // The last layer joins all ranks, so only with three is the second one of super-pods.
+        let pods = self.instances(if self.layers.len() > 2 { 1 } else { usize::MAX })?;
+        let module = |rank: Rank| match servers[rank as usize] {
+            _ if self.chip != Chip::A2 => false,
+            Place { size, .. } if size == self.size => {
+                rank > 0 && self.between(0, rank).iter().all(|link| link.protocol != HCCS)
+            }
+            // A rank sees no link inside another server. A full one has two modules.
+            Place { first, size } => size == 2 * A2_MODULE && rank - first >= A2_MODULE,
+        };
+        let place = |rank| (pods[rank as usize].first, servers[rank as usize].first, module(rank));
+        Ok(Topology::of_modules((0..self.size).map(place))?)
+    }
+
+    /// A link from `rank` to each rank on rail 0, then as many on rail 1: RoCE beside a bus.
+    pub fn links(&self, rank: Rank) -> Vec<Option<Link>> {
+        let best = |peer| {
+            let found = if peer == rank { Vec::new() } else { self.between(rank, peer) };
+            PROTOCOLS.into_iter().find_map(|protocol| {
+                let link = found.iter().find(|link| link.protocol == protocol as u32)?;
+                Link::new(self.chip, protocol, link.ends)
+            })
+        };
+        // Each of A3's devices has a NIC, and its channels need no endpoints.
+        let beside = |first: &Option<Link>| {
+            first.filter(|first| self.chip == Chip::A3 && first.protocol != Protocol::Roce)?;
+            Link::new(self.chip, Protocol::Roce, [Endpoint::UNSET; 2])
+        };
+        let first: Vec<_> = (0..self.size).map(best).collect();
+        first.iter().copied().chain(first.iter().map(beside)).collect()
+    }
+
+    /// Each rank's instance of the layer at `index`. With no such layer, all share one.
+    fn instances(&self, index: usize) -> Result<Vec<Place>> {
+        let Self { vendor, comm, .. } = *self;
+        let sizes = match self.layers.get(index) {
+            // SAFETY: the promise made to `new`.
+            Some(&layer) => unsafe {
+                list(|to, count| vendor.HcclRankGraphGetInstSizeListByLayer(comm, layer, to, count))
+            }?,
+            None => vec![self.size],
+        };
+        if sizes.iter().map(|&size| u64::from(size)).sum::<u64>() != u64::from(self.size) {
+            let complaint = format_args!("the rank graph has {sizes:?} for {} ranks", self.size);
+            return Err(Failure::new(Status::Internal, complaint));
+        }
+        let mut places = Vec::new();
+        for size in sizes {
+            places.extend(repeat_n(Place { first: places.len() as Rank, size }, size as usize));
+        }
+        Ok(places)
+    }
+
+    /// The links of all layers, the innermost first.
+    fn between(&self, from: Rank, to: Rank) -> Vec<CommLink> {
+        let Self { vendor, comm, .. } = *self;
+        // SAFETY: the promise made to `new`.
+        let links = |&layer: &u32| unsafe {
+            list(|links, count| vendor.HcclRankGraphGetLinks(comm, layer, from, to, links, count))
+        };
+        // A layer may refuse a pair that it does not join.
+        self.layers.iter().flat_map(links).flatten().collect()
+    }
+}
+
+/// The consecutive ranks of a server or super-pod.
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    first: Rank,
+    size: u32,
+}

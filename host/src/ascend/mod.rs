@@ -1,0 +1,258 @@
+//! The Ascend platform: it runs a call on an NPU by launching oxccl's kernel on the AICPU, or says
+//! why the vendor's operator should run it.
+//!
+//! It knows HCOMM and ACL only by their C symbols, and a communicator only as their handle. So the
+//! same code serves a card and the stand-in. It has run only on the stand-in.
+
+#![allow(unsafe_code)]
+
+mod abi;
+mod aicpu;
+mod communicator;
+mod fallback;
+mod graph;
+mod log;
+mod registry;
+mod resources;
+mod streams;
+mod vendor;
+
+use std::ffi::{CStr, CString, c_void};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use abi::Handle;
+use aicpu::Aicpu;
+use communicator::Communicator;
+pub use fallback::Reason;
+use libloading::Library;
+pub use log::Decoder;
+use oxccl_shared::Status;
+use oxccl_shared::limits::NAME_BYTES;
+use vendor::{Basics, Libraries};
+
+use crate::raw::Call;
+use crate::select;
+
+/// What went wrong.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    /// An `HcclResult`.
+    pub status: u32,
+    /// For people.
+    pub message: String,
+}
+
+type Result<T, E = Failure> = std::result::Result<T, E>;
+
+impl Failure {
+    fn new(status: Status, message: impl fmt::Display) -> Self {
+        Self { status: status as u32, message: message.to_string() }
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self::new(error.status(), error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Where the vendor's libraries and our kernel are.
+#[derive(Clone, Debug)]
+pub struct Install {
+    /// HCOMM's library, as `dlopen` takes it.
+    pub hcomm: PathBuf,
+    /// ACL's.
+    pub acl: PathBuf,
+    /// The folder with the kernel's `config/` and `kernel/`: `opp/vendors/oxccl/aicpu`.
+    pub aicpu: PathBuf,
+}
+
+/// What the user asks of all communicators. All ranks must ask the same.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The `HcclOpExpansionMode`, unless HCOMM can tell a communicator's own.
+    pub mode: Option<u32>,
+    /// How long one wait may last. [`Duration::MAX`] is for ever.
+    pub timeout: Duration,
+    /// Whether a read may reduce as it goes. Otherwise operands land in local memory first.
+    pub reduces_in_transit: bool,
+    /// What is asked of the algorithms.
+    pub selection: select::Settings,
+    /// Told what a new communicator cannot follow of that.
+    pub warn: fn(&str),
+}
+
+/// What one launch does.
+#[derive(Clone, Copy, Debug)]
+pub enum Work<'a> {
+    /// A collective, a send or a receive.
+    Call(&'a Call<'a>),
+    /// Sends and receives that make progress side by side.
+    Batch(&'a [Call<'a>]),
+}
+
+/// Which way a call goes.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Launch {
+    /// The kernel is on the call's stream.
+    Kernel,
+    /// Nothing has been queued, and the vendor's `Hccl<Op>Inner` should run the call.
+    Inner(Reason),
+}
+
+/// A rank of one of HCOMM's communicators.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    comm: Handle,
+    /// Its number.
+    pub rank: u32,
+    /// The number of ranks.
+    pub size: u32,
+}
+
+/// HCOMM and ACL, as one process has them.
+#[derive(Debug)]
+pub struct Platform {
+    libraries: &'static Libraries,
+    basics: Basics,
+    /// What runs the kernel, unless nothing in this process can.
+    aicpu: Result<Aicpu, Reason>,
+}
+
+impl Platform {
+    /// Loads the vendor's libraries, for the rest of the process's life.
+    ///
+    /// # Safety
+    ///
+    /// They are HCOMM and ACL.
+    pub unsafe fn load(install: &Install, settings: Settings) -> Result<Self> {
+        let open = |path: &PathBuf| {
+            // SAFETY: the caller's promise.
+            unsafe { Library::new(path) }.map_err(|error| {
+                let cause = std::error::Error::source(&error).map(ToString::to_string);
+                Failure::new(Status::OpenFile, cause.unwrap_or_else(|| error.to_string()))
+            })
+        };
+        let libraries = Libraries { hcomm: open(&install.hcomm)?, acl: open(&install.acl)? };
+        let libraries = Box::leak(Box::new(libraries));
+        let basics = Basics::find(libraries)
+            .map_err(|function| Failure::new(Status::NotSupported, Reason::Missing(function)))?;
+        Ok(Self { libraries, basics, aicpu: Aicpu::new(libraries, install, settings) })
+    }
+
+    /// This rank of `comm`.
+    ///
+    /// # Safety
+    ///
+    /// `comm` is a communicator, for as long as the answer is used.
+    pub unsafe fn member(&self, comm: *mut c_void) -> Result<Member> {
+        let mut member = Member { comm: Handle::new(comm), rank: 0, size: 0 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.basics.HcclGetRankId(member.comm, &mut member.rank)?;
+            self.basics.HcclGetRankSize(member.comm, &mut member.size)?;
+        }
+        Ok(member)
+    }
+
+    /// The name of `member`'s communicator.
+    pub fn name(&self, member: Member) -> Result<CString> {
+        let mut name = [0; NAME_BYTES + 1];
+        // SAFETY: a member's communicator is valid, and a name fits.
+        unsafe { self.basics.HcclGetCommName(member.comm, name.as_mut_ptr()) }?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().into())
+    }
+
+    /// The communicator that graph mode calls `name`.
+    pub fn group(&self, name: &CStr) -> Result<*mut c_void> {
+        let mut comm = Handle::NULL;
+        // SAFETY: the name is a C string.
+        unsafe { self.basics.HcomGetCommHandleByGroup(name.as_ptr(), &mut comm) }?;
+        Ok(comm.pointer())
+    }
+
+    /// The numbers of `stream` and of this thread's device. One that ACL cannot tell is -1.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream.
+    pub unsafe fn numbers(&self, stream: *mut c_void) -> (i32, i32) {
+        let (mut id, mut device) = (-1, -1);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let _ = self.basics.aclrtStreamGetId(Handle::new(stream), &mut id);
+            let _ = self.basics.aclrtGetDevice(&mut device);
+        }
+        (id, device)
+    }
+
+    /// The address of one of HCOMM's functions.
+    pub fn symbol(&self, name: &CStr) -> Option<*const c_void> {
+        // SAFETY: any symbol is an address.
+        unsafe { self.libraries.hcomm.get(name) }.ok().map(|symbol| *symbol)
+    }
+
+    /// Launches the kernel for `work` on `stream`, or says why not. `tag` is graph mode's.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of the communicator's device, which is this thread's. The buffers are
+    /// in that device's memory, and stay valid until the stream has finished the call.
+    pub unsafe fn launch(
+        &self,
+        member: Member,
+        stream: *mut c_void,
+        work: Work<'_>,
+        tag: Option<&str>,
+    ) -> Result<Launch> {
+        let aicpu = match &self.aicpu {
+            Ok(aicpu) => aicpu,
+            &Err(reason) => return Ok(Launch::Inner(reason)),
+        };
+        let stream = Handle::new(stream);
+        // SAFETY: the caller's promise.
+        if let Some(reason) = unsafe { aicpu.declines(member, stream, work) }? {
+            return Ok(Launch::Inner(reason));
+        }
+        let communicator =
+            aicpu.registry.find(member).map_or_else(|| self.add(aicpu, member), Ok)?;
+        let mut communicator = lock(&communicator);
+        match &mut *communicator {
+            // SAFETY: the caller's promise.
+            Ok(communicator) => unsafe { communicator.launch(aicpu, stream, work, tag) },
+            Err(reason) => Ok(Launch::Inner(*reason)),
+        }
+    }
+
+    /// What the kernel has lately logged for `member`, read back from the device and decoded.
+    pub fn kernel_log(&self, member: Member) -> Result<Vec<String>> {
+        let found = self.aicpu.iter().find_map(|aicpu| Some((aicpu, aicpu.registry.find(member)?)));
+        let Some((aicpu, communicator)) = found else { return Ok(Vec::new()) };
+        let communicator = lock(&communicator);
+        communicator.as_ref().map_or(Ok(Vec::new()), |communicator| communicator.log(aicpu))
+    }
+
+    fn add(&self, aicpu: &Aicpu, member: Member) -> Result<registry::Shared> {
+        let (mut device, name) = (0, self.name(member)?);
+        // SAFETY: it only writes the number.
+        unsafe { self.basics.aclrtGetDevice(&mut device) }?;
+        let make = |device| Communicator::new(aicpu, member, &name, device);
+        aicpu.registry.add(member, (device, &name), make)
+    }
+}
+
+/// A panic has been reported to its own caller. The others carry on with what it left.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

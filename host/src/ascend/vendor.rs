@@ -1,0 +1,176 @@
+//! The functions of HCOMM and ACL, found by name at run time. So one build loads on any version of
+//! CANN, and needs none to link.
+
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+use std::ffi::{c_char, c_void};
+
+use libloading::Library;
+use oxccl_shared::Status;
+
+use super::abi::{Attributes, ChannelDesc, CommLink, Engine, Handle};
+use super::{Failure, Result};
+
+/// Defines a table of functions, each with a method that turns its status into a [`Result`].
+macro_rules! table {
+    (
+        $(#[$doc:meta])* struct $table:ident;
+        $($library:ident { $(fn $name:ident($($argument:ident: $type:ty),*);)* })*
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub(super) struct $table {
+            $($($name: unsafe extern "C" fn($($type),*) -> u32,)*)*
+        }
+
+        impl $table {
+            /// Finds every function, or names one that is missing.
+            pub fn find(libraries: &'static Libraries) -> Result<Self, &'static str> {
+                Ok(Self {$($(
+                    // SAFETY: the vendor's header declares it so, and its library stays loaded.
+                    $name: *unsafe { libraries.$library.get(stringify!($name)) }
+                        .or(Err(stringify!($name)))?,
+                )*)*})
+            }
+
+            $($(
+                /// # Safety
+                ///
+                /// As the vendor's function.
+                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
+                    // SAFETY: the caller's promise.
+                    match unsafe { (self.$name)($($argument),*) } {
+                        0 => Ok(()),
+                        code => Err(failed::$library(stringify!($name), code)),
+                    }
+                }
+            )*)*
+        }
+    };
+}
+
+mod failed {
+    use super::{Failure, Status};
+
+    pub fn hcomm(function: &str, status: u32) -> Failure {
+        Failure { status, message: format!("{function} failed with status {status}") }
+    }
+
+    pub fn acl(function: &str, error: u32) -> Failure {
+        Failure::new(Status::Runtime, format_args!("{function} failed with error {error}"))
+    }
+}
+
+/// The vendor's two libraries.
+#[derive(Debug)]
+pub(super) struct Libraries {
+    pub hcomm: Library,
+    pub acl: Library,
+}
+
+table! {
+    /// What every HCOMM has: enough to check a call, and to pass it on.
+    struct Basics;
+    hcomm {
+        fn HcclGetRankId(comm: Handle, rank: &mut u32);
+        fn HcclGetRankSize(comm: Handle, size: &mut u32);
+        fn HcclGetCommName(comm: Handle, name: *mut u8);
+        fn HcomGetCommHandleByGroup(group: *const c_char, comm: &mut Handle);
+    }
+    acl {
+        fn aclrtGetDevice(device: &mut i32);
+        fn aclrtStreamGetId(stream: Handle, id: &mut i32);
+    }
+}
+
+table! {
+    /// What running the kernel takes.
+    struct Vendor;
+    hcomm {
+        fn HcclCommGetHandleWithName(name: *const c_char, comm: &mut Handle);
+        fn HcclGetConfig(config: u32, value: &mut u32);
+        fn HcclGetHcclBuffer(comm: Handle, address: &mut u64, bytes: &mut u64);
+        fn HcclThreadAcquire(comm: Handle, on: Engine, count: u32, notifies: u32, threads: *mut u64);
+        fn HcclThreadAcquireWithStream(
+            comm: Handle, on: Engine, stream: Handle, notifies: u32, thread: &mut u64
+        );
+        fn HcclThreadExportToCommEngine(
+            comm: Handle, count: u32, thread: &u64, to: Engine, exported: &mut u64
+        );
+        fn HcclChannelAcquire(
+            comm: Handle, on: Engine, wanted: *const ChannelDesc, count: u32, channels: *mut u64
+        );
+        fn HcclChannelGetHcclBuffer(comm: Handle, channel: u64, address: &mut u64, bytes: &mut u64);
+        fn HcclEngineCtxCreate(
+            comm: Handle, tag: *const c_char, on: Engine, bytes: u64, context: &mut *mut c_void
+        );
+        fn HcclEngineCtxGet(
+            comm: Handle, tag: *const c_char, on: Engine, context: &mut *mut c_void, bytes: &mut u64
+        );
+        fn HcclEngineCtxCopy(
+            comm: Handle, on: Engine, tag: *const c_char, from: *const u8, bytes: u64, offset: u64
+        );
+        fn HcclRankGraphGetLayers(comm: Handle, layers: &mut *const u32, count: &mut u32);
+        fn HcclRankGraphGetInstSizeListByLayer(
+            comm: Handle, layer: u32, sizes: &mut *const u32, count: &mut u32
+        );
+        fn HcclRankGraphGetLinks(
+            comm: Handle, layer: u32, from: u32, to: u32, links: &mut *const CommLink, count: &mut u32
+        );
+        fn HcommThreadNotifyRecordOnThread(on: u64, owner: u64, notify: u32);
+        fn HcommThreadNotifyWaitOnThread(on: u64, notify: u32, seconds: u32);
+    }
+    acl {
+        fn aclsysGetVersionNum(package: *const c_char, version: &mut i32);
+        fn aclrtBinaryLoadFromFile(
+            path: *const c_char, options: &mut Attributes<'_>, binary: &mut Handle
+        );
+        fn aclrtBinaryGetFunction(binary: Handle, name: *const c_char, function: &mut Handle);
+        fn aclrtKernelArgsInit(function: Handle, arguments: &mut Handle);
+        fn aclrtKernelArgsAppend(arguments: Handle, from: *const u64, bytes: usize, at: &mut Handle);
+        fn aclrtKernelArgsFinalize(arguments: Handle);
+        fn aclrtLaunchKernelWithConfig(
+            function: Handle, blocks: u32, stream: Handle, config: &mut Attributes<'_>,
+            arguments: Handle, reserved: Handle
+        );
+        fn aclrtCreateEventExWithFlag(event: &mut Handle, flag: u32);
+        fn aclrtDestroyEvent(event: Handle);
+        fn aclrtRecordEvent(event: Handle, stream: Handle);
+        fn aclrtStreamWaitEvent(stream: Handle, event: Handle);
+        fn aclmdlRICaptureGetInfo(stream: Handle, status: &mut u32, model: &mut Handle);
+        fn aclrtMemcpy(to: *mut u8, room: usize, from: u64, bytes: usize, kind: u32);
+    }
+}
+
+table! {
+    /// Where HCOMM lacks this, it has no groups.
+    struct Groups;
+    hcomm {
+        fn HcclGroupStatusGet(is_open: &mut bool);
+    }
+}
+
+table! {
+    /// Documented for the 950 alone.
+    struct Configs;
+    hcomm {
+        fn HcclConfigGetInfo(comm: Handle, kind: u32, bytes: u32, info: *mut u8);
+    }
+}
+
+/// A copy of an array that the vendor lends until its next call.
+///
+/// # Safety
+///
+/// `query` gives a valid array, or a count of 0.
+pub(super) unsafe fn list<T: Clone>(
+    query: impl FnOnce(&mut *const T, &mut u32) -> Result<()>,
+) -> Result<Vec<T>> {
+    let (mut first, mut count) = (std::ptr::null(), 0);
+    query(&mut first, &mut count)?;
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { std::slice::from_raw_parts(first, count as usize) }.to_vec())
+}
