@@ -24,6 +24,10 @@ fn is_sliced(operation: Option<Operation>) -> bool {
     matches!(operation, None | Some(AllGather | AllReduce | ReduceScatter))
 }
 
+fn is_all_to_all(operation: Option<Operation>) -> bool {
+    matches!(operation, Some(Operation::AllToAll | Operation::AllToAllV))
+}
+
 /// Refuses the pair that no executor has.
 pub(super) fn check_pair(alg_type: AlgType) -> Result<()> {
     if let AlgType(Level0::WholeRing, Level1::HalvingDoubling, _) = alg_type {
@@ -59,7 +63,6 @@ impl<'a> Rules<'a> {
     fn rule(&self, operation: Option<Operation>, level0: Name) -> Rule {
         let (hardware, is_a3) = (self.hardware, self.is(DeviceType::A3));
         let (modules, pods) = (self.has_unequal_modules, self.has_unequal_pods);
-        let is_all_to_all = matches!(operation, Some(Operation::AllToAll | Operation::AllToAllV));
         let is_exempt = is_a3 && !pods && operation.is_some() && is_sliced(operation);
         if hardware.is_heterogeneous {
             Rule::Heterogeneous
@@ -69,7 +72,7 @@ impl<'a> Rules<'a> {
             Rule::Hosted310p3
         } else if pods && !modules && is_sliced(operation) {
             Rule::UnequalPods
-        } else if pods && !modules && is_a3 && is_all_to_all {
+        } else if pods && !modules && is_a3 && is_all_to_all(operation) {
             Rule::UnequalPodsAllToAll
         } else if (modules || pods) && level0 != Name::Null && !is_exempt {
             Rule::Asymmetric
@@ -174,6 +177,8 @@ impl<'a> Rules<'a> {
             Name::Ahc if is_sliced(operation) => Level1::Ahc,
             Name::AhcBroke if is_sliced(operation) => Level1::AhcBroke,
             Name::Pipeline if can_pipeline => Level1::Pipeline,
+            // The selector gives an all-to-all these two, which no `Level1` names.
+            Name::FullMesh | Name::Pairwise if is_all_to_all(operation) => return None,
             Name::Pipeline | Name::FullMesh | Name::Pairwise => {
                 self.warn(format!("HCCL_ALGO's level1:{name} is not offered; the default is used"));
                 return None;
