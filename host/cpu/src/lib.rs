@@ -16,6 +16,8 @@ mod engine;
 mod fault;
 mod launch;
 mod membership;
+#[cfg(test)]
+mod model;
 mod monitor;
 mod os;
 mod rendezvous;
@@ -26,6 +28,7 @@ pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
 pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};
+pub use launch::fold;
 pub use membership::Membership;
 pub use monitor::{Monitor, Relay};
 pub use os::{Allocation, Generation, cache_bytes};

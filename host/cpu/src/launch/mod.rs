@@ -9,11 +9,15 @@ mod borrowed;
 mod cache;
 mod kernels;
 mod links;
+mod local;
+#[cfg(test)]
+mod model;
 mod tape;
 mod track;
 
 pub(crate) use borrowed::Borrowed;
 pub(crate) use links::{Effort, Links, Stop, Surprise};
+pub use local::fold;
 pub(crate) use track::Track;
 
 use crate::{Membership, Planner};

@@ -6,10 +6,9 @@
 //! a time limit: a miss delays the sleeper and never strands it.
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
-use rustix::thread::futex;
+use super::sync::{self, AtomicU32, fence};
 
 #[derive(Debug)]
 #[repr(C, align(128))]
@@ -18,15 +17,14 @@ pub(crate) struct Bell(AtomicU32);
 impl Bell {
     /// Asks to be woken, and says whether that is new.
     pub fn arm(&self) -> bool {
-        let was_silent = self.0.swap(1, SeqCst) == 0;
+        let was_silent = self.0.swap(1, Relaxed) == 0;
         fence(SeqCst);
         was_silent
     }
 
     /// Sleeps for at most `nap`, unless the bell has rung since it was armed.
     pub fn sleep(&self, nap: Duration) {
-        // Every outcome means "look again".
-        let _ = futex::wait(&self.0, futex::Flags::empty(), 1, nap.try_into().ok().as_ref());
+        sync::wait(&self.0, 1, nap);
     }
 
     /// Wakes the sleepers, and says whether there may have been any.
@@ -38,7 +36,7 @@ impl Bell {
     #[cold]
     fn wake(&self) -> bool {
         if self.0.swap(0, Release) != 0 {
-            let _ = futex::wake(&self.0, futex::Flags::empty(), i32::MAX as u32);
+            sync::wake(&self.0);
         }
         true
     }

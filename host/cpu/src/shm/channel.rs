@@ -9,10 +9,10 @@
 #![allow(unsafe_code)]
 
 use std::ptr::copy_nonoverlapping;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Apart;
+use super::sync::{self, AtomicU32};
 use crate::call::Signature;
 use crate::os::Location;
 
@@ -151,6 +151,7 @@ impl Channel {
     pub unsafe fn post(&mut self, Flag { envelope, cargo, skew }: Flag) -> u32 {
         self.posted = self.posted.wrapping_add(1);
         let header = self.outgoing.slot(self.posted);
+        sync::writes(header.cast(), LINE);
         // SAFETY: the slot is free, so until the stamp is stored the peer reads only that.
         unsafe {
             let payload = header.add(1).cast::<u8>();
@@ -160,6 +161,7 @@ impl Channel {
                     // they come together. So that line is written last.
                     let (from, head) = (data.cast::<u8>(), data.len().min(LINE - HEADER_BYTES));
                     if data.len() > head {
+                        sync::writes(payload.add(head), data.len() - head);
                         copy_nonoverlapping(from.add(head), payload.add(head), data.len() - head);
                     }
                     copy_short(from, payload, head);
@@ -207,6 +209,7 @@ impl Channel {
             if (*header).stamp.load(Acquire) != number {
                 return None;
             }
+            sync::reads(header.cast(), LINE);
             let (Header { label, skew, kind, signature, count, .. }, payload) =
                 (&*header, header.add(1));
             let cargo = match kind {
@@ -229,8 +232,10 @@ impl Channel {
     pub unsafe fn take(&mut self) {
         self.release();
         self.taken = self.taken.wrapping_add(1);
+        let header = self.incoming.slot(self.taken);
+        sync::reads(header.cast(), HEADER_BYTES);
         // SAFETY: the flag has come, and is not yet freed.
-        let freed = unsafe { (*self.incoming.slot(self.taken)).freed };
+        let freed = unsafe { (*header).freed };
         // The flag may be older than the count last read.
         if self.posted.wrapping_sub(freed) < self.posted.wrapping_sub(self.acknowledged) {
             self.acknowledged = freed;
@@ -325,6 +330,7 @@ mod tests {
         // SAFETY: the flag has come, and is not yet freed.
         unsafe {
             channel.take();
+            sync::reads(data.cast(), bytes);
             (envelope, std::slice::from_raw_parts(data.cast(), bytes).to_vec())
         }
     }
@@ -344,6 +350,29 @@ mod tests {
             receiver.release();
             assert!(sender.is_released(number));
         }
+    }
+
+    /// More flags than slots, so that each slot is written again after it was read.
+    #[test]
+    fn model_of_slots_across_the_wrap() {
+        crate::model::check(2, || {
+            let mut memory = Box::new([const { Apart([0; _]) }; 2]);
+            let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 4);
+            let envelope = |label| Envelope { label, ..Envelope::default() };
+            // The first lap races with nothing.
+            (0..SLOTS - 1).for_each(|label| _ = post(&mut sender, envelope(label), &[7; 100]));
+            let sending = crate::model::spawn(move || {
+                for label in SLOTS - 1..SLOTS + 2 {
+                    crate::model::until(|| sender.has_room());
+                    post(&mut sender, envelope(label), &[7; 100]);
+                }
+            });
+            for label in 0..SLOTS + 2 {
+                crate::model::until(|| receiver.peek().is_some());
+                assert_eq!(take(&mut receiver, 100), (envelope(label), vec![7; 100]));
+            }
+            sending.join().unwrap();
+        });
     }
 
     #[test]

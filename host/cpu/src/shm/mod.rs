@@ -5,8 +5,10 @@ mod board;
 mod bulletin;
 mod channel;
 mod member;
+#[cfg(test)]
+mod model;
 mod segment;
-mod sync;
+pub(crate) mod sync;
 
 pub(crate) use board::Board;
 pub use bulletin::Bulletin;
