@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{
-    Algorithm, DataType, DeviceType, Modes, OpMode, OpParam, Operation, Rank, ReduceOp,
-    ResourceContext, Route,
+    Algorithm, Block, DataType, DeviceType, Modes, OpMode, OpParam, Operation, ParamView, Rank,
+    ReduceOp, ResourceContext, Route, Status,
 };
 
 use super::kernels::{self, Kernels, Pair};
@@ -34,8 +34,15 @@ struct Forced {
 }
 
 impl Planner for Forced {
-    fn op_param(&self, call: &Call, placement: Placement, _: &ResourceContext) -> OpParam {
-        OpParam {
+    fn write_record(
+        &self,
+        call: &Call,
+        _: &[Block],
+        placement: Placement,
+        _: &ResourceContext,
+        record: &mut Vec<u64>,
+    ) -> Result<(), Status> {
+        let param = OpParam {
             header: OpParam::header(0),
             comm_name: [0; _],
             tag: [0; _],
@@ -60,7 +67,10 @@ impl Planner for Forced {
             stream: 0,
             resources: 0,
             resources_bytes: 0,
-        }
+        };
+        record.clear();
+        ParamView::of(&param).write_words(record);
+        Ok(())
     }
 }
 
@@ -150,6 +160,7 @@ impl Player {
             root: 0,
             tag: 0,
             algorithm: Some(algorithm),
+            settings: 0,
             in_place: !is_broadcast,
             count: bytes as u64,
             input: if is_broadcast { slice_from_raw_parts_mut(buffer.cast(), 0) } else { buffer },
