@@ -28,7 +28,12 @@ fn ranks() -> clap::builder::RangedI64ValueParser<u32> {
 /// `bench` starts its ranks by running this program again with the same arguments, so whatever
 /// comes before this call runs on every rank too.
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    main_from(std::env::args_os())
+}
+
+/// As [`main`], for a script, whose `arguments` are not those of its interpreter's process.
+pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+    let outcome = match Command::parse_from(arguments) {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
     };

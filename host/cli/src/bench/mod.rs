@@ -110,9 +110,8 @@ impl Bench {
         let ranks = self.ranks.unwrap_or(DEFAULT_RANKS);
         // Checked here too, so that a mistake is reported once.
         self.cases(ranks)?;
-        let program = std::env::current_exe().context("could not find this program")?;
-        let command = [program.into()].into_iter().chain(std::env::args_os().skip(1)).collect();
-        Run { ranks, command }.run()
+        // By its name and not its file, which tells Python what environment it is in.
+        Run { ranks, command: std::env::args_os().collect() }.run()
     }
 
     fn run_rank(&self) -> Result<ExitCode> {
