@@ -1,10 +1,9 @@
-//! Barriers between neighbouring ranks, and the fork and join of a rank's lanes.
-//!
-//! Each takes a position, 0 at first, from which it resumes after `Pending`.
+//! Barriers between neighbouring ranks.
 
 use oxccl_shared::Rank;
 
-use crate::fabric::{Fabric, Lane, Notify, Payload, Progress, Signal, resume};
+use crate::fabric::{Fabric, Lane, Notify, Payload, Progress, Signal};
+use crate::tasks::{Flow, Tasks, resume};
 
 /// An exchange of notifies that orders a rank with its neighbours, and with no one else.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -38,8 +37,13 @@ pub enum Barrier {
 }
 
 impl Barrier {
-    /// Gives the barrier's tasks to `lane`.
+    /// Gives the barrier's tasks to `lane`. `at` is 0 at first, and says where to resume after
+    /// `Pending`.
     pub fn run(self, fabric: &mut impl Fabric, lane: Lane, at: &mut u32) -> Progress {
+        resume(fabric, at, |tasks| self.give(tasks, lane))
+    }
+
+    pub(crate) fn give(self, tasks: &mut Tasks<'_, impl Fabric>, lane: Lane) -> Flow {
         // Each form is a few notifies passed one way or the other: (notify, record to, wait for).
         let ring =
             |from, to| [(Notify::Ack, from, to), (Notify::Data, to, from), (Notify::Fin, from, to)];
@@ -49,37 +53,10 @@ impl Barrier {
             Self::Pass { previous, next, notify } => ([(notify, Some(next), Some(previous)); 3], 1),
             Self::Acknowledged { from, to } => (ring(from, to), 3),
         };
-        let tasks = passes.into_iter().take(count).flat_map(|(notify, to, from)| {
-            [(to, true), (from, false)].into_iter().filter_map(move |(peer, records)| {
-                Some((Signal::Channel { peer: peer?, rail: 0, notify, count: 0 }, records))
-            })
-        });
-        resume(tasks, at, |(signal, records)| {
-            if records {
-                fabric.record(lane, signal, Payload::None)
-            } else {
-                fabric.wait(lane, signal)
-            }
+        passes.into_iter().take(count).try_for_each(|(notify, to, from)| {
+            let signal = |peer| Signal::Channel { peer, rail: 0, notify, count: 0 };
+            to.map_or(Ok(()), |to| tasks.record(lane, signal(to), Payload::None))?;
+            from.map_or(Ok(()), |from| tasks.wait(lane, signal(from)))
         })
-    }
-}
-
-/// `lane`'s part in starting the side lanes, out of `lanes`, after the main one's earlier tasks.
-pub fn fork(fabric: &mut impl Fabric, lane: Lane, lanes: u32, at: &mut u32) -> Progress {
-    let start = |owner| Signal::Lane { owner, index: 0 };
-    if lane == 0 {
-        resume(1..lanes, at, |side| fabric.record(0, start(side), Payload::None))
-    } else {
-        fabric.wait(lane, start(lane))
-    }
-}
-
-/// `lane`'s part in holding the main lane until the side lanes have finished.
-pub fn join(fabric: &mut impl Fabric, lane: Lane, lanes: u32, at: &mut u32) -> Progress {
-    let end = |side: Lane| Signal::Lane { owner: 0, index: side - 1 };
-    if lane == 0 {
-        resume(1..lanes, at, |side| fabric.wait(0, end(side)))
-    } else {
-        fabric.record(lane, end(lane), Payload::None)
     }
 }

@@ -3,7 +3,7 @@
 //! The items with one peer and direction form a line, and run in order. Every line has a lane of
 //! its own, so that no item waits behind one whose peer is not ready.
 
-use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
+use oxccl_shared::limits::{MAX_BYTES, MAX_KERNEL_RANKS};
 use oxccl_shared::{Direction, Item, ParamView, Status};
 
 fn numbered<'a>(view: &ParamView<'a>) -> impl Iterator<Item = (u32, &'a Item)> + use<'a> {
@@ -43,14 +43,13 @@ pub(crate) fn check(view: &ParamView<'_>) -> Result<(), Status> {
 
 /// The first item of each line. A receive from the rank itself is done by its send.
 pub(crate) fn heads<'a>(view: &ParamView<'a>) -> impl Iterator<Item = u32> + use<'a> {
-    let mut seen = [0u8; MAX_RANKS as usize];
-    if let Some(own) = seen.get_mut(view.param.rank as usize) {
-        *own = 1 << Direction::Receive as u8;
-    }
+    let mut seen = [0u64; 2 * MAX_KERNEL_RANKS as usize / 64];
+    let own = (view.param.rank, Direction::Receive);
     numbered(view).filter_map(move |(index, item)| {
-        let (seen, bit) = (seen.get_mut(item.peer as usize)?, 1 << item.direction as u8);
-        let is_new = *seen & bit == 0;
-        *seen |= bit;
+        let line = 2 * item.peer as usize + item.direction as usize;
+        let (word, bit) = (seen.get_mut(line / 64)?, 1 << (line % 64));
+        let is_new = *word & bit == 0 && (item.peer, item.direction) != own;
+        *word |= bit;
         is_new.then_some(index)
     })
 }

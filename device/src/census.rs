@@ -1,48 +1,57 @@
-//! Counting a call's tasks without running them.
+//! What a call needs, found by expanding its first chunk, which no other exceeds.
 
-use core::task::Poll;
+use oxccl_shared::{Rank, Status};
 
-use oxccl_shared::Status;
-
-use crate::fabric::{DONE, Fabric, Lane, Move, Payload, Progress, Signal};
+use crate::executor::expand;
+use crate::fabric::{DONE, Fabric, Lane, Move, Payload, Progress, Rail, Signal};
 use crate::plan::Plan;
-use crate::protocol::{Position, Round};
-use crate::template::Template;
 
-struct Counter(u64);
+struct Census<V> {
+    tasks: u64,
+    lanes: u32,
+    visit: V,
+}
 
-impl Counter {
-    fn count(&mut self) -> Progress {
-        self.0 += 1;
+impl<V: FnMut(Rank, Rail)> Census<V> {
+    fn count(&mut self, lane: Lane, signal: Option<Signal>) -> Progress {
+        (self.tasks, self.lanes) = (self.tasks + 1, self.lanes.max(lane + 1));
+        if let Some(Signal::Channel { peer, rail, .. }) = signal {
+            (self.visit)(peer, rail);
+        }
         DONE
     }
 }
 
-impl Fabric for Counter {
-    fn transfer(&mut self, _: Lane, _: &Move<'_>) -> Progress {
-        self.count()
+impl<V: FnMut(Rank, Rail)> Fabric for Census<V> {
+    fn transfer(&mut self, lane: Lane, _: &Move<'_>) -> Progress {
+        self.count(lane, None)
     }
 
-    fn record(&mut self, _: Lane, _: Signal, _: Payload) -> Progress {
-        self.count()
+    fn record(&mut self, lane: Lane, signal: Signal, _: Payload) -> Progress {
+        self.count(lane, Some(signal))
     }
 
-    fn wait(&mut self, _: Lane, _: Signal) -> Progress {
-        self.count()
+    fn wait(&mut self, lane: Lane, signal: Signal) -> Progress {
+        self.count(lane, Some(signal))
     }
 }
 
 impl Plan<'_> {
-    /// The most tasks that the call gives a fabric with one lane, before any closing barrier. It
-    /// expands only the first chunk, which no other exceeds. A batch is not supported.
+    fn census<V: FnMut(Rank, Rail)>(&self, visit: V) -> Result<Census<V>, Status> {
+        let mut census = Census { tasks: 0, lanes: 1, visit };
+        expand(&self.first_chunk(), &mut census)?;
+        Ok(census)
+    }
+
+    /// The most tasks that a call other than a batch gives its fabric.
     pub fn count_tasks(&self) -> Result<u64, Status> {
-        let (template, mut counter) = (Template::of_call(&self.view)?, Counter(0));
-        for step in 0..template.steps() {
-            let (round, at) =
-                (Round::new(self, &template, step.into(), 1)?, &mut Position::default());
-            while round.advance(&mut counter, 0, at)? != Poll::Ready(true) {}
-            while round.reclaim(&mut counter, 0, at)?.is_pending() {}
-        }
-        Ok(counter.0.saturating_mul(template.chunks(self.chunk_bytes)))
+        Ok(self.census(|_, _| ())?.tasks.saturating_mul(self.program.chunks))
+    }
+
+    /// Calls `visit` at least once with each channel that the call uses, and returns the number of
+    /// lanes that it uses. The other end of each channel uses it too. The plan's context need list no
+    /// threads or channels for this.
+    pub fn channels(&self, visit: impl FnMut(Rank, Rail)) -> Result<u32, Status> {
+        Ok(self.census(visit)?.lanes)
     }
 }

@@ -1,159 +1,167 @@
-//! Walks a plan chunk by chunk, and can stop and resume at any task.
+//! Walks a plan round by round, and can stop and resume at any task.
 //!
-//! Each lane has a [`Cursor`], and lanes take turns a phase at a time. So a fabric that only queues
-//! fills its queues evenly, and none grows behind a wait whose record is not yet queued.
+//! A collective has one [`Cursor`], and a round's tasks are given for all its lanes together. A
+//! batch has a cursor for each lane, and they take turns a round at a time. So a fabric that only
+//! queues fills its queues evenly, and none grows behind a wait whose record is not yet queued.
 
 use core::task::{Poll, ready};
 
 use oxccl_shared::limits::MAX_LANES;
 use oxccl_shared::{Modes, Operation, Status};
 
-use crate::barrier::{Barrier, fork, join};
+use crate::barrier::Barrier;
 use crate::batch;
-use crate::fabric::{DONE, Fabric, Lane, Progress, resume};
+use crate::fabric::{DONE, Fabric, Lane, Progress, Step};
 use crate::plan::Plan;
-use crate::protocol::{Position, Round};
-use crate::template::Template;
+use crate::program::{Mark, Program};
+use crate::protocol::Round;
+use crate::tasks::{Flow, Tasks, resume};
 
-/// Rounds that a bank stays out before it is reclaimed.
-const BANKS: u64 = 2;
-
-/// How far one lane has come. It starts as the default, and holds no reference to the plan.
+/// How far a call, or one lane of a batch, has come. It starts as the default, and holds no
+/// reference to the plan.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
     state: State,
     /// The batch's item, if the call is one.
     item: u32,
-    round: u64,
-    position: Position,
+    /// The round in hand, and the two before it, whose banks are still out.
+    round: Mark,
+    earlier: [Option<Mark>; 2],
+    /// The tasks of this state or round that the fabric has taken.
+    taken: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 enum State {
     #[default]
     Opening,
-    Reclaiming,
     Running,
     Closing,
+    /// A batch's lane has run out of items.
+    Joining,
     Finished,
 }
 
 /// Gives `fabric` every task of `plan`, offering each again until it is taken.
 pub fn expand(plan: &Plan<'_>, fabric: &mut impl Fabric) -> Result<(), Status> {
-    let mut cursors = [Cursor::default(); MAX_LANES as usize];
-    loop {
-        if let Poll::Ready(result) = advance(plan, &mut cursors, fabric) {
-            return result;
+    fn with<const N: usize>(plan: &Plan<'_>, fabric: &mut impl Fabric) -> Result<(), Status> {
+        let mut cursors = [Cursor::default(); N];
+        loop {
+            if let Poll::Ready(result) = advance(plan, &mut cursors, fabric) {
+                return result;
+            }
         }
+    }
+    if plan.is_batch() {
+        with::<{ MAX_LANES as usize }>(plan, fabric)
+    } else {
+        with::<1>(plan, fabric)
     }
 }
 
-/// Gives `fabric` the tasks of `plan` from `cursors` on, until it has all of them or every
-/// unfinished lane is pending. There must be a cursor for each of [`Plan::lanes`].
+/// Gives `fabric` the tasks of `plan` from `cursors` on, until it has all of them or is pending. A
+/// batch needs a cursor for each of [`Plan::lanes`], and any other call one.
 pub fn advance(plan: &Plan<'_>, cursors: &mut [Cursor], fabric: &mut impl Fabric) -> Progress {
-    let cursors = cursors.get_mut(..plan.lanes() as usize).ok_or(Status::Unavailable)?;
-    let shared = if plan.is_batch() { None } else { Some(Template::of_call(&plan.view)?) };
-    loop {
-        let (mut advanced, mut pending) = (false, false);
-        for (lane, cursor) in (0..).zip(cursors.iter_mut()) {
-            if cursor.state != State::Finished {
-                let turn = cursor.turn(plan, shared.as_ref(), fabric, lane)?;
-                advanced |= turn.is_ready();
-                pending |= turn.is_pending();
+    if plan.is_batch() {
+        let cursors = cursors.get_mut(..plan.lanes() as usize).ok_or(Status::Unavailable)?;
+        return advance_batch(plan, cursors, fabric);
+    }
+    let cursor = cursors.first_mut().ok_or(Status::Unavailable)?;
+    while cursor.state != State::Finished {
+        ready!(cursor.turn(plan, &plan.program, fabric, 0))?;
+    }
+    DONE
+}
+
+fn advance_batch(plan: &Plan<'_>, cursors: &mut [Cursor], fabric: &mut impl Fabric) -> Progress {
+    let lanes = plan.lanes();
+    if let Some(main) = cursors.first_mut().filter(|main| main.state == State::Opening) {
+        ready!(resume(fabric, &mut main.taken, |tasks| tasks.fork(lanes)))?;
+        let mut heads = batch::heads(&plan.view);
+        cursors.iter_mut().for_each(|cursor| cursor.start_item(heads.next()));
+    }
+    let is_busy = |cursor: &Cursor| matches!(cursor.state, State::Running | State::Closing);
+    while cursors.iter().any(is_busy) {
+        let mut advanced = false;
+        for (lane, cursor) in (0..).zip(cursors.iter_mut()).filter(|(_, cursor)| is_busy(cursor)) {
+            let program = Program::of_item(&plan.view, cursor.item, plan.program.chunk_bytes)?;
+            advanced |= cursor.turn(plan, &program, fabric, lane)?.is_ready();
+            if cursor.state == State::Finished {
+                cursor.start_item(batch::next(&plan.view, cursor.item));
             }
         }
         if !advanced {
-            return if pending { Poll::Pending } else { DONE };
+            return Poll::Pending;
         }
     }
+    if let Some(main) = cursors.first_mut().filter(|main| main.state == State::Joining) {
+        ready!(resume(fabric, &mut main.taken, |tasks| tasks.join(lanes)))?;
+        main.state = State::Finished;
+    }
+    DONE
 }
 
 impl Cursor {
-    /// `shared` is the template that all lanes work on together. A batch has none.
+    fn start_item(&mut self, item: Option<u32>) {
+        let state = if item.is_some() { State::Running } else { State::Joining };
+        *self = Self { state, item: item.unwrap_or(0), ..Self::default() };
+    }
+
+    /// The body of the chunk loop: gives the next round of `program`, or its end.
     fn turn(
         &mut self,
         plan: &Plan<'_>,
-        shared: Option<&Template<'_>>,
+        program: &Program<'_>,
         fabric: &mut impl Fabric,
         lane: Lane,
     ) -> Progress {
-        let Position { index, action, .. } = &mut self.position;
-        match (self.state, shared) {
-            (State::Opening, Some(_)) => self.state = State::Reclaiming,
-            (State::Opening, None) => {
-                ready!(fork(fabric, lane, plan.lanes(), index))?;
-                self.start_item(batch::heads(&plan.view).nth(lane as usize));
+        let (is_closing, round, [older, newer]) =
+            (self.state == State::Closing, self.round, self.earlier);
+        fabric
+            .begin(lane, Step { chunk: round.chunk, phase: round.phase.into(), step: round.step });
+        ready!(resume(fabric, &mut self.taken, |tasks| {
+            for &mark in [older, newer.filter(|_| is_closing)].iter().flatten() {
+                Round::new(plan, program, mark, lane)?.reclaim(tasks)?;
             }
-            (State::Reclaiming | State::Running, Some(template)) => {
-                if ready!(self.walk(plan, template, fabric, lane, plan.lanes()))? {
-                    self.state = State::Closing;
-                }
+            if is_closing {
+                close(plan, tasks)
+            } else {
+                Round::new(plan, program, round, lane)?.run(tasks)
             }
-            (State::Reclaiming | State::Running, None) => {
-                let template = Template::of_item(&plan.view, self.item)?;
-                if ready!(self.walk(plan, &template, fabric, lane, 1))? {
-                    self.start_item(batch::next(&plan.view, self.item));
-                }
-            }
-            (State::Closing, Some(_)) => {
-                let param = plan.view.param;
-                let is_collective =
-                    !matches!(param.operation, Operation::Send | Operation::Receive);
-                if lane == 0 && is_collective && !param.modes.contains(Modes::CLOSE_BARRIER) {
-                    let peers = (0..param.rank_size).filter(|&peer| peer != param.rank);
-                    ready!(
-                        resume(peers, index, |peer| Barrier::Channel(peer).run(fabric, 0, action))
-                    )?;
-                }
-                self.state = State::Finished;
-            }
-            (State::Closing, None) => {
-                ready!(join(fabric, lane, plan.lanes(), index))?;
-                self.state = State::Finished;
-            }
-            (State::Finished, _) => {}
+        }))?;
+        self.earlier = [newer, Some(round)];
+        match program.after(round).filter(|next| next.chunk < plan.most_chunks) {
+            _ if is_closing => self.state = State::Finished,
+            Some(next) => self.round = next,
+            None => self.state = State::Closing,
         }
         DONE
     }
+}
 
-    fn start_item(&mut self, item: Option<u32>) {
-        *self = match item {
-            Some(item) => Self { state: State::Reclaiming, item, ..Self::default() },
-            None => Self { state: State::Closing, ..Self::default() },
-        };
+/// A collective's closing barrier on each level: with every member of a mesh, or around a ring.
+fn close(plan: &Plan<'_>, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+    let (param, Program { seating, phases, .. }) = (plan.view.param, &plan.program);
+    let is_message =
+        plan.is_batch() || matches!(param.operation, Operation::Send | Operation::Receive);
+    if is_message || param.modes.contains(Modes::CLOSE_BARRIER) {
+        return Ok(());
     }
-
-    /// The chunk loop: takes one turn at `template`, and says whether it is finished.
-    fn walk(
-        &mut self,
-        plan: &Plan<'_>,
-        template: &Template<'_>,
-        fabric: &mut impl Fabric,
-        lane: Lane,
-        lanes: u32,
-    ) -> Poll<Result<bool, Status>> {
-        let rounds = template.chunks(plan.chunk_bytes) * u64::from(template.steps());
-        // A lane with no other to wait for takes one long turn.
-        let alone = plan.lanes() == 1;
-        while self.round < rounds + BANKS {
-            if self.state == State::Reclaiming {
-                if let Some(earlier) = self.round.checked_sub(BANKS) {
-                    let round = Round::new(plan, template, earlier, lanes)?;
-                    ready!(round.reclaim(fabric, lane, &mut self.position))?;
-                }
-                self.state = State::Running;
-            }
-            if self.round < rounds {
-                let round = Round::new(plan, template, self.round, lanes)?;
-                while !ready!(round.advance(fabric, lane, &mut self.position))? {
-                    if !alone {
-                        return Poll::Ready(Ok(false));
-                    }
-                }
-            }
-            self.state = State::Reclaiming;
-            self.round += 1;
+    // Between unequal groups, a rank has no one group.
+    let levels = if seating.spans.is_empty() { seating.tiers.len() } else { 1 };
+    for (depth, tier) in (0..).zip(&seating.tiers).take(levels) {
+        let (group, rank) =
+            (tier.group, |member| seating.rank(tier.base + member * tier.level.stride));
+        if tier.is_cut_off || group.size == 1 {
+            continue;
         }
-        Poll::Ready(Ok(true))
+        if phases.iter().any(|phase| phase.depth == depth && phase.relays) {
+            Barrier::Ring { previous: rank(group.behind(1)), next: rank(group.ahead(1)) }
+                .give(tasks, 0)?;
+        } else {
+            let mut peers = (0..group.size).filter(|&member| member != group.rank);
+            peers.try_for_each(|member| Barrier::Channel(rank(member)).give(tasks, 0))?;
+        }
     }
+    Ok(())
 }

@@ -36,6 +36,10 @@ pub trait Fabric {
     fn mark(&mut self, _lane: Lane) -> Progress {
         DONE
     }
+
+    /// Says that the tasks which follow, on `lane` and those that it forks, belong to `step`. It may
+    /// be said again.
+    fn begin(&mut self, _lane: Lane, _step: Step) {}
 }
 
 /// Memory that a task can name.
@@ -198,17 +202,13 @@ pub enum Payload {
     At(Place),
 }
 
-/// Runs `task` on each of `items` from position `at`, which it advances. After `Pending` the same
-/// call carries on where it stopped. When all are done, `at` is back at 0.
-pub(crate) fn resume<T>(
-    items: impl IntoIterator<Item = T>,
-    at: &mut u32,
-    mut task: impl FnMut(T) -> Progress,
-) -> Progress {
-    for item in items.into_iter().skip(*at as usize) {
-        core::task::ready!(task(item))?;
-        *at += 1;
-    }
-    *at = 0;
-    DONE
+/// Which part of a call some tasks belong to.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Step {
+    /// The chunk of the data.
+    pub chunk: u64,
+    /// The phase, as [`outline`](crate::outline) lists them.
+    pub phase: u32,
+    /// The step of that phase's schedule.
+    pub step: u32,
 }

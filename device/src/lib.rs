@@ -7,7 +7,8 @@
 //!   from a mapped buffer. It owns the notifies and the reuse of staging memory.
 //! - A [`Fabric`] does the work: it moves data, records notifies and waits for them.
 //!
-//! A template binds schedules to a call's buffers. A [`Plan`] is a call that has been checked, and
+//! A [template](registry::Template) names an algorithm's schedules, and a call's route gives each
+//! level of the hierarchy a template. A [`Plan`] is a call that has been checked and composed, and
 //! the [`executor`] walks it chunk by chunk. The tasks are a pure function of the two records that
 //! the host passes, so a fabric may keep them and run them again.
 //!
@@ -24,11 +25,18 @@ pub mod executor;
 pub mod fabric;
 pub mod lowering;
 mod plan;
+mod program;
 mod protocol;
 pub mod registry;
 pub mod schedule;
 pub mod slice;
-mod template;
+mod tasks;
 
 pub use fabric::Fabric;
 pub use plan::Plan;
+pub use program::outline::{Leg, outline};
+
+/// Refuses a wrong argument.
+fn require(condition: bool) -> Result<(), oxccl_shared::Status> {
+    if condition { Ok(()) } else { Err(oxccl_shared::Status::Parameter) }
+}

@@ -162,7 +162,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
 impl<Q: Queues> Fabric for Lowering<'_, Q> {
     fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Progress {
         let (&result, copies) = task.targets.split_first().ok_or(Status::Internal)?;
-        for (index, &source) in task.sources.iter().enumerate() {
+        for (index, &source) in task.sources.iter().enumerate().filter(|&it| it != (0, &result)) {
             self.push_transfer(lane, result, source, task, index > 0)?;
         }
         Poll::Ready(

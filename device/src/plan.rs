@@ -1,13 +1,14 @@
 //! A call that has been checked.
 
-use oxccl_shared::limits::{MAX_BYTES, MAX_LANES, MAX_RANKS};
+use oxccl_shared::limits::{MAX_BYTES, MAX_KERNEL_RANKS, MAX_LANES};
 use oxccl_shared::{
-    Block, Capabilities, Extent, OpParam, Operation, ParamView, ResourceView, Status,
+    Block, Capabilities, Extent, Modes, OpParam, Operation, ParamView, Rank, ResourceView, Status,
 };
 
-use crate::batch;
-
+use crate::fabric::Rail;
+use crate::program::Program;
 use crate::slice::{Slice, align, slot_bytes};
+use crate::{batch, require};
 
 /// A call and its resources. Holding one proves that every task stays inside the declared buffers.
 #[derive(Clone, Debug)]
@@ -15,8 +16,10 @@ pub struct Plan<'a> {
     pub(crate) view: ParamView<'a>,
     pub(crate) resources: ResourceView<'a>,
     slot_bytes: u64,
-    /// The most bytes of a slice that move in one round: whole elements, and at most a slot.
-    pub(crate) chunk_bytes: u64,
+    /// It has no phase in a batch, where each item has a program of its own.
+    pub(crate) program: Program<'a>,
+    /// Where to stop, if before the program's end.
+    pub(crate) most_chunks: u64,
     pub(crate) in_place: bool,
     lanes: u32,
 }
@@ -49,13 +52,18 @@ impl<'a> Plan<'a> {
             Operation::Send | Operation::Receive => 1,
             // A fused move reads every peer at once, and needs no lane for each.
             _ if context.capabilities.contains(Capabilities::FUSED) => 1,
-            _ => available.min(param.rank_size),
+            _ => available.min(param.rank_size - 1),
         }
         .max(1);
         if lanes > available {
             return Err(Status::Unavailable);
         }
-        Ok(Self { view, resources, slot_bytes, chunk_bytes, in_place, lanes })
+        let (program, most_chunks) = (Program::new(&view, chunk_bytes), u64::MAX);
+        let mut plan = Self { view, resources, slot_bytes, program, most_chunks, in_place, lanes };
+        if !plan.is_batch() {
+            plan.program.compose(&view, &resources, slot_bytes)?;
+        }
+        Ok(plan)
     }
 
     /// The call.
@@ -63,7 +71,7 @@ impl<'a> Plan<'a> {
         &self.view
     }
 
-    /// Lanes that the call runs on: at least 1, and at most the context's.
+    /// Lanes that the call may run on: at least 1, and at most the context's.
     pub fn lanes(&self) -> u32 {
         self.lanes
     }
@@ -78,27 +86,46 @@ impl<'a> Plan<'a> {
         self.slot_bytes * u64::from(self.view.param.rank_size)
     }
 
+    /// The chunks that the call is cut into, unless it is a batch.
+    pub fn chunks(&self) -> u64 {
+        self.program.chunks
+    }
+
+    pub(crate) fn first_chunk(&self) -> Self {
+        Self { most_chunks: 1, ..self.clone() }
+    }
+
+    #[inline]
     pub(crate) fn is_batch(&self) -> bool {
         self.view.param.operation == Operation::BatchSendReceive
     }
 
+    /// Whether every channel has `capabilities`.
+    #[inline]
     pub(crate) fn can(&self, capabilities: Capabilities) -> bool {
         self.resources.context.capabilities.contains(capabilities)
     }
-}
 
-fn require(condition: bool) -> Result<(), Status> {
-    if condition { Ok(()) } else { Err(Status::Parameter) }
+    /// What this call may ask of a channel to `peer`.
+    #[inline]
+    pub(crate) fn channel(&self, peer: Rank, rail: Rail) -> Capabilities {
+        let (param, resources) = (self.view.param, &self.resources);
+        let channel = resources.channels.get((u32::from(rail) * param.rank_size + peer) as usize);
+        let all = channel.map_or(resources.context.capabilities, |channel| channel.capabilities);
+        if param.modes.contains(Modes::LOCAL_REDUCE) {
+            all - Capabilities::READ_REDUCE
+        } else {
+            all
+        }
+    }
 }
 
 fn check_arguments(param: &OpParam) -> Result<(), Status> {
     let shape = param.operation.shape();
-    require(param.rank < param.rank_size && param.rank_size <= MAX_RANKS)?;
+    require(param.rank < param.rank_size && param.rank_size <= MAX_KERNEL_RANKS)?;
     require(!shape.rooted || param.root < param.rank_size)?;
     require(param.data_type.bytes(param.count).is_some())?;
-    if !crate::registry::serves(param.route.algorithms[0], param.operation)
-        || (shape.reduces && !param.data_type.is_reducible())
-    {
+    if shape.reduces && !param.data_type.is_reducible() {
         return Err(Status::NotSupported);
     }
     Ok(())

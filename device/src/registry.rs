@@ -2,7 +2,7 @@
 
 use oxccl_shared::{Algorithm, Operation, Status};
 
-use crate::schedule::{AllToAll, Mesh, Mirror, Schedule};
+use crate::schedule::*;
 
 /// Custom templates that a process can hold.
 pub const MAX_CUSTOM: usize = 32;
@@ -30,6 +30,8 @@ pub struct Template {
     pub name: &'static str,
     /// Leaves member `i` with the reduction of slice `i`.
     pub reduce_scatter: Pattern,
+    /// An all-gather, where the mirror of `reduce_scatter` is not the best.
+    pub all_gather: Pattern,
     /// Leaves the reduction of each slice with some member.
     pub halving: Pattern,
     /// Takes slice `i` from the root to member `i`.
@@ -40,10 +42,13 @@ pub struct Template {
     pub all_reduce: Pattern,
     /// Takes each member's slice `j` to member `j`, with no stop on the way.
     pub all_to_all: Pattern,
-    /// Whether the last step of a call lands in the caller's buffer, which saves a copy.
+    /// Whether the last step of a call lands in the caller's buffer, which saves a copy. That step
+    /// must bring a member at most one slice.
     pub is_direct: bool,
     /// Whether it runs on its level and the one below as one group.
     pub spans_levels: bool,
+    /// Whether it needs a second channel to each peer.
+    pub has_two_rails: bool,
 }
 
 impl Template {
@@ -53,6 +58,7 @@ impl Template {
             id,
             name,
             reduce_scatter: None,
+            all_gather: None,
             halving: None,
             scatter: None,
             reduce: None,
@@ -60,6 +66,7 @@ impl Template {
             all_to_all: None,
             is_direct: false,
             spans_levels: false,
+            has_two_rails: false,
         }
     }
 
@@ -94,23 +101,66 @@ impl Template {
     }
 }
 
-static BUILT_IN: [Template; 3] = [
+/// A template whose operations are all made from a reduce-scatter and a scatter.
+const fn sliced(
+    id: Algorithm,
+    name: &'static str,
+    reduce_scatter: &'static dyn Schedule,
+    scatter: &'static dyn Schedule,
+) -> Template {
     Template {
-        reduce_scatter: Some(&Mesh::Full),
-        scatter: Some(&Mesh::FromRoot),
-        all_to_all: Some(&AllToAll),
-        ..Template::new(Algorithm::MESH, "mesh")
-    },
-    Template {
-        scatter: Some(&Mesh::FromRoot),
-        reduce: Some(&Mesh::ToRoot),
-        ..Template::new(Algorithm::STAR, "star")
-    },
-    Template {
-        all_reduce: Some(&Mirror(Mesh::Full)),
-        ..Template::new(Algorithm::MESH_ONE_SHOT, "mesh_one_shot")
-    },
-];
+        reduce_scatter: Some(reduce_scatter),
+        scatter: Some(scatter),
+        ..Template::new(id, name)
+    }
+}
+
+/// In the order of their ids.
+static BUILT_IN: &[Template] = {
+    use Algorithm as A;
+    use HalvingDoubling as Hd;
+    use Ring::{ReduceScatter, Scatter};
+    &[
+        Template {
+            all_to_all: Some(&AllToAll),
+            ..sliced(A::MESH, "mesh", &Mesh::Full, &Mesh::FromRoot)
+        },
+        sliced(A::RING, "ring", &ReduceScatter, &Scatter),
+        Template { all_gather: Some(&Bruck), ..sliced(A::NB, "nb", &Nb, &Binomial::Forwards) },
+        Template { halving: Some(&PackedNhr), ..sliced(A::NHR, "nhr", &Nhr, &Binomial::Backwards) },
+        Template {
+            is_direct: true,
+            ..sliced(A::RING_DIRECT, "ring_direct", &ReduceScatter, &Scatter)
+        },
+        sliced(A::DOUBLE_RING, "double_ring", &DoubleRing(ReduceScatter), &DoubleRing(Scatter)),
+        Template {
+            halving: Some(&Hd::Halving),
+            ..sliced(A::HALVING_DOUBLING, "halving_doubling", &Hd::ReduceScatter, &Hd::Scatter)
+        },
+        Template { halving: Some(&BinaryBlock), ..Template::new(A::BINARY_BLOCK, "binary_block") },
+        Template { all_to_all: Some(&Pairwise), ..Template::new(A::PAIRWISE, "pairwise") },
+        Template {
+            reduce_scatter: Some(&Pipeline),
+            spans_levels: true,
+            ..Template::new(A::PIPELINE, "pipeline")
+        },
+        Template {
+            scatter: Some(&Mesh::FromRoot),
+            reduce: Some(&Mesh::ToRoot),
+            ..Template::new(A::STAR, "star")
+        },
+        Template {
+            has_two_rails: true,
+            ..sliced(A::ANY_PATH, "any_path", &AnyPath(ReduceScatter), &AnyPath(Scatter))
+        },
+        Template {
+            all_reduce: Some(&Mirror(Mesh::Full)),
+            ..Template::new(A::MESH_ONE_SHOT, "mesh_one_shot")
+        },
+        Template { reduce: Some(&Tree), ..Template::new(A::TREE, "tree") },
+        Template { reduce: Some(&Ring::Reduce), ..Template::new(A::CHAIN, "chain") },
+    ]
+};
 
 static CUSTOM: [spin::Once<&Template>; MAX_CUSTOM] = [const { spin::Once::new() }; MAX_CUSTOM];
 

@@ -4,6 +4,7 @@
 
 mod buffers;
 mod processes;
+mod routes;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
 use oxccl_shared::{DeviceType, Modes, OpMode, OpParam};
 use oxccl_verify::Case;
 pub use processes::{Job, kill_self};
+pub use routes::Routing;
 use strum::VariantArray;
 
 /// Settings under which a test that hangs fails soon.
@@ -35,12 +37,15 @@ pub fn threads<T: Send>(size: usize, body: impl Fn(Communicator) -> T + Sync) ->
     each(config().local(size).unwrap(), body)
 }
 
-/// Every operation that a [`Case`] can be, with every algorithm that serves it.
+/// Every operation that a [`Case`] can be, with every algorithm that serves it on one fabric.
 pub fn templates() -> impl Iterator<Item = (Operation, Algorithm)> {
     let operations =
         Operation::VARIANTS.iter().filter(|o| !matches!(o, Operation::Send | Operation::Receive));
-    operations
-        .flat_map(|&o| oxccl::registry::all().filter(move |t| t.serves(o)).map(move |t| (o, t.id)))
+    operations.flat_map(|&o| {
+        oxccl::registry::all()
+            .filter(move |t| t.serves(o) && !t.has_two_rails)
+            .map(move |t| (o, t.id))
+    })
 }
 
 /// Every type of HCCL's that `operation` takes, with each of its operators.

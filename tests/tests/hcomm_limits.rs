@@ -3,7 +3,7 @@
 use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::lowering::{Primitive, Queues, Route};
 use oxccl_shared::{Capabilities, Direction, Item, Modes, OpParam};
-use oxccl_tests::{arithmetic, draw, op_param, templates};
+use oxccl_tests::{Routing, arithmetic, draw, op_param, templates};
 use oxccl_verify::{Case, Hardware, Rounding, Simulator, Violation};
 use zerocopy::IntoBytes;
 
@@ -16,17 +16,22 @@ fn hardware(size: u32, lanes: u32, capabilities: Capabilities) -> Hardware {
 }
 
 /// Queues all `calls` on all ranks before any task runs, then runs them and checks the results.
-fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Algorithm)]) {
+fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Routing)]) {
     let mut simulator = Simulator::new(hardware, calls[0].0.seed);
     let mut uploads = Vec::new();
-    for (rank, &(case, algorithm)) in
+    for (rank, &(case, ref routing)) in
         (0..hardware.size).flat_map(|rank| calls.iter().map(move |call| (rank, call)))
     {
         let (case, layout) = (Case { rounding: Rounding::EachStep, ..case }, case.layout(rank));
         let mut memories = layout.memories.map(|bytes| vec![0; bytes]);
         case.fill(rank, memories.each_mut().map(|memory| &mut memory[..]));
         let bases = memories.map(|memory| simulator.upload(rank, &memory));
-        let param = OpParam { modes, ..op_param(&case, rank, algorithm, bases) };
+        let param = OpParam {
+            modes,
+            route: routing.route,
+            chunk_bytes: SLOT_BYTES as u64,
+            ..op_param(&case, rank, Algorithm::MESH, bases)
+        };
         let tail = if case.operation == Operation::BatchSendReceive {
             let item = |address, direction, distance| Item {
                 address,
@@ -41,16 +46,24 @@ fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Algorithm)]) {
             .as_bytes()
             .to_vec()
         } else {
-            [layout.input_blocks.as_bytes(), layout.output_blocks.as_bytes()].concat()
+            [
+                layout.input_blocks.as_bytes(),
+                layout.output_blocks.as_bytes(),
+                routing.seats.as_bytes(),
+                routing.spans.as_bytes(),
+            ]
+            .concat()
         };
-        simulator.launch(&param, &tail).unwrap_or_else(|status| panic!("{status}: {case:?}"));
-        uploads.push((case, algorithm, rank, bases, layout.memories));
+        simulator
+            .launch(&param, &tail)
+            .unwrap_or_else(|status| panic!("{status}: {case:?}\n{routing:?}"));
+        uploads.push((case, routing, rank, bases, layout.memories));
     }
     simulator.run().unwrap_or_else(|violation| panic!("{violation:?} on {hardware:?}"));
-    for (case, algorithm, rank, bases, lengths) in uploads {
+    for (case, routing, rank, bases, lengths) in uploads {
         let memories = [0, 1].map(|memory| simulator.download(bases[memory], lengths[memory]));
         case.check(rank, memories)
-            .unwrap_or_else(|wrong| panic!("{wrong}\n{algorithm:?} {case:?}\n{hardware:?}"));
+            .unwrap_or_else(|wrong| panic!("{wrong}\n{routing:?}\n{case:?}\n{hardware:?}"));
     }
 }
 
@@ -66,11 +79,12 @@ fn every_template_back_to_back() {
                 templates().filter(|t| lanes > 1 || t.0 != Operation::BatchSendReceive)
             {
                 for bytes in [0, SLOT_BYTES, 2 * SLOT_BYTES, size as usize * SLOT_BYTES] {
-                    let case = draw(operation, size, 0, &mut random);
+                    let routing = Routing::flat(size, algorithm);
+                    let case = routing.case(operation, size, 0, &mut random);
                     let count = bytes / case.data_type.size() as usize;
                     calls.extend(
                         [count.saturating_sub(1), count, count + 1]
-                            .map(|count| (Case { count, ..case }, algorithm)),
+                            .map(|count| (Case { count, ..case }, routing.clone())),
                     );
                 }
             }
@@ -82,11 +96,37 @@ fn every_template_back_to_back() {
 }
 
 #[test]
+fn every_kind_of_route_back_to_back() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for size in (1..=12).chain([16, 18]) {
+        for (lanes, capabilities) in [(1, HCCS), (2, ROCE), (12, HCCS), (12, ROCE)] {
+            let mut calls = Vec::new();
+            for (operation, _) in templates().filter(|t| t.0 != Operation::BatchSendReceive) {
+                let routing = Routing::draw(operation, size, &mut random);
+                let count = random.usize(0..600) >> random.u32(0..4).pow(2);
+                calls.push((routing.case(operation, size, count, &mut random), routing));
+            }
+            // Some routes need room to land that a slot of 256 bytes does not leave.
+            let staging_bytes = 3 * size as usize * SLOT_BYTES * (size as usize + 2) * 4;
+            let modes = if random.bool() { Modes::CLOSE_BARRIER } else { Modes::empty() };
+            simulate(
+                Hardware { staging_bytes, ..hardware(size, lanes, capabilities) },
+                modes,
+                &calls,
+            );
+        }
+    }
+}
+
+#[test]
 fn every_type_and_operator() {
     let mut random = fastrand::Rng::with_seed(2);
-    for (operation, algorithm) in templates() {
+    for (operation, algorithm) in templates().filter(|t| Routing::flat(3, t.1).keeps_order()) {
         let case = |(data_type, op)| {
-            (Case { data_type, op, ..draw(operation, 3, 131, &mut random) }, algorithm)
+            (
+                Case { data_type, op, ..draw(operation, 3, 131, &mut random) },
+                Routing::flat(3, algorithm),
+            )
         };
         simulate(
             hardware(3, 3, HCCS),

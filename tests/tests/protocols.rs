@@ -9,7 +9,7 @@ use std::time::Duration;
 use oxccl::Operation;
 use oxccl_cpu::{Call, Membership, Placement, Planner, Runtime, Settings};
 use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Status};
-use oxccl_tests::{Buffers, draw, each, op_param, templates};
+use oxccl_tests::{Buffers, Routing, each, op_param, templates};
 use oxccl_verify::Case;
 
 #[derive(Debug)]
@@ -66,7 +66,8 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                 templates().filter(|template| template.0 != Operation::BatchSendReceive)
             {
                 for count in [0, 1, 129, 2500, 2500, 2500, 4097, 4097, 9001] {
-                    let case = draw(operation, size, count, &mut random);
+                    let case =
+                        Routing::flat(size, algorithm).case(operation, size, count, &mut random);
                     let (layout, mut buffers) =
                         (case.layout(rank), Buffers::new(case, rank as usize));
                     let [input, output] = buffers.pointers();

@@ -1,163 +1,304 @@
 //! How one step crosses the channels.
 //!
-//! A *round* is one step of one chunk. In it the sender *offers* its piece, and the receiver pulls:
+//! In a round the sender *offers* its piece, and the receiver pulls it:
 //!
 //! | [`Protocol`] | The offer's data is | The sender learns that it was read |
 //! |---|---|---|
 //! | Inline | in the flag | never: the channel holds the copy |
-//! | Staged | in a slot of the sender's staging buffer | by a release |
+//! | Staged | in the sender's staging buffer | by a release |
 //! | Direct | where the flag says: in the sender's mapped buffer, or staged | by a release |
+//! | Stream | behind the flag, on the wire | by a release, from its own end of the channel |
 //!
-//! Rounds alternate between two banks of slots, and a sender *reclaims* a bank only when it needs
+//! Rounds alternate between two banks of notifies, and a sender *reclaims* a bank only when it needs
 //! it again, or at the end. So it stages one chunk while its peers read the one before. Each notify
 //! is answered before it is recorded again, which is what lets it be a single bit, and a call
 //! leaves none set.
 //!
-//! A round trip answers the offer with a *reply* instead: the receiver writes the reduced piece
-//! back over the slot that it came in. On a CPU each cache line then changes hands once each way,
-//! where a second staging copy would first have to take it away from its last reader.
+//! Within a chunk, a slice in a work bank is overwritten without waiting for its release. That is
+//! safe because what overwrites it was made from it, and so has come after its last reader.
 
-mod actions;
-mod program;
+mod grid;
+mod local;
+mod receive;
+mod round_trip;
+mod send;
 
-use oxccl_shared::{Capabilities, Modes, Rank, Status};
-pub(crate) use program::Position;
+use grid::{Cut, Grid, Stretch};
+use oxccl_shared::{Capabilities, Rank, Status};
 
-use crate::fabric::{Bank, Buffer, Notify, Place, Signal, Slot};
+use crate::fabric::{Bank, Buffer, Fabric, Lane, Move, Notify, Place, Rail, Signal, Slot};
 use crate::plan::Plan;
-use crate::schedule::{Exchange, Transfer};
-use crate::template::{Area, Effect, Stage, Template};
+use crate::program::{Area, Fraction, Mark, Passage, Phase, Program, Role, Tier};
+use crate::schedule::{Exchange, Part, Slices, Strand, Transfer};
+use crate::tasks::{Flow, Tasks};
 
-/// Chosen for each transfer from its length, which both ends know.
+/// Chosen for each transfer from its channel and its length, which both ends know.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Protocol {
     Inline,
     Staged,
     Direct,
+    Stream,
 }
 
 /// One step of one chunk, on one rank.
 #[derive(Debug)]
 pub(crate) struct Round<'a> {
     plan: &'a Plan<'a>,
-    stage: &'a Stage<'a>,
+    program: &'a Program<'a>,
+    phase: &'a Phase,
+    tier: &'a Tier,
+    grid: Grid<'a>,
     exchange: Exchange,
-    /// This rank's number as the schedule sees it.
-    rank: Rank,
-    chunk: u64,
+    /// What this step reads and writes.
+    source: Area,
+    target: Area,
+    /// Whether the rank's part in a phase that relays starts here, and whether it ends here.
+    is_first: bool,
+    is_last: bool,
     bank: Bank,
-    /// Lanes that share out the receives.
-    lanes: u32,
-    /// Whether the next round is this round trip again, on the next chunk.
-    restages: bool,
+    /// The lane of all but the receives that are shared out.
+    lane: Lane,
 }
 
-/// The part of one transfer that moves in a round.
+/// A transfer that crosses a channel in this round.
 #[derive(Clone, Copy, Debug)]
 struct Piece {
-    transfer: Transfer,
-    /// Where it lies in this rank's buffer.
-    place: Place,
-    bytes: u64,
+    /// The rank at the other end.
+    peer: Rank,
+    slices: Slices,
+    part: Part,
+    rail: Rail,
+    capabilities: Capabilities,
     protocol: Protocol,
     /// See [`Signal::Channel`].
     count: u64,
 }
 
 impl Piece {
+    #[inline]
     fn signal(&self, notify: Notify) -> Signal {
-        Signal::Channel { peer: self.transfer.peer, rail: 0, notify, count: self.count }
+        Signal::Channel { peer: self.peer, rail: self.rail, notify, count: self.count }
     }
 }
 
 impl<'a> Round<'a> {
-    /// Round `number` of `template`, which has `lanes` to itself.
+    #[inline]
     pub fn new(
         plan: &'a Plan<'a>,
-        template: &'a Template<'a>,
-        number: u64,
-        lanes: u32,
+        program: &'a Program<'a>,
+        mark: Mark,
+        lane: Lane,
     ) -> Result<Self, Status> {
-        let steps = u64::from(template.steps());
-        let chunk = number.checked_div(steps).ok_or(Status::Internal)?;
-        let (stage, step) = template.locate((number % steps) as u32).ok_or(Status::Internal)?;
-        let exchange = stage.schedule.exchange(template.group, step);
-        let bank = if number.is_multiple_of(2) { Bank::Even } else { Bank::Odd };
-        let lanes = lanes.min(exchange.receives.count).max(1);
-        let restages = steps == 1 && stage.effect == Effect::FoldAndReply;
-        Ok(Self { plan, stage, exchange, rank: template.group.rank, chunk, bank, lanes, restages })
-    }
+        let phase = program.phases.get(usize::from(mark.phase)).ok_or(Status::Internal)?;
+        let tier = program.seating.tiers.get(usize::from(phase.depth)).ok_or(Status::Internal)?;
+        let (schedule, group) = (phase.schedule, tier.group);
+        let (cut, slices, is_owner) = cut(program, phase, tier, mark.piece);
+        let takes_part =
+            is_owner && !tier.is_cut_off && (tier.has_root || phase.role != Role::Scatter);
 
-    fn is_round_trip(&self) -> bool {
-        self.stage.effect == Effect::FoldAndReply
-    }
-
-    fn piece(&self, area: &Area<'_>, transfer: Transfer) -> Piece {
-        let (plan, param) = (self.plan, self.plan.view.param);
-        let slice = area.slice(transfer.slice);
-        let piece = slice.piece(plan.chunk_bytes, self.chunk);
-        let inline_bytes = plan.resources.context.inline_bytes.min(plan.chunk_bytes);
-        let protocol = if plan.can(Capabilities::INLINE)
-            && slice.bytes <= inline_bytes
-            && !self.is_round_trip()
-        {
-            Protocol::Inline
-        } else if plan.can(Capabilities::DIRECT) && slice.bytes >= param.direct_bytes {
-            Protocol::Direct
-        } else {
-            Protocol::Staged
+        let steps = if phase.relays { schedule.steps(group) } else { 1 };
+        let exchange = match steps.checked_sub(mark.step + 1) {
+            Some(later) if takes_part && phase.is_reversed => {
+                schedule.exchange(group, later).mirrored()
+            }
+            Some(_) if takes_part => schedule.exchange(group, mark.step),
+            _ => Exchange::default(),
         };
-        let is_uneven = param.operation.shape().is_uneven();
-        let count = if is_uneven { slice.bytes / param.data_type.size() } else { param.count };
-        Piece { transfer, place: area.buffer.at(piece.offset), bytes: piece.bytes, protocol, count }
+        let is_first = phase.relays && takes_part && mark.step == 0;
+        let is_last = phase.relays && takes_part && mark.step + 1 == steps.max(1);
+        let goes_straight = phase.role == Role::AllToAll
+            || (is_last && tier.level.template.is_direct && phase.target == Area::Output);
+        let work = Area::Work(phase.epoch);
+        Ok(Self {
+            plan,
+            program,
+            phase,
+            tier,
+            grid: Grid::new(plan, program, mark.chunk, cut, slices),
+            exchange,
+            source: if phase.relays { work } else { phase.source },
+            target: if phase.relays && !goes_straight { work } else { phase.target },
+            is_first,
+            is_last,
+            bank: mark.bank(),
+            lane,
+        })
     }
 
-    /// `transfer`'s piece of `area`, if it crosses a channel to `receiver` in this round.
-    fn crossing(&self, area: &Area<'_>, transfer: Transfer, receiver: Rank) -> Option<Piece> {
-        // A send or receive may name its own rank, and then has a channel to it.
-        let Exchange { sends, receives } = self.exchange;
-        let is_local = transfer.peer == self.rank && sends.count > 0 && receives.count > 0;
-        if is_local || !(self.is_round_trip() || self.stage.audience.has(receiver)) {
-            return None;
+    /// Gives the round's tasks, in an order in which they could run one by one.
+    pub fn run(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+        if self.is_first {
+            self.load(tasks)?;
         }
-        // Even an empty transfer signals once, so that its two ends compare their calls.
-        Some(self.piece(area, transfer)).filter(|piece| piece.bytes > 0 || self.chunk == 0)
+        self.offer(tasks)?;
+        self.receive(tasks)?;
+        if self.is_round_trip() {
+            self.collect(tasks)?;
+        }
+        if self.is_last { self.unload(tasks) } else { Ok(()) }
     }
 
-    fn sent(&self, transfer: Transfer) -> Option<Piece> {
-        self.crossing(&self.stage.source, transfer, transfer.peer)
+    /// Waits until no peer reads what this round staged or lent.
+    pub fn reclaim(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+        if self.is_round_trip() { self.await_returns(tasks) } else { self.await_releases(tasks) }
     }
 
-    fn received(&self, transfer: Transfer) -> Option<Piece> {
-        self.crossing(&self.stage.target, transfer, self.rank)
+    #[inline]
+    fn rank(&self) -> Rank {
+        self.plan.view.param.rank
     }
 
-    fn has_output(&self) -> bool {
-        !self.is_round_trip() || self.stage.audience.has(self.rank)
+    #[inline]
+    fn is_round_trip(&self) -> bool {
+        self.program.passage == Passage::RoundTrip
     }
 
-    /// Whether the peer reads `piece` where it lies. Only this rank needs to know.
-    fn lends(&self, piece: &Piece) -> bool {
-        let mapped = match piece.place.buffer {
-            Buffer::Input => Modes::INPUT_MAPPED,
-            Buffer::Output if self.has_output() => Modes::OUTPUT_MAPPED,
-            _ => return false,
+    /// Whether `rank` wants what this step would give it.
+    #[inline]
+    fn is_wanted_by(&self, rank: Rank) -> bool {
+        self.target != Area::Output || self.program.audience.has(rank)
+    }
+
+    /// Whether a transfer with `member` is a local one. A send or receive may name its own rank, and
+    /// then has a channel to it.
+    #[inline]
+    fn is_own(&self, member: u32) -> bool {
+        member == self.tier.group.rank && self.phase.role != Role::Message
+    }
+
+    /// The slices that `transfer` stands for.
+    #[inline]
+    fn slices(&self, transfer: Transfer) -> Slices {
+        let is_whole = self.phase.is_unsliced() && self.program.passage == Passage::Work;
+        if is_whole { Slices::run(0, self.grid.slices) } else { transfer.slices }
+    }
+
+    /// Transfer `index` of `strand`, if it crosses a channel in this round.
+    #[inline(always)]
+    fn piece(&self, strand: &Strand, index: u32, is_sent: bool) -> Result<Option<Piece>, Status> {
+        let (transfer, seating) = (strand.get(index), &self.program.seating);
+        let (member, slices, part) = (transfer.peer, self.slices(transfer), strand.part);
+        let rail = Rail::from(part == Part::SecondFabric);
+        if member >= self.tier.group.size
+            || slices.first() >= self.grid.slices
+            || (rail > 0 && !self.tier.level.template.has_two_rails)
+        {
+            return Err(Status::Internal);
+        }
+        let peer = seating.rank(match (self.grid.cut, seating.spans.get(member as usize)) {
+            (Cut::Piece(from, _), Some(span)) => span.first + from.owner(span.size),
+            _ => self.tier.base + member * self.tier.level.stride,
+        });
+        let receiver = if is_sent { peer } else { self.rank() };
+        if self.is_own(member) || !(self.is_round_trip() || self.is_wanted_by(receiver)) {
+            return Ok(None);
+        }
+
+        let capabilities = self.plan.channel(peer, rail);
+        let (mut protocol, mut count) = (Protocol::Staged, self.program.count.unwrap_or(0));
+        if self.grid.ends_by_pair() {
+            let area = if is_sent { self.source } else { self.target };
+            let bytes = self.grid.whole(area, slices.first()).bytes;
+            // Even an empty transfer signals once, so that its two ends compare their calls.
+            if self.grid.chunk > 0 && bytes <= self.grid.chunk * self.program.chunk_bytes {
+                return Ok(None);
+            }
+            if self.program.count.is_none() {
+                count = bytes >> self.plan.view.param.data_type.size().trailing_zeros();
+            }
+            protocol = self.shortcut(capabilities, bytes).unwrap_or(protocol);
+        }
+        if capabilities.contains(Capabilities::STREAM) {
+            protocol = Protocol::Stream;
+        }
+        Ok(Some(Piece { peer, slices, part, rail, capabilities, protocol, count }))
+    }
+
+    /// The protocol that spares a block of `bytes` its slot, if the channel has one.
+    #[inline]
+    fn shortcut(&self, capabilities: Capabilities, bytes: u64) -> Option<Protocol> {
+        let inline_bytes = self.plan.resources.context.inline_bytes.min(self.program.chunk_bytes);
+        match self.program.passage {
+            Passage::Work => None,
+            Passage::Slots
+                if capabilities.contains(Capabilities::INLINE) && bytes <= inline_bytes =>
+            {
+                Some(Protocol::Inline)
+            }
+            _ => (capabilities.contains(Capabilities::DIRECT)
+                && bytes >= self.plan.view.param.direct_bytes)
+                .then_some(Protocol::Direct),
+        }
+    }
+
+    /// Calls `visit` on each piece of `strand` that crosses a channel, with its place in the strand.
+    #[inline(always)]
+    fn each_piece(
+        &self,
+        strand: &Strand,
+        is_sent: bool,
+        mut visit: impl FnMut(u32, &Piece) -> Flow,
+    ) -> Flow {
+        for index in 0..strand.count {
+            if let Some(piece) = self.piece(strand, index, is_sent)? {
+                visit(index, &piece)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The place in `sender`'s staging buffer that `stretch` crosses by.
+    #[inline]
+    fn staged(&self, sender: Rank, rail: Rail, stretch: Stretch) -> Place {
+        let slot = |bank| {
+            Buffer::Staging(Slot { owner: sender, bank, number: stretch.block as u16 }).at(0)
         };
-        piece.protocol == Protocol::Direct
-            && piece.bytes > 0
-            && self.plan.view.param.modes.contains(mapped)
-            && !(self.plan.in_place && self.stage.overwrites_sent)
+        match self.program.passage {
+            Passage::Slots => slot(self.bank),
+            // A round trip has its slots back when it ends, so it stays in the bank that is in cache.
+            Passage::RoundTrip => slot(Bank::Even),
+            Passage::Work => {
+                let bank = self.grid.bank(self.phase.epoch);
+                Buffer::Work { owner: sender, bank, rail }.at(self.grid.start(stretch))
+            }
+        }
     }
 
-    /// The slot in `sender`'s staging buffer that `piece` crosses by.
-    fn slot(&self, sender: Rank, piece: &Piece) -> Place {
-        // A round trip has its slots back when it ends, so it stays in the bank that is in cache.
-        let bank = if self.is_round_trip() { Bank::Even } else { self.bank };
-        Buffer::Staging(Slot { owner: sender, bank, number: piece.transfer.slot as u16 }).at(0)
+    #[inline]
+    fn transfer(
+        &self,
+        tasks: &mut Tasks<'_, impl Fabric>,
+        lane: Lane,
+        sources: &[Place],
+        targets: &[Place],
+        bytes: u64,
+    ) -> Flow {
+        let param = self.plan.view.param;
+        let (data_type, reduce_op) = (param.data_type, param.reduce_op);
+        tasks.transfer(lane, &Move { sources, targets, bytes, data_type, reduce_op })
     }
+}
 
-    /// Where this rank keeps what it has read from `peer`.
-    fn landing(&self, peer: Rank) -> Place {
-        Buffer::Staging(Slot { owner: self.rank, bank: Bank::Landing, number: peer as u16 }).at(0)
-    }
+/// How `phase` cuts its data and into how many slices, and whether this rank is in charge of `piece`.
+#[inline]
+fn cut(program: &Program<'_>, phase: &Phase, tier: &Tier, piece: Fraction) -> (Cut, u32, bool) {
+    let (&Tier { group, first, width, .. }, seating) = (tier, &program.seating);
+    let earlier = seating.tiers.iter().take(phase.depth.into()).map(|tier| tier.group);
+    let slices =
+        if phase.role == Role::Halving { phase.schedule.slices(group) } else { group.size };
+    let cut = if program.is_between_spans(phase) {
+        let is_owner = earlier.into_iter().all(|inside| piece.owner(inside.size) == inside.rank);
+        return (Cut::Piece(piece, piece.next(seating.spans)), slices, is_owner);
+    } else if !seating.spans.is_empty() {
+        Cut::Shares
+    } else if phase.role == Role::AllToAll {
+        // Nothing is reduced or left behind, so every level works on all blocks.
+        Cut::Blocks { first: 0, width, repeats: earlier.map(|group| group.size).product() }
+    } else if slices == group.size {
+        Cut::Blocks { first, width, repeats: 1 }
+    } else {
+        Cut::Parts { first, blocks: width * group.size }
+    };
+    (cut, slices, true)
 }

@@ -1,36 +1,113 @@
 //! Who exchanges which slices at each step.
 //!
 //! A schedule is written once, in the direction of a reduce-scatter. Its mirror image, run
-//! backwards with every arrow reversed, is the all-gather; likewise gather mirrors scatter.
+//! backwards with every arrow reversed, is the all-gather; likewise gather mirrors scatter, and
+//! broadcast mirrors reduce.
 //!
-//! A rank's transfer to itself is listed like any other. It becomes a local copy, or the rank's own
-//! operand in a reduction.
+//! The files here write `p` for the members of a group, `r` for a member's own number, `k` for the
+//! step and `n` for the bytes in the whole buffer. Numbers of members and slices are modulo `p`.
 
+mod binary_block;
+mod binomial;
+mod cost;
+mod exchange;
+mod halving;
 mod mesh;
+mod nb;
+mod nhr;
 mod pair;
+mod pairwise;
+mod pipeline;
+mod ring;
+mod stripe;
 
+pub use binary_block::BinaryBlock;
+pub use binomial::{Binomial, Tree};
+pub use cost::Cost;
+pub use exchange::{Exchange, Part, Slices, Strand, Transfer};
+pub use halving::HalvingDoubling;
 pub use mesh::{AllToAll, Mesh};
+pub use nb::{Bruck, Nb};
+pub use nhr::{Nhr, PackedNhr};
 use oxccl_shared::Rank;
 pub use pair::{Receive, Send};
+pub use pairwise::Pairwise;
+pub use pipeline::Pipeline;
+pub use ring::Ring;
+pub use stripe::{AnyPath, DoubleRing};
 
-/// One rank's view of the ranks that take part.
+/// One member's view of the ranks that take part. They are numbered from 0, whatever their ranks.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Group {
     /// Its own number, below `size`.
     pub rank: Rank,
-    /// How many there are.
+    /// How many there are: at least 1.
     pub size: u32,
-    /// The root or the peer, if the schedule has one.
+    /// The root or the peer, or 0 if the call has neither.
     pub root: Rank,
+    /// For a template that spans two levels, the size of the lower one. Otherwise 1.
+    pub inner: u32,
+}
+
+impl Group {
+    /// A group on one level.
+    pub const fn new(rank: Rank, size: u32, root: Rank) -> Self {
+        Self { rank, size, root, inner: 1 }
+    }
+
+    /// The member `distance` places after this one, around the group.
+    pub const fn ahead(self, distance: u32) -> Rank {
+        (self.rank + distance) % self.size
+    }
+
+    /// The member `distance` places before this one.
+    pub const fn behind(self, distance: u32) -> Rank {
+        self.ahead(self.size - distance % self.size)
+    }
+
+    /// How many places this member is after the root.
+    pub const fn depth(self) -> u32 {
+        self.behind(self.root)
+    }
+
+    /// The steps that doubling takes to cover the group: ⌈log₂ p⌉.
+    pub const fn doublings(self) -> u32 {
+        self.size.next_power_of_two().ilog2()
+    }
 }
 
 /// The pattern of an algorithm.
+///
+/// What one member sends to another at a step, the other must receive at that step, with the
+/// slices in the same order. A member does not receive a slice at the step that it sends it, and
+/// has at most one transfer each way with a peer on each fabric. `oxccl verify` checks all this.
 pub trait Schedule: core::fmt::Debug + Sync {
-    /// Steps for a group of `size`.
-    fn steps(&self, size: u32) -> u32;
+    /// Its steps, which do not depend on the member or the root.
+    fn steps(&self, group: Group) -> u32;
 
-    /// What one rank sends and receives at `step`.
+    /// What one member sends and receives at `step`.
     fn exchange(&self, group: Group, step: u32) -> Exchange;
+
+    /// The slices that it cuts the buffer into. Only a template's `halving` may have other than one
+    /// a member.
+    fn slices(&self, group: Group) -> u32 {
+        group.size
+    }
+
+    /// Whether members pass on what they have received. Then the data is copied to the staging
+    /// buffer, and worked on there.
+    ///
+    /// A schedule that does not takes one step, straight from the source to the target, with one
+    /// whole slice a transfer. It lists a member's transfer to itself like any other, which becomes
+    /// a local copy, or the member's own operand in a reduction.
+    fn relays(&self) -> bool {
+        true
+    }
+
+    /// What it costs. By default, what it costs the root.
+    fn cost(&self, group: Group) -> Cost {
+        Cost::of_root(self, group)
+    }
 }
 
 /// The mirror image of a schedule.
@@ -38,72 +115,30 @@ pub trait Schedule: core::fmt::Debug + Sync {
 pub struct Mirror<S>(pub S);
 
 impl<S: Schedule> Schedule for Mirror<S> {
-    fn steps(&self, size: u32) -> u32 {
-        self.0.steps(size)
+    fn steps(&self, group: Group) -> u32 {
+        self.0.steps(group)
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {
-        let last = self.steps(group.size).saturating_sub(1);
-        let Exchange { sends, receives } = self.0.exchange(group, last.saturating_sub(step));
-        Exchange { sends: receives, receives: sends }
+        self.0.exchange(group, self.steps(group).saturating_sub(step + 1)).mirrored()
+    }
+
+    fn slices(&self, group: Group) -> u32 {
+        self.0.slices(group)
+    }
+
+    fn relays(&self) -> bool {
+        self.0.relays()
     }
 }
 
-/// One rank's part in one step.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Exchange {
-    /// What leaves.
-    pub sends: Transfers,
-    /// What arrives. A reduction takes its operands in this order.
-    pub receives: Transfers,
-}
-
-/// One slice crossing one channel.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Transfer {
-    /// The rank at the other end.
-    pub peer: Rank,
-    /// The slice's number in this rank's buffer.
-    pub slice: u32,
-    /// The slot of the sender's staging buffer that it crosses by. Both ends name the same one.
-    pub slot: u32,
-}
-
-/// Transfers in arithmetic progression, so that a step of any width takes no storage.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Transfers {
-    /// How many there are.
-    pub count: u32,
-    /// The first.
-    pub first: Transfer,
-    /// What each field grows by from one to the next.
-    pub stride: Transfer,
-}
-
-impl Transfers {
-    /// A single transfer.
-    pub fn one(first: Transfer) -> Self {
-        Self { count: 1, first, stride: Transfer::default() }
-    }
-
-    /// Transfer `index`.
-    pub fn get(self, index: u32) -> Transfer {
-        let Self { first, stride, .. } = self;
-        let nth = |first: u32, stride: u32| first.wrapping_add(stride.wrapping_mul(index));
-        Transfer {
-            peer: nth(first.peer, stride.peer),
-            slice: nth(first.slice, stride.slice),
-            slot: nth(first.slot, stride.slot),
-        }
-    }
-
-    /// All of them, in order.
-    pub fn iter(self) -> impl Iterator<Item = Transfer> {
-        (0..self.count).map(move |index| self.get(index))
-    }
-
-    /// The first transfer with `peer`.
-    pub fn with(self, peer: Rank) -> Option<Transfer> {
-        self.iter().find(|transfer| transfer.peer == peer)
-    }
+/// The members that `schedule` gives a member a transfer with, each at least once: upstream's
+/// `CalcLinksRelation`, for any schedule.
+pub fn links(schedule: &dyn Schedule, group: Group) -> impl Iterator<Item = Rank> {
+    (0..schedule.steps(group))
+        .map(move |step| schedule.exchange(group, step))
+        .flat_map(|Exchange { sends, receives, .. }| sends.into_iter().chain(receives))
+        .flat_map(Strand::iter)
+        .map(|transfer| transfer.peer)
+        .filter(move |&peer| peer != group.rank)
 }

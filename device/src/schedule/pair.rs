@@ -1,8 +1,8 @@
 //! Point to point: one edge of the mesh. The group's root is the peer.
 //!
-//! A message crosses by the receiver's slot, so messages to different ranks never share one.
+//! A message is the receiver's slice, so messages to different ranks never share a staging slot.
 
-use super::{Exchange, Group, Schedule, Transfer, Transfers};
+use super::{Exchange, Group, Schedule, Transfer};
 
 /// The sending end.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -13,23 +13,29 @@ pub struct Send;
 pub struct Receive;
 
 impl Schedule for Send {
-    fn steps(&self, _size: u32) -> u32 {
+    fn steps(&self, _: Group) -> u32 {
         1
     }
 
     fn exchange(&self, Group { root: peer, .. }: Group, _step: u32) -> Exchange {
-        let sends = Transfers::one(Transfer { peer, slice: 0, slot: peer });
-        Exchange { sends, ..Exchange::default() }
+        Exchange::new(Transfer::one(peer, peer), None)
+    }
+
+    fn relays(&self) -> bool {
+        false
     }
 }
 
 impl Schedule for Receive {
-    fn steps(&self, _size: u32) -> u32 {
+    fn steps(&self, _: Group) -> u32 {
         1
     }
 
     fn exchange(&self, Group { rank, root: peer, .. }: Group, _step: u32) -> Exchange {
-        let receives = Transfers::one(Transfer { peer, slice: 0, slot: rank });
-        Exchange { receives, ..Exchange::default() }
+        Exchange::new(None, Transfer::one(peer, rank))
+    }
+
+    fn relays(&self) -> bool {
+        false
     }
 }

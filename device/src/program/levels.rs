@@ -1,0 +1,67 @@
+//! The levels of a route, and a rank's group on each.
+
+use oxccl_shared::limits::{LEVELS, MAX_KERNEL_RANKS};
+use oxccl_shared::{Route, Span, Status};
+
+use crate::registry::{self, Template};
+use crate::require;
+
+/// One level that has something to do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Level {
+    /// Its number in the route.
+    pub number: u8,
+    pub template: &'static Template,
+    /// Members of a group. Where groups are unequal, of the largest.
+    pub size: u32,
+    /// Positions from one member to the next.
+    pub stride: u32,
+    /// See [`Group::inner`](crate::schedule::Group::inner).
+    pub inner: u32,
+}
+
+/// From the innermost outwards. Only a single rank has none.
+pub(crate) type Levels = heapless::Vec<Level, LEVELS>;
+
+/// The number of ranks that a route covers, if it is well formed.
+pub(crate) fn ranks(route: &Route, spans: &[Span]) -> Result<u32, Status> {
+    let ranks = if spans.is_empty() {
+        route.sizes.iter().try_fold(1u32, |product, &size| product.checked_mul(size))
+    } else {
+        let follow = |end: u32, span: &Span| {
+            end.checked_add(span.size).filter(|_| span.first == end && span.size > 0)
+        };
+        spans.iter().try_fold(0, follow)
+    };
+    ranks.filter(|ranks| (1..=MAX_KERNEL_RANKS).contains(ranks)).ok_or(Status::Parameter)
+}
+
+/// The levels of a well-formed route.
+pub(crate) fn levels(route: &Route, spans: &[Span]) -> Result<Levels, Status> {
+    let sizes = match spans.iter().map(|span| span.size).max() {
+        Some(largest) => [largest, spans.len() as u32, 1],
+        None => route.sizes,
+    };
+    let (mut levels, mut stride) = (Levels::new(), 1);
+    for (number, (size, id)) in (0..).zip(sizes.into_iter().zip(route.algorithms)) {
+        if size == 1 && (spans.is_empty() || number == 2) {
+            continue;
+        }
+        let template = registry::find(id).ok_or(Status::NotSupported)?;
+        let mut level = Level { number, template, size, stride, inner: 1 };
+        stride = stride.saturating_mul(size);
+        if template.spans_levels {
+            require(spans.is_empty() && route.nics == 0)?;
+            if let Some(lower) = levels.pop() {
+                level = Level {
+                    size: size * lower.size,
+                    stride: lower.stride,
+                    inner: lower.size,
+                    ..level
+                };
+            }
+        }
+        levels.push(level).map_err(|_| Status::Internal)?;
+    }
+    Ok(levels)
+}

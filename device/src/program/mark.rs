@@ -1,0 +1,82 @@
+//! The order of a program's rounds.
+//!
+//! Between unequal groups a phase runs once for each *piece*, as AHC has it. Member `i` of a group
+//! of `h` is in charge of the fraction from `i / h` to `(i + 1) / h` of every group's data. Cutting
+//! at all of those bounds gives pieces that each have exactly one owner in every group.
+
+use oxccl_shared::Span;
+
+use super::{Phase, Program};
+use crate::fabric::Bank;
+
+/// A bound of a piece, from 0 to 1.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fraction {
+    pub above: u32,
+    pub below: u32,
+}
+
+impl Default for Fraction {
+    fn default() -> Self {
+        Self { above: 0, below: 1 }
+    }
+}
+
+impl Fraction {
+    /// The member of a group of `size` whose share this lies in.
+    pub fn owner(self, size: u32) -> u32 {
+        self.above * size / self.below
+    }
+
+    /// The next bound of any of `spans`.
+    pub fn next(self, spans: &[Span]) -> Self {
+        let bounds =
+            spans.iter().map(|span| Self { above: self.owner(span.size) + 1, below: span.size });
+        let least = bounds.min_by(|a, b| (a.above * b.below).cmp(&(b.above * a.below)));
+        least.unwrap_or(Self { above: 1, below: 1 })
+    }
+}
+
+/// Names one round. The default is the first.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    pub chunk: u64,
+    pub phase: u8,
+    /// Where the piece starts, in a phase between unequal groups.
+    pub piece: Fraction,
+    pub step: u32,
+    is_odd: bool,
+}
+
+impl Mark {
+    /// The bank of the round's notifies.
+    pub fn bank(&self) -> Bank {
+        if self.is_odd { Bank::Odd } else { Bank::Even }
+    }
+}
+
+impl Program<'_> {
+    pub fn is_between_spans(&self, phase: &Phase) -> bool {
+        phase.depth == 1 && !self.seating.spans.is_empty()
+    }
+
+    /// The round after `mark`, unless that was the last.
+    pub fn after(&self, mark: Mark) -> Option<Mark> {
+        let phase = self.phases.get(usize::from(mark.phase))?;
+        let next = Mark { step: 0, is_odd: !mark.is_odd, ..mark };
+        if mark.step + 1 < phase.steps {
+            return Some(Mark { step: mark.step + 1, ..next });
+        }
+        if self.is_between_spans(phase) {
+            let piece = mark.piece.next(self.seating.spans);
+            if piece.above < piece.below {
+                return Some(Mark { piece, ..next });
+            }
+        }
+        let next = Mark { piece: Fraction::default(), ..next };
+        if usize::from(mark.phase) + 1 < self.phases.len() {
+            return Some(Mark { phase: mark.phase + 1, ..next });
+        }
+        (mark.chunk + 1 < self.chunks).then_some(Mark { chunk: mark.chunk + 1, phase: 0, ..next })
+    }
+}

@@ -1,0 +1,81 @@
+//! A route's phases, for cost functions and for people.
+
+use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
+
+use super::compose::{Phases, Role, compose};
+use super::{Fraction, levels, ordered};
+use crate::schedule::{Cost, Group};
+
+/// One phase of a call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Leg {
+    /// The level that it runs on. One that spans two levels gives the upper.
+    pub level: usize,
+    /// That level's template.
+    pub algorithm: Algorithm,
+    /// What its groups do.
+    pub operation: Operation,
+    /// The members of a group, or of the largest.
+    pub members: u32,
+    /// Whether it copies its data to the staging buffer and works on it there.
+    pub relays: bool,
+    /// Its cost, with `link` and `port` as shares of the whole buffer: the one buffer of an
+    /// all-reduce, reduce or broadcast, or else a block for every rank.
+    pub cost: Cost,
+}
+
+/// The phases of a collective on `route`, in order.
+///
+/// # Errors
+///
+/// [`Status::Parameter`] for a malformed route, and [`Status::NotSupported`] if a level's template
+/// does not serve the operation there.
+pub fn outline(
+    operation: Operation,
+    route: &Route,
+    spans: &[Span],
+) -> Result<impl Iterator<Item = Leg> + use<>, Status> {
+    levels::ranks(route, spans)?;
+    let (levels, mut phases) = (ordered(operation, levels::levels(route, spans)?)?, Phases::new());
+    compose(operation, &levels, !spans.is_empty(), &mut phases)?;
+    // The member of the smallest group is in charge of the most pieces, one after another.
+    let smallest = spans.iter().map(|span| span.size).min();
+    let bounds = core::iter::successors(Some(Fraction::default()), |bound| Some(bound.next(spans)));
+    let pieces = bounds.take_while(|bound| bound.owner(smallest.unwrap_or(1)) == 0).count() as u32;
+
+    Ok(phases.into_iter().filter_map(move |phase| {
+        let (outer, rest) = levels.split_at_checked(phase.depth.into())?;
+        let level = rest.first()?;
+        let group = Group { inner: level.inner, ..Group::new(0, level.size, 0) };
+        let cuts = match smallest {
+            _ if phase.role == Role::AllToAll || outer.is_empty() => 1,
+            Some(smallest) => smallest,
+            None => outer.iter().map(|level| level.size).product(),
+        };
+        let slices = if phase.is_unsliced() { 1 } else { phase.schedule.slices(group) };
+        let (cost, share) = (phase.schedule.cost(group), 1.0 / f64::from(cuts) / f64::from(slices));
+        let repeats = if outer.is_empty() { 1 } else { pieces };
+        Some(Leg {
+            level: level.number.into(),
+            algorithm: level.template.id,
+            operation: match (phase.role, phase.is_mirror) {
+                (Role::ReduceScatter | Role::Halving, false) => Operation::ReduceScatter,
+                (Role::ReduceScatter | Role::Halving, true) => Operation::AllGather,
+                (Role::Scatter, false) => Operation::Scatter,
+                (Role::Scatter, true) => Operation::Gather,
+                (Role::Reduce, false) => Operation::Reduce,
+                (Role::Reduce, true) => Operation::Broadcast,
+                (Role::AllReduce, _) => Operation::AllReduce,
+                (Role::AllToAll | Role::Message, _) => operation,
+            },
+            members: level.size,
+            relays: phase.relays,
+            cost: Cost {
+                steps: cost.steps * repeats,
+                transfers: cost.transfers * repeats,
+                link: cost.link * share,
+                port: cost.port * share,
+            },
+        })
+    }))
+}

@@ -1,0 +1,113 @@
+//! The sender's side of a round.
+
+use oxccl_shared::{Modes, Status};
+
+use super::{Piece, Protocol, Round, Stretch};
+use crate::fabric::{Buffer, Fabric, Notify, Payload};
+use crate::program::{Area, Role};
+use crate::tasks::{Flow, Tasks};
+
+impl Round<'_> {
+    /// Puts each piece where its receiver can read it, and says so.
+    pub(super) fn offer(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+        // A round trip staged this chunk as it collected the last.
+        let is_ready =
+            matches!(self.source, Area::Work(_)) || (self.is_round_trip() && self.grid.chunk > 0);
+        for strand in &self.exchange.sends {
+            let mut is_staged = is_ready;
+            self.each_piece(strand, true, |_, piece| {
+                let lends = self.lends(self.source, piece);
+                if !(is_staged || lends || piece.protocol == Protocol::Inline) {
+                    self.stage(tasks, piece)?;
+                    // The same slices go to every peer, so they are staged once.
+                    is_staged = strand.shift == 0;
+                }
+                if piece.protocol == Protocol::Stream {
+                    self.push(tasks, piece, lends)?;
+                }
+                let payload = self.payload(self.source, piece, lends, self.rank())?;
+                tasks.record(self.lane, piece.signal(Notify::Offer(self.bank)), payload)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn await_releases(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+        self.exchange.sends.iter().try_for_each(|strand| {
+            self.each_piece(strand, true, |_, piece| match piece.protocol {
+                Protocol::Inline => Ok(()),
+                _ => tasks.wait(self.lane, piece.signal(Notify::Release(self.bank))),
+            })
+        })
+    }
+
+    #[inline]
+    pub(super) fn stage(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece) -> Flow {
+        self.grid.each(piece.slices, piece.part, [self.source; 2], |stretch, _| {
+            let (source, target) =
+                (self.grid.place(self.source, stretch)?, self.staged(self.rank(), 0, stretch));
+            self.transfer(tasks, self.lane, &[source], &[target], stretch.bytes)
+        })
+    }
+
+    /// Lists the data that follows the offer on the wire.
+    fn push(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece, lends: bool) -> Flow {
+        self.grid.each(piece.slices, piece.part, [self.source; 2], |stretch, before| {
+            let source = if lends {
+                self.grid.place(self.source, stretch)?
+            } else {
+                self.staged(self.rank(), 0, stretch)
+            };
+            self.transfer(
+                tasks,
+                self.lane,
+                &[source],
+                &[Buffer::Outgoing(piece.peer).at(before)],
+                stretch.bytes,
+            )
+        })
+    }
+
+    /// Whether `piece` is read from the caller's `area`, where it lies. Only this rank needs to know.
+    #[inline]
+    pub(super) fn lends(&self, area: Area, piece: &Piece) -> bool {
+        let mapped = match (piece.protocol, area) {
+            (Protocol::Inline | Protocol::Staged, _) | (_, Area::Work(_) | Area::Scratch) => {
+                return false;
+            }
+            (_, Area::Output) if self.is_round_trip() && !self.is_wanted_by(self.rank()) => {
+                return false;
+            }
+            (Protocol::Stream, _) => Modes::empty(),
+            (_, Area::Input) => Modes::INPUT_MAPPED,
+            (_, Area::Output) => Modes::OUTPUT_MAPPED,
+        };
+        let is_overwritten =
+            self.plan.in_place && matches!(self.phase.role, Role::AllReduce | Role::AllToAll);
+        !is_overwritten
+            && self.plan.view.param.modes.contains(mapped)
+            && (piece.protocol == Protocol::Stream
+                || self.grid.block(area, piece.slices.first()).bytes > 0)
+    }
+
+    /// What a flag says of `piece` of `area`. Unless that is lent or inline, it is in `stager`'s slot.
+    #[inline]
+    pub(super) fn payload(
+        &self,
+        area: Area,
+        piece: &Piece,
+        lends: bool,
+        stager: u32,
+    ) -> Result<Payload, Status> {
+        if matches!(piece.protocol, Protocol::Staged | Protocol::Stream) {
+            return Ok(Payload::None);
+        }
+        let block = piece.slices.first();
+        let stretch = Stretch { block, offset: 0, bytes: self.grid.block(area, block).bytes };
+        Ok(match piece.protocol {
+            Protocol::Inline => Payload::Inline(self.grid.place(area, stretch)?, stretch.bytes),
+            _ if lends => Payload::At(self.grid.place(area, stretch)?),
+            _ => Payload::At(self.staged(stager, 0, stretch)),
+        })
+    }
+}

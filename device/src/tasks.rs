@@ -1,0 +1,102 @@
+//! Lets straight-line code stop at any task and resume there.
+//!
+//! The code is simply run again, and the tasks that the fabric has already taken are passed over.
+
+use core::task::Poll;
+
+use oxccl_shared::Status;
+
+use crate::fabric::{Fabric, Lane, Move, Payload, Progress, Signal};
+
+/// Why code stopped before its end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Halt {
+    Pending,
+    Failed(Status),
+}
+
+impl From<Status> for Halt {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+pub(crate) type Flow = Result<(), Halt>;
+
+/// The fabric, as such code sees it.
+pub(crate) struct Tasks<'a, F> {
+    fabric: &'a mut F,
+    /// Tasks so far on this run.
+    given: u32,
+    /// Those that earlier runs gave.
+    taken: u32,
+}
+
+/// Runs `code`, which gives the same tasks every time, from task `at`. That is 0 at first, and again
+/// once it has finished.
+#[inline]
+pub(crate) fn resume<F: Fabric>(
+    fabric: &mut F,
+    at: &mut u32,
+    code: impl FnOnce(&mut Tasks<'_, F>) -> Flow,
+) -> Progress {
+    let mut tasks = Tasks { fabric, given: 0, taken: core::mem::take(at) };
+    match code(&mut tasks) {
+        Ok(()) => Poll::Ready(Ok(())),
+        Err(Halt::Failed(status)) => Poll::Ready(Err(status)),
+        Err(Halt::Pending) => {
+            *at = tasks.given;
+            Poll::Pending
+        }
+    }
+}
+
+impl<F: Fabric> Tasks<'_, F> {
+    #[inline]
+    fn give(&mut self, task: impl FnOnce(&mut F) -> Progress) -> Flow {
+        if self.given >= self.taken && task(self.fabric)?.is_pending() {
+            return Err(Halt::Pending);
+        }
+        self.given = self.given.saturating_add(1);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Flow {
+        self.give(|fabric| fabric.transfer(lane, task))
+    }
+
+    #[inline]
+    pub fn record(&mut self, lane: Lane, signal: Signal, payload: Payload) -> Flow {
+        self.give(|fabric| fabric.record(lane, signal, payload))
+    }
+
+    #[inline]
+    pub fn wait(&mut self, lane: Lane, signal: Signal) -> Flow {
+        self.give(|fabric| fabric.wait(lane, signal))
+    }
+
+    /// Starts lanes 1 to `lanes - 1` after the main one's earlier tasks.
+    #[inline]
+    pub fn fork(&mut self, lanes: u32) -> Flow {
+        if lanes > 1 {
+            self.give(|fabric| fabric.mark(0))?;
+        }
+        (1..lanes).try_for_each(|side| {
+            let start = Signal::Lane { owner: side, index: 0 };
+            self.record(0, start, Payload::None)?;
+            self.wait(side, start)
+        })
+    }
+
+    /// Holds the main lane until they have finished.
+    #[inline]
+    pub fn join(&mut self, lanes: u32) -> Flow {
+        for side in 1..lanes {
+            let end = Signal::Lane { owner: 0, index: side - 1 };
+            self.record(side, end, Payload::None)?;
+            self.wait(0, end)?;
+        }
+        if lanes > 1 { self.give(|fabric| fabric.mark(0)) } else { Ok(()) }
+    }
+}
