@@ -4,6 +4,8 @@
 //! the `oxccl` command, in which those templates can be verified, explained and timed by name.
 
 mod bench;
+mod log;
+pub mod npu;
 mod run;
 
 use std::process::ExitCode;
@@ -16,6 +18,7 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Bench(bench::Bench),
+    Log(log::Log),
 }
 
 /// Parses a number of ranks.
@@ -36,6 +39,7 @@ pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> Exi
     let outcome = match Command::parse_from(arguments) {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Log(log) => log.run(),
     };
     outcome.unwrap_or_else(|error| {
         // Made first and written once, so that the lines of several ranks do not mix.

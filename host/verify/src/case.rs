@@ -16,6 +16,8 @@ pub enum Rounding {
     Once,
     /// After each operand, as on hardware that reduces two at a time.
     EachStep,
+    /// Never: floats are whole numbers so small that any order gives the same, on up to 128 ranks.
+    Never,
 }
 
 /// A call. A batch stands for each rank sending to the next, around a ring.
@@ -185,7 +187,10 @@ impl Case {
             (u64::from(rank) << 49 | (memory as u64) << 48 | index) ^ self.seed.rotate_right(20);
         let mix = |word: u64| (word ^ word >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let noise = mix(mix(position.wrapping_add(0x5851_f42d)));
-        value::sample(self.data_type, noise ^ noise >> 32)
+        match self.rounding {
+            Rounding::Never => value::whole(self.data_type, self.op, noise ^ noise >> 32),
+            _ => value::sample(self.data_type, noise ^ noise >> 32),
+        }
     }
 
     /// Fills `rank`'s memories, of the layout's lengths, as they are before the call.
@@ -250,7 +255,7 @@ impl Case {
         let (data_type, op) = (self.data_type, self.op);
         match self.rounding {
             _ if !self.operation.shape().reduces => values.next().unwrap_or_default(),
-            Rounding::Once => value::reduce(data_type, op, values),
+            Rounding::Once | Rounding::Never => value::reduce(data_type, op, values),
             Rounding::EachStep => values
                 .reduce(|a, b| value::reduce(data_type, op, [a, b].into_iter()))
                 .unwrap_or_default(),

@@ -51,6 +51,17 @@ pub(crate) fn sample(data_type: DataType, noise: u64) -> Bits {
     }
 }
 
+/// As [`sample`], but a float is ±1 or, unless it is a factor, ±2.
+pub(crate) fn whole(data_type: DataType, op: ReduceOp, noise: u64) -> Bits {
+    let float =
+        [1.0f32, -1.0, 2.0, -2.0][noise as usize % if op == ReduceOp::Prod { 2 } else { 4 }];
+    match data_type {
+        DataType::Fp64 => f64::from(float).to_bits().into(),
+        DataType::Fp32 | DataType::Fp16 | DataType::Bf16 => narrow(data_type, float),
+        _ => sample(data_type, noise),
+    }
+}
+
 #[inline(always)]
 fn widen(data_type: DataType, bits: Bits) -> f32 {
     match data_type {

@@ -53,7 +53,7 @@ pub fn measure(world: &mut Communicator, case: &Case, memory: Memory) -> Result<
     let layout = case.layout(rank);
     let allocate = |bytes| -> Result<Box<dyn DerefMut<Target = [u8]>>> {
         Ok(match memory {
-            Memory::Heap => Box::new(vec![0; bytes]),
+            Memory::Heap | Memory::Npu => Box::new(vec![0; bytes]),
             Memory::Library => Box::new(Buffer::zeroed(bytes)?),
         })
     };

@@ -1,6 +1,7 @@
 //! `oxccl bench`: times one operation over a sweep of sizes, and checks its results.
 
 mod measure;
+mod npu;
 mod report;
 
 use std::process::ExitCode;
@@ -77,6 +78,9 @@ enum Memory {
     Heap,
     /// From oxccl's allocator, which peers read in place
     Library,
+    /// An Ascend NPU's, through liboxccl_ascend.so. A row says whether our kernel ran, or the
+    /// vendor's Inner operator
+    Npu,
 }
 
 /// Parses the variants of one of the library's enums that `allows`, and lists them in the help.
@@ -104,6 +108,9 @@ fn size(text: &str) -> Result<u64, parse_size::Error> {
 
 impl Bench {
     pub fn run(&self) -> Result<ExitCode> {
+        if matches!(self.memory, Memory::Npu) {
+            return npu::run(self, self.ranks.unwrap_or(DEFAULT_RANKS));
+        }
         if std::env::var_os(oxccl::env::RANK).is_some() {
             return self.run_rank();
         }
@@ -131,7 +138,8 @@ impl Bench {
             is_right &= outcome.is_right;
             if let Some(report) = &mut report {
                 let block_bytes = case.count * case.data_type.size() as usize;
-                report.add(&case, world.algorithm(case.operation, block_bytes), &outcome)?;
+                let algorithm = registry::name(world.algorithm(case.operation, block_bytes));
+                report.add(&case, algorithm, &outcome)?;
             }
         }
         report.map(Report::end).transpose()?;

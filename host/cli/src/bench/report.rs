@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use oxccl::{Algorithm, Operation};
+use oxccl::Operation;
 use oxccl_verify::Case;
 use serde::Serialize;
 
@@ -91,7 +91,12 @@ impl Report {
         Ok(report)
     }
 
-    pub fn add(&mut self, case: &Case, algorithm: Algorithm, outcome: &Outcome) -> io::Result<()> {
+    pub fn add(
+        &mut self,
+        case: &Case,
+        algorithm: &'static str,
+        outcome: &Outcome,
+    ) -> io::Result<()> {
         let bytes = case.count as u64 * case.data_type.size() * blocks(case.operation, self.ranks);
         let bandwidth = bytes as f64 / outcome.time / 1e9;
         let row = Row {
@@ -100,7 +105,7 @@ impl Report {
             time_us: outcome.time * 1e6,
             algorithm_bandwidth_gb_s: bandwidth,
             bus_bandwidth_gb_s: bandwidth * bus_factor(case.operation, self.ranks),
-            algorithm: oxccl::registry::name(algorithm),
+            algorithm,
             correct: outcome.is_right,
         };
         if !self.is_json {

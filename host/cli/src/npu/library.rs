@@ -1,0 +1,121 @@
+//! The C functions that a program on an NPU calls: ACL's, HCOMM's, and our operator library's.
+
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+use std::ffi::c_char;
+
+use anyhow::{Context, Result, ensure};
+use libloading::Library;
+use oxccl::{DataType, ReduceOp};
+
+/// A pointer that only the libraries follow: device memory, a communicator or a stream.
+pub type Handle = usize;
+
+/// `HcclSendRecvItem`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Item {
+    pub direction: u32,
+    pub buffer: Handle,
+    pub count: u64,
+    pub data_type: DataType,
+    pub peer: u32,
+}
+
+macro_rules! functions {
+    ($($library:literal { $(fn $name:ident($($argument:ident: $type:ty),*);)* })*) => {
+        #[derive(Debug)]
+        pub struct Functions {
+            $($($name: unsafe extern "C" fn($($type),*) -> u32,)*)*
+            pub launches: extern "C" fn() -> u64,
+        }
+
+        impl Functions {
+            /// Loads the libraries from the loader's path, for good.
+            pub fn load() -> Result<Self> {
+                // SAFETY: each function is declared as its header has it.
+                unsafe {
+                    Ok(Self {
+                        $($($name: *open($library)?.get(stringify!($name))?,)*)*
+                        launches: *open("liboxccl_ascend.so")?.get("OxcclKernelLaunches")?,
+                    })
+                }
+            }
+
+            $($(
+                /// # Safety
+                ///
+                /// As the C function.
+                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
+                    // SAFETY: the caller's promise.
+                    let status = unsafe { (self.$name)($($argument),*) };
+                    ensure!(status == 0, "{} failed with {status}", stringify!($name));
+                    Ok(())
+                }
+            )*)*
+        }
+    };
+}
+
+fn open(name: &str) -> Result<&'static Library> {
+    // SAFETY: these libraries are made to be loaded.
+    let library = unsafe { Library::new(name) };
+    Ok(Box::leak(Box::new(library.with_context(|| format!("is {name} on LD_LIBRARY_PATH?"))?)))
+}
+
+type List = *const u64;
+
+functions! {
+    "libascendcl.so" {
+        fn aclInit(config: *const c_char);
+        fn aclFinalize();
+        fn aclrtSetDevice(device: i32);
+        fn aclrtResetDevice(device: i32);
+        fn aclrtCreateStream(stream: &mut Handle);
+        fn aclrtSynchronizeStream(stream: Handle);
+        fn aclrtDestroyStream(stream: Handle);
+        fn aclrtMalloc(memory: &mut Handle, bytes: usize, policy: u32);
+        fn aclrtFree(memory: Handle);
+        fn aclrtMemcpy(to: Handle, room: usize, from: Handle, bytes: usize, kind: u32);
+    }
+    "libhcomm.so" {
+        fn HcclCommInitAll(count: u32, devices: *const i32, comms: *mut Handle);
+        fn HcclCommDestroy(comm: Handle);
+    }
+    "liboxccl_ascend.so" {
+        fn OxcclShowKernelLog(comm: Handle);
+        fn HcclAllReduce(
+            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle, on: Handle
+        );
+        fn HcclReduce(
+            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, root: u32,
+            comm: Handle, on: Handle
+        );
+        fn HcclBroadcast(both: Handle, count: u64, of: DataType, root: u32, comm: Handle, on: Handle);
+        fn HcclAllGather(from: Handle, to: Handle, count: u64, of: DataType, comm: Handle, on: Handle);
+        fn HcclAllGatherV(
+            from: Handle, count: u64, to: Handle, counts: List, starts: List, of: DataType,
+            comm: Handle, on: Handle
+        );
+        fn HcclReduceScatter(
+            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle, on: Handle
+        );
+        fn HcclReduceScatterV(
+            from: Handle, counts: List, starts: List, to: Handle, count: u64, of: DataType,
+            op: ReduceOp, comm: Handle, on: Handle
+        );
+        fn HcclScatter(
+            from: Handle, to: Handle, count: u64, of: DataType, root: u32, comm: Handle, on: Handle
+        );
+        fn HcclAlltoAll(
+            from: Handle, count: u64, of: DataType, to: Handle, got: u64, into: DataType,
+            comm: Handle, on: Handle
+        );
+        fn HcclAlltoAllV(
+            from: Handle, sent: List, sources: List, of: DataType,
+            to: Handle, got: List, targets: List, into: DataType, comm: Handle, on: Handle
+        );
+        fn HcclBatchSendRecv(items: *const Item, count: u32, comm: Handle, on: Handle);
+        fn HcclBarrier(comm: Handle, on: Handle);
+    }
+}
