@@ -3,7 +3,7 @@ TOOLS := target/tools
 TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 
-.PHONY: test lint bench sdk kernel ascend
+.PHONY: test lint bench sdk kernel ascend bench-kernel
 
 test: lint $(TORCH)/bin/torchrun
 	cargo test --workspace --locked
@@ -29,6 +29,9 @@ sdk:
 kernel:
 	linker/build.sh aarch64 target/ascend
 	install -D -t target/aicpu target/ascend/opp/vendors/oxccl/aicpu/*/liboxccl_aicpu_kernel.*
+
+bench-kernel:
+	cargo bench --locked --profile dev -p oxccl-tests --bench expansion -- $(ARGS)
 
 ascend: kernel
 	host/ascend/package.sh target/ascend

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod aicpu;
 mod buffers;
 mod processes;
 mod routes;

@@ -1,0 +1,149 @@
+//! The kernel binary, and records for it that need no runtime behind them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use oxccl::select::{Arguments, Choice, DeviceType, Platform, Selector, Settings};
+use oxccl::{Algorithm, Operation, Topology};
+use oxccl_shared::{
+    AicpuContext, Capabilities, Channel, Direction, Item, Modes, Rank, ResourceContext, chip,
+};
+use oxccl_verify::Case;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The workspace.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Runs `command`, which must succeed, and gives its standard output.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{command:?}: {}\n{stderr}\n{stdout}", output.status);
+    stdout.into()
+}
+
+/// Builds the kernel for `machine`, `host` or `aarch64`, into the toolkit `home`.
+pub fn build_kernel(machine: &str, home: &Path) -> PathBuf {
+    output(Command::new(root().join("linker/build.sh")).current_dir(root()).arg(machine).arg(home));
+    home.join("opp/vendors/oxccl/aicpu/kernel/liboxccl_aicpu_kernel.so")
+}
+
+/// Ranks on one kind of chip.
+///
+/// A thread's handle is 256 times its rank plus its lane, and lane 255 is the caller's stream. A
+/// channel's is its rank, its rail and its peer, in a byte each.
+#[derive(Debug)]
+pub struct Cluster {
+    /// Chooses its routes.
+    pub selector: Selector,
+    /// The length of each rank's staging buffer.
+    pub staging_bytes: u64,
+    /// Each rank's threads.
+    pub lanes: u32,
+}
+
+impl Cluster {
+    /// Ranks in `shape`, which use `algorithm` wherever it serves.
+    pub fn new(device_type: DeviceType, shape: &str, algorithm: Option<Algorithm>) -> Self {
+        let topology: Topology = shape.parse().unwrap();
+        let settings = Settings { algorithm, ..Settings::default() };
+        let selector = Selector::new(Platform::new(device_type, &topology), topology, settings);
+        Self { selector: selector.unwrap(), staging_bytes: 64 << 10, lanes: 16 }
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.selector.topology().size()
+    }
+
+    /// The route of `case`.
+    pub fn choice(&self, case: &Case) -> Choice<'_> {
+        self.selector.select(case.operation, case.count as u64 * case.data_type.size()).unwrap()
+    }
+
+    /// `rank`'s resource context for `choice`, given where each rank's staging buffer is.
+    pub fn resources(
+        &self,
+        choice: &Choice<'_>,
+        rank: Rank,
+        staging: impl Fn(Rank) -> u64,
+    ) -> Vec<u64> {
+        let (size, at) = (self.size(), self.selector.topology().locations());
+        let is_roce = |peer: Rank| {
+            let (here, there) = (at[rank as usize], at[peer as usize]);
+            match self.selector.platform().hardware.device_type {
+                DeviceType::A2 => here.server != there.server,
+                DeviceType::A3 => here.pod != there.pod,
+                _ => false,
+            }
+        };
+        let bus = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
+        let rails = 1 + u32::from(choice.route.algorithms.contains(&Algorithm::ANY_PATH));
+        let channel = |index: u32| {
+            let (rail, peer) = (index / size, index % size);
+            let capabilities = if rail == 1 || is_roce(peer) { Capabilities::POSTED } else { bus };
+            let handle = (rank << 16 | rail << 8 | peer).into();
+            Channel { handle, staging: staging(peer), capabilities, reserved: 0 }
+        };
+        let channels: Vec<_> = (0..rails * size).map(channel).collect();
+        let threads: Vec<u64> = (0..self.lanes).map(|lane| (rank << 8 | lane).into()).collect();
+        let tail = [threads.as_bytes(), channels.as_bytes()].concat();
+        let context = ResourceContext {
+            header: ResourceContext::header(tail.len() as u64),
+            staging: staging(rank),
+            staging_bytes: self.staging_bytes,
+            inline_bytes: 0,
+            lanes: self.lanes,
+            capabilities: channels.iter().fold(bus, |common, one| common & one.capabilities),
+        };
+        words(&[context.as_bytes(), &tail].concat())
+    }
+
+    /// What follows a resource context on an AICPU.
+    pub fn aicpu_context(&self, log: u64) -> Vec<u64> {
+        words(AicpuContext { log, timeout: 60, start: self.lanes - 1 }.as_bytes())
+    }
+}
+
+/// The `OpParam` and tail of one rank of `case`, whose two memories start at `bases`. `resources`
+/// is an address and a length.
+pub fn record(
+    choice: &Choice<'_>,
+    case: &Case,
+    rank: Rank,
+    bases: [u64; 2],
+    resources: [u64; 2],
+) -> Vec<u64> {
+    let (param, layout) = (crate::op_param(case, rank, Algorithm::MESH, bases), case.layout(rank));
+    let item =
+        |direction, address, peer| Item { address, bytes: param.input_bytes, direction, peer };
+    let ring = [
+        item(Direction::Send, param.input, (rank + 1) % case.size),
+        item(Direction::Receive, param.output, (rank + case.size - 1) % case.size),
+    ];
+    let mut arguments = Arguments {
+        comm_name: "cluster",
+        reduce_op: case.op,
+        root: case.root,
+        input: [param.input, param.input_bytes],
+        output: [param.output, param.output_bytes],
+        resources,
+        stream: (rank << 8 | 255).into(),
+        input_blocks: &layout.input_blocks,
+        output_blocks: &layout.output_blocks,
+        items: if case.operation == Operation::BatchSendReceive { &ring } else { &[] },
+        ..Arguments::new(rank, param.count, case.data_type)
+    };
+    arguments.modes.set(Modes::LOCAL_REDUCE, !chip::reduces_locally(case.data_type, case.op));
+    let mut record = Vec::new();
+    choice.write(&arguments, &mut record);
+    record
+}
+
+fn words(bytes: &[u8]) -> Vec<u64> {
+    bytes.chunks(8).map(|word| u64::read_from_bytes(word).unwrap()).collect()
+}
