@@ -6,7 +6,7 @@ mod report;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp, registry};
