@@ -49,8 +49,8 @@ impl Plan<'_> {
     }
 
     /// Calls `visit` at least once with each channel that the call uses, and returns the number of
-    /// lanes that it uses. The other end of each channel uses it too. The plan's context need list no
-    /// threads or channels for this.
+    /// lanes that it uses. The other end of each channel uses it too. The plan's context need list
+    /// no threads or channels for this.
     pub fn channels(&self, visit: impl FnMut(Rank, Rail)) -> Result<u32, Status> {
         Ok(self.census(visit)?.lanes)
     }

@@ -11,7 +11,7 @@ use oxccl_shared::{Modes, Operation, Status};
 
 use crate::barrier::Barrier;
 use crate::batch;
-use crate::fabric::{DONE, Fabric, Lane, Progress, Step};
+use crate::fabric::{Bank, DONE, Fabric, Lane, Progress, Step};
 use crate::plan::Plan;
 use crate::program::{Mark, Program};
 use crate::protocol::Round;
@@ -24,8 +24,9 @@ pub struct Cursor {
     state: State,
     /// The batch's item, if the call is one.
     item: u32,
-    /// The round in hand, and the two before it, whose banks are still out.
+    /// The round in hand.
     round: Mark,
+    /// For each bank of notifies, the round that last used it.
     earlier: [Option<Mark>; 2],
     /// The tasks of this state or round that the fabric has taken.
     taken: u32,
@@ -67,10 +68,7 @@ pub fn advance(plan: &Plan<'_>, cursors: &mut [Cursor], fabric: &mut impl Fabric
         return advance_batch(plan, cursors, fabric);
     }
     let cursor = cursors.first_mut().ok_or(Status::Unavailable)?;
-    while cursor.state != State::Finished {
-        ready!(cursor.turn(plan, &plan.program, fabric, 0))?;
-    }
-    DONE
+    cursor.walk(plan, &plan.program, fabric, 0, u64::MAX)
 }
 
 fn advance_batch(plan: &Plan<'_>, cursors: &mut [Cursor], fabric: &mut impl Fabric) -> Progress {
@@ -85,7 +83,7 @@ fn advance_batch(plan: &Plan<'_>, cursors: &mut [Cursor], fabric: &mut impl Fabr
         let mut advanced = false;
         for (lane, cursor) in (0..).zip(cursors.iter_mut()).filter(|(_, cursor)| is_busy(cursor)) {
             let program = Program::of_item(&plan.view, cursor.item, plan.program.chunk_bytes)?;
-            advanced |= cursor.turn(plan, &program, fabric, lane)?.is_ready();
+            advanced |= cursor.walk(plan, &program, fabric, lane, 1)?.is_ready();
             if cursor.state == State::Finished {
                 cursor.start_item(batch::next(&plan.view, cursor.item));
             }
@@ -107,36 +105,57 @@ impl Cursor {
         *self = Self { state, item: item.unwrap_or(0), ..Self::default() };
     }
 
-    /// The body of the chunk loop: gives the next round of `program`, or its end.
-    fn turn(
+    /// The chunk loop: gives up to `most` rounds of `program`, and its end if it gets there.
+    fn walk(
         &mut self,
         plan: &Plan<'_>,
         program: &Program<'_>,
         fabric: &mut impl Fabric,
         lane: Lane,
+        most: u64,
     ) -> Progress {
-        let (is_closing, round, [older, newer]) =
-            (self.state == State::Closing, self.round, self.earlier);
-        fabric
-            .begin(lane, Step { chunk: round.chunk, phase: round.phase.into(), step: round.step });
-        ready!(resume(fabric, &mut self.taken, |tasks| {
-            for &mark in [older, newer.filter(|_| is_closing)].iter().flatten() {
-                Round::new(plan, program, mark, lane)?.reclaim(tasks)?;
+        let mut earlier = [None, None];
+        for (round, mark) in earlier.iter_mut().zip(self.earlier) {
+            if let Some(mark) = mark {
+                *round = Some(Round::new(plan, program, mark, lane)?);
             }
-            if is_closing {
+        }
+        for _ in 0..most {
+            if !matches!(self.state, State::Opening | State::Running) {
+                break;
+            }
+            let (mark, is_odd) = (self.round, self.round.bank() == Bank::Odd);
+            let round = by_bank(&mut earlier, is_odd);
+            fabric
+                .begin(lane, Step { chunk: mark.chunk, phase: mark.phase.into(), step: mark.step });
+            ready!(resume(fabric, &mut self.taken, |tasks| {
+                round.iter().try_for_each(|earlier| earlier.reclaim(tasks))?;
+                round.insert(Round::new(plan, program, mark, lane)?).run(tasks)
+            }))?;
+            *by_bank(&mut self.earlier, is_odd) = Some(mark);
+            match program.after(mark).filter(|next| next.chunk < plan.most_chunks) {
+                Some(next) => self.round = next,
+                None => self.state = State::Closing,
+            }
+        }
+        if self.state == State::Closing {
+            let is_odd = self.round.bank() == Bank::Odd;
+            ready!(resume(fabric, &mut self.taken, |tasks| {
+                for is_odd in [!is_odd, is_odd] {
+                    by_bank(&mut earlier, is_odd)
+                        .iter()
+                        .try_for_each(|round| round.reclaim(tasks))?;
+                }
                 close(plan, tasks)
-            } else {
-                Round::new(plan, program, round, lane)?.run(tasks)
-            }
-        }))?;
-        self.earlier = [newer, Some(round)];
-        match program.after(round).filter(|next| next.chunk < plan.most_chunks) {
-            _ if is_closing => self.state = State::Finished,
-            Some(next) => self.round = next,
-            None => self.state = State::Closing,
+            }))?;
+            self.state = State::Finished;
         }
         DONE
     }
+}
+
+fn by_bank<T>([even, odd]: &mut [T; 2], is_odd: bool) -> &mut T {
+    if is_odd { odd } else { even }
 }
 
 /// A collective's closing barrier on each level: with every member of a mesh, or around a ring.

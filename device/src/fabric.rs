@@ -37,8 +37,8 @@ pub trait Fabric {
         DONE
     }
 
-    /// Says that the tasks which follow, on `lane` and those that it forks, belong to `step`. It may
-    /// be said again.
+    /// Says that the tasks which follow, on `lane` and those that it forks, belong to `step`. It
+    /// may be said again.
     fn begin(&mut self, _lane: Lane, _step: Step) {}
 }
 
@@ -53,8 +53,9 @@ pub enum Buffer {
     Item(u32),
     /// One slot of a rank's staging buffer.
     Staging(Slot),
-    /// A bank of a rank's staging buffer, as one run of [`Plan::bank_bytes`](crate::Plan::bank_bytes).
-    /// A call uses either these or slots, so the two may share their memory.
+    /// A bank of a rank's staging buffer, as one run of
+    /// [`Plan::bank_bytes`](crate::Plan::bank_bytes). A call uses either these or slots, so the two
+    /// may share their memory.
     Work {
         /// The rank whose buffer it is.
         owner: Rank,

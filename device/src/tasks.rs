@@ -32,8 +32,8 @@ pub(crate) struct Tasks<'a, F> {
     taken: u32,
 }
 
-/// Runs `code`, which gives the same tasks every time, from task `at`. That is 0 at first, and again
-/// once it has finished.
+/// Runs `code`, which gives the same tasks every time, from task `at`. That is 0 at first, and
+/// again once it has finished.
 #[inline]
 pub(crate) fn resume<F: Fabric>(
     fabric: &mut F,

@@ -114,6 +114,7 @@ fn only_free_custom_ids_and_names_register() {
     for (id, name) in [(1000, "again"), (1001, "First"), (1001, "ring")] {
         assert_eq!(register(id, name), Err(Status::Internal));
     }
-    let more = (1001..1040).map(|id| register(id, id.to_string().leak()));
-    assert_eq!(more.last(), Some(Err(Status::Unavailable)));
+    let refused =
+        (1001..1999).find_map(|id| Some((id, register(id, id.to_string().leak()).err()?)));
+    assert_eq!(refused, Some((999 + registry::MAX_CUSTOM as u32, Status::Unavailable)));
 }

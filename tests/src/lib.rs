@@ -116,5 +116,6 @@ pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -
 /// The manual's examples.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/algorithms.md")]
 #[doc = include_str!("../../README.md")]
 struct Manual;

@@ -17,8 +17,8 @@ pub(crate) enum Layout<'a> {
     Nics { parts: Partition, nics: u32, devices: u32 },
     /// The caller's blocks, and the bytes in an element.
     Listed(&'a [Block], u64),
-    /// These bytes, cut into chunks before blocks. Neighbouring blocks of a chunk then lie together,
-    /// and move as one.
+    /// These bytes, cut into chunks before blocks. Neighbouring blocks of a chunk then lie
+    /// together, and move as one.
     Run(u64),
 }
 

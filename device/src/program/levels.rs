@@ -1,7 +1,7 @@
 //! The levels of a route, and a rank's group on each.
 
 use oxccl_shared::limits::{LEVELS, MAX_KERNEL_RANKS};
-use oxccl_shared::{Route, Span, Status};
+use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
 
 use crate::registry::{self, Template};
 use crate::require;
@@ -62,6 +62,29 @@ pub(crate) fn levels(route: &Route, spans: &[Span]) -> Result<Levels, Status> {
             }
         }
         levels.push(level).map_err(|_| Status::Internal)?;
+    }
+    Ok(levels)
+}
+
+/// The one level of a flat route.
+pub(crate) fn flat(algorithm: Algorithm, size: u32) -> Result<Level, Status> {
+    let template = registry::find(algorithm).ok_or(Status::Internal)?;
+    Ok(Level { number: 0, template, size, stride: 1, inner: 1 })
+}
+
+/// `levels` in the order in which they cut the data of `operation`.
+pub(crate) fn ordered(operation: Operation, mut levels: Levels) -> Result<Levels, Status> {
+    if levels.is_empty() {
+        let copy = match operation {
+            Operation::AllReduce => Algorithm::MESH_ONE_SHOT,
+            Operation::Reduce | Operation::Broadcast => Algorithm::STAR,
+            _ => Algorithm::MESH,
+        };
+        levels.push(flat(copy, 1)?).map_err(|_| Status::Internal)?;
+    }
+    // The root's own link is the narrowest, whatever the level: let it carry the fewest transfers.
+    if matches!(operation, Operation::Scatter | Operation::Gather) {
+        levels.reverse();
     }
     Ok(levels)
 }

@@ -4,28 +4,29 @@
 //! ranks count the same rounds, even those that they sit out.
 
 mod compose;
+mod division;
 mod layout;
 mod levels;
 mod mark;
+mod message;
 pub mod outline;
 mod seating;
 
 pub(crate) use compose::{Area, Phase, Role};
 use compose::{Phases, compose};
 pub(crate) use layout::Layout;
-use levels::{Level, Levels};
+
 pub(crate) use mark::{Fraction, Mark};
 use oxccl_shared::{
-    Algorithm, Block, Capabilities, Direction, Extent, OpParam, Operation, ParamView, Rank,
-    ResourceView, Stage, Status,
+    Algorithm, Capabilities, Direction, Extent, Operation, ParamView, Rank, ResourceView, Stage,
+    Status,
 };
 use seating::Seating;
 pub(crate) use seating::Tier;
 
 use crate::fabric::Buffer;
-use crate::schedule::{Group, Mesh, Receive, Schedule, Send};
-use crate::slice::{align, prepare_slice_data};
-use crate::{registry, require};
+use crate::require;
+use crate::schedule::Group;
 
 /// The ranks that want a call's result.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -133,8 +134,8 @@ impl<'a> Program<'a> {
             _ => return Err(Status::Parameter),
         };
         require(levels::ranks(route, view.spans)? == param.rank_size)?;
-        check_slicing(view)?;
-        let levels = ordered(operation, levels::levels(route, view.spans)?)?;
+        division::check_slicing(view)?;
+        let levels = levels::ordered(operation, levels::levels(route, view.spans)?)?;
         let capabilities = resources.context.capabilities;
         if levels.iter().any(|level| level.template.has_two_rails) {
             // With no channels listed, the caller is only asking which it will need.
@@ -155,46 +156,6 @@ impl<'a> Program<'a> {
             self.leave_room_to_land(param.rank_size, slot_bytes)?;
         }
         self.count_chunks(param.rank_size);
-        Ok(())
-    }
-
-    /// The program of item `index` of a checked batch.
-    pub fn of_item(view: &ParamView<'a>, index: u32, chunk_bytes: u64) -> Result<Self, Status> {
-        let item = view.items.get(index as usize).ok_or(Status::Internal)?;
-        let bytes = item.bytes;
-        let side =
-            |index| Side { buffer: Buffer::Item(index), bytes, layout: Layout::Whole(bytes) };
-        let mut program =
-            Self { input: side(index), output: side(index), ..Self::new(view, chunk_bytes) };
-        if item.peer == view.param.rank {
-            let pair = crate::batch::own_pairs(view).find(|&(send, _)| send == index);
-            program.output = side(pair.ok_or(Status::Internal)?.1);
-            program.single(Phase::new(&Mesh::FromRoot, Role::Scatter, 0), Group::new(0, 1, 0))?;
-        } else {
-            program.message(view.param, item.direction, item.peer)?;
-        }
-        Ok(program)
-    }
-
-    fn message(&mut self, param: &OpParam, direction: Direction, peer: Rank) -> Result<(), Status> {
-        let schedule: &dyn Schedule = match direction {
-            Direction::Send => &Send,
-            Direction::Receive => &Receive,
-        };
-        self.single(
-            Phase::new(schedule, Role::Message, 0),
-            Group::new(param.rank, param.rank_size, peer),
-        )
-    }
-
-    /// Makes this a program of one step, in a group whose members' numbers are their ranks.
-    fn single(&mut self, phase: Phase, group: Group) -> Result<(), Status> {
-        let level = flat(Algorithm::MESH, group.size)?;
-        let tier =
-            Tier { level, group, base: 0, first: 0, width: 1, has_root: true, is_cut_off: false };
-        self.seating.tiers.push(tier).map_err(|_| Status::Internal)?;
-        self.phases.push(phase).map_err(|_| Status::Internal)?;
-        self.count_chunks(group.size);
         Ok(())
     }
 
@@ -240,119 +201,4 @@ impl<'a> Program<'a> {
             _ => Passage::Work,
         };
     }
-
-    /// Cuts the one block of an all-reduce, reduce or broadcast into a block a rank, and settles what
-    /// flags compare.
-    fn divide(&mut self, view: &ParamView<'a>) -> Result<(), Status> {
-        let (param, route) = (view.param, &view.param.route);
-        let (count, unit, ranks) = (param.count, param.data_type.size(), param.rank_size);
-        let in_work = self.passage == Passage::Work;
-        if in_work && matches!(param.operation, Operation::AllGatherV | Operation::ReduceScatterV) {
-            let blocks = view.input_blocks.iter().chain(view.output_blocks);
-            self.count = Some(fingerprint(blocks.map(|block| block.count)));
-        }
-        if !is_sliced(param.operation) {
-            return Ok(());
-        }
-        let is_whole = !in_work && self.phases.iter().all(Phase::is_unsliced);
-        let layout = if !view.slices.is_empty() {
-            let numbers = view.slices.iter().flat_map(|slice| [slice.count, slice.displacement]);
-            self.count = Some(fingerprint(numbers));
-            Layout::Listed(view.slices, unit)
-        } else if route.nics != 0 {
-            let (nics, devices) = (route.nics, route.sizes[0]);
-            let parts = prepare_slice_data(count, unit, ranks / devices * nics.count_ones(), 0)?;
-            Layout::Nics { parts, nics, devices }
-        } else if is_whole {
-            return Ok(());
-        } else if in_work && route.stage == Stage::Whole {
-            Layout::Run(count * unit)
-        } else {
-            Layout::Parts(prepare_slice_data(count, unit, ranks, 0)?)
-        };
-        if is_whole && ranks > 1 {
-            return Err(Status::NotSupported);
-        }
-        (self.input.layout, self.output.layout) = (layout, layout);
-        Ok(())
-    }
-
-    /// Shortens the chunk where a round's pieces could add up to more than the bank they land in.
-    fn leave_room_to_land(&mut self, ranks: u32, slot_bytes: u64) -> Result<(), Status> {
-        let Seating { tiers, spans, .. } = &self.seating;
-        let (Passage::Work, [inner, .., top]) = (self.passage, tiers.as_slice()) else {
-            return Ok(());
-        };
-        let is_wide = self.phases.iter().any(|phase| phase.is_unsliced() && !phase.relays);
-        let share = slot_bytes / if is_wide { top.group.size.into() } else { 1 };
-        // Each member's share of each unequal group is rounded.
-        let pieces = if spans.is_empty() {
-            0
-        } else {
-            u64::from(inner.level.size) * (spans.len() as u64 + 1)
-        };
-        let room = share.saturating_sub(pieces.div_ceil(ranks.into()) * align::SLICE);
-        self.chunk_bytes = self.chunk_bytes.min(align::down(room, align::SLICE));
-        if self.chunk_bytes == 0 { Err(Status::Unavailable) } else { Ok(()) }
-    }
-
-    /// Even an empty call has a first chunk.
-    fn count_chunks(&mut self, ranks: u32) {
-        let longest = self.input.layout.longest(ranks).max(self.output.layout.longest(ranks));
-        self.chunks =
-            if longest <= self.chunk_bytes { 1 } else { longest.div_ceil(self.chunk_bytes) };
-    }
-}
-
-/// Whether the kernel, not the caller, says where the operation's blocks are.
-fn is_sliced(operation: Operation) -> bool {
-    matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast)
-}
-
-fn check_slicing(view: &ParamView<'_>) -> Result<(), Status> {
-    let (param, route, slices) = (view.param, &view.param.route, view.slices);
-    if route.nics != 0 {
-        let devices = route.sizes[0];
-        require(is_sliced(param.operation) && slices.is_empty() && view.spans.is_empty())?;
-        require(devices <= u32::BITS && route.nics.unbounded_shr(devices) == 0)?;
-    }
-    if !slices.is_empty() {
-        let fits =
-            |slice: &Block| slice.fits(param.data_type, param.count * param.data_type.size());
-        require(
-            param.operation == Operation::AllReduce && slices.len() == param.rank_size as usize,
-        )?;
-        require(slices.iter().all(fits))?;
-    }
-    Ok(())
-}
-
-fn flat(algorithm: Algorithm, size: u32) -> Result<Level, Status> {
-    let template = registry::find(algorithm).ok_or(Status::Internal)?;
-    Ok(Level { number: 0, template, size, stride: 1, inner: 1 })
-}
-
-/// `levels` in the order in which they cut the data of `operation`.
-fn ordered(operation: Operation, mut levels: Levels) -> Result<Levels, Status> {
-    if levels.is_empty() {
-        let copy = match operation {
-            Operation::AllReduce => Algorithm::MESH_ONE_SHOT,
-            Operation::Reduce | Operation::Broadcast => Algorithm::STAR,
-            _ => Algorithm::MESH,
-        };
-        levels.push(flat(copy, 1)?).map_err(|_| Status::Internal)?;
-    }
-    // The root's own link is the narrowest, whatever the level: let it carry the fewest transfers.
-    if matches!(operation, Operation::Scatter | Operation::Gather) {
-        levels.reverse();
-    }
-    Ok(levels)
-}
-
-/// One number that ranks can compare in place of many. Its top bit, which no count has, is set.
-fn fingerprint(numbers: impl Iterator<Item = u64>) -> u64 {
-    let mix = |hash: u64, number: u64| {
-        (hash.rotate_left(23) ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    };
-    numbers.fold(1, mix) | 1 << 63
 }

@@ -3,7 +3,7 @@
 use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
 
 use super::compose::{Phases, Role, compose};
-use super::{Fraction, levels, ordered};
+use super::{Fraction, levels};
 use crate::schedule::{Cost, Group};
 
 /// One phase of a call.
@@ -36,7 +36,8 @@ pub fn outline(
     spans: &[Span],
 ) -> Result<impl Iterator<Item = Leg> + use<>, Status> {
     levels::ranks(route, spans)?;
-    let (levels, mut phases) = (ordered(operation, levels::levels(route, spans)?)?, Phases::new());
+    let (levels, mut phases) =
+        (levels::ordered(operation, levels::levels(route, spans)?)?, Phases::new());
     compose(operation, &levels, !spans.is_empty(), &mut phases)?;
     // The member of the smallest group is in charge of the most pieces, one after another.
     let smallest = spans.iter().map(|span| span.size).min();

@@ -104,10 +104,12 @@ impl<'a> Seating<'a> {
     /// The position that `block` belongs to.
     #[inline]
     pub fn position(&self, block: u32) -> u32 {
-        if self.tiers.len() == 1 || !self.spans.is_empty() {
-            return block;
+        let ([outer @ .., last], []) = (self.tiers.as_slice(), self.spans) else { return block };
+        let (mut position, mut rest) = (0, block);
+        for tier in outer {
+            position += rest / tier.width * tier.level.stride;
+            rest %= tier.width;
         }
-        let digit = |tier: &Tier| block / tier.width % tier.group.size;
-        self.tiers.iter().map(|tier| digit(tier) * tier.level.stride).sum()
+        position + rest * last.level.stride
     }
 }

@@ -24,7 +24,8 @@ pub(super) struct Stretch {
 /// How a level cuts its data into `slices`.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cut {
-    /// Each slice is `width` blocks, from block `first` on, and again in each of `repeats` such rows.
+    /// Each slice is `width` blocks, from block `first` on, and again in each of `repeats` such
+    /// rows.
     Blocks { first: u32, width: u32, repeats: u32 },
     /// The slices are aligned parts of `blocks`.
     Parts { first: u32, blocks: u32 },
@@ -144,8 +145,8 @@ impl<'a> Grid<'a> {
         Ok(side.buffer.at(offset))
     }
 
-    /// Calls `visit` on each stretch of `part` of `slices` that is one run in both `areas`, with the
-    /// bytes that came before it. The first area says how long blocks are.
+    /// Calls `visit` on each stretch of `part` of `slices` that is one run in both `areas`, with
+    /// the bytes that came before it. The first area says how long blocks are.
     #[inline]
     pub fn each(
         &self,
@@ -209,7 +210,8 @@ impl<'a> Grid<'a> {
         }
         while left > 0 {
             let end = self.pitch.min(offset + left);
-            let bytes = end.min(self.block(area, block).bytes).saturating_sub(offset);
+            let length = if self.filled.is_some() { end } else { self.block(area, block).bytes };
+            let bytes = end.min(length).saturating_sub(offset);
             if bytes > 0 {
                 visit(Stretch { block, offset, bytes })?;
             }

@@ -9,37 +9,30 @@
 //! | Direct | where the flag says: in the sender's mapped buffer, or staged | by a release |
 //! | Stream | behind the flag, on the wire | by a release, from its own end of the channel |
 //!
-//! Rounds alternate between two banks of notifies, and a sender *reclaims* a bank only when it needs
-//! it again, or at the end. So it stages one chunk while its peers read the one before. Each notify
-//! is answered before it is recorded again, which is what lets it be a single bit, and a call
-//! leaves none set.
+//! Rounds alternate between two banks of notifies, and a sender *reclaims* a bank only when it
+//! needs it again, or at the end. So it stages one chunk while its peers read the one before. Each
+//! notify is answered before it is recorded again, which is what lets it be a single bit, and a
+//! call leaves none set.
 //!
 //! Within a chunk, a slice in a work bank is overwritten without waiting for its release. That is
 //! safe because what overwrites it was made from it, and so has come after its last reader.
 
 mod grid;
 mod local;
+mod piece;
 mod receive;
 mod round_trip;
 mod send;
 
 use grid::{Cut, Grid, Stretch};
-use oxccl_shared::{Capabilities, Rank, Status};
+use oxccl_shared::{Rank, Status};
+use piece::{Piece, Protocol};
 
-use crate::fabric::{Bank, Buffer, Fabric, Lane, Move, Notify, Place, Rail, Signal, Slot};
+use crate::fabric::{Bank, Buffer, Fabric, Lane, Move, Place, Rail, Slot};
 use crate::plan::Plan;
 use crate::program::{Area, Fraction, Mark, Passage, Phase, Program, Role, Tier};
-use crate::schedule::{Exchange, Part, Slices, Strand, Transfer};
+use crate::schedule::{Exchange, Slices, Transfer};
 use crate::tasks::{Flow, Tasks};
-
-/// Chosen for each transfer from its channel and its length, which both ends know.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Protocol {
-    Inline,
-    Staged,
-    Direct,
-    Stream,
-}
 
 /// One step of one chunk, on one rank.
 #[derive(Debug)]
@@ -59,27 +52,6 @@ pub(crate) struct Round<'a> {
     bank: Bank,
     /// The lane of all but the receives that are shared out.
     lane: Lane,
-}
-
-/// A transfer that crosses a channel in this round.
-#[derive(Clone, Copy, Debug)]
-struct Piece {
-    /// The rank at the other end.
-    peer: Rank,
-    slices: Slices,
-    part: Part,
-    rail: Rail,
-    capabilities: Capabilities,
-    protocol: Protocol,
-    /// See [`Signal::Channel`].
-    count: u64,
-}
-
-impl Piece {
-    #[inline]
-    fn signal(&self, notify: Notify) -> Signal {
-        Signal::Channel { peer: self.peer, rail: self.rail, notify, count: self.count }
-    }
 }
 
 impl<'a> Round<'a> {
@@ -160,8 +132,8 @@ impl<'a> Round<'a> {
         self.target != Area::Output || self.program.audience.has(rank)
     }
 
-    /// Whether a transfer with `member` is a local one. A send or receive may name its own rank, and
-    /// then has a channel to it.
+    /// Whether a transfer with `member` is a local one. A send or receive may name its own rank,
+    /// and then has a channel to it.
     #[inline]
     fn is_own(&self, member: u32) -> bool {
         member == self.tier.group.rank && self.phase.role != Role::Message
@@ -174,80 +146,6 @@ impl<'a> Round<'a> {
         if is_whole { Slices::run(0, self.grid.slices) } else { transfer.slices }
     }
 
-    /// Transfer `index` of `strand`, if it crosses a channel in this round.
-    #[inline(always)]
-    fn piece(&self, strand: &Strand, index: u32, is_sent: bool) -> Result<Option<Piece>, Status> {
-        let (transfer, seating) = (strand.get(index), &self.program.seating);
-        let (member, slices, part) = (transfer.peer, self.slices(transfer), strand.part);
-        let rail = Rail::from(part == Part::SecondFabric);
-        if member >= self.tier.group.size
-            || slices.first() >= self.grid.slices
-            || (rail > 0 && !self.tier.level.template.has_two_rails)
-        {
-            return Err(Status::Internal);
-        }
-        let peer = seating.rank(match (self.grid.cut, seating.spans.get(member as usize)) {
-            (Cut::Piece(from, _), Some(span)) => span.first + from.owner(span.size),
-            _ => self.tier.base + member * self.tier.level.stride,
-        });
-        let receiver = if is_sent { peer } else { self.rank() };
-        if self.is_own(member) || !(self.is_round_trip() || self.is_wanted_by(receiver)) {
-            return Ok(None);
-        }
-
-        let capabilities = self.plan.channel(peer, rail);
-        let (mut protocol, mut count) = (Protocol::Staged, self.program.count.unwrap_or(0));
-        if self.grid.ends_by_pair() {
-            let area = if is_sent { self.source } else { self.target };
-            let bytes = self.grid.whole(area, slices.first()).bytes;
-            // Even an empty transfer signals once, so that its two ends compare their calls.
-            if self.grid.chunk > 0 && bytes <= self.grid.chunk * self.program.chunk_bytes {
-                return Ok(None);
-            }
-            if self.program.count.is_none() {
-                count = bytes >> self.plan.view.param.data_type.size().trailing_zeros();
-            }
-            protocol = self.shortcut(capabilities, bytes).unwrap_or(protocol);
-        }
-        if capabilities.contains(Capabilities::STREAM) {
-            protocol = Protocol::Stream;
-        }
-        Ok(Some(Piece { peer, slices, part, rail, capabilities, protocol, count }))
-    }
-
-    /// The protocol that spares a block of `bytes` its slot, if the channel has one.
-    #[inline]
-    fn shortcut(&self, capabilities: Capabilities, bytes: u64) -> Option<Protocol> {
-        let inline_bytes = self.plan.resources.context.inline_bytes.min(self.program.chunk_bytes);
-        match self.program.passage {
-            Passage::Work => None,
-            Passage::Slots
-                if capabilities.contains(Capabilities::INLINE) && bytes <= inline_bytes =>
-            {
-                Some(Protocol::Inline)
-            }
-            _ => (capabilities.contains(Capabilities::DIRECT)
-                && bytes >= self.plan.view.param.direct_bytes)
-                .then_some(Protocol::Direct),
-        }
-    }
-
-    /// Calls `visit` on each piece of `strand` that crosses a channel, with its place in the strand.
-    #[inline(always)]
-    fn each_piece(
-        &self,
-        strand: &Strand,
-        is_sent: bool,
-        mut visit: impl FnMut(u32, &Piece) -> Flow,
-    ) -> Flow {
-        for index in 0..strand.count {
-            if let Some(piece) = self.piece(strand, index, is_sent)? {
-                visit(index, &piece)?;
-            }
-        }
-        Ok(())
-    }
-
     /// The place in `sender`'s staging buffer that `stretch` crosses by.
     #[inline]
     fn staged(&self, sender: Rank, rail: Rail, stretch: Stretch) -> Place {
@@ -256,7 +154,8 @@ impl<'a> Round<'a> {
         };
         match self.program.passage {
             Passage::Slots => slot(self.bank),
-            // A round trip has its slots back when it ends, so it stays in the bank that is in cache.
+            // A round trip has its slots back when it ends, so it stays in the bank that is in
+            // cache.
             Passage::RoundTrip => slot(Bank::Even),
             Passage::Work => {
                 let bank = self.grid.bank(self.phase.epoch);
@@ -280,7 +179,8 @@ impl<'a> Round<'a> {
     }
 }
 
-/// How `phase` cuts its data and into how many slices, and whether this rank is in charge of `piece`.
+/// How `phase` cuts its data and into how many slices, and whether this rank is in charge of
+/// `piece`.
 #[inline]
 fn cut(program: &Program<'_>, phase: &Phase, tier: &Tier, piece: Fraction) -> (Cut, u32, bool) {
     let (&Tier { group, first, width, .. }, seating) = (tier, &program.seating);

@@ -68,7 +68,8 @@ impl Round<'_> {
         })
     }
 
-    /// Whether `piece` is read from the caller's `area`, where it lies. Only this rank needs to know.
+    /// Whether `piece` is read from the caller's `area`, where it lies. Only this rank needs to
+    /// know.
     #[inline]
     pub(super) fn lends(&self, area: Area, piece: &Piece) -> bool {
         let mapped = match (piece.protocol, area) {
@@ -90,7 +91,8 @@ impl Round<'_> {
                 || self.grid.block(area, piece.slices.first()).bytes > 0)
     }
 
-    /// What a flag says of `piece` of `area`. Unless that is lent or inline, it is in `stager`'s slot.
+    /// What a flag says of `piece` of `area`. Unless that is lent or inline, it is in `stager`'s
+    /// slot.
     #[inline]
     pub(super) fn payload(
         &self,

@@ -1,4 +1,5 @@
-//! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's `Inner`.
+//! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's
+//! `Inner`.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_void};

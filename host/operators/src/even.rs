@@ -1,5 +1,5 @@
-//! The operators with one count. Each makes its checks in HCCL's order, which decides the status when several
-//! arguments are wrong, and then launches.
+//! The operators with one count. Each makes its checks in HCCL's order, which decides the status
+//! when several arguments are wrong, and then launches.
 //!
 //! # Safety
 //!

@@ -41,7 +41,8 @@ pub trait Platform: Sized {
     /// Whether [`launch`](Self::launch) can answer [`Road::Inner`].
     const HAS_INNER: bool = false;
 
-    /// Whether the entry log is on. Every operator asks this first, so a bad environment fails here.
+    /// Whether the entry log is on. Every operator asks this first, so a bad environment fails
+    /// here.
     fn logs_entries() -> Outcome<bool>;
 
     /// Finds a communicator. `handle` may be null.
@@ -147,7 +148,8 @@ impl<P: Platform> Site<P> {
         self.api == "HcclBatchSendRecv"
     }
 
-    /// Graph mode's tag, checked. Operators ask for it after their pointers and before their counts.
+    /// Graph mode's tag, checked. Operators ask for it after their pointers and before their
+    /// counts.
     #[inline(always)]
     pub fn tag(&self) -> Outcome<Option<&str>> {
         // SAFETY: the promise made to `in_graph`.

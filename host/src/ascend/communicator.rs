@@ -42,7 +42,8 @@ pub(super) struct Communicator {
 }
 
 impl Communicator {
-    /// Reads the rank graph and acquires what every call needs, unless the kernel is of no use here.
+    /// Reads the rank graph and acquires what every call needs, unless the kernel is of no use
+    /// here.
     pub fn new(
         aicpu: &Aicpu,
         member: Member,

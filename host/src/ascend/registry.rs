@@ -48,7 +48,8 @@ impl Registry {
         lock(&self.entries).get(&key).map(|entry| entry.shared.clone())
     }
 
-    /// Keeps what `make` gives for `member`, whose communicator is `name` on this thread's `device`.
+    /// Keeps what `make` gives for `member`, whose communicator is `name` on this thread's
+    /// `device`.
     pub fn add(
         &self,
         member: Member,

@@ -211,7 +211,8 @@ impl Lister<'_> {
         } else {
             vec![own, A::RING, A::NHR, A::TREE]
         };
-        // Devices would need a channel to every server for a mesh, and all-to-all needs that anyway.
+        // Devices would need a channel to every server for a mesh, and all-to-all needs that
+        // anyway.
         if self.platform.is_cpu() || self.operation == Operation::AllToAll {
             options.extend(MESHES);
         }

@@ -26,8 +26,8 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
-    /// Those of a rank that has joined. The ranks of a sub-communicator keep their places, and still
-    /// share their cores with the rest of the parent.
+    /// Those of a rank that has joined. The ranks of a sub-communicator keep their places, and
+    /// still share their cores with the rest of the parent.
     pub fn new(membership: &Membership, inherited: Option<&Self>) -> Self {
         let core_share = f64::from(membership.cores()) / f64::from(membership.size());
         match inherited {

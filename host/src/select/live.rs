@@ -93,8 +93,8 @@ impl Communicator {
         self.set_selector(Selector::new(*old.platform(), old.topology().clone(), settings)?)
     }
 
-    /// Takes `new` if every rank has the same `subject`. A rank whose own is wrong still takes part,
-    /// so that the others do not wait for it.
+    /// Takes `new` if every rank has the same `subject`. A rank whose own is wrong still takes
+    /// part, so that the others do not wait for it.
     fn agree(&mut self, name: &'static str, subject: &str, new: Result<Selector>) -> Result<()> {
         self.check_idle()?;
         let subject = if new.is_ok() { subject } else { "" };

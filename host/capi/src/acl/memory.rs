@@ -75,7 +75,8 @@ impl Copy {
         Ok(Self { target: target.cast(), source: source.cast(), bytes })
     }
 
-    /// Copies one piece, so that its stream is not held for long, and says whether that was the last.
+    /// Copies one piece, so that its stream is not held for long, and says whether that was the
+    /// last.
     ///
     /// # Safety
     ///
