@@ -38,6 +38,7 @@ ascend: kernel
 
 $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
+	command -v ip || (apt-get update -q && apt-get install -qy iproute2)
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet ruff mypy cmake pkgconf
 	touch $@

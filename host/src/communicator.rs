@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oxccl_cpu::{Fault, FaultKind, Membership, Monitor, Runtime, Settings};
+use oxccl_cpu::{Fault, FaultKind, Membership, Monitor, Placing, Runtime, Settings};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
@@ -14,7 +14,7 @@ use crate::lease::Lease;
 use crate::raw::{Call, Idle, Pause, Ticket};
 use crate::select::{CpuPlanner, Hosts, Selector};
 use crate::validate::Validator;
-use crate::{Config, Error, Operation, Queue, Result};
+use crate::{Config, Error, Family, Operation, Queue, Result};
 
 /// One rank of a group of processes or threads.
 ///
@@ -27,6 +27,7 @@ pub struct Communicator {
     selector: Arc<Selector>,
     config: Config,
     monitor: Monitor,
+    placing: Placing,
 }
 
 /// How errors introduce a rank.
@@ -47,15 +48,15 @@ impl Identity {
         if matches!(fault.kind, FaultKind::PeerLost | FaultKind::Aborted)
             && fault.rank != Some(self.rank)
         {
-            crate::config::tell_launcher();
+            crate::env::tell_launcher();
         }
         Error::fault(fault).within(&self.label)
     }
 }
 
 impl Communicator {
-    /// Joins the job that `oxccl run` started this process in, and waits for its other ranks. Any
-    /// launcher can set the three variables in [`env`](crate::env).
+    /// Joins the job that `oxccl run`, `torchrun`, `mpirun`, `mpiexec` or `srun` started this process
+    /// in, and waits for its other ranks. Any launcher can set the variables in [`env`](crate::env).
     pub fn from_env() -> Result<Self> {
         Config::new().from_env()
     }
@@ -78,6 +79,7 @@ impl Communicator {
         let is_crowded = selector.platform().is_crowded();
         let settings = Settings { timeout: config.timeout, is_crowded };
         Self {
+            placing: membership.placing().clone(),
             monitor: membership.monitor(&config.name),
             runtime: Runtime::new(membership, planner, settings),
             validator: Validator::new(rank as usize, size as usize, selector.steerings()),
@@ -95,6 +97,26 @@ impl Communicator {
     /// The number of ranks.
     pub fn size(&self) -> usize {
         self.validator.size
+    }
+
+    /// Each rank's host. Ranks have the same one if they share memory. Hosts are numbered from 0, in
+    /// the order of their lowest ranks.
+    pub fn hosts(&self) -> &[u32] {
+        self.placing.hosts()
+    }
+
+    /// The rank that was the master in [`Config::join_master`], or else 0.
+    pub fn master(&self) -> usize {
+        self.placing.master() as usize
+    }
+
+    /// What [`Config::join_within`] needs to make sub-communicators.
+    pub fn family(&self) -> Family {
+        Family {
+            placing: self.placing.clone(),
+            hosts: Hosts::of(&self.selector),
+            rank: self.rank(),
+        }
     }
 
     /// What errors call this communicator.
@@ -160,15 +182,14 @@ impl Communicator {
         members.sort_by_key(|&rank| all[rank][1]);
 
         let [_, _, high, low] = all[members[0]];
-        let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let suffix = format!("/{color}");
         let stem = &self.name()[..self.name().floor_char_boundary(NAME_BYTES - 1 - suffix.len())];
         let config = self.config.clone().name(format!("{stem}{suffix}"));
-        let hosts = Hosts::inherited(&self.selector, &members)?;
+        let family = self.family();
         let parent = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
         let watch = |member: u32| parent.lost(members[member as usize] as u32, "the split");
         let id = Uuid::from_u64_pair(high as u64, low as u64);
-        config.meet(id, rank, members.len(), Some(&hosts), &watch)
+        config.join_watching(&family, id, &members, &watch)
     }
 
     /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background.

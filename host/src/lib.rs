@@ -1,4 +1,4 @@
-//! Collective communication between the processes or threads of a Linux host.
+//! Collective communication between the processes or threads of Linux hosts.
 //!
 //! Each *rank* holds a [`Communicator`], and all make the same calls in the same order. Start
 //! processes with `oxccl run -n 4 -- PROGRAM` and call [`Communicator::from_env`], or make ranks
@@ -38,6 +38,7 @@ mod config;
 pub mod configurator;
 mod element;
 mod error;
+mod join;
 mod lease;
 mod operations;
 mod owned;
@@ -53,12 +54,13 @@ mod validate;
 pub use blocks::Blocks;
 pub use buffer::Buffer;
 pub use communicator::Communicator;
-pub use config::{Config, env};
+pub use config::Config;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use join::{Family, env};
 pub use owned::{OwnedQueue, OwnedRequest, Prepare, Prepared};
-pub use oxccl_cpu::Monitor;
+pub use oxccl_cpu::{Invitation, Monitor, Store};
 pub use oxccl_device::registry;
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};

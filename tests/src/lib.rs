@@ -4,12 +4,14 @@
 
 pub mod aicpu;
 mod buffers;
+mod hosts;
 mod processes;
 mod routes;
 
 use std::time::Duration;
 
 pub use buffers::Buffers;
+pub use hosts::{Hosts, free_port, loopback};
 use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
 use oxccl_shared::{DeviceType, Modes, OpMode, OpParam};
 use oxccl_verify::Case;

@@ -6,35 +6,69 @@ use std::process::{Child, Command, Stdio};
 use oxccl::{Communicator, env};
 use rustix::process::{Signal, getpid, kill_process};
 
+use crate::Hosts;
+
 /// The processes of one test. Dropping it kills those that are left.
 #[derive(Debug)]
-pub struct Job(Vec<Option<Child>>);
+pub struct Job(Vec<Option<Child>>, Option<Hosts>);
 
 impl Job {
+    /// The port at which the ranks of [`on`](Self::on) meet.
+    pub const PORT: u16 = 29500;
+
     /// Starts `size` ranks, which run `body` and exit. A test calls this first, and once.
     pub fn start(size: usize, body: impl FnOnce(Communicator)) -> Self {
-        if std::env::var_os(env::RANK).is_some() {
-            body(crate::config().from_env().unwrap());
+        Self::act(|_| body(crate::config().from_env().unwrap()));
+        Self::here(size, |_, _| ())
+    }
+
+    /// As [`start`](Self::start), on [`Hosts`] with these numbers of ranks. Where there can be none,
+    /// they are pretended.
+    pub fn across(layout: &[usize], body: impl FnOnce(Communicator)) -> Self {
+        Self::act(|_| body(crate::config().from_env().unwrap()));
+        let lengths: Vec<_> = layout.iter().map(usize::to_string).collect();
+        match Hosts::new(layout.len()) {
+            Some(hosts) => Self::on(hosts, layout, |_, _| ()),
+            None => Self::here(layout.iter().sum(), |_, rank| {
+                _ = rank.env(env::PRETEND_HOSTS, lengths.join(","))
+            }),
+        }
+    }
+
+    /// In a rank's process, runs `body` with its rank and exits. In the test's, does nothing.
+    pub fn act(body: impl FnOnce(usize)) {
+        if let Ok(rank) = std::env::var(env::RANK) {
+            body(rank.parse().unwrap());
             std::process::exit(0);
         }
-        let (test, job) =
-            (std::thread::current().name().unwrap().to_owned(), uuid::Uuid::new_v4().to_string());
-        let spawn = |rank: usize| {
+    }
+
+    /// Starts `size` ranks on this host, for [`act`](Self::act). `adjust` sees each one's command.
+    pub fn here(size: usize, adjust: impl Fn(usize, &mut Command)) -> Self {
+        let job = uuid::Uuid::new_v4().to_string();
+        let command = |rank| {
             let mut command = Command::new(std::env::current_exe().unwrap());
+            adjust(rank, command.env(env::JOB, &job));
             command
-                .args(["--exact", &test, "--nocapture"])
-                .stdout(Stdio::null())
-                .stderr(Stdio::piped());
-            command
-                .env(env::JOB, &job)
-                .env(env::SIZE, size.to_string())
-                .env(env::RANK, rank.to_string());
-            Some(command.spawn().unwrap())
         };
-        // Rank 0 last, so that the others have to wait for it.
-        let mut ranks: Vec<_> = (0..size).rev().map(spawn).collect();
-        ranks.reverse();
-        Self(ranks)
+        Self(spawn(size, command), None)
+    }
+
+    /// As [`here`](Self::here), with these numbers of ranks on `hosts`. The first has the master.
+    pub fn on(hosts: Hosts, layout: &[usize], adjust: impl Fn(usize, &mut Command)) -> Self {
+        let homes: Vec<_> = (0..layout.len()).flat_map(|host| vec![host; layout[host]]).collect();
+        let command = |rank: usize| {
+            let mut command = hosts.command(homes[rank], std::env::current_exe().unwrap());
+            command.env(env::MASTER_ADDR, Hosts::address(0).to_string());
+            adjust(rank, command.env(env::MASTER_PORT, Self::PORT.to_string()));
+            command
+        };
+        Self(spawn(homes.len(), command), Some(hosts))
+    }
+
+    /// The hosts that the ranks are on, if they are real.
+    pub fn hosts(&self) -> Option<&Hosts> {
+        self.1.as_ref()
     }
 
     /// Waits for `ranks`, which must pass.
@@ -55,6 +89,28 @@ impl Job {
         let status = self.0[rank].take().unwrap().wait().unwrap();
         assert_eq!(status.signal(), Some(Signal::KILL.as_raw()), "rank {rank}: {status}");
     }
+}
+
+fn spawn(size: usize, command: impl Fn(usize) -> Command) -> Vec<Option<Child>> {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let spawn = |rank: usize| {
+        let mut command = command(rank);
+        command
+            .args(["--exact", &test, "--nocapture"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        Some(
+            command
+                .env(env::SIZE, size.to_string())
+                .env(env::RANK, rank.to_string())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    // Rank 0 last, so that the others have to wait for it.
+    let mut ranks: Vec<_> = (0..size).rev().map(spawn).collect();
+    ranks.reverse();
+    ranks
 }
 
 impl Drop for Job {

@@ -53,7 +53,7 @@ fn run(command: &mut Command) -> String {
 /// hide an SDK that cannot find its own runtime.
 fn isolated(program: &Path) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().current_dir(&*SCRATCH);
+    command.env_clear().env("HCCL_IF_IP", "127.0.0.1").current_dir(&*SCRATCH);
     command
 }
 

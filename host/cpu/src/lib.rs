@@ -1,10 +1,11 @@
-//! Runs oxccl's kernel on Linux CPUs, over shared memory.
+//! Runs oxccl's kernel on Linux CPUs, over shared memory and TCP.
 //!
 //! From the bottom up:
 //!
 //! - `os`: memory files, the sockets that pass them between processes, library memory, and forks.
 //! - `shm`: a communicator's segment. It holds a ring of flags for each pair of ranks, a staging
 //!   buffer for each rank, and a board on which ranks publish their calls and failures.
+//! - `net`: how ranks on several hosts meet, and the connections between them.
 //! - `launch`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
 //! - `engine`: sequences collectives, matches messages, waits, and works out what went wrong.
 //! - [`Runtime`] runs an engine on the caller's thread, and a [`Driver`] shares queued work with a
@@ -19,6 +20,7 @@ mod membership;
 #[cfg(test)]
 mod model;
 mod monitor;
+mod net;
 mod os;
 mod rendezvous;
 mod runtime;
@@ -29,9 +31,10 @@ pub use driver::{Driver, Work};
 pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};
 pub use launch::fold;
-pub use membership::Membership;
-pub use monitor::{Monitor, Relay};
-pub use os::{Allocation, Generation, cache_bytes};
+pub use membership::{Membership, Placing};
+pub use monitor::Monitor;
+pub use net::{Guest, Interfaces, Invitation, Master, Network, Store, Venue};
+pub use os::{Allocation, Generation, cache_bytes, peer_process};
 pub use rendezvous::Watch;
 pub use runtime::{Runtime, Settings, Stream};
-pub use shm::{Bulletin, Traffic};
+pub use shm::Traffic;

@@ -6,24 +6,109 @@ use std::time::Duration;
 use oxccl_shared::Rank;
 use uuid::Uuid;
 
+use crate::net::{Group, Station};
 use crate::os::{self, Generation};
 use crate::shm::{Member, Presence, Segment};
-use crate::{Fault, Relay, Watch, rendezvous};
+use crate::{Fault, Watch, rendezvous};
 
-/// Proves that this rank has joined, and that all others have. Dropping it tells them that the rank
-/// has left.
+/// Where the ranks of a communicator are. Every rank has the same.
+#[derive(Clone, Debug)]
+pub struct Placing {
+    /// By rank: its host, numbered by lowest rank.
+    hosts: Vec<u32>,
+    /// By rank: the cores that the ranks of its host have between them.
+    cores: Vec<u32>,
+    /// By rank: its number in the job that first met, which is what a station goes by.
+    members: Vec<Rank>,
+    master: Rank,
+    /// This rank's, if there are several hosts.
+    station: Option<Arc<Station>>,
+}
+
+impl Placing {
+    /// Of a job whose `seats` give each rank's host, by any label, and that host's cores.
+    pub(crate) fn new(
+        seats: impl Iterator<Item = (u32, u32)>,
+        master: Rank,
+        station: Option<Arc<Station>>,
+    ) -> Self {
+        let mut labels = Vec::new();
+        let mut number = |label| {
+            labels.iter().position(|&known| known == label).unwrap_or_else(|| {
+                labels.push(label);
+                labels.len() - 1
+            }) as u32
+        };
+        let (hosts, cores): (Vec<_>, _) =
+            seats.map(|(label, cores)| (number(label), cores)).unzip();
+        Self { members: (0..hosts.len() as Rank).collect(), hosts, cores, master, station }
+    }
+
+    fn on_one_host(segment: &Segment) -> Self {
+        Self::new((0..segment.size()).map(|_| (0, segment.board().cores())), 0, None)
+    }
+
+    /// Each rank's host. They are numbered from 0, in the order of their lowest ranks.
+    pub fn hosts(&self) -> &[u32] {
+        &self.hosts
+    }
+
+    /// The rank that the others met at.
+    pub fn master(&self) -> Rank {
+        self.master
+    }
+
+    /// The cores that a rank has on the busiest host.
+    pub fn core_share(&self) -> f64 {
+        let mut ranks = vec![0.0; self.hosts.len()];
+        self.hosts.iter().for_each(|&host| ranks[host as usize] += 1.0);
+        let shares = self.hosts.iter().zip(&self.cores);
+        shares
+            .map(|(&host, &cores)| f64::from(cores) / ranks[host as usize])
+            .fold(f64::MAX, f64::min)
+    }
+
+    /// Makes a communicator of these distinct `members`, as number `rank` among them. No other of
+    /// the job has the same `id`. It waits only for the members on this host.
+    pub fn join(
+        &self,
+        id: Uuid,
+        members: &[Rank],
+        rank: Rank,
+        timeout: Duration,
+        watch: Watch<'_>,
+    ) -> Result<Membership, Box<Fault>> {
+        let size = members.len() as u32;
+        let seats = members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
+        let mut placing = Self::new(seats, 0, self.station.clone());
+        placing.members = members.iter().map(|&one| self.members[one as usize]).collect();
+        let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
+        let near: Vec<Rank> = (0..size).filter(is_near).collect();
+        if near.len() == members.len() {
+            return Membership::join(id, rank, size, timeout, watch);
+        } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
+            return Err(Fault::forked());
+        }
+        let segment = rendezvous::meet(id, rank, size, &near, timeout, watch)?;
+        Ok(Membership::new(id, Arc::new(segment), rank, placing))
+    }
+}
+
+/// Proves that this rank has joined, and that all others of its host have. Dropping it tells the
+/// others that the rank has left.
 #[derive(Debug)]
 pub struct Membership {
     pub(crate) segment: Arc<Segment>,
     pub(crate) rank: Rank,
     pub(crate) generation: Generation,
     /// Reaches the ranks of other hosts, if there are any.
-    pub(crate) relay: Option<Arc<dyn Relay>>,
+    pub(crate) relay: Option<Arc<Group>>,
+    placing: Placing,
 }
 
 impl Membership {
-    /// Meets the other ranks that give the same `id`, waiting up to `timeout` for them. `rank` is
-    /// below `size`, which is within the limit.
+    /// Meets the other ranks of this host that give the same `id`, waiting up to `timeout` for
+    /// them. `rank` is below `size`, which is within the limit.
     pub fn join(
         id: Uuid,
         rank: Rank,
@@ -31,7 +116,10 @@ impl Membership {
         timeout: Duration,
         watch: Watch<'_>,
     ) -> Result<Self, Box<Fault>> {
-        Ok(Self::new(Arc::new(rendezvous::meet(id, rank, size, timeout, watch)?), rank))
+        let all: Vec<Rank> = (0..size).collect();
+        let segment = rendezvous::meet(id, rank, size, &all, timeout, watch)?;
+        let placing = Placing::on_one_host(&segment);
+        Ok(Self::new(id, Arc::new(segment), rank, placing))
     }
 
     /// Makes all `size` ranks of a communicator at once, for the threads of this process.
@@ -41,11 +129,16 @@ impl Membership {
         let endpoint = os::endpoint().map_err(system)?;
         segment.board().add_cores();
         segment.members().iter().for_each(|member| _ = member.claim(endpoint));
-        Ok((0..size).map(|rank| Self::new(Arc::clone(&segment), rank)).collect())
+        let placing = Placing::on_one_host(&segment);
+        let new = |rank| Self::new(Uuid::nil(), Arc::clone(&segment), rank, placing.clone());
+        Ok((0..size).map(new).collect())
     }
 
-    fn new(segment: Arc<Segment>, rank: Rank) -> Self {
-        Self { segment, rank, generation: Generation::current(), relay: None }
+    pub(crate) fn new(id: Uuid, segment: Arc<Segment>, rank: Rank, placing: Placing) -> Self {
+        let Placing { hosts, members, station, .. } = &placing;
+        let open = |station| Group::open(station, id, Arc::clone(&segment), rank, members, hosts);
+        let relay = station.clone().map(open).map(Arc::new);
+        Self { segment, rank, generation: Generation::current(), relay, placing }
     }
 
     /// This rank's number.
@@ -58,9 +151,9 @@ impl Membership {
         self.segment.size()
     }
 
-    /// The cores that they have between them. Every rank gets the same answer.
-    pub fn cores(&self) -> u32 {
-        self.segment.board().cores()
+    /// Where they are.
+    pub fn placing(&self) -> &Placing {
+        &self.placing
     }
 
     #[inline(always)]

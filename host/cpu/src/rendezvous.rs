@@ -1,6 +1,6 @@
 //! How the ranks of one host find each other.
 //!
-//! Rank 0 makes the segment, and hands it to whoever asks for it by the communicator's id. Each
+//! The lowest of them, the *leader*, makes the segment, and hands it to whoever asks for it by the communicator's id. Each
 //! rank then claims its place on the board. Ranks may start in any order, and a failure that one
 //! finds is published for all.
 
@@ -20,8 +20,8 @@ use crate::{Fault, FaultKind};
 const FIRST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
-/// How long rank 0 stays after a mismatch, so that ranks that come later learn of it too.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long a leader or master stays after a mismatch, so that ranks that come later learn of it too.
+pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
 /// The fault, if a rank that has not come is known to be gone.
 pub type Watch<'a> = &'a dyn Fn(Rank) -> Option<Box<Fault>>;
@@ -31,20 +31,27 @@ struct Meeting<'a> {
     id: Uuid,
     rank: Rank,
     size: u32,
+    /// The ranks of this host, in order.
+    near: &'a [Rank],
+    leader: Rank,
     timeout: Duration,
     began: Instant,
 }
 
-/// Returns the segment once every rank has its place in it.
+/// Returns the segment once each rank that is `near` has its place in it.
 pub(crate) fn meet(
     id: Uuid,
     rank: Rank,
     size: u32,
+    near: &[Rank],
     timeout: Duration,
     watch: Watch<'_>,
 ) -> Result<Segment, Box<Fault>> {
-    let meeting = Meeting { watch, id, rank, size, timeout, began: Instant::now() };
-    if rank == 0 { meeting.host() } else { meeting.attend() }
+    // Pretend hosts share one namespace of ids.
+    let (leader, began) = (near[0], Instant::now());
+    let id = Uuid::new_v5(&id, &leader.to_le_bytes());
+    let meeting = Meeting { watch, id, rank, size, near, leader, timeout, began };
+    if rank == leader { meeting.host() } else { meeting.attend() }
 }
 
 impl Meeting<'_> {
@@ -52,7 +59,7 @@ impl Meeting<'_> {
         let (segment, file) =
             Segment::create(self.size).map_err(|e| self.system("create shared memory", e))?;
         let server = Server::bind(self.id).map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => self.duplicate(),
+            io::ErrorKind::AddrInUse => duplicate(self.rank),
             _ => self.system("listen for the other ranks", error),
         })?;
         self.claim(&segment)?;
@@ -89,32 +96,33 @@ impl Meeting<'_> {
         let bell = &segment.member(self.rank).bell;
         loop {
             bell.arm();
-            // Read before the flag: rank 0 may set that and exit at once.
-            let is_host_alive = os::is_listening(segment.member(0).endpoint());
+            // Read before the flag: the leader may set that and exit at once.
+            let is_host_alive = os::is_listening(segment.member(self.leader).endpoint());
             if segment.board().is_complete.load(Acquire) {
                 return Ok(segment);
             }
             self.check(&segment)?;
             if !is_host_alive {
-                return Err(fail(&segment, host_lost()));
+                return Err(fail(&segment, self.leader_lost()));
             }
             bell.sleep(nap(self.began));
         }
     }
 
     fn fetch(&self) -> Result<Segment, Box<Fault>> {
-        let system = |error| self.system("get shared memory from rank 0", error);
+        let system =
+            |error| self.system(&format!("get shared memory from rank {}", self.leader), error);
         let mut query = Query::new(self.id, self.rank).map_err(system)?;
         loop {
             let is_host_gone = query.was_sent() && !os::is_listening(self.id);
             if let Some(file) = query.poll(nap(self.began)).map_err(system)? {
                 return Segment::open(file).map_err(system);
             } else if is_host_gone {
-                return Err(host_lost());
-            } else if let Some(fault) = (self.watch)(0) {
+                return Err(self.leader_lost());
+            } else if let Some(fault) = (self.watch)(self.leader) {
                 return Err(fault);
             } else if self.began.elapsed() > self.timeout {
-                return Err(self.late(&[0]));
+                return Err(late(&[self.leader], self.timeout));
             }
         }
     }
@@ -126,11 +134,11 @@ impl Meeting<'_> {
             _ if segment.size() != self.size => Fault::mismatch(
                 "the communicator",
                 "size",
-                (0, segment.size()),
+                (self.leader, segment.size()),
                 (self.rank, self.size),
             ),
             Ok(endpoint) if segment.member(self.rank).claim(endpoint) => return Ok(()),
-            Ok(_) => self.duplicate(),
+            Ok(_) => duplicate(self.rank),
         };
         Err(fail(segment, fault))
     }
@@ -143,8 +151,8 @@ impl Meeting<'_> {
         let is_missing = |&rank: &Rank| {
             matches!(segment.member(rank).presence(), Presence::Absent | Presence::Joining)
         };
-        let mut missing: Vec<Rank> = (0..self.size).filter(is_missing).collect();
-        if missing.is_empty() && self.rank == 0 {
+        let mut missing: Vec<Rank> = self.near.iter().copied().filter(is_missing).collect();
+        if missing.is_empty() && self.rank == self.leader {
             return Ok(true);
         }
         // Looked at again, since a rank that has joined is free to leave whatever it is watched by.
@@ -157,36 +165,33 @@ impl Meeting<'_> {
             return Ok(false);
         }
         if missing.is_empty() {
-            missing.push(0);
+            missing.push(self.leader);
         }
-        Err(fail(segment, self.late(&missing)))
+        Err(fail(segment, late(&missing, self.timeout)))
     }
 
     fn system(&self, attempt: &str, error: io::Error) -> Box<Fault> {
         Fault::system(self.rank, attempt, error)
     }
 
-    fn duplicate(&self) -> Box<Fault> {
-        Fault::new(
-            FaultKind::Mismatch,
-            self.rank,
-            format!("two ranks claim to be rank {}", self.rank),
-        )
+    fn leader_lost(&self) -> Box<Fault> {
+        let message = format!("rank {} stopped taking ranks before all had joined", self.leader);
+        Fault::new(FaultKind::PeerLost, self.leader, message)
     }
+}
 
-    fn late(&self, missing: &[Rank]) -> Box<Fault> {
-        let message = format!("{} did not join within {:?}", name_ranks(missing), self.timeout);
-        Fault::new(FaultKind::Timeout, missing[0], message)
-    }
+pub(crate) fn duplicate(rank: Rank) -> Box<Fault> {
+    Fault::new(FaultKind::Mismatch, rank, format!("two ranks claim to be rank {rank}"))
+}
+
+pub(crate) fn late(missing: &[Rank], timeout: Duration) -> Box<Fault> {
+    let message = format!("{} did not join within {timeout:?}", name_ranks(missing));
+    Fault::new(FaultKind::Timeout, missing[0], message)
 }
 
 /// How long to sleep between looks: a small part of the time waited so far.
-fn nap(since: Instant) -> Duration {
+pub(crate) fn nap(since: Instant) -> Duration {
     (since.elapsed() / 8).clamp(FIRST_NAP, LONGEST_NAP)
-}
-
-fn host_lost() -> Box<Fault> {
-    Fault::new(FaultKind::PeerLost, 0, "rank 0 stopped taking ranks before all had joined".into())
 }
 
 /// Publishes `fault`, and returns the first one published.

@@ -29,20 +29,25 @@ impl Hosts {
     /// Those of a rank that has joined. The ranks of a sub-communicator keep their places, and
     /// still share their cores with the rest of the parent.
     pub fn new(membership: &Membership, inherited: Option<&Self>) -> Self {
-        let core_share = f64::from(membership.cores()) / f64::from(membership.size());
+        let core_share = membership.placing().core_share();
         match inherited {
             Some(hosts) => Self { core_share: core_share.min(hosts.core_share), ..hosts.clone() },
             None => Self {
-                topology: Topology::single(membership.size() as usize).expect("a size in range"),
+                topology: Topology::of_servers(membership.placing().hosts())
+                    .expect("a size in range"),
                 core_share,
             },
         }
     }
 
+    /// Those that `selector` goes by.
+    pub fn of(selector: &Selector) -> Self {
+        Self { topology: selector.topology.clone(), core_share: selector.platform.core_share }
+    }
+
     /// What a sub-communicator of `members` inherits.
-    pub fn inherited(parent: &Selector, members: &[usize]) -> Result<Self> {
-        let core_share = parent.platform.core_share;
-        Ok(Self { topology: parent.topology.subset(members)?, core_share })
+    pub fn subset(&self, members: &[usize]) -> Result<Self> {
+        Ok(Self { topology: self.topology.subset(members)?, core_share: self.core_share })
     }
 
     /// The selector of a new communicator, on which no single operation is forced.

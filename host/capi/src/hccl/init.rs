@@ -1,11 +1,11 @@
-//! The ways to make a communicator. Each works out an id that its ranks share, and they meet at it.
+//! The ways to make a communicator.
 
 use std::ffi::{CStr, OsStr, c_char};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 
 use oxccl::rank_table::{RankTable, RankTableErrorKind};
-use oxccl::{Config, Status};
+use oxccl::{Communicator, Config, Invitation, Status};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 use zerocopy::IntoBytes;
@@ -19,8 +19,8 @@ use crate::handles::Handle;
 
 pub(super) const WORLD: &str = "hccl_world_group";
 
-/// The start of a root info. The id follows.
-const ROOT_MAGIC: &[u8; 8] = b"oxccl/1\0";
+/// Where rank 0 of a table listens, unless the table or `HCCL_IF_BASE_PORT` says.
+const BASE_PORT: u16 = 60000;
 
 /// A rank that is not in a sub-communicator gives this as its id.
 const NOT_A_MEMBER: u64 = 0xffff_ffff;
@@ -43,15 +43,20 @@ fn current_device() -> Outcome<u32> {
     device::current().map_err(|problem| problem.with_status(Status::Runtime))
 }
 
-/// Makes a communicator whose rank joins in the background.
-fn begin(identity: Identity, rank: u32, size: u32, settings: &Settings) -> Outcome<Handle> {
+/// Makes a communicator whose rank joins in the background, by `join` with those two numbers.
+fn begin(
+    identity: Identity,
+    (rank, size): (u32, u32),
+    settings: &Settings,
+    join: impl FnOnce(Config, usize, usize) -> oxccl::Result<Communicator> + Send + 'static,
+) -> Outcome<Handle> {
     let name = settings.name.clone().unwrap_or(identity.name);
     let identity = Identity { name, fitting: identity.fitting.with(settings), ..identity };
-    let (config, id) = (config(&identity.name, settings)?, identity.id.to_string());
+    let config = config(&identity.name, settings)?;
     let join = move || {
         let failed =
             |error: oxccl::Error| Problem::new(error.status(), format_args!("EI0006: {error}"));
-        config.join(&id, rank as usize, size as usize).map_err(failed)
+        join(config, rank as usize, size as usize).map_err(failed)
     };
     comm::create(identity, rank, size, || {
         let thread = std::thread::Builder::new().name("oxccl-join".into()).spawn(join);
@@ -87,8 +92,7 @@ unsafe fn from_root(
     // SAFETY: the caller's promise.
     let (result, settings, root) =
         unsafe { (out(result, "comm")?, settings(config)?, &(*root).internal) };
-    let id = root.strip_prefix(ROOT_MAGIC).and_then(|rest| Uuid::from_slice(&rest[..16]).ok());
-    let id = id.ok_or_else(|| {
+    let invitation = Invitation::from_bytes(root).ok_or_else(|| {
         Problem::argument(
             Status::Parameter,
             "rootInfo",
@@ -96,8 +100,10 @@ unsafe fn from_root(
             "what HcclGetRootInfo wrote",
         )
     })?;
-    let identity = Identity::new(generated_name(id), current_device()?, id);
-    result.write(finish(begin(identity, rank, size, &settings)?)?);
+    let identity =
+        Identity::new(generated_name(invitation.id()), current_device()?, invitation.id());
+    let join = move |config: Config, rank, size| config.join_invitation(&invitation, rank, size);
+    result.write(finish(begin(identity, (rank, size), &settings, join)?)?);
     Ok(())
 }
 
@@ -158,10 +164,32 @@ unsafe fn from_table(
     // Two jobs with one table would clash over its ports on a card. A launcher's job id keeps them
     // apart.
     let mut hasher = DefaultHasher::new();
-    (table, &settings.name, variable(oxccl::env::JOB)).hash(&mut hasher);
+    (&table, &settings.name, variable(oxccl::env::JOB)).hash(&mut hasher);
     let identity = Identity::new(WORLD.into(), device, Uuid::from_u64_pair(0, hasher.finish()));
-    result.write(finish(begin(identity, rank, size, &settings)?)?);
+    let (id, master) = (identity.id.to_string(), master_of(&table));
+    let own = table.ranks()[rank as usize].host_ip.filter(|_| variable("HCCL_IF_IP").is_none());
+    let join = move |config: Config, rank, size| match master {
+        Some((address, port)) => {
+            config.job(id).local_address(own).join_master(&address, port, rank == 0, rank, size)
+        }
+        None => config.join(&id, rank, size),
+    };
+    result.write(finish(begin(identity, (rank, size), &settings, join)?)?);
     Ok(())
+}
+
+/// Where rank 0 of `table` listens, unless all its ranks are on this host.
+fn master_of(table: &RankTable) -> Option<(String, u16)> {
+    let first = &table.ranks()[0];
+    let is_all_here = variable(oxccl::env::JOB).is_some()
+        && variable(oxccl::env::SIZE) == Some(table.ranks().len().to_string());
+    if table.servers().len() == 1 || is_all_here {
+        return None;
+    }
+    let address =
+        first.host_ip.map(|ip| ip.to_string()).or_else(|| variable(oxccl::env::MASTER_ADDR))?;
+    let base = variable("HCCL_IF_BASE_PORT").and_then(|port| port.trim().parse().ok());
+    Some((address, first.host_port.or(base).unwrap_or(BASE_PORT)))
 }
 
 /// Checks that `values` are all different.
@@ -210,6 +238,10 @@ fn sub_communicator(
         let expect = format_args!("the place of rank {} in rankIds", parent.rank());
         return Err(Problem::argument(Status::Parameter, "subCommRankId", rank, expect));
     }
+    if !group::is_open() {
+        parent.await_ranks()?;
+    }
+    let family = parent.visit(|parent| parent.family())?;
     let Identity { name, device, id, fitting } = parent.identity();
     let suffix = format!("_sub_{number}");
     let name =
@@ -221,16 +253,18 @@ fn sub_communicator(
     let made = children.entry(kind).or_default();
     let id = Uuid::new_v5(&kind, made.as_bytes());
     let identity = Identity { name, device, id, fitting: fitting.among(ranks) };
-    begin(identity, rank, ranks.len() as u32, settings).inspect(|_| *made += 1)
+    let members: Vec<usize> = ranks.iter().map(|&member| member as usize).collect();
+    let join = move |config: Config, _, _| config.join_within(&family, &id.to_string(), &members);
+    begin(identity, (rank, ranks.len() as u32), settings, join).inspect(|_| *made += 1)
 }
 
 exports! { HcclResult, "";
     fn HcclGetRootInfo(result: *mut HcclRootInfo) {
         // SAFETY: see the crate.
         let result = unsafe { out(result, "rootInfo") }?;
-        environment()?;
-        let mut internal = [0; _];
-        internal[..24].copy_from_slice(&[&ROOT_MAGIC[..], Uuid::new_v4().as_bytes()].concat());
+        let invitation = Config::new().join_timeout(environment()?.connect_timeout).invite()?;
+        let (mut internal, bytes) = ([0; _], invitation.to_bytes());
+        internal[..bytes.len()].copy_from_slice(&bytes);
         result.write(HcclRootInfo { internal });
         Ok(())
     }

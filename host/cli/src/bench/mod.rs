@@ -24,10 +24,11 @@ const DEFAULT_MAX_BYTES: u64 = 64 << 20;
 /// The most sizes in one sweep.
 const MAX_SIZES: usize = 10_000;
 
-/// Times an operation between processes on this host, and checks its results.
+/// Times an operation between processes, and checks its results.
 ///
 /// A size is the length of a rank's larger buffer. A time is the slowest rank's, as the median of
-/// several rounds. Under `oxccl run` this command is one rank of that job.
+/// several rounds. Under `oxccl run`, torchrun, mpirun, mpiexec or srun this command is one rank of
+/// that job. Otherwise it starts ranks on this host.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   oxccl bench all_reduce -n 4
@@ -111,7 +112,7 @@ impl Bench {
         if matches!(self.memory, Memory::Npu) {
             return npu::run(self, self.ranks.unwrap_or(DEFAULT_RANKS));
         }
-        if std::env::var_os(oxccl::env::RANK).is_some() {
+        if oxccl::env::is_launched() {
             return self.run_rank();
         }
         let ranks = self.ranks.unwrap_or(DEFAULT_RANKS);

@@ -12,6 +12,7 @@ use oxccl_shared::{Rank, ResourceContext};
 use super::Node;
 use super::kernels::{self, Kernels};
 use super::tape::{Load, Operand, Tape, Task, base};
+use crate::net::Wires;
 use crate::os::Location;
 use crate::shm::{Cargo, Channel, Envelope, Flag, Member, Plane, Traffic};
 use crate::{Fault, FaultKind, Membership};
@@ -103,10 +104,13 @@ pub(crate) struct Links {
     pub(super) plane: Plane,
     pub(super) kernels: Kernels,
     pub(super) resources: ResourceContext,
-
+    /// The same with its tail, as words so that it is aligned.
+    pub(super) context: Box<[u64]>,
+    /// The connections to other hosts, if there are any.
+    pub(super) wires: Option<Box<Wires>>,
     links: Box<[Link]>,
     /// By the numbers in [`base`].
-    bases: Box<[*mut u8]>,
+    pub(super) bases: Box<[*mut u8]>,
     /// The addresses of a fold's operands.
     scratch: Box<[*mut u8]>,
     /// The peers whose own buffers the next move reads.
@@ -130,7 +134,10 @@ impl Links {
                 banks: [0; 2],
             }
         };
+        let wires = membership.relay.clone().map(|group| Wires::new(group, rank, size, traffic));
         Self {
+            context: plane.context(|peer| wires.as_ref().is_some_and(|wires| wires.reaches(peer))),
+            wires: wires.map(Box::new),
             plane,
             kernels: kernels::select(),
             resources: plane.resources(),
@@ -142,7 +149,10 @@ impl Links {
     }
 
     /// The envelope of the next flag from `peer`.
-    pub fn peek(&self, peer: Rank, spins: u32) -> Result<Envelope, Stop> {
+    pub fn peek(&mut self, peer: Rank, spins: u32) -> Result<Envelope, Stop> {
+        if let Some(wires) = self.wires.as_mut().filter(|wires| wires.reaches(peer)) {
+            return wires.peek(peer);
+        }
         let channel = &self.links[peer as usize].channel;
         Ok(spin(spins, peer, || channel.peek())?.envelope)
     }
@@ -193,6 +203,13 @@ impl Links {
                     let link = self.link(peer);
                     let number = link.banks[usize::from(bank & 1)];
                     spin(effort.spins, peer, || link.channel.is_released(number).then_some(()))?;
+                }
+                Task::Stream(task) => {
+                    // SAFETY: the caller's promise.
+                    let bytes = unsafe { self.stream(task, tape, &frame.envelope) }?;
+                    rest.start += 1;
+                    effort.bytes = effort.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
+                    continue;
                 }
                 Task::Copy { first, is_double, bytes, streaming } => {
                     let pair = |at: u32| {

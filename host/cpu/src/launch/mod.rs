@@ -12,6 +12,7 @@ mod links;
 mod local;
 #[cfg(test)]
 mod model;
+mod stream;
 mod tape;
 mod track;
 

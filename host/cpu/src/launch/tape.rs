@@ -10,6 +10,7 @@ use oxccl_shared::{Modes, OpParam, Rank, Status};
 
 use super::Links;
 use super::kernels::Kernel;
+use super::stream::{NO_BANK, Stream};
 
 /// An offset from one of the addresses that are known only when a tape is played.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +35,11 @@ pub(super) mod base {
     pub const fn announced(peer: Rank) -> u32 {
         3 + 2 * peer
     }
+
+    /// The peer, if `base` is one of those.
+    pub fn announcer(base: u32) -> Option<Rank> {
+        (base > OUTPUT && base % 2 == 1).then(|| (base - 3) / 2)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +63,8 @@ pub(super) enum Task {
     Release { peer: Rank },
     /// Waits until the flag of `bank` is freed.
     Reclaim { peer: Rank, bank: u8 },
+    /// Something on a connection to another host.
+    Stream(Stream),
 }
 
 /// Tasks for one rank, which hold no addresses.
@@ -87,7 +95,8 @@ impl<'a> Recorder<'a> {
     }
 
     fn push(&mut self, task: impl FnOnce(&mut Self) -> Result<Task, Status>) -> Progress {
-        if self.tape.tasks.len() == self.window.end {
+        // Across hosts, `task` may put another before its own.
+        if self.tape.tasks.len() + usize::from(self.links.wires.is_some()) >= self.window.end {
             return Poll::Pending;
         }
         let task = task(self)?;
@@ -95,20 +104,45 @@ impl<'a> Recorder<'a> {
         DONE
     }
 
+    fn is_remote(&self, peer: Rank) -> bool {
+        self.links.wires.as_ref().is_some_and(|wires| wires.reaches(peer))
+    }
+
+    /// The peer, if `place` is in a frame from another host.
+    fn sender(&self, place: &Place) -> Option<Rank> {
+        let Buffer::Announced(peer) = place.buffer else { return None };
+        self.is_remote(peer).then_some(peer)
+    }
+
     fn compile(&mut self, task: &Move<'_>) -> Result<Task, Status> {
-        let first = self.tape.operands.len() as u32;
+        let (first, bytes) = (self.tape.operands.len() as u32, task.bytes as usize);
+        // A copy to or from another host is a system call's, so only its local end has an address.
+        if let (&[source], &[target]) = (task.sources, task.targets)
+            && let Some((local, stream)) = match (self.sender(&source), target.buffer) {
+                (None, Buffer::Outgoing(peer)) => {
+                    Some((source, Stream::Gather { peer, source: first, bytes }))
+                }
+                (Some(peer), _) => Some((target, Stream::Read { peer, target: first, bytes })),
+                (None, _) => None,
+            }
+        {
+            let operand = self.operand(local)?;
+            self.tape.operands.push(operand);
+            return Ok(Task::Stream(stream));
+        }
         for &place in task.sources.iter().chain(task.targets) {
             let operand = self.operand(place)?;
             self.tape.operands.push(operand);
         }
-        let bytes = task.bytes as usize;
         let is_output = task.targets.first().is_some_and(|target| target.buffer == Buffer::Output);
         let streaming = is_output && self.streams_output;
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
         if (sources, targets) != (1, 1) {
             let kernel = (self.links.kernels.fold)(task.data_type, task.reduce_op)
                 .ok_or(Status::NotSupported)?;
-
+            if task.sources.iter().any(|source| self.sender(source).is_some()) {
+                self.tape.tasks.push(Task::Stream(Stream::Fill { first, sources, bytes }));
+            }
             return Ok(Task::Fold { kernel, first, sources, targets, bytes, streaming });
         }
         // A copy to staging joins the copy before it, which has usually just emptied that slot.
@@ -155,8 +189,22 @@ impl Fabric for Recorder<'_> {
     }
 
     fn record(&mut self, _: Lane, signal: Signal, payload: Payload) -> Progress {
+        let (peer, notify, count) = channel(signal)?;
+        if self.is_remote(peer) {
+            let send = |bank| Task::Stream(Stream::Send { peer, bank, count });
+            return match (notify, payload) {
+                (Notify::Release(_), _) => DONE,
+                (Notify::Offer(bank), Payload::None) => self.push(|_| Ok(send(bank as u8))),
+                (Notify::Ack | Notify::Data | Notify::Fin, Payload::None) => {
+                    self.push(|recorder| {
+                        recorder.tape.tasks.push(send(NO_BANK));
+                        Ok(Task::Stream(Stream::AwaitSent { peer, bank: NO_BANK }))
+                    })
+                }
+                _ => Poll::Ready(Err(Status::NotSupported)),
+            };
+        }
         self.push(|recorder| {
-            let (peer, notify, count) = channel(signal)?;
             let bank = match notify {
                 Notify::Release(_) | Notify::Return(_) => return Ok(Task::Release { peer }),
                 Notify::Offer(bank) | Notify::Reply(bank) => Some(bank as u8),
@@ -174,8 +222,14 @@ impl Fabric for Recorder<'_> {
     }
 
     fn wait(&mut self, _: Lane, signal: Signal) -> Progress {
-        self.push(|_| {
+        self.push(|recorder| {
             Ok(match channel(signal)? {
+                (peer, Notify::Release(bank), _) if recorder.is_remote(peer) => {
+                    Task::Stream(Stream::AwaitSent { peer, bank: bank as u8 })
+                }
+                (peer, _, count) if recorder.is_remote(peer) => {
+                    Task::Stream(Stream::Take { peer, count })
+                }
                 (peer, Notify::Release(bank) | Notify::Return(bank), _) => {
                     Task::Reclaim { peer, bank: bank as u8 }
                 }

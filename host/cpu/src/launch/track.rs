@@ -34,7 +34,7 @@ pub(crate) struct Track {
 
     /// The length of the current call's longer buffer, if either is in library memory.
     mapped_bytes: usize,
-    /// Counts tapes begun. With `rest` it tells whether the track has moved.
+    /// Counts tapes begun, and progress within a task. With `rest` it tells whether the track has moved.
     tapes: u64,
 }
 
@@ -133,14 +133,24 @@ impl Track {
     ) -> Result<(), Stop> {
         loop {
             // SAFETY: the promises made to `start`. The tape is that of a call of the same shape.
-            unsafe {
-                links.play(node, &self.cache.tape, &mut self.rest, &self.frame, &mut effort)
-            }?;
+            unsafe { links.play(node, &self.cache.tape, &mut self.rest, &self.frame, &mut effort) }
+                .map_err(|stop| self.stopped(links, stop))?;
             if self.cursor.is_none() {
                 return Ok(());
             }
             self.record(node, links)?;
         }
+    }
+
+    /// Keeps frames moving while the call waits, and counts their bytes as progress.
+    #[cold]
+    fn stopped(&mut self, links: &mut Links, stop: Stop) -> Stop {
+        let (Some(wires), Stop::Blocked(_) | Stop::Spent) = (&mut links.wires, &stop) else {
+            return stop;
+        };
+        let flushed = wires.flush();
+        self.tapes += u64::from(wires.has_moved());
+        flushed.err().unwrap_or(stop)
     }
 
     #[inline(never)]
@@ -170,7 +180,7 @@ impl Track {
         let refused = |status: Status| {
             Stop::Failed(Fault::system(node.membership.rank, "launch the kernel", status))
         };
-        let plan = Plan::new(self.param.as_bytes(), links.resources.as_bytes()).map_err(refused)?;
+        let plan = Plan::new(self.param.as_bytes(), links.context.as_bytes()).map_err(refused)?;
         let window = self.cache.open();
         let mut recorder =
             Recorder::new(&mut self.cache.tape, window.clone(), links, plan.view().param);

@@ -3,25 +3,15 @@
 mod record;
 mod roster;
 
-use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 
 use oxccl_shared::Rank;
 pub(crate) use roster::Roster;
 
+use crate::net::Group;
 use crate::os::Generation;
 use crate::shm::Segment;
 use crate::{Fault, FaultKind, Membership};
-
-/// Carries [`Bulletin`](crate::Bulletin)s between hosts. Its methods never block, and are called
-/// from any thread.
-pub trait Relay: Debug + Send + Sync {
-    /// Sends this rank's bulletin to every rank on another host.
-    fn tell(&self);
-
-    /// Has `peer`, which is on another host, send its bulletin here.
-    fn ask(&self, peer: Rank);
-}
 
 /// A handle on one rank of a communicator, for threads other than the one that makes its calls.
 ///
@@ -29,7 +19,7 @@ pub trait Relay: Debug + Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Monitor {
     segment: Weak<Segment>,
-    relay: Option<Weak<dyn Relay>>,
+    relay: Option<Weak<Group>>,
     rank: Rank,
     name: Arc<str>,
     generation: Generation,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
-use super::Relay;
+use crate::net::Group;
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
 use crate::{Fault, FaultKind};
@@ -16,7 +16,7 @@ const LOOK: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Roster<'a> {
     pub(super) segment: &'a Segment,
-    pub(super) relay: Option<&'a dyn Relay>,
+    pub(super) relay: Option<&'a Group>,
     pub rank: Rank,
 }
 
@@ -31,12 +31,12 @@ impl<'a> Roster<'a> {
 
     #[inline(always)]
     pub fn member(self, rank: Rank) -> &'a Member {
-        self.segment.member(rank)
+        self.relay.and_then(|relay| relay.mirror(rank)).unwrap_or_else(|| self.segment.member(rank))
     }
 
     #[inline(always)]
     pub fn own(self) -> &'a Member {
-        self.member(self.rank)
+        self.segment.member(self.rank)
     }
 
     pub fn peers(self) -> impl Iterator<Item = Rank> {

@@ -3,6 +3,7 @@
 mod allocation;
 mod arena;
 mod cache;
+mod descriptor;
 mod mapping;
 mod process;
 mod socket;
@@ -10,6 +11,8 @@ mod socket;
 pub use allocation::Allocation;
 pub(crate) use arena::{Location, MAX_ARENAS, locate};
 pub use cache::cache_bytes;
+pub(crate) use descriptor::Descriptor;
+pub use descriptor::peer_process;
 pub(crate) use mapping::{Mapping, memory_file};
 pub use process::Generation;
 pub(crate) use process::{endpoint, spawn};

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::thread::JoinHandle;
@@ -18,10 +18,13 @@ use super::arena::Arenas;
 
 pub(super) struct Process {
     pub arenas: Arenas,
+    /// Those of every [`Descriptor`](super::Descriptor).
+    pub descriptors: Vec<RawFd>,
     endpoint: Option<(Uuid, Server)>,
 }
 
-static PROCESS: Mutex<Process> = Mutex::new(Process { arenas: Arenas::new(), endpoint: None });
+static PROCESS: Mutex<Process> =
+    Mutex::new(Process { arenas: Arenas::new(), descriptors: Vec::new(), endpoint: None });
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -65,6 +68,10 @@ fn watch_forks() {
         if let Some(mut process) = FORKING.take() {
             // Kept open, the socket would hide the parent's death from its peers.
             process.endpoint = None;
+            for descriptor in process.descriptors.drain(..) {
+                // SAFETY: in a child its owner neither uses nor closes it.
+                unsafe { rustix::io::close(descriptor) };
+            }
             process.arenas.disown();
         }
     }

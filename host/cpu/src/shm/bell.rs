@@ -22,6 +22,11 @@ impl Bell {
         was_silent
     }
 
+    /// Whether a sleeper has asked to be woken, and has not been.
+    pub fn is_armed(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     /// Sleeps for at most `nap`, unless the bell has rung since it was armed.
     pub fn sleep(&self, nap: Duration) {
         sync::wait(&self.0, 1, nap);

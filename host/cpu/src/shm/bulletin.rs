@@ -13,7 +13,7 @@ use crate::call::Signature;
 /// A copy of what one rank has published. Any bytes make one that is safe to post.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
-pub struct Bulletin {
+pub(crate) struct Bulletin {
     started: u64,
     finished: u64,
     /// By sequence number. A signature of 0 is a call that is not remembered.

@@ -11,11 +11,11 @@ mod segment;
 pub(crate) mod sync;
 
 pub(crate) use board::Board;
-pub use bulletin::Bulletin;
+pub(crate) use bulletin::Bulletin;
 pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
 pub(crate) use member::{HISTORY, Member, Message, Presence, Wait};
 pub use segment::Traffic;
-pub(crate) use segment::{Plane, Segment};
+pub(crate) use segment::{Plane, Segment, VERSION};
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
 #[derive(Debug)]

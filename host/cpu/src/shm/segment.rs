@@ -20,6 +20,7 @@ use oxccl_device::fabric::{Bank, Slot};
 use oxccl_device::slice::align;
 use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Capabilities, Rank, ResourceContext};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::board::Board;
 use super::channel::Ring;
@@ -27,7 +28,7 @@ use super::{Channel, Member};
 use crate::os::{Mapping, memory_file};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.
-const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 2;
 
 const PAGE: usize = 4096;
 
@@ -125,6 +126,28 @@ impl Plane {
             capabilities: Capabilities::SHARED_MEMORY,
         }
     }
+
+    /// That record as words, with a tail that says which peers are remote if any is.
+    pub fn context(&self, is_remote: impl Fn(Rank) -> bool) -> Box<[u64]> {
+        let (mut context, mut tail) = (self.resources(), Vec::new());
+        let peers = 0..self.size as Rank;
+        if peers.clone().any(&is_remote) {
+            context.capabilities -= Capabilities::INLINE | Capabilities::DIRECT;
+            let stream = context.capabilities | Capabilities::STREAM;
+            // The one lane's thread.
+            tail.extend(0u64.as_bytes());
+            for peer in peers {
+                let capabilities =
+                    if is_remote(peer) { stream } else { Capabilities::SHARED_MEMORY };
+                tail.extend(
+                    oxccl_shared::Channel { capabilities, ..FromZeros::new_zeroed() }.as_bytes(),
+                );
+            }
+            context.header = ResourceContext::header(tail.len() as u64);
+        }
+        let bytes = [context.as_bytes(), &tail].concat();
+        bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
+    }
 }
 
 impl Traffic {
@@ -169,7 +192,7 @@ impl Segment {
                 return Ok(segment);
             }
         }
-        Err(io::Error::other("rank 0 runs another version of oxccl"))
+        Err(io::Error::other("it runs another version of oxccl"))
     }
 
     #[inline(always)]

@@ -1,0 +1,239 @@
+//! One communicator's use of a station.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use oxccl_shared::Rank;
+use rustix::event::epoll::{self, EventFlags};
+use uuid::Uuid;
+
+use super::ledger::Slot;
+use super::protocol::Message;
+use super::switchboard::{Switchboard, Timer, Token};
+use super::{Line, Station};
+use crate::Fault;
+use crate::os::Descriptor;
+use crate::shm::{Bulletin, Member, Presence, Segment};
+
+/// The ranks of other hosts that a waiting rank watches, and that a leaving rank tells.
+const NEIGHBOURS: usize = 8;
+
+/// How long a rank that fails or leaves waits for its last bulletin to go out.
+const FAREWELL: Duration = Duration::from_millis(300);
+
+/// How long a rank that has closed a data connection gets to say why.
+const EXPLANATION: Duration = Duration::from_millis(300);
+
+/// The part that the station's thread works on.
+#[derive(Debug)]
+pub(super) struct View {
+    segment: Arc<Segment>,
+    pub rank: Rank,
+    /// By rank, its number in the job.
+    members: Box<[Rank]>,
+    /// By rank, for those of other hosts. Each rank has its own, so that they have one writer.
+    mirrors: Box<[Option<Box<Member>>]>,
+    /// Whether the first failure came from another host, whose rank then tells all.
+    was_told: AtomicBool,
+}
+
+impl View {
+    fn own(&self) -> &Member {
+        self.segment.member(self.rank)
+    }
+
+    fn mirror_of(&self, job_rank: Rank) -> Option<&Member> {
+        self.mirrors[self.members.iter().position(|&member| member == job_rank)?].as_deref()
+    }
+
+    pub fn wake(&self) {
+        self.own().bell.ring();
+    }
+
+    pub fn bulletin(&self) -> Bulletin {
+        Bulletin::new(self.segment.board(), self.own())
+    }
+
+    pub fn post(&self, job_rank: Rank, bulletin: &Bulletin) {
+        let (Some(mirror), board) = (self.mirror_of(job_rank), self.segment.board()) else {
+            return;
+        };
+        let before = board.failed_at();
+        bulletin.post(board, mirror);
+        if board.failed_at() != before {
+            self.was_told.fetch_or(mirror.presence() == Presence::Failed, Relaxed);
+            self.segment.ring_all();
+        }
+        self.wake();
+    }
+
+    pub fn set_dead(&self, job_rank: Rank) {
+        self.mirror_of(job_rank).inspect(|mirror| mirror.set_dead());
+        self.wake();
+    }
+
+    /// Gives up, with no word to other hosts.
+    pub fn fail(&self, fault: &Fault) {
+        self.segment.board().report(fault, self.own().finished() + 1);
+        self.own().withdraw(Presence::Failed);
+        self.segment.ring_all();
+    }
+
+    /// The ranks of other hosts that still take part, as the job numbers them, from the next rank
+    /// round to the one before.
+    fn remote(&self) -> impl DoubleEndedIterator<Item = Rank> {
+        let size = self.members.len();
+        (1..size).map(move |step| (self.rank as usize + step) % size).filter_map(|peer| {
+            let mirror = self.mirrors[peer].as_ref()?;
+            (mirror.presence() == Presence::Joined).then(|| self.members[peer])
+        })
+    }
+}
+
+/// How one rank reaches the ranks of its communicator that are on other hosts.
+#[derive(Debug)]
+pub(crate) struct Group {
+    station: Arc<Station>,
+    id: Uuid,
+    view: Arc<View>,
+}
+
+impl Group {
+    /// `members` gives each rank's number in the job, and `hosts` its host.
+    pub fn open(
+        station: Arc<Station>,
+        id: Uuid,
+        segment: Arc<Segment>,
+        rank: Rank,
+        members: &[Rank],
+        hosts: &[u32],
+    ) -> Self {
+        let mirror = || {
+            // SAFETY: a member is all atomics, and valid as zeros.
+            let mirror: Box<Member> = unsafe { Box::new_zeroed().assume_init() };
+            mirror.mirror();
+            mirror
+        };
+        let mirrors =
+            hosts.iter().map(|&host| (host != hosts[rank as usize]).then(mirror)).collect();
+        let view = Arc::new(View {
+            segment,
+            rank,
+            members: members.into(),
+            mirrors,
+            was_told: false.into(),
+        });
+        station.shared.visit(|switchboard| switchboard.ledger.open(id, &view));
+        Self { station, id, view }
+    }
+
+    fn visit<T>(&self, peer: Rank, action: impl FnOnce(&mut Switchboard, Rank) -> T) -> T {
+        self.station
+            .shared
+            .visit(|switchboard| action(switchboard, self.view.members[peer as usize]))
+    }
+
+    /// The socket of a `line` to `peer`, if it has come. It is given out once. Whoever `sends`
+    /// first dials, and the bell rings when there is news.
+    pub(in crate::net) fn socket(
+        &self,
+        peer: Rank,
+        line: Line,
+        sends: bool,
+    ) -> io::Result<Option<Descriptor>> {
+        self.visit(peer, |switchboard, peer| {
+            let address = switchboard.address(peer);
+            let Some(slots) = switchboard.ledger.slots(self.id) else { return Ok(None) };
+            let (slot, outcome) = match slots.remove(&(peer, line)) {
+                None if !sends => return Ok(None),
+                None => {
+                    slots.insert((peer, line), Slot::Dialing);
+                    switchboard.dial(peer, Some((self.id, line)), 1);
+                    return Ok(None);
+                }
+                Some(Slot::Ready(socket)) => (Slot::Taken, Ok(Some(socket))),
+                Some(Slot::Failed(error)) => {
+                    let told = io::Error::new(error.kind(), format!("{address}: {error}"));
+                    (Slot::Failed(error), Err(told))
+                }
+                Some(slot) => (slot, Ok(None)),
+            };
+            slots.insert((peer, line), slot);
+            outcome
+        })
+    }
+
+    /// Whether this rank is about to sleep.
+    pub(in crate::net) fn is_sleepy(&self) -> bool {
+        self.view.own().bell.is_armed()
+    }
+
+    /// Has the bell rung once, when `socket` is ready for one of `events`.
+    pub(in crate::net) fn watch(&self, socket: &Descriptor, events: EventFlags) {
+        // If this fails, the sleep ends by its time limit.
+        let _ = epoll::modify(
+            &self.station.shared.poller,
+            socket,
+            Token::DATA.into(),
+            events | EventFlags::ONESHOT,
+        );
+    }
+
+    /// Notes that `peer` has closed a data connection.
+    pub(in crate::net) fn hung_up(&self, peer: Rank) {
+        self.visit(peer, |switchboard, peer| {
+            switchboard.send(peer, &Message::Ask(self.id));
+            switchboard.set_timer(EXPLANATION, Timer::HungUp(peer, self.id));
+        });
+    }
+
+    pub fn is_remote(&self, peer: Rank) -> bool {
+        self.view.mirrors[peer as usize].is_some()
+    }
+
+    /// What is known of `peer`, if it is on another host.
+    pub fn mirror(&self, peer: Rank) -> Option<&Member> {
+        self.view.mirrors[peer as usize].as_deref()
+    }
+
+    /// Sends this rank's last bulletin. A failure that is news goes to all. Anything else goes to
+    /// the neighbours and over the connections that are open, and other ranks get it when they ask.
+    pub fn tell(&self) {
+        let (shared, view) = (&self.station.shared, &self.view);
+        let is_news = view.own().presence() == Presence::Failed && !view.was_told.load(Relaxed);
+        let audience: Vec<Rank> = shared.visit(|switchboard| {
+            let audience = view.remote().rev().enumerate().filter(|&(distance, peer)| {
+                is_news || distance < NEIGHBOURS || switchboard.control(peer).is_some()
+            });
+            let audience: Vec<Rank> = audience.map(|(_, peer)| peer).collect();
+            let bulletin = switchboard.bulletin(self.id);
+            audience.iter().for_each(|&peer| switchboard.send(peer, &bulletin));
+            audience
+        });
+        drop(shared.progress.wait_timeout_while(shared.lock(), FAREWELL, |switchboard| {
+            audience
+                .iter()
+                .any(|&peer| switchboard.control(peer).is_some_and(|one| one.backlog() > 0))
+        }));
+    }
+
+    /// Has `peer` send its bulletin here, and starts to watch the neighbours. It does not block.
+    pub fn ask(&self, peer: Rank) {
+        self.visit(peer, |switchboard, peer| {
+            switchboard.send(peer, &Message::Ask(self.id));
+            self.view.remote().take(NEIGHBOURS).for_each(|neighbour| switchboard.reach(neighbour));
+        });
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if !self.station.is_inherited() {
+            self.station.shared.visit(|switchboard| switchboard.ledger.close(self.id));
+        }
+    }
+}

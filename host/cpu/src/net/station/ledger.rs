@@ -1,0 +1,131 @@
+//! What a station knows of each communicator. Its ranks make and drop theirs with no word to each
+//! other, so peers may speak of one before it is open here, or after it has closed.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+
+use oxccl_shared::Rank;
+use uuid::Uuid;
+use zerocopy::FromZeros;
+
+use super::Line;
+use super::group::View;
+use crate::os::Descriptor;
+use crate::shm::Bulletin;
+
+/// Communicators that are remembered while they are not open.
+const MAX_REMEMBERED: usize = 128;
+
+/// How far a data connection has come.
+#[derive(Debug)]
+pub(super) enum Slot {
+    Dialing,
+    Ready(Descriptor),
+    Failed(io::Error),
+    Taken,
+}
+
+#[derive(Debug)]
+enum State {
+    /// With the last bulletin of each peer that has sent one.
+    Expected(HashMap<Rank, Bulletin>),
+    Open(Arc<View>),
+    Closed(Box<Bulletin>),
+}
+
+#[derive(Debug)]
+struct Entry {
+    state: State,
+    slots: HashMap<(Rank, Line), Slot>,
+}
+
+/// Its ranks are those of the job.
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    entries: HashMap<Uuid, Entry>,
+    /// Those that were not open when last listed, oldest first.
+    remembered: VecDeque<Uuid>,
+    /// The ranks whose stations have gone.
+    gone: Vec<Rank>,
+}
+
+impl Ledger {
+    fn entry(&mut self, id: Uuid) -> &mut Entry {
+        if !self.entries.contains_key(&id) {
+            self.remember(id);
+        }
+        let expected = || Entry { state: State::Expected(HashMap::new()), slots: HashMap::new() };
+        self.entries.entry(id).or_insert_with(expected)
+    }
+
+    fn remember(&mut self, id: Uuid) {
+        self.remembered.retain(|&listed| listed != id);
+        // One with connections holds data that its sender takes to be delivered.
+        if self.remembered.len() >= MAX_REMEMBERED
+            && let Some(oldest) = self.remembered.pop_front()
+            && (self.entries.get(&oldest)).is_some_and(|entry| {
+                entry.slots.is_empty() && !matches!(entry.state, State::Open(_))
+            })
+        {
+            self.entries.remove(&oldest);
+        }
+        self.remembered.push_back(id);
+    }
+
+    pub fn open(&mut self, id: Uuid, view: &Arc<View>) {
+        let before = std::mem::replace(&mut self.entry(id).state, State::Open(Arc::clone(view)));
+        if let State::Expected(bulletins) = before {
+            bulletins.iter().for_each(|(&from, bulletin)| view.post(from, bulletin));
+        }
+        self.gone.iter().for_each(|&rank| view.set_dead(rank));
+    }
+
+    pub fn close(&mut self, id: Uuid) {
+        let state = State::Closed(Box::new(self.bulletin(id)));
+        self.entries.insert(id, Entry { state, slots: HashMap::new() });
+        self.remember(id);
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.entries.keys().filter_map(|&id| self.view(id))
+    }
+
+    pub fn view(&self, id: Uuid) -> Option<&View> {
+        if let State::Open(view) = &self.entries.get(&id)?.state { Some(view) } else { None }
+    }
+
+    /// The data connections of `id`, unless it has closed.
+    pub fn slots(&mut self, id: Uuid) -> Option<&mut HashMap<(Rank, Line), Slot>> {
+        let entry = self.entry(id);
+        (!matches!(entry.state, State::Closed(_))).then_some(&mut entry.slots)
+    }
+
+    /// This rank's own.
+    pub fn bulletin(&self, id: Uuid) -> Bulletin {
+        match self.entries.get(&id).map(|entry| &entry.state) {
+            Some(State::Open(view)) => view.bulletin(),
+            Some(State::Closed(last)) => **last,
+            Some(State::Expected(_)) | None => Bulletin::new_zeroed(),
+        }
+    }
+
+    pub fn post(&mut self, id: Uuid, from: Rank, bulletin: &Bulletin) {
+        match &mut self.entry(id).state {
+            State::Expected(bulletins) => _ = bulletins.insert(from, *bulletin),
+            State::Open(view) => view.post(from, bulletin),
+            State::Closed(_) => {}
+        }
+    }
+
+    pub fn is_gone(&self, rank: Rank) -> bool {
+        self.gone.contains(&rank)
+    }
+
+    pub fn set_gone(&mut self, rank: Rank) {
+        if !self.is_gone(rank) {
+            self.gone.push(rank);
+            self.views().for_each(|view| view.set_dead(rank));
+        }
+    }
+}

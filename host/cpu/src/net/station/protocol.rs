@@ -1,0 +1,52 @@
+//! What stations say to each other.
+
+use oxccl_shared::Rank;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// The longest first message of a connection, and the longest later one.
+pub(super) const GREETING_BYTES: usize = 128;
+pub(super) const MESSAGE_BYTES: usize = 4 << 10;
+
+/// The first message of whoever dials.
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Greeting {
+    pub token: Uuid,
+    pub from: Rank,
+    pub to: Rank,
+    /// For a data connection: its communicator, and what it is to the dialer.
+    pub data: Option<(Uuid, Line)>,
+}
+
+/// One of the data connections between two ranks of a communicator.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub(crate) enum Line {
+    /// Both ways, so that data carries the acknowledgements.
+    Collectives,
+    /// Messages have a connection each way. Data that came to a sender after its exit would reset
+    /// the connection, and so lose what it had sent.
+    Outbound,
+    Inbound,
+}
+
+impl Line {
+    /// What it is to the other end.
+    pub(super) fn opposite(self) -> Self {
+        match self {
+            Self::Collectives => Self::Collectives,
+            Self::Outbound => Self::Inbound,
+            Self::Inbound => Self::Outbound,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) enum Message {
+    /// The answer to a greeting. On a data connection, frames follow it.
+    Accepted,
+    /// The other answer: the two have dialed each other, or the communicator is gone.
+    Declined,
+    /// Asks for the bulletin of a communicator.
+    Ask(Uuid),
+    Bulletin(Uuid, Vec<u8>),
+}

@@ -1,0 +1,369 @@
+//! A station's connections. Nothing here blocks, and its ranks are those of the job.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use oxccl_shared::Rank;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use uuid::Uuid;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Line;
+use super::ledger::{Ledger, Slot};
+use super::protocol::{GREETING_BYTES, Greeting, MESSAGE_BYTES, Message};
+use crate::Fault;
+use crate::net::connection::{Connection, MAX_STRANGERS};
+use crate::os::Descriptor;
+use crate::shm::Bulletin;
+
+/// How long a goodbye may trail the end of another connection from the same rank.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// A listener that has too many strangers drops some, so a dial that is cut off is made again.
+const DIALS: u32 = 4;
+
+/// How often, and how many times, a listener that is out of descriptors is tried again.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+const SHORTAGE_TRIES: u32 = 20;
+
+/// Nothing more is queued for a station that has left this much unread.
+const MAX_BACKLOG: usize = 64 << 10;
+
+/// What an event is about: one of three things, or a connection. Those count up.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Token(u64);
+
+impl Token {
+    pub const ALARM: Self = Self(0);
+    /// Any socket that an engine has.
+    pub const DATA: Self = Self(1);
+    const LISTENER: Self = Self(2);
+}
+
+impl From<Token> for EventData {
+    fn from(token: Token) -> Self {
+        Self::new_u64(token.0)
+    }
+}
+
+impl From<EventData> for Token {
+    fn from(data: EventData) -> Self {
+        Self(data.u64())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    /// It was accepted, and has not shown the token.
+    Stranger,
+    /// It was dialed, and has had no answer. `data` is as in a [`Greeting`].
+    Dialing {
+        peer: Rank,
+        data: Option<(Uuid, Line)>,
+        dials: u32,
+    },
+    Control(Rank),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Timer {
+    /// The rank's station has gone.
+    Gone(Rank),
+    /// The rank has closed a data connection of this communicator.
+    HungUp(Rank, Uuid),
+    Accept {
+        tries: u32,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Switchboard {
+    rank: Rank,
+    token: Uuid,
+    listener: Option<Descriptor>,
+    addresses: Vec<SocketAddr>,
+    poller: Arc<Descriptor>,
+    connections: BTreeMap<Token, (Connection, Role)>,
+    last: Token,
+    timers: Vec<(Instant, Timer)>,
+    pub ledger: Ledger,
+    pub is_closed: bool,
+}
+
+impl Switchboard {
+    pub fn new(
+        rank: Rank,
+        token: Uuid,
+        listener: Descriptor,
+        addresses: Vec<SocketAddr>,
+        poller: Arc<Descriptor>,
+    ) -> io::Result<Self> {
+        epoll::add(
+            &poller,
+            &listener,
+            Token::LISTENER.into(),
+            EventFlags::IN | EventFlags::ONESHOT,
+        )?;
+        Ok(Self {
+            rank,
+            token,
+            listener: Some(listener),
+            addresses,
+            poller,
+            connections: BTreeMap::new(),
+            last: Token::LISTENER,
+            timers: Vec::new(),
+            ledger: Ledger::default(),
+            is_closed: false,
+        })
+    }
+
+    pub fn address(&self, rank: Rank) -> SocketAddr {
+        self.addresses[rank as usize]
+    }
+
+    /// The control connection to `peer`, if there is one or it has been dialed.
+    pub fn control(&mut self, peer: Rank) -> Option<&mut Connection> {
+        self.connections.values_mut().find_map(|(connection, role)| match *role {
+            Role::Control(rank) | Role::Dialing { peer: rank, data: None, .. } if rank == peer => {
+                Some(connection)
+            }
+            _ => None,
+        })
+    }
+
+    /// Opens a control connection to `peer`, unless there is one.
+    pub fn reach(&mut self, peer: Rank) {
+        if self.control(peer).is_none() {
+            self.dial(peer, None, 1);
+        }
+    }
+
+    pub fn send(&mut self, peer: Rank, message: &Message) {
+        self.reach(peer);
+        if let Some(connection) = self.control(peer).filter(|one| one.backlog() < MAX_BACKLOG) {
+            connection.send(message);
+        }
+    }
+
+    pub fn bulletin(&self, id: Uuid) -> Message {
+        Message::Bulletin(id, self.ledger.bulletin(id).as_bytes().into())
+    }
+
+    pub fn dial(&mut self, peer: Rank, data: Option<(Uuid, Line)>, dials: u32) {
+        if self.ledger.is_gone(peer) {
+            return;
+        }
+        let role = Role::Dialing { peer, data, dials };
+        let dialed = Connection::dial(&self.address(peer)).and_then(|mut connection| {
+            connection.send(&Greeting { token: self.token, from: self.rank, to: peer, data });
+            self.add(connection, role)
+        });
+        dialed.unwrap_or_else(|error| self.end(role, error));
+    }
+
+    fn add(&mut self, connection: Connection, role: Role) -> io::Result<()> {
+        self.last.0 += 1;
+        epoll::add(
+            &self.poller,
+            &connection,
+            self.last.into(),
+            EventFlags::IN | EventFlags::OUT | EventFlags::ET,
+        )?;
+        self.connections.insert(self.last, (connection, role));
+        Ok(())
+    }
+
+    pub fn set_timer(&mut self, delay: Duration, timer: Timer) {
+        self.timers.push((Instant::now() + delay, timer));
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.iter().map(|timer| timer.0).min()
+    }
+
+    pub fn run_timers(&mut self) {
+        let now = Instant::now();
+        for (_, timer) in self.timers.extract_if(.., |timer| timer.0 <= now).collect::<Vec<_>>() {
+            // This thread may have been kept from running, so first it reads all that has come.
+            self.accept(if let Timer::Accept { tries } = timer { tries } else { 0 });
+            self.connections
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|one| self.serve(one));
+            match timer {
+                Timer::Gone(rank) => self.ledger.set_gone(rank),
+                Timer::HungUp(rank, id) => {
+                    _ = self.ledger.view(id).inspect(|view| view.set_dead(rank))
+                }
+                Timer::Accept { .. } => {}
+            }
+        }
+    }
+
+    pub fn handle(&mut self, token: Token) {
+        match token {
+            Token::ALARM => {}
+            Token::DATA => self.ledger.views().for_each(|view| view.wake()),
+            Token::LISTENER => self.accept(0),
+            _ => self.serve(token),
+        }
+    }
+
+    /// Takes in those that wait, which has failed the last `tries` times.
+    fn accept(&mut self, tries: u32) {
+        for _ in 0..MAX_STRANGERS {
+            match self.listener.as_ref().map_or(Ok(None), Connection::accept) {
+                Ok(None) => break,
+                Ok(Some(connection)) => {
+                    self.drop_stranger(MAX_STRANGERS - 1);
+                    if self.add(connection, Role::Stranger).is_ok() {
+                        self.serve(self.last);
+                    }
+                }
+                Err(_) if self.drop_stranger(0) => {}
+                Err(_) if tries < SHORTAGE_TRIES => {
+                    return self.set_timer(SHORTAGE_PAUSE, Timer::Accept { tries: tries + 1 });
+                }
+                // Closing the listener is the one way left to tell the peers.
+                Err(error) => {
+                    self.listener = None;
+                    let fault = |rank| Fault::system(rank, "accept a connection", &error);
+                    return self.ledger.views().for_each(|view| view.fail(&fault(view.rank)));
+                }
+            }
+        }
+        let again = EventFlags::IN | EventFlags::ONESHOT;
+        (self.listener.iter())
+            .for_each(|one| _ = epoll::modify(&self.poller, one, Token::LISTENER.into(), again));
+    }
+
+    /// Drops the oldest stranger if there are more than `most`, and says whether it did.
+    fn drop_stranger(&mut self, most: usize) -> bool {
+        let mut strangers =
+            self.connections.iter().filter(|(_, (_, role))| *role == Role::Stranger);
+        let oldest = strangers.clone().next().map(|(&token, _)| token);
+        let is_crowded = strangers.nth(most).is_some();
+        oldest.filter(|_| is_crowded).and_then(|token| self.connections.remove(&token)).is_some()
+    }
+
+    /// Writes what waits, and acts on all that has come.
+    fn serve(&mut self, token: Token) {
+        while let Some((mut connection, role)) = self.connections.remove(&token) {
+            connection.flush();
+            let kept = match role {
+                Role::Stranger => match connection.receive(GREETING_BYTES) {
+                    Ok(None) => return self.connections.extend([(token, (connection, role))]),
+                    Ok(Some(greeting)) => self.greet(connection, greeting),
+                    Err(_) => None,
+                },
+                _ => match connection.receive(MESSAGE_BYTES) {
+                    Ok(None) => return self.connections.extend([(token, (connection, role))]),
+                    Ok(Some(message)) => self.hear(connection, role, message),
+                    Err(error) => return self.end(role, error),
+                },
+            };
+            self.connections.extend(kept.map(|kept| (token, kept)));
+        }
+    }
+
+    fn greet(
+        &mut self,
+        mut connection: Connection,
+        greeting: Greeting,
+    ) -> Option<(Connection, Role)> {
+        let Greeting { token, from, to, data } = greeting;
+        // One comparison of whole words, whose time does not tell how much of a guess was right.
+        let is_ours = token.as_u128() ^ self.token.as_u128() == 0;
+        if !is_ours || to != self.rank || from as usize >= self.addresses.len() {
+            return None;
+        }
+        let Some((id, line)) = data else {
+            connection.send(&Message::Accepted);
+            return Some((connection, Role::Control(from)));
+        };
+        // If two ranks have dialed each other, the connection of the lower one is used.
+        let is_wanted =
+            self.ledger.slots(id).is_some_and(|slots| match slots.get(&(from, line.opposite())) {
+                None | Some(Slot::Failed(_)) => true,
+                Some(Slot::Dialing) => from < to,
+                Some(Slot::Ready(_) | Slot::Taken) => false,
+            });
+        connection.send(if is_wanted { &Message::Accepted } else { &Message::Declined });
+        if is_wanted {
+            self.hand_over(from, (id, line.opposite()), Ok(connection));
+        }
+        None
+    }
+
+    fn hear(
+        &mut self,
+        mut connection: Connection,
+        role: Role,
+        message: Message,
+    ) -> Option<(Connection, Role)> {
+        match (role, message) {
+            (Role::Dialing { peer, data: None, .. }, Message::Accepted) => {
+                return Some((connection, Role::Control(peer)));
+            }
+            (Role::Dialing { peer, data: Some(data), .. }, Message::Accepted) => {
+                self.hand_over(peer, data, Ok(connection));
+                return None;
+            }
+            (Role::Control(_), Message::Ask(id)) => {
+                if connection.backlog() < MAX_BACKLOG {
+                    connection.send(&self.bulletin(id));
+                }
+                // A rank that waits shows that it lives by looking at its call.
+                self.ledger.view(id).inspect(|view| view.wake());
+            }
+            (Role::Control(peer), Message::Bulletin(id, bytes)) => {
+                self.ledger.post(id, peer, &Bulletin::read_from_bytes(&bytes).ok()?);
+            }
+            _ => return None,
+        }
+        Some((connection, role))
+    }
+
+    /// Leaves a data connection for its engine, or the reason why there is none.
+    fn hand_over(&mut self, peer: Rank, (id, line): (Uuid, Line), outcome: io::Result<Connection>) {
+        let socket = outcome.and_then(|connection| {
+            epoll::modify(&self.poller, &connection, Token::DATA.into(), EventFlags::ONESHOT)?;
+            Ok(connection.into_socket())
+        });
+        if let Some(slots) = self.ledger.slots(id)
+            && let slot @ (Slot::Dialing | Slot::Failed(_)) =
+                slots.entry((peer, line)).or_insert(Slot::Dialing)
+        {
+            *slot = socket.map_or_else(Slot::Failed, Slot::Ready);
+        }
+        self.ledger.view(id).inspect(|view| view.wake());
+    }
+
+    /// Works out what the end of a connection says about its peer.
+    fn end(&mut self, role: Role, error: io::Error) {
+        use ErrorKind::{
+            BrokenPipe, ConnectionRefused, ConnectionReset, InvalidData, UnexpectedEof,
+        };
+        let is_cut =
+            matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe | InvalidData);
+        match role {
+            Role::Dialing { peer, data, dials } if is_cut && dials < DIALS => {
+                self.dial(peer, data, dials + 1)
+            }
+            Role::Dialing { peer, .. } | Role::Control(peer)
+                if is_cut || error.kind() == ConnectionRefused =>
+            {
+                self.set_timer(GRACE, Timer::Gone(peer));
+            }
+            Role::Dialing { peer, data: Some(data), .. } => self.hand_over(peer, data, Err(error)),
+            // A host that cannot be reached may come back, so only the timeout gives it up.
+            _ => {}
+        }
+    }
+}

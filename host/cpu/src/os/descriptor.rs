@@ -1,0 +1,54 @@
+//! Descriptors that a forked child does not keep.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+
+use super::{Generation, process};
+
+/// An owned descriptor that is closed in a forked child, where a copy of a socket would hide this
+/// process's death from its peers.
+#[derive(Debug)]
+pub(crate) struct Descriptor {
+    raw: RawFd,
+    generation: Generation,
+}
+
+impl Descriptor {
+    /// Owns what `open` returns. No fork comes in between, so `open` must not block.
+    pub fn new(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> io::Result<Self> {
+        let mut process = process::lock();
+        let raw = open()?.into_raw_fd();
+        process.descriptors.push(raw);
+        Ok(Self { raw, generation: Generation::current() })
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open until `drop`. A child makes no calls on what its parent opened.
+        unsafe { BorrowedFd::borrow_raw(self.raw) }
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if self.generation.is_current() {
+            let mut process = process::lock();
+            process.descriptors.retain(|&raw| raw != self.raw);
+            // SAFETY: this is its only owner.
+            unsafe { rustix::io::close(self.raw) };
+        }
+    }
+}
+
+/// The id of the process at the other end of `socket`, if that number is an open Unix socket.
+pub fn peer_process(socket: RawFd) -> Option<i32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (place, mut bytes) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the option is written within `bytes`. Any other descriptor only gives an error.
+    let status =
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut bytes) };
+    (status == 0 && peer.pid > 0).then_some(peer.pid)
+}

@@ -1,0 +1,43 @@
+//! Ranks on several hosts: real ones made of namespaces, and pretended ones on loopback.
+
+mod addresses;
+mod failures;
+mod meeting;
+mod operations;
+mod strangers;
+
+use std::net::SocketAddr;
+
+use oxccl::{Communicator, Config, Error, ErrorKind, ReduceOp, Result};
+use oxccl_tests::config;
+
+/// Settings that put every rank on a host of its own.
+fn tcp() -> Config {
+    config().pretend_hosts(&[1])
+}
+
+fn join(config: &Config, master: SocketAddr, rank: usize, size: usize) -> Result<Communicator> {
+    config.join_master(&master.ip().to_string(), master.port(), rank == 0, rank, size)
+}
+
+/// Checks that all ranks, and only they, add to a sum. Each brings `salt` more than its rank.
+fn check_sum(world: &mut Communicator, salt: usize) {
+    let (mut sum, size) = ([(world.rank() + salt) as i64], world.size());
+    world.all_reduce_in_place(&mut sum, ReduceOp::Sum).unwrap();
+    assert_eq!(sum[0] as usize, size * (size - 1) / 2 + size * salt);
+}
+
+#[track_caller]
+fn expect(error: &Error, kind: ErrorKind, words: &[&str]) {
+    let message = error.to_string();
+    let is_right = error.kind() == kind && words.iter().all(|word| message.contains(word));
+    assert!(is_right, "{:?}: {message}", error.kind());
+}
+
+/// The TCP sockets that this process has open.
+fn sockets() -> Vec<procfs::net::TcpNetEntry> {
+    let process = procfs::process::Process::myself().unwrap();
+    let targets: Vec<_> = process.fd().unwrap().flatten().map(|fd| fd.target).collect();
+    let all = process.tcp().unwrap().into_iter().chain(process.tcp6().unwrap_or_default());
+    all.filter(|entry| targets.contains(&procfs::process::FDTarget::Socket(entry.inode))).collect()
+}

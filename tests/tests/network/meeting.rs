@@ -1,0 +1,192 @@
+//! The ways to meet, and how a meeting fails.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::TcpListener;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use oxccl::{ErrorKind, Invitation, Store, env};
+use oxccl_tests::{Job, config, each, loopback};
+
+use crate::{check_sum, expect, join, sockets, tcp};
+
+#[derive(Default)]
+struct Map {
+    values: Mutex<HashMap<String, Vec<u8>>>,
+    sets: Mutex<usize>,
+}
+
+impl Store for Map {
+    fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
+        *self.sets.lock().unwrap() += 1;
+        self.values.lock().unwrap().insert(key.into(), value.into());
+        Ok(())
+    }
+
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.values.lock().unwrap().get(key).cloned())
+    }
+
+    fn host(&self) -> Option<String> {
+        Some("127.0.0.1".into())
+    }
+}
+
+#[test]
+fn any_rank_can_be_the_master_and_come_last() {
+    for (config, hosts) in [(config(), [0, 0, 0]), (config().pretend_hosts(&[2]), [0, 0, 1])] {
+        let at = loopback();
+        each(0..3, |rank| {
+            std::thread::sleep(Duration::from_millis(if rank == 2 { 50 } else { 0 }));
+            let mut world =
+                config.join_master(&at.ip().to_string(), at.port(), rank == 2, rank, 3).unwrap();
+            assert_eq!((world.master(), world.hosts()), (2, &hosts[..]));
+            check_sum(&mut world, 0);
+        });
+    }
+}
+
+#[test]
+fn through_a_store_that_still_has_the_last_run() {
+    let store = Map::default();
+    for run in 0..3 {
+        each(0..4, |rank| {
+            std::thread::sleep(Duration::from_millis(if rank == 0 { 30 } else { 0 }));
+            check_sum(&mut tcp().join_store(&store, "key", rank, 4).unwrap(), run);
+        });
+    }
+    assert_eq!(*store.sets.lock().unwrap(), 3);
+    let error = tcp().join_timeout(Duration::from_millis(50)).join_store(&store, "other", 1, 2);
+    expect(&error.unwrap_err(), ErrorKind::Timeout, &["rank 0 has not set \"other\""]);
+}
+
+#[test]
+fn by_an_invitation_which_serves_once() {
+    let config = tcp().local_address(loopback().ip());
+    let bytes = config.invite().unwrap().to_bytes();
+    let invitation = Invitation::from_bytes(&bytes).unwrap();
+    each(0..3, |rank| check_sum(&mut config.join_invitation(&invitation, rank, 3).unwrap(), 0));
+    expect(
+        &config.join_invitation(&invitation, 0, 3).unwrap_err(),
+        ErrorKind::Mismatch,
+        &["has closed"],
+    );
+    assert!((0..bytes.len()).all(|cut| Invitation::from_bytes(&bytes[..cut]).is_none()));
+}
+
+#[test]
+fn two_jobs_restart_fifty_times_on_their_ports() {
+    let masters = [loopback(), loopback()];
+    each([(0, 0), (0, 1), (1, 0), (1, 1)], |(job, rank)| {
+        for run in 0..50 {
+            check_sum(&mut join(&tcp(), masters[job], rank, 2).unwrap(), 1000 * job + run);
+        }
+    });
+}
+
+#[test]
+fn a_busy_port_is_named() {
+    let at = loopback();
+    let _taken = TcpListener::bind(at).unwrap();
+    let port = format!("port {}", at.port());
+    expect(&join(&tcp(), at, 0, 2).unwrap_err(), ErrorKind::System, &[&port, "in use"]);
+    let error = join(&tcp().join_timeout(Duration::from_millis(50)), at, 1, 2).unwrap_err();
+    expect(&error, ErrorKind::Timeout, &[&port, "did not answer"]);
+}
+
+#[test]
+fn two_claims_to_a_rank_or_two_sizes_fail_the_start() {
+    let (first, second) = (loopback(), loopback());
+    each([0, 1, 1], |rank| {
+        expect(
+            &join(&tcp(), first, rank, 3).unwrap_err(),
+            ErrorKind::Mismatch,
+            &["two ranks claim to be rank 1"],
+        );
+    });
+    each(0..2, |rank| {
+        let words = ["size", "rank 0 has 2", "rank 1 has 3"];
+        expect(&join(&tcp(), second, rank, 2 + rank).unwrap_err(), ErrorKind::Mismatch, &words);
+    });
+}
+
+#[test]
+fn ranks_that_never_come_are_named() {
+    let (at, config) = (loopback(), tcp().join_timeout(Duration::from_secs(1)));
+    each([0, 2], |rank| {
+        expect(
+            &join(&config, at, rank, 4).unwrap_err(),
+            ErrorKind::Timeout,
+            &["ranks 1, 3 did not join"],
+        );
+    });
+}
+
+#[test]
+fn another_secret_or_job_is_refused_and_does_no_harm() {
+    let (at, ours) = (loopback(), tcp().secret("ours").job("one"));
+    each(0..2, |rank| {
+        for other in [ours.clone().secret("theirs"), ours.clone().job("two"), tcp()]
+            .iter()
+            .filter(|_| rank == 1)
+        {
+            expect(
+                &join(other, at, 1, 2).unwrap_err(),
+                ErrorKind::Mismatch,
+                &["another job, or has another secret"],
+            );
+        }
+        check_sum(&mut join(&ours, at, rank, 2).unwrap(), 0);
+    });
+}
+
+#[test]
+fn wrong_addresses_are_refused_at_once() {
+    for (address, port, argument) in [
+        ("", 1, "address"),
+        ("0.0.0.0", 1, "address"),
+        ("[::]", 1, "address"),
+        ("127.0.0.1:80", 1, "address"),
+        ("tcp://localhost", 1, "address"),
+        ("127.0.0.1", 0, "port"),
+    ] {
+        assert_eq!(
+            tcp().join_master(address, port, true, 0, 1).unwrap_err().argument(),
+            Some(argument)
+        );
+    }
+    assert_eq!(
+        config().pretend_hosts(&[1, 0]).local(2).unwrap_err().argument(),
+        Some("pretend_hosts")
+    );
+}
+
+#[test]
+fn sixty_four_ranks_and_twenty_subgroups_open_only_the_sockets_that_they_use() {
+    const RANKS: usize = 64;
+    Job::act(|rank| {
+        let limit = rustix::process::Rlimit { current: Some(1024), maximum: Some(1024) };
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        let world = tcp().from_env().unwrap();
+        // Group `g` pairs ranks that differ in the bits of `g`.
+        let pair = |group: usize| {
+            let members = [rank.min(rank ^ group), rank.max(rank ^ group)];
+            tcp()
+                .join_within(&world.family(), &format!("{group}/{}", members[0]), &members)
+                .unwrap()
+        };
+        let mut groups: Vec<_> = (1..=20).map(pair).collect();
+        groups[..3].iter_mut().for_each(|group| check_sum(group, 0));
+        // The listener; for each partner a data connection, and at most two for control; and those
+        // of the eight neighbours on either side, who say goodbye.
+        let sockets = sockets().len();
+        assert!(sockets <= 1 + 3 * 3 + 2 * 8, "{sockets}");
+    });
+    let at = loopback();
+    let mut job = Job::here(RANKS, |_, rank| {
+        rank.env_remove(env::JOB).env(env::MASTER_ADDR, at.ip().to_string());
+        rank.env(env::MASTER_PORT, at.port().to_string());
+    });
+    job.expect_success(0..RANKS);
+}
