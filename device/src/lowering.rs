@@ -74,7 +74,8 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
     pub fn new(plan: &'a Plan<'a>, queues: &'a mut Q) -> Result<Self, Status> {
         let resources = &plan.resources;
         let possible = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE | Capabilities::POSTED;
-        if !possible.contains(resources.context.capabilities) {
+        let each = resources.channels.iter().map(|channel| channel.capabilities);
+        if !possible.contains(each.fold(resources.context.capabilities, Capabilities::union)) {
             return Err(Status::NotSupported);
         }
         let mut staging =

@@ -1,14 +1,25 @@
 //! Whatever bytes the kernel is given, it answers with a status or with tasks that stay in bounds.
 
+use std::mem::offset_of;
 use std::task::Poll;
 
-use oxccl::{Operation, Status};
+use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::Plan;
 use oxccl_device::executor::{Cursor, advance, expand};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
-use oxccl_shared::{Capabilities, Direction, Item, Modes, OpParam, ParamView, ResourceContext};
-use oxccl_tests::{draw, op_param, templates};
+use oxccl_device::lowering::{LONGEST_TASK, Lowering, Primitive, Queues, Route};
+use oxccl_shared::{
+    Block, Capabilities, Channel, Direction, Item, Modes, OpParam, ParamView, ResourceContext,
+    ResourceView, Stage,
+};
+use oxccl_tests::{Routing, draw, op_param};
+use strum::VariantArray;
 use zerocopy::{FromBytes, IntoBytes};
+
+const LANES: u32 = 14;
+
+/// A valid call can be endless, so only this many of its tasks are taken.
+const BUDGET: usize = 1500;
 
 /// Checks each task's bounds, and lists those that it takes.
 struct Audit<'a> {
@@ -18,7 +29,6 @@ struct Audit<'a> {
     /// Draws the tasks that are left pending, if any are.
     hesitation: Option<fastrand::Rng>,
     tasks: Vec<(Lane, String)>,
-    /// A valid call can be endless, so only this many tasks are taken.
     budget: usize,
 }
 
@@ -34,7 +44,15 @@ impl Audit<'_> {
                 assert!((index + 1) * self.slot_bytes <= self.context.staging_bytes);
                 self.slot_bytes
             }
+            Buffer::Work { owner, bank, .. } if owner < param.rank_size => {
+                let bank_bytes = self.slot_bytes * u64::from(param.rank_size);
+                // A fabric with fused moves keeps the third bank elsewhere.
+                let is_apart = self.context.capabilities.contains(Capabilities::FUSED);
+                assert!(is_apart || (bank as u64 + 1) * bank_bytes <= self.context.staging_bytes);
+                bank_bytes
+            }
             Buffer::Announced(peer) if peer < param.rank_size && !is_written => u64::MAX,
+            Buffer::Outgoing(peer) if peer < param.rank_size && is_written => u64::MAX,
             _ => panic!("{buffer:?} in {param:?}"),
         };
         assert!(bytes == 0 || offset + bytes <= length, "{buffer:?} {offset}+{bytes} in {param:?}");
@@ -75,96 +93,240 @@ impl Fabric for Audit<'_> {
     }
 }
 
-/// A valid call and its resources, as words.
-fn records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
-    let (operation, algorithm) = random.choice(templates().collect::<Vec<_>>()).unwrap();
-    let (size, count) = (random.u32(1..6), random.usize(0..300));
-    let (case, rank) = (draw(operation, size, count, random), random.u32(0..size));
-    let layout = case.layout(rank);
-    let mut tail = [layout.input_blocks.as_bytes(), layout.output_blocks.as_bytes()].concat();
-    if operation == Operation::BatchSendReceive {
-        let item = |direction, peer| Item { address: 4096, bytes: count as u64, direction, peer };
-        tail.extend(
-            (0..size)
-                .flat_map(|peer| [item(Direction::Send, peer), item(Direction::Receive, peer)])
-                .flat_map(|item| item.as_bytes().to_vec()),
-        );
+/// Checks the addresses that hardware would be given.
+struct Addresses<'a> {
+    view: ParamView<'a>,
+    resources: ResourceView<'a>,
+    budget: usize,
+}
+
+impl Addresses<'_> {
+    /// `channel` is the handle by which `start` is reached, if it is remote.
+    fn check(&self, channel: Option<u64>, start: u64, bytes: u64, is_written: bool) {
+        let (param, context) = (self.view.param, self.resources.context);
+        let holds = |first: u64, length| first <= start && start - first + bytes <= length;
+        let is_declared = match channel {
+            Some(handle) => (self.resources.channels.iter()).any(|channel| {
+                channel.handle == handle && holds(channel.staging, context.staging_bytes)
+            }),
+            None => {
+                holds(context.staging, context.staging_bytes)
+                    || holds(param.output, param.output_bytes)
+                    || (!is_written && holds(param.input, param.input_bytes))
+                    || self.view.items.iter().any(|item| {
+                        holds(item.address, item.bytes)
+                            && (!is_written || item.direction == Direction::Receive)
+                    })
+            }
+        };
+        assert!(is_declared, "{start:#x}+{bytes} by {channel:?} in {:?}", self.view);
     }
-    let (header, modes) =
-        (OpParam::header(tail.len() as u64), Modes::from_bits_truncate(random.u32(..)));
-    let param = OpParam { header, modes, ..op_param(&case, rank, algorithm, [1 << 20, 1 << 30]) };
-    let context = ResourceContext {
-        header: ResourceContext::header(0),
-        staging: 1 << 40,
-        staging_bytes: 6000,
-        inline_bytes: 64,
-        lanes: 12,
-        capabilities: Capabilities::from_bits_truncate(random.u32(..)) - Capabilities::STREAM,
+}
+
+impl Queues for Addresses<'_> {
+    fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
+        assert!(self.resources.threads.contains(&thread));
+        if let Primitive::Transfer { route, target, source, bytes, .. } = primitive {
+            assert!((1..=LONGEST_TASK).contains(&bytes));
+            let (from, to) = match route {
+                Route::Local => (None, None),
+                Route::Read(channel) => (Some(channel), None),
+                Route::Write(channel) => (None, Some(channel)),
+            };
+            self.check(from, source, bytes, false);
+            self.check(to, target, bytes, true);
+        }
+        self.budget = self.budget.checked_sub(1).ok_or(Status::Again)?;
+        Ok(())
+    }
+}
+
+/// The resources of a rank: of one CPU host, of several, or of an NPU with buses and RoCE.
+fn resources(size: u32, rails: u32, random: &mut fastrand::Rng) -> Vec<u64> {
+    use Capabilities as C;
+    let bus = C::ANY_LOCAL | C::READ_REDUCE;
+    let kinds =
+        [[C::SHARED_MEMORY; 2], [C::SHARED_MEMORY, bus | C::FUSED | C::STREAM], [bus, C::POSTED]];
+    let kinds = kinds[if rails == 2 { 2 } else { random.usize(0..4).min(2) }];
+    let channel = |index| Channel {
+        handle: index,
+        staging: (index + 2) << 40,
+        capabilities: kinds[usize::from(random.u8(0..4) == 0)],
+        reserved: 0,
     };
-    [[param.as_bytes(), &tail].concat(), context.as_bytes().to_vec()]
-        .map(|bytes| bytes.chunks(8).map(|word| u64::read_from_bytes(word).unwrap()).collect())
+    let channels: Vec<_> = (0..u64::from(rails * size)).map(channel).collect();
+    let mut tail = [Vec::from_iter(0..u64::from(LANES)).as_bytes(), channels.as_bytes()].concat();
+    if kinds[0] == kinds[1] {
+        tail.clear();
+    }
+    let context = ResourceContext {
+        header: ResourceContext::header(tail.len() as u64),
+        staging: 1 << 40,
+        staging_bytes: 16_000,
+        inline_bytes: 64,
+        lanes: LANES,
+        capabilities: channels.iter().fold(kinds[0], |common, one| common & one.capabilities),
+    };
+    let bytes = [context.as_bytes(), &tail].concat();
+    bytes.chunks(8).map(|word| u64::read_from_bytes(word).unwrap()).collect()
+}
+
+/// A call and its resources as words, with any kind of route. Most are valid.
+fn any_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
+    let operation = *random.choice(Operation::VARIANTS).unwrap();
+    let is_lone = matches!(operation, Operation::Send | Operation::Receive);
+    let (size, count) = (random.u32(1..7), random.usize(0..300));
+    let (case, rank) = (
+        draw(if is_lone { Operation::Reduce } else { operation }, size, count, random),
+        random.u32(0..size),
+    );
+    let Routing { mut route, seats, spans } = match operation {
+        _ if is_lone || operation == Operation::BatchSendReceive => {
+            Routing::flat(size, Algorithm::MESH)
+        }
+        _ => Routing::draw(operation, size, random),
+    };
+    let (mut slices, mut rails) = (Vec::new(), 1);
+    match random.u8(0..12) {
+        0 => (route.algorithms[random.usize(0..2)], rails) = (Algorithm::ANY_PATH, 2),
+        1..4 if operation == Operation::AllReduce => {
+            let each = count as u64 / u64::from(size);
+            slices.extend(
+                (0..size.into()).map(|rank| Block { count: each, displacement: rank * each }),
+            );
+        }
+        4..7 if operation == Operation::AllReduce => {
+            route.stage = *random.choice(Stage::VARIANTS).unwrap()
+        }
+        _ => {}
+    }
+    let item = |direction, peer| Item {
+        address: 4096 * (1 + 2 * u64::from(peer) + direction as u64),
+        bytes: count as u64,
+        direction,
+        peer,
+    };
+    let peers = if operation == Operation::BatchSendReceive { 0..size } else { 0..0 };
+    let items: Vec<_> = peers
+        .flat_map(|peer| [item(Direction::Send, peer), item(Direction::Receive, peer)])
+        .collect();
+
+    let (modes, layout) = (Modes::from_bits_truncate(random.u32(..)), case.layout(rank));
+    let param = OpParam {
+        operation,
+        modes,
+        route,
+        ..op_param(&case, rank, Algorithm::MESH, [1 << 20, 1 << 30])
+    };
+    let (input_blocks, output_blocks) = (&*layout.input_blocks, &*layout.output_blocks);
+    let mut record = Vec::new();
+    ParamView {
+        param: &param,
+        input_blocks,
+        output_blocks,
+        slices: &slices,
+        seats: &seats,
+        spans: &spans,
+        items: &items,
+    }
+    .write_words(&mut record);
+    [record, resources(size, rails, random)]
+}
+
+fn valid_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
+    let is_valid =
+        |[param, context]: &[Vec<u64>; 2]| Plan::new(param.as_bytes(), context.as_bytes()).is_ok();
+    std::iter::repeat_with(|| any_records(random)).find(is_valid).unwrap()
 }
 
 fn audit<'a>(plan: &Plan<'a>, context: &'a [u64], hesitation: Option<fastrand::Rng>) -> Audit<'a> {
-    let context = ResourceContext::ref_from_bytes(context.as_bytes()).unwrap();
     Audit {
         view: *plan.view(),
-        context,
+        context: ResourceView::new(context.as_bytes()).unwrap().context,
         slot_bytes: plan.slot_bytes(),
         hesitation,
         tasks: Vec::new(),
-        budget: 3000,
+        budget: BUDGET,
     }
 }
 
+fn mutate(records: &mut [Vec<u64>; 2], random: &mut fastrand::Rng) {
+    let record = usize::from(random.u8(0..5) == 0);
+    let halves = <[u32]>::mut_from_bytes(records[record].as_mut_bytes()).unwrap();
+    // The name and the tag are most of an OpParam, and the expansion never reads them.
+    let skips = record == 0 && random.u8(0..20) > 0;
+    let first = if skips { offset_of!(OpParam, operation) / 4 } else { 0 };
+    let (other, at) = (random.usize(first..halves.len()), random.usize(first..halves.len()));
+    let (half, bit) = (halves[at], 1 << random.u32(0..32));
+    let values = [
+        0,
+        half.wrapping_add(1),
+        half.wrapping_sub(1),
+        random.u32(0..20),
+        bit,
+        half ^ bit,
+        halves[other],
+        u32::MAX,
+    ];
+    halves[at] = random.choice(values).unwrap();
+}
+
 #[test]
-fn mutated_records_never_panic_or_overrun() {
+fn a_million_mutated_records_never_panic_or_overrun() {
     let mut random = fastrand::Rng::with_seed(1);
-    let (mut refused, mut expanded) = (0, 0);
-    for _ in 0..200_000 {
-        let mut records = records(&mut random);
-        for _ in 0..random.u8(1..4) {
-            let record = usize::from(random.u8(0..5) == 0);
-            let halves = <[u32]>::mut_from_bytes(records[record].as_mut_bytes()).unwrap();
-            // The name and the tag are most of an OpParam, and the kernel never reads them.
-            let first = if record == 0 && random.u8(0..20) > 0 {
-                std::mem::offset_of!(OpParam, operation) / 4
-            } else {
-                0
-            };
-            let half = &mut halves[random.usize(first..halves.len())];
-            let values = [
-                0,
-                half.wrapping_add(1),
-                half.wrapping_sub(1),
-                random.u32(0..20),
-                1 << random.u32(0..32),
-                u32::MAX,
-            ];
-            *half = random.choice(values).unwrap();
-        }
+    let pool: Vec<_> = (0..5000).map(|_| valid_records(&mut random)).collect();
+    let tails = |has: fn(&ParamView<'_>) -> bool| {
+        pool.iter().filter(|[param, _]| has(&ParamView::new(param.as_bytes()).unwrap())).count()
+    };
+    let kinds = [
+        tails(|view| !view.seats.is_empty()),
+        tails(|view| !view.spans.is_empty()),
+        tails(|view| !view.slices.is_empty()),
+        tails(|view| !view.items.is_empty()),
+        tails(|view| !view.input_blocks.is_empty()),
+        tails(|view| view.param.route.algorithms.contains(&Algorithm::ANY_PATH)),
+    ];
+    assert!(kinds.iter().all(|&count| count >= 10), "{kinds:?}");
+
+    let (mut refused, mut expanded, mut lowered) = (0, 0, 0);
+    for mut records in pool.iter().cycle().take(1_000_000).cloned() {
+        (0..random.u8(1..4)).for_each(|_| mutate(&mut records, &mut random));
         let [param, context] = &records;
-        match Plan::new(param.as_bytes(), context.as_bytes()) {
-            Err(_) => refused += 1,
-            Ok(plan) => {
-                let outcome = expand(&plan, &mut audit(&plan, context, None));
-                assert!(matches!(outcome, Ok(()) | Err(Status::Again)), "{outcome:?} {plan:?}");
-                expanded += 1;
-            }
+        let Ok(plan) = Plan::new(param.as_bytes(), context.as_bytes()) else {
+            refused += 1;
+            continue;
+        };
+        let outcome = expand(&plan, &mut audit(&plan, context, None));
+        assert!(matches!(outcome, Ok(()) | Err(Status::Again)), "{outcome:?} {plan:?}");
+        expanded += 1;
+
+        let resources = ResourceView::new(context.as_bytes()).unwrap();
+        let mut addresses = Addresses { view: *plan.view(), resources, budget: BUDGET };
+        if let Ok(mut lowering) = Lowering::new(&plan, &mut addresses) {
+            // Hardware has no channel from a rank to itself.
+            let outcome = expand(&plan, &mut lowering);
+            assert!(
+                matches!(outcome, Ok(()) | Err(Status::Again | Status::NotSupported)),
+                "{outcome:?} {plan:?}"
+            );
+            lowered += 1;
         }
     }
-    assert!(refused > 20_000 && expanded > 20_000, "{refused} refused, {expanded} expanded");
+    println!("{refused} refused, {expanded} expanded, and {lowered} of those lowered");
+    assert!(refused > 100_000 && expanded > 100_000 && lowered > 50_000);
 }
 
 #[test]
 fn each_lane_gets_the_same_tasks_wherever_the_executor_is_stopped() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..1000 {
-        let [param, context] = records(&mut random);
+        let [param, context] = valid_records(&mut random);
         let [first, second] = [random.fork(), random.fork()].map(|hesitation| {
             let plan = || Plan::new(param.as_bytes(), context.as_bytes()).unwrap();
-            let (mut audit, mut cursors) =
-                (audit(&plan(), &context, Some(hesitation)), [Cursor::default(); 12]);
+            let (mut audit, mut cursors) = (
+                Audit { budget: usize::MAX, ..audit(&plan(), &context, Some(hesitation)) },
+                [Cursor::default(); LANES as usize],
+            );
             // Only the cursors are kept from one attempt to the next.
             while advance(&plan(), &mut cursors, &mut audit).map(Result::unwrap).is_pending() {}
             audit.tasks.sort_by_key(|task| task.0);

@@ -15,12 +15,13 @@ const ENTRY_BYTES: usize = 192;
 /// An entry of a [`KernelLog`].
 pub type Entry = heapless::Vec<u8, ENTRY_BYTES>;
 
-static FRAME: SpinMutex<Entry> = SpinMutex::new(Entry::new());
+/// The frame being written. Only [`entry`] logs, and it holds a lock while it does.
+static mut FRAME: Entry = Entry::new();
 
 #[defmt::global_logger]
 struct Logger;
 
-// SAFETY: `entry` keeps frames apart, and the frame is behind a lock.
+// SAFETY: `entry` keeps frames apart.
 unsafe impl defmt::Logger for Logger {
     fn acquire() {}
 
@@ -29,8 +30,9 @@ unsafe impl defmt::Logger for Logger {
     unsafe fn release() {}
 
     unsafe fn write(bytes: &[u8]) {
-        // The decoder reports a frame that was cut short.
-        let _ = FRAME.lock().extend_from_slice(bytes);
+        let frame = &raw mut FRAME;
+        // SAFETY: see the frame. The decoder reports one that was cut short.
+        let _ = unsafe { (*frame).extend_from_slice(bytes) };
     }
 }
 
@@ -51,9 +53,12 @@ pub fn entry(log: impl FnOnce()) -> Entry {
     static TURN: SpinMutex<()> = SpinMutex::new(());
     let _turn = TURN.lock();
     let base = (&raw const __ehdr_start).addr() as u16;
-    *FRAME.lock() = Entry::from_array(base.to_le_bytes());
-    log();
-    FRAME.lock().clone()
+    // SAFETY: the lock is held. An entry is plain bytes.
+    unsafe {
+        FRAME = Entry::from_array(base.to_le_bytes());
+        log();
+        (&raw const FRAME).read()
+    }
 }
 
 pub fn append(log: &mut KernelLog, entry: &Entry) {

@@ -3,29 +3,23 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
-use oxccl_device::Plan;
 use oxccl_shared::chip::{ARGUMENT_BYTES, Chip, Protocol, reduces_locally};
 use oxccl_shared::limits::{MAX_ITEMS, TAG_BYTES};
-use oxccl_shared::{
-    Algorithm, DataType, Direction, Item, Modes, OpMode, OpParam, Operation, Status,
-};
+use oxccl_shared::{DataType, Direction, Extent, Item, Modes, OpMode, OpParam, Operation, Status};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::abi::{
     HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DETERMINISTIC, Handle,
 };
-use super::graph::RankGraph;
+use super::graph::{Link, RankGraph};
 use super::registry::Device;
-use super::resources::{Needs, Resources};
+use super::resources::Resources;
 use super::streams::Streams;
 use super::{Aicpu, Failure, Launch, Member, Reason, Result, Work};
 use crate::configurator::{Determinism, HcclAlgo};
 use crate::raw::Call;
 use crate::select::{self, Arguments, Selector};
 use crate::validate::Validator;
-
-/// The most threads that are acquired for a collective: one a peer in the largest server.
-const COLLECTIVE_LANES: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct Communicator {
@@ -65,7 +59,7 @@ impl Communicator {
             return Ok(Err(Reason::NoBuffer));
         }
         // If one rank has a peer that only RoCE reaches, all have.
-        let is_roce = |link: &super::graph::Link| link.protocol == Protocol::Roce;
+        let is_roce = |link: &Link| link.protocol == Protocol::Roce;
         if chip == Chip::Ascend950 && links.iter().flatten().any(is_roce) {
             return Ok(Err(Reason::Roce));
         }
@@ -116,8 +110,7 @@ impl Communicator {
         if size_of_val(&*self.record) > ARGUMENT_BYTES {
             return Ok(Launch::Inner(Reason::Ranks));
         }
-        let (kernel, needs) = (aicpu.kernel()?, self.needs()?);
-        let context = self.resources.provide(&needs)?;
+        let (kernel, context) = (aicpu.kernel()?, self.resources.provide(&self.record)?);
         // SAFETY: the caller's promise.
         let caller = unsafe { self.streams.caller(stream) }?;
 
@@ -156,7 +149,7 @@ impl Communicator {
         let rank = self.validator.rank as u32;
         let (call, blocks) = self.validator.check(call)?;
         let (shape, size) = (call.operation.shape(), self.selector.topology().size() as usize);
-        let inputs = if shape.input.extent == oxccl_shared::Extent::Uneven { size } else { 0 };
+        let inputs = if shape.input.extent == Extent::Uneven { size } else { 0 };
         let (input_blocks, output_blocks) = blocks.split_at(inputs);
         let memory = |buffer: *const [u8]| [buffer.addr() as u64, buffer.len() as u64];
         let mut arguments = Arguments {
@@ -208,32 +201,6 @@ impl Communicator {
         let arguments = Arguments { comm_name: &self.name, items: &items, ..plain };
         self.selector.select(Operation::BatchSendReceive, 0)?.write(&arguments, &mut self.record);
         Ok(())
-    }
-
-    /// Plans the record as the kernel will, so that a call that it would refuse fails here.
-    fn needs(&self) -> Result<Needs> {
-        let refused = |status| {
-            let hint = if status == Status::Unavailable {
-                "the HCCL buffer is too small, or a batch has too many peers"
-            } else {
-                "the kernel refuses the call"
-            };
-            Failure::new(status, format_args!("{hint}: {status}"))
-        };
-        let record = self.record.as_bytes();
-        let (param, _) = OpParam::try_ref_from_prefix(record).or(Err(refused(Status::Internal)))?;
-        let rails = if param.route.algorithms.contains(&Algorithm::ANY_PATH) { 2 } else { 1 };
-        let plan = Plan::new(record, self.resources.trial(rails)).map_err(refused)?;
-        let is_batch = param.operation == Operation::BatchSendReceive;
-        let lanes = if is_batch { plan.lanes() } else { plan.lanes().min(COLLECTIVE_LANES) };
-        let peers: Vec<u32> = match param.operation {
-            Operation::BatchSendReceive => plan.view().items.iter().map(|item| item.peer).collect(),
-            Operation::Send | Operation::Receive => vec![param.root],
-            _ => (0..param.rank_size).collect(),
-        };
-        let channels =
-            peers.into_iter().filter(|&peer| peer != param.rank).map(|p| p as usize).collect();
-        Ok(Needs { lanes, rails, channels })
     }
 }
 

@@ -3,12 +3,18 @@
 //! The kernel finds them in an engine context. One that a queued kernel may read is never changed:
 //! when there are more resources, a new context lists them all.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use oxccl_device::fabric::Notify;
+use oxccl_device::fabric::{Notify, Rail};
+use oxccl_device::{Plan, registry};
 use oxccl_shared::chip::{Chip, THREADS};
-use oxccl_shared::{AicpuContext, Capabilities, Channel, KernelLog, ResourceContext, Status};
+use oxccl_shared::limits::LEVELS;
+use oxccl_shared::{
+    AicpuContext, Algorithm, Capabilities, Channel, KernelLog, Operation, ParamView, Rank,
+    ResourceContext, Status,
+};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::abi::{ACL_MEMCPY_DEVICE_TO_HOST, ChannelDesc, Engine, Handle};
@@ -19,15 +25,14 @@ use super::{Failure, Result};
 /// Threads that are left for streams, and for the vendor's operators.
 const SPARE_THREADS: u32 = 8;
 
-/// What one call needs.
-#[derive(Debug)]
-pub(super) struct Needs {
-    pub lanes: u32,
-    /// 1, or 2 with a second fabric.
-    pub rails: usize,
-    /// Indices among the channels of all rails.
-    pub channels: Vec<usize>,
-}
+/// The most threads that are acquired for a collective: one a peer in the largest server.
+const COLLECTIVE_LANES: u32 = 16;
+
+/// Shapes that are remembered before all are forgotten.
+const KNOWN_SHAPES: usize = 1024;
+
+/// All that decides which resources an even call uses: its operation, root, bytes and templates.
+type Shape = (Operation, Rank, u64, [Algorithm; LEVELS], [u32; LEVELS]);
 
 #[derive(Debug)]
 pub(super) struct Resources {
@@ -47,6 +52,8 @@ pub(super) struct Resources {
     trials: [Vec<u64>; 2],
     /// For one rail and for two: the address and length of the context that is up to date.
     published: [Option<(u64, u64)>; 2],
+    /// Calls whose resources are all here.
+    known: HashSet<Shape>,
 }
 
 impl Resources {
@@ -95,28 +102,47 @@ impl Resources {
             links,
             trials: Default::default(),
             published: [None; 2],
+            known: HashSet::new(),
         };
         this.aicpu.log = this.store("log", KernelLog::new_zeroed().as_bytes())?;
         this.trials = [1, 2].map(|rails| this.words(&vec![0; lanes as usize], rails));
         Ok(this)
     }
 
-    /// A context by which the host can plan a call, and so learn its [`Needs`].
-    pub fn trial(&self, rails: usize) -> &[u8] {
-        self.trials[rails - 1].as_bytes()
-    }
+    /// Acquires what the call in `record` lacks, and gives the address and length of a context that
+    /// lists it. The call is planned as the kernel will plan it, so one that it would refuse fails
+    /// here.
+    pub fn provide(&mut self, record: &[u64]) -> Result<(u64, u64)> {
+        let param = ParamView::new(record.as_bytes()).map_err(refused)?.param;
+        let has_two = |id| registry::find(id).is_some_and(|template| template.has_two_rails);
+        let rails = if param.route.algorithms.into_iter().any(has_two) { 2 } else { 1 };
+        let plan =
+            Plan::new(record.as_bytes(), self.trials[rails - 1].as_bytes()).map_err(refused)?;
 
-    /// Acquires what is missing, and gives the address and length of a context that lists it.
-    pub fn provide(&mut self, needs: &Needs) -> Result<(u64, u64)> {
-        self.add_threads(needs.lanes as usize)?;
-        self.add_channels(&needs.channels)?;
-        if let Some(context) = self.published[needs.rails - 1] {
+        let (is_batch, bytes) =
+            (param.operation == Operation::BatchSendReceive, param.count * param.data_type.size());
+        let shape = (param.operation, param.root, bytes, param.route.algorithms, param.route.sizes);
+        if is_batch || param.operation.shape().is_uneven() || !self.known.contains(&shape) {
+            let mut missing = Vec::new();
+            let visit = |peer: Rank, rail: Rail| {
+                let index = (u32::from(rail) * param.rank_size + peer) as usize;
+                missing.extend(Some(index).filter(|&index| !self.is_acquired[index]));
+            };
+            let lanes = plan.channels(visit).map_err(refused)?;
+            self.add_threads(if is_batch { lanes } else { lanes.min(COLLECTIVE_LANES) } as usize)?;
+            self.add_channels(missing)?;
+            if self.known.len() == KNOWN_SHAPES {
+                self.known.clear();
+            }
+            self.known.insert(shape);
+        }
+
+        if let Some(context) = self.published[rails - 1] {
             return Ok(context);
         }
-        let bytes =
-            [self.words(&self.threads, needs.rails).as_bytes(), self.aicpu.as_bytes()].concat();
+        let bytes = [self.words(&self.threads, rails).as_bytes(), self.aicpu.as_bytes()].concat();
         let context = (self.store("resources", &bytes)?, bytes.len() as u64);
-        Ok(*self.published[needs.rails - 1].insert(context))
+        Ok(*self.published[rails - 1].insert(context))
     }
 
     /// Reads the kernel's log back from the device.
@@ -145,10 +171,8 @@ impl Resources {
         Ok(())
     }
 
-    /// All in one request, which ends once each peer has made its own.
-    fn add_channels(&mut self, channels: &[usize]) -> Result<()> {
-        let mut missing: Vec<_> =
-            channels.iter().copied().filter(|&index| !self.is_acquired[index]).collect();
+    /// `missing` counts through the rails. All go in one request, which ends once each peer has made its own.
+    fn add_channels(&mut self, mut missing: Vec<usize>) -> Result<()> {
         if missing.is_empty() {
             return Ok(());
         }
@@ -220,4 +244,12 @@ impl Resources {
         }
         Ok(address.addr() as u64)
     }
+}
+
+fn refused(status: Status) -> Failure {
+    let why = match status {
+        Status::Unavailable => "the HCCL buffer is too small, or a batch has too many peers",
+        _ => "the kernel cannot expand the call",
+    };
+    Failure::new(status, format_args!("{why}: {status}"))
 }
