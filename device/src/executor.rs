@@ -45,18 +45,13 @@ enum State {
 
 /// Gives `fabric` every task of `plan`, offering each again until it is taken.
 pub fn expand(plan: &Plan<'_>, fabric: &mut impl Fabric) -> Result<(), Status> {
-    fn with<const N: usize>(plan: &Plan<'_>, fabric: &mut impl Fabric) -> Result<(), Status> {
-        let mut cursors = [Cursor::default(); N];
-        loop {
-            if let Poll::Ready(result) = advance(plan, &mut cursors, fabric) {
-                return result;
-            }
+    let mut cursors = heapless::Vec::<Cursor, { MAX_LANES as usize }>::new();
+    let count = if plan.is_batch() { plan.lanes() as usize } else { 1 };
+    cursors.resize_default(count).map_err(|_| Status::Internal)?;
+    loop {
+        if let Poll::Ready(result) = advance(plan, &mut cursors, fabric) {
+            return result;
         }
-    }
-    if plan.is_batch() {
-        with::<{ MAX_LANES as usize }>(plan, fabric)
-    } else {
-        with::<1>(plan, fabric)
     }
 }
 

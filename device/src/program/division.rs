@@ -7,8 +7,8 @@ use crate::require;
 use crate::slice::{align, prepare_slice_data};
 
 impl<'a> Program<'a> {
-    /// Cuts the one block of an all-reduce, reduce or broadcast into a block a rank, and settles what
-    /// flags compare.
+    /// Cuts the one block of an all-reduce, reduce or broadcast into a block a rank, and settles
+    /// what flags compare.
     pub(super) fn divide(&mut self, view: &ParamView<'a>) -> Result<(), Status> {
         let (param, route) = (view.param, &view.param.route);
         let (count, unit, ranks) = (param.count, param.data_type.size(), param.rank_size);

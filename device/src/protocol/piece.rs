@@ -102,7 +102,7 @@ impl Round<'_> {
         }
     }
 
-    /// Calls `visit` on each piece of `strand` that crosses a channel, with its place in the strand.
+    /// Calls `visit` on each piece of `strand` that crosses a channel, with its index.
     #[inline(always)]
     pub(super) fn each_piece(
         &self,
