@@ -4,6 +4,7 @@
 //! the `oxccl` command, in which those templates can be verified, explained and timed by name.
 
 mod bench;
+mod explain;
 mod log;
 pub mod npu;
 mod run;
@@ -18,6 +19,7 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Bench(bench::Bench),
+    Explain(explain::Explain),
     Log(log::Log),
 }
 
@@ -39,6 +41,7 @@ pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> Exi
     let outcome = match Command::parse_from(arguments) {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Log(log) => log.run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use strum::{Display, EnumString, FromRepr, VariantArray};
+use strum::{Display, EnumString, FromRepr, IntoStaticStr, VariantArray};
 
 /// Defines enums whose variants print as HCCL spells them.
 macro_rules! named {
@@ -139,7 +139,18 @@ impl Level0 {
 
 /// What the order of a reduction may depend on: `HCCL_DETERMINISTIC`.
 #[derive(
-    Clone, Copy, Debug, Default, Eq, Hash, PartialEq, Display, EnumString, FromRepr, VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    Eq,
+    Hash,
+    PartialEq,
+    Display,
+    EnumString,
+    FromRepr,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[strum(ascii_case_insensitive)]
 #[repr(u32)]

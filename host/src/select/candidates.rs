@@ -1,6 +1,5 @@
 //! The routes that an operation may take. The cost function then chooses, and the first wins a tie.
 
-use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{DeviceType, OpMode};
 
 use super::cost::{Line, Pricer};
@@ -50,7 +49,7 @@ pub(super) struct Lister<'a> {
     pub platform: &'a Platform,
     pub settings: &'a Settings,
     pub levels: &'a Levels,
-    pub pricer: &'a Pricer<'a>,
+    pub pricer: &'a Pricer,
     pub operation: Operation,
     pub entry: Entry,
 }
@@ -75,6 +74,9 @@ impl Lister<'_> {
         match forced {
             Some(Forced::Route(_)) if asked.is_empty() => {
                 refuse!("route", "has a template that cannot serve {operation} where it stands")
+            }
+            Some(Forced::Algorithm(A::ANY_PATH)) if self.platform.is_cpu() => {
+                refuse!("algorithm", "is any_path, which needs two fabrics, and CPUs have one")
             }
             Some(&Forced::Algorithm(algorithm)) if asked.is_empty() => {
                 let name = registry::name(algorithm);
@@ -260,11 +262,11 @@ impl Lister<'_> {
                 let middle = below(top, middle);
                 paths.push(levels.nested([below(middle, inside), middle, top]));
             }
-            let is_free = is_asked == [false; 3];
+            // With one rank a server, the levels are flat already.
+            let is_free = is_asked == [false; 3] && levels.sizes[1] < levels.size();
             if is_free && is_cpu {
                 paths.extend(self.meshes().into_iter().chain(flat(&[A::TREE, A::NHR])));
-            } else if is_free && self.operation == Operation::AllToAll && levels.size() <= MAX_RANKS
-            {
+            } else if is_free && self.operation == Operation::AllToAll {
                 paths.push(levels.flat(A::MESH));
             }
             paths

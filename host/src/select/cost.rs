@@ -1,17 +1,23 @@
 //! The cost function. A route's time is linear in the size of a call, so it is worked out once.
+//!
+//! The kernel outlines a route's phases. Each costs a latency a step, a little more for each
+//! further peer of a step, and the bytes through its bottleneck. Phases add.
 
-use super::Platform;
+use oxccl_device::{Leg, outline};
+use oxccl_shared::{Extent, Rank, Route, Span, Stage};
+
 use super::levels::Path;
-use crate::topology::Topology;
+use super::{Link, Platform, Sharing};
+use crate::topology::{Topology, gcd};
 use crate::{Algorithm, Operation, registry};
 
 /// A route's time in seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Line {
     /// For an empty call whose data would travel with its flags, and for one whose would not.
-    pub fixed: [f64; 2],
+    fixed: [f64; 2],
     /// For each byte of a block.
-    pub slope: f64,
+    slope: f64,
 }
 
 impl Line {
@@ -20,28 +26,156 @@ impl Line {
     }
 }
 
-/// Prices the routes of one communicator.
-#[derive(Debug)]
-pub(super) struct Pricer<'a> {
-    platform: &'a Platform,
-    size: u32,
+/// One phase of a route, on the links that it crosses.
+#[derive(Clone, Copy, Debug)]
+pub struct Phase {
+    /// What the kernel does in it.
+    pub leg: Leg,
+    /// The slowest kind of link that it crosses, as an index of [`Costs::links`](super::Costs).
+    pub reach: usize,
+    /// What passes one way through the busiest wire, port or NIC of that kind, as a share of the
+    /// whole buffer.
+    pub load: f64,
+    /// Its seconds with no data, and for each byte of the whole buffer.
+    latency: f64,
+    pace: f64,
 }
 
-impl<'a> Pricer<'a> {
-    pub fn new(platform: &'a Platform, topology: &Topology) -> Self {
-        Self { platform, size: topology.size() }
+/// Prices the routes of one communicator.
+#[derive(Clone, Debug)]
+pub(super) struct Pricer {
+    platform: Platform,
+    size: u32,
+    modules: usize,
+    largest_server: u32,
+    /// Groups of consecutive positions stay inside a module, or a pod, if their size divides this.
+    runs: [u32; 2],
+}
+
+/// The blocks in the whole buffer of `operation`, on `size` ranks.
+pub fn blocks(operation: Operation, size: u32) -> u32 {
+    let shape = operation.shape();
+    let is_wide = |extent| matches!(extent, Extent::PerRank | Extent::Uneven);
+    if is_wide(shape.input.extent) || is_wide(shape.output.extent) { size } else { 1 }
+}
+
+impl Pricer {
+    pub fn new(platform: &Platform, topology: &Topology) -> Self {
+        let len = |group: &[Rank]| group.len() as u32;
+        Self {
+            platform: *platform,
+            size: topology.size(),
+            modules: topology.modules().count(),
+            largest_server: topology.servers().map(len).max().unwrap_or(1),
+            runs: [gcd(topology.modules().map(len)), gcd(topology.pods().map(len))],
+        }
     }
 
     /// The line of `path`, unless the kernel refuses it.
     pub fn line(&self, operation: Operation, path: &Path) -> Option<Line> {
-        let algorithm = path.route.algorithms[0];
-        let is_flat = path.route.sizes[0] == self.size && *path.tail == Default::default();
-        (is_flat && registry::serves(algorithm, operation))
-            .then(|| self.one_host(operation, algorithm))
+        let (route, algorithm) = (path.route(), path.route.algorithms[0]);
+        let is_flat = route.sizes[0] == self.size && route.spans == 0;
+        if is_flat && route.stage == Stage::Whole && !registry::serves(algorithm, operation) {
+            return None;
+        }
+        if matches!(operation, Operation::Send | Operation::Receive | Operation::BatchSendReceive) {
+            let link = self.platform.costs.links[self.reach(self.size)];
+            return is_flat
+                .then_some(Line { fixed: [link.latency; 2], slope: 1.0 / link.bandwidth });
+        }
+        let phases = self.phases(operation, &route, &path.tail.spans)?;
+        if self.platform.is_cpu()
+            && is_flat
+            && self.modules == 1
+            && let Some(line) = self.one_host(operation, algorithm)
+        {
+            return Some(line);
+        }
+        let (latency, pace) =
+            phases.iter().fold((0.0, 0.0), |sum, one| (sum.0 + one.latency, sum.1 + one.pace));
+        Some(Line { fixed: [latency; 2], slope: pace * f64::from(blocks(operation, self.size)) })
     }
 
-    /// A mesh on one CPU host, where flags take turns, and so may the ranks' moves.
-    fn one_host(&self, operation: Operation, algorithm: Algorithm) -> Line {
+    /// The phases of a collective, unless the kernel refuses its route.
+    pub fn phases(
+        &self,
+        operation: Operation,
+        route: &Route,
+        spans: &[Span],
+    ) -> Option<Vec<Phase>> {
+        let outlined = match route.stage {
+            Stage::Whole => operation,
+            Stage::ReduceScatter => Operation::ReduceScatter,
+            Stage::AllGather => Operation::AllGather,
+        };
+        let legs: Vec<Leg> = outline(outlined, route, spans).ok()?.collect();
+        // CPUs have no second fabric, and whole buffers sent directly have no slices to give out.
+        let has_two_rails =
+            |leg: &Leg| registry::find(leg.algorithm).is_some_and(|t| t.has_two_rails);
+        let is_whole = |leg: &Leg| !leg.relays && blocks(leg.operation, 2) == 1 && leg.members > 1;
+        if (self.platform.is_cpu() && legs.iter().any(has_two_rails))
+            || ((route.nics, route.slices) != (0, 0) && legs.iter().all(is_whole))
+        {
+            return None;
+        }
+        Some(legs.into_iter().map(|leg| self.phase(operation, route, spans, leg)).collect())
+    }
+
+    /// The slowest kind of link inside runs of `width` consecutive positions.
+    fn reach(&self, width: u32) -> usize {
+        self.runs.iter().take_while(|run| !run.is_multiple_of(width)).count()
+    }
+
+    fn phase(&self, operation: Operation, route: &Route, spans: &[Span], leg: Leg) -> Phase {
+        let (costs, cost) = (&self.platform.costs, leg.cost);
+        let width = route.sizes[..=leg.level].iter().product();
+        let reach = match (spans.len(), leg.level) {
+            (1.., 0) => usize::from(spans.len() != self.modules),
+            _ => self.reach(width),
+        };
+        let link = costs.links[reach];
+
+        // The members of a server that cross at once, and the share of their transfers that do.
+        let is_flat = leg.members == self.size;
+        let is_root_alone = matches!(operation, Operation::Scatter | Operation::Gather)
+            || (is_flat && leg.operation.shape().rooted);
+        let smallest = spans.iter().map(|span| span.size).min().filter(|_| leg.level > 0);
+        let crowd =
+            if is_root_alone { 1 } else { self.largest_server.min(smallest.unwrap_or(u32::MAX)) };
+        let away = match is_flat && !leg.relays && self.largest_server < self.size {
+            true => f64::from(self.size - self.largest_server) / f64::from(self.size - 1),
+            false => 1.0,
+        };
+        let carry = |link: Link, widest: f64, all: f64| match link.sharing {
+            Sharing::Pair => widest,
+            Sharing::Rank => all * away,
+            Sharing::Server => all * away * f64::from(crowd),
+        };
+
+        let steps = f64::from(cost.steps);
+        let inner = leg.members / route.sizes[leg.level];
+        let (load, latency, pace) = if leg.algorithm == Algorithm::PIPELINE && inner > 1 {
+            // Every step moves a block to each local peer, and all but the first one along the ring.
+            let (block, peers) = (cost.link / steps, f64::from(inner - 1));
+            let local = costs.links[self.reach(width / route.sizes[leg.level])];
+            let overlap = |mesh: f64, ring: f64| mesh + (steps - 1.0) * mesh.max(ring);
+            let (mesh, ring) = (carry(local, block, block * peers), carry(link, block, block));
+            let latency = overlap(local.latency + (peers - 1.0) * local.message, link.latency);
+            ((steps - 1.0) * ring, latency, overlap(mesh / local.bandwidth, ring / link.bandwidth))
+        } else {
+            let load = carry(link, cost.link, cost.port);
+            let further = (f64::from(cost.transfers) * away - steps).max(0.0);
+            (load, steps * link.latency + further * link.message, load / link.bandwidth)
+        };
+        let reducing = if leg.operation.shape().reduces { 1.0 / costs.reduce } else { 0.0 };
+        let staging = if leg.relays { 1.0 / costs.copy } else { 0.0 };
+        Phase { leg, reach, load, latency, pace: pace + cost.port * (reducing + staging) }
+    }
+
+    /// The forms of a mesh that compete on one CPU host, as they measure there: flags take turns, and
+    /// so do the moves of ranks that share a core.
+    fn one_host(&self, operation: Operation, algorithm: Algorithm) -> Option<Line> {
+        use Operation::{AllReduce, Broadcast, Reduce};
         let (link, ranks) = (self.platform.costs.links[0], f64::from(self.size));
         let others = ranks - 1.0;
         // Flags in sequence, of which an offer that is inline needs no release. Then the buffers'
@@ -49,14 +183,17 @@ impl<'a> Pricer<'a> {
         // takes each line back from its last reader.
         let (flights, busiest, total) = match (algorithm, operation) {
             (Algorithm::MESH_ONE_SHOT, _) => ([1.0, 2.0], ranks, ranks * ranks),
-            (Algorithm::STAR, Operation::Reduce) => ([1.0, 2.0], others, 2.0 * others),
-            (Algorithm::STAR, _) => ([1.0, 2.0], 1.0, ranks),
-            _ => ([2.0, 2.0], 2.0 * others / ranks, 2.0 * others),
+            (Algorithm::STAR, Reduce) => ([1.0, 2.0], others, 2.0 * others),
+            (Algorithm::STAR, Broadcast) => ([1.0, 2.0], 1.0, ranks),
+            (Algorithm::MESH, AllReduce | Reduce | Broadcast) => {
+                ([2.0, 2.0], 2.0 * others / ranks, 2.0 * others)
+            }
+            _ => return None,
         };
         let cores = self.platform.core_share * ranks;
-        Line {
+        Some(Line {
             fixed: flights.map(|flights| flights * link.message * others),
             slope: f64::max(busiest, total / cores) / link.bandwidth,
-        }
+        })
     }
 }

@@ -33,6 +33,7 @@ mod steering;
 
 use candidates::{Candidate, Lister, Menu};
 use cost::Pricer;
+pub use cost::{Phase, blocks};
 pub(crate) use cpu::{CpuPlanner, Hosts};
 use levels::{Levels, Tail};
 pub use oxccl_shared::{Block, DeviceType, Route, Seat, Span, Stage};
@@ -89,6 +90,11 @@ pub struct Choice<'a> {
 }
 
 impl Choice<'_> {
+    /// The phases of a collective, in order. A message has none.
+    pub fn phases(&self) -> Vec<Phase> {
+        self.selector.pricer.phases(self.operation, &self.route, self.spans).unwrap_or_default()
+    }
+
     /// The template of the outermost level.
     pub fn algorithm(&self) -> Algorithm {
         let top = self.route.sizes.iter().rposition(|&size| size > 1).unwrap_or(0);
@@ -103,6 +109,7 @@ pub struct Selector {
     topology: Topology,
     settings: Settings,
     configurator: Configurator,
+    pricer: Pricer,
     /// By [`slot`].
     menus: [Menu; SLOTS],
 }
@@ -138,7 +145,7 @@ impl Selector {
             menus[slot(operation)] =
                 Lister { platform, settings, levels, pricer, operation, entry }.menu()?;
         }
-        Ok(Self { platform, topology, settings, configurator, menus })
+        Ok(Self { platform, topology, settings, configurator, pricer, menus })
     }
 
     /// The route of `operation`, where `bytes` is the call's count times the size of an element:

@@ -1,12 +1,21 @@
 //! Topologies, the configurator and the selector, and what they choose run on real data.
 
 mod configurator;
+mod runs;
+mod selector;
 mod topology;
 
 use oxccl::{Error, ErrorKind, Topology};
 
 fn shape(text: &str) -> Topology {
     text.parse().unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// That shape, with its ranks numbered at random.
+fn shuffled(text: &str) -> Topology {
+    let mut members: Vec<usize> = (0..shape(text).size() as usize).collect();
+    fastrand::Rng::with_seed(5).shuffle(&mut members);
+    shape(text).subset(&members).unwrap()
 }
 
 /// Checks that `outcome` refuses `argument`, in words that include `part`.

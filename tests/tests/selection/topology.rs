@@ -3,7 +3,7 @@
 use oxccl::Topology;
 use oxccl::topology::{Layout, Location, gcd};
 
-use crate::{refused, shape};
+use crate::{refused, shape, shuffled};
 
 #[test]
 fn a_shape_gives_its_servers_and_pods() {
@@ -99,11 +99,8 @@ fn ranks_need_not_be_consecutive() {
 
 #[test]
 fn the_mappings_are_inverses_and_groups_keep_to_their_links() {
-    let mut random = fastrand::Rng::with_seed(5);
     for text in ["1", "3x2", "2x3x4", "4+6", "2x2/4x2", "2+4/6+6", "2x2:4"] {
-        let mut members: Vec<usize> = (0..shape(text).size() as usize).collect();
-        random.shuffle(&mut members);
-        let topology = shape(text).subset(&members).unwrap();
+        let topology = shuffled(text);
         for layout in [Layout::Flattened, Layout::Modules, Layout::Pods] {
             let hierarchy = topology.hierarchy(layout);
             for (rank, level) in

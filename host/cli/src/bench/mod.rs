@@ -85,7 +85,7 @@ enum Memory {
 }
 
 /// Parses the variants of one of the library's enums that `allows`, and lists them in the help.
-fn named<T>(allows: fn(&T) -> bool) -> impl TypedValueParser<Value = T>
+pub(crate) fn named<T>(allows: fn(&T) -> bool) -> impl TypedValueParser<Value = T>
 where
     T: VariantArray + Copy + Into<&'static str> + std::str::FromStr + Send + Sync,
 {
@@ -103,7 +103,7 @@ pub(crate) fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
         .try_map(|name| registry::named(&name).map(|template| template.id).ok_or("unknown name"))
 }
 
-fn size(text: &str) -> Result<u64, parse_size::Error> {
+pub(crate) fn size(text: &str) -> Result<u64, parse_size::Error> {
     parse_size::Config::new().with_binary().parse_size(text)
 }
 

@@ -1,0 +1,152 @@
+//! The text of an explanation.
+
+use std::fmt::{self, Formatter};
+use std::time::Duration;
+
+use humansize::{BINARY, format_size};
+use oxccl::registry;
+use oxccl::select::{Choice, Phase, Selector, Sharing, blocks};
+
+use super::{Explain, Footprint};
+
+/// Rivals past this many are only counted.
+const MAX_RIVALS: usize = 8;
+
+const REACHES: [&str; 3] = ["in a module", "between modules", "between pods"];
+
+pub(super) struct Report<'a> {
+    pub call: &'a Explain,
+    pub selector: &'a Selector,
+    /// The same, with nothing asked of it.
+    pub free: &'a Selector,
+    pub choice: Choice<'a>,
+    pub footprint: Footprint,
+    /// Elements in a block.
+    pub count: u64,
+}
+
+fn bytes(bytes: u64) -> String {
+    format_size(bytes, BINARY)
+}
+
+fn time(choice: &Choice<'_>) -> String {
+    format!("{:.1?}", Duration::from_secs_f64(choice.seconds))
+}
+
+fn steps(choice: &Choice<'_>) -> u32 {
+    choice.phases().iter().map(|phase| phase.leg.cost.steps).sum()
+}
+
+/// The templates from the innermost level outwards, each with the members of a group.
+fn route(choice: &Choice<'_>) -> String {
+    let names = choice.route.algorithms.map(registry::name);
+    if let [_, ..] = choice.spans {
+        return format!(
+            "AHC: {} inside, {} between {} groups",
+            names[0],
+            names[1],
+            choice.spans.len()
+        );
+    }
+    let levels = names.into_iter().zip(choice.route.sizes).filter(|&(_, size)| size > 1);
+    let levels: Vec<_> = levels.map(|(name, size)| format!("{name}({size})")).collect();
+    if levels.is_empty() { "a local copy".into() } else { levels.join(" > ") }
+}
+
+impl Report<'_> {
+    fn block_bytes(&self) -> u64 {
+        self.count * self.call.datatype.size()
+    }
+
+    fn whole_bytes(&self) -> u64 {
+        self.block_bytes() * u64::from(blocks(self.call.operation, self.call.topology.size()))
+    }
+
+    fn summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (Explain { operation, datatype, topology, .. }, choice) = (self.call, &self.choice);
+        let (hardware, configurator) =
+            (self.selector.platform().hardware, self.selector.configurator());
+        let (whole, device, size) =
+            (bytes(self.whole_bytes()), hardware.device_type, topology.size());
+        writeln!(
+            f,
+            "{operation} of {whole} of {datatype} on {device}, {topology} ({size} ranks)\n"
+        )?;
+
+        let sizes = topology.hierarchy(hardware.layout()).sizes().map(|size| size.to_string());
+        let levels = sizes[..hardware.layout().levels()].join(", ");
+        writeln!(
+            f,
+            "Levels        {levels}, from the innermost; topology type {}",
+            configurator.topo_type()
+        )?;
+        let entry = configurator.entry(*operation);
+        let asked = (0..3).filter(|&level| entry.is_asked[level]);
+        let asked: String = asked.map(|level| format!("; level {level} was asked for")).collect();
+        writeln!(f, "Configurator  {}: {}{asked}", entry.alg_type, entry.rule)?;
+        for warning in configurator.warnings() {
+            writeln!(f, "Warning       {warning}")?;
+        }
+        writeln!(f, "Chosen        {}: {}", route(choice), choice.reason)?;
+        writeln!(f, "Time          {} (simulated)", time(choice))?;
+        let Footprint { chunks, peers, scratch_bytes, staging_bytes } = self.footprint;
+        writeln!(f, "Steps         {} a chunk; chunks: {chunks}", steps(choice))?;
+        let [scratch, staging] = [scratch_bytes, staging_bytes].map(bytes);
+        writeln!(f, "Scratch       {scratch} of rank 0's {staging}; its peers: {peers}")
+    }
+
+    fn phases(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\nLevel  Phase           Template          Ranks  Steps  Bytes a link")?;
+        for Phase { leg, reach, load, .. } in self.choice.phases() {
+            let link = match self.selector.platform().costs.links[reach].sharing {
+                Sharing::Pair => "a pair's wire",
+                Sharing::Rank => "a rank's port",
+                Sharing::Server => "a server's NIC",
+            };
+            writeln!(
+                f,
+                "{:<5}  {:<14}  {:<16}  {:>5}  {:>5}  {:>12}  {link}, {}",
+                leg.level,
+                leg.operation,
+                registry::name(leg.algorithm),
+                leg.members,
+                leg.cost.steps,
+                bytes((load * self.whole_bytes() as f64).round() as u64),
+                REACHES[reach],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn rivals(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut rivals = vec![(self.choice, "chosen")];
+        for (selector, note) in [(self.selector, ""), (self.free, "ruled out by the settings")] {
+            for rival in selector.rivals(self.call.operation, self.block_bytes()) {
+                if rivals.iter().all(|(other, _)| route(other) != route(&rival)) {
+                    rivals.push((rival, note));
+                }
+            }
+        }
+        rivals[1..].sort_by(|a, b| a.0.seconds.total_cmp(&b.0.seconds));
+        let hidden = rivals.drain(rivals.len().min(1 + MAX_RIVALS)..).count();
+        writeln!(f, "\nSimulated time  Steps  Route")?;
+        for (rival, note) in &rivals {
+            let line =
+                format!("{:>14}  {:>5}  {}  {note}", time(rival), steps(rival), route(rival));
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        if hidden > 0 {
+            writeln!(f, "and {hidden} more, none cheaper than the last")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.summary(f)?;
+        self.phases(f)?;
+        self.rivals(f)
+    }
+}
