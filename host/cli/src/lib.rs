@@ -8,6 +8,8 @@ mod explain;
 mod log;
 pub mod npu;
 mod run;
+mod simulate;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -21,6 +23,7 @@ enum Command {
     Bench(bench::Bench),
     Explain(explain::Explain),
     Log(log::Log),
+    Verify(verify::Verify),
 }
 
 /// Parses a number of ranks.
@@ -43,6 +46,7 @@ pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> Exi
         Command::Bench(bench) => bench.run(),
         Command::Explain(explain) => explain.run(),
         Command::Log(log) => log.run(),
+        Command::Verify(verify) => verify.run(),
     };
     outcome.unwrap_or_else(|error| {
         // Made first and written once, so that the lines of several ranks do not mix.

@@ -1,13 +1,44 @@
 //! Ways to check the kernel that share no logic with it.
 //!
-//! A [`Case`] is one call on all ranks, with its data and the result that it must give. A
-//! [`Simulator`] runs the kernel under HCOMM's limits, and reports any that it breaks.
+//! A [`Recording`] holds every task that some [`Call`]s give every rank of a [`Machine`].
+//! [`Recording::check`] proves them right for every order in which they can run, with symbols in
+//! place of data, and a [`Timeline`] estimates how long they take and draws them.
+//!
+//! ```
+//! use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
+//! use oxccl_verify::{Call, Case, Machine, Recording, Site};
+//!
+//! let machine = Machine::new(DeviceType::A2, vec![Site::default(); 8]);
+//! let case = Case::new(Operation::AllReduce, 8, 1 << 30);
+//! let call = Call::new(case, Route::flat(8, Algorithm::MESH));
+//! Recording::new(&machine, &[call])?.check()?;
+//! # Ok::<(), Box<oxccl_verify::Failure>>(())
+//! ```
+//!
+//! A [`Case`] also has real data, and the result that it must give. A [`Simulator`] runs the kernel
+//! on that under HCOMM's limits, in one seeded order.
 
 #![forbid(unsafe_code)]
 
+mod call;
 mod case;
+mod check;
+mod failure;
+mod machine;
+#[cfg(test)]
+mod mutation;
+mod record;
+mod replay;
 mod simulator;
+mod task;
+mod timeline;
 mod value;
 
+pub use call::Call;
 pub use case::{Case, Layout, Region, Rounding};
+pub use failure::{Culprit, Failure, Rule};
+pub use machine::{Machine, Site};
+pub use oxccl_device::fabric::Step;
+pub use record::{MAX_BYTES, MAX_TASKS, Recording};
 pub use simulator::{Hardware, Simulator, Violation};
+pub use timeline::{Costs, LinkCost, Sharing, Timeline};

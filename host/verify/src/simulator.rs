@@ -244,7 +244,7 @@ impl Simulator {
 }
 
 /// A record and its tail, as words.
-fn aligned(record: &[u8], tail: &[u8]) -> Vec<u64> {
+pub(crate) fn aligned(record: &[u8], tail: &[u8]) -> Vec<u64> {
     let bytes = [record, tail].concat();
     let mut words = vec![0; bytes.len().div_ceil(8)];
     words.as_mut_bytes()[..bytes.len()].copy_from_slice(&bytes);

@@ -1,0 +1,101 @@
+//! Hands the selector's choices to the verifier, and writes the pictures of a call.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use oxccl::select::{self, Choice, DeviceType, Platform, Selector};
+use oxccl::{Topology, registry};
+use oxccl_verify::{Call, Case, Costs, LinkCost, Machine, Recording, Sharing, Site, Timeline};
+
+/// The ranks of `topology`, with the staging buffers that they have by default.
+pub(crate) fn machine(platform: &Platform, topology: &Topology) -> Machine {
+    let sites = topology.locations().iter().map(|at| Site { module: at.module, superpod: at.pod });
+    let mut machine = Machine::new(platform.hardware.device_type, sites.collect());
+    if machine.device_type == DeviceType::Cpu {
+        // Two banks, of a slot a rank.
+        machine.staging_bytes = 2 * u64::from(topology.size()) * platform.slot_bytes;
+        machine.inline_bytes = platform.inline_bytes;
+        // The modules of a host share its memory.
+        for (site, at) in machine.sites.iter_mut().zip(topology.locations()) {
+            site.module = at.server;
+        }
+    }
+    machine
+}
+
+pub(crate) fn call(choice: &Choice<'_>, case: Case) -> Call {
+    Call {
+        slices: choice.slices.into(),
+        seats: choice.seats.into(),
+        spans: choice.spans.into(),
+        chunk_bytes: choice.chunk_bytes(),
+        ..Call::new(case, choice.route)
+    }
+}
+
+/// Whether the host would open a second channel to each peer for `call`.
+pub(crate) fn needs_second_rail(call: &Call) -> bool {
+    call.route
+        .algorithms
+        .into_iter()
+        .filter_map(registry::find)
+        .any(|template| template.has_two_rails)
+}
+
+fn costs(costs: &select::Costs) -> Costs {
+    let link = |select::Link { latency, message, bandwidth, sharing }| {
+        let sharing = match sharing {
+            select::Sharing::Pair => Sharing::Pair,
+            select::Sharing::Rank => Sharing::Rank,
+            select::Sharing::Server => Sharing::Module,
+        };
+        LinkCost { latency, message, bandwidth, sharing }
+    };
+    Costs { links: costs.links.map(link), copy: costs.copy, reduce: costs.reduce }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Pictures {
+    /// Draw the schedule and its simulated timeline
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Write the simulated timeline, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+impl Pictures {
+    /// If a picture was asked for: simulates `case`, writes it, and returns the seconds it takes.
+    pub fn write(
+        &self,
+        selector: &Selector,
+        choice: &Choice<'_>,
+        case: Case,
+        title: &str,
+    ) -> Result<Option<f64>> {
+        if self.svg.is_none() && self.trace.is_none() {
+            return Ok(None);
+        }
+        let call = call(choice, case);
+        let machine = machine(selector.platform(), selector.topology());
+        let machine = Machine { has_second_rail: needs_second_rail(&call), ..machine };
+        let recording = Recording::new(&machine, &[call]).context("could not simulate the call")?;
+        let timeline = Timeline::new(&recording, &costs(&selector.platform().costs))?;
+        create(self.svg.as_deref(), |file| timeline.write_svg(title, file))?;
+        create(self.trace.as_deref(), |file| timeline.write_trace(title, file))?;
+        Ok(Some(timeline.seconds()))
+    }
+}
+
+fn create(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    let written = File::create(path)
+        .map(BufWriter::new)
+        .and_then(|mut file| write(&mut file).and_then(|()| file.flush()));
+    written.with_context(|| format!("could not write {path:?}"))
+}

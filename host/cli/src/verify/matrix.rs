@@ -1,0 +1,165 @@
+//! The shapes, processors, templates and operations that are checked.
+
+use std::hash::{Hash, Hasher};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use oxccl::select::DeviceType;
+use oxccl::{MAX_RANKS, Operation, Topology, registry};
+use strum::VariantArray;
+
+use super::{Algo, SOCS, Verify};
+
+/// The most ranks at which a dimension that is left open takes all its values.
+pub(super) const SMALL: u32 = 128;
+
+/// The shapes of HCCL's own system tests that have more than one server, and A2's A+X servers.
+const CLUSTERS: &str = "2x1 3x1 4x1 5x1 6x1 7x1 8x1 2x2 2x3 2x4 2x5 2x6 2x7 2x8 3x2 3x3 3x4 4x2 4x3 4x4 \
+    4x8 8x8 2x1x1 3x1x1 4x1x1 2x1x2 2x1x4 3x1x8 2x2x1 2x4x1 2x2x2 2x2x4 2x2x8 2x3x4 2x4x4 2x8x8 4x8x8 \
+    1+3 2+4+6+8 1+7+3+3+2+1 8+7+6+5+4+3+2 8+7+6+5+4+3+2+1 2+3+4+5+6+7+8+1 2+3/4+5 5+2+3/4 \
+    7x3 13x1 2x2/3x2 2x4:4";
+
+/// Lone sends and receives are checked as a batch that is launched message by message.
+pub(super) fn is_listed(operation: Operation) -> bool {
+    !matches!(operation, Operation::Send | Operation::Receive)
+}
+
+/// The cases that share a selector.
+#[derive(Debug)]
+pub(super) struct Group {
+    pub topology: Topology,
+    pub soc: DeviceType,
+    pub algo: Algo,
+    pub operations: Vec<Operation>,
+    /// Whether it is one large call, and not a sweep.
+    pub is_single: bool,
+}
+
+impl Group {
+    /// The options that choose `operation` of this group alone.
+    pub fn options(&self, operation: Operation) -> String {
+        let soc = SOCS.iter().find(|soc| soc.1 == self.soc).map_or("", |soc| soc.0);
+        format!(
+            "--topology {} --op {operation} --algo {} --soc {soc}",
+            self.topology,
+            self.algo.name()
+        )
+    }
+
+    /// A case draws the same numbers whichever others are run beside it.
+    pub fn random(&self, operation: Operation, seed: u64) -> Rng {
+        let mut hasher = rustc_hash::FxHasher::default();
+        (self.options(operation), seed).hash(&mut hasher);
+        Rng::with_seed(hasher.finish())
+    }
+}
+
+impl Verify {
+    /// Largest first, so that the threads finish together.
+    pub(super) fn groups(&self) -> Result<Vec<Group>> {
+        self.check_options()?;
+        let mut topologies: Vec<Topology> = match &self.topology {
+            Some(topology) => vec![topology.clone()],
+            None => {
+                let servers = (1..=33).chain([64, 65]).map(Topology::single);
+                servers
+                    .chain(CLUSTERS.split_whitespace().map(str::parse))
+                    .collect::<oxccl::Result<_>>()?
+            }
+        };
+        topologies.sort_by_key(|topology| std::cmp::Reverse(topology.size()));
+
+        let mut groups = Vec::new();
+        for topology in topologies {
+            let is_single = topology.size() > SMALL;
+            let usual = if topology.pods().count() > 1 { DeviceType::A3 } else { DeviceType::A2 };
+            fn values<T>(
+                fixed: Option<T>,
+                usual: Option<T>,
+                all: impl Iterator<Item = T>,
+            ) -> Vec<T> {
+                fixed.or(usual).map_or_else(|| all.collect(), |value| vec![value])
+            }
+            // The matrix's own large shapes are there for every operation.
+            let is_narrow = is_single && self.topology.is_some();
+            let socs =
+                values(self.soc, is_single.then_some(usual), SOCS.into_iter().map(|soc| soc.1));
+            let algos = values(self.algo, is_narrow.then_some(Algo::Auto), Algo::all());
+            let listed =
+                Operation::VARIANTS.iter().copied().filter(|&operation| is_listed(operation));
+            let operations = values(self.op, is_narrow.then_some(Operation::AllReduce), listed);
+            for (&soc, &algo) in
+                socs.iter().flat_map(|soc| algos.iter().map(move |algo| (soc, algo)))
+            {
+                let mut group = Group {
+                    topology: topology.clone(),
+                    soc,
+                    algo,
+                    operations: Vec::new(),
+                    is_single,
+                };
+                let is_wanted = |&operation: &Operation| {
+                    serves(algo, operation)
+                        && runs_on(algo, soc)
+                        && self.suits(operation, soc)
+                        && group.random(operation, !self.seed).u64(..self.sample) == 0
+                };
+                group.operations = operations.iter().copied().filter(is_wanted).collect();
+                groups.extend(Some(group).filter(|group| !group.operations.is_empty()));
+            }
+        }
+        Ok(groups)
+    }
+
+    /// Whether `soc` has `operation` for the type that was asked.
+    fn suits(&self, operation: Operation, soc: DeviceType) -> bool {
+        let can_reduce =
+            |data_type| super::trials::can_reduce(soc, data_type, oxccl::ReduceOp::Sum);
+        !operation.shape().reduces || self.datatype.is_none_or(can_reduce)
+    }
+
+    fn check_options(&self) -> Result<()> {
+        if let (Some(algo), Some(operation)) = (self.algo, self.op) {
+            ensure!(serves(algo, operation), "--algo {} does not serve {operation}", algo.name());
+        }
+        if let (Some(algo), Some(soc)) = (self.algo, self.soc) {
+            ensure!(
+                runs_on(algo, soc),
+                "--algo {} needs two fabrics, and CPUs have one",
+                algo.name()
+            );
+        }
+        if let (Some(data_type), Some(operation)) = (self.datatype, self.op) {
+            let mut socs = SOCS
+                .into_iter()
+                .map(|soc| soc.1)
+                .filter(|&soc| self.soc.is_none_or(|asked| asked == soc));
+            ensure!(
+                socs.any(|soc| self.suits(operation, soc)),
+                "--datatype {data_type} cannot be reduced there"
+            );
+        }
+        if let (Some(DeviceType::Cpu), Some(topology)) = (self.soc, &self.topology) {
+            let size = topology.size();
+            ensure!(
+                size <= MAX_RANKS,
+                "--topology has {size} ranks, and CPUs take at most {MAX_RANKS}"
+            );
+        }
+        let most = oxccl_verify::MAX_BYTES / 2;
+        ensure!(self.bytes.is_none_or(|bytes| bytes <= most), "--bytes is at most {most}");
+        Ok(())
+    }
+}
+
+fn serves(algo: Algo, operation: Operation) -> bool {
+    match algo {
+        Algo::Template(id) => registry::serves(id, operation),
+        Algo::Auto => true,
+    }
+}
+
+fn runs_on(algo: Algo, soc: DeviceType) -> bool {
+    let has_two_rails = |id| registry::find(id).is_some_and(|template| template.has_two_rails);
+    soc != DeviceType::Cpu || !matches!(algo, Algo::Template(id) if has_two_rails(id))
+}

@@ -1,0 +1,174 @@
+//! The verifier's output: failures as they are found, and a table at the end.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use oxccl::select::{DeviceType, Stage};
+use oxccl::{Operation, registry};
+use oxccl_verify::{Call, Case, Failure, Machine, Rule};
+
+use super::matrix::Group;
+use super::trials::Trial;
+use super::{Algo, Verify, routes};
+
+/// The failures that are printed in full, for each template.
+const PRINTED: u64 = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    cases: u64,
+    calls: u64,
+    tasks: u64,
+    failures: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Report {
+    /// The options that a case's own do not repeat.
+    options: String,
+    tallies: Mutex<BTreeMap<Algo, Tally>>,
+    start: Instant,
+}
+
+impl Report {
+    pub fn new(verify: &Verify) -> Self {
+        let options = [
+            verify.bytes.map(|bytes| format!(" --bytes {bytes}")),
+            verify.datatype.map(|data_type| format!(" --datatype {data_type}")),
+            (verify.seed > 0).then(|| format!(" --seed {}", verify.seed)),
+        ];
+        Self {
+            options: options.into_iter().flatten().collect(),
+            tallies: Mutex::default(),
+            start: Instant::now(),
+        }
+    }
+
+    /// `outcome` is the number of tasks that were checked.
+    pub fn add(
+        &self,
+        group: &Group,
+        operation: Operation,
+        trial: &Trial,
+        outcome: Result<u64, Box<Failure>>,
+    ) -> Result<()> {
+        let options = || group.options(operation) + &self.options;
+        let is_cpu = group.soc == DeviceType::Cpu;
+        let mut tallies = self.tallies.lock().expect("no holder panics");
+        let is_first = tallies.is_empty();
+        let tally = tallies.entry(group.algo).or_default();
+        (tally.cases, tally.calls) = (tally.cases + 1, tally.calls + trial.calls.len() as u64);
+        match outcome {
+            Ok(tasks) => {
+                tally.tasks += tasks;
+                if group.is_single
+                    && group.operations.len() == 1
+                    && is_first
+                    && group.topology.size() > 256
+                {
+                    writeln!(io::stdout(), "{}\n  {}\n", options(), describe(&trial.calls[0], is_cpu))?;
+                }
+            }
+            Err(failure) if failure.rule == Rule::Unverifiable => bail!("{}: {failure}", options()),
+            Err(failure) => {
+                tally.failures += 1;
+                if tally.failures <= PRINTED {
+                    let Machine { staging_bytes, lanes, queue_depth, .. } = trial.machine;
+                    let out = &mut io::stdout().lock();
+                    writeln!(out, "FAILED: oxccl verify {}\n{failure}", options())?;
+                    writeln!(
+                        out,
+                        "with {staging_bytes} B of staging, {lanes} threads and queues of {queue_depth}"
+                    )?;
+                    let is_involved = |number| {
+                        failure.culprits.is_empty()
+                            || failure.culprits.iter().any(|culprit| culprit.call == number)
+                    };
+                    for (number, call) in
+                        (0..).zip(&trial.calls).filter(|&(number, _)| is_involved(number))
+                    {
+                        writeln!(out, "  call {number}: {}", describe(call, is_cpu))?;
+                    }
+                    writeln!(out)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Prints the table, and returns the number of cases and of failures.
+    pub fn end(self) -> io::Result<(u64, u64)> {
+        let (tallies, out) =
+            (self.tallies.into_inner().expect("no holder panics"), &mut io::stdout());
+        let sum = |part: fn(&Tally) -> u64| tallies.values().map(part).sum::<u64>();
+        let (cases, failures, seconds) = (
+            sum(|tally| tally.cases),
+            sum(|tally| tally.failures),
+            self.start.elapsed().as_secs_f64(),
+        );
+        if cases > 0 {
+            writeln!(
+                out,
+                "{:<18} {:>7} {:>7} {:>11} {:>7}",
+                "algorithm", "cases", "calls", "tasks", "failed"
+            )?;
+            for (algo, Tally { cases, calls, tasks, failures }) in &tallies {
+                writeln!(
+                    out,
+                    "{:<18} {cases:>7} {calls:>7} {tasks:>11} {failures:>7}",
+                    algo.name()
+                )?;
+            }
+            writeln!(out, "{} of {cases} cases passed, in {seconds:.1} s", cases - failures)?;
+        }
+        Ok((cases, failures))
+    }
+}
+
+/// All that sets `call` apart.
+fn describe(call: &Call, is_cpu: bool) -> String {
+    let (Case { operation, data_type, op, root, count, in_place, .. }, route) =
+        (call.case, &call.route);
+    let names: Vec<&str> = routes::levels(route).map(registry::name).collect();
+    let sizes: Vec<u32> = match call.spans.is_empty() {
+        true => route.sizes.into_iter().filter(|&size| size > 1).collect(),
+        false => call.spans.iter().map(|span| span.size).collect(),
+    };
+    let groups = if call.spans.is_empty() { "levels" } else { "groups" };
+    let seats: Vec<u32> = call.seats.iter().map(|seat| seat.rank).collect();
+    let slices: Vec<_> = call
+        .slices
+        .iter()
+        .map(|slice| slice.displacement..slice.displacement + slice.count)
+        .collect();
+    let details = [
+        (
+            true,
+            format!(
+                "{operation} of {count} {data_type} by {} on {groups} of {sizes:?}",
+                names.join(", ")
+            ),
+        ),
+        (operation.shape().reduces, op.to_string()),
+        (operation.shape().rooted, format!("root {root}")),
+        (in_place, "in place".into()),
+        (call.is_strict, "strict".into()),
+        (call.has_barrier, "with a barrier".into()),
+        (
+            call.is_unbatched && operation == Operation::BatchSendReceive,
+            "message by message".into(),
+        ),
+        (call.chunk_bytes < oxccl_verify::MAX_BYTES, format!("chunks of {} B", call.chunk_bytes)),
+        (call.mapped != 0 && is_cpu, format!("mapped {:#x} from {} B", call.mapped, call.direct_bytes)),
+        (crate::simulate::needs_second_rail(call), format!("{}% on rail 0", route.percent)),
+        (route.nics != 0, format!("NICs {:#b}", route.nics)),
+        (route.stage != Stage::Whole, format!("stage {}", route.stage)),
+        (!seats.is_empty(), format!("order {seats:?}")),
+        (!slices.is_empty(), format!("slices {slices:?}")),
+    ];
+    Vec::from_iter(details.into_iter().filter_map(|(applies, text)| applies.then_some(text)))
+        .join(", ")
+}

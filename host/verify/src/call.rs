@@ -1,0 +1,184 @@
+//! A case, the route that it takes, and what is promised of its result.
+
+use oxccl_shared::{
+    Algorithm, Block, DeviceType, Direction, Item, Modes, OpParam, Operation, ParamView, Rank,
+    Route, Seat, Span, Stage, chip,
+};
+
+use crate::case::{Case, Layout, Origin, Run};
+
+/// One call on all ranks, as the host would describe it to the kernel.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The operation and its buffers.
+    pub case: Case,
+    /// Its levels and algorithms. The counts of the three lists below are taken from those.
+    pub route: Route,
+    /// An all-reduce's own slices: none, or one a rank.
+    pub slices: Vec<Block>,
+    /// The order of the ranks: none, or a seat a rank.
+    pub seats: Vec<Seat>,
+    /// The groups, if they are unequal.
+    pub spans: Vec<Span>,
+    /// The most bytes of one transfer that move at a time.
+    pub chunk_bytes: u64,
+    /// The fewest bytes that are read straight from a mapped buffer.
+    pub direct_bytes: u64,
+    /// On CPUs, rank `r`'s input is mapped if bit `2r` is set and its output if bit `2r + 1` is,
+    /// modulo 64. In place, the input's bit stands for both.
+    pub mapped: u64,
+    /// Whether the call ends in a barrier.
+    pub has_barrier: bool,
+    /// Whether a batch is launched message by message, as it always is on CPUs.
+    pub is_unbatched: bool,
+    /// Whether each element must be reduced left to right in rank order, whatever the route.
+    pub is_strict: bool,
+}
+
+impl Call {
+    /// `case` on `route`, in the longest chunks that fit, with no buffer mapped.
+    pub fn new(case: Case, route: Route) -> Self {
+        Self {
+            case,
+            route,
+            slices: Vec::new(),
+            seats: Vec::new(),
+            spans: Vec::new(),
+            chunk_bytes: u64::MAX,
+            direct_bytes: 0,
+            mapped: 0,
+            has_barrier: false,
+            is_unbatched: false,
+            is_strict: false,
+        }
+    }
+
+    /// Seats the ranks in `order`, which names each of them once.
+    ///
+    /// # Panics
+    ///
+    /// If it names a rank past its own length.
+    pub fn seat(&mut self, order: &[Rank]) {
+        self.seats = order.iter().map(|&rank| Seat { rank, position: 0 }).collect();
+        for (position, &rank) in (0..).zip(order) {
+            self.seats[rank as usize].position = position;
+        }
+    }
+
+    /// What the kernel does in `phase`, for people.
+    pub(crate) fn phase_name(&self, phase: u32) -> String {
+        let operation = match self.route.stage {
+            Stage::Whole => self.case.operation,
+            Stage::ReduceScatter => Operation::ReduceScatter,
+            Stage::AllGather => Operation::AllGather,
+        };
+        let legs = oxccl_device::outline(operation, &self.route, &self.spans);
+        match legs.ok().and_then(|mut legs| legs.nth(phase as usize)) {
+            Some(leg) => format!(
+                "{}: {} of {}",
+                leg.operation,
+                oxccl_device::registry::name(leg.algorithm),
+                leg.members
+            ),
+            None => operation.to_string(),
+        }
+    }
+
+    /// Whether rank order was asked for, or is what the route is documented to give.
+    pub(crate) fn promises_rank_order(&self) -> bool {
+        let direct = [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR];
+        let is_flat = self.route.sizes[0] == self.case.size && self.spans.is_empty();
+        self.is_strict
+            || (is_flat && self.seats.is_empty() && direct.contains(&self.route.algorithms[0]))
+    }
+
+    /// What each block of `rank`'s output is made from.
+    pub(crate) fn runs(&self, rank: Rank) -> Vec<Run> {
+        let run = |owner, origin| {
+            let block = self.slice(owner);
+            Run { block, origin, position: block.displacement }
+        };
+        match self.route.stage {
+            Stage::Whole if self.slices.is_empty() => self.case.runs(rank),
+            Stage::Whole => (0..self.case.size).map(|owner| run(owner, Origin::All)).collect(),
+            Stage::ReduceScatter => vec![run(rank, Origin::All)],
+            Stage::AllGather => {
+                (0..self.case.size).map(|owner| run(owner, Origin::One(owner))).collect()
+            }
+        }
+    }
+
+    /// An all-reduce's slice. By default they are equal but for the last, and cut at 128 bytes.
+    fn slice(&self, owner: Rank) -> Block {
+        self.slices.get(owner as usize).copied().unwrap_or_else(|| {
+            let (count, line) = (self.case.count as u64, 128 / self.case.data_type.size());
+            let stride = count.div_ceil(self.case.size.into()).next_multiple_of(line);
+            let [start, end] = [owner, owner + 1].map(|index| count.min(stride * u64::from(index)));
+            Block { count: end - start, displacement: start }
+        })
+    }
+
+    /// The record of each kernel that `rank` launches, with its two memories at `bases`.
+    pub(crate) fn launches(
+        &self,
+        device_type: DeviceType,
+        rank: Rank,
+        layout: &Layout,
+        bases: [u64; 2],
+    ) -> Vec<Vec<u64>> {
+        let (is_cpu, size) = (device_type == DeviceType::Cpu, self.case.size);
+        let bit = |side| is_cpu && self.mapped >> ((2 * rank + side) % 64) & 1 == 1;
+        let mut modes = Modes::empty();
+        modes.set(Modes::CLOSE_BARRIER, !self.has_barrier);
+        let is_software = self.case.operation.shape().reduces
+            && !chip::reduces_locally(self.case.data_type, self.case.op);
+        modes.set(Modes::LOCAL_REDUCE, is_software && !is_cpu);
+        modes.set(Modes::INPUT_MAPPED, bit(0));
+        modes.set(Modes::OUTPUT_MAPPED, bit(u32::from(!self.case.in_place)));
+        let param = OpParam {
+            device_type,
+            modes,
+            chunk_bytes: self.chunk_bytes,
+            direct_bytes: self.direct_bytes,
+            ..self.case.op_param(rank, self.route, bases)
+        };
+        let record = |param: &OpParam, items: &[Item]| {
+            let mut words = Vec::new();
+            let view = ParamView {
+                input_blocks: &layout.input_blocks,
+                output_blocks: &layout.output_blocks,
+                slices: &self.slices,
+                seats: &self.seats,
+                spans: &self.spans,
+                items,
+                ..ParamView::of(param)
+            };
+            view.write_words(&mut words);
+            words
+        };
+        if self.case.operation != Operation::BatchSendReceive {
+            return vec![record(&param, &[])];
+        }
+        let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
+        if !is_cpu && !self.is_unbatched {
+            let item = |address, direction, peer| Item {
+                address,
+                bytes: param.input_bytes,
+                direction,
+                peer,
+            };
+            let items = [
+                item(param.output, Direction::Receive, previous),
+                item(param.input, Direction::Send, next),
+            ];
+            return vec![record(&param, &items)];
+        }
+        // A lone send waits for its receiver, so every other rank receives first.
+        let (mut send, mut receive) = (param, param);
+        let count = self.case.count as u64;
+        (send.operation, send.root, send.count) = (Operation::Send, next, count);
+        (receive.operation, receive.root, receive.count) = (Operation::Receive, previous, count);
+        let halves = if rank.is_multiple_of(2) { [send, receive] } else { [receive, send] };
+        halves.iter().map(|half| record(half, &[])).collect()
+    }
+}

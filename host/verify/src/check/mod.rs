@@ -1,0 +1,106 @@
+//! Checks a recording: one pass over its tasks, in an order in which they could run.
+
+mod calls;
+mod limits;
+mod memory;
+mod moves;
+mod offers;
+mod order;
+mod symbol;
+
+use memory::Memory;
+use offers::Offers;
+use order::Order;
+use symbol::{Piece, Symbols};
+
+use crate::failure::Checked;
+use crate::record::Recording;
+use crate::replay::{Ran, Replay};
+use crate::task::{Event, Task};
+use crate::{Failure, Rule};
+
+impl Recording {
+    /// Checks every [`Rule`], for every way in which the tasks can interleave.
+    ///
+    /// # Errors
+    ///
+    /// The first rule found broken.
+    pub fn check(&self) -> Result<(), Box<Failure>> {
+        limits::check(self)?;
+        let (mut replay, mut checker) = (Replay::new(self), Checker::new(self));
+        while let Some(lane) = replay.next_lane() {
+            while let Some(ran) = replay.step(lane)? {
+                checker.run(ran)?;
+            }
+        }
+        replay.finish()
+    }
+}
+
+/// The shadows of one rank's memory.
+#[derive(Debug)]
+struct Memories {
+    staging: Memory,
+    /// The call that has begun and not ended, and its two memories.
+    user: Option<(u8, [Memory; 2])>,
+}
+
+#[derive(Debug)]
+struct Checker<'a> {
+    recording: &'a Recording,
+    order: Order,
+    symbols: Symbols,
+    /// By rank.
+    memories: Vec<Memories>,
+    offers: Offers,
+    /// By call: the first all-reduce result that was seen, which every rank's must equal.
+    results: Vec<Option<calls::Witness>>,
+    /// Room for the contents of a move's operands.
+    scratch: [Vec<Piece>; 3],
+}
+
+impl<'a> Checker<'a> {
+    fn new(recording: &'a Recording) -> Self {
+        let machine = &recording.machine;
+        // A CPU's banks were measured as its tasks were recorded, and it has one more than it counts.
+        let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
+        let memories = |_| Memories { staging: Memory::new(staging_bytes, None), user: None };
+        Self {
+            recording,
+            order: Order::new(recording),
+            symbols: Symbols::new(machine.size()),
+            memories: (0..machine.size()).map(memories).collect(),
+            offers: Offers::default(),
+            results: recording.calls.iter().map(|_| None).collect(),
+            scratch: Default::default(),
+        }
+    }
+
+    fn run(&mut self, Ran { at, task, cause, cleared }: Ran) -> Checked {
+        // Before this task's own edge is known: a wait must not owe its turn to the record.
+        if let Some(cleared) = cleared.filter(|&cleared| !self.order.precedes(cleared, at)) {
+            let message =
+                "nothing makes the first of these clear its notify before the second uses it";
+            return Err(self.recording.fail(Rule::DoubleRecord, message, &[cleared, at]));
+        }
+        match task {
+            Task::Reclaim { peer, bank } if self.is_stream(at, peer) => {
+                self.reclaim_frames(at, peer, bank);
+            }
+            _ => cause.into_iter().for_each(|cause| self.order.add(cause, at)),
+        }
+        match task {
+            Task::Begin => self.begin(at),
+            Task::End => self.end(at),
+            Task::Move(task, _) => self.transfer(at, task),
+            Task::Post { peer, notify, cargo, .. } => self.post(at, peer, notify, cargo),
+            Task::Take { peer, .. } => cause.map_or(Ok(()), |post| self.take(at, peer, post)),
+            Task::Free { peer } => self.free(at, peer),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_stream(&self, at: Event, peer: u32) -> bool {
+        self.recording.machine.link(at.rank(), peer, 0) == crate::machine::Link::Stream
+    }
+}

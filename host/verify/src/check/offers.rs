@@ -1,0 +1,177 @@
+//! Follows the data that a CPU's flags carry or point to.
+//!
+//! A move into a frame only names its source. The stream may read that at any time until the frame
+//! has left, which its sender knows from its release, and its receiver from having read it.
+
+use oxccl_device::fabric::Notify;
+use oxccl_shared::Rank;
+use rustc_hash::FxHashMap;
+
+use super::Checker;
+use super::memory::Reader;
+use super::symbol::Piece;
+use crate::Rule;
+use crate::failure::Checked;
+use crate::task::{Cargo, Event, Operand, Task};
+
+/// Data that travels with a flag.
+#[derive(Debug, Default)]
+struct Frame {
+    pieces: Vec<Piece>,
+    bytes: u64,
+    /// The moves that named it, on a stream.
+    moves: Vec<Event>,
+}
+
+/// What [`Area::Announced`](crate::task::Area::Announced) stands for.
+#[derive(Debug)]
+enum Offer {
+    At(Operand),
+    /// With the bytes of it that have been read, if it is on a stream.
+    Carried(Frame, Option<u64>),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Offers {
+    /// By sender and receiver: the frame being written.
+    unsent: FxHashMap<(Rank, Rank), Frame>,
+    /// By sender, receiver and bank: the moves of the frames that the next release is for.
+    unreleased: FxHashMap<(Rank, Rank, u8), Vec<Event>>,
+    /// By their posts: the frames that are on their way.
+    sent: FxHashMap<Event, Frame>,
+    /// By sender and receiver: the flag last taken, and its post.
+    taken: FxHashMap<(Rank, Rank), (Offer, Event)>,
+}
+
+impl Checker<'_> {
+    /// Appends `pieces` to a frame.
+    pub(super) fn send(&mut self, at: Event, target: Operand, pieces: &[Piece]) -> Checked {
+        let frame = self.offers.unsent.entry((at.rank(), target.owner)).or_default();
+        if target.offset != frame.bytes {
+            let message = format!(
+                "a frame is written from front to back, and this one has {} bytes",
+                frame.bytes
+            );
+            return Err(self.recording.fail(Rule::Mismatch, message, &[at]));
+        }
+        for piece in pieces {
+            piece.append_to(&mut frame.pieces);
+            frame.bytes += piece.bytes;
+        }
+        frame.moves.push(at);
+        Ok(())
+    }
+
+    pub(super) fn post(&mut self, at: Event, peer: Rank, notify: Notify, cargo: Cargo) -> Checked {
+        let mut frame = Frame::default();
+        if let Notify::Offer(bank) = notify
+            && let Some(unsent) = self.offers.unsent.remove(&(at.rank(), peer))
+        {
+            frame = unsent;
+            self.offers
+                .unreleased
+                .entry((at.rank(), peer, bank as u8 & 1))
+                .or_default()
+                .extend(&frame.moves);
+        }
+        if let Cargo::Inline { operand, bytes } = cargo {
+            let source = self.recording.lane(at).operands[operand as usize];
+            self.read(Reader { at, is_lazy: false }, source, bytes.into(), &mut frame.pieces)?;
+            frame.bytes += u64::from(bytes);
+        }
+        if frame.bytes > 0 {
+            self.offers.sent.insert(at, frame);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take(&mut self, at: Event, peer: Rank, post: Event) -> Checked {
+        self.free(at, peer)?;
+        let cargo = match self.recording.task(post) {
+            Task::Post { notify, count, cargo, .. }
+                if self.recording.task(at) == (Task::Take { peer, notify, count }) =>
+            {
+                cargo
+            }
+            _ => {
+                return Err(self.recording.fail(
+                    Rule::Mismatch,
+                    "the next flag is not the one awaited",
+                    &[post, at],
+                ));
+            }
+        };
+        let offer = match (cargo, self.offers.sent.remove(&post)) {
+            (Cargo::At { operand }, _) => {
+                Offer::At(self.recording.lane(post).operands[operand as usize])
+            }
+            (_, Some(frame)) => Offer::Carried(frame, self.is_stream(at, peer).then_some(0)),
+            (_, None) => return Ok(()),
+        };
+        self.offers.taken.insert((peer, at.rank()), (offer, post));
+        Ok(())
+    }
+
+    pub(super) fn free(&mut self, at: Event, peer: Rank) -> Checked {
+        if let Some((Offer::Carried(frame, Some(read)), post)) =
+            self.offers.taken.remove(&(peer, at.rank()))
+        {
+            if read < frame.bytes {
+                let message = format!("bytes {:?} of a frame are never read", read..frame.bytes);
+                return Err(self.recording.fail(Rule::Mismatch, message, &[post, at]));
+            }
+            frame.moves.into_iter().for_each(|by| self.order.depart(by, at));
+        }
+        Ok(())
+    }
+
+    pub(super) fn reclaim_frames(&mut self, at: Event, peer: Rank, bank: u8) {
+        let moves = self.offers.unreleased.remove(&(at.rank(), peer, bank));
+        moves.into_iter().flatten().for_each(|by| self.order.depart(by, at));
+    }
+
+    pub(super) fn read_offer(
+        &mut self,
+        reader: Reader,
+        operand: Operand,
+        bytes: u64,
+        into: &mut Vec<Piece>,
+    ) -> Checked {
+        let (recording, at, range) = (self.recording, reader.at, operand.range(bytes));
+        let fail = |rule, why: &str, post: Option<Event>| {
+            let message =
+                format!("a task names {}, {why}", recording.bytes(operand, operand.range(bytes)));
+            Err(recording.fail(rule, message, &Vec::from_iter(post.into_iter().chain([at]))))
+        };
+        match self.offers.taken.get_mut(&(operand.owner, at.rank())) {
+            None => fail(Rule::Conflict, "but holds no such offer", None),
+            Some((_, post)) if reader.is_lazy => {
+                fail(Rule::Conflict, "which may be gone before its frame has left", Some(*post))
+            }
+            Some(&mut (Offer::At(start), _)) => self.read(
+                reader,
+                Operand { offset: start.offset + operand.offset, ..start },
+                bytes,
+                into,
+            ),
+            Some((Offer::Carried(_, Some(read)), post)) if *read != range.start => {
+                fail(Rule::Mismatch, &format!("but the stream is at byte {read}"), Some(*post))
+            }
+            Some((Offer::Carried(frame, _), post)) if range.end > frame.bytes => {
+                fail(Rule::OutOfRange, &format!("which has {} bytes", frame.bytes), Some(*post))
+            }
+            Some((Offer::Carried(frame, read), _)) => {
+                let mut start = 0;
+                for piece in &frame.pieces {
+                    let (from, to) = (range.start.max(start), range.end.min(start + piece.bytes));
+                    if from < to {
+                        piece.part(from - start, to - from).append_to(into);
+                    }
+                    start += piece.bytes;
+                }
+                *read = read.map(|_| range.end);
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The machines that calls are checked on.
+
+use oxccl_shared::chip::{self, Abilities, Chip, Protocol};
+use oxccl_shared::{Capabilities, DeviceType, Rank};
+
+/// Where a rank's processor is.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Site {
+    /// Its module, or on CPUs its host, counted over the whole machine.
+    pub module: u32,
+    /// Its super-pod.
+    pub superpod: u32,
+}
+
+/// All ranks of one communicator, and the limits that they work under.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// The kind of processor.
+    pub device_type: DeviceType,
+    /// A site a rank.
+    pub sites: Vec<Site>,
+    /// The length of each rank's staging buffer.
+    pub staging_bytes: u64,
+    /// The most bytes that travel with a flag, on CPUs.
+    pub inline_bytes: u64,
+    /// Threads that each rank has. A CPU uses one.
+    pub lanes: u32,
+    /// Tasks that a thread's queue holds. The kernel stalls when it would add another.
+    pub queue_depth: u32,
+    /// Whether every pair of chips has a second channel, over the network.
+    pub has_second_rail: bool,
+}
+
+/// What joins two ranks.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Link {
+    SharedMemory,
+    Stream,
+    Hcomm(Protocol, Abilities),
+}
+
+impl Machine {
+    /// Processors at `sites`, with the staging buffer and threads that they have by default.
+    pub fn new(device_type: DeviceType, sites: Vec<Site>) -> Self {
+        let is_cpu = device_type == DeviceType::Cpu;
+        Self {
+            device_type,
+            sites,
+            staging_bytes: if is_cpu { 3 << 20 } else { 400 << 20 },
+            inline_bytes: if is_cpu { 2048 } else { 0 },
+            lanes: if is_cpu { 1 } else { chip::THREADS },
+            queue_depth: chip::QUEUE_DEPTH as u32,
+            has_second_rail: false,
+        }
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.sites.len() as u32
+    }
+
+    /// The family of its chips, unless it is made of CPUs.
+    pub(crate) fn chip(&self) -> Option<Chip> {
+        Chip::of(self.device_type)
+    }
+
+    /// The lowest level that holds both ranks: 0 for a module, 1 for a super-pod, or else 2.
+    pub(crate) fn distance(&self, a: Rank, b: Rank) -> usize {
+        let (a, b) = (self.sites[a as usize], self.sites[b as usize]);
+        if a.superpod != b.superpod { 2 } else { usize::from(a.module != b.module) }
+    }
+
+    pub(crate) fn link(&self, a: Rank, b: Rank, rail: u8) -> Link {
+        self.link_at(self.distance(a, b), rail)
+    }
+
+    pub(crate) fn link_at(&self, distance: usize, rail: u8) -> Link {
+        let Some(chip) = self.chip() else {
+            return if distance == 0 { Link::SharedMemory } else { Link::Stream };
+        };
+        let protocol = match (chip, distance, rail) {
+            (Chip::A2, 0, 0) | (Chip::A3, 0..=1, 0) => Protocol::Hccs,
+            (Chip::A2 | Chip::A3, ..) => Protocol::Roce,
+            (Chip::Ascend950, 0..=1, 0) => Protocol::UbCtp,
+            (Chip::Ascend950, ..) => Protocol::Uboe,
+        };
+        Link::Hcomm(protocol, chip.channel(protocol).expect("each chip has these two protocols"))
+    }
+
+    pub(crate) fn rails(&self) -> u8 {
+        1 + u8::from(self.has_second_rail && self.chip().is_some())
+    }
+
+    /// What every channel can do.
+    pub(crate) fn common_capabilities(&self) -> Capabilities {
+        let farthest = (0..self.size()).map(|rank| self.distance(0, rank)).max().unwrap_or(0);
+        let links = (0..self.rails()).map(|rail| self.link_at(farthest, rail));
+        links.fold(self.link_at(0, 0).capabilities(), |all, link| all & link.capabilities())
+    }
+}
+
+impl Link {
+    /// What the kernel is told of it.
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            Self::SharedMemory => Capabilities::SHARED_MEMORY,
+            Self::Stream => {
+                Capabilities::SHARED_MEMORY - Capabilities::DIRECT | Capabilities::STREAM
+            }
+            Self::Hcomm(_, abilities) => {
+                let mut capabilities = Capabilities::empty();
+                capabilities.set(Capabilities::ANY_LOCAL, abilities.contains(Abilities::ANY_LOCAL));
+                capabilities
+                    .set(Capabilities::READ_REDUCE, abilities.contains(Abilities::READ_REDUCE));
+                capabilities.set(Capabilities::POSTED, !abilities.contains(Abilities::COMPLETES));
+                capabilities
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Link {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::SharedMemory => f.write_str("shared memory"),
+            Self::Stream => f.write_str("TCP"),
+            Self::Hcomm(Protocol::Roce, _) => f.write_str("RoCE"),
+            Self::Hcomm(protocol, _) => protocol.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Breaks recordings at seeded places, and compares the verifier's verdict with an oracle's.
+
+mod oracle;
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use oxccl_device::registry;
+use oxccl_shared::{Algorithm, DataType, DeviceType, Operation, Route};
+
+use crate::replay::Replay;
+use crate::task::{Event, Feed, Lane, Move, Task};
+use crate::{Call, Case, Machine, Recording, Rule, Site};
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Mutation {
+    DropTask,
+    RemoveWait,
+    /// A wait with its record, so that no notify is left over and only the order shows it.
+    RemoveHandshake,
+    /// A task changes places with the next.
+    Delay,
+    ShiftOffset,
+    DoubleReduction,
+}
+use Mutation::*;
+
+const MUTATIONS: [Mutation; 6] =
+    [DropTask, RemoveWait, RemoveHandshake, Delay, ShiftOffset, DoubleReduction];
+
+const OPERATIONS: [Operation; 9] = {
+    use Operation::*;
+    [
+        AllReduce,
+        Reduce,
+        Broadcast,
+        ReduceScatter,
+        ReduceScatterV,
+        AllGatherV,
+        Scatter,
+        Gather,
+        AllToAll,
+    ]
+};
+
+/// Two calls of `algorithm` in small chunks, on a machine of one or two modules.
+fn draw(
+    algorithm: Algorithm,
+    operation: Operation,
+    device_type: DeviceType,
+    random: &mut Rng,
+) -> Recording {
+    let (inner, outer) = random.choice([(3, 1), (4, 1), (5, 1), (2, 2), (2, 3), (1, 3)]).unwrap();
+    let size = inner * outer;
+    let sites = (0..size).map(|rank| Site { module: rank / inner, superpod: rank / inner });
+    let machine = Machine {
+        staging_bytes: 6 * 256 * u64::from(size),
+        inline_bytes: if device_type == DeviceType::Cpu { 64 } else { 0 },
+        has_second_rail: registry::find(algorithm).unwrap().has_two_rails,
+        queue_depth: u32::MAX,
+        ..Machine::new(device_type, sites.collect())
+    };
+    let is_flat = outer == 1
+        || random.bool()
+        || !registry::find(Algorithm::MESH).unwrap().serves_below(operation);
+    let route = if is_flat {
+        Route::flat(size, algorithm)
+    } else {
+        Route::new([inner, outer, 1], [Algorithm::MESH, algorithm, Algorithm::MESH])
+    };
+    let calls = [0, 1].map(|_| {
+        let count = random.choice([5, 40, 150, 90 * size as usize]).unwrap();
+        let case = Case {
+            root: random.u32(0..size),
+            in_place: random.bool(),
+            is_ragged: true,
+            seed: random.u64(..),
+            ..Case::new(operation, size, count)
+        };
+        let mut call = Call {
+            chunk_bytes: 256,
+            mapped: random.u64(..),
+            direct_bytes: random.u64(0..2) << 40,
+            ..Call::new(case, route)
+        };
+        // The reference adds in rank order, so only integers suit another.
+        call.case.data_type =
+            if call.promises_rank_order() { DataType::Fp32 } else { DataType::Int32 };
+        call
+    });
+    Recording::new(&machine, &calls).unwrap_or_else(|failure| panic!("{failure}\n{calls:?}"))
+}
+
+/// Every task of the kernel's, with the task that it waits for.
+fn tasks(recording: &Recording) -> Vec<(Event, Task, Option<Event>)> {
+    let (mut replay, mut all) = (Replay::new(recording), Vec::new());
+    while let Some(lane) = replay.next_lane() {
+        all.extend(
+            std::iter::from_fn(|| replay.step(lane).unwrap())
+                .map(|ran| (ran.at, ran.task, ran.cause)),
+        );
+    }
+    all.retain(|(_, task, _)| !matches!(task, Task::Begin | Task::End | Task::Empty));
+    all
+}
+
+fn lane(recording: &mut Recording, at: Event) -> &mut Lane {
+    &mut recording.programs[usize::from(at.rank)].lanes[usize::from(at.lane)]
+}
+
+impl Mutation {
+    fn suits(self, recording: &Recording, (at, task, cause): (Event, Task, Option<Event>)) -> bool {
+        let next = Event { index: at.index + 1, ..at };
+        match self {
+            DropTask => true,
+            RemoveWait | RemoveHandshake => cause.is_some(),
+            Delay => {
+                recording.lane(at).span(at.call).contains(&next.index)
+                    && recording.task(next) != Task::End
+            }
+            ShiftOffset => matches!(task, Task::Move(..)),
+            DoubleReduction => matches!(task, Task::Move(Move { sources: 2.., .. }, _)),
+        }
+    }
+
+    fn apply(
+        self,
+        recording: &mut Recording,
+        (at, task, cause): (Event, Task, Option<Event>),
+        random: &mut Rng,
+    ) {
+        if let (RemoveHandshake, Some(record)) = (self, cause) {
+            lane(recording, record).tasks[record.index as usize] = Task::Empty;
+        }
+        let is_fused = recording.machine.chip().is_none();
+        let (Lane { tasks, operands, calls, .. }, index) = (lane(recording, at), at.index as usize);
+        match (self, task) {
+            (Delay, _) => tasks.swap(index, index + 1),
+            (ShiftOffset, Task::Move(task, _)) => {
+                let offset = &mut operands[task.first as usize
+                    + random.usize(..usize::from(task.sources + task.targets))]
+                .offset;
+                let shift = random.choice([1, 4, 128, 256, task.bytes]).unwrap();
+                *offset =
+                    offset.checked_sub(shift).filter(|_| random.bool()).unwrap_or(*offset + shift);
+            }
+            (DoubleReduction, Task::Move(task, rail)) if is_fused => {
+                let (first, old) = (operands.len() as u32, task.first as usize);
+                operands.push(operands[old + random.usize(..usize::from(task.sources))]);
+                operands.extend_from_within(old..old + usize::from(task.sources + task.targets));
+                tasks[index] = Task::Move(Move { first, sources: task.sources + 1, ..task }, rail);
+            }
+            (DoubleReduction, _) => {
+                tasks.insert(index, task);
+                calls.iter_mut().filter(|first| **first > at.index).for_each(|first| *first += 1);
+                let fill = Feed::Fill { lane: at.lane, tasks: tasks.len() as u32 };
+                recording.programs[usize::from(at.rank)].feeds.push(fill);
+            }
+            _ => tasks[index] = Task::Empty,
+        }
+    }
+}
+
+/// Whether the verifier may object to what the oracle lets pass. It is stricter about form, and it
+/// sees an order that happens not to show in the data.
+fn is_stricter(rule: Rule, message: &str) -> bool {
+    let forms = ["known to have finished", "of one move overlap"];
+    matches!(rule, Rule::LooseThread | Rule::OutOfRange | Rule::WrongOrder | Rule::LeftOver)
+        || forms.iter().any(|form| message.contains(form))
+}
+
+#[test]
+fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
+    let mut random = Rng::with_seed(5);
+    // By mutation: those that the oracle found harmful, and those that both found harmless.
+    let mut counts: BTreeMap<Mutation, [u32; 2]> = BTreeMap::new();
+    let mut rules = Vec::new();
+    let served = |template: &'static registry::Template| {
+        OPERATIONS.into_iter().filter(|&o| template.serves(o)).map(move |o| (template, o))
+    };
+    for (template, operation) in registry::all().flat_map(served) {
+        for device_type in [DeviceType::A2, DeviceType::Cpu] {
+            if template.has_two_rails && device_type == DeviceType::Cpu {
+                continue;
+            }
+            let whole = draw(template.id, operation, device_type, &mut random);
+            let name = format!("{operation} by {} on {device_type}", template.name);
+            whole.check().unwrap_or_else(|failure| panic!("{name}: {failure}"));
+            assert_eq!(oracle::judge(&whole), Ok(()), "{name}");
+            let tasks = tasks(&whole);
+            for mutation in MUTATIONS.into_iter().cycle().take(8 * MUTATIONS.len()) {
+                let places: Vec<_> =
+                    tasks.iter().filter(|&&place| mutation.suits(&whole, place)).collect();
+                let Some(&place) = random.choice(places) else { continue };
+                let mut mutant = whole.clone();
+                mutation.apply(&mut mutant, place, &mut random);
+                let name =
+                    || format!("{name}, {mutation:?} at {:?}: {}", place.0, whole.action(place.0));
+                let count = counts.entry(mutation).or_default();
+                match (oracle::judge(&mutant), mutant.check()) {
+                    (Err(harm), Ok(())) => panic!("missed {harm}: {}", name()),
+                    (Err(_), Err(failure)) => {
+                        count[0] += 1;
+                        rules.push(failure.rule);
+                    }
+                    (Ok(()), Ok(())) => count[1] += 1,
+                    (Ok(()), Err(failure)) => assert!(
+                        is_stricter(failure.rule, &failure.message),
+                        "false alarm: {}\n{failure}",
+                        name()
+                    ),
+                }
+            }
+        }
+    }
+    println!("harmful and harmless: {counts:?}");
+    assert!(MUTATIONS.iter().all(|mutation| counts[mutation][0] >= 50), "{counts:?}");
+    assert!(counts[&Delay][1] >= 10, "{counts:?}");
+    use Rule::*;
+    for rule in [
+        Deadlock,
+        DoubleRecord,
+        LeftOver,
+        Mismatch,
+        OutOfRange,
+        Conflict,
+        LooseThread,
+        WrongResult,
+        WrongOrder,
+    ] {
+        assert!(rules.contains(&rule), "no mutation broke {rule:?}");
+    }
+}

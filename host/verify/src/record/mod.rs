@@ -1,0 +1,233 @@
+//! Runs the kernel for every rank, and keeps the tasks that it gives.
+//!
+//! Nothing is judged here. A task that no machine could run is kept too, for the checks to name.
+
+mod fused;
+mod queued;
+mod writer;
+
+use std::sync::atomic::AtomicU64;
+
+use oxccl_device::Plan;
+use oxccl_shared::limits::{MAX_KERNEL_RANKS, MAX_LANES};
+use oxccl_shared::{Channel, DeviceType, Operation, Rank, ResourceContext};
+use rayon::prelude::*;
+use writer::Writer;
+use zerocopy::IntoBytes;
+
+use crate::failure::Checked;
+use crate::task::{Area, Event, Lane, Operand, Program, Task};
+use crate::{Call, Failure, Layout, Machine, Rule};
+
+/// The most tasks in one recording, which then takes about 4 GiB to check.
+pub const MAX_TASKS: u64 = 60_000_000;
+
+/// An address is the number of a memory above these bits, and an offset below them.
+const OFFSET_BITS: u32 = 44;
+
+/// The longest buffer of a recorded call.
+pub const MAX_BYTES: u64 = 1 << (OFFSET_BITS - 1);
+
+/// The number of a rank's first user memory. Those of staging buffers come before it.
+const FIRST_USER: u64 = 1 << 16;
+
+fn address(owner: Rank, area: Area) -> u64 {
+    let memory = match area {
+        Area::User { call, memory } => FIRST_USER + 2 * u64::from(call) + u64::from(memory),
+        _ => 1 + u64::from(owner),
+    };
+    memory << OFFSET_BITS
+}
+
+/// The operand at `address`, in the memory of `owner` that `call` may use.
+fn operand(owner: Rank, call: u8, at: u64) -> Operand {
+    let areas = [Area::Staging, Area::User { call, memory: 0 }, Area::User { call, memory: 1 }];
+    let offset = at & ((1 << OFFSET_BITS) - 1);
+    let area = areas.into_iter().find(|&area| address(owner, area) == at - offset);
+    Operand { owner, area: area.unwrap_or(Area::Nowhere), offset }
+}
+
+/// Every task that some calls, back to back, give every rank of a machine.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    pub(crate) machine: Machine,
+    pub(crate) calls: Vec<Call>,
+    /// By rank.
+    pub(crate) programs: Vec<Program>,
+    /// The most lanes that any rank uses.
+    width: usize,
+}
+
+impl Recording {
+    /// Expands `calls` on every rank of `machine`.
+    ///
+    /// # Errors
+    ///
+    /// [`Rule::Refused`] if the kernel refuses one, and [`Rule::Unverifiable`] if they do not suit
+    /// the machine or pass [`MAX_TASKS`] or [`MAX_BYTES`].
+    pub fn new(machine: &Machine, calls: &[Call]) -> Result<Self, Box<Failure>> {
+        admit(machine, calls).map_err(|why| Failure::new(Rule::Unverifiable, why))?;
+        let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
+        let record = |rank| {
+            let context = ResourceContext {
+                header: ResourceContext::header(0),
+                staging: address(rank, Area::Staging),
+                staging_bytes: machine.staging_bytes,
+                inline_bytes: machine.inline_bytes,
+                lanes: machine.lanes,
+                capabilities: common,
+            };
+            record(
+                machine,
+                calls,
+                &resources(machine, rank, context),
+                Writer::new(rank, machine.size(), &total),
+            )
+        };
+        // The first rank alone, so that a mistake common to all is reported quickly and as rank 0's.
+        let mut programs = vec![record(0)?];
+        let others = (1..machine.size()).into_par_iter().with_min_len(16).map(record);
+        programs.extend(others.collect::<Checked<Vec<_>>>()?);
+        let width = programs.iter().map(|program| program.lanes.len()).max().unwrap_or(1);
+        Ok(Self { machine: machine.clone(), calls: calls.to_vec(), programs, width })
+    }
+
+    /// The number of tasks, over all ranks.
+    pub fn tasks(&self) -> u64 {
+        self.lanes().map(|(_, lane)| lane.tasks.len() as u64).sum()
+    }
+
+    /// The first call's root.
+    pub(crate) fn root(&self) -> Rank {
+        self.calls[0].case.root
+    }
+
+    /// Every lane, with the event of its first task.
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = (Event, &Lane)> {
+        (0..).zip(&self.programs).flat_map(|(rank, program)| {
+            (0..)
+                .zip(&program.lanes)
+                .map(move |(lane, tasks)| (Event { rank, lane, ..Event::default() }, tasks))
+        })
+    }
+
+    pub(crate) fn lane(&self, at: Event) -> &Lane {
+        &self.programs[usize::from(at.rank)].lanes[usize::from(at.lane)]
+    }
+
+    pub(crate) fn task(&self, at: Event) -> Task {
+        self.lane(at).tasks[at.index as usize]
+    }
+
+    /// A `T` for each lane.
+    pub(crate) fn per_lane<T: Clone>(&self, value: T) -> PerLane<T> {
+        PerLane { width: self.width, values: vec![value; self.width * self.programs.len()] }
+    }
+}
+
+/// A table that any event of a lane indexes.
+#[derive(Debug)]
+pub(crate) struct PerLane<T> {
+    width: usize,
+    values: Vec<T>,
+}
+
+impl<T> std::ops::Index<Event> for PerLane<T> {
+    type Output = T;
+
+    fn index(&self, at: Event) -> &T {
+        &self.values[usize::from(at.rank) * self.width + usize::from(at.lane)]
+    }
+}
+
+impl<T> std::ops::IndexMut<Event> for PerLane<T> {
+    fn index_mut(&mut self, at: Event) -> &mut T {
+        &mut self.values[usize::from(at.rank) * self.width + usize::from(at.lane)]
+    }
+}
+
+fn admit(machine: &Machine, calls: &[Call]) -> Result<(), String> {
+    let require =
+        |condition: bool, why: &dyn Fn() -> String| condition.then_some(()).ok_or_else(why);
+    let (size, device) = (machine.size(), machine.device_type);
+    require(machine.chip().is_some() || device == DeviceType::Cpu, &|| {
+        format!("an {device} runs no kernel")
+    })?;
+    require((1..=MAX_KERNEL_RANKS).contains(&size), &|| {
+        format!("a machine has 1 to {MAX_KERNEL_RANKS} ranks, not {size}")
+    })?;
+    require((1..=MAX_LANES).contains(&machine.lanes), &|| {
+        format!("a rank has 1 to {MAX_LANES} threads")
+    })?;
+    require(machine.queue_depth > 0, &|| "a queue must hold a task".into())?;
+    require(machine.staging_bytes <= MAX_BYTES, &|| {
+        format!("a staging buffer has at most {MAX_BYTES} bytes")
+    })?;
+    require((1..=u8::MAX.into()).contains(&calls.len()), &|| {
+        format!("a recording has 1 to {} calls", u8::MAX)
+    })?;
+    for Call { case, .. } in calls {
+        require(case.size == size, &|| {
+            format!("a call has {} ranks, and the machine {size}", case.size)
+        })?;
+        require(case.root < size, &|| {
+            format!("the root is {}, but there are {size} ranks", case.root)
+        })?;
+        require(!matches!(case.operation, Operation::Send | Operation::Receive), &|| {
+            "sends and receives are verified as a batch, launched message by message".into()
+        })?;
+        require(case.longest_bytes().is_some_and(|bytes| bytes <= MAX_BYTES), &|| {
+            format!("a buffer has at most {MAX_BYTES} bytes")
+        })?;
+    }
+    Ok(())
+}
+
+/// `context` and its tail. A thread's handle is its lane, and a channel's is its place in the list.
+fn resources(machine: &Machine, rank: Rank, context: ResourceContext) -> Vec<u64> {
+    let threads: Vec<u64> = (0..machine.lanes.into()).collect();
+    let ends =
+        (0..machine.rails()).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
+    let channel = |(handle, (rail, peer))| Channel {
+        handle,
+        staging: address(peer, Area::Staging),
+        capabilities: machine.link(rank, peer, rail).capabilities(),
+        reserved: 0,
+    };
+    let channels: Vec<Channel> = (0..).zip(ends).map(channel).collect();
+    let tail = [threads.as_bytes(), channels.as_bytes()].concat();
+    let header = ResourceContext::header(tail.len() as u64);
+    crate::simulator::aligned(ResourceContext { header, ..context }.as_bytes(), &tail)
+}
+
+fn record(
+    machine: &Machine,
+    calls: &[Call],
+    resources: &[u64],
+    mut writer: Writer<'_>,
+) -> Checked<Program> {
+    let rank = writer.rank;
+    for (number, call) in (0..).zip(calls) {
+        let layout: Layout = call.case.layout(rank);
+        let bases = [0, 1].map(|memory| address(rank, Area::User { call: number, memory }));
+        let outcome = writer.call(number, |writer| {
+            call.launches(machine.device_type, rank, &layout, bases).iter().try_for_each(|param| {
+                let plan = Plan::new(param.as_bytes(), resources.as_bytes())?;
+                match machine.chip() {
+                    Some(_) => queued::expand(&plan, machine.size(), writer),
+                    None => fused::expand(&plan, writer),
+                }
+            })
+        });
+        outcome.map_err(|status| {
+            let refused = || {
+                format!("the kernel answered rank {rank}'s call {number} with status `{status}`")
+            };
+            writer
+                .complaint
+                .take()
+                .unwrap_or_else(|| Failure::new(Rule::Refused(status), refused()))
+        })?;
+    }
+    Ok(writer.finish())
+}

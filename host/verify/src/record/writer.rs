@@ -1,0 +1,163 @@
+//! Appends tasks to one rank's program.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use oxccl_shared::limits::MAX_LANES;
+use oxccl_shared::{Rank, Status};
+
+use super::MAX_TASKS;
+use crate::task::{Feed, Lane, Move, Operand, Program, Task};
+use crate::{Failure, Rule, Step};
+
+/// Tasks between two looks at the total of all ranks.
+const BATCH: u64 = 1024;
+
+#[derive(Debug)]
+pub(super) struct Writer<'a> {
+    pub rank: Rank,
+    pub call: u8,
+    /// Why a task was not taken.
+    pub complaint: Option<Box<Failure>>,
+    program: Program,
+    /// By lane: the step that its next task belongs to, if not that of the main lane.
+    steps: [Option<Step>; MAX_LANES as usize],
+    tasks: u64,
+    /// What this rank may have of [`MAX_TASKS`].
+    share: u64,
+    total: &'a AtomicU64,
+}
+
+impl<'a> Writer<'a> {
+    /// `total` counts the tasks of all `size` ranks.
+    pub fn new(rank: Rank, size: u32, total: &'a AtomicU64) -> Self {
+        Self {
+            rank,
+            call: 0,
+            complaint: None,
+            program: Program::default(),
+            steps: [None; _],
+            tasks: 0,
+            // A root may have a few tasks for each peer, beyond a generous share.
+            share: 8 * MAX_TASKS / u64::from(size) + 64 * u64::from(size),
+            total,
+        }
+    }
+
+    /// Writes the tasks of `body` as call `number`.
+    pub fn call(
+        &mut self,
+        number: u8,
+        body: impl FnOnce(&mut Self) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        self.call = number;
+        self.push(0, Task::Begin)?;
+        body(self)?;
+        self.steps.fill(None);
+        self.push(0, Task::End)
+    }
+
+    pub fn finish(mut self) -> Program {
+        for lane in &mut self.program.lanes {
+            lane.tasks.shrink_to_fit();
+            lane.operands.shrink_to_fit();
+        }
+        self.program
+    }
+
+    /// Says that `lane`'s next tasks belong to `step`.
+    pub fn enter(&mut self, lane: u32, step: Step) {
+        if let Some(current) = self.steps.get_mut(lane as usize) {
+            *current = Some(step);
+        }
+    }
+
+    fn step(&self, lane: u32) -> Option<Step> {
+        self.steps.get(lane as usize).copied().flatten().or(self.steps[0])
+    }
+
+    /// Stops the kernel, because it gave a task that cannot even be written down.
+    #[cold]
+    pub fn complain(&mut self, rule: Rule, lane: u32, action: String) -> Status {
+        let (rank, call, step) = (self.rank, self.call.into(), self.step(lane));
+        let mut failure =
+            Failure::new(rule, "the kernel gave a task that its fabric cannot take".into());
+        failure.culprits.push(crate::Culprit { rank, thread: lane, call, step, action });
+        self.complaint = Some(failure);
+        Status::Internal
+    }
+
+    fn lane(&mut self, lane: u32) -> Result<&mut Lane, Status> {
+        if lane >= MAX_LANES {
+            return Err(self.complain(
+                Rule::Unsupported,
+                lane,
+                "uses a thread that the rank lacks".into(),
+            ));
+        }
+        if self.program.lanes.len() <= lane as usize {
+            self.program.lanes.resize_with(lane as usize + 1, Lane::default);
+        }
+        Ok(&mut self.program.lanes[lane as usize])
+    }
+
+    /// Lists `operands` for `lane`'s next task, and returns where they start.
+    pub fn list(&mut self, lane: u32, operands: &[Operand]) -> Result<u32, Status> {
+        let listed = &mut self.lane(lane)?.operands;
+        listed.extend_from_slice(operands);
+        Ok((listed.len() - operands.len()) as u32)
+    }
+
+    /// The first `sources` of `operands` are read, and the rest written.
+    pub fn push_move(
+        &mut self,
+        lane: u32,
+        operands: &[Operand],
+        sources: usize,
+        bytes: u64,
+        rail: u8,
+    ) -> Result<(), Status> {
+        let (first, targets) = (self.list(lane, operands)?, (operands.len() - sources) as u16);
+        self.push(lane, Task::Move(Move { bytes, first, sources: sources as u16, targets }, rail))
+    }
+
+    /// Has the kernel wait until `lane` is empty.
+    pub fn join(&mut self, lane: u32) {
+        self.program.feeds.push(Feed::Join { lane: lane as u8 });
+    }
+
+    pub fn push(&mut self, number: u32, task: Task) -> Result<(), Status> {
+        let (call, step) = (usize::from(self.call), self.step(number));
+        let lane = self.lane(number)?;
+        let index = lane.tasks.len() as u32;
+        if lane.calls.len() <= call {
+            lane.calls.resize(call + 1, index);
+        }
+        if lane.steps.last().and_then(|&(_, step)| step) != step {
+            lane.steps.push((index, step));
+        }
+        lane.tasks.push(task);
+        match self.program.feeds.last_mut() {
+            Some(Feed::Fill { lane, tasks }) if u32::from(*lane) == number => *tasks = index + 1,
+            _ => self.program.feeds.push(Feed::Fill { lane: number as u8, tasks: index + 1 }),
+        }
+        self.tasks += 1;
+        if self.tasks.is_multiple_of(BATCH) { self.count() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn count(&mut self) -> Result<(), Status> {
+        let message = if self.total.fetch_add(BATCH, Relaxed) > MAX_TASKS {
+            format!("the calls have more than {MAX_TASKS} tasks")
+        } else if self.tasks > self.share {
+            format!(
+                "rank {} has more than {} tasks, and all ranks together may have {MAX_TASKS}",
+                self.rank, self.share
+            )
+        } else {
+            return Ok(());
+        };
+        self.complaint = Some(Failure::new(Rule::Unverifiable, message));
+        Err(Status::Unavailable)
+    }
+}

@@ -1,0 +1,71 @@
+//! HCOMM's notifies: one bit each.
+
+use rustc_hash::FxHashMap;
+
+use super::{Lanes, Turn};
+use crate::Rule;
+use crate::failure::Checked;
+use crate::record::Recording;
+use crate::task::{Event, Wire};
+
+#[derive(Debug, Default)]
+struct Bit {
+    set_by: Option<Event>,
+    cleared_by: Option<Event>,
+    waiter: Option<Event>,
+}
+
+/// By the rank that waits, the wire as that rank names it, and the notify's number.
+#[derive(Debug, Default)]
+pub(super) struct Bits(FxHashMap<(u32, Wire, u32), Bit>);
+
+impl Bits {
+    pub fn record(
+        &mut self,
+        recording: &Recording,
+        lanes: &mut Lanes,
+        at: Event,
+        wire: Wire,
+        index: u32,
+    ) -> Checked<Turn> {
+        let key = match wire {
+            Wire::Lane(_) => (at.rank(), wire, index),
+            Wire::Channel { peer, rail } => (peer, Wire::Channel { peer: at.rank(), rail }, index),
+        };
+        let bit = self.0.entry(key).or_default();
+        if let Some(earlier) = bit.set_by.replace(at) {
+            return Err(recording.fail(
+                Rule::DoubleRecord,
+                "a notify is recorded while it is set",
+                &[earlier, at],
+            ));
+        }
+        bit.waiter.inspect(|&waiter| lanes.wake(waiter));
+        Ok(Turn::Runs { cause: None, cleared: bit.cleared_by })
+    }
+
+    pub fn wait(
+        &mut self,
+        recording: &Recording,
+        at: Event,
+        wire: Wire,
+        index: u32,
+    ) -> Checked<Turn> {
+        let bit = self.0.entry((at.rank(), wire, index)).or_default();
+        if let Some(other) = bit.waiter.replace(at).filter(|&other| other != at) {
+            return Err(recording.fail(
+                Rule::DoubleRecord,
+                "two threads wait for one notify at once",
+                &[other, at],
+            ));
+        }
+        let Some(cause) = bit.set_by.take() else { return Ok(Turn::Blocked) };
+        bit.waiter = None;
+        Ok(Turn::Runs { cause: Some(cause), cleared: bit.cleared_by.replace(at) })
+    }
+
+    /// The records that no wait has cleared.
+    pub fn set(&self) -> impl Iterator<Item = Event> {
+        self.0.values().filter_map(|bit| bit.set_by)
+    }
+}

@@ -1,0 +1,95 @@
+//! A CPU's channels: each way, a queue of flags, which the receiver takes and frees in order.
+//!
+//! A frame on a stream has left, at worst, when its receiver has freed it. So for the purpose of
+//! finding deadlocks, a stream is such a queue too.
+
+use oxccl_device::fabric::Notify;
+use oxccl_shared::Rank;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Lanes, Turn};
+use crate::machine::Link;
+use crate::record::Recording;
+use crate::task::Event;
+
+/// Flags that a ring in shared memory holds.
+const RING: usize = 8;
+
+#[derive(Debug, Default)]
+struct Queue {
+    /// The post of each flag, and once it is free, the task that freed it instead.
+    flags: SmallVec<[Event; 4]>,
+    taken: usize,
+    freed: usize,
+    /// The flag last posted for each bank.
+    banks: [Option<usize>; 2],
+}
+
+impl Queue {
+    fn free(&mut self, lanes: &mut Lanes, at: Event, sender: Rank) {
+        if self.freed < self.taken {
+            self.flags[self.freed] = at;
+            self.freed += 1;
+            lanes.wake(main(sender));
+        }
+    }
+}
+
+fn main(rank: Rank) -> Event {
+    Event { rank: rank as u16, ..Event::default() }
+}
+
+/// By sender and receiver.
+#[derive(Debug, Default)]
+pub(super) struct Flags(FxHashMap<(Rank, Rank), Queue>);
+
+impl Flags {
+    pub fn post(
+        &mut self,
+        recording: &Recording,
+        lanes: &mut Lanes,
+        at: Event,
+        peer: Rank,
+        notify: Notify,
+    ) -> Turn {
+        let queue = self.0.entry((at.rank(), peer)).or_default();
+        if queue.flags.len() - queue.freed >= RING
+            && recording.machine.link(at.rank(), peer, 0) == Link::SharedMemory
+        {
+            return Turn::Blocked;
+        }
+        if let Notify::Offer(bank) | Notify::Reply(bank) = notify {
+            queue.banks[bank as usize & 1] = Some(queue.flags.len());
+        }
+        queue.flags.push(at);
+        lanes.wake(main(peer));
+        Turn::FREE
+    }
+
+    pub fn take(&mut self, lanes: &mut Lanes, at: Event, peer: Rank) -> Turn {
+        let queue = self.0.entry((peer, at.rank())).or_default();
+        let Some(&post) = queue.flags.get(queue.taken) else { return Turn::Blocked };
+        queue.free(lanes, at, peer);
+        queue.taken += 1;
+        Turn::Runs { cause: Some(post), cleared: None }
+    }
+
+    pub fn free(&mut self, lanes: &mut Lanes, at: Event, peer: Rank) -> Turn {
+        self.0.entry((peer, at.rank())).or_default().free(lanes, at, peer);
+        Turn::FREE
+    }
+
+    pub fn reclaim(&mut self, at: Event, peer: Rank, bank: u8) -> Turn {
+        let queue = self.0.entry((at.rank(), peer)).or_default();
+        match queue.banks[usize::from(bank)] {
+            Some(flag) if flag >= queue.freed => Turn::Blocked,
+            flag => Turn::Runs { cause: flag.map(|flag| queue.flags[flag]), cleared: None },
+        }
+    }
+
+    /// The posts that no wait has taken.
+    pub fn posted(&self) -> impl Iterator<Item = Event> {
+        self.0.values().flat_map(|queue| queue.flags[queue.taken..].iter().copied())
+    }
+}

@@ -1,0 +1,212 @@
+//! Runs a recording's waits and records, in whichever order its user picks the lanes.
+//!
+//! One order is enough. If the checks find that each notify is cleared before it is recorded again
+//! whatever the order, then every order pairs the same waits with the same records, and either all
+//! reach the end or none does.
+
+mod bits;
+mod flags;
+
+use std::collections::VecDeque;
+
+use bits::Bits;
+use flags::Flags;
+
+use crate::Rule;
+use crate::failure::Checked;
+use crate::record::{PerLane, Recording};
+use crate::task::{Event, Feed, Task};
+
+/// The stuck tasks that a deadlock lists.
+const LISTED: usize = 6;
+
+/// A task that has run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ran {
+    pub at: Event,
+    pub task: Task,
+    /// The task of another lane that it waited for.
+    pub cause: Option<Event>,
+    /// The wait that last cleared its one-bit notify.
+    pub cleared: Option<Event>,
+}
+
+/// Whether a task can run.
+enum Turn {
+    Blocked,
+    Runs { cause: Option<Event>, cleared: Option<Event> },
+}
+
+impl Turn {
+    const FREE: Self = Self::Runs { cause: None, cleared: None };
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Cursor {
+    /// The next task, and its call.
+    index: u32,
+    call: u8,
+    /// The tasks that the kernel has queued.
+    queued: u32,
+    /// Whether it is neither running nor on the list of those that can.
+    is_parked: bool,
+}
+
+impl Cursor {
+    fn is_starved(self) -> bool {
+        self.index == self.queued
+    }
+}
+
+/// Each lane's progress, and the lanes that are worth a try.
+#[derive(Debug)]
+struct Lanes {
+    cursors: PerLane<Cursor>,
+    awake: VecDeque<Event>,
+}
+
+impl Lanes {
+    fn wake(&mut self, lane: Event) {
+        if std::mem::take(&mut self.cursors[lane].is_parked) {
+            self.awake.push_back(lane);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Replay<'a> {
+    recording: &'a Recording,
+    lanes: Lanes,
+    /// By rank: the kernel's next feed.
+    feeds: Vec<usize>,
+    bits: Bits,
+    flags: Flags,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(recording: &'a Recording) -> Self {
+        let cursors = recording.per_lane(Cursor { is_parked: true, ..Cursor::default() });
+        let (lanes, size) = (Lanes { cursors, awake: VecDeque::new() }, recording.programs.len());
+        let mut replay = Self {
+            recording,
+            lanes,
+            feeds: vec![0; size],
+            bits: Bits::default(),
+            flags: Flags::default(),
+        };
+        (0..size).for_each(|rank| replay.feed(rank as u16));
+        replay
+    }
+
+    /// A lane that may be able to run. It is the caller's until [`step`](Self::step) finds it stuck.
+    pub fn next_lane(&mut self) -> Option<Event> {
+        self.lanes.awake.pop_front()
+    }
+
+    /// The next task of `lane`, if it has one.
+    pub fn peek(&self, lane: Event) -> Option<(Event, Task)> {
+        let (Cursor { index, mut call, .. }, tasks) =
+            (self.lanes.cursors[lane], self.recording.lane(lane));
+        while tasks.calls.get(usize::from(call) + 1).is_some_and(|&first| first <= index) {
+            call += 1;
+        }
+        Some((Event { call, index, ..lane }, *tasks.tasks.get(index as usize)?))
+    }
+
+    /// Runs the next task of `lane`, if it can.
+    #[inline]
+    pub fn step(&mut self, lane: Event) -> Checked<Option<Ran>> {
+        if self.lanes.cursors[lane].is_starved() {
+            self.feed(lane.rank);
+        }
+        if let Some((at, task)) = self.peek(lane).filter(|_| !self.lanes.cursors[lane].is_starved())
+            && let Turn::Runs { cause, cleared } = self.turn(at, task)?
+        {
+            let cursor = &mut self.lanes.cursors[lane];
+            (cursor.index, cursor.call) = (at.index + 1, at.call);
+            return Ok(Some(Ran { at, task, cause, cleared }));
+        }
+        self.feed(lane.rank);
+        // The feed cannot have helped this lane: it was either fed just now, or is waiting.
+        self.lanes.cursors[lane].is_parked = true;
+        Ok(None)
+    }
+
+    fn turn(&mut self, at: Event, task: Task) -> Checked<Turn> {
+        let (recording, lanes) = (self.recording, &mut self.lanes);
+        let turn = match task {
+            Task::Begin | Task::End | Task::Empty | Task::Move(..) | Task::Drain { .. } => {
+                return Ok(Turn::FREE);
+            }
+            Task::Record(wire, index) => self.bits.record(recording, lanes, at, wire, index)?,
+            Task::Wait(wire, index) => self.bits.wait(recording, at, wire, index)?,
+            Task::Post { peer, notify, .. } => self.flags.post(recording, lanes, at, peer, notify),
+            Task::Take { peer, .. } => self.flags.take(lanes, at, peer),
+            Task::Free { peer } => self.flags.free(lanes, at, peer),
+            Task::Reclaim { peer, bank } => self.flags.reclaim(at, peer, bank),
+        };
+        match turn {
+            Turn::Runs { cause: Some(cause), .. } if cause.call != at.call => Err(recording.fail(
+                Rule::LeftOver,
+                "one call's notify ends another call's wait",
+                &[cause, at],
+            )),
+            _ => Ok(turn),
+        }
+    }
+
+    /// Has the kernel of `rank` queue tasks until one of its queues is full.
+    fn feed(&mut self, rank: u16) {
+        let (program, next) =
+            (&self.recording.programs[usize::from(rank)], &mut self.feeds[usize::from(rank)]);
+        let event = |lane| Event { rank, lane, ..Event::default() };
+        while let Some(&feed) = program.feeds.get(*next) {
+            let is_done = match feed {
+                Feed::Fill { lane, tasks } => {
+                    let cursor = &mut self.lanes.cursors[event(lane)];
+                    let was_starved = cursor.is_starved();
+                    cursor.queued =
+                        tasks.min(cursor.index.saturating_add(self.recording.machine.queue_depth));
+                    let is_done = cursor.queued == tasks;
+                    if was_starved {
+                        self.lanes.wake(event(lane));
+                    }
+                    is_done
+                }
+                Feed::Join { lane } => self.lanes.cursors[event(lane)].is_starved(),
+            };
+            if !is_done {
+                break;
+            }
+            *next += 1;
+        }
+    }
+
+    /// Once no lane is left to try: checks that all tasks have run, and no notify is set.
+    pub fn finish(&self) -> Checked {
+        let recording = self.recording;
+        let unfinished = recording.lanes().filter_map(|(lane, _)| Some(self.peek(lane)?.0));
+        let (mut stuck, unqueued): (Vec<Event>, Vec<Event>) =
+            unfinished.partition(|&at| at.index < self.lanes.cursors[at].queued);
+        if !stuck.is_empty() {
+            // The first to stop are the likeliest cause, and a wait for a peer says most.
+            let is_local =
+                |at| matches!(recording.task(at), Task::Wait(crate::task::Wire::Lane(_), _));
+            let step = |at: Event| {
+                recording.lane(at).step_of(at.index).map(|at| (at.chunk, at.phase, at.step))
+            };
+            stuck.sort_by_cached_key(|&at| (at.call, is_local(at), step(at)));
+            let mut message = format!("{} of the threads wait for ever", stuck.len());
+            if let Some(at) = unqueued.first() {
+                message +=
+                    &format!(", and the kernel of rank {} cannot queue its next task", at.rank);
+            }
+            return Err(recording.fail(Rule::Deadlock, message, &stuck[..stuck.len().min(LISTED)]));
+        }
+        let set = self.bits.set().chain(self.flags.posted());
+        match set.min_by_key(|at| (at.call, at.rank, at.lane, at.index)) {
+            Some(at) => Err(recording.fail(Rule::LeftOver, "no wait clears this notify", &[at])),
+            None => Ok(()),
+        }
+    }
+}

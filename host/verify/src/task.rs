@@ -1,0 +1,176 @@
+//! The tasks of every kind of machine, in the one form that the checks read.
+
+use std::ops::Range;
+
+use oxccl_device::fabric::{Notify, Step};
+use oxccl_shared::Rank;
+
+/// One task, by where it is queued.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub(crate) struct Event {
+    pub rank: u16,
+    pub lane: u8,
+    pub call: u8,
+    /// Its place in the lane.
+    pub index: u32,
+}
+
+impl Event {
+    pub fn rank(self) -> Rank {
+        self.rank.into()
+    }
+
+    pub fn shares_lane(self, other: Self) -> bool {
+        (self.rank, self.lane) == (other.rank, other.lane)
+    }
+}
+
+/// A kind of memory.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Area {
+    Staging,
+    /// One of the two memories of a call's [`Layout`](crate::Layout).
+    User {
+        call: u8,
+        memory: u8,
+    },
+    /// The data of the flag last taken from the owner.
+    Announced,
+    /// The data of the next flag to the owner.
+    Outgoing,
+    /// An address that the task has no right to.
+    Nowhere,
+}
+
+/// Where the bytes of a move start.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Operand {
+    pub owner: Rank,
+    pub area: Area,
+    pub offset: u64,
+}
+
+impl Operand {
+    pub fn range(self, bytes: u64) -> Range<u64> {
+        self.offset..self.offset.saturating_add(bytes)
+    }
+}
+
+/// Reduces its sources from left to right into each of its targets. The lane lists those, from
+/// `first` on.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Move {
+    pub bytes: u64,
+    pub first: u32,
+    pub sources: u16,
+    pub targets: u16,
+}
+
+/// The rank or lane at the other end of a one-bit notify.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub(crate) enum Wire {
+    /// The lane that waits. Any lane of its rank may record.
+    Lane(u8),
+    Channel {
+        peer: Rank,
+        rail: u8,
+    },
+}
+
+/// What a flag says of its data. The lane lists the operand.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Cargo {
+    None,
+    Inline { operand: u32, bytes: u16 },
+    At { operand: u32 },
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Task {
+    /// The caller hands over its buffers.
+    Begin,
+    /// It takes them back.
+    End,
+    Empty,
+    /// With the rail that it takes, if an operand is a peer's.
+    Move(Move, u8),
+
+    // HCOMM's.
+    Record(Wire, u32),
+    Wait(Wire, u32),
+    /// Waits for the lane's transfers on a channel.
+    Drain {
+        peer: Rank,
+        rail: u8,
+    },
+
+    // The CPU's, where each direction of a channel is one queue of flags.
+    Post {
+        peer: Rank,
+        notify: Notify,
+        count: u64,
+        cargo: Cargo,
+    },
+    /// Waits for the next flag, and frees the one before.
+    Take {
+        peer: Rank,
+        notify: Notify,
+        count: u64,
+    },
+    /// Frees the flag last taken.
+    Free {
+        peer: Rank,
+    },
+    /// Waits until the flag last posted for a bank is free.
+    Reclaim {
+        peer: Rank,
+        bank: u8,
+    },
+}
+
+/// One in-order queue of tasks, over all calls.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lane {
+    pub tasks: Vec<Task>,
+    pub operands: Vec<Operand>,
+    /// The first task of each call, up to the last call that has one.
+    pub calls: Vec<u32>,
+    /// The first task of each step, and of each stretch outside the steps.
+    pub steps: Vec<(u32, Option<Step>)>,
+}
+
+impl Lane {
+    pub fn sources(&self, task: Move) -> &[Operand] {
+        &self.operands[task.first as usize..][..task.sources.into()]
+    }
+
+    pub fn targets(&self, task: Move) -> &[Operand] {
+        &self.operands[task.first as usize + usize::from(task.sources)..][..task.targets.into()]
+    }
+
+    pub fn step_of(&self, index: u32) -> Option<Step> {
+        self.steps[..self.steps.partition_point(|&(first, _)| first <= index)].last()?.1
+    }
+
+    /// The tasks of `call`.
+    pub fn span(&self, call: u8) -> Range<u32> {
+        let first = |call| self.calls.get(call).copied().unwrap_or(self.tasks.len() as u32);
+        first(usize::from(call))..first(usize::from(call) + 1)
+    }
+}
+
+/// What the kernel does to its rank's queues.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Feed {
+    /// Fills a lane up to this many tasks.
+    Fill { lane: u8, tasks: u32 },
+    /// Waits until a lane is empty, to do its last task in software.
+    Join { lane: u8 },
+}
+
+/// All tasks of one rank.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Program {
+    pub lanes: Vec<Lane>,
+    pub feeds: Vec<Feed>,
+}
