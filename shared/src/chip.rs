@@ -20,6 +20,9 @@ pub const TASK_BYTES: u64 = u32::MAX as u64;
 /// Threads that a communicator can have on one rank.
 pub const THREADS: u32 = 200;
 
+/// Threads in one export to another engine.
+pub const EXPORTED_THREADS: u32 = 40;
+
 /// Notifies of one thread.
 pub const THREAD_NOTIFIES: u32 = 65535;
 
@@ -28,6 +31,9 @@ pub const COMMUNICATOR_NOTIFIES: u32 = 65536;
 
 /// Notifies at one end of a channel.
 pub const CHANNEL_NOTIFIES: u32 = 64;
+
+/// Arguments of a kernel.
+pub const ARGUMENTS: usize = 128;
 
 /// Bytes of a kernel's arguments.
 pub const ARGUMENT_BYTES: usize = 64 << 10;

@@ -91,6 +91,38 @@ c_tests! {
     validation
 }
 
+/// A folder with the tests' own kernel binary, and its descriptor.
+static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (sources, folder) = (ROOT.join("tests/c/stand_in"), SCRATCH.join("kernel"));
+    fs::create_dir(&folder).unwrap();
+    fs::copy(sources.join("kernel.json"), folder.join("kernel.json")).unwrap();
+    run(Command::new("cc")
+        .args(["-shared", "-fPIC", "-Wl,-z,defs"])
+        .args(WARNINGS)
+        .args([sources.join("kernel.c"), "-o".into(), folder.join("libkernel.so")])
+        .arg(format!("-I{}", SDK.join("include").display()))
+        .args([format!("-L{}", SDK.join("devlib/device").display()), "-lccl_kernel".into()]));
+    folder
+});
+
+macro_rules! stand_in_tests {
+    ($($name:ident)*) => {
+        mod stand_in {
+            use super::*;
+            $(
+                #[test]
+                fn $name() {
+                    let source = concat!("tests/c/stand_in/", stringify!($name), ".c");
+                    let name = concat!("stand_in_", stringify!($name));
+                    run(isolated(&compile(source, name, &["hccl", "hcomm"])).current_dir(&*KERNEL));
+                }
+            )*
+        }
+    };
+}
+
+stand_in_tests! { execution reports resources }
+
 #[test]
 fn each_header_stands_alone_in_c_and_cpp() {
     let include = ROOT.join("host/capi/include");

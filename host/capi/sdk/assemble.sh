@@ -16,14 +16,22 @@ cp -R "$here/../include" "$sdk"
 
 # `install` makes a new file, so programs that are running keep the old one.
 install "$runtime" "$lib/liboxccl_runtime.so"
+# In place of the link that an older SDK has there.
+rm -f "$lib/libunified_dlog.so"
+${CC:-cc} -O2 -fPIC -shared -Wall -Wextra "$here/log.c" \
+    -o "$lib/libunified_dlog.so" -Wl,-soname,libunified_dlog.so
 ${CC:-cc} -O2 -fno-plt -fPIC -shared -Wall -Wextra -I"$sdk/include" "$here/operators.c" \
-    -o "$lib/libhccl.so" -Wl,-soname,libhccl.so,-rpath,'$ORIGIN',-z,defs -L"$lib" -loxccl_runtime
+    -o "$lib/libhccl.so" -Wl,-soname,libhccl.so,-rpath,'$ORIGIN',-z,defs -L"$lib" -loxccl_runtime \
+    -Wl,--no-as-needed -lunified_dlog
 
 # The other CANN libraries that HCCL programs link.
-for name in hcomm ascendcl acl_rt msprofiler c_sec unified_dlog ascendc_runtime profapi \
+for name in hcomm ascendcl acl_rt msprofiler c_sec ascendc_runtime profapi \
     ascendalog runtime error_manager ascend_dump; do
     ln -sf liboxccl_runtime.so "$lib/lib$name.so"
 done
+# What kernels link.
+mkdir -p "$sdk/devlib/device"
+ln -sf ../../lib64/liboxccl_runtime.so "$sdk/devlib/device/libccl_kernel.so"
 
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$here/../../../Cargo.toml")
 sed "s/@VERSION@/$version/" "$here/hccl.pc" >"$lib/pkgconfig/hccl.pc"

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, OnceLock};
 
 use oxccl_cpu::Generation;
+use oxccl_standin::StreamId;
 
 use crate::boundary::lock;
 
@@ -47,6 +48,18 @@ impl From<*mut c_void> for Handle {
 impl From<Handle> for *mut c_void {
     fn from(handle: Handle) -> Self {
         handle.0
+    }
+}
+
+impl From<Handle> for StreamId {
+    fn from(handle: Handle) -> Self {
+        Self(handle.0.addr())
+    }
+}
+
+impl From<StreamId> for Handle {
+    fn from(id: StreamId) -> Self {
+        Self(std::ptr::without_provenance_mut(id.0))
     }
 }
 

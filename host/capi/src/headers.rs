@@ -6,18 +6,28 @@ use std::process::Command;
 
 use oxccl::{DataType, ReduceOp, Status};
 use oxccl_operators::types::HcclSendRecvItem;
+use oxccl_shared::chip::Protocol;
 use strum::VariantArray;
 
 use crate::hccl::config::{self, HcclCommConfig};
 use crate::hccl::control::{self, HcclConfigValue};
 use crate::hccl::init::HcclRootInfo;
-use crate::{acl, hccl};
+use crate::standin::records::*;
+use crate::{acl, hccl, standin};
 
 /// A function's name, return type and parameter types, as Rust spells them.
 pub(crate) type Signature = (&'static str, &'static str, &'static [&'static str]);
 
 const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include");
-const HEADERS: [&str; 8] = [
+const HEADERS: &[&str] = &[
+    "oxccl/stand_in.h",
+    "securec.h",
+    "hccl/hccl_inner.h",
+    "hccl/hccl_rank_graph.h",
+    "hccl/hccl_res.h",
+    "hccl/hccl_res_expt.h",
+    "hccl/hcomm_primitives.h",
+    "acl/acl_kernel.h",
     "oxccl/algorithms.h",
     "hccl/hccl.h",
     "hccl/hccl_comm.h",
@@ -55,6 +65,15 @@ fn signatures() -> Vec<Signature> {
         hccl::group::SIGNATURES,
         hccl::init::SIGNATURES,
         hccl::sizing::SIGNATURES,
+        acl::capture::SIGNATURES,
+        hccl::entries::INNER_SIGNATURES,
+        standin::SIGNATURES,
+        standin::absent::SIGNATURES,
+        standin::context::SIGNATURES,
+        standin::launch::SIGNATURES,
+        standin::primitives::SIGNATURES,
+        standin::rank_graph::SIGNATURES,
+        standin::resources::SIGNATURES,
     ]
     .concat()
 }
@@ -78,7 +97,7 @@ macro_rules! record {
         let name = stringify!($record);
         vec![
             format!("sizeof({name}) == {} && alignof({name}) == {}", size_of::<$record>(), align_of::<$record>()),
-            $(format!("offsetof({name}, {}) == {}", stringify!($field), offset_of!($record, $field)),)*
+            $(format!("offsetof({name}, {}) == {}", stringify!($field).trim_start_matches("r#"), offset_of!($record, $field)),)*
         ]
     }};
 }
@@ -87,6 +106,29 @@ fn conditions() -> Vec<String> {
     let mut all = [
         record!(HcclRootInfo { internal }),
         record!(HcclConfigValue { value }),
+        record!(CommAbiHeader { version, magicWord, size, reserved }),
+        record!(ThreadConfig { header, notifyNumPerThread, reserved }),
+        record!(CommAddr { r#type, raws }),
+        record!(EndpointLoc { locType, raws }),
+        record!(EndpointDesc { protocol, commAddr, loc, raws }),
+        record!(CommLink { header, srcEndpointDesc, dstEndpointDesc, linkAttr }),
+        record!(HcclChannelDesc {
+            header,
+            remoteRank,
+            channelProtocol,
+            localEndpoint,
+            remoteEndpoint,
+            notifyNum,
+            memHandles,
+            memHandleNum,
+            raws
+        }),
+        record!(HcommBatchTransferDesc { transType, transferInfo }),
+        record!(aclrtBinaryLoadOption { r#type, value }),
+        record!(aclrtBinaryLoadOptions { options, numOpt }),
+        record!(aclrtLaunchKernelAttr { id, value }),
+        record!(aclrtLaunchKernelCfg { attrs, numAttrs }),
+        record!(OxcclStandInCounts { kernels, innerCalls, tasks, acquisitions }),
         record!(HcclSendRecvItem { sendRecvType, buf, count, dataType, remoteRank }),
         record!(HcclCommConfig {
             reserved,
@@ -151,9 +193,24 @@ fn conditions() -> Vec<String> {
         ("ACL_ERROR_RT_FEATURE_NOT_SUPPORT", acl::RT_FEATURE_NOT_SUPPORT.0),
         ("ACL_ERROR_RT_MEMORY_ALLOCATION", acl::RT_MEMORY_ALLOCATION.0),
         ("ACL_ERROR_RT_AICPU_EXCEPTION", acl::RT_AICPU_EXCEPTION.0),
+        ("ACL_RT_BINARY_LOAD_OPT_CPU_KERNEL_MODE", standin::launch::CPU_KERNEL_MODE),
+        ("ACL_RT_LAUNCH_KERNEL_ATTR_TIMEOUT", standin::launch::TIMEOUT),
+        // The sizes in CANN 9.2.
+        ("sizeof(ThreadConfig)", 32),
+        ("sizeof(EndpointDesc)", 160),
+        ("sizeof(CommLink)", 464),
+        ("sizeof(HcclChannelDesc)", 496),
+        ("sizeof(HcommBatchTransferDesc)", 64),
         ("ACL_EVENT_SYNC", acl::event::SYNC),
     ];
-    let constants = types.chain(ops).chain(named.map(|(name, value)| (name.to_owned(), value)));
+    let protocols = Protocol::VARIANTS.iter().map(|&v| (format!("COMM_PROTOCOL_{v}"), v as u32));
+    let for_kernels =
+        types.clone().chain(ops.clone()).map(|(name, v)| (name.replace("HCCL", "HCOMM"), v));
+    let constants = for_kernels
+        .chain(protocols)
+        .chain(types)
+        .chain(ops)
+        .chain(named.map(|(name, value)| (name.to_owned(), value)));
     all.extend(constants.map(|(name, value)| format!("{name} == {value}")));
     all
 }
@@ -207,6 +264,9 @@ fn every_function_declared_is_exported() {
         .lines()
         .filter(is_declaration)
         .filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next());
+    let inner =
+        text.lines().filter_map(|line| line.strip_prefix("__typeof__")?.split([' ', ';']).nth(1));
+    let names = names.chain(inner);
     assert_eq!(
         names.collect::<BTreeSet<_>>(),
         signatures().iter().map(|signature| signature.0).collect()

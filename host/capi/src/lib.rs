@@ -16,3 +16,4 @@ mod handles;
 mod hccl;
 #[cfg(test)]
 mod headers;
+mod standin;

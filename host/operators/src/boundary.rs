@@ -22,6 +22,7 @@ pub struct Problem {
 enum Report {
     Argument { value: String, parameter: &'static str, expect: String },
     Text(String),
+    Silent,
 }
 
 /// The result of anything that C can ask for.
@@ -55,6 +56,11 @@ impl Problem {
         Box::new(Self { status: status.into().0, report: Report::Text(text.to_string()) })
     }
 
+    /// An answer that is no mistake, and so has only its status.
+    pub fn silent(status: impl Into<Code>) -> Box<Self> {
+        Box::new(Self { status: status.into().0, report: Report::Silent })
+    }
+
     /// The same report, with the status that another interface gives it.
     pub fn with_status(mut self: Box<Self>, status: impl Into<Code>) -> Box<Self> {
         self.status = status.into().0;
@@ -72,6 +78,7 @@ impl Problem {
                 )
             }
             Report::Text(text) => format!("{text} (in {api})"),
+            Report::Silent => return self.status,
         };
         log(&line);
         // A thread that is exiting has no use for it.
@@ -190,6 +197,8 @@ pub mod internal {
 
     /// HCCL's.
     pub const HcclResult: Code = Code(oxccl::Status::Internal as u32);
+    /// That of HCOMM's primitives.
+    pub const int32_t: Code = HcclResult;
     /// ACL's.
     pub const aclError: Code = Code(500_000);
 }

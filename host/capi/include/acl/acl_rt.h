@@ -84,7 +84,7 @@ typedef struct aclrtPhysicalMemProp {
     uint64_t reserve;
 } aclrtPhysicalMemProp;
 
-/* Gives the number of devices: 16, or OXCCL_DEVICE_COUNT. */
+/* Gives the number of devices: OXCCL_DEVICE_COUNT, or else 16, or all that the stand-in has. */
 aclError aclrtGetDeviceCount(uint32_t *count);
 
 /* Makes a device current on this thread. */
@@ -96,7 +96,7 @@ aclError aclrtResetDevice(int32_t deviceId);
 /* Gives this thread's device, or ACL_ERROR_RT_CONTEXT_NULL if it has none. */
 aclError aclrtGetDevice(int32_t *deviceId);
 
-/* Returns "CPU". */
+/* Returns "CPU", or under OXCCL_SOC the name of such a chip. */
 const char *aclrtGetSocName(void);
 
 /* Accepts ACL_RT_OVERFLOW_MODE_INFNAN. Saturation is not supported. */
@@ -152,6 +152,9 @@ aclError aclrtCreateEvent(aclrtEvent *event);
 /* Makes an event with flags such as ACL_EVENT_SYNC. */
 aclError aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flag);
 
+/* Makes an event that needs no reset: a wait is for its latest record, if there is one. */
+aclError aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flag);
+
 /* Frees an event. */
 aclError aclrtDestroyEvent(aclrtEvent event);
 
@@ -186,5 +189,7 @@ aclError aclrtMemGetAllocationGranularity(aclrtPhysicalMemProp *prop,
 #ifdef __cplusplus
 }
 #endif
+
+#include "acl_kernel.h"
 
 #endif

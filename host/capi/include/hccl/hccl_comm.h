@@ -117,6 +117,12 @@ HcclResult HcclGroupStatusGet(bool *inGroup);
 /* Holds the stream until every rank has reached its barrier. */
 HcclResult HcclBarrier(HcclComm comm, aclrtStream stream);
 
+/*
+ * Gives the HcclOpExpansionMode in force, which is AI_CPU unless the config or the environment
+ * chooses another, or the text of the config's hcclAlgo. `info` has room for infoLen bytes.
+ */
+HcclResult HcclConfigGetInfo(HcclComm comm, HcclConfigType cfgType, uint32_t infoLen, void *info);
+
 /* Zero-copy ranges and symmetric windows exist so that programs link: HCCL_E_NOT_SUPPORT. */
 HcclResult HcclCommSetMemoryRange(HcclComm comm, void *baseVirPtr, size_t size, size_t alignment,
                                   uint64_t flags);

@@ -4,9 +4,11 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::sync::LazyLock;
 
-use super::{INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, one_of, out, stream};
-use crate::boundary::{Outcome, Problem, bad_variable, exports, take_recent, variable};
 use oxccl_operators::environment::{BadVariable, Environment};
+
+use super::{INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, one_of, out, stream};
+use crate::boundary::{Outcome, Problem, bad_variable, exports, guard, take_recent, variable};
+use crate::standin::settings;
 
 type aclrtFloatOverflowMode = u32;
 
@@ -26,7 +28,13 @@ fn count() -> Outcome<u32> {
     static OWN: LazyLock<Result<Environment, BadVariable>> = LazyLock::new(|| {
         Environment::parse(|name| variable(name).filter(|_| name.starts_with("OXCCL_")))
     });
-    Ok(OWN.as_ref().map_err(|bad| bad_variable(bad).with_status(INVALID_PARAM))?.device_count)
+    let count = || {
+        let count = OWN.as_ref().map_err(bad_variable)?.device_count;
+        let is_given =
+            || variable("OXCCL_DEVICE_COUNT").is_some_and(|text| !text.trim().is_empty());
+        Ok(settings::get()?.filter(|_| !is_given()).map_or(count, |chip| chip.places.len() as u32))
+    };
+    count().map_err(|problem: Box<Problem>| problem.with_status(INVALID_PARAM))
 }
 
 pub(crate) fn check(device: i32, name: &'static str) -> Outcome<u32> {
@@ -88,7 +96,12 @@ exports! { aclError, "";
 
 #[unsafe(no_mangle)]
 extern "C" fn aclrtGetSocName() -> *const c_char {
-    c"CPU".as_ptr()
+    let mut name = std::ptr::null();
+    guard("aclrtGetSocName", INVALID_PARAM, || {
+        name = settings::get()?.map_or(c"CPU", |settings| settings.soc_name()).as_ptr();
+        Ok(())
+    });
+    name
 }
 
 #[unsafe(no_mangle)]

@@ -115,6 +115,12 @@ exports! { aclError, "";
         unsafe { create(result, flag & SYNC != 0) }
     }
 
+    // Such an event is never reset: a wait is for the latest record, if there is one.
+    fn aclrtCreateEventExWithFlag(result: *mut aclrtEvent, _flag: u32) {
+        // SAFETY: see the crate.
+        unsafe { create(result, false) }
+    }
+
     fn aclrtDestroyEvent(handle: aclrtEvent) {
         let clear = |slot| *lock(slot) = Event::default();
         EVENTS.remove(handle, clear).ok_or_else(|| unknown("event", handle))
@@ -122,6 +128,7 @@ exports! { aclError, "";
 
     fn aclrtRecordEvent(handle: aclrtEvent, on: aclrtStream) {
         let stream = stream::or_default(on)?;
+        stream.refuse_capture()?;
         let record = find(handle, "event")?.record();
         let position = stream.push([Task::Record(Arc::clone(&record))])?;
         record.place.get_or_init(|| (stream, position));
@@ -136,6 +143,7 @@ exports! { aclError, "";
 
     fn aclrtStreamWaitEvent(on: aclrtStream, handle: aclrtEvent) {
         let stream = stream::or_default(on)?;
+        stream.refuse_capture()?;
         let record = find(handle, "event")?.awaited();
         stream.push(record.map(Task::Wait)).map(drop)
     }

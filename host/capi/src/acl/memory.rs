@@ -7,11 +7,13 @@ use std::sync::Mutex;
 use oxccl_cpu::Allocation;
 use procfs::Current;
 
+use super::capture::Step;
 use super::queue::Task;
 use super::{
     INVALID_PARAM, RT_MEMORY_ALLOCATION, RT_PARAM_INVALID, aclrtStream, device, one_of, out, stream,
 };
 use crate::boundary::{Outcome, Problem, exports, lock};
+use crate::standin;
 
 type aclrtMemMallocPolicy = u32;
 type aclrtMemcpyKind = u32;
@@ -23,7 +25,12 @@ static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::ne
 /// # Safety
 ///
 /// `result` is null or valid for writes.
-unsafe fn allocate(result: *mut *mut c_void, name: &'static str, size: usize) -> Outcome {
+unsafe fn allocate(
+    result: *mut *mut c_void,
+    name: &'static str,
+    size: usize,
+    device: Option<u32>,
+) -> Outcome {
     // SAFETY: the caller's promise.
     let result = unsafe { out(result, name) }?;
     if size == 0 {
@@ -35,6 +42,11 @@ unsafe fn allocate(result: *mut *mut c_void, name: &'static str, size: usize) ->
             format_args!("EI0011: could not allocate {size} bytes: {error}"),
         )
     })?;
+    if let (Some(device), Some(machine)) = (device, standin::machine()) {
+        let block = std::ptr::slice_from_raw_parts_mut(allocation.start(), size);
+        // SAFETY: `free` removes the block first.
+        unsafe { machine.add_memory(device, block) };
+    }
     result.write(allocation.start().cast());
     lock(&ALLOCATIONS).insert(allocation.start().addr(), allocation);
     Ok(())
@@ -45,6 +57,9 @@ fn free(pointer: *mut c_void, name: &'static str) -> Outcome {
         return Err(Problem::null(INVALID_PARAM, name));
     }
     let allocation = lock(&ALLOCATIONS).remove(&pointer.addr());
+    if let (Some(_), Some(machine)) = (&allocation, standin::machine()) {
+        machine.remove_memory(pointer.addr());
+    }
     let unknown = || {
         Problem::argument(RT_PARAM_INVALID, name, format_args!("{pointer:p}"), "a live allocation")
     };
@@ -132,15 +147,15 @@ fn check_target(
 exports! { aclError, "";
     // The policies choose between sizes of page on a card.
     fn aclrtMalloc(result: *mut *mut c_void, size: usize, policy: aclrtMemMallocPolicy) {
-        device::current()?;
+        let device = device::current()?;
         one_of(policy, 2, "policy")?;
         // SAFETY: see the crate.
-        unsafe { allocate(result, "devPtr", size) }
+        unsafe { allocate(result, "devPtr", size, Some(device)) }
     }
 
     fn aclrtMallocHost(result: *mut *mut c_void, size: usize) {
         // SAFETY: see the crate.
-        unsafe { allocate(result, "hostPtr", size) }
+        unsafe { allocate(result, "hostPtr", size, None) }
     }
 
     fn aclrtFree(pointer: *mut c_void) {
@@ -172,7 +187,12 @@ exports! { aclError, "";
         handle: aclrtStream,
     ) {
         let copy = Copy::new(dst, room, src, count, kind)?;
-        stream::or_default(handle)?.push([Task::Copy(copy)]).map(drop)
+        let stream = stream::or_default(handle)?;
+        match stream.model() {
+            Some(model) => lock(model).push(Step::Copy(copy)),
+            None => _ = stream.push([Task::Copy(copy)])?,
+        }
+        Ok(())
     }
 
     fn aclrtMemset(target: *mut c_void, room: usize, value: i32, count: usize) {

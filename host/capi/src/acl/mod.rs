@@ -1,6 +1,7 @@
 //! The part of ACL that HCCL programs use. A device is only a number: all share the host's memory
 //! and cores.
 
+pub(crate) mod capture;
 pub(crate) mod device;
 pub(crate) mod event;
 pub(crate) mod memory;
@@ -27,7 +28,7 @@ pub(crate) const RT_AICPU_EXCEPTION: Code = Code(507_018);
 /// # Safety
 ///
 /// `pointer` is null or valid for writes.
-unsafe fn out<'a, T>(
+pub(crate) unsafe fn out<'a, T>(
     pointer: *mut T,
     name: &'static str,
 ) -> Outcome<&'a mut std::mem::MaybeUninit<T>> {

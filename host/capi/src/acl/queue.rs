@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Release};
 use oxccl::Status;
 use oxccl::raw::{Idle, Pause};
 use oxccl_cpu::Work;
+use oxccl_standin::StreamTask;
 
 use super::event::Record;
 use super::memory::Copy;
@@ -25,6 +26,8 @@ pub(crate) enum Task {
     Copy(Copy),
     Record(Arc<Record>),
     Wait(Arc<Record>),
+    /// A launch or a primitive, on the stand-in.
+    OnChip(StreamTask),
 }
 
 // SAFETY: its pointers are to buffers that the program has lent until the task ends.
@@ -133,6 +136,7 @@ impl Queue {
         match &mut self.tasks.front_mut()?.0 {
             Task::Call(call) => return call.outcome(),
             Task::Wait(record) => return record.outcome(),
+            Task::OnChip(task) => return Some(task.advance()?.map_err(crate::standin::problem)),
             Task::Copy(_) if self.stops_on_failure && self.failure.is_some() => {}
             // SAFETY: the program keeps both ends valid until the copy has run.
             Task::Copy(copy) => unsafe { copy.advance() }.then_some(())?,

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use oxccl_cpu::{Driver, Fault};
+use oxccl_standin::StreamId;
 
 use super::queue::{Queue, Task};
 use super::{
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::handles::{Handle, Table};
+use crate::standin;
 
 pub(crate) static STREAMS: Table<Stream, 0xc5> = Table::new();
 
@@ -23,6 +25,9 @@ static DEFAULTS: Mutex<BTreeMap<u32, Handle>> = Mutex::new(BTreeMap::new());
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub device: AtomicU32,
+    /// Its handle, and that of the model that it is being captured into.
+    id: AtomicUsize,
+    pub(super) capture: Mutex<Option<Handle>>,
     /// Whether there is a task or a failure on it. While there is neither, a call need not lock it.
     is_active: Arc<AtomicBool>,
     driver: Driver<Queue>,
@@ -33,6 +38,8 @@ impl Default for Stream {
         let is_active = Arc::default();
         Self {
             device: AtomicU32::new(0),
+            id: AtomicUsize::new(0),
+            capture: Mutex::new(None),
             driver: Driver::new(Queue::new(Arc::clone(&is_active))),
             is_active,
         }
@@ -59,9 +66,22 @@ impl Stream {
             .map_err(forked)
     }
 
+    pub fn id(&self) -> StreamId {
+        StreamId(self.id.load(Relaxed))
+    }
+
+    /// Works until `outcome` gives one.
+    fn wait<T>(&self, outcome: impl FnMut(&mut Queue) -> Option<T>) -> Outcome<T> {
+        let wait = || self.driver.wait(outcome).map_err(forked);
+        match standin::settings::is_on().then(standin::machine).flatten() {
+            Some(machine) => machine.synchronizing(self.id(), wait),
+            None => wait(),
+        }
+    }
+
     /// Works until the tasks before `position` have ended.
     pub fn reach(&self, position: u64) -> Outcome {
-        self.driver.wait(|queue| queue.has_reached(position).then_some(())).map_err(forked)
+        self.wait(|queue| queue.has_reached(position).then_some(()))
     }
 
     /// Works until the tasks queued so far have ended, and reports the first that failed.
@@ -73,19 +93,21 @@ impl Stream {
     #[inline(never)]
     fn drain(&self) -> Outcome {
         let mut end = None;
-        let failure = self.driver.wait(|queue| {
+        let failure = self.wait(|queue| {
             queue.has_reached(*end.get_or_insert(queue.end())).then(|| queue.take_failure())
         });
-        failure
-            .map_err(forked)?
-            .map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
+        failure?.map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
     }
 }
 
 fn create(device: u32) -> Outcome<Handle> {
-    STREAMS
-        .insert(|stream| stream.device.store(device, Relaxed))
-        .ok_or_else(|| exhausted("streams"))
+    let handle = STREAMS.insert(|stream| {
+        stream.device.store(device, Relaxed);
+        *lock(&stream.capture) = None;
+    });
+    let handle = handle.ok_or_else(|| exhausted("streams"))?;
+    STREAMS.get(handle).inspect(|stream| stream.id.store(StreamId::from(handle).0, Relaxed));
+    Ok(handle)
 }
 
 /// `handle`, or if that is null, the default stream of the calling thread's device.
@@ -105,7 +127,7 @@ fn resolve(handle: Handle) -> Outcome<Handle> {
 }
 
 #[inline(always)]
-pub(super) fn or_default(handle: Handle) -> Outcome<&'static Stream> {
+pub(crate) fn or_default(handle: Handle) -> Outcome<&'static Stream> {
     STREAMS.get(resolve(handle)?).ok_or_else(|| unknown("stream", handle))
 }
 

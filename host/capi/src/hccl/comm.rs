@@ -1,9 +1,9 @@
 //! What an `HcclComm` stands for, and a call on it that waits in a stream.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use oxccl::raw::{Call, Idle, Pause, Ticket};
@@ -15,6 +15,7 @@ use uuid::Uuid;
 use crate::acl::device;
 use crate::boundary::{Outcome, Problem, lock};
 use crate::handles::{CAPACITY, Handle, Table};
+use crate::standin::Seat;
 
 pub(crate) static COMMS: Table<Comm, 0xcc> = Table::new();
 
@@ -95,6 +96,8 @@ pub(crate) struct Comm {
     /// How often each sub-communicator has been made, so that each time meets apart.
     pub children: Mutex<HashMap<Uuid, u64>>,
     identity: Mutex<Identity>,
+    /// Its rank on the stand-in, if that is on.
+    pub seat: Mutex<Option<Arc<Seat>>>,
     /// Held only for bounded work. It is let go with a plain store: a mutex's atomic one would wait
     /// for the call's flags to reach the peer, which takes as long as a small call.
     state: SpinMutex<State, Yield>,
@@ -154,23 +157,27 @@ pub(crate) fn create(
             (identity.name.escape_debug(), "a name that is not in use on the device");
         return Err(Problem::argument(Status::Parameter, "hcclCommName", name, expect));
     }
-    let link = link()?;
+    // First, so that all ranks have their seats once they have joined. One that has none joins and
+    // leaves all the same, or the others would wait for it.
+    let seat = Seat::take(&identity, rank, size);
+    let (link, seat) = (link(), seat?);
+    let leave = |problem| seat.iter().try_for_each(|seat| seat.leave()).err().unwrap_or(problem);
+    let link = link.map_err(leave)?;
     let handle = COMMS.insert(|comm| {
         comm.rank.store(rank, Relaxed);
         comm.size.store(size, Relaxed);
         comm.is_suspended.store(false, Relaxed);
         comm.has_failed.store(false, Relaxed);
         *lock(&comm.identity) = identity;
+        lock(&comm.seat).clone_from(&seat);
         let lines = vec![0; 1 + 2 * size as usize];
         lock(&comm.children).clear();
         lock(&comm.deferred).clone_from(&lines);
         *comm.state.lock() = State { link, failure: None, started: lines };
     });
     handle.ok_or_else(|| {
-        Problem::new(
-            Status::Unavailable,
-            format_args!("EI0007: a process can have {CAPACITY} communicators"),
-        )
+        let text = format!("EI0007: a process can have {CAPACITY} communicators");
+        leave(Problem::new(Status::Unavailable, text))
     })
 }
 
@@ -192,8 +199,10 @@ pub(crate) fn destroy(handle: Handle) -> Outcome {
         }
 
         drop(std::mem::take(&mut *comm.state.lock()));
+        let seat = lock(&comm.seat).take();
+        seat.map_or(Ok(()), |seat| seat.leave())
     };
-    COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))
+    COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))?
 }
 
 impl Comm {
@@ -278,6 +287,11 @@ impl Comm {
         self.open(&mut state).err().or_else(|| state.failure.clone())
     }
 
+    /// The first failure of its own calls, or of its tasks on the stand-in.
+    pub fn any_failure(&self) -> Option<Box<Problem>> {
+        self.failure().or_else(|| lock(&self.seat).as_ref()?.failure())
+    }
+
     /// Refuses a call if the communicator cannot take one.
     #[inline(always)]
     pub fn admit(&self) -> Outcome {
@@ -329,7 +343,7 @@ impl Comm {
 type Lists = (Vec<usize>, Option<Vec<usize>>);
 
 /// A checked call with its own copy of its count arrays.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Owned {
     call: Call<'static>,
     /// The input's, then the output's.

@@ -10,11 +10,12 @@ use oxccl_shared::limits::NAME_BYTES;
 use strum::VariantArray;
 
 use super::{HcclComm, algorithms, comm, name, non_null, out};
-use crate::boundary::{Outcome, Problem, exports};
+use crate::boundary::{Outcome, Problem, environment, exports};
 
 type HcclResult = u32;
 type HcclCommStatus = u32;
 type HcclConfig = u32;
+type HcclConfigType = u32;
 type HcclCommSymWindow = *mut c_void;
 type aclrtDrvMemHandle = *mut c_void;
 
@@ -80,7 +81,7 @@ exports! { HcclResult, "";
     }
 
     fn HcclGetCommAsyncError(handle: HcclComm, result: *mut HcclResult) {
-        let failure = comm::find(handle)?.failure();
+        let failure = comm::find(handle)?.any_failure();
         // SAFETY: see the crate.
         unsafe { out(result, "asyncError") }?.write(failure.map_or(0, |problem| problem.status));
         Ok(())
@@ -103,7 +104,7 @@ exports! { HcclResult, "";
             unsafe { (name(wanted, "commId", NAME_BYTES)?, out(result, "status")?) };
         result.write(match comm::named(wanted).and_then(|handle| comm::find(handle).ok()) {
             Some(comm) if comm.is_suspended.load(Relaxed) => SUSPENDING,
-            Some(comm) if comm.failure().is_none() => READY,
+            Some(comm) if comm.any_failure().is_none() => READY,
             _ => INVALID,
         });
         Ok(())
@@ -120,6 +121,25 @@ exports! { HcclResult, "";
         let result = unsafe { out(result, "configValue") }?;
         check_config(config)?;
         result.write(HcclConfigValue { value: algorithms::determinism()? as i32 });
+        Ok(())
+    }
+
+    fn HcclConfigGetInfo(handle: HcclComm, kind: HcclConfigType, room: u32, info: *mut c_void) {
+        let fitting = comm::find(handle)?.identity().fitting;
+        non_null(info, "info")?;
+        // The AI CPU's, unless another is asked for.
+        let mode = fitting.expansion_mode.or(environment()?.expansion_mode).unwrap_or(0);
+        let bytes = match kind {
+            0 => mode.to_ne_bytes().into(),
+            1 => (fitting.algorithm + "\0").into_bytes(),
+            _ => return Err(Problem::argument(Status::Parameter, "cfgType", kind, "0 or 1")),
+        };
+        if (room as usize) < bytes.len() {
+            let expect = format_args!("at least {}", bytes.len());
+            return Err(Problem::argument(Status::Parameter, "infoLen", room, expect));
+        }
+        // SAFETY: see the crate.
+        unsafe { info.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 

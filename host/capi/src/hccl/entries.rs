@@ -1,24 +1,53 @@
-//! The operators' C entries.
+//! The operators' C entries, and those of the vendor's older operators, which the CPU plays.
 
 use oxccl_operators::types::*;
 use oxccl_operators::{each_operator, entries};
 
-use super::launch::Cpu;
-use crate::boundary::exports;
+use super::launch::{Cpu, Inner};
+use crate::boundary::{exports, guard, internal};
+use crate::standin::settings;
 
 /// What runs an operator under `OXCCL_SOC`.
-#[allow(dead_code)]
-type OnChip = Cpu;
+type OnChip = Inner;
 
 macro_rules! public {
     ((); $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {
         exports! { HcclResult, "oxccl_";
             $($(fn $name($($argument: $type),*) {
+                #[cold]
+                #[inline(never)]
+                unsafe fn on_chip($($argument: $type),*) -> crate::boundary::Outcome {
+                    // SAFETY: see the crate.
+                    unsafe { entries::$name::<OnChip>($($argument),*) }
+                }
                 // SAFETY: see the crate.
-                unsafe { entries::$name::<Cpu>($($argument),*) }
+                unsafe {
+                    if settings::is_on() {
+                        return on_chip($($argument),*);
+                    }
+                    entries::$name::<Cpu>($($argument),*)
+                }
             })*)*
         }
     };
 }
 
+macro_rules! inner {
+    ((); [$($name:ident($($argument:ident: $type:ty),*) $body:block)*] $graph:tt) => {
+        $(const _: () = {
+            #[unsafe(export_name = concat!(stringify!($name), "Inner"))]
+            unsafe extern "C" fn inner($($argument: $type),*) -> u32 {
+                // SAFETY: see the crate.
+                let body = || unsafe { entries::$name::<Inner>($($argument),*) };
+                guard(concat!(stringify!($name), "Inner"), internal::HcclResult, body)
+            }
+        };)*
+
+        #[cfg(test)]
+        pub(crate) const INNER_SIGNATURES: &[crate::headers::Signature] =
+            &[$((concat!(stringify!($name), "Inner"), "HcclResult", &[$(stringify!($type)),*])),*];
+    };
+}
+
 each_operator!(public, ());
+each_operator!(inner, ());

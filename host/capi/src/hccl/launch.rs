@@ -9,10 +9,12 @@ use oxccl_operators::{Member, Platform, Road, Site, Target};
 
 use super::comm::{self, Comm, Owned};
 use super::{graph, group};
+use crate::acl::capture::Step;
 use crate::acl::queue::Task;
 use crate::acl::stream::{STREAMS, Stream};
-use crate::boundary::{Outcome, Problem, environment};
+use crate::boundary::{Outcome, Problem, environment, lock};
 use crate::handles::Handle;
+use crate::standin::INNER_CALLS;
 
 impl Member for &'static Comm {
     #[inline(always)]
@@ -32,15 +34,18 @@ impl Member for &'static Comm {
 
 /// Its algorithms need neither graph mode's streams nor its scratch memory.
 #[derive(Debug)]
-pub(super) struct Cpu;
+pub(super) struct Cpu<const IS_INNER: bool = false>;
 
-impl Platform for Cpu {
+/// The CPU in the part of the vendor's older operators, whose calls are counted and can be captured.
+pub(super) type Inner = Cpu<true>;
+
+impl<const IS_INNER: bool> Platform for Cpu<IS_INNER> {
     type Comm = &'static Comm;
     type Stream = &'static Stream;
 
     #[inline(always)]
     fn logs_entries() -> Outcome<bool> {
-        Ok(environment()?.logs_entries)
+        Ok(environment()?.logs_entries && !IS_INNER)
     }
 
     #[inline(always)]
@@ -67,13 +72,20 @@ impl Platform for Cpu {
         calls: &[Call<'_>],
     ) -> Outcome<Road> {
         comm.admit()?;
-        if let ([call], false) = (calls, group::is_open()) {
+        let model = IS_INNER.then(|| stream.model()).flatten();
+        if IS_INNER {
+            INNER_CALLS.fetch_add(1, Relaxed);
+        }
+        if let ([call], false, None) = (calls, group::is_open(), model) {
             push(stream, [Task::Call(comm.defer(Owned::new(comm, call)?))])?;
             return Ok(Road::Queued);
         }
         let calls = calls.iter().map(|call| Owned::new(comm, call)).collect::<Outcome<Vec<_>>>()?;
         if group::is_open() {
+            stream.refuse_capture().map_err(|problem| problem.with_status(Status::NotSupported))?;
             group::hold(site.comm.into(), site.stream.into(), calls);
+        } else if let Some(model) = model {
+            lock(model).push(Step::Calls(site.comm.into(), calls));
         } else {
             push(stream, calls.into_iter().map(|call| Task::Call(comm.defer(call))))?;
         }
@@ -83,7 +95,7 @@ impl Platform for Cpu {
     // The usual case. A call that finishes within its first effort never meets the queue.
     #[inline(always)]
     unsafe fn shortcut((comm, stream): Target<Self>, call: Call<'_>) -> Option<Outcome> {
-        if !stream.is_idle() || group::is_open() {
+        if IS_INNER || !stream.is_idle() || group::is_open() {
             return None;
         }
         if let Err(problem) = comm.admit() {

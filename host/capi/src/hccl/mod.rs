@@ -11,7 +11,7 @@ pub(crate) mod entries;
 pub(crate) mod graph;
 pub(crate) mod group;
 pub(crate) mod init;
-mod launch;
+pub(crate) mod launch;
 pub(crate) mod sizing;
 
 use oxccl_operators::check::{self, name, non_null, out};

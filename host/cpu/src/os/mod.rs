@@ -3,6 +3,7 @@
 mod allocation;
 mod arena;
 mod cache;
+mod common;
 mod descriptor;
 mod mapping;
 mod process;
@@ -11,6 +12,7 @@ mod socket;
 pub use allocation::Allocation;
 pub(crate) use arena::{Location, MAX_ARENAS, locate};
 pub use cache::cache_bytes;
+pub use common::CommonMemory;
 pub(crate) use descriptor::Descriptor;
 pub use descriptor::peer_process;
 pub(crate) use mapping::{Mapping, memory_file};

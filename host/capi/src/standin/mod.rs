@@ -1,0 +1,136 @@
+//! The C interface of the stand-in for an Ascend chip, which `OXCCL_SOC` turns on: HCOMM, and ACL's
+//! kernel launch. `oxccl_standin` has the model, and this only converts arguments.
+
+pub(crate) mod absent;
+pub(crate) mod context;
+pub(crate) mod launch;
+pub(crate) mod primitives;
+pub(crate) mod rank_graph;
+pub(crate) mod records;
+pub(crate) mod resources;
+pub(crate) mod settings;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use oxccl::Status;
+use oxccl_cpu::Generation;
+use oxccl_operators::check::out;
+use oxccl_standin::{Graph, Joining, Machine, RankId, Report, StreamTask};
+
+use self::records::{CommLink, OxcclStandInCounts};
+use crate::acl::queue::Task;
+use crate::boundary::{Outcome, Problem, environment, exports, lock};
+use crate::handles::Handle;
+use crate::hccl::comm::{self, Identity};
+use crate::hccl::launch::{find_stream, push};
+
+pub(crate) static INNER_CALLS: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn problem(report: Report) -> Box<Problem> {
+    Problem::new(report.status, report)
+}
+
+/// This process's machine, if the stand-in is on.
+pub(crate) fn machine() -> Option<&'static Machine> {
+    static MACHINE: Mutex<Option<(Generation, &Machine)>> = Mutex::new(None);
+    let settings = settings::get().ok()??;
+    let mut machine = lock(&MACHINE);
+    // A forked child lacks the threads of its parent's.
+    machine.take_if(|machine| !machine.0.is_current());
+    let new = || {
+        (Generation::current(), &*Box::leak(Box::new(Machine::new(settings.chip, settings.seed))))
+    };
+    Some(machine.get_or_insert_with(new).1)
+}
+
+fn require() -> Outcome<&'static Machine> {
+    settings::get()?;
+    let text = "this needs an Ascend chip; set OXCCL_SOC to A2, A3 or 950 for the stand-in";
+    machine().ok_or_else(|| Problem::new(Status::NotSupported, text))
+}
+
+/// A communicator's rank on the stand-in.
+#[derive(Debug)]
+pub(crate) struct Seat {
+    machine: &'static Machine,
+    id: RankId,
+    rank: u32,
+    graph: Arc<Graph>,
+    /// The number of each layer, and the links last asked for. C borrows both.
+    layers: Vec<u32>,
+    links: Mutex<Vec<CommLink>>,
+}
+
+impl Seat {
+    /// Takes a seat for a new communicator, if the stand-in is on.
+    pub fn take(identity: &Identity, rank: u32, size: u32) -> Outcome<Option<Arc<Self>>> {
+        let (Some(settings), Some(machine)) = (settings::get()?, machine()) else {
+            return Ok(None);
+        };
+        let (fitting, environment) = (&identity.fitting, environment()?);
+        let place = |rank: u32| {
+            let number = fitting.places.as_ref().map_or(rank, |places| places[rank as usize]);
+            settings.places.get(number as usize).copied().ok_or_else(|| {
+                let devices = settings.places.len();
+                let text = format!(
+                    "EI0001: OXCCL_TOPOLOGY has {devices} devices, and none for rank {rank}"
+                );
+                Problem::new(Status::Parameter, text)
+            })
+        };
+        let graph = Arc::new(Graph::new(
+            settings.chip,
+            (0..size).map(place).collect::<Outcome<_>>()?,
+            rank,
+        ));
+        let joining = Joining {
+            id: identity.id,
+            name: identity.name.clone(),
+            rank,
+            device: identity.device,
+            graph: Arc::clone(&graph),
+            staging_mib: 2 * u64::from(fitting.buffer_mib.unwrap_or(environment.buffer_mib)),
+            timeout: environment.connect_timeout,
+        };
+        let (id, layers) =
+            (machine.join(joining).map_err(problem)?, (0..graph.layers.len() as u32).collect());
+        Ok(Some(Arc::new(Self { machine, id, rank, graph, layers, links: Mutex::default() })))
+    }
+
+    /// Waits for the rank's tasks, and gives up all that it has.
+    pub fn leave(&self) -> Outcome {
+        self.machine.leave(self.id).map_err(problem)
+    }
+
+    pub fn failure(&self) -> Option<Box<Problem>> {
+        self.machine.check(self.id).err().map(problem)
+    }
+}
+
+fn seat(handle: Handle) -> Outcome<Arc<Seat>> {
+    let seat = lock(&comm::find(handle)?.seat).clone();
+    require()?;
+    seat.ok_or_else(|| Problem::new(Status::Parameter, "the communicator is being destroyed"))
+}
+
+/// Puts `task` on its stream.
+fn enqueue(task: StreamTask) -> Outcome {
+    let stream = find_stream(task.stream().into())?;
+    stream.refuse_capture().map_err(|problem| problem.with_status(Status::NotSupported))?;
+    push(stream, [Task::OnChip(task)])
+}
+
+exports! { HcclResult, "";
+    fn oxcclStandInGetCounts(result: *mut OxcclStandInCounts) {
+        let counts = require()?.counts();
+        // SAFETY: see the crate.
+        unsafe { out(result, "counts") }?.write(OxcclStandInCounts {
+            kernels: counts.kernels,
+            innerCalls: INNER_CALLS.load(Relaxed),
+            tasks: counts.tasks,
+            acquisitions: counts.acquisitions + launch::binaries() as u64,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Kernel binaries: a JSON descriptor, and the shared objects that it names.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ffi::c_void;
+use std::path::Path;
+use std::sync::Arc;
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use serde::Deserialize;
+
+use crate::{Result, Rule};
+
+/// The kinds of kernel that run on the AICPU.
+const LIBRARIES: [&str; 4] = ["AICPUKernel", "KFCKernel", "CUSTAICPUKernel", "CUSTKFCKernel"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    op_info: Info,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Info {
+    kernel_so: String,
+    function_name: String,
+    op_kernel_lib: String,
+}
+
+/// A kernel's entry.
+#[derive(Clone, Debug)]
+pub struct Function {
+    name: Arc<str>,
+    entry: unsafe extern "C" fn(*mut c_void) -> u32,
+}
+
+impl Function {
+    /// Its name in the descriptor.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn call(&self, arguments: &[u8]) -> u32 {
+        let mut copy = vec![0_u64; arguments.len().div_ceil(8)];
+        // SAFETY: the copy is long enough. Whoever loaded the binary has vouched for the entry.
+        unsafe {
+            copy.as_mut_ptr().cast::<u8>().copy_from(arguments.as_ptr(), arguments.len());
+            (self.entry)(copy.as_mut_ptr().cast())
+        }
+    }
+}
+
+/// The kernels of one descriptor. Their libraries stay loaded for good.
+#[derive(Clone, Debug, Default)]
+pub struct Binary(BTreeMap<String, Function>);
+
+impl Binary {
+    /// Loads every kernel that `descriptor` lists. A library is in `../kernel` from it, where a
+    /// card has its package, or else beside it. If `is_beside`, the library is named as the
+    /// descriptor is.
+    ///
+    /// # Safety
+    ///
+    /// The libraries are sound to load, and their entries to call with whatever they are launched on.
+    pub unsafe fn load(descriptor: &Path, is_beside: bool) -> Result<Self> {
+        let load = || -> std::result::Result<_, Box<dyn Error>> {
+            let descriptor = std::path::absolute(descriptor)?;
+            let entries: BTreeMap<String, Entry> =
+                serde_json::from_slice(&std::fs::read(&descriptor)?)?;
+            let mut functions = BTreeMap::new();
+            for (name, Entry { op_info: info }) in entries {
+                if !LIBRARIES.contains(&&*info.op_kernel_lib) || info.kernel_so.contains('/') {
+                    let kinds = LIBRARIES.join(", ");
+                    Err(format!(
+                        "{name:?} needs a file's name in kernelSo, and one of {kinds} in opKernelLib"
+                    ))?;
+                }
+                let packaged = descriptor.with_file_name("../kernel").join(&info.kernel_so);
+                let path = match is_beside {
+                    true => descriptor.with_extension("so"),
+                    false if packaged.exists() => packaged,
+                    false => descriptor.with_file_name(&info.kernel_so),
+                };
+                // SAFETY: the caller's promise.
+                let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }?;
+                // SAFETY: likewise. The library is never closed.
+                let entry = *unsafe { library.get(info.function_name.as_bytes()) }?;
+                library.into_raw();
+                functions.insert(name.clone(), Function { name: name.into(), entry });
+            }
+            Ok(Self(functions))
+        };
+        load().map_err(|error| {
+            let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
+            Rule::BadArgument
+                .report(format_args!("{descriptor:?} cannot be loaded: {error}{cause}"))
+        })
+    }
+
+    /// The kernel that the descriptor calls `name`.
+    pub fn function(&self, name: &str) -> Result<Function> {
+        let unknown =
+            || Rule::BadArgument.report(format_args!("the descriptor has no kernel {name:?}"));
+        self.0.get(name).cloned().ok_or_else(unknown)
+    }
+}

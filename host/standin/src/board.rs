@@ -1,0 +1,195 @@
+//! What a communicator's ranks have in common. The memory is sparse, so only what is used costs.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use oxccl_cpu::CommonMemory;
+use oxccl_shared::chip::Protocol;
+use oxccl_shared::limits::MAX_RANKS;
+use oxccl_shared::{Rank, Status};
+use strum::VariantArray;
+use uuid::Uuid;
+
+use crate::{Report, Result, Rule};
+
+/// Channels that a pair of ranks can have: for each protocol, the host's and the AICPU's.
+const KINDS: usize = 2 * Protocol::VARIANTS.len();
+
+/// Text that other processes can read. Whatever does not fit is dropped.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Text<const N: usize>([AtomicU8; N]);
+
+impl<const N: usize> Text<N> {
+    pub fn write(&self, text: &str) {
+        let bytes = text[..text.floor_char_boundary(N - 1)].bytes().chain([0]);
+        self.0.iter().zip(bytes).for_each(|(cell, byte)| cell.store(byte, SeqCst));
+    }
+
+    pub fn read(&self) -> String {
+        let bytes = self.0.iter().map(|cell| cell.load(SeqCst)).take_while(|&byte| byte != 0);
+        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into()
+    }
+}
+
+#[repr(C)]
+struct Header {
+    /// The number of ranks and the length of a staging buffer, as the first rank had them.
+    terms: AtomicU64,
+    is_failing: AtomicU32,
+    /// Set once `failure` has been written.
+    status: AtomicU32,
+    failure: Text<{ 16 << 10 }>,
+}
+
+/// What a rank tells the others.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Member {
+    process: [AtomicU64; 2],
+    /// Counts whatever may let the rank go on.
+    pub changes: AtomicU64,
+    /// One more than `changes`, while the rank can go on only after one of those that it `needs`.
+    pub stuck_at: AtomicU64,
+    pub needs: [AtomicU64; MAX_RANKS as usize / 64],
+    pub waits: Text<1024>,
+}
+
+/// One rank's end of a channel.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct End {
+    /// A bit for each notify.
+    pub set: AtomicU64,
+    /// One more than its number of notifies, once it has been acquired.
+    acquired: AtomicU32,
+}
+
+impl End {
+    pub fn acquire(&self, notifies: u32) {
+        self.acquired.store(notifies + 1, SeqCst);
+    }
+
+    pub fn notifies(&self) -> Option<u32> {
+        self.acquired.load(SeqCst).checked_sub(1)
+    }
+}
+
+/// A header, a [`Member`] a rank, the [`End`]s, and a staging buffer a rank.
+#[derive(Debug)]
+pub(crate) struct Board {
+    memory: CommonMemory,
+    pub id: Uuid,
+    pub size: u32,
+    pub staging_bytes: usize,
+}
+
+/// Where the ends and the staging buffers start.
+fn offsets(size: u32) -> [usize; 2] {
+    let size = size as usize;
+    let ends = size_of::<Header>() + size * size_of::<Member>();
+    [ends, (ends + size * size * KINDS * size_of::<End>()).next_multiple_of(1 << 16)]
+}
+
+impl Board {
+    /// `size` is within the limit, and a staging buffer is `staging_mib` long.
+    pub fn attach(
+        id: Uuid,
+        rank: Rank,
+        size: u32,
+        staging_mib: u32,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let system = |error: std::io::Error| match error.kind() {
+            std::io::ErrorKind::AlreadyExists => Rule::BadArgument.report(error),
+            _ => Rule::NoResource.report(format_args!("rank {rank} has no shared memory: {error}")),
+        };
+        let staging_bytes = (staging_mib as usize) << 20;
+        let bytes = offsets(size)[1] + size as usize * staging_bytes;
+        let name = Uuid::new_v5(&id, b"stand-in");
+        let memory = CommonMemory::attach(name, rank as usize, size as usize, bytes, timeout)
+            .map_err(system)?;
+        let board = Self { memory, id, size, staging_bytes };
+
+        let terms = u64::from(size) << 32 | u64::from(staging_mib);
+        let first = board.header().terms.compare_exchange(0, terms, SeqCst, SeqCst);
+        if first.is_err_and(|first| first != terms) || board.memory.bytes().len() != bytes {
+            return Err(board.fail(Rule::BadArgument.report(format_args!(
+                "rank {rank} asks for {size} ranks with HCCL buffers of {staging_mib} MiB, and \
+                 another does not"
+            ))));
+        }
+        let (high, low) = CommonMemory::process().map_err(system)?.as_u64_pair();
+        // The high half, which is never 0, goes last.
+        board.member(rank).process[1].store(low, SeqCst);
+        board.member(rank).process[0].store(high, SeqCst);
+        Ok(board)
+    }
+
+    fn at<T>(&self, offset: usize) -> *mut T {
+        let memory = self.memory.bytes();
+        assert!(offset + size_of::<T>() <= memory.len());
+        memory.cast::<u8>().wrapping_add(offset).cast()
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: it is in the memory, aligned, and all atomics.
+        unsafe { &*self.at(0) }
+    }
+
+    pub fn member(&self, rank: Rank) -> &Member {
+        // SAFETY: as above.
+        unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<Member>()) }
+    }
+
+    /// `rank`'s end of its channel to `peer`.
+    pub fn end(&self, rank: Rank, peer: Rank, protocol: Protocol, is_hosts: bool) -> &End {
+        let kind = 2 * protocol as usize + usize::from(is_hosts);
+        let index = (rank * self.size + peer) as usize * KINDS + kind;
+        // SAFETY: as above.
+        unsafe { &*self.at(offsets(self.size)[0] + index * size_of::<End>()) }
+    }
+
+    /// The address of `rank`'s staging buffer in this process.
+    pub fn staging(&self, rank: Rank) -> usize {
+        self.at::<u8>(offsets(self.size)[1] + rank as usize * self.staging_bytes)
+            .expose_provenance()
+    }
+
+    /// Notes something that may let `rank` go on.
+    pub fn stir(&self, rank: Rank) {
+        self.member(rank).changes.fetch_add(1, SeqCst);
+    }
+
+    /// How `rank` went, if it has.
+    pub fn departure(&self, rank: Rank) -> Option<&'static str> {
+        let [high, low] = self.member(rank).process.each_ref().map(|half| half.load(SeqCst));
+        if self.memory.has_left(rank as usize) {
+            return Some("has destroyed its communicator");
+        }
+        (high != 0 && !CommonMemory::lives(Uuid::from_u64_pair(high, low))).then_some("has exited")
+    }
+
+    /// Fails the communicator on all ranks, and returns its first failure.
+    pub fn fail(&self, report: Report) -> Report {
+        let header = self.header();
+        if header.is_failing.swap(1, SeqCst) == 0 {
+            header.failure.write(&report.text);
+            header.status.store(report.status as u32, SeqCst);
+        }
+        self.check().err().unwrap_or(report)
+    }
+
+    /// The first failure, if there has been one.
+    pub fn check(&self) -> Result {
+        let (header, status) = (self.header(), self.header().status.load(SeqCst));
+        if status == 0 {
+            return Ok(());
+        }
+        let status = Status::VARIANTS.iter().find(|&&known| known as u32 == status);
+        Err(Report { status: *status.unwrap_or(&Status::Internal), text: header.failure.read() })
+    }
+}

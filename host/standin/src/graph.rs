@@ -1,0 +1,131 @@
+//! The rank graph: which ranks each layer of the network joins, and by which protocols.
+
+use oxccl_shared::Rank;
+use oxccl_shared::chip::{Chip, Protocol};
+
+/// Where a device is.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Place {
+    /// Its super-pod.
+    pub pod: u32,
+    /// Its server, counted over all pods.
+    pub server: u32,
+    /// Its module, of which an A2 server may have two.
+    pub module: u32,
+    /// Its number in its server.
+    pub device: u32,
+}
+
+/// How a layer is wired: HCOMM's `CommTopo`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum Shape {
+    /// Through switches.
+    Clos = 0,
+    /// Every pair directly.
+    Mesh = 1,
+    /// As an A3 server.
+    A3Server = 2,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Span {
+    Server,
+    Pod,
+    All,
+}
+
+impl Span {
+    /// The instance that `place` is in.
+    fn of(self, place: Place) -> u32 {
+        match self {
+            Self::Server => place.server,
+            Self::Pod => place.pod,
+            Self::All => 0,
+        }
+    }
+}
+
+/// One layer, as one rank sees it.
+#[derive(Debug)]
+pub struct Layer {
+    span: Span,
+    /// How it is wired.
+    pub shape: Shape,
+    /// The ranks of this rank's instance.
+    pub ranks: Vec<Rank>,
+    /// The size of every instance, in the order of their first ranks.
+    pub sizes: Vec<u32>,
+}
+
+/// A communicator's network, as one rank sees it.
+#[derive(Debug)]
+pub struct Graph {
+    chip: Chip,
+    /// By rank.
+    pub places: Vec<Place>,
+    /// From the server outwards.
+    pub layers: Vec<Layer>,
+}
+
+impl Graph {
+    /// The graph for `rank` of the ranks at `places`. A2 has no super-pods, and ignores them.
+    pub fn new(chip: Chip, places: Vec<Place>, rank: Rank) -> Self {
+        let own = places[rank as usize];
+        let has_several = |span: Span| places.iter().any(|&place| span.of(place) != span.of(own));
+        let spans = [
+            (Span::Server, true),
+            (if chip == Chip::A2 { Span::All } else { Span::Pod }, has_several(Span::Server)),
+            (Span::All, chip != Chip::A2 && has_several(Span::Pod)),
+        ];
+        let layer = |span: Span| {
+            let members = |instance| {
+                let is_in = move |(_, place): &(Rank, &Place)| span.of(**place) == instance;
+                (0..).zip(&places).filter(is_in).map(|(rank, _)| rank)
+            };
+            let mut instances = Vec::new();
+            for instance in places.iter().map(|&place| span.of(place)) {
+                if !instances.contains(&instance) {
+                    instances.push(instance);
+                }
+            }
+            let shape = match (span, chip) {
+                (Span::Server, Chip::A3) => Shape::A3Server,
+                (Span::Server, _) => Shape::Mesh,
+                _ => Shape::Clos,
+            };
+            let sizes = instances.into_iter().map(|one| members(one).count() as u32).collect();
+            Layer { span, shape, ranks: members(span.of(own)).collect(), sizes }
+        };
+        let layers = spans.into_iter().filter(|span| span.1).map(|span| layer(span.0)).collect();
+        Self { chip, places, layers }
+    }
+
+    /// The protocols of the links between two ranks in `layer`, the fastest first.
+    pub fn links(&self, layer: &Layer, from: Rank, to: Rank) -> &'static [Protocol] {
+        use Protocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
+        let (a, b) = (self.places[from as usize], self.places[to as usize]);
+        match (self.chip, layer.span) {
+            _ if from == to || layer.span.of(a) != layer.span.of(b) => &[],
+            (Chip::A2, Span::Server) if a.module != b.module => &[Pcie],
+            (Chip::A3, Span::Server) if a.device / 2 == b.device / 2 => &[Hccs, Sio],
+            (Chip::A2 | Chip::A3, Span::Server) => &[Hccs],
+            (Chip::A3, Span::Pod) => &[Hccs, Roce],
+            (Chip::A2 | Chip::A3, _) => &[Roce],
+            (Chip::Ascend950, Span::All) => &[Uboe, Roce],
+            (Chip::Ascend950, _) => &[UbCtp],
+        }
+    }
+
+    /// Whether a channel over `protocol` can join two ranks.
+    pub(crate) fn joins(&self, from: Rank, to: Rank, protocol: Protocol) -> bool {
+        let mut links = self.layers.iter().flat_map(|layer| self.links(layer, from, to));
+        links.any(|&link| {
+            link == protocol
+                || matches!(
+                    (link, protocol),
+                    (Protocol::Pcie, Protocol::Hccs) | (Protocol::Hccs, Protocol::HccsOnly)
+                )
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! A stand-in for an Ascend chip: HCOMM's threads, channels and notifies, and an AICPU that runs
+//! real kernel binaries. It is stricter than the hardware, and says which rule a kernel broke.
+//!
+//! A process has one [`Machine`], which holds all its ranks under one lock. A primitive is checked
+//! (`admit`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded order
+//! (`run`), and watches for waits that cannot end (`watch`). What ranks have in common, which is
+//! staging buffers, channels' notifies and the first failure, is in shared memory (`board`), so
+//! they may be threads or processes.
+
+mod admit;
+mod binary;
+mod board;
+mod context;
+mod graph;
+mod kernel;
+mod machine;
+mod memory;
+mod rank;
+mod report;
+mod resources;
+mod run;
+mod stream;
+mod task;
+mod watch;
+
+pub use binary::{Binary, Function};
+pub use graph::{Graph, Layer, Place, Shape};
+pub use machine::{Counts, Joining, Machine, RankId};
+pub use report::{Report, Result, Rule};
+pub use resources::{ChannelRequest, Engine};
+pub use stream::{StreamId, StreamTask};
+pub use task::{Amount, Primitive, Way};

@@ -1,0 +1,199 @@
+//! The state of a process's devices, and the coming and going of ranks.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use oxccl_shared::chip::Chip;
+use uuid::Uuid;
+
+use crate::board::Board;
+use crate::kernel::Kernel;
+use crate::memory::Memory;
+use crate::rank::Rank;
+use crate::report::broken;
+use crate::stream::{Awaited, Pending};
+use crate::{Graph, Report, Result, Rule};
+
+/// A rank in a [`Machine`].
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct RankId(pub(crate) u32);
+
+/// What a process has asked of its machine so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// Kernels launched.
+    pub kernels: u64,
+    /// Tasks that kernels have queued.
+    pub tasks: u64,
+    /// Calls that acquire threads or channels, or make a context.
+    pub acquisitions: u64,
+}
+
+/// A rank that is about to join a communicator.
+#[derive(Debug)]
+pub struct Joining {
+    /// What the communicator's ranks share, and no other running one has.
+    pub id: Uuid,
+    /// What kernels acquire it by.
+    pub name: String,
+    /// The rank's number.
+    pub rank: oxccl_shared::Rank,
+    /// Its device.
+    pub device: u32,
+    /// Its network, of at most `MAX_RANKS` ranks.
+    pub graph: Arc<Graph>,
+    /// The length of each rank's staging buffer.
+    pub staging_mib: u64,
+    /// How long the other ranks have to come.
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct State {
+    pub ranks: BTreeMap<RankId, Rank>,
+    pub memory: Memory,
+    /// The tasks on streams, and the kernels that run, by ticket.
+    pub pending: BTreeMap<u64, Pending>,
+    pub kernels: BTreeMap<u64, Kernel>,
+    /// The last ticket or id given out.
+    pub serial: u64,
+    /// Threads, of the program or of kernels, that wait for tasks to run.
+    pub waiters: u32,
+    /// When the first task came that has not been looked at.
+    pub fresh_since: Option<Instant>,
+    pub has_runner: bool,
+    pub random: fastrand::Rng,
+    pub counts: Counts,
+    /// Seconds that a wait takes by default, and that a kernel waits for room in a queue.
+    pub wait_timeout: u32,
+    pub queue_timeout: u32,
+}
+
+/// All the devices of a process.
+#[derive(Debug)]
+pub struct Machine {
+    pub(crate) chip: Chip,
+    state: Mutex<State>,
+    /// Signalled when tasks may have become able to run.
+    pub(crate) work: Condvar,
+    /// Signalled when tasks have run, or something has failed.
+    pub(crate) progress: Condvar,
+}
+
+pub(crate) type Guard<'a> = MutexGuard<'a, State>;
+
+impl State {
+    pub fn rank(&mut self, id: RankId) -> Result<&mut Rank> {
+        self.ranks.get_mut(&id).ok_or_else(destroyed)
+    }
+}
+
+pub(crate) fn destroyed() -> Report {
+    Rule::BadArgument.report("a handle belongs to no communicator, or to one that was destroyed")
+}
+
+impl Machine {
+    /// An idle machine. `seed` decides the order of its tasks.
+    pub fn new(chip: Chip, seed: u64) -> Self {
+        let state = State {
+            ranks: BTreeMap::new(),
+            memory: Memory::default(),
+            pending: BTreeMap::new(),
+            kernels: BTreeMap::new(),
+            serial: 0,
+            waiters: 0,
+            fresh_since: None,
+            has_runner: false,
+            random: fastrand::Rng::with_seed(seed),
+            counts: Counts::default(),
+            wait_timeout: 1836,
+            queue_timeout: 1856,
+        };
+        Self { chip, state: Mutex::new(state), work: Condvar::new(), progress: Condvar::new() }
+    }
+
+    /// What it stands in for.
+    pub fn chip(&self) -> Chip {
+        self.chip
+    }
+
+    /// What has been asked of it.
+    pub fn counts(&self) -> Counts {
+        self.lock().counts
+    }
+
+    pub(crate) fn lock(&self) -> Guard<'_> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds a rank. It waits for no other.
+    pub fn join(&'static self, joining: Joining) -> Result<RankId> {
+        let Joining { id, name, rank: number, device, graph, staging_mib, timeout } = joining;
+        let most = Rank::MAX_STAGING_BYTES as u64 >> 20;
+        if staging_mib > most {
+            broken!(BadArgument, "an HCCL buffer of {staging_mib} MiB is more than {most} MiB");
+        }
+        let board =
+            Board::attach(id, number, graph.places.len() as u32, staging_mib as u32, timeout)?;
+        let mut state = self.lock();
+        if !state.has_runner {
+            spawn("oxccl-stand-in", || self.serve())?;
+            state.has_runner = true;
+        }
+        state.serial += 1;
+        let (id, staging) = (RankId(state.serial as u32), board.staging(number));
+        // SAFETY: `leave` removes the block before it drops the board.
+        unsafe { state.memory.insert(device, staging..staging + board.staging_bytes) };
+        let rank = Rank {
+            id,
+            number,
+            device,
+            name,
+            board,
+            graph,
+            threads: Vec::new(),
+            channels: Vec::new(),
+            flying: Default::default(),
+            contexts: BTreeMap::new(),
+            hosts: Vec::new(),
+            stuck_since: None,
+        };
+        state.ranks.insert(id, rank);
+        Ok(id)
+    }
+
+    /// Waits for a rank's tasks and kernels, and frees all that it has. Reports a failure that
+    /// came to light only now.
+    pub fn leave(&self, id: RankId) -> Result {
+        let was_sound = self.check(id).is_ok();
+        let is_busy = |state: &mut State| {
+            state.pending.values().any(|pending| pending.rank() == Some(id))
+                || state.kernels.values().any(|kernel| kernel.ranks.contains(&id))
+                || state.ranks.get(&id).is_some_and(Rank::has_tasks)
+        };
+        let had_work = is_busy(&mut self.lock());
+        self.awaiting(Awaited::Rank(id), || drop(self.progress.wait_while(self.lock(), is_busy)));
+
+        let state = &mut *self.lock();
+        let mut rank = state.ranks.remove(&id).ok_or_else(destroyed)?;
+        let landed = rank.land_records(&state.memory).map_err(|report| rank.board.fail(report));
+        state.memory.remove(rank.board.staging(rank.number));
+        rank.contexts.values().for_each(|(block, _)| state.memory.remove(block.start().addr()));
+        if was_sound && had_work { rank.board.check() } else { landed }
+    }
+
+    /// The first failure of a rank's communicator, on any rank.
+    pub fn check(&self, id: RankId) -> Result {
+        self.lock().rank(id)?.board.check()
+    }
+}
+
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result {
+    match std::thread::Builder::new().name(name.into()).spawn(body) {
+        Ok(_) => Ok(()),
+        Err(error) => broken!(NoResource, "no thread could be started: {error}"),
+    }
+}

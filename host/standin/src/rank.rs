@@ -1,0 +1,165 @@
+//! One rank of a communicator, and what it has acquired.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use oxccl_cpu::Allocation;
+use oxccl_shared::chip::{Abilities, Protocol};
+
+use crate::board::{Board, End};
+use crate::report::broken;
+use crate::stream::Host;
+use crate::task::{Notify, Task, Transfer};
+use crate::{Engine, Graph, RankId, Result, StreamId, Way};
+
+/// Who gives a thread its tasks.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Feed {
+    Kernel,
+    Host,
+    /// The host, and they run in the order of this stream.
+    Stream(StreamId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Thread {
+    pub feed: Feed,
+    pub notifies: u32,
+    pub set: BTreeSet<u32>,
+    pub queue: VecDeque<Task>,
+    /// Since when its first task could not run.
+    pub blocked_since: Option<Instant>,
+    /// Passes that it sits out, so that others get ahead.
+    pub rest: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Channel {
+    pub peer: oxccl_shared::Rank,
+    pub protocol: Protocol,
+    pub is_hosts: bool,
+    pub abilities: Abilities,
+    /// Transfers and records that have left their threads, and not yet happened.
+    pub in_flight: VecDeque<Task>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Rank {
+    pub id: RankId,
+    pub number: oxccl_shared::Rank,
+    pub device: u32,
+    pub name: String,
+    pub board: Board,
+    pub graph: Arc<Graph>,
+    pub threads: Vec<Thread>,
+    pub channels: Vec<Channel>,
+    /// The channels that have anything in flight.
+    pub flying: BTreeSet<usize>,
+    pub contexts: BTreeMap<(String, Engine), (Allocation, usize)>,
+    /// The program's threads that have given it tasks.
+    pub hosts: Vec<Weak<Host>>,
+    /// When it was first seen stuck, and its count of changes then.
+    pub stuck_since: Option<(Instant, u64)>,
+}
+
+/// What a handle stands for.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Thread = 0x71,
+    /// A thread, as the other of host and AICPU records to it.
+    Exported = 0x72,
+    Channel = 0x73,
+}
+
+/// A handle is a kind, a rank's id and a number. Ids are not used again.
+pub(crate) fn owner(handle: u64) -> RankId {
+    RankId((handle >> 24) as u32)
+}
+
+impl Rank {
+    pub fn handle(&self, kind: Kind, number: usize) -> u64 {
+        (kind as u64) << 56 | u64::from(self.id.0) << 24 | number as u64
+    }
+
+    /// The number in `handle`, if that is one of this rank's of that kind.
+    pub fn number_of(&self, kind: Kind, handle: u64) -> Option<usize> {
+        let count = if kind == Kind::Channel { self.channels.len() } else { self.threads.len() };
+        let number = handle as usize & 0xff_ffff;
+        (number < count && self.handle(kind, number) == handle).then_some(number)
+    }
+
+    pub fn thread(&self, handle: u64) -> Result<usize> {
+        match self.number_of(Kind::Thread, handle) {
+            Some(thread) => Ok(thread),
+            None => broken!(BadArgument, "{handle:#x} is not a thread that {self} has acquired"),
+        }
+    }
+
+    pub fn channel(&self, handle: u64) -> Result<usize> {
+        match self.number_of(Kind::Channel, handle) {
+            Some(channel) => Ok(channel),
+            None => broken!(BadArgument, "{handle:#x} is not a channel that {self} has acquired"),
+        }
+    }
+
+    pub fn near_end(&self, channel: usize) -> &End {
+        let Channel { peer, protocol, is_hosts, .. } = self.channels[channel];
+        self.board.end(self.number, peer, protocol, is_hosts)
+    }
+
+    pub fn far_end(&self, channel: usize) -> &End {
+        let Channel { peer, protocol, is_hosts, .. } = self.channels[channel];
+        self.board.end(peer, self.number, protocol, is_hosts)
+    }
+
+    /// Where `channel` has its peer's staging buffer. No two channels agree, and on x86-64 nothing
+    /// can be mapped there.
+    pub fn remote_address(channel: usize) -> usize {
+        (1 << 47) + channel * Self::MAX_STAGING_BYTES
+    }
+
+    pub const MAX_STAGING_BYTES: usize = 1 << 34;
+
+    pub fn has_tasks(&self) -> bool {
+        self.threads.iter().any(|thread| !thread.queue.is_empty())
+    }
+
+    pub fn describe_channel(&self, channel: usize) -> String {
+        let Channel { peer, protocol, .. } = self.channels[channel];
+        format!("the {protocol} channel with rank {peer}")
+    }
+
+    pub fn describe_notify(&self, notify: Notify) -> String {
+        match notify {
+            Notify::Thread(thread, index) => format!("notify {index} of thread {thread}"),
+            Notify::Channel(channel, index) => {
+                format!("notify {index} of {}", self.describe_channel(channel))
+            }
+        }
+    }
+
+    pub fn describe_transfer(&self, transfer: &Transfer) -> String {
+        let Transfer { way, target, source, bytes, .. } = *transfer;
+        let over = |channel| self.describe_channel(channel);
+        match way {
+            Way::Local => {
+                format!("a local transfer of {bytes} bytes from {source:#x} to {target:#x}")
+            }
+            Way::Read(channel) => {
+                format!("a read of {bytes} bytes to {target:#x} on {}", over(channel))
+            }
+            Way::Write(channel) => {
+                format!("a write of {bytes} bytes from {source:#x} on {}", over(channel))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} of {:?}", self.number, self.name)
+    }
+}

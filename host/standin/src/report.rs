@@ -1,0 +1,80 @@
+//! What the stand-in has to say.
+
+use std::fmt::{self, Display};
+
+use oxccl_shared::Status;
+
+/// A kind of mistake. Its name heads the report.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, strum::Display)]
+#[strum(serialize_all = "title_case")]
+pub enum Rule {
+    /// A notify was recorded while it was, or might have been, still set.
+    DoubleRecord,
+    /// A task named memory that its thread or channel cannot reach.
+    UnreachableAddress,
+    /// A task touched memory that a transfer in flight still uses.
+    UnfinishedTransfer,
+    /// The chip or protocol has no such primitive, type or operator.
+    MissingPrimitive,
+    /// A kernel used a communicator that it had not acquired.
+    MissingAcquire,
+    /// A kernel returned with a communicator acquired.
+    MissingRelease,
+    /// A kernel broke a rule of batch mode.
+    BatchMode,
+    /// A handle, number or length is wrong.
+    BadArgument,
+    /// Waits that nothing can end.
+    Deadlock,
+    /// A wait outlasted its own limit.
+    Timeout,
+    /// A rank that is waited for has gone.
+    LostPeer,
+    /// A kernel returned something other than 0.
+    FailedKernel,
+    /// The system, or a limit of the chip, refused a resource.
+    NoResource,
+}
+
+/// A broken rule, with who broke it and how.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// What HCOMM would return.
+    pub status: Status,
+    /// The rule, and the rest.
+    pub text: String,
+}
+
+/// The result of anything that can break a rule.
+pub type Result<T = ()> = std::result::Result<T, Report>;
+
+impl Rule {
+    /// Reports that this rule was broken.
+    pub fn report(self, text: impl Display) -> Report {
+        let status = match self {
+            Self::BadArgument => Status::Parameter,
+            Self::MissingPrimitive => Status::NotSupported,
+            Self::Deadlock | Self::Timeout => Status::Timeout,
+            Self::LostPeer => Status::Remote,
+            Self::NoResource => Status::Unavailable,
+            _ => Status::Internal,
+        };
+        Report { status, text: format!("stand-in: {}: {text}", self.to_string().to_lowercase()) }
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Report {}
+
+/// Returns a report that a [`Rule`] was broken.
+macro_rules! broken {
+    ($rule:ident, $($text:tt)*) => {
+        return Err($crate::Rule::$rule.report(format_args!($($text)*)))
+    };
+}
+pub(crate) use broken;
