@@ -25,6 +25,7 @@ bench: sdk
 sdk:
 	cargo build --release --locked -p oxccl-capi
 	host/capi/sdk/assemble.sh target/release/liboxccl_runtime.so target/sdk
+	linker/build.sh host target/sdk
 
 kernel:
 	linker/build.sh aarch64 target/ascend

@@ -164,6 +164,11 @@ impl Board {
         self.member(rank).changes.fetch_add(1, SeqCst);
     }
 
+    /// The first rank that has not attached.
+    pub fn absentee(&self) -> Option<Rank> {
+        (0..self.size).find(|&rank| !self.memory.has_come(rank as usize))
+    }
+
     /// How `rank` went, if it has.
     pub fn departure(&self, rank: Rank) -> Option<&'static str> {
         let [high, low] = self.member(rank).process.each_ref().map(|half| half.load(SeqCst));

@@ -185,6 +185,12 @@ impl Machine {
         if was_sound && had_work { rank.board.check() } else { landed }
     }
 
+    /// Checks that all the ranks of a communicator are here, once they are known to have joined it.
+    pub fn check_attendance(&self, id: RankId) -> Result {
+        let Some(rank) = self.lock().rank(id)?.board.absentee() else { return Ok(()) };
+        broken!(NoResource, "rank {rank} is on another host, or runs without OXCCL_SOC");
+    }
+
     /// The first failure of a rank's communicator, on any rank.
     pub fn check(&self, id: RankId) -> Result {
         self.lock().rank(id)?.board.check()

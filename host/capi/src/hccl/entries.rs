@@ -1,14 +1,12 @@
 //! The operators' C entries, and those of the vendor's older operators, which the CPU plays.
 
+use oxccl_operators::ascend::Ascend;
 use oxccl_operators::types::*;
 use oxccl_operators::{each_operator, entries};
 
 use super::launch::{Cpu, Inner};
 use crate::boundary::{exports, guard, internal};
-use crate::standin::settings;
-
-/// What runs an operator under `OXCCL_SOC`.
-type OnChip = Inner;
+use crate::standin::{Sdk, settings};
 
 macro_rules! public {
     ((); $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {
@@ -18,7 +16,7 @@ macro_rules! public {
                 #[inline(never)]
                 unsafe fn on_chip($($argument: $type),*) -> crate::boundary::Outcome {
                     // SAFETY: see the crate.
-                    unsafe { entries::$name::<OnChip>($($argument),*) }
+                    unsafe { entries::$name::<Ascend<Sdk>>($($argument),*) }
                 }
                 // SAFETY: see the crate.
                 unsafe {

@@ -14,9 +14,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use oxccl::Status;
+use oxccl::ascend::Install;
 use oxccl_cpu::Generation;
+use oxccl_operators::ascend::Installed;
 use oxccl_operators::check::out;
 use oxccl_standin::{Graph, Joining, Machine, RankId, Report, StreamTask};
+use procfs::process::{MMapPath, Process};
 
 use self::records::{CommLink, OxcclStandInCounts};
 use crate::acl::queue::Task;
@@ -48,6 +51,28 @@ fn require() -> Outcome<&'static Machine> {
     settings::get()?;
     let text = "this needs an Ascend chip; set OXCCL_SOC to A2, A3 or 950 for the stand-in";
     machine().ok_or_else(|| Problem::new(Status::NotSupported, text))
+}
+
+/// The SDK that this library was loaded from, in the part of a card's software.
+#[derive(Debug)]
+pub(crate) struct Sdk;
+
+impl Installed for Sdk {
+    fn install() -> Outcome<Install> {
+        let here = (Self::install as *const ()).addr() as u64;
+        let maps = Process::myself().and_then(|process| process.maps());
+        let maps = maps.map_err(|error| Problem::new(Status::Syscall, error))?;
+        let own = maps.into_iter().find(|map| (map.address.0..map.address.1).contains(&here));
+        let Some(MMapPath::Path(path)) = own.map(|map| map.pathname) else {
+            return Err(Problem::new(Status::NotFound, "the SDK's folder cannot be found"));
+        };
+        let (runtime, aicpu) = ("liboxccl_runtime.so", "../opp/vendors/oxccl/aicpu");
+        Ok(Install {
+            hcomm: runtime.into(),
+            acl: runtime.into(),
+            aicpu: path.with_file_name(aicpu),
+        })
+    }
 }
 
 /// A communicator's rank on the stand-in.

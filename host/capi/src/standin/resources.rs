@@ -205,6 +205,9 @@ exports! { HcclResult, "";
         results: *mut ChannelHandle,
     ) {
         let (seat, engine) = (seat(handle)?, engine(of)?);
+        if comm::find(handle)?.visit(|_| ()).is_ok() {
+            seat.machine.check_attendance(seat.id).map_err(problem)?;
+        }
         // SAFETY: see the crate.
         let descs = unsafe { array(descs, count, MAX_DESCRIPTORS, ["channelDescs", "channelNum"]) }?;
         let requests = descs.iter().map(|desc| request(&seat, desc)).collect::<Outcome<Vec<_>>>()?;

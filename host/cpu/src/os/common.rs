@@ -122,6 +122,11 @@ impl CommonMemory {
         std::ptr::slice_from_raw_parts_mut(start, self.mapping.bytes() - ROLL_BYTES)
     }
 
+    /// Whether `member` has come.
+    pub fn has_come(&self, member: usize) -> bool {
+        roll(&self.mapping)[member].load(SeqCst) != ABSENT
+    }
+
     /// Whether `member` has come and dropped its share.
     pub fn has_left(&self, member: usize) -> bool {
         roll(&self.mapping)[member].load(SeqCst) == GONE
