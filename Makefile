@@ -3,7 +3,7 @@ TOOLS := target/tools
 TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 
-.PHONY: test lint bench sdk kernel ascend bench-kernel
+.PHONY: test lint bench sdk kernel ascend bench-kernel bench-group
 
 test: lint $(TORCH)/bin/torchrun
 	cargo test --workspace --locked
@@ -23,9 +23,13 @@ bench: sdk
 	target/release/costs
 
 sdk:
-	cargo build --release --locked -p oxccl-capi
+	cargo build --release --locked -p oxccl-capi -p oxccl-group
 	host/capi/sdk/assemble.sh target/release/liboxccl_runtime.so target/sdk
 	linker/build.sh host target/sdk
+	host/capi/group/install.sh target/release/liboxccl_group.so target/sdk/group
+
+bench-group: sdk $(TORCH)/bin/torchrun
+	$(TORCH)/bin/python tests/bench/group.py $(ARGS)
 
 kernel:
 	linker/build.sh aarch64 target/ascend

@@ -49,8 +49,9 @@ impl Fault {
         Self::new(FaultKind::System, rank, format!("rank {rank} could not {attempt}: {error}"))
     }
 
+    /// A forked child used its parent's communicator.
     #[cold]
-    pub(crate) fn forked() -> Box<Self> {
+    pub fn forked() -> Box<Self> {
         let message =
             "this process is a fork of the one that owns the communicator; create a new one";
         Self::new(FaultKind::Forked, None, message.into())
@@ -58,7 +59,7 @@ impl Fault {
 
     /// Two ranks gave different values for one `field` of `subject`.
     #[cold]
-    pub(crate) fn mismatch(
+    pub fn mismatch(
         subject: &str,
         field: &str,
         ours: (Rank, impl Display),

@@ -57,7 +57,13 @@ impl Monitor {
     pub fn abort(&self, reason: &str) {
         let (rank, reason) = (self.rank, reason.escape_debug());
         let message = format!("rank {rank} aborted the communicator: {reason}");
-        self.visit(|roster| roster.fail(&Fault::new(FaultKind::Aborted, rank, message)));
+        self.fail(&Fault::new(FaultKind::Aborted, rank, message));
+    }
+
+    /// As [`abort`](Self::abort), with a cause of any kind.
+    #[doc(hidden)]
+    pub fn fail(&self, fault: &Fault) {
+        self.visit(|roster| roster.fail(fault));
     }
 
     /// A table of the ranks' last calls, which of them had reached each, and what each waits for.

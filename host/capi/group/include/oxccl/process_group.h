@@ -1,0 +1,119 @@
+/* oxccl's process group: blocking collectives on CPU memory, for any thread to call.
+ *
+ * Link with -loxccl_group. Every name starts with oxccl_ or OXCCL_, so the library can share a
+ * process with the vendor's HCCL and ACL. */
+
+#ifndef OXCCL_PROCESS_GROUP_H
+#define OXCCL_PROCESS_GROUP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* After any status but the first two, every later call on the group fails at once. */
+typedef enum oxccl_status {
+    OXCCL_SUCCESS = 0,
+    OXCCL_INVALID_ARGUMENT = 1, /* Nothing has happened. */
+    OXCCL_MISMATCH = 2,         /* Ranks disagree about a call, or about the group. */
+    OXCCL_PEER_LOST = 3,        /* A rank died or left before it had done its part. */
+    OXCCL_TIMEOUT = 4,
+    OXCCL_SYSTEM = 5, /* The system refused memory, a descriptor or an address. */
+    OXCCL_FORKED = 6, /* The group is the parent's of this process. */
+    OXCCL_ABORTED = 7,
+    OXCCL_INTERNAL = 8
+} oxccl_status;
+
+/* Numbered as in HCCL, where it has them. To move elements of another type, move their bytes. */
+typedef enum oxccl_data_type {
+    OXCCL_INT8 = 0,
+    OXCCL_INT16 = 1,
+    OXCCL_INT32 = 2,
+    OXCCL_FP16 = 3,
+    OXCCL_FP32 = 4,
+    OXCCL_INT64 = 5,
+    OXCCL_UINT64 = 6,
+    OXCCL_UINT8 = 7,
+    OXCCL_UINT16 = 8,
+    OXCCL_UINT32 = 9,
+    OXCCL_FP64 = 10,
+    OXCCL_BF16 = 11,
+    OXCCL_BOOL = 128
+} oxccl_data_type;
+
+typedef enum oxccl_reduce_op {
+    OXCCL_SUM = 0,
+    OXCCL_PROD = 1,
+    OXCCL_MAX = 2,
+    OXCCL_MIN = 3,
+    OXCCL_AVG = 128,     /* Of floats. */
+    OXCCL_BIT_AND = 129, /* These three, of integers. */
+    OXCCL_BIT_OR = 130,
+    OXCCL_BIT_XOR = 131
+} oxccl_reduce_op;
+
+typedef struct oxccl_group_options {
+    const char *master_address; /* A host name, or an IPv4 or IPv6 address. */
+    const char *local_address;  /* NULL or "": the address by which this rank reaches the master. */
+    uint16_t master_port;
+    int rank;
+    int world_size;
+    bool is_master;      /* One rank is, whatever its number. */
+    int timeout_seconds; /* For joining, and for a call that makes no progress. 0 means 120. */
+} oxccl_group_options;
+
+typedef struct oxccl_group oxccl_group;
+
+/* Gives the process's own group. The first call that succeeds joins it, and later calls' options
+ * are ignored. Until then, NULL options are an error. */
+oxccl_status oxccl_group_instance(const oxccl_group_options *options, oxccl_group **group);
+
+/* Joins another group, at a port of its own. */
+oxccl_status oxccl_group_create(const oxccl_group_options *options, oxccl_group **group);
+
+/* Leaves a group that was created. No thread may be using it. NULL and the instance are ignored. */
+void oxccl_group_destroy(oxccl_group *group);
+
+/* Each gives -1 for a NULL group. */
+int oxccl_group_rank(const oxccl_group *group);
+int oxccl_group_size(const oxccl_group *group);
+int oxccl_group_master(const oxccl_group *group);
+
+/* The three collectives take a list of k tensors, each of `count` elements. Calls from several
+ * threads take turns, and all ranks must make them in the same order. */
+
+/* Fills `output` with k * size tensors, of which number r * k + j is input j of rank r. */
+oxccl_status oxccl_group_all_gather(const oxccl_group *group, const void *const *inputs, size_t k,
+                                    size_t count, oxccl_data_type type, void *output);
+
+/* Replaces each tensor with the reduction of all tensors of all ranks. */
+oxccl_status oxccl_group_all_reduce(const oxccl_group *group, void *const *tensors, size_t k,
+                                    size_t count, oxccl_data_type type, oxccl_reduce_op op);
+
+/* Replaces each tensor with the master's first. */
+oxccl_status oxccl_group_broadcast(const oxccl_group *group, void *const *tensors, size_t k,
+                                   size_t count, oxccl_data_type type);
+
+/* Fails the group on every rank. It ends another thread's call, and does not wait for its turn. */
+oxccl_status oxccl_group_abort(const oxccl_group *group, const char *reason);
+
+/* Gives a table of which ranks have reached which call, without waiting for its turn. The text is
+ * valid until this thread asks again. */
+oxccl_status oxccl_group_flight_record(const oxccl_group *group, const char **table);
+
+/* Finds the first of `nodes`, the addresses of a job's hosts, that is among this host's `own`. */
+oxccl_status oxccl_local_host_ip(const char *const *nodes, size_t node_count,
+                                 const char *const *own, size_t own_count, size_t *index);
+
+/* This thread's last error, valid until its next, and the rank at fault in it or -1. */
+const char *oxccl_last_error(void);
+int oxccl_last_error_rank(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

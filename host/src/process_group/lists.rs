@@ -1,0 +1,207 @@
+//! Operations on a list of equal tensors. A list of one is a single call on the tensor itself.
+
+#![allow(unsafe_code)]
+
+use std::fmt::Display;
+use std::ptr::slice_from_raw_parts_mut;
+
+use oxccl_cpu::Fault;
+
+use crate::error::refuse;
+use crate::raw::{Buffers, Call};
+use crate::{Communicator, DataType, Error, Operation, ReduceOp, Result};
+
+/// The most that a reduction of a list gathers at a time.
+const GATHERED_BYTES: usize = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct Lists {
+    world: Communicator,
+    /// The current call's: at least one, and all of one length.
+    tensors: Vec<*mut [u8]>,
+    name: &'static str,
+    gathered: Vec<u8>,
+}
+
+// SAFETY: the pointers are used only by the call that brought them.
+unsafe impl Send for Lists {}
+
+fn part(memory: *mut [u8], start: usize, bytes: usize) -> *mut [u8] {
+    slice_from_raw_parts_mut(memory.cast::<u8>().wrapping_add(start), bytes)
+}
+
+/// # Safety
+///
+/// As [`std::ptr::copy`], and the two have one length.
+unsafe fn copy(from: *mut [u8], to: *mut [u8]) {
+    if !from.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<u8>().copy_from(from.cast(), from.len()) };
+    }
+}
+
+fn overlap(a: *mut [u8], b: *mut [u8]) -> bool {
+    a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
+}
+
+impl Lists {
+    pub fn new(world: Communicator) -> Self {
+        Self { world, tensors: Vec::new(), name: "", gathered: Vec::new() }
+    }
+
+    /// Takes the argument `name` as the next call's list.
+    pub fn take(
+        &mut self,
+        name: &'static str,
+        tensors: impl IntoIterator<Item = *mut [u8]>,
+    ) -> Result<()> {
+        self.name = name;
+        self.tensors.clear();
+        self.tensors.extend(tensors);
+        let Some(first) = self.tensors.first().map(|first| first.len()) else {
+            refuse!(name, "is empty, but a call needs at least one tensor");
+        };
+        for (index, tensor) in self.tensors.iter().enumerate() {
+            let bytes = tensor.len();
+            if bytes != first {
+                refuse!(
+                    name,
+                    "differ in shape: tensor 0 has {first} bytes, tensor {index} {bytes}"
+                );
+            } else if tensor.is_null() && bytes > 0 {
+                refuse!(name, "has a null pointer for tensor {index}");
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As [`ProcessGroup::all_gather_raw`](super::ProcessGroup::all_gather_raw).
+    pub unsafe fn all_gather(&mut self, data_type: DataType, output: *mut [u8]) -> Result<()> {
+        let gather = |buffers| Call::new(Operation::AllGather, data_type, buffers);
+        if let [input] = self.tensors[..] {
+            // SAFETY: the caller's promise.
+            return unsafe { self.world.call(&gather(Buffers::Two(input, output))) };
+        }
+        let (entries, bytes) = (self.tensors.len() * self.world.size(), self.tensors[0].len());
+        if entries.checked_mul(bytes) != Some(output.len()) {
+            let found = output.len();
+            refuse!("output", "holds {found} bytes, but gets {entries} tensors of {bytes}");
+        } else if self.tensors.iter().any(|&input| overlap(input, output)) {
+            refuse!("output", "overlaps an input");
+        }
+        self.check(&gather(Buffers::One(output)))?;
+        self.agree(data_type, "a gather")?;
+        // SAFETY: the caller's promise, and the lengths have been checked.
+        unsafe {
+            self.pack(0, bytes, output);
+            self.world.call(&gather(Buffers::One(output)))
+        }
+    }
+
+    /// A list is gathered and then reduced by each rank, so that its elements are combined in one
+    /// order and rounded once, as those of a single tensor are.
+    ///
+    /// # Safety
+    ///
+    /// As [`ProcessGroup::all_reduce_raw`](super::ProcessGroup::all_reduce_raw).
+    pub unsafe fn all_reduce(&mut self, data_type: DataType, op: ReduceOp) -> Result<()> {
+        let first = self.tensors[0];
+        let call = Call { op, ..Call::new(Operation::AllReduce, data_type, Buffers::One(first)) };
+        if self.tensors.len() == 1 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.world.call(&call) };
+        }
+        self.check(&call)?;
+        self.check_apart()?;
+        self.agree(data_type, format_args!("the {op}"))?;
+        let (entries, unit) = (self.tensors.len() * self.world.size(), data_type.size() as usize);
+        let stride = (GATHERED_BYTES / entries / unit).max(1) * unit;
+        for start in (0..first.len()).step_by(stride) {
+            let bytes = stride.min(first.len() - start);
+            self.gathered.resize(entries * bytes, 0);
+            let gathered = &raw mut self.gathered[..];
+            let sources = (0..entries).map(|entry| part(gathered, entry * bytes, bytes));
+            let sources: Vec<_> = sources.map(|source| source.cast_const().cast()).collect();
+            let targets = self.tensors.iter().map(|&tensor| part(tensor, start, bytes).cast());
+            let targets: Vec<_> = targets.collect();
+            // SAFETY: the caller's promise. The operator and the tensors have been checked.
+            unsafe {
+                self.pack(start, bytes, gathered);
+                let buffers = Buffers::One(gathered);
+                self.world.call(&Call::new(Operation::AllGather, data_type, buffers))?;
+                oxccl_cpu::fold(data_type, op, &sources, &targets, bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As [`ProcessGroup::broadcast_raw`](super::ProcessGroup::broadcast_raw).
+    pub unsafe fn broadcast(&mut self, data_type: DataType, root: usize) -> Result<()> {
+        self.check_apart()?;
+        let first = self.tensors[0];
+        let call = Call { root, ..Call::new(Operation::Broadcast, data_type, Buffers::One(first)) };
+        // SAFETY: the caller's promise, and the tensors have one length.
+        unsafe {
+            self.world.call(&call)?;
+            self.tensors[1..].iter().for_each(|&tensor| copy(first, tensor));
+        }
+        Ok(())
+    }
+
+    /// Copies `bytes` from `start` of each tensor to this rank's place in `gathered`.
+    ///
+    /// # Safety
+    ///
+    /// The tensors can be read there, and `gathered` has room for as much from every rank.
+    unsafe fn pack(&self, start: usize, bytes: usize, gathered: *mut [u8]) {
+        for (entry, &tensor) in (self.world.rank() * self.tensors.len()..).zip(&self.tensors) {
+            // SAFETY: the caller's promise.
+            unsafe { copy(part(tensor, start, bytes), part(gathered, entry * bytes, bytes)) };
+        }
+    }
+
+    /// Refuses what `call` would, before the first of several calls is made.
+    fn check(&self, call: &Call<'_>) -> Result<()> {
+        let (bytes, data_type) = (self.tensors[0].len(), call.data_type);
+        if !(bytes as u64).is_multiple_of(data_type.size()) {
+            refuse!(self.name, "have {bytes} bytes each, which is no number of {data_type}");
+        }
+        call.check(self.world.rank(), self.world.size())
+    }
+
+    /// Tensors that are written may be one and the same, but not overlap in part.
+    fn check_apart(&self) -> Result<()> {
+        if self.tensors.len() > 1 {
+            let mut sorted = self.tensors.clone();
+            sorted.sort_unstable_by_key(|tensor| tensor.addr());
+            if sorted
+                .windows(2)
+                .any(|two| two[0].addr() != two[1].addr() && overlap(two[0], two[1]))
+            {
+                refuse!(self.name, "overlap in part");
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares what the calls that follow would not: two tensors of three have the length of
+    /// three of two. Ranks that differ fail the group.
+    fn agree(&mut self, data_type: DataType, purpose: impl Display) -> Result<()> {
+        let (tensors, count) =
+            (self.tensors.len(), self.tensors[0].len() as u64 / data_type.size());
+        let own = format!("{purpose} of {tensors} tensors of {count} {data_type}");
+        let mut all = vec![[0u8; 96]; self.world.size()];
+        all[self.world.rank()].iter_mut().zip(own.bytes()).for_each(|(to, from)| *to = from);
+        self.world.all_gather_in_place(all.as_flattened_mut())?;
+        let Some(odd) = all.iter().position(|theirs| *theirs != all[0]) else { return Ok(()) };
+        let text = |rank: usize| String::from_utf8_lossy(&all[rank]).replace('\0', "");
+        let fault = Fault::mismatch("a call", "list", (0, text(0)), (odd as u32, text(odd)));
+        self.world.monitor().fail(&fault);
+        let rank = self.world.rank();
+        Err(Error::fault(&fault).within(format_args!("rank {rank} of {:?}", self.world.name())))
+    }
+}
