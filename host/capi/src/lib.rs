@@ -1,4 +1,4 @@
-//! HCCL's and ACL's C interfaces, on the CPU runtime.
+//! HCCL's and ACL's C interfaces, on the CPU runtime or on the stand-in for an Ascend chip.
 //!
 //! This one library holds all state: devices, streams, events and communicators. The operators are
 //! exported as `oxccl_Hccl<Op>`, and the SDK's thin `libhccl.so` gives them their public names.

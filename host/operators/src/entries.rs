@@ -43,81 +43,86 @@ macro_rules! export_operators {
 macro_rules! each_operator {
     // Each row gives the leading parameters, and the call to make with `site`.
     ($then:path, $first:tt) => {
-        $crate::each_operator! {
-            @rows $then, $first, |site|
-            both {
-                fn HcclAllReduce, HcclAllReduceGraphMode(
-                    send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp
-                ) => even::unrooted(site, AllReduce, buffers(send, receive, count, of), op);
+        $crate::each_operator! { @rows $then, $first, |site|
+        both {
+            fn HcclAllReduce, HcclAllReduceGraphMode(
+                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType,
+                op: HcclReduceOp
+            ) => even::unrooted(site, AllReduce, buffers(send, receive, count, of), op);
 
-                fn HcclReduce, HcclReduceGraphMode(
-                    send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp,
-                    root: u32
-                ) => even::reduce(site, buffers(send, receive, count, of), op, root);
+            fn HcclReduce, HcclReduceGraphMode(
+                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType,
+                op: HcclReduceOp, root: u32
+            ) => even::reduce(site, buffers(send, receive, count, of), op, root);
 
-                fn HcclBroadcast, HcclBroadcastGraphMode(
-                    buffer: *mut c_void, count: u64, of: HcclDataType, root: u32
-                ) => even::broadcast(site, buffer, count, of, root);
+            fn HcclBroadcast, HcclBroadcastGraphMode(
+                buffer: *mut c_void, count: u64, of: HcclDataType, root: u32
+            ) => even::broadcast(site, buffer, count, of, root);
 
-                fn HcclAllGather, HcclAllGatherGraphMode(
-                    send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType
-                ) => even::unrooted(site, AllGather, buffers(send, receive, count, of), 0);
+            fn HcclAllGather, HcclAllGatherGraphMode(
+                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType
+            ) => even::unrooted(site, AllGather, buffers(send, receive, count, of), 0);
 
-                fn HcclReduceScatter, HcclReduceScatterGraphMode(
-                    send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp
-                ) => even::unrooted(site, ReduceScatter, buffers(send, receive, count, of), op);
+            fn HcclReduceScatter, HcclReduceScatterGraphMode(
+                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType,
+                op: HcclReduceOp
+            ) => even::unrooted(site, ReduceScatter, buffers(send, receive, count, of), op);
 
-                fn HcclReduceScatterV, HcclReduceScatterVGraphMode(
-                    send: *mut c_void, counts: *const c_void, starts: *const c_void, receive: *mut c_void,
-                    count: u64, of: HcclDataType, op: HcclReduceOp
-                ) => uneven::reduce_scatter_v(site, buffers(send, receive, count, of), [counts, starts], op);
+            fn HcclReduceScatterV, HcclReduceScatterVGraphMode(
+                send: *mut c_void, counts: *const c_void, starts: *const c_void,
+                receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp
+            ) => uneven::reduce_scatter_v(
+                site, buffers(send, receive, count, of), [counts, starts], op
+            );
 
-                fn HcclAlltoAll, HcclAlltoAllGraphMode(
-                    send: *const c_void, count: u64, of: HcclDataType,
-                    receive: *const c_void, receive_count: u64, receive_of: HcclDataType
-                ) => even::all_to_all(site, buffers(send, receive, count, of), receive_count, receive_of);
+            fn HcclAlltoAll, HcclAlltoAllGraphMode(
+                send: *const c_void, count: u64, of: HcclDataType,
+                receive: *const c_void, receive_count: u64, receive_of: HcclDataType
+            ) => even::all_to_all(
+                site, buffers(send, receive, count, of), receive_count, receive_of
+            );
 
-                fn HcclAlltoAllV, HcclAlltoAllVGraphMode(
-                    send: *const c_void, sent: *const c_void, from: *const c_void, of: HcclDataType,
-                    receive: *const c_void, got: *const c_void, to: *const c_void, into: HcclDataType
-                ) => uneven::all_to_all_v(site, [send, receive], [[sent, from], [got, to]], [of, into]);
+            fn HcclAlltoAllV, HcclAlltoAllVGraphMode(
+                send: *const c_void, sent: *const c_void, from: *const c_void, of: HcclDataType,
+                receive: *const c_void, got: *const c_void, to: *const c_void, into: HcclDataType
+            ) => uneven::all_to_all_v(site, [send, receive], [[sent, from], [got, to]], [of, into]);
 
-                fn HcclAlltoAllVC, HcclAlltoAllVCGraphMode(
-                    send: *const c_void, matrix: *const c_void, of: HcclDataType,
-                    receive: *const c_void, into: HcclDataType
-                ) => uneven::all_to_all_vc(site, [send, receive], matrix, [of, into]);
+            fn HcclAlltoAllVC, HcclAlltoAllVCGraphMode(
+                send: *const c_void, matrix: *const c_void, of: HcclDataType,
+                receive: *const c_void, into: HcclDataType
+            ) => uneven::all_to_all_vc(site, [send, receive], matrix, [of, into]);
 
-                fn HcclSend, HcclSendGraphMode(
-                    buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
-                ) => even::message(site, Send, buffer, count, of, peer);
+            fn HcclSend, HcclSendGraphMode(
+                buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
+            ) => even::message(site, Send, buffer, count, of, peer);
 
-                fn HcclRecv, HcclRecvGraphMode(
-                    buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
-                ) => even::message(site, Receive, buffer, count, of, peer);
-            }
-            plain {
-                fn HcclAllGatherV(
-                    send: *mut c_void, count: u64, receive: *mut c_void,
-                    counts: *const c_void, starts: *const c_void, of: HcclDataType
-                ) => uneven::all_gather_v(site, buffers(send, receive, count, of), [counts, starts]);
+            fn HcclRecv, HcclRecvGraphMode(
+                buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
+            ) => even::message(site, Receive, buffer, count, of, peer);
+        }
+        plain {
+            fn HcclAllGatherV(
+                send: *mut c_void, count: u64, receive: *mut c_void,
+                counts: *const c_void, starts: *const c_void, of: HcclDataType
+            ) => uneven::all_gather_v(site, buffers(send, receive, count, of), [counts, starts]);
 
-                fn HcclScatter(
-                    send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, root: u32
-                ) => even::scatter(site, buffers(send, receive, count, of), root);
+            fn HcclScatter(
+                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, root: u32
+            ) => even::scatter(site, buffers(send, receive, count, of), root);
 
-                fn HcclBatchSendRecv(
-                    items: *mut HcclSendRecvItem, count: u32
-                ) => batch::run(site, items, count);
+            fn HcclBatchSendRecv(
+                items: *mut HcclSendRecvItem, count: u32
+            ) => batch::run(site, items, count);
 
-                fn HcclBarrier() => even::barrier(site);
-            }
-            graph {
-                // Its parameters are in another order than the plain form's.
-                fn HcclAllGatherVGraphMode(
-                    send: *mut c_void, receive: *mut c_void, count: u64,
-                    counts: *const c_void, starts: *const c_void, of: HcclDataType
-                ) => uneven::all_gather_v(site, buffers(send, receive, count, of), [counts, starts]);
-            }
+            fn HcclBarrier() => even::barrier(site);
+        }
+        graph {
+            // Its parameters are in another order than the plain form's.
+            fn HcclAllGatherVGraphMode(
+                send: *mut c_void, receive: *mut c_void, count: u64,
+                counts: *const c_void, starts: *const c_void, of: HcclDataType
+            ) => uneven::all_gather_v(site, buffers(send, receive, count, of), [counts, starts]);
+        }
         }
     };
     (
@@ -186,8 +191,9 @@ macro_rules! define {
                 type Inner = unsafe extern "C" fn($($type),*) -> u32;
                 let symbol = concat!(stringify!($name), "Inner\0");
                 let symbol = CStr::from_bytes_until_nul(symbol.as_bytes()).unwrap_or_default();
+                let address = P::inner(symbol)?;
                 // SAFETY: each of the vendor's operators has the public one's parameters.
-                let inner = unsafe { std::mem::transmute::<*const c_void, Inner>(P::inner(symbol)?) };
+                let inner = unsafe { std::mem::transmute::<*const c_void, Inner>(address) };
                 // SAFETY: see the crate.
                 match unsafe { inner($($argument),*) } {
                     0 => Ok(()),

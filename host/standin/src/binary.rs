@@ -64,7 +64,7 @@ impl Binary {
     ///
     /// # Safety
     ///
-    /// The libraries are sound to load, and their entries to call with whatever they are launched on.
+    /// The libraries are sound to load, and their entries to call on what they are given.
     pub unsafe fn load(descriptor: &Path, is_beside: bool) -> Result<Self> {
         let load = || -> std::result::Result<_, Box<dyn Error>> {
             let descriptor = std::path::absolute(descriptor)?;
@@ -75,7 +75,7 @@ impl Binary {
                 if !LIBRARIES.contains(&&*info.op_kernel_lib) || info.kernel_so.contains('/') {
                     let kinds = LIBRARIES.join(", ");
                     Err(format!(
-                        "{name:?} needs a file's name in kernelSo, and one of {kinds} in opKernelLib"
+                        "{name:?} needs a bare kernelSo, and an opKernelLib among {kinds}"
                     ))?;
                 }
                 let packaged = descriptor.with_file_name("../kernel").join(&info.kernel_so);

@@ -82,6 +82,7 @@ impl End {
 #[derive(Debug)]
 pub(crate) struct Board {
     memory: CommonMemory,
+    process: Uuid,
     pub id: Uuid,
     pub size: u32,
     pub staging_bytes: usize,
@@ -112,7 +113,8 @@ impl Board {
         let name = Uuid::new_v5(&id, b"stand-in");
         let memory = CommonMemory::attach(name, rank as usize, size as usize, bytes, timeout)
             .map_err(system)?;
-        let board = Self { memory, id, size, staging_bytes };
+        let process = CommonMemory::process().map_err(system)?;
+        let board = Self { memory, process, id, size, staging_bytes };
 
         let terms = u64::from(size) << 32 | u64::from(staging_mib);
         let first = board.header().terms.compare_exchange(0, terms, SeqCst, SeqCst);
@@ -122,7 +124,7 @@ impl Board {
                  another does not"
             ))));
         }
-        let (high, low) = CommonMemory::process().map_err(system)?.as_u64_pair();
+        let (high, low) = process.as_u64_pair();
         // The high half, which is never 0, goes last.
         board.member(rank).process[1].store(low, SeqCst);
         board.member(rank).process[0].store(high, SeqCst);
@@ -171,11 +173,13 @@ impl Board {
 
     /// How `rank` went, if it has.
     pub fn departure(&self, rank: Rank) -> Option<&'static str> {
-        let [high, low] = self.member(rank).process.each_ref().map(|half| half.load(SeqCst));
         if self.memory.has_left(rank as usize) {
             return Some("has destroyed its communicator");
         }
-        (high != 0 && !CommonMemory::lives(Uuid::from_u64_pair(high, low))).then_some("has exited")
+        let [high, low] = self.member(rank).process.each_ref().map(|half| half.load(SeqCst));
+        let process = Uuid::from_u64_pair(high, low);
+        (high != 0 && process != self.process && !CommonMemory::lives(process))
+            .then_some("has exited")
     }
 
     /// Fails the communicator on all ranks, and returns its first failure.

@@ -171,13 +171,20 @@ impl Machine {
         let was_sound = self.check(id).is_ok();
         let is_busy = |state: &mut State| {
             state.pending.values().any(|pending| pending.rank() == Some(id))
-                || state.kernels.values().any(|kernel| kernel.ranks.contains(&id))
+                || state.kernels.iter().any(|(ticket, kernel)| {
+                    kernel.ranks.contains(&id) && state.pending.contains_key(ticket)
+                })
                 || state.ranks.get(&id).is_some_and(Rank::has_tasks)
         };
         let had_work = is_busy(&mut self.lock());
         self.awaiting(Awaited::Rank(id), || drop(self.progress.wait_while(self.lock(), is_busy)));
 
         let state = &mut *self.lock();
+        if state.kernels.values().any(|kernel| kernel.ranks.contains(&id)) {
+            // One that outran its timeout cannot be stopped, so its memory must stay.
+            state.rank(id)?.name.clear();
+            return Ok(());
+        }
         let mut rank = state.ranks.remove(&id).ok_or_else(destroyed)?;
         let landed = rank.land_records(&state.memory).map_err(|report| rank.board.fail(report));
         state.memory.remove(rank.board.staging(rank.number));

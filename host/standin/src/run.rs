@@ -49,7 +49,10 @@ impl Rank {
         if let Task::Transfer(transfer) = &task {
             let mut flying =
                 self.flying.iter().flat_map(|&channel| &self.channels[channel].in_flight);
-            let is_hit = |other: &&Task| matches!(other, Task::Transfer(other) if other.conflicts_with(transfer));
+            let is_hit = |other: &&Task| match other {
+                Task::Transfer(other) => other.conflicts_with(transfer),
+                _ => false,
+            };
             if let Some(Task::Transfer(other)) = flying.find(is_hit) {
                 let [transfer, other] = [transfer, other].map(|one| self.describe_transfer(one));
                 broken!(

@@ -10,7 +10,8 @@ static int pulls(const Call *call) {
     COPY(call->output, call->input);
     RECORD(READY);
     WAIT(READY);
-    TRY(HcommReadReduceOnThread(call->main, call->channel, call->output, call->remote, COUNT, I32_SUM));
+    TRY(HcommReadReduceOnThread(call->main, call->channel, call->output, call->remote, COUNT,
+                                I32_SUM));
     RECORD(DONE);
     WAIT(DONE);
     return 0;
@@ -50,8 +51,8 @@ static int pushes_with_notify(const Call *call) {
     COPY(call->own, call->input);
     RECORD(READY);
     WAIT(READY);
-    TRY(HcommWriteReduceWithNotifyOnThread(call->main, call->channel, call->remote, call->input, COUNT,
-                                           HCOMM_DATA_TYPE_UINT32, HCOMM_REDUCE_SUM, DONE));
+    TRY(HcommWriteReduceWithNotifyOnThread(call->main, call->channel, call->remote, call->input,
+                                           COUNT, HCOMM_DATA_TYPE_UINT32, HCOMM_REDUCE_SUM, DONE));
     WAIT(DONE);
     COPY(call->output, call->own);
     return 0;

@@ -100,7 +100,7 @@ static void missing_primitive(void) {
     const char *rule = "missing primitive";
     const int status = HCCL_E_NOT_SUPPORT;
     stand_in("A3", "2x1");
-    REPORTED(ROCE, read_reduces, status, rule, "a read that reduces on the ROCE channel", "A3 lacks");
+    REPORTED(ROCE, read_reduces, status, rule, "a read that reduces on the ROCE", "A3 lacks");
     REPORTED(HCCS, writes_with_notify, status, rule, "a write with a notify");
     REPORTED(HCCS, reduces_int64, status, rule, "the sum of int64");
     REPORTED(HCCS, multiplies, status, rule, "the prod of fp32");
@@ -157,7 +157,7 @@ static void bad_argument(void) {
 }
 
 static int gives_up(const Call *call) { return call->rank + 7; }
-BODY(sleeps, pause())
+BODY(sleeps, while (true) pause())
 
 static void failed_kernel(void) {
     stand_in("A3", "1x2");
@@ -165,11 +165,12 @@ static void failed_kernel(void) {
     OK(HcclCommDestroy(pair[0].rank.comm));
     launch_timeout = 1;
     REPORTED(HCCS, sleeps, HCCL_E_TIMEOUT, "timeout", "has run for more than 1 s");
+    OK(HcclCommDestroy(pair[0].rank.comm));
 }
 
 BODY(waits_before_it_records, WAIT(READY); RECORD(READY))
 
-#define CYCLE                                                                   \
+#define CYCLE                                                                          \
     "deadlock", "rank 0: thread 0 waits for notify 0 of the HCCS channel with rank 1", \
         "rank 1: thread 0 waits for notify 0 of the HCCS channel with rank 0"
 
@@ -217,12 +218,23 @@ BODY(waits_a_second, TRY(HcommChannelNotifyWaitOnThread(call->main, call->channe
 BODY(waits_by_default, TRY(HcommSetNotifyWaitTimeOut(1.9f));
      TRY(HcommChannelNotifyWaitOnThreadWithDefaultTimeout(call->main, call->channel, DONE)))
 
+BODY(waits_for_room, TRY(HcommThreadResAcquireTimeOut(1)); TRY(fills_a_queue(call)))
+
 /* Rank 1 has been given nothing yet, so it may only be late. */
 static void timeout(void) {
     const char *wait = "thread 0 waits for notify 1 of the HCCS channel with rank 1";
     stand_in("A2", "1x2");
     REPORTED(HCCS, waits_a_second, HCCL_E_TIMEOUT, "timeout: after 1 s on rank 0", wait);
     REPORTED(HCCS, waits_by_default, HCCL_E_TIMEOUT, "timeout: after 1 s on rank 0", wait);
+
+    /* Nobody waits for the stream, so this is not yet a deadlock either. */
+    HcclResult failure = HCCL_SUCCESS;
+    make_pair(HCCS);
+    launch(&pair[0], waits_for_room);
+    while (failure == HCCL_SUCCESS && usleep(10000) == 0) {
+        OK(HcclGetCommAsyncError(pair[0].rank.comm, &failure));
+    }
+    FAILS(&pair[0], HCCL_E_TIMEOUT, "timeout: after 1 s", "room in the full queue of thread 1");
 }
 
 static void lost_peer(void) {

@@ -66,7 +66,8 @@ static void a3_graph(void) {
     stand_in("A3", "2x2x4");
     comm = world(4);
     CONTAINS(aclrtGetSocName(), "Ascend910_93");
-    check_graph(comm, 4, 5, "[2: 4-7 / 4 4 4 4 / HCCS SIO][0: 0-7 / 8 8 / HCCS ROCE][0: 0-15 / 16 / ROCE]");
+    check_graph(comm, 4, 5,
+                "[2: 4-7 / 4 4 4 4 / HCCS SIO][0: 0-7 / 8 8 / HCCS ROCE][0: 0-15 / 16 / ROCE]");
     check_graph(comm, 4, 9, "[2: 4-7 / 4 4 4 4 /][0: 0-7 / 8 8 /][0: 0-15 / 16 / ROCE]");
     OK(HcclRankGraphGetEndpointDesc(comm, 1, 0, &count, ends));
     CHECK(count == 2 && ends[1].protocol == ROCE && ends[1].loc.device.serverIdx == 1);
@@ -95,7 +96,8 @@ static void check_threads_and_contexts(bool is_950) {
     OK(ThreadConfigInit(configs, 2));
     OK(HcclThreadAcquireWithConfig(comm, COMM_ENGINE_AICPU, 2, THREAD_TYPE_TS, configs, second));
     EQUAL(first[0] == second[0], is_950);
-    EQUAL(HcclThreadAcquire(comm, COMM_ENGINE_AICPU_TS, 200, 1, first), is_950 ? 0 : HCCL_E_UNAVAIL);
+    EQUAL(HcclThreadAcquire(comm, COMM_ENGINE_AICPU_TS, 200, 1, first),
+          is_950 ? 0 : HCCL_E_UNAVAIL);
     REFUSED(HcclThreadAcquire(comm, COMM_ENGINE_AICPU_TS, 2, 40000, first), HCCL_E_UNAVAIL,
             "no resource", "notifies, of 65536");
     REFUSED(HcclThreadAcquire(comm, COMM_ENGINE_AICPU_TS, 0, 1, first), PARA, "threadNum");
@@ -182,6 +184,39 @@ static void settings(void) {
     REFUSED(HcclCommInitRootInfo(2, &info, 0, &comm), PARA, "OXCCL_TOPOLOGY has 1 devices");
 }
 
+static void ranks_that_disagree_about_the_buffer(void) {
+    HcclCommConfig config;
+    HcclRootInfo info;
+    HcclComm comms[2];
+    HcclResult failure;
+    stand_in("A2", "1x2");
+    HcclCommConfigInit(&config);
+    config.hcclBufferSize = 2;
+    OK(HcclGetRootInfo(&info));
+    OK(HcclGroupStart());
+    OK(aclrtSetDevice(0));
+    OK(HcclCommInitRootInfo(2, &info, 0, &comms[0]));
+    OK(aclrtSetDevice(1));
+    REFUSED(HcclCommInitRootInfoConfig(2, &info, 1, &config, &comms[1]), PARA,
+            "HCCL buffers of 4 MiB, and another does not");
+    OK(HcclGroupEnd());
+    OK(HcclGetCommAsyncError(comms[0], &failure));
+    EQUAL(failure, PARA);
+}
+
+static void a_rank_without_the_chip(void) {
+    HcclRootInfo info;
+    ChannelHandle got[1];
+    OK(HcclGetRootInfo(&info));
+    Rank rank = {.rank = fork() == 0};
+    stand_in(rank.rank == 0 ? "A2" : "", "1x2");
+    OK(aclrtSetDevice(rank.rank));
+    OK(HcclCommInitRootInfo(2, &info, rank.rank, &rank.comm));
+    join_pair(&(Operator){.rank = rank});
+    const HcclChannelDesc desc = describe(&rank, 1, HCCS);
+    REFUSED(CONNECT(&desc, 1), HCCL_E_UNAVAIL, "rank 1 is on another host, or runs without");
+}
+
 static void unknown_chip(void) {
     stand_in("910C", "1x1");
     REFUSED(aclInit(NULL), ACL_ERROR_INVALID_PARAM, "OXCCL_SOC", "A2, A3 or 950");
@@ -232,6 +267,8 @@ int main(void) {
     RUN(channels);
     RUN(a_950_needs_endpoints);
     RUN(settings);
+    RUN(ranks_that_disagree_about_the_buffer);
+    RUN(a_rank_without_the_chip);
     RUN(unknown_chip);
     RUN(unknown_shape);
     RUN(without_a_chip);

@@ -36,7 +36,9 @@ typedef struct aclrtBinaryLoadOptions {
     size_t numOpt;
 } aclrtBinaryLoadOptions;
 
-typedef enum aclrtLaunchKernelAttrId { ACL_RT_LAUNCH_KERNEL_ATTR_TIMEOUT = 7 } aclrtLaunchKernelAttrId;
+typedef enum aclrtLaunchKernelAttrId {
+    ACL_RT_LAUNCH_KERNEL_ATTR_TIMEOUT = 7
+} aclrtLaunchKernelAttrId;
 
 typedef struct aclrtLaunchKernelAttr {
     aclrtLaunchKernelAttrId id;

@@ -94,7 +94,7 @@ typedef struct {
 int32_t HcommAcquireComm(const char *commId);
 int32_t HcommReleaseComm(const char *commId);
 
-/* Holds tasks back until the end, or until a thread has 128. A2 and A3 need it. A tag may be null. */
+/* Holds tasks back until the end, or a thread has 128. A2 and A3 need it. A tag may be null. */
 int32_t HcommBatchModeStart(const char *batchTag);
 int32_t HcommBatchModeEnd(const char *batchTag);
 

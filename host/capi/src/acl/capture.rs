@@ -50,15 +50,27 @@ exports! { aclError, "";
         let mut capture = lock(&stream::or_default(on)?.capture);
         one_of(mode, 2, "mode")?;
         if !settings::is_on() {
-            return Err(Problem::new(RT_FEATURE_NOT_SUPPORT, "streams are captured only under OXCCL_SOC"));
+            return Err(Problem::new(
+                RT_FEATURE_NOT_SUPPORT,
+                "streams are captured only under OXCCL_SOC",
+            ));
         } else if capture.is_some() {
-            return Err(Problem::argument(RT_PARAM_INVALID, "stream", on, "one that is not under capture"));
+            return Err(Problem::argument(
+                RT_PARAM_INVALID,
+                "stream",
+                on,
+                "one that is not under capture",
+            ));
         }
         *capture = Some(MODELS.insert(|_| ()).ok_or_else(|| exhausted("models"))?);
         Ok(())
     }
 
-    fn aclmdlRICaptureGetInfo(on: aclrtStream, status: *mut aclmdlRICaptureStatus, model: *mut aclmdlRI) {
+    fn aclmdlRICaptureGetInfo(
+        on: aclrtStream,
+        status: *mut aclmdlRICaptureStatus,
+        model: *mut aclmdlRI,
+    ) {
         let capture = *lock(&stream::or_default(on)?.capture);
         // SAFETY: see the crate.
         unsafe {
@@ -73,7 +85,8 @@ exports! { aclError, "";
     fn aclmdlRICaptureEnd(on: aclrtStream, model: *mut aclmdlRI) {
         // SAFETY: see the crate.
         let model = unsafe { out(model, "modelRI") }?;
-        let idle = || Problem::argument(RT_PARAM_INVALID, "stream", on, "one that is under capture");
+        let idle =
+            || Problem::argument(RT_PARAM_INVALID, "stream", on, "one that is under capture");
         model.write(lock(&stream::or_default(on)?.capture).take().ok_or_else(idle)?);
         Ok(())
     }

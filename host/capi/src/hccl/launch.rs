@@ -36,7 +36,7 @@ impl Member for &'static Comm {
 #[derive(Debug)]
 pub(super) struct Cpu<const IS_INNER: bool = false>;
 
-/// The CPU in the part of the vendor's older operators, whose calls are counted and can be captured.
+/// The CPU as the vendor's older operators, whose calls are counted and can be captured.
 pub(super) type Inner = Cpu<true>;
 
 impl<const IS_INNER: bool> Platform for Cpu<IS_INNER> {

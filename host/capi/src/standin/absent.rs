@@ -1,5 +1,5 @@
-//! Primitives that exist so that kernels link. A chip refuses all but the first two in a kernel, and
-//! those need ACL's notifies, which the stand-in does not have.
+//! Primitives that exist so that kernels link. A chip refuses all but the first two in a kernel,
+//! and those need ACL's notifies, which the stand-in does not have.
 
 use std::ffi::c_void;
 

@@ -60,7 +60,9 @@ exports! { HcclResult, "";
         // SAFETY: see the crate.
         unsafe {
             let tag = name(tag, "ctxTag", TAG_BYTES)?;
-            seat.machine.fill_context(seat.id, tag, engine(of)?, source, offset as usize).map_err(problem)
+            seat.machine
+                .fill_context(seat.id, tag, engine(of)?, source, offset as usize)
+                .map_err(problem)
         }
     }
 

@@ -99,9 +99,15 @@ fn entries<T>(
 exports! { aclError, "";
     fn aclsysGetVersionNum(package: *mut c_char, result: *mut i32) {
         // SAFETY: see the crate.
-        let (package, result) = unsafe { (string(package, "pkgName")?, out(result, "versionNum")?) };
+        let (package, result) =
+            unsafe { (string(package, "pkgName")?, out(result, "versionNum")?) };
         if package != c"hcomm" {
-            return Err(Problem::argument(INVALID_PARAM, "pkgName", format_args!("{package:?}"), "hcomm"));
+            return Err(Problem::argument(
+                INVALID_PARAM,
+                "pkgName",
+                format_args!("{package:?}"),
+                "hcomm",
+            ));
         }
         let settings = settings::get().map_err(|problem| problem.with_status(INVALID_PARAM))?;
         result.write(settings.map_or(settings::HCOMM_VERSION, |settings| settings.hcomm_version));
@@ -127,7 +133,8 @@ exports! { aclError, "";
             return Err(Problem::argument(INVALID_PARAM, "options", "others", expect));
         };
         // SAFETY: a program vouches for the kernels that it loads.
-        let binary = unsafe { Binary::load(OsStr::from_bytes(path.to_bytes()).as_ref(), mode == 1) };
+        let binary =
+            unsafe { Binary::load(OsStr::from_bytes(path.to_bytes()).as_ref(), mode == 1) };
         let binary = binary.map_err(|report| problem(report).with_status(RT_PARAM_INVALID))?;
         let mut binaries = lock(&BINARIES);
         result.write(without_provenance_mut(BINARY | binaries.len()));
@@ -135,14 +142,23 @@ exports! { aclError, "";
         Ok(())
     }
 
-    fn aclrtBinaryGetFunction(binary: aclrtBinHandle, name: *const c_char, result: *mut aclrtFuncHandle) {
+    fn aclrtBinaryGetFunction(
+        binary: aclrtBinHandle,
+        name: *const c_char,
+        result: *mut aclrtFuncHandle,
+    ) {
         // SAFETY: see the crate.
         let (name, result) = unsafe { (string(name, "kernelName")?, out(result, "funcHandle")?) };
-        let found = lock(&BINARIES).get(binary.addr() ^ BINARY).map(|one| one.function(&name.to_string_lossy()));
-        let found = found.ok_or_else(|| wrong("binHandle", binary, "one from aclrtBinaryLoadFromFile"))?;
+        let found = lock(&BINARIES)
+            .get(binary.addr() ^ BINARY)
+            .map(|one| one.function(&name.to_string_lossy()));
+        let found =
+            found.ok_or_else(|| wrong("binHandle", binary, "one from aclrtBinaryLoadFromFile"))?;
         let function = found.map_err(|report| problem(report).with_status(RT_PARAM_INVALID))?;
         let mut functions = lock(&FUNCTIONS);
-        let known = functions.iter().position(|old| old.0 == binary.addr() && old.1.name() == function.name());
+        let known = functions
+            .iter()
+            .position(|old| old.0 == binary.addr() && old.1.name() == function.name());
         result.write(without_provenance_mut(FUNCTION | known.unwrap_or(functions.len())));
         functions.extend(known.is_none().then_some((binary.addr(), function)));
         Ok(())
@@ -172,7 +188,8 @@ exports! { aclError, "";
                 return Err(wrong("argsHandle", handle, "one that has not been finalised"));
             }
             if *count == ARGUMENTS || !(1..=ARGUMENT_BYTES - bytes.len()).contains(&size) {
-                let expect = format_args!("at most {ARGUMENTS} arguments, of {ARGUMENT_BYTES} bytes in all");
+                let expect =
+                    format_args!("at most {ARGUMENTS} arguments, of {ARGUMENT_BYTES} bytes in all");
                 return Err(Problem::argument(RT_PARAM_INVALID, "paramSize", size, expect));
             }
             // SAFETY: see the crate.
@@ -204,15 +221,19 @@ exports! { aclError, "";
         } else if !reserved.is_null() {
             return Err(wrong("reserve", reserved, "nullptr"));
         }
-        let bytes = with_arguments(arguments, |built| match built.is_final && built.function == handle.addr() {
-            true => Ok(built.bytes.clone()),
-            false => Err(wrong("argsHandle", arguments, "one for this function, finalised")),
+        let bytes = with_arguments(arguments, |built| {
+            match built.is_final && built.function == handle.addr() {
+                true => Ok(built.bytes.clone()),
+                false => Err(wrong("argsHandle", arguments, "one for this function, finalised")),
+            }
         })?;
         // SAFETY: see the crate.
-        let attributes = unsafe { config.as_ref() }.map(|config| entries(config.attrs, config.numAttrs, "attrs"));
+        let attributes = unsafe { config.as_ref() }
+            .map(|config| entries(config.attrs, config.numAttrs, "attrs"));
         // SAFETY: see the crate. The first half-word of the value is the timeout.
         let timeout = attributes.transpose()?.into_iter().flatten().find_map(|attribute| unsafe {
-            ((*attribute).id == TIMEOUT).then(|| (&raw const (*attribute).value).cast::<u16>().read())
+            ((*attribute).id == TIMEOUT)
+                .then(|| (&raw const (*attribute).value).cast::<u16>().read())
         });
         stream.refuse_capture()?;
         let place = (stream.device.load(Relaxed), stream.id());

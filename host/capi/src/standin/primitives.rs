@@ -82,7 +82,9 @@ unsafe fn batch_tag<'a>(tag: *const c_char) -> std::borrow::Cow<'a, str> {
 }
 
 exports! { int32_t, "";
-    fn HcommLocalCopyOnThread(thread: ThreadHandle, dst: *mut c_void, src: *const c_void, len: u64) {
+    fn HcommLocalCopyOnThread(
+        thread: ThreadHandle, dst: *mut c_void, src: *const c_void, len: u64,
+    ) {
         submit(thread, transfer(Way::Local, (dst, src), Amount::Bytes(len), None)?)
     }
 

@@ -69,7 +69,12 @@ exports! { HcclResult, "";
         unsafe { lend(&seat(handle)?.layers, list, count) }
     }
 
-    fn HcclRankGraphGetRanksByLayer(handle: HcclComm, layer: u32, list: *mut *mut u32, count: *mut u32) {
+    fn HcclRankGraphGetRanksByLayer(
+        handle: HcclComm,
+        layer: u32,
+        list: *mut *mut u32,
+        count: *mut u32,
+    ) {
         // SAFETY: see the crate.
         unsafe { lend(&seat(handle)?.layer(layer, 0)?.ranks, list, count) }
     }
@@ -124,7 +129,12 @@ exports! { HcclResult, "";
         unsafe { lend(&[0], list, count) }
     }
 
-    fn HcclRankGraphGetTopoType(handle: HcclComm, layer: u32, instance: u32, result: *mut CommTopo) {
+    fn HcclRankGraphGetTopoType(
+        handle: HcclComm,
+        layer: u32,
+        instance: u32,
+        result: *mut CommTopo,
+    ) {
         // SAFETY: see the crate.
         unsafe { tell(seat(handle)?.layer(layer, instance)?.shape as usize, result, "topoType") }
     }

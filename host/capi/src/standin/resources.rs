@@ -135,7 +135,8 @@ exports! { HcclResult, "";
         let engine =
             engine_among(of, &[Engine::CpuTs, Engine::AicpuTs], "COMM_ENGINE_CPU_TS or AICPU_TS")?;
         within(count, chip::THREADS, "threadNum")?;
-        let acquire = || seat.machine.acquire_threads(seat.id, engine, &vec![notifies; count as usize]);
+        let acquire =
+            || seat.machine.acquire_threads(seat.id, engine, &vec![notifies; count as usize]);
         // SAFETY: see the crate.
         unsafe { give(results, "threads", acquire) }
     }
@@ -161,7 +162,9 @@ exports! { HcclResult, "";
         let configs = unsafe { array(configs, count, chip::THREADS, ["config", "threadNum"]) }?;
         let notifies = configs.iter().map(notifies).collect::<Outcome<Vec<_>>>()?;
         // SAFETY: see the crate.
-        unsafe { give(results, "threads", || seat.machine.acquire_threads(seat.id, engine, &notifies)) }
+        unsafe {
+            give(results, "threads", || seat.machine.acquire_threads(seat.id, engine, &notifies))
+        }
     }
 
     fn HcclThreadAcquireWithStream(
@@ -177,7 +180,8 @@ exports! { HcclResult, "";
             let expect = format_args!("a stream of device {device}");
             return Err(Problem::argument(Status::Parameter, "stream", stream, expect));
         }
-        let acquire = || Ok(vec![seat.machine.acquire_stream_thread(seat.id, stream.into(), notifies)?]);
+        let acquire =
+            || Ok(vec![seat.machine.acquire_stream_thread(seat.id, stream.into(), notifies)?]);
         // SAFETY: see the crate.
         unsafe { give(result, "thread", acquire) }
     }
@@ -193,7 +197,9 @@ exports! { HcclResult, "";
         // SAFETY: see the crate.
         unsafe {
             let threads = array(threads, count, chip::EXPORTED_THREADS, ["threads", "threadNum"])?;
-            give(results, "exportedThreads", || seat.machine.export_threads(seat.id, threads, engine))
+            give(results, "exportedThreads", || {
+                seat.machine.export_threads(seat.id, threads, engine)
+            })
         }
     }
 
@@ -209,10 +215,14 @@ exports! { HcclResult, "";
             seat.machine.check_attendance(seat.id).map_err(problem)?;
         }
         // SAFETY: see the crate.
-        let descs = unsafe { array(descs, count, MAX_DESCRIPTORS, ["channelDescs", "channelNum"]) }?;
-        let requests = descs.iter().map(|desc| request(&seat, desc)).collect::<Outcome<Vec<_>>>()?;
+        let descs =
+            unsafe { array(descs, count, MAX_DESCRIPTORS, ["channelDescs", "channelNum"]) }?;
+        let requests =
+            descs.iter().map(|desc| request(&seat, desc)).collect::<Outcome<Vec<_>>>()?;
         // SAFETY: see the crate.
-        unsafe { give(results, "channels", || seat.machine.acquire_channels(seat.id, engine, &requests)) }
+        unsafe {
+            give(results, "channels", || seat.machine.acquire_channels(seat.id, engine, &requests))
+        }
     }
 
     fn HcclGetHcclBuffer(handle: HcclComm, buffer: *mut *mut c_void, size: *mut u64) {

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::{Generation, Mapping, Query, Server, endpoint, is_listening, memory_file, spawn};
+use super::{
+    Descriptor, Generation, Mapping, Query, Server, endpoint, is_listening, memory_file, spawn,
+};
 
 /// The start of the file holds each member's state.
 const ROLL_BYTES: usize = 64 << 10;
@@ -106,6 +108,8 @@ impl CommonMemory {
         timeout: Duration,
     ) -> io::Result<()> {
         let (mapping, began) = (Arc::clone(&self.mapping), Instant::now());
+        // A forked child's copy would keep the id taken, and answer nobody.
+        let server = Server(Descriptor::new(|| Ok(server.0))?);
         let serve = move || {
             while is_wanted(&mapping, members) && began.elapsed() < timeout {
                 if let Some(request) = server.accept(Some(PATIENCE)) {

@@ -1,17 +1,23 @@
-//! What an `HcclComm` stands for, and a call on it that waits in a stream.
+//! What an `HcclComm` stands for.
+
+mod identity;
+mod queued;
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use oxccl::raw::{Call, Idle, Pause, Ticket};
-use oxccl::{Blocks, Communicator, Operation, Status};
+use oxccl::raw::{Call, Idle, Pause};
+use oxccl::{Communicator, Operation, Status};
 use spin::Yield;
 use spin::mutex::SpinMutex;
 use uuid::Uuid;
 
+pub(crate) use self::identity::{Fitting, Identity};
+use self::queued::Phase;
+pub(crate) use self::queued::{Owned, Queued};
 use crate::acl::device;
 use crate::boundary::{Outcome, Problem, lock};
 use crate::handles::{CAPACITY, Handle, Table};
@@ -21,48 +27,6 @@ pub(crate) static COMMS: Table<Comm, 0xcc> = Table::new();
 
 /// Held from the check that a name is free until its communicator is in the table.
 static NAMING: Mutex<()> = Mutex::new(());
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Identity {
-    pub name: String,
-    pub device: u32,
-    /// Where its ranks met. Its sub-communicators meet at ids made from this.
-    pub id: Uuid,
-    pub fitting: Fitting,
-}
-
-impl Identity {
-    pub fn new(name: String, device: u32, id: Uuid) -> Self {
-        Self { name, device, id, fitting: Fitting::default() }
-    }
-}
-
-/// What only the stand-in needs to know of a communicator.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Fitting {
-    /// Each rank's place in the topology, unless that is its number.
-    pub places: Option<Vec<u32>>,
-    pub buffer_mib: Option<u32>,
-    pub expansion_mode: Option<u32>,
-    pub algorithm: String,
-}
-
-impl Fitting {
-    pub fn at(places: &[u32]) -> Self {
-        Self { places: Some(places.into()), ..Self::default() }
-    }
-
-    /// That of a sub-communicator.
-    pub fn among(&self, ranks: &[u32]) -> Self {
-        let place = |&rank: &u32| self.places.as_ref().map_or(rank, |places| places[rank as usize]);
-        Self::at(&ranks.iter().map(place).collect::<Vec<_>>())
-    }
-
-    pub(super) fn with(self, settings: &super::config::Settings) -> Self {
-        let super::config::Settings { buffer_mib, expansion_mode, .. } = *settings;
-        Self { buffer_mib, expansion_mode, algorithm: settings.algorithm_text.clone(), ..self }
-    }
-}
 
 #[derive(Debug, Default)]
 pub(crate) enum Link {
@@ -336,111 +300,5 @@ impl Comm {
 
     pub fn poll(&self) -> bool {
         self.open(&mut self.state.lock()).ok().flatten().is_some_and(Communicator::poll)
-    }
-}
-
-/// Counts, and displacements unless the blocks are packed.
-type Lists = (Vec<usize>, Option<Vec<usize>>);
-
-/// A checked call with its own copy of its count arrays.
-#[derive(Clone, Debug)]
-pub(crate) struct Owned {
-    call: Call<'static>,
-    /// The input's, then the output's.
-    lists: Option<Box<[Lists; 2]>>,
-}
-
-impl Owned {
-    #[inline(never)]
-    pub fn new(comm: &Comm, call: &Call<'_>) -> Outcome<Self> {
-        call.check(comm.rank() as usize, comm.size() as usize)?;
-        let copy = |blocks: Blocks<'_>| {
-            (blocks.counts().to_vec(), blocks.displacements().map(<[_]>::to_vec))
-        };
-        let lists = call
-            .operation
-            .shape()
-            .is_uneven()
-            .then(|| Box::new([call.input_blocks, call.output_blocks].map(copy)));
-        let Call { operation, data_type, buffers, op, root, .. } = *call;
-        Ok(Self { call: Call { op, root, ..Call::new(operation, data_type, buffers) }, lists })
-    }
-
-    fn call(&self) -> Call<'_> {
-        let Some(lists) = &self.lists else { return self.call };
-        let [input_blocks, output_blocks] = lists.each_ref().map(|(counts, starts)| {
-            starts.as_ref().map_or(Blocks::packed(counts), |starts| Blocks::placed(counts, starts))
-        });
-        Call { input_blocks, output_blocks, ..self.call }
-    }
-}
-
-#[derive(Debug)]
-enum Phase {
-    /// With its turn in its line.
-    Waiting(Owned, u64),
-    Running(Ticket),
-    Ended(Outcome),
-}
-
-/// A call on a stream. Its communicator outlives it.
-#[derive(Debug)]
-pub(crate) struct Queued {
-    pub comm: &'static Comm,
-    phase: Phase,
-}
-
-impl Queued {
-    fn new(comm: &'static Comm, phase: Phase) -> Self {
-        comm.queued.fetch_add(1, Relaxed);
-        Self { comm, phase }
-    }
-
-    /// Starts the call if it can, and says whether it has started.
-    pub fn start(&mut self) -> bool {
-        let Phase::Waiting(owned, turn) = &self.phase else { return true };
-        let (comm, state) = (self.comm, &mut *self.comm.state.lock());
-        let line = line(&owned.call);
-        if state.started.get(line).is_some_and(|started| started != turn) {
-            return false;
-        }
-        let Some(open) = comm.open(state).transpose() else { return false };
-        // SAFETY: the program keeps the buffers valid until its stream has finished the call.
-        let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call()) }?));
-        state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
-        self.phase = match started {
-            Ok(Some(ticket)) => Phase::Running(ticket),
-            Ok(None) => Phase::Ended(Ok(())),
-            Err(problem) => Phase::Ended(Err(comm.fail(state, problem))),
-        };
-        true
-    }
-
-    /// How the call ended, if it has.
-    pub fn outcome(&self) -> Option<Outcome> {
-        match &self.phase {
-            Phase::Waiting(..) => None,
-            Phase::Ended(outcome) => Some(outcome.clone()),
-            &Phase::Running(ticket) => {
-                let state = &mut *self.comm.state.lock();
-                let outcome = self
-                    .comm
-                    .open(state)
-                    .transpose()?
-                    .map(|open| open.outcome(ticket))
-                    .transpose()?;
-                Some(
-                    outcome
-                        .and_then(|ended| Ok(ended?))
-                        .map_err(|problem| self.comm.fail(state, problem)),
-                )
-            }
-        }
-    }
-}
-
-impl Drop for Queued {
-    fn drop(&mut self) {
-        self.comm.queued.fetch_sub(1, Release);
     }
 }

@@ -1,0 +1,115 @@
+//! A call that waits in a stream.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use oxccl::Blocks;
+use oxccl::raw::{Call, Ticket};
+
+use super::{Comm, line};
+use crate::boundary::Outcome;
+
+/// Counts, and displacements unless the blocks are packed.
+type Lists = (Vec<usize>, Option<Vec<usize>>);
+
+/// A checked call with its own copy of its count arrays.
+#[derive(Clone, Debug)]
+pub(crate) struct Owned {
+    pub(super) call: Call<'static>,
+    /// The input's, then the output's.
+    lists: Option<Box<[Lists; 2]>>,
+}
+
+impl Owned {
+    #[inline(never)]
+    pub fn new(comm: &Comm, call: &Call<'_>) -> Outcome<Self> {
+        call.check(comm.rank() as usize, comm.size() as usize)?;
+        let copy = |blocks: Blocks<'_>| {
+            (blocks.counts().to_vec(), blocks.displacements().map(<[_]>::to_vec))
+        };
+        let lists = call
+            .operation
+            .shape()
+            .is_uneven()
+            .then(|| Box::new([call.input_blocks, call.output_blocks].map(copy)));
+        let Call { operation, data_type, buffers, op, root, .. } = *call;
+        Ok(Self { call: Call { op, root, ..Call::new(operation, data_type, buffers) }, lists })
+    }
+
+    fn call(&self) -> Call<'_> {
+        let Some(lists) = &self.lists else { return self.call };
+        let [input_blocks, output_blocks] = lists.each_ref().map(|(counts, starts)| {
+            starts.as_ref().map_or(Blocks::packed(counts), |starts| Blocks::placed(counts, starts))
+        });
+        Call { input_blocks, output_blocks, ..self.call }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Phase {
+    /// With its turn in its line.
+    Waiting(Owned, u64),
+    Running(Ticket),
+    Ended(Outcome),
+}
+
+/// A call on a stream. Its communicator outlives it.
+#[derive(Debug)]
+pub(crate) struct Queued {
+    pub comm: &'static Comm,
+    phase: Phase,
+}
+
+impl Queued {
+    pub(super) fn new(comm: &'static Comm, phase: Phase) -> Self {
+        comm.queued.fetch_add(1, Relaxed);
+        Self { comm, phase }
+    }
+
+    /// Starts the call if it can, and says whether it has started.
+    pub fn start(&mut self) -> bool {
+        let Phase::Waiting(owned, turn) = &self.phase else { return true };
+        let (comm, state) = (self.comm, &mut *self.comm.state.lock());
+        let line = line(&owned.call);
+        if state.started.get(line).is_some_and(|started| started != turn) {
+            return false;
+        }
+        let Some(open) = comm.open(state).transpose() else { return false };
+        // SAFETY: the program keeps the buffers valid until its stream has finished the call.
+        let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call()) }?));
+        state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
+        self.phase = match started {
+            Ok(Some(ticket)) => Phase::Running(ticket),
+            Ok(None) => Phase::Ended(Ok(())),
+            Err(problem) => Phase::Ended(Err(comm.fail(state, problem))),
+        };
+        true
+    }
+
+    /// How the call ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match &self.phase {
+            Phase::Waiting(..) => None,
+            Phase::Ended(outcome) => Some(outcome.clone()),
+            &Phase::Running(ticket) => {
+                let state = &mut *self.comm.state.lock();
+                let outcome = self
+                    .comm
+                    .open(state)
+                    .transpose()?
+                    .map(|open| open.outcome(ticket))
+                    .transpose()?;
+                Some(
+                    outcome
+                        .and_then(|ended| Ok(ended?))
+                        .map_err(|problem| self.comm.fail(state, problem)),
+                )
+            }
+        }
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.comm.queued.fetch_sub(1, Release);
+    }
+}

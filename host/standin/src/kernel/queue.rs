@@ -1,0 +1,116 @@
+//! A kernel's use of a thread: the right to it, room in its queue, and waiting for it to empty.
+
+use oxccl_shared::chip::{BATCH_TASKS, QUEUE_DEPTH};
+
+use super::{CURRENT, ThreadId};
+use crate::machine::{Guard, State, destroyed};
+use crate::rank::{Feed, owner};
+use crate::report::broken;
+use crate::task::Task;
+use crate::{Machine, Result};
+
+impl Machine {
+    /// Lets a kernel use the rank that owns `thread`, and gives that thread's id.
+    pub(crate) fn enter(&self, state: &mut State, ticket: u64, handle: u64) -> Result<ThreadId> {
+        let State { ranks, kernels, .. } = state;
+        let (rank, kernel) =
+            (ranks.get(&owner(handle)).ok_or_else(destroyed)?, kernels.get_mut(&ticket));
+        let (thread, kernel) = (rank.thread(handle)?, kernel.ok_or_else(destroyed)?);
+        let (name, device) = (&kernel.name, kernel.device);
+        if rank.device != device || rank.threads[thread].feed != Feed::Kernel {
+            broken!(BadArgument, "thread {thread} of {rank} is not for kernels on device {device}");
+        }
+        kernel.ranks.insert(rank.id);
+        rank.board.check()?;
+        let chip = self.chip;
+        if chip.needs_acquire_and_batch() && !kernel.acquired.contains(&rank.id) {
+            broken!(
+                MissingAcquire,
+                "kernel {name:?} uses {rank} without HcommAcquireComm, which {chip} needs"
+            );
+        }
+        if chip.needs_acquire_and_batch() && kernel.batch.is_none() {
+            broken!(
+                BatchMode,
+                "kernel {name:?} uses {rank} without HcommBatchModeStart, which {chip} needs"
+            );
+        }
+        Ok((rank.id, thread))
+    }
+
+    /// Queues a kernel's `tasks`, waiting for room if need be.
+    pub(crate) fn queue(
+        &self,
+        mut state: Guard<'_>,
+        ticket: u64,
+        at: ThreadId,
+        tasks: Vec<Task>,
+    ) -> Result {
+        let (id, thread) = at;
+        for task in tasks {
+            let kernel = state.kernel(ticket);
+            let (held, unanswered) = (
+                kernel.held.get(&at).map_or(0, Vec::len),
+                kernel.unanswered.entry(at).or_default(),
+            );
+            match task {
+                Task::Wait(..) => unanswered.clear(),
+                Task::Record(notify) if !unanswered.insert(notify) => {
+                    let rank = &state.ranks[&id];
+                    let notify = rank.describe_notify(notify);
+                    broken!(
+                        DoubleRecord,
+                        "thread {thread} of {rank} records {notify} twice with no wait between"
+                    );
+                }
+                _ => {}
+            }
+            let timeout = Some(state.queue_timeout).filter(|&seconds| seconds > 0);
+            let purpose =
+                || format!("its kernel waits for room in the full queue of thread {thread}");
+            let has_room =
+                |state: &State| state.ranks[&id].threads[thread].queue.len() + held < QUEUE_DEPTH;
+            state = self.block(state, (ticket, id), timeout, purpose, has_room)?;
+
+            state.counts.tasks += 1;
+            let kernel = state.kernel(ticket);
+            kernel.held.entry(at).or_default().push(task);
+            if kernel.batch.is_none() || held + 1 == BATCH_TASKS {
+                state.submit_held(ticket, at);
+                self.work.notify_one();
+            }
+        }
+        Ok(())
+    }
+
+    /// `HcommThreadJoin`: blocks the calling kernel until a thread's submitted tasks have run.
+    pub fn join_thread(&self, handle: u64, timeout: u32) -> Result {
+        if CURRENT.get().is_none() {
+            broken!(MissingPrimitive, "only a kernel can join a thread");
+        }
+        self.in_kernel(|ticket| {
+            let mut state = self.lock();
+            let (id, thread) = self.enter(&mut state, ticket, handle)?;
+            let (chip, rank) = (self.chip, &state.ranks[&id]);
+            if !chip.joins() {
+                broken!(
+                    MissingPrimitive,
+                    "the kernel of {rank} joins a thread, which {chip} lacks"
+                );
+            }
+            if state.kernels[&ticket].held.contains_key(&(id, thread)) {
+                broken!(
+                    BatchMode,
+                    "the kernel of {rank} joins thread {thread}, whose tasks its batch still holds"
+                );
+            }
+            let purpose = || format!("its kernel waits to join thread {thread}");
+            let is_idle = |state: &State| state.ranks[&id].threads[thread].queue.is_empty();
+            self.block(state, (ticket, id), Some(timeout), purpose, is_idle)?
+                .kernel(ticket)
+                .unanswered
+                .clear();
+            Ok(())
+        })
+    }
+}
