@@ -119,5 +119,6 @@ pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
 #[doc = include_str!("../../docs/algorithms.md")]
+#[doc = include_str!("../../docs/selection.md")]
 #[doc = include_str!("../../README.md")]
 struct Manual;

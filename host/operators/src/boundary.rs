@@ -106,7 +106,10 @@ impl From<oxccl::Error> for Box<Problem> {
                 let (parameter, value) = match error.argument() {
                     Some("input") => ("sendBuf", "overlapping recvBuf"),
                     Some("output") => ("recvBuf", "overlapping sendBuf"),
-                    _ => ("displacements", "overlapping blocks"),
+                    Some("blocks" | "input_blocks" | "output_blocks") => {
+                        ("displacements", "overlapping blocks")
+                    }
+                    _ => return Problem::new(Status::Parameter, format_args!("EI0003: {error}")),
                 };
                 let expect = "buffers that are apart, or in place";
                 return Problem::argument(Status::Parameter, parameter, value, expect);

@@ -48,6 +48,7 @@ pub(super) struct Pricer {
     size: u32,
     modules: usize,
     largest_server: u32,
+    smallest_server: u32,
     /// Groups of consecutive positions stay inside a module, or a pod, if their size divides this.
     runs: [u32; 2],
 }
@@ -67,6 +68,7 @@ impl Pricer {
             size: topology.size(),
             modules: topology.modules().count(),
             largest_server: topology.servers().map(len).max().unwrap_or(1),
+            smallest_server: topology.servers().map(len).min().unwrap_or(1),
             runs: [gcd(topology.modules().map(len)), gcd(topology.pods().map(len))],
         }
     }
@@ -142,8 +144,9 @@ impl Pricer {
         let smallest = spans.iter().map(|span| span.size).min().filter(|_| leg.level > 0);
         let crowd =
             if is_root_alone { 1 } else { self.largest_server.min(smallest.unwrap_or(u32::MAX)) };
-        let away = match is_flat && !leg.relays && self.largest_server < self.size {
-            true => f64::from(self.size - self.largest_server) / f64::from(self.size - 1),
+        let home = if is_root_alone { self.smallest_server } else { self.largest_server };
+        let away = match is_flat && !leg.relays && home < self.size {
+            true => f64::from(self.size - home) / f64::from(self.size - 1),
             false => 1.0,
         };
         let carry = |link: Link, widest: f64, all: f64| match link.sharing {

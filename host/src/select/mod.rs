@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod candidates;
+mod configured;
 mod cost;
 mod cpu;
 mod levels;

@@ -1,6 +1,7 @@
 //! Topologies, the configurator and the selector, and what they choose run on real data.
 
 mod configurator;
+mod hosts;
 mod runs;
 mod selector;
 mod topology;

@@ -122,6 +122,25 @@ fn one_cpu_host_keeps_its_tuned_choices() {
 }
 
 #[test]
+fn a_selection_allocates_nothing() {
+    let mut record = Vec::with_capacity(1024);
+    for selector in
+        [selector(Cpu, "2", ""), attempt(Cpu, shuffled("2+3/4+5"), Settings::default()).unwrap()]
+    {
+        let allocations = allocation_counter::measure(|| {
+            for (&operation, bytes) in
+                Operation::VARIANTS.iter().flat_map(|one| SIZES.map(|n| (one, n)))
+            {
+                let choice = selector.select(operation, bytes).unwrap();
+                choice.write(&Arguments::new(0, bytes, DataType::Uint8), &mut record);
+            }
+        });
+        assert_eq!(allocations.count_total, 0);
+    }
+    assert!(allocation_counter::measure(|| drop(selector(Cpu, "2", ""))).count_total > 0);
+}
+
+#[test]
 fn a2_takes_ring_up_to_three_modules_and_nhr_above() {
     for modules in 2..=17 {
         let selector = selector(A2, &format!("{modules}x8"), "");

@@ -75,9 +75,11 @@ impl Report<'_> {
 
         let sizes = topology.hierarchy(hardware.layout()).sizes().map(|size| size.to_string());
         let levels = sizes[..hardware.layout().levels()].join(", ");
+        let is_unequal = topology.has_unequal_modules() || topology.has_unequal_pods();
+        let split = if is_unequal { ", if unequal groups are split by their gcd" } else { "" };
         writeln!(
             f,
-            "Levels        {levels}, from the innermost; topology type {}",
+            "Levels        {levels}, from the innermost{split}; topology type {}",
             configurator.topo_type()
         )?;
         let entry = configurator.entry(*operation);

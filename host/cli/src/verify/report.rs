@@ -69,7 +69,12 @@ impl Report {
                     && is_first
                     && group.topology.size() > 256
                 {
-                    writeln!(io::stdout(), "{}\n  {}\n", options(), describe(&trial.calls[0], is_cpu))?;
+                    writeln!(
+                        io::stdout(),
+                        "{}\n  {}\n",
+                        options(),
+                        describe(&trial.calls[0], is_cpu)
+                    )?;
                 }
             }
             Err(failure) if failure.rule == Rule::Unverifiable => bail!("{}: {failure}", options()),
@@ -162,7 +167,10 @@ fn describe(call: &Call, is_cpu: bool) -> String {
             "message by message".into(),
         ),
         (call.chunk_bytes < oxccl_verify::MAX_BYTES, format!("chunks of {} B", call.chunk_bytes)),
-        (call.mapped != 0 && is_cpu, format!("mapped {:#x} from {} B", call.mapped, call.direct_bytes)),
+        (
+            call.mapped != 0 && is_cpu,
+            format!("mapped {:#x} from {} B", call.mapped, call.direct_bytes),
+        ),
         (crate::simulate::needs_second_rail(call), format!("{}% on rail 0", route.percent)),
         (route.nics != 0, format!("NICs {:#b}", route.nics)),
         (route.stage != Stage::Whole, format!("stage {}", route.stage)),

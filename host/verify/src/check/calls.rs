@@ -208,7 +208,11 @@ impl Checker<'_> {
         }
         // The cells that were written are the result, as has just been checked.
         let recording = self.recording;
-        let cells = || memory.cells().filter(|(_, cell)| cell.writer.is_some_and(|writer| recording.task(writer) != Task::Begin));
+        let cells = || {
+            memory.cells().filter(|(_, cell)| {
+                cell.writer.is_some_and(|writer| recording.task(writer) != Task::Begin)
+            })
+        };
         if call.promises_rank_order() {
             let promised = self.symbols.in_rank_order(self.widens(at.call));
             return match cells().find(|(_, cell)| cell.piece.symbol != promised) {

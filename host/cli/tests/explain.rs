@@ -1,0 +1,90 @@
+//! `oxccl explain`.
+
+use std::process::Command;
+
+/// The output with runs of spaces collapsed, or else the complaint.
+fn explain(arguments: &str) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl"));
+    let output = command.arg("explain").args(arguments.split(' ')).output().unwrap();
+    let squeeze = |bytes: &[u8]| {
+        let line = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
+        String::from_utf8_lossy(bytes).lines().map(line).collect()
+    };
+    if output.status.success() { Ok(squeeze(&output.stdout)) } else { Err(squeeze(&output.stderr)) }
+}
+
+#[track_caller]
+fn says(arguments: &str, parts: &[&str]) {
+    let text = explain(arguments).unwrap();
+    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
+}
+
+#[test]
+fn it_gives_the_levels_the_choice_and_each_phase() {
+    says(
+        "all_reduce --bytes 64M --topology 2x4x8",
+        &[
+            "Levels 8, 4, 2,",
+            "Chosen double_ring(8) > nhr(4) > nhr(2): it is the cheapest",
+            "(simulated)",
+            "Steps 20 a chunk",
+            "its peers: 6",
+            // 3/4 of an eighth, then half of a thirty-second.
+            "1 reduce_scatter nhr 4 2 6 MiB",
+            "2 all_gather nhr 2 1 1 MiB",
+            "22 double_ring(8) > ring(4) > nhr(2)\n",
+        ],
+    );
+}
+
+#[test]
+fn scratch_is_what_the_call_touches() {
+    // A slot for each of the three peers' blocks.
+    says("reduce_scatter --bytes 4M --topology 4 --soc a2", &["Scratch 3 MiB of rank 0's 200 MiB"]);
+    says("barrier --topology 4x4", &["Scratch 0 B"]);
+    says("all_reduce --bytes 12M --topology 4 --buffsize 3", &["chunks: 12"]);
+}
+
+#[test]
+fn settings_show_with_what_they_rule_out() {
+    let call = "all_reduce --topology 4x8 --soc a2";
+    says(&format!("{call} --algo ring,nb"), &["ring(8) > nb(4): it is forced", "ruled out"]);
+    says(&format!("{call} --deterministic strict"), &["mesh(32): strict mode"]);
+    says(
+        &format!("{call} --hccl-algo level0:NB;level1:NHR_V1"),
+        &["NP_MESH-NHR_V1-NHR", "level 1 was asked for", "Warning", "mesh(8) > nhr(4): the config"],
+    );
+    says("all_gather --bytes 64M --topology 3+5 --soc cpu", &["Chosen AHC: mesh inside"]);
+}
+
+#[test]
+fn every_collective_is_explained_from_one_rank_to_the_limit() {
+    let operations = "all_reduce reduce broadcast all_gather all_gather_v reduce_scatter \
+                      reduce_scatter_v scatter gather all_to_all all_to_all_v barrier";
+    for operation in operations.split(' ') {
+        for shape in ["1 --bytes 0", "2+3/4+5 --soc 950", "8x64x8 --bytes 1T", "2048x8 --soc a2"] {
+            says(&format!("{operation} --topology {shape}"), &["Chosen"]);
+        }
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (arguments, part) in [
+        ("all_reduce --topology 2049x8", "1 to 16384 ranks"),
+        ("all_reduce --topology 99999999x99999999x8", "1 to 16384 ranks"),
+        ("all_reduce --topology 65x8 --soc cpu", "at most 512"),
+        ("all_reduce --topology 65x8 --deterministic strict", "at most 512"),
+        ("all_reduce --topology 2x", "not a shape"),
+        ("all_reduce --topology 512x8 --buffsize 1", "--buffsize is too small"),
+        ("all_reduce --bytes 1000T", "a buffer holds at most"),
+        ("all_reduce --datatype hif8", "cannot be reduced"),
+        ("all_reduce --hccl-algo ring", "levelK:name"),
+        ("all_reduce --algo ring,ring,ring,ring", "3 levels"),
+        ("scatter --algo tree", "does not serve scatter"),
+        ("send", "possible values"),
+    ] {
+        let error = explain(arguments).expect_err(arguments);
+        assert!(error.contains(part), "{arguments}: {error}");
+    }
+}
