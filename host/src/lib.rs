@@ -23,9 +23,10 @@
 //!
 //! # Results
 //!
-//! - Every rank and every run gets the same bits. Elements are reduced left to right in rank order.
-//! - `f16` and `bf16` are reduced as `f32` and rounded once. NaN wins in min and max. Integers
-//!   wrap.
+//! - Every rank and every run gets the same bits.
+//! - On one host with no algorithm forced, and anywhere in [strict mode](Config::determinism),
+//!   elements are reduced left to right in rank order, and `f16` and `bf16` are rounded once.
+//! - NaN wins in min and max. Integers wrap.
 //! - Inputs are never changed, and nothing touches a buffer once its call has ended.
 //! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
 

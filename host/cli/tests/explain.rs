@@ -69,6 +69,24 @@ fn every_collective_is_explained_from_one_rank_to_the_limit() {
 }
 
 #[test]
+fn it_draws_the_call() {
+    let folder = env!("CARGO_TARGET_TMPDIR");
+    let [svg, trace] = ["svg", "json"].map(|kind| format!("{folder}/explained.{kind}"));
+    for (shape, title) in [("2x2x2", "on a3, 2x2x2"), ("1+2 --soc cpu", "on cpu, 1+2")] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl"));
+        command.args(["explain", "all_reduce", "--svg", &svg, "--trace", &trace, "--topology"]);
+        let output = command.args(shape.split(' ')).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains("simulate every task"),
+            "{output:?}"
+        );
+        let [svg, trace] = [&svg, &trace].map(|path| std::fs::read_to_string(path).unwrap());
+        assert!(svg.contains("<svg") && svg.contains(title));
+        serde_json::from_str::<serde_json::Value>(&trace).unwrap();
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     for (arguments, part) in [
         ("all_reduce --topology 2049x8", "1 to 16384 ranks"),

@@ -5,15 +5,19 @@ mod report;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use oxccl::configurator::{Determinism, HcclAlgo};
 use oxccl::select::{DeviceType, Platform, RouteSpec, Selector, Settings, blocks};
 use oxccl::{Algorithm, DataType, MAX_RANKS, Operation, Topology};
 use oxccl_shared::limits::MAX_BYTES;
+use oxccl_verify::Case;
 
 use crate::bench::{algorithm, named, size};
+use crate::simulate::Pictures;
 use footprint::Footprint;
+use report::Report;
 
 /// Says which algorithm a call gets, why, and what it would cost.
 ///
@@ -22,7 +26,7 @@ use footprint::Footprint;
 #[command(after_help = "Examples:
   oxccl explain all_reduce --bytes 64M --topology 2x4x8
   oxccl explain all_gather --bytes 1M --topology 3+5 --soc cpu
-  oxccl explain reduce --topology 7x8 --soc a2 --algo mesh,nb")]
+  oxccl explain reduce --topology 3x4 --soc a2 --algo mesh,nb --svg reduce.svg")]
 pub struct Explain {
     /// The collective
     #[arg(value_parser = named(|one| {
@@ -51,8 +55,11 @@ pub struct Explain {
     #[arg(long, default_value = "false", value_parser = named::<Determinism>(|_| true), value_name = "MODE")]
     deterministic: Determinism,
     /// As HCCL_BUFFSIZE: a device's staging buffer, in MiB
+    #[arg(conflicts_with_all = ["svg", "trace"])]
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     buffsize: u32,
+    #[command(flatten)]
+    pictures: Pictures,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -78,15 +85,18 @@ impl Explain {
         // What the settings rule out is worth seeing too.
         let free = self.selector(Settings::default())?;
 
-        let text = report::Report {
-            call: self,
-            selector: &selector,
-            free: &free,
-            choice,
-            footprint,
-            count,
+        let report =
+            Report { call: self, selector: &selector, free: &free, choice, footprint, count };
+        let mut text = report.to_string();
+        let case = Case {
+            data_type: self.datatype,
+            ..Case::new(operation, self.topology.size(), count as usize)
         };
-        match write!(io::stdout(), "{text}") {
+        if let Some(seconds) = self.pictures.write(&selector, &choice, case, &report.title())? {
+            let time = Duration::from_secs_f64(seconds);
+            text += &format!("\nThe pictures simulate every task, and end at {time:.1?}.\n");
+        }
+        match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(ExitCode::SUCCESS),
         }

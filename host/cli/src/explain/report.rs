@@ -62,16 +62,21 @@ impl Report<'_> {
         self.block_bytes() * u64::from(blocks(self.call.operation, self.call.topology.size()))
     }
 
+    pub fn title(&self) -> String {
+        let Explain { operation, datatype, topology, .. } = self.call;
+        let (whole, device) =
+            (bytes(self.whole_bytes()), self.selector.platform().hardware.device_type);
+        format!(
+            "{operation} of {whole} of {datatype} on {device}, {topology} ({} ranks)",
+            topology.size()
+        )
+    }
+
     fn summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (Explain { operation, datatype, topology, .. }, choice) = (self.call, &self.choice);
+        let (Explain { operation, topology, .. }, choice) = (self.call, &self.choice);
         let (hardware, configurator) =
             (self.selector.platform().hardware, self.selector.configurator());
-        let (whole, device, size) =
-            (bytes(self.whole_bytes()), hardware.device_type, topology.size());
-        writeln!(
-            f,
-            "{operation} of {whole} of {datatype} on {device}, {topology} ({size} ranks)\n"
-        )?;
+        writeln!(f, "{}\n", self.title())?;
 
         let sizes = topology.hierarchy(hardware.layout()).sizes().map(|size| size.to_string());
         let levels = sizes[..hardware.layout().levels()].join(", ");
