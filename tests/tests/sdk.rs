@@ -123,6 +123,18 @@ macro_rules! stand_in_tests {
 
 stand_in_tests! { execution reports resources }
 
+/// Every way to make a communicator takes its seats there, and `Inner` does as the CPU does.
+#[test]
+fn communicators_on_the_stand_in() {
+    let chip = [("OXCCL_SOC", "A3"), ("OXCCL_TOPOLOGY", "2x8"), ("HCCL_OP_EXPANSION_MODE", "HOST")];
+    for name in ["communicators", "groups", "rank_tables"] {
+        let (source, program) = (format!("tests/c/{name}.c"), format!("{name}_on_a3"));
+        let mut command = isolated(&compile(&source, &program, &["hccl", "ascendcl"]));
+        // Another test may be using the same rank tables.
+        run(command.envs(chip).env("OXCCL_JOB", program));
+    }
+}
+
 #[test]
 fn each_header_stands_alone_in_c_and_cpp() {
     let include = ROOT.join("host/capi/include");

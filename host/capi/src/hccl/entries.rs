@@ -13,6 +13,7 @@ macro_rules! public {
         exports! { HcclResult, "oxccl_";
             $($(fn $name($($argument: $type),*) {
                 #[cold]
+                #[allow(clippy::too_many_arguments)]
                 #[inline(never)]
                 unsafe fn on_chip($($argument: $type),*) -> crate::boundary::Outcome {
                     // SAFETY: see the crate.

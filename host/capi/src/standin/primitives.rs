@@ -73,12 +73,11 @@ fn seconds(timeout: f32) -> Outcome<u32> {
 ///
 /// As the crate.
 unsafe fn batch_tag<'a>(tag: *const c_char) -> std::borrow::Cow<'a, str> {
-    // SAFETY: the caller's promise.
     if tag.is_null() {
-        "".into()
-    } else {
-        unsafe { std::ffi::CStr::from_ptr(tag) }.to_string_lossy()
+        return "".into();
     }
+    // SAFETY: the caller's promise.
+    unsafe { std::ffi::CStr::from_ptr(tag) }.to_string_lossy()
 }
 
 exports! { int32_t, "";
