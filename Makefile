@@ -3,7 +3,7 @@ TOOLS := target/tools
 TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 
-.PHONY: test lint bench sdk kernel ascend bench-kernel bench-group
+.PHONY: test lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
 
 test: lint $(TORCH)/bin/torchrun
 	cargo test --workspace --locked
@@ -21,6 +21,11 @@ bench: sdk
 	cargo build --release --locked -p oxccl-bench
 	python3 tests/bench/compare.py $(ARGS)
 	target/release/costs
+
+bench-tcp: sdk
+	cargo build --release --locked -p oxccl-bench
+	python3 tests/bench/compare.py --tcp $(ARGS)
+	target/release/network
 
 sdk:
 	cargo build --release --locked -p oxccl-capi -p oxccl-group

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from peers import PEERS, Peer
+from peers import OVER_TCP, PEERS, Peer
 
 OPERATIONS = "all_reduce reduce broadcast all_gather reduce_scatter all_to_all scatter".split()
 
@@ -122,6 +122,7 @@ def main() -> None:
     parser.add_argument("--operations", nargs="+", choices=OPERATIONS, default=["all_reduce"])
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--peers", nargs="+", choices=[peer.name for peer in PEERS])
+    parser.add_argument("--tcp", action="store_true", help="over loopback, against Open MPI")
     parser.add_argument("--passes", type=int, default=4, help="runs under each peer")
     parser.add_argument("--rounds", type=int, default=5, help="rounds a size in each run")
     parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="of the sizes")
@@ -132,11 +133,12 @@ def main() -> None:
     # Only Open MPI yields a core that another rank needs, and Intel MPI is built for x86-64 alone.
     everywhere = ["openmpi", "mpich"] + ["intel"] * (platform.machine() == "x86_64")
     names = args.peers or (["openmpi"] if crowded else everywhere)
-    peers = [peer for peer in PEERS if peer.name in names]
+    peers = [OVER_TCP] if args.tcp else [peer for peer in PEERS if peer.name in names]
     for peer in peers:
         peer.install()
         peer.build()
-    print(f"Speed-up over the fastest of {', '.join(names)}; seed {args.seed}")
+    rivals = ", ".join(peer.name for peer in peers) + ", over TCP" * args.tcp
+    print(f"Speed-up over the fastest of {rivals}; seed {args.seed}")
     for operation in args.operations:
         compare(operation, peers, crowded, args)
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,6 +30,10 @@ class Peer:
     @property
     def prefix(self) -> Path:
         return HOME / self.name
+
+    @property
+    def program(self) -> Path:
+        return ROOT / "target" / f"compare-{self.name}"
 
     def install(self) -> None:
         marker = self.prefix / "installed"
@@ -62,16 +66,16 @@ class Peer:
             "-lascendcl",
             *libraries,
             "-o",
-            self.prefix / "compare",
+            self.program,
         )
 
     def run(self, ranks: int, crowded: bool, arguments: Sequence[object]) -> str:
         program, *options = self.launcher.split()
-        settings = f"{self.settings} {self.crowded_settings if crowded else ''}"
+        settings = f"HCCL_IF_IP=127.0.0.1 {self.settings} {self.crowded_settings if crowded else ''}"
         pairs = (pair.split("=", 1) for pair in settings.split())
         environment = os.environ | {key: value.format(prefix=self.prefix) for key, value in pairs}
         environment["PATH"] = f"{self.prefix / 'bin'}:{environment['PATH']}"
-        command = [self.prefix / "bin" / program, *options, "-n", ranks, self.prefix / "compare"]
+        command = [self.prefix / "bin" / program, *options, "-n", ranks, self.program]
         return call(*command, *arguments, environment=environment)
 
 
@@ -99,6 +103,12 @@ PEERS = [
         "I_MPI_ROOT={prefix} I_MPI_FABRICS=shm",
     ),
 ]
+
+# Both libraries use TCP on loopback, and no shared memory.
+OVER_TCP = replace(
+    PEERS[0],
+    settings=f"{PEERS[0].settings} OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self OXCCL_PRETEND_HOSTS=1",
+)
 
 
 def call(*command: object, environment: dict[str, str] | None = None) -> str:
