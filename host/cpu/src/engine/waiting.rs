@@ -3,7 +3,7 @@
 //! Steps are counted, not timed, so a short wait reads no clock.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
@@ -18,6 +18,10 @@ const YIELDS: u32 = 28;
 
 /// The same, when the peer is known to be on its way: about a millisecond.
 const PATIENT_YIELDS: u32 = 2000;
+
+/// Nothing shows whether a peer on another host is on its way. After a sleep this short, it is taken
+/// to be until the next sleep.
+const BRISK: Duration = Duration::from_micros(500);
 
 /// While some calls advance nobody sleeps, but others may still be blocked for good.
 const ATTEMPTS_AN_INSPECTION: u32 = 251;
@@ -41,6 +45,8 @@ const LONGEST_BLIND_NAP: Duration = Duration::from_millis(4);
 pub struct Idle {
     yields: u32,
     nap: Duration,
+    /// When it first slept, if there are other hosts.
+    dozed: Option<Instant>,
 }
 
 impl Idle {
@@ -108,10 +114,13 @@ impl Engine {
             self.poll(if is_first_try { spins(self.is_crowded) } else { 0 })
         };
         if advanced {
+            self.node.woke_peer |= idle.dozed.is_some_and(|dozed| dozed.elapsed() < BRISK);
             *idle = Idle::default();
             Pause::NONE
         } else if is_tired {
             (idle.yields, self.node.woke_peer) = (PATIENT_YIELDS, false);
+            idle.dozed =
+                idle.dozed.or_else(|| self.membership().relay.as_ref().map(|_| Instant::now()));
             let (membership, nap) =
                 (self.membership(), idle.nap.min(self.watchdog.remaining(&self.survey.blocked)));
             Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
