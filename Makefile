@@ -2,11 +2,29 @@ TOOLS := target/tools
 # An environment with PyTorch and libtorch. Name your own with `make test TORCH=/path`.
 TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
+PYTHON := target/python
 
-.PHONY: test lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
+.PHONY: test test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
 
 test: lint $(TORCH)/bin/torchrun
 	cargo test --workspace --locked
+	$(MAKE) test-python
+
+# Builds a wheel with the profile $(1), and installs it in an environment over PyTorch's.
+define install-wheel
+	rm -rf $(PYTHON)
+	$(TORCH)/bin/python -m venv --system-site-packages --without-pip $(PYTHON)
+	$(TORCH)/bin/maturin build --quiet --profile $(1) --interpreter $(PYTHON)/bin/python --out $(PYTHON)
+	$(PYTHON)/bin/python -m pip install --quiet --no-index --ignore-installed $(PYTHON)/*.whl
+endef
+
+test-python: $(TORCH)/bin/torchrun
+	$(call install-wheel,dev)
+	$(PYTHON)/bin/python -m pytest $(ARGS)
+
+bench-python: $(TORCH)/bin/torchrun
+	$(call install-wheel,release)
+	$(PYTHON)/bin/python -m torch.distributed.run --nproc-per-node 2 tests/bench/pytorch.py $(ARGS)
 
 lint: $(TOOLS)/installed
 	cargo fmt --all --check

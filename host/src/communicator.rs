@@ -25,7 +25,7 @@ pub struct Communicator {
     pub(crate) validator: Validator,
     pub(crate) identity: Identity,
     selector: Arc<Selector>,
-    config: Config,
+    pub(crate) config: Config,
     monitor: Monitor,
     placing: Placing,
 }

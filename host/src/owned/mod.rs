@@ -157,9 +157,14 @@ impl OwnedQueue {
         self.shared.until(|calls| (calls.is_idle() || is_late()).then(|| !calls.has_collectives()))
     }
 
-    /// As [`Communicator::set_timeout`].
-    pub fn set_timeout(&self, timeout: Duration) -> Result<()> {
-        self.shared.visit(|calls| calls.communicator().map(|world| world.set_timeout(timeout)))?
+    /// As [`Communicator::set_timeout`], and returns the timeout that it replaces.
+    pub fn set_timeout(&self, timeout: Duration) -> Result<Duration> {
+        self.shared.visit(|calls| {
+            let communicator = calls.communicator()?;
+            let before = communicator.config.timeout;
+            communicator.set_timeout(timeout);
+            Ok(before)
+        })?
     }
 
     /// As [`Communicator::split`]. Other threads' use of the queue waits for it.

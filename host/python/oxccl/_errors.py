@@ -1,0 +1,25 @@
+"""Exceptions."""
+
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal[
+    "invalid_argument", "mismatch", "peer_lost", "timeout", "aborted", "forked", "system"
+]
+
+
+class Error(RuntimeError):
+    """A call failed. Unless it is an `ArgumentError`, later calls fail with the same cause."""
+
+    def __init__(self, message: str, kind: Kind = "invalid_argument", rank: int | None = None):
+        super().__init__(message)
+        self.kind = kind
+        self.rank = rank
+        """The rank at fault, if one is."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument is wrong. Nothing has happened, and the communicator is as it was."""
+
+
+def error(message: str, kind: Kind, rank: int | None) -> Error:
+    return (ArgumentError if kind == "invalid_argument" else Error)(message, kind, rank)

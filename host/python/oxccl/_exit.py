@@ -1,0 +1,19 @@
+"""Leaves every communicator before the interpreter stops, while callbacks can still run."""
+
+import atexit
+import weakref
+
+from ._native import Queue
+
+_open: weakref.WeakSet[Queue] = weakref.WeakSet()
+
+
+def closed_at_exit(queue: Queue) -> Queue:
+    _open.add(queue)
+    return queue
+
+
+@atexit.register
+def _close_all() -> None:
+    for queue in list(_open):
+        queue.close(False)

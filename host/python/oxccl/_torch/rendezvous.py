@@ -1,0 +1,26 @@
+"""Forms a communicator through the store that PyTorch gives a backend."""
+
+import torch.distributed as dist
+
+from .._exit import closed_at_exit
+from .._native import Config, Queue
+from .errors import error
+
+
+class _Store:
+    """A store of PyTorch's, as the library asks for one."""
+
+    def __init__(self, store: dist.Store) -> None:
+        self.set = store.set
+        self._store = store
+        while isinstance(store, dist.PrefixStore):
+            store = store.underlying_store
+        self.host: str | None = store.host if isinstance(store, dist.TCPStore) else None
+
+    def get(self, key: str) -> bytes | None:
+        return self._store.get(key) if self._store.check([key]) else None
+
+
+def join(store: dist.Store, name: str, rank: int, size: int, timeout: float) -> Queue:
+    config = Config(name, timeout, timeout, error)
+    return closed_at_exit(config.join_store(_Store(store), "oxccl", rank, size))

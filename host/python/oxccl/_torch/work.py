@@ -1,0 +1,146 @@
+"""An asynchronous call, as PyTorch holds it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import OpType
+
+from .._native import Queue, Request
+from .errors import Error
+
+NO_LIMIT = timedelta(milliseconds=-1)
+
+
+class Work(dist.Work):
+    """The last call made on `queue`. `request` is None if it has already finished.
+
+    A wait for it that outlasts `limit` fails the group, as the group's own timeout would.
+    """
+
+    def __init__(
+        self, queue: Queue, request: Request | None, outputs: list[Any], limit: timedelta = NO_LIMIT
+    ) -> None:
+        dist.Work.__init__(self)
+        self._queue, self._request, self._outputs, self._limit = queue, request, outputs, limit
+        self._sequence_number = queue.calls
+        self._future: torch.Future | None = None
+
+    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
+        """Waits. A `timeout` that passes raises, and leaves the call to go on."""
+        if self._request is None:
+            return True
+        if (seconds := timeout.total_seconds()) > 0:
+            if not self._request.wait(seconds):
+                raise Error(f"the wait timed out after {seconds} s; the call goes on", "timeout")
+        elif (seconds := self._limit.total_seconds()) < 0:
+            self._request.wait()
+        elif not self._request.wait(seconds):
+            # The library times the call out itself, since it can say who is to blame.
+            usual = self._queue.set_timeout(seconds)
+            try:
+                self._request.wait()
+            finally:
+                self._queue.set_timeout(usual)
+        return True
+
+    def is_completed(self) -> bool:
+        return self._request is None or self._request.done()
+
+    def exception(self) -> Error | None:
+        try:
+            if self._request is not None and self._request.done():
+                self._request.wait()
+        except Error as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def result(self) -> list[Any]:
+        self.wait()
+        return self._outputs
+
+    def source_rank(self) -> int:
+        self.wait()
+        if self._request is None or self._request.source is None:
+            raise Error("only a receive from any rank has a source rank")
+        return self._request.source
+
+    _source_rank = source_rank
+
+    def _get_sequence_number(self) -> int:
+        return self._sequence_number
+
+    def get_future(self) -> torch.Future:
+        if _probe.found is not None:
+            _probe.found.append(self)
+            return torch.futures.Future()
+        if self._future is None:
+            self._future = _future(self._request, self._outputs)
+        return self._future
+
+
+def _future(request: Request | None, outputs: list[Any]) -> torch.Future:
+    ended = torch.futures.Future()
+    if request is None:
+        ended.set_result(outputs)
+        return ended
+    # C++ sees an error only in a future whose callback raised. `set_exception` is Python's alone.
+    future = ended.then(lambda _: request.wait() and outputs)
+    request.add_done_callback(lambda _: ended.set_result(None))
+    return future
+
+
+class _Probe(threading.local):
+    """While `found` is a list, a `Work` that is asked for its future joins it."""
+
+    found: list[Work] | None = None
+
+
+_probe = _Probe()
+
+
+def _find(holder: dist.Work) -> Work | None:
+    """The `Work` that PyTorch has wrapped in `holder`, if it is one of this backend's."""
+    if holder._get_op_type() != OpType.UNKNOWN.value:
+        return None
+    found = _probe.found = []
+    try:
+        with contextlib.suppress(RuntimeError):
+            holder.get_future()
+    finally:
+        _probe.found = None
+    return found[0] if found else None
+
+
+@functools.cache
+def forward_queries() -> None:
+    """Makes polling and receives from any rank work.
+
+    PyTorch 2.14 hands its caller a wrapper around a Python backend's work, which passes on only
+    `wait` and `get_future`. Its `is_completed` would never be true. So the other queries of
+    `dist.Work` are extended to find the work inside, and are unchanged for other backends.
+    """
+
+    def forward(name: str) -> None:
+        original = getattr(dist.Work, name)
+
+        def query(holder: dist.Work) -> Any:
+            work = _find(holder)
+            return original(holder) if work is None else getattr(work, name)()
+
+        query.__name__, query.__doc__ = name, original.__doc__
+        setattr(dist.Work, name, query)
+
+    for name in "is_completed", "is_success", "exception", "result":
+        forward(name)
+    for name in "source_rank", "_source_rank", "_get_sequence_number":
+        forward(name)

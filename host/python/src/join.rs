@@ -1,0 +1,140 @@
+//! The ways to form a communicator.
+
+use std::io;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Mutex, OnceLock};
+
+use oxccl::Communicator;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::error::{Failure, Result};
+use crate::queue::{Queue, duration};
+use crate::request::SLICE;
+
+/// The settings of a communicator, and what makes its exceptions.
+#[derive(Debug)]
+#[pyclass(frozen, module = "oxccl._native")]
+pub struct Config {
+    config: oxccl::Config,
+    errors: Py<PyAny>,
+}
+
+/// Runs `work` on a thread of its own, so that Ctrl-C need not wait for it.
+pub fn interruptibly<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> oxccl::Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).map_err(PyErr::from)?;
+    let receiver = Mutex::new(receiver);
+    loop {
+        match py.detach(|| receiver.lock().map(|receiver| receiver.recv_timeout(SLICE)).ok()) {
+            Some(Ok(outcome)) => return Ok(outcome?),
+            Some(Err(RecvTimeoutError::Timeout)) => py.check_signals()?,
+            _ => return Err(PyRuntimeError::new_err("the thread that was joining panicked").into()),
+        }
+    }
+}
+
+impl Config {
+    fn queue(&self, py: Python<'_>, joined: Result<Communicator>) -> PyResult<Queue> {
+        let communicator = joined.map_err(|failure| failure.raise(self.errors.bind(py)))?;
+        Ok(Queue::new(communicator, self.errors.clone_ref(py)))
+    }
+
+    fn meet(
+        &self,
+        py: Python<'_>,
+        how: impl FnOnce(oxccl::Config) -> oxccl::Result<Communicator> + Send + 'static,
+    ) -> PyResult<Queue> {
+        let config = self.config.clone();
+        self.queue(py, interruptibly(py, move || how(config)))
+    }
+}
+
+#[pymethods]
+impl Config {
+    #[new]
+    fn new(name: String, timeout: f64, join_timeout: f64, errors: Py<PyAny>) -> Result<Self> {
+        let config = oxccl::Config::new()
+            .name(name)
+            .timeout(duration(timeout, "timeout")?)
+            .join_timeout(duration(join_timeout, "join_timeout")?);
+        Ok(Self { config, errors })
+    }
+
+    fn launched(&self, py: Python<'_>) -> PyResult<Queue> {
+        self.meet(py, |config| config.from_env())
+    }
+
+    fn join(&self, py: Python<'_>, id: String, rank: usize, size: usize) -> PyResult<Queue> {
+        self.meet(py, move |config| config.join(&id, rank, size))
+    }
+
+    fn join_master(
+        &self,
+        py: Python<'_>,
+        address: String,
+        port: u16,
+        rank: usize,
+        size: usize,
+    ) -> PyResult<Queue> {
+        self.meet(py, move |config| config.join_master(&address, port, rank == 0, rank, size))
+    }
+
+    /// `store` has `set(key, value)`, a `get(key)` that does not wait, and `host`.
+    fn join_store(
+        &self,
+        store: &Bound<'_, PyAny>,
+        key: &str,
+        rank: usize,
+        size: usize,
+    ) -> PyResult<Queue> {
+        let (py, host) = (store.py(), store.getattr("host")?.extract()?);
+        let store = Store { store: store.clone().unbind(), host, error: OnceLock::new() };
+        let joined = py.detach(|| self.config.join_store(&store, key, rank, size));
+        self.queue(
+            py,
+            store.error.into_inner().map_or(joined.map_err(Failure::from), |e| Err(e.into())),
+        )
+    }
+
+    fn local(&self, py: Python<'_>, size: usize) -> PyResult<Vec<Queue>> {
+        let ranks = self.config.local(size).map_err(Failure::from)?;
+        ranks.into_iter().map(|rank| self.queue(py, Ok(rank))).collect()
+    }
+}
+
+/// A key-value store of Python's.
+#[derive(Debug)]
+struct Store {
+    store: Py<PyAny>,
+    host: Option<String>,
+    /// Its first exception, such as Ctrl-C's, which the caller should get as it was raised.
+    error: OnceLock<PyErr>,
+}
+
+impl Store {
+    fn ask<T>(&self, request: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> io::Result<T> {
+        let answer = Python::attach(|py| request(self.store.bind(py)));
+        answer.map_err(|error| io::Error::other(self.error.get_or_init(|| error).to_string()))
+    }
+}
+
+impl oxccl::Store for Store {
+    fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
+        self.ask(|store| {
+            store.call_method1("set", (key, PyBytes::new(store.py(), value))).map(drop)
+        })
+    }
+
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        self.ask(|store| store.call_method1("get", (key,))?.extract())
+    }
+
+    fn host(&self) -> Option<String> {
+        self.host.clone()
+    }
+}

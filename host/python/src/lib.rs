@@ -1,0 +1,39 @@
+//! The extension module of the Python package, `oxccl._native`.
+//!
+//! It finds the memory of Python's arrays, and hands it to an [`oxccl::OwnedQueue`]. The typed and
+//! documented interface is the Python beside it, whose every operation is one `Queue.call`.
+
+mod array;
+mod call;
+mod dlpack;
+mod error;
+mod group;
+mod join;
+mod memory;
+mod queue;
+mod request;
+mod side;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+mod native {
+    use std::ffi::OsString;
+    use std::process::ExitCode;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{group::Group, join::Config, memory::Memory, queue::Queue, request::Request};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `oxccl` command, and returns its exit status.
+    #[pyfunction]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        let code = py.detach(|| oxccl_cli::main_from(arguments));
+        // An exit code can only be compared.
+        (0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1)
+    }
+}

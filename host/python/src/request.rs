@@ -1,0 +1,83 @@
+//! A call that goes on in the background.
+
+use std::time::{Duration, Instant};
+
+use oxccl::OwnedRequest;
+use pyo3::prelude::*;
+
+use crate::call::Sides;
+use crate::error::Result;
+use crate::queue::{Queue, duration};
+
+/// How long a wait goes between looks at Python's signals.
+pub const SLICE: Duration = Duration::from_millis(200);
+
+/// Waits without the GIL, and says whether the call finished within `limit`.
+pub fn wait(py: Python<'_>, request: &OwnedRequest<Sides>, limit: Duration) -> Result<bool> {
+    if request.outcome().transpose()?.is_some() {
+        return Ok(true);
+    }
+    let start = Instant::now();
+    loop {
+        let rest = limit.saturating_sub(start.elapsed());
+        if py.detach(|| request.wait_for(rest.min(SLICE)))? {
+            return Ok(true);
+        }
+        py.check_signals()?;
+        if rest <= SLICE {
+            return Ok(false);
+        }
+    }
+}
+
+/// A call that goes on in the background. Leave its arrays alone until it has ended.
+#[derive(Debug)]
+#[pyclass(frozen, module = "oxccl")]
+pub struct Request {
+    request: OwnedRequest<Sides>,
+    queue: Py<Queue>,
+}
+
+impl Request {
+    pub fn new(request: OwnedRequest<Sides>, queue: Py<Queue>) -> Self {
+        Self { request, queue }
+    }
+}
+
+#[pymethods]
+impl Request {
+    /// Waits for the call, and raises its error. Returns False if `timeout` seconds pass first, and
+    /// the call then goes on, as it does after Ctrl-C.
+    #[pyo3(signature = (timeout = None))]
+    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+        duration(timeout.unwrap_or(f64::INFINITY), "timeout")
+            .and_then(|limit| wait(py, &self.request, limit))
+            .map_err(|failure| self.queue.get().raise(py, failure))
+    }
+
+    /// Does a little of the work, and says whether the call has ended, well or badly.
+    fn done(&self, py: Python<'_>) -> bool {
+        self.request.outcome().is_some() || py.detach(|| self.request.test()).unwrap_or(true)
+    }
+
+    /// The sender of a finished receive from any rank, and otherwise None.
+    #[getter]
+    fn source(&self) -> Option<usize> {
+        self.request.source()
+    }
+
+    /// Calls `callback` with this request once it has ended: now if it has, and otherwise on a
+    /// thread of the library's.
+    fn add_done_callback(slf: &Bound<'_, Self>, callback: Py<PyAny>) {
+        let request = slf.clone().unbind();
+        slf.get().request.on_end(move || {
+            // Nothing can be done for an interpreter that is shutting down.
+            Python::try_attach(|py| {
+                let (callback, request) = (callback.into_bound(py), request.into_bound(py));
+                if let Err(error) = callback.call1((request,)) {
+                    error.write_unraisable(py, Some(&callback));
+                }
+            });
+        });
+    }
+}

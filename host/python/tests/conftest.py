@@ -1,0 +1,5 @@
+"""Keeps every job on loopback, and on one thread a rank."""
+
+import os
+
+os.environ.update(GLOO_SOCKET_IFNAME="lo", HCCL_IF_IP="127.0.0.1", OMP_NUM_THREADS="1")

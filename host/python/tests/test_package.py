@@ -1,0 +1,75 @@
+"""The installed package in fresh interpreters: its command, its examples, and how it exits."""
+
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jobs import fork
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+OXCCL = Path(sys.executable).with_name("oxccl")
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    words = list(map(str, command))
+    result = subprocess.run(words, capture_output=True, text=True, timeout=300, cwd="/")
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_it_imports_neither_pytorch_nor_numpy() -> None:
+    run(sys.executable, "-c", "import oxccl, sys; assert not {'torch', 'numpy'} & {*sys.modules}")
+
+
+def test_the_command_starts_its_own_ranks_and_reports_failure() -> None:
+    assert "all_reduce" in run(OXCCL, "bench", "all_reduce", "-n", 2, "-b", 8, "-e", 8).stdout
+    assert subprocess.run([OXCCL, "run", "-n", "2", "--", "sh", "-c", "exit 7"]).returncode == 7
+
+
+def test_the_scheduler_example() -> None:
+    output = run(OXCCL, "run", "-n", 2, "--", sys.executable, EXAMPLES / "scheduler.py").stdout
+    assert "rank 0: 4 steps, 10 slots" in output and "rank 1: 4 steps, 0 slots" in output
+
+
+def test_the_ddp_example_under_torchrun() -> None:
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2
+    meeting = "--master-addr", "127.0.0.1", "--master-port", free_port()
+    output = run(*torchrun, *meeting, EXAMPLES / "ddp.py").stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    assert len(losses) == 4 and losses[-1] < losses[0] / 10
+
+
+def test_the_tensor_parallel_example(capfd: pytest.CaptureFixture[str]) -> None:
+    def rank(rank: int, size: int, port: int = free_port()) -> None:
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
+        runpy.run_path(str(EXAMPLES / "tensor_parallel.py"), run_name="__main__")
+
+    assert fork(3, rank) == [0, 0, 0]
+    assert capfd.readouterr().out.count("matches") == 3
+
+
+def test_an_exit_with_work_pending_is_clean(tmp_path: Path) -> None:
+    # Neither call can ever be matched, and each rank's group would wait for 30 minutes.
+    script = f"""
+import os, torch, torch.distributed as dist
+rank = int(os.environ["OXCCL_RANK"])
+dist.init_process_group("oxccl", "file://{tmp_path}/store", rank=rank, world_size=2)
+dist.irecv(torch.ones(1), 1 - rank).get_future().then(lambda _: os.write(1, b"called back"))
+dist.barrier()
+if rank == 0:
+    dist.all_reduce(torch.ones(1 << 20), async_op=True)
+"""
+    result = run(OXCCL, "run", "-n", 2, "--", sys.executable, "-c", script)
+    assert (result.stdout.count("called back"), result.stderr) == (2, "")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
