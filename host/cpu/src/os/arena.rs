@@ -18,6 +18,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 
 use super::memory_file;
+use super::snapshot::Snapshot;
 
 const FIRST_BYTES: usize = 256 << 20;
 
@@ -61,6 +62,8 @@ struct Arena {
     file: OwnedFd,
     start: *mut u8,
     free: RangeAllocator<usize>,
+    /// Only during a fork.
+    snapshot: Option<Snapshot>,
 }
 
 // SAFETY: the mapping belongs to no thread.
@@ -129,7 +132,8 @@ impl Arenas {
             unsafe { mmap(std::ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &file, 0) }?;
         span[0].store(start.addr(), Relaxed);
         span[1].store(bytes, Release);
-        self.0.push(Arena { file, start: start.cast(), free: RangeAllocator::new(0..bytes) });
+        let free = RangeAllocator::new(0..bytes);
+        self.0.push(Arena { file, start: start.cast(), free, snapshot: None });
         Ok(())
     }
 
@@ -148,12 +152,28 @@ impl Arenas {
         arena.free.free_range(span.range.clone());
     }
 
-    /// In a forked child: keeps its writes from the parent's memory, and forgets that. It is no
-    /// snapshot, which would cost a copy of it all: pages that the child has not written still
-    /// change.
+    /// Before a fork: copies what is in use, for the child.
+    pub fn take_snapshots(&mut self) {
+        for arena in &mut self.0 {
+            // SAFETY: the arena is the whole file.
+            arena.snapshot =
+                unsafe { Snapshot::take(arena.file.as_fd(), arena.start, arena.bytes()) };
+        }
+    }
+
+    pub fn drop_snapshots(&mut self) {
+        self.0.iter_mut().for_each(|arena| arena.snapshot = None);
+    }
+
+    /// In a forked child: makes the memory its own, and forgets it. If there was no room for a
+    /// snapshot, that only keeps its writes from the parent.
     pub fn disown(&mut self) {
-        for (arena, [_, bytes]) in self.0.drain(..).zip(&SPANS) {
+        for (mut arena, [_, bytes]) in self.0.drain(..).zip(&SPANS) {
             bytes.store(0, Relaxed);
+            // SAFETY: it is this arena's.
+            if arena.snapshot.take().is_some_and(|copy| unsafe { copy.replace(arena.start) }) {
+                continue;
+            }
             let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
             // SAFETY: the range is the arena's own, and stays readable and writable.
             if unsafe { mmap(arena.start.cast(), arena.bytes(), READ_WRITE, flags, &arena.file, 0) }

@@ -7,6 +7,7 @@ mod common;
 mod descriptor;
 mod mapping;
 mod process;
+mod snapshot;
 mod socket;
 
 pub use allocation::Allocation;

@@ -58,10 +58,14 @@ impl Generation {
 
 fn watch_forks() {
     extern "C" fn before() {
-        FORKING.set(Some(lock()));
+        let mut process = lock();
+        process.arenas.take_snapshots();
+        FORKING.set(Some(process));
     }
     extern "C" fn in_parent() {
-        FORKING.take();
+        if let Some(mut process) = FORKING.take() {
+            process.arenas.drop_snapshots();
+        }
     }
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);

@@ -18,6 +18,8 @@ use rustix::net::{
 };
 use uuid::Uuid;
 
+use super::Descriptor;
+
 /// How long a request goes unanswered before it is sent again.
 const RESEND: Duration = Duration::from_millis(100);
 
@@ -90,6 +92,12 @@ impl Server {
         let socket = socket()?;
         net::bind(&socket, &address(id)?)?;
         Ok(Self(socket))
+    }
+
+    /// As [`bind`](Self::bind), but a forked child does not keep the name taken.
+    pub fn bind_here(id: Uuid) -> io::Result<Server<Descriptor>> {
+        let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
+        Descriptor::new(|| Self::bind(id).map(|server| server.0).map_err(errno)).map(Server)
     }
 }
 
