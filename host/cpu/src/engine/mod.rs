@@ -106,6 +106,8 @@ pub struct Engine {
     watchdog: Watchdog,
     /// Attempts at progress, ever.
     attempts: u32,
+    /// The coming waits that are expected to be long.
+    long_waits: u8,
     /// Whether ranks outnumber cores, so that the peer awaited may need this one.
     is_crowded: bool,
     /// Why nothing more can be done.
@@ -135,6 +137,7 @@ impl Engine {
             survey: Survey { blocked: Vec::with_capacity(16), ..Survey::default() },
             watchdog: Watchdog::new(timeout),
             attempts: 0,
+            long_waits: 0,
             is_crowded,
             failure: None,
             node,

@@ -30,6 +30,10 @@ const ATTEMPTS_AN_INSPECTION: u32 = 251;
 const FIRST_NAP: Duration = Duration::from_millis(2);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
+/// Sleeps that go without the first nap, once one has outlasted it. Its timer would double the cost
+/// of a wait that is long every time.
+const LONG_WAITS: u8 = 15;
+
 /// With more ranks than cores the peer may need this very core, and spinning only delays it.
 #[inline(always)]
 pub(super) fn spins(is_crowded: bool) -> u32 {
@@ -121,6 +125,13 @@ impl Engine {
             (idle.yields, self.node.woke_peer) = (PATIENT_YIELDS, false);
             idle.dozed =
                 idle.dozed.or_else(|| self.membership().relay.as_ref().map(|_| Instant::now()));
+            if idle.nap > FIRST_NAP && self.long_waits == 0 {
+                self.long_waits = LONG_WAITS;
+            } else if idle.nap == FIRST_NAP && self.long_waits > 0 {
+                // A ring is missed only while a store is on its way, so a later look will do.
+                self.long_waits -= 1;
+                return Pause(Rest::Yield);
+            }
             let (membership, nap) =
                 (self.membership(), idle.nap.min(self.watchdog.remaining(&self.survey.blocked)));
             Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
