@@ -15,6 +15,8 @@ use crate::{Call, Membership};
 /// Enough plans for a training step's distinct calls.
 const CACHE_SETS: usize = 64;
 
+const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+
 #[derive(Debug)]
 pub(super) struct Collectives {
     links: Links,
@@ -22,6 +24,9 @@ pub(super) struct Collectives {
     /// The number and operation of the last one begun.
     sequence: u64,
     operation: Operation,
+    /// A hash of all that have begun. It labels the next one's flags, so a disagreement that no flag
+    /// showed at the time shows in the next that one rank takes from the other.
+    history: u64,
     /// Its ticket, while it is unfinished.
     active: Option<Ticket>,
     stall: Stall,
@@ -43,6 +48,7 @@ impl Collectives {
             links: unsafe { Links::new(membership, Traffic::Collectives) },
             track: Track::new(CACHE_SETS, membership.size() as usize),
             sequence: 0,
+            history: 0,
             operation: Operation::Barrier,
             active: None,
             stall: None,
@@ -70,18 +76,18 @@ impl Collectives {
         self.operation = call.operation;
         let membership = &node.membership;
         // An uneven call's counts differ by design. Its flags compare them pair by pair.
-        membership.own().start(
-            self.sequence,
-            call.signature(),
-            if blocks.is_empty() { call.count } else { 0 },
-        );
+        let (signature, count) = (call.signature(), if blocks.is_empty() { call.count } else { 0 });
+        membership.own().start(self.sequence, signature, count);
+        let label = (self.history >> 32) as u32;
+        self.history =
+            (self.history ^ signature.0).wrapping_add(count).wrapping_mul(MIX).rotate_left(5);
         if membership.segment.board().is_failed(self.sequence)
             && let Some(fault) = membership.segment.board().fault()
         {
             return Err(Stop::Failed(fault));
         }
         // SAFETY: the caller's promise.
-        unsafe { self.track.start(node, &self.links, call, blocks, self.sequence as u32) }?;
+        unsafe { self.track.start(node, &self.links, call, blocks, label) }?;
         self.play(node, effort)
     }
 

@@ -75,7 +75,13 @@ impl Watchdog {
             self.probed = now;
             if now - self.asked >= LONGEST_ASK_INTERVAL.min(waited / 2) {
                 self.asked = now;
-                blocked.iter().for_each(|call| roster.ask(call.peer));
+                // Asking any rank of another host also starts the watch for deaths there.
+                let remote = roster.peers().find(|&peer| roster.may_answer(peer));
+                blocked
+                    .iter()
+                    .map(|call| call.peer)
+                    .chain(remote)
+                    .for_each(|peer| roster.ask(peer));
             }
         }
         let hopeless = blocked.iter().find_map(|&call| {
@@ -97,17 +103,24 @@ fn hopeless(
         let is_certain = is_drained || !roster.member(peer).is_mirror();
         is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
     };
-    if let Subject::ReceiveAny { .. } = call.subject {
-        // There is hope while any peer is left.
-        return roster.peers().try_fold(None, |_, peer| gone(peer).map(Some))?;
-    }
     let Subject::Collective(_, sequence) = call.subject else {
-        return gone(call.peer);
+        // A message that is crossing may outlive another call's failure, but not an abort.
+        let failure = roster.board().fault();
+        let failure = failure.filter(|fault| is_drained || fault.kind == FaultKind::Aborted);
+        return failure.or_else(|| match call.subject {
+            // There is hope while any peer is left.
+            Subject::ReceiveAny { .. } => {
+                roster.peers().try_fold(None, |_, peer| gone(peer).map(Some))?
+            }
+            _ => gone(call.peer),
+        });
     };
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
     let is_behind = |peer: Rank| match roster.member(peer) {
         // How far it had got died with it, so only a rank that needs more of it can tell.
-        member if member.presence() == Presence::Dead => peer == call.peer && is_drained,
+        member if member.presence() == Presence::Dead => {
+            is_drained && (peer == call.peer || is_unfinished_by_all(roster, call.peer, sequence))
+        }
         member => member.finished() < sequence,
     };
     (roster.board().is_failed(sequence).then(|| roster.board().fault()).flatten())
@@ -119,6 +132,21 @@ fn hopeless(
                     .filter(|_| is_behind(peer))
             })
         })
+}
+
+/// Whether no rank can have finished collective `sequence`, because all need `awaited`, which has
+/// not begun it.
+fn is_unfinished_by_all(roster: Roster<'_>, awaited: Rank, sequence: u64) -> bool {
+    use Operation::{AllGather, AllReduce, AllToAll, Barrier, ReduceScatter};
+    let needs_all = roster.own().call(sequence).is_some_and(|(signature, count)| {
+        let operation = signature.operation();
+        operation == Some(Barrier)
+            || count > 0
+                && matches!(operation, Some(AllGather | AllReduce | AllToAll | ReduceScatter))
+    });
+    let member = roster.member(awaited);
+    let is_absent = || member.presence() == Presence::Joined && member.started() < sequence;
+    needs_all && is_absent() && roster.refresh([awaited]).is_empty() && is_absent()
 }
 
 /// The first of `calls` on which this rank and `peer` differ.
@@ -251,7 +279,7 @@ pub(super) fn explain(roster: Roster<'_>, subject: Subject, stop: Stop) -> Box<F
         Subject::Collective(_, sequence) if found.label == expected.label => {
             ours.compare(theirs, || format!("call {sequence}"))
         }
-        // The flag is of another call, so the two parted at or before the earlier of them.
+        // The flag is of another call, or follows other calls, so the two have parted before.
         Subject::Collective(_, sequence) => {
             roster.refresh([peer]);
             disagreement(roster, peer, sequence.saturating_sub(HISTORY)..=sequence)
@@ -260,8 +288,8 @@ pub(super) fn explain(roster: Roster<'_>, subject: Subject, stop: Stop) -> Box<F
     };
     fault.unwrap_or_else(|| {
         let message = format!(
-            "ranks are out of step: rank {} is at call {}, and rank {peer} sent data for call {}",
-            ours.rank, expected.label, found.label
+            "ranks are out of step: rank {peer} sent rank {} data for another call than {subject}",
+            ours.rank
         );
         Fault::new(FaultKind::Mismatch, peer, message)
     })

@@ -91,7 +91,7 @@ impl<'a> Roster<'a> {
         }
     }
 
-    fn may_answer(self, peer: Rank) -> bool {
+    pub fn may_answer(self, peer: Rank) -> bool {
         self.member(peer).is_mirror() && self.member(peer).presence() == Presence::Joined
     }
 

@@ -46,7 +46,7 @@ const HEADER_BYTES: usize = size_of::<Header>();
 /// Which call a flag belongs to.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) struct Envelope {
-    /// A collective's sequence number, cut to 32 bits, or a message's tag.
+    /// A hash of the collectives before this one, or a message's tag.
     pub label: u32,
     pub signature: Signature,
     pub count: u64,
