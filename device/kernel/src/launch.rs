@@ -147,38 +147,24 @@ impl<'a> Launch<'a> {
         executor::expand(&plan, &mut Lowering::new(&plan, session)?)
     }
 
+    // Each argument on a line of its own would hide which is which.
+    #[rustfmt::skip]
     fn describe(&self, outcome: &Result<u64, Failure>) {
-        let OpParam { rank, rank_size, count, .. } = *self.param;
-        let (operation, of): (&str, &str) =
-            (self.param.operation.into(), self.param.data_type.into());
+        let OpParam { rank, rank_size, operation, count, data_type, route, .. } = *self.param;
+        let (operation, of): (&str, &str) = (operation.into(), data_type.into());
+        let ([a, b, c], [x, y, z]) = (route.sizes, route.algorithms.map(registry::name));
         match *outcome {
             Ok(tasks) => defmt::println!(
-                "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: queued {=u64} tasks",
-                rank,
-                rank_size,
-                operation,
-                count,
-                of,
-                tasks
+                "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: queued on levels of {=u32} {=str}, {=u32} {=str}, {=u32} {=str}, in {=u64} tasks",
+                rank, rank_size, operation, count, of, a, x, b, y, c, z, tasks
             ),
             Err(Failure::Hcomm(Refusal { function, status })) => defmt::error!(
                 "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: HCOMM refused {=str} with status {=u32}",
-                rank,
-                rank_size,
-                operation,
-                count,
-                of,
-                function,
-                status
+                rank, rank_size, operation, count, of, function, status
             ),
             Err(Failure::Call(status)) => defmt::error!(
                 "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: cannot expand it with these resources: status {=u32}",
-                rank,
-                rank_size,
-                operation,
-                count,
-                of,
-                status as u32
+                rank, rank_size, operation, count, of, status as u32
             ),
         }
     }

@@ -49,10 +49,6 @@ pub(super) struct Endpoint {
     rest: [u32; 13],
 }
 
-impl Endpoint {
-    pub const UNSET: Self = Self { place: [!0; 27], rest: [!0; 13] };
-}
-
 /// `CommLink`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -84,7 +80,7 @@ impl ChannelDesc {
             header: AbiHeader { version: 1, magic: 0x0f0f_0f0f, size, reserved: 0 },
             peer,
             protocol,
-            ends: ends.map(|end| Endpoint { place: end.place, ..Endpoint::UNSET }),
+            ends: ends.map(|end| Endpoint { rest: [!0; 13], ..end }),
             notifies,
             memories: null_mut(),
             memory_count: 0,

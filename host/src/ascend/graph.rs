@@ -85,20 +85,18 @@ impl RankGraph {
 
     /// A link from `rank` to each rank on rail 0, then as many on rail 1: RoCE beside a bus.
     pub fn links(&self, rank: Rank) -> Vec<Option<Link>> {
-        let best = |peer| {
+        let rails = |peer| {
             let found = if peer == rank { Vec::new() } else { self.between(rank, peer) };
-            PROTOCOLS.into_iter().find_map(|protocol| {
+            let over = |protocol| {
                 let link = found.iter().find(|link| link.protocol == protocol as u32)?;
                 Link::new(self.chip, protocol, link.ends)
-            })
+            };
+            let first = PROTOCOLS.into_iter().find_map(over);
+            let is_bus = first.is_some_and(|first| first.protocol != Protocol::Roce);
+            (first, over(Protocol::Roce).filter(|_| is_bus && self.chip != Chip::Ascend950))
         };
-        // Each of A3's devices has a NIC, and its channels need no endpoints.
-        let beside = |first: &Option<Link>| {
-            first.filter(|first| self.chip == Chip::A3 && first.protocol != Protocol::Roce)?;
-            Link::new(self.chip, Protocol::Roce, [Endpoint::UNSET; 2])
-        };
-        let first: Vec<_> = (0..self.size).map(best).collect();
-        first.iter().copied().chain(first.iter().map(beside)).collect()
+        let (first, second): (Vec<_>, Vec<_>) = (0..self.size).map(rails).unzip();
+        [first, second].concat()
     }
 
     /// Each rank's instance of the layer at `index`. With no such layer, all share one.

@@ -1,12 +1,15 @@
 //! The kernel binary and the Ascend platform: as linked, under qemu, and on the stand-in.
 
 mod binary;
+mod library;
 mod qemu;
+mod stand_in;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 
-use oxccl_tests::aicpu::build_kernel;
+use oxccl_tests::aicpu::{build_kernel, output, root};
 
 /// A folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -17,3 +20,61 @@ static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// The binary that a card gets.
 static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| build_kernel("aarch64", &SCRATCH.join("card")));
+
+/// The folder with the libraries and the command, which Cargo does not build for a test.
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let build = "build --locked -p oxccl-ascend -p oxccl-capi -p oxccl-cli --target-dir".split(' ');
+    output(Command::new(env!("CARGO")).current_dir(root()).args(build).arg(target));
+    target.join("debug")
+});
+
+/// The stand-in, with our kernel installed in it.
+static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (sdk, runtime) = (SCRATCH.join("sdk"), BUILT.join("liboxccl_runtime.so"));
+    output(Command::new(root().join("host/capi/sdk/assemble.sh")).args([&runtime, &sdk]));
+    build_kernel("host", &sdk);
+    sdk
+});
+
+/// What the stand-in is told to be.
+#[derive(Clone, Debug)]
+struct Machine {
+    soc: &'static str,
+    shape: &'static str,
+    variables: Vec<(&'static str, &'static str)>,
+}
+
+impl Machine {
+    fn new(soc: &'static str, shape: &'static str) -> Self {
+        Self { soc, shape, variables: Vec::new() }
+    }
+
+    fn with(mut self, name: &'static str, value: &'static str) -> Self {
+        self.variables.push((name, value));
+        self
+    }
+
+    fn size(&self) -> u32 {
+        self.shape.parse::<oxccl::Topology>().unwrap().size()
+    }
+
+    /// Gives `command` this machine, with a small HCCL buffer, and none of the user's variables.
+    fn apply<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let libraries = std::env::join_paths([&SDK.join("lib64"), &*BUILT]).unwrap();
+        command.env_clear().env("LD_LIBRARY_PATH", libraries).env("ASCEND_HOME_PATH", &*SDK);
+        command.envs([("OXCCL_SOC", self.soc), ("OXCCL_TOPOLOGY", self.shape)]);
+        command
+            .envs([("HCCL_BUFFSIZE", "1"), ("HCCL_EXEC_TIMEOUT", "120")])
+            .envs(self.variables.clone())
+    }
+}
+
+/// Runs `command`, which must succeed, and gives its standard error.
+#[track_caller]
+fn errors(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{command:?}: {}\n{said}", output.status);
+    said
+}

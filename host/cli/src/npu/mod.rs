@@ -86,6 +86,14 @@ impl Cards {
         })
     }
 
+    /// Writes what rank 0's kernel has lately logged to standard error.
+    pub fn show_log(&self) -> Result<()> {
+        // SAFETY: the communicator is ours.
+        unsafe {
+            self.c.aclrtSetDevice(0).and_then(|()| self.c.OxcclShowKernelLog(self.ranks[0].comm))
+        }
+    }
+
     /// Destroys the communicator, and gives the devices back.
     pub fn close(self) -> Result<()> {
         // SAFETY: the handles are ours, and every stream is idle.

@@ -1,0 +1,102 @@
+//! The operator library in each of its forms, and the commands for a card, on the stand-in.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use oxccl_tests::aicpu::{output, root};
+
+use crate::{BUILT, Machine, SCRATCH, SDK, errors};
+
+fn compile(source: &str, name: &str, libraries: &[&str]) -> PathBuf {
+    let includes =
+        [SDK.join("include"), root().join("host/ascend/include"), root().join("shared/include")];
+    let mut compiler = Command::new("cc");
+    compiler.args(["-std=c11", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror"]);
+    compiler.args(includes.map(|folder| format!("-I{}", folder.display())));
+    compiler.args([&SDK.join("lib64"), &*BUILT].map(|folder| format!("-L{}", folder.display())));
+    output(compiler.arg(root().join(source)).arg("-o").arg(SCRATCH.join(name)).args(libraries));
+    SCRATCH.join(name)
+}
+
+fn run(program: &Path, machine: &Machine) -> Command {
+    let mut command = Command::new(program);
+    machine.apply(&mut command);
+    command
+}
+
+/// Each case of the program chooses its own chip.
+fn check_platform(name: &str, library: &str) {
+    let libraries = [library, "-lhcomm", "-lascendcl", "-ldl", "-lm"];
+    output(&mut run(
+        &compile("tests/tests/ascend/platform.c", name, &libraries),
+        &Machine::new("", ""),
+    ));
+}
+
+#[test]
+fn fallbacks_graph_mode_streams_and_failures() {
+    check_platform("shared", "-l:liboxccl_ascend.so");
+}
+
+#[test]
+fn the_static_form_does_the_same() {
+    check_platform("static", "-l:liboxccl_ascend.a");
+}
+
+#[test]
+fn it_exports_operators_and_nothing_of_acl_or_hcomm() {
+    let exports =
+        |library: PathBuf| output(Command::new("nm").args(["-Dj", "--defined-only"]).arg(library));
+    let (operators, ours) =
+        (exports(SDK.join("lib64/libhccl.so")), exports(BUILT.join("liboxccl_ascend.so")));
+    let others: Vec<_> =
+        ours.lines().filter(|name| !operators.lines().any(|one| one == *name)).collect();
+    assert_eq!(others, ["OxcclKernelLaunches", "OxcclShowKernelLog"]);
+    assert_eq!(ours.lines().count(), operators.lines().count() + 2);
+}
+
+/// The SDK's `libhccl.so` plays the vendor's. Only ours looks for its kernel in `ASCEND_HOME_PATH`.
+#[test]
+fn preloaded_it_takes_the_place_of_the_linked_operators() {
+    let program = compile("host/capi/examples/threads.c", "preloaded", &["-lhccl", "-lascendcl"]);
+    let preloaded = |home: &Path| {
+        let mut command = run(&program, &Machine::new("A3", "1x4"));
+        command.env("LD_PRELOAD", BUILT.join("liboxccl_ascend.so")).env("ASCEND_HOME_PATH", home);
+        command
+    };
+    assert_eq!(output(&mut preloaded(&SDK)).matches("has 6, 10, 14").count(), 4);
+    let said = preloaded(&SCRATCH).output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&said).contains("cannot load the kernel"));
+}
+
+#[test]
+fn the_first_check_says_which_operator_ran() {
+    for (data_type, expected) in [("bf16", "kernel"), ("int64", "Inner")] {
+        let mut bench = run(&BUILT.join("oxccl"), &Machine::new("A2", "2x2"));
+        bench.args("bench all_reduce -n 4 --memory npu -b 1K -e 4K -f 4 --json -d".split(' '));
+        let report: serde_json::Value =
+            serde_json::from_str(&output(bench.arg(data_type))).unwrap();
+        let rows = report["rows"].as_array().unwrap();
+        assert_eq!(rows.len(), 2);
+        assert!(
+            rows.iter().all(|row| row["algorithm"] == expected && row["correct"] == true),
+            "{report}"
+        );
+    }
+}
+
+/// Run twice, as the host's loader puts the kernel at another address each time.
+#[test]
+fn oxccl_log_decodes_the_device_log() {
+    let libraries = ["-Wl,--no-as-needed", "-lunified_dlog", "-ldl"];
+    let program = compile("tests/tests/ascend/garbage.c", "garbage", &libraries);
+    let kernel = SDK.join("opp/vendors/oxccl/aicpu/kernel/liboxccl_aicpu_kernel.so");
+    let said =
+        [(); 2].map(|()| errors(run(&program, &Machine::new("A3", "1x1")).arg(&kernel))).concat();
+    assert!(!said.contains("cannot use"), "{said}");
+    let file = SCRATCH.join("device.log");
+    std::fs::write(&file, format!("{said}oxccl-log:00\n")).unwrap();
+    let decoded = output(Command::new(BUILT.join("oxccl")).arg("log").args([kernel, file]));
+    assert_eq!(decoded.matches("error: cannot use its OpParam: status 2").count(), 2, "{decoded}");
+    assert!(decoded.ends_with("(1 bytes that are cut short, or of another kernel)\n"), "{decoded}");
+}

@@ -1,0 +1,299 @@
+/* The operator library on the stand-in: its fallbacks, graph mode, streams and failures. */
+
+#include "../../c/check.h"
+
+#include <acl/acl_kernel.h>
+#include <hccl/hccl_res.h>
+#include <oxccl/stand_in.h>
+#include <oxccl_ascend.h>
+#include <oxccl_kernel.h>
+
+enum { SIZE = 2, COUNT = 1000 };
+
+static Rank ranks[SIZE];
+
+static void start(const char *soc) {
+    setenv("OXCCL_SOC", soc, 1);
+    capture_log();
+    make_ranks(SIZE, ranks);
+}
+
+/* Makes the rank's device current. */
+static const Rank *as(int rank) {
+    OK(aclrtSetDevice(rank));
+    return &ranks[rank];
+}
+
+/* COUNT 64-bit words in the current device's memory, which the stand-in lets the host touch. */
+static void *filled(int32_t value) {
+    int32_t *memory;
+    OK(aclrtMalloc((void **)&memory, 8 * COUNT, ACL_MEM_MALLOC_HUGE_FIRST));
+    for (int index = 0; index < 2 * COUNT; index++) {
+        memory[index] = value;
+    }
+    return memory;
+}
+
+static OxcclStandInCounts counts(void) {
+    OxcclStandInCounts counts;
+    OK(oxcclStandInGetCounts(&counts));
+    return counts;
+}
+
+#define RAN(kernel_count, inner_count)          \
+    do {                                        \
+        EQUAL(counts().kernels, kernel_count);  \
+        EQUAL(counts().innerCalls, inner_count); \
+    } while (0)
+
+static void all_reduce(HcclDataType type, HcclReduceOp op, int32_t expected) {
+    int32_t *values[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        values[rank] = filled(rank + 2);
+        OK(HcclAllReduce(values[rank], values[rank], COUNT, type, op, self->comm, self->stream));
+    }
+    synchronize(ranks);
+    for (int rank = 0; rank < SIZE; rank++) {
+        EQUAL(values[rank][0], expected);
+        EQUAL(values[rank][COUNT - 2], expected);
+    }
+}
+
+static void said_once(const char *reason) {
+    const char *log = logged();
+    CONTAINS(log, reason);
+    CHECK(!strstr(strstr(log, reason) + 1, reason));
+}
+
+static void falls_back(const char *soc, const char *name, const char *value, const char *reason) {
+    setenv(name, value, 1);
+    start(soc);
+    all_reduce(INT32, SUM, 5);
+    all_reduce(INT32, SUM, 5);
+    RAN(0, 2 * SIZE);
+    said_once(reason);
+}
+
+static void an_old_hcomm(void) { falls_back("A3", "OXCCL_HCOMM_VERSION", "80500000", "before 9.0.0"); }
+
+#define MODE(soc, mode)                                                             \
+    static void mode_##mode(void) {                                                 \
+        falls_back(soc, "HCCL_OP_EXPANSION_MODE", #mode, "mode is " #mode ", not"); \
+    }
+MODE("A2", HOST)
+MODE("A3", HOST_TS)
+MODE("A3", AIV)
+MODE("950", CCU_MS)
+MODE("950", CCU_SCHED)
+
+static void a_type_or_operator_that_the_chip_cannot_reduce(void) {
+    start("A3");
+    all_reduce(HCCL_DATA_TYPE_INT64, SUM, 5);
+    said_once("no sum of int64");
+    all_reduce(INT32, HCCL_REDUCE_PROD, 6);
+    said_once("no prod of int32");
+    RAN(0, 2 * SIZE);
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, 2 * SIZE);
+}
+
+static void a_stream_under_capture(void) {
+    start("A3");
+    int32_t *values[SIZE];
+    aclmdlRI models[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        OK(aclmdlRICaptureBegin(self->stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED));
+        OK(sum(values[rank] = filled(rank + 2), self));
+        OK(aclmdlRICaptureEnd(self->stream, &models[rank]));
+        OK(aclmdlRIExecuteAsync(models[rank], self->stream));
+    }
+    synchronize(ranks);
+    EQUAL(values[1][0], 5);
+    RAN(0, SIZE);
+    said_once("being captured");
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, SIZE);
+}
+
+static void a_group(void) {
+    start("A2");
+    int32_t *values[SIZE];
+    OK(HcclGroupStart());
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        OK(sum(values[rank] = filled(rank + 2), self));
+    }
+    OK(HcclGroupEnd());
+    synchronize(ranks);
+    EQUAL(values[1][0], 5);
+    RAN(0, SIZE);
+    said_once("inside a group");
+}
+
+static void the_barrier_falls_back_too(void) {
+    setenv("HCCL_OP_EXPANSION_MODE", "HOST", 1);
+    start("A2");
+    for (int rank = 0; rank < SIZE; rank++) {
+        OK(HcclBarrier(as(rank)->comm, ranks[rank].stream));
+    }
+    synchronize(ranks);
+    RAN(0, SIZE);
+}
+
+static HcclResult graph_sum(int32_t *values, HcclDataType type, const Rank *self) {
+    char name[128];
+    OK(HcclGetCommName(self->comm, name));
+    return HcclAllReduceGraphMode(values, values, COUNT, type, SUM, name, self->stream, "node", NULL,
+                                  0, NULL, 0);
+}
+
+static void graph_mode_runs_the_kernel_or_nothing(void) {
+    start("A3");
+    int32_t *values[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        values[rank] = filled(rank + 2);
+        EQUAL(graph_sum(values[rank], HCCL_DATA_TYPE_INT64, self), HCCL_E_NOT_SUPPORT);
+        OK(graph_sum(values[rank], INT32, self));
+    }
+    synchronize(ranks);
+    EQUAL(values[0][COUNT - 1], 5);
+    RAN(SIZE, 0);
+    CONTAINS(logged(), "graph mode has only the kernel", "no sum of int64");
+}
+
+/* The operators that the Rust tests, which make one call on all ranks, leave out. */
+static void messages_and_a_count_matrix(const char *soc, const char *shape) {
+    setenv("OXCCL_TOPOLOGY", shape, 1);
+    start(soc);
+    const uint64_t matrix[] = {1, 2, 3, 4};
+    int32_t *own[SIZE], *got[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        own[rank] = filled(rank + 2), got[rank] = filled(0);
+        OK(HcclAlltoAllVC(own[rank], matrix, INT32, got[rank], INT32, self->comm, self->stream));
+        OK((rank ? HcclRecv : HcclSend)(own[rank], COUNT, INT32, !rank, self->comm, self->stream));
+    }
+    synchronize(ranks);
+    const int32_t expected[SIZE][7] = {{2, 3, 3, 3, 0, 0, 0}, {2, 2, 3, 3, 3, 3, 0}};
+    CHECK(!memcmp(got[0], expected[0], 28) && !memcmp(got[1], expected[1], 28));
+    EQUAL(own[1][COUNT - 1], 2);
+    EQUAL(own[1][COUNT], 3);
+    RAN(2 * SIZE, 0);
+}
+
+#define MESSAGES(soc, shape) \
+    static void messages_##soc##_##shape(void) { messages_and_a_count_matrix(#soc, #shape); }
+MESSAGES(A2, 1x2)
+MESSAGES(A2, 2x1)
+MESSAGES(A3, 1x2)
+MESSAGES(A3, 2x1x1)
+MESSAGES(950, 1x2)
+MESSAGES(950, 2x1)
+
+/* Each call doubles what the one before left, so any overlap or reordering would show. */
+static void a_communicator_keeps_its_order_across_streams(void) {
+    enum { STREAMS = 3, CALLS = 12 };
+    start("A3");
+    int32_t *values[SIZE];
+    aclrtStream streams[SIZE][STREAMS];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        values[rank] = filled(1);
+        for (int call = 0; call < CALLS; call++) {
+            aclrtStream *stream = &streams[rank][call % STREAMS];
+            OK(call < STREAMS ? aclrtCreateStream(stream) : 0);
+            OK(HcclAllReduce(values[rank], values[rank], COUNT, INT32, SUM, self->comm, *stream));
+        }
+    }
+    for (int rank = 0; rank < SIZE; rank++) {
+        OK(aclrtSynchronizeStream(streams[rank][(CALLS - 1) % STREAMS]));
+        EQUAL(values[rank][COUNT - 1], 1 << CALLS);
+    }
+    RAN(SIZE * CALLS, 0);
+}
+
+static void kernels_start_in_order_across_communicators(void) {
+    start("A3");
+    HcclComm first, second;
+    aclrtStream held, free, opener;
+    aclrtEvent gate;
+    as(0);
+    OK(join_alone(NULL, &first) || join_alone(NULL, &second));
+    OK(aclrtCreateStream(&held) || aclrtCreateStream(&free) || aclrtCreateStream(&opener));
+    OK(aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC) || aclrtStreamWaitEvent(held, gate));
+    int32_t *from = filled(7), *to = filled(0);
+    OK(HcclBarrier(first, held));
+    OK(HcclAllGather(from, to, COUNT, INT32, second, free));
+    /* Time in which a kernel that was not held back would run. */
+    usleep(300000);
+    EQUAL(counts().tasks, 0);
+    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) || aclrtSynchronizeStream(held));
+    EQUAL(to[COUNT - 1], 7);
+}
+
+static void a_new_communicator_may_have_the_name_of_an_old_one(void) {
+    start("A3");
+    uint64_t acquired[4];
+    for (int round = 0; round < 4; round++) {
+        const uint64_t before = counts().acquisitions;
+        all_reduce(INT32, SUM, 5);
+        acquired[round] = counts().acquisitions - before;
+        for (int rank = 0; rank < SIZE; rank++) {
+            OK(HcclCommDestroy(as(rank)->comm) || aclrtDestroyStream(ranks[rank].stream));
+            OK(round % 2 ? aclrtResetDevice(rank) : 0);
+        }
+        make_ranks(SIZE, ranks);
+    }
+    /* Only the first loads the kernel. */
+    CHECK(acquired[0] == acquired[1] + 1 && acquired[1] == acquired[3] && acquired[3] > 0);
+}
+
+static void a_failed_launch_shows_its_reason(void) {
+    start("A3");
+    Rank alone = *as(0);
+    int32_t *value = filled(1);
+    OK(join_alone(NULL, &alone.comm));
+    OK(sum(value, &alone) || aclrtSynchronizeStream(alone.stream));
+
+    OxcclResourceContext *found;
+    uint64_t bytes;
+    OK(HcclEngineCtxGet(alone.comm, "oxccl/resources/1", COMM_ENGINE_AICPU_TS, (void **)&found, &bytes));
+    found->staging_bytes = 0;
+    OK(sum(value, &alone));
+    EQUAL(aclrtSynchronizeStream(alone.stream), ACL_ERROR_RT_AICPU_EXCEPTION);
+    const char *reason = "error: rank 0 of 1: all_reduce of 1 int32: cannot expand it";
+    CHECK(!strstr(logged(), reason));
+
+    CHECK(sum(value, &alone) != 0);
+    CONTAINS(logged(), reason);
+    OK(OxcclShowKernelLog(alone.comm));
+    CONTAINS(logged(), "all_reduce of 1 int32: queued", reason);
+}
+
+static void a_missing_kernel_is_named(void) {
+    setenv("ASCEND_HOME_PATH", "/no/such/toolkit", 1);
+    start("A3");
+    EQUAL(sum(filled(1), as(0)), HCCL_E_RUNTIME);
+    CONTAINS(logged(), "cannot load the kernel by /no/such/toolkit/opp/vendors/oxccl");
+}
+
+int main(void) {
+    RUN(an_old_hcomm);
+    RUN(mode_HOST), RUN(mode_HOST_TS), RUN(mode_AIV), RUN(mode_CCU_MS), RUN(mode_CCU_SCHED);
+    RUN(a_type_or_operator_that_the_chip_cannot_reduce);
+    RUN(a_stream_under_capture);
+    RUN(a_group);
+    RUN(the_barrier_falls_back_too);
+    RUN(graph_mode_runs_the_kernel_or_nothing);
+    RUN(messages_A2_1x2), RUN(messages_A3_1x2), RUN(messages_950_1x2);
+    RUN(messages_A2_2x1), RUN(messages_A3_2x1x1), RUN(messages_950_2x1);
+    RUN(a_communicator_keeps_its_order_across_streams);
+    RUN(kernels_start_in_order_across_communicators);
+    RUN(a_new_communicator_may_have_the_name_of_an_old_one);
+    RUN(a_failed_launch_shows_its_reason);
+    RUN(a_missing_kernel_is_named);
+    return failures;
+}
