@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::task::Poll;
 
+use oxccl::select::DeviceType;
 use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::Plan;
 use oxccl_device::executor::{Cursor, advance, expand};
@@ -12,7 +13,9 @@ use oxccl_shared::{
     Block, Capabilities, Channel, Direction, Item, Modes, OpParam, ParamView, ResourceContext,
     ResourceView, Stage,
 };
+use oxccl_tests::aicpu::{self, Cluster};
 use oxccl_tests::{Routing, draw, op_param};
+use oxccl_verify::Case;
 use strum::VariantArray;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -334,4 +337,27 @@ fn each_lane_gets_the_same_tasks_wherever_the_executor_is_stopped() {
         });
         assert_eq!(first, second);
     }
+}
+
+#[test]
+fn a_long_transfer_is_cut_into_tasks_that_follow_on() {
+    struct Copies(Vec<[u64; 3]>);
+    impl Queues for Copies {
+        fn push(&mut self, _: u64, primitive: Primitive) -> Result<(), Status> {
+            if let Primitive::Transfer { target, source, bytes, .. } = primitive {
+                self.0.push([target, source, bytes]);
+            }
+            Ok(())
+        }
+    }
+    let cluster = Cluster { staging_bytes: 64 << 30, ..Cluster::new(DeviceType::A3, "1", None) };
+    let case = Case::new(Operation::AllGather, 1, LONGEST_TASK as usize / 2 + 1);
+    let (choice, [from, to]) = (cluster.choice(&case), [1 << 44, 1 << 45]);
+    let param = aicpu::record(&choice, &case, 0, [from, to], [0; 2]);
+    let context = cluster.resources(&choice, 0, |_| 1 << 40);
+    let (plan, mut copies) =
+        (Plan::new(param.as_bytes(), context.as_bytes()).unwrap(), Copies(Vec::new()));
+    expand(&plan, &mut Lowering::new(&plan, &mut copies).unwrap()).unwrap();
+    let piece = |index, bytes| [to + index * LONGEST_TASK, from + index * LONGEST_TASK, bytes];
+    assert_eq!(copies.0, [piece(0, LONGEST_TASK), piece(1, LONGEST_TASK), piece(2, 4)]);
 }

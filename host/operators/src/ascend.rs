@@ -125,7 +125,14 @@ impl<I: Installed> Platform for Ascend<I> {
         // The kernel's threads and staging are the communicator's, so graph mode's other streams
         // and its scratch memory are not needed.
         // SAFETY: the caller's promise.
-        match unsafe { platform.launch(member, stream, work, site.tag()?) }? {
+        let launch = unsafe { platform.launch(member, stream, work, site.tag()?) };
+        if launch.is_err() {
+            // A wrong argument is reported in HCCL's words.
+            calls
+                .iter()
+                .try_for_each(|call| call.check(member.rank as usize, member.size as usize))?;
+        }
+        match launch? {
             Launch::Kernel => {
                 LAUNCHES.fetch_add(1, Relaxed);
                 Ok(Road::Queued)

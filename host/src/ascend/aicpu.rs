@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl_shared::chip::Chip;
 use oxccl_shared::{DeviceType, Status};
@@ -22,6 +23,8 @@ pub(super) struct Aicpu {
     pub vendor: &'static Vendor,
     groups: Option<Groups>,
     configs: Option<Configs>,
+    /// Set once HCOMM has refused to tell the mode, so that it does not log a refusal for each call.
+    lacks_configs: AtomicBool,
     pub device_type: DeviceType,
     pub chip: Chip,
     folder: PathBuf,
@@ -55,6 +58,7 @@ impl Aicpu {
             vendor,
             groups: Groups::find(libraries).ok(),
             configs: Configs::find(libraries).ok(),
+            lacks_configs: AtomicBool::new(false),
             device_type,
             chip,
             folder: install.aicpu.clone(),
@@ -75,21 +79,19 @@ impl Aicpu {
         member: Member,
         stream: Handle,
         work: Work<'_>,
-    ) -> Result<Option<Reason>> {
+    ) -> Option<Reason> {
         let mut own = [0; 4];
         let has_own = self.config(member, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, &mut own);
         let own = Some(i32::from_ne_bytes(own)).filter(|&mode| has_own && mode >= 0);
         let mode = own.map(i32::cast_unsigned).or(self.settings.mode);
         let mode = mode.unwrap_or(fallback::default_mode(self.chip));
         let (mut capture, mut model, mut is_in_group) = (0, Handle::NULL, false);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise. A chip that refuses either question lacks that feature.
         unsafe {
-            self.vendor.aclmdlRICaptureGetInfo(stream, &mut capture, &mut model)?;
-            self.groups
-                .iter()
-                .try_for_each(|groups| groups.HcclGroupStatusGet(&mut is_in_group))?;
+            let _ = self.vendor.aclmdlRICaptureGetInfo(stream, &mut capture, &mut model);
+            let _ = self.groups.as_ref().map(|groups| groups.HcclGroupStatusGet(&mut is_in_group));
         }
-        Ok(match work {
+        match work {
             _ if mode != fallback::AI_CPU => Some(Reason::Mode(mode)),
             _ if capture != 0 => Some(Reason::Capture),
             _ if is_in_group => Some(Reason::Group),
@@ -99,16 +101,22 @@ impl Aicpu {
                 Some(Reason::Reduction(data_type, op))
             }
             _ => None,
-        })
+        }
     }
 
     /// Reads one of a communicator's own settings into `value`, and says whether HCOMM could tell.
     pub fn config(&self, member: Member, kind: u32, value: &mut [u8]) -> bool {
+        let Some(configs) = self.configs.as_ref().filter(|_| !self.lacks_configs.load(Relaxed))
+        else {
+            return false;
+        };
         let (bytes, to) = (value.len() as u32, value.as_mut_ptr());
         // SAFETY: a member's communicator is valid, and there is room for that much.
-        let read =
-            |configs: &Configs| unsafe { configs.HcclConfigGetInfo(member.comm, kind, bytes, to) };
-        self.configs.as_ref().is_some_and(|configs| read(configs).is_ok())
+        let read = unsafe { configs.HcclConfigGetInfo(member.comm, kind, bytes, to) };
+        if read.is_err() && kind == HCCL_CONFIG_TYPE_OP_EXPANSION_MODE {
+            self.lacks_configs.store(true, Relaxed);
+        }
+        read.is_ok()
     }
 
     /// The kernel's entry, which the first call loads.

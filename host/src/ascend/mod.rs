@@ -222,7 +222,7 @@ impl Platform {
         };
         let stream = Handle::new(stream);
         // SAFETY: the caller's promise.
-        if let Some(reason) = unsafe { aicpu.declines(member, stream, work) }? {
+        if let Some(reason) = unsafe { aicpu.declines(member, stream, work) } {
             return Ok(Launch::Inner(reason));
         }
         let communicator =

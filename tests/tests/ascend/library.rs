@@ -1,8 +1,10 @@
 //! The operator library in each of its forms, and the commands for a card, on the stand-in.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use oxccl::ascend::Decoder;
 use oxccl_tests::aicpu::{output, root};
 
 use crate::{BUILT, Machine, SCRATCH, SDK, errors};
@@ -85,11 +87,33 @@ fn the_first_check_says_which_operator_ran() {
     }
 }
 
+fn garbage(name: &str) -> PathBuf {
+    let libraries = ["-Wl,--no-as-needed", "-lhcomm", "-lunified_dlog", "-ldl"];
+    compile("tests/tests/ascend/garbage.c", name, &libraries)
+}
+
+#[test]
+fn a_panic_is_logged_and_traps() {
+    let home = SCRATCH.join("panic");
+    output(
+        Command::new(root().join("linker/build.sh"))
+            .current_dir(root())
+            .arg("host")
+            .arg(&home)
+            .arg("oxccl-panic"),
+    );
+    let kernel = home.join("opp/vendors/oxccl/aicpu/kernel/liboxccl_aicpu_kernel.so");
+    let mut program = run(&garbage("panicking"), &Machine::new("A3", "1x1"));
+    let ended = program.current_dir(&home).arg(&kernel).output().unwrap();
+    assert_eq!(ended.status.signal(), Some(libc::SIGILL));
+    let said = Decoder::open(&kernel).unwrap().expand(&String::from_utf8_lossy(&ended.stderr));
+    assert!(said.contains("error: panicked at tests/panic/src/lib.rs:8"), "{said}");
+}
+
 /// Run twice, as the host's loader puts the kernel at another address each time.
 #[test]
 fn oxccl_log_decodes_the_device_log() {
-    let libraries = ["-Wl,--no-as-needed", "-lunified_dlog", "-ldl"];
-    let program = compile("tests/tests/ascend/garbage.c", "garbage", &libraries);
+    let program = garbage("garbage");
     let kernel = SDK.join("opp/vendors/oxccl/aicpu/kernel/liboxccl_aicpu_kernel.so");
     let said =
         [(); 2].map(|()| errors(run(&program, &Machine::new("A3", "1x1")).arg(&kernel))).concat();

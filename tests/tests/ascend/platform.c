@@ -193,6 +193,54 @@ MESSAGES(A3, 2x1x1)
 MESSAGES(950, 1x2)
 MESSAGES(950, 2x1)
 
+/* Each lane gets more tasks than its queue holds, so the kernel must feed the lanes in turn. */
+static void the_longest_batch(void) {
+    enum { ITEMS = 1024 };
+    start("A2");
+    static HcclSendRecvItem items[ITEMS + 1];
+    int32_t *got[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        int32_t *own = filled(rank + 2);
+        got[rank] = filled(0);
+        for (int index = 0; index <= ITEMS; index++) {
+            int32_t *buffer = (index % 2 ? got[rank] : own) + index / 2;
+            items[index] = (HcclSendRecvItem){index % 2 ? HCCL_RECV : HCCL_SEND, buffer, 1, INT32, !rank};
+        }
+        EQUAL(HcclBatchSendRecv(items, ITEMS + 1, self->comm, self->stream), HCCL_E_NOT_SUPPORT);
+        OK(HcclBatchSendRecv(items, ITEMS, self->comm, self->stream));
+    }
+    synchronize(ranks);
+    for (int index = 0; index < ITEMS / 2; index++) {
+        CHECK(got[0][index] == 3 && got[1][index] == 2);
+    }
+    CONTAINS(logged(), "a batch has 1025 items");
+}
+
+static void a_call_of_more_tasks_than_a_queue_holds(void) {
+    const size_t count = 30 << 20;
+    start("A3");
+    int32_t *values[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        OK(aclrtMalloc((void **)&values[rank], 4 * count * SIZE, ACL_MEM_MALLOC_HUGE_FIRST));
+        values[rank][rank * count + count - 1] = rank + 2;
+        OK(HcclAllGather(values[rank] + rank * count, values[rank], count, INT32, self->comm, self->stream));
+    }
+    synchronize(ranks);
+    CHECK(values[0][2 * count - 1] == 3 && values[1][count - 1] == 2);
+    CHECK(counts().tasks > SIZE * 2048);
+}
+
+static void overlapping_buffers_are_refused_in_hccls_words(void) {
+    start("A3");
+    int32_t *values = filled(1);
+    const Rank *self = as(0);
+    EQUAL(HcclAllReduce(values, values + 1, COUNT, INT32, SUM, self->comm, self->stream), HCCL_E_PARA);
+    CONTAINS(logged(), "EI0003", "overlapping");
+    all_reduce(INT32, SUM, 5);
+}
+
 /* Each call doubles what the one before left, so any overlap or reordering would show. */
 static void a_communicator_keeps_its_order_across_streams(void) {
     enum { STREAMS = 3, CALLS = 12 };
@@ -290,6 +338,9 @@ int main(void) {
     RUN(graph_mode_runs_the_kernel_or_nothing);
     RUN(messages_A2_1x2), RUN(messages_A3_1x2), RUN(messages_950_1x2);
     RUN(messages_A2_2x1), RUN(messages_A3_2x1x1), RUN(messages_950_2x1);
+    RUN(the_longest_batch);
+    RUN(a_call_of_more_tasks_than_a_queue_holds);
+    RUN(overlapping_buffers_are_refused_in_hccls_words);
     RUN(a_communicator_keeps_its_order_across_streams);
     RUN(kernels_start_in_order_across_communicators);
     RUN(a_new_communicator_may_have_the_name_of_an_old_one);

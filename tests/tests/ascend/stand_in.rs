@@ -101,6 +101,7 @@ fn every_operation_runs_the_kernel_on_each_chip() {
         ("A2", "1x8"),
         ("A2", "2x4"),
         ("A2", "3+2"),
+        ("A2", "1x2:2"),
         ("A3", "1x4"),
         ("A3", "3x2"),
         ("A3", "2x2x2"),
