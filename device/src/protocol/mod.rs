@@ -46,7 +46,7 @@ pub(crate) struct Round<'a> {
     /// What this step reads and writes.
     source: Area,
     target: Area,
-    /// Whether the rank's part in a phase that relays starts here, and whether it ends here.
+    /// Whether the phase's data comes into the work bank here, and whether it leaves here.
     is_first: bool,
     is_last: bool,
     bank: Bank,
@@ -77,11 +77,15 @@ impl<'a> Round<'a> {
             Some(_) if takes_part => schedule.exchange(group, mark.step),
             _ => Exchange::default(),
         };
-        let is_first = phase.relays && takes_part && mark.step == 0;
+        let work = Area::Work(phase.epoch);
+        // What an all-gather both sends and keeps in the bank is put there once, before any peer reads.
+        let keeps_sent =
+            phase.is_mirror && phase.role == Role::ReduceScatter && phase.target == work;
+        let loads = phase.relays || keeps_sent;
+        let is_first = loads && takes_part && mark.step == 0;
         let is_last = phase.relays && takes_part && mark.step + 1 == steps.max(1);
         let goes_straight = phase.role == Role::AllToAll
             || (is_last && tier.level.template.is_direct && phase.target == Area::Output);
-        let work = Area::Work(phase.epoch);
         Ok(Self {
             plan,
             program,
@@ -89,7 +93,7 @@ impl<'a> Round<'a> {
             tier,
             grid: Grid::new(plan, program, mark.chunk, cut, slices),
             exchange,
-            source: if phase.relays { work } else { phase.source },
+            source: if loads { work } else { phase.source },
             target: if phase.relays && !goes_straight { work } else { phase.target },
             is_first,
             is_last,
