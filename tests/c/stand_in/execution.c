@@ -178,7 +178,7 @@ static void batches_and_queues(void) {
     make_pair(HCCS);
     run_pair(outruns_its_queue);
     EQUAL(pair[0].call.output[0], 5000 * 1000);
-    OK(oxcclStandInGetCounts(&counts));
+    OK(OxcclStandInGetCounts(&counts));
     EQUAL(counts.kernels, 4);
     EQUAL(counts.tasks, 2 * (128 + 2) + 2 * (5000 + 2));
     EQUAL(counts.innerCalls, 0);
@@ -237,7 +237,7 @@ static void captured_calls_run_only_with_their_model(void) {
     CHECK(copies[0] == 6 && copies[1] == 6);
     OK(aclmdlRIDestroy(models[0]));
     REFUSED(aclmdlRIExecuteAsync(models[0], NULL), ACL_ERROR_RT_PARAM_INVALID, "modelRI");
-    OK(oxcclStandInGetCounts(&counts));
+    OK(OxcclStandInGetCounts(&counts));
     CHECK(counts.innerCalls == 2 && counts.kernels == 0);
 }
 

@@ -36,7 +36,7 @@ static void *filled(int32_t value) {
 
 static OxcclStandInCounts counts(void) {
     OxcclStandInCounts counts;
-    OK(oxcclStandInGetCounts(&counts));
+    OK(OxcclStandInGetCounts(&counts));
     return counts;
 }
 

@@ -57,7 +57,7 @@ fn counts() -> Counts {
     // SAFETY: the runtime is loaded already, and its header declares the function so.
     unsafe {
         let runtime = libloading::Library::new("libhcomm.so").unwrap();
-        let get = runtime.get::<extern "C" fn(&mut Counts) -> u32>("oxcclStandInGetCounts");
+        let get = runtime.get::<extern "C" fn(&mut Counts) -> u32>("OxcclStandInGetCounts");
         assert_eq!(get.unwrap()(&mut counts), 0);
     }
     counts

@@ -18,7 +18,7 @@ typedef struct {
 } OxcclStandInCounts;
 
 /* Gives the counts, or HCCL_E_NOT_SUPPORT without OXCCL_SOC. */
-HcclResult oxcclStandInGetCounts(OxcclStandInCounts *counts);
+HcclResult OxcclStandInGetCounts(OxcclStandInCounts *counts);
 
 #ifdef __cplusplus
 }

@@ -17,7 +17,6 @@ use super::config::Settings;
 use super::{HcclComm, name, out};
 use crate::boundary::{Outcome, Problem, environment, exports, lock, log};
 
-type HcclResult = u32;
 type HcclCMDType = u32;
 
 /// What `HcclSetConfig` last gave.

@@ -147,7 +147,7 @@ fn enqueue(task: StreamTask) -> Outcome {
 }
 
 exports! { HcclResult, "";
-    fn oxcclStandInGetCounts(result: *mut OxcclStandInCounts) {
+    fn OxcclStandInGetCounts(result: *mut OxcclStandInCounts) {
         let counts = require()?.counts();
         // SAFETY: see the crate.
         unsafe { out(result, "counts") }?.write(OxcclStandInCounts {
