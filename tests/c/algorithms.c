@@ -122,6 +122,14 @@ static void what_is_ignored_is_logged(void) {
     CONTAINS(logged(), "level0:ring is ignored");
 }
 
+static void the_stand_in_refuses_what_would_have_no_effect(void) {
+    HcclComm comm;
+    OK(setenv("OXCCL_SOC", "A2", 1));
+    OK(aclrtSetDevice(0));
+    OK(join_alone(NULL, &comm));
+    REFUSED(OxcclCommSetAlgorithm(comm, HCCL_CMD_ALLREDUCE, "ring"), HCCL_E_NOT_SUPPORT, "on a chip");
+}
+
 int main(void) {
     RUN(an_algorithm_is_set_and_taken_back);
     RUN(wrong_arguments_are_named);
@@ -130,5 +138,6 @@ int main(void) {
     RUN(strict_mode_beats_the_forced_algorithm_of_live_communicators);
     RUN(a_config_beats_the_variables);
     RUN(what_is_ignored_is_logged);
+    RUN(the_stand_in_refuses_what_would_have_no_effect);
     return failures;
 }

@@ -201,8 +201,9 @@ fn a2_offers_its_pipeline_from_hccls_thresholds() {
 
 #[test]
 fn the_configurators_choices_become_routes() {
-    // The hardware, HCCL_ALGO, the operation, and the route's sizes, templates and spans.
-    let rows: &[(DeviceType, &str, &str, Operation, &[(u32, A)], usize)] = &[
+    /// The hardware, HCCL_ALGO, the operation, and the route's sizes, templates and spans.
+    type Row<'a> = (DeviceType, &'a str, &'a str, Operation, &'a [(u32, A)], usize);
+    let rows: &[Row<'_>] = &[
         (A2, "8", "", ReduceScatter, &[(8, A::MESH)], 0),
         (A2, "2x8:8", "level1:NB", AllGather, &[(8, A::MESH), (4, A::NB)], 0),
         (A2, "4x8", "level1:NHR_V1", AllReduce, &[(8, A::MESH), (4, A::NHR)], 0),

@@ -4,6 +4,8 @@
  * A setter drops the communicator's cached plans. It gives HCCL_E_UNAVAIL while a call on the
  * communicator is unfinished, so synchronise its streams first. All ranks must set the same before
  * their next call of that operation, or the call fails.
+ *
+ * They serve CPU communicators, and give HCCL_E_NOT_SUPPORT on the stand-in for a chip.
  */
 
 #ifndef OXCCL_ALGORITHMS_H

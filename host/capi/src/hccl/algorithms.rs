@@ -12,7 +12,7 @@ use oxccl_shared::DeviceType;
 use oxccl_shared::limits::NAME_BYTES;
 use strum::VariantArray;
 
-use super::comm::{self, COMMS};
+use super::comm::{self, COMMS, Comm};
 use super::config::Settings;
 use super::{HcclComm, name, out};
 use crate::boundary::{Outcome, Problem, environment, exports, lock, log};
@@ -63,6 +63,15 @@ pub(super) fn set_determinism(mode: Determinism) -> Outcome {
     Ok(())
 }
 
+/// On a chip the operators keep a selector of their own, which these functions do not reach.
+fn on_cpus(handle: HcclComm) -> Outcome<&'static Comm> {
+    if crate::standin::settings::is_on() {
+        let text = "on a chip, algorithms are set by hcclAlgo, HCCL_ALGO and OXCCL_ALGORITHM";
+        return Err(Problem::new(Status::NotSupported, text));
+    }
+    comm::find(handle)
+}
+
 fn operation(op: HcclCMDType) -> Outcome<Operation> {
     /// `HCCL_CMD_ALLTOALLVC`, which runs as an all-to-all-v.
     const MATRIX: u32 = 9;
@@ -100,7 +109,7 @@ where
 
 exports! { HcclResult, "";
     fn OxcclCommGetTopoType(handle: HcclComm, result: *mut *const c_char) {
-        let topo_type = comm::find(handle)?.visit(|open| open.topo_type())?;
+        let topo_type = on_cpus(handle)?.visit(|open| open.topo_type())?;
         // SAFETY: see the crate.
         unsafe { out(result, "name") }?.write(lasting(topo_type));
         Ok(())
@@ -113,7 +122,7 @@ exports! { HcclResult, "";
         result: *mut *const c_char,
         is_default: *mut u32,
     ) {
-        let (comm, operation) = (comm::find(handle)?, operation(op)?);
+        let (comm, operation) = (on_cpus(handle)?, operation(op)?);
         // SAFETY: see the crate.
         let (result, is_default) = unsafe { (out(result, "name")?, out(is_default, "isDefault")?) };
         let entry = comm.visit(|open| open.selector().configurator().entry(operation))?;
@@ -134,7 +143,7 @@ exports! { HcclResult, "";
         level1: *const c_char,
         level2: *const c_char,
     ) {
-        let (comm, operation) = (comm::find(handle)?, operation(op)?);
+        let (comm, operation) = (on_cpus(handle)?, operation(op)?);
         // SAFETY: see the crate.
         let alg_type = unsafe {
             AlgType(level(level0, "level0")?, level(level1, "level1")?, level(level2, "level2")?)
@@ -148,7 +157,7 @@ exports! { HcclResult, "";
         bytes: u64,
         result: *mut *const c_char,
     ) {
-        let (comm, operation) = (comm::find(handle)?, operation(op)?);
+        let (comm, operation) = (on_cpus(handle)?, operation(op)?);
         let algorithm = comm.visit(|open| open.algorithm(operation, bytes as usize))?;
         // SAFETY: see the crate.
         unsafe { out(result, "name") }?.write(lasting(registry::name(algorithm)));
@@ -156,7 +165,7 @@ exports! { HcclResult, "";
     }
 
     fn OxcclCommSetAlgorithm(handle: HcclComm, op: HcclCMDType, text: *const c_char) {
-        let (comm, operation) = (comm::find(handle)?, operation(op)?);
+        let (comm, operation) = (on_cpus(handle)?, operation(op)?);
         // SAFETY: see the crate.
         let text = (!text.is_null()).then(|| unsafe { name(text, "name", NAME_BYTES) });
         let find = |text: &str| {
