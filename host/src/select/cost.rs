@@ -41,6 +41,10 @@ pub struct Phase {
     pace: f64,
 }
 
+/// The share of a link that TCP fills when connections take turns on it, as measured at 1 Gbit/s. A
+/// ring keeps one connection busy.
+const UNSTEADY_TCP: f64 = 0.75;
+
 /// Prices the routes of one communicator.
 #[derive(Clone, Debug)]
 pub(super) struct Pricer {
@@ -168,7 +172,10 @@ impl Pricer {
         } else {
             let load = carry(link, cost.link, cost.port);
             let further = (f64::from(cost.transfers) * away - steps).max(0.0);
-            (load, steps * link.latency + further * link.message, load / link.bandwidth)
+            let is_tcp = self.platform.is_cpu() && reach > 0;
+            let is_steady = !is_tcp || leg.members <= 2 || leg.algorithm == Algorithm::RING;
+            let bandwidth = link.bandwidth * if is_steady { 1.0 } else { UNSTEADY_TCP };
+            (load, steps * link.latency + further * link.message, load / bandwidth)
         };
         let reducing = if leg.operation.shape().reduces { 1.0 / costs.reduce } else { 0.0 };
         let staging = if leg.relays { 1.0 / costs.copy } else { 0.0 };
