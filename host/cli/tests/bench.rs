@@ -88,3 +88,11 @@ fn a_mistake_is_named_once() {
         );
     }
 }
+
+#[test]
+fn floats_that_are_added_in_another_order_are_right() {
+    parse(&bench("all_reduce -n 4 -b 4K -e 4K --algorithm ring --json"));
+    let mut across = Command::new(OXCCL);
+    across.args("bench all_reduce -n 4 -b 4K -e 4K --json".split(' '));
+    parse(&across.env("OXCCL_PRETEND_HOSTS", "2").output().unwrap());
+}

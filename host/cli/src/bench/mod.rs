@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp, registry};
-use oxccl_verify::Case;
+use oxccl_verify::{Case, Rounding};
 use report::Report;
 use serde::Serialize;
 use strum::VariantArray;
@@ -134,7 +134,10 @@ impl Bench {
 
         let mut report = (world.rank() == 0).then(|| Report::begin(self, ranks)).transpose()?;
         let mut is_right = true;
+        // Only the usual routes on one host add floats in the reference's order.
+        let is_in_order = self.algorithm.is_none() && world.hosts().iter().all(|&host| host == 0);
         for case in cases {
+            let case = if is_in_order { case } else { Case { rounding: Rounding::Never, ..case } };
             let outcome = measure::measure(&mut world, &case, self.memory)?;
             is_right &= outcome.is_right;
             if let Some(report) = &mut report {
