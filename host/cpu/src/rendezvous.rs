@@ -190,7 +190,7 @@ pub(crate) fn late(missing: &[Rank], timeout: Duration) -> Box<Fault> {
 }
 
 /// How long to sleep between looks: a small part of the time waited so far.
-pub(crate) fn nap(since: Instant) -> Duration {
+fn nap(since: Instant) -> Duration {
     (since.elapsed() / 8).clamp(FIRST_NAP, LONGEST_NAP)
 }
 

@@ -10,6 +10,7 @@ use crate::call::Claim;
 use crate::fault::name_ranks;
 use crate::launch::{Stop, Surprise};
 use crate::monitor::Roster;
+use crate::net::Line;
 use crate::shm::{HISTORY, Presence, Wait};
 use crate::{Fault, FaultKind};
 
@@ -99,8 +100,15 @@ fn hopeless(
     probes: bool,
     is_drained: bool,
 ) -> Option<Box<Fault>> {
+    let line = match call.subject {
+        Subject::Collective(..) => Line::Collectives,
+        Subject::Send { .. } => Line::Outbound,
+        _ => Line::Inbound,
+    };
+    // Where there is a connection, its end is surer than the clock.
+    let is_spent = |peer| roster.has_ended(peer, line).unwrap_or(is_drained);
     let gone = |peer| {
-        let is_certain = is_drained || !roster.member(peer).is_mirror();
+        let is_certain = is_spent(peer) || !roster.member(peer).is_mirror();
         is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
     };
     let Subject::Collective(_, sequence) = call.subject else {
@@ -118,8 +126,9 @@ fn hopeless(
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
     let is_behind = |peer: Rank| match roster.member(peer) {
         // How far it had got died with it, so only a rank that needs more of it can tell.
+        member if member.presence() == Presence::Dead && peer == call.peer => is_spent(peer),
         member if member.presence() == Presence::Dead => {
-            is_drained && (peer == call.peer || is_unfinished_by_all(roster, call.peer, sequence))
+            is_drained && is_unfinished_by_all(roster, call.peer, sequence)
         }
         member => member.finished() < sequence,
     };

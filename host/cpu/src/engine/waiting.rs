@@ -16,6 +16,9 @@ const SPINS: u32 = 200;
 /// Yields before a rank sleeps: about what one sleep and wake would cost.
 const YIELDS: u32 = 28;
 
+/// The same, for a peer on another host, where each look is a system call too.
+const REMOTE_YIELDS: u32 = 6;
+
 /// The same, when the peer is known to be on its way: about a millisecond.
 const PATIENT_YIELDS: u32 = 2000;
 
@@ -102,8 +105,8 @@ impl Engine {
     /// Makes one attempt at progress.
     pub fn drive(&mut self, idle: &mut Idle) -> Pause {
         self.attempts = self.attempts.wrapping_add(1);
-        let is_tired =
-            idle.yields >= YIELDS && (idle.yields >= PATIENT_YIELDS || !self.is_peer_coming());
+        let is_tired = idle.yields >= self.yields()
+            && (idle.yields >= PATIENT_YIELDS || !self.is_peer_coming());
         let advanced = if is_tired {
             // Armed before the last look, so that whatever comes after it rings.
             let is_new = self.membership().own().bell.arm();
@@ -139,6 +142,12 @@ impl Engine {
             idle.yields += 1;
             Pause(Rest::Yield)
         }
+    }
+
+    fn yields(&self) -> u32 {
+        let Some(relay) = &self.membership().relay else { return YIELDS };
+        let is_remote = self.survey.blocked.iter().any(|call| relay.is_remote(call.peer));
+        if is_remote { REMOTE_YIELDS } else { YIELDS }
     }
 
     /// Whether a peer awaited is at work on the same call, or waking up. To sleep then would cost

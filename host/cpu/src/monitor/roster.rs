@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
-use crate::net::Group;
+use crate::net::{Group, Line};
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
 use crate::{Fault, FaultKind};
@@ -82,6 +82,11 @@ impl<'a> Roster<'a> {
             (self.board().fault())
                 .unwrap_or_else(|| Fault::new(FaultKind::Aborted, self.rank, unexplained()))
         })
+    }
+
+    /// As [`Group::has_ended`].
+    pub fn has_ended(self, peer: Rank, line: Line) -> Option<bool> {
+        self.relay?.has_ended(peer, line)
     }
 
     /// Has a bulletin sent from `peer`, if it is on another host and may still have news.

@@ -97,8 +97,12 @@ impl Network {
             let order = (place, kind, !is_usable, is_other_family);
             (!interface.is_link_local()).then_some((order, interface.name, address))
         });
-        let missing =
-            || io::Error::other("no interface with an address matches HCCL_SOCKET_IFNAME");
+        let missing = || {
+            io::Error::other(match among {
+                Some(_) => "no interface with an address matches HCCL_SOCKET_IFNAME",
+                None => "no interface has an address",
+            })
+        };
         ranked.min().map(|(.., address)| address).ok_or_else(missing)
     }
 

@@ -9,10 +9,12 @@
 mod address;
 mod connection;
 mod meeting;
+#[cfg(test)]
+mod mutation;
 mod station;
 mod wire;
 
 pub use address::{Interfaces, Network};
 pub use meeting::{Guest, Invitation, Master, Store, Venue};
-pub(crate) use station::{Group, Station};
+pub(crate) use station::{Group, Line, Station};
 pub(crate) use wire::Wires;

@@ -166,7 +166,7 @@ fn rounds(world: &mut Communicator) -> Result<()> {
         (0..10).try_for_each(|_| world.all_reduce_in_place(&mut values, Sum))
     })?;
     let choice = world.selector().select(Operation::AllReduce, size_of_val(&values[..]) as u64)?;
-    let name = oxccl::registry::name(choice.route.algorithms[0]);
+    let name = oxccl::registry::name(choice.algorithm());
     if world.rank() == 0 {
         println!(
             "{} hosts, all-reduce of an i32 each: {:.1} us by {name}",

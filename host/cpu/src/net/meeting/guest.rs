@@ -16,12 +16,16 @@ use super::{Door, Master, Venue};
 use crate::net::connection::{self, Connection};
 use crate::net::{Network, Station};
 use crate::os::{self, Descriptor};
-use crate::rendezvous::{self, LINGER, nap};
+use crate::rendezvous::{self, LINGER};
 use crate::shm::{Segment, VERSION};
 use crate::{Fault, FaultKind, Membership, Placing};
 
 /// How long one of a master's addresses gets to answer, at first, before the next is tried.
 const FIRST_TRY: Duration = Duration::from_secs(2);
+
+/// Between tries, each of which may ask a name server or a store.
+const FIRST_NAP: Duration = Duration::from_micros(200);
+const LONGEST_NAP: Duration = Duration::from_millis(500);
 
 /// A rank that is about to join. `rank` is below `size`, which is within the limit.
 #[derive(Debug)]
@@ -104,7 +108,9 @@ impl<'a> Guest<'a> {
                     format!("the master was not reached within {:?}: {complaint}", self.timeout);
                 break Err(Fault::new(FaultKind::Timeout, None, message));
             }
-            std::thread::sleep(nap(self.began));
+            std::thread::sleep(
+                (self.began.elapsed() / 8).clamp(FIRST_NAP, LONGEST_NAP).min(self.left()),
+            );
         };
         let outcome = visit.and_then(|visit| self.settle(visit));
         // A master that this rank never reached waits for others that may never come.
@@ -247,8 +253,11 @@ impl<'a> Guest<'a> {
             (None, _) => None,
             (Some(_), None) => return Err(master_lost(ErrorKind::InvalidData.into())),
         };
-        let placing =
-            Placing::new(seats.iter().map(|seat| (seat.leader, seat.cores)), master, station);
+        let placing = Placing::new(
+            seats.iter().map(|seat| (seat.leader, seat.cores.max(1))),
+            master,
+            station,
+        );
         Ok(Membership::new(Uuid::nil(), segment.into(), self.rank, placing))
     }
 

@@ -24,7 +24,7 @@ use crate::{Fault, FaultKind};
 
 /// A master at work. Dropping it leaves it so, until all have met or their time is up.
 #[derive(Debug)]
-pub struct Master(JoinHandle<()>);
+pub struct Master(pub(super) JoinHandle<()>);
 
 impl Master {
     /// Starts to listen at `venue`. The first rank has `timeout` to come, and brings its own.

@@ -12,6 +12,8 @@
 //! Guests on the master's host come through a Unix socket, so that the system vouches for their
 //! user, and a job on one host sends nothing through the network.
 
+#[cfg(test)]
+mod fuzz;
 mod guest;
 mod invitation;
 mod master;

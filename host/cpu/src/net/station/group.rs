@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use oxccl_shared::Rank;
@@ -100,6 +100,8 @@ pub(crate) struct Group {
     station: Arc<Station>,
     id: Uuid,
     view: Arc<View>,
+    /// By peer and line: 0 until the engine has the connection, then 1, and 2 once that has ended.
+    stages: Box<[[AtomicU8; 3]]>,
 }
 
 impl Group {
@@ -128,7 +130,7 @@ impl Group {
             was_told: false.into(),
         });
         station.shared.visit(|switchboard| switchboard.ledger.open(id, &view));
-        Self { station, id, view }
+        Self { station, id, view, stages: hosts.iter().map(|_| Default::default()).collect() }
     }
 
     fn visit<T>(&self, peer: Rank, action: impl FnOnce(&mut Switchboard, Rank) -> T) -> T {
@@ -145,6 +147,7 @@ impl Group {
         line: Line,
         sends: bool,
     ) -> io::Result<Option<Descriptor>> {
+        let stage = &self.stages[peer as usize][line as usize];
         self.visit(peer, |switchboard, peer| {
             let address = switchboard.address(peer);
             let Some(slots) = switchboard.ledger.slots(self.id) else { return Ok(None) };
@@ -155,7 +158,10 @@ impl Group {
                     switchboard.dial(peer, Some((self.id, line)), 1);
                     return Ok(None);
                 }
-                Some(Slot::Ready(socket)) => (Slot::Taken, Ok(Some(socket))),
+                Some(Slot::Ready(socket)) => {
+                    stage.store(1, Relaxed);
+                    (Slot::Taken, Ok(Some(socket)))
+                }
                 Some(Slot::Failed(error)) => {
                     let told = io::Error::new(error.kind(), format!("{address}: {error}"));
                     (Slot::Failed(error), Err(told))
@@ -184,11 +190,17 @@ impl Group {
     }
 
     /// Notes that `peer` has closed a data connection.
-    pub(in crate::net) fn hung_up(&self, peer: Rank) {
+    pub(in crate::net) fn hung_up(&self, peer: Rank, line: Line) {
+        self.stages[peer as usize][line as usize].store(2, Relaxed);
         self.visit(peer, |switchboard, peer| {
             switchboard.send(peer, &Message::Ask(self.id));
             switchboard.set_timer(EXPLANATION, Timer::HungUp(peer, self.id));
         });
+    }
+
+    /// Whether the `line` to `peer` has ended, if there has been one. Its end follows its last data.
+    pub fn has_ended(&self, peer: Rank, line: Line) -> Option<bool> {
+        Some(self.stages[peer as usize][line as usize].load(Relaxed).checked_sub(1)? == 1)
     }
 
     pub fn is_remote(&self, peer: Rank) -> bool {
@@ -214,11 +226,15 @@ impl Group {
             audience.iter().for_each(|&peer| switchboard.send(peer, &bulletin));
             audience
         });
-        drop(shared.progress.wait_timeout_while(shared.lock(), FAREWELL, |switchboard| {
+        let is_unsent = |switchboard: &mut Switchboard| {
             audience
                 .iter()
                 .any(|&peer| switchboard.control(peer).is_some_and(|one| one.backlog() > 0))
-        }));
+        };
+        let mut switchboard = shared.lock();
+        switchboard.farewells += 1;
+        let waited = shared.progress.wait_timeout_while(switchboard, FAREWELL, is_unsent);
+        waited.unwrap_or_else(PoisonError::into_inner).0.farewells -= 1;
     }
 
     /// Has `peer` send its bulletin here, and starts to watch the neighbours. It does not block.

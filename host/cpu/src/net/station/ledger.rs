@@ -40,6 +40,12 @@ struct Entry {
     slots: HashMap<(Rank, Line), Slot>,
 }
 
+impl Entry {
+    fn view(&self) -> Option<&View> {
+        if let State::Open(view) = &self.state { Some(view) } else { None }
+    }
+}
+
 /// Its ranks are those of the job.
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
@@ -88,11 +94,11 @@ impl Ledger {
     }
 
     pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.entries.keys().filter_map(|&id| self.view(id))
+        self.entries.values().filter_map(Entry::view)
     }
 
     pub fn view(&self, id: Uuid) -> Option<&View> {
-        if let State::Open(view) = &self.entries.get(&id)?.state { Some(view) } else { None }
+        self.entries.get(&id)?.view()
     }
 
     /// The data connections of `id`, unless it has closed.

@@ -6,6 +6,8 @@
 //! once both ends have agreed on it. A *control* connection joins two stations, and carries
 //! bulletins. The thread also rings the bell of a rank that sleeps while a socket becomes ready.
 
+#[cfg(test)]
+mod fuzz;
 mod group;
 mod ledger;
 mod protocol;
@@ -19,7 +21,7 @@ use std::time::Instant;
 
 pub(crate) use group::Group;
 use oxccl_shared::Rank;
-pub(super) use protocol::Line;
+pub(crate) use protocol::Line;
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use switchboard::{Switchboard, Token};
@@ -33,7 +35,7 @@ struct Shared {
     poller: Arc<Descriptor>,
     /// Makes the thread look at its timers again.
     alarm: Descriptor,
-    /// Signalled whenever the thread has worked.
+    /// Signalled whenever the thread has worked, while a rank waits for its goodbye to go out.
     progress: Condvar,
 }
 
@@ -104,8 +106,10 @@ impl Shared {
             }
             let nap =
                 switchboard.next_timer().map(|due| due.saturating_duration_since(Instant::now()));
+            if switchboard.farewells > 0 {
+                self.progress.notify_all();
+            }
             drop(switchboard);
-            self.progress.notify_all();
             let nap = nap.and_then(|nap| Timespec::try_from(nap).ok());
             let _ = epoll::wait(&self.poller, spare_capacity(&mut events), nap.as_ref());
         }

@@ -25,9 +25,9 @@ const GRACE: Duration = Duration::from_millis(100);
 /// A listener that has too many strangers drops some, so a dial that is cut off is made again.
 const DIALS: u32 = 4;
 
-/// How often, and how many times, a listener that is out of descriptors is tried again.
+/// How often, and for how long, a listener that is out of descriptors is tried again.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
-const SHORTAGE_TRIES: u32 = 20;
+const LONGEST_SHORTAGE: Duration = Duration::from_secs(1);
 
 /// Nothing more is queued for a station that has left this much unread.
 const MAX_BACKLOG: usize = 64 << 10;
@@ -74,9 +74,8 @@ pub(super) enum Timer {
     Gone(Rank),
     /// The rank has closed a data connection of this communicator.
     HungUp(Rank, Uuid),
-    Accept {
-        tries: u32,
-    },
+    /// The listener is tried again.
+    Accept,
 }
 
 #[derive(Debug)]
@@ -89,7 +88,11 @@ pub(super) struct Switchboard {
     connections: BTreeMap<Token, (Connection, Role)>,
     last: Token,
     timers: Vec<(Instant, Timer)>,
+    /// Since when the listener has had no descriptor to accept with.
+    starved: Option<Instant>,
     pub ledger: Ledger,
+    /// Ranks that wait for their goodbyes to go out.
+    pub farewells: u32,
     pub is_closed: bool,
 }
 
@@ -116,7 +119,9 @@ impl Switchboard {
             connections: BTreeMap::new(),
             last: Token::LISTENER,
             timers: Vec::new(),
+            starved: None,
             ledger: Ledger::default(),
+            farewells: 0,
             is_closed: false,
         })
     }
@@ -187,21 +192,22 @@ impl Switchboard {
 
     pub fn run_timers(&mut self) {
         let now = Instant::now();
-        for (_, timer) in self.timers.extract_if(.., |timer| timer.0 <= now).collect::<Vec<_>>() {
-            // This thread may have been kept from running, so first it reads all that has come.
-            self.accept(if let Timer::Accept { tries } = timer { tries } else { 0 });
-            self.connections
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|one| self.serve(one));
+        let due: Vec<Timer> =
+            self.timers.extract_if(.., |timer| timer.0 <= now).map(|timer| timer.1).collect();
+        if due.is_empty() {
+            return;
+        }
+        // This thread may have been kept from running, so first it reads all that has come.
+        self.accept();
+        let tokens: Vec<Token> = self.connections.keys().copied().collect();
+        tokens.into_iter().for_each(|token| self.serve(token));
+        for timer in due {
             match timer {
                 Timer::Gone(rank) => self.ledger.set_gone(rank),
                 Timer::HungUp(rank, id) => {
                     _ = self.ledger.view(id).inspect(|view| view.set_dead(rank))
                 }
-                Timer::Accept { .. } => {}
+                Timer::Accept => {}
             }
         }
     }
@@ -210,13 +216,14 @@ impl Switchboard {
         match token {
             Token::ALARM => {}
             Token::DATA => self.ledger.views().for_each(|view| view.wake()),
-            Token::LISTENER => self.accept(0),
+            Token::LISTENER => self.accept(),
             _ => self.serve(token),
         }
     }
 
-    /// Takes in those that wait, which has failed the last `tries` times.
-    fn accept(&mut self, tries: u32) {
+    /// Takes in those that wait.
+    fn accept(&mut self) {
+        let starved = self.starved.take().unwrap_or_else(Instant::now);
         for _ in 0..MAX_STRANGERS {
             match self.listener.as_ref().map_or(Ok(None), Connection::accept) {
                 Ok(None) => break,
@@ -227,8 +234,9 @@ impl Switchboard {
                     }
                 }
                 Err(_) if self.drop_stranger(0) => {}
-                Err(_) if tries < SHORTAGE_TRIES => {
-                    return self.set_timer(SHORTAGE_PAUSE, Timer::Accept { tries: tries + 1 });
+                Err(_) if starved.elapsed() < LONGEST_SHORTAGE => {
+                    self.starved = Some(starved);
+                    return self.set_timer(SHORTAGE_PAUSE, Timer::Accept);
                 }
                 // Closing the listener is the one way left to tell the peers.
                 Err(error) => {

@@ -20,6 +20,7 @@ use rustix::io::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Group;
+use super::connection::is_shortage;
 use super::station::Line;
 use crate::call::Signature;
 use crate::launch::Stop;
@@ -81,6 +82,12 @@ impl Wires {
         self.group.is_remote(peer)
     }
 
+    /// Whether nothing more will come from `peer`.
+    #[cfg(test)]
+    pub fn has_ended(&mut self, peer: Rank) -> bool {
+        self.wire(peer, Way::In).has_ended[Way::In as usize]
+    }
+
     /// Whether any bytes have come or gone since this was last asked.
     pub fn has_moved(&mut self) -> bool {
         std::mem::take(&mut self.has_moved)
@@ -132,14 +139,20 @@ impl Wires {
                 Err(Errno::AGAIN | Errno::INTR) => {
                     wire.inbox.is_awaited |= way == Way::In;
                     if self.group.is_sleepy() {
-                        self.group.watch(socket, wire.awaited());
+                        let mut events = EventFlags::empty();
+                        events.set(EventFlags::IN, wire.inbox.is_awaited);
+                        events.set(
+                            EventFlags::OUT,
+                            wire.outbox.prepare_to_sleep(socket, way == Way::Out),
+                        );
+                        self.group.watch(socket, events);
                     }
                     return Err(Stop::blocked(peer));
                 }
                 // It may have given up because of another, so it is asked why.
                 Ok(0) | Err(_) => {
                     wire.has_ended[way as usize] = true;
-                    self.group.hung_up(peer);
+                    self.group.hung_up(peer, wire.line);
                 }
             }
         }
@@ -159,7 +172,7 @@ impl Wires {
     /// Sends what has been gathered, as far as the socket takes it. The frame becomes that of `bank`.
     pub fn send(&mut self, peer: Rank, envelope: Envelope, bank: u8) -> Result<(), Stop> {
         self.wire(peer, Way::Out).outbox.seal(envelope, bank);
-        match self.await_sent(peer, bank) {
+        match self.write(peer) {
             Err(Stop::Blocked(_)) => {
                 if matches!(self.traffic, Traffic::Collectives) && !self.backed_up.contains(&peer) {
                     self.backed_up.push(peer);
@@ -170,17 +183,21 @@ impl Wires {
         }
     }
 
+    fn write(&mut self, peer: Rank) -> Result<(), Stop> {
+        let is_done = |wire: &Wire| wire.outbox.is_empty();
+        self.work(peer, Way::Out, is_done, |socket, _, outbox| outbox.write(socket)).map(drop)
+    }
+
     /// Goes on writing until the frame of `bank` has left.
     pub fn await_sent(&mut self, peer: Rank, bank: u8) -> Result<(), Stop> {
         let is_done = |wire: &Wire| wire.outbox.has_sent(bank);
-        self.work(peer, Way::Out, is_done, |socket, _, outbox| outbox.write(socket)).map(drop)
+        self.work(peer, Way::Out, is_done, |socket, _, outbox| outbox.push(socket, bank)).map(drop)
     }
 
     /// Goes on with every frame that has not left, since the peer awaited may be waiting for one.
     pub fn flush(&mut self) -> Result<(), Stop> {
         for index in (0..self.backed_up.len()).rev() {
-            let (peer, is_done) = (self.backed_up[index], |wire: &Wire| wire.outbox.is_empty());
-            match self.work(peer, Way::Out, is_done, |socket, _, outbox| outbox.write(socket)) {
+            match self.write(self.backed_up[index]) {
                 Ok(_) => _ = self.backed_up.swap_remove(index),
                 Err(Stop::Blocked(_)) => {}
                 Err(stop) => return Err(stop),
@@ -193,7 +210,9 @@ impl Wires {
         let (rank, bytes) = (self.rank, size_of::<Header>());
         let wire = self.buffer(peer, bytes)?;
         match Header::read_from_prefix(wire.inbox.bytes()) {
-            Ok((header, _)) if wire.unread == 0 => Ok((header, wire)),
+            Ok((header, _)) if wire.unread == 0 && header.label <= u32::MAX.into() => {
+                Ok((header, wire))
+            }
             _ => Err(out_of_step(rank, peer)),
         }
     }
@@ -258,19 +277,16 @@ impl Wires {
 impl Wire {
     #[cold]
     fn connect(&mut self, group: &Group, rank: Rank) -> Result<(), Stop> {
-        let unreachable =
-            |error| Fault::system(rank, &format!("connect to rank {}", self.peer), error);
+        let unreachable = |error| {
+            let mut fault = Fault::system(rank, &format!("connect to rank {}", self.peer), &error);
+            if !is_shortage(&error) {
+                (fault.kind, fault.rank) = (FaultKind::PeerLost, Some(self.peer));
+            }
+            fault
+        };
         let socket = group.socket(self.peer, self.line, !self.outbox.is_empty());
         self.socket = socket.map_err(|error| Stop::Failed(unreachable(error)))?;
         Ok(())
-    }
-
-    /// What to be woken for.
-    fn awaited(&self) -> EventFlags {
-        let mut events = EventFlags::empty();
-        events.set(EventFlags::IN, self.inbox.is_awaited);
-        events.set(EventFlags::OUT, !self.outbox.is_empty());
-        events
     }
 }
 
@@ -286,7 +302,8 @@ impl Header {
 
 #[cold]
 fn out_of_step(rank: Rank, peer: Rank) -> Stop {
-    let message =
-        format!("ranks are out of step: rank {peer} sent rank {rank} a frame of another length");
+    let message = format!(
+        "ranks are out of step: rank {peer} sent rank {rank} a frame that does not fit the call"
+    );
     Stop::Failed(Fault::new(FaultKind::Mismatch, peer, message))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
@@ -17,6 +17,11 @@ const PARTS: usize = 64;
 /// Up to this many bytes are quicker to join than to write in parts.
 const JOINED_BYTES: usize = 2 << 10;
 
+/// A frame has left once the socket has no more than this of it to send. The system gives up on what
+/// a process leaves unsent at its exit if the receiver does not read it soon. But to wait for the
+/// last byte would hold small frames to the pace of the interface.
+const UNSENT_BYTES: u64 = 16 << 10;
+
 #[derive(Debug)]
 enum Part {
     Header(Header),
@@ -30,9 +35,12 @@ pub(super) struct Outbox {
     parts: VecDeque<Part>,
     /// How much of the first part has been written.
     skip: usize,
-    /// Bytes queued, and written, ever.
+    /// Bytes queued, written, and known to have been sent, ever.
     queued: u64,
     written: u64,
+    sent: u64,
+    /// Whether the socket counts as ready only when it has little to send.
+    is_throttled: bool,
     /// Where the last frame of each bank ends. The third is for frames of no bank.
     ends: [u64; 3],
     joined: Vec<u8>,
@@ -65,11 +73,48 @@ impl Outbox {
     }
 
     pub fn has_sent(&self, bank: u8) -> bool {
-        self.written >= self.ends[usize::from(bank)]
+        self.written.min(self.sent + UNSENT_BYTES) >= self.ends[usize::from(bank)]
+    }
+
+    /// Makes one attempt towards the frame of `bank` having left, and returns the bytes gained.
+    pub fn push(&mut self, socket: impl AsFd, bank: u8) -> Result<usize, Errno> {
+        if self.written < self.ends[usize::from(bank)] {
+            return self.write(socket);
+        }
+        let mut unsent: libc::c_int = 0;
+        // SAFETY: this request writes one integer.
+        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &mut unsent) };
+        let sent = self.sent.max(self.written.saturating_sub(unsent as u64));
+        match sent - std::mem::replace(&mut self.sent, sent) {
+            // That count does not show a connection that has broken.
+            0 => send(socket, &[], SendFlags::NOSIGNAL).and(Err(Errno::AGAIN)),
+            gained => Ok(gained as usize),
+        }
+    }
+
+    /// Makes the socket ready when this could go on, and says whether it `is_awaited` or has more
+    /// to write.
+    pub fn prepare_to_sleep(&mut self, socket: impl AsFd, is_awaited: bool) -> bool {
+        let is_draining = is_awaited && self.is_empty();
+        self.throttle(socket, is_draining);
+        is_draining || !self.is_empty()
+    }
+
+    fn throttle(&mut self, socket: impl AsFd, is_throttled: bool) {
+        if std::mem::replace(&mut self.is_throttled, is_throttled) != is_throttled {
+            // 0 is the system's default.
+            let limit = if is_throttled { UNSENT_BYTES as libc::c_int } else { 0 };
+            let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw const limit).cast());
+            // SAFETY: the value is one integer.
+            unsafe {
+                libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, value, 4)
+            };
+        }
     }
 
     /// Writes once.
     pub fn write(&mut self, socket: impl AsFd) -> Result<usize, Errno> {
+        self.throttle(&socket, false);
         let mut skip = self.skip;
         let parts = self.parts.iter().map(|part| &part.bytes()[std::mem::take(&mut skip)..]);
         let count = if self.queued - self.written <= JOINED_BYTES as u64 {
