@@ -7,6 +7,7 @@ PYTHON := target/python
 .PHONY: test test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
 
 test: lint $(TORCH)/bin/torchrun
+	python3 tests/bench/peers.py openmpi mpich
 	cargo test --workspace --locked
 	$(MAKE) test-python
 

@@ -118,3 +118,9 @@ def call(*command: object, environment: dict[str, str] | None = None) -> str:
     if done.returncode != 0:
         sys.exit(f"{shlex.join(words)}\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+if __name__ == "__main__":
+    for wanted in PEERS:
+        if wanted.name in sys.argv[1:]:
+            wanted.install()

@@ -203,3 +203,29 @@ fn ring_example_through_cmake() {
     run(tool("cmake").arg("--build").arg(&build));
     check_ring(&build.join("ring"));
 }
+
+#[test]
+fn across_hosts() {
+    let (hosts, loopback) = (oxccl_tests::Hosts::new(2), oxccl_tests::loopback());
+    let server = |host: usize, ranks: &[u32]| {
+        let ip = hosts.as_ref().map_or(loopback.ip(), |_| oxccl_tests::Hosts::address(host));
+        let port = |rank: u32| (u32::from(loopback.port()) + rank).to_string();
+        let device = |&rank: &u32| serde_json::json!({"rank_id": rank.to_string(), "device_id": rank.to_string(), "host_port": port(rank)});
+        let devices: Vec<_> = ranks.iter().map(device).collect();
+        serde_json::json!({"server_id": host.to_string(), "host_ip": ip.to_string(), "device": devices})
+    };
+    let servers = [server(0, &[0, 1]), server(1, &[2])];
+    let table =
+        serde_json::json!({"version": "1.0", "status": "completed", "server_list": servers});
+    let (program, path) =
+        (compile("tests/c/hosts.c", "hosts", &["hccl", "ascendcl"]), SCRATCH.join("hosts.json"));
+    fs::write(&path, table.to_string()).unwrap();
+    oxccl_tests::each(0..3, |rank| {
+        let mut command = match &hosts {
+            Some(hosts) => hosts.command(rank / 2, "env"),
+            None => isolated("/usr/bin/env".as_ref()),
+        };
+        let setting = if hosts.is_some() { "-i" } else { "OXCCL_PRETEND_HOSTS=2" };
+        run(command.arg(setting).arg(&program).arg(rank.to_string()).arg(&path));
+    });
+}

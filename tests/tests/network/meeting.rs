@@ -142,6 +142,25 @@ fn another_secret_or_job_is_refused_and_does_no_harm() {
 }
 
 #[test]
+fn another_user_of_the_masters_host_is_refused() {
+    Job::act(|rank| {
+        if rank == 1 {
+            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+        }
+        let error =
+            config().join_timeout(Duration::from_secs([5, 60][rank])).from_env().unwrap_err();
+        expect(
+            &error,
+            [ErrorKind::Timeout, ErrorKind::Mismatch][rank],
+            &[["rank 1 did not join", "another user"][rank]],
+        );
+    });
+    // Whoever can make hosts can also change user.
+    let Some(hosts) = oxccl_tests::Hosts::new(1) else { return };
+    Job::on(hosts, &[2], |_, _| ()).expect_success(0..2);
+}
+
+#[test]
 fn wrong_addresses_are_refused_at_once() {
     for (address, port, argument) in [
         ("", 1, "address"),

@@ -1,0 +1,95 @@
+//! `oxccl bench` as one job under other launchers, which `make test` installs.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use oxccl_tests::{Hosts, free_port};
+use serde_json::Value;
+
+const BENCH: [&str; 8] =
+    [env!("CARGO_BIN_EXE_oxccl"), "bench", "all_gather", "-b", "96", "-e", "96", "--json"];
+
+fn installed(prefix: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target").join(prefix)
+}
+
+/// Launchers listen on every interface, so they get a host of their own where there can be one.
+fn command(hosts: Option<&Hosts>, host: usize, program: &Path, arguments: &str) -> Command {
+    assert!(program.exists(), "{} is missing; `make test` installs it", program.display());
+    let mut command =
+        hosts.map_or_else(|| Command::new("timeout"), |hosts| hosts.command(host, "timeout"));
+    command.arg("150").arg(program).args(arguments.split_whitespace()).args(BENCH);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// Between them the `launchers` must print one report, of `ranks` ranks.
+fn expect_one_job(launchers: impl IntoIterator<Item = Child>, ranks: usize) {
+    let mut printed = Vec::new();
+    for launcher in launchers.into_iter().collect::<Vec<_>>() {
+        let output = launcher.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        printed.extend(output.stdout);
+    }
+    let report: Value = serde_json::from_slice(&printed).unwrap();
+    assert_eq!(report["ranks"], ranks);
+}
+
+/// With no master, and then at one, over TCP.
+fn under_mpi(program: &str, arguments: &str) {
+    let (hosts, loopback) = (Hosts::new(1), [127, 0, 0, 1].into());
+    let mut mpi = command(hosts.as_ref(), 0, &installed(program), arguments);
+    mpi.env("PRTE_MCA_if_include", "lo").env("PMIX_MCA_ptl_base_if_include", "lo");
+    expect_one_job(mpi.spawn(), 3);
+    mpi.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", free_port(loopback).to_string());
+    expect_one_job(mpi.env("OXCCL_PRETEND_HOSTS", "2").spawn(), 3);
+}
+
+#[test]
+fn open_mpi() {
+    under_mpi("peers/openmpi/bin/mpirun", "--allow-run-as-root --map-by :oversubscribe -n 3");
+}
+
+#[test]
+fn hydra() {
+    under_mpi("peers/mpich/bin/mpiexec.hydra", "-launcher fork -hosts 127.0.0.1 -iface lo -n 3");
+}
+
+#[test]
+fn torchrun_whose_store_has_the_port() {
+    let torch =
+        std::env::var_os("OXCCL_TEST_TORCH").map_or_else(|| installed("torch"), PathBuf::from);
+    let (hosts, loopback) = (Hosts::new(2), [127, 0, 0, 1].into());
+    let (address, port) =
+        (hosts.as_ref().map_or(loopback, |_| Hosts::address(0)), free_port(loopback));
+    let node = |node| {
+        let arguments = format!(
+            "--nnodes 2 --node-rank {node} --nproc-per-node 2 --master-addr {address} --master-port {port} --no-python"
+        );
+        command(hosts.as_ref(), node, &torch.join("bin/torchrun"), &arguments).spawn().unwrap()
+    };
+    expect_one_job([0, 1].map(node), 4);
+}
+
+/// Slurm needs a cluster, so this sets what `srun` documents.
+#[test]
+fn slurms_variables() {
+    let master = oxccl_tests::loopback();
+    let task = |nodes: &str, step: &str, rank: usize| {
+        let mut task = command(None, 0, Path::new("/usr/bin/env"), "");
+        task.env("SLURM_JOB_ID", master.to_string())
+            .env("SLURM_STEP_ID", step)
+            .env("SLURM_STEP_NUM_NODES", nodes);
+        task.env("SLURM_PROCID", rank.to_string()).env("SLURM_STEP_NUM_TASKS", "3");
+        if nodes != "1" {
+            task.env("MASTER_ADDR", master.ip().to_string())
+                .env("MASTER_PORT", master.port().to_string());
+        }
+        task.spawn().unwrap()
+    };
+    for nodes in ["1", "3"] {
+        expect_one_job((0..3).map(|rank| task(nodes, "0", rank)), 3);
+    }
+    // An allocation's own shell is no task, so the command starts its own two ranks.
+    expect_one_job([task("1", "4294967290", 0)], 2);
+}
