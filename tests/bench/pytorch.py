@@ -1,7 +1,7 @@
 """Times the PyTorch backend beside Gloo: `torchrun --nproc-per-node 2 pytorch.py [PART...]`.
 
 The backends run in the same processes, in alternating rounds. A round's time is the slowest rank's,
-and a figure is the median over the rounds. The parts are `collectives`, `overhead` and `models`.
+and a figure is the median over the rounds. The parts are the functions that `main` lists.
 """
 
 import os
@@ -160,12 +160,25 @@ def models(groups: list[Group]) -> None:
     torch.set_num_threads(1)
 
 
+def waiting(groups: list[Group]) -> None:
+    """What the ranks that wait spend, while rank 0 sleeps between its broadcasts."""
+    for gap, calls in (5.0, 1), (0.01, 200):
+        dist.barrier()
+        start, used, value = time.perf_counter(), time.process_time(), torch.zeros(1)
+        for _ in range(calls):
+            time.sleep(gap if dist.get_rank() == 0 else 0)
+            dist.broadcast(value, 0, groups[1])
+        share = (time.process_time() - used) / (time.perf_counter() - start)
+        dist.broadcast(value.fill_(share), 1)
+        report(f"waiting {gap} s at a time: {value.item():.2%} of a core")
+
+
 def main() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("oxccl")
     groups = [dist.new_group(backend=backend) for backend in ("gloo", "oxccl")]
-    parts = {part.__name__: part for part in (collectives, overhead, models)}
+    parts = {part.__name__: part for part in (collectives, overhead, models, waiting)}
     for name in sys.argv[1:] or parts:
         parts[name](groups)
     dist.destroy_process_group()

@@ -4,10 +4,11 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::slice_from_raw_parts_mut;
+use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyCapsule, PyMemoryView};
+use pyo3::types::{IntoPyDict, PyCapsule, PyMemoryView, PyType};
 use pyo3::{ffi, intern};
 
 use crate::dlpack::{self, Describe, Dtype, Exchange, Tensor, Unversioned, Versioned};
@@ -85,20 +86,21 @@ impl Array {
     fn from_exchange(object: &Bound<'_, PyAny>, describe: Describe, name: &str) -> Result<Self> {
         let mut tensor = MaybeUninit::uninit();
         // SAFETY: the function is that of the object's own type, and fills the record or raises.
-        let array = unsafe {
+        let (array, has_unit_stride) = unsafe {
             if describe(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
                 return Err(PyErr::fetch(object.py()).into());
             }
-            Self::from_tensor(tensor.assume_init_ref(), true, object, name)?
+            let tensor: &Tensor = tensor.assume_init_ref();
+            let has_unit_stride = tensor.ndim > 0
+                && (tensor.strides.is_null() || *tensor.strides.add(tensor.ndim as usize - 1) == 1);
+            (Self::from_tensor(tensor, true, object, name)?, has_unit_stride)
         };
         // PyTorch conjugates lazily, and this interface does not say so. The imaginary part of such
-        // a view is negated lazily, and has gaps unless it is one number.
-        let test = match array.dtype.data_type() {
-            _ if array.dtype.is_complex() => intern!(object.py(), "is_conj"),
-            Some(real) if real.is_float() && array.run == array.dtype.bytes() => {
-                intern!(object.py(), "is_neg")
-            }
-            _ => return Ok(array),
+        // a view is negated lazily, and has gaps unless it is a scalar.
+        let test = match (array.dtype.is_complex(), has_unit_stride) {
+            (true, _) => intern!(object.py(), "is_conj"),
+            (false, false) => intern!(object.py(), "is_neg"),
+            (false, true) => return Ok(array),
         };
         if object.getattr_opt(test)?.map_or(Ok(false), |test| test.call0()?.is_truthy())? {
             refuse!(name, "is a lazily conjugated or negated view; resolve it first");
@@ -238,12 +240,18 @@ impl Array {
 
 /// The function with which the object's type describes its instances, if it has one.
 fn exchange(object: &Bound<'_, PyAny>) -> PyResult<Option<Describe>> {
+    /// The first such type. Asking it again would cost a tenth of a small call.
+    static KNOWN: OnceLock<(Py<PyType>, Describe)> = OnceLock::new();
+    if let Some((_, describe)) = KNOWN.get().filter(|(known, _)| known.is(object.get_type())) {
+        return Ok(Some(*describe));
+    }
     let name = intern!(object.py(), "__dlpack_c_exchange_api__");
     let Some(capsule) = object.get_type().getattr_opt(name)? else { return Ok(None) };
     let table = capsule.cast::<PyCapsule>()?.pointer_checked(Some(dlpack::EXCHANGE))?;
     // SAFETY: every version of the table starts with its version, and lives as long as the process.
-    Ok(unsafe {
+    let describe = unsafe {
         let is_known = table.cast::<u32>().read() == dlpack::VERSION[0];
         is_known.then(|| table.cast::<Exchange>().as_ref().describe).flatten()
-    })
+    };
+    Ok(describe.inspect(|&describe| _ = KNOWN.set((object.get_type().unbind(), describe))))
 }

@@ -140,7 +140,7 @@ impl Dtype {
     }
 
     fn entry(self) -> Option<(&'static str, u8, u8, DataType)> {
-        TYPES.into_iter().find(|&(_, code, bits, _)| self == Self { code, bits, lanes: 1 })
+        TYPES.iter().find(|&&(_, code, bits, _)| self == Self { code, bits, lanes: 1 }).copied()
     }
 
     pub fn data_type(self) -> Option<DataType> {

@@ -1,5 +1,6 @@
 """Messages, asynchrony, groups and errors, as PyTorch expects them."""
 
+import gc
 import os
 import signal
 import socket
@@ -81,6 +82,15 @@ def test_groups_beside_gloo(rank: int, size: int) -> None:
         assert total == 4 and dist.get_backend(group) == "oxccl"
     poll(dist.all_reduce(total := torch.ones(1), async_op=True))
     assert total == 3
+
+
+@job(2)
+def test_pytorch_s_debug_wrapper(rank: int, size: int) -> None:
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    group = dist.new_group()
+    gc.collect()
+    dist.all_reduce(total := torch.ones(1), group=group)
+    assert total == 2
 
 
 def test_a_mixed_group_keeps_its_other_backend_and_can_be_made_again() -> None:

@@ -1,7 +1,7 @@
 """Each method that PyTorch calls, as calls on a queue.
 
-A call that is not asynchronous ends before it returns, and has no `Work`. The methods are flat,
-because each Python call within one costs as much as a small collective.
+A call that is not asynchronous ends before it returns, and has no `Work`. The busiest methods are
+flat, because each Python call within one costs as much as a small collective.
 """
 
 from __future__ import annotations
@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from .._native import Request
-from . import rendezvous, sparse
+from . import float8, rendezvous, sparse
 from .errors import ArgumentError, Error
 from .work import NO_LIMIT, Work
 
@@ -37,7 +36,9 @@ _OPS = {
         (dist.ReduceOp.BXOR, "bit_xor"),
     ]
 }
-_FLOAT8 = {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
+
+# With TORCH_DISTRIBUTED_DEBUG=DETAIL, PyTorch wraps a backend and lets its Python half be freed.
+_in_use: set[Backend] = set()
 
 
 def _only(items: Sequence[T]) -> T:
@@ -64,6 +65,10 @@ def _counts(tensor: Tensor, splits: list[int], name: str, size: int) -> list[int
 
 
 class Backend(c10d.Backend):
+    # In PyTorch 2.14, reading one of these that a subclass lacks recurses until the stack ends.
+    supports_coalescing = supports_reconfigure = supports_shrinking = False
+    supports_splitting = supports_time_estimate = supports_window = False
+
     def __init__(self, group: c10d._DistributedBackendOptions, _options: object) -> None:
         rank, size, timeout = group.group_rank, group.group_size, group.timeout.total_seconds()
         super().__init__(rank, size)
@@ -71,59 +76,63 @@ class Backend(c10d.Backend):
         self._queue = rendezvous.join(group.store, name, rank, size, timeout)
         self._call = self._queue.call
         self._options = c10d.Backend.Options("oxccl", group.timeout)
+        _in_use.add(self)
 
     def _work(self, request: Request | None, outputs: list[Any], opts: Options) -> Work | None:
         return Work(self._queue, request, outputs, opts.timeout) if opts.asyncOp else None
 
     def _reduce(
-        self, name: str, input: Any, output: Tensor, opts: Options, is_queued: bool, root: int = 0
+        self, name: str, input: Any, output: Tensor, opts: Options, root: int = 0
     ) -> Request | None:
         op = opts.reduceOp
         op = _OPS.get(hash(op)) or float(op.factor)
-        if output.is_sparse and name == "all_reduce":
-            sparse.all_reduce(self._queue, output, op)
-        elif output.dtype in _FLOAT8:
-            self._reduce_float8(name, input, output, op, root)
+        try:
+            request: Request | None = self._call(name, input, output, opts.asyncOp, op, root)
+        except ArgumentError:
+            # Looking for these first would slow every other call.
+            if output.dtype not in float8.TYPES and not (output.is_sparse and name == "all_reduce"):
+                raise
         else:
-            request: Request | None = self._call(name, input, output, is_queued, op, root)
             return request
+        if output.is_sparse:
+            sparse.all_reduce(self._queue, output, op)
+        else:
+            float8.reduce(self._queue, name, input, output, op, root)
         return None
-
-    @torch.no_grad()
-    def _reduce_float8(self, name: str, input: Any, output: Tensor, op: Any, root: int) -> None:
-        parts = input if isinstance(input, list) else [input]
-        if other := {part.dtype for part in parts} - {output.dtype}:
-            raise ArgumentError(f"{name}: `output` holds {output.dtype}, but `input` holds {other}")
-        wide = [part.float() for part in input] if parts is input else input.float()
-        result = torch.empty(output.shape, dtype=torch.float32, device="cpu")
-        self._call(name, wide, result, False, op, root)
-        if name != "reduce" or root == self._queue.rank:
-            output.copy_(result)
 
     # Reductions
 
     def allreduce(self, tensors: list[Tensor], opts: Options) -> Work | None:
-        tensor, is_queued = tensors[0] if len(tensors) == 1 else _only(tensors), opts.asyncOp
-        request = self._reduce("all_reduce", tensor, tensor, opts, is_queued)
-        return self._work(request, tensors, opts) if is_queued else None
+        tensor = tensors[0] if len(tensors) == 1 else _only(tensors)
+        if not opts.asyncOp:
+            try:
+                self._call("all_reduce", tensor, tensor, False, _OPS[hash(opts.reduceOp)])
+                return None
+            except (KeyError, ArgumentError):
+                pass  # Nothing has happened, and the general way may yet serve it.
+        return self._work(self._reduce("all_reduce", tensor, tensor, opts), tensors, opts)
 
     allreduce_sparse = allreduce
 
     def reduce(self, tensors: list[Tensor], opts: Options) -> Work | None:
         tensor = _only(tensors)
-        request = self._reduce("reduce", tensor, tensor, opts, opts.asyncOp, opts.rootRank)
+        request = self._reduce("reduce", tensor, tensor, opts, opts.rootRank)
         return self._work(request, tensors, opts)
 
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options
     ) -> Work | None:
-        request = self._reduce("reduce_scatter", _only(inputs), _only(outputs), opts, opts.asyncOp)
+        request = self._reduce("reduce_scatter", _only(inputs), _only(outputs), opts)
         return self._work(request, outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Options) -> Work | None:
-        is_queued = opts.asyncOp
-        request = self._reduce("reduce_scatter", input, output, opts, is_queued)
-        return self._work(request, [output], opts) if is_queued else None
+        if not opts.asyncOp:
+            try:
+                self._call("reduce_scatter", input, output, False, _OPS[hash(opts.reduceOp)])
+                return None
+            except (KeyError, ArgumentError):
+                pass  # As in `allreduce`.
+        return self._work(self._reduce("reduce_scatter", input, output, opts), [output], opts)
 
     # Moves
 
@@ -187,7 +196,7 @@ class Backend(c10d.Backend):
     ) -> Work | None:
         request = None
         for input, output in _pairs(inputs, outputs):
-            request = self._reduce(name, input, output, opts, opts.asyncOp)
+            request = self._reduce(name, input, output, opts)
         return self._work(request, outputs, opts)
 
     def all_gather_single_coalesced(
@@ -261,6 +270,8 @@ class Backend(c10d.Backend):
     def abort(self) -> None:
         self._queue.abort("its process group was aborted")
         self._queue.close(False)
+        _in_use.discard(self)
 
     def shutdown(self) -> None:
+        _in_use.discard(self)
         self._queue.close(True)
