@@ -19,7 +19,8 @@ kernel=liboxccl_aicpu_kernel.so
 install -D "$vendor/aicpu/kernel/$kernel" "$scratch/aicpu_kernels_device/$kernel"
 echo "$kernel=$(sha256sum <"$vendor/aicpu/kernel/$kernel" | cut -d ' ' -f 1)" \
     >"$scratch/aicpu_kernels_device/bin_hash.cfg"
-tar -czf "$vendor/aicpu/kernel/aicpu_oxccl.tar.gz" --owner 0 --group 0 -C "$scratch" aicpu_kernels_device
+tar -czf "$vendor/aicpu/kernel/aicpu_oxccl.tar.gz" --owner 0 --group 0 \
+    -C "$scratch" aicpu_kernels_device
 install -m 644 "$root/linker/package_load.ini" "$vendor/aicpu/config"
 
 install -D -m 644 -t "$vendor/include" "$root/host/ascend/include/oxccl_ascend.h"

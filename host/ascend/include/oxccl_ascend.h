@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* The kernels that this process has launched. A call that went to the vendor's operator adds none. */
+/* The kernels that this process has launched. The vendor's operators add none. */
 uint64_t OxcclKernelLaunches(void);
 
 /* Reads the communicator's kernel log back from the device, and writes it to standard error. */

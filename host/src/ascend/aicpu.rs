@@ -23,7 +23,7 @@ pub(super) struct Aicpu {
     pub vendor: &'static Vendor,
     groups: Option<Groups>,
     configs: Option<Configs>,
-    /// Set once HCOMM has refused to tell the mode, so that it does not log a refusal for each call.
+    /// Set once HCOMM has refused to tell the mode, so that it logs no refusal for each call.
     lacks_configs: AtomicBool,
     pub device_type: DeviceType,
     pub chip: Chip,

@@ -171,7 +171,8 @@ impl Resources {
         Ok(())
     }
 
-    /// `missing` counts through the rails. All go in one request, which ends once each peer has made its own.
+    /// `missing` counts through the rails. All go in one request, which ends once each peer has
+    /// made its own.
     fn add_channels(&mut self, mut missing: Vec<usize>) -> Result<()> {
         if missing.is_empty() {
             return Ok(());

@@ -90,7 +90,9 @@ table! {
         fn HcclCommGetHandleWithName(name: *const c_char, comm: &mut Handle);
         fn HcclGetConfig(config: u32, value: &mut u32);
         fn HcclGetHcclBuffer(comm: Handle, address: &mut u64, bytes: &mut u64);
-        fn HcclThreadAcquire(comm: Handle, on: Engine, count: u32, notifies: u32, threads: *mut u64);
+        fn HcclThreadAcquire(
+            comm: Handle, on: Engine, count: u32, notifies: u32, threads: *mut u64
+        );
         fn HcclThreadAcquireWithStream(
             comm: Handle, on: Engine, stream: Handle, notifies: u32, thread: &mut u64
         );
@@ -127,7 +129,9 @@ table! {
         );
         fn aclrtBinaryGetFunction(binary: Handle, name: *const c_char, function: &mut Handle);
         fn aclrtKernelArgsInit(function: Handle, arguments: &mut Handle);
-        fn aclrtKernelArgsAppend(arguments: Handle, from: *const u64, bytes: usize, at: &mut Handle);
+        fn aclrtKernelArgsAppend(
+            arguments: Handle, from: *const u64, bytes: usize, at: &mut Handle
+        );
         fn aclrtKernelArgsFinalize(arguments: Handle);
         fn aclrtLaunchKernelWithConfig(
             function: Handle, blocks: u32, stream: Handle, config: &mut Attributes<'_>,

@@ -42,7 +42,9 @@ typedef struct Task {
     struct Task *next;
 } Task;
 
-static struct { Task *first, *last; } queues[RANKS * LANES];
+static struct {
+    Task *first, *last;
+} queues[RANKS * LANES];
 static bool thread_notifies[RANKS * LANES][NOTIFIES], channel_notifies[RANKS][2][RANKS][NOTIFIES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t queued = PTHREAD_COND_INITIALIZER;
@@ -65,10 +67,14 @@ static bool step(const Task *task) {
         memmove(task->to, task->from, task->length);
         return true;
     case ADD_INT32:
-        for (uint64_t i = 0; i < task->length; i++) ((uint32_t *)task->to)[i] += ((uint32_t *)task->from)[i];
+        for (uint64_t i = 0; i < task->length; i++) {
+            ((uint32_t *)task->to)[i] += ((uint32_t *)task->from)[i];
+        }
         return true;
     case ADD_FP32:
-        for (uint64_t i = 0; i < task->length; i++) ((float *)task->to)[i] += ((float *)task->from)[i];
+        for (uint64_t i = 0; i < task->length; i++) {
+            ((float *)task->to)[i] += ((float *)task->from)[i];
+        }
         return true;
     case RECORD:
         REQUIRE(!*notify);
@@ -112,7 +118,9 @@ static int notify(Handle on, int kind, bool *notifies, uint32_t index) {
     return push(on, (Task){kind, &notifies[index], NULL, 0, NULL});
 }
 
-int HcommAcquireComm(const char *name) { return strcmp(name, "cluster") ? 6 : toggle(&is_held, true); }
+int HcommAcquireComm(const char *name) {
+    return strcmp(name, "cluster") ? 6 : toggle(&is_held, true);
+}
 int HcommReleaseComm(const char *name) { return toggle(&is_held, false); }
 int HcommBatchModeStart(const char *tag) { return toggle(&is_batching, true); }
 int HcommThreadResAcquireTimeOut(float seconds) { return 0; }
@@ -127,7 +135,9 @@ int HcommBatchModeEnd(const char *tag) {
 
 int HcommThreadJoin(Handle thread, uint32_t seconds) {
     pthread_mutex_lock(&lock);
-    while (queues[thread].first) pthread_cond_wait(&queued, &lock);
+    while (queues[thread].first) {
+        pthread_cond_wait(&queued, &lock);
+    }
     return pthread_mutex_unlock(&lock);
 }
 
@@ -159,7 +169,8 @@ int HcommWriteOnThread(Handle on, Handle by, void *to, const void *from, uint64_
     return copy(on, to, from, bytes);
 }
 
-int HcommLocalReduceOnThread(Handle on, void *to, const void *from, uint64_t count, int type, int op) {
+int HcommLocalReduceOnThread(Handle on, void *to, const void *from, uint64_t count, int type,
+                             int op) {
     return add(on, to, from, count, type, op);
 }
 
@@ -204,7 +215,9 @@ int main(int count, char **arguments) {
     const int size = BASE[0], start = BASE[1];
     Launch launches[RANKS];
     REQUIRE(size <= RANKS);
-    for (int rank = 0; rank < size; rank++) thread_notifies[rank * LANES][start] = true;
+    for (int rank = 0; rank < size; rank++) {
+        thread_notifies[rank * LANES][start] = true;
+    }
     for (int rank = 0; rank < size; rank++) {
         Launch *self = &launches[rank];
         *self = (Launch){.param = (void *)BASE[2 + rank], .stack = aligned_alloc(4096, STACK)};
@@ -213,11 +226,15 @@ int main(int count, char **arguments) {
         pthread_attr_setstack(&attributes, memset(self->stack, PAINT, STACK), STACK);
         REQUIRE(!pthread_create(&self->thread, &attributes, launch, self));
     }
-    for (int rank = 0; rank < size; rank++) pthread_join(launches[rank].thread, NULL);
+    for (int rank = 0; rank < size; rank++) {
+        pthread_join(launches[rank].thread, NULL);
+    }
 
     for (int rank = 0; rank < size; rank++) {
         const unsigned char *deepest = launches[rank].stack;
-        while (*deepest == PAINT) deepest++;
+        while (*deepest == PAINT) {
+            deepest++;
+        }
         /* The stream would now consume its notify. */
         bool *ended = thread_notifies[rank * LANES + STREAM];
         printf("status %u ended %d stack %td\n", launches[rank].status, *ended,
@@ -225,7 +242,9 @@ int main(int count, char **arguments) {
         thread_notifies[rank * LANES][start] &= *ended;
         *ended = false;
     }
-    for (int thread = 0; thread < RANKS * LANES; thread++) REQUIRE(!queues[thread].first);
+    for (int thread = 0; thread < RANKS * LANES; thread++) {
+        REQUIRE(!queues[thread].first);
+    }
     REQUIRE(!memchr(thread_notifies, true, sizeof thread_notifies));
     REQUIRE(!memchr(channel_notifies, true, sizeof channel_notifies));
     return 0;

@@ -40,9 +40,9 @@ static OxcclStandInCounts counts(void) {
     return counts;
 }
 
-#define RAN(kernel_count, inner_count)          \
-    do {                                        \
-        EQUAL(counts().kernels, kernel_count);  \
+#define RAN(kernel_count, inner_count)           \
+    do {                                         \
+        EQUAL(counts().kernels, kernel_count);   \
         EQUAL(counts().innerCalls, inner_count); \
     } while (0)
 
@@ -75,7 +75,9 @@ static void falls_back(const char *soc, const char *name, const char *value, con
     said_once(reason);
 }
 
-static void an_old_hcomm(void) { falls_back("A3", "OXCCL_HCOMM_VERSION", "80500000", "before 9.0.0"); }
+static void an_old_hcomm(void) {
+    falls_back("A3", "OXCCL_HCOMM_VERSION", "80500000", "before 9.0.0");
+}
 
 #define MODE(soc, mode)                                                             \
     static void mode_##mode(void) {                                                 \
@@ -145,8 +147,8 @@ static void the_barrier_falls_back_too(void) {
 static HcclResult graph_sum(int32_t *values, HcclDataType type, const Rank *self) {
     char name[128];
     OK(HcclGetCommName(self->comm, name));
-    return HcclAllReduceGraphMode(values, values, COUNT, type, SUM, name, self->stream, "node", NULL,
-                                  0, NULL, 0);
+    return HcclAllReduceGraphMode(values, values, COUNT, type, SUM, name, self->stream, "node",
+                                  NULL, 0, NULL, 0);
 }
 
 static void graph_mode_runs_the_kernel_or_nothing(void) {
@@ -205,7 +207,8 @@ static void the_longest_batch(void) {
         got[rank] = filled(0);
         for (int index = 0; index <= ITEMS; index++) {
             int32_t *buffer = (index % 2 ? got[rank] : own) + index / 2;
-            items[index] = (HcclSendRecvItem){index % 2 ? HCCL_RECV : HCCL_SEND, buffer, 1, INT32, !rank};
+            items[index] =
+                (HcclSendRecvItem){index % 2 ? HCCL_RECV : HCCL_SEND, buffer, 1, INT32, !rank};
         }
         EQUAL(HcclBatchSendRecv(items, ITEMS + 1, self->comm, self->stream), HCCL_E_NOT_SUPPORT);
         OK(HcclBatchSendRecv(items, ITEMS, self->comm, self->stream));
@@ -225,7 +228,8 @@ static void a_call_of_more_tasks_than_a_queue_holds(void) {
         const Rank *self = as(rank);
         OK(aclrtMalloc((void **)&values[rank], 4 * count * SIZE, ACL_MEM_MALLOC_HUGE_FIRST));
         values[rank][rank * count + count - 1] = rank + 2;
-        OK(HcclAllGather(values[rank] + rank * count, values[rank], count, INT32, self->comm, self->stream));
+        OK(HcclAllGather(values[rank] + rank * count, values[rank], count, INT32, self->comm,
+                         self->stream));
     }
     synchronize(ranks);
     CHECK(values[0][2 * count - 1] == 3 && values[1][count - 1] == 2);
@@ -236,7 +240,8 @@ static void overlapping_buffers_are_refused_in_hccls_words(void) {
     start("A3");
     int32_t *values = filled(1);
     const Rank *self = as(0);
-    EQUAL(HcclAllReduce(values, values + 1, COUNT, INT32, SUM, self->comm, self->stream), HCCL_E_PARA);
+    EQUAL(HcclAllReduce(values, values + 1, COUNT, INT32, SUM, self->comm, self->stream),
+          HCCL_E_PARA);
     CONTAINS(logged(), "EI0003", "overlapping");
     all_reduce(INT32, SUM, 5);
 }
@@ -278,7 +283,8 @@ static void kernels_start_in_order_across_communicators(void) {
     /* Time in which a kernel that was not held back would run. */
     usleep(300000);
     EQUAL(counts().tasks, 0);
-    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) || aclrtSynchronizeStream(held));
+    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) ||
+       aclrtSynchronizeStream(held));
     EQUAL(to[COUNT - 1], 7);
 }
 
@@ -308,7 +314,8 @@ static void a_failed_launch_shows_its_reason(void) {
 
     OxcclResourceContext *found;
     uint64_t bytes;
-    OK(HcclEngineCtxGet(alone.comm, "oxccl/resources/1", COMM_ENGINE_AICPU_TS, (void **)&found, &bytes));
+    OK(HcclEngineCtxGet(alone.comm, "oxccl/resources/1", COMM_ENGINE_AICPU_TS, (void **)&found,
+                        &bytes));
     found->staging_bytes = 0;
     OK(sum(value, &alone));
     EQUAL(aclrtSynchronizeStream(alone.stream), ACL_ERROR_RT_AICPU_EXCEPTION);

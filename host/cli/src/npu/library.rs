@@ -85,20 +85,26 @@ functions! {
     "liboxccl_ascend.so" {
         fn OxcclShowKernelLog(comm: Handle);
         fn HcclAllReduce(
-            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle, on: Handle
+            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle,
+            on: Handle
         );
         fn HcclReduce(
             from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, root: u32,
             comm: Handle, on: Handle
         );
-        fn HcclBroadcast(both: Handle, count: u64, of: DataType, root: u32, comm: Handle, on: Handle);
-        fn HcclAllGather(from: Handle, to: Handle, count: u64, of: DataType, comm: Handle, on: Handle);
+        fn HcclBroadcast(
+            both: Handle, count: u64, of: DataType, root: u32, comm: Handle, on: Handle
+        );
+        fn HcclAllGather(
+            from: Handle, to: Handle, count: u64, of: DataType, comm: Handle, on: Handle
+        );
         fn HcclAllGatherV(
             from: Handle, count: u64, to: Handle, counts: List, starts: List, of: DataType,
             comm: Handle, on: Handle
         );
         fn HcclReduceScatter(
-            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle, on: Handle
+            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle,
+            on: Handle
         );
         fn HcclReduceScatterV(
             from: Handle, counts: List, starts: List, to: Handle, count: u64, of: DataType,
