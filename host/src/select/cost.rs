@@ -172,7 +172,8 @@ impl Pricer {
         } else {
             let load = carry(link, cost.link, cost.port);
             let further = (f64::from(cost.transfers) * away - steps).max(0.0);
-            let is_tcp = self.platform.is_cpu() && reach > 0;
+            // A ring would relay a root's slices through other hosts, so it gets no edge there.
+            let is_tcp = self.platform.is_cpu() && reach > 0 && !operation.shape().rooted;
             let is_steady = !is_tcp || leg.members <= 2 || leg.algorithm == Algorithm::RING;
             let bandwidth = link.bandwidth * if is_steady { 1.0 } else { UNSTEADY_TCP };
             (load, steps * link.latency + further * link.message, load / bandwidth)
