@@ -79,7 +79,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rule = match self.rule {
             Rule::Refused(_) => "refused",
-            Rule::Unverifiable => "cannot be verified",
+            Rule::Unverifiable => "out of the verifier's reach",
             Rule::Deadlock => "deadlock",
             Rule::DoubleRecord => "notify used twice",
             Rule::LeftOver => "notify left over",
