@@ -1,0 +1,17 @@
+//! The verifier, as an author of templates uses it.
+
+mod timeline;
+mod verdicts;
+
+use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
+use oxccl_verify::{Call, Case, Machine, Site};
+
+/// `modules` of `members` each, in one super-pod.
+fn machine(device_type: DeviceType, modules: u32, members: u32) -> Machine {
+    let sites = (0..modules * members).map(|rank| Site { module: rank / members, superpod: 0 });
+    Machine::new(device_type, sites.collect())
+}
+
+fn flat(operation: Operation, algorithm: Algorithm, size: u32, count: usize) -> Call {
+    Call::new(Case::new(operation, size, count), Route::flat(size, algorithm))
+}

@@ -1,0 +1,143 @@
+//! What the verifier says of faulty templates, and of calls that a chip cannot run.
+
+use oxccl_device::registry::{self, Template};
+use oxccl_device::schedule::{Exchange, Group, Ring, Schedule, Strand, Transfer};
+use oxccl_shared::DeviceType::{A2, Ascend910, Ascend950, Cpu};
+use oxccl_shared::Operation::{AllReduce, Barrier, ReduceScatter};
+use oxccl_shared::{Algorithm, DataType, Status};
+use oxccl_verify::{Call, Failure, Machine, Recording, Rule, Step};
+
+use crate::{flat, machine};
+
+fn verify(machine: &Machine, call: Call) -> Result<(), Box<Failure>> {
+    Recording::new(machine, &[call])?.check()
+}
+
+/// A ring's reduce-scatter with one mistake.
+#[derive(Debug)]
+enum Faulty {
+    /// It leaves out its first step.
+    Short,
+    /// It takes its first step twice.
+    Repeats,
+    /// At step 1, member 2 sends nothing.
+    Silent,
+    /// At step 1, member 2 adds what it gets to the wrong slice.
+    Misplaces,
+}
+
+impl Schedule for Faulty {
+    fn steps(&self, group: Group) -> u32 {
+        match self {
+            Self::Short => group.size - 2,
+            Self::Repeats => group.size,
+            Self::Silent | Self::Misplaces => group.size - 1,
+        }
+    }
+
+    fn exchange(&self, group: Group, step: u32) -> Exchange {
+        let right = |step| Ring::ReduceScatter.exchange(group, step);
+        match (self, group.rank, step) {
+            (Self::Short, ..) => right(step + 1),
+            (Self::Repeats, ..) => right(step.saturating_sub(1)),
+            (Self::Silent, 2, 1) => Exchange::new(Strand::NONE, right(1).receives[0]),
+            (Self::Misplaces, 2, 1) => Exchange::new(right(1).sends[0], Transfer::one(1, 2)),
+            _ => right(step),
+        }
+    }
+}
+
+/// Registers `schedule`, and returns its id.
+fn register(id: u32, schedule: &'static Faulty) -> Algorithm {
+    let name = format!("{schedule:?}").leak();
+    let template = Template { reduce_scatter: Some(schedule), ..Template::new(Algorithm(id), name) };
+    registry::register(Box::leak(Box::new(template))).unwrap();
+    Algorithm(id)
+}
+
+/// The failure of a reduce-scatter of 256 bytes a rank, on 4 ranks of each kind of channel.
+fn failures(algorithm: Algorithm) -> [Box<Failure>; 4] {
+    let machines = [machine(A2, 1, 4), machine(A2, 4, 1), machine(Cpu, 1, 4), machine(Cpu, 4, 1)];
+    machines.map(|machine| verify(&machine, flat(ReduceScatter, algorithm, 4, 64)).unwrap_err())
+}
+
+#[track_caller]
+fn blames(failure: &Failure, rank: Option<u32>, step: u32) {
+    let step = Some(Step { chunk: 0, phase: 0, step });
+    let mut culprits = failure.culprits.iter().filter(|culprit| rank.is_none_or(|rank| culprit.rank == rank));
+    assert!(culprits.any(|culprit| culprit.step == step && culprit.action.contains("bytes ")), "{failure}");
+}
+
+#[test]
+fn a_missing_input_is_named() {
+    let short = register(1000, &Faulty::Short);
+    for failure in failures(short) {
+        let rank = failure.culprits[0].rank;
+        let (start, end, next) = (256 * rank, 256 * (rank + 1), (rank + 1) % 4);
+        let message = format!(
+            "bytes 0..256 of rank {rank}'s output should be made from bytes {start}..{end} of every \
+             rank's input, but hold a reduction of 3 inputs, without rank {next}'s"
+        );
+        assert_eq!((failure.rule, &failure.message), (Rule::WrongResult, &message));
+    }
+    let failure = verify(&machine(A2, 1, 4), flat(Barrier, short, 4, 0)).unwrap_err();
+    assert!(failure.message.contains("may leave the barrier before rank"), "{failure}");
+}
+
+#[test]
+fn a_doubled_input_is_traced_to_the_step_that_doubled_it() {
+    for failure in failures(register(1001, &Faulty::Repeats)) {
+        assert!(failure.rule == Rule::WrongResult && failure.message.ends_with("input twice"), "{failure}");
+        blames(&failure, None, 1);
+    }
+}
+
+#[test]
+fn a_missing_send_is_traced_to_its_receiver() {
+    for failure in failures(register(1002, &Faulty::Silent)) {
+        // A CPU takes the next flag, and finds it to be another step's.
+        assert!(matches!(failure.rule, Rule::Deadlock | Rule::Mismatch), "{failure}");
+        blames(&failure, Some(3), 1);
+    }
+}
+
+#[test]
+fn a_misplaced_slice_fails() {
+    for failure in failures(register(1003, &Faulty::Misplaces)) {
+        assert_eq!(failure.rule, Rule::WrongResult, "{failure}");
+        let is_the_slice = |rank| failure.message.contains(&format!("of rank {rank}'s output"));
+        assert!(is_the_slice(2) || is_the_slice(3), "{failure}");
+    }
+}
+
+#[test]
+fn only_the_mesh_keeps_strict_order() {
+    let strict = |algorithm| Call { is_strict: true, ..flat(AllReduce, algorithm, 3, 1000) };
+    for device_type in [A2, Cpu] {
+        let machine = machine(device_type, 1, 3);
+        verify(&machine, strict(Algorithm::MESH)).unwrap();
+        let failure = verify(&machine, strict(Algorithm::RING)).unwrap_err();
+        assert_eq!(failure.rule, Rule::WrongOrder);
+        assert!(failure.message.ends_with("as ((x1 + x2) + x0), but rank order is ((x0 + x1) + x2)"), "{failure}");
+    }
+}
+
+#[test]
+fn only_a_950_reduces_in_software() {
+    let mut call = flat(AllReduce, Algorithm::RING, 4, 1000);
+    call.case.data_type = DataType::Fp64;
+    verify(&machine(Ascend950, 1, 4), call.clone()).unwrap();
+    assert_eq!(verify(&machine(A2, 1, 4), call).unwrap_err().rule, Rule::Unsupported);
+}
+
+#[test]
+fn calls_past_the_limits_are_refused() {
+    let rule = |machine: &Machine, call| verify(machine, call).unwrap_err().rule;
+    let call = |size, count| flat(AllReduce, Algorithm::RING, size, count);
+    assert_eq!(rule(&machine(A2, 1, 4), call(5, 1)), Rule::Unverifiable);
+    assert_eq!(rule(&machine(Ascend910, 1, 4), call(4, 1)), Rule::Unverifiable);
+    assert_eq!(rule(&machine(A2, 1, 4), call(4, usize::MAX)), Rule::Unverifiable);
+    assert_eq!(rule(&machine(A2, 512, 8), call(4096, 1 << 40)), Rule::Unverifiable);
+    let cramped = Machine { staging_bytes: 1000, ..machine(A2, 1, 4) };
+    assert_eq!(rule(&cramped, call(4, 1)), Rule::Refused(Status::Unavailable));
+}
