@@ -34,14 +34,25 @@ enum Pincer {
 impl Pincer {
     /// One arm, of `length` links. `next` gives the member so many places along it, and `back` the
     /// member so many places against it.
-    fn arm(&self, group: Group, step: u32, length: u32, [next, back]: [fn(Group, u32) -> u32; 2]) -> Exchange {
+    fn arm(
+        &self,
+        group: Group,
+        step: u32,
+        length: u32,
+        [next, back]: [fn(Group, u32) -> u32; 2],
+    ) -> Exchange {
         let Some(left @ 1..) = length.checked_sub(step) else { return Exchange::default() };
-        let from_root = |member| next(Group { rank: 0, ..group }, (member + group.size - group.root) % group.size);
+        let from_root = |member| {
+            next(Group { rank: 0, ..group }, (member + group.size - group.root) % group.size)
+        };
         let transfer = |sender, peer| {
             let has_slice = matches!(self, Self::ReduceScatter) || from_root(sender) <= step;
             has_slice.then(|| Transfer::one(peer, next(Group { rank: sender, ..group }, left)))
         };
-        Exchange::new(transfer(group.rank, next(group, 1)), transfer(back(group, 1), back(group, 1)))
+        Exchange::new(
+            transfer(group.rank, next(group, 1)),
+            transfer(back(group, 1), back(group, 1)),
+        )
     }
 }
 
@@ -53,7 +64,12 @@ impl Schedule for Pincer {
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let length = self.steps(group);
         let forwards = self.arm(group, step, length, [Group::ahead, Group::behind]);
-        forwards.beside(self.arm(group, step, group.size - 1 - length, [Group::behind, Group::ahead]))
+        forwards.beside(self.arm(
+            group,
+            step,
+            group.size - 1 - length,
+            [Group::behind, Group::ahead],
+        ))
     }
 
     fn cost(&self, group: Group) -> Cost {

@@ -10,7 +10,8 @@ use oxccl_example::PINCER;
 fn run(arguments: &str) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl-example"));
     let output = command.args(arguments.split(' ')).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{stdout}{stderr}");
     stdout
 }
@@ -22,7 +23,8 @@ fn a_communicator_takes_it_by_name() {
     std::thread::scope(|scope| {
         for mut world in Config::new().algorithm(Some(pincer)).local(5).unwrap() {
             scope.spawn(move || {
-                let mut values: Vec<u64> = (0..999).map(|index| index * world.rank() as u64).collect();
+                let mut values: Vec<u64> =
+                    (0..999).map(|index| index * world.rank() as u64).collect();
                 world.all_reduce_in_place(&mut values, ReduceOp::Sum).unwrap();
                 assert!(values.into_iter().eq((0..999).map(|index| index * 10)));
                 assert_eq!(world.algorithm(Operation::AllReduce, 999 * 8), pincer);
@@ -42,7 +44,10 @@ fn its_cost_is_that_of_its_steps() {
 #[test]
 fn it_is_verified_unasked() {
     let table = run("verify --topology 3x2 --soc a2");
-    assert!(table.lines().any(|line| line.starts_with("pincer") && line.ends_with(" 0")), "{table}");
+    assert!(
+        table.lines().any(|line| line.starts_with("pincer") && line.ends_with(" 0")),
+        "{table}"
+    );
     run("verify --algo pincer --sample 4");
 }
 

@@ -8,13 +8,17 @@ use oxccl::registry;
 fn verify(arguments: &str) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl"));
     let output = command.arg("verify").args(arguments.split(' ')).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
 }
 
 /// The cases, calls and tasks in the table's row for `name`.
 fn row(table: &str, name: &str) -> Option<[u64; 3]> {
-    let words = table.lines().map(|line| Vec::from_iter(line.split_whitespace())).find(|words| words.first() == Some(&name))?;
+    let words = table
+        .lines()
+        .map(|line| Vec::from_iter(line.split_whitespace()))
+        .find(|words| words.first() == Some(&name))?;
     Some([1, 2, 3].map(|column| words[column].parse().unwrap()))
 }
 
@@ -42,7 +46,10 @@ fn each_option_fixes_one_dimension() {
 fn a_large_shape_is_one_call() {
     let text = verify("--topology 128x8").unwrap();
     assert!(text.starts_with("--topology 128x8 --op all_reduce --algo auto --soc a2\n"), "{text}");
-    assert!(text.contains("on levels of [8, 128]") && text.contains("1 of 1 cases passed"), "{text}");
+    assert!(
+        text.contains("on levels of [8, 128]") && text.contains("1 of 1 cases passed"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -105,7 +105,8 @@ impl Link {
         match self {
             Self::SharedMemory => Capabilities::SHARED_MEMORY,
             Self::Stream => {
-                Capabilities::SHARED_MEMORY - Capabilities::DIRECT | Capabilities::STREAM
+                Capabilities::SHARED_MEMORY - Capabilities::INLINE - Capabilities::DIRECT
+                    | Capabilities::STREAM
             }
             Self::Hcomm(_, abilities) => {
                 let mut capabilities = Capabilities::empty();

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use oxccl::select::DeviceType;
-use oxccl::{MAX_RANKS, Operation, Topology, registry};
+use oxccl::{Algorithm, MAX_RANKS, Operation, Topology, registry};
 use strum::VariantArray;
 
 use super::{Algo, SOCS, Verify};
@@ -71,7 +71,7 @@ impl Verify {
 
         let mut groups = Vec::new();
         for topology in topologies {
-            let is_single = topology.size() > SMALL;
+            let is_large = topology.size() > SMALL;
             let usual = if topology.pods().count() > 1 { DeviceType::A3 } else { DeviceType::A2 };
             fn values<T>(
                 fixed: Option<T>,
@@ -80,14 +80,14 @@ impl Verify {
             ) -> Vec<T> {
                 fixed.or(usual).map_or_else(|| all.collect(), |value| vec![value])
             }
-            // The matrix's own large shapes are there for every operation.
-            let is_narrow = is_single && self.topology.is_some();
+            // The matrix's own large shapes get every template and operation.
+            let is_single = is_large && self.topology.is_some();
             let socs =
-                values(self.soc, is_single.then_some(usual), SOCS.into_iter().map(|soc| soc.1));
-            let algos = values(self.algo, is_narrow.then_some(Algo::Auto), Algo::all());
+                values(self.soc, is_large.then_some(usual), SOCS.into_iter().map(|soc| soc.1));
+            let algos = values(self.algo, is_single.then_some(Algo::Auto), Algo::all());
             let listed =
                 Operation::VARIANTS.iter().copied().filter(|&operation| is_listed(operation));
-            let operations = values(self.op, is_narrow.then_some(Operation::AllReduce), listed);
+            let operations = values(self.op, is_single.then_some(Operation::AllReduce), listed);
             for (&soc, &algo) in
                 socs.iter().flat_map(|soc| algos.iter().map(move |algo| (soc, algo)))
             {
@@ -127,6 +127,22 @@ impl Verify {
                 runs_on(algo, soc),
                 "--algo {} needs two fabrics, and CPUs have one",
                 algo.name()
+            );
+        }
+        if let (Some(Algo::Template(id)), Some(topology)) = (self.algo, &self.topology) {
+            let is_mesh =
+                [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR].contains(&id);
+            let widest = topology
+                .modules()
+                .map(<[u32]>::len)
+                .max()
+                .unwrap_or(0)
+                .max(topology.modules().count());
+            let reduces = self.op.is_none_or(|operation| operation.shape().reduces);
+            ensure!(
+                !is_mesh || !reduces || widest <= MAX_RANKS as usize,
+                "--algo {} reduces on at most {MAX_RANKS} ranks a level",
+                registry::name(id)
             );
         }
         if let (Some(data_type), Some(operation)) = (self.datatype, self.op) {

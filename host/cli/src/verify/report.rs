@@ -64,11 +64,7 @@ impl Report {
         match outcome {
             Ok(tasks) => {
                 tally.tasks += tasks;
-                if group.is_single
-                    && group.operations.len() == 1
-                    && is_first
-                    && group.topology.size() > 256
-                {
+                if group.is_single && is_first {
                     writeln!(
                         io::stdout(),
                         "{}\n  {}\n",

@@ -11,8 +11,8 @@ use super::Algo;
 use super::matrix::Group;
 use crate::simulate;
 
-/// The most ranks of a cluster on which each template also runs as one level.
-const FLAT: u32 = 24;
+/// The most ranks at which a case takes more routes than the selector's choice.
+const VARIED: u32 = 24;
 
 #[derive(Debug)]
 pub(super) struct Router<'a> {
@@ -53,12 +53,12 @@ impl<'a> Router<'a> {
     /// `case` on every route of this group.
     pub fn all(&self, case: Case, random: &mut Rng) -> Result<Vec<Call>> {
         let mut calls = vec![self.chosen(case)?];
-        if self.group.is_single {
+        if case.size > VARIED {
             return Ok(calls);
         }
         if let Algo::Template(id) = self.group.algo {
-            calls.extend((case.size <= FLAT).then(|| Call::new(case, Route::flat(case.size, id))));
-            calls.extend((case.size <= FLAT).then(|| mixed(&calls[0], random)));
+            calls.push(Call::new(case, Route::flat(case.size, id)));
+            calls.push(mixed(&calls[0], random));
         } else {
             // Some rivals are offered only to large calls.
             calls.extend(

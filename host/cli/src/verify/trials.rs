@@ -15,6 +15,9 @@ use crate::simulate;
 /// The most ranks at which every root is tried, and at which a case has more than one trial.
 const EVERY_ROOT: u32 = 9;
 
+/// The most ranks at which a case gets both a long call and a short one. Tasks grow as the square.
+const BOTH: u32 = 16;
+
 /// A large shape's buffer, unless `--bytes` is given.
 const USUAL_BYTES: u64 = 64 << 20;
 
@@ -84,7 +87,7 @@ impl Maker<'_> {
                 trials.push(self.every_root(&call));
             }
         }
-        if self.group.algo == Algo::Auto {
+        if self.group.algo == Algo::Auto && size <= BOTH {
             // As in HCCL's own tests. A CPU's chunks are a thousand times shorter than a chip's.
             let elements = self.pick([1, 13, (1 << 20) - 1, (200 << 20) + 1, 500 << 20]);
             trials.push(self.of_size(if is_cpu { elements.min(1 << 18) } else { elements } * 4)?);
@@ -180,10 +183,18 @@ impl Maker<'_> {
     }
 
     /// A call of three chunks, so that both banks are used and the first again, beside a short one
-    /// with a template's parameters.
+    /// with a template's parameters. On many ranks: one of two chunks, or a short one.
     fn cramped(&mut self, route: &Call) -> Trial {
         let (machine, slot) = self.shrunk(route);
         let short = self.pick([0.0, 0.05, 0.6]);
+        if route.case.size > BOTH {
+            let slots = self.pick([1.3, 1.3, short]);
+            let mut call = self.draw(route, slot, slots);
+            if self.random.u32(..3) == 0 {
+                routes::twist(&mut call, &mut self.random);
+            }
+            return Trial { machine, calls: vec![call] };
+        }
         let mut calls = vec![self.draw(route, slot, 2.3), self.draw(route, slot, short)];
         calls[1].case.in_place =
             !calls[0].case.in_place && self.operation != Operation::BatchSendReceive;

@@ -1,11 +1,11 @@
 //! One buffer's shadow: for each run of bytes, what it holds and who last used it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::order::Order;
+use super::sorted::{Sorted, Spot};
 use super::symbol::{Piece, Position, Symbol};
 use crate::task::Event;
 
@@ -57,7 +57,7 @@ impl Cell {
 /// Cells by their first byte. They cover the buffer.
 #[derive(Debug)]
 pub(super) struct Memory {
-    cells: BTreeMap<u64, Cell>,
+    cells: Sorted<Cell>,
     pub bytes: u64,
 }
 
@@ -65,36 +65,36 @@ impl Memory {
     /// `bytes` that hold nothing yet. Every use must follow `writer`.
     pub fn new(bytes: u64, writer: Option<Event>) -> Self {
         let piece = Piece { bytes, symbol: Symbol::UNSET, position: Position::default() };
-        let cell = (bytes > 0).then(|| (0, Cell { piece, writer, readers: SmallVec::new() }));
-        Self { cells: cell.into_iter().collect(), bytes }
+        Self { cells: Sorted::new(Cell { piece, writer, readers: SmallVec::new() }), bytes }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = (Range<u64>, &Cell)> {
-        self.cells.iter().map(|(&start, cell)| (start..start + cell.piece.bytes, cell))
+        let cells = self.cells.iter().map(|(start, cell)| (*start..start + cell.piece.bytes, cell));
+        cells.filter(|(range, _)| !range.is_empty())
     }
 
-    /// Shows `visit` the cell that starts at `start`, cut off at `end`.
+    /// Cuts the cells so that one starts at `start` and does not pass `end`, and finds it.
     #[inline]
-    fn with_cell<T>(&mut self, start: u64, end: u64, visit: impl FnOnce(&mut Cell) -> T) -> T {
-        let (&first, cell) =
-            self.cells.range_mut(..=start).next_back().expect("cells cover the buffer");
-        let (whole, last) = (cell.piece, first + cell.piece.bytes);
-        if first == start && last <= end {
-            return visit(cell);
+    fn carve(&mut self, start: u64, end: u64) -> Spot {
+        let mut spot = self.cells.floor(start);
+        let (first, cell) = self.cells.get(spot);
+        let last = first + cell.piece.bytes;
+        if first < start {
+            [_, spot] = self.split(spot, start);
         }
-        let end = end.min(last);
-        let tail = (end < last)
-            .then(|| Cell { piece: whole.part(end - first, last - end), ..cell.clone() });
-        let outcome = if first == start {
-            cell.piece.bytes = end - start;
-            visit(cell)
-        } else {
-            cell.piece.bytes = start - first;
-            let middle = Cell { piece: whole.part(start - first, end - start), ..cell.clone() };
-            visit(self.cells.entry(start).or_insert(middle))
-        };
-        self.cells.extend(tail.map(|tail| (end, tail)));
-        outcome
+        if end < last {
+            [spot, _] = self.split(spot, end);
+        }
+        spot
+    }
+
+    fn split(&mut self, spot: Spot, at: u64) -> [Spot; 2] {
+        let (first, cell) = self.cells.get(spot);
+        let piece = cell.piece.part(at - first, first + cell.piece.bytes - at);
+        cell.piece.bytes = at - first;
+        let rest =
+            Cell { piece, writer: cell.writer, readers: SmallVec::from_slice(&cell.readers) };
+        self.cells.insert_after(spot, at, rest)
     }
 
     /// Appends what `range` holds to `pieces`.
@@ -107,9 +107,10 @@ impl Memory {
     ) -> Result<(), Clash> {
         let mut start = range.start;
         while start < range.end {
-            let (piece, outcome) = self
-                .with_cell(start, range.end, |cell| (cell.piece, cell.admit_read(order, reader)));
-            outcome.map_err(|other| (other, start..start + piece.bytes))?;
+            let spot = self.carve(start, range.end);
+            let (_, cell) = self.cells.get(spot);
+            let piece = cell.piece;
+            cell.admit_read(order, reader).map_err(|other| (other, start..start + piece.bytes))?;
             piece.append_to(pieces);
             start += piece.bytes;
         }
@@ -126,15 +127,16 @@ impl Memory {
     ) -> Result<(), Clash> {
         let (mut start, end) = (offset, offset + piece.bytes);
         while start < end {
-            let (bytes, outcome) = self.with_cell(start, end, |cell| {
-                let old = (cell.piece.bytes, cell.admit_write(order, at));
-                // The first cell grows over the rest, which are found by their own first bytes.
-                *cell = Cell { piece, writer: Some(at), readers: SmallVec::new() };
-                old
-            });
-            outcome.map_err(|other| (other, start..start + bytes))?;
-            if start > offset {
-                self.cells.remove(&start);
+            let spot = self.carve(start, end);
+            let (_, cell) = self.cells.get(spot);
+            let bytes = cell.piece.bytes;
+            cell.admit_write(order, at).map_err(|other| (other, start..start + bytes))?;
+            // The first cell grows over the rest, which are found by their own first bytes.
+            if start == offset {
+                (cell.piece, cell.writer) = (piece, Some(at));
+                cell.readers.clear();
+            } else {
+                self.cells.remove(spot);
             }
             start += bytes;
         }

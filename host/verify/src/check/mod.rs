@@ -6,6 +6,7 @@ mod memory;
 mod moves;
 mod offers;
 mod order;
+mod sorted;
 mod symbol;
 
 use memory::Memory;

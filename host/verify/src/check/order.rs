@@ -65,8 +65,7 @@ impl Order {
         if record.rank != wait.rank {
             let recent =
                 self.recent.entry((record.rank, wait.rank)).or_insert([(record, wait); RECENT]);
-            recent.copy_within(..RECENT - 1, 1);
-            recent[0] = (record, wait);
+            *recent = [(record, wait), recent[0], recent[1], recent[2]];
         } else if record.lane == 0 {
             self.lanes[wait].forks.push((wait.index, record.index));
         } else if wait.lane == 0 {

@@ -1,5 +1,6 @@
 //! HCOMM's notifies: one bit each.
 
+use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
 use super::{Lanes, Turn};
@@ -15,9 +16,17 @@ struct Bit {
     waiter: Option<Event>,
 }
 
-/// By the rank that waits, the wire as that rank names it, and the notify's number.
+/// One word, as that hashes quickest. `wire` is as the waiting rank names it.
+fn key(waiter: Rank, wire: Wire, index: u32) -> u64 {
+    let (kind, end) = match wire {
+        Wire::Lane(lane) => (0, lane.into()),
+        Wire::Channel { peer, rail } => (1 + u64::from(rail), u64::from(peer)),
+    };
+    u64::from(index) << 40 | kind << 32 | end << 16 | u64::from(waiter)
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Bits(FxHashMap<(u32, Wire, u32), Bit>);
+pub(super) struct Bits(FxHashMap<u64, Bit>);
 
 impl Bits {
     pub fn record(
@@ -29,8 +38,10 @@ impl Bits {
         index: u32,
     ) -> Checked<Turn> {
         let key = match wire {
-            Wire::Lane(_) => (at.rank(), wire, index),
-            Wire::Channel { peer, rail } => (peer, Wire::Channel { peer: at.rank(), rail }, index),
+            Wire::Lane(_) => key(at.rank(), wire, index),
+            Wire::Channel { peer, rail } => {
+                key(peer, Wire::Channel { peer: at.rank(), rail }, index)
+            }
         };
         let bit = self.0.entry(key).or_default();
         if let Some(earlier) = bit.set_by.replace(at) {
@@ -51,7 +62,7 @@ impl Bits {
         wire: Wire,
         index: u32,
     ) -> Checked<Turn> {
-        let bit = self.0.entry((at.rank(), wire, index)).or_default();
+        let bit = self.0.entry(key(at.rank(), wire, index)).or_default();
         if let Some(other) = bit.waiter.replace(at).filter(|&other| other != at) {
             return Err(recording.fail(
                 Rule::DoubleRecord,

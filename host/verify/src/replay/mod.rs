@@ -20,6 +20,10 @@ use crate::task::{Event, Feed, Task};
 /// The stuck tasks that a deadlock lists.
 const LISTED: usize = 6;
 
+/// Neighbouring ranks run as far as they can before any others do, so that their state stays in
+/// the cache. In a long ring that is many steps at a time, where taking turns would give two.
+const BLOCK: usize = 32;
+
 /// A task that has run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ran {
@@ -62,14 +66,29 @@ impl Cursor {
 #[derive(Debug)]
 struct Lanes {
     cursors: PerLane<Cursor>,
-    awake: VecDeque<Event>,
+    /// By block of ranks, and the blocks that have any.
+    awake: Vec<VecDeque<Event>>,
+    blocks: VecDeque<usize>,
+    /// The block that has the turn, which is not among those.
+    current: usize,
 }
 
 impl Lanes {
     fn wake(&mut self, lane: Event) {
         if std::mem::take(&mut self.cursors[lane].is_parked) {
-            self.awake.push_back(lane);
+            let block = usize::from(lane.rank) / BLOCK;
+            if self.awake[block].is_empty() && block != self.current {
+                self.blocks.push_back(block);
+            }
+            self.awake[block].push_back(lane);
         }
+    }
+
+    fn next(&mut self) -> Option<Event> {
+        if self.awake[self.current].is_empty() {
+            self.current = self.blocks.pop_front()?;
+        }
+        self.awake[self.current].pop_front()
     }
 }
 
@@ -86,7 +105,9 @@ pub(crate) struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(recording: &'a Recording) -> Self {
         let cursors = recording.per_lane(Cursor { is_parked: true, ..Cursor::default() });
-        let (lanes, size) = (Lanes { cursors, awake: VecDeque::new() }, recording.programs.len());
+        let size = recording.programs.len();
+        let awake = vec![VecDeque::new(); size.div_ceil(BLOCK)];
+        let lanes = Lanes { cursors, awake, blocks: VecDeque::new(), current: 0 };
         let mut replay = Self {
             recording,
             lanes,
@@ -100,10 +121,11 @@ impl<'a> Replay<'a> {
 
     /// A lane that may be able to run. It is the caller's until [`step`](Self::step) finds it stuck.
     pub fn next_lane(&mut self) -> Option<Event> {
-        self.lanes.awake.pop_front()
+        self.lanes.next()
     }
 
     /// The next task of `lane`, if it has one.
+    #[inline]
     pub fn peek(&self, lane: Event) -> Option<(Event, Task)> {
         let (Cursor { index, mut call, .. }, tasks) =
             (self.lanes.cursors[lane], self.recording.lane(lane));
@@ -132,6 +154,7 @@ impl<'a> Replay<'a> {
         Ok(None)
     }
 
+    #[inline]
     fn turn(&mut self, at: Event, task: Task) -> Checked<Turn> {
         let (recording, lanes) = (self.recording, &mut self.lanes);
         let turn = match task {

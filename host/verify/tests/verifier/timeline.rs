@@ -23,7 +23,9 @@ fn seconds(machine: &Machine, call: Call, costs: Costs) -> f64 {
 fn times_follow_the_textbook() {
     // A block takes a second.
     let gather = |algorithm| flat(AllGather, algorithm, 8, 256);
-    let time = |machine, algorithm, sharing| seconds(&machine, gather(algorithm), costs(0.0, 1024.0, sharing));
+    let time = |machine, algorithm, sharing| {
+        seconds(&machine, gather(algorithm), costs(0.0, 1024.0, sharing))
+    };
     assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Pair), 1.0);
     assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Rank), 7.0);
     assert_eq!(time(machine(A2, 1, 8), Algorithm::RING, Sharing::Pair), 7.0);
@@ -31,8 +33,13 @@ fn times_follow_the_textbook() {
     assert_eq!(time(machine(Cpu, 8, 1), Algorithm::RING, Sharing::Module), 7.0);
 
     // A step takes a second, and so does the last release.
-    let time = |algorithm| seconds(&machine(A2, 1, 8), gather(algorithm), costs(1.0, f64::INFINITY, Sharing::Pair));
-    assert_eq!([time(Algorithm::RING), time(Algorithm::NHR), time(Algorithm::MESH)], [8.0, 4.0, 2.0]);
+    let time = |algorithm| {
+        seconds(&machine(A2, 1, 8), gather(algorithm), costs(1.0, f64::INFINITY, Sharing::Pair))
+    };
+    assert_eq!(
+        [time(Algorithm::RING), time(Algorithm::NHR), time(Algorithm::MESH)],
+        [8.0, 4.0, 2.0]
+    );
 }
 
 /// The SVG and the trace of an all-reduce on `modules` of 8.
@@ -50,16 +57,27 @@ fn pictures(modules: u32, count: usize) -> (String, Value, f64) {
 #[test]
 fn the_pictures_show_each_phase_and_keep_a_title_as_text() {
     let (svg, trace, seconds) = pictures(2, 1 << 20);
-    let names = ["reduce_scatter: mesh of 8", "all_gather: ring of 2", "rank 15", "512 KiB", "RoCE between modules", "Simulated"];
+    let names = [
+        "reduce_scatter: mesh of 8",
+        "all_gather: ring of 2",
+        "rank 15",
+        "512 KiB",
+        "RoCE between modules",
+        "Simulated",
+    ];
     names.into_iter().for_each(|name| assert!(svg.contains(name), "no {name}"));
     assert!(svg.contains("&lt;script&gt;") && !svg.contains("<script") && !svg.contains('\u{1b}'));
 
     assert_eq!(trace["otherData"]["title"], TITLE);
     let slices = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
-    let end = slices.clone().map(|slice| slice["ts"].as_f64().unwrap() + slice["dur"].as_f64().unwrap());
+    let end =
+        slices.clone().map(|slice| slice["ts"].as_f64().unwrap() + slice["dur"].as_f64().unwrap());
     assert!((end.fold(0.0, f64::max) - seconds * 1e6).abs() < 0.01);
     // Each rank reads from its neighbour in the ring once a phase.
-    assert_eq!(slices.filter(|slice| slice["name"] == "copy over RoCE between modules").count(), 2 * 16);
+    assert_eq!(
+        slices.filter(|slice| slice["name"] == "copy over RoCE between modules").count(),
+        2 * 16
+    );
 }
 
 #[test]

@@ -18,6 +18,8 @@ fn verify(machine: &Machine, call: Call) -> Result<(), Box<Failure>> {
 enum Faulty {
     /// It leaves out its first step.
     Short,
+    /// It takes only its first step.
+    Stops,
     /// It takes its first step twice.
     Repeats,
     /// At step 1, member 2 sends nothing.
@@ -30,6 +32,7 @@ impl Schedule for Faulty {
     fn steps(&self, group: Group) -> u32 {
         match self {
             Self::Short => group.size - 2,
+            Self::Stops => 1,
             Self::Repeats => group.size,
             Self::Silent | Self::Misplaces => group.size - 1,
         }
@@ -50,7 +53,8 @@ impl Schedule for Faulty {
 /// Registers `schedule`, and returns its id.
 fn register(id: u32, schedule: &'static Faulty) -> Algorithm {
     let name = format!("{schedule:?}").leak();
-    let template = Template { reduce_scatter: Some(schedule), ..Template::new(Algorithm(id), name) };
+    let template =
+        Template { reduce_scatter: Some(schedule), ..Template::new(Algorithm(id), name) };
     registry::register(Box::leak(Box::new(template))).unwrap();
     Algorithm(id)
 }
@@ -64,14 +68,17 @@ fn failures(algorithm: Algorithm) -> [Box<Failure>; 4] {
 #[track_caller]
 fn blames(failure: &Failure, rank: Option<u32>, step: u32) {
     let step = Some(Step { chunk: 0, phase: 0, step });
-    let mut culprits = failure.culprits.iter().filter(|culprit| rank.is_none_or(|rank| culprit.rank == rank));
-    assert!(culprits.any(|culprit| culprit.step == step && culprit.action.contains("bytes ")), "{failure}");
+    let mut culprits =
+        failure.culprits.iter().filter(|culprit| rank.is_none_or(|rank| culprit.rank == rank));
+    assert!(
+        culprits.any(|culprit| culprit.step == step && culprit.action.contains("bytes ")),
+        "{failure}"
+    );
 }
 
 #[test]
 fn a_missing_input_is_named() {
-    let short = register(1000, &Faulty::Short);
-    for failure in failures(short) {
+    for failure in failures(register(1000, &Faulty::Short)) {
         let rank = failure.culprits[0].rank;
         let (start, end, next) = (256 * rank, 256 * (rank + 1), (rank + 1) % 4);
         let message = format!(
@@ -80,14 +87,22 @@ fn a_missing_input_is_named() {
         );
         assert_eq!((failure.rule, &failure.message), (Rule::WrongResult, &message));
     }
-    let failure = verify(&machine(A2, 1, 4), flat(Barrier, short, 4, 0)).unwrap_err();
+}
+
+#[test]
+fn a_barrier_must_hear_from_every_rank() {
+    let barrier = flat(Barrier, register(1004, &Faulty::Stops), 4, 0);
+    let failure = verify(&machine(A2, 1, 4), barrier).unwrap_err();
     assert!(failure.message.contains("may leave the barrier before rank"), "{failure}");
 }
 
 #[test]
 fn a_doubled_input_is_traced_to_the_step_that_doubled_it() {
     for failure in failures(register(1001, &Faulty::Repeats)) {
-        assert!(failure.rule == Rule::WrongResult && failure.message.ends_with("input twice"), "{failure}");
+        assert!(
+            failure.rule == Rule::WrongResult && failure.message.ends_with("input twice"),
+            "{failure}"
+        );
         blames(&failure, None, 1);
     }
 }
@@ -102,12 +117,15 @@ fn a_missing_send_is_traced_to_its_receiver() {
 }
 
 #[test]
-fn a_misplaced_slice_fails() {
-    for failure in failures(register(1003, &Faulty::Misplaces)) {
-        assert_eq!(failure.rule, Rule::WrongResult, "{failure}");
-        let is_the_slice = |rank| failure.message.contains(&format!("of rank {rank}'s output"));
-        assert!(is_the_slice(2) || is_the_slice(3), "{failure}");
+fn a_misplaced_slice_is_a_race_or_else_a_wrong_result() {
+    let [pulled @ .., pushed] = failures(register(1003, &Faulty::Misplaces));
+    for failure in pulled {
+        let message = "nothing orders these two uses of bytes 512..768 of rank 1's staging buffer";
+        assert_eq!((failure.rule, &*failure.message), (Rule::Conflict, message));
+        blames(&failure, Some(1), 1);
+        blames(&failure, Some(2), 1);
     }
+    assert_eq!(pushed.rule, Rule::WrongResult, "{pushed}");
 }
 
 #[test]
@@ -118,7 +136,10 @@ fn only_the_mesh_keeps_strict_order() {
         verify(&machine, strict(Algorithm::MESH)).unwrap();
         let failure = verify(&machine, strict(Algorithm::RING)).unwrap_err();
         assert_eq!(failure.rule, Rule::WrongOrder);
-        assert!(failure.message.ends_with("as ((x1 + x2) + x0), but rank order is ((x0 + x1) + x2)"), "{failure}");
+        assert!(
+            failure.message.ends_with("as ((x1 + x2) + x0), but rank order is ((x0 + x1) + x2)"),
+            "{failure}"
+        );
     }
 }
 
