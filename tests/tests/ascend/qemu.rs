@@ -1,7 +1,7 @@
 //! The aarch64 binary itself, on real data, under qemu.
 
 use std::mem::offset_of;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -45,6 +45,15 @@ struct Ended {
 
 /// Runs all ranks of `case`, each record as `spoil` leaves it. Also gives what was printed.
 fn run(cluster: &Cluster, case: &Case, spoil: impl Fn(&mut [u8])) -> (Vec<Ended>, String) {
+    run_on(&KERNEL, cluster, case, spoil)
+}
+
+fn run_on(
+    kernel: &Path,
+    cluster: &Cluster,
+    case: &Case,
+    spoil: impl Fn(&mut [u8]),
+) -> (Vec<Ended>, String) {
     let (size, choice) = (case.size, cluster.choice(case));
     let mut image = vec![0u8; 8 * (2 + size as usize)];
     let mut place = |bytes: &[u8]| {
@@ -74,7 +83,7 @@ fn run(cluster: &Cluster, case: &Case, spoil: impl Fn(&mut [u8])) -> (Vec<Ended>
     std::fs::write(&file, image).unwrap();
     let libraries = format!("LD_LIBRARY_PATH={}", SCRATCH.display());
     let mut qemu = Command::new("qemu-aarch64");
-    qemu.args(["-L", "/usr/aarch64-linux-gnu", "-E", &libraries]).args([&*HARNESS, &*KERNEL]);
+    qemu.args(["-L", "/usr/aarch64-linux-gnu", "-E", &libraries]).args([&*HARNESS, kernel]);
     let (printed, image) = (output(qemu.arg(file.path())), std::fs::read(&file).unwrap());
 
     let from = |address: u64| &image[(address - BASE) as usize..];
@@ -203,4 +212,23 @@ fn a_refused_launch_gives_a_status_and_logs_why() {
         let decoded = decoder().expand(&printed);
         assert!(decoded.contains(reason) && !printed.contains(reason), "{decoded}");
     }
+}
+
+#[test]
+fn a_custom_template_runs_in_its_own_binary_alone() {
+    let (home, mut build) = (SCRATCH.join("pincer"), Command::new(root().join("linker/build.sh")));
+    output(build.current_dir(root()).arg("aarch64").arg(&home).arg("oxccl-example"));
+    let own = home.join(KERNEL.strip_prefix(SCRATCH.join("card")).unwrap());
+
+    // This process does not register the template, since other tests run every one that is.
+    let cluster = Cluster::new(A2, "1x6", Some(oxccl::Algorithm::RING));
+    let first = offset_of!(OpParam, route) + offset_of!(oxccl_shared::Route, algorithms);
+    let pincer = |record: &mut [u8]| 1000u32.write_to_prefix(&mut record[first..]).unwrap();
+    let case = Case { rounding: Rounding::Never, ..Case::new(Operation::AllReduce, 6, 20_011) };
+    for (rank, ended) in (0..).zip(run_on(&own, &cluster, &case, pincer).0) {
+        let result = case.check(rank, ended.memories.each_ref().map(Vec::as_slice));
+        assert_eq!((ended.status, result), (0, Ok(())));
+    }
+    let (refused, _) = run(&cluster, &case, pincer);
+    assert!(refused.iter().all(|ended| ended.status == Status::NotSupported as u32));
 }
