@@ -15,7 +15,7 @@ const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 24.0;
 
 /// Where both panels start and end, after the names of their rows.
-pub(super) const LEFT: f64 = 190.0;
+pub(super) const LEFT: f64 = 210.0;
 pub(super) const RIGHT: f64 = WIDTH - MARGIN - 12.0;
 
 pub(super) const INK: &str = "#1f2933";
@@ -176,7 +176,7 @@ impl Timeline<'_> {
         let mut add = |sample: &dyn Fn(f64) -> Box<dyn Node>, name: &str| {
             group.append(sample(x));
             group.append(text(name, [x + 18.0, y], "start", INK));
-            x += 40.0 + 6.2 * name.len() as f64;
+            x += 36.0 + 7.0 * name.len() as f64;
         };
         for (kind, colour) in COLOURS.into_iter().enumerate().filter(|&(kind, _)| is_used[kind]) {
             let name = match kind {
