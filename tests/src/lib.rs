@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use buffers::Buffers;
 pub use hosts::{Hosts, free_port, loopback};
 use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
-use oxccl_shared::{DeviceType, Modes, OpMode, OpParam};
+use oxccl_shared::{OpParam, Route};
 use oxccl_verify::Case;
 pub use processes::{Job, kill_self};
 pub use routes::Routing;
@@ -76,43 +76,7 @@ pub fn draw(operation: Operation, size: u32, count: usize, random: &mut fastrand
 
 /// The `OpParam` of one rank of `case`, whose two memories start at `bases`.
 pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -> OpParam {
-    let layout = case.layout(rank);
-    let [(input, input_bytes), (output, output_bytes)] =
-        [&layout.input, &layout.output].map(|region| {
-            (bases[region.memory] + region.bytes.start as u64, region.bytes.len() as u64)
-        });
-    let count = match case.operation {
-        Operation::AllGatherV => input_bytes / case.data_type.size(),
-        Operation::ReduceScatterV => output_bytes / case.data_type.size(),
-        Operation::AllToAllV | Operation::Barrier | Operation::BatchSendReceive => 0,
-        _ => case.count as u64,
-    };
-    OpParam {
-        header: OpParam::header(0),
-        comm_name: [0; _],
-        tag: [0; _],
-        operation: case.operation,
-        op_mode: OpMode::Single,
-        device_type: DeviceType::A3,
-        modes: Modes::empty(),
-        input,
-        input_bytes,
-        output,
-        output_bytes,
-        count,
-        data_type: case.data_type,
-        reduce_op: case.op,
-        root: case.root,
-        rank,
-        rank_size: case.size,
-        route: oxccl_shared::Route::flat(case.size, algorithm),
-        reserved: 0,
-        chunk_bytes: u64::MAX,
-        direct_bytes: 0,
-        stream: 0,
-        resources: 0,
-        resources_bytes: 0,
-    }
+    case.op_param(rank, Route::flat(case.size, algorithm), bases)
 }
 
 /// The manual's examples.

@@ -19,7 +19,7 @@ use crate::failure::Checked;
 use crate::task::{Area, Event, Lane, Operand, Program, Task};
 use crate::{Call, Failure, Layout, Machine, Rule};
 
-/// The most tasks in one recording, which then takes about 4 GiB to check.
+/// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
 
 /// An address is the number of a memory above these bits, and an offset below them.
