@@ -105,7 +105,7 @@ impl Link {
         match self {
             Self::SharedMemory => Capabilities::SHARED_MEMORY,
             Self::Stream => {
-                Capabilities::SHARED_MEMORY - Capabilities::INLINE - Capabilities::DIRECT
+                (Capabilities::SHARED_MEMORY - Capabilities::INLINE - Capabilities::DIRECT)
                     | Capabilities::STREAM
             }
             Self::Hcomm(_, abilities) => {

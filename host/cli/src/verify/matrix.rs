@@ -132,12 +132,12 @@ impl Verify {
         if let (Some(Algo::Template(id)), Some(topology)) = (self.algo, &self.topology) {
             let is_mesh =
                 [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR].contains(&id);
-            let widest = topology
-                .modules()
-                .map(<[u32]>::len)
-                .max()
-                .unwrap_or(0)
-                .max(topology.modules().count());
+            // The selector lays only the sliced mesh over levels.
+            let modules = topology.modules().map(<[u32]>::len);
+            let widest = match id {
+                Algorithm::MESH => modules.clone().chain([modules.count()]).max().unwrap_or(0),
+                _ => topology.size() as usize,
+            };
             let reduces = self.op.is_none_or(|operation| operation.shape().reduces);
             ensure!(
                 !is_mesh || !reduces || widest <= MAX_RANKS as usize,

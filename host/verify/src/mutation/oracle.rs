@@ -19,6 +19,9 @@ type Stamp = (usize, u32);
 /// An access that lasts until its frame has left: its memory, and its number there.
 type Hold = ((Rank, usize), usize);
 
+/// The clock of the record that set a notify, and the wait that last cleared it.
+type Bit = (Option<Clock>, Option<Stamp>);
+
 type Verdict<T = ()> = Result<T, &'static str>;
 
 #[derive(Default)]
@@ -58,8 +61,7 @@ struct Oracle<'a> {
     clocks: Vec<Clock>,
     /// By rank, and 0 for the staging buffer or else 1 + 2 × call + memory.
     memories: HashMap<(Rank, usize), Memory>,
-    /// The clock of the record that set each notify, and the wait that last cleared it.
-    bits: HashMap<(Rank, Wire, u32), (Option<Clock>, Option<Stamp>)>,
+    bits: HashMap<(Rank, Wire, u32), Bit>,
     pipes: HashMap<(Rank, Rank), Pipe>,
     /// By lane: transfers that take effect only when they are drained.
     posted: Vec<Vec<(Event, Move)>>,
