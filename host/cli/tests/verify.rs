@@ -65,6 +65,7 @@ fn wrong_options_are_named() {
         ("--op reduce --datatype fp64 --soc a2", "fp64 cannot be reduced"),
         ("--bytes 99T", "--bytes is at most"),
         ("--topology 512x8 --algo ring --bytes 1T", "tasks"),
+        ("--topology 2 --op all_reduce --algo ring --soc cpu --bytes 4T", "a call has about"),
     ] {
         let text = verify(arguments).unwrap_err();
         assert!(text.contains(complaint), "{arguments}: {text}");

@@ -22,6 +22,9 @@ use crate::{Call, Failure, Layout, Machine, Rule};
 /// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
 
+/// A call with more is measured by its first before it is expanded, so that it is refused quickly.
+const FEW_CHUNKS: u64 = 64;
+
 /// An address is the number of a memory above these bits, and an offset below them.
 const OFFSET_BITS: u32 = 44;
 
@@ -213,6 +216,11 @@ fn record(
         let outcome = writer.call(number, |writer| {
             call.launches(machine.device_type, rank, &layout, bases).iter().try_for_each(|param| {
                 let plan = Plan::new(param.as_bytes(), resources.as_bytes())?;
+                if plan.chunks() > FEW_CHUNKS {
+                    // Without a root, every rank has about as many.
+                    let ranks = if call.case.operation.shape().rooted { 1 } else { machine.size() };
+                    writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
+                }
                 match machine.chip() {
                     Some(_) => queued::expand(&plan, machine.size(), writer),
                     None => fused::expand(&plan, writer),

@@ -145,6 +145,16 @@ impl<'a> Writer<'a> {
         if self.tasks.is_multiple_of(BATCH) { self.count() } else { Ok(()) }
     }
 
+    /// Refuses a call that is foreseen to have too many `tasks`.
+    pub fn expect(&mut self, tasks: u64) -> Result<(), Status> {
+        if tasks <= MAX_TASKS {
+            return Ok(());
+        }
+        let message = format!("a call has about {tasks} tasks, and the limit is {MAX_TASKS}");
+        self.complaint = Some(Failure::new(Rule::Unverifiable, message));
+        Err(Status::Unavailable)
+    }
+
     #[cold]
     fn count(&mut self) -> Result<(), Status> {
         let message = if self.total.fetch_add(BATCH, Relaxed) > MAX_TASKS {
