@@ -28,9 +28,11 @@ def report(line: str) -> None:
         print(line, flush=True)
 
 
-def rounds(groups: list[Group], measure: Callable[[Group], float]) -> list[list[float]]:
+def rounds(
+    groups: list[Group], measure: Callable[[Group], float], count: int = ROUNDS
+) -> list[list[float]]:
     """Each group's times in microseconds, after a round to warm up."""
-    times = torch.tensor([[measure(group) for group in groups] for _ in range(1 + ROUNDS)])
+    times = torch.tensor([[measure(group) for group in groups] for _ in range(1 + count)])
     dist.all_reduce(times, dist.ReduceOp.MAX)
     return list((1e6 * times[1:].t()).tolist())
 
@@ -120,7 +122,8 @@ def overhead(groups: list[Group]) -> None:
     dist.Backend.register_backend("nothing", lambda _, r, n, __: Nothing(r, n), devices=["cpu"])
     pair = [dist.new_group(backend="nothing"), groups[1]]
     for name, (step, _, _) in operations(8).items():
-        nothing, ours = rounds(pair, loop(step, 5000))
+        # A difference needs short rounds, since the cores' speed drifts by more than it.
+        nothing, ours = rounds(pair, loop(step, 300), 301)
         extra = statistics.median(b - a for a, b in zip(nothing, ours, strict=True))
         report(
             f"{name}: {extra:.2f} us more than the {statistics.median(nothing):.2f} us of nothing"

@@ -74,6 +74,22 @@ def test_tags_any_source_and_batches(rank: int, size: int) -> None:
     assert (received == (rank - 1) % size).all()
 
 
+@job(3)
+def test_a_group_across_hosts(rank: int, size: int) -> None:
+    os.environ["OXCCL_PRETEND_HOSTS"] = "2,1"
+    group = dist.new_group()
+    for count in 1, 1 << 18:
+        values = torch.full((count,), 20000.0 * (rank + 1), dtype=torch.float16)
+        dist.all_reduce(values, dist.ReduceOp.AVG, group, async_op=True).get_future().wait()
+        assert (values == 40000).all()
+        if rank == 2:
+            sources = [(dist.recv(values, group=group), values[-1].item()) for _ in range(2)]
+            assert sorted(sources) == [(0, 0), (1, 1)]
+        else:
+            dist.send(values.fill_(rank), 2, group)
+        dist.barrier(group)
+
+
 @job(3, backend="gloo")
 def test_groups_beside_gloo(rank: int, size: int) -> None:
     group = dist.new_group([0, 2], backend="oxccl")
