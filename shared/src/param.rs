@@ -103,6 +103,9 @@ bitflags! {
         const STREAM_OUTPUT = 1 << 3;
         /// Turns off reduction in transit: no channel counts as having `READ_REDUCE`.
         const LOCAL_REDUCE = 1 << 4;
+        /// Peers' cores share no cache with this one, so what it stages is better written past the
+        /// caches. Otherwise each line must first be taken back from its last reader.
+        const STREAM_STAGING = 1 << 5;
     }
 }
 

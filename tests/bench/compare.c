@@ -3,13 +3,12 @@
  * usage: compare OPERATION ROUNDS BYTES...
  *
  * Rank 0 prints one line a round:
- *     bytes  latency_before  latency_after  mpi  rust_heap  rust_library  c_heap  c_library
+ *     bytes  latency_before  latency_after  mpi  rust_heap  rust_library  c_heap  c_library  copy
  * All times are nanoseconds, and a call's time is the slowest rank's. MPI is timed on heap memory.
- * The latency is that of one cache line between ranks 0 and 1. */
+ * The latency is that of one cache line between ranks 0 and 1, and the copy is a memcpy of as many
+ * bytes as a rank's output holds, on all ranks at once. */
 #define _GNU_SOURCE
 #include <fcntl.h>
-#include <hccl/hccl.h>
-#include <mpi.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -19,64 +18,15 @@
 #include <time.h>
 #include <unistd.h>
 
-typedef void Entry(void *world, const float *input, float *output, size_t count, size_t root);
-Entry ox_all_reduce, ox_reduce, ox_broadcast, ox_all_gather, ox_reduce_scatter, ox_all_to_all,
-    ox_scatter;
+#include "operations.h"
+
 void *ox_join(const char *id, size_t rank, size_t size);
 float *ox_allocate(size_t count);
 
 /* Up to this size calls run back to back. Above it each is timed alone, with the input rewritten
  * before it and the output read after it. */
-enum { BACK_TO_BACK_BYTES = 1024, MAX_RANKS = 64, CONTENDERS = 5 };
+enum { BACK_TO_BACK_BYTES = 1024, LIBRARIES = 5, CONTENDERS = 6 };
 static const double ROUND_NS = 1.5e6;
-
-#define PEER(name, call)                                                                          \
-    static void name(void *world, const float *in, float *out, size_t count, size_t root) {       \
-        (void)world, (void)in, (void)root;                                                        \
-        call;                                                                                     \
-    }
-#define ALL MPI_COMM_WORLD
-PEER(mpi_all_reduce, MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, ALL))
-PEER(mpi_reduce, MPI_Reduce(in, out, count, MPI_FLOAT, MPI_SUM, root, ALL))
-PEER(mpi_broadcast, MPI_Bcast(out, count, MPI_FLOAT, root, ALL))
-PEER(mpi_all_gather, MPI_Allgather(in, count, MPI_FLOAT, out, count, MPI_FLOAT, ALL))
-PEER(mpi_reduce_scatter, MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, ALL))
-PEER(mpi_all_to_all, MPI_Alltoall(in, count, MPI_FLOAT, out, count, MPI_FLOAT, ALL))
-PEER(mpi_scatter, MPI_Scatter(in, count, MPI_FLOAT, out, count, MPI_FLOAT, root, ALL))
-
-static HcclComm comm;
-static aclrtStream stream;
-
-#define HCCL(name, operator, ...)                                                                 \
-    static void name(void *world, const float *input, float *out, size_t count, size_t root) {    \
-        void *in = (void *)input;                                                                 \
-        (void)world, (void)in, (void)root;                                                        \
-        if (operator(__VA_ARGS__, comm, stream) || aclrtSynchronizeStream(stream)) abort();       \
-    }
-#define F32 HCCL_DATA_TYPE_FP32
-HCCL(c_all_reduce, HcclAllReduce, in, out, count, F32, HCCL_REDUCE_SUM)
-HCCL(c_reduce, HcclReduce, in, out, count, F32, HCCL_REDUCE_SUM, root)
-HCCL(c_broadcast, HcclBroadcast, out, count, F32, root)
-HCCL(c_all_gather, HcclAllGather, in, out, count, F32)
-HCCL(c_reduce_scatter, HcclReduceScatter, in, out, count, F32, HCCL_REDUCE_SUM)
-HCCL(c_all_to_all, HcclAlltoAll, in, count, F32, out, count, F32)
-HCCL(c_scatter, HcclScatter, in, out, count, F32, root)
-
-/* A wide buffer has a block for each rank. A broadcast's data starts in its output. */
-#define ENTRIES(name) #name, mpi_##name, ox_##name, c_##name
-static const struct Operation {
-    const char *name;
-    Entry *mpi, *rust, *c;
-    int wide_input, wide_output, starts_in_output;
-} OPERATIONS[] = {
-    {ENTRIES(all_reduce), 0, 0, 0},
-    {ENTRIES(reduce), 0, 0, 0},
-    {ENTRIES(broadcast), 0, 0, 1},
-    {ENTRIES(all_gather), 0, 1, 0},
-    {ENTRIES(reduce_scatter), 1, 0, 0},
-    {ENTRIES(all_to_all), 1, 1, 0},
-    {ENTRIES(scatter), 1, 0, 0},
-};
 
 typedef struct {
     Entry *entry;
@@ -93,8 +43,8 @@ static struct {
 
 static const struct Operation *operation;
 static void *world;
-static int rank, size, crowded;
-static size_t count, input_count, output_count;
+static int crowded;
+static size_t count, input_count, output_count, counts[MAX_RANKS];
 
 static void fail(const char *message) {
     fprintf(stderr, "compare: rank %d: %s\n", rank, message);
@@ -138,7 +88,7 @@ static double line_latency(void) {
 
 /* Small whole numbers, whose sum is exact in any order. */
 static void write_input(const Contender *contender, unsigned salt) {
-    float *data = operation->starts_in_output ? contender->output : contender->input;
+    float *data = operation->shape & IN_PLACE ? contender->output : contender->input;
     unsigned first = salt + 7 * rank, end = first + input_count;
     for (unsigned value = first; value < end; value++) *data++ = (int)(value & 0xffff);
 }
@@ -156,15 +106,14 @@ static void read_output(const Contender *contender) {
 /* Each of oxccl's results must equal MPI's, for every root. */
 static void check(const Contender *contenders, float *expected) {
     for (int root = 0; root < size; root++)
-        for (int which = 0; which < CONTENDERS; which++) {
+        for (int which = 0; which < LIBRARIES; which++) {
             const Contender *contender = &contenders[which];
             memset(contender->output, 0, output_count * sizeof(float));
             write_input(contender, root);
-            contender->entry(world, contender->input, contender->output, count, root);
+            contender->entry(world, contender->input, contender->output, count, root, counts);
             if (which == 0) memcpy(expected, contender->output, output_count * sizeof(float));
-            int is_unspecified = operation->rust == ox_reduce && rank != root;
-            int differs = memcmp(expected, contender->output, output_count * sizeof(float));
-            if (differs && !is_unspecified) fail("oxccl and MPI gave different results");
+            if (memcmp(expected, contender->output, output_count * sizeof(float)))
+                fail("oxccl and MPI gave different results");
         }
 }
 
@@ -177,7 +126,7 @@ static double time_calls(const Contender *contender, int calls, int batch) {
         barrier();
         double start = now();
         for (int call = 0; call < batch; call++, root = root + 1 == size ? 0 : root + 1)
-            contender->entry(world, contender->input, contender->output, count, root);
+            contender->entry(world, contender->input, contender->output, count, root, counts);
         spent += now() - start;
         /* On a shared core one rank's reading would otherwise count as another's call. */
         if (crowded) barrier();
@@ -186,12 +135,29 @@ static double time_calls(const Contender *contender, int calls, int batch) {
     return slowest(spent / calls);
 }
 
-static void compare(const Contender *contenders, float *expected, size_t bytes, int rounds) {
-    int blocks = operation->wide_input || operation->wide_output ? size : 1;
-    count = bytes / sizeof(float) / blocks;
+static void copy(PARAMETERS) {
+    UNUSED;
+    memcpy(out, in, output_count * sizeof(float));
+}
+
+/* Sizes the blocks so that the longer buffer has about `bytes`. Uneven ones are in turn a half and
+ * three halves of the mean, and equal for the two directions of a pair. */
+static void shape(size_t bytes) {
+    int shape = operation->shape, is_pairwise = shape & WIDE_INPUT && shape & WIDE_OUTPUT;
+    count = bytes / sizeof(float) / (shape & (WIDE_INPUT | WIDE_OUTPUT) ? size : 1);
     count += count == 0;
-    input_count = operation->wide_input ? count * size : count;
-    output_count = operation->wide_output ? count * size : count;
+    size_t total = 0;
+    for (int peer = 0; peer < size; total += counts[peer++]) {
+        size_t lean = shape & UNEVEN ? count / 2 : 0;
+        counts[peer] = (peer + is_pairwise * rank) % 2 ? count + lean : count - lean;
+        mpi_counts[peer] = counts[peer], mpi_starts[peer] = starts[peer] = total;
+    }
+    input_count = shape & WIDE_INPUT ? total : counts[rank];
+    output_count = shape & WIDE_OUTPUT ? total : counts[rank];
+}
+
+static void compare(const Contender *contenders, float *expected, size_t bytes, int rounds) {
+    shape(bytes);
     check(contenders, expected);
 
     /* Whole turns of the root, and the same number of calls for every contender. */
@@ -255,6 +221,8 @@ int main(int argc, char **argv) {
     size_t room = size * sizeof(float);
     for (int i = 3; i < argc; i++)
         if ((size_t)atol(argv[i]) > room) room = atol(argv[i]);
+    /* Uneven blocks of an odd number of ranks can come to more. */
+    room += room / 4;
     float *input = malloc(room), *output = malloc(room), *expected = malloc(room);
     if (!input || !output || !expected) fail("out of memory");
     const Contender contenders[CONTENDERS] = {
@@ -263,6 +231,7 @@ int main(int argc, char **argv) {
         {operation->rust, ox_allocate(room / sizeof(float)), ox_allocate(room / sizeof(float))},
         {operation->c, input, output},
         {operation->c, acl_allocate(room), acl_allocate(room)},
+        {copy, input, output},
     };
     for (int i = 3; i < argc; i++) compare(contenders, expected, atol(argv[i]), atoi(argv[2]));
     MPI_Finalize();

@@ -45,7 +45,7 @@ pub struct Call {
 pub struct Placement {
     /// Which of them peers can map.
     pub modes: Modes,
-    /// If they can map any: whether the ranks' cores were last found to share a cache.
+    /// Whether the ranks' cores were last found to share a cache.
     pub is_near: bool,
 }
 

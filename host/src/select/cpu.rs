@@ -66,6 +66,8 @@ pub(crate) struct CpuPlanner {
     name: String,
     /// The ranks that may share this one's last-level cache.
     sharers: f64,
+    /// Ranks that take turns on a core find each other's lines in its cache.
+    has_own_core: bool,
 }
 
 impl CpuPlanner {
@@ -74,7 +76,13 @@ impl CpuPlanner {
         let here = locations[rank as usize].server;
         // No more than about 8 cores share one cache.
         let sharers = locations.iter().filter(|at| at.server == here).take(8).count() as f64;
-        Self { selector: Arc::clone(selector), rank, name: name.into(), sharers }
+        Self {
+            selector: Arc::clone(selector),
+            rank,
+            name: name.into(),
+            sharers,
+            has_own_core: selector.platform.core_share >= 1.0,
+        }
     }
 
     /// The share of the last-level cache that all ranks' buffers come to, if each has an input and
@@ -105,6 +113,10 @@ impl Planner for CpuPlanner {
         let mut modes = arguments.modes | placement.modes;
         let load = self.cache_load(call.output.len());
         modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
+        modes.set(
+            Modes::STREAM_STAGING,
+            !placement.is_near && !choice.is_round_trip() && self.has_own_core,
+        );
         // A round trip's slot changes hands once each way, and stays in cache. Reading in place
         // beats that only while the peers' buffers are in this core's own cache.
         if choice.is_round_trip() && (load > LENDING_LOAD || !placement.is_near) {

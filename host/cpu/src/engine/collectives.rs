@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 
 use oxccl_shared::{Block, Operation};
 
-use super::proximity::{PROBED_BYTES, Proximity};
 use super::{Pending, Stall, Subject, Survey, Ticket};
 use crate::launch::{Effort, Links, Node, Stop, Track};
 use crate::shm::Traffic;
@@ -35,7 +34,6 @@ pub(super) struct Collectives {
     blocks: VecDeque<Block>,
     /// The blocks of the call being begun, in one piece.
     current_blocks: Vec<Block>,
-    proximity: Proximity,
 }
 
 impl Collectives {
@@ -55,7 +53,6 @@ impl Collectives {
             queue: VecDeque::new(),
             blocks: VecDeque::new(),
             current_blocks: Vec::new(),
-            proximity: Proximity::default(),
         }
     }
 
@@ -95,9 +92,6 @@ impl Collectives {
     fn play(&mut self, node: &mut Node, effort: Effort) -> Result<(), Stop> {
         self.track.play(node, &mut self.links, effort)?;
         node.membership.own().finish(self.sequence);
-        if self.track.mapped_bytes() >= PROBED_BYTES {
-            self.proximity.observe(&node.membership);
-        }
         Ok(())
     }
 

@@ -6,7 +6,6 @@ mod collectives;
 mod diagnosis;
 mod mailbox;
 mod pending;
-mod proximity;
 mod waiting;
 
 use std::time::{Duration, Instant};
@@ -19,7 +18,7 @@ use pending::Pending;
 pub use pending::Ticket;
 pub use waiting::{Idle, Pause};
 
-use crate::launch::{Borrowed, Effort, Node, Stop};
+use crate::launch::{Effort, Node, Stop};
 use crate::{Call, Fault, FaultKind, Membership, Planner};
 
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
@@ -127,8 +126,7 @@ impl Engine {
         timeout: Duration,
         is_crowded: bool,
     ) -> Self {
-        let borrowed = Borrowed::new(membership.size());
-        let node = Node { membership, planner, borrowed, woke_peer: false };
+        let node = Node::new(membership, planner);
         Self {
             // SAFETY: the engine makes one, and owns the membership.
             collectives: unsafe { Collectives::new(&node.membership) },

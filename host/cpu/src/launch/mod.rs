@@ -12,13 +12,15 @@ mod links;
 mod local;
 #[cfg(test)]
 mod model;
+mod proximity;
 mod stream;
 mod tape;
 mod track;
 
-pub(crate) use borrowed::Borrowed;
+use borrowed::Borrowed;
 pub(crate) use links::{Effort, Links, Stop, Surprise};
 pub use local::fold;
+use proximity::Proximity;
 pub(crate) use track::Track;
 
 use crate::{Membership, Planner};
@@ -28,7 +30,15 @@ use crate::{Membership, Planner};
 pub(crate) struct Node {
     pub membership: Membership,
     pub planner: Box<dyn Planner>,
-    pub borrowed: Borrowed,
+    borrowed: Borrowed,
+    proximity: Proximity,
     /// Whether a peer has been woken since this rank last slept.
     pub woke_peer: bool,
+}
+
+impl Node {
+    pub fn new(membership: Membership, planner: Box<dyn Planner>) -> Self {
+        let (borrowed, proximity) = (Borrowed::new(membership.size()), Proximity::new(&membership));
+        Self { membership, planner, borrowed, proximity, woke_peer: false }
+    }
 }

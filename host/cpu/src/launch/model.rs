@@ -137,10 +137,8 @@ impl Player {
                 let mut links = unsafe { Links::new(&membership, Traffic::Collectives) };
                 links.kernels = WATCHED;
                 let node = Node {
-                    membership,
-                    planner: Box::new(Forced { rank, is_direct }),
                     borrowed,
-                    woke_peer: false,
+                    ..Node::new(membership, Box::new(Forced { rank, is_direct }))
                 };
                 let buffer = Rc::clone(&buffers[rank as usize]);
                 Self { links, track: Track::new(1, 2), node, buffer, calls: 0 }
@@ -168,7 +166,7 @@ impl Player {
         };
         self.calls += 1;
         // SAFETY: the call is valid, and the player keeps its buffer.
-        unsafe { self.track.start(&self.node, &self.links, &call, &[], self.calls) }.unwrap();
+        unsafe { self.track.start(&mut self.node, &self.links, &call, &[], self.calls) }.unwrap();
     }
 
     fn attempt(&mut self) -> Result<(), Stop> {

@@ -12,6 +12,9 @@ use super::Links;
 use super::kernels::Kernel;
 use super::stream::{NO_BANK, Stream};
 
+/// A shorter copy to staging loses more to its fence than it wins by not waiting for each line.
+const SHORTEST_STREAMED: usize = 5 << 10;
+
 /// An offset from one of the addresses that are known only when a tape is played.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Operand {
@@ -80,7 +83,7 @@ pub(super) struct Recorder<'a> {
     tape: &'a mut Tape,
     links: &'a Links,
     window: Range<usize>,
-    streams_output: bool,
+    modes: Modes,
 }
 
 impl<'a> Recorder<'a> {
@@ -91,7 +94,7 @@ impl<'a> Recorder<'a> {
         links: &'a Links,
         param: &OpParam,
     ) -> Self {
-        Self { tape, links, window, streams_output: param.modes.contains(Modes::STREAM_OUTPUT) }
+        Self { tape, links, window, modes: param.modes }
     }
 
     fn push(&mut self, task: impl FnOnce(&mut Self) -> Result<Task, Status>) -> Progress {
@@ -134,8 +137,13 @@ impl<'a> Recorder<'a> {
             let operand = self.operand(place)?;
             self.tape.operands.push(operand);
         }
-        let is_output = task.targets.first().is_some_and(|target| target.buffer == Buffer::Output);
-        let streaming = is_output && self.streams_output;
+        let (is_output, streaming) = match task.targets.first().map(|target| target.buffer) {
+            Some(Buffer::Output) => (true, self.modes.contains(Modes::STREAM_OUTPUT)),
+            Some(Buffer::Staging(_)) => {
+                (false, self.modes.contains(Modes::STREAM_STAGING) && bytes >= SHORTEST_STREAMED)
+            }
+            _ => (false, false),
+        };
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
         if (sources, targets) != (1, 1) {
             let kernel = (self.links.kernels.fold)(task.data_type, task.reduce_op)
@@ -146,7 +154,7 @@ impl<'a> Recorder<'a> {
             return Ok(Task::Fold { kernel, first, sources, targets, bytes, streaming });
         }
         // A copy to staging joins the copy before it, which has usually just emptied that slot.
-        let may_join = !is_output && self.tape.tasks.len() > self.window.start;
+        let may_join = !is_output && !streaming && self.tape.tasks.len() > self.window.start;
         let joins = |last: &mut Task| {
             may_join
                 && matches!(*last, Task::Copy { is_double: false, bytes: same, .. } if same == bytes)

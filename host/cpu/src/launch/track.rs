@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use oxccl_device::Plan;
@@ -31,9 +30,6 @@ pub(crate) struct Track {
     cursor: Option<Cursor>,
     /// The `OpParam` and its tail, as words so that it is aligned.
     param: Vec<u64>,
-
-    /// The length of the current call's longer buffer, if either is in library memory.
-    mapped_bytes: usize,
     /// Counts tapes begun, and progress within a task. With `rest` it tells whether the track has moved.
     tapes: u64,
 }
@@ -54,8 +50,6 @@ impl Track {
             param: Vec::with_capacity(
                 (size_of::<OpParam>() + 3 * peers * size_of::<Block>()) / size_of::<u64>(),
             ),
-
-            mapped_bytes: 0,
             tapes: 0,
         }
     }
@@ -70,11 +64,6 @@ impl Track {
         (self.tapes, self.rest.start)
     }
 
-    #[inline(always)]
-    pub fn mapped_bytes(&self) -> usize {
-        self.mapped_bytes
-    }
-
     /// Makes `call` the current one. Its flags carry `label`.
     ///
     /// # Safety
@@ -84,7 +73,7 @@ impl Track {
     #[inline(always)]
     pub unsafe fn start(
         &mut self,
-        node: &Node,
+        node: &mut Node,
         links: &Links,
         call: &Call,
         blocks: &[Block],
@@ -98,8 +87,8 @@ impl Track {
         self.frame.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
         let longer = call.input.len().max(call.output.len());
         let is_inline = longer as u64 <= links.resources.inline_bytes;
-        let placement = if is_inline { Placement::default() } else { self.place(node, call) };
-        self.mapped_bytes = if placement.modes.is_empty() { 0 } else { longer };
+        let placement =
+            if is_inline { Placement::default() } else { self.place(node, call, longer) };
         self.tapes += 1;
         match self.cache.find(Key::new(call, placement), blocks) {
             Some(tasks) => self.rest = tasks,
@@ -108,9 +97,9 @@ impl Track {
         Ok(())
     }
 
-    /// Finds the call's buffers in library memory.
+    /// Finds the call's buffers in library memory. The longer has `bytes`.
     #[inline(always)]
-    fn place(&mut self, node: &Node, call: &Call) -> Placement {
+    fn place(&mut self, node: &mut Node, call: &Call, bytes: usize) -> Placement {
         let mut modes = Modes::empty();
         let buffers =
             [(call.input, Modes::INPUT_MAPPED), (call.output.cast_const(), Modes::OUTPUT_MAPPED)];
@@ -119,8 +108,8 @@ impl Track {
                 (*slot, modes) = (location, modes | mode);
             }
         }
-        let is_near = !modes.is_empty() && node.membership.segment.board().is_near.load(Relaxed);
-        Placement { modes, is_near }
+        node.proximity.observe(&node.membership, bytes);
+        Placement { modes, is_near: node.proximity.is_near }
     }
 
     /// Plays the current call, to its end if it can.

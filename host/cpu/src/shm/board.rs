@@ -25,8 +25,6 @@ pub(crate) struct Board {
     pub size: AtomicU32,
     /// Set once all ranks have joined.
     pub is_complete: AtomicBool,
-    /// Whether the ranks' cores were last found to share a cache.
-    pub is_near: AtomicBool,
     /// The first collective that a failure affects, with its bits inverted.
     failed_at: sync::AtomicU64,
     /// The cores that any rank may run on.

@@ -73,6 +73,9 @@ impl Wait {
     }
 }
 
+/// Only speed depends on it, so the models leave it out.
+type Beacon = std::sync::atomic::AtomicU32;
+
 /// A send or receive that a rank has begun.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Message {
@@ -92,6 +95,7 @@ pub(crate) struct Member {
     bulletins: AtomicU32,
     endpoint: [AtomicU64; 2],
     calls: Apart<Calls>,
+    beacon: Apart<Beacon>,
 }
 
 #[derive(Debug)]
@@ -119,6 +123,12 @@ struct Notes {
 pub(super) const NOTE_WORDS: usize = size_of::<Notes>() / 8;
 
 impl Member {
+    /// A line that peers time the load of, to find how far away this rank is.
+    #[inline(always)]
+    pub fn beacon(&self) -> &Beacon {
+        &self.beacon.0
+    }
+
     /// Takes this place for the process `endpoint`, unless it is taken.
     pub fn claim(&self, endpoint: Uuid) -> bool {
         if !self.shift(Presence::Absent, Presence::Joining) {
