@@ -68,7 +68,8 @@ pub enum Buffer {
     /// `STREAM` channel it is read from front to back, each byte once.
     Announced(Rank),
     /// The data of the next offer to a peer on a `STREAM` channel, written from front to back. It
-    /// need not be copied: each source stays as it is until the wait for the offer's release.
+    /// need not be copied: each source stays as it is until the wait for the offer's release, or
+    /// until the peer has read it.
     Outgoing(Rank),
 }
 

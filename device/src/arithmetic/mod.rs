@@ -10,6 +10,8 @@ mod beyond_hccl;
 mod element;
 mod float16;
 mod fold;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 
 pub(crate) use beyond_hccl::check;
 pub use beyond_hccl::instantiate_all;
@@ -51,12 +53,20 @@ pub trait Machine {
     /// Widens IEEE half-precision floats, given as bits.
     #[inline(always)]
     fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
+        #[cfg(target_arch = "aarch64")]
+        if N.is_multiple_of(8) {
+            return by_eights(halves, neon::widen);
+        }
         element::map(halves, float16::widen)
     }
 
     /// Rounds to the nearest IEEE half-precision floats, ties to even.
     #[inline(always)]
     fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
+        #[cfg(target_arch = "aarch64")]
+        if N.is_multiple_of(8) {
+            return by_eights(floats, neon::narrow);
+        }
         element::map(floats, float16::narrow)
     }
 
@@ -74,7 +84,20 @@ pub trait Machine {
     }
 }
 
-/// The machine with no instructions of its own.
+/// Converts a block whose length is a multiple of 8, a vector at a time.
+#[inline(always)]
+pub fn by_eights<A: Copy, B: Copy + Default, const N: usize>(
+    from: [A; N],
+    convert: impl Fn([A; 8]) -> [B; 8],
+) -> [B; N] {
+    let mut to = [B::default(); N];
+    for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+        *to = convert(*from);
+    }
+    to
+}
+
+/// The machine with only what every processor of its architecture has.
 #[derive(Clone, Copy, Debug)]
 pub struct Portable;
 

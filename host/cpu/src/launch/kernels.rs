@@ -115,8 +115,9 @@ pub(super) fn finish_streaming() {
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
+    use std::mem::transmute;
 
-    use oxccl_device::arithmetic::{Machine, Portable};
+    use oxccl_device::arithmetic::{Machine, Portable, by_eights};
 
     /// Named only inside functions that are compiled for AVX2 and F16C.
     pub(super) struct Avx2;
@@ -127,17 +128,14 @@ mod avx2 {
             if !N.is_multiple_of(8) {
                 return Portable::widen_f16(halves);
             }
-            let mut floats = [0.0; N];
-            for (to, from) in floats.chunks_exact_mut(8).zip(halves.chunks_exact(8)) {
-                // SAFETY: each chunk is one vector long, and the processor has F16C.
-                unsafe {
-                    _mm256_storeu_ps(
-                        to.as_mut_ptr(),
-                        _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().cast())),
-                    )
-                };
-            }
-            floats
+            by_eights(
+                halves,
+                #[inline(always)]
+                |halves| {
+                    // SAFETY: the processor has F16C, and every bit pattern is a value.
+                    unsafe { transmute(_mm256_cvtph_ps(transmute::<[u16; 8], __m128i>(halves))) }
+                },
+            )
         }
 
         #[inline(always)]
@@ -145,17 +143,17 @@ mod avx2 {
             if !N.is_multiple_of(8) {
                 return Portable::narrow_f16(floats);
             }
-            let mut halves = [0; N];
-            for (to, from) in halves.chunks_exact_mut(8).zip(floats.chunks_exact(8)) {
-                // SAFETY: each chunk is one vector long, and the processor has F16C.
-                unsafe {
-                    let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(
-                        from.as_ptr(),
-                    ));
-                    _mm_storeu_si128(to.as_mut_ptr().cast(), rounded);
-                }
-            }
-            halves
+            by_eights(
+                floats,
+                #[inline(always)]
+                |floats| {
+                    // SAFETY: as above.
+                    unsafe {
+                        let floats = transmute::<[f32; 8], __m256>(floats);
+                        transmute(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats))
+                    }
+                },
+            )
         }
 
         #[inline(always)]
