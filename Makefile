@@ -36,14 +36,15 @@ lint: $(TOOLS)/installed
 	$(TOOLS)/bin/mypy
 
 # For example: make bench ARGS="--operations broadcast --ranks 4"
-bench: sdk
+bench: sdk $(TOOLS)/installed
 	cargo build --release --locked -p oxccl-bench
-	python3 tests/bench/compare.py $(ARGS)
+	$(TOOLS)/bin/python tests/bench/compare.py $(ARGS)
 	target/release/costs
+	target/release/types
 
-bench-tcp: sdk
+bench-tcp: sdk $(TOOLS)/installed
 	cargo build --release --locked -p oxccl-bench
-	python3 tests/bench/compare.py --tcp $(ARGS)
+	$(TOOLS)/bin/python tests/bench/compare.py --transports tcp --operations all_reduce $(ARGS)
 	target/release/network
 
 sdk:
@@ -69,7 +70,7 @@ $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	command -v ip || (apt-get update -q && apt-get install -qy iproute2)
 	python3 -m venv $(TOOLS)
-	$(TOOLS)/bin/pip install --quiet ruff mypy cmake pkgconf
+	$(TOOLS)/bin/pip install --quiet ruff mypy matplotlib cmake pkgconf
 	touch $@
 
 # conda-forge's build is for the CPU alone. PyPI's brings gigabytes of CUDA.

@@ -251,17 +251,22 @@ impl Communicator {
     /// finishes it, the call has a ticket, and goes on only while the caller drives it. This is for
     /// bindings that have queues of their own; [`queue`](Self::queue) is its safe form.
     ///
+    /// If the call `is_awaited`, the caller will start no other until it has ended, so a receive may
+    /// as well wait a few microseconds for its message.
+    ///
     /// # Safety
     ///
     /// As [`call`](Self::call), until the call has ended or the communicator is dropped.
     #[inline(always)]
-    pub unsafe fn start(&mut self, call: &Call<'_>) -> Result<Option<Ticket>> {
+    pub unsafe fn start(&mut self, call: &Call<'_>, is_awaited: bool) -> Result<Option<Ticket>> {
         let operation = call.operation;
         let (checked, blocks) =
             self.validator.check(call).map_err(|error| self.identity.refused(operation, error))?;
         // SAFETY: the call has been validated, and the rest is the caller's promise.
-        let started =
-            self.runtime.engine().and_then(|engine| unsafe { engine.start(&checked, blocks) });
+        let started = self
+            .runtime
+            .engine()
+            .and_then(|engine| unsafe { engine.start(&checked, blocks, is_awaited) });
         started.map_err(|fault| self.identity.failed(&fault))
     }
 

@@ -2,6 +2,8 @@
 
 use core::convert::identity;
 
+use zerocopy::IntoBytes;
+
 use super::{Machine, float16};
 
 /// A number with every operator.
@@ -34,7 +36,7 @@ pub trait Element {
     /// What a reduction accumulates in.
     type Wide: Number;
 
-    /// Converts exactly.
+    /// Converts exactly, into any order that [`narrow`](Self::narrow) undoes. `N` is 1 or even.
     fn widen<M: Machine, const N: usize>(block: [Self::Stored; N]) -> [Self::Wide; N];
     /// Rounds to nearest, ties to even.
     fn narrow<M: Machine, const N: usize>(block: [Self::Wide; N]) -> [Self::Stored; N];
@@ -131,8 +133,10 @@ numbers!(i8, i16, i32, i64, u8, u16, u32, u64 => |a, b|
 numbers!(f32, f64 => |a, b|
     a + b,
     a * b,
-    if (b > a) | b.is_nan() { b } else { a },
-    if (b < a) | b.is_nan() { b } else { a },
+    // Each selection is one instruction, and keeps a NaN on its right. With none, they differ at
+    // most in the sign of a zero.
+    Self::from_bits(if b > a { b } else { a }.to_bits() | if a > b { a } else { b }.abs().to_bits()),
+    Self::from_bits(if b < a { b } else { a }.to_bits() | if a < b { a } else { b }.abs().to_bits()),
     // On the bits, because the compiler may treat one NaN as good as another.
     Self::from_bits(if a.is_nan() { Self::NAN.to_bits() } else { a.to_bits() }),
     Self::to_bits, Self::from_bits
@@ -162,10 +166,30 @@ impl Element for Bf16 {
 
     #[inline(always)]
     fn widen<M: Machine, const N: usize>(block: [u16; N]) -> [f32; N] {
-        map(block, float16::widen_bf16)
+        if N == 1 {
+            return map(block, |half| f32::from_bits(u32::from(half) << 16));
+        }
+        // The even elements, then the odd ones, so that no lane moves.
+        let mut wide = [0.0; N];
+        let (evens, odds) = wide.split_at_mut(N / 2);
+        for ((even, odd), pair) in evens.iter_mut().zip(odds).zip(block.as_bytes().as_chunks().0) {
+            let pair = u32::from_le_bytes(*pair);
+            (*even, *odd) = (f32::from_bits(pair << 16), f32::from_bits(pair & 0xffff_0000));
+        }
+        wide
     }
     #[inline(always)]
     fn narrow<M: Machine, const N: usize>(block: [f32; N]) -> [u16; N] {
-        map(block, float16::narrow_bf16)
+        if N == 1 {
+            return map(block, |float| (float16::round_bf16(float) >> 16) as u16);
+        }
+        let (mut narrow, (evens, odds)) = ([0; N], block.split_at(N / 2));
+        for ((even, odd), pair) in
+            evens.iter().zip(odds).zip(narrow.as_mut_bytes().as_chunks_mut().0)
+        {
+            *pair = (float16::round_bf16(*even) >> 16 | float16::round_bf16(*odd) & 0xffff_0000)
+                .to_le_bytes();
+        }
+        narrow
     }
 }

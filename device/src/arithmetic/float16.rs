@@ -8,11 +8,11 @@ const EXTRA: u32 = 23 - 10;
 /// The smallest normal `f16`.
 const SMALLEST_NORMAL: f32 = 1.0 / 16384.0;
 
-/// Drops the low `bits` of `value`, rounding to nearest with ties to even.
+/// Adds what makes dropping the low `bits` of `value` round to nearest, with ties to even.
 #[inline(always)]
-fn round(value: u32, bits: u32) -> u32 {
+fn nudge(value: u32, bits: u32) -> u32 {
     let is_odd = (value >> bits) & 1;
-    value.wrapping_add((1 << (bits - 1)) - 1 + is_odd) >> bits
+    value.wrapping_add((1 << (bits - 1)) - 1 + is_odd)
 }
 
 #[inline(always)]
@@ -27,20 +27,16 @@ pub(super) fn widen(half: u16) -> f32 {
 #[inline(always)]
 pub(super) fn narrow(float: f32) -> u16 {
     let magnitude = float.abs();
-    let normal = round(magnitude.to_bits().wrapping_sub(REBIAS), EXTRA).min(0x7c00);
+    let normal = (nudge(magnitude.to_bits().wrapping_sub(REBIAS), EXTRA) >> EXTRA).min(0x7c00);
     // Beside 0.5 an f32's last place is an f16 subnormal's, so the addition does the rounding.
     let subnormal = (magnitude + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
     let number = if magnitude < SMALLEST_NORMAL { subnormal } else { normal };
     ((float.to_bits() >> 16) & 0x8000 | if float.is_nan() { 0x7e00 } else { number }) as u16
 }
 
+/// The bits of `float`, with its upper half rounded to the nearest `bf16`. A NaN must be the
+/// canonical one, whose low bits are 0 and so cannot round it to something else.
 #[inline(always)]
-pub(super) fn widen_bf16(half: u16) -> f32 {
-    f32::from_bits(u32::from(half) << 16)
-}
-
-/// A NaN must be the canonical one, whose low bits are 0 and so cannot round it to something else.
-#[inline(always)]
-pub(super) fn narrow_bf16(float: f32) -> u16 {
-    round(float.to_bits(), 16) as u16
+pub(super) fn round_bf16(float: f32) -> u32 {
+    nudge(float.to_bits(), 16)
 }

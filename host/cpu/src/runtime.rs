@@ -127,7 +127,9 @@ impl Stream<'_> {
         blocks: &[Block],
     ) -> Result<Option<Ticket>, Box<Fault>> {
         // SAFETY: the caller's promise.
-        self.until(|engine| (!engine.is_full()).then(|| unsafe { engine.start(call, blocks) }))
+        self.until(|engine| {
+            (!engine.is_full()).then(|| unsafe { engine.start(call, blocks, false) })
+        })
     }
 
     /// Does a bounded amount of work, and says whether the call of `ticket` has finished.

@@ -66,7 +66,7 @@ impl Calls {
         // SAFETY: the caller's promise, and the slot is kept below until the call has ended.
         let (ticket, operation) = unsafe {
             match submission {
-                Submission::Call(call) => (communicator.start(call)?, call.operation),
+                Submission::Call(call) => (communicator.start(call, false)?, call.operation),
                 Submission::ReceiveAny(call) => {
                     (communicator.start_from_any(call, slot.source())?, Operation::Receive)
                 }

@@ -119,7 +119,16 @@ impl Planner for CpuPlanner {
         );
         // A round trip's slot changes hands once each way, and stays in cache. Reading in place
         // beats that only while the peers' buffers are in this core's own cache.
-        if choice.is_round_trip() && (load > LENDING_LOAD || !placement.is_near) {
+        let is_quicker_staged = if choice.is_round_trip() {
+            load > LENDING_LOAD || !placement.is_near
+        } else {
+            // A lender must outwait its reader, who is no quicker to read from a far cache than from memory.
+            let is_one_way = call.operation.shape().rooted && !call.is_message();
+            is_one_way
+                && modes.contains(Modes::STREAM_STAGING)
+                && bytes <= PIPELINE_DEPTH * LONGEST_CHUNK
+        };
+        if is_quicker_staged {
             modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
         }
         let is_uneven = call.operation.shape().input.extent == Extent::Uneven;

@@ -6,9 +6,10 @@ use oxccl_shared::{Block, Item, Modes, OpParam, ParamView, Rank};
 use super::{Choice, Platform};
 use crate::{Algorithm, DataType, Operation, ReduceOp};
 
-/// Where data flows one way, it is cut into a few chunks so that the two ends work at once. Shorter
-/// chunks cost more in flags than they win, and longer ones leave the cache.
-pub(super) const PIPELINE_DEPTH: u64 = 4;
+/// Where data flows one way, it is cut into a chunk a bank: the two ends then work at once, and the
+/// sender waits for no reader. Shorter chunks cost more in flags than they win, and longer ones
+/// leave the cache.
+pub(super) const PIPELINE_DEPTH: u64 = 2;
 pub(super) const SHORTEST_CHUNK: u64 = 16 << 10;
 pub(super) const LONGEST_CHUNK: u64 = 256 << 10;
 
@@ -88,7 +89,7 @@ impl Choice<'_> {
             let slice = bytes.div_ceil(self.route.sizes[0].into());
             even_chunk(slice, LONGEST_ROUND_TRIP_CHUNK.min(platform.slot_bytes))
         } else if shape.rooted {
-            even_chunk(bytes, (bytes / PIPELINE_DEPTH).clamp(SHORTEST_CHUNK, LONGEST_CHUNK))
+            even_chunk(bytes, bytes.div_ceil(PIPELINE_DEPTH).clamp(SHORTEST_CHUNK, LONGEST_CHUNK))
         } else {
             even_chunk(bytes, LONGEST_CHUNK)
         }

@@ -113,10 +113,8 @@ impl Mailbox {
         2 * peer as usize + usize::from(is_outgoing)
     }
 
-    /// A line that is about to be given work.
-    fn open(&mut self, peer: Rank, is_outgoing: bool) -> &mut Line {
-        let index = Self::index(peer, is_outgoing);
-        let line = self.lines[index].get_or_insert_with(|| {
+    fn line(lines: &mut [Option<Box<Line>>], peer: Rank, is_outgoing: bool) -> &mut Line {
+        lines[Self::index(peer, is_outgoing)].get_or_insert_with(|| {
             Box::new(Line {
                 peer,
                 is_outgoing,
@@ -127,11 +125,52 @@ impl Mailbox {
                 early: VecDeque::new(),
                 obstacle: None,
             })
-        });
+        })
+    }
+
+    /// A line that is about to be given work.
+    fn open(&mut self, peer: Rank, is_outgoing: bool) -> &mut Line {
+        let line = Self::line(&mut self.lines, peer, is_outgoing);
         if line.is_idle() {
-            self.busy.push(index);
+            self.busy.push(Self::index(peer, is_outgoing));
         }
         line
+    }
+
+    /// Begins `call` with no queue, and plays it for as long as `effort` allows, unless it is a
+    /// receive whose message is not the next to come.
+    ///
+    /// # Safety
+    ///
+    /// As [`Track::start`]. No other call is unfinished.
+    pub unsafe fn run(
+        &mut self,
+        node: &mut Node,
+        call: &Call,
+        effort: Effort,
+    ) -> Option<Result<(), Stop>> {
+        let (peer, is_outgoing) = (call.root, call.operation == Operation::Send);
+        let line = Self::line(&mut self.lines, peer, is_outgoing);
+        if !self.busy.is_empty() || !line.early.is_empty() {
+            return None;
+        }
+        if !is_outgoing {
+            match self.links.peek(peer, effort.spins) {
+                Ok(envelope) if envelope.label == call.tag => {}
+                Ok(_) | Err(Stop::Blocked(_)) => return None,
+                Err(stop) => return Some(Err(stop)),
+            }
+        }
+        // SAFETY: the caller's promise.
+        let started = unsafe { line.track.start(node, &self.links, call, &[], call.tag) };
+        Some(started.and_then(|()| line.track.play(node, &mut self.links, effort)))
+    }
+
+    /// Leaves the call that `run` began to `poll`.
+    pub fn adopt(&mut self, ticket: Ticket, call: &Call) -> Subject {
+        let line = self.open(call.root, call.operation == Operation::Send);
+        line.active = Some(Active::Call(ticket, call.tag));
+        line.subject(call.tag)
     }
 
     pub fn withdraw_receives(&mut self, pending: &mut Pending) {

@@ -19,6 +19,7 @@ pub use pending::Ticket;
 pub use waiting::{Idle, Pause};
 
 use crate::launch::{Effort, Node, Stop};
+use crate::shm::Presence;
 use crate::{Call, Fault, FaultKind, Membership, Planner};
 
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
@@ -175,12 +176,13 @@ impl Engine {
     #[inline(always)]
     pub(crate) unsafe fn run(&mut self, call: &Call, blocks: &[Block]) -> Result<(), Box<Fault>> {
         // SAFETY: the caller's promise.
-        unsafe { self.attempt(call, blocks, usize::MAX) }?
+        unsafe { self.attempt(call, blocks, usize::MAX, true) }?
             .map_or(Ok(()), |ticket| self.wait(ticket))
     }
 
     /// Begins or queues `call`, and does a bounded amount of work. Gives a ticket unless that was
-    /// enough to finish it.
+    /// enough to finish it. A message waits briefly for its peer only if it `is_awaited`: the caller
+    /// will start nothing else until it has ended.
     ///
     /// # Safety
     ///
@@ -190,9 +192,10 @@ impl Engine {
         &mut self,
         call: &Call,
         blocks: &[Block],
+        is_awaited: bool,
     ) -> Result<Option<Ticket>, Box<Fault>> {
         // SAFETY: the caller's promise.
-        unsafe { self.attempt(call, blocks, QUEUED_BYTES) }
+        unsafe { self.attempt(call, blocks, QUEUED_BYTES, is_awaited) }
     }
 
     /// # Safety
@@ -205,23 +208,54 @@ impl Engine {
         call: &Call,
         blocks: &[Block],
         bytes: usize,
+        is_awaited: bool,
     ) -> Result<Option<Ticket>, Box<Fault>> {
-        if call.is_message() || !self.pending.is_empty() || self.failure.is_some() {
+        if !self.pending.is_empty() || self.failure.is_some() {
             // SAFETY: the caller's promise.
             return unsafe { self.enqueue(call, blocks, None) };
         }
         let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
+        if call.is_message() {
+            let spins = if is_awaited { effort.spins } else { 0 };
+            // SAFETY: the caller's promise, and no other call is unfinished.
+            return unsafe { self.attempt_message(call, Effort { spins, ..effort }) };
+        }
         // SAFETY: the caller's promise, and no other call is unfinished.
         Ok(unsafe { self.collectives.run(&mut self.node, call, blocks, effort) }
             .err()
-            .map(|stop| self.adopt(stop)))
+            .map(|stop| self.adopt(call, stop)))
     }
 
-    /// Gives a ticket to the collective that `attempt` could not finish at once.
+    /// # Safety
+    ///
+    /// As [`start`](Self::start). No other call is unfinished.
     #[inline(never)]
-    fn adopt(&mut self, stop: Stop) -> Ticket {
+    unsafe fn attempt_message(
+        &mut self,
+        call: &Call,
+        effort: Effort,
+    ) -> Result<Option<Ticket>, Box<Fault>> {
+        let is_well = self.membership().own().presence() == Presence::Joined;
+        let mailbox = self.mailbox.as_mut().filter(|_| is_well);
+        // SAFETY: the caller's promise.
+        match mailbox.and_then(|mailbox| unsafe { mailbox.run(&mut self.node, call, effort) }) {
+            Some(outcome) => {
+                self.membership().own().note_message(call);
+                Ok(outcome.err().map(|stop| self.adopt(call, stop)))
+            }
+            // SAFETY: the caller's promise.
+            None => unsafe { self.enqueue(call, &[], None) },
+        }
+    }
+
+    /// Gives a ticket to the call that `attempt` could not finish at once.
+    #[inline(never)]
+    fn adopt(&mut self, call: &Call, stop: Stop) -> Ticket {
         let ticket = self.pending.issue();
-        let subject = self.collectives.adopt(ticket);
+        let subject = match &mut self.mailbox {
+            Some(mailbox) if call.is_message() => mailbox.adopt(ticket, call),
+            _ => self.collectives.adopt(ticket),
+        };
 
         if !matches!(stop, Stop::Blocked(_) | Stop::Spent) {
             self.stop(subject, stop);

@@ -84,11 +84,18 @@ struct Link {
     member: NonNull<Member>,
     /// The peer's staging buffer, before its skew.
     staging: *mut u8,
-    /// The flag last posted for each bank.
-    banks: [u32; 2],
+    /// The flag last posted for each bank, and whether it lent the caller's memory.
+    banks: [(u32, bool); 2],
+    /// The last flag that pointed into staging and was reclaimed, while it may not be freed yet.
+    owed: Option<u32>,
 }
 
 impl Link {
+    #[inline(always)]
+    fn await_release(&mut self, peer: Rank, number: u32, spins: u32) -> Result<(), Stop> {
+        spin(spins, peer, || self.channel.is_released(number).then_some(()))
+    }
+
     #[inline(always)]
     fn ring(&self, node: &mut Node) {
         // SAFETY: links are not used after their segment is gone.
@@ -131,7 +138,8 @@ impl Links {
                 channel,
                 member: segment.member(peer).into(),
                 staging: segment.at(plane.column(peer)),
-                banks: [0; 2],
+                banks: [(0, false); 2],
+                owed: None,
             }
         };
         let wires = membership.relay.clone().map(|group| Wires::new(group, rank, size, traffic));
@@ -187,7 +195,12 @@ impl Links {
                     // SAFETY: there is room, and the plan keeps inline data within a slot.
                     let number = unsafe { link.channel.post(flag) };
                     if let Some(bank) = bank {
-                        link.banks[usize::from(bank & 1)] = number;
+                        link.banks[usize::from(bank & 1)] =
+                            (number, matches!(flag.cargo, Cargo::Lent(_)));
+                    }
+                    // Forgotten once its slot is reused, so that its number cannot come round again.
+                    if link.owed == Some(number.wrapping_sub(Channel::SLOTS)) {
+                        link.owed = None;
                     }
                     link.ring(node);
                 }
@@ -201,8 +214,19 @@ impl Links {
                 }
                 Task::Reclaim { peer, bank } => {
                     let link = self.link(peer);
-                    let number = link.banks[usize::from(bank & 1)];
-                    spin(effort.spins, peer, || link.channel.is_released(number).then_some(()))?;
+                    match link.banks[usize::from(bank & 1)] {
+                        (number, true) => link.await_release(peer, number, effort.spins)?,
+                        (number, false) => link.owed = Some(number),
+                    }
+                }
+                Task::Settle { first, end } => {
+                    for peer in first..end {
+                        let link = self.link(peer);
+                        if let Some(number) = link.owed {
+                            link.await_release(peer, number, effort.spins)?;
+                            link.owed = None;
+                        }
+                    }
                 }
                 Task::Stream(task) => {
                     // SAFETY: the caller's promise.

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::task::Poll;
 
 use oxccl_device::fabric::{
-    Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal,
+    Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal, Slot,
 };
-use oxccl_shared::{Modes, OpParam, Rank, Status};
+use oxccl_shared::{Modes, OpParam, Operation, Rank, Status};
 
 use super::Links;
 use super::kernels::Kernel;
@@ -64,8 +64,11 @@ pub(super) enum Task {
     Take { peer: Rank, count: u64 },
     /// Frees the flag last taken.
     Release { peer: Rank },
-    /// Waits until the flag of `bank` is freed.
+    /// Waits until the flag of `bank` is freed, if it lent the caller's memory. One that pointed into
+    /// staging is only noted as owed, so that a sender need not outwait its readers.
     Reclaim { peer: Rank, bank: u8 },
+    /// Waits until these peers have freed the flags that they owe. It comes before staging is reused.
+    Settle { first: Rank, end: Rank },
     /// Something on a connection to another host.
     Stream(Stream),
 }
@@ -83,7 +86,9 @@ pub(super) struct Recorder<'a> {
     tape: &'a mut Tape,
     links: &'a Links,
     window: Range<usize>,
-    modes: Modes,
+    param: &'a OpParam,
+    /// Whether no flag can be owed at this point of the tape.
+    is_settled: bool,
 }
 
 impl<'a> Recorder<'a> {
@@ -92,9 +97,9 @@ impl<'a> Recorder<'a> {
         tape: &'a mut Tape,
         window: Range<usize>,
         links: &'a Links,
-        param: &OpParam,
+        param: &'a OpParam,
     ) -> Self {
-        Self { tape, links, window, modes: param.modes }
+        Self { tape, links, window, param, is_settled: false }
     }
 
     fn push(&mut self, task: impl FnOnce(&mut Self) -> Result<Task, Status>) -> Progress {
@@ -109,6 +114,15 @@ impl<'a> Recorder<'a> {
 
     fn is_remote(&self, peer: Rank) -> bool {
         self.links.wires.as_ref().is_some_and(|wires| wires.reaches(peer))
+    }
+
+    /// Whether `place` is in this rank's staging buffer.
+    fn is_staging(&self, place: &Place) -> bool {
+        let (Buffer::Staging(Slot { owner, .. }) | Buffer::Work { owner, .. }) = place.buffer
+        else {
+            return false;
+        };
+        owner == self.param.rank
     }
 
     /// The peer, if `place` is in a frame from another host.
@@ -138,10 +152,11 @@ impl<'a> Recorder<'a> {
             self.tape.operands.push(operand);
         }
         let (is_output, streaming) = match task.targets.first().map(|target| target.buffer) {
-            Some(Buffer::Output) => (true, self.modes.contains(Modes::STREAM_OUTPUT)),
-            Some(Buffer::Staging(_)) => {
-                (false, self.modes.contains(Modes::STREAM_STAGING) && bytes >= SHORTEST_STREAMED)
-            }
+            Some(Buffer::Output) => (true, self.param.modes.contains(Modes::STREAM_OUTPUT)),
+            Some(Buffer::Staging(_)) => (
+                false,
+                self.param.modes.contains(Modes::STREAM_STAGING) && bytes >= SHORTEST_STREAMED,
+            ),
             _ => (false, false),
         };
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
@@ -193,6 +208,15 @@ fn channel(signal: Signal) -> Result<(Rank, Notify, u64), Status> {
 
 impl Fabric for Recorder<'_> {
     fn transfer(&mut self, _: Lane, task: &Move<'_>) -> Progress {
+        if !self.is_settled && task.targets.iter().any(|target| self.is_staging(target)) {
+            // A message has its receiver's slot, and must not wait for any other rank.
+            let (first, end) = match self.param.operation {
+                Operation::Send => (self.param.root, self.param.root + 1),
+                _ => (0, self.param.rank_size),
+            };
+            std::task::ready!(self.push(|_| Ok(Task::Settle { first, end })))?;
+            self.is_settled = true;
+        }
         self.push(|recorder| recorder.compile(task))
     }
 
@@ -239,6 +263,7 @@ impl Fabric for Recorder<'_> {
                     Task::Stream(Stream::Take { peer, count })
                 }
                 (peer, Notify::Release(bank) | Notify::Return(bank), _) => {
+                    recorder.is_settled = false;
                     Task::Reclaim { peer, bank: bank as u8 }
                 }
                 (peer, _, count) => Task::Take { peer, count },

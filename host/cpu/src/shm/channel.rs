@@ -116,6 +116,9 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
+    /// Flags that can be out at once.
+    pub const SLOTS: u32 = SLOTS;
+
     /// # Safety
     ///
     /// The rings start as zeros and stay mapped. Their only other user is the opposite end.

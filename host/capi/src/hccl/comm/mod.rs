@@ -276,7 +276,7 @@ impl Comm {
             && let Some(communicator) = self.open(&mut self.state.lock())?
         {
             // SAFETY: the caller's promise.
-            let ticket = unsafe { communicator.start(&call) }?;
+            let ticket = unsafe { communicator.start(&call, true) }?;
             return Ok(ticket.map(|ticket| Queued::new(self, Phase::Running(ticket))));
         }
         Ok(Some(self.defer(Owned::new(self, &super::check::spill(call))?)))

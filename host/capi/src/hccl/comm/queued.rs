@@ -75,7 +75,7 @@ impl Queued {
         }
         let Some(open) = comm.open(state).transpose() else { return false };
         // SAFETY: the program keeps the buffers valid until its stream has finished the call.
-        let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call()) }?));
+        let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call(), false) }?));
         state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
         self.phase = match started {
             Ok(Some(ticket)) => Phase::Running(ticket),
