@@ -158,7 +158,7 @@ fn a_timeout_names_the_late_rank_and_not_the_one_awaited() {
         // Rank 3 waits for rank 0, which is held up by rank 2.
         world.set_timeout(Duration::from_millis(if world.rank() == 3 { 1000 } else { 60_000 }));
         ready.wait();
-        let error = world.reduce_in_place(&mut vec![0u8; 4000], Sum, 0).unwrap_err();
+        let error = world.reduce_in_place(&mut vec![0u8; 8 << 20], Sum, 0).unwrap_err();
         expect(&error, ErrorKind::Timeout, &["reduce (call 1)", "rank 2 had not reached call 1"]);
         assert_eq!(error.rank(), Some(2));
     });
@@ -250,7 +250,7 @@ fn a_timeout_names_a_rank_that_stopped_within_the_call() {
     // SAFETY: the call is never driven again. Ranks 1 and 2 then wait for the root, and it for
     // this.
     #[allow(unsafe_code)]
-    unsafe { stopped.start(&call) }.unwrap();
+    unsafe { stopped.start(&call, false) }.unwrap();
     each(worlds, |mut world| {
         let error = world.broadcast(&mut vec![0u8; 4 << 20], 0).unwrap_err();
         expect(&error, ErrorKind::Timeout, &["rank 3 stopped within call 1"]);

@@ -181,7 +181,7 @@ fn a_bad_argument_in_a_queue_strands_nothing() {
         assert_eq!(incoming, [2]);
 
         // A send that has begun cannot be taken back, and the error says what became of it.
-        let long = pattern(0, 100_000);
+        let long = pattern(0, 1_000_000);
         let error = world
             .queue(|queue| queue.send(&long, peer, 0).and(queue.send(&long, 9, 0)).map(drop))
             .unwrap_err();
