@@ -71,7 +71,9 @@ class Peer:
 
     def run(self, ranks: int, crowded: bool, arguments: Sequence[object]) -> str:
         program, *options = self.launcher.split()
-        settings = f"HCCL_IF_IP=127.0.0.1 {self.settings} {self.crowded_settings if crowded else ''}"
+        settings = (
+            f"HCCL_IF_IP=127.0.0.1 {self.settings} {self.crowded_settings if crowded else ''}"
+        )
         pairs = (pair.split("=", 1) for pair in settings.split())
         environment = os.environ | {key: value.format(prefix=self.prefix) for key, value in pairs}
         environment["PATH"] = f"{self.prefix / 'bin'}:{environment['PATH']}"
