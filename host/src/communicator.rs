@@ -55,8 +55,9 @@ impl Identity {
 }
 
 impl Communicator {
-    /// Joins the job that `oxccl run`, `torchrun`, `mpirun`, `mpiexec` or `srun` started this process
-    /// in, and waits for its other ranks. Any launcher can set the variables in [`env`](crate::env).
+    /// Joins the job that `oxccl run`, `torchrun`, `mpirun`, `mpiexec` or `srun` started this
+    /// process in, and waits for its other ranks. Any launcher can set the variables in
+    /// [`env`](crate::env).
     pub fn from_env() -> Result<Self> {
         Config::new().from_env()
     }
@@ -99,8 +100,8 @@ impl Communicator {
         self.validator.size
     }
 
-    /// Each rank's host. Ranks have the same one if they share memory. Hosts are numbered from 0, in
-    /// the order of their lowest ranks.
+    /// Each rank's host. Ranks have the same one if they share memory. Hosts are numbered from 0,
+    /// in the order of their lowest ranks.
     pub fn hosts(&self) -> &[u32] {
         self.placing.hosts()
     }

@@ -1,4 +1,4 @@
-/* One of three ranks on two hosts. It joins by a rank table, by root info and as a sub-communicator.
+/* One of three ranks on two hosts. It joins by rank table, root info and sub-communicator.
  *
  * usage: hosts RANK TABLE */
 

@@ -5,9 +5,9 @@ use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Child, Command, Stdio};
 
-/// Each has its own network, IPC, mount, UTS and PID namespaces, and one interface, `eth0`. All have
-/// this machine's host name. They end, with their processes, when this is dropped or its process
-/// dies.
+/// Each has its own network, IPC, mount, UTS and PID namespaces, and one interface, `eth0`. All
+/// have this machine's host name. They end, with their processes, when this is dropped or its
+/// process dies.
 #[derive(Debug)]
 pub struct Hosts {
     switch: Namespaces,

@@ -84,5 +84,6 @@ pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -
 #[doc = include_str!("../../docs/rust.md")]
 #[doc = include_str!("../../docs/algorithms.md")]
 #[doc = include_str!("../../docs/selection.md")]
+#[doc = include_str!("../../docs/network.md")]
 #[doc = include_str!("../../README.md")]
 struct Manual;

@@ -22,8 +22,8 @@ impl Job {
         Self::here(size, |_, _| ())
     }
 
-    /// As [`start`](Self::start), on [`Hosts`] with these numbers of ranks. Where there can be none,
-    /// they are pretended.
+    /// As [`start`](Self::start), on [`Hosts`] with these numbers of ranks. Where there can be
+    /// none, they are pretended.
     pub fn across(layout: &[usize], body: impl FnOnce(Communicator)) -> Self {
         Self::act(|_| body(crate::config().from_env().unwrap()));
         let lengths: Vec<_> = layout.iter().map(usize::to_string).collect();

@@ -1,8 +1,8 @@
 //! How the ranks of one host find each other.
 //!
-//! The lowest of them, the *leader*, makes the segment, and hands it to whoever asks for it by the communicator's id. Each
-//! rank then claims its place on the board. Ranks may start in any order, and a failure that one
-//! finds is published for all.
+//! The lowest of them, the *leader*, makes the segment, and hands it to whoever asks for it by the
+//! communicator's id. Each rank then claims its place on the board. Ranks may start in any order,
+//! and a failure that one finds is published for all.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -20,7 +20,8 @@ use crate::{Fault, FaultKind};
 const FIRST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
-/// How long a leader or master stays after a mismatch, so that ranks that come later learn of it too.
+/// How long a leader or master stays after a mismatch, so that ranks that come later learn of it
+/// too.
 pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
 /// The fault, if a rank that has not come is known to be gone.

@@ -22,8 +22,8 @@ const REMOTE_YIELDS: u32 = 6;
 /// The same, when the peer is known to be on its way: about a millisecond.
 const PATIENT_YIELDS: u32 = 2000;
 
-/// Nothing shows whether a peer on another host is on its way. After a sleep this short, it is taken
-/// to be until the next sleep.
+/// Nothing shows whether a peer on another host is on its way. After a sleep this short, it is
+/// taken to be until the next sleep.
 const BRISK: Duration = Duration::from_micros(500);
 
 /// While some calls advance nobody sleeps, but others may still be blocked for good.

@@ -198,7 +198,8 @@ impl Group {
         });
     }
 
-    /// Whether the `line` to `peer` has ended, if there has been one. Its end follows its last data.
+    /// Whether the `line` to `peer` has ended, if there has been one. Its end follows its last
+    /// data.
     pub fn has_ended(&self, peer: Rank, line: Line) -> Option<bool> {
         Some(self.stages[peer as usize][line as usize].load(Relaxed).checked_sub(1)? == 1)
     }

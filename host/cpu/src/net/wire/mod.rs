@@ -169,7 +169,8 @@ impl Wires {
         unsafe { self.wire(peer, Way::Out).outbox.gather(data) };
     }
 
-    /// Sends what has been gathered, as far as the socket takes it. The frame becomes that of `bank`.
+    /// Sends what has been gathered, as far as the socket takes it. The frame becomes that of
+    /// `bank`.
     pub fn send(&mut self, peer: Rank, envelope: Envelope, bank: u8) -> Result<(), Stop> {
         self.wire(peer, Way::Out).outbox.seal(envelope, bank);
         match self.write(peer) {

@@ -17,9 +17,9 @@ const PARTS: usize = 64;
 /// Up to this many bytes are quicker to join than to write in parts.
 const JOINED_BYTES: usize = 2 << 10;
 
-/// A frame has left once the socket has no more than this of it to send. The system gives up on what
-/// a process leaves unsent at its exit if the receiver does not read it soon. But to wait for the
-/// last byte would hold small frames to the pace of the interface.
+/// A frame has left once the socket has no more than this of it to send. The system gives up on
+/// what a process leaves unsent at its exit if the receiver does not read it soon. But to wait for
+/// the last byte would hold small frames to the pace of the interface.
 const UNSENT_BYTES: u64 = 16 << 10;
 
 #[derive(Debug)]
