@@ -34,7 +34,8 @@ pub struct Verify {
     /// A rank's larger buffer, rounded down to whole elements a rank. K, M and G are powers of 1024
     #[arg(short, long, value_parser = size, value_name = "SIZE")]
     bytes: Option<u64>,
-    /// The operation. batch_send_receive has each rank send to the next, and covers send and receive
+    /// The operation. batch_send_receive has each rank send to the next, and covers send and
+    /// receive
     #[arg(long, value_parser = named(|&operation| matrix::is_listed(operation)))]
     op: Option<Operation>,
     /// A template, or the selector's own choices

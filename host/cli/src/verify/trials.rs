@@ -1,4 +1,5 @@
-//! The calls that make up a case: their sizes, types, roots and buffers, and the room that they get.
+//! The calls that make up a case: their sizes, types, roots and buffers, and the room that they
+//! get.
 
 use anyhow::Result;
 use fastrand::Rng;

@@ -116,8 +116,8 @@ impl Checker<'_> {
         }
     }
 
-    /// Checks that nothing still uses `memory`, that it holds what is wanted, and that the rest of it
-    /// was not written.
+    /// Checks that nothing still uses `memory`, that it holds what is wanted, and that the rest of
+    /// it was not written.
     fn check_memory(
         &mut self,
         at: Event,

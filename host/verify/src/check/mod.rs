@@ -63,7 +63,8 @@ struct Checker<'a> {
 impl<'a> Checker<'a> {
     fn new(recording: &'a Recording) -> Self {
         let machine = &recording.machine;
-        // A CPU's banks were measured as its tasks were recorded, and it has one more than it counts.
+        // A CPU's banks were measured as its tasks were recorded, and it has one more than it
+        // counts.
         let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
         let memories = |_| Memories { staging: Memory::new(staging_bytes, None), user: None };
         Self {

@@ -1,7 +1,7 @@
 //! A map from offsets, for finding the entry at or before one.
 //!
-//! That look-up is the verifier's innermost loop, and `BTreeMap` has it only as a range, which costs
-//! two searches and a third to insert beside the result.
+//! That look-up is the verifier's innermost loop, and `BTreeMap` has it only as a range, which
+//! costs two searches and a third to insert beside the result.
 
 /// A leaf is halved when it reaches this length, so an insertion moves little.
 const LEAF: usize = 32;

@@ -87,7 +87,8 @@ impl Recording {
                 Writer::new(rank, machine.size(), &total),
             )
         };
-        // The first rank alone, so that a mistake common to all is reported quickly and as rank 0's.
+        // The first rank alone, so that a mistake common to all is reported quickly and as rank
+        // 0's.
         let mut programs = vec![record(0)?];
         let others = (1..machine.size()).into_par_iter().with_min_len(16).map(record);
         programs.extend(others.collect::<Checked<Vec<_>>>()?);

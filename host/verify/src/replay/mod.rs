@@ -119,7 +119,8 @@ impl<'a> Replay<'a> {
         replay
     }
 
-    /// A lane that may be able to run. It is the caller's until [`step`](Self::step) finds it stuck.
+    /// A lane that may be able to run. It is the caller's until [`step`](Self::step) finds it
+    /// stuck.
     pub fn next_lane(&mut self) -> Option<Event> {
         self.lanes.next()
     }

@@ -60,7 +60,8 @@ pub(super) fn dot([x, y]: [f64; 2], reduces: bool) -> Circle {
     circle.set("fill", if reduces { INK } else { "white" })
 }
 
-/// `value` to three figures, in the largest of `units` that it fills. Each is `base` times the last.
+/// `value` to three figures, in the largest of `units` that it fills. Each is `base` times the
+/// last.
 pub(super) fn scaled(value: f64, base: f64, units: &[&str]) -> String {
     let power =
         (0..units.len()).rfind(|&power| value >= 0.9995 * base.powi(power as i32)).unwrap_or(0);

@@ -15,7 +15,8 @@ const TASKS: usize = 100_000;
 
 impl Timeline<'_> {
     /// Writes a process for each rank, a thread for each lane, and a slice for each task that takes
-    /// time. It holds the first 100,000 such tasks of about 64 ranks, and says so if there are more.
+    /// time. It holds the first 100,000 such tasks of about 64 ranks, and says so if there are
+    /// more.
     pub fn write_trace(&self, title: &str, out: impl Write) -> io::Result<()> {
         let recording = self.recording;
         let rows = Rows::new(&recording.machine, recording.root(), RANKS);
