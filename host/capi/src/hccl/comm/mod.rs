@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 
 use oxccl::raw::{Call, Idle, Pause};
 use oxccl::{Communicator, Operation, Status};
-use spin::Yield;
+use spin::RelaxStrategy;
 use spin::mutex::SpinMutex;
 use uuid::Uuid;
 
@@ -300,5 +300,15 @@ impl Comm {
 
     pub fn poll(&self) -> bool {
         self.open(&mut self.state.lock()).ok().flatten().is_some_and(Communicator::poll)
+    }
+}
+
+/// How a thread waits for a communicator's lock, whose holder may need its core.
+#[derive(Debug)]
+struct Yield;
+
+impl RelaxStrategy for Yield {
+    fn relax() {
+        std::thread::yield_now();
     }
 }
