@@ -114,8 +114,10 @@ impl<'a> Guest<'a> {
         };
         let outcome = visit.and_then(|visit| self.settle(visit));
         // A master that this rank never reached waits for others that may never come.
-        if !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::System) {
-            master.map(Master::finish);
+        if let Some(master) = master
+            && !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::System)
+        {
+            master.finish();
         }
         outcome
     }
