@@ -210,7 +210,13 @@ fn across_hosts() {
     let server = |host: usize, ranks: &[u32]| {
         let ip = hosts.as_ref().map_or(loopback.ip(), |_| oxccl_tests::Hosts::address(host));
         let port = |rank: u32| (u32::from(loopback.port()) + rank).to_string();
-        let device = |&rank: &u32| serde_json::json!({"rank_id": rank.to_string(), "device_id": rank.to_string(), "host_port": port(rank)});
+        let device = |&rank: &u32| {
+            // A table must give devices addresses, which a CPU does not use.
+            let (id, ip) = (rank.to_string(), format!("127.0.1.{}", rank + 1));
+            serde_json::json!({
+                "rank_id": id, "device_id": id, "device_ip": ip, "host_port": port(rank)
+            })
+        };
         let devices: Vec<_> = ranks.iter().map(device).collect();
         serde_json::json!({"server_id": host.to_string(), "host_ip": ip.to_string(), "device": devices})
     };

@@ -142,6 +142,11 @@ impl Links {
                 owed: None,
             }
         };
+        let mut bases = vec![null_mut(); base::staging(size) as usize];
+        // A custom schedule may read a peer's staging before any flag has come from it.
+        for peer in 0..size {
+            bases[base::staging(peer) as usize] = segment.at(plane.column(peer));
+        }
         let wires = membership.relay.clone().map(|group| Wires::new(group, rank, size, traffic));
         Self {
             context: plane.context(|peer| wires.as_ref().is_some_and(|wires| wires.reaches(peer))),
@@ -150,7 +155,7 @@ impl Links {
             kernels: kernels::select(),
             resources: plane.resources(),
             links: (0..size).map(link).collect(),
-            bases: vec![null_mut(); base::staging(size) as usize].into(),
+            bases: bases.into(),
             scratch: vec![null_mut(); 2 * size as usize].into(),
             lenders: Vec::with_capacity(size as usize),
         }
