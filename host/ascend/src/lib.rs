@@ -28,6 +28,11 @@ type Card = Ascend<Toolkit>;
 
 oxccl_operators::export_operators!(Card);
 
+/// The vendor's would ask for streams that the kernel cannot run on.
+mod sizing {
+    oxccl_operators::export_sizing!(oxccl_operators::ascend::count_tasks);
+}
+
 oxccl_operators::exports! { HcclResult, "";
     fn OxcclShowKernelLog(comm: HcclComm) {
         Card::show_log(comm)

@@ -7,14 +7,14 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
-use oxccl::Status;
 use oxccl::ascend::{self, Failure, Install, Launch, Settings, Work};
 use oxccl::raw::Call;
+use oxccl::{DataType, Operation, Status};
 
 use crate::boundary::{Code, Outcome, Problem, lock, log};
 use crate::environment::environment;
 use crate::types::{HcclComm, aclrtStream};
-use crate::{Member, Platform, Road, Site, Target, check};
+use crate::{Graph, Member, Platform, Road, Site, Target, check};
 
 /// Says where one library finds HCOMM, ACL and the kernel.
 pub trait Installed {
@@ -117,13 +117,12 @@ impl<I: Installed> Platform for Ascend<I> {
 
     unsafe fn launch(site: &Site<Self>, target: Target<Self>, calls: &[Call<'_>]) -> Outcome<Road> {
         let (Comm(platform, member), stream) = target;
+        site.graph.map_or(Ok(()), refuse_loans)?;
         let work = match calls {
             [] => return Ok(Road::Queued),
             [call] if !site.is_batch() => Work::Call(call),
             _ => Work::Batch(calls),
         };
-        // The kernel's threads and staging are the communicator's, so graph mode's other streams
-        // and its scratch memory are not needed.
         // SAFETY: the caller's promise.
         let launch = unsafe { platform.launch(member, stream, work, site.tag()?) };
         if launch.is_err() {
@@ -148,14 +147,44 @@ impl<I: Installed> Platform for Ascend<I> {
         }
     }
 
-    fn inner(symbol: &CStr) -> Outcome<*const c_void> {
-        let platform = Self::platform()?;
+    fn inner(
+        symbol: &CStr,
+        (comm, stream): (HcclComm, aclrtStream),
+        run: impl FnOnce(*const c_void) -> u32,
+    ) -> Outcome {
+        let Comm(platform, member) = Self::comm(comm)?;
         // The vendor's barrier is HCOMM's own, and has no other name.
         let barrier = || platform.symbol(c"HcclBarrier").filter(|_| symbol == c"HcclBarrierInner");
-        platform.symbol(symbol).or_else(barrier).ok_or_else(|| {
+        let address = platform.symbol(symbol).or_else(barrier).ok_or_else(|| {
             Problem::new(Status::NotSupported, format_args!("HCOMM has no {symbol:?}"))
-        })
+        })?;
+        let queue = || match run(address) {
+            0 => Ok(()),
+            status => Err(Failure { status, message: format!("{symbol:?} failed") }),
+        };
+        // SAFETY: see the crate.
+        Ok(unsafe { platform.in_order(member, stream, queue) }?)
     }
+}
+
+/// Graph mode's [`Tasks`](crate::sizing::Tasks). The kernel's own go to the communicator's threads,
+/// so all calls put the same few on their stream.
+pub fn count_tasks(_: Operation, _: DataType, _: usize, _: usize) -> oxccl::Result<u64> {
+    Ok(ascend::STREAM_TASKS)
+}
+
+/// A kernel can give no task to a stream, and peers reach no memory but the HCCL buffer. So a call
+/// that is meant to run on other streams or in scratch memory is refused.
+fn refuse_loans(Graph { streams, scratch, .. }: Graph) -> Outcome {
+    let expect = "0, as sizing gives: the kernel runs on one stream and in the HCCL buffer";
+    let refuse = |name, length| Err(Problem::argument(Status::NotSupported, name, length, expect));
+    if !streams.is_null() && !streams.is_empty() {
+        return refuse("streamCount", streams.len());
+    }
+    if !scratch.is_null() && !scratch.is_empty() {
+        return refuse("scratchMemSize", scratch.len());
+    }
+    Ok(())
 }
 
 fn say_once(line: &str) {

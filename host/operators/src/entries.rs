@@ -10,7 +10,7 @@ use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 use oxccl::Operation::{AllGather, AllReduce, Receive, ReduceScatter, Send};
 use oxccl::Status;
 
-use crate::boundary::{Code, Outcome, Problem};
+use crate::boundary::{Outcome, Problem};
 use crate::even::{self, Even};
 use crate::types::*;
 use crate::{Graph, Platform, Road, Site, batch, uneven};
@@ -191,14 +191,11 @@ macro_rules! define {
                 type Inner = unsafe extern "C" fn($($type),*) -> u32;
                 let symbol = concat!(stringify!($name), "Inner\0");
                 let symbol = CStr::from_bytes_until_nul(symbol.as_bytes()).unwrap_or_default();
-                let address = P::inner(symbol)?;
+                let (.., comm, stream) = ($($argument),*);
                 // SAFETY: each of the vendor's operators has the public one's parameters.
-                let inner = unsafe { std::mem::transmute::<*const c_void, Inner>(address) };
-                // SAFETY: see the crate.
-                match unsafe { inner($($argument),*) } {
-                    0 => Ok(()),
-                    status => Err(Problem::new(Code(status), format_args!("{symbol:?} failed"))),
-                }
+                P::inner(symbol, (comm, stream), |address| unsafe {
+                    std::mem::transmute::<*const c_void, Inner>(address)($($argument),*)
+                })
             }
         )*
         $(

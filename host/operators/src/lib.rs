@@ -19,6 +19,7 @@ pub mod environment;
 mod even;
 mod log;
 mod site;
+pub mod sizing;
 mod uneven;
 
 pub use site::{Graph, Member, Platform, Road, Site, Target};

@@ -75,8 +75,13 @@ pub trait Platform: Sized {
         None
     }
 
-    /// The address of the vendor's operator called `symbol`.
-    fn inner(symbol: &CStr) -> Outcome<*const c_void> {
+    /// Runs the vendor's operator called `symbol`, for a call on a communicator and stream that
+    /// have been checked. `run` calls it by its address, and gives its status.
+    fn inner(
+        symbol: &CStr,
+        _on: (HcclComm, aclrtStream),
+        _run: impl FnOnce(*const c_void) -> u32,
+    ) -> Outcome {
         Err(Problem::new(Status::NotSupported, format_args!("there is no {symbol:?}")))
     }
 }

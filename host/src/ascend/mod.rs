@@ -31,7 +31,8 @@ use libloading::Library;
 pub use log::Decoder;
 use oxccl_shared::Status;
 use oxccl_shared::limits::NAME_BYTES;
-use vendor::{Basics, Libraries};
+pub use streams::STREAM_TASKS;
+use vendor::{Basics, GroupNames, Libraries, StreamIds};
 
 use crate::raw::Call;
 use crate::select;
@@ -50,6 +51,10 @@ type Result<T, E = Failure> = std::result::Result<T, E>;
 impl Failure {
     fn new(status: Status, message: impl fmt::Display) -> Self {
         Self { status: status as u32, message: message.to_string() }
+    }
+
+    fn missing(function: &'static str) -> Self {
+        Self::new(Status::NotSupported, Reason::Missing(function))
     }
 }
 
@@ -126,6 +131,8 @@ pub struct Member {
 pub struct Platform {
     libraries: &'static Libraries,
     basics: Basics,
+    group_names: Result<GroupNames, &'static str>,
+    stream_ids: Option<StreamIds>,
     /// What runs the kernel, unless nothing in this process can.
     aicpu: Result<Aicpu, Reason>,
 }
@@ -146,9 +153,13 @@ impl Platform {
         };
         let libraries = Libraries { hcomm: open(&install.hcomm)?, acl: open(&install.acl)? };
         let libraries = Box::leak(Box::new(libraries));
-        let basics = Basics::find(libraries)
-            .map_err(|function| Failure::new(Status::NotSupported, Reason::Missing(function)))?;
-        Ok(Self { libraries, basics, aicpu: Aicpu::new(libraries, install, settings) })
+        Ok(Self {
+            libraries,
+            basics: Basics::find(libraries).map_err(Failure::missing)?,
+            group_names: GroupNames::find(libraries),
+            stream_ids: StreamIds::find(libraries).ok(),
+            aicpu: Aicpu::new(libraries, install, settings),
+        })
     }
 
     /// This rank of `comm`.
@@ -176,9 +187,10 @@ impl Platform {
 
     /// The communicator that graph mode calls `name`.
     pub fn group(&self, name: &CStr) -> Result<*mut c_void> {
+        let names = self.group_names.as_ref().map_err(|function| Failure::missing(function))?;
         let mut comm = Handle::NULL;
         // SAFETY: the name is a C string.
-        unsafe { self.basics.HcomGetCommHandleByGroup(name.as_ptr(), &mut comm) }?;
+        unsafe { names.HcomGetCommHandleByGroup(name.as_ptr(), &mut comm) }?;
         Ok(comm.pointer())
     }
 
@@ -191,7 +203,9 @@ impl Platform {
         let (mut id, mut device) = (-1, -1);
         // SAFETY: the caller's promise.
         unsafe {
-            let _ = self.basics.aclrtStreamGetId(Handle::new(stream), &mut id);
+            if let Some(ids) = &self.stream_ids {
+                let _ = ids.aclrtStreamGetId(Handle::new(stream), &mut id);
+            }
             let _ = self.basics.aclrtGetDevice(&mut device);
         }
         (id, device)
@@ -225,13 +239,37 @@ impl Platform {
         if let Some(reason) = unsafe { aicpu.declines(member, stream, work) } {
             return Ok(Launch::Inner(reason));
         }
-        let communicator =
-            aicpu.registry.find(member).map_or_else(|| self.add(aicpu, member), Ok)?;
+        let communicator = self.communicator(aicpu, member)?;
         let mut communicator = lock(&communicator);
         match &mut *communicator {
             // SAFETY: the caller's promise.
             Ok(communicator) => unsafe { communicator.launch(aicpu, stream, work, tag) },
             Err(reason) => Ok(Launch::Inner(*reason)),
+        }
+    }
+
+    /// Runs `inner`, which queues one of the vendor's operators on `stream`, in its place among the
+    /// communicator's kernels on any stream. Both stage in the one HCCL buffer.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of the communicator's device, which is this thread's.
+    pub unsafe fn in_order(
+        &self,
+        member: Member,
+        stream: *mut c_void,
+        inner: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let stream = Handle::new(stream);
+        // Otherwise no kernel ever runs, or the vendor queues the call only later.
+        // SAFETY: the caller's promise.
+        let takes_kernels =
+            |aicpu: &&Aicpu| unsafe { aicpu.declines(member, stream, Work::Batch(&[])) }.is_none();
+        let Some(aicpu) = self.aicpu.iter().find(takes_kernels) else { return inner() };
+        match &mut *lock(&*self.communicator(aicpu, member)?) {
+            // SAFETY: the caller's promise.
+            Ok(communicator) => unsafe { communicator.streams.in_order(stream, inner) },
+            Err(_) => inner(),
         }
     }
 
@@ -243,7 +281,10 @@ impl Platform {
         communicator.as_ref().map_or(Ok(Vec::new()), |communicator| communicator.log(aicpu))
     }
 
-    fn add(&self, aicpu: &Aicpu, member: Member) -> Result<registry::Shared> {
+    fn communicator(&self, aicpu: &Aicpu, member: Member) -> Result<registry::Shared> {
+        if let Some(known) = aicpu.registry.find(member) {
+            return Ok(known);
+        }
         let (mut device, name) = (0, self.name(member)?);
         // SAFETY: it only writes the number.
         unsafe { self.basics.aclrtGetDevice(&mut device) }?;

@@ -21,6 +21,9 @@ use super::{Result, lock};
 const KERNEL_GRACE: u32 = 30;
 const STREAM_GRACE: u32 = 50;
 
+/// The most tasks that a call puts on its stream: those above, and the records of two events.
+pub const STREAM_TASKS: u64 = 7;
+
 /// A device's latest kernel.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Latest {
@@ -94,6 +97,27 @@ impl Streams {
         Ok(self.known[0])
     }
 
+    /// Puts what `queue` gives `stream` after the communicator's last call, and before its next.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of the communicator's device.
+    pub unsafe fn in_order(
+        &mut self,
+        stream: Handle,
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if self.latest.is_some_and(|latest| latest != stream) {
+            // SAFETY: the caller's promise.
+            unsafe { self.vendor.aclrtStreamWaitEvent(stream, self.ended) }?;
+        }
+        queue()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.vendor.aclrtRecordEvent(self.ended, stream) }?;
+        self.latest = Some(stream);
+        Ok(())
+    }
+
     /// Launches `kernel` with `record` as its arguments.
     ///
     /// # Safety
@@ -117,10 +141,10 @@ impl Streams {
             let (words, bytes) = (record.as_ptr(), size_of_val(record));
             vendor.aclrtKernelArgsAppend(arguments, words, bytes, &mut appended)?;
             vendor.aclrtKernelArgsFinalize(arguments)?;
-
-            if self.latest.replace(stream).is_some_and(|latest| latest != stream) {
-                vendor.aclrtStreamWaitEvent(stream, self.ended)?;
-            }
+        }
+        let returned = self.returned;
+        // SAFETY: the callers' promises.
+        let queue = || unsafe {
             let mut device = lock(device);
             if let Some(latest) = device.filter(|latest| latest.stream != stream) {
                 vendor.aclrtStreamWaitEvent(stream, latest.returned)?;
@@ -135,12 +159,12 @@ impl Streams {
                 arguments,
                 Handle::NULL,
             )?;
-            vendor.aclrtRecordEvent(self.returned, stream)?;
-            *device = Some(Latest { stream, returned: self.returned });
+            vendor.aclrtRecordEvent(returned, stream)?;
+            *device = Some(Latest { stream, returned });
             drop(device);
-
-            vendor.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))?;
-            vendor.aclrtRecordEvent(self.ended, stream)
-        }
+            vendor.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.in_order(stream, queue) }
     }
 }

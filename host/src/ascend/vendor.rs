@@ -75,10 +75,24 @@ table! {
         fn HcclGetRankId(comm: Handle, rank: &mut u32);
         fn HcclGetRankSize(comm: Handle, size: &mut u32);
         fn HcclGetCommName(comm: Handle, name: *mut u8);
-        fn HcomGetCommHandleByGroup(group: *const c_char, comm: &mut Handle);
     }
     acl {
         fn aclrtGetDevice(device: &mut i32);
+    }
+}
+
+table! {
+    /// Only graph mode needs this.
+    struct GroupNames;
+    hcomm {
+        fn HcomGetCommHandleByGroup(group: *const c_char, comm: &mut Handle);
+    }
+}
+
+table! {
+    /// Only the entry log needs this.
+    struct StreamIds;
+    acl {
         fn aclrtStreamGetId(stream: Handle, id: &mut i32);
     }
 }

@@ -46,6 +46,14 @@ fn the_static_form_does_the_same() {
 }
 
 #[test]
+fn what_a_cann_lacks_leaves_calls_to_the_vendor() {
+    let libraries =
+        ["-Wl,--wrap=dlsym", "-l:liboxccl_ascend.a", "-lhcomm", "-lascendcl", "-ldl", "-lm"];
+    let program = compile("tests/tests/ascend/vendor.c", "vendor", &libraries);
+    output(&mut run(&program, &Machine::new("", "")));
+}
+
+#[test]
 fn it_exports_operators_and_nothing_of_acl_or_hcomm() {
     let exports =
         |library: PathBuf| output(Command::new("nm").args(["-Dj", "--defined-only"]).arg(library));
@@ -53,8 +61,10 @@ fn it_exports_operators_and_nothing_of_acl_or_hcomm() {
         (exports(SDK.join("lib64/libhccl.so")), exports(BUILT.join("liboxccl_ascend.so")));
     let others: Vec<_> =
         ours.lines().filter(|name| !operators.lines().any(|one| one == *name)).collect();
-    assert_eq!(others, ["OxcclKernelLaunches", "OxcclShowKernelLog"]);
-    assert_eq!(ours.lines().count(), operators.lines().count() + 2);
+    let (sizing, own): (Vec<&str>, Vec<_>) =
+        others.iter().partition(|name| name.contains("OpParam") || name.contains("CalcOpRes"));
+    assert_eq!((sizing.len(), own), (10, vec!["OxcclKernelLaunches", "OxcclShowKernelLog"]));
+    assert_eq!(ours.lines().count(), operators.lines().count() + others.len());
 }
 
 /// The SDK's `libhccl.so` plays the vendor's. Only ours looks for its kernel in `ASCEND_HOME_PATH`.

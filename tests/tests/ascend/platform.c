@@ -1,70 +1,6 @@
 /* The operator library on the stand-in: its fallbacks, graph mode, streams and failures. */
 
-#include "../../c/check.h"
-
-#include <acl/acl_kernel.h>
-#include <hccl/hccl_res.h>
-#include <oxccl/stand_in.h>
-#include <oxccl_ascend.h>
-#include <oxccl_kernel.h>
-
-enum { SIZE = 2, COUNT = 1000 };
-
-static Rank ranks[SIZE];
-
-static void start(const char *soc) {
-    setenv("OXCCL_SOC", soc, 1);
-    capture_log();
-    make_ranks(SIZE, ranks);
-}
-
-/* Makes the rank's device current. */
-static const Rank *as(int rank) {
-    OK(aclrtSetDevice(rank));
-    return &ranks[rank];
-}
-
-/* COUNT 64-bit words in the current device's memory, which the stand-in lets the host touch. */
-static void *filled(int32_t value) {
-    int32_t *memory;
-    OK(aclrtMalloc((void **)&memory, 8 * COUNT, ACL_MEM_MALLOC_HUGE_FIRST));
-    for (int index = 0; index < 2 * COUNT; index++) {
-        memory[index] = value;
-    }
-    return memory;
-}
-
-static OxcclStandInCounts counts(void) {
-    OxcclStandInCounts counts;
-    OK(OxcclStandInGetCounts(&counts));
-    return counts;
-}
-
-#define RAN(kernel_count, inner_count)           \
-    do {                                         \
-        EQUAL(counts().kernels, kernel_count);   \
-        EQUAL(counts().innerCalls, inner_count); \
-    } while (0)
-
-static void all_reduce(HcclDataType type, HcclReduceOp op, int32_t expected) {
-    int32_t *values[SIZE];
-    for (int rank = 0; rank < SIZE; rank++) {
-        const Rank *self = as(rank);
-        values[rank] = filled(rank + 2);
-        OK(HcclAllReduce(values[rank], values[rank], COUNT, type, op, self->comm, self->stream));
-    }
-    synchronize(ranks);
-    for (int rank = 0; rank < SIZE; rank++) {
-        EQUAL(values[rank][0], expected);
-        EQUAL(values[rank][COUNT - 2], expected);
-    }
-}
-
-static void said_once(const char *reason) {
-    const char *log = logged();
-    CONTAINS(log, reason);
-    CHECK(!strstr(strstr(log, reason) + 1, reason));
-}
+#include "pair.h"
 
 static void falls_back(const char *soc, const char *name, const char *value, const char *reason) {
     setenv(name, value, 1);
@@ -144,13 +80,6 @@ static void the_barrier_falls_back_too(void) {
     RAN(0, SIZE);
 }
 
-static HcclResult graph_sum(int32_t *values, HcclDataType type, const Rank *self) {
-    char name[128];
-    OK(HcclGetCommName(self->comm, name));
-    return HcclAllReduceGraphMode(values, values, COUNT, type, SUM, name, self->stream, "node",
-                                  NULL, 0, NULL, 0);
-}
-
 static void graph_mode_runs_the_kernel_or_nothing(void) {
     start("A3");
     int32_t *values[SIZE];
@@ -164,6 +93,37 @@ static void graph_mode_runs_the_kernel_or_nothing(void) {
     EQUAL(values[0][COUNT - 1], 5);
     RAN(SIZE, 0);
     CONTAINS(logged(), "graph mode has only the kernel", "no sum of int64");
+}
+
+static void graph_mode_runs_on_what_sizing_asks_for_and_refuses_more(void) {
+    start("A3");
+    OpParamGraphMode *param;
+    uint64_t bytes = 1;
+    uint32_t size = 4096, streams = 1, tasks, cores = 1;
+    OK(HcclCreateOpParamGraphMode(&param) || HcclSetOpParamGraphModeOpType(param, "HcomAllReduce"));
+    OK(HcclSetOpParamGraphModeDataType(param, INT32));
+    OK(HcclSetOpParamGraphModeRankSize(param, &size));
+    OK(HcclCalcOpResOnlineGraphMode(param, &bytes, &streams, &tasks, &cores));
+    OK(HcclDestroyOpParamGraphMode(param));
+    CHECK(bytes == 0 && streams == 0 && cores == 0 && tasks > 0);
+
+    int32_t *values[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        char name[128];
+        void *other, *scratch = filled(0), *own = values[rank] = filled(rank + 2);
+        OK(HcclGetCommName(self->comm, name) || aclrtCreateStream(&other));
+#define LEND(...) \
+    HcclAllReduceGraphMode(own, own, COUNT, INT32, SUM, name, self->stream, "node", __VA_ARGS__)
+        EQUAL(LEND(&other, 1, NULL, 0), HCCL_E_NOT_SUPPORT);
+        CONTAINS(logged(), "parameter[streamCount]");
+        EQUAL(LEND(NULL, 0, scratch, 512), HCCL_E_NOT_SUPPORT);
+        CONTAINS(logged(), "parameter[scratchMemSize]");
+        OK(LEND(&other, streams, scratch, bytes));
+    }
+    synchronize(ranks);
+    EQUAL(values[0][COUNT - 1], 5);
+    RAN(SIZE, 0);
 }
 
 /* The operators that the Rust tests, which make one call on all ranks, leave out. */
@@ -268,6 +228,29 @@ static void a_communicator_keeps_its_order_across_streams(void) {
     RAN(SIZE * CALLS, 0);
 }
 
+/* The kernel and Inner share the HCCL buffer, so a call must not pass one that is held back. */
+static void keeps_its_place(HcclDataType first, HcclDataType second) {
+    start("A3");
+    HcclComm comm;
+    aclrtStream held, free, opener;
+    aclrtEvent gate;
+    OK(join_alone(NULL, &comm));
+    OK(aclrtCreateStream(&held) || aclrtCreateStream(&free) || aclrtCreateStream(&opener));
+    OK(aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC) || aclrtStreamWaitEvent(held, gate));
+    int32_t *from = filled(7), *between = filled(0), *to = filled(0);
+    OK(HcclAllReduce(from, between, COUNT, first, SUM, comm, held));
+    OK(HcclAllReduce(between, to, COUNT, second, SUM, comm, free));
+    /* Time in which a call that was not held back would run. */
+    usleep(300000);
+    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) ||
+       aclrtSynchronizeStream(held));
+    EQUAL(to[COUNT - 1], 7);
+    RAN(1, 1);
+}
+
+static void inner_follows_a_kernel(void) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
+static void a_kernel_follows_inner(void) { keeps_its_place(HCCL_DATA_TYPE_INT64, INT32); }
+
 static void kernels_start_in_order_across_communicators(void) {
     start("A3");
     HcclComm first, second;
@@ -343,12 +326,14 @@ int main(void) {
     RUN(a_group);
     RUN(the_barrier_falls_back_too);
     RUN(graph_mode_runs_the_kernel_or_nothing);
+    RUN(graph_mode_runs_on_what_sizing_asks_for_and_refuses_more);
     RUN(messages_A2_1x2), RUN(messages_A3_1x2), RUN(messages_950_1x2);
     RUN(messages_A2_2x1), RUN(messages_A3_2x1x1), RUN(messages_950_2x1);
     RUN(the_longest_batch);
     RUN(a_call_of_more_tasks_than_a_queue_holds);
     RUN(overlapping_buffers_are_refused_in_hccls_words);
     RUN(a_communicator_keeps_its_order_across_streams);
+    RUN(inner_follows_a_kernel), RUN(a_kernel_follows_inner);
     RUN(kernels_start_in_order_across_communicators);
     RUN(a_new_communicator_may_have_the_name_of_an_old_one);
     RUN(a_failed_launch_shows_its_reason);

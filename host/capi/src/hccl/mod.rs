@@ -15,7 +15,6 @@ pub(crate) mod launch;
 pub(crate) mod sizing;
 
 use oxccl_operators::check::{self, name, non_null, out};
-use oxccl_operators::types::HcclDataType;
 
 use crate::handles::Handle;
 

@@ -1,0 +1,185 @@
+/*
+ * The operator library on a CANN that the stand-in cannot be. Linked with --wrap=dlsym, the static
+ * form finds the stand-in's functions but for those that a case replaces.
+ */
+
+#include "pair.h"
+
+#include <hccl/hccl_rank_graph.h>
+#include <hccl/hcomm_primitives.h>
+
+void *__real_dlsym(void *library, const char *name);
+
+static struct {
+    const char *name;
+    void *function;
+} swaps[8];
+static int swapped;
+
+/* A null function is one that is missing. */
+static void swap(const char *name, void *function) {
+    swaps[swapped].name = name;
+    swaps[swapped++].function = function;
+}
+
+void *__wrap_dlsym(void *library, const char *name) {
+    for (int index = 0; index < swapped; index++) {
+        if (!strcmp(name, swaps[index].name)) {
+            return swaps[index].function ?: __real_dlsym(library, "NoSuchFunction");
+        }
+    }
+    return __real_dlsym(library, name);
+}
+
+static void falls_back(const char *soc, const char *reason) {
+    start(soc);
+    all_reduce(INT32, SUM, 5);
+    all_reduce(INT32, SUM, 5);
+    said_once(reason);
+    EQUAL(graph_sum(filled(1), INT32, as(0)), HCCL_E_NOT_SUPPORT);
+    CONTAINS(logged(), "graph mode has only the kernel", reason);
+    RAN(0, 2 * SIZE);
+}
+
+static void a_missing_function(void) {
+    swap("HcclChannelAcquire", NULL);
+    falls_back("A3", "this CANN lacks HcclChannelAcquire");
+}
+
+static void what_only_graph_mode_and_the_log_need_may_be_missing(void) {
+    swap("HcomGetCommHandleByGroup", NULL);
+    swap("aclrtStreamGetId", NULL);
+    setenv("HCCL_ENTRY_LOG_ENABLE", "1", 1);
+    start("A3");
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, 0);
+    EQUAL(graph_sum(filled(1), INT32, as(0)), HCCL_E_NOT_SUPPORT);
+    CONTAINS(logged(), "streamId[-1]", "this CANN lacks HcomGetCommHandleByGroup");
+}
+
+static const char *first_generation(void) { return "Ascend910B"; }
+
+static void an_unknown_chip(void) {
+    swap("aclrtGetSocName", first_generation);
+    falls_back("A2", "the chip is not");
+}
+
+/* On a card only a 950 tells a communicator's mode. */
+static void an_a2_is_in_host_mode_by_default(void) {
+    swap("HcclConfigGetInfo", NULL);
+    falls_back("A2", "mode is HOST, not");
+}
+
+static void the_variable_puts_an_a2_in_ai_cpu_mode(void) {
+    swap("HcclConfigGetInfo", NULL);
+    setenv("HCCL_OP_EXPANSION_MODE", "AI_CPU", 1);
+    start("A2");
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, 0);
+}
+
+static HcclResult roce(HcclComm comm, uint32_t layer, uint32_t from, uint32_t to, CommLink **links,
+                       uint32_t *count) {
+    static CommLink link = {.linkAttr.linkProtocol = COMM_PROTOCOL_ROCE};
+    (void)comm, (void)layer, (void)from, (void)to;
+    *links = &link, *count = 1;
+    return HCCL_SUCCESS;
+}
+
+static void roce_on_a_950(void) {
+    setenv("OXCCL_TOPOLOGY", "2x1", 1);
+    swap("HcclRankGraphGetLinks", roce);
+    falls_back("950", "the 950's RoCE");
+}
+
+static HcclResult no_buffer(HcclComm comm, void **buffer, uint64_t *bytes) {
+    (void)comm;
+    *buffer = NULL, *bytes = 0;
+    return HCCL_SUCCESS;
+}
+
+static void no_hccl_buffer(void) {
+    swap("HcclGetHcclBuffer", no_buffer);
+    falls_back("A3", "has no HCCL buffer");
+}
+
+/* Two counts and two displacements for each fill 64 KiB. */
+enum { MANY = 2048, SERVER = 8 };
+
+static HcclResult many(HcclComm comm, uint32_t *size) {
+    (void)comm;
+    *size = MANY;
+    return HCCL_SUCCESS;
+}
+
+static HcclResult servers(HcclComm comm, uint32_t layer, uint32_t **sizes, uint32_t *count) {
+    static uint32_t all[MANY / SERVER];
+    (void)comm, (void)layer;
+    for (int server = 0; server < LENGTH(all); server++) {
+        all[server] = SERVER;
+    }
+    *sizes = all, *count = LENGTH(all);
+    return HCCL_SUCCESS;
+}
+
+static void counts_that_do_not_fit_a_launch(void) {
+    static const uint64_t zeros[MANY];
+    swap("HcclGetRankSize", many);
+    swap("HcclRankGraphGetInstSizeListByLayer", servers);
+    swap("HcclRankGraphGetLinks", roce);
+    start("A2");
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        OK(HcclAlltoAllV(filled(0), zeros, zeros, INT32, filled(0), zeros, zeros, INT32, self->comm,
+                         self->stream));
+    }
+    synchronize(ranks);
+    RAN(0, SIZE);
+    said_once("do not fit a launch's arguments");
+}
+
+/* Every task that the library gives a stream but the kernel goes through one of these. */
+static uint32_t queued;
+
+#define COUNTED(name, parameters, arguments) \
+    static int counted_##name parameters { return queued++, name arguments; }
+COUNTED(aclrtRecordEvent, (aclrtEvent event, aclrtStream on), (event, on))
+COUNTED(aclrtStreamWaitEvent, (aclrtStream on, aclrtEvent event), (on, event))
+COUNTED(HcommThreadNotifyRecordOnThread, (uint64_t on, uint64_t to, uint32_t n), (on, to, n))
+COUNTED(HcommThreadNotifyWaitOnThread, (uint64_t on, uint32_t n, uint32_t limit), (on, n, limit))
+
+static void sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream(void) {
+    swap("aclrtRecordEvent", counted_aclrtRecordEvent);
+    swap("aclrtStreamWaitEvent", counted_aclrtStreamWaitEvent);
+    swap("HcommThreadNotifyRecordOnThread", counted_HcommThreadNotifyRecordOnThread);
+    swap("HcommThreadNotifyWaitOnThread", counted_HcommThreadNotifyWaitOnThread);
+    start("A3");
+    OpParamGraphMode *param;
+    uint64_t bytes;
+    uint32_t size = 1, streams, tasks, cores;
+    OK(HcclCreateOpParamGraphMode(&param) || HcclSetOpParamGraphModeOpType(param, "HcomAllReduce"));
+    OK(HcclSetOpParamGraphModeDataType(param, INT32));
+    OK(HcclSetOpParamGraphModeRankSize(param, &size));
+    OK(HcclCalcOpResOfflineGraphMode(param, &bytes, &streams, &tasks, &cores));
+
+    /* A change of stream takes the most. */
+    Rank alone = *as(0);
+    OK(join_alone(NULL, &alone.comm) || graph_sum(filled(1), INT32, &alone));
+    OK(aclrtCreateStream(&alone.stream));
+    queued = 0;
+    OK(graph_sum(filled(1), INT32, &alone) || aclrtSynchronizeStream(alone.stream));
+    EQUAL(tasks, queued + 1 /* The kernel. */);
+}
+
+int main(void) {
+    RUN(a_missing_function);
+    RUN(what_only_graph_mode_and_the_log_need_may_be_missing);
+    RUN(an_unknown_chip);
+    RUN(an_a2_is_in_host_mode_by_default);
+    RUN(the_variable_puts_an_a2_in_ai_cpu_mode);
+    RUN(roce_on_a_950);
+    RUN(no_hccl_buffer);
+    RUN(counts_that_do_not_fit_a_launch);
+    RUN(sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream);
+    return failures;
+}
