@@ -40,7 +40,7 @@ pub struct Template {
     pub reduce: Pattern,
     /// Leaves every member with the reduction of a buffer that is not sliced, in one step.
     pub all_reduce: Pattern,
-    /// Takes each member's slice `j` to member `j`, with no stop on the way.
+    /// Takes each member's slice `j` to member `j`: one a transfer, with no stop on the way.
     pub all_to_all: Pattern,
     /// Whether the last step of a call lands in the caller's buffer, which saves a copy. That step
     /// must bring a member at most one slice.
@@ -191,6 +191,8 @@ pub fn serves(id: Algorithm, operation: Operation) -> bool {
 }
 
 /// Adds a custom template for the rest of the process's life.
+///
+/// A wrong one can give wrong results, fail or hang, but its tasks stay inside the call's buffers.
 ///
 /// # Errors
 ///

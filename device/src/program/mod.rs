@@ -79,6 +79,9 @@ pub(crate) struct Program<'a> {
     pub chunks: u64,
     /// What all ranks' flags should carry, unless each pair compares its own count.
     pub count: Option<u64>,
+    /// Whether a level has a user's template. Nothing then proves that the two ends of a transfer
+    /// agree on its length, or that its release is awaited, so all data goes by staging buffers.
+    pub is_custom: bool,
 }
 
 impl<'a> Program<'a> {
@@ -114,6 +117,7 @@ impl<'a> Program<'a> {
             chunk_bytes,
             chunks: 1,
             count: Some(param.count).filter(|_| !shape.is_uneven()),
+            is_custom: false,
         }
     }
 
@@ -147,6 +151,8 @@ impl<'a> Program<'a> {
             }
             require(route.percent <= 100)?;
         }
+        self.is_custom =
+            levels.iter().any(|level| Algorithm::CUSTOM.contains(&level.template.id.0));
         compose(operation, &levels, !view.spans.is_empty(), &mut self.phases)?;
         self.seating.seat(view, &levels)?;
         self.count_steps()?;

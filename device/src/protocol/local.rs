@@ -47,6 +47,7 @@ impl Round<'_> {
         let own = self.tier.group.rank;
         for (sends, receives) in self.exchange.sends.iter().zip(&self.exchange.receives) {
             if let Some(transfer) = sends.with(own).and(receives.with(own)) {
+                self.check(transfer)?;
                 self.copy(tasks, self.slices(transfer), self.source, self.target)?;
             }
         }

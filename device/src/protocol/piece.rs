@@ -4,8 +4,8 @@ use oxccl_shared::{Capabilities, Rank, Status};
 
 use super::{Cut, Round};
 use crate::fabric::{Notify, Rail, Signal};
-use crate::program::Passage;
-use crate::schedule::{Part, Slices, Strand};
+use crate::program::{Passage, Role};
+use crate::schedule::{Part, Slices, Strand, Transfer};
 use crate::tasks::Flow;
 
 /// Chosen for each transfer from its channel and its length, which both ends know.
@@ -50,10 +50,8 @@ impl Round<'_> {
         let (transfer, seating) = (strand.get(index), &self.program.seating);
         let (member, slices, part) = (transfer.peer, self.slices(transfer), strand.part);
         let rail = Rail::from(part == Part::SecondFabric);
-        if member >= self.tier.group.size
-            || slices.first() >= self.grid.slices
-            || (rail > 0 && !self.tier.level.template.has_two_rails)
-        {
+        self.check(transfer)?;
+        if rail > 0 && !self.tier.level.template.has_two_rails {
             return Err(Status::Internal);
         }
         let peer = seating.rank(match (self.grid.cut, seating.spans.get(member as usize)) {
@@ -85,11 +83,22 @@ impl Round<'_> {
         Ok(Some(Piece { peer, slices, part, rail, capabilities, protocol, count }))
     }
 
+    /// Refuses a transfer that no right schedule has, and that could leave its buffer.
+    #[inline(always)]
+    pub(super) fn check(&self, transfer: Transfer) -> Result<(), Status> {
+        let takes_several = self.phase.relays && self.phase.role != Role::AllToAll;
+        let is_right = transfer.peer < self.tier.group.size
+            && self.slices(transfer).first() < self.grid.slices
+            && transfer.slices.count() <= if takes_several { self.grid.slices } else { 1 };
+        if is_right { Ok(()) } else { Err(Status::Internal) }
+    }
+
     /// The protocol that spares a block of `bytes` its slot, if the channel has one.
     #[inline]
     fn shortcut(&self, capabilities: Capabilities, bytes: u64) -> Option<Protocol> {
         let inline_bytes = self.plan.resources.context.inline_bytes.min(self.program.chunk_bytes);
         match self.program.passage {
+            _ if self.program.is_custom => None,
             Passage::Work => None,
             Passage::Slots
                 if capabilities.contains(Capabilities::INLINE) && bytes <= inline_bytes =>

@@ -85,7 +85,7 @@ impl Round<'_> {
         };
         let is_overwritten =
             self.plan.in_place && matches!(self.phase.role, Role::AllReduce | Role::AllToAll);
-        !is_overwritten
+        !(is_overwritten || self.program.is_custom)
             && self.plan.view.param.modes.contains(mapped)
             && (piece.protocol == Protocol::Stream
                 || self.grid.block(area, piece.slices.first()).bytes > 0)

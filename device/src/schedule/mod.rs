@@ -81,6 +81,7 @@ impl Group {
 /// What one member sends to another at a step, the other must receive at that step, with the
 /// slices in the same order. A member does not receive a slice at the step that it sends it, and
 /// has at most one transfer each way with a peer on each fabric. `oxccl verify` checks all this.
+/// The same arguments must always give the same answer.
 pub trait Schedule: core::fmt::Debug + Sync {
     /// Its steps, which do not depend on the member or the root.
     fn steps(&self, group: Group) -> u32;

@@ -1,0 +1,167 @@
+//! Registering a template is safe, so no schedule may lead the kernel out of a call's buffers.
+
+use oxccl::registry::{self, Template};
+use oxccl::{Algorithm, Operation, Status};
+use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
+use oxccl_device::schedule::{Exchange, Group, Part, Schedule, Slices, Strand, Transfer};
+use oxccl_device::{Plan, executor};
+use oxccl_shared::{Capabilities, Modes, OpParam, ParamView, ResourceContext};
+use oxccl_tests::{Routing, draw, op_param, templates};
+use zerocopy::IntoBytes;
+
+/// Gives another answer each time that it is asked.
+#[derive(Debug)]
+struct Wild {
+    relays: bool,
+}
+
+impl Schedule for Wild {
+    fn steps(&self, _: Group) -> u32 {
+        fastrand::u32(0..4)
+    }
+
+    fn exchange(&self, Group { size, .. }: Group, _: u32) -> Exchange {
+        let small = || match fastrand::u8(..40) {
+            0 => fastrand::u32(..),
+            1..4 => size,
+            _ => fastrand::u32(0..size),
+        };
+        let strand = |_| {
+            let slices = match fastrand::u8(..4) {
+                0 => Slices::run(small(), small()),
+                1 => Slices::cycle(size, small(), small(), fastrand::i64(-3..3)),
+                _ => Slices::run(small(), 1),
+            };
+            let count = if fastrand::u8(..4) == 0 { small() } else { fastrand::u32(..2) };
+            let part = [Part::FirstHalf, Part::SecondHalf].get(fastrand::usize(..8)).copied();
+            let first = Transfer { peer: small(), slices };
+            Strand { count, first, shift: fastrand::u32(..2), part: part.unwrap_or_default() }
+        };
+        let [sends, receives] = [[(); 2]; 2].map(|strands| strands.map(strand));
+        Exchange { sends, receives, hands_over: fastrand::u8(..8) == 0 }
+    }
+
+    fn slices(&self, group: Group) -> u32 {
+        if fastrand::bool() { group.size } else { fastrand::u32(..20) }
+    }
+
+    fn relays(&self) -> bool {
+        self.relays
+    }
+}
+
+/// Checks each move's bounds, and counts them.
+struct Audit<'a> {
+    plan: &'a Plan<'a>,
+    is_stream: bool,
+    moves: &'a mut u64,
+}
+
+impl Fabric for Audit<'_> {
+    fn transfer(&mut self, _: Lane, task: &Move<'_>) -> Progress {
+        let (plan, param) = (self.plan, self.plan.view().param);
+        let is_sent = task.targets.iter().any(|at| matches!(at.buffer, Buffer::Outgoing(_)));
+        for &Place { buffer, offset } in task.sources.iter().chain(task.targets) {
+            let length = match buffer {
+                // A connection keeps the source's address, perhaps past the end of the call.
+                Buffer::Input | Buffer::Output if is_sent => 0,
+                Buffer::Input => param.input_bytes,
+                Buffer::Output => param.output_bytes,
+                Buffer::Staging(slot) if slot.owner.max(slot.number.into()) < param.rank_size => {
+                    plan.slot_bytes()
+                }
+                Buffer::Work { owner, .. } if owner < param.rank_size => plan.bank_bytes(),
+                // A frame has a length that the runtime checks. What a flag points at has none.
+                Buffer::Announced(_) | Buffer::Outgoing(_) if self.is_stream => u64::MAX,
+                _ => 0,
+            };
+            assert!(offset + task.bytes <= length, "{task:?} on {:?}", param.route);
+        }
+        assert!(task.targets.iter().all(|target| target.buffer != Buffer::Input));
+        *self.moves += 1;
+        DONE
+    }
+
+    fn record(&mut self, _: Lane, _: Signal, payload: Payload) -> Progress {
+        assert_eq!(payload, Payload::None);
+        DONE
+    }
+
+    fn wait(&mut self, _: Lane, _: Signal) -> Progress {
+        DONE
+    }
+}
+
+/// Registers a template for each way that an operation can be composed, and returns their ids.
+fn register() -> Vec<Algorithm> {
+    let make = |index: u32| {
+        let relays = index.is_multiple_of(2);
+        let wild = Some(Box::leak(Box::new(Wild { relays })) as &dyn Schedule);
+        let template = Template {
+            reduce_scatter: wild,
+            scatter: wild,
+            all_to_all: wild,
+            halving: wild.filter(|_| index / 2 == 1),
+            reduce: wild.filter(|_| index / 2 == 2),
+            all_reduce: wild.filter(|_| index / 2 == 3),
+            is_direct: index / 2 == 4,
+            spans_levels: index / 2 == 5,
+            ..Template::new(Algorithm(1000 + index), format!("wild{index}").leak())
+        };
+        registry::register(Box::leak(Box::new(template))).unwrap();
+        template.id
+    };
+    (0..12).map(make).collect()
+}
+
+#[test]
+fn no_schedule_makes_a_task_leave_its_buffer() {
+    use Capabilities as C;
+    let mut operations: Vec<Operation> = templates().map(|template| template.0).collect();
+    operations.dedup();
+    operations.retain(|&operation| operation != Operation::BatchSendReceive);
+    fastrand::seed(1);
+    let random = &mut fastrand::Rng::with_seed(2);
+    let call = |_| {
+        let (operation, size) = (*random.choice(&operations).unwrap(), random.u32(2..9));
+        (operation, size, Routing::draw(operation, size, random))
+    };
+    let calls: Vec<_> = (0..2000).map(call).collect();
+    let (ids, mut moves, mut finished, mut refused) = (register(), 0, 0, 0);
+    for (operation, size, routing) in calls.into_iter().cycle().take(50_000) {
+        let (case, rank) = (draw(operation, size, random.usize(..300), random), random.u32(..size));
+        let Routing { mut route, seats, spans } = routing;
+        let lowest = route.sizes.iter().position(|&size| size > 1 || !spans.is_empty());
+        for (at, algorithm) in route.algorithms.iter_mut().enumerate() {
+            if Some(at) == lowest || random.bool() {
+                *algorithm = *random.choice(&ids).unwrap();
+            }
+        }
+        let (modes, layout) = (Modes::from_bits_truncate(random.u32(..)), case.layout(rank));
+        let param = op_param(&case, rank, Algorithm::MESH, [1 << 20, 1 << 30]);
+        let (param, mut record) = (OpParam { modes, route, ..param }, Vec::new());
+        let (input_blocks, output_blocks) = (&*layout.input_blocks, &*layout.output_blocks);
+        let (seats, spans) = (&*seats, &*spans);
+        ParamView { input_blocks, output_blocks, seats, spans, ..ParamView::of(&param) }
+            .write_words(&mut record);
+
+        let stream = C::ANY_LOCAL | C::READ_REDUCE | C::FUSED | C::STREAM;
+        let capabilities = random.choice([C::SHARED_MEMORY, stream, C::POSTED]).unwrap();
+        let context = ResourceContext {
+            header: ResourceContext::header(0),
+            staging: 1 << 40,
+            staging_bytes: 16_000,
+            inline_bytes: 64,
+            lanes: 3,
+            capabilities,
+        };
+        let Ok(plan) = Plan::new(record.as_bytes(), context.as_bytes()) else { continue };
+        let mut audit = Audit { plan: &plan, is_stream: capabilities == stream, moves: &mut moves };
+        match executor::expand(&plan, &mut audit) {
+            Ok(()) => finished += 1,
+            Err(Status::Internal | Status::Parameter | Status::Unavailable) => refused += 1,
+            Err(status) => panic!("{status} on {route:?}"),
+        }
+    }
+    assert!(moves > 50_000 && finished > 1000 && refused > 1000, "{moves} {finished} {refused}");
+}
