@@ -159,7 +159,7 @@ pub enum Determinism {
     #[default]
     #[strum(serialize = "false")]
     Off,
-    /// The same bits on every run with the same topology, settings and count.
+    /// The same bits on every run with the same machines, settings and count.
     #[strum(serialize = "true")]
     On,
     /// Every element is reduced left to right in rank order, on any topology and platform.

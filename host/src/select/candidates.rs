@@ -2,8 +2,9 @@
 
 use super::cost::{Line, Pricer};
 use super::levels::{Levels, Path, is_direct};
+use super::settings::check_registered;
 use super::{Forced, Platform, Reason, Settings};
-use crate::configurator::{Determinism, Entry, Name};
+use crate::configurator::{Determinism, Entry, Name, Rule};
 use crate::error::refuse;
 use crate::{Algorithm as A, Operation, Result, registry};
 
@@ -74,6 +75,7 @@ impl Lister<'_> {
                 refuse!("algorithm", "is any_path, which needs two fabrics, and CPUs have one")
             }
             Some(&Forced::Algorithm(algorithm)) if asked.is_empty() => {
+                check_registered(algorithm)?;
                 let name = registry::name(algorithm);
                 refuse!("algorithm", "is {name}, which does not serve {operation} on {size} ranks")
             }
@@ -108,7 +110,10 @@ impl Lister<'_> {
             Name::FullMesh => Some(A::MESH),
             _ => None,
         };
-        self.settings.algorithm.or(named.filter(|_| is_all_to_all && !self.is_one_group()))
+        // Under the other rules, the configurator ignores `HCCL_ALGO`.
+        let is_heeded = matches!(self.entry.rule, Rule::Regular | Rule::UnequalPodsAllToAll);
+        let named = named.filter(|_| is_all_to_all && is_heeded && !self.is_one_group());
+        self.settings.algorithm.or(named)
     }
 
     pub fn is_one_group(&self) -> bool {

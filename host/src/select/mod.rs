@@ -129,9 +129,10 @@ impl Selector {
     ///
     /// # Errors
     ///
-    /// If the configurator refuses the hardware, or an operation cannot run as it is
-    /// [forced](Settings::forced) to.
+    /// If the configurator refuses the hardware, an algorithm is not registered, or an operation
+    /// cannot run as it is [forced](Settings::forced) to.
     pub fn new(platform: Platform, topology: Topology, settings: Settings) -> Result<Self> {
+        settings.check()?;
         let mut configurator =
             Configurator::new(&platform.hardware, &topology, &settings.hccl_algo)?;
         let levels = Levels::new(&topology, platform.hardware.layout());

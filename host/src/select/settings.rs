@@ -2,7 +2,8 @@
 
 use super::RouteSpec;
 use crate::configurator::{AlgType, Determinism, HcclAlgo};
-use crate::{Algorithm, Operation};
+use crate::error::refuse;
+use crate::{Algorithm, Operation, Result, registry};
 
 /// What a user asks of one operation.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,4 +71,16 @@ impl Settings {
     pub fn forced(&self, operation: Operation) -> Option<&Forced> {
         self.forced.iter().find(|entry| entry.0 == operation).map(|entry| &entry.1)
     }
+
+    /// Refuses an algorithm that is not registered, which would otherwise just serve no operation.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.algorithm.map_or(Ok(()), check_registered)
+    }
+}
+
+pub(super) fn check_registered(id: Algorithm) -> Result<()> {
+    if registry::find(id).is_none() {
+        refuse!("algorithm", "has id {}, under which no template is registered", id.0);
+    }
+    Ok(())
 }

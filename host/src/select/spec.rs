@@ -7,8 +7,9 @@ use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Block, Rank, Route, Stage};
 
 use super::levels::{Levels, Path, Tail};
+use super::settings::check_registered;
 use crate::error::refuse;
-use crate::{Algorithm, Operation, Result, registry};
+use crate::{Algorithm, Operation, Result};
 
 /// The templates of an operation, and their parameters. They are checked when it is
 /// [forced](super::Settings::force) on a selector, or
@@ -88,9 +89,7 @@ impl RouteSpec {
         if let Some(percent @ 101..) = self.percent {
             refuse!("percent", "is {percent}, not 0 to 100");
         }
-        if let Some(id) = self.algorithms.into_iter().find(|&id| registry::find(id).is_none()) {
-            refuse!("algorithm", "has id {}, under which no template is registered", id.0);
-        }
+        self.algorithms.into_iter().try_for_each(check_registered)?;
         let slices = self.blocks(levels.size())?;
         let mut path = match self.is_flat {
             true => levels.in_rank_order(self.algorithms[0]),

@@ -211,6 +211,8 @@ fn the_configurators_choices_become_routes() {
         (A2, "4x8", "level1:pipeline", AllGather, &[(8, A::MESH), (4, A::PIPELINE)], 0),
         (A2, "4x8", "level0:null;level1:NB", AllGather, &[(32, A::NB)], 0),
         (A2, "4x8", "alltoall=level1:pairwise", AllToAllV, &[(32, A::PAIRWISE)], 0),
+        (A2, "4x8", "level1:fullmesh", AllToAll, &[(8, A::MESH), (4, A::MESH)], 0),
+        (A2, "3+5", "level1:pairwise", AllToAllV, &[(8, A::MESH)], 0),
         (A3, "16", "", AllReduce, &[(16, A::DOUBLE_RING)], 0),
         (
             A3,
@@ -262,6 +264,7 @@ fn wrong_parameters_are_named() {
     #[allow(clippy::reversed_empty_ranges)]
     let rows: Vec<(Operation, Forced, &str, &str)> = vec![
         (AllReduce, A::PAIRWISE.into(), "algorithm", "pairwise, which does not serve all_reduce"),
+        (AllReduce, A(1500).into(), "algorithm", "id 1500"),
         (AllReduce, RouteSpec::flat(A(1500)).into(), "algorithm", "id 1500"),
         (AllReduce, RouteSpec::levels([A::TREE; 3]).into(), "route", "cannot serve all_reduce"),
         (
@@ -307,6 +310,7 @@ fn wrong_parameters_are_named() {
             part,
         );
     }
+    refused(oxccl::Config::new().algorithm(A(1500)).local(1), "algorithm", "id 1500");
     let any_path = Settings::default().force(AllReduce, A::ANY_PATH);
     refused(attempt(Cpu, shape("2x2"), any_path), "algorithm", "two fabrics");
     let wide = Settings::default().force(AllReduce, levels().nic_ranks([0]));
