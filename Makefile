@@ -4,7 +4,7 @@ TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 PYTHON := target/python
 
-.PHONY: test test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
+.PHONY: test soak test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
 
 test: lint $(TORCH)/bin/torchrun
 	python3 tests/bench/peers.py openmpi mpich
@@ -26,6 +26,17 @@ test-python: $(TORCH)/bin/torchrun
 bench-python: $(TORCH)/bin/torchrun
 	$(call install-wheel,release)
 	$(PYTHON)/bin/python -m torch.distributed.run --nproc-per-node 2 tests/bench/pytorch.py $(ARGS)
+
+# Each amount is for each of three transports. For example: make soak SEED=7 OPERATIONS=1000000
+SEED ?= 0
+OPERATIONS ?= 10000000
+KILLS ?= 1000
+COMMUNICATORS ?= 10000
+soak:
+	OXCCL_SOAK_SEED=$(SEED) OXCCL_SOAK_OPERATIONS=$(OPERATIONS) OXCCL_SOAK_KILLS=$(KILLS) \
+	OXCCL_SOAK_COMMUNICATORS=$(COMMUNICATORS) OXCCL_SOAK_BROADCASTS=1000000 OXCCL_SOAK_MISMATCHES=2000 \
+	cargo test --locked -p oxccl-tests --test faults -- --nocapture --test-threads 1 \
+		soak kills leak_nothing is_stale any_field
 
 lint: $(TOOLS)/installed
 	cargo fmt --all --check

@@ -190,7 +190,14 @@ impl Communicator {
         let parent = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
         let watch = |member: u32| parent.lost(members[member as usize] as u32, "the split");
         let id = Uuid::from_u64_pair(high as u64, low as u64);
-        config.join_watching(&family, id, &members, &watch)
+        let group = config.join_watching(&family, id, &members, &watch).map_err(|error| {
+            self.identity.failed(&parent.give_up("split", error.into_fault(&members)))
+        })?;
+        // Joining waits for no other host, whose ranks could then only see this one go.
+        if self.hosts().iter().any(|&host| host != 0) {
+            self.barrier()?;
+        }
+        Ok(group)
     }
 
     /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background.

@@ -97,6 +97,21 @@ impl Error {
         Self(Box::new(Details { kind, argument: None, rank, message }))
     }
 
+    /// The error of a sub-communicator of these `members`, as a fault of its parent.
+    #[cold]
+    pub(crate) fn into_fault(self, members: &[usize]) -> Box<Fault> {
+        let kind = match self.0.kind {
+            ErrorKind::InvalidArgument | ErrorKind::Mismatch => FaultKind::Mismatch,
+            ErrorKind::PeerLost => FaultKind::PeerLost,
+            ErrorKind::Timeout => FaultKind::Timeout,
+            ErrorKind::System => FaultKind::System,
+            ErrorKind::Forked => FaultKind::Forked,
+            ErrorKind::Aborted => FaultKind::Aborted,
+        };
+        let rank = self.0.rank.and_then(|rank| Some(*members.get(rank)? as u32));
+        Box::new(Fault { kind, rank, message: self.0.message })
+    }
+
     /// Says where the error happened.
     #[cold]
     pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {

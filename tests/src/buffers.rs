@@ -101,25 +101,34 @@ impl Buffers {
         self.calls().iter().try_for_each(|call| unsafe { queue.call(call) }.map(drop))
     }
 
-    /// Runs the case, and checks its result.
-    pub fn run(mut self, world: &mut Communicator) {
-        // SAFETY: the buffers are this function's, and the calls end before they are checked.
-        let outcome = unsafe {
+    /// Runs the case.
+    pub fn call(&mut self, world: &mut Communicator) -> oxccl::Result<()> {
+        // SAFETY: the buffers are borrowed until the calls have ended.
+        unsafe {
             match self.calls()[..] {
                 [call] => world.call(&call),
                 _ => world.queue(|queue| self.submit(queue)),
             }
-        };
-        outcome.unwrap_or_else(|error| panic!("{error}\n{self:?}"));
+        }
+    }
+
+    /// Runs the case, and checks its result.
+    pub fn run(mut self, world: &mut Communicator) {
+        self.call(world).unwrap_or_else(|error| panic!("{error}\n{self:?}"));
         self.check();
     }
 
-    /// Checks the result, the input and the guards.
-    pub fn check(&self) {
+    /// Checks that nothing was written outside the buffers.
+    pub fn check_guards(&self) {
         for (memory, range) in &self.memories {
             let mut guards = memory[..range.start].iter().chain(&memory[range.end..]);
             assert!(guards.all(|&byte| byte == GUARD), "a guard byte was written\n{self:?}");
         }
+    }
+
+    /// Checks the result, the input and the guards.
+    pub fn check(&self) {
+        self.check_guards();
         let memories = self.memories.each_ref().map(|(memory, range)| &memory[range.clone()]);
         self.case.check(self.rank, memories).unwrap_or_else(|wrong| panic!("{wrong}\n{self:?}"));
     }

@@ -86,7 +86,7 @@ macro_rules! c_tests {
 }
 
 c_tests! {
-    acl algorithms batches communicators config entry_log faults graph groups ordering rank_tables results
+    acl algorithms batches communicators config entry_log faults field_reports graph groups ordering rank_tables results
     streams types
     validation
 }

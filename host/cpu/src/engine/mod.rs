@@ -365,9 +365,17 @@ impl Engine {
         true
     }
 
-    /// The fault, if `peer` has gone without finishing `work`.
+    /// The fault, if `peer` has gone without finishing `work`. The other ranks are told at once,
+    /// before this one does anything that they could blame it for.
     pub fn lost(&self, peer: Rank, work: &str) -> Option<Box<Fault>> {
-        diagnosis::lost(self.membership().roster(), peer, work, true)
+        let roster = self.membership().roster();
+        diagnosis::lost(roster, peer, work, true).inspect(|fault| roster.fail(fault))
+    }
+
+    /// Fails the communicator because `work` outside its calls has, and returns the first cause.
+    pub fn give_up(&mut self, work: &str, fault: Box<Fault>) -> Box<Fault> {
+        self.fail(work, fault.clone());
+        self.failure.clone().unwrap_or(fault)
     }
 
     /// Ends the receives that no message has matched yet, as if they had never been queued.

@@ -116,10 +116,10 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
 }
 
 /// Starts a thread that leaves the program's signals to the program's own threads.
-pub(crate) fn spawn(
+pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read. The new thread inherits the mask.
     unsafe {

@@ -114,10 +114,12 @@ impl<'a> Guest<'a> {
         };
         let outcome = visit.and_then(|visit| self.settle(visit));
         // A master that this rank never reached waits for others that may never come.
-        if let Some(master) = master
-            && !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::System)
+        if !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::System)
+            && let Some(fault) = master.and_then(Master::finish)
+            && fault.kind == FaultKind::System
         {
-            master.finish();
+            // It had no descriptor with which to tell even this rank.
+            return Err(Fault::new(fault.kind, fault.rank.or(Some(self.rank)), fault.message));
         }
         outcome
     }

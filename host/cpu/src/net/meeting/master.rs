@@ -24,7 +24,7 @@ use crate::{Fault, FaultKind};
 
 /// A master at work. Dropping it leaves it so, until all have met or their time is up.
 #[derive(Debug)]
-pub struct Master(pub(super) JoinHandle<()>);
+pub struct Master(pub(super) JoinHandle<Option<Box<Fault>>>);
 
 impl Master {
     /// Starts to listen at `venue`. The first rank has `timeout` to come, and brings its own.
@@ -77,9 +77,9 @@ impl Master {
         os::spawn("oxccl-master", || hall.run()).map(Self)
     }
 
-    /// Waits until it has told every rank how the meeting ended.
-    pub fn finish(self) {
-        let _ = self.0.join();
+    /// Waits until it has told every rank how the meeting ended, and gives its failure if any.
+    pub fn finish(self) -> Option<Box<Fault>> {
+        self.0.join().ok()?
     }
 }
 
@@ -120,7 +120,7 @@ struct Hall {
 }
 
 impl Hall {
-    fn run(mut self) {
+    fn run(mut self) -> Option<Box<Fault>> {
         if let Err(fault) = self.meet() {
             self.tell_all(|_| FromMaster::Failed(Failure::new(&fault)));
             let stay = if fault.kind == FaultKind::Mismatch { LINGER } else { Duration::ZERO };
@@ -131,6 +131,7 @@ impl Hall {
             }
         }
         self.drain();
+        self.failure
     }
 
     fn meet(&mut self) -> Result<(), Box<Fault>> {

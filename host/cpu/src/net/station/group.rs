@@ -16,6 +16,7 @@ use super::protocol::Message;
 use super::switchboard::{Switchboard, Timer, Token};
 use super::{Line, Station};
 use crate::Fault;
+use crate::net::connection::is_shortage;
 use crate::os::Descriptor;
 use crate::shm::{Bulletin, Member, Presence, Segment};
 
@@ -163,7 +164,11 @@ impl Group {
                     (Slot::Taken, Ok(Some(socket)))
                 }
                 Some(Slot::Failed(error)) => {
-                    let told = io::Error::new(error.kind(), format!("{address}: {error}"));
+                    // A shortage is this rank's fault, and is known by its number.
+                    let told = match error.raw_os_error().filter(|_| is_shortage(&error)) {
+                        Some(number) => io::Error::from_raw_os_error(number),
+                        None => io::Error::new(error.kind(), format!("{address}: {error}")),
+                    };
                     (Slot::Failed(error), Err(told))
                 }
                 Some(slot) => (slot, Ok(None)),

@@ -1,21 +1,32 @@
 //! A forked child is inert.
 
-#![allow(unsafe_code)]
+use std::io::{Read, Write};
 
 use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, ErrorKind};
-use oxccl_tests::{Job, config, kill_self};
+use oxccl_tests::{config, kill_self};
 
-#[test]
-fn a_child_is_refused_and_leaves_its_parent_whole() {
-    let mut job = Job::start(2, |mut world| {
+use crate::Net;
+use crate::crew::{Crew, run, run_and_lose, serve};
+
+over_each_net! {
+    a_child_is_refused_and_leaves_its_parent_whole
+    a_living_child_does_not_hide_the_death_of_its_parent
+    a_child_forked_during_a_join_does_not_keep_its_id
+}
+
+fn a_child_is_refused_and_leaves_its_parent_whole(net: Net) {
+    run(net, 2, |mut world| {
         let mut values = Buffer::from_slice(&vec![1u32; 100_000]).unwrap();
         // Leaves a call unfinished on rank 0, which starts its background thread.
         world.queue(|queue| queue.all_reduce_in_place(&mut values, Sum).map(drop)).unwrap();
+        let (mut go, mut ready) = std::io::pipe().unwrap();
         // SAFETY: the other threads are the library's, and the child ends in `_exit`.
         let child = unsafe { libc::fork() };
         if child == 0 {
             let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(move || {
+                // By then the parent has written its own.
+                go.read_exact(&mut [0]).unwrap();
                 assert!(values.iter().all(|&value| value == 2));
                 values.fill(9);
                 assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Forked);
@@ -30,19 +41,19 @@ fn a_child_is_refused_and_leaves_its_parent_whole() {
             // SAFETY: it has no preconditions.
             unsafe { libc::_exit(i32::from(passed.is_err())) };
         }
+        values.fill(3);
+        ready.write_all(&[0]).unwrap();
         let mut status = -1;
         // SAFETY: the child is this process's.
         unsafe { libc::waitpid(child, &mut status, 0) };
         assert_eq!(status, 0);
         world.all_reduce_in_place(&mut values, Sum).unwrap();
-        assert!(values.iter().all(|&value| value == 4));
+        assert!(values.iter().all(|&value| value == 6));
     });
-    job.expect_success(0..2);
 }
 
-#[test]
-fn a_living_child_does_not_hide_the_death_of_its_parent() {
-    let mut job = Job::start(2, |mut world| {
+fn a_living_child_does_not_hide_the_death_of_its_parent(net: Net) {
+    run_and_lose(net, 2, 0, |mut world| {
         let mut peer = [std::process::id()];
         world.broadcast(&mut peer, 1).unwrap();
         if world.rank() == 1 {
@@ -64,6 +75,26 @@ fn a_living_child_does_not_hide_the_death_of_its_parent() {
         }
         kill_self();
     });
-    job.expect_killed(0);
-    job.expect_success([1]);
+}
+
+fn a_child_forked_during_a_join_does_not_keep_its_id(net: Net) {
+    serve(|place| {
+        let join = |rank| place.net.config().join(&place.id, rank, 2).unwrap();
+        let (_reader, _writer) = std::thread::scope(|scope| {
+            let first = scope.spawn(|| join(0));
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            let (mut reader, writer) = std::io::pipe().unwrap();
+            // SAFETY: the child makes only system calls, and lives for as long as its parent does.
+            unsafe {
+                if libc::fork() == 0 {
+                    drop(writer);
+                    libc::_exit(reader.read(&mut [0]).is_err().into());
+                }
+            }
+            drop((join(1), first.join()));
+            (reader, writer)
+        });
+        oxccl_tests::each(0..2, join);
+    });
+    Crew::start(net, 1, &[]).expect_success([0]);
 }

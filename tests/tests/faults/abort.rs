@@ -1,0 +1,93 @@
+//! Aborting from another thread, and what holds once a communicator has failed.
+
+use std::time::Duration;
+
+use oxccl::ErrorKind::{Aborted, Timeout};
+use oxccl::ReduceOp::Sum;
+use oxccl::{Buffer, Communicator, Result};
+
+use crate::{Net, expect};
+
+over_each_net! {
+    an_abort_ends_any_wait_on_every_rank
+    an_abort_reaches_peers_while_its_own_rank_is_idle
+    an_abort_during_large_calls
+    nothing_touches_a_buffer_after_its_call_has_failed
+}
+
+fn an_abort_ends_any_wait_on_every_rank(net: Net) {
+    let waits: [fn(&mut Communicator) -> Result<()>; 4] = [
+        |world| world.barrier(),
+        |world| world.receive(&mut [0u8], 2, 0),
+        |world| world.send(&vec![0u8; 64 << 20], 2, 0),
+        |world| world.queue(|queue| queue.barrier().map(drop)),
+    ];
+    for wait in waits {
+        let [first, second, mut absent] = net.local();
+        let monitor = second.monitor();
+        std::thread::scope(|scope| {
+            for mut world in [first, second] {
+                scope.spawn(move || {
+                    let words = ["rank 1 aborted the communicator: shutting\\ndown"];
+                    expect(&wait(&mut world).unwrap_err(), Aborted, &words);
+                    expect(&world.send(&[0u8], 2, 0).unwrap_err(), Aborted, &words);
+                    assert_eq!(world.barrier().unwrap_err().rank(), Some(1));
+                });
+            }
+            std::thread::sleep(Duration::from_millis(50));
+            monitor.abort("shutting\ndown");
+            monitor.abort("only the first counts");
+        });
+        expect(&absent.barrier().unwrap_err(), Aborted, &["shutting"]);
+    }
+}
+
+fn an_abort_reaches_peers_while_its_own_rank_is_idle(net: Net) {
+    let [mut idle, mut peer] = net.local();
+    idle.monitor().abort("idle");
+    expect(&peer.receive(&mut [0u8], 0, 0).unwrap_err(), Aborted, &["rank 0 aborted"]);
+    // Neither of these would have to wait.
+    expect(&idle.send(&[0u8], 1, 0).unwrap_err(), Aborted, &["rank 0 aborted"]);
+    expect(&idle.broadcast(&mut [0u8], 0).unwrap_err(), Aborted, &["rank 0 aborted"]);
+    let monitor = idle.monitor();
+    drop(idle);
+    monitor.abort("after it has gone");
+}
+
+/// Each rank spoils its buffer as soon as its call has failed, while peers may be reading it.
+fn an_abort_during_large_calls(net: Net) {
+    for round in 0..10 {
+        net.threads(3, |mut world| {
+            let (monitor, mut values) = (world.monitor(), Buffer::zeroed(200_000).unwrap());
+            if world.rank() == round % 3 {
+                std::thread::spawn(move || {
+                    std::thread::sleep(Duration::from_micros(1700 * round as u64));
+                    monitor.abort("a test");
+                });
+            }
+            let error = loop {
+                values.fill(1u32);
+                match world.all_reduce_in_place(&mut values, Sum) {
+                    Ok(()) => assert!(values.iter().all(|&value| value == 3)),
+                    Err(error) => break error,
+                }
+            };
+            values.fill(100);
+            assert_eq!((error.kind(), error.rank()), (Aborted, Some(round % 3)), "{error}");
+        });
+    }
+}
+
+fn nothing_touches_a_buffer_after_its_call_has_failed(net: Net) {
+    let [mut early, mut late] = net.local();
+    let mut incoming = vec![0u8; 100_000];
+    early.set_timeout(Duration::from_millis(20));
+    let outcome = early.queue(|queue| queue.receive(&mut incoming, 1, 0).map(drop));
+    expect(&outcome.unwrap_err(), Timeout, &["rank 1"]);
+    incoming.fill(5);
+    // It may only have left this rank.
+    let _ = late.send(&vec![9u8; 100_000], 0, 0);
+    expect(&late.barrier().unwrap_err(), Timeout, &["rank 0 timed out"]);
+    expect(&early.barrier().unwrap_err(), Timeout, &["barrier is refused"]);
+    assert!(incoming.iter().all(|&byte| byte == 5));
+}

@@ -1,0 +1,180 @@
+//! Ranks that die or leave. Every survivor names the first to go.
+
+use std::time::Duration;
+
+use oxccl::ReduceOp::Sum;
+use oxccl::{Buffer, ErrorKind, Result};
+use oxccl_tests::kill_self;
+
+use crate::crew::{kill_self_after, run, run_and_lose};
+use crate::{Net, expect};
+
+over_each_net! {
+    a_rank_that_leaves
+    a_rank_killed_during_small_calls
+    a_rank_killed_during_large_calls
+    a_dead_rank_fails_only_what_it_had_not_finished
+    a_rank_lost_within_a_split
+    rank_0_exits_after_a_split
+    a_chain_of_survivors_all_name_the_first
+    a_rank_that_exits_without_a_goodbye_has_still_done_its_part
+    a_rank_that_exits_with_a_call_queued
+    survivors_form_a_new_communicator
+    a_death_is_reported_while_another_rank_is_awaited
+}
+
+fn a_rank_that_leaves(net: Net) {
+    net.threads(3, |mut world| {
+        let mut value = [world.rank() as u8];
+        world.broadcast(&mut value, 1).unwrap();
+        assert_eq!(value, [1]);
+        if world.rank() != 1 {
+            expect(
+                &world.barrier().unwrap_err(),
+                ErrorKind::PeerLost,
+                &["rank 1 left the communicator"],
+            );
+        }
+    });
+}
+
+fn killed_during_calls(net: Net, mut buffer: impl std::ops::DerefMut<Target = [f32]>) {
+    run_and_lose(net, 3, 1, |mut world| {
+        world.barrier().unwrap();
+        if world.rank() == 1 {
+            kill_self_after(Duration::from_millis(200));
+        }
+        let error = std::iter::repeat_with(|| world.all_reduce_in_place(&mut buffer, Sum))
+            .find_map(Result::err)
+            .unwrap();
+        expect(&error, ErrorKind::PeerLost, &["all_reduce", "rank 1 exited or was killed"]);
+        assert_eq!(error.rank(), Some(1));
+    });
+}
+
+fn a_rank_killed_during_small_calls(net: Net) {
+    killed_during_calls(net, vec![0.0; 2]);
+}
+
+fn a_rank_killed_during_large_calls(net: Net) {
+    killed_during_calls(net, Buffer::zeroed(16 << 20).unwrap());
+}
+
+fn a_dead_rank_fails_only_what_it_had_not_finished(net: Net) {
+    run_and_lose(net, 3, 0, |mut world| {
+        let mut values = [world.rank() as u8 + 5; 2];
+        if world.rank() == 0 {
+            world.broadcast(&mut values[..1], 0).and_then(|()| world.send(&[6u8], 2, 0)).unwrap();
+            kill_self();
+        }
+        // By then rank 1 has failed in the call after.
+        if world.rank() == 2 {
+            std::thread::sleep(Duration::from_millis(400));
+            world.receive(&mut values[1..], 0, 0).unwrap();
+        }
+        world.broadcast(&mut values[..1], 0).unwrap();
+        assert_eq!(values, [5, 6]);
+        let error =
+            if world.rank() == 1 { world.barrier() } else { world.receive(&mut [0u8], 0, 0) }
+                .unwrap_err();
+        expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+    });
+}
+
+fn a_rank_lost_within_a_split(net: Net) {
+    net.threads(2, |mut world| {
+        if world.rank() == 0 {
+            return expect(&world.split(0, 0).unwrap_err(), ErrorKind::PeerLost, &["rank 1 left"]);
+        }
+        // The exchange that a split starts with, and no more.
+        world.all_gather(&[0i64; 4], &mut [0; 8]).unwrap();
+    });
+}
+
+fn rank_0_exits_after_a_split(net: Net) {
+    run(net, 3, |mut world| {
+        let mut group = world.split(0, 0).unwrap();
+        if world.rank() == 0 {
+            std::process::exit(0);
+        }
+        for communicator in [&mut group, &mut world] {
+            let error = communicator.all_reduce_in_place(&mut [0f32], Sum).unwrap_err();
+            expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+        }
+    });
+}
+
+/// Each waits for the one before, and exits as soon as it has failed.
+fn a_chain_of_survivors_all_name_the_first(net: Net) {
+    run_and_lose(net, 5, 0, |mut world| {
+        world.barrier().unwrap();
+        let before = world.rank().checked_sub(1).unwrap_or_else(|| kill_self());
+        let error = world.receive(&mut [0u8], before, 0).unwrap_err();
+        expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+        expect(
+            &world.send(&[0u8], before, 0).unwrap_err(),
+            ErrorKind::PeerLost,
+            &["rank 0 exited"],
+        );
+        std::process::exit(0);
+    });
+}
+
+fn a_rank_that_exits_without_a_goodbye_has_still_done_its_part(net: Net) {
+    run(net, 3, |mut world| {
+        let mut values = vec![world.rank() as u32; 50_000];
+        world.all_reduce_in_place(&mut values[..9], Sum).unwrap();
+        world.broadcast(&mut values, 1).unwrap();
+        assert!(values[..9] == [3; 9] && values[9..].iter().all(|&value| value == 1));
+        std::process::exit(0);
+    });
+}
+
+fn a_rank_that_exits_with_a_call_queued(net: Net) {
+    run(net, 2, |mut world| {
+        let mut values = vec![0f32; 1 << 20];
+        if world.rank() == 0 {
+            let _ = world.queue::<()>(|queue| {
+                queue.all_reduce_in_place(&mut values, Sum)?;
+                std::process::exit(0)
+            });
+        }
+        let error = world.receive(&mut [0u8], 0, 0).unwrap_err();
+        expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+    });
+}
+
+fn survivors_form_a_new_communicator(net: Net) {
+    run_and_lose(net, 5, 0, |mut world| {
+        let original = world.rank() as u32;
+        let mut id = [fastrand::u64(..)];
+        world.broadcast(&mut id, 0).and_then(|()| world.barrier()).unwrap();
+        if original == 0 {
+            kill_self();
+        }
+        let lost = world.barrier().unwrap_err().rank().unwrap();
+        let survivors: Vec<usize> = (0..5).filter(|&rank| rank != lost).collect();
+        let mut world =
+            net.config().join_within(&world.family(), &id[0].to_string(), &survivors).unwrap();
+        let mut all = [0; 4];
+        world.all_gather(&[original], &mut all).unwrap();
+        assert_eq!((world.rank() as u32 + 1, all), (original, [1, 2, 3, 4]));
+    });
+}
+
+/// One survivor stays out of the call until the other has failed in it.
+fn a_death_is_reported_while_another_rank_is_awaited(net: Net) {
+    run_and_lose(net, 3, 2, |mut world| {
+        let mut survivors = world.split(u32::from(world.rank() == 2), 0).unwrap();
+        world.barrier().unwrap();
+        match world.rank() {
+            0 => {
+                let error = world.all_gather_in_place(&mut [0u8; 3]).unwrap_err();
+                expect(&error, ErrorKind::PeerLost, &["rank 2 exited or was killed"]);
+            }
+            1 => {}
+            _ => kill_self(),
+        }
+        survivors.barrier().unwrap();
+    });
+}

@@ -1,0 +1,84 @@
+//! What goes wrong for users of collective libraries, over shared memory and over TCP.
+
+#![allow(unsafe_code)]
+
+/// Makes each function, which takes a [`Net`], a test over each transport.
+macro_rules! over_each_net {
+    ($($test:ident)*) => {
+        over_each_net!(@ shm Shm $($test)*);
+        over_each_net!(@ tcp Tcp $($test)*);
+        over_each_net!(@ mixed Mixed $($test)*);
+    };
+    (@ $module:ident $net:ident $($test:ident)*) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                super::$test($crate::Net::$net);
+            }
+        )*}
+    };
+}
+
+mod abort;
+mod allocations;
+mod crew;
+mod deaths;
+mod exhaustion;
+mod fork;
+mod kills;
+mod mismatches;
+mod results;
+mod soak;
+mod timeouts;
+mod usage;
+
+use oxccl::{Communicator, Config, Error, ErrorKind};
+use strum::{Display, EnumString, VariantArray};
+
+/// How ranks reach each other.
+#[derive(Clone, Copy, Debug, Display, EnumString, PartialEq, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+enum Net {
+    Shm,
+    Tcp,
+    /// Pairs share memory, and TCP joins the pairs.
+    Mixed,
+}
+
+impl Net {
+    fn config(self) -> Config {
+        match self {
+            Self::Shm => oxccl_tests::config(),
+            Self::Tcp => oxccl_tests::config().pretend_hosts(&[1]),
+            Self::Mixed => oxccl_tests::config().pretend_hosts(&[2]),
+        }
+    }
+
+    fn local<const SIZE: usize>(self) -> [Communicator; SIZE] {
+        self.config().local(SIZE).unwrap().try_into().unwrap()
+    }
+
+    /// Runs `body` as each of `size` ranks, on threads.
+    fn threads<T: Send>(self, size: usize, body: impl Fn(Communicator) -> T + Sync) -> Vec<T> {
+        oxccl_tests::each(self.config().local(size).unwrap(), body)
+    }
+}
+
+#[track_caller]
+fn expect(error: &Error, kind: ErrorKind, words: &[&str]) {
+    let message = error.to_string();
+    let has_words = words.iter().all(|word| message.contains(word));
+    assert!(error.kind() == kind && has_words, "{:?}: {message}\nlacks {words:?}", error.kind());
+}
+
+/// Checks that `error` blames `culprit`. A master that was never heard from has no number.
+#[track_caller]
+fn expect_blame(error: &Error, culprit: u64) {
+    let is_master = culprit == 0 && error.rank().is_none() && error.to_string().contains("master");
+    assert!(is_master || error.rank() == Some(culprit as usize), "not rank {culprit}: {error}");
+}
+
+/// How much of something a long test does: `quick`, unless `OXCCL_SOAK_<name>` says otherwise.
+fn amount(name: &str, quick: u64) -> u64 {
+    std::env::var(format!("OXCCL_SOAK_{name}")).map_or(quick, |text| text.parse().unwrap())
+}

@@ -1,0 +1,190 @@
+//! Ranks that disagree. Each gets an error that names the field and both values.
+
+use oxccl::ReduceOp::{Max, Sum};
+use oxccl::{Algorithm, Communicator, ErrorKind, Operation, Result};
+use oxccl_tests::{Buffers, draw, each};
+use oxccl_verify::Case;
+use strum::VariantArray;
+
+use crate::{Net, amount, expect};
+
+over_each_net! {
+    different_counts
+    different_fields
+    different_counts_for_one_pair
+    a_message_of_another_length_is_refused_and_not_written
+    different_settings
+    any_field_of_any_call
+}
+
+/// Every rank must learn of the mismatch: from `call`, or if it only sent, from its next.
+fn disagree(
+    net: Net,
+    size: usize,
+    words: &[&str],
+    call: impl Fn(&mut Communicator, bool) -> Result<()> + Sync,
+) {
+    for odd in 0..size {
+        net.threads(size, |mut world| {
+            let is_odd = world.rank() == odd;
+            let error = call(&mut world, is_odd).and_then(|()| world.barrier()).unwrap_err();
+            expect(&error, ErrorKind::Mismatch, words);
+            expect(
+                &error,
+                ErrorKind::Mismatch,
+                &[&format!("rank {odd} has"), &format!("rank {} of \"world\"", world.rank())],
+            );
+            expect(&world.barrier().unwrap_err(), ErrorKind::Mismatch, words);
+        });
+    }
+}
+
+fn different_counts(net: Net) {
+    for (size, (a, b)) in [2, 3]
+        .into_iter()
+        .flat_map(|size| [(1024, 1025), (4, 1 << 20), (0, 4), (300, 600)].map(|c| (size, c)))
+    {
+        let words = ["count of call 1", &format!("has {a}"), &format!("has {b}")];
+        let buffer = |is_odd| vec![1f32; if is_odd { a } else { b }];
+        disagree(net, size, &words, |world, is_odd| {
+            world.all_reduce_in_place(&mut buffer(is_odd), Sum)
+        });
+        disagree(net, size, &words, |world, is_odd| world.broadcast(&mut buffer(is_odd), 0));
+    }
+}
+
+fn different_fields(net: Net) {
+    for len in [8, 100_000] {
+        disagree(net, 2, &["data type", "fp32", "int32"], |world, is_odd| {
+            if is_odd {
+                world.all_reduce_in_place(&mut vec![0f32; len], Sum)
+            } else {
+                world.all_reduce_in_place(&mut vec![0i32; len], Sum)
+            }
+        });
+        disagree(net, 3, &["reduce op", "sum", "max"], |world, is_odd| {
+            world.all_reduce_in_place(&mut vec![0u8; len], if is_odd { Max } else { Sum })
+        });
+        disagree(net, 3, &["operation", "all_reduce", "broadcast"], |world, is_odd| {
+            if is_odd {
+                world.broadcast(&mut vec![0u8; len], 0)
+            } else {
+                world.all_reduce_in_place(&mut vec![0u8; len], Sum)
+            }
+        });
+        // Both send, and then both wait.
+        disagree(net, 2, &["root of call 1"], |world, _| {
+            world.broadcast(&mut vec![0u8; len], world.rank())
+        });
+        disagree(net, 2, &["root of call 1"], |world, _| {
+            world.broadcast(&mut vec![0u8; len], 1 - world.rank())
+        });
+    }
+}
+
+fn different_counts_for_one_pair(net: Net) {
+    for count in [0, 4, 100_000] {
+        disagree(
+            net,
+            2,
+            &["count of call 1", "has 3", &format!("has {count}")],
+            |world, is_odd| {
+                let mut counts = [3; 2];
+                counts[1 - world.rank()] = if is_odd { count } else { 3 };
+                world.all_to_all_v(&[0u8; 6], &[3; 2], &mut vec![0; count + 6], &counts)
+            },
+        );
+    }
+}
+
+fn a_message_of_another_length_is_refused_and_not_written(net: Net) {
+    // With the second tag, the first message is held until its receive comes.
+    for first_tag in [0, 1] {
+        let [mut sender, mut receiver] = net.local();
+        sender.send(&[7u8; 5], 1, 0).and_then(|()| sender.send(&[7u8; 4], 1, 1)).unwrap();
+        let mut buffer = [0u8; 4];
+        if first_tag == 1 {
+            receiver.receive(&mut [0u8; 4], 0, 1).unwrap();
+        }
+        let error = receiver.receive(&mut buffer, 0, 0).unwrap_err();
+        expect(
+            &error,
+            ErrorKind::Mismatch,
+            &["count of the message with tag 0", "rank 1 has 4", "rank 0 has 5"],
+        );
+        assert_eq!(buffer, [0; 4]);
+    }
+}
+
+fn different_settings(net: Net) {
+    let id = uuid::Uuid::new_v4().to_string();
+    each(0..2, |rank| {
+        let mut world =
+            net.config().algorithm([None, Some(Algorithm::MESH)][rank]).join(&id, rank, 2).unwrap();
+        expect(
+            &world.all_reduce_in_place(&mut [0u8], Sum).unwrap_err(),
+            ErrorKind::Mismatch,
+            &["algorithm", "mesh"],
+        );
+    });
+    each(0..2, |rank| {
+        expect(
+            &net.config().join(&id, rank, 2 + rank).unwrap_err(),
+            ErrorKind::Mismatch,
+            &["size", "rank 1 has 3"],
+        )
+    });
+    each([0, 1, 1], |rank| {
+        expect(
+            &net.config().join(&id, rank, 3).unwrap_err(),
+            ErrorKind::Mismatch,
+            &["two ranks claim to be rank 1"],
+        )
+    });
+}
+
+/// One rank changes one field of a call that is drawn at random.
+fn any_field_of_any_call(net: Net) {
+    use Operation::*;
+    let is_even = |o: &&Operation| !matches!(o, Send | Receive | BatchSendReceive | Barrier);
+    let operations: Vec<Operation> = Operation::VARIANTS
+        .iter()
+        .filter(is_even)
+        .filter(|o| !o.shape().is_uneven())
+        .copied()
+        .collect();
+    let mut random = fastrand::Rng::with_seed(amount("SEED", 0));
+    for _ in 0..amount("MISMATCHES", 40) {
+        let (size, counts) = (random.u32(2..=6), [0, 1, 7, 300, 5000, 70_000]);
+        let mut any = || {
+            let (operation, count) = (random.choice(&operations), random.choice(counts));
+            draw(*operation.unwrap(), size, count.unwrap(), &mut random)
+        };
+        let (usual, other) = (any(), any());
+        let shape = usual.operation.shape();
+        let (field, odd) = match random.u8(0..5) {
+            0 if other.operation != usual.operation => ("operation", other),
+            1 if shape.rooted => ("root", Case { root: (usual.root + 1) % size, ..usual }),
+            2 if other.data_type != usual.data_type && other.data_type.is_reducible() => {
+                ("data type", Case { data_type: other.data_type, ..usual })
+            }
+            3 if shape.reduces && other.op != usual.op => {
+                ("reduce op", Case { op: other.op, ..usual })
+            }
+            _ => (
+                "count",
+                Case { count: other.count + usize::from(other.count == usual.count), ..usual },
+            ),
+        };
+        let odd_rank = random.usize(0..size as usize);
+        net.threads(size as usize, |mut world| {
+            let case = if world.rank() == odd_rank { odd } else { usual };
+            let mut buffers = Buffers::new(case, world.rank());
+            let outcome = buffers.call(&mut world).and_then(|()| world.barrier());
+            let error = outcome.err().unwrap_or_else(|| panic!("{usual:?}\nand {odd:?} passed"));
+            buffers.check_guards();
+            let words = [&format!("the {field} of call 1")[..], &format!("rank {odd_rank} has")];
+            expect(&error, ErrorKind::Mismatch, &words);
+        });
+    }
+}

@@ -1,0 +1,164 @@
+//! Ranks that are late or stopped. The timeout names them, and shows where all ranks were.
+
+use std::time::Duration;
+
+use oxccl::ErrorKind::Timeout;
+use oxccl::ReduceOp::Sum;
+use oxccl::Result;
+use oxccl_tests::each;
+
+use crate::crew::{Crew, serve};
+use crate::{Net, expect};
+
+over_each_net! {
+    a_rank_that_never_joins
+    a_timeout_names_the_late_rank_and_not_the_one_awaited
+    a_receive_times_out
+    a_timeout_names_a_rank_that_stopped_within_the_call
+    other_traffic_does_not_hide_a_timeout
+    a_stopped_process
+    a_timeout_follows_messages_to_the_rank_that_holds_all_up
+    a_circle_of_receives_is_called_a_deadlock
+    the_flight_record_of_a_job_that_is_stuck
+}
+
+fn a_rank_that_never_joins(net: Net) {
+    let id = uuid::Uuid::new_v4().to_string();
+    let join = |rank, millis| {
+        net.config().join_timeout(Duration::from_millis(millis)).join(&id, rank, 4).unwrap_err()
+    };
+    let missing = if net == Net::Shm { "rank 0 did not join" } else { "master was not reached" };
+    expect(&join(1, 50), Timeout, &["rank 1 could not join", missing]);
+    expect(&join(0, 50), Timeout, &["ranks 1, 2, 3 did not join"]);
+}
+
+fn a_timeout_names_the_late_rank_and_not_the_one_awaited(net: Net) {
+    let mut worlds = net.config().local(4).unwrap();
+    let mut late = worlds.remove(2);
+    let ready = std::sync::Barrier::new(3);
+    each(worlds, |mut world| {
+        // Rank 3 waits for rank 0, which is held up by rank 2.
+        world.set_timeout(Duration::from_millis(if world.rank() == 3 { 1000 } else { 60_000 }));
+        ready.wait();
+        let outcome = match net {
+            Net::Shm => world.reduce_in_place(&mut vec![0u8; 8 << 20], Sum, 0),
+            // Over TCP a rank that only sends need not wait.
+            _ => world.all_reduce_in_place(&mut vec![0u8; 4000], Sum),
+        };
+        let error = outcome.unwrap_err();
+        expect(&error, Timeout, &["reduce (call 1)", "rank 2 had not reached call 1"]);
+        assert_eq!(error.rank(), Some(2));
+    });
+    expect(&late.barrier().unwrap_err(), Timeout, &["rank 2 had not reached"]);
+}
+
+fn a_receive_times_out(net: Net) {
+    let mut worlds = net.config().timeout(Duration::from_millis(50)).local(2).unwrap();
+    let error = worlds[0].receive(&mut [0u8], 1, 9).unwrap_err();
+    expect(&error, Timeout, &["receive from rank 1 (tag 9)", "waiting for rank 1"]);
+}
+
+fn a_timeout_names_a_rank_that_stopped_within_the_call(net: Net) {
+    let mut worlds = net.config().timeout(Duration::from_secs(2)).local(4).unwrap();
+    let (mut stopped, mut buffer) = (worlds.pop().unwrap(), vec![0u8; 4 << 20]);
+    let buffers = oxccl::raw::Buffers::One(&raw mut buffer[..]);
+    let call = oxccl::raw::Call::new(oxccl::Operation::AllReduce, oxccl::DataType::Uint8, buffers);
+    // SAFETY: the call is never driven again. Some ranks then wait for it, and some for those.
+    unsafe { stopped.start(&call, false) }.unwrap();
+    each(worlds, |mut world| {
+        let error = world.all_reduce_in_place(&mut vec![0u8; 4 << 20], Sum).unwrap_err();
+        expect(&error, Timeout, &["rank 3 stopped within call 1"]);
+        assert_eq!(error.rank(), Some(3));
+    });
+}
+
+fn other_traffic_does_not_hide_a_timeout(net: Net) {
+    let [mut busy, mut sink, _silent] = net.local();
+    busy.set_timeout(Duration::from_millis(100));
+    let mut never = [0u8];
+    let outcome = busy.queue(|queue| {
+        let request = queue.receive(&mut never, 2, 0)?;
+        for _ in 0..5000 {
+            queue.send(&[1u8], 1, 0).and_then(|_| sink.receive(&mut [0u8], 0, 0))?;
+            std::thread::sleep(Duration::from_millis(2));
+            request.test()?;
+        }
+        panic!("no timeout");
+    });
+    expect(&Result::<()>::unwrap_err(outcome), Timeout, &["waiting for rank 2"]);
+}
+
+/// To its peers on other hosts, this is also a host that vanishes with its sockets open.
+fn a_stopped_process(net: Net) {
+    serve(|place| {
+        let mut world = place.join();
+        world.all_reduce_in_place(&mut [0f32; 5], Sum).unwrap();
+        if place.rank == 2 {
+            // SAFETY: it has no preconditions.
+            unsafe { libc::raise(libc::SIGSTOP) };
+        }
+        world.set_timeout(Duration::from_secs(2));
+        let error = world.barrier().unwrap_err();
+        let own = format!("rank {} of \"world\": barrier (call 2)", place.rank);
+        expect(&error, Timeout, &[&own, "rank 2 had", "all_reduce(5 fp32, sum)"]);
+        assert_eq!(error.rank(), Some(2));
+    });
+    Crew::start(net, 4, &[]).expect_success([0, 1, 3]);
+}
+
+fn a_timeout_follows_messages_to_the_rank_that_holds_all_up(net: Net) {
+    let [mut first, second, third, _idle] = net.local();
+    first.set_timeout(Duration::from_secs(2));
+    each([first, second, third], |mut world| {
+        let error = match world.rank() {
+            0 => world.barrier(),
+            rank => world.receive(&mut [0u8], rank + 1, 7),
+        };
+        let error = error.unwrap_err();
+        assert_eq!(error.rank(), Some(3), "{error}");
+    });
+}
+
+fn a_circle_of_receives_is_called_a_deadlock(net: Net) {
+    each(&mut net.local::<3>(), |world| {
+        if world.rank() == 0 {
+            world.set_timeout(Duration::from_secs(2));
+        }
+        let error = world.receive(&mut [0u8], (world.rank() + 1) % 3, 7).unwrap_err();
+        let circle =
+            "waiting for rank 1, which waits for rank 2, which waits for rank 0: a deadlock";
+        expect(&error, Timeout, &[circle, "receive(1 uint8, from 2, tag 7)"]);
+    });
+}
+
+fn the_flight_record_of_a_job_that_is_stuck(net: Net) {
+    let mut worlds = net.config().name("stuck").local(3).unwrap();
+    let monitor = worlds[0].monitor();
+    // More calls than a rank remembers.
+    each(&mut worlds, |world| (0..200).for_each(|_| world.broadcast(&mut [0i16; 3], 1).unwrap()));
+    let mut late = worlds.pop().unwrap();
+    let rows = [
+        "rank 0 of \"stuck\"",
+        "broadcast(3 int16, root 1): finished by ranks 0, 1, 2",
+        "call 201",
+        "all_gather(2 uint8): begun by ranks 0, 1; not reached by rank 2",
+        "waiting for rank 2 in call 201",
+        "not waiting",
+    ];
+    std::thread::scope(|scope| {
+        for world in &mut worlds {
+            scope.spawn(|| world.all_gather_in_place(&mut [0u8; 6]).unwrap());
+        }
+        let mut record = String::new();
+        let is_shown = (0..3000).any(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            record = monitor.flight_record().unwrap();
+            rows.iter().all(|row| record.contains(row))
+        });
+        // Looking has done the job no harm.
+        late.all_gather_in_place(&mut [0u8; 6]).unwrap();
+        assert!(is_shown, "{record}");
+    });
+    drop((worlds, late));
+    assert_eq!(monitor.flight_record(), None);
+}
