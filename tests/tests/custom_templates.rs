@@ -1,13 +1,37 @@
 //! Registering a template is safe, so no schedule may lead the kernel out of a call's buffers.
 
+use std::sync::LazyLock;
+
 use oxccl::registry::{self, Template};
 use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
 use oxccl_device::schedule::{Exchange, Group, Part, Schedule, Slices, Strand, Transfer};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::{Capabilities, Modes, OpParam, ParamView, ResourceContext};
-use oxccl_tests::{Routing, draw, op_param, templates};
+use oxccl_tests::{Buffers, Routing, draw, op_param, templates, threads};
 use zerocopy::IntoBytes;
+
+/// The mesh as a user's template, whose data is always staged, and the collectives that it serves.
+static STAGED_MESH: LazyLock<(Algorithm, Vec<Operation>)> = LazyLock::new(|| {
+    let mesh = *registry::find(Algorithm::MESH).unwrap();
+    let template = Template { id: Algorithm(1999), name: "staged_mesh", ..mesh };
+    registry::register(Box::leak(Box::new(template))).unwrap();
+    (template.id, templates().filter(|pair| pair.1 == template.id).map(|pair| pair.0).collect())
+});
+
+#[test]
+fn a_right_schedule_that_does_not_relay_runs_on_real_data() {
+    let (id, operations) = &*STAGED_MESH;
+    threads(3, |mut world| {
+        let mut random = fastrand::Rng::with_seed(3);
+        for &operation in operations {
+            world.set_algorithm(operation, *id).unwrap();
+            for count in [0, 3, 701, 701, 40_003] {
+                Buffers::new(draw(operation, 3, count, &mut random), world.rank()).run(&mut world);
+            }
+        }
+    });
+}
 
 /// Gives another answer each time that it is asked.
 #[derive(Debug)]
@@ -117,13 +141,11 @@ fn register() -> Vec<Algorithm> {
 #[test]
 fn no_schedule_makes_a_task_leave_its_buffer() {
     use Capabilities as C;
-    let mut operations: Vec<Operation> = templates().map(|template| template.0).collect();
-    operations.dedup();
-    operations.retain(|&operation| operation != Operation::BatchSendReceive);
+    let (_, operations) = &*STAGED_MESH;
     fastrand::seed(1);
     let random = &mut fastrand::Rng::with_seed(2);
     let call = |_| {
-        let (operation, size) = (*random.choice(&operations).unwrap(), random.u32(2..9));
+        let (operation, size) = (*random.choice(operations).unwrap(), random.u32(2..9));
         (operation, size, Routing::draw(operation, size, random))
     };
     let calls: Vec<_> = (0..2000).map(call).collect();
