@@ -118,7 +118,7 @@ fn one_cpu_host_keeps_its_tuned_choices() {
     ];
     let chunks =
         chunks.map(|(operation, bytes)| two.select(operation, bytes).unwrap().chunk_bytes());
-    assert_eq!(chunks, [512 * KIB, 50_048, 64 * KIB, 150 * KIB]);
+    assert_eq!(chunks, [512 * KIB, 50_048, 128 * KIB, 150 * KIB]);
 }
 
 #[test]
