@@ -152,6 +152,7 @@ pub(super) unsafe fn broadcast<P: Platform>(
     }
 }
 
+#[inline(always)]
 pub(super) unsafe fn message<P: Platform>(
     site: &Site<P>,
     operation: Operation,
@@ -172,18 +173,23 @@ pub(super) unsafe fn message<P: Platform>(
         return Err(Problem::argument(Status::NotSupported, peer_name, peer, "another rank"));
     }
     let root = check::rank(peer, peer_name, comm.size())?;
-    let call = [Call {
-        root,
-        ..Call::new(operation, data_type, Buffers::One(memory(buffer, count, data_type)))
-    }];
+    let buffers = Buffers::One(memory(buffer, count, data_type));
+    let describe = |log: &mut crate::log::Entry| {
+        log.pointer(buffer_name, buffer)
+            .field("count", count)
+            .data_type("dataType", data_type)
+            .field(peer_name, peer);
+    };
     // SAFETY: see the module.
     unsafe {
-        site.launch_all((comm, stream), if count > 0 { &call } else { &[] }, &|log| {
-            log.pointer(buffer_name, buffer)
-                .field("count", count)
-                .data_type("dataType", data_type)
-                .field(peer_name, peer);
-        })
+        if count == 0 {
+            return site.launch_all((comm, stream), &[], &describe);
+        }
+        site.launch(
+            (comm, stream),
+            Call { root, ..Call::new(operation, data_type, buffers) },
+            describe,
+        )
     }
 }
 

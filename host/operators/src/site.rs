@@ -65,7 +65,7 @@ pub trait Platform: Sized {
     /// Their buffers stay valid until the stream has finished them.
     unsafe fn launch(site: &Site<Self>, target: Target<Self>, calls: &[Call<'_>]) -> Outcome<Road>;
 
-    /// Queues one collective by a faster way, if there is one now.
+    /// Queues one call by a faster way, if there is one now.
     ///
     /// # Safety
     ///
