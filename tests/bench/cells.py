@@ -54,7 +54,9 @@ class Cell:
     speed_ups: list[float]
 
 
-def parse(output: str, ranks: int, setting: str | None, operation: str, peer: str) -> Iterator[Round]:
+def parse(
+    output: str, ranks: int, setting: str | None, operation: str, peer: str
+) -> Iterator[Round]:
     """The rounds that one run printed. With no `setting`, the cores' distance decides it."""
     for text in output.splitlines():
         size, before, after, mpi, *ours, copy = (float(field) for field in text.split())
@@ -92,7 +94,9 @@ def cells(rounds: Iterable[Round]) -> list[Cell]:
     table = defaultdict(lambda: defaultdict(list))
     peers: dict[tuple[int, bool], set[str]] = defaultdict(set)
     for one in rounds:
-        table[one.ranks, one.setting, OPERATIONS.index(one.operation), one.size][one.peer].append(one)
+        table[one.ranks, one.setting, OPERATIONS.index(one.operation), one.size][one.peer].append(
+            one
+        )
         peers[one.ranks, one.setting == TCP].add(one.peer)
     return [
         cell(by_peer)

@@ -4,8 +4,9 @@ from itertools import groupby
 from pathlib import Path
 from statistics import geometric_mean
 
-from cells import CONTENDERS, IN_PLACE, OPERATIONS, OTHERS, SEVEN, Cell
 from matplotlib import pyplot, ticker
+
+from cells import CONTENDERS, IN_PLACE, OPERATIONS, OTHERS, SEVEN, Cell
 
 GROUPS = {
     **{operation: [operation] for operation in OPERATIONS},
@@ -16,7 +17,9 @@ GROUPS = {
 
 
 def tables(cells: list[Cell]) -> None:
-    for (ranks, setting, operation), rows in groupby(cells, lambda c: (c.ranks, c.setting, c.operation)):
+    for (ranks, setting, operation), rows in groupby(
+        cells, lambda c: (c.ranks, c.setting, c.operation)
+    ):
         print(f"\n{operation}, f32, {ranks} ranks, {setting}")
         names = "".join(f"{name:>13}" for name in CONTENDERS)
         print(f"     bytes     peer rounds      MPI us     Rust us        C us    limit us{names}")
@@ -53,8 +56,12 @@ def plot(cells: list[Cell], path: Path) -> None:
     figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.8), sharey=True, layout="constrained")
     for panel, memory in zip(panels, ["heap", "library"], strict=True):
         column = CONTENDERS.index(f"C {memory}")
-        for operation, rows in groupby((c for c in cells if c.setting == setting), lambda c: c.operation):
-            panel.plot(*zip(*((c.size, c.speed_ups[column]) for c in rows), strict=True), label=operation)
+        for operation, rows in groupby(
+            (c for c in cells if c.setting == setting), lambda c: c.operation
+        ):
+            panel.plot(
+                *zip(*((c.size, c.speed_ups[column]) for c in rows), strict=True), label=operation
+            )
         panel.axhline(1, color="black", linewidth=1)
         panel.set(xscale="log", yscale="log", title=f"{memory.capitalize()} memory")
         panel.xaxis.set_major_formatter(ticker.EngFormatter("B"))

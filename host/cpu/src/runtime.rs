@@ -126,8 +126,8 @@ impl Stream<'_> {
         call: &Call,
         blocks: &[Block],
     ) -> Result<Option<Ticket>, Box<Fault>> {
-        // SAFETY: the caller's promise.
         self.until(|engine| {
+            // SAFETY: the caller's promise.
             (!engine.is_full()).then(|| unsafe { engine.start(call, blocks, false) })
         })
     }

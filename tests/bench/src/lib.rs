@@ -42,8 +42,10 @@ macro_rules! entries {
             $root: usize,
             counts: *const usize,
         ) {
+            let size = $world.size();
             // SAFETY: see the module.
-            let $counts = unsafe { from_raw_parts(counts, $world.size()) };
+            let each = unsafe { from_raw_parts(counts, size) };
+            let $counts = each;
             let (inputs, outputs) = $lengths;
             // SAFETY: see the module.
             let ($input, $output) =
