@@ -57,7 +57,7 @@ impl Traffic {
     fn draw(&self, world: &Communicator, random: &mut Rng) -> Buffers {
         let count = match random.u32(0..self.rarity) {
             0 => random.usize(0..150_000),
-            ..=20 => random.usize(0..3000),
+            1..=20 => random.usize(0..3000),
             _ => random.usize(0..24),
         };
         let operation = *random.choice(&self.operations).unwrap();
