@@ -7,7 +7,7 @@ use std::time::Duration;
 use oxccl::raw::{Buffers, Call, Submission};
 use oxccl::{Blocks, DataType, Operation, OwnedQueue, OwnedRequest, ReduceOp};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyFloat, PyString};
 
 use crate::dlpack::Dtype;
 use crate::error::{Result, refuse};
@@ -130,11 +130,14 @@ impl Arguments<'_, '_> {
 /// The operator that `op` names for `dtype`, and the factor if it is a premultiplied sum.
 pub fn operator(op: &Bound<'_, PyAny>, dtype: Dtype) -> Result<(ReduceOp, Option<f64>)> {
     let Ok(name) = op.cast::<PyString>() else {
-        let Ok(factor) = op.extract() else { refuse!("op", "is {op:?}, which is no operator") };
+        // Not whatever converts to a float: PyTorch's `ReduceOp.SUM` would be the factor 0.
+        let Ok(factor) = op.cast::<PyFloat>() else {
+            refuse!("op", "is {op:?}, which is neither an operator's name nor a `PremulSum`")
+        };
         if !dtype.data_type().is_some_and(DataType::is_float) {
             refuse!("op", "is a premultiplied sum, which does not take {dtype}");
         }
-        return Ok((ReduceOp::Sum, Some(factor)));
+        return Ok((ReduceOp::Sum, Some(factor.value())));
     };
     match name.to_str()?.parse() {
         // The others do not work on the two parts of a number separately.

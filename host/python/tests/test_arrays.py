@@ -135,6 +135,7 @@ def test_a_wrong_argument_is_named() -> None:
         "or negated": lambda: world.all_reduce(torch.ones(2).cfloat().conj().imag),
         "`root` is -1": lambda: world.broadcast(four, root=-1),
         "`op` is .mean.": lambda: world.all_reduce(four, op="mean"),  # type: ignore[arg-type]
+        "`op` is .*SUM.*neither": lambda: world.all_reduce(four, op=torch.distributed.ReduceOp.SUM),
         "does not take int64": lambda: world.all_reduce(np.arange(2), op=oxccl.PremulSum(2)),
         r"`output` holds 4 elements, which \[3\]": lambda: world.all_gather(four, four, counts=[3]),
         "`timeout` is NaN": lambda: world.set_timeout(float("nan")),
