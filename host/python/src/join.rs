@@ -1,8 +1,9 @@
 //! The ways to form a communicator.
 
 use std::io;
+use std::mem::replace;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use oxccl::Communicator;
 use pyo3::exceptions::PyRuntimeError;
@@ -88,17 +89,19 @@ impl Config {
     fn join_store(
         &self,
         store: &Bound<'_, PyAny>,
-        key: &str,
+        key: String,
         rank: usize,
         size: usize,
     ) -> PyResult<Queue> {
         let (py, host) = (store.py(), store.getattr("host")?.extract()?);
-        let store = Store { store: store.clone().unbind(), host, error: OnceLock::new() };
-        let joined = py.detach(|| self.config.join_store(&store, key, rank, size));
-        self.queue(
-            py,
-            store.error.into_inner().map_or(joined.map_err(Failure::from), |e| Err(e.into())),
-        )
+        let loan = Arc::new(Mutex::new(Loan::Open(store.clone().unbind())));
+        let store = Store { loan: Arc::clone(&loan), host };
+        let joined = self.meet(py, move |config| config.join_store(&store, &key, rank, size));
+        // After Ctrl-C the thread goes on, and must not be in Python when the interpreter stops.
+        match py.detach(|| loan.lock().map(|mut loan| replace(&mut *loan, Loan::Over)).ok()) {
+            Some(Loan::Failed(error)) => Err(error),
+            _ => joined,
+        }
     }
 
     fn local(&self, py: Python<'_>, size: usize) -> PyResult<Vec<Queue>> {
@@ -107,19 +110,29 @@ impl Config {
     }
 }
 
-/// A key-value store of Python's.
+/// A key-value store of Python's, lent to the thread that joins.
 #[derive(Debug)]
 struct Store {
-    store: Py<PyAny>,
+    loan: Arc<Mutex<Loan>>,
     host: Option<String>,
-    /// Its first exception, such as Ctrl-C's, which the caller should get as it was raised.
-    error: OnceLock<PyErr>,
+}
+
+#[derive(Debug)]
+enum Loan {
+    Open(Py<PyAny>),
+    /// The store raised this, which the caller should get as it is.
+    Failed(PyErr),
+    Over,
 }
 
 impl Store {
     fn ask<T>(&self, request: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> io::Result<T> {
-        let answer = Python::attach(|py| request(self.store.bind(py)));
-        answer.map_err(|error| io::Error::other(self.error.get_or_init(|| error).to_string()))
+        let mut loan = self.loan.lock().unwrap_or_else(PoisonError::into_inner);
+        let Loan::Open(store) = &*loan else { return Err(io::ErrorKind::Interrupted.into()) };
+        Python::attach(|py| request(store.bind(py))).map_err(|error| {
+            *loan = Loan::Failed(error);
+            io::Error::other("it raised an exception")
+        })
     }
 }
 

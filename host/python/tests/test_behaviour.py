@@ -13,7 +13,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from jobs import fork, job
+from jobs import PATIENCE, fork, job
+from oxccl._torch import rendezvous
 
 
 def poll(*works: dist.Work) -> None:
@@ -254,6 +255,23 @@ def test_a_wait_lets_threads_run_and_ends_by_ctrl_c_or_abort(rank: int, size: in
         for group, reason in (interrupted, "interrupted"), (aborted, "was aborted"):
             with pytest.raises(dist.DistBackendError, match=f"rank 0.*{reason}"):
                 dist.recv(torch.ones(1), 0, group)
+
+
+def test_a_join_ends_by_ctrl_c_or_by_its_store_s_error() -> None:
+    class Store(dist.Store):
+        def set(self, key: str, value: bytes) -> None:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+        def check(self, keys: list[str]) -> bool:
+            raise LookupError("the store is broken")
+
+    def body(rank: int, size: int) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # Rank 0 would wait for longer than a job may take.
+        with pytest.raises([KeyboardInterrupt, LookupError][rank]):
+            rendezvous.join(Store(), "lonely", rank, size, 2 * PATIENCE)
+
+    assert fork(2, body) == [0, 0]
 
 
 @job(2)
