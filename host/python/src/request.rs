@@ -69,8 +69,8 @@ impl Request {
     /// Calls `callback` with this request once it has ended: now if it has, and otherwise on a
     /// thread of the library's.
     fn add_done_callback(slf: &Bound<'_, Self>, callback: Py<PyAny>) {
-        let request = slf.clone().unbind();
-        slf.get().request.on_end(move || {
+        let (this, request) = (slf.get(), slf.clone().unbind());
+        let run = move || {
             // Nothing can be done for an interpreter that is shutting down.
             Python::try_attach(|py| {
                 let (callback, request) = (callback.into_bound(py), request.into_bound(py));
@@ -78,6 +78,8 @@ impl Request {
                     error.write_unraisable(py, Some(&callback));
                 }
             });
-        });
+        };
+        // This takes the queue's lock, which a split holds until other ranks, maybe threads, come.
+        slf.py().detach(|| this.request.on_end(run));
     }
 }
