@@ -25,7 +25,7 @@ test-python: $(TORCH)/bin/torchrun
 
 bench-python: $(TORCH)/bin/torchrun
 	$(call install-wheel,release)
-	$(PYTHON)/bin/python -m torch.distributed.run --nproc-per-node 2 tests/bench/pytorch.py $(ARGS)
+	$(PYTHON)/bin/python host/python/tests/torchrun.py --nproc-per-node 2 tests/bench/pytorch.py $(ARGS)
 
 # Each amount is for each of three transports. For example: make soak SEED=7 OPERATIONS=1000000
 SEED ?= 0

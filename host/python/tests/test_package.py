@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch.distributed as dist
 
 from jobs import fork
 
@@ -38,20 +39,30 @@ def test_the_scheduler_example() -> None:
 
 
 def test_the_ddp_example_under_torchrun() -> None:
-    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2
-    meeting = "--master-addr", "127.0.0.1", "--master-port", free_port()
-    output = run(*torchrun, *meeting, EXAMPLES / "ddp.py").stdout
+    torchrun = sys.executable, Path(__file__).with_name("torchrun.py")
+    output = run(*torchrun, "--nproc-per-node", 2, EXAMPLES / "ddp.py").stdout
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert len(losses) == 4 and losses[-1] < losses[0] / 10
 
 
 def test_the_tensor_parallel_example(capfd: pytest.CaptureFixture[str]) -> None:
-    def rank(rank: int, size: int, port: int = free_port()) -> None:
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    def rank(rank: int, size: int) -> None:
+        address, port = listener.getsockname()
+        if rank == 0:
+            # The example's own store then shares this server, and opens none on every interface.
+            _server = dist.TCPStore(
+                address,
+                port,
+                is_master=True,
+                multi_tenant=True,
+                master_listen_fd=listener.detach(),
+            )
+        os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port))
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
         runpy.run_path(str(EXAMPLES / "tensor_parallel.py"), run_name="__main__")
 
-    assert fork(3, rank) == [0, 0, 0]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert fork(3, rank) == [0, 0, 0]
     assert capfd.readouterr().out.count("matches") == 3
 
 
@@ -68,8 +79,3 @@ if rank == 0:
 """
     result = run(OXCCL, "run", "-n", 2, "--", sys.executable, "-c", script)
     assert (result.stdout.count("called back"), result.stderr) == (2, "")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
