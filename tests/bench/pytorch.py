@@ -4,6 +4,7 @@ The backends run in the same processes, in alternating rounds. A round's time is
 and a figure is the median over the rounds. The parts are the functions that `main` lists.
 """
 
+import math
 import os
 import statistics
 import sys
@@ -15,6 +16,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+
+import oxccl
 
 SIZES = [8, 72, 512, 3000, 16 << 10, 100_000, 1 << 20, 5_000_000, 32 << 20]
 ROUNDS = 7
@@ -119,7 +122,6 @@ class Nothing(torch._C._distributed_c10d.Backend):
 
 
 def overhead(groups: list[Group]) -> None:
-    dist.Backend.register_backend("nothing", lambda _, r, n, __: Nothing(r, n), devices=["cpu"])
     pair = [dist.new_group(backend="nothing"), groups[1]]
     for name, (step, _, _) in operations(8).items():
         # A difference needs short rounds, since the cores' speed drifts by more than it.
@@ -163,27 +165,45 @@ def models(groups: list[Group]) -> None:
     torch.set_num_threads(1)
 
 
-def waiting(groups: list[Group]) -> None:
-    """What the ranks that wait spend, while rank 0 sleeps between its broadcasts."""
-    for gap, calls in (5.0, 1), (0.01, 200):
+def waiting() -> None:
+    """What rank 1's process spends, while rank 0 sleeps between its broadcasts."""
+    world, tensor, array = oxccl.Communicator.from_env(), torch.zeros(1), bytearray(4)
+    nothing = dist.new_group(backend="nothing")
+    # After a sleep the caches are cold, so PyTorch's own part of a call costs far more than usual.
+    cases: list[tuple[str, float, Callable[[], object]]] = [
+        ("PyTorch", 5.0, lambda: dist.broadcast(tensor, 0)),
+        ("PyTorch", 0.01, lambda: dist.broadcast(tensor, 0)),
+        ("a sleep and no backend", 0.01, lambda: dist.broadcast(tensor, 0, nothing)),
+        ("a Communicator", 0.01, lambda: world.broadcast(array, root=0)),
+    ]
+    for name, gap, call in cases:
+        call()
         dist.barrier()
-        start, used, value = time.perf_counter(), time.process_time(), torch.zeros(1)
-        for _ in range(calls):
-            time.sleep(gap if dist.get_rank() == 0 else 0)
-            dist.broadcast(value, 0, groups[1])
+        start, used = time.perf_counter(), time.process_time()
+        for _ in range(math.ceil(2 / gap)):
+            if dist.get_rank() == 0 or "sleep" in name:
+                time.sleep(gap)
+            call()
         share = (time.process_time() - used) / (time.perf_counter() - start)
-        dist.broadcast(value.fill_(share), 1)
-        report(f"waiting {gap} s at a time: {value.item():.2%} of a core")
+        dist.broadcast(tensor.fill_(share), 1)
+        report(f"waiting {gap} s at a time, through {name}: {tensor.item():.2%} of a core")
+    world.close()
 
 
 def main() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    dist.Backend.register_backend("nothing", lambda _, r, n, __: Nothing(r, n), devices=["cpu"])
     dist.init_process_group("oxccl")
+    parts = {part.__name__: part for part in (collectives, overhead, models)}
+    names = sys.argv[1:] or ["waiting", *parts]
+    if "waiting" in names:
+        # Before Gloo starts, whose thread wakes every 10 ms and would be counted.
+        waiting()
     groups = [dist.new_group(backend=backend) for backend in ("gloo", "oxccl")]
-    parts = {part.__name__: part for part in (collectives, overhead, models, waiting)}
-    for name in sys.argv[1:] or parts:
-        parts[name](groups)
+    for name in names:
+        if name != "waiting":
+            parts[name](groups)
     dist.destroy_process_group()
 
 
