@@ -281,8 +281,8 @@ impl Backlog {
         model: &Call,
     ) -> Result<(Active, Call), Stop> {
         let data_type = envelope.signature.data_type().unwrap_or(DataType::Uint8);
-        let bytes = (envelope.count * data_type.size()) as usize;
-        if self.messages >= MAX_PENDING || self.bytes + bytes > MAX_EARLY_BYTES {
+        let bytes = envelope.count.saturating_mul(data_type.size()) as usize;
+        if self.messages >= MAX_PENDING || bytes > MAX_EARLY_BYTES - self.bytes {
             let attempt = format!("hold the message with tag {}, which came first", envelope.label);
             let limit = format_args!(
                 "at most {MAX_PENDING} messages and {MAX_EARLY_BYTES} bytes can wait for their receives"
