@@ -14,6 +14,8 @@ use crate::{Fault, Watch, rendezvous};
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
 pub struct Placing {
+    /// Tells the job that first met from others on its hosts, which may use the same ids.
+    job: Uuid,
     /// By rank: its host, numbered by lowest rank.
     hosts: Vec<u32>,
     /// By rank: the cores that the ranks of its host have between them.
@@ -26,8 +28,9 @@ pub struct Placing {
 }
 
 impl Placing {
-    /// Of a job whose `seats` give each rank's host, by any label, and that host's cores.
+    /// Of a `job` whose `seats` give each rank's host, by any label, and that host's cores.
     pub(crate) fn new(
+        job: Uuid,
         seats: impl Iterator<Item = (u32, u32)>,
         master: Rank,
         station: Option<Arc<Station>>,
@@ -41,11 +44,12 @@ impl Placing {
         };
         let (hosts, cores): (Vec<_>, _) =
             seats.map(|(label, cores)| (number(label), cores)).unzip();
-        Self { members: (0..hosts.len() as Rank).collect(), hosts, cores, master, station }
+        Self { job, members: (0..hosts.len() as Rank).collect(), hosts, cores, master, station }
     }
 
     fn on_one_host(segment: &Segment) -> Self {
-        Self::new((0..segment.size()).map(|_| (0, segment.board().cores())), 0, None)
+        let seats = (0..segment.size()).map(|_| (0, segment.board().cores()));
+        Self::new(segment.member(0).endpoint(), seats, 0, None)
     }
 
     /// Each rank's host. They are numbered from 0, in the order of their lowest ranks.
@@ -78,14 +82,16 @@ impl Placing {
         timeout: Duration,
         watch: Watch<'_>,
     ) -> Result<Membership, Box<Fault>> {
-        let size = members.len() as u32;
+        let (id, size) = (Uuid::new_v5(&self.job, id.as_bytes()), members.len() as u32);
         let seats = members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
-        let mut placing = Self::new(seats, 0, self.station.clone());
+        let mut placing = Self::new(self.job, seats, 0, self.station.clone());
         placing.members = members.iter().map(|&one| self.members[one as usize]).collect();
         let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
         let near: Vec<Rank> = (0..size).filter(is_near).collect();
         if near.len() == members.len() {
-            return Membership::join(id, rank, size, timeout, watch);
+            let mut joined = Membership::join(id, rank, size, timeout, watch)?;
+            joined.placing.job = self.job;
+            return Ok(joined);
         } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
             return Err(Fault::forked());
         }

@@ -131,7 +131,7 @@ impl Config {
     }
 
     /// Makes a communicator of some `members` of another, in that order. Only they call this, each
-    /// with the same `id`, which no other communicator has had.
+    /// with the same `id`, which no other communicator of the job has had.
     ///
     /// It waits for the members on this host. The first call waits for the rest.
     pub fn join_within(

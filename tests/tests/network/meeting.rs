@@ -86,6 +86,20 @@ fn two_jobs_restart_fifty_times_on_their_ports() {
 }
 
 #[test]
+fn subgroups_of_two_jobs_do_not_meet_under_one_id() {
+    let masters = [loopback(), loopback()];
+    each([(0, 0), (0, 1), (1, 0), (1, 1)], |(job, rank)| {
+        let world = join(&config(), masters[job], rank, 2).unwrap();
+        // Rank 0 of one job and rank 1 of the other would make a whole group between them.
+        if rank == job {
+            let brief = config().join_timeout(Duration::from_secs(1));
+            let error = brief.join_within(&world.family(), "pair", &[0, 1]).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+        }
+    });
+}
+
+#[test]
 fn a_busy_port_is_named() {
     let at = loopback();
     let _taken = TcpListener::bind(at).unwrap();

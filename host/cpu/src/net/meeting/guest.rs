@@ -258,6 +258,7 @@ impl<'a> Guest<'a> {
             (Some(_), None) => return Err(master_lost(ErrorKind::InvalidData.into())),
         };
         let placing = Placing::new(
+            Uuid::new_v5(&token, b"job"),
             seats.iter().map(|seat| (seat.leader, seat.cores.max(1))),
             master,
             station,
