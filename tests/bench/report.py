@@ -65,7 +65,7 @@ def plot(cells: list[Cell], path: Path) -> None:
         panel.axhline(1, color="black", linewidth=1)
         panel.set(xscale="log", yscale="log", title=f"{memory.capitalize()} memory")
         panel.xaxis.set_major_formatter(ticker.EngFormatter("B"))
-        panel.set_yticks([0.5, 1, 2, 4], ["0.5×", "1×", "2×", "4×"])
+        panel.set_yticks([0.5, 1, 2, 4], ["0.5x", "1x", "2x", "4x"])
         panel.minorticks_off()
         panel.grid(alpha=0.3)
     figure.suptitle(f"Speed-up over the fastest MPI: 2 ranks, through C, {setting}")
