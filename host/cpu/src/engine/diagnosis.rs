@@ -181,6 +181,7 @@ pub(super) fn lost(
     probes: bool,
 ) -> Option<Box<Fault>> {
     let fate = roster.fate(peer, probes)?;
+    let peer = roster.culprit(peer);
     let message = format!("rank {peer} {fate} before it finished {work}");
     Some(Fault::new(FaultKind::PeerLost, peer, message))
 }

@@ -21,6 +21,7 @@ pub struct Monitor {
     segment: Weak<Segment>,
     relay: Option<Weak<Group>>,
     rank: Rank,
+    master: Rank,
     name: Arc<str>,
     generation: Generation,
 }
@@ -32,6 +33,7 @@ impl Membership {
             segment: Arc::downgrade(&self.segment),
             relay: self.relay.as_ref().map(Arc::downgrade),
             rank: self.rank,
+            master: self.placing().master(),
             name: name.into(),
             generation: self.generation,
         }
@@ -39,7 +41,8 @@ impl Membership {
 
     #[inline(always)]
     pub(crate) fn roster(&self) -> Roster<'_> {
-        Roster { segment: &self.segment, relay: self.relay.as_deref(), rank: self.rank }
+        let (relay, master) = (self.relay.as_deref(), self.placing().master());
+        Roster { segment: &self.segment, relay, rank: self.rank, master }
     }
 }
 
@@ -47,7 +50,8 @@ impl Monitor {
     fn visit<T>(&self, action: impl FnOnce(Roster<'_>) -> T) -> Option<T> {
         let segment = self.segment.upgrade().filter(|_| self.generation.is_current())?;
         let relay = self.relay.as_ref().and_then(Weak::upgrade);
-        Some(action(Roster { segment: &segment, relay: relay.as_deref(), rank: self.rank }))
+        let (rank, master) = (self.rank, self.master);
+        Some(action(Roster { segment: &segment, relay: relay.as_deref(), rank, master }))
     }
 
     /// Fails the communicator on every rank, with `reason` as the cause. This rank's calls in

@@ -13,11 +13,14 @@ use crate::{Fault, FaultKind};
 const PATIENCE: Duration = Duration::from_millis(300);
 const LOOK: Duration = Duration::from_millis(5);
 
+const DIED: &str = "exited or was killed";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Roster<'a> {
     pub(super) segment: &'a Segment,
     pub(super) relay: Option<&'a Group>,
     pub rank: Rank,
+    pub(super) master: Rank,
 }
 
 impl<'a> Roster<'a> {
@@ -49,13 +52,25 @@ impl<'a> Roster<'a> {
         match member.presence() {
             Presence::Failed => Some("gave up"),
             Presence::Left => Some("left the communicator"),
-            Presence::Dead => Some("exited or was killed"),
+            Presence::Dead => Some(DIED),
             _ if probes && !member.is_mirror() && !is_listening(member.endpoint()) => {
                 // It may have said more between the two looks.
-                self.fate(peer, false).or(Some("exited or was killed"))
+                self.fate(peer, false).or(Some(DIED))
             }
             _ => None,
         }
+    }
+
+    /// The rank to blame for the death of `peer`. A master that dies as it lets the ranks go fails
+    /// the join of some, which then exit before their first call.
+    pub fn culprit(self, peer: Rank) -> Rank {
+        let is_dead =
+            |rank| self.member(rank).started() == 0 && self.fate(rank, true) == Some(DIED);
+        if peer == self.master || self.rank == self.master || !is_dead(peer) {
+            return peer;
+        }
+        self.refresh([self.master]);
+        if is_dead(self.master) { self.master } else { peer }
     }
 
     /// Tells the other ranks that this one will do no more.
