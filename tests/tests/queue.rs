@@ -141,7 +141,7 @@ fn a_full_queue_waits_for_room() {
 #[test]
 fn a_panic_gives_up_the_queue_and_tells_the_peers() {
     let [mut first, mut second] = config().local(2).unwrap().try_into().unwrap();
-    let mut lent = Buffer::from_slice(&pattern(0, 100_000)).unwrap();
+    let mut lent = Buffer::from_slice(&pattern(0, 1_000_000)).unwrap();
     let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         first.queue::<()>(|queue| {
             queue.broadcast(&mut lent, 0)?;
@@ -151,7 +151,7 @@ fn a_panic_gives_up_the_queue_and_tells_the_peers() {
     assert!(unwound.is_err());
     lent.fill(0);
     for world in [&mut second, &mut first] {
-        let error = world.broadcast(&mut vec![0u32; 100_000], 0).unwrap_err();
+        let error = world.broadcast(&mut vec![0u32; 1_000_000], 0).unwrap_err();
         assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerLost, Some(0)), "{error}");
     }
 }
