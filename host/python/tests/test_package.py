@@ -76,6 +76,10 @@ dist.irecv(torch.ones(1), 1 - rank).get_future().then(lambda _: os.write(1, b"ca
 dist.barrier()
 if rank == 0:
     dist.all_reduce(torch.ones(1 << 20), async_op=True)
+    os.mkdir("{tmp_path}/queued")
+# Once rank 1 has left, the all-reduce would be refused and not queued.
+while not os.path.exists("{tmp_path}/queued"):
+    os.sched_yield()
 """
     result = run(OXCCL, "run", "-n", 2, "--", sys.executable, "-c", script)
     assert (result.stdout.count("called back"), result.stderr) == (2, "")

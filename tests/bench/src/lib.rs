@@ -42,14 +42,12 @@ macro_rules! entries {
             $root: usize,
             counts: *const usize,
         ) {
-            let size = $world.size();
             // SAFETY: see the module.
-            let each = unsafe { from_raw_parts(counts, size) };
-            let $counts = each;
-            let (inputs, outputs) = $lengths;
-            // SAFETY: see the module.
-            let ($input, $output) =
-                unsafe { (from_raw_parts(input, inputs), from_raw_parts_mut(output, outputs)) };
+            let ($counts, $input, $output) = unsafe {
+                let $counts = from_raw_parts(counts, $world.size());
+                let (inputs, outputs) = $lengths;
+                ($counts, from_raw_parts(input, inputs), from_raw_parts_mut(output, outputs))
+            };
             $call.unwrap();
         }
     )*};
