@@ -191,11 +191,16 @@ impl Communicator {
         let watch = |member: u32| parent.lost(members[member as usize] as u32, "the split");
         let id = Uuid::from_u64_pair(high as u64, low as u64);
         let group = config.join_watching(&family, id, &members, &watch).map_err(|error| {
-            self.identity.failed(&parent.give_up("split", error.into_fault(&members)))
+            self.identity.failed(
+                &parent.give_up("split", error.into_fault(|member| members.get(member).copied())),
+            )
         })?;
         // Joining waits for no other host, whose ranks could then only see this one go.
         if self.hosts().iter().any(|&host| host != 0) {
-            self.barrier()?;
+            // Members that passed it must learn why this one did not, and not only that it left.
+            let member = |rank| members.iter().position(|&member| member == rank);
+            self.barrier()
+                .inspect_err(|error| group.monitor.fail(&error.clone().into_fault(member)))?;
         }
         Ok(group)
     }

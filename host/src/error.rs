@@ -97,9 +97,9 @@ impl Error {
         Self(Box::new(Details { kind, argument: None, rank, message }))
     }
 
-    /// The error of a sub-communicator of these `members`, as a fault of its parent.
+    /// This error as a fault of a related communicator, where `renumber` says that its rank is.
     #[cold]
-    pub(crate) fn into_fault(self, members: &[usize]) -> Box<Fault> {
+    pub(crate) fn into_fault(self, renumber: impl FnOnce(usize) -> Option<usize>) -> Box<Fault> {
         let kind = match self.0.kind {
             ErrorKind::InvalidArgument | ErrorKind::Mismatch => FaultKind::Mismatch,
             ErrorKind::PeerLost => FaultKind::PeerLost,
@@ -108,7 +108,7 @@ impl Error {
             ErrorKind::Forked => FaultKind::Forked,
             ErrorKind::Aborted => FaultKind::Aborted,
         };
-        let rank = self.0.rank.and_then(|rank| Some(*members.get(rank)? as u32));
+        let rank = self.0.rank.and_then(renumber).map(|rank| rank as u32);
         Box::new(Fault { kind, rank, message: self.0.message })
     }
 

@@ -123,7 +123,13 @@ impl Hall {
     fn run(mut self) -> Option<Box<Fault>> {
         if let Err(fault) = self.meet() {
             self.tell_all(|_| FromMaster::Failed(Failure::new(&fault)));
-            let stay = if fault.kind == FaultKind::Mismatch { LINGER } else { Duration::ZERO };
+            // For the ranks still on their way. Its own waits for this, and is owed news of a death
+            // within a second.
+            let stay = match fault.kind {
+                FaultKind::Mismatch => LINGER,
+                FaultKind::PeerLost => LINGER / 2,
+                _ => Duration::ZERO,
+            };
             (self.deadline, self.failure) = (Deadline::new(stay, stay), Some(fault));
             self.drain();
             while !self.deadline.left().is_zero() && !self.listeners.is_empty() {
