@@ -4,12 +4,17 @@ TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 PYTHON := target/python
 
-.PHONY: test soak test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
+.PHONY: test soak test-neon test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
 
 test: lint $(TORCH)/bin/torchrun
 	python3 tests/bench/peers.py openmpi mpich
 	cargo test --workspace --locked
-	$(MAKE) test-python
+	$(MAKE) test-neon test-python
+
+test-neon:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
+	linker/toolchain.sh cargo test --locked -p oxccl-device --test arithmetic \
+		--target aarch64-unknown-linux-gnu --target-dir target/cross
 
 # Builds a wheel with the profile $(1), and installs it in an environment over PyTorch's.
 define install-wheel
