@@ -66,7 +66,9 @@ fn torchrun_whose_store_has_the_port() {
         let arguments = format!(
             "--nnodes 2 --node-rank {node} --nproc-per-node 2 --master-addr {address} --master-port {port} --no-python"
         );
-        command(hosts.as_ref(), node, &torch.join("bin/torchrun"), &arguments).spawn().unwrap()
+        let mut torchrun = command(hosts.as_ref(), node, &torch.join("bin/torchrun"), &arguments);
+        // OpenMP registers in /dev/shm by process id, and the two hosts' ids are the same.
+        torchrun.env("KMP_DUPLICATE_LIB_OK", "TRUE").spawn().unwrap()
     };
     expect_one_job([0, 1].map(node), 4);
 }
