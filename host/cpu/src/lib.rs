@@ -30,7 +30,7 @@ pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
 pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
 pub use fault::{Fault, FaultKind};
-pub use launch::fold;
+pub use launch::{fold, vector_instructions};
 pub use membership::{Membership, Placing};
 pub use monitor::Monitor;
 pub use net::{Guest, Interfaces, Invitation, Master, Network, Store, Venue};

@@ -46,6 +46,12 @@ impl Config {
         }
     }
 
+    /// The rank and size with which [`from_env`](Self::from_env) would join. Nothing is opened.
+    pub fn place_from_env(&self) -> Result<(usize, usize)> {
+        let Launch { rank, size, names, .. } = Launch::read()?;
+        self.check(size, rank, names).map(|()| (rank, size))
+    }
+
     /// As [`Communicator::join`].
     pub fn join(&self, id: &str, rank: usize, size: usize) -> Result<Communicator> {
         if !self.pretended()?.is_empty() {

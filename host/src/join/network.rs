@@ -6,7 +6,7 @@ use oxccl_cpu::{Interfaces, Network};
 
 use super::env::{self, optional, text};
 use crate::error::refuse;
-use crate::{Config, Result};
+use crate::{Config, Error, Result};
 
 const IF_IP: &str = "HCCL_IF_IP";
 const IFNAME: &str = "HCCL_SOCKET_IFNAME";
@@ -39,6 +39,13 @@ impl Config {
         let length = |&length: &usize| length.try_into().unwrap_or(u32::MAX);
         self.network.pretend_hosts = lengths.iter().map(length).collect();
         self
+    }
+
+    /// The address at which this host would listen for other hosts, in a job whose master is at
+    /// [`env::MASTER_ADDR`] or else here. Nothing is sent to the master.
+    pub fn advertised_address(&self) -> Result<IpAddr> {
+        let address = self.network()?.own_address(text(env::MASTER_ADDR).as_deref());
+        address.map_err(|error| Error::system(format!("could not choose an address: {error}")))
     }
 
     pub(super) fn pretended(&self) -> Result<Vec<u32>> {

@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use multiversion::target::target_cfg;
+use multiversion::target::{match_target, target_cfg};
 use multiversion::{inherit_target, multiversion};
 use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator};
 use oxccl_shared::{DataType, ReduceOp};
@@ -17,6 +17,8 @@ pub(super) type Pair = (*const u8, *mut u8);
 /// The loops compiled for one set of instructions.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Kernels {
+    /// The name of the instructions.
+    pub name: fn() -> &'static str,
     /// The reduction for a type and operator, if the type has arithmetic.
     pub fold: fn(DataType, ReduceOp) -> Option<Kernel>,
     /// [`copy`] of one pair.
@@ -59,7 +61,21 @@ pub(super) fn select() -> Kernels {
             fold::<T, O>
         }
     }
-    Kernels { fold: arithmetic::instantiate_all::<Folds>, copy: copy_one, copy_both }
+    let name = || {
+        match_target! {
+            "x86_64+avx512f" => "AVX-512",
+            "x86_64+avx2" => "AVX2",
+            "x86_64" => "SSE2",
+            "aarch64" => "NEON",
+            _ => "none",
+        }
+    };
+    Kernels { name, fold: arithmetic::instantiate_all::<Folds>, copy: copy_one, copy_both }
+}
+
+/// The vector instructions that reductions and copies use on this processor.
+pub fn vector_instructions() -> &'static str {
+    (select().name)()
 }
 
 /// Copies `bytes` for each pair, all in one pass. With `streaming`, the first target bypasses the

@@ -18,6 +18,7 @@ mod tape;
 mod track;
 
 use borrowed::Borrowed;
+pub use kernels::vector_instructions;
 pub(crate) use links::{Effort, Links, Stop, Surprise};
 pub use local::fold;
 use proximity::Proximity;

@@ -107,7 +107,7 @@ const WATCHED: Kernels = {
         // SAFETY: the caller's promise.
         unsafe { (kernels::select().fold)(DataType::Uint8, ReduceOp::Sum).unwrap()(operands) };
     }
-    Kernels { fold: |_, _| Some(sum), copy, copy_both }
+    Kernels { name: || "watched", fold: |_, _| Some(sum), copy, copy_both }
 };
 
 struct Player {

@@ -64,7 +64,7 @@ impl Network {
 
     /// The address to listen on where no master's is known: the user's choice, or the one by which
     /// this host reaches `landmark`, or that of its first interface.
-    pub(super) fn own_address(&self, landmark: Option<&str>) -> io::Result<IpAddr> {
+    pub fn own_address(&self, landmark: Option<&str>) -> io::Result<IpAddr> {
         if let Some(address) = self.chosen_address()? {
             return Ok(address);
         }
