@@ -6,6 +6,7 @@ use std::time::Duration;
 use oxccl_shared::Rank;
 use uuid::Uuid;
 
+use crate::monitor::{Lineage, Relative};
 use crate::net::{Group, Station};
 use crate::os::{self, Generation};
 use crate::shm::{Member, Presence, Segment};
@@ -14,23 +15,20 @@ use crate::{Fault, Watch, rendezvous};
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
 pub struct Placing {
-    /// Tells the job that first met from others on its hosts, which may use the same ids.
-    job: Uuid,
+    lineage: Arc<Lineage>,
     /// By rank: its host, numbered by lowest rank.
     hosts: Vec<u32>,
     /// By rank: the cores that the ranks of its host have between them.
     cores: Vec<u32>,
-    /// By rank: its number in the job that first met, which is what a station goes by.
-    members: Vec<Rank>,
     master: Rank,
     /// This rank's, if there are several hosts.
     station: Option<Arc<Station>>,
 }
 
 impl Placing {
-    /// Of a `job` whose `seats` give each rank's host, by any label, and that host's cores.
+    /// The `seats` give each rank's host, by any label, and that host's cores.
     pub(crate) fn new(
-        job: Uuid,
+        lineage: Lineage,
         seats: impl Iterator<Item = (u32, u32)>,
         master: Rank,
         station: Option<Arc<Station>>,
@@ -44,12 +42,13 @@ impl Placing {
         };
         let (hosts, cores): (Vec<_>, _) =
             seats.map(|(label, cores)| (number(label), cores)).unzip();
-        Self { job, members: (0..hosts.len() as Rank).collect(), hosts, cores, master, station }
+        Self { lineage: Arc::new(lineage), hosts, cores, master, station }
     }
 
     fn on_one_host(segment: &Segment) -> Self {
         let seats = (0..segment.size()).map(|_| (0, segment.board().cores()));
-        Self::new(segment.member(0).endpoint(), seats, 0, None)
+        let processes = segment.members().iter().map(Member::endpoint).collect();
+        Self::new(Lineage::new(segment.board().id(), processes), seats, 0, None)
     }
 
     /// Each rank's host. They are numbered from 0, in the order of their lowest ranks.
@@ -82,20 +81,21 @@ impl Placing {
         timeout: Duration,
         watch: Watch<'_>,
     ) -> Result<Membership, Box<Fault>> {
-        let (id, size) = (Uuid::new_v5(&self.job, id.as_bytes()), members.len() as u32);
+        let (id, size) = (Uuid::new_v5(&self.lineage.job, id.as_bytes()), members.len() as u32);
         let seats = members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
-        let mut placing = Self::new(self.job, seats, 0, self.station.clone());
-        placing.members = members.iter().map(|&one| self.members[one as usize]).collect();
+        let mut placing = Self::new(self.lineage.subset(members), seats, 0, self.station.clone());
         let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
         let near: Vec<Rank> = (0..size).filter(is_near).collect();
         if near.len() == members.len() {
-            let mut joined = Membership::join(id, rank, size, timeout, watch)?;
-            joined.placing.job = self.job;
-            return Ok(joined);
+            placing.station = None;
         } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
             return Err(Fault::forked());
         }
-        let segment = rendezvous::meet(id, rank, size, &near, timeout, watch)?;
+        let segment = rendezvous::meet(id, rank, size, &near, timeout, watch)
+            .inspect_err(|fault| Relative::new(Arc::clone(&placing.lineage), rank).excuse(fault))?;
+        if near.len() == members.len() {
+            placing.cores.fill(segment.board().cores());
+        }
         Ok(Membership::new(id, Arc::new(segment), rank, placing))
     }
 }
@@ -109,6 +109,7 @@ pub struct Membership {
     pub(crate) generation: Generation,
     /// Reaches the ranks of other hosts, if there are any.
     pub(crate) relay: Option<Arc<Group>>,
+    pub(crate) relative: Arc<Relative>,
     placing: Placing,
 }
 
@@ -133,6 +134,7 @@ impl Membership {
         let system = |error| Fault::system(0, "set up shared memory", error);
         let segment = Arc::new(Segment::create(size).map_err(system)?.0);
         let endpoint = os::endpoint().map_err(system)?;
+        segment.board().draw_id();
         segment.board().add_cores();
         segment.members().iter().for_each(|member| _ = member.claim(endpoint));
         let placing = Placing::on_one_host(&segment);
@@ -141,10 +143,11 @@ impl Membership {
     }
 
     pub(crate) fn new(id: Uuid, segment: Arc<Segment>, rank: Rank, placing: Placing) -> Self {
-        let Placing { hosts, members, station, .. } = &placing;
+        let Placing { hosts, lineage, station, .. } = &placing;
+        let (members, relative) = (&lineage.members, Relative::new(Arc::clone(lineage), rank));
         let open = |station| Group::open(station, id, Arc::clone(&segment), rank, members, hosts);
         let relay = station.clone().map(open).map(Arc::new);
-        Self { segment, rank, generation: Generation::current(), relay, placing }
+        Self { segment, rank, generation: Generation::current(), relay, relative, placing }
     }
 
     /// This rank's number.

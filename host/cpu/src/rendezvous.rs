@@ -59,6 +59,7 @@ impl Meeting<'_> {
     fn host(&self) -> Result<Segment, Box<Fault>> {
         let (segment, file) =
             Segment::create(self.size).map_err(|e| self.system("create shared memory", e))?;
+        segment.board().draw_id();
         let server = Server::bind_here(self.id).map_err(|error| match error.kind() {
             io::ErrorKind::AddrInUse => duplicate(self.rank),
             _ => self.system("listen for the other ranks", error),

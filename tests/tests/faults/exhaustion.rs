@@ -12,6 +12,7 @@ use crate::{Net, expect, expect_blame};
 over_each_net! {
     out_of_descriptors
     out_of_memory
+    a_rank_with_no_descriptor_says_so
     past_each_limit_under_a_cap_on_memory
 }
 
@@ -76,14 +77,43 @@ fn starve(net: Net, allowances: &[u64], restrict: fn(u64)) {
     }
 }
 
+/// Leaves the process only `spare` descriptors.
+fn hoard_descriptors(spare: u64) {
+    limit(Resource::Nofile, Some(128));
+    let mut hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+    hoard.truncate(hoard.len() - spare as usize);
+    hoard.leak();
+}
+
 fn out_of_descriptors(net: Net) {
-    starve(net, &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 64], |spare| {
-        limit(Resource::Nofile, Some(128));
-        let mut hoard: Vec<_> =
-            std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
-        hoard.truncate(hoard.len() - spare as usize);
-        hoard.leak();
+    starve(net, &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 64], hoard_descriptors);
+}
+
+/// Rank 2 has no connection yet, and can neither make nor accept one. Once it has failed it exits.
+fn a_rank_with_no_descriptor_says_so(net: Net) {
+    serve(|place| {
+        let mut gate =
+            Net::Shm.config().join(&format!("{}/gate", place.id), place.rank, 3).unwrap();
+        let mut world = place.join();
+        if place.rank == 2 {
+            hoard_descriptors(0);
+        }
+        gate.barrier().unwrap();
+        let outcome = match (place.arguments[0], place.rank) {
+            _ if place.net == Net::Shm => world.split(0, 0).map(drop),
+            (0, 2) => world.send(&[0u8], 0, 0),
+            (1, 0) => world.send(&[0u8], 2, 0),
+            (1, 2) => world.receive(&mut [0u8], 0, 0),
+            _ => world.receive(&mut [0u8], 2, 0),
+        };
+        let error = outcome.unwrap_err();
+        expect(&error, ErrorKind::System, &["rank 2 could not", "Too many open files"]);
+        assert_eq!(error.rank(), Some(2));
+        std::process::exit(0);
     });
+    for mut crew in [0, 1].map(|is_dialed| Crew::start(net, 3, &[is_dialed])) {
+        crew.expect_success(0..3);
+    }
 }
 
 fn out_of_memory(net: Net) {

@@ -27,6 +27,7 @@ mod exhaustion;
 mod fork;
 mod kills;
 mod mismatches;
+mod relatives;
 mod results;
 mod soak;
 mod timeouts;

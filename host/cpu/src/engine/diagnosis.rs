@@ -136,23 +136,19 @@ fn hopeless(
         .or_else(|| roster.peers().find_map(|peer| disagreement(roster, peer, recent.clone())))
         .or_else(|| {
             // Checked again once it is known to be gone, since it may have finished in between.
-            roster.peers().filter(|&peer| is_behind(peer)).find_map(|peer| {
-                lost(roster, peer, format_args!("call {sequence}"), probes)
-                    .filter(|_| is_behind(peer))
-            })
+            let gone = roster.peers().filter(|&peer| is_behind(peer)).filter_map(|peer| {
+                let fault = lost(roster, peer, format_args!("call {sequence}"), probes)?;
+                is_behind(peer).then_some((peer, fault))
+            });
+            // One that has an excuse did not fail first.
+            gone.min_by_key(|&(peer, _)| roster.excuse(peer).is_some()).map(|(_, fault)| fault)
         })
 }
 
 /// Whether no rank can have finished collective `sequence`, because all need `awaited`, which has
 /// not begun it.
 fn is_unfinished_by_all(roster: Roster<'_>, awaited: Rank, sequence: u64) -> bool {
-    use Operation::{AllGather, AllReduce, AllToAll, Barrier, ReduceScatter};
-    let needs_all = roster.own().call(sequence).is_some_and(|(signature, count)| {
-        let operation = signature.operation();
-        operation == Some(Barrier)
-            || count > 0
-                && matches!(operation, Some(AllGather | AllReduce | AllToAll | ReduceScatter))
-    });
+    let needs_all = roster.needs_all(sequence) == Some(true);
     let member = roster.member(awaited);
     let is_absent = || member.presence() == Presence::Joined && member.started() < sequence;
     needs_all && is_absent() && roster.refresh([awaited]).is_empty() && is_absent()

@@ -1,11 +1,13 @@
 //! Looking at a communicator, and ending it, from any thread.
 
 mod record;
+mod relatives;
 mod roster;
 
 use std::sync::{Arc, Weak};
 
 use oxccl_shared::Rank;
+pub(crate) use relatives::{Lineage, Relative};
 pub(crate) use roster::Roster;
 
 use crate::net::Group;
@@ -22,27 +24,31 @@ pub struct Monitor {
     relay: Option<Weak<Group>>,
     rank: Rank,
     master: Rank,
-    name: Arc<str>,
+    relative: Arc<Relative>,
     generation: Generation,
 }
 
 impl Membership {
-    /// A monitor of this rank, in the communicator called `name`.
+    /// A monitor of this rank, in the communicator that is from now on called `name`.
     pub fn monitor(&self, name: &str) -> Monitor {
-        Monitor {
+        let monitor = Monitor {
             segment: Arc::downgrade(&self.segment),
             relay: self.relay.as_ref().map(Arc::downgrade),
             rank: self.rank,
             master: self.placing().master(),
-            name: name.into(),
+            relative: Arc::clone(&self.relative),
             generation: self.generation,
+        };
+        if self.relative.name.set(name.into()).is_ok() {
+            relatives::enrol(monitor.clone());
         }
+        monitor
     }
 
     #[inline(always)]
     pub(crate) fn roster(&self) -> Roster<'_> {
         let (relay, master) = (self.relay.as_deref(), self.placing().master());
-        Roster { segment: &self.segment, relay, rank: self.rank, master }
+        Roster { segment: &self.segment, relay, relative: &self.relative, rank: self.rank, master }
     }
 }
 
@@ -50,8 +56,8 @@ impl Monitor {
     fn visit<T>(&self, action: impl FnOnce(Roster<'_>) -> T) -> Option<T> {
         let segment = self.segment.upgrade().filter(|_| self.generation.is_current())?;
         let relay = self.relay.as_ref().and_then(Weak::upgrade);
-        let (rank, master) = (self.rank, self.master);
-        Some(action(Roster { segment: &segment, relay: relay.as_deref(), rank, master }))
+        let (relative, rank, master) = (&*self.relative, self.rank, self.master);
+        Some(action(Roster { segment: &segment, relay: relay.as_deref(), relative, rank, master }))
     }
 
     /// Fails the communicator on every rank, with `reason` as the cause. This rank's calls in
@@ -76,7 +82,7 @@ impl Monitor {
     /// Ranks on other hosts get 0.3 s to answer. Gives nothing once the communicator
     /// is gone, or in a forked child.
     pub fn flight_record(&self) -> Option<String> {
-        let (rank, name) = (self.rank, &self.name);
+        let (rank, name) = (self.rank, self.relative.name.get()?);
         self.visit(|roster| format!("rank {rank} of {name:?}:\n{}", roster.flight_record()))
     }
 }

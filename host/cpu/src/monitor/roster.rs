@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use oxccl_shared::Rank;
+use oxccl_shared::{Operation, Rank};
 
+use super::Relative;
 use crate::net::{Group, Line};
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
@@ -19,6 +20,7 @@ const DIED: &str = "exited or was killed";
 pub(crate) struct Roster<'a> {
     pub(super) segment: &'a Segment,
     pub(super) relay: Option<&'a Group>,
+    pub(super) relative: &'a Relative,
     pub rank: Rank,
     pub(super) master: Rank,
 }
@@ -73,20 +75,55 @@ impl<'a> Roster<'a> {
         if is_dead(self.master) { self.master } else { peer }
     }
 
-    /// Tells the other ranks that this one will do no more.
+    /// Tells the other ranks that this one will do no more. Whichever thread does so, none returns
+    /// before they have been told.
     pub fn withdraw(self, presence: Presence) {
         if self.own().withdraw(presence) {
             self.segment.ring_all();
-            self.relay.inspect(|relay| relay.tell());
         }
+        self.relay.inspect(|relay| relay.take_leave());
     }
 
     /// Gives up because of `fault`, which all ranks report if it is the first.
     pub fn fail(self, fault: &Fault) {
         if self.own().presence() == Presence::Joined {
-            self.board().report(fault, self.own().finished() + 1);
+            let traced = self.trace(fault);
+            self.board().report(traced.as_deref().unwrap_or(fault), self.own().finished() + 1);
         }
         self.withdraw(Presence::Failed);
+        if self.own().presence() == Presence::Failed {
+            self.relative.excuse(self.board().fault().as_deref().unwrap_or(fault));
+        }
+    }
+
+    /// What lies behind `fault`, if that is only a rank's going after a failure elsewhere.
+    fn trace(self, fault: &Fault) -> Option<Box<Fault>> {
+        let is_going = matches!(fault.kind, FaultKind::PeerLost | FaultKind::Aborted);
+        let rank = fault.rank.filter(|&rank| is_going && rank < self.size())?;
+        let excuse = self.excuse(rank)?;
+        let message = format!("{}, after {}", fault.message, excuse.message);
+        Some(match excuse.rank.filter(|&first| first < self.size()) {
+            Some(first) => Fault::new(excuse.kind, first, message),
+            None => Fault::new(fault.kind, rank, message),
+        })
+    }
+
+    /// As [`Member::excuse`]. A mirror may not know of the calls that its rank has made since, but
+    /// this rank does if it needed them.
+    pub fn excuse(self, rank: Rank) -> Option<Box<Fault>> {
+        let mut later = self.member(rank).started().saturating_add(1)..=self.own().finished();
+        let has_carried_on = later.any(|sequence| self.needs_all(sequence).unwrap_or(true));
+        self.member(rank).excuse().filter(|_| !has_carried_on)
+    }
+
+    /// Whether no rank can finish collective `sequence` before all have begun it, if it is known.
+    pub fn needs_all(self, sequence: u64) -> Option<bool> {
+        use Operation::{AllGather, AllReduce, AllToAll, Barrier, ReduceScatter};
+        let (signature, count) = self.own().call(sequence)?;
+        Some(match signature.operation()? {
+            AllGather | AllReduce | AllToAll | ReduceScatter => count > 0,
+            operation => operation == Barrier,
+        })
     }
 
     /// The cause, if this rank has given up. Its engine learns of an abort in this way.

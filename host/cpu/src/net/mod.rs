@@ -16,5 +16,5 @@ mod wire;
 
 pub use address::{Interfaces, Network};
 pub use meeting::{Guest, Invitation, Master, Store, Venue};
-pub(crate) use station::{Group, Line, Station};
+pub(crate) use station::{Audience, Group, Line, Station};
 pub(crate) use wire::Wires;

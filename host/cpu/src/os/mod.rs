@@ -18,5 +18,5 @@ pub(crate) use descriptor::Descriptor;
 pub use descriptor::peer_process;
 pub(crate) use mapping::{Mapping, memory_file};
 pub use process::Generation;
-pub(crate) use process::{endpoint, spawn};
+pub(crate) use process::{between_forks, endpoint, spawn};
 pub(crate) use socket::{Query, Server, is_listening};

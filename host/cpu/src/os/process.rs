@@ -91,6 +91,12 @@ pub(super) fn lock() -> MutexGuard<'static, Process> {
     PROCESS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Runs `action` with forks held off, so that no child inherits a lock that it takes.
+pub(crate) fn between_forks<T>(action: impl FnOnce() -> T) -> T {
+    let _process = lock();
+    action()
+}
+
 /// The id by which peers ask this process for its arenas, and see that it lives. The first call
 /// starts the control thread.
 pub(crate) fn endpoint() -> io::Result<Uuid> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use oxccl_shared::Rank;
 use rustix::thread::CpuSet;
+use uuid::Uuid;
 
 use super::{Apart, sync};
 use crate::{Fault, FaultKind};
@@ -31,6 +32,7 @@ pub(crate) struct Board {
     cpus: Apart<[AtomicU64; CPU_WORDS]>,
     /// The tightest CPU quota of any rank, as its distance below `u32::MAX`.
     quota: AtomicU32,
+    id: [AtomicU64; 2],
     is_fault_claimed: sync::AtomicU32,
     is_fault_published: sync::AtomicU32,
     fault_kind: sync::AtomicU32,
@@ -78,6 +80,17 @@ impl Board {
         }
         let bytes = self.fault_message.iter().flat_map(|cell| cell.load(Relaxed).to_ne_bytes());
         decode_fault(self.fault_kind.load(Relaxed), self.fault_rank.load(Relaxed), bytes)
+    }
+
+    /// Gives the communicator an [`id`](Self::id), before any other rank has the board.
+    pub fn draw_id(&self) {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        self.id.iter().zip([high, low]).for_each(|(cell, word)| cell.store(word, Relaxed));
+    }
+
+    /// Tells this communicator from all others, even those of the same name and processes.
+    pub fn id(&self) -> Uuid {
+        Uuid::from_u64_pair(self.id[0].load(Relaxed), self.id[1].load(Relaxed))
     }
 
     /// Adds the cores that the calling thread may use.

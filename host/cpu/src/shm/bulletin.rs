@@ -1,11 +1,12 @@
 //! How a rank's part of the board, and the first failure, reach another host.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use oxccl_shared::Rank;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use super::board::{MESSAGE_BYTES, decode_fault};
+use super::excuse::EXCUSE_WORDS;
 use super::member::NOTE_WORDS;
 use super::{Board, HISTORY, Member, Presence};
 use crate::call::Signature;
@@ -14,11 +15,14 @@ use crate::call::Signature;
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub(crate) struct Bulletin {
+    /// Two stations may have two connections, so a later bulletin can come first.
+    pub serial: u64,
     started: u64,
     finished: u64,
     /// By sequence number. A signature of 0 is a call that is not remembered.
     calls: [[u64; 2]; HISTORY as usize],
     notes: [u64; NOTE_WORDS],
+    excuse: [u64; EXCUSE_WORDS],
     /// 0 if there is no fault.
     failed_at: u64,
     presence: u64,
@@ -30,8 +34,10 @@ pub(crate) struct Bulletin {
 impl Bulletin {
     /// Reads `member`, which may be running.
     pub(crate) fn new(board: &Board, member: &Member) -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
         // The presence first, since the rest is final once that says so.
         let mut bulletin = Self { presence: member.presence() as u64, ..Self::new_zeroed() };
+        bulletin.serial = SERIALS.fetch_add(1, Relaxed);
         (bulletin.finished, bulletin.started) = (member.finished(), member.started());
         for sequence in bulletin.started.saturating_sub(HISTORY - 1)..=bulletin.started {
             let (signature, count) = member.call(sequence).unwrap_or_default();
@@ -40,6 +46,7 @@ impl Bulletin {
         for (word, note) in bulletin.notes.iter_mut().zip(member.notes()) {
             *word = note.load(Relaxed);
         }
+        bulletin.excuse = member.excuse.load();
         if let Some(fault) = board.fault() {
             (bulletin.failed_at, bulletin.fault_kind) = (board.failed_at(), fault.kind as u32);
             bulletin.fault_rank = fault.rank.unwrap_or(Rank::MAX);
@@ -62,7 +69,10 @@ impl Bulletin {
             mirror.start(sequence, Signature(signature), count);
         }
         mirror.finish(self.finished.max(mirror.finished()));
-        mirror.notes().zip(self.notes).for_each(|(note, word)| note.store(word, Relaxed));
+        if mirror.serial.fetch_max(self.serial, Relaxed) <= self.serial {
+            mirror.notes().zip(self.notes).for_each(|(note, word)| note.store(word, Relaxed));
+            mirror.excuse.store(self.excuse);
+        }
         // Before the presence, so that nobody blames a rank for giving up.
         if self.failed_at != 0
             && let Some(fault) = decode_fault(self.fault_kind, self.fault_rank, self.fault_message)

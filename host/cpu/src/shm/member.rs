@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::Apart;
 use super::bell::Bell;
+use super::excuse::Excuse;
 use super::sync::{AtomicU32, AtomicU64, fence};
 use crate::Call;
 use crate::call::Signature;
@@ -96,6 +97,9 @@ pub(crate) struct Member {
     endpoint: [AtomicU64; 2],
     calls: Apart<Calls>,
     beacon: Apart<Beacon>,
+    pub(super) excuse: Excuse,
+    /// For a mirror, that of the newest bulletin posted to it.
+    pub(super) serial: std::sync::atomic::AtomicU64,
 }
 
 #[derive(Debug)]
@@ -240,10 +244,14 @@ impl Member {
         notes.messages.store(number + 1, Relaxed);
     }
 
+    pub(super) fn message_count(&self) -> u64 {
+        self.calls.0.notes.messages.load(Relaxed)
+    }
+
     /// The last few sends and receives, oldest first.
     pub fn messages(&self) -> impl Iterator<Item = Message> {
         let notes = &self.calls.0.notes;
-        let oldest = notes.messages.load(Relaxed) as usize % MESSAGES;
+        let oldest = self.message_count() as usize % MESSAGES;
         notes.recent.iter().cycle().skip(oldest).take(MESSAGES).filter_map(|entry| {
             let [end, signature, count] = entry.each_ref().map(|cell| cell.load(Relaxed));
             Some(Message { end: Wait::unpack(end)?, signature: Signature(signature), count })

@@ -4,6 +4,7 @@ mod bell;
 mod board;
 mod bulletin;
 mod channel;
+mod excuse;
 mod member;
 #[cfg(test)]
 mod model;

@@ -13,6 +13,7 @@ use super::protocol::{
     is_same_user,
 };
 use super::{Door, Master, Venue};
+use crate::monitor::Lineage;
 use crate::net::connection::{self, Connection};
 use crate::net::{Network, Station};
 use crate::os::{self, Descriptor};
@@ -257,8 +258,9 @@ impl<'a> Guest<'a> {
             (None, _) => None,
             (Some(_), None) => return Err(master_lost(ErrorKind::InvalidData.into())),
         };
+        let processes = cards.iter().map(|card| card.endpoint).collect();
         let placing = Placing::new(
-            Uuid::new_v5(&token, b"job"),
+            Lineage::new(Uuid::new_v5(&token, b"job"), processes),
             seats.iter().map(|seat| (seat.leader, seat.cores.max(1))),
             master,
             station,

@@ -4,13 +4,14 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Once, PoisonError};
+use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 use rustix::event::epoll::{self, EventFlags};
 use uuid::Uuid;
 
+use super::farewell::{Audience, FAREWELL};
 use super::ledger::Slot;
 use super::protocol::Message;
 use super::switchboard::{Switchboard, Timer, Token};
@@ -19,12 +20,6 @@ use crate::Fault;
 use crate::net::connection::is_shortage;
 use crate::os::Descriptor;
 use crate::shm::{Bulletin, Member, Presence, Segment};
-
-/// The ranks of other hosts that a waiting rank watches, and that a leaving rank tells.
-const NEIGHBOURS: usize = 8;
-
-/// How long a rank that fails or leaves waits for its last bulletin to go out.
-const FAREWELL: Duration = Duration::from_millis(300);
 
 /// How long a rank that has closed a data connection gets to say why.
 const EXPLANATION: Duration = Duration::from_millis(300);
@@ -77,7 +72,7 @@ impl View {
         self.wake();
     }
 
-    /// Gives up, with no word to other hosts.
+    /// Gives up. The caller tells other hosts.
     pub fn fail(&self, fault: &Fault) {
         self.segment.board().report(fault, self.own().finished() + 1);
         self.own().withdraw(Presence::Failed);
@@ -86,7 +81,7 @@ impl View {
 
     /// The ranks of other hosts that still take part, as the job numbers them, from the next rank
     /// round to the one before.
-    fn remote(&self) -> impl DoubleEndedIterator<Item = Rank> {
+    pub fn remote(&self) -> impl DoubleEndedIterator<Item = Rank> {
         let size = self.members.len();
         (1..size).map(move |step| (self.rank as usize + step) % size).filter_map(|peer| {
             let mirror = self.mirrors[peer].as_ref()?;
@@ -103,6 +98,7 @@ pub(crate) struct Group {
     view: Arc<View>,
     /// By peer and line: 0 until the engine has the connection, then 1, and 2 once that has ended.
     stages: Box<[[AtomicU8; 3]]>,
+    leave: Once,
 }
 
 impl Group {
@@ -131,7 +127,8 @@ impl Group {
             was_told: false.into(),
         });
         station.shared.visit(|switchboard| switchboard.ledger.open(id, &view));
-        Self { station, id, view, stages: hosts.iter().map(|_| Default::default()).collect() }
+        let stages = hosts.iter().map(|_| Default::default()).collect();
+        Self { station, id, view, stages, leave: Once::new() }
     }
 
     fn visit<T>(&self, peer: Rank, action: impl FnOnce(&mut Switchboard, Rank) -> T) -> T {
@@ -218,20 +215,20 @@ impl Group {
         self.view.mirrors[peer as usize].as_deref()
     }
 
-    /// Sends this rank's last bulletin. A failure that is news goes to all. Anything else goes to
-    /// the neighbours and over the connections that are open, and other ranks get it when they ask.
-    pub fn tell(&self) {
-        let (shared, view) = (&self.station.shared, &self.view);
-        let is_news = view.own().presence() == Presence::Failed && !view.was_told.load(Relaxed);
-        let audience: Vec<Rank> = shared.visit(|switchboard| {
-            let audience = view.remote().rev().enumerate().filter(|&(distance, peer)| {
-                is_news || distance < NEIGHBOURS || switchboard.control(peer).is_some()
-            });
-            let audience: Vec<Rank> = audience.map(|(_, peer)| peer).collect();
-            let bulletin = switchboard.bulletin(self.id);
-            audience.iter().for_each(|&peer| switchboard.send(peer, &bulletin));
-            audience
+    /// Sends this rank's last bulletin, once. A failure that is news goes to all.
+    pub fn take_leave(&self) {
+        self.leave.call_once(|| {
+            let has_failed = self.view.own().presence() == Presence::Failed;
+            let is_news = has_failed && !self.view.was_told.load(Relaxed);
+            self.tell(if is_news { Audience::All } else { Audience::Neighbours }, Instant::now());
         });
+    }
+
+    /// Sends this rank's bulletin, and waits until it has gone out, or the farewell that `began` is
+    /// over.
+    pub fn tell(&self, audience: Audience, began: Instant) {
+        let shared = &self.station.shared;
+        let audience = shared.visit(|switchboard| switchboard.announce(self.id, audience, began));
         let is_unsent = |switchboard: &mut Switchboard| {
             audience
                 .iter()
@@ -239,7 +236,8 @@ impl Group {
         };
         let mut switchboard = shared.lock();
         switchboard.farewells += 1;
-        let waited = shared.progress.wait_timeout_while(switchboard, FAREWELL, is_unsent);
+        let patience = FAREWELL.saturating_sub(began.elapsed());
+        let waited = shared.progress.wait_timeout_while(switchboard, patience, is_unsent);
         waited.unwrap_or_else(PoisonError::into_inner).0.farewells -= 1;
     }
 
@@ -247,7 +245,8 @@ impl Group {
     pub fn ask(&self, peer: Rank) {
         self.visit(peer, |switchboard, peer| {
             switchboard.send(peer, &Message::Ask(self.id));
-            self.view.remote().take(NEIGHBOURS).for_each(|neighbour| switchboard.reach(neighbour));
+            let neighbours = self.view.remote().take(Audience::Neighbours as usize);
+            neighbours.for_each(|neighbour| switchboard.reach(neighbour));
         });
     }
 }

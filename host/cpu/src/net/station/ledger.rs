@@ -97,6 +97,10 @@ impl Ledger {
         self.entries.values().filter_map(Entry::view)
     }
 
+    pub fn open_ids(&self) -> Vec<Uuid> {
+        self.entries.iter().filter_map(|(&id, entry)| entry.view().map(|_| id)).collect()
+    }
+
     pub fn view(&self, id: Uuid) -> Option<&View> {
         self.entries.get(&id)?.view()
     }
@@ -118,7 +122,11 @@ impl Ledger {
 
     pub fn post(&mut self, id: Uuid, from: Rank, bulletin: &Bulletin) {
         match &mut self.entry(id).state {
-            State::Expected(bulletins) => _ = bulletins.insert(from, *bulletin),
+            State::Expected(bulletins) => {
+                if bulletins.get(&from).is_none_or(|known| known.serial <= bulletin.serial) {
+                    bulletins.insert(from, *bulletin);
+                }
+            }
             State::Open(view) => view.post(from, bulletin),
             State::Closed(_) => {}
         }

@@ -6,6 +6,7 @@
 //! once both ends have agreed on it. A *control* connection joins two stations, and carries
 //! bulletins. The thread also rings the bell of a rank that sleeps while a socket becomes ready.
 
+mod farewell;
 #[cfg(test)]
 mod fuzz;
 mod group;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+pub(crate) use farewell::Audience;
 pub(crate) use group::Group;
 use oxccl_shared::Rank;
 pub(crate) use protocol::Line;

@@ -49,4 +49,6 @@ pub(super) enum Message {
     /// Asks for the bulletin of a communicator.
     Ask(Uuid),
     Bulletin(Uuid, Vec<u8>),
+    /// The connection ends, but its station does not.
+    Goodbye,
 }

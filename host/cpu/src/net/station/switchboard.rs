@@ -1,4 +1,4 @@
-//! A station's connections. Nothing here blocks, and its ranks are those of the job.
+//! A station's connections. Nothing in this file blocks, and its ranks are those of the job.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -14,7 +14,6 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Line;
 use super::ledger::{Ledger, Slot};
 use super::protocol::{GREETING_BYTES, Greeting, MESSAGE_BYTES, Message};
-use crate::Fault;
 use crate::net::connection::{Connection, MAX_STRANGERS};
 use crate::os::Descriptor;
 use crate::shm::Bulletin;
@@ -90,6 +89,8 @@ pub(super) struct Switchboard {
     timers: Vec<(Instant, Timer)>,
     /// Since when the listener has had no descriptor to accept with.
     starved: Option<Instant>,
+    /// Given up to say why, when there is no other.
+    pub spare: Option<Descriptor>,
     pub ledger: Ledger,
     /// Ranks that wait for their goodbyes to go out.
     pub farewells: u32,
@@ -120,6 +121,7 @@ impl Switchboard {
             last: Token::LISTENER,
             timers: Vec::new(),
             starved: None,
+            spare: Some(super::farewell::spare()?),
             ledger: Ledger::default(),
             farewells: 0,
             is_closed: false,
@@ -163,11 +165,14 @@ impl Switchboard {
             return;
         }
         let role = Role::Dialing { peer, data, dials };
-        let dialed = Connection::dial(&self.address(peer)).and_then(|mut connection| {
-            connection.send(&Greeting { token: self.token, from: self.rank, to: peer, data });
-            self.add(connection, role)
-        });
+        let dialed = self.connect(peer, data).and_then(|connection| self.add(connection, role));
         dialed.unwrap_or_else(|error| self.end(role, error));
+    }
+
+    pub fn connect(&self, peer: Rank, data: Option<(Uuid, Line)>) -> io::Result<Connection> {
+        let mut connection = Connection::dial(&self.address(peer))?;
+        connection.send(&Greeting { token: self.token, from: self.rank, to: peer, data });
+        Ok(connection)
     }
 
     fn add(&mut self, connection: Connection, role: Role) -> io::Result<()> {
@@ -238,11 +243,11 @@ impl Switchboard {
                     self.starved = Some(starved);
                     return self.set_timer(SHORTAGE_PAUSE, Timer::Accept);
                 }
-                // Closing the listener is the one way left to tell the peers.
+                // Closed last, since peers then take this rank to be dead.
                 Err(error) => {
+                    self.give_up(&error);
                     self.listener = None;
-                    let fault = |rank| Fault::system(rank, "accept a connection", &error);
-                    return self.ledger.views().for_each(|view| view.fail(&fault(view.rank)));
+                    return;
                 }
             }
         }
@@ -333,6 +338,7 @@ impl Switchboard {
             (Role::Control(peer), Message::Bulletin(id, bytes)) => {
                 self.ledger.post(id, peer, &Bulletin::read_from_bytes(&bytes).ok()?);
             }
+            // A goodbye, or a message that is out of place.
             _ => return None,
         }
         Some((connection, role))

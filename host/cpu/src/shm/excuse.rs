@@ -1,0 +1,65 @@
+//! Why a rank may be about to go: another of its communicators has failed.
+//!
+//! That does not fail this one, since the rank may carry on. So an excuse holds only until the rank
+//! begins its next call here, and peers read it only once the rank has gone.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use oxccl_shared::Rank;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
+
+use super::Member;
+use super::board::decode_fault;
+use crate::Fault;
+
+pub(super) const EXCUSE_WORDS: usize = size_of::<Record>() / 8;
+
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Record {
+    kind: u32,
+    rank: Rank,
+    message: [u8; 488],
+    /// Last, so that a rank that is killed as it writes has no excuse.
+    stamp: [u64; 2],
+}
+
+/// A [`Record`]. It only words an error, so the models leave it out.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct Excuse([AtomicU64; EXCUSE_WORDS]);
+
+impl Excuse {
+    pub fn load(&self) -> [u64; EXCUSE_WORDS] {
+        self.0.each_ref().map(|cell| cell.load(Relaxed))
+    }
+
+    pub fn store(&self, words: [u64; EXCUSE_WORDS]) {
+        self.0.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+    }
+}
+
+impl Member {
+    /// Changes with each call that the rank begins, and is never zeros.
+    fn stamp(&self) -> [u64; 2] {
+        [!self.started(), self.message_count()]
+    }
+
+    /// The first failure that the rank has met elsewhere since its last call here.
+    pub fn excuse(&self) -> Option<Box<Fault>> {
+        let Record { kind, rank, message, stamp } = transmute!(self.excuse.load());
+        decode_fault(kind, rank, message).filter(|_| stamp == self.stamp())
+    }
+
+    /// Gives the rank an excuse unless it has one, and says whether this did.
+    pub fn offer_excuse(&self, fault: &Fault) -> bool {
+        let is_first = self.excuse().is_none();
+        if is_first {
+            let (kind, rank) = (fault.kind as u32, fault.rank.unwrap_or(Rank::MAX));
+            let mut record = Record { kind, rank, stamp: self.stamp(), ..Record::new_zeroed() };
+            record.message.iter_mut().zip(fault.message.bytes()).for_each(|(to, from)| *to = from);
+            self.excuse.store(transmute!(record));
+        }
+        is_first
+    }
+}
