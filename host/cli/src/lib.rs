@@ -4,9 +4,13 @@
 //! the `oxccl` command, in which those templates can be verified, explained and timed by name.
 
 mod bench;
+mod doctor;
+mod exit;
 mod explain;
 mod log;
 pub mod npu;
+mod options;
+mod progress;
 mod run;
 mod simulate;
 mod verify;
@@ -15,43 +19,45 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Collective communication between the processes of a Linux host.
+/// Starts ranks, and times, verifies and explains their collectives.
 #[derive(Debug, Parser)]
-#[command(name = "oxccl", version)]
+#[command(name = "oxccl", version, args_override_self = true)]
+#[command(after_help = "Examples:
+  oxccl doctor
+  oxccl bench all_reduce -n 4
+  oxccl run -n 4 -- ./train
+
+Exit status:
+  0  Success
+  1  A check failed: a wrong result, a faulty algorithm or a bad setting
+  2  The command line is wrong
+  3  The work could not be done, as when a file is missing or a rank is lost
+  `run` gives the status of the rank that failed.")]
 enum Command {
     Run(run::Run),
     Bench(bench::Bench),
-    Explain(explain::Explain),
-    Log(log::Log),
     Verify(verify::Verify),
-}
-
-/// Parses a number of ranks.
-fn ranks() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=i64::from(oxccl::MAX_RANKS))
+    Explain(explain::Explain),
+    Doctor(doctor::Doctor),
+    Log(log::Log),
 }
 
 /// Runs the subcommand that this process's arguments name.
 ///
 /// `bench` starts its ranks by running this program again with the same arguments, so whatever
-/// comes before this call runs on every rank too.
+/// comes before this call runs on every rank too. It and `run` fork, so start no thread before.
 pub fn main() -> ExitCode {
-    main_from(std::env::args_os())
+    main_from(std::env::args_os()).into()
 }
 
 /// As [`main`], for a script, whose `arguments` are not those of its interpreter's process.
-pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
-    let outcome = match Command::parse_from(arguments) {
+pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> u8 {
+    exit::report(match Command::parse_from(arguments) {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
-        Command::Explain(explain) => explain.run(),
-        Command::Log(log) => log.run(),
         Command::Verify(verify) => verify.run(),
-    };
-    outcome.unwrap_or_else(|error| {
-        // Made first and written once, so that the lines of several ranks do not mix.
-        let line = format!("oxccl: {error:#}\n");
-        eprint!("{line}");
-        ExitCode::FAILURE
+        Command::Explain(explain) => explain.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Log(log) => log.run(),
     })
 }

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use oxccl::ascend::Decoder;
+
+use crate::exit::SUCCESS;
 
 /// Decodes the kernel's entries in a device's log.
 ///
@@ -23,7 +24,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn run(&self) -> Result<ExitCode> {
+    pub fn run(&self) -> Result<u8> {
         let unreadable = |path: &PathBuf| format!("could not read {}", path.display());
         let decoder = Decoder::open(&self.kernel).with_context(|| unreadable(&self.kernel))?;
         let input: Box<dyn BufRead> = match &self.file {
@@ -35,6 +36,6 @@ impl Log {
         for line in input.split(b'\n') {
             writeln!(io::stdout(), "{}", decoder.expand(&String::from_utf8_lossy(&line?)))?;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(SUCCESS)
     }
 }

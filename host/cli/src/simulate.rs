@@ -9,6 +9,8 @@ use oxccl::select::{self, Choice, DeviceType, Platform, Selector};
 use oxccl::{Topology, registry};
 use oxccl_verify::{Call, Case, Costs, LinkCost, Machine, Recording, Sharing, Site, Timeline};
 
+use crate::progress;
+
 /// The ranks of `topology`, with the staging buffers that they have by default.
 pub(crate) fn machine(platform: &Platform, topology: &Topology) -> Machine {
     let sites = topology.locations().iter().map(|at| Site { module: at.module, superpod: at.pod });
@@ -73,14 +75,17 @@ impl Pictures {
         selector: &Selector,
         choice: &Choice<'_>,
         case: Case,
+        staging_bytes: u64,
         title: &str,
     ) -> Result<Option<f64>> {
         if self.svg.is_none() && self.trace.is_none() {
             return Ok(None);
         }
+        let _spinner = progress::spinner("simulating every task");
         let call = call(choice, case);
         let machine = machine(selector.platform(), selector.topology());
-        let machine = Machine { has_second_rail: needs_second_rail(&call), ..machine };
+        let machine =
+            Machine { staging_bytes, has_second_rail: needs_second_rail(&call), ..machine };
         let recording = Recording::new(&machine, &[call]).context("could not simulate the call")?;
         let timeline = Timeline::new(&recording, &costs(&selector.platform().costs))?;
         create(self.svg.as_deref(), |file| timeline.write_svg(title, file))?;

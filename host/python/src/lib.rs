@@ -19,7 +19,6 @@ use pyo3::prelude::*;
 #[pymodule(name = "_native")]
 mod native {
     use std::ffi::OsString;
-    use std::process::ExitCode;
 
     use pyo3::prelude::*;
 
@@ -32,8 +31,6 @@ mod native {
     /// Runs the `oxccl` command, and returns its exit status.
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        let code = py.detach(|| oxccl_cli::main_from(arguments));
-        // An exit code can only be compared.
-        (0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1)
+        py.detach(|| oxccl_cli::main_from(arguments))
     }
 }

@@ -13,6 +13,7 @@ use oxccl_verify::{Case, Layout, Region};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::Memory;
+use crate::exit::complain;
 
 const ROUNDS: usize = 5;
 const ROUND_TIME: Duration = Duration::from_millis(8);
@@ -78,8 +79,7 @@ impl Workload<'_> {
         self.case.fill(rank, self.memories.each_mut().map(|memory| &mut ***memory));
         self.call(world, 1)?;
         let verdict = self.case.check(rank, self.memories.each_ref().map(|memory| &***memory));
-        let mut is_wrong =
-            [u8::from(verdict.inspect_err(|wrong| eprintln!("oxccl: {wrong}")).is_err())];
+        let mut is_wrong = [u8::from(verdict.inspect_err(|wrong| complain(wrong)).is_err())];
         world.all_reduce_in_place(&mut is_wrong, ReduceOp::Max)?;
         Ok(is_wrong == [0])
     }

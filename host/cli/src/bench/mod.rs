@@ -4,17 +4,15 @@ mod measure;
 mod npu;
 mod report;
 
-use std::process::ExitCode;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp, registry};
 use oxccl_verify::{Case, Rounding};
 use report::Report;
 use serde::Serialize;
-use strum::VariantArray;
 
+use crate::exit::{SUCCESS, require};
+use crate::options::{self, algorithm, data_type, named, size};
 use crate::run::Run;
 
 const DEFAULT_RANKS: u32 = 2;
@@ -38,7 +36,7 @@ pub struct Bench {
     #[arg(value_parser = named(|o| !matches!(o, Operation::Send | Operation::Receive)))]
     operation: Operation,
     /// The number of ranks [default: 2]
-    #[arg(short = 'n', long, value_parser = crate::ranks())]
+    #[arg(short = 'n', long, value_parser = options::ranks())]
     ranks: Option<u32>,
     /// The first size, in bytes. K, M and G are powers of 1024 [default: 8]
     #[arg(short = 'b', long, value_parser = size, value_name = "SIZE")]
@@ -50,7 +48,7 @@ pub struct Bench {
     #[arg(short = 'f', long, default_value_t = 2.0, value_name = "FACTOR")]
     stepfactor: f64,
     /// The elements' type
-    #[arg(short, long, default_value = "fp32", value_parser = named::<DataType>(|t| t.is_hccl()))]
+    #[arg(short, long, default_value = "fp32", value_parser = data_type())]
     datatype: DataType,
     /// The operator of a reduction
     #[arg(short, long, default_value = "sum", value_parser = named::<ReduceOp>(|op| op.is_hccl()))]
@@ -65,7 +63,7 @@ pub struct Bench {
     #[arg(long)]
     in_place: bool,
     /// Force an algorithm
-    #[arg(long, value_parser = algorithm())]
+    #[arg(short, long, value_parser = algorithm(), visible_alias = "algo", value_name = "NAME")]
     algorithm: Option<Algorithm>,
     /// Print one JSON object in place of the table
     #[arg(long)]
@@ -84,31 +82,8 @@ enum Memory {
     Npu,
 }
 
-/// Parses the variants of one of the library's enums that `allows`, and lists them in the help.
-pub(crate) fn named<T>(allows: fn(&T) -> bool) -> impl TypedValueParser<Value = T>
-where
-    T: VariantArray + Copy + Into<&'static str> + std::str::FromStr + Send + Sync,
-{
-    let values = T::VARIANTS.iter().copied().filter(allows).map(|variant| {
-        let value = clap::builder::PossibleValue::new(variant.into());
-        // hccl_test's spelling.
-        if value.get_name() == "bf16" { value.alias("bfp16") } else { value }
-    });
-    PossibleValuesParser::new(values).try_map(|name| name.parse().map_err(|_| "unknown name"))
-}
-
-/// Parses the name of a registered template, and lists them in the help.
-pub(crate) fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
-    PossibleValuesParser::new(registry::all().map(|template| template.name))
-        .try_map(|name| registry::named(&name).map(|template| template.id).ok_or("unknown name"))
-}
-
-pub(crate) fn size(text: &str) -> Result<u64, parse_size::Error> {
-    parse_size::Config::new().with_binary().parse_size(text)
-}
-
 impl Bench {
-    pub fn run(&self) -> Result<ExitCode> {
+    pub fn run(&self) -> Result<u8> {
         if matches!(self.memory, Memory::Npu) {
             return npu::run(self, self.ranks.unwrap_or(DEFAULT_RANKS));
         }
@@ -122,33 +97,31 @@ impl Bench {
         Run { ranks, command: std::env::args_os().collect() }.run()
     }
 
-    fn run_rank(&self) -> Result<ExitCode> {
+    fn run_rank(&self) -> Result<u8> {
         let mut world = Config::new().algorithm(self.algorithm).from_env()?;
         let ranks = world.size() as u32;
-        ensure!(
+        require!(
             self.ranks.is_none_or(|asked| asked == ranks),
             "--ranks differs from the job's {ranks} ranks"
         );
         let cases = self.cases(ranks)?;
         measure::pin(&world);
 
-        let mut report = (world.rank() == 0).then(|| Report::begin(self, ranks)).transpose()?;
-        let mut is_right = true;
+        let mut report =
+            (world.rank() == 0).then(|| Report::begin(self, ranks, cases.len())).transpose()?;
         // Only the usual routes on one host add floats in the reference's order.
         let is_in_order = self.algorithm.is_none() && world.hosts().iter().all(|&host| host == 0);
         for case in cases {
             let case = if is_in_order { case } else { Case { rounding: Rounding::Never, ..case } };
             let outcome = measure::measure(&mut world, &case, self.memory)?;
-            is_right &= outcome.is_right;
             if let Some(report) = &mut report {
                 let block_bytes = case.count * case.data_type.size() as usize;
                 let algorithm = registry::name(world.algorithm(case.operation, block_bytes));
                 report.add(&case, algorithm, &outcome)?;
             }
         }
-        report.map(Report::end).transpose()?;
-        ensure!(is_right || world.rank() != 0, "some results were wrong");
-        Ok(ExitCode::SUCCESS)
+        // Rank 0 alone fails for a wrong result, so that it is not stopped before it has said so.
+        Ok(report.map_or(Ok(SUCCESS), Report::end)?)
     }
 
     /// The call at each size of the sweep. A size is rounded down to whole elements a rank, but to
@@ -157,19 +130,19 @@ impl Bench {
         let Self { operation, datatype: data_type, op, root, in_place, stepfactor, .. } = *self;
         let last = self.maxbytes.unwrap_or(DEFAULT_MAX_BYTES.max(self.minbytes.unwrap_or(0)));
         let first = self.minbytes.unwrap_or(DEFAULT_MIN_BYTES.min(last));
-        ensure!(first <= last, "--minbytes ({first}) is above --maxbytes ({last})");
-        ensure!(stepfactor > 1.0, "--stepfactor is {stepfactor}, but must be above 1");
-        ensure!(root < ranks, "--root is {root}, but there are {ranks} ranks");
-        ensure!(
+        require!(first <= last, "--minbytes ({first}) is above --maxbytes ({last})");
+        require!(stepfactor > 1.0, "--stepfactor is {stepfactor}, but must be above 1");
+        require!(root < ranks, "--root is {root}, but there are {ranks} ranks");
+        require!(
             data_type.is_reducible() || !operation.shape().reduces,
             "--datatype {data_type} cannot be reduced"
         );
-        ensure!(
+        require!(
             !in_place || operation != Operation::BatchSendReceive,
             "--in-place does not apply to {operation}"
         );
         if let Some(algorithm) = self.algorithm {
-            ensure!(
+            require!(
                 registry::serves(algorithm, operation),
                 "--algorithm {} does not serve {operation}",
                 registry::name(algorithm)
@@ -177,7 +150,7 @@ impl Bench {
         }
         let (needed, memory) =
             (u128::from(last) * u128::from(ranks) * (2 - u128::from(in_place)), memory_bytes()?);
-        ensure!(
+        require!(
             needed <= memory.into(),
             "--maxbytes needs {needed} bytes over all ranks, but this host has {memory}"
         );
@@ -187,7 +160,7 @@ impl Bench {
         let stride = data_type.size() * report::blocks(operation, ranks);
         let mut counts: Vec<u64> =
             sizes.take(MAX_SIZES + 1).map(|bytes| (bytes / stride).max(bytes.min(1))).collect();
-        ensure!(counts.len() <= MAX_SIZES, "--stepfactor gives more than {MAX_SIZES} sizes");
+        require!(counts.len() <= MAX_SIZES, "--stepfactor gives more than {MAX_SIZES} sizes");
         counts.dedup();
         if operation == Operation::Barrier {
             counts = vec![0];

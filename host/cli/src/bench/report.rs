@@ -2,12 +2,15 @@
 
 use std::io::{self, Write};
 
+use indicatif::ProgressBar;
 use oxccl::Operation;
 use oxccl_verify::Case;
 use serde::Serialize;
 
 use super::measure::Outcome;
 use super::{Bench, Memory};
+use crate::exit::{SUCCESS, WRONG, complain};
+use crate::progress;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -21,6 +24,9 @@ pub struct Report {
     rows: Vec<Row>,
     #[serde(skip)]
     is_json: bool,
+    /// Drawn only between sizes, so that no thread of its own disturbs the timings.
+    #[serde(skip)]
+    progress: ProgressBar,
 }
 
 #[derive(Debug, Serialize)]
@@ -55,9 +61,9 @@ fn bus_factor(operation: Operation, ranks: u32) -> f64 {
 }
 
 impl Report {
-    pub fn begin(bench: &Bench, ranks: u32) -> io::Result<Self> {
+    pub fn begin(bench: &Bench, ranks: u32, sizes: usize) -> io::Result<Self> {
         let shape = bench.operation.shape();
-        let report = Self {
+        let mut report = Self {
             operation: bench.operation.into(),
             ranks,
             data_type: bench.datatype.into(),
@@ -67,6 +73,7 @@ impl Report {
             in_place: bench.in_place,
             rows: Vec::new(),
             is_json: bench.json,
+            progress: ProgressBar::hidden(),
         };
         if !report.is_json {
             let details = [
@@ -88,6 +95,7 @@ impl Report {
                 "check",
             ])?;
         }
+        report.progress = progress::bar(sizes, "sizes");
         Ok(report)
     }
 
@@ -109,26 +117,34 @@ impl Report {
             correct: outcome.is_right,
         };
         if !self.is_json {
-            print_line([
-                &row.bytes.to_string(),
-                &row.count.to_string(),
-                &format!("{:.3}", row.time_us),
-                &format!("{:.3}", row.algorithm_bandwidth_gb_s),
-                &format!("{:.3}", row.bus_bandwidth_gb_s),
-                row.algorithm,
-                if row.correct { "ok" } else { "WRONG" },
-            ])?;
+            self.progress.suspend(|| {
+                print_line([
+                    &row.bytes.to_string(),
+                    &row.count.to_string(),
+                    &format!("{:.3}", row.time_us),
+                    &format!("{:.3}", row.algorithm_bandwidth_gb_s),
+                    &format!("{:.3}", row.bus_bandwidth_gb_s),
+                    row.algorithm,
+                    if row.correct { "ok" } else { "WRONG" },
+                ])
+            })?;
         }
         self.rows.push(row);
+        self.progress.inc(1);
         Ok(())
     }
 
-    pub fn end(self) -> io::Result<()> {
+    /// Returns the exit status.
+    pub fn end(self) -> io::Result<u8> {
+        self.progress.finish_and_clear();
         if self.is_json {
-            writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&self)?)
-        } else {
-            Ok(())
+            writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&self)?)?;
         }
+        if self.rows.iter().all(|row| row.correct) {
+            return Ok(SUCCESS);
+        }
+        complain("some results were wrong");
+        Ok(WRONG)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::task::Poll;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use oxccl::select::{Arguments, Block, Choice, DeviceType, Selector, blocks};
 use oxccl_cpu::Traffic;
 use oxccl_device::fabric::{Buffer, DONE, Lane, Move, Payload, Progress, Signal, Step};
@@ -12,6 +12,7 @@ use oxccl_shared::{Capabilities, Extent, ResourceContext, Status};
 use zerocopy::IntoBytes;
 
 use super::Explain;
+use crate::exit::Misuse;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Footprint {
@@ -72,7 +73,7 @@ fn context(call: &Explain, selector: &Selector) -> ResourceContext {
     ResourceContext {
         header: ResourceContext::header(0),
         staging: 0,
-        staging_bytes: u64::from(call.buffsize) << 20,
+        staging_bytes: 2 * (u64::from(call.buffsize) << 20),
         inline_bytes: 0,
         lanes: 1,
         // Between servers it is RoCE's needs that count.
@@ -103,15 +104,17 @@ impl Footprint {
         let (mut record, context) = (Vec::new(), context(call, selector));
         choice.write(&arguments, &mut record);
 
-        let refused = |status| match status {
-            Status::Unavailable => anyhow!("--buffsize is too small for {size} ranks"),
-            status => anyhow!("the kernel refuses the call: {status}"),
+        let refused = |status| {
+            Misuse(match status {
+                Status::Unavailable => format!("--buffsize is too small for {size} ranks"),
+                status => format!("the kernel refuses the call: {status}"),
+            })
         };
         let plan = Plan::new(record.as_bytes(), context.as_bytes()).map_err(refused)?;
         let (mut peers, mut gauge) = (HashSet::new(), Gauge::default());
         plan.channels(|peer, _| _ = peers.insert(peer)).map_err(refused)?;
         match executor::expand(&plan, &mut gauge) {
-            Err(status) if !gauge.is_over => Err(refused(status)),
+            Err(status) if !gauge.is_over => Err(refused(status).into()),
             _ => Ok(Self {
                 chunks: plan.chunks(),
                 peers: peers.len(),

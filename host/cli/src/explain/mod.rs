@@ -4,17 +4,17 @@ mod footprint;
 mod report;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use oxccl::configurator::{Determinism, HcclAlgo};
 use oxccl::select::{DeviceType, Platform, RouteSpec, Selector, Settings, blocks};
-use oxccl::{Algorithm, DataType, MAX_RANKS, Operation, Topology};
+use oxccl::{Algorithm, DataType, Operation, Topology};
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_verify::Case;
 
-use crate::bench::{algorithm, named, size};
+use crate::exit::{Misuse, SUCCESS, require};
+use crate::options::{algorithm, check_topology, data_type, named, size, soc};
 use crate::simulate::Pictures;
 use footprint::Footprint;
 use report::Report;
@@ -34,19 +34,20 @@ pub struct Explain {
     }))]
     operation: Operation,
     /// The whole buffer, rounded to whole elements a rank. K, M and G are powers of 1024
-    #[arg(long, default_value = "1M", value_parser = size, value_name = "SIZE")]
+    #[arg(short, long, default_value = "1M", value_parser = size, value_name = "SIZE")]
     bytes: u64,
     /// Pods x servers x ranks, such as 8, 2x8, 2x4x8, 3+5 or 2+3/4+5
-    #[arg(long, default_value = "1x8", value_name = "SHAPE")]
+    #[arg(short, long, default_value = "1x8", value_name = "SHAPE")]
     topology: Topology,
     /// The processor
-    #[arg(long, value_enum, default_value_t = Soc::A3, ignore_case = true)]
-    soc: Soc,
+    #[arg(short, long, default_value = "a3", value_parser = soc(), ignore_case = true)]
+    soc: DeviceType,
     /// The elements' type
-    #[arg(long, default_value = "fp32", value_parser = named::<DataType>(|one| one.is_hccl()))]
+    #[arg(short, long, default_value = "fp32", value_parser = data_type())]
     datatype: DataType,
     /// Force one template, or one a level joined by commas
-    #[arg(long, value_parser = algorithm(), value_delimiter = ',', value_name = "NAME")]
+    #[arg(short, long, value_parser = algorithm(), value_delimiter = ',', value_name = "NAME")]
+    #[arg(visible_alias = "algorithm")]
     algo: Vec<Algorithm>,
     /// As HCCL_ALGO
     #[arg(long, value_name = "VALUE")]
@@ -54,29 +55,16 @@ pub struct Explain {
     /// As HCCL_DETERMINISTIC
     #[arg(long, default_value = "false", value_parser = named::<Determinism>(|_| true), value_name = "MODE")]
     deterministic: Determinism,
-    /// As HCCL_BUFFSIZE: a device's staging buffer, in MiB
-    #[arg(conflicts_with_all = ["svg", "trace"])]
+    /// As HCCL_BUFFSIZE: half of a card's staging buffer, in MiB
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     buffsize: u32,
     #[command(flatten)]
     pictures: Pictures,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Soc {
-    /// Ascend 910B
-    A2,
-    /// Ascend 910_93
-    A3,
-    /// Ascend 950 or 960
-    #[value(name = "950")]
-    Ascend950,
-    /// Linux hosts, with a core for each rank
-    Cpu,
-}
-
 impl Explain {
-    pub fn run(&self) -> Result<ExitCode> {
+    pub fn run(&self) -> Result<u8> {
+        check_topology(&self.topology, self.soc)?;
         let (operation, count) = (self.operation, self.count()?);
         let selector = self.selector(self.settings()?)?;
         let block_bytes = count * self.datatype.size();
@@ -92,21 +80,22 @@ impl Explain {
             data_type: self.datatype,
             ..Case::new(operation, self.topology.size(), count as usize)
         };
-        if let Some(seconds) = self.pictures.write(&selector, &choice, case, &report.title())? {
+        let (title, staging_bytes) = (report.title(), footprint.staging_bytes);
+        if let Some(seconds) =
+            self.pictures.write(&selector, &choice, case, staging_bytes, &title)?
+        {
             let time = Duration::from_secs_f64(seconds);
             text += &format!("\nThe pictures simulate every task, and end at {time:.1?}.\n");
         }
-        match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        }
+        io::stdout().write_all(text.as_bytes())?;
+        Ok(SUCCESS)
     }
 
     /// The elements in a block: at least one, unless the buffer is empty.
     fn count(&self) -> Result<u64> {
         let Self { operation, bytes, datatype, .. } = *self;
-        ensure!(bytes <= MAX_BYTES, "--bytes is {bytes}, and a buffer holds at most {MAX_BYTES}");
-        ensure!(
+        require!(bytes <= MAX_BYTES, "--bytes is {bytes}, and a buffer holds at most {MAX_BYTES}");
+        require!(
             datatype.is_reducible() || !operation.shape().reduces,
             "--datatype {datatype} cannot be reduced"
         );
@@ -123,19 +112,15 @@ impl Explain {
             [one] => settings.force(self.operation, one),
             [first, rest] => settings.force(self.operation, RouteSpec::levels([first, rest, rest])),
             [a, b, c] => settings.force(self.operation, RouteSpec::levels([a, b, c])),
-            _ => bail!("--algo names {} templates, but there are 3 levels", self.algo.len()),
+            _ => bail!(Misuse(format!(
+                "--algo names {} templates, but there are 3 levels",
+                self.algo.len()
+            ))),
         })
     }
 
     fn selector(&self, settings: Settings) -> Result<Selector> {
-        let (topology, size) = (self.topology.clone(), self.topology.size());
-        let device_type = match self.soc {
-            Soc::A2 => DeviceType::A2,
-            Soc::A3 => DeviceType::A3,
-            Soc::Ascend950 => DeviceType::Ascend950,
-            Soc::Cpu if size <= MAX_RANKS => DeviceType::Cpu,
-            Soc::Cpu => bail!("--topology has {size} ranks, and CPUs take at most {MAX_RANKS}"),
-        };
-        Ok(Selector::new(Platform::new(device_type, &topology), topology, settings)?)
+        let platform = Platform::new(self.soc, &self.topology);
+        Ok(Selector::new(platform, self.topology.clone(), settings)?)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::hash::{Hash, Hasher};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fastrand::Rng;
 use oxccl::select::DeviceType;
 use oxccl::{Algorithm, MAX_RANKS, Operation, Topology, registry};
 use strum::VariantArray;
 
-use super::{Algo, SOCS, Verify};
+use super::{Algo, Verify};
+use crate::exit::require;
+use crate::options::{check_topology, soc_name, socs};
 
 /// The most ranks at which a dimension that is left open takes all its values.
 pub(super) const SMALL: u32 = 128;
@@ -38,12 +40,8 @@ pub(super) struct Group {
 impl Group {
     /// The options that choose `operation` of this group alone.
     pub fn options(&self, operation: Operation) -> String {
-        let soc = SOCS.iter().find(|soc| soc.1 == self.soc).map_or("", |soc| soc.0);
-        format!(
-            "--topology {} --op {operation} --algo {} --soc {soc}",
-            self.topology,
-            self.algo.name()
-        )
+        let (topology, algo, soc) = (&self.topology, self.algo.name(), soc_name(self.soc));
+        format!("--topology {topology} --op {operation} --algo {algo} --soc {soc}")
     }
 
     /// A case draws the same numbers whichever others are run beside it.
@@ -82,8 +80,7 @@ impl Verify {
             }
             // The matrix's own large shapes get every template and operation.
             let is_single = is_large && self.topology.is_some();
-            let socs =
-                values(self.soc, is_large.then_some(usual), SOCS.into_iter().map(|soc| soc.1));
+            let socs = values(self.soc, is_large.then_some(usual), socs());
             let algos = values(self.algo, is_single.then_some(Algo::Auto), Algo::all());
             let listed =
                 Operation::VARIANTS.iter().copied().filter(|&operation| is_listed(operation));
@@ -120,10 +117,10 @@ impl Verify {
 
     fn check_options(&self) -> Result<()> {
         if let (Some(algo), Some(operation)) = (self.algo, self.op) {
-            ensure!(serves(algo, operation), "--algo {} does not serve {operation}", algo.name());
+            require!(serves(algo, operation), "--algo {} does not serve {operation}", algo.name());
         }
         if let (Some(algo), Some(soc)) = (self.algo, self.soc) {
-            ensure!(
+            require!(
                 runs_on(algo, soc),
                 "--algo {} needs two fabrics, and CPUs have one",
                 algo.name()
@@ -139,31 +136,24 @@ impl Verify {
                 _ => topology.size() as usize,
             };
             let reduces = self.op.is_none_or(|operation| operation.shape().reduces);
-            ensure!(
+            require!(
                 !is_mesh || !reduces || widest <= MAX_RANKS as usize,
                 "--algo {} reduces on at most {MAX_RANKS} ranks a level",
                 registry::name(id)
             );
         }
         if let (Some(data_type), Some(operation)) = (self.datatype, self.op) {
-            let mut socs = SOCS
-                .into_iter()
-                .map(|soc| soc.1)
-                .filter(|&soc| self.soc.is_none_or(|asked| asked == soc));
-            ensure!(
+            let mut socs = socs().filter(|&soc| self.soc.is_none_or(|asked| asked == soc));
+            require!(
                 socs.any(|soc| self.suits(operation, soc)),
                 "--datatype {data_type} cannot be reduced there"
             );
         }
-        if let (Some(DeviceType::Cpu), Some(topology)) = (self.soc, &self.topology) {
-            let size = topology.size();
-            ensure!(
-                size <= MAX_RANKS,
-                "--topology has {size} ranks, and CPUs take at most {MAX_RANKS}"
-            );
+        if let (Some(soc), Some(topology)) = (self.soc, &self.topology) {
+            check_topology(topology, soc)?;
         }
         let most = oxccl_verify::MAX_BYTES / 2;
-        ensure!(self.bytes.is_none_or(|bytes| bytes <= most), "--bytes is at most {most}");
+        require!(self.bytes.is_none_or(|bytes| bytes <= most), "--bytes is at most {most}");
         Ok(())
     }
 }

@@ -5,17 +5,17 @@ mod report;
 mod routes;
 mod trials;
 
-use std::process::ExitCode;
-
-use anyhow::{Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use anyhow::Result;
+use clap::builder::TypedValueParser;
 use oxccl::select::DeviceType;
 use oxccl::{Algorithm, DataType, Operation, Topology, registry};
 use oxccl_verify::Recording;
 use rayon::prelude::*;
 use report::Report;
 
-use crate::bench::{named, size};
+use crate::exit::{SUCCESS, WRONG, require};
+use crate::options::{data_type, named, one_of, size, soc};
+use crate::progress;
 
 /// Checks the kernel's tasks for deadlocks, races, stray accesses and wrong results.
 ///
@@ -42,10 +42,10 @@ pub struct Verify {
     #[arg(short, long, value_parser = algo(), visible_alias = "algorithm")]
     algo: Option<Algo>,
     /// The processor
-    #[arg(short, long, value_parser = soc())]
+    #[arg(short, long, value_parser = soc(), ignore_case = true)]
     soc: Option<DeviceType>,
     /// The elements' type
-    #[arg(short, long, value_parser = named::<DataType>(|data_type| data_type.is_hccl()))]
+    #[arg(short, long, value_parser = data_type())]
     datatype: Option<DataType>,
     /// Check a seeded part of the cases: about one in N
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -76,41 +76,26 @@ impl Algo {
 }
 
 fn algo() -> impl TypedValueParser<Value = Algo> {
-    let find = |name: String| Algo::all().find(|algo| algo.name() == name).ok_or("unknown name");
-    PossibleValuesParser::new(Algo::all().map(Algo::name)).try_map(find)
-}
-
-const SOCS: [(&str, DeviceType); 4] = [
-    ("a2", DeviceType::A2),
-    ("a3", DeviceType::A3),
-    ("950", DeviceType::Ascend950),
-    ("cpu", DeviceType::Cpu),
-];
-
-fn soc() -> impl TypedValueParser<Value = DeviceType> {
-    let find = |name: String| {
-        SOCS.into_iter().find(|soc| soc.0 == name).map(|soc| soc.1).ok_or("unknown name")
-    };
-    PossibleValuesParser::new(SOCS.map(|soc| soc.0)).try_map(find)
+    one_of(Algo::all().map(|algo| (algo, algo.name().into())))
 }
 
 impl Verify {
-    pub fn run(&self) -> Result<ExitCode> {
+    pub fn run(&self) -> Result<u8> {
         let groups = self.groups()?;
-        let report = Report::new(self);
+        let bar = progress::bar(groups.len(), "shapes and algorithms");
+        bar.enable_steady_tick(progress::TICK);
+        let report = Report::new(self, bar.clone());
         groups.par_iter().with_max_len(1).try_for_each(|group| {
-            group.each_trial(self, |operation, trial| {
-                let checked = |recording: Recording| recording.check().map(|()| recording.tasks());
-                report.add(
-                    group,
-                    operation,
-                    &trial,
-                    Recording::new(&trial.machine, &trial.calls).and_then(checked),
-                )
-            })
+            let checked = |recording: Recording| recording.check().map(|()| recording.tasks());
+            let outcome = group.each_trial(self, |operation, trial| {
+                let tasks = Recording::new(&trial.machine, &trial.calls).and_then(checked);
+                report.add(group, operation, &trial, tasks)
+            });
+            bar.inc(1);
+            outcome
         })?;
         let (cases, failures) = report.end()?;
-        ensure!(cases > 0, "no case has all of these options");
-        Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        require!(cases > 0, "no case has all of these options");
+        Ok(if failures == 0 { SUCCESS } else { WRONG })
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use indicatif::ProgressBar;
 use oxccl::select::{DeviceType, Stage};
 use oxccl::{Operation, registry};
 use oxccl_verify::{Call, Case, Failure, Machine, Rule};
@@ -13,6 +14,7 @@ use oxccl_verify::{Call, Case, Failure, Machine, Rule};
 use super::matrix::Group;
 use super::trials::Trial;
 use super::{Algo, Verify, routes};
+use crate::exit::Misuse;
 
 /// The failures that are printed in full, for each template.
 const PRINTED: u64 = 3;
@@ -31,10 +33,11 @@ pub(super) struct Report {
     options: String,
     tallies: Mutex<BTreeMap<Algo, Tally>>,
     start: Instant,
+    progress: ProgressBar,
 }
 
 impl Report {
-    pub fn new(verify: &Verify) -> Self {
+    pub fn new(verify: &Verify, progress: ProgressBar) -> Self {
         let options = [
             verify.bytes.map(|bytes| format!(" --bytes {bytes}")),
             verify.datatype.map(|data_type| format!(" --datatype {data_type}")),
@@ -44,6 +47,7 @@ impl Report {
             options: options.into_iter().flatten().collect(),
             tallies: Mutex::default(),
             start: Instant::now(),
+            progress,
         }
     }
 
@@ -61,47 +65,32 @@ impl Report {
         let is_first = tallies.is_empty();
         let tally = tallies.entry(group.algo).or_default();
         (tally.cases, tally.calls) = (tally.cases + 1, tally.calls + trial.calls.len() as u64);
-        match outcome {
+        let text = match outcome {
             Ok(tasks) => {
                 tally.tasks += tasks;
-                if group.is_single && is_first {
-                    writeln!(
-                        io::stdout(),
-                        "{}\n  {}\n",
-                        options(),
-                        describe(&trial.calls[0], is_cpu)
-                    )?;
-                }
+                (group.is_single && is_first)
+                    .then(|| format!("{}\n  {}\n", options(), describe(&trial.calls[0], is_cpu)))
             }
-            Err(failure) if failure.rule == Rule::Unverifiable => bail!("{}: {failure}", options()),
+            Err(failure) if failure.rule == Rule::Unverifiable => {
+                bail!(Misuse(format!("{}: {failure}", options())))
+            }
             Err(failure) => {
                 tally.failures += 1;
-                if tally.failures <= PRINTED {
-                    let Machine { staging_bytes, lanes, queue_depth, .. } = trial.machine;
-                    let out = &mut io::stdout().lock();
-                    writeln!(out, "FAILED: oxccl verify {}\n{failure}", options())?;
-                    writeln!(
-                        out,
-                        "with {staging_bytes} B of staging, {lanes} threads and queues of {queue_depth}"
-                    )?;
-                    let is_involved = |number| {
-                        failure.culprits.is_empty()
-                            || failure.culprits.iter().any(|culprit| culprit.call == number)
-                    };
-                    for (number, call) in
-                        (0..).zip(&trial.calls).filter(|&(number, _)| is_involved(number))
-                    {
-                        writeln!(out, "  call {number}: {}", describe(call, is_cpu))?;
-                    }
-                    writeln!(out)?;
-                }
+                (tally.failures <= PRINTED).then(|| {
+                    let setting = setting(trial, &failure, is_cpu);
+                    format!("FAILED: oxccl verify {}\n{failure}\n{setting}", options())
+                })
             }
+        };
+        if let Some(text) = text {
+            self.progress.suspend(|| writeln!(io::stdout(), "{text}"))?;
         }
         Ok(())
     }
 
     /// Prints the table, and returns the number of cases and of failures.
     pub fn end(self) -> io::Result<(u64, u64)> {
+        self.progress.finish_and_clear();
         let (tallies, out) =
             (self.tallies.into_inner().expect("no holder panics"), &mut io::stdout());
         let sum = |part: fn(&Tally) -> u64| tallies.values().map(part).sum::<u64>();
@@ -127,6 +116,20 @@ impl Report {
         }
         Ok((cases, failures))
     }
+}
+
+/// The machine of a trial that failed, and the calls that had a part in that.
+fn setting(trial: &Trial, failure: &Failure, is_cpu: bool) -> String {
+    let Machine { staging_bytes, lanes, queue_depth, .. } = trial.machine;
+    let mut text =
+        format!("with {staging_bytes} B of staging, {lanes} threads and queues of {queue_depth}\n");
+    for (number, call) in (0..).zip(&trial.calls) {
+        let culprits = &failure.culprits;
+        if culprits.is_empty() || culprits.iter().any(|culprit| culprit.call == number) {
+            text += &format!("  call {number}: {}\n", describe(call, is_cpu));
+        }
+    }
+    text
 }
 
 /// All that sets `call` apart.

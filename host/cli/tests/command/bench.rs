@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-const OXCCL: &str = env!("CARGO_BIN_EXE_oxccl");
+use crate::{OXCCL, is_refused};
 
 fn bench(arguments: &str) -> Output {
     Command::new(OXCCL).arg("bench").args(arguments.split(' ')).output().unwrap()
@@ -80,12 +80,7 @@ fn a_mistake_is_named_once() {
         ("all_reduce -n 0", "1..=512"),
         ("scatter --algorithm mesh_one_shot", "does not serve scatter"),
     ] {
-        let output = bench(arguments);
-        let errors = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            !output.status.success() && errors.matches(words).count() == 1,
-            "{arguments}: {errors}"
-        );
+        is_refused(&format!("bench {arguments}"), words);
     }
 }
 

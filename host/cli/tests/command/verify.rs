@@ -1,16 +1,11 @@
 //! `oxccl verify`.
 
-use std::process::Command;
-
 use oxccl::registry;
 
-/// The output, or else the complaint.
-fn verify(arguments: &str) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl"));
-    let output = command.arg("verify").args(arguments.split(' ')).output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-    if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+use crate::{is_refused, succeeds};
+
+fn verify(arguments: &str) -> String {
+    succeeds(&format!("verify {arguments}"))
 }
 
 /// The cases, calls and tasks in the table's row for `name`.
@@ -24,7 +19,7 @@ fn row(table: &str, name: &str) -> Option<[u64; 3]> {
 
 #[test]
 fn a_seeded_part_of_the_matrix_passes() {
-    let table = verify("--sample 8").unwrap_or_else(|text| panic!("{text}"));
+    let table = verify("--sample 8");
     for name in registry::all().map(|template| template.name).chain(["auto"]) {
         assert!(row(&table, name).is_some_and(|[cases, ..]| cases >= 20), "{name} in\n{table}");
     }
@@ -32,19 +27,19 @@ fn a_seeded_part_of_the_matrix_passes() {
 
 #[test]
 fn each_option_fixes_one_dimension() {
-    let table = verify("--topology 7x3 --algo nhr --op all_gather --bytes 1G").unwrap();
+    let table = verify("--topology 7x3 --algo nhr --op all_gather --bytes 1G");
     let [cases, calls, tasks] = row(&table, "nhr").unwrap();
     assert_eq!(([cases, calls], row(&table, "ring")), ([4, 8], None), "{table}");
 
-    let table = verify("--topology 7x3 --algo nhr --op all_gather --bytes 1K").unwrap();
+    let table = verify("--topology 7x3 --algo nhr --op all_gather --bytes 1K");
     assert!(row(&table, "nhr").unwrap()[2] < tasks, "{table}");
-    let table = verify("--topology 2+3/4+5 --algo auto --op reduce --bytes 0 --soc 950").unwrap();
+    let table = verify("--topology 2+3/4+5 --algo auto --op reduce --bytes 0 --soc 950");
     assert!(table.contains("1 of 1 cases passed"), "{table}");
 }
 
 #[test]
 fn a_large_shape_is_one_call() {
-    let text = verify("--topology 128x8").unwrap();
+    let text = verify("--topology 128x8");
     assert!(text.starts_with("--topology 128x8 --op all_reduce --algo auto --soc a2\n"), "{text}");
     assert!(
         text.contains("on levels of [8, 128]") && text.contains("1 of 1 cases passed"),
@@ -67,7 +62,6 @@ fn wrong_options_are_named() {
         ("--topology 512x8 --algo ring --bytes 1T", "tasks"),
         ("--topology 2 --op all_reduce --algo ring --soc cpu --bytes 4T", "a call has about"),
     ] {
-        let text = verify(arguments).unwrap_err();
-        assert!(text.contains(complaint), "{arguments}: {text}");
+        is_refused(&format!("verify {arguments}"), complaint);
     }
 }

@@ -2,20 +2,17 @@
 
 use std::process::Command;
 
-/// The output with runs of spaces collapsed, or else the complaint.
-fn explain(arguments: &str) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl"));
-    let output = command.arg("explain").args(arguments.split(' ')).output().unwrap();
-    let squeeze = |bytes: &[u8]| {
-        let line = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
-        String::from_utf8_lossy(bytes).lines().map(line).collect()
-    };
-    if output.status.success() { Ok(squeeze(&output.stdout)) } else { Err(squeeze(&output.stderr)) }
+use crate::{OXCCL, is_refused, succeeds};
+
+/// The output, with runs of spaces collapsed.
+fn explain(arguments: &str) -> String {
+    let line = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
+    succeeds(&format!("explain {arguments}")).lines().map(line).collect()
 }
 
 #[track_caller]
 fn says(arguments: &str, parts: &[&str]) {
-    let text = explain(arguments).unwrap();
+    let text = explain(arguments);
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
 }
 
@@ -40,9 +37,9 @@ fn it_gives_the_levels_the_choice_and_each_phase() {
 #[test]
 fn scratch_is_what_the_call_touches() {
     // A slot for each of the three peers' blocks.
-    says("reduce_scatter --bytes 4M --topology 4 --soc a2", &["Scratch 3 MiB of rank 0's 200 MiB"]);
+    says("reduce_scatter --bytes 4M --topology 4 --soc a2", &["Scratch 3 MiB of rank 0's 400 MiB"]);
     says("barrier --topology 4x4", &["Scratch 0 B"]);
-    says("all_reduce --bytes 12M --topology 4 --buffsize 3", &["chunks: 12"]);
+    says("all_reduce --bytes 12M --topology 4 --buffsize 3", &["chunks: 6", "of rank 0's 6 MiB"]);
 }
 
 #[test]
@@ -73,7 +70,7 @@ fn it_draws_the_call() {
     let folder = env!("CARGO_TARGET_TMPDIR");
     let [svg, trace] = ["svg", "json"].map(|kind| format!("{folder}/explained.{kind}"));
     for (shape, title) in [("2x2x2", "on a3, 2x2x2"), ("1+2 --soc cpu", "on cpu, 1+2")] {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_oxccl"));
+        let mut command = Command::new(OXCCL);
         command.args(["explain", "all_reduce", "--svg", &svg, "--trace", &trace, "--topology"]);
         let output = command.args(shape.split(' ')).output().unwrap();
         assert!(
@@ -87,6 +84,18 @@ fn it_draws_the_call() {
 }
 
 #[test]
+fn a_smaller_buffer_draws_more_tasks() {
+    let tasks = |buffsize: &str| {
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        let mut command = Command::new(OXCCL);
+        command.args("explain all_reduce -b 12M -t 4 --buffsize".split(' ')).arg(buffsize);
+        assert!(command.arg("--trace").arg(trace.path()).output().unwrap().status.success());
+        std::fs::read_to_string(trace).unwrap().matches(r#""dur""#).count()
+    };
+    assert!(tasks("3") > 4 * tasks("200"));
+}
+
+#[test]
 fn mistakes_are_named() {
     for (arguments, part) in [
         ("all_reduce --topology 2049x8", "1 to 16384 ranks"),
@@ -94,7 +103,7 @@ fn mistakes_are_named() {
         ("all_reduce --topology 65x8 --soc cpu", "at most 512"),
         ("all_reduce --topology 65x8 --deterministic strict", "at most 512"),
         ("all_reduce --topology 2x", "not a shape"),
-        ("all_reduce --topology 512x8 --buffsize 1", "--buffsize is too small"),
+        ("all_reduce --topology 1024x8 --buffsize 1", "--buffsize is too small"),
         ("all_reduce --bytes 1000T", "a buffer holds at most"),
         ("all_reduce --datatype hif8", "cannot be reduced"),
         ("all_reduce --hccl-algo ring", "levelK:name"),
@@ -102,7 +111,6 @@ fn mistakes_are_named() {
         ("scatter --algo tree", "does not serve scatter"),
         ("send", "possible values"),
     ] {
-        let error = explain(arguments).expect_err(arguments);
-        assert!(error.contains(part), "{arguments}: {error}");
+        is_refused(&format!("explain {arguments}"), part);
     }
 }

@@ -1,0 +1,59 @@
+//! `oxccl run`: starts ranks, and sees that nothing of theirs outlives the job.
+//!
+//! A process that is killed outright cannot clean up, so there are two. The one that the user
+//! started passes signals on, and its child, the *keeper*, starts and watches the ranks. Whichever
+//! outlives the other kills all that is left.
+//!
+//! Ranks stay in the first one's process group, so that a terminal treats the job as one program.
+
+mod job;
+mod orphans;
+mod system;
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result};
+use orphans::Orphans;
+use rustix::process::{self, Signal, WaitOptions, WaitStatus};
+
+use crate::{exit, options};
+
+/// Starts ranks of a program on this host.
+///
+/// Each gets OXCCL_RANK, OXCCL_SIZE and OXCCL_JOB, and rank 0 gets standard input. Signals are
+/// passed on. When one rank fails the others are stopped, and its status becomes this command's
+/// (128 + N for signal N). Processes that the ranks leave behind are killed.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  oxccl run -n 4 -- ./train --epochs 3
+  oxccl run -n 2 -- sh -c 'echo I am rank $OXCCL_RANK of $OXCCL_SIZE'")]
+pub struct Run {
+    /// The number of ranks
+    #[arg(short = 'n', long, value_parser = options::ranks())]
+    pub ranks: u32,
+    /// The program, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+impl Run {
+    pub fn run(&self) -> Result<u8> {
+        let (_orphans, launcher) = (Orphans::adopt()?, process::getpid());
+        let keeper = system::fork(|| exit::report(job::keep(self, launcher)))
+            .context("could not start a process")?;
+        for signal in system::listen()? {
+            if signal != Signal::CHILD {
+                process::kill_process(keeper, signal)?;
+            } else if let Some((_, ending)) = process::waitpid(Some(keeper), WaitOptions::NOHANG)? {
+                return Ok(status(ending));
+            }
+        }
+        unreachable!("signals are listened for until the process ends")
+    }
+}
+
+/// As a shell would give it.
+fn status(ending: WaitStatus) -> u8 {
+    ending.terminating_signal().map_or(ending.exit_status().unwrap_or(1), |signal| 128 + signal)
+        as u8
+}
