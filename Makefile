@@ -1,10 +1,41 @@
-TOOLS := target/tools
+PREFIX ?= /usr/local
+PROFILE ?= release
 # An environment with PyTorch and libtorch. Name your own with `make test TORCH=/path`.
 TORCH ?= $(CURDIR)/target/torch
-export OXCCL_TEST_TORCH := $(TORCH)
-PYTHON := target/python
 
-.PHONY: test soak test-neon test-python bench-python lint bench sdk kernel ascend bench-kernel bench-group bench-tcp
+export OXCCL_TEST_TORCH := $(TORCH)
+export CARGO_TARGET_DIR := $(CURDIR)/target
+BUILT := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
+TOOLS := target/tools
+PYTHON := target/python
+MSRV := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+OLD_RUST ?= $(CURDIR)/target/rust-$(MSRV)
+CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+
+.PHONY: all install uninstall sdk kernel ascend test lint soak test-neon test-python
+.PHONY: bench bench-python bench-kernel bench-group bench-tcp
+.PHONY: release-check check-msrv check-licences check-packages
+
+all: target/built-$(PROFILE)
+
+# By the sources' dates, so that `sudo make install` after `make` needs no Cargo.
+target/built-$(PROFILE): $(shell find Cargo.* shared device host linker -type f ! -name '*.pyc')
+	cargo build --profile $(PROFILE) --locked -p oxccl-cli
+	$(MAKE) sdk
+	touch $@
+
+# The SDK has CANN's library names, so it stays off the loader's path, where it would hide CANN.
+install: all
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(BUILT)/oxccl
+	host/capi/group/install.sh $(BUILT)/liboxccl_group.so "$(DESTDIR)$(PREFIX)"
+	mkdir -p "$(DESTDIR)$(PREFIX)/lib/oxccl"
+	cp -RP --remove-destination $(addprefix target/sdk/,devlib include lib64 opp share) \
+		"$(DESTDIR)$(PREFIX)/lib/oxccl"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/oxccl" LICENSE-*
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && rm -rf bin/oxccl include/oxccl lib/oxccl share/doc/oxccl \
+		lib/liboxccl_group.so lib/pkgconfig/oxccl-group.pc
 
 test: lint $(TORCH)/bin/torchrun
 	python3 tests/bench/peers.py openmpi mpich
@@ -64,10 +95,10 @@ bench-tcp: sdk $(TOOLS)/installed
 	target/release/network
 
 sdk:
-	cargo build --release --locked -p oxccl-capi -p oxccl-group
-	host/capi/sdk/assemble.sh target/release/liboxccl_runtime.so target/sdk
+	cargo build --profile $(PROFILE) --locked -p oxccl-capi -p oxccl-group
+	host/capi/sdk/assemble.sh $(BUILT)/liboxccl_runtime.so target/sdk
 	linker/build.sh host target/sdk
-	host/capi/group/install.sh target/release/liboxccl_group.so target/sdk/group
+	host/capi/group/install.sh $(BUILT)/liboxccl_group.so target/sdk/group
 
 bench-group: sdk $(TORCH)/bin/torchrun
 	$(TORCH)/bin/python tests/bench/group.py $(ARGS)
@@ -82,6 +113,23 @@ bench-kernel:
 ascend: kernel
 	host/ascend/package.sh target/ascend
 
+release-check: check-msrv check-licences check-packages
+
+check-msrv: $(OLD_RUST)/bin/cargo
+	PATH="$(OLD_RUST)/bin:$$PATH" cargo check --workspace --all-targets --locked --target-dir target/msrv
+
+check-licences: target/deny/bin/cargo-deny
+	$< --workspace --locked check --config .ci/deny.toml licenses sources
+
+check-packages: $(TORCH)/bin/torchrun
+	tests/packages/check.sh $(ARGS)
+
+$(OLD_RUST)/bin/cargo:
+	$(CONDA_CREATE) $(OLD_RUST) rust=$(MSRV).0
+
+target/deny/bin/cargo-deny:
+	$(CONDA_CREATE) $(CURDIR)/target/deny cargo-deny
+
 $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	command -v ip || (apt-get update -q && apt-get install -qy iproute2)
@@ -91,5 +139,4 @@ $(TOOLS)/installed: Makefile
 
 # conda-forge's build is for the CPU alone. PyPI's brings gigabytes of CUDA.
 $(TORCH)/bin/torchrun:
-	micromamba create --quiet --yes --prefix $(TORCH) --override-channels --channel conda-forge \
-		'pytorch-cpu>=2.14' numpy pytest maturin pip
+	$(CONDA_CREATE) $(TORCH) 'pytorch-cpu>=2.14' numpy pytest maturin pip
