@@ -135,6 +135,8 @@ impl Queue {
     fn advance_first(&mut self) -> Option<Outcome> {
         match &mut self.tasks.front_mut()?.0 {
             Task::Call(call) => return call.outcome(),
+            // A card is not known to pass one stream's failure on to another.
+            Task::Wait(record) if crate::standin::settings::is_on() => drop(record.outcome()?),
             Task::Wait(record) => return record.outcome(),
             Task::OnChip(task) => return Some(task.advance()?.map_err(crate::standin::problem)),
             Task::Copy(_) if self.stops_on_failure && self.failure.is_some() => {}
