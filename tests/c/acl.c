@@ -48,6 +48,19 @@ static void the_device_and_the_message_belong_to_a_thread(void) {
     EQUAL(aclrtGetDevice(&device), ACL_ERROR_RT_CONTEXT_NULL);
 }
 
+static void note(int32_t device, aclrtDeviceState state, void *notes) {
+    sprintf(strchr(notes, 0), "%d:%d ", device, state);
+}
+
+static void a_callback_hears_of_sets_and_resets(void) {
+    char notes[100] = "";
+    OK(aclrtRegDeviceStateCallback("test", note, notes));
+    REFUSED(aclrtRegDeviceStateCallback("test", note, notes), ACL_ERROR_RT_PARAM_INVALID, "regName");
+    OK(aclrtSetDevice(3) || aclrtResetDevice(3));
+    OK(aclrtRegDeviceStateCallback("test", NULL, NULL) || aclrtSetDevice(1));
+    CHECK(!strcmp(notes, "3:0 3:1 3:2 3:3 "));
+}
+
 static void the_device_count_is_configurable(void) {
     uint32_t count;
     OK(setenv("OXCCL_DEVICE_COUNT", "3", 1));
@@ -185,6 +198,7 @@ static void stubs_never_succeed(void) {
 
 int main(void) {
     RUN(the_device_and_the_message_belong_to_a_thread);
+    RUN(a_callback_hears_of_sets_and_resets);
     RUN(the_device_count_is_configurable);
     RUN(copies_stay_within_their_bounds);
     RUN(memory_is_finite);

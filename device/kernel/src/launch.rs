@@ -8,7 +8,9 @@ use oxccl_device::lowering::{Lowering, Primitive, Queues};
 use oxccl_device::registry::{self, Template};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::chip::ARGUMENT_BYTES;
-use oxccl_shared::{AicpuContext, Header, KernelLog, OpParam, ParamView, ResourceView, Status};
+use oxccl_shared::{
+    AicpuContext, Header, KernelLog, OpMode, OpParam, ParamView, ResourceView, Status,
+};
 use zerocopy::FromBytes;
 
 use crate::log;
@@ -42,7 +44,7 @@ pub unsafe fn launch(param: *const OpParam, custom: &[&'static Template]) -> u32
     }
 }
 
-/// The records of a launch. Their contents are checked later, so that the stream can be let go.
+/// The records of a launch. Their contents are checked later, so that a failure can be logged.
 struct Launch<'a> {
     record: &'a [u8],
     resources: &'a [u8],
@@ -122,8 +124,11 @@ impl<'a> Launch<'a> {
             Session::hold(self.names, self.aicpu.timeout, self.staging, |session| {
                 session.push(self.main, Primitive::ThreadWait(self.aicpu.start))?;
                 let expanded = if earlier == 0 { self.expand(session) } else { Ok(()) };
-                // After a failure too: the stream reports it only once it has come to its end.
-                session.push(self.main, Primitive::ThreadRecord(self.param.stream, 0))?;
+                // The caller's stream must not go on as if it had a result. Only in graph mode is
+                // the kernel on that stream, which reports a failure once it has come to its end.
+                if (earlier == 0 && expanded.is_ok()) || self.param.op_mode == OpMode::Graph {
+                    session.push(self.main, Primitive::ThreadRecord(self.param.stream, 0))?;
+                }
                 expanded.map(|()| session.tasks)
             })
         };

@@ -5,22 +5,16 @@
 
 #![allow(unsafe_code, non_snake_case)]
 
-use std::env::var_os;
-use std::path::PathBuf;
-
 use oxccl::ascend::Install;
 use oxccl_operators::ascend::{Ascend, Installed};
 use oxccl_operators::boundary::Outcome;
 use oxccl_operators::types::HcclComm;
 
-/// The toolkit that CANN's `set_env.sh` has named, or else the one in its usual place.
 struct Toolkit;
 
 impl Installed for Toolkit {
     fn install() -> Outcome<Install> {
-        let home = var_os("ASCEND_HOME_PATH").unwrap_or("/usr/local/Ascend/cann".into());
-        let aicpu = PathBuf::from(home).join("opp/vendors/oxccl/aicpu");
-        Ok(Install { hcomm: "libhcomm.so".into(), acl: "libascendcl.so".into(), aicpu })
+        Ok(Install::toolkit())
     }
 }
 

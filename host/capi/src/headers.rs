@@ -201,6 +201,8 @@ fn conditions() -> Vec<String> {
         ("sizeof(CommLink)", 464),
         ("sizeof(HcclChannelDesc)", 496),
         ("sizeof(HcommBatchTransferDesc)", 64),
+        ("ACL_RT_DEVICE_STATE_SET_PRE", acl::device::SET_PRE),
+        ("ACL_RT_DEVICE_STATE_RESET_PRE", acl::device::RESET_PRE),
         ("ACL_EVENT_SYNC", acl::event::SYNC),
     ];
     let protocols = Protocol::VARIANTS.iter().map(|&v| (format!("COMM_PROTOCOL_{v}"), v as u32));

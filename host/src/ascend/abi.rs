@@ -118,9 +118,13 @@ impl<'a> Attributes<'a> {
     }
 }
 
+/// `aclrtDeviceStateCallback`.
+pub(super) type DeviceCallback = unsafe extern "C" fn(device: i32, state: u32, data: *const c_void);
+
 const _: () = assert!(size_of::<CommLink>() == 464 && size_of::<ChannelDesc>() == 496);
 
 pub(super) const ACL_EVENT_SYNC: u32 = 1;
+pub(super) const ACL_RT_DEVICE_STATE_RESET_PRE: u32 = 2;
 pub(super) const ACL_MEMCPY_DEVICE_TO_HOST: u32 = 2;
 pub(super) const HCCL_DETERMINISTIC: u32 = 0;
 pub(super) const HCCL_CONFIG_TYPE_OP_EXPANSION_MODE: u32 = 0;

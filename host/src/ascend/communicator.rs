@@ -1,9 +1,10 @@
 //! The road of one communicator's calls: validate, select, describe, acquire, launch.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use oxccl_shared::chip::{ARGUMENT_BYTES, Chip, Protocol, reduces_locally};
+use oxccl_shared::chip::{ARGUMENT_BYTES, reduces_locally};
 use oxccl_shared::limits::{MAX_ITEMS, TAG_BYTES};
 use oxccl_shared::{DataType, Direction, Extent, Item, Modes, OpMode, OpParam, Operation, Status};
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -11,8 +12,8 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use super::abi::{
     HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DETERMINISTIC, Handle,
 };
-use super::graph::{Link, RankGraph};
-use super::registry::Device;
+use super::device::Device;
+use super::graph::RankGraph;
 use super::resources::Resources;
 use super::streams::Streams;
 use super::{Aicpu, Failure, Launch, Member, Reason, Result, Work};
@@ -28,7 +29,6 @@ pub(super) struct Communicator {
     selector: Selector,
     resources: Resources,
     pub streams: Streams,
-    device: Device,
     /// The latest call's `OpParam` and tail.
     record: Vec<u64>,
     /// Set once a launch was queued in part, which leaves notifies in any state.
@@ -42,7 +42,7 @@ impl Communicator {
         aicpu: &Aicpu,
         member: Member,
         name: &CStr,
-        device: Device,
+        device: Arc<Device>,
     ) -> Result<Result<Self, Reason>> {
         let (&Aicpu { vendor, chip, .. }, Member { comm, rank, size }) = (aicpu, member);
         let name = name.to_str().map_err(|_| {
@@ -54,14 +54,11 @@ impl Communicator {
             vendor.HcclGetHcclBuffer(comm, &mut staging.0, &mut staging.1)?;
             RankGraph::new(vendor, comm, chip, size)?
         };
-        let links = graph.links(rank);
         if staging.1 == 0 {
             return Ok(Err(Reason::NoBuffer));
         }
-        // If one rank has a peer that only RoCE reaches, all have.
-        let is_roce = |link: &Link| link.protocol == Protocol::Roce;
-        if chip == Chip::Ascend950 && links.iter().flatten().any(is_roce) {
-            return Ok(Err(Reason::Roce));
+        if let Some(pair) = graph.unlinked_pair() {
+            return Ok(Err(Reason::NoLink(pair)));
         }
 
         let (topology, mut selection) = (graph.topology()?, aicpu.settings.selection.clone());
@@ -74,7 +71,7 @@ impl Communicator {
         let platform = select::Platform::new(aicpu.device_type, &topology);
         let selector = Selector::new(platform, topology, selection)?;
         selector.configurator().warnings().iter().for_each(|line| (aicpu.settings.warn)(line));
-        let timeout = seconds(aicpu.settings.timeout);
+        let (links, timeout) = (graph.links(rank), seconds(aicpu.settings.timeout));
         Ok(Ok(Self {
             name: name.into(),
             validator: Validator::new(rank as usize, size as usize, None),
@@ -82,8 +79,7 @@ impl Communicator {
             // SAFETY: this is found only through a member of the communicator.
             resources: unsafe { Resources::new(vendor, comm, chip, links, staging, timeout) }?,
             // SAFETY: likewise.
-            streams: unsafe { Streams::new(vendor, comm) }?,
-            device,
+            streams: unsafe { Streams::new(vendor, comm, device) }?,
             record: Vec::new(),
             failure: None,
         }))
@@ -110,7 +106,8 @@ impl Communicator {
         if size_of_val(&*self.record) > ARGUMENT_BYTES {
             return Ok(Launch::Inner(Reason::Ranks));
         }
-        let (kernel, context) = (aicpu.kernel()?, self.resources.provide(&self.record)?);
+        let entry = self.streams.device.entry(&aicpu.descriptor)?;
+        let context = self.resources.provide(&self.record)?;
         // SAFETY: the caller's promise.
         let caller = unsafe { self.streams.caller(stream) }?;
 
@@ -124,7 +121,7 @@ impl Communicator {
         }
         // SAFETY: a plan has been made of the record, and the rest is the caller's promise.
         unsafe {
-            self.streams.launch((kernel, &self.record), caller, &self.resources, &self.device)
+            self.streams.launch((entry, &self.record), caller, &self.resources, tag.is_some())
         }
         .map_err(|failure| self.fail(aicpu, failure))?;
         Ok(Launch::Kernel)
@@ -136,7 +133,7 @@ impl Communicator {
         Ok(aicpu.decoder()?.lines(log.entries.get(..log.length as usize).unwrap_or(&log.entries)))
     }
 
-    /// A stream refuses work once a kernel on it has failed, so that kernel's reason is added.
+    /// Work is refused once a kernel has failed, so that kernel's reason is added.
     fn fail(&mut self, aicpu: &Aicpu, mut failure: Failure) -> Failure {
         if self.resources.log().is_ok_and(|log| log.failure != 0) {
             let reason = self.log(aicpu).map_or_else(|why| Some(why.message), |mut log| log.pop());

@@ -5,14 +5,14 @@
 use std::fmt;
 
 use oxccl_shared::chip::{self, Chip};
-use oxccl_shared::{DataType, DeviceType, ReduceOp};
+use oxccl_shared::{DataType, DeviceType, Rank, ReduceOp};
 
 /// The first HCOMM that serves operators of others: 9.0.0.
-pub(super) const OLDEST_HCOMM: i32 = 90_000_000;
+const OLDEST_HCOMM: i32 = 90_000_000;
 
 /// `HcclOpExpansionMode`, by number.
 const MODES: [&str; 7] = ["AI_CPU", "AIV", "HOST", "HOST_TS", "CCU_MS", "CCU_SCHED", "AIV_ONLY"];
-pub(super) const AI_CPU: u32 = 0;
+const AI_CPU: u32 = 0;
 const HOST: u32 = 2;
 
 /// Why the kernel does not run a call.
@@ -32,8 +32,8 @@ pub enum Reason {
     Group,
     /// The hardware cannot reduce this, and on this chip a kernel cannot wait to do so itself.
     Reduction(DataType, ReduceOp),
-    /// The communicator spans RoCE links of a 950, which kernels are not documented to use.
-    Roce,
+    /// No link between these two ranks of a 950 is of a kind that kernels are documented to use.
+    NoLink([Rank; 2]),
     /// The communicator has no HCCL buffer.
     NoBuffer,
     /// There are too many ranks for their counts to fit a launch's arguments.
@@ -53,15 +53,24 @@ impl fmt::Display for Reason {
             Self::Capture => write!(f, "the stream is being captured"),
             Self::Group => write!(f, "the call is inside a group"),
             Self::Reduction(of, op) => write!(f, "the kernel has no {op} of {of} on this chip"),
-            Self::Roce => write!(f, "the kernel cannot use the 950's RoCE links"),
+            Self::NoLink([a, b]) => write!(f, "no UB_CTP or UBOE link joins ranks {a} and {b}"),
             Self::NoBuffer => write!(f, "the communicator has no HCCL buffer"),
             Self::Ranks => write!(f, "so many ranks' counts do not fit a launch's arguments"),
         }
     }
 }
 
+/// What the chip called `soc` is, unless no kernel can run on it under this version of HCOMM.
+pub(super) fn chip(version: i32, soc: Option<&str>) -> Result<(DeviceType, Chip), Reason> {
+    if version < OLDEST_HCOMM {
+        return Err(Reason::OldHcomm(version));
+    }
+    let device_type = soc.and_then(device_type);
+    device_type.zip(device_type.and_then(Chip::of)).ok_or(Reason::Chip)
+}
+
 /// The chip that `aclrtGetSocName` calls `name`, if it runs kernels.
-pub(super) fn device_type(name: &str) -> Option<DeviceType> {
+fn device_type(name: &str) -> Option<DeviceType> {
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     Some(match name.strip_prefix("Ascend910B") {
         // With nothing after it, this is a first-generation chip.
@@ -74,9 +83,10 @@ pub(super) fn device_type(name: &str) -> Option<DeviceType> {
     })
 }
 
-/// The mode in force when none has been chosen.
-pub(super) fn default_mode(chip: Chip) -> u32 {
-    if chip == Chip::A2 { HOST } else { AI_CPU }
+/// The mode that is `chosen`, or else the chip's default, unless that runs kernels.
+pub(super) fn wrong_mode(chip: Chip, chosen: Option<u32>) -> Option<Reason> {
+    let mode = chosen.unwrap_or(if chip == Chip::A2 { HOST } else { AI_CPU });
+    (mode != AI_CPU).then_some(Reason::Mode(mode))
 }
 
 /// Whether the kernel can reduce so on `chip`, in hardware or by itself.

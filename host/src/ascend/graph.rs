@@ -1,6 +1,6 @@
 //! What the rank graph says: where the ranks are, and how each peer is reached.
 
-use std::iter::repeat_n;
+use std::iter::{repeat_n, successors};
 
 use oxccl_shared::chip::{Abilities, Chip, Protocol};
 use oxccl_shared::{Capabilities, Rank, Status};
@@ -13,6 +13,9 @@ use crate::Topology;
 /// Devices in a module of an A2 server.
 const A2_MODULE: u32 = 8;
 const HCCS: u32 = Protocol::Hccs as u32;
+
+/// Each rank of a 950 is checked for links to so many after it, and to a few further on.
+const NEAR_RANKS: u32 = 64;
 
 /// In order of preference. Both ends of a channel choose by it, and so agree.
 const PROTOCOLS: [Protocol; 7] = {
@@ -30,8 +33,12 @@ pub(super) struct Link {
 
 impl Link {
     fn new(chip: Chip, protocol: Protocol, ends: [Endpoint; 2]) -> Option<Self> {
-        // HCOMM takes the bus's name for any channel within a server.
-        let protocol = if protocol == Protocol::Pcie { Protocol::Hccs } else { protocol };
+        let protocol = match protocol {
+            // A channel within a server goes by the bus's name.
+            Protocol::Pcie | Protocol::Sio => Protocol::Hccs,
+            Protocol::Roce if chip == Chip::Ascend950 => return None,
+            _ => protocol,
+        };
         let abilities = chip.channel(protocol)?;
         let mut capabilities = Capabilities::empty();
         capabilities.set(Capabilities::ANY_LOCAL, abilities.contains(Abilities::ANY_LOCAL));
@@ -87,16 +94,32 @@ impl RankGraph {
     pub fn links(&self, rank: Rank) -> Vec<Option<Link>> {
         let rails = |peer| {
             let found = if peer == rank { Vec::new() } else { self.between(rank, peer) };
-            let over = |protocol| {
-                let link = found.iter().find(|link| link.protocol == protocol as u32)?;
-                Link::new(self.chip, protocol, link.ends)
-            };
-            let first = PROTOCOLS.into_iter().find_map(over);
+            let first = self.best(&found, &PROTOCOLS);
             let is_bus = first.is_some_and(|first| first.protocol != Protocol::Roce);
-            (first, over(Protocol::Roce).filter(|_| is_bus && self.chip != Chip::Ascend950))
+            (first, self.best(&found, &[Protocol::Roce]).filter(|_| is_bus))
         };
         let (first, second): (Vec<_>, Vec<_>) = (0..self.size).map(rails).unzip();
         [first, second].concat()
+    }
+
+    /// Two ranks of a 950, whose wiring is the user's own, that no usable link joins.
+    ///
+    /// Every rank asks about the same pairs, and so all fall back or none. Up to 129 ranks those
+    /// are all pairs. Past that a few far ones stand for the rest, as a switch joins all its ranks.
+    pub fn unlinked_pair(&self) -> Option<[Rank; 2]> {
+        let size = if self.chip == Chip::Ascend950 { self.size } else { return None };
+        let next = |&gap: &u32| Some(if gap < NEAR_RANKS { gap + 1 } else { 2 * gap });
+        let gaps = successors(Some(1), next).take_while(|&gap| gap <= size / 2);
+        let mut pairs = gaps.flat_map(|gap| (0..size).map(move |rank| [rank, (rank + gap) % size]));
+        pairs.find(|&[from, to]| self.best(&self.between(from, to), &PROTOCOLS).is_none())
+    }
+
+    /// The first of `protocols` that is among the links `found`, and that the kernel can use.
+    fn best(&self, found: &[CommLink], protocols: &[Protocol]) -> Option<Link> {
+        protocols.iter().find_map(|&protocol| {
+            let link = found.iter().find(|link| link.protocol == protocol as u32)?;
+            Link::new(self.chip, protocol, link.ends)
+        })
     }
 
     /// Each rank's instance of the layer at `index`. With no such layer, all share one.

@@ -9,17 +9,19 @@
 mod abi;
 mod aicpu;
 mod communicator;
+mod device;
 mod fallback;
 mod graph;
+mod install;
 mod log;
 mod registry;
 mod resources;
 mod streams;
+mod survey;
 mod vendor;
 
 use std::ffi::{CStr, CString, c_void};
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -27,11 +29,12 @@ use abi::Handle;
 use aicpu::Aicpu;
 use communicator::Communicator;
 pub use fallback::Reason;
-use libloading::Library;
+pub use install::Install;
 pub use log::Decoder;
 use oxccl_shared::Status;
 use oxccl_shared::limits::NAME_BYTES;
 pub use streams::STREAM_TASKS;
+pub use survey::{Survey, survey};
 use vendor::{Basics, GroupNames, Libraries, StreamIds};
 
 use crate::raw::Call;
@@ -72,17 +75,6 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
-/// Where the vendor's libraries and our kernel are.
-#[derive(Clone, Debug)]
-pub struct Install {
-    /// HCOMM's library, as `dlopen` takes it.
-    pub hcomm: PathBuf,
-    /// ACL's.
-    pub acl: PathBuf,
-    /// The folder with the kernel's `config/` and `kernel/`: `opp/vendors/oxccl/aicpu`.
-    pub aicpu: PathBuf,
-}
-
 /// What the user asks of all communicators. All ranks must ask the same.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -110,7 +102,7 @@ pub enum Work<'a> {
 /// Which way a call goes.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Launch {
-    /// The kernel is on the call's stream.
+    /// The kernel has been launched, and the call's stream waits for its tasks.
     Kernel,
     /// Nothing has been queued, and the vendor's `Hccl<Op>Inner` should run the call.
     Inner(Reason),
@@ -144,15 +136,8 @@ impl Platform {
     ///
     /// They are HCOMM and ACL.
     pub unsafe fn load(install: &Install, settings: Settings) -> Result<Self> {
-        let open = |path: &PathBuf| {
-            // SAFETY: the caller's promise.
-            unsafe { Library::new(path) }.map_err(|error| {
-                let cause = std::error::Error::source(&error).map(ToString::to_string);
-                Failure::new(Status::OpenFile, cause.unwrap_or_else(|| error.to_string()))
-            })
-        };
-        let libraries = Libraries { hcomm: open(&install.hcomm)?, acl: open(&install.acl)? };
-        let libraries = Box::leak(Box::new(libraries));
+        // SAFETY: the caller's promise.
+        let libraries = unsafe { Libraries::open(install) }?;
         Ok(Self {
             libraries,
             basics: Basics::find(libraries).map_err(Failure::missing)?,
@@ -217,7 +202,8 @@ impl Platform {
         unsafe { self.libraries.hcomm.get(name) }.ok().map(|symbol| *symbol)
     }
 
-    /// Launches the kernel for `work` on `stream`, or says why not. `tag` is graph mode's.
+    /// Launches the kernel for `work`, in the order of `stream`, or says why not. `tag` is graph
+    /// mode's.
     ///
     /// # Safety
     ///
@@ -289,7 +275,7 @@ impl Platform {
         // SAFETY: it only writes the number.
         unsafe { self.basics.aclrtGetDevice(&mut device) }?;
         let make = |device| Communicator::new(aicpu, member, &name, device);
-        aicpu.registry.add(member, (device, &name), make)
+        aicpu.registry.add(member, (aicpu.devices.get(device), &name), make)
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use super::abi::{Engine, Handle};
 use super::communicator::Communicator;
-use super::streams::Latest;
+use super::device::Device;
 use super::vendor::Vendor;
 use super::{Member, Reason, Result, lock};
 
@@ -20,12 +20,11 @@ const TAG: &CStr = c"oxccl/key";
 /// A communicator, or why the kernel runs none of its calls.
 pub(super) type Shared = Arc<Mutex<Result<Communicator, Reason>>>;
 
-/// A device's latest kernel, under the lock that orders its launches.
-pub(super) type Device = Arc<Mutex<Option<Latest>>>;
-
 #[derive(Debug)]
 struct Entry {
-    device: i32,
+    device: Arc<Device>,
+    /// Only to compare: the communicator may have been destroyed.
+    comm: Handle,
     name: CString,
     shared: Shared,
 }
@@ -34,12 +33,11 @@ struct Entry {
 pub(super) struct Registry {
     vendor: &'static Vendor,
     entries: Mutex<HashMap<u64, Entry>>,
-    devices: Mutex<HashMap<i32, Device>>,
 }
 
 impl Registry {
     pub fn new(vendor: &'static Vendor) -> Self {
-        Self { vendor, entries: Mutex::default(), devices: Mutex::default() }
+        Self { vendor, entries: Mutex::default() }
     }
 
     pub fn find(&self, member: Member) -> Option<Shared> {
@@ -53,13 +51,13 @@ impl Registry {
     pub fn add(
         &self,
         member: Member,
-        (device, name): (i32, &CStr),
-        make: impl FnOnce(Device) -> Result<Result<Communicator, Reason>>,
+        (device, name): (Arc<Device>, &CStr),
+        make: impl FnOnce(Arc<Device>) -> Result<Result<Communicator, Reason>>,
     ) -> Result<Shared> {
         static KEYS: AtomicU64 = AtomicU64::new(0);
-        let latest = lock(&self.devices).entry(device).or_default().clone();
-        self.sweep(device, &latest);
-        let (shared, key) = (Arc::new(Mutex::new(make(latest)?)), KEYS.fetch_add(1, Relaxed));
+        self.sweep(&device, member.comm);
+        let (shared, key) =
+            (Arc::new(Mutex::new(make(device.clone())?)), KEYS.fetch_add(1, Relaxed));
         // SAFETY: a member's communicator is valid, and the slot is 8 bytes of host memory.
         unsafe {
             let mut slot = self.slot(member.comm).unwrap_or_default().cast::<std::ffi::c_void>();
@@ -69,35 +67,32 @@ impl Registry {
             }
             slot.cast::<u64>().write_unaligned(key);
         }
-        lock(&self.entries)
-            .insert(key, Entry { device, name: name.into(), shared: shared.clone() });
+        let entry = Entry { device, comm: member.comm, name: name.into(), shared: shared.clone() };
+        lock(&self.entries).insert(key, entry);
         Ok(shared)
     }
 
-    /// Forgets the communicators of this thread's `device` that have been destroyed.
-    fn sweep(&self, device: i32, latest: &Device) {
-        let is_alive = |key: u64, name: &CStr| {
-            let mut comm = Handle::NULL;
-            // SAFETY: the name is a C string, and what it finds is a communicator.
-            unsafe {
-                self.vendor.HcclCommGetHandleWithName(name.as_ptr(), &mut comm).is_ok()
-                    && self.slot(comm).is_some_and(|slot| slot.read_unaligned() == key)
-            }
+    /// Forgets the communicators of this thread's `device` that have been destroyed, as it gets the
+    /// `new` one.
+    ///
+    /// Another thread may destroy one of them at any moment, so HCOMM is given only their names. A
+    /// dead one whose name and handle have both been given out again waits for a later sweep.
+    fn sweep(&self, device: &Arc<Device>, new: Handle) {
+        let is_alive = |entry: &Entry| {
+            let mut found = Handle::NULL;
+            // SAFETY: the name is a C string.
+            let _ =
+                unsafe { self.vendor.HcclCommGetHandleWithName(entry.name.as_ptr(), &mut found) };
+            found == entry.comm && found != new
         };
-        let mut entries = lock(&self.entries);
         let is_dead =
-            |&key: &u64, entry: &mut Entry| entry.device == device && !is_alive(key, &entry.name);
-        let dead: Vec<_> = entries.extract_if(is_dead).collect();
-        // With no communicator left the device may have been reset, which has freed all events.
-        let was_kept = entries.values().any(|entry| entry.device == device);
-        drop(entries);
-        for (_, entry) in dead {
+            |_: &u64, entry: &mut Entry| entry.device.number == device.number && !is_alive(entry);
+        let dead: Vec<_> = lock(&self.entries).extract_if(is_dead).collect();
+        // A reset has freed the events of the rest.
+        for (_, entry) in dead.iter().filter(|(_, entry)| Arc::ptr_eq(&entry.device, device)) {
             if let Ok(Communicator { streams, .. }) = &*lock(&entry.shared) {
-                lock(latest).take_if(|latest| latest.returned == streams.returned);
-                if was_kept {
-                    // SAFETY: as just found.
-                    unsafe { streams.destroy_events() };
-                }
+                // SAFETY: as just found.
+                unsafe { streams.destroy_events() };
             }
         }
     }

@@ -1,36 +1,31 @@
-//! Puts a kernel on the caller's stream, in step with the kernel's main thread and in order with
-//! the device's other kernels.
+//! Keeps the caller's stream in step with the kernel's main thread.
 //!
 //! | On the stream | Why |
 //! |---|---|
 //! | Wait for the communicator's last call, if that was on another stream | Calls share notifies |
-//! | Wait for the device's last kernel, likewise | Kernels start in the order of their calls |
 //! | Record a notify of the main thread | Its tasks follow the stream's earlier work |
-//! | The kernel | |
 //! | Wait for the main thread's record | The stream's later work follows the tasks |
+//! | Wait for the kernel to return | The communicator may then be destroyed |
+//!
+//! The kernel itself goes on the [`Device`]'s launch stream. In graph mode it goes between the
+//! record and the wait, since a graph may replay its own streams and no other.
 
-use std::sync::Mutex;
+use std::sync::Arc;
 
-use super::abi::{ACL_EVENT_SYNC, Attribute, Attributes, Engine, Handle};
+use super::Result;
+use super::abi::{ACL_EVENT_SYNC, Engine, Handle};
+use super::device::{Device, Kernel};
 use super::resources::Resources;
 use super::vendor::Vendor;
-use super::{Result, lock};
 
 /// Seconds more than one of the kernel's waits may last, for the kernel and for the stream's wait.
 /// So the innermost wait times out first, and is the one reported.
 const KERNEL_GRACE: u32 = 30;
 const STREAM_GRACE: u32 = 50;
 
-/// The most tasks that a call puts on its stream: those above, and the records of two events.
+/// The most tasks that graph mode puts on its stream: the kernel, a wait for the device's last
+/// one, the first three above, and the records of two events.
 pub const STREAM_TASKS: u64 = 7;
-
-/// A device's latest kernel.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Latest {
-    stream: Handle,
-    /// The event that follows it.
-    pub returned: Handle,
-}
 
 /// A caller's stream, as HCOMM sees it.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +41,9 @@ pub(super) struct Caller {
 pub(super) struct Streams {
     vendor: &'static Vendor,
     comm: Handle,
-    /// Events that follow its latest kernel, and that kernel's tasks.
-    pub returned: Handle,
+    pub device: Arc<Device>,
+    /// Events that follow its latest kernel, and its latest call.
+    returned: Handle,
     ended: Handle,
     known: Vec<Caller>,
     latest: Option<Handle>,
@@ -59,23 +55,23 @@ impl Streams {
 
     /// # Safety
     ///
-    /// `comm` is a communicator, whenever a method is called.
-    pub unsafe fn new(vendor: &'static Vendor, comm: Handle) -> Result<Self> {
+    /// `comm` is a communicator on `device`, whenever a method is called.
+    pub unsafe fn new(vendor: &'static Vendor, comm: Handle, device: Arc<Device>) -> Result<Self> {
         let (mut returned, mut ended) = (Handle::NULL, Handle::NULL);
         for event in [&mut returned, &mut ended] {
             // SAFETY: it only writes the handle.
             unsafe { vendor.aclrtCreateEventExWithFlag(event, ACL_EVENT_SYNC) }?;
         }
-        Ok(Self { vendor, comm, returned, ended, known: Vec::new(), latest: None })
+        Ok(Self { vendor, comm, device, returned, ended, known: Vec::new(), latest: None })
     }
 
     /// # Safety
     ///
-    /// The device has not been reset since `new`, and no [`Latest`] names these events.
+    /// The device has not been reset since `new`, and these streams are not used again.
     pub unsafe fn destroy_events(&self) {
         for event in [self.returned, self.ended] {
             // SAFETY: the caller's promise.
-            let _ = unsafe { self.vendor.aclrtDestroyEvent(event) };
+            unsafe { self.device.destroy_event(event) };
         }
     }
 
@@ -118,51 +114,38 @@ impl Streams {
         Ok(())
     }
 
-    /// Launches `kernel` with `record` as its arguments.
+    /// Launches the kernel at `entry` with `record` as its arguments.
     ///
     /// # Safety
     ///
-    /// `kernel` is ours, and `record` is a call that it can run, on `caller` and `resources`.
+    /// `entry` is ours, and `record` is a call that it can run, on `caller` and `resources`.
     pub unsafe fn launch(
         &mut self,
-        (kernel, record): (Handle, &[u64]),
+        (entry, record): (Handle, &[u64]),
         Caller { stream, thread, .. }: Caller,
         resources: &Resources,
-        device: &Mutex<Option<Latest>>,
+        is_graph: bool,
     ) -> Result<()> {
         let (vendor, aicpu) = (self.vendor, resources.aicpu);
         let longer =
             |by: u32| if aicpu.timeout == 0 { 0 } else { aicpu.timeout.saturating_add(by) };
-        let mut timeout = Attribute::timeout(longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX));
+        let timeout = longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX);
         let (mut arguments, mut appended) = (Handle::NULL, Handle::NULL);
         // SAFETY: the callers' promises.
         unsafe {
-            vendor.aclrtKernelArgsInit(kernel, &mut arguments)?;
+            vendor.aclrtKernelArgsInit(entry, &mut arguments)?;
             let (words, bytes) = (record.as_ptr(), size_of_val(record));
             vendor.aclrtKernelArgsAppend(arguments, words, bytes, &mut appended)?;
             vendor.aclrtKernelArgsFinalize(arguments)?;
         }
-        let returned = self.returned;
+        let (device, returned) = (self.device.clone(), self.returned);
+        let kernel = Kernel { entry, arguments, timeout, returned };
         // SAFETY: the callers' promises.
         let queue = || unsafe {
-            let mut device = lock(device);
-            if let Some(latest) = device.filter(|latest| latest.stream != stream) {
-                vendor.aclrtStreamWaitEvent(stream, latest.returned)?;
-            }
             vendor.HcommThreadNotifyRecordOnThread(thread, resources.exported_main, aicpu.start)?;
-            let config = &mut Attributes::of(&mut timeout);
-            vendor.aclrtLaunchKernelWithConfig(
-                kernel,
-                1,
-                stream,
-                config,
-                arguments,
-                Handle::NULL,
-            )?;
-            vendor.aclrtRecordEvent(returned, stream)?;
-            *device = Some(Latest { stream, returned });
-            drop(device);
-            vendor.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))
+            device.launch(kernel, is_graph.then_some(stream))?;
+            vendor.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))?;
+            if is_graph { Ok(()) } else { vendor.aclrtStreamWaitEvent(stream, returned) }
         };
         // SAFETY: the caller's promise.
         unsafe { self.in_order(stream, queue) }

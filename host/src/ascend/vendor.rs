@@ -3,13 +3,14 @@
 
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
 
 use libloading::Library;
 use oxccl_shared::Status;
 
-use super::abi::{Attributes, ChannelDesc, CommLink, Engine, Handle};
-use super::{Failure, Result};
+use super::abi::{Attributes, ChannelDesc, CommLink, DeviceCallback, Engine, Handle};
+use super::{Failure, Install, Result};
 
 /// Defines a table of functions, each with a method that turns its status into a [`Result`].
 macro_rules! table {
@@ -66,6 +67,51 @@ mod failed {
 pub(super) struct Libraries {
     pub hcomm: Library,
     pub acl: Library,
+}
+
+impl Libraries {
+    /// Loads them, for the rest of the process's life.
+    ///
+    /// # Safety
+    ///
+    /// They are HCOMM and ACL.
+    pub unsafe fn open(install: &Install) -> Result<&'static Self> {
+        let open = |path: &Path| {
+            // SAFETY: the caller's promise.
+            unsafe { Library::new(path) }.map_err(|error| {
+                let cause = std::error::Error::source(&error).map(ToString::to_string);
+                Failure::new(Status::OpenFile, cause.unwrap_or_else(|| error.to_string()))
+            })
+        };
+        Ok(Box::leak(Box::new(Self { hcomm: open(&install.hcomm)?, acl: open(&install.acl)? })))
+    }
+
+    /// The chip's name, if ACL can tell.
+    pub fn soc(&self) -> Option<String> {
+        // SAFETY: ACL declares it so, and it gives a C string or null.
+        unsafe {
+            let name = self.acl.get::<extern "C" fn() -> *const c_char>("aclrtGetSocName").ok()?();
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
+        }
+    }
+
+    /// HCOMM's version, or 0 if ACL cannot tell.
+    pub fn hcomm_version(&'static self) -> i32 {
+        let mut version = 0;
+        if let Ok(versions) = Versions::find(self) {
+            // SAFETY: the name is a C string.
+            let _ = unsafe { versions.aclsysGetVersionNum(c"hcomm".as_ptr(), &mut version) };
+        }
+        version
+    }
+}
+
+table! {
+    /// An ACL that lacks this is too old.
+    struct Versions;
+    acl {
+        fn aclsysGetVersionNum(package: *const c_char, version: &mut i32);
+    }
 }
 
 table! {
@@ -137,7 +183,6 @@ table! {
         fn HcommThreadNotifyWaitOnThread(on: u64, notify: u32, seconds: u32);
     }
     acl {
-        fn aclsysGetVersionNum(package: *const c_char, version: &mut i32);
         fn aclrtBinaryLoadFromFile(
             path: *const c_char, options: &mut Attributes<'_>, binary: &mut Handle
         );
@@ -151,6 +196,10 @@ table! {
             function: Handle, blocks: u32, stream: Handle, config: &mut Attributes<'_>,
             arguments: Handle, reserved: Handle
         );
+        fn aclrtRegDeviceStateCallback(
+            name: *const c_char, callback: DeviceCallback, data: *const c_void
+        );
+        fn aclrtCreateStream(stream: &mut Handle);
         fn aclrtCreateEventExWithFlag(event: &mut Handle, flag: u32);
         fn aclrtDestroyEvent(event: Handle);
         fn aclrtRecordEvent(event: Handle, stream: Handle);

@@ -251,24 +251,67 @@ static void keeps_its_place(HcclDataType first, HcclDataType second) {
 static void inner_follows_a_kernel(void) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
 static void a_kernel_follows_inner(void) { keeps_its_place(HCCL_DATA_TYPE_INT64, INT32); }
 
+/*
+ * Rank 0 queues a call behind a receive, whose sender first needs rank 0's part in a call on
+ * another communicator. The call that is held back must not touch its buffer before the message.
+ */
+static void holds_up_no_other(const char *soc) {
+    setenv("HCCL_EXEC_TIMEOUT", "60", 1);
+    start(soc);
+    Rank other[SIZE];
+    make_ranks(SIZE, other);
+    int32_t *held[SIZE], *passing[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        as(rank), held[rank] = filled(5 * rank), passing[rank] = filled(1);
+    }
+    const Rank *self = as(0);
+    OK(HcclRecv(held[0], COUNT, INT32, 1, self->comm, self->stream));
+    OK(HcclAllReduce(held[0], held[0], COUNT / 2, INT32, SUM, self->comm, self->stream));
+    for (int rank = 0; rank < SIZE; rank++) {
+        as(rank);
+        OK(sum(passing[rank], &other[rank]));
+    }
+    synchronize(other);
+    EQUAL(passing[0][0], 2);
+
+    self = as(1);
+    OK(HcclSend(held[1], COUNT, INT32, 0, self->comm, self->stream));
+    OK(HcclAllReduce(held[1], held[1], COUNT / 2, INT32, SUM, self->comm, self->stream));
+    synchronize(ranks);
+    CHECK(held[0][0] == 10 && held[1][COUNT / 2 - 1] == 10);
+    RAN(3 * SIZE, 0);
+}
+
+static void a_call_behind_a_receive_on_an_a2(void) { holds_up_no_other("A2"); }
+static void a_call_behind_a_receive_on_a_950(void) { holds_up_no_other("950"); }
+
+/* This kernel reduces by itself, so it waits for its stream, and the device's next one for it. */
 static void kernels_start_in_order_across_communicators(void) {
-    start("A3");
-    HcclComm first, second;
-    aclrtStream held, free, opener;
+    start("950");
+    Rank other[SIZE];
+    make_ranks(SIZE, other);
+    aclrtStream opener;
     aclrtEvent gate;
-    as(0);
-    OK(join_alone(NULL, &first) || join_alone(NULL, &second));
-    OK(aclrtCreateStream(&held) || aclrtCreateStream(&free) || aclrtCreateStream(&opener));
-    OK(aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC) || aclrtStreamWaitEvent(held, gate));
-    int32_t *from = filled(7), *to = filled(0);
-    OK(HcclBarrier(first, held));
-    OK(HcclAllGather(from, to, COUNT, INT32, second, free));
+    OK(aclrtCreateStream(&opener) || aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC));
+    int32_t *held[SIZE], *next[SIZE], *late = filled(7);
+    OK(aclrtStreamWaitEvent(ranks[0].stream, gate));
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        held[rank] = filled(1), next[rank] = filled(1);
+        OK(rank ? 0
+                : aclrtMemcpyAsync(held[0], 8 * COUNT, late, 8 * COUNT, ACL_MEMCPY_DEFAULT,
+                                   self->stream));
+        OK(HcclAllReduce(held[rank], held[rank], COUNT, HCCL_DATA_TYPE_INT64, SUM, self->comm,
+                         self->stream));
+        OK(sum(next[rank], &other[rank]));
+    }
     /* Time in which a kernel that was not held back would run. */
     usleep(300000);
-    EQUAL(counts().tasks, 0);
-    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) ||
-       aclrtSynchronizeStream(held));
-    EQUAL(to[COUNT - 1], 7);
+    CHECK(next[0][0] == 1 && next[1][0] == 1);
+    as(0);
+    OK(aclrtRecordEvent(gate, opener));
+    synchronize(ranks), synchronize(other);
+    CHECK(held[0][0] == 8 && held[1][2 * COUNT - 1] == 8 && next[0][0] == 2);
 }
 
 static void a_new_communicator_may_have_the_name_of_an_old_one(void) {
@@ -284,8 +327,9 @@ static void a_new_communicator_may_have_the_name_of_an_old_one(void) {
         }
         make_ranks(SIZE, ranks);
     }
-    /* Only the first loads the kernel. */
-    CHECK(acquired[0] == acquired[1] + 1 && acquired[1] == acquired[3] && acquired[3] > 0);
+    /* Each device loads the kernel when it is first used, and again after a reset. */
+    CHECK(acquired[0] == acquired[1] + SIZE && acquired[1] > 0);
+    CHECK(acquired[2] == acquired[0] && acquired[3] == acquired[1]);
 }
 
 static void a_failed_launch_shows_its_reason(void) {
@@ -300,15 +344,20 @@ static void a_failed_launch_shows_its_reason(void) {
     OK(HcclEngineCtxGet(alone.comm, "oxccl/resources/1", COMM_ENGINE_AICPU_TS, (void **)&found,
                         &bytes));
     found->staging_bytes = 0;
-    OK(sum(value, &alone));
-    EQUAL(aclrtSynchronizeStream(alone.stream), ACL_ERROR_RT_AICPU_EXCEPTION);
     const char *reason = "error: rank 0 of 1: all_reduce of 1 int32: cannot expand it";
-    CHECK(!strstr(logged(), reason));
-
-    CHECK(sum(value, &alone) != 0);
+    /* The kernel may fail before its own call has been queued to the end. */
+    if (sum(value, &alone) == HCCL_SUCCESS) {
+        EQUAL(aclrtSynchronizeStream(alone.stream), ACL_ERROR_RT_AICPU_EXCEPTION);
+        CHECK(!strstr(logged(), reason));
+        CHECK(sum(value, &alone) != 0);
+    }
     CONTAINS(logged(), reason);
     OK(OxcclShowKernelLog(alone.comm));
     CONTAINS(logged(), "all_reduce of 1 int32: queued", reason);
+
+    /* The launch stream is still of use to the device's other communicators. */
+    OK(aclrtCreateStream(&ranks[0].stream));
+    all_reduce(INT32, SUM, 5);
 }
 
 static void a_missing_kernel_is_named(void) {
@@ -334,6 +383,7 @@ int main(void) {
     RUN(overlapping_buffers_are_refused_in_hccls_words);
     RUN(a_communicator_keeps_its_order_across_streams);
     RUN(inner_follows_a_kernel), RUN(a_kernel_follows_inner);
+    RUN(a_call_behind_a_receive_on_an_a2), RUN(a_call_behind_a_receive_on_a_950);
     RUN(kernels_start_in_order_across_communicators);
     RUN(a_new_communicator_may_have_the_name_of_an_old_one);
     RUN(a_failed_launch_shows_its_reason);

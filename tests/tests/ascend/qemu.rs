@@ -180,33 +180,18 @@ fn a_launch_logs_what_it_queued() {
 fn a_refused_launch_gives_a_status_and_logs_why() {
     let (cluster, case) = (Cluster::new(A3, "1", None), Case::new(Operation::Broadcast, 1, 5));
     let spoilt = [
-        (offset_of!(OpParam, header), Status::Parameter, false, "cannot use its OpParam"),
-        (
-            offset_of!(OpParam, header.version),
-            Status::NotSupported,
-            false,
-            "cannot use its OpParam",
-        ),
-        (
-            offset_of!(OpParam, header.tail_bytes) + 3,
-            Status::Parameter,
-            false,
-            "cannot use its OpParam",
-        ),
-        (offset_of!(OpParam, resources), Status::Pointer, false, "cannot use its resources"),
-        (offset_of!(OpParam, comm_name), Status::NotFound, false, "HCOMM refused HcommAcquireComm"),
-        (
-            offset_of!(OpParam, root),
-            Status::Parameter,
-            true,
-            "broadcast of 5 fp32: cannot expand it",
-        ),
+        (offset_of!(OpParam, header), Status::Parameter, "cannot use its OpParam"),
+        (offset_of!(OpParam, header.version), Status::NotSupported, "cannot use its OpParam"),
+        (offset_of!(OpParam, header.tail_bytes) + 3, Status::Parameter, "cannot use its OpParam"),
+        (offset_of!(OpParam, resources), Status::Pointer, "cannot use its resources"),
+        (offset_of!(OpParam, comm_name), Status::NotFound, "HCOMM refused HcommAcquireComm"),
+        (offset_of!(OpParam, root), Status::Parameter, "broadcast of 5 fp32: cannot expand it"),
     ];
-    for (at, status, has_freed_stream, reason) in spoilt {
+    for (at, status, reason) in spoilt {
         let (ended, printed) = run(&cluster, &case, |record| record[at] ^= 7);
         assert_eq!(
             (ended[0].status, ended[0].has_freed_stream),
-            (status as u32, has_freed_stream),
+            (status as u32, false),
             "{reason}"
         );
         let decoded = decoder().expand(&printed);

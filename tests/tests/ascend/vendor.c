@@ -89,7 +89,103 @@ static HcclResult roce(HcclComm comm, uint32_t layer, uint32_t from, uint32_t to
 static void roce_on_a_950(void) {
     setenv("OXCCL_TOPOLOGY", "2x1", 1);
     swap("HcclRankGraphGetLinks", roce);
-    falls_back("950", "the 950's RoCE");
+    falls_back("950", "no UB_CTP or UBOE link joins ranks 0 and 1");
+}
+
+/* Ranks 1 and 2 share only a link that kernels cannot use. Rank 0 has all that it needs. */
+static HcclResult one_bad_link(HcclComm comm, uint32_t layer, uint32_t from, uint32_t to,
+                               CommLink **links, uint32_t *count) {
+    const HcclResult status = HcclRankGraphGetLinks(comm, layer, from, to, links, count);
+    if (from * to == 2) {
+        (*links)->linkAttr.linkProtocol = COMM_PROTOCOL_UB_MEM;
+    }
+    return status;
+}
+
+static void all_ranks_of_a_950_fall_back_if_two_lack_a_link(void) {
+    swap("HcclRankGraphGetLinks", one_bad_link);
+    setenv("OXCCL_SOC", "950", 1);
+    capture_log();
+    Rank three[3];
+    int32_t *values[3];
+    make_ranks(3, three);
+    for (int rank = 0; rank < 3; rank++) {
+        OK(aclrtSetDevice(rank));
+        OK(sum(values[rank] = filled(rank + 1), &three[rank]));
+    }
+    synchronize(three);
+    CHECK(*values[0] == 6 && *values[1] == 6 && *values[2] == 6);
+    RAN(0, 3);
+    said_once("no UB_CTP or UBOE link joins ranks 1 and 2");
+}
+
+/* Huawei's reference gives an A3's kernels no channel over SIO, though its links have that name. */
+static HcclResult documented_channels(HcclComm comm, CommEngine engine,
+                                      const HcclChannelDesc *wanted, uint32_t count,
+                                      ChannelHandle *channels) {
+    EQUAL(wanted->channelProtocol, COMM_PROTOCOL_HCCS);
+    return HcclChannelAcquire(comm, engine, wanted, count, channels);
+}
+
+static void two_dies_of_an_a3_ask_for_hccs(void) {
+    swap("HcclChannelAcquire", documented_channels);
+    start("A3");
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, 0);
+}
+
+/* Another thread may destroy a communicator just after it has been found by its name. */
+static HcclComm doomed, destroyed;
+
+static HcclResult find_then_destroy(const char *name, HcclComm *found) {
+    const HcclResult status = HcclCommGetHandleWithName(name, found);
+    if (status == HCCL_SUCCESS && *found == doomed) {
+        OK(HcclCommDestroy(destroyed = doomed));
+    }
+    return status;
+}
+
+static HcclResult get_from_the_living(HcclComm comm, const char *tag, CommEngine engine,
+                                      void **found, uint64_t *bytes) {
+    CHECK(comm != destroyed);
+    return HcclEngineCtxGet(comm, tag, engine, found, bytes);
+}
+
+static int events;
+
+static aclError counted_creation(aclrtEvent *event, uint32_t flag) {
+    return events++, aclrtCreateEventExWithFlag(event, flag);
+}
+
+static aclError counted_destruction(aclrtEvent event) { return events--, aclrtDestroyEvent(event); }
+
+static HcclComm used_alone(void) {
+    Rank alone = *as(0);
+    OK(join_alone(NULL, &alone.comm));
+    OK(sum(filled(1), &alone) || aclrtSynchronizeStream(alone.stream));
+    return alone.comm;
+}
+
+static void a_sweep_uses_no_other_communicator(void) {
+    swap("HcclCommGetHandleWithName", find_then_destroy);
+    swap("HcclEngineCtxGet", get_from_the_living);
+    start("A3");
+    doomed = used_alone();
+    used_alone();
+    CHECK(destroyed == doomed);
+}
+
+static void a_sweep_frees_events_unless_a_reset_has(void) {
+    swap("aclrtCreateEventExWithFlag", counted_creation);
+    swap("aclrtDestroyEvent", counted_destruction);
+    start("A3");
+    OK(HcclCommDestroy(used_alone()));
+    const int each = events;
+    OK(HcclCommDestroy(used_alone()));
+    CHECK(each > 0 && events == each);
+    OK(aclrtResetDevice(0));
+    used_alone();
+    EQUAL(events, 2 * each);
 }
 
 static HcclResult no_buffer(HcclComm comm, void **buffer, uint64_t *bytes) {
@@ -178,6 +274,10 @@ int main(void) {
     RUN(an_a2_is_in_host_mode_by_default);
     RUN(the_variable_puts_an_a2_in_ai_cpu_mode);
     RUN(roce_on_a_950);
+    RUN(all_ranks_of_a_950_fall_back_if_two_lack_a_link);
+    RUN(two_dies_of_an_a3_ask_for_hccs);
+    RUN(a_sweep_uses_no_other_communicator);
+    RUN(a_sweep_frees_events_unless_a_reset_has);
     RUN(no_hccl_buffer);
     RUN(counts_that_do_not_fit_a_launch);
     RUN(sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream);

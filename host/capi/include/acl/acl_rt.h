@@ -84,6 +84,15 @@ typedef struct aclrtPhysicalMemProp {
     uint64_t reserve;
 } aclrtPhysicalMemProp;
 
+typedef enum {
+    ACL_RT_DEVICE_STATE_SET_PRE = 0,
+    ACL_RT_DEVICE_STATE_SET_POST = 1,
+    ACL_RT_DEVICE_STATE_RESET_PRE = 2,
+    ACL_RT_DEVICE_STATE_RESET_POST = 3
+} aclrtDeviceState;
+
+typedef void (*aclrtDeviceStateCallback)(int32_t deviceId, aclrtDeviceState state, void *args);
+
 /* Gives the number of devices: OXCCL_DEVICE_COUNT, or else 16, or all that the stand-in has. */
 aclError aclrtGetDeviceCount(uint32_t *count);
 
@@ -92,6 +101,10 @@ aclError aclrtSetDevice(int32_t deviceId);
 
 /* Leaves this thread without that device. What was made on it stays. */
 aclError aclrtResetDevice(int32_t deviceId);
+
+/* Has `callback` called around each of those two. A name serves once, until a null frees it. */
+aclError aclrtRegDeviceStateCallback(const char *regName, aclrtDeviceStateCallback callback,
+                                     void *args);
 
 /* Gives this thread's device, or ACL_ERROR_RT_CONTEXT_NULL if it has none. */
 aclError aclrtGetDevice(int32_t *deviceId);

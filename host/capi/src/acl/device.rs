@@ -1,16 +1,31 @@
 //! Devices, and the calls that concern the whole library.
 
 use std::cell::Cell;
-use std::ffi::c_char;
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char, c_void};
+use std::sync::{LazyLock, Mutex};
 
 use oxccl_operators::environment::{BadVariable, Environment};
 
-use super::{INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, one_of, out, stream};
-use crate::boundary::{Outcome, Problem, bad_variable, exports, guard, take_recent, variable};
+use super::{
+    INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, RT_PARAM_INVALID, one_of, out, stream,
+    string,
+};
+use crate::boundary::{
+    Outcome, Problem, bad_variable, exports, guard, lock, take_recent, variable,
+};
 use crate::standin::settings;
 
 type aclrtFloatOverflowMode = u32;
+type aclrtDeviceStateCallback = Option<Callback>;
+type Callback = unsafe extern "C" fn(i32, u32, *mut c_void);
+
+/// The `aclrtDeviceState` before a device is set, and before it is reset. The next is after.
+pub(crate) const SET_PRE: u32 = 0;
+pub(crate) const RESET_PRE: u32 = 2;
+
+/// By name, each with the address that it is given.
+static CALLBACKS: Mutex<BTreeMap<CString, (Callback, usize)>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
     static CURRENT: Cell<Option<u32>> = const { Cell::new(None) };
@@ -23,6 +38,21 @@ pub(crate) fn current() -> Outcome<u32> {
     })
 }
 
+/// Makes `next` the calling thread's device, between the callbacks for `state` of `device`.
+fn change(device: u32, state: u32, next: Option<u32>) {
+    // A copy, as a callback may register another.
+    let callbacks: Vec<_> = lock(&CALLBACKS).values().copied().collect();
+    let tell = |state| {
+        for &(callback, data) in &callbacks {
+            // SAFETY: a program vouches for the callbacks that it registers.
+            unsafe { callback(device as i32, state, std::ptr::with_exposed_provenance_mut(data)) };
+        }
+    };
+    tell(state);
+    CURRENT.set(next);
+    tell(state + 1);
+}
+
 fn count() -> Outcome<u32> {
     // A mistake in one of HCCL's variables is for HCCL's calls to report.
     static OWN: LazyLock<Result<Environment, BadVariable>> = LazyLock::new(|| {
@@ -32,7 +62,7 @@ fn count() -> Outcome<u32> {
         let count = OWN.as_ref().map_err(bad_variable)?.device_count;
         let is_given =
             || variable("OXCCL_DEVICE_COUNT").is_some_and(|text| !text.trim().is_empty());
-        Ok(settings::get()?.filter(|_| !is_given()).map_or(count, |chip| chip.places.len() as u32))
+        Ok(settings::get()?.filter(|_| !is_given()).map_or(count, |chip| chip.topology.size()))
     };
     count().map_err(|problem: Box<Problem>| problem.with_status(INVALID_PARAM))
 }
@@ -61,14 +91,33 @@ exports! { aclError, "";
     }
 
     fn aclrtSetDevice(device: i32) {
-        CURRENT.set(Some(check(device, "deviceId")?));
+        let device = check(device, "deviceId")?;
+        change(device, SET_PRE, Some(device));
         Ok(())
     }
 
     // Other threads may be using the device, so what was made on it stays.
     fn aclrtResetDevice(device: i32) {
         let device = check(device, "deviceId")?;
-        CURRENT.set(CURRENT.get().filter(|&current| current != device));
+        change(device, RESET_PRE, CURRENT.get().filter(|&current| current != device));
+        Ok(())
+    }
+
+    fn aclrtRegDeviceStateCallback(
+        name: *const c_char,
+        callback: aclrtDeviceStateCallback,
+        data: *mut c_void,
+    ) {
+        // SAFETY: see the crate.
+        let (name, mut callbacks) = (unsafe { string(name, "regName") }?, lock(&CALLBACKS));
+        match callback {
+            Some(_) if name.is_empty() || callbacks.contains_key(name) => {
+                let name = format_args!("{name:?}");
+                return Err(Problem::argument(RT_PARAM_INVALID, "regName", name, "a new name"));
+            }
+            Some(callback) => callbacks.insert(name.into(), (callback, data.expose_provenance())),
+            None => callbacks.remove(name),
+        };
         Ok(())
     }
 
@@ -98,7 +147,7 @@ exports! { aclError, "";
 extern "C" fn aclrtGetSocName() -> *const c_char {
     let mut name = std::ptr::null();
     guard("aclrtGetSocName", INVALID_PARAM, || {
-        name = settings::get()?.map_or(c"CPU", |settings| settings.soc_name()).as_ptr();
+        name = settings::get()?.map_or(c"CPU", settings::soc_name).as_ptr();
         Ok(())
     });
     name

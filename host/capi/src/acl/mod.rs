@@ -9,6 +9,8 @@ pub(crate) mod queue;
 pub(crate) mod stream;
 pub(crate) mod unsupported;
 
+use std::ffi::{CStr, c_char};
+
 use crate::boundary::{Code, Outcome, Problem};
 use crate::handles::Handle;
 
@@ -61,4 +63,15 @@ fn exhausted(what: &str) -> Box<Problem> {
         RT_MEMORY_ALLOCATION,
         format_args!("EI0007: a process can have {} {what}", crate::handles::CAPACITY),
     )
+}
+
+/// # Safety
+///
+/// `pointer` is null or a C string.
+pub(crate) unsafe fn string<'a>(pointer: *const c_char, name: &'static str) -> Outcome<&'a CStr> {
+    if pointer.is_null() {
+        return Err(Problem::null(INVALID_PARAM, name));
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(pointer) })
 }

@@ -1,12 +1,13 @@
 //! ACL's kernel launch.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::ffi::{OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::without_provenance_mut;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
+use oxccl_operators::environment::StandIn;
 use oxccl_shared::chip::{ARGUMENT_BYTES, ARGUMENTS};
 use oxccl_standin::{Binary, Function, Machine};
 
@@ -14,6 +15,7 @@ use super::records::{aclrtBinaryLoadOptions, aclrtLaunchKernelCfg};
 use super::{enqueue, problem, settings};
 use crate::acl::{
     INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, aclrtStream, device, out, stream,
+    string,
 };
 use crate::boundary::{Outcome, Problem, exports, lock};
 
@@ -73,17 +75,6 @@ fn with_arguments<T>(
     })
 }
 
-/// # Safety
-///
-/// `pointer` is null or a C string.
-unsafe fn string<'a>(pointer: *const c_char, name: &'static str) -> Outcome<&'a CStr> {
-    if pointer.is_null() {
-        return Err(Problem::null(INVALID_PARAM, name));
-    }
-    // SAFETY: the caller's promise.
-    Ok(unsafe { CStr::from_ptr(pointer) })
-}
-
 /// The addresses of `count` entries.
 fn entries<T>(
     first: *const T,
@@ -110,7 +101,7 @@ exports! { aclError, "";
             ));
         }
         let settings = settings::get().map_err(|problem| problem.with_status(INVALID_PARAM))?;
-        result.write(settings.map_or(settings::HCOMM_VERSION, |settings| settings.hcomm_version));
+        result.write(settings.map_or(StandIn::HCOMM_VERSION, |settings| settings.hcomm_version));
         Ok(())
     }
 

@@ -66,12 +66,8 @@ impl Installed for Sdk {
         let Some(MMapPath::Path(path)) = own.map(|map| map.pathname) else {
             return Err(Problem::new(Status::NotFound, "the SDK's folder cannot be found"));
         };
-        let (runtime, aicpu) = ("liboxccl_runtime.so", "../opp/vendors/oxccl/aicpu");
-        Ok(Install {
-            hcomm: runtime.into(),
-            acl: runtime.into(),
-            aicpu: path.with_file_name(aicpu),
-        })
+        let runtime = "liboxccl_runtime.so";
+        Ok(Install { hcomm: runtime.into(), acl: runtime.into(), home: path.with_file_name("..") })
     }
 }
 
@@ -96,8 +92,8 @@ impl Seat {
         let (fitting, environment) = (&identity.fitting, environment()?);
         let place = |rank: u32| {
             let number = fitting.places.as_ref().map_or(rank, |places| places[rank as usize]);
-            settings.places.get(number as usize).copied().ok_or_else(|| {
-                let devices = settings.places.len();
+            settings::place(settings, number).ok_or_else(|| {
+                let devices = settings.topology.size();
                 let text = format!(
                     "EI0001: OXCCL_TOPOLOGY has {devices} devices, and none for rank {rank}"
                 );

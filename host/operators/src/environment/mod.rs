@@ -3,8 +3,11 @@
 //! Those that have no effect on a CPU host are checked all the same, so that a malformed setting
 //! fails here as it would on a card.
 
-use std::net::IpAddr;
-use std::ops::RangeInclusive;
+mod stand_in;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,6 +15,8 @@ use std::time::Duration;
 use oxccl::configurator::{Determinism, HcclAlgo};
 use oxccl::select::Settings;
 use oxccl::{Algorithm, Status, registry};
+pub use stand_in::StandIn;
+use syntax::{CHECKED_ONLY, exec_timeout, expansion_mode, number};
 
 use crate::boundary::{Outcome, Problem};
 
@@ -138,28 +143,6 @@ impl Environment {
     }
 }
 
-/// A variable's name, what it may be, and the test of that.
-type Rule = (&'static str, &'static str, fn(&str) -> bool);
-
-const CHECKED_ONLY: [Rule; 6] = [
-    ("HCCL_IF_IP", "one IPv4 or IPv6 address", |text| text.parse::<IpAddr>().is_ok()),
-    ("HCCL_SOCKET_IFNAME", "[^][=]name[,name...]", is_interface_list),
-    ("HCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", |text| matches!(text, "AF_INET" | "AF_INET6")),
-    ("HCCL_IF_BASE_PORT", "a port from 1024 to 65504, the first of 32", |text| {
-        number(text, 1024..=65504).is_some()
-    }),
-    (
-        "HCCL_HOST_SOCKET_PORT_RANGE",
-        "auto, or ports and ranges a-b in 1 to 65535, joined by commas and not overlapping",
-        is_port_list,
-    ),
-    (
-        "HCCL_DFS_CONFIG",
-        "key:value items joined by commas, with inconsistent_check one of on, first and off",
-        is_diagnosis_list,
-    ),
-];
-
 struct Variables<L>(L);
 
 impl<L: Fn(&str) -> Option<String>> Variables<L> {
@@ -201,170 +184,5 @@ impl<L: Fn(&str) -> Option<String>> Variables<L> {
             return Err(BadVariable { name, value, expected });
         }
         Ok(())
-    }
-}
-
-/// Digits alone: `parse` would also take a sign.
-fn number(text: &str, range: RangeInclusive<u64>) -> Option<u64> {
-    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-    text.parse().ok().filter(|number| is_digits && range.contains(number))
-}
-
-fn exec_timeout(text: &str) -> Option<Duration> {
-    let (seconds, decimals) = text.split_once('.').unwrap_or((text, "0"));
-    if seconds.is_empty() || !(1..=2).contains(&decimals.len()) {
-        return None;
-    }
-    let hundredths = number(&format!("{seconds}{decimals:0<2}"), 0..=i32::MAX as u64 * 100)?;
-    Some(if hundredths == 0 { Duration::MAX } else { Duration::from_millis(hundredths * 10) })
-}
-
-fn expansion_mode(text: &str) -> Option<u32> {
-    Some(match text {
-        "AI_CPU" | "AICPU_TS" | "AICPU_CacheDisable" => 0,
-        "AIV" => 1,
-        "HOST" => 2,
-        "HOST_TS" => 3,
-        "CCU_MS" => 4,
-        "CCU_SCHED" => 5,
-        _ => return None,
-    })
-}
-
-fn is_interface_list(text: &str) -> bool {
-    let text = text.strip_prefix('^').unwrap_or(text);
-    let names = text.strip_prefix('=').unwrap_or(text);
-    names.split(',').all(|name| !name.trim().is_empty())
-}
-
-fn is_port_list(text: &str) -> bool {
-    let port = |text: &str| number(text.trim(), 1..=65535);
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        port(first).zip(port(last)).filter(|(first, last)| first <= last)
-    };
-    text == "auto"
-        || text.split(',').map(range).collect::<Option<Vec<_>>>().is_some_and(|mut ranges| {
-            ranges.sort_unstable();
-            ranges.windows(2).all(|pair| pair[0].1 < pair[1].0)
-        })
-}
-
-fn is_diagnosis_list(text: &str) -> bool {
-    text.to_ascii_lowercase().split(',').all(|item| {
-        match item.split_once(':').map(|(key, value)| (key.trim(), value.trim())) {
-            Some(("inconsistent_check", value)) => matches!(value, "on" | "first" | "off"),
-            Some((key, value)) => !key.is_empty() && !value.is_empty(),
-            None => false,
-        }
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(set: &[(&str, &str)]) -> Result<Environment, BadVariable> {
-        Environment::parse(|name| set.iter().find(|one| one.0 == name).map(|one| one.1.into()))
-    }
-
-    #[test]
-    fn unset_and_blank_variables_give_the_defaults() {
-        let defaults = Ok(Environment {
-            determinism: None,
-            connect_timeout: Duration::from_secs(120),
-            exec_timeout: Duration::from_secs(1836),
-            logs_entries: false,
-            expansion_mode: None,
-            algorithm: String::new(),
-            hccl_algo: HcclAlgo::default(),
-            forced: None,
-            reduces_in_transit: true,
-            buffer_mib: 200,
-            device_count: 16,
-        });
-        assert_eq!(parse(&[]), defaults);
-        assert_eq!(Environment::parse(|_| Some(" ".into())), defaults);
-    }
-
-    #[test]
-    fn values_reach_their_fields() {
-        let environment = parse(&[
-            ("HCCL_DETERMINISTIC", " Strict\r"),
-            ("HCCL_CONNECT_TIMEOUT", "1"),
-            ("HCCL_EXEC_TIMEOUT", "2.5"),
-            ("HCCL_ENTRY_LOG_ENABLE", "1"),
-            ("HCCL_OP_EXPANSION_MODE", "HOST_TS"),
-            ("HCCL_ALGO", " level1:ring "),
-            ("OXCCL_ALGORITHM", "Star"),
-            ("OXCCL_REDUCE_IN_TRANSIT", "0"),
-            ("OXCCL_DEVICE_COUNT", "512"),
-        ]);
-        let expected = Environment {
-            determinism: Some(Determinism::Strict),
-            connect_timeout: Duration::from_secs(1),
-            exec_timeout: Duration::from_millis(2500),
-            logs_entries: true,
-            expansion_mode: Some(3),
-            algorithm: "level1:ring".into(),
-            hccl_algo: "level1:ring".parse().unwrap(),
-            forced: Some(Algorithm::STAR),
-            reduces_in_transit: false,
-            buffer_mib: 200,
-            device_count: 512,
-        };
-        assert_eq!(environment, Ok(expected));
-        assert_eq!(exec_timeout("0.05"), Some(Duration::from_millis(50)));
-        assert_eq!(["0", "0.00"].map(exec_timeout), [Some(Duration::MAX); 2]);
-    }
-
-    #[test]
-    fn each_variable_keeps_its_rule() {
-        // Good values, then bad ones, separated by spaces.
-        let rules = [
-            ("HCCL_DETERMINISTIC", "false TRUE", "0 1 yes"),
-            ("HCCL_BUFFSIZE", "1 4096", "0 -1 +1 200M 1.5"),
-            ("HCCL_CONNECT_TIMEOUT", "1 7200", "0 7201 1.5 3x"),
-            ("HCCL_EXEC_TIMEOUT", "0.01 2147483647", "0.001 2147483647.01 -1 1e3 1. . 1.+5"),
-            ("HCCL_ENTRY_LOG_ENABLE", "0 1", "2 true"),
-            ("HCCL_OP_EXPANSION_MODE", "AIV AICPU_CacheDisable CCU_SCHED", "aiv 1"),
-            ("HCCL_IF_IP", "127.0.0.1 ::1", "localhost 127.0.0 127.0.0.1,::1"),
-            ("HCCL_SOCKET_IFNAME", "eth ^=eth0,lo =lo ^docker", "^ = eth, a,,b"),
-            ("HCCL_SOCKET_FAMILY", "AF_INET AF_INET6", "af_inet IPv4"),
-            ("HCCL_IF_BASE_PORT", "1024 65504", "1023 65505 65520"),
-            ("HCCL_HOST_SOCKET_PORT_RANGE", "auto 9,1-8,65535", "0 65536 5-4 5,1-5 1, 1-2-3"),
-            ("HCCL_WHITELIST_DISABLE", "1", "2"),
-            ("HCCL_DFS_CONFIG", "Inconsistent_Check:OFF,a:b", "on a: a:b, INCONSISTENT_CHECK:1"),
-            ("HCCL_USE_NEW_SELECTOR", "0 1", "on"),
-            ("HCCL_ALGO", "level0:NA", "ring"),
-            ("OXCCL_ALGORITHM", "mesh STAR", "spiral 0 mesh,star"),
-            ("OXCCL_REDUCE_IN_TRANSIT", "0 1", "off"),
-            ("OXCCL_DEVICE_COUNT", "1 512", "0 513 99999999999999999999"),
-        ];
-        for (name, good, bad) in rules {
-            for value in good.split(' ') {
-                assert_eq!(parse(&[(name, value)]).err(), None);
-            }
-            for value in bad.split(' ') {
-                let error = parse(&[(name, value)]).expect_err(value);
-                assert_eq!((error.name, &*error.value), (name, value));
-            }
-        }
-    }
-
-    #[test]
-    fn the_new_selector_takes_any_algorithm() {
-        let set = [("HCCL_ALGO", "sole{mesh}"), ("HCCL_USE_NEW_SELECTOR", "1")];
-        assert_eq!(parse(&set).unwrap().algorithm, "sole{mesh}");
-        assert!(parse(&[set[0], ("HCCL_USE_NEW_SELECTOR", "0")]).is_err());
-    }
-
-    #[test]
-    fn the_whitelist_needs_a_file_only_when_it_is_on() {
-        let (on, file) = (("HCCL_WHITELIST_DISABLE", "0"), "HCCL_WHITELIST_FILE");
-        assert!(parse(&[(file, "/no/such/file")]).is_ok());
-        assert_eq!(parse(&[on, (file, "/no/such/file")]).unwrap_err().name, file);
-        assert_eq!(parse(&[on]).unwrap_err().name, file);
-        assert!(parse(&[on, (file, concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"))]).is_ok());
     }
 }

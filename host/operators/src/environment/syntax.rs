@@ -1,0 +1,84 @@
+//! The forms that values take.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// A variable's name, what it may be, and the test of that.
+type Rule = (&'static str, &'static str, fn(&str) -> bool);
+
+/// The variables that have no effect here.
+pub(super) const CHECKED_ONLY: [Rule; 6] = [
+    ("HCCL_IF_IP", "one IPv4 or IPv6 address", |text| text.parse::<IpAddr>().is_ok()),
+    ("HCCL_SOCKET_IFNAME", "[^][=]name[,name...]", is_interface_list),
+    ("HCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", |text| matches!(text, "AF_INET" | "AF_INET6")),
+    ("HCCL_IF_BASE_PORT", "a port from 1024 to 65504, the first of 32", |text| {
+        number(text, 1024..=65504).is_some()
+    }),
+    (
+        "HCCL_HOST_SOCKET_PORT_RANGE",
+        "auto, or ports and ranges a-b in 1 to 65535, joined by commas and not overlapping",
+        is_port_list,
+    ),
+    (
+        "HCCL_DFS_CONFIG",
+        "key:value items joined by commas, with inconsistent_check one of on, first and off",
+        is_diagnosis_list,
+    ),
+];
+
+/// Digits alone: `parse` would also take a sign.
+pub(super) fn number(text: &str, range: RangeInclusive<u64>) -> Option<u64> {
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse().ok().filter(|number| is_digits && range.contains(number))
+}
+
+pub(super) fn exec_timeout(text: &str) -> Option<Duration> {
+    let (seconds, decimals) = text.split_once('.').unwrap_or((text, "0"));
+    if seconds.is_empty() || !(1..=2).contains(&decimals.len()) {
+        return None;
+    }
+    let hundredths = number(&format!("{seconds}{decimals:0<2}"), 0..=i32::MAX as u64 * 100)?;
+    Some(if hundredths == 0 { Duration::MAX } else { Duration::from_millis(hundredths * 10) })
+}
+
+pub(super) fn expansion_mode(text: &str) -> Option<u32> {
+    Some(match text {
+        "AI_CPU" | "AICPU_TS" | "AICPU_CacheDisable" => 0,
+        "AIV" => 1,
+        "HOST" => 2,
+        "HOST_TS" => 3,
+        "CCU_MS" => 4,
+        "CCU_SCHED" => 5,
+        _ => return None,
+    })
+}
+
+fn is_interface_list(text: &str) -> bool {
+    let text = text.strip_prefix('^').unwrap_or(text);
+    let names = text.strip_prefix('=').unwrap_or(text);
+    names.split(',').all(|name| !name.trim().is_empty())
+}
+
+fn is_port_list(text: &str) -> bool {
+    let port = |text: &str| number(text.trim(), 1..=65535);
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        port(first).zip(port(last)).filter(|(first, last)| first <= last)
+    };
+    text == "auto"
+        || text.split(',').map(range).collect::<Option<Vec<_>>>().is_some_and(|mut ranges| {
+            ranges.sort_unstable();
+            ranges.windows(2).all(|pair| pair[0].1 < pair[1].0)
+        })
+}
+
+fn is_diagnosis_list(text: &str) -> bool {
+    text.to_ascii_lowercase().split(',').all(|item| {
+        match item.split_once(':').map(|(key, value)| (key.trim(), value.trim())) {
+            Some(("inconsistent_check", value)) => matches!(value, "on" | "first" | "off"),
+            Some((key, value)) => !key.is_empty() && !value.is_empty(),
+            None => false,
+        }
+    })
+}
