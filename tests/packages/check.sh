@@ -108,7 +108,10 @@ check_sdk() {
         cc $example.c -pthread -I"$sdk/include" -L"$sdk/lib64" -lhccl -lascendcl -o $example
     done
     expect 1 "rank 0 has rank 3's buffer" env LD_LIBRARY_PATH="$sdk/lib64" ./ring
-    expect 4 "has 6, 10, 14" env LD_LIBRARY_PATH="$sdk/lib64" OXCCL_SOC=A3 ./threads
+    chip="env ASCEND_HOME_PATH=$sdk LD_LIBRARY_PATH=$sdk/lib64 OXCCL_SOC=A3"
+    expect 4 "has 6, 10, 14" $chip ./threads
+    expect 1 "kernel would run" $chip moved/bin/oxccl doctor
+    expect 1 "mode is HOST" $chip HCCL_OP_EXPANSION_MODE=HOST moved/bin/oxccl doctor
     cc "$root/tests/packages/group.c" -Imoved/include -Lmoved/lib -loxccl_group -o group
     expect 2 "the sum is 7" env LD_LIBRARY_PATH=moved/lib moved/bin/oxccl run -n 2 -- \
         ./group $((10000 + $$ % 20000))

@@ -6,8 +6,9 @@ use std::net::UdpSocket;
 
 use anyhow::{Context, Result};
 use humansize::{BINARY, format_size};
+use oxccl::ascend::{Survey, survey};
 use oxccl::{Config, env};
-use oxccl_operators::environment::{BadVariable, Environment, variable};
+use oxccl_operators::environment::{BadVariable, Environment, StandIn, variable};
 use rustix::thread::sched_getaffinity;
 
 use crate::exit::{SUCCESS, WRONG};
@@ -33,6 +34,7 @@ impl Doctor {
             ("Cores", cores()),
             ("Launcher", launcher()),
             ("Address", address()),
+            ("Ascend", Ok(ascend())),
         ];
         let (mut text, mut status) = (String::new(), SUCCESS);
         let settings = settings().into_iter().map(|finding| ("Settings", finding));
@@ -93,12 +95,28 @@ fn address() -> Result<String> {
     })
 }
 
+/// Never a problem, since CPUs need none of it.
+fn ascend() -> String {
+    let mode = Environment::parse(variable).ok().and_then(|parsed| parsed.expansion_mode);
+    let Survey { soc, hcomm_version, kernel, declines } = match survey(mode) {
+        Ok(found) => found,
+        Err(failure) => return format!("none ({failure})"),
+    };
+    let verdict = match declines {
+        Some(reason) => format!("oxccl's kernel would not run, because {reason}"),
+        None if kernel.exists() => format!("oxccl's kernel would run, from {kernel:?}"),
+        None => format!("oxccl's kernel is not installed, as {kernel:?} is missing"),
+    };
+    format!("{}, HCOMM {hcomm_version}: {verdict}", soc.as_deref().unwrap_or("no chip"))
+}
+
 /// Every variable that the C interface refuses, where it would stop at the first.
 fn settings() -> Vec<Result<String>> {
     let mut refused: Vec<BadVariable> = Vec::new();
     loop {
         let is_refused = |name: &str| refused.iter().any(|bad| bad.name == name);
-        match Environment::parse(|name| variable(name).filter(|_| !is_refused(name))) {
+        let lookup = |name: &str| variable(name).filter(|_| !is_refused(name));
+        match StandIn::parse(lookup).and_then(|_| Environment::parse(lookup)) {
             // One that is required is still wrong when it is hidden.
             Err(bad) if !is_refused(bad.name) => refused.push(bad),
             _ if refused.is_empty() => return vec![Ok("none is refused".into())],

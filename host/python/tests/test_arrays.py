@@ -3,7 +3,7 @@
 import array
 import ctypes
 import gc
-import socket
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -157,11 +157,12 @@ def test_an_abort_reaches_every_rank() -> None:
 
 
 def test_a_process_group_whose_master_is_rank_1() -> None:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    # No other test has the address, and the system gives out no port so low by itself.
+    address, port = f"127.77.{os.getpid() % 256}.1", 29517
+    all_done = threading.Barrier(2, timeout=120)
 
     def body(rank: int) -> None:
-        group = oxccl.ProcessGroup(oxccl.GroupOptions("127.0.0.1", port, "", rank, 2, rank == 1))
+        group = oxccl.ProcessGroup(oxccl.GroupOptions(address, port, "", rank, 2, rank == 1))
         own = [np.array([rank, j, 7]) for j in range(2)]
         for inputs in own, [torch.from_numpy(values) for values in own]:
             lists = [[row.tolist() for row in rows] for rows in group.all_gather(inputs)]
@@ -173,6 +174,7 @@ def test_a_process_group_whose_master_is_rank_1() -> None:
         assert [values.tolist() for values in own] == [[1, 0, 1], [1, 1, 1]]
         with pytest.raises(oxccl.ArgumentError, match="one shape"):
             group.all_reduce([np.ones((2, 3)), np.ones((3, 2))])
+        all_done.wait()
         if rank == 0:
             group.abort("it is late")
         with pytest.raises(oxccl.Error, match="it is late"):

@@ -215,7 +215,7 @@ def test_a_wait_that_times_out_leaves_its_call_to_go_on(rank: int, size: int) ->
             work.wait(timedelta(milliseconds=1))
         assert not work.is_completed()
         dist.barrier()
-        assert work.wait() and found == 1
+        assert work.wait() and found == 1 and work._source_rank() == 1
     else:
         dist.barrier()
         dist.send(torch.ones(1), 0)

@@ -1,11 +1,13 @@
 """The installed package in fresh interpreters: its command, its examples, and how it exits."""
 
+import contextlib
 import os
 import re
 import runpy
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ import torch.distributed as dist
 from jobs import fork
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
 OXCCL = Path(sys.executable).with_name("oxccl")
 
 
@@ -33,6 +36,22 @@ def test_the_command_starts_its_own_ranks_and_reports_failure() -> None:
     assert subprocess.run([OXCCL, "run", "-n", "2", "--", "sh", "-c", "exit 7"]).returncode == 7
 
 
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [("bench reduce -e 64", b"/4 sizes"), ("verify -t 2 -a ring -s a2", b"/1 shapes")],
+)
+def test_a_terminal_gets_a_progress_bar(arguments: str, shown: bytes) -> None:
+    screen, terminal = os.openpty()
+    command, variables = [str(OXCCL), *arguments.split()], os.environ | {"TERM": "xterm"}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=variables)
+    os.close(terminal)
+    drawn = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:
+        while part := file.read(4096):
+            drawn += part
+    assert done.returncode == 0 and shown in drawn and shown not in done.stdout
+
+
 def test_the_scheduler_example() -> None:
     output = run(OXCCL, "run", "-n", 2, "--", sys.executable, EXAMPLES / "scheduler.py").stdout
     assert "rank 0: 4 steps, 10 slots" in output and "rank 1: 4 steps, 0 slots" in output
@@ -45,7 +64,9 @@ def test_the_ddp_example_under_torchrun() -> None:
     assert len(losses) == 4 and losses[-1] < losses[0] / 10
 
 
-def test_the_tensor_parallel_example(capfd: pytest.CaptureFixture[str]) -> None:
+def launch(size: int, script: Callable[[], object]) -> None:
+    """Runs `script` on each rank, with the variables that torchrun and `oxccl run` would set."""
+
     def rank(rank: int, size: int) -> None:
         address, port = listener.getsockname()
         if rank == 0:
@@ -59,10 +80,21 @@ def test_the_tensor_parallel_example(capfd: pytest.CaptureFixture[str]) -> None:
             )
         os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port))
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
-        runpy.run_path(str(EXAMPLES / "tensor_parallel.py"), run_name="__main__")
+        os.environ.update(OXCCL_RANK=str(rank), OXCCL_SIZE=str(size), OXCCL_JOB=f"test/{port}")
+        script()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        assert fork(3, rank) == [0, 0, 0]
+        assert fork(size, rank) == [0] * size
+
+
+def test_the_manual_s_examples() -> None:
+    blocks = re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text())
+    assert blocks
+    launch(2, lambda: exec("".join(blocks), {}))
+
+
+def test_the_tensor_parallel_example(capfd: pytest.CaptureFixture[str]) -> None:
+    launch(3, lambda: runpy.run_path(str(EXAMPLES / "tensor_parallel.py"), run_name="__main__"))
     assert capfd.readouterr().out.count("matches") == 3
 
 

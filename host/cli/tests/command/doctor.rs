@@ -42,6 +42,7 @@ fn it_gives_the_address_and_the_place_in_the_job() {
 fn it_names_every_bad_setting() {
     let found = doctor("HCCL_BUFFSIZE=0 HCCL_ALGO=ring HCCL_WHITELIST_DISABLE=0", 1, "Settings");
     assert_eq!(found.len(), 3, "{found:?}");
+    assert_eq!(doctor("OXCCL_SOC=A3 OXCCL_TOPOLOGY=2x OXCCL_SEED=x", 1, "Settings").len(), 2);
     for words in [r#"HCCL_BUFFSIZE is "0""#, r#"HCCL_ALGO is "ring""#, "HCCL_WHITELIST_FILE is"] {
         assert!(found.iter().any(|line| line.contains(words)), "{found:?}");
     }

@@ -158,10 +158,6 @@ class Backend(c10d.Backend):
         request = self._call("gather", _only(inputs), output, opts.asyncOp, None, opts.rootRank)
         return self._work(request, output, opts)
 
-    def gather_single(self, output: Tensor, input: Tensor, opts: Options) -> Work | None:
-        request = self._call("gather", input, output, opts.asyncOp, None, opts.rootRank)
-        return self._work(request, [output], opts)
-
     def scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options
     ) -> Work | None:
@@ -224,9 +220,8 @@ class Backend(c10d.Backend):
         )
 
     def recv(self, tensors: list[Tensor], peer: int | None, tag: int) -> Work:
-        return Work(
-            self._queue, self._call("receive", None, _only(tensors), True, None, peer, tag), tensors
-        )
+        request = self._call("receive", None, _only(tensors), True, None, peer, tag)
+        return Work(self._queue, request, tensors, source=peer)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)

@@ -21,15 +21,21 @@ NO_LIMIT = timedelta(milliseconds=-1)
 class Work(dist.Work):
     """The last call made on `queue`. `request` is None if it has already finished.
 
-    A wait for it that outlasts `limit` fails the group, as the group's own timeout would.
+    A wait for it that outlasts `limit` fails the group, as the group's own timeout would. A
+    receive from a given rank has that as its `source`.
     """
 
     def __init__(
-        self, queue: Queue, request: Request | None, outputs: list[Any], limit: timedelta = NO_LIMIT
+        self,
+        queue: Queue,
+        request: Request | None,
+        outputs: list[Any],
+        limit: timedelta = NO_LIMIT,
+        source: int | None = None,
     ) -> None:
         dist.Work.__init__(self)
         self._queue, self._request, self._outputs, self._limit = queue, request, outputs, limit
-        self._sequence_number = queue.calls
+        self._source, self._sequence_number = source, queue.calls
         self._future: torch.Future | None = None
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
@@ -70,9 +76,10 @@ class Work(dist.Work):
 
     def source_rank(self) -> int:
         self.wait()
-        if self._request is None or self._request.source is None:
-            raise Error("only a receive from any rank has a source rank")
-        return self._request.source
+        source = self._request.source if self._request and self._source is None else self._source
+        if source is None:
+            raise Error("only a receive has a source rank")
+        return source
 
     _source_rank = source_rank
 
