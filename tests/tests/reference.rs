@@ -1,8 +1,9 @@
 //! The public interface against the plain reference.
 
-use oxccl::{Algorithm, DataType, Operation};
+use oxccl::{Algorithm, DataType, Operation, ReduceOp};
 use oxccl_tests::{Buffers, Job, arithmetic, config, draw, each, templates, threads};
 use oxccl_verify::Case;
+use strum::VariantArray;
 
 fn of(algorithm: Algorithm) -> impl Iterator<Item = Operation> {
     templates().filter(move |template| template.1 == algorithm).map(|template| template.0)
@@ -32,6 +33,20 @@ fn every_operation_type_and_operator_at_small_counts() {
         for (data_type, op) in arithmetic(operation) {
             for count in [0, 1, size as usize - 1, 13, 257, 1031] {
                 cases.push(Case { data_type, op, ..draw(operation, size, count, random) });
+            }
+        }
+        cases
+    });
+}
+
+#[test]
+fn the_types_and_operators_that_hccl_lacks() {
+    at_every_size(|operation, size, _, random| {
+        let mut cases = Vec::new();
+        for &data_type in DataType::VARIANTS.iter().filter(|_| operation.shape().reduces) {
+            let is_new = |op: &&ReduceOp| !(op.is_hccl() && data_type.is_hccl());
+            for &op in ReduceOp::VARIANTS.iter().filter(is_new).filter(|op| op.takes(data_type)) {
+                cases.push(Case { data_type, op, ..draw(operation, size, 257, random) });
             }
         }
         cases

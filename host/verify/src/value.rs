@@ -47,6 +47,7 @@ pub(crate) fn sample(data_type: DataType, noise: u64) -> Bits {
         DataType::Fp32 => float(0x80ff_ffff, 0.5f32.to_bits().into()),
         DataType::Fp16 => float(0x87ff, 0x3800),
         DataType::Bf16 => float(0x80ff, 0x3f00),
+        DataType::Bool => Bits::from(noise & 1),
         _ => (Bits::from(noise.rotate_left(29)) << 64 | Bits::from(noise | 1)) & mask(data_type),
     }
 }
@@ -85,30 +86,44 @@ fn narrow(data_type: DataType, float: f32) -> Bits {
 pub(crate) fn reduce(
     data_type: DataType,
     op: ReduceOp,
-    values: impl Iterator<Item = Bits>,
+    values: impl ExactSizeIterator<Item = Bits>,
 ) -> Bits {
+    use std::ops::{Add, BitAnd, BitOr, BitXor, Mul};
+
+    use ReduceOp as Op;
+    let logic: Option<fn(Bits, Bits) -> Bits> = match (op, data_type) {
+        (Op::BitAnd, _) | (Op::Prod | Op::Min, DataType::Bool) => Some(Bits::bitand),
+        (Op::BitOr, _) | (Op::Sum | Op::Max, DataType::Bool) => Some(Bits::bitor),
+        (Op::BitXor, _) => Some(Bits::bitxor),
+        (Op::Sum | Op::Prod | Op::Max | Op::Min | Op::Avg, _) => None,
+    };
+    if let Some(logic) = logic {
+        return values.reduce(logic).unwrap_or_default();
+    }
+    // Only floats have an average.
+    let divisor = if op == Op::Avg { values.len() as f32 } else { 1.0 };
     macro_rules! fold {
         ($values:expr, $sum:expr, $product:expr) => {
             $values
                 .reduce(|a, b| match op {
-                    ReduceOp::Sum => $sum(a, b),
-                    ReduceOp::Prod => $product(a, b),
-                    ReduceOp::Max => a.max(b),
-                    ReduceOp::Min => a.min(b),
-                    other => unimplemented!("the reference has only HCCL's operators, not {other}"),
+                    Op::Prod => $product(a, b),
+                    Op::Max => a.max(b),
+                    Op::Min => a.min(b),
+                    _ => $sum(a, b),
                 })
                 .unwrap_or_default()
         };
     }
-    use std::ops::{Add, Mul};
     let spare = 128 - 8 * data_type.size();
     match data_type {
         DataType::Fp64 => {
-            fold!(values.map(|v| f64::from_bits(v as u64)), f64::add, f64::mul).to_bits().into()
+            let total = fold!(values.map(|v| f64::from_bits(v as u64)), f64::add, f64::mul);
+            (total / f64::from(divisor)).to_bits().into()
         }
-        DataType::Fp32 | DataType::Fp16 | DataType::Bf16 => {
-            narrow(data_type, fold!(values.map(|v| widen(data_type, v)), f32::add, f32::mul))
-        }
+        DataType::Fp32 | DataType::Fp16 | DataType::Bf16 => narrow(
+            data_type,
+            fold!(values.map(|v| widen(data_type, v)), f32::add, f32::mul) / divisor,
+        ),
         DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64 => {
             let signed = values.map(|v| (v << spare) as i128 >> spare);
             fold!(signed, i128::wrapping_add, i128::wrapping_mul) as Bits & mask(data_type)

@@ -85,14 +85,14 @@ impl Case {
     }
 
     #[inline(always)]
-    fn combine(&self, mut values: impl Iterator<Item = Bits>) -> Bits {
+    fn combine(&self, mut values: impl ExactSizeIterator<Item = Bits>) -> Bits {
         let (data_type, op) = (self.data_type, self.op);
         match self.rounding {
             _ if !self.operation.shape().reduces => values.next().unwrap_or_default(),
-            Rounding::Once | Rounding::Never => value::reduce(data_type, op, values),
-            Rounding::EachStep => values
+            Rounding::EachStep if !op.needs_strict_order() => values
                 .reduce(|a, b| value::reduce(data_type, op, [a, b].into_iter()))
                 .unwrap_or_default(),
+            _ => value::reduce(data_type, op, values),
         }
     }
 }
