@@ -24,7 +24,7 @@ oxccl_operators::export_operators!(Card);
 
 /// The vendor's would ask for streams that the kernel cannot run on.
 mod sizing {
-    oxccl_operators::export_sizing!(oxccl_operators::ascend::count_tasks);
+    oxccl_operators::export_sizing!(oxccl_operators::exports, oxccl_operators::ascend::count_tasks);
 }
 
 oxccl_operators::exports! { HcclResult, "";

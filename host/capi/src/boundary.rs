@@ -2,3 +2,18 @@
 
 pub(crate) use oxccl_operators::boundary::*;
 pub(crate) use oxccl_operators::environment::{bad_variable, environment, variable};
+
+/// As [`oxccl_operators::exports`], and lists the signatures for the test of the headers.
+macro_rules! exports {
+    (
+        $status:ident, $prefix:literal;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*
+    ) => {
+        oxccl_operators::exports! { $status, $prefix; $(fn $name($($argument: $type),*) $body)* }
+
+        #[cfg(test)]
+        pub(crate) const SIGNATURES: &[crate::headers::Signature] =
+            &[$((stringify!($name), stringify!($status), &[$(stringify!($type)),*])),*];
+    };
+}
+pub(crate) use exports;

@@ -169,8 +169,8 @@ pub fn guard(api: &str, internal: Code, body: impl FnOnce() -> Outcome) -> u32 {
     }
 }
 
-/// Exports functions whose bodies give an [`Outcome`], and lists their signatures for the test of
-/// the headers. The first line gives their C return type, and any prefix of their symbols.
+/// Exports functions whose bodies give an [`Outcome`]. The first line gives their C return type,
+/// and any prefix of their symbols.
 #[macro_export]
 macro_rules! exports {
     (
@@ -184,14 +184,8 @@ macro_rules! exports {
                 $crate::boundary::guard(stringify!($name), internal, || $body)
             }
         )*
-
-        #[cfg(test)]
-        #[allow(dead_code)]
-        pub(crate) const SIGNATURES: &[(&str, &str, &[&str])] =
-            &[$((stringify!($name), stringify!($status), &[$(stringify!($type)),*])),*];
     };
 }
-pub use exports;
 
 /// Each interface's status for a fault of the library's own.
 #[allow(non_upper_case_globals)]

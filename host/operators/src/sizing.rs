@@ -159,14 +159,15 @@ pub unsafe fn answer(
     Ok(())
 }
 
-/// Exports graph mode's sizing, which counts tasks by a [`Tasks`](crate::sizing::Tasks).
+/// Exports graph mode's sizing by a macro like [`exports`](crate::exports). It counts tasks by a
+/// [`Tasks`](crate::sizing::Tasks).
 #[macro_export]
 macro_rules! export_sizing {
-    ($count_tasks:expr) => {
+    ($exports:path, $count_tasks:expr) => {
         use $crate::sizing::OpParamGraphMode;
         use $crate::types::{HcclDataType, c_char};
 
-        $crate::export_sizing! { @each
+        $crate::export_sizing! { @each $exports;
             HcclCreateOpParamGraphMode(result: *mut *mut OpParamGraphMode) => create(result);
             HcclDestroyOpParamGraphMode(of: *mut OpParamGraphMode) => destroy(of);
             HcclSetOpParamGraphModeOpType(of: *mut OpParamGraphMode, text: *const c_char)
@@ -190,8 +191,11 @@ macro_rules! export_sizing {
             ) => answer(of, memory, [streams, tasks, cores], $count_tasks);
         }
     };
-    (@each $($name:ident($($argument:ident: $type:ty),*) => $function:ident $arguments:tt;)*) => {
-        $crate::exports! { HcclResult, "";
+    (
+        @each $exports:path;
+        $($name:ident($($argument:ident: $type:ty),*) => $function:ident $arguments:tt;)*
+    ) => {
+        $exports! { HcclResult, "";
             $(fn $name($($argument: $type),*) {
                 #[allow(unused_unsafe)]
                 // SAFETY: see the crate.

@@ -2,8 +2,7 @@
 
 use crate::standin::settings;
 
-oxccl_operators::export_sizing!(if settings::is_on() {
-    oxccl_operators::ascend::count_tasks
-} else {
-    oxccl::raw::count_tasks
-});
+oxccl_operators::export_sizing!(
+    crate::boundary::exports,
+    if settings::is_on() { oxccl_operators::ascend::count_tasks } else { oxccl::raw::count_tasks }
+);
