@@ -28,7 +28,8 @@ fi
 
 # A cdylib would not link: the names of defmt's symbols break the export list that rustc writes.
 "$run" "${CARGO:-cargo}" rustc --locked --config "$here/profile.toml" --profile kernel \
-    --package "$package" --lib --crate-type staticlib --target "$target" --target-dir "$built"
+    --package "$package" --features oxccl-kernel/binary --lib --crate-type staticlib \
+    --target "$target" --target-dir "$built"
 
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT

@@ -17,12 +17,10 @@ pub use launch::launch;
 pub use oxccl_shared::OpParam;
 
 /// Exports `LaunchAicpuKernel`, which expands the built-in templates and those listed.
-///
-/// It exists only in the profile `kernel`, so a host can link the same crate for its templates.
+#[cfg(feature = "binary")]
 #[macro_export]
 macro_rules! entry {
     ($($template:expr),* $(,)?) => {
-        #[cfg(panic = "abort")]
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn LaunchAicpuKernel(param: *const $crate::OpParam) -> u32 {
@@ -30,6 +28,14 @@ macro_rules! entry {
             unsafe { $crate::launch(param, &[$($template),*]) }
         }
     };
+}
+
+/// Exports `LaunchAicpuKernel`, which expands the built-in templates and those listed, when
+/// `linker/build.sh` builds the crate. A host that links it for its templates gets nothing.
+#[cfg(not(feature = "binary"))]
+#[macro_export]
+macro_rules! entry {
+    ($($template:expr),* $(,)?) => {};
 }
 
 #[cfg(feature = "entry")]

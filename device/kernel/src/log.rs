@@ -89,7 +89,7 @@ pub fn report(status: u32, entry: &Entry) {
 }
 
 /// No input is known to reach this. With nothing to unwind by, it logs and traps.
-#[cfg(panic = "abort")]
+#[cfg(all(feature = "binary", panic = "abort"))]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     let (file, line) = info.location().map_or(("", 0), |place| (place.file(), place.line()));
