@@ -27,6 +27,7 @@ pub mod lowering;
 mod plan;
 mod program;
 mod protocol;
+mod recipe;
 pub mod registry;
 pub mod schedule;
 pub mod slice;

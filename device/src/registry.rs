@@ -1,6 +1,6 @@
 //! The templates that the kernel can expand: those built in, and those that users add.
 
-use oxccl_shared::{Algorithm, Operation, Status};
+use oxccl_shared::{Algorithm, Operation, Route, Status};
 
 use crate::schedule::*;
 
@@ -15,13 +15,14 @@ pub type Pattern = Option<&'static dyn Schedule>;
 ///
 /// | Operation | Needs |
 /// |---|---|
-/// | Reduce-scatter, all-gather, barrier | `reduce_scatter` |
+/// | Reduce-scatter | `reduce_scatter` |
+/// | All-gather, barrier | `all_gather`, or else the mirror of `reduce_scatter` |
 /// | Scatter, gather | `scatter` |
 /// | All-to-all | `all_to_all` |
 /// | All-reduce | `all_reduce`, or else `halving`, `reduce_scatter` or `reduce` and its mirror |
 /// | Reduce, broadcast | `reduce`, or else `reduce_scatter` and `scatter` |
 ///
-/// Below the top level of a hierarchy, only `reduce_scatter`, `scatter` and `all_to_all` will do.
+/// Below the top level of a hierarchy, `halving`, `reduce` and `all_reduce` will not do.
 #[derive(Clone, Copy, Debug)]
 pub struct Template {
     /// What an `OpParam` calls it.
@@ -67,36 +68,6 @@ impl Template {
             is_direct: false,
             spans_levels: false,
             has_two_rails: false,
-        }
-    }
-
-    /// Whether it can run `operation` on a flat route, or on the top level of a hierarchy.
-    pub fn serves(&self, operation: Operation) -> bool {
-        self.serves_below(operation)
-            || match operation {
-                Operation::AllReduce => self.all_reduce.or(self.halving).or(self.reduce).is_some(),
-                Operation::Reduce | Operation::Broadcast => self.reduce.is_some(),
-                Operation::AllToAllV => self.all_to_all.is_some(),
-                // A message is one edge of the mesh.
-                Operation::Send | Operation::Receive | Operation::BatchSendReceive => {
-                    self.id == Algorithm::MESH
-                }
-                _ => false,
-            }
-    }
-
-    /// Whether it can run `operation` on a level with another above it.
-    pub fn serves_below(&self, operation: Operation) -> bool {
-        use Operation::*;
-        match operation {
-            AllReduce | AllGather | AllGatherV | ReduceScatter | ReduceScatterV | Barrier => {
-                self.reduce_scatter.is_some()
-            }
-            Reduce | Broadcast => self.reduce_scatter.and(self.scatter).is_some(),
-            Scatter | Gather => self.scatter.is_some(),
-            AllToAll => self.all_to_all.is_some(),
-            // A rank does not know the counts of what it would pass on.
-            AllToAllV | Send | Receive | BatchSendReceive => false,
         }
     }
 }
@@ -188,6 +159,11 @@ pub fn name(id: Algorithm) -> &'static str {
 /// Whether the template with this id [serves](Template::serves) `operation`.
 pub fn serves(id: Algorithm, operation: Operation) -> bool {
     find(id).is_some_and(|template| template.serves(operation))
+}
+
+/// Whether a level of `route` needs a second channel to each peer.
+pub fn needs_second_rail(route: &Route) -> bool {
+    route.algorithms.into_iter().filter_map(find).any(|template| template.has_two_rails)
 }
 
 /// Adds a custom template for the rest of the process's life.

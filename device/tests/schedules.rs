@@ -101,6 +101,28 @@ fn an_outline_gives_each_level_its_share() {
     assert_eq!(outline(AllReduce, &route, &gap).err(), Some(Status::Parameter));
 }
 
+/// Against the definition: the distinct bounds that lie in the smallest group's first share.
+#[test]
+fn unequal_groups_take_a_turn_for_each_piece() {
+    let most_lopsided = [vec![8192], vec![1; 8192]].concat();
+    let all_sizes = Vec::from_iter(1..=180);
+    for sizes in [&[4, 4][..], &[3, 5], &[2, 7, 12], &[6, 10, 15], &most_lopsided, &all_sizes] {
+        let smallest = sizes.iter().min().unwrap();
+        let bounds = sizes.iter().flat_map(|&size: &u32| {
+            let owned = (0..size).filter(move |member| member * smallest < size);
+            owned.map(move |member| (f64::from(member) / f64::from(size)).to_bits())
+        });
+        let spans = sizes.iter().scan(0, |end, &size| {
+            *end += size;
+            Some(Span { first: *end - size, size })
+        });
+        let route = Route::new([1; 3], [Algorithm::RING; 3]);
+        let legs = outline(Operation::ReduceScatter, &route, &Vec::from_iter(spans)).unwrap();
+        let pieces = std::collections::BTreeSet::from_iter(bounds).len();
+        assert_eq!(legs.last().unwrap().cost.steps as usize, pieces * (sizes.len() - 1));
+    }
+}
+
 #[test]
 fn only_free_custom_ids_and_names_register() {
     let register =

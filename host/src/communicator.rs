@@ -73,13 +73,17 @@ impl Communicator {
         Config::new().local(size)
     }
 
-    pub(crate) fn new(membership: Membership, config: Config, parent: Option<&Hosts>) -> Self {
+    pub(crate) fn new(
+        membership: Membership,
+        config: Config,
+        parent: Option<&Hosts>,
+    ) -> Result<Self> {
         let (rank, size) = (membership.rank(), membership.size());
-        let selector = Hosts::new(&membership, parent).selector(&config.selection);
+        let selector = Hosts::new(&membership, parent).selector(&config.selection)?;
         let planner = Box::new(CpuPlanner::new(&selector, rank, &config.name));
         let is_crowded = selector.platform().is_crowded();
         let settings = Settings { timeout: config.timeout, is_crowded };
-        Self {
+        Ok(Self {
             placing: membership.placing().clone(),
             monitor: membership.monitor(&config.name),
             runtime: Runtime::new(membership, planner, settings),
@@ -87,7 +91,7 @@ impl Communicator {
             identity: Identity { rank, label: format!("rank {rank} of {:?}", config.name) },
             selector,
             config,
-        }
+        })
     }
 
     /// This rank's number, from 0.

@@ -95,6 +95,9 @@ pin_layout!(Route, size 48, align 4, {
 });
 
 impl Route {
+    /// The usual [`percent`](Self::percent), at which RoCE finishes its share with the bus.
+    pub const PERCENT: u32 = 87;
+
     /// `algorithm` on one level of `size` ranks.
     pub const fn flat(size: u32, algorithm: Algorithm) -> Self {
         Self::new([size, 1, 1], [algorithm, Algorithm::MESH, Algorithm::MESH])
@@ -103,7 +106,16 @@ impl Route {
     /// A whole call over levels of `sizes`, on which every rank owns a NIC.
     pub const fn new(sizes: [u32; LEVELS], algorithms: [Algorithm; LEVELS]) -> Self {
         let stage = Stage::Whole;
-        Self { sizes, algorithms, stage, nics: 0, percent: 87, slices: 0, seats: 0, spans: 0 }
+        Self {
+            sizes,
+            algorithms,
+            stage,
+            nics: 0,
+            percent: Self::PERCENT,
+            slices: 0,
+            seats: 0,
+            spans: 0,
+        }
     }
 }
 

@@ -3,12 +3,15 @@
 use std::sync::LazyLock;
 
 use oxccl::registry::{self, Template};
+use oxccl::select::{DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
-use oxccl_device::schedule::{Exchange, Group, Part, Schedule, Slices, Strand, Transfer};
+use oxccl_device::schedule::{
+    Cost, Exchange, Group, Part, Ring, Schedule, Slices, Strand, Transfer,
+};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::{Capabilities, Modes, OpParam, ParamView, ResourceContext};
-use oxccl_tests::{Buffers, Routing, draw, op_param, templates, threads};
+use oxccl_tests::{Buffers, Routing, config, draw, op_param, templates, threads};
 use zerocopy::IntoBytes;
 
 /// The mesh as a user's template, whose data is always staged, and the collectives that it serves.
@@ -31,6 +34,62 @@ fn a_right_schedule_that_does_not_relay_runs_on_real_data() {
             }
         }
     });
+}
+
+/// The ring, at the cost of whatever it holds.
+#[derive(Debug)]
+struct Priced(Cost);
+
+impl Schedule for Priced {
+    fn steps(&self, group: Group) -> u32 {
+        Ring::ReduceScatter.steps(group)
+    }
+
+    fn exchange(&self, group: Group, step: u32) -> Exchange {
+        Ring::ReduceScatter.exchange(group, step)
+    }
+
+    fn cost(&self, _: Group) -> Cost {
+        self.0
+    }
+}
+
+const FAIR: Cost = Cost { steps: 4, transfers: 4, link: 4.0, port: 4.0 };
+
+/// Each with its cost. Routes are drawn from all templates, so these are registered in one order.
+static PRICED: LazyLock<Vec<(&Template, Cost)>> = LazyLock::new(|| {
+    LazyLock::force(&STAGED_MESH);
+    let costs = [
+        FAIR,
+        Cost { link: f64::NAN, ..FAIR },
+        Cost { port: -1.0, ..FAIR },
+        Cost { link: 1e300, ..FAIR },
+        Cost { steps: u32::MAX, ..FAIR },
+    ];
+    let register = |(id, cost): (u32, Cost)| {
+        let template = &*Box::leak(Box::new(Template {
+            reduce_scatter: Some(Box::leak(Box::new(Priced(cost)))),
+            ..Template::new(Algorithm(id), format!("priced{id}").leak())
+        }));
+        registry::register(template).unwrap();
+        (template, cost)
+    };
+    (1100..).zip(costs).map(register).collect()
+});
+
+#[test]
+fn a_cost_that_is_no_time_is_refused_by_name() {
+    for &(&Template { id, name, .. }, cost) in &*PRICED {
+        for shape in ["1x5", "3+5"] {
+            let topology = shape.parse().unwrap();
+            let settings = Settings { algorithm: Some(id), ..Settings::default() };
+            let made = Selector::new(Platform::new(DeviceType::A2, &topology), topology, settings);
+            let said = made.err().map(|error| error.to_string());
+            let is_named = said.as_ref().map(|said| said.contains(&format!("{name}, whose cost")));
+            assert_eq!(is_named, (cost != FAIR).then_some(true), "{cost:?}: {said:?}");
+        }
+        assert_eq!(config().algorithm(id).local(2).is_ok(), cost == FAIR, "{cost:?}");
+    }
 }
 
 /// Gives another answer each time that it is asked.
@@ -142,6 +201,7 @@ fn register() -> Vec<Algorithm> {
 fn no_schedule_makes_a_task_leave_its_buffer() {
     use Capabilities as C;
     let (_, operations) = &*STAGED_MESH;
+    LazyLock::force(&PRICED);
     fastrand::seed(1);
     let random = &mut fastrand::Rng::with_seed(2);
     let call = |_| {

@@ -1,34 +1,11 @@
 //! Composes an operation from the schedules of its levels. This is the same on all ranks.
-//!
-//! | Operation | Phases, on three levels |
-//! |---|---|
-//! | Reduce-scatter | reduce-scatter 0, 1, 2 |
-//! | Scatter | scatter 2, 1, 0 |
-//! | All-to-all | all-to-all 0, 1, 2 |
-//! | All-reduce | reduce-scatter 0, 1; all-reduce 2; all-gather 1, 0 |
-//! | Reduce | reduce-scatter 0, 1; reduce 2; gather 1, 0 |
-//!
-//! All-gather, gather and broadcast are the mirror images. So a byte crosses each outer level as
-//! seldom as it can.
 
 use oxccl_shared::limits::{LEVELS, MAX_RANKS};
 use oxccl_shared::{Operation, Status};
 
 use super::levels::Level;
-use crate::registry::Pattern;
+use crate::recipe::{Pass, Recipe, Role};
 use crate::schedule::Schedule;
-
-/// Which of a template's schedules a phase runs.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Role {
-    ReduceScatter,
-    Halving,
-    Scatter,
-    Reduce,
-    AllReduce,
-    AllToAll,
-    Message,
-}
 
 /// Where a phase finds its data, or leaves it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -94,97 +71,37 @@ impl Phase {
     }
 }
 
-/// Collects phases. `levels` is in the order in which they cut the data.
-struct Composer<'a> {
-    levels: &'a [Level],
-    phases: &'a mut Phases,
-}
-
-impl Composer<'_> {
-    fn pattern(&self, role: Role, depth: usize) -> Pattern {
-        let template = self.levels.get(depth)?.template;
-        match role {
-            Role::ReduceScatter => template.reduce_scatter,
-            Role::Halving => template.halving,
-            Role::Scatter => template.scatter,
-            Role::Reduce => template.reduce,
-            Role::AllReduce => template.all_reduce,
-            Role::AllToAll => template.all_to_all,
-            Role::Message => None,
-        }
-    }
-
-    fn push(&mut self, role: Role, depth: usize, is_mirror: bool) -> Result<(), Status> {
-        let level = self.levels.get(depth).ok_or(Status::Internal)?;
-        let own = level.template.all_gather.filter(|_| is_mirror && role == Role::ReduceScatter);
-        let schedule = own.or(self.pattern(role, depth)).ok_or(Status::NotSupported)?;
-        let is_reversed = is_mirror && own.is_none();
-        let phase = Phase { is_mirror, is_reversed, ..Phase::new(schedule, role, depth) };
-        if phase.folds() && (if phase.relays { level.inner } else { level.size }) > MAX_RANKS {
-            return Err(Status::NotSupported);
-        }
-        self.phases.push(phase).map_err(|_| Status::Internal)
-    }
-
-    /// `role` on the first `count` levels.
-    fn inwards(&mut self, role: Role, count: usize) -> Result<(), Status> {
-        (0..count).try_for_each(|depth| self.push(role, depth, false))
-    }
-
-    /// The mirror image of that.
-    fn outwards(&mut self, role: Role, count: usize) -> Result<(), Status> {
-        (0..count).rev().try_for_each(|depth| self.push(role, depth, true))
-    }
-}
-
-/// Adds the phases of a collective to `phases`. Unequal groups cannot be cut by `halving`.
+/// Adds the phases of a collective to `phases`. `levels` cut the data in their order.
 pub(crate) fn compose(
     operation: Operation,
     levels: &[Level],
     is_unequal: bool,
     phases: &mut Phases,
 ) -> Result<(), Status> {
-    use Role::{AllReduce, AllToAll, Halving, Reduce, ReduceScatter, Scatter};
-    let (all, top) = (levels.len(), levels.len().saturating_sub(1));
-    let mut composer = Composer { levels, phases };
-    let has = |composer: &Composer<'_>, role| composer.pattern(role, top).is_some();
-    let is_whole = has(&composer, Reduce);
-    let cut = if is_whole { top } else { all };
-    match operation {
-        Operation::ReduceScatter | Operation::ReduceScatterV => {
-            composer.inwards(ReduceScatter, all)?
+    use Operation::{AllToAll, Gather, Scatter};
+    let (top, lower) = levels.split_last().ok_or(Status::Internal)?;
+    let recipe = Recipe::of(operation).ok_or(Status::NotSupported)?;
+    let passes = recipe.top(top.template, is_unequal).ok_or(Status::NotSupported)?;
+    let lacks_ahc = matches!(operation, Scatter | Gather | AllToAll);
+    if (!recipe.nests() && !lower.is_empty()) || (is_unequal && lacks_ahc) {
+        return Err(Status::NotSupported);
+    }
+    let mut push = |pass: Pass, (depth, level): (usize, &Level)| {
+        let Pass { role, is_mirror } = pass;
+        let schedule = level.template.pattern(pass).ok_or(Status::NotSupported)?;
+        let is_reversed = is_mirror && level.template.forwards(pass).is_none();
+        let phase = Phase { is_mirror, is_reversed, ..Phase::new(schedule, role, depth) };
+        if phase.folds() && (if phase.relays { level.inner } else { level.size }) > MAX_RANKS {
+            return Err(Status::NotSupported);
         }
-        // A barrier is an all-gather of nothing.
-        Operation::AllGather | Operation::AllGatherV | Operation::Barrier => {
-            composer.outwards(ReduceScatter, all)?;
-        }
-        Operation::Scatter if !is_unequal => composer.inwards(Scatter, all)?,
-        Operation::Gather if !is_unequal => composer.outwards(Scatter, all)?,
-        Operation::AllToAll if !is_unequal => composer.inwards(AllToAll, all)?,
-        Operation::AllToAllV if all == 1 => composer.inwards(AllToAll, all)?,
-        Operation::AllReduce => {
-            let role = [AllReduce, Halving, ReduceScatter, Reduce]
-                .into_iter()
-                .find(|&role| has(&composer, role) && !(role == Halving && is_unequal))
-                .ok_or(Status::NotSupported)?;
-            composer.inwards(ReduceScatter, top)?;
-            composer.push(role, top, false)?;
-            if role != AllReduce {
-                composer.push(role, top, true)?;
-            }
-            composer.outwards(ReduceScatter, top)?;
-        }
-        Operation::Reduce | Operation::Broadcast => {
-            let is_mirror = operation == Operation::Broadcast;
-            let [first, last] =
-                if is_mirror { [Scatter, ReduceScatter] } else { [ReduceScatter, Scatter] };
-            composer.inwards(first, cut)?;
-            if is_whole {
-                composer.push(Reduce, top, is_mirror)?;
-            }
-            composer.outwards(last, cut)?;
-        }
-        _ => return Err(Status::NotSupported),
+        phases.push(phase).map_err(|_| Status::Internal)
+    };
+    if let Some(pass) = recipe.before {
+        lower.iter().enumerate().try_for_each(|level| push(pass, level))?;
+    }
+    passes.iter().try_for_each(|&pass| push(pass, (lower.len(), top)))?;
+    if let Some(pass) = recipe.after {
+        lower.iter().enumerate().rev().try_for_each(|level| push(pass, level))?;
     }
     connect(phases, if operation == Operation::Broadcast { Area::Output } else { Area::Input });
     Ok(())

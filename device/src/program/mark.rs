@@ -5,9 +5,11 @@
 //! at all of those bounds gives pieces that each have exactly one owner in every group.
 
 use oxccl_shared::Span;
+use oxccl_shared::limits::MAX_KERNEL_RANKS;
 
 use super::{Phase, Program};
 use crate::fabric::Bank;
+use crate::slice::gcd;
 
 /// A bound of a piece, from 0 to 1.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +37,24 @@ impl Fraction {
         let least = bounds.min_by(|a, b| (a.above * b.below).cmp(&(b.above * a.below)));
         least.unwrap_or(Self { above: 1, below: 1 })
     }
+}
+
+/// The pieces that member 0 of a group of `size` owns, in time nearly linear in the ranks.
+///
+/// In lowest terms, the bounds of a group are the fractions whose denominators divide its size. So
+/// those below `1 / size` are counted once for each such denominator.
+pub(super) fn first_pieces(spans: &[Span], size: u32) -> u32 {
+    let mut seen = [0u64; MAX_KERNEL_RANKS as usize / 64];
+    let is_new = |&below: &u32| {
+        let (word, bit) = (seen.get_mut((below as usize - 1) / 64), 1 << ((below - 1) % 64));
+        word.is_some_and(|word| core::mem::replace(word, *word | bit) & bit == 0)
+    };
+    let divisors = |span: &Span| {
+        let size = span.size;
+        (1..=size).filter(move |&below| size.is_multiple_of(below))
+    };
+    let bounds = |below: u32| (0..below.div_ceil(size)).filter(|&it| gcd([it, below]) == 1).count();
+    spans.iter().flat_map(divisors).filter(is_new).map(bounds).sum::<usize>() as u32
 }
 
 /// Names one round. The default is the first.

@@ -12,10 +12,9 @@ mod message;
 pub mod outline;
 mod seating;
 
-pub(crate) use compose::{Area, Phase, Role};
+pub(crate) use compose::{Area, Phase};
 use compose::{Phases, compose};
 pub(crate) use layout::Layout;
-
 pub(crate) use mark::{Fraction, Mark};
 use oxccl_shared::{
     Algorithm, Capabilities, Direction, Extent, Operation, ParamView, Rank, ResourceView, Stage,
@@ -25,6 +24,7 @@ use seating::Seating;
 pub(crate) use seating::Tier;
 
 use crate::fabric::Buffer;
+pub(crate) use crate::recipe::Role;
 use crate::require;
 use crate::schedule::Group;
 

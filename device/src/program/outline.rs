@@ -2,8 +2,8 @@
 
 use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
 
-use super::compose::{Phases, Role, compose};
-use super::{Fraction, levels};
+use super::compose::{Phases, compose};
+use super::{Role, levels, mark};
 use crate::schedule::{Cost, Group};
 
 /// One phase of a call.
@@ -41,8 +41,7 @@ pub fn outline(
     compose(operation, &levels, !spans.is_empty(), &mut phases)?;
     // The member of the smallest group is in charge of the most pieces, one after another.
     let smallest = spans.iter().map(|span| span.size).min();
-    let bounds = core::iter::successors(Some(Fraction::default()), |bound| Some(bound.next(spans)));
-    let pieces = bounds.take_while(|bound| bound.owner(smallest.unwrap_or(1)) == 0).count() as u32;
+    let pieces = smallest.map_or(1, |smallest| mark::first_pieces(spans, smallest));
 
     Ok(phases.into_iter().filter_map(move |phase| {
         let (outer, rest) = levels.split_at_checked(phase.depth.into())?;
@@ -72,8 +71,8 @@ pub fn outline(
             members: level.size,
             relays: phase.relays,
             cost: Cost {
-                steps: cost.steps * repeats,
-                transfers: cost.transfers * repeats,
+                steps: cost.steps.saturating_mul(repeats),
+                transfers: cost.transfers.saturating_mul(repeats),
                 link: cost.link * share,
                 port: cost.port * share,
             },

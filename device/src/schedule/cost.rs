@@ -1,5 +1,7 @@
 //! What a schedule costs.
 
+use oxccl_shared::Route;
+
 use super::{Exchange, Group, Part, Schedule, Strand};
 
 /// Totals over all steps, for the busiest member and its busier direction.
@@ -16,6 +18,12 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// Whether each total is a number from 0 to 2²⁴, which no real schedule passes.
+    pub fn is_possible(&self) -> bool {
+        let totals = [self.steps.into(), self.transfers.into(), self.link, self.port];
+        totals.iter().all(|total| (0.0..=f64::from(1 << 24)).contains(total))
+    }
+
     /// Walks the root's steps.
     pub fn of_root(schedule: &(impl Schedule + ?Sized), group: Group) -> Self {
         let group = Group { rank: group.root, ..group };
@@ -38,7 +46,7 @@ impl Cost {
                 Part::Whole => 1.0,
                 Part::FirstHalf | Part::SecondHalf => 0.5,
                 // The split is chosen so that the slower fabric finishes with the faster.
-                Part::FirstFabric => 0.87,
+                Part::FirstFabric => f64::from(Route::PERCENT) / 100.0,
                 Part::SecondFabric => 0.0,
             };
             let slices =

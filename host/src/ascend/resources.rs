@@ -114,8 +114,7 @@ impl Resources {
     /// here.
     pub fn provide(&mut self, record: &[u64]) -> Result<(u64, u64)> {
         let param = ParamView::new(record.as_bytes()).map_err(refused)?.param;
-        let has_two = |id| registry::find(id).is_some_and(|template| template.has_two_rails);
-        let rails = if param.route.algorithms.into_iter().any(has_two) { 2 } else { 1 };
+        let rails = 1 + usize::from(registry::needs_second_rail(&param.route));
         let plan =
             Plan::new(record.as_bytes(), self.trials[rails - 1].as_bytes()).map_err(refused)?;
 

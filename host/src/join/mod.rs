@@ -68,10 +68,10 @@ impl Config {
         self.check(size, 0, ["size", "rank"])?;
         if self.pretended()?.is_empty() {
             let memberships = Membership::all(size as u32).map_err(|fault| Error::fault(&fault))?;
-            return Ok(memberships
+            return memberships
                 .into_iter()
                 .map(|one| Communicator::new(one, self.clone(), None))
-                .collect());
+                .collect();
         }
         let id = &Uuid::new_v4().to_string();
         std::thread::scope(|scope| {
@@ -193,7 +193,7 @@ impl Config {
         parent: Option<&Hosts>,
     ) -> Result<Communicator> {
         match joined {
-            Ok(membership) => Ok(Communicator::new(membership, self.clone(), parent)),
+            Ok(membership) => Communicator::new(membership, self.clone(), parent),
             Err(fault) => Err(Error::fault(&fault)
                 .within(format_args!("rank {rank} could not join {:?}", self.name))),
         }

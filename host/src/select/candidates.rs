@@ -1,5 +1,7 @@
 //! The routes that an operation may take. The cost function then chooses, and the first wins a tie.
 
+use oxccl_device::Leg;
+
 use super::cost::{Line, Pricer};
 use super::levels::{Levels, Path, is_direct};
 use super::settings::check_registered;
@@ -62,6 +64,7 @@ impl Lister<'_> {
             None => (self.preferred(), Vec::new()),
         };
         let asked = self.first(algorithm.map_or(paths, |algorithm| self.everywhere(algorithm)));
+        asked.iter().try_for_each(|candidate| self.check_costs(&candidate.path))?;
         let algorithm = algorithm.filter(|_| !asked.is_empty());
         let ordered = if operation.shape().reduces { self.all(self.meshes()) } else { Vec::new() };
         let menu = |reason, candidates| {
@@ -100,6 +103,22 @@ impl Lister<'_> {
         }
         let candidates = self.configured();
         menu(if candidates.len() > 1 { Reason::Cheapest } else { Reason::Configured }, candidates)
+    }
+
+    /// Refuses a custom template whose cost could not be added up, compared or shown.
+    fn check_costs(&self, path: &Path) -> Result<()> {
+        let phases = self.pricer.phases(self.operation, &path.route(), &path.tail.spans);
+        for Leg { algorithm, members, cost, .. } in phases.into_iter().flatten().map(|it| it.leg) {
+            if A::CUSTOM.contains(&algorithm.0) && !cost.is_possible() {
+                let name = registry::name(algorithm);
+                refuse!(
+                    "algorithm",
+                    "is {name}, whose cost on {members} ranks is negative, too large or not a \
+                     number: {cost:?}"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// The algorithm that is asked of many operations, of which this may not be one.

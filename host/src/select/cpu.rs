@@ -51,11 +51,10 @@ impl Hosts {
     }
 
     /// The selector of a new communicator, on which no single operation is forced.
-    pub fn selector(self, settings: &Settings) -> Arc<Selector> {
+    pub fn selector(self, settings: &Settings) -> Result<Arc<Selector>> {
         let platform = Platform::cpu(&self.topology, self.core_share);
         let settings = Settings { forced: Vec::new(), ..settings.clone() };
-        let selector = Selector::new(platform, self.topology, settings);
-        Arc::new(selector.expect("the configurator refuses no CPUs"))
+        Selector::new(platform, self.topology, settings).map(Arc::new)
     }
 }
 

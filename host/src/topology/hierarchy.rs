@@ -1,5 +1,6 @@
 //! Ranks as mixed-radix numbers, with a digit for each level.
 
+use oxccl_device::slice::gcd;
 use oxccl_shared::Rank;
 
 use super::Topology;
@@ -35,16 +36,6 @@ pub struct Hierarchy {
     /// The rank in each seat, and the seat of each rank.
     ranks: Vec<Rank>,
     seats: Vec<u32>,
-}
-
-/// The greatest common divisor of `numbers`. Zeros change nothing, and that of none is 0.
-pub fn gcd(numbers: impl IntoIterator<Item = u32>) -> u32 {
-    numbers.into_iter().fold(0, |mut a, mut b| {
-        while b != 0 {
-            (a, b) = (b, a % b);
-        }
-        a
-    })
 }
 
 impl Topology {

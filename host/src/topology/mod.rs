@@ -19,7 +19,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
-pub use hierarchy::{Hierarchy, Layout, gcd};
+pub use hierarchy::{Hierarchy, Layout};
+pub use oxccl_device::slice::gcd;
 use oxccl_shared::Rank;
 
 use crate::error::refuse;
