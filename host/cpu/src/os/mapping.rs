@@ -9,9 +9,22 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::null_mut;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 use super::Generation;
+
+/// Rust ends a process whose heap cannot grow, so this much address space is left for it.
+const HEADROOM: usize = 4 << 20;
+
+/// Fails unless `bytes` more can be mapped, with room to spare.
+pub(super) fn check_room(bytes: usize) -> io::Result<()> {
+    let bytes = bytes.saturating_add(HEADROOM);
+    // SAFETY: the kernel picks an unused address, and nothing else learns of it.
+    unsafe {
+        let start = mmap_anonymous(null_mut(), bytes, ProtFlags::empty(), MapFlags::PRIVATE)?;
+        Ok(munmap(start, bytes)?)
+    }
+}
 
 /// A file of `bytes` zeros that takes memory only where it is touched.
 pub(crate) fn memory_file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
@@ -46,6 +59,7 @@ impl Mapping {
 
     fn new(file: impl AsFd, protection: ProtFlags) -> io::Result<Self> {
         let bytes = fstat(&file)?.st_size as usize;
+        check_room(bytes)?;
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { mmap(null_mut(), bytes, protection, MapFlags::SHARED, file, 0) }?;
         let mapping = Self { start, bytes, generation: Generation::current() };

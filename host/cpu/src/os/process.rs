@@ -8,13 +8,20 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::Server;
 use super::arena::Arenas;
+use super::mapping::check_room;
+
+const STACK_BYTES: usize = 2 << 20;
+
+/// A thread cannot start while its starter is being loaded, so the wait for that has an end.
+const LONGEST_START: Duration = Duration::from_secs(5);
 
 pub(super) struct Process {
     pub arenas: Arenas,
@@ -122,17 +129,29 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
 }
 
 /// Starts a thread that leaves the program's signals to the program's own threads.
+///
+/// A thread that finds no memory as it starts ends the process. So this makes sure of some, and
+/// waits until the thread has taken it.
 pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    check_room(STACK_BYTES)?;
+    let (started, start) = mpsc::channel::<()>();
+    let body = move || {
+        drop(started);
+        body()
+    };
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read. The new thread inherits the mask.
-    unsafe {
+    let thread = unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+        let thread =
+            std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(body);
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
         thread
-    }
+    }?;
+    let _ = start.recv_timeout(LONGEST_START);
+    Ok(thread)
 }
