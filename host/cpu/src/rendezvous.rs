@@ -60,10 +60,11 @@ impl Meeting<'_> {
         let (segment, file) =
             Segment::create(self.size).map_err(|e| self.system("create shared memory", e))?;
         segment.board().draw_id();
-        let server = Server::bind_here(self.id).map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => duplicate(self.rank),
-            _ => self.system("listen for the other ranks", error),
-        })?;
+        let server =
+            Server::bind_here(self.id, self.timeout).map_err(|error| match error.kind() {
+                io::ErrorKind::AddrInUse => duplicate(self.rank),
+                _ => self.system("listen for the other ranks", error),
+            })?;
         self.claim(&segment)?;
         let serve = |patience| {
             server.accept(Some(patience)).map(|request| server.answer(&request, file.as_fd()))

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, ErrorKind};
-use oxccl_tests::{config, kill_self};
+use oxccl_tests::{config, kill_self, loopback};
 
 use crate::Net;
 use crate::crew::{Crew, run, run_and_lose, serve};
@@ -13,6 +13,7 @@ over_each_net! {
     a_child_is_refused_and_leaves_its_parent_whole
     a_living_child_does_not_hide_the_death_of_its_parent
     a_child_forked_during_a_join_does_not_keep_its_id
+    a_program_started_during_a_join_does_not_fail_the_next
 }
 
 fn a_child_is_refused_and_leaves_its_parent_whole(net: Net) {
@@ -95,6 +96,31 @@ fn a_child_forked_during_a_join_does_not_keep_its_id(net: Net) {
             (reader, writer)
         });
         oxccl_tests::each(0..2, join);
+    });
+    Crew::start(net, 1, &[]).expect_success([0]);
+}
+
+/// `posix_spawn` runs no fork handlers, so its child has every socket until its `exec`.
+fn a_program_started_during_a_join_does_not_fail_the_next(net: Net) {
+    serve(|place| {
+        let (config, at) = (place.net.config(), loopback());
+        let join = |rank| match place.net {
+            Net::Tcp => config.join_master(&at.ip().to_string(), at.port(), rank == 0, rank, 2),
+            _ => config.join(&place.id, rank, 2),
+        };
+        std::thread::scope(|scope| {
+            let first = scope.spawn(|| join(0));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            // SAFETY: the child makes only system calls.
+            unsafe {
+                if libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) == 0 {
+                    libc::usleep(300_000);
+                    libc::_exit(0);
+                }
+            }
+            drop((join(1).unwrap(), first.join().unwrap().unwrap()));
+        });
+        oxccl_tests::each(0..2, |rank| join(rank).unwrap().barrier().unwrap());
     });
     Crew::start(net, 1, &[]).expect_success([0]);
 }

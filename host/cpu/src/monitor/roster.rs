@@ -1,6 +1,6 @@
 //! One rank's view of all the others, on this host or not.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use oxccl_shared::{Operation, Rank};
 
@@ -181,11 +181,14 @@ impl<'a> Roster<'a> {
         sign: impl Fn(Rank) -> u64,
         prompt: impl Fn(&[Rank]),
     ) -> Vec<Rank> {
-        let (mut silent, start): (Vec<Rank>, _) = (peers.collect(), Instant::now());
+        // Naps are added up, since a pause of the whole host says nothing about the peers.
+        let (mut silent, mut waited): (Vec<Rank>, _) = (peers.collect(), Duration::ZERO);
         let before: Vec<u64> = (0..self.size()).map(&sign).collect();
-        while !silent.is_empty() && start.elapsed() < PATIENCE {
+        while !silent.is_empty() && waited < PATIENCE {
             prompt(&silent);
-            std::thread::sleep(LOOK.max(start.elapsed() / 4));
+            let nap = LOOK.max(waited / 4);
+            std::thread::sleep(nap);
+            waited += nap;
             silent.retain(|&peer| {
                 sign(peer) == before[peer as usize] && self.fate(peer, false).is_none()
             });

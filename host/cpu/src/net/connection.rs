@@ -40,7 +40,7 @@ pub(super) fn listen(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     let listener = socket(address)?;
     net::bind(&listener, address)?;
     net::listen(&listener, BACKLOG)?;
-    Ok(listener)
+    Ok(listener.into_server())
 }
 
 /// Nothing, unless it is a TCP socket.

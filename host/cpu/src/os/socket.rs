@@ -18,7 +18,7 @@ use rustix::net::{
 };
 use uuid::Uuid;
 
-use super::Descriptor;
+use super::{Descriptor, take_over};
 
 /// How long a request goes unanswered before it is sent again.
 const RESEND: Duration = Duration::from_millis(100);
@@ -94,10 +94,14 @@ impl Server {
         Ok(Self(socket))
     }
 
-    /// As [`bind`](Self::bind), but a forked child does not keep the name taken.
-    pub fn bind_here(id: Uuid) -> io::Result<Server<Descriptor>> {
+    /// As [`bind`](Self::bind), but no child keeps the name taken for long. It waits up to
+    /// `patience` for one that does.
+    pub fn bind_here(id: Uuid, patience: Duration) -> io::Result<Server<Descriptor>> {
         let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
-        Descriptor::new(|| Self::bind(id).map(|server| server.0).map_err(errno)).map(Server)
+        let bind = || Descriptor::new(|| Self::bind(id).map(|server| server.0).map_err(errno));
+        let knock = || Ok(net::sendto(socket()?, &[], SendFlags::NOSIGNAL, &address(id)?));
+        let is_shut = || matches!(knock(), io::Result::Ok(Err(Errno::PIPE | Errno::CONNREFUSED)));
+        take_over(patience, bind, is_shut).map(|socket| Server(socket.into_server()))
     }
 }
 
@@ -156,10 +160,10 @@ impl Query {
         if self.sent.is_none_or(|sent| sent.elapsed() > RESEND) {
             let request = self.number.to_ne_bytes();
             match net::connect(&self.socket, &address(self.server)?)
-                .and_then(|()| net::send(&self.socket, &request, SendFlags::empty()))
+                .and_then(|()| net::send(&self.socket, &request, SendFlags::NOSIGNAL))
             {
                 Ok(_) => self.sent = Some(Instant::now()),
-                Err(Errno::CONNREFUSED | Errno::AGAIN) => {}
+                Err(Errno::CONNREFUSED | Errno::PIPE | Errno::AGAIN) => {}
                 Err(error) => return Err(error.into()),
             }
         }

@@ -41,7 +41,10 @@ impl Master {
         // A name may also have addresses that are not this host's, or of a family that is off.
         let (mut listeners, mut complaint) = (Vec::new(), ErrorKind::AddrNotAvailable.into());
         for door in doors {
-            let unix = connection::listen(&door.unix()?)?;
+            let name = door.unix()?;
+            let is_refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+            let is_shut = || Connection::dial(&name).is_err_and(is_refused);
+            let unix = os::take_over(timeout, || connection::listen(&name), is_shut)?;
             match door.address.map(|address| connection::listen(&address)).transpose() {
                 Ok(tcp) => listeners.extend(tcp.into_iter().chain([unix])),
                 Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
@@ -72,7 +75,8 @@ impl Master {
 
     fn start(listeners: Vec<Descriptor>, key: Key, timeout: Duration) -> io::Result<Self> {
         let (strangers, guests) = (VecDeque::new(), Vec::new());
-        let deadline = Deadline::new(timeout, timeout);
+        // However short the timeout, it is the first rank that says who has missed it.
+        let deadline = Deadline::new(timeout.max(LINGER), timeout);
         let hall = Hall { listeners, key, strangers, guests, deadline, failure: None };
         os::spawn("oxccl-master", || hall.run()).map(Self)
     }
