@@ -1,9 +1,11 @@
 //! Hosts for a test: sets of namespaces, joined by a bridge that reaches nothing else.
 
 use std::ffi::OsStr;
-use std::io::Read;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::io::{Read, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, Stdio};
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 /// Each has its own network, IPC, mount, UTS and PID namespaces, and one interface, `eth0`. All
 /// have this machine's host name. They end, with their processes, when this is dropped or its
@@ -51,7 +53,7 @@ impl Hosts {
     /// Makes `count` hosts, unless this process may not.
     pub fn new(count: usize) -> Option<Self> {
         let Some(switch) = Namespaces::new() else {
-            eprintln!("namespaces are not allowed here, or iproute2 is missing");
+            warn_of_no_namespaces();
             return None;
         };
         let hosts: Vec<_> = (0..count).map(|_| Namespaces::new().unwrap()).collect();
@@ -95,10 +97,25 @@ impl Hosts {
     }
 }
 
+/// Says that this test is not run in full. The harness would hide an `eprintln!`.
+pub fn warn_of_no_namespaces() {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let reason = "namespaces are not allowed here, or iproute2 is missing";
+    writeln!(std::io::stderr(), "warning: {test} is skipped, or part of it is: {reason}").unwrap();
+}
+
 /// A free port of `address`, below those that the system gives out by itself.
 pub fn free_port(address: IpAddr) -> u16 {
     let ports = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));
-    ports.take(100).find(|&port| TcpListener::bind((address, port)).is_ok()).unwrap()
+    let is_free = |&port: &u16| {
+        // It does not listen, so a copy in a child that is just starting does not keep the port.
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let probe =
+            net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+        net::sockopt::set_socket_reuseaddr(&probe, true).unwrap();
+        net::bind(&probe, &SocketAddr::new(address, port)).is_ok()
+    };
+    ports.take(100).find(is_free).unwrap()
 }
 
 /// An address and port on loopback that no other test has.

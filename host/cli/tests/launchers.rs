@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use oxccl_tests::{Hosts, free_port};
+use oxccl_tests::{Hosts, Job};
 use serde_json::Value;
 
 const BENCH: [&str; 8] =
@@ -13,7 +13,7 @@ fn installed(prefix: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target").join(prefix)
 }
 
-/// Launchers listen on every interface, so they get a host of their own where there can be one.
+/// Launchers listen on every interface, so they run only on `hosts` of their own.
 fn command(hosts: Option<&Hosts>, host: usize, program: &Path, arguments: &str) -> Command {
     assert!(program.exists(), "{} is missing; `make test` installs it", program.display());
     let mut command =
@@ -37,11 +37,11 @@ fn expect_one_job(launchers: impl IntoIterator<Item = Child>, ranks: usize) {
 
 /// With no master, and then at one, over TCP.
 fn under_mpi(program: &str, arguments: &str) {
-    let (hosts, loopback) = (Hosts::new(1), [127, 0, 0, 1].into());
-    let mut mpi = command(hosts.as_ref(), 0, &installed(program), arguments);
+    let Some(hosts) = Hosts::new(1) else { return };
+    let mut mpi = command(Some(&hosts), 0, &installed(program), arguments);
     mpi.env("PRTE_MCA_if_include", "lo").env("PMIX_MCA_ptl_base_if_include", "lo");
     expect_one_job(mpi.spawn(), 3);
-    mpi.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", free_port(loopback).to_string());
+    mpi.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", Job::PORT.to_string());
     expect_one_job(mpi.env("OXCCL_PRETEND_HOSTS", "2").spawn(), 3);
 }
 
@@ -59,14 +59,13 @@ fn hydra() {
 fn torchrun_whose_store_has_the_port() {
     let torch =
         std::env::var_os("OXCCL_TEST_TORCH").map_or_else(|| installed("torch"), PathBuf::from);
-    let (hosts, loopback) = (Hosts::new(2), [127, 0, 0, 1].into());
-    let (address, port) =
-        (hosts.as_ref().map_or(loopback, |_| Hosts::address(0)), free_port(loopback));
+    let Some(hosts) = Hosts::new(2) else { return };
+    let (address, port) = (Hosts::address(0), Job::PORT);
     let node = |node| {
         let arguments = format!(
             "--nnodes 2 --node-rank {node} --nproc-per-node 2 --master-addr {address} --master-port {port} --no-python"
         );
-        let mut torchrun = command(hosts.as_ref(), node, &torch.join("bin/torchrun"), &arguments);
+        let mut torchrun = command(Some(&hosts), node, &torch.join("bin/torchrun"), &arguments);
         // OpenMP registers in /dev/shm by process id, and the two hosts' ids are the same.
         torchrun.env("KMP_DUPLICATE_LIB_OK", "TRUE").spawn().unwrap()
     };

@@ -174,5 +174,7 @@ fn a_full_dev_shm() {
     });
     let mut crew = Crew::start(Net::Shm, 8, &[]);
     crew.expect_success(0..8);
-    println!("/dev/shm was {:?}", crew.said(0, "/dev/shm is "));
+    if crew.said(0, "/dev/shm is full").is_empty() {
+        oxccl_tests::warn_of_no_namespaces();
+    }
 }

@@ -74,6 +74,8 @@ fn a_timeout_names_a_rank_that_stopped_within_the_call(net: Net) {
 
 fn other_traffic_does_not_hide_a_timeout(net: Net) {
     let [mut busy, mut sink, _silent] = net.local();
+    // Their connection is made with time to spare.
+    busy.send(&[1u8], 1, 0).and_then(|()| sink.receive(&mut [0u8], 0, 0)).unwrap();
     busy.set_timeout(Duration::from_millis(100));
     let mut never = [0u8];
     let outcome = busy.queue(|queue| {

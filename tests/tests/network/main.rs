@@ -39,5 +39,10 @@ fn sockets() -> Vec<procfs::net::TcpNetEntry> {
     let process = procfs::process::Process::myself().unwrap();
     let targets: Vec<_> = process.fd().unwrap().flatten().map(|fd| fd.target).collect();
     let all = process.tcp().unwrap().into_iter().chain(process.tcp6().unwrap_or_default());
-    all.filter(|entry| targets.contains(&procfs::process::FDTarget::Socket(entry.inode))).collect()
+    let mut own: Vec<_> =
+        all.filter(|one| targets.contains(&procfs::process::FDTarget::Socket(one.inode))).collect();
+    // The table repeats rows if it changes while it is read.
+    own.sort_by_key(|one| one.inode);
+    own.dedup_by_key(|one| one.inode);
+    own
 }

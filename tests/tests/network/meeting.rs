@@ -211,10 +211,11 @@ fn sixty_four_ranks_and_twenty_subgroups_open_only_the_sockets_that_they_use() {
         };
         let mut groups: Vec<_> = (1..=20).map(pair).collect();
         groups[..3].iter_mut().for_each(|group| check_sum(group, 0));
-        // The listener; for each partner a data connection, and at most two for control; and those
-        // of the eight neighbours on either side, who say goodbye.
+        // The listener, and for each partner two connections, which both may have dialed.
         let sockets = sockets().len();
-        assert!(sockets <= 1 + 3 * 3 + 2 * 8, "{sockets}");
+        // No goodbye comes before all have counted. This join opens no TCP socket.
+        config().join(&std::env::var(env::MASTER_ADDR).unwrap(), rank, RANKS).unwrap();
+        assert!(sockets <= 1 + 3 * 4, "{sockets}");
     });
     let at = loopback();
     let mut job = Job::here(RANKS, |_, rank| {
