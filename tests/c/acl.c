@@ -42,6 +42,9 @@ static void the_device_and_the_message_belong_to_a_thread(void) {
     OK(aclrtGetDevice(&device));
     EQUAL(device, 15);
 
+    /* A library may set and reset the device that its caller is using. */
+    OK(aclrtSetDevice(15) || aclrtResetDevice(15) || aclrtGetDevice(&device));
+
     /* One of Huawei's samples ends in this order. */
     OK(aclFinalize());
     OK(aclrtResetDevice(15));
@@ -89,6 +92,18 @@ static void copies_stay_within_their_bounds(void) {
     EQUAL(aclrtFreeHost(host), BAD_HANDLE);
 }
 
+static void every_policy_and_kind_of_acls_is_taken(void) {
+    void *memory;
+    size_t value = 7, free, total;
+    OK(aclrtSetDevice(0));
+    OK(aclrtMalloc(&memory, 8, ACL_MEM_MALLOC_HUGE_FIRST_P2P));
+    OK(aclrtMemcpy(memory, 8, &value, 8, ACL_MEMCPY_INTER_DEVICE_TO_DEVICE));
+    EQUAL(*(size_t *)memory, 7);
+    /* ACL_HBM_MEM_NORMAL, and a policy that no enum has. */
+    OK(aclrtGetMemInfo((aclrtMemAttr)5, &free, &total));
+    OK(aclrtMalloc(&memory, 8, (aclrtMemMallocPolicy)77));
+}
+
 static void memory_is_finite(void) {
     size_t available = 0, total = 0;
     void *memory;
@@ -108,7 +123,6 @@ static void null_pointers_and_unknown_enums_are_refused(void) {
     EQUAL(aclrtGetDevice(NULL), BAD_ARGUMENT);
     EQUAL(aclrtMalloc(NULL, 8, POLICY), BAD_ARGUMENT);
     void *unused;
-    EQUAL(aclrtMalloc(&unused, 8, (aclrtMemMallocPolicy)77), BAD_ARGUMENT);
     EQUAL(aclrtGetMemInfo((aclrtMemAttr)77, &size, &size), BAD_ARGUMENT);
     EQUAL(aclrtMallocHost(NULL, 8), BAD_ARGUMENT);
     EQUAL(aclrtGetMemInfo(ACL_HBM_MEM, NULL, &size), BAD_ARGUMENT);
@@ -201,6 +215,7 @@ int main(void) {
     RUN(a_callback_hears_of_sets_and_resets);
     RUN(the_device_count_is_configurable);
     RUN(copies_stay_within_their_bounds);
+    RUN(every_policy_and_kind_of_acls_is_taken);
     RUN(memory_is_finite);
     RUN(null_pointers_and_unknown_enums_are_refused);
     RUN(stale_and_foreign_handles_are_refused);

@@ -122,6 +122,34 @@ static void a_sync_event_holds_a_stream_before_it_is_recorded(void) {
     }
 }
 
+static void *arrive_late(void *rank) {
+    dawdle();
+    OK(HcclBarrier(((Rank *)rank)->comm, ((Rank *)rank)->stream));
+    return NULL;
+}
+
+/* Each copy is behind a barrier, whose other rank comes only later. */
+static void only_a_copy_of_ordinary_host_memory_is_waited_for(void) {
+    Rank ranks[2];
+    int32_t *device, *pinned, ordinary = 5;
+    make_ranks(2, ranks);
+    const aclrtStream stream = ranks[0].stream;
+    OK(aclrtMalloc((void **)&device, 4, ACL_MEM_MALLOC_HUGE_FIRST));
+    OK(aclrtMallocHost((void **)&pinned, 8));
+    for (int is_upload = 1; is_upload >= 0; is_upload--) {
+        pthread_t peer;
+        OK(HcclBarrier(ranks[0].comm, stream));
+        OK(aclrtMemcpyAsync(pinned + 1, 4, device, 4, ACL_MEMCPY_DEVICE_TO_HOST, stream));
+        OK(pthread_create(&peer, NULL, arrive_late, &ranks[1]));
+        OK(is_upload ? aclrtMemcpyAsync(device, 4, &ordinary, 4, ACL_MEMCPY_HOST_TO_DEVICE, stream)
+                     : aclrtMemcpyAsync(&ordinary, 4, device, 4, ACL_MEMCPY_DEVICE_TO_HOST, stream));
+        CHECK(ordinary == 5 && *device == 5);
+        ordinary = 0;
+        OK(pthread_join(peer, NULL));
+    }
+    synchronize(ranks);
+}
+
 static void a_stream_can_stop_after_a_failure(void) {
     for (int stops = 0; stops < 2; stops++) {
         Rank ranks[2];
@@ -159,6 +187,7 @@ int main(void) {
     RUN(a_barrier_holds_the_stream);
     RUN(an_event_orders_two_streams);
     RUN(a_sync_event_holds_a_stream_before_it_is_recorded);
+    RUN(only_a_copy_of_ordinary_host_memory_is_waited_for);
     RUN(a_stream_can_stop_after_a_failure);
     RUN(other_ways_to_wait);
     return failures;

@@ -203,6 +203,8 @@ fn conditions() -> Vec<String> {
         ("sizeof(HcommBatchTransferDesc)", 64),
         ("ACL_RT_DEVICE_STATE_SET_PRE", acl::device::SET_PRE),
         ("ACL_RT_DEVICE_STATE_RESET_PRE", acl::device::RESET_PRE),
+        ("ACL_MEMCPY_HOST_TO_DEVICE", acl::memory::HOST_TO_DEVICE),
+        ("ACL_MEMCPY_DEVICE_TO_HOST", acl::memory::DEVICE_TO_HOST),
         ("ACL_EVENT_SYNC", acl::event::SYNC),
     ];
     let protocols = Protocol::VARIANTS.iter().map(|&v| (format!("COMM_PROTOCOL_{v}"), v as u32));

@@ -41,13 +41,19 @@ typedef enum aclrtMemcpyKind {
     ACL_MEMCPY_HOST_TO_DEVICE = 1,
     ACL_MEMCPY_DEVICE_TO_HOST = 2,
     ACL_MEMCPY_DEVICE_TO_DEVICE = 3,
-    ACL_MEMCPY_DEFAULT = 4
+    ACL_MEMCPY_DEFAULT = 4,
+    ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE = 5,
+    ACL_MEMCPY_INNER_DEVICE_TO_DEVICE = 6,
+    ACL_MEMCPY_INTER_DEVICE_TO_DEVICE = 7
 } aclrtMemcpyKind;
 
 typedef enum aclrtMemMallocPolicy {
     ACL_MEM_MALLOC_HUGE_FIRST = 0,
     ACL_MEM_MALLOC_HUGE_ONLY = 1,
-    ACL_MEM_MALLOC_NORMAL_ONLY = 2
+    ACL_MEM_MALLOC_NORMAL_ONLY = 2,
+    ACL_MEM_MALLOC_HUGE_FIRST_P2P = 3,
+    ACL_MEM_MALLOC_HUGE_ONLY_P2P = 4,
+    ACL_MEM_MALLOC_NORMAL_ONLY_P2P = 5
 } aclrtMemMallocPolicy;
 
 typedef enum aclrtMemAttr {
@@ -99,7 +105,7 @@ aclError aclrtGetDeviceCount(uint32_t *count);
 /* Makes a device current on this thread. */
 aclError aclrtSetDevice(int32_t deviceId);
 
-/* Leaves this thread without that device. What was made on it stays. */
+/* Undoes one aclrtSetDevice. The last leaves this thread without it. What was made stays. */
 aclError aclrtResetDevice(int32_t deviceId);
 
 /* Has `callback` called around each of those two. A name serves once, until a null frees it. */
@@ -137,7 +143,10 @@ aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t *free, size_t *total);
 aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count,
                      aclrtMemcpyKind kind);
 
-/* Queues such a copy on a stream. */
+/*
+ * Queues such a copy on a stream. If `kind` says that one end is the host's and the other the
+ * device's, and the host's is not from aclrtMallocHost, it also waits for the copy.
+ */
 aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count,
                           aclrtMemcpyKind kind, aclrtStream stream);
 

@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 use oxccl_operators::environment::{BadVariable, Environment};
+use oxccl_shared::limits::MAX_RANKS;
 
 use super::{
     INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, RT_PARAM_INVALID, one_of, out, stream,
@@ -26,6 +28,9 @@ pub(crate) const RESET_PRE: u32 = 2;
 
 /// By name, each with the address that it is given.
 static CALLBACKS: Mutex<BTreeMap<CString, (Callback, usize)>> = Mutex::new(BTreeMap::new());
+
+/// For each device, the calls that have set it and that no reset has undone.
+static USERS: [AtomicUsize; MAX_RANKS as usize] = [const { AtomicUsize::new(0) }; _];
 
 thread_local! {
     static CURRENT: Cell<Option<u32>> = const { Cell::new(None) };
@@ -92,6 +97,7 @@ exports! { aclError, "";
 
     fn aclrtSetDevice(device: i32) {
         let device = check(device, "deviceId")?;
+        USERS[device as usize].fetch_add(1, Relaxed);
         change(device, SET_PRE, Some(device));
         Ok(())
     }
@@ -99,7 +105,9 @@ exports! { aclError, "";
     // Other threads may be using the device, so what was made on it stays.
     fn aclrtResetDevice(device: i32) {
         let device = check(device, "deviceId")?;
-        change(device, RESET_PRE, CURRENT.get().filter(|&current| current != device));
+        let users = USERS[device as usize].fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1));
+        let is_kept = users.is_ok_and(|users| users > 1);
+        change(device, RESET_PRE, CURRENT.get().filter(|&current| is_kept || current != device));
         Ok(())
     }
 

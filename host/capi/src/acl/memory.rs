@@ -19,8 +19,15 @@ type aclrtMemMallocPolicy = u32;
 type aclrtMemcpyKind = u32;
 type aclrtMemAttr = u32;
 
-/// Every live allocation, by address.
-static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
+pub(crate) const HOST_TO_DEVICE: aclrtMemcpyKind = 1;
+pub(crate) const DEVICE_TO_HOST: aclrtMemcpyKind = 2;
+
+/// The last `aclrtMemcpyKind`, and the last `aclrtMemAttr`, of CANN 9.2.
+const LAST_KIND: u32 = 7;
+const LAST_ATTR: u32 = 17;
+
+/// Every live allocation and its length, by address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, (Allocation, usize)>> = Mutex::new(BTreeMap::new());
 
 /// # Safety
 ///
@@ -48,7 +55,7 @@ unsafe fn allocate(
         unsafe { machine.add_memory(device, block) };
     }
     result.write(allocation.start().cast());
-    lock(&ALLOCATIONS).insert(allocation.start().addr(), allocation);
+    lock(&ALLOCATIONS).insert(allocation.start().addr(), (allocation, size));
     Ok(())
 }
 
@@ -64,6 +71,15 @@ fn free(pointer: *mut c_void, name: &'static str) -> Outcome {
         Problem::argument(RT_PARAM_INVALID, name, format_args!("{pointer:p}"), "a live allocation")
     };
     allocation.map(drop).ok_or_else(unknown)
+}
+
+/// Whether `address` is in memory that ACL did not give, which a card cannot reach by itself.
+fn is_pageable(address: usize) -> bool {
+    let allocations = lock(&ALLOCATIONS);
+    allocations
+        .range(..=address)
+        .next_back()
+        .is_none_or(|(start, (_, size))| address - start >= *size)
 }
 
 /// A copy whose arguments have been checked.
@@ -86,7 +102,7 @@ impl Copy {
         if source.is_null() && bytes > 0 {
             return Err(Problem::null(INVALID_PARAM, "src"));
         }
-        one_of(kind, 4, "kind")?;
+        one_of(kind, LAST_KIND, "kind")?;
         Ok(Self { target: target.cast(), source: source.cast(), bytes })
     }
 
@@ -145,10 +161,9 @@ fn check_target(
 }
 
 exports! { aclError, "";
-    // The policies choose between sizes of page on a card.
-    fn aclrtMalloc(result: *mut *mut c_void, size: usize, policy: aclrtMemMallocPolicy) {
+    // The policies choose between sizes of page on a card, which takes any number for one.
+    fn aclrtMalloc(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
         let device = device::current()?;
-        one_of(policy, 2, "policy")?;
         // SAFETY: see the crate.
         unsafe { allocate(result, "devPtr", size, Some(device)) }
     }
@@ -188,11 +203,17 @@ exports! { aclError, "";
     ) {
         let copy = Copy::new(dst, room, src, count, kind)?;
         let stream = stream::or_default(handle)?;
-        match stream.model() {
-            Some(model) => lock(model).push(Step::Copy(copy)),
-            None => _ = stream.push([Task::Copy(copy)])?,
+        if let Some(model) = stream.model() {
+            lock(model).push(Step::Copy(copy));
+            return Ok(());
         }
-        Ok(())
+        let end = stream.push([Task::Copy(copy)])?;
+        // As on a card, the caller may use or free ordinary host memory once this has returned.
+        match kind {
+            HOST_TO_DEVICE if is_pageable(src.addr()) => stream.reach(end),
+            DEVICE_TO_HOST if is_pageable(dst.addr()) => stream.reach(end),
+            _ => Ok(()),
+        }
     }
 
     fn aclrtMemset(target: *mut c_void, room: usize, value: i32, count: usize) {
@@ -206,7 +227,7 @@ exports! { aclError, "";
 
     // Every kind of memory is the host's.
     fn aclrtGetMemInfo(kind: aclrtMemAttr, free: *mut usize, total: *mut usize) {
-        one_of(kind, 4, "attr")?;
+        one_of(kind, LAST_ATTR, "attr")?;
         // SAFETY: see the crate.
         let (free, total) = unsafe { (out(free, "free")?, out(total, "total")?) };
         let memory = procfs::Meminfo::current()
