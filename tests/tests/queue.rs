@@ -169,6 +169,7 @@ fn a_buffer_that_its_owner_has_given_up_is_never_taken_for_data() {
 
 #[test]
 fn a_bad_argument_in_a_queue_strands_nothing() {
+    let turn = Barrier::new(2);
     threads(2, |mut world| {
         let (peer, mut incoming, mut sum) = (1 - world.rank(), [0u8], [1u8]);
         let outcome = world.queue(|queue| {
@@ -180,15 +181,18 @@ fn a_bad_argument_in_a_queue_strands_nothing() {
         world.send(&sum, peer, 0).and_then(|()| world.receive(&mut incoming, peer, 0)).unwrap();
         assert_eq!(incoming, [2]);
 
-        // A send that has begun cannot be taken back, and the error says what became of it.
+        // A send that has begun cannot be taken back, and the error says what became of it. That
+        // fails the communicator, so the peer does nothing meanwhile.
+        turn.wait();
         let long = pattern(0, 1_000_000);
-        let error = world
-            .queue(|queue| queue.send(&long, peer, 0).and(queue.send(&long, 9, 0)).map(drop))
-            .unwrap_err();
-        assert!(
-            error.kind() == ErrorKind::PeerLost && error.to_string().contains("`peer` is 9"),
-            "{error}"
-        );
+        let outcome = (peer == 1).then(|| {
+            world.queue(|queue| queue.send(&long, peer, 0).and(queue.send(&long, 9, 0)).map(drop))
+        });
+        turn.wait();
+        if let Some(error) = outcome.map(Result::unwrap_err) {
+            assert_eq!(error.kind(), ErrorKind::PeerLost, "{error}");
+            assert!(error.to_string().contains("`peer` is 9"), "{error}");
+        }
     });
 }
 
