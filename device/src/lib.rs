@@ -21,6 +21,7 @@ pub mod arithmetic;
 pub mod barrier;
 mod batch;
 mod census;
+pub mod costs;
 pub mod executor;
 pub mod fabric;
 pub mod lowering;

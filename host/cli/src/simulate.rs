@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oxccl::select::{self, Choice, DeviceType, Platform, Selector};
+use oxccl::select::{Choice, DeviceType, Platform, Selector};
 use oxccl::{Topology, registry};
-use oxccl_verify::{Call, Case, Costs, LinkCost, Machine, Recording, Sharing, Site, Timeline};
+use oxccl_verify::{Call, Case, Machine, Recording, Site, Timeline};
 
 use crate::progress;
 
@@ -39,23 +39,7 @@ pub(crate) fn call(choice: &Choice<'_>, case: Case) -> Call {
 
 /// Whether the host would open a second channel to each peer for `call`.
 pub(crate) fn needs_second_rail(call: &Call) -> bool {
-    call.route
-        .algorithms
-        .into_iter()
-        .filter_map(registry::find)
-        .any(|template| template.has_two_rails)
-}
-
-fn costs(costs: &select::Costs) -> Costs {
-    let link = |select::Link { latency, message, bandwidth, sharing }| {
-        let sharing = match sharing {
-            select::Sharing::Pair => Sharing::Pair,
-            select::Sharing::Rank => Sharing::Rank,
-            select::Sharing::Server => Sharing::Module,
-        };
-        LinkCost { latency, message, bandwidth, sharing }
-    };
-    Costs { links: costs.links.map(link), copy: costs.copy, reduce: costs.reduce }
+    registry::needs_second_rail(&call.route)
 }
 
 #[derive(Debug, clap::Args)]
@@ -87,7 +71,7 @@ impl Pictures {
         let machine =
             Machine { staging_bytes, has_second_rail: needs_second_rail(&call), ..machine };
         let recording = Recording::new(&machine, &[call]).context("could not simulate the call")?;
-        let timeline = Timeline::new(&recording, &costs(&selector.platform().costs))?;
+        let timeline = Timeline::new(&recording, &selector.platform().costs)?;
         create(self.svg.as_deref(), |file| timeline.write_svg(title, file))?;
         create(self.trace.as_deref(), |file| timeline.write_trace(title, file))?;
         Ok(Some(timeline.seconds()))

@@ -1,6 +1,7 @@
 //! What a choice needs to know of the machine: its hardware, and what things cost there.
 
 use oxccl_cpu::Traffic;
+use oxccl_device::costs::{Costs, Link, Sharing};
 use oxccl_shared::DeviceType;
 use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
 
@@ -18,41 +19,6 @@ const CACHE_BANDWIDTH: f64 = 32.0 * GIB;
 /// between processes. These are measured as the bytes that move in that time.
 const FLIGHT: f64 = 1792.0 / CACHE_BANDWIDTH;
 const CROWDED_FLIGHT: f64 = 16384.0 / CACHE_BANDWIDTH;
-
-/// Who shares a link's bandwidth.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Sharing {
-    /// Nobody: each pair of ranks has a wire.
-    Pair,
-    /// A rank's transfers, as it has one port.
-    Rank,
-    /// The transfers of all ranks of a server, as it has one NIC.
-    Server,
-}
-
-/// What it costs to cross one kind of link.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Link {
-    /// Seconds for a step with one peer.
-    pub latency: f64,
-    /// Seconds for each further peer of the step.
-    pub message: f64,
-    /// Bytes a second, each way.
-    pub bandwidth: f64,
-    /// Who shares that.
-    pub sharing: Sharing,
-}
-
-/// The constants of the cost function.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Costs {
-    /// Links inside a module, between the modules of a pod, and between pods.
-    pub links: [Link; 3],
-    /// Bytes a second of a local copy.
-    pub copy: f64,
-    /// Bytes a second of a reduction.
-    pub reduce: f64,
-}
 
 /// The machine that a communicator runs on. All ranks must describe the same.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -41,4 +41,4 @@ pub use machine::{Machine, Site};
 pub use oxccl_device::fabric::Step;
 pub use record::{MAX_BYTES, MAX_TASKS, Recording};
 pub use simulator::{Hardware, Simulator, Violation};
-pub use timeline::{Costs, LinkCost, Sharing, Timeline};
+pub use timeline::Timeline;

@@ -12,6 +12,7 @@ mod trace;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use oxccl_device::costs::{self, Costs, Sharing};
 use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
@@ -20,42 +21,6 @@ use crate::record::PerLane;
 use crate::replay::{Ran, Replay};
 use crate::task::{Area, Event, Lane, Move, Task, Wire};
 use crate::{Failure, Recording};
-
-/// Who shares a link's bandwidth.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Sharing {
-    /// Nobody: each pair of ranks has a wire.
-    Pair,
-    /// A rank's transfers, as it has one port.
-    Rank,
-    /// The transfers of all ranks of a module, as it has one NIC.
-    Module,
-}
-
-/// What it costs to cross one kind of link.
-#[derive(Clone, Copy, Debug)]
-pub struct LinkCost {
-    /// Seconds from the start of a record until its notify is set.
-    pub latency: f64,
-    /// Seconds of those for which the recording thread is busy.
-    pub message: f64,
-    /// Bytes a second, each way.
-    pub bandwidth: f64,
-    /// Who shares that.
-    pub sharing: Sharing,
-}
-
-/// What a machine's tasks cost. No figure is negative.
-#[derive(Clone, Copy, Debug)]
-pub struct Costs {
-    /// Links inside a module, between the modules of a super-pod, and beyond it. A second rail is
-    /// of the last kind.
-    pub links: [LinkCost; 3],
-    /// Bytes a second of a local copy.
-    pub copy: f64,
-    /// Bytes a second of a local reduction of two operands.
-    pub reduce: f64,
-}
 
 /// When each task of a recording ends, by simulation.
 #[derive(Debug)]
@@ -133,7 +98,7 @@ impl Simulation<'_> {
         self.ends[lane].last().copied().unwrap_or(0.0)
     }
 
-    fn link(&self, a: Rank, b: Rank, rail: u8) -> LinkCost {
+    fn link(&self, a: Rank, b: Rank, rail: u8) -> costs::Link {
         self.costs.links[self.recording.kind(a, b, rail).min(2)]
     }
 
@@ -178,7 +143,8 @@ impl Simulation<'_> {
             let resources: &[_] = match link.sharing {
                 Sharing::Pair => &[(kind, Some(from), Some(to))],
                 Sharing::Rank => &[(kind, Some(from), None), (kind, None, Some(to))],
-                Sharing::Module => &[(kind, module(from), None), (kind, None, module(to))],
+                // Where modules share a NIC, the machine lists them as one.
+                Sharing::Server => &[(kind, module(from), None), (kind, None, module(to))],
             };
             for &resource in resources {
                 let free = self.free.entry(resource).or_default();

@@ -1,9 +1,10 @@
 //! Simulated times against their formulas, and the two pictures.
 
+use oxccl_device::costs::{Costs, Link, Sharing};
 use oxccl_shared::DeviceType::{A2, Cpu};
 use oxccl_shared::Operation::{AllGather, AllReduce};
 use oxccl_shared::{Algorithm, Route};
-use oxccl_verify::{Call, Case, Costs, LinkCost, Machine, Recording, Sharing, Timeline};
+use oxccl_verify::{Call, Case, Machine, Recording, Timeline};
 use serde_json::Value;
 
 use crate::{flat, machine};
@@ -11,7 +12,7 @@ use crate::{flat, machine};
 const TITLE: &str = "<script>\"a\" & \u{1b}b</script>";
 
 fn costs(latency: f64, bandwidth: f64, sharing: Sharing) -> Costs {
-    let links = [LinkCost { latency, message: 0.0, bandwidth, sharing }; 3];
+    let links = [Link { latency, message: 0.0, bandwidth, sharing }; 3];
     Costs { links, copy: f64::INFINITY, reduce: f64::INFINITY }
 }
 
@@ -30,7 +31,7 @@ fn times_follow_the_textbook() {
     assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Rank), 7.0);
     assert_eq!(time(machine(A2, 1, 8), Algorithm::RING, Sharing::Pair), 7.0);
     assert_eq!(time(machine(A2, 1, 8), Algorithm::DOUBLE_RING, Sharing::Pair), 3.5);
-    assert_eq!(time(machine(Cpu, 8, 1), Algorithm::RING, Sharing::Module), 7.0);
+    assert_eq!(time(machine(Cpu, 8, 1), Algorithm::RING, Sharing::Server), 7.0);
 
     // A step takes a second, and so does the last release.
     let time = |algorithm| {
