@@ -5,11 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
+use oxccl_tests::aicpu::root;
 
-static ROOT: LazyLock<&Path> = LazyLock::new(|| {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the workspace")
-});
+const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 
 /// An empty folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -25,7 +23,7 @@ static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let build = ["build", "--locked", "-p", "oxccl-capi", "-p", "oxccl-cli", "--target-dir"];
-    run(Command::new(env!("CARGO")).current_dir(*ROOT).args(build).arg(target));
+    run(Command::new(env!("CARGO")).current_dir(root()).args(build).arg(target));
     target.join("debug")
 });
 
@@ -33,7 +31,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
     let (assembled, moved) = (SCRATCH.join("assembled"), SCRATCH.join("moved"));
     let runtime = BUILT.join("liboxccl_runtime.so");
-    run(Command::new(ROOT.join("host/capi/sdk/assemble.sh")).arg(runtime).arg(&assembled));
+    run(Command::new(root().join("host/capi/sdk/assemble.sh")).arg(runtime).arg(&assembled));
     fs::rename(assembled, &moved).unwrap();
     moved
 });
@@ -59,7 +57,7 @@ fn isolated(program: &Path) -> Command {
 
 /// One of the Makefile's tools, or the system's if those are not installed.
 fn tool(name: &str) -> Command {
-    let installed = ROOT.join("target/tools/bin").join(name);
+    let installed = root().join("target/tools/bin").join(name);
     Command::new(if installed.exists() { installed.as_os_str() } else { name.as_ref() })
 }
 
@@ -68,7 +66,7 @@ fn compile(source: &str, program: &str, libraries: &[&str]) -> PathBuf {
     run(Command::new("cc")
         .args(["-std=c11", "-O1", "-g", "-pthread"])
         .args(WARNINGS)
-        .args([ROOT.join(source), "-o".into(), program.clone()])
+        .args([root().join(source), "-o".into(), program.clone()])
         .arg(format!("-I{}", SDK.join("include").display()))
         .args([format!("-L{}", lib.display()), format!("-Wl,-rpath,{}", lib.display())])
         .args(libraries.iter().map(|name| format!("-l{name}"))));
@@ -86,14 +84,13 @@ macro_rules! c_tests {
 }
 
 c_tests! {
-    acl algorithms batches communicators config entry_log faults field_reports graph groups ordering rank_tables results
-    streams types
-    validation
+    acl algorithms batches communicators config entry_log faults field_reports graph groups ordering
+    rank_tables results streams types validation
 }
 
 /// A folder with the tests' own kernel binary, and its descriptor.
 static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (sources, folder) = (ROOT.join("tests/c/stand_in"), SCRATCH.join("kernel"));
+    let (sources, folder) = (root().join("tests/c/stand_in"), SCRATCH.join("kernel"));
     fs::create_dir(&folder).unwrap();
     fs::copy(sources.join("kernel.json"), folder.join("kernel.json")).unwrap();
     run(Command::new("cc")
@@ -137,7 +134,7 @@ fn communicators_on_the_stand_in() {
 
 #[test]
 fn each_header_stands_alone_in_c_and_cpp() {
-    let include = ROOT.join("host/capi/include");
+    let include = root().join("host/capi/include");
     let headers: Vec<_> = ["acl", "hccl"]
         .iter()
         .flat_map(|folder| fs::read_dir(include.join(folder)).unwrap())
@@ -189,7 +186,7 @@ fn ring_example_through_pkg_config() {
     let program = SCRATCH.join("ring");
     run(Command::new("cc")
         .args(WARNINGS)
-        .args([&ROOT.join("host/capi/examples/ring.c"), Path::new("-o"), &program])
+        .args([&root().join("host/capi/examples/ring.c"), Path::new("-o"), &program])
         .args(flags.split_whitespace()));
     check_ring(&program);
 }
@@ -198,7 +195,7 @@ fn ring_example_through_pkg_config() {
 fn ring_example_through_cmake() {
     let build = SCRATCH.join("cmake");
     run(tool("cmake")
-        .args([Path::new("-S"), &ROOT.join("tests/c"), Path::new("-B"), &build])
+        .args([Path::new("-S"), &root().join("tests/c"), Path::new("-B"), &build])
         .arg(format!("-DCMAKE_PREFIX_PATH={}", SDK.display())));
     run(tool("cmake").arg("--build").arg(&build));
     check_ring(&build.join("ring"));

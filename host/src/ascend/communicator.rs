@@ -12,11 +12,12 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use super::abi::{
     HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DETERMINISTIC, Handle,
 };
+use super::aicpu::Aicpu;
 use super::device::Device;
 use super::graph::RankGraph;
 use super::resources::Resources;
 use super::streams::Streams;
-use super::{Aicpu, Failure, Launch, Member, Reason, Result, Work};
+use super::{Failure, Launch, Member, Reason, Result, Work};
 use crate::configurator::{Determinism, HcclAlgo};
 use crate::raw::Call;
 use crate::select::{self, Arguments, Selector};

@@ -2,6 +2,8 @@
 //!
 //! The typed methods inline this with a constant operation, which leaves a few comparisons.
 
+mod uneven;
+
 use std::ptr::slice_from_raw_parts_mut;
 
 use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
@@ -10,7 +12,7 @@ use oxccl_shared::{Block, Extent};
 use crate::error::refuse;
 use crate::raw::{Buffers, Call, NONE};
 use crate::select::{SLOTS, Steering, slot};
-use crate::{Blocks, DataType, Operation, ReduceOp, Result};
+use crate::{DataType, Operation, ReduceOp, Result};
 
 /// Checks that the argument `name` is a possible number of ranks.
 pub(crate) fn size(size: usize, name: &'static str) -> Result<()> {
@@ -170,86 +172,6 @@ impl Validator {
         Ok((checked, if shape.is_uneven() { &self.blocks } else { &[] }))
     }
 
-    /// Checks and keeps the blocks of an uneven call, and returns this rank's.
-    fn check_blocks(
-        &mut self,
-        call: &Call<'_>,
-        input_len: usize,
-        output_len: usize,
-    ) -> Result<Block> {
-        let shape = call.operation.shape();
-        let names = match call.buffers {
-            Buffers::Two(..) if shape.input.extent == shape.output.extent => {
-                ["input_blocks", "output_blocks"]
-            }
-            _ => ["blocks"; 2],
-        };
-        self.blocks.clear();
-        if shape.input.extent == Extent::Uneven {
-            self.push_blocks(names[0], call.input_blocks, call.data_type, input_len)?;
-        }
-        if shape.output.extent == Extent::Uneven {
-            self.push_blocks(names[1], call.output_blocks, call.data_type, output_len)?;
-        }
-        // In place, a reduce-scatter writes its own block while the others are read.
-        let (last, is_input) =
-            (&self.blocks[self.blocks.len() - self.size..], shape.output.extent != Extent::Uneven);
-        let is_written = |rank| !is_input || (rank == self.rank && overlaps_itself(call.buffers));
-        if let Some((first, second)) = overlapping(last, is_written) {
-            refuse!(names[1], "places ranks {first} and {second} over each other");
-        }
-        let (sent, received) = (self.blocks[self.rank], last[self.rank]);
-        if sent.count != received.count {
-            refuse!(
-                names[1],
-                "expects {} elements from this rank itself, which sends {}",
-                received.count,
-                sent.count
-            );
-        }
-        Ok(received)
-    }
-
-    fn push_blocks(
-        &mut self,
-        name: &'static str,
-        blocks: Blocks<'_>,
-        data_type: DataType,
-        len: usize,
-    ) -> Result<()> {
-        let size = self.size;
-        for (what, list) in
-            [("counts", Some(blocks.counts)), ("displacements", blocks.displacements)]
-        {
-            if let Some(list) = list.filter(|list| list.len() != size) {
-                refuse!(name, "has {} {what}, but there are {size} ranks", list.len());
-            }
-        }
-        let mut end = 0;
-        for (rank, &count) in blocks.counts.iter().enumerate() {
-            let start = blocks
-                .displacements
-                .filter(|_| count > 0)
-                .map_or(end, |displacements| displacements[rank]);
-            let block = Block { count: count as u64, displacement: start as u64 };
-            if !block.fits(data_type, MAX_BYTES) {
-                refuse!(
-                    name,
-                    "gives rank {rank} {count} elements from {start} on, and the size in bytes overflows"
-                );
-            }
-            end = start + count;
-            if end > len {
-                refuse!(
-                    name,
-                    "gives rank {rank} elements {start}..{end}, but the buffer holds {len}"
-                );
-            }
-            self.blocks.push(block);
-        }
-        Ok(())
-    }
-
     /// In place, an uneven all-to-all swaps each block for another of the same length.
     #[inline(always)]
     fn blocks_allow_in_place(&self, operation: Operation) -> bool {
@@ -298,26 +220,4 @@ fn wrong_blocks(name: &'static str, len: usize, size: usize, count: Option<usize
 #[inline(always)]
 fn overlap(a: *const [u8], b: *const [u8]) -> bool {
     a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
-}
-
-fn overlaps_itself(buffers: Buffers) -> bool {
-    match buffers {
-        Buffers::Two(input, output) => overlap(input, output),
-        Buffers::One(_) => true,
-    }
-}
-
-/// Two ranks whose blocks share an element, and of which one is written.
-fn overlapping(blocks: &[Block], is_written: impl Fn(usize) -> bool) -> Option<(usize, usize)> {
-    let end = |block: &Block| block.displacement + block.count;
-    if blocks.is_sorted_by(|a, b| end(a) <= b.displacement) {
-        return None;
-    }
-    let pairs = (0..blocks.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
-    pairs.filter(|&(first, second)| is_written(first) || is_written(second)).find(
-        |&(first, second)| {
-            let (a, b) = (&blocks[first], &blocks[second]);
-            a.displacement.max(b.displacement) < end(a).min(end(b))
-        },
-    )
 }

@@ -1,26 +1,23 @@
 //! The ways to make a communicator.
 
-use std::ffi::{CStr, OsStr, c_char};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::ffi::OsStrExt;
+mod listed;
+mod table;
 
-use oxccl::rank_table::{RankTable, RankTableErrorKind};
+use std::ffi::c_char;
+
+use listed::{all_devices, sub_communicator};
 use oxccl::{Communicator, Config, Invitation, Status};
-use oxccl_shared::limits::NAME_BYTES;
+use table::from_table;
 use uuid::Uuid;
-use zerocopy::IntoBytes;
 
-use super::comm::{self, Fitting, Identity, Link};
+use super::comm::{self, Identity, Link};
 use super::config::{HcclCommConfig, Settings};
 use super::{HcclComm, check, group, non_null, out};
 use crate::acl::device;
-use crate::boundary::{Outcome, Problem, environment, exports, lock, variable};
+use crate::boundary::{Outcome, Problem, environment, exports};
 use crate::handles::Handle;
 
 pub(super) const WORLD: &str = "hccl_world_group";
-
-/// Where rank 0 of a table listens, unless the table or `HCCL_IF_BASE_PORT` says.
-const BASE_PORT: u16 = 60000;
 
 /// A rank that is not in a sub-communicator gives this as its id.
 const NOT_A_MEMBER: u64 = 0xffff_ffff;
@@ -117,145 +114,6 @@ fn generated_name(id: Uuid) -> String {
 unsafe fn settings(config: Option<*const HcclCommConfig>) -> Outcome<Settings> {
     // SAFETY: the caller's promise.
     config.map_or(Ok(Settings::default()), |config| unsafe { Settings::read(config) })
-}
-
-/// # Safety
-///
-/// As the crate.
-unsafe fn from_table(
-    path: *const c_char,
-    rank: u32,
-    config: Option<*const HcclCommConfig>,
-    result: *mut HcclComm,
-) -> Outcome {
-    non_null(path, "clusterInfo")?;
-    // SAFETY: the caller's promise.
-    let (result, settings, path) =
-        unsafe { (out(result, "comm")?, settings(config)?, CStr::from_ptr(path)) };
-    environment()?;
-    let device = current_device()?;
-    if settings.name.is_none() && comm::on_device(device, WORLD).is_some() {
-        return Err(Problem::new(
-            Status::Unavailable,
-            format_args!("device {device} already has {WORLD}"),
-        ));
-    }
-    let table = RankTable::load(OsStr::from_bytes(path.to_bytes()).as_ref()).map_err(|error| {
-        let (status, code) = match error.kind() {
-            RankTableErrorKind::Unreadable => (Status::Internal, "EI0004"),
-            RankTableErrorKind::Syntax => (Status::Parameter, "EI0004"),
-            RankTableErrorKind::MissingField => (Status::NotFound, "EI0017"),
-            RankTableErrorKind::BadValue => (Status::Parameter, "EI0014"),
-            RankTableErrorKind::UnsupportedVersion => (Status::NotSupported, "EI0014"),
-        };
-        Problem::new(status, format_args!("{code}: {error}"))
-    })?;
-    let size = table.ranks().len() as u32;
-    check::size(size.into(), "clusterInfo")?;
-    check::rank(rank, "rank", size)?;
-    let listed = table.ranks()[rank as usize].device_id;
-    if listed != device {
-        let text = format!(
-            "EI0014: {path:?} gives rank {rank} device_id {listed}, but this thread's device is {device}"
-        );
-        return Err(Problem::new(Status::Parameter, text));
-    }
-
-    // Two jobs with one table would clash over its ports on a card. A launcher's job id keeps them
-    // apart.
-    let mut hasher = DefaultHasher::new();
-    (&table, &settings.name, variable(oxccl::env::JOB)).hash(&mut hasher);
-    let identity = Identity::new(WORLD.into(), device, Uuid::from_u64_pair(0, hasher.finish()));
-    let (id, master) = (identity.id.to_string(), master_of(&table));
-    let own = table.ranks()[rank as usize].host_ip.filter(|_| variable("HCCL_IF_IP").is_none());
-    let join = move |config: Config, rank, size| match master {
-        Some((address, port)) => {
-            config.job(id).local_address(own).join_master(&address, port, rank == 0, rank, size)
-        }
-        None => config.join(&id, rank, size),
-    };
-    result.write(finish(begin(identity, (rank, size), &settings, join)?)?);
-    Ok(())
-}
-
-/// Where rank 0 of `table` listens, unless all its ranks are on this host.
-fn master_of(table: &RankTable) -> Option<(String, u16)> {
-    let first = &table.ranks()[0];
-    let is_all_here = variable(oxccl::env::JOB).is_some()
-        && variable(oxccl::env::SIZE) == Some(table.ranks().len().to_string());
-    if table.servers().len() == 1 || is_all_here {
-        return None;
-    }
-    let address =
-        first.host_ip.map(|ip| ip.to_string()).or_else(|| variable(oxccl::env::MASTER_ADDR))?;
-    let base = variable("HCCL_IF_BASE_PORT").and_then(|port| port.trim().parse().ok());
-    Some((address, first.host_port.or(base).unwrap_or(BASE_PORT)))
-}
-
-/// Checks that `values` are all different.
-fn check_distinct(values: &[u32], name: &'static str) -> Outcome {
-    match (1..values.len()).find(|&index| values[..index].contains(&values[index])) {
-        Some(index) => {
-            Err(Problem::argument(Status::Parameter, name, values[index], "no value twice"))
-        }
-        None => Ok(()),
-    }
-}
-
-fn all_devices(devices: &[i32]) -> Outcome<Vec<Handle>> {
-    let check = |&device| {
-        device::check(device, "devices").map_err(|problem| problem.with_status(Status::Parameter))
-    };
-    let devices = devices.iter().map(check).collect::<Outcome<Vec<_>>>()?;
-    check_distinct(&devices, "devices")?;
-    let id = Uuid::new_v4();
-    let (name, mut handles) = (generated_name(id), Vec::new());
-    for (communicator, &device) in
-        config(&name, &Settings::default())?.local(devices.len())?.into_iter().zip(&devices)
-    {
-        let (rank, size) = (communicator.rank() as u32, communicator.size() as u32);
-        let identity = Identity { name: name.clone(), device, id, fitting: Fitting::at(&devices) };
-        match comm::create(identity, rank, size, || Ok(Link::Open(Box::new(communicator)))) {
-            Ok(handle) => handles.push(handle),
-            Err(problem) => {
-                return handles.into_iter().try_for_each(comm::destroy).and(Err(problem));
-            }
-        }
-    }
-    Ok(handles)
-}
-
-fn sub_communicator(
-    parent: &comm::Comm,
-    ranks: &[u32],
-    number: u64,
-    rank: u32,
-    settings: &Settings,
-) -> Outcome<Handle> {
-    ranks.iter().try_for_each(|&member| check::rank(member, "rankIds", parent.size()).map(drop))?;
-    check_distinct(ranks, "rankIds")?;
-    if ranks[rank as usize] != parent.rank() {
-        let expect = format_args!("the place of rank {} in rankIds", parent.rank());
-        return Err(Problem::argument(Status::Parameter, "subCommRankId", rank, expect));
-    }
-    if !group::is_open() {
-        parent.await_ranks()?;
-    }
-    let family = parent.visit(|parent| parent.family())?;
-    let Identity { name, device, id, fitting } = parent.identity();
-    let suffix = format!("_sub_{number}");
-    let name =
-        format!("{}{suffix}", &name[..name.floor_char_boundary(NAME_BYTES - 1 - suffix.len())]);
-    let (kind, mut children) = (
-        Uuid::new_v5(&id, &[number.as_bytes(), ranks.as_bytes()].concat()),
-        lock(&parent.children),
-    );
-    let made = children.entry(kind).or_default();
-    let id = Uuid::new_v5(&kind, made.as_bytes());
-    let identity = Identity { name, device, id, fitting: fitting.among(ranks) };
-    let members: Vec<usize> = ranks.iter().map(|&member| member as usize).collect();
-    let join = move |config: Config, _, _| config.join_within(&family, &id.to_string(), &members);
-    begin(identity, (rank, ranks.len() as u32), settings, join).inspect(|_| *made += 1)
 }
 
 exports! { HcclResult, "";

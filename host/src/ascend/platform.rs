@@ -1,0 +1,172 @@
+//! The way in: finds a call's communicator, and gives the call to the kernel or back to the caller.
+
+use std::ffi::{CStr, CString, c_void};
+
+use oxccl_shared::limits::NAME_BYTES;
+
+use super::abi::Handle;
+use super::aicpu::Aicpu;
+use super::communicator::Communicator;
+use super::vendor::{Basics, GroupNames, Libraries, StreamIds};
+use super::{Failure, Install, Launch, Member, Reason, Result, Settings, Work, lock, registry};
+
+/// HCOMM and ACL, as one process has them.
+#[derive(Debug)]
+pub struct Platform {
+    libraries: &'static Libraries,
+    basics: Basics,
+    group_names: Result<GroupNames, &'static str>,
+    stream_ids: Option<StreamIds>,
+    /// What runs the kernel, unless nothing in this process can.
+    aicpu: Result<Aicpu, Reason>,
+}
+
+impl Platform {
+    /// Loads the vendor's libraries, for the rest of the process's life.
+    ///
+    /// # Safety
+    ///
+    /// They are HCOMM and ACL.
+    pub unsafe fn load(install: &Install, settings: Settings) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let libraries = unsafe { Libraries::open(install) }?;
+        Ok(Self {
+            libraries,
+            basics: Basics::find(libraries).map_err(Failure::missing)?,
+            group_names: GroupNames::find(libraries),
+            stream_ids: StreamIds::find(libraries).ok(),
+            aicpu: Aicpu::new(libraries, install, settings),
+        })
+    }
+
+    /// This rank of `comm`.
+    ///
+    /// # Safety
+    ///
+    /// `comm` is a communicator, for as long as the answer is used.
+    pub unsafe fn member(&self, comm: *mut c_void) -> Result<Member> {
+        let mut member = Member { comm: Handle::new(comm), rank: 0, size: 0 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.basics.HcclGetRankId(member.comm, &mut member.rank)?;
+            self.basics.HcclGetRankSize(member.comm, &mut member.size)?;
+        }
+        Ok(member)
+    }
+
+    /// The name of `member`'s communicator.
+    pub fn name(&self, member: Member) -> Result<CString> {
+        let mut name = [0; NAME_BYTES + 1];
+        // SAFETY: a member's communicator is valid, and a name fits.
+        unsafe { self.basics.HcclGetCommName(member.comm, name.as_mut_ptr()) }?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().into())
+    }
+
+    /// The communicator that graph mode calls `name`.
+    pub fn group(&self, name: &CStr) -> Result<*mut c_void> {
+        let names = self.group_names.as_ref().map_err(|function| Failure::missing(function))?;
+        let mut comm = Handle::NULL;
+        // SAFETY: the name is a C string.
+        unsafe { names.HcomGetCommHandleByGroup(name.as_ptr(), &mut comm) }?;
+        Ok(comm.pointer())
+    }
+
+    /// The numbers of `stream` and of this thread's device. One that ACL cannot tell is -1.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream.
+    pub unsafe fn numbers(&self, stream: *mut c_void) -> (i32, i32) {
+        let (mut id, mut device) = (-1, -1);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(ids) = &self.stream_ids {
+                let _ = ids.aclrtStreamGetId(Handle::new(stream), &mut id);
+            }
+            let _ = self.basics.aclrtGetDevice(&mut device);
+        }
+        (id, device)
+    }
+
+    /// The address of one of HCOMM's functions.
+    pub fn symbol(&self, name: &CStr) -> Option<*const c_void> {
+        // SAFETY: any symbol is an address.
+        unsafe { self.libraries.hcomm.get(name) }.ok().map(|symbol| *symbol)
+    }
+
+    /// Launches the kernel for `work`, in the order of `stream`, or says why not. `tag` is graph
+    /// mode's.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of the communicator's device, which is this thread's. The buffers are
+    /// in that device's memory, and stay valid until the stream has finished the call.
+    pub unsafe fn launch(
+        &self,
+        member: Member,
+        stream: *mut c_void,
+        work: Work<'_>,
+        tag: Option<&str>,
+    ) -> Result<Launch> {
+        let aicpu = match &self.aicpu {
+            Ok(aicpu) => aicpu,
+            &Err(reason) => return Ok(Launch::Inner(reason)),
+        };
+        let stream = Handle::new(stream);
+        // SAFETY: the caller's promise.
+        if let Some(reason) = unsafe { aicpu.declines(member, stream, work) } {
+            return Ok(Launch::Inner(reason));
+        }
+        let communicator = self.communicator(aicpu, member)?;
+        let mut communicator = lock(&communicator);
+        match &mut *communicator {
+            // SAFETY: the caller's promise.
+            Ok(communicator) => unsafe { communicator.launch(aicpu, stream, work, tag) },
+            Err(reason) => Ok(Launch::Inner(*reason)),
+        }
+    }
+
+    /// Runs `inner`, which queues one of the vendor's operators on `stream`, in its place among the
+    /// communicator's kernels on any stream. Both stage in the one HCCL buffer.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of the communicator's device, which is this thread's.
+    pub unsafe fn in_order(
+        &self,
+        member: Member,
+        stream: *mut c_void,
+        inner: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let stream = Handle::new(stream);
+        // Otherwise no kernel ever runs, or the vendor queues the call only later.
+        // SAFETY: the caller's promise.
+        let takes_kernels =
+            |aicpu: &&Aicpu| unsafe { aicpu.declines(member, stream, Work::Batch(&[])) }.is_none();
+        let Some(aicpu) = self.aicpu.iter().find(takes_kernels) else { return inner() };
+        match &mut *lock(&*self.communicator(aicpu, member)?) {
+            // SAFETY: the caller's promise.
+            Ok(communicator) => unsafe { communicator.streams.in_order(stream, inner) },
+            Err(_) => inner(),
+        }
+    }
+
+    /// What the kernel has lately logged for `member`, read back from the device and decoded.
+    pub fn kernel_log(&self, member: Member) -> Result<Vec<String>> {
+        let found = self.aicpu.iter().find_map(|aicpu| Some((aicpu, aicpu.registry.find(member)?)));
+        let Some((aicpu, communicator)) = found else { return Ok(Vec::new()) };
+        let communicator = lock(&communicator);
+        communicator.as_ref().map_or(Ok(Vec::new()), |communicator| communicator.log(aicpu))
+    }
+
+    fn communicator(&self, aicpu: &Aicpu, member: Member) -> Result<registry::Shared> {
+        if let Some(known) = aicpu.registry.find(member) {
+            return Ok(known);
+        }
+        let (mut device, name) = (0, self.name(member)?);
+        // SAFETY: it only writes the number.
+        unsafe { self.basics.aclrtGetDevice(&mut device) }?;
+        let make = |device| Communicator::new(aicpu, member, &name, device);
+        aicpu.registry.add(member, (aicpu.devices.get(device), &name), make)
+    }
+}
