@@ -122,7 +122,6 @@ static void null_pointers_and_unknown_enums_are_refused(void) {
     EQUAL(aclrtGetDeviceCount(NULL), BAD_ARGUMENT);
     EQUAL(aclrtGetDevice(NULL), BAD_ARGUMENT);
     EQUAL(aclrtMalloc(NULL, 8, POLICY), BAD_ARGUMENT);
-    void *unused;
     EQUAL(aclrtGetMemInfo((aclrtMemAttr)77, &size, &size), BAD_ARGUMENT);
     EQUAL(aclrtMallocHost(NULL, 8), BAD_ARGUMENT);
     EQUAL(aclrtGetMemInfo(ACL_HBM_MEM, NULL, &size), BAD_ARGUMENT);
