@@ -1,5 +1,7 @@
 //! A process that can run the kernel: its chip, its devices, and its communicators.
 
+#![allow(unsafe_code)]
+
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

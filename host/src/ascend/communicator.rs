@@ -1,5 +1,7 @@
 //! The road of one communicator's calls: validate, select, describe, acquire, launch.
 
+#![allow(unsafe_code)]
+
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use super::abi::{
 use super::aicpu::Aicpu;
 use super::device::Device;
 use super::graph::RankGraph;
+use super::hcomm::{Comm, Region};
 use super::resources::Resources;
 use super::streams::Streams;
 use super::{Failure, Launch, Member, Reason, Result, Work};
@@ -45,17 +48,13 @@ impl Communicator {
         name: &CStr,
         device: Arc<Device>,
     ) -> Result<Result<Self, Reason>> {
-        let (&Aicpu { vendor, chip, .. }, Member { comm, rank, size }) = (aicpu, member);
+        let (chip, Member { rank, size, .. }) = (aicpu.chip, member);
         let name = name.to_str().map_err(|_| {
             Failure::new(Status::Parameter, format_args!("the name {name:?} is not UTF-8"))
         })?;
-        let mut staging = (0, 0);
-        // SAFETY: a member's communicator is valid.
-        let graph = unsafe {
-            vendor.HcclGetHcclBuffer(comm, &mut staging.0, &mut staging.1)?;
-            RankGraph::new(vendor, comm, chip, size)?
-        };
-        if staging.1 == 0 {
+        let comm = Comm::new(aicpu.vendor, member);
+        let (staging, graph) = (comm.staging()?, RankGraph::new(comm, chip, size)?);
+        if staging.bytes == 0 {
             return Ok(Err(Reason::NoBuffer));
         }
         if let Some(pair) = graph.unlinked_pair() {
@@ -77,10 +76,8 @@ impl Communicator {
             name: name.into(),
             validator: Validator::new(rank as usize, size as usize, None),
             selector,
-            // SAFETY: this is found only through a member of the communicator.
-            resources: unsafe { Resources::new(vendor, comm, chip, links, staging, timeout) }?,
-            // SAFETY: likewise.
-            streams: unsafe { Streams::new(vendor, comm, device) }?,
+            resources: Resources::new(comm, chip, links, staging, timeout)?,
+            streams: Streams::new(comm, device)?,
             record: Vec::new(),
             failure: None,
         }))
@@ -108,12 +105,13 @@ impl Communicator {
             return Ok(Launch::Inner(Reason::Ranks));
         }
         let entry = self.streams.device.entry(&aicpu.descriptor)?;
-        let context = self.resources.provide(&self.record)?;
+        let Region { address, bytes } = self.resources.provide(&self.record)?;
         // SAFETY: the caller's promise.
         let caller = unsafe { self.streams.caller(stream) }?;
 
         if let Ok((param, _)) = OpParam::try_mut_from_prefix(self.record.as_mut_bytes()) {
-            (param.stream, (param.resources, param.resources_bytes)) = (caller.exported, context);
+            (param.stream, param.resources, param.resources_bytes) =
+                (caller.exported, address, bytes);
             if let Some(tag) = tag {
                 let tag = &tag.as_bytes()[..tag.len().min(TAG_BYTES - 1)];
                 (param.op_mode, param.tag) = (OpMode::Graph, [0; TAG_BYTES]);

@@ -3,6 +3,8 @@
 //! A kernel only queues tasks, so it need not wait for the caller's stream. On a stream of their
 //! own, kernels run in the order of their calls, and a caller that is held back delays no other.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::os::unix::ffi::OsStrExt;

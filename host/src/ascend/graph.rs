@@ -5,8 +5,8 @@ use std::iter::{repeat_n, successors};
 use oxccl_shared::chip::{Abilities, Chip, Protocol};
 use oxccl_shared::{Capabilities, Rank, Status};
 
-use super::abi::{CommLink, Endpoint, Handle};
-use super::vendor::{Vendor, list};
+use super::abi::{CommLink, Endpoint};
+use super::hcomm::Comm;
 use super::{Failure, Result};
 use crate::Topology;
 
@@ -51,26 +51,15 @@ impl Link {
 /// A communicator's rank graph.
 #[derive(Debug)]
 pub(super) struct RankGraph {
-    vendor: &'static Vendor,
-    comm: Handle,
+    comm: Comm,
     chip: Chip,
     size: u32,
     layers: Vec<u32>,
 }
 
 impl RankGraph {
-    /// # Safety
-    ///
-    /// `comm` is a communicator of `size` ranks, for as long as this lives.
-    pub unsafe fn new(
-        vendor: &'static Vendor,
-        comm: Handle,
-        chip: Chip,
-        size: u32,
-    ) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        let layers = unsafe { list(|to, count| vendor.HcclRankGraphGetLayers(comm, to, count)) }?;
-        Ok(Self { vendor, comm, chip, size, layers })
+    pub fn new(comm: Comm, chip: Chip, size: u32) -> Result<Self> {
+        Ok(Self { comm, chip, size, layers: comm.layers()? })
     }
 
     /// Where the ranks are, from what all of them can see. HCOMM numbers them server by server.
@@ -124,12 +113,8 @@ impl RankGraph {
 
     /// Each rank's instance of the layer at `index`. With no such layer, all share one.
     fn instances(&self, index: usize) -> Result<Vec<Place>> {
-        let Self { vendor, comm, .. } = *self;
         let sizes = match self.layers.get(index) {
-            // SAFETY: the promise made to `new`.
-            Some(&layer) => unsafe {
-                list(|to, count| vendor.HcclRankGraphGetInstSizeListByLayer(comm, layer, to, count))
-            }?,
+            Some(&layer) => self.comm.instance_sizes(layer)?,
             None => vec![self.size],
         };
         if sizes.iter().map(|&size| u64::from(size)).sum::<u64>() != u64::from(self.size) {
@@ -145,13 +130,8 @@ impl RankGraph {
 
     /// The links of all layers, the innermost first.
     fn between(&self, from: Rank, to: Rank) -> Vec<CommLink> {
-        let Self { vendor, comm, .. } = *self;
-        // SAFETY: the promise made to `new`.
-        let links = |&layer: &u32| unsafe {
-            list(|links, count| vendor.HcclRankGraphGetLinks(comm, layer, from, to, links, count))
-        };
         // A layer may refuse a pair that it does not join.
-        self.layers.iter().flat_map(links).flatten().collect()
+        self.layers.iter().flat_map(|&layer| self.comm.links(layer, [from, to])).flatten().collect()
     }
 }
 

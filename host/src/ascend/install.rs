@@ -1,7 +1,5 @@
 //! Where things are on disk.
 
-#![forbid(unsafe_code)]
-
 use std::path::PathBuf;
 
 /// The kernel's files, but for their endings.

@@ -3,8 +3,6 @@
 //! `defmt-decoder` would not do: it knows nothing of a load address, and it turns on
 //! `serde_json`'s `arbitrary_precision` for every program that links it.
 
-#![forbid(unsafe_code)]
-
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;

@@ -4,14 +4,13 @@
 //! It knows HCOMM and ACL only by their C symbols, and a communicator only as their handle. So the
 //! same code serves a card and the stand-in. It has run only on the stand-in.
 
-#![allow(unsafe_code)]
-
 mod abi;
 mod aicpu;
 mod communicator;
 mod device;
 mod fallback;
 mod graph;
+mod hcomm;
 mod install;
 mod log;
 mod platform;

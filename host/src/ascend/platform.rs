@@ -1,5 +1,7 @@
 //! The way in: finds a call's communicator, and gives the call to the kernel or back to the caller.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, CString, c_void};
 
 use oxccl_shared::limits::NAME_BYTES;

@@ -9,13 +9,12 @@ use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::abi::{Engine, Handle};
+use super::abi::Handle;
 use super::communicator::Communicator;
 use super::device::Device;
+use super::hcomm::Comm;
 use super::vendor::Vendor;
 use super::{Member, Reason, Result, lock};
-
-const TAG: &CStr = c"oxccl/key";
 
 /// A communicator, or why the kernel runs none of its calls.
 pub(super) type Shared = Arc<Mutex<Result<Communicator, Reason>>>;
@@ -41,8 +40,7 @@ impl Registry {
     }
 
     pub fn find(&self, member: Member) -> Option<Shared> {
-        // SAFETY: a member's communicator is valid.
-        let key = unsafe { self.slot(member.comm)?.read_unaligned() };
+        let key = Comm::new(self.vendor, member).key()?;
         lock(&self.entries).get(&key).map(|entry| entry.shared.clone())
     }
 
@@ -58,15 +56,7 @@ impl Registry {
         self.sweep(&device, member.comm);
         let (shared, key) =
             (Arc::new(Mutex::new(make(device.clone())?)), KEYS.fetch_add(1, Relaxed));
-        // SAFETY: a member's communicator is valid, and the slot is 8 bytes of host memory.
-        unsafe {
-            let mut slot = self.slot(member.comm).unwrap_or_default().cast::<std::ffi::c_void>();
-            if slot.is_null() {
-                let tag = TAG.as_ptr();
-                self.vendor.HcclEngineCtxCreate(member.comm, tag, Engine::Host, 8, &mut slot)?;
-            }
-            slot.cast::<u64>().write_unaligned(key);
-        }
+        Comm::new(self.vendor, member).set_key(key)?;
         let entry = Entry { device, comm: member.comm, name: name.into(), shared: shared.clone() };
         lock(&self.entries).insert(key, entry);
         Ok(shared)
@@ -79,11 +69,7 @@ impl Registry {
     /// dead one whose name and handle have both been given out again waits for a later sweep.
     fn sweep(&self, device: &Arc<Device>, new: Handle) {
         let is_alive = |entry: &Entry| {
-            let mut found = Handle::NULL;
-            // SAFETY: the name is a C string.
-            let _ =
-                unsafe { self.vendor.HcclCommGetHandleWithName(entry.name.as_ptr(), &mut found) };
-            found == entry.comm && found != new
+            entry.comm != new && Comm::named(self.vendor, &entry.name) == Some(entry.comm)
         };
         let is_dead =
             |_: &u64, entry: &mut Entry| entry.device.number == device.number && !is_alive(entry);
@@ -91,24 +77,12 @@ impl Registry {
         // A reset has freed the events of the rest.
         for (_, entry) in dead.iter().filter(|(_, entry)| Arc::ptr_eq(&entry.device, device)) {
             if let Ok(Communicator { streams, .. }) = &*lock(&entry.shared) {
+                #[allow(unsafe_code)]
                 // SAFETY: as just found.
-                unsafe { streams.destroy_events() };
+                unsafe {
+                    streams.destroy_events()
+                };
             }
         }
-    }
-
-    /// Where `comm` carries its key, if it has one.
-    ///
-    /// # Safety
-    ///
-    /// `comm` is a communicator.
-    unsafe fn slot(&self, comm: Handle) -> Option<*mut u64> {
-        let (mut slot, mut bytes) = (std::ptr::null_mut(), 0);
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.vendor.HcclEngineCtxGet(comm, TAG.as_ptr(), Engine::Host, &mut slot, &mut bytes)
-        }
-        .ok()?;
-        Some(slot.cast())
     }
 }

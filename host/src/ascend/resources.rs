@@ -4,8 +4,6 @@
 //! when there are more resources, a new context lists them all.
 
 use std::collections::HashSet;
-use std::ffi::CString;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use oxccl_device::fabric::{Notify, Rail};
 use oxccl_device::{Plan, registry};
@@ -17,9 +15,9 @@ use oxccl_shared::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::abi::{ACL_MEMCPY_DEVICE_TO_HOST, ChannelDesc, Engine, Handle};
+use super::abi::ChannelDesc;
 use super::graph::Link;
-use super::vendor::Vendor;
+use super::hcomm::{Comm, Region};
 use super::{Failure, Result};
 
 /// Threads that are left for streams, and for the vendor's operators.
@@ -36,8 +34,7 @@ type Shape = (Operation, Rank, u64, [Algorithm; LEVELS], [u32; LEVELS]);
 
 #[derive(Debug)]
 pub(super) struct Resources {
-    vendor: &'static Vendor,
-    comm: Handle,
+    comm: Comm,
     chip: Chip,
     /// The fixed part of a context, but for its lanes and capabilities.
     context: ResourceContext,
@@ -50,50 +47,37 @@ pub(super) struct Resources {
     is_acquired: Vec<bool>,
     /// For one rail and for two: a context with every lane that a call could have, and no handles.
     trials: [Vec<u64>; 2],
-    /// For one rail and for two: the address and length of the context that is up to date.
-    published: [Option<(u64, u64)>; 2],
+    /// For one rail and for two: the context that is up to date.
+    published: [Option<Region>; 2],
     /// Calls whose resources are all here.
     known: HashSet<Shape>,
 }
 
 impl Resources {
-    /// Acquires what every call needs. `staging` is the HCCL buffer's address and length.
-    ///
-    /// # Safety
-    ///
-    /// `comm` is a communicator, whenever a method is called.
-    pub unsafe fn new(
-        vendor: &'static Vendor,
-        comm: Handle,
+    /// Acquires what every call needs.
+    pub fn new(
+        comm: Comm,
         chip: Chip,
         links: Vec<Option<Link>>,
-        (staging, staging_bytes): (u64, u64),
+        staging: Region,
         timeout: u32,
     ) -> Result<Self> {
         // A batch has a lane for each peer and direction. The main one has a notify for each other
         // to join by, and the last starts a call.
         let lanes = (links.len() as u32).clamp(4, THREADS - SPARE_THREADS);
-        let (mut main, mut exported_main) = (0, 0);
-        // SAFETY: the caller's promise, and there is room for one thread.
-        unsafe {
-            vendor.HcclThreadAcquire(comm, Engine::Aicpu, 1, lanes, &raw mut main)?;
-            vendor.HcclThreadExportToCommEngine(
-                comm,
-                1,
-                &main,
-                Engine::Host,
-                &mut exported_main,
-            )?;
-        }
+        let (main, exported_main) = comm.acquire_main_thread(lanes)?;
         let unused = |link: &Option<Link>| Channel {
             capabilities: link.map(|link| link.capabilities).unwrap_or_default(),
             ..Channel::new_zeroed()
         };
         let mut this = Self {
-            vendor,
             comm,
             chip,
-            context: ResourceContext { staging, staging_bytes, ..FromZeros::new_zeroed() },
+            context: ResourceContext {
+                staging: staging.address,
+                staging_bytes: staging.bytes,
+                ..FromZeros::new_zeroed()
+            },
             aicpu: AicpuContext { log: 0, timeout, start: lanes - 1 },
             exported_main,
             threads: vec![main],
@@ -104,15 +88,14 @@ impl Resources {
             published: [None; 2],
             known: HashSet::new(),
         };
-        this.aicpu.log = this.store("log", KernelLog::new_zeroed().as_bytes())?;
+        this.aicpu.log = comm.store("log", KernelLog::new_zeroed().as_bytes())?.address;
         this.trials = [1, 2].map(|rails| this.words(&vec![0; lanes as usize], rails));
         Ok(this)
     }
 
-    /// Acquires what the call in `record` lacks, and gives the address and length of a context that
-    /// lists it. The call is planned as the kernel will plan it, so one that it would refuse fails
-    /// here.
-    pub fn provide(&mut self, record: &[u64]) -> Result<(u64, u64)> {
+    /// Acquires what the call in `record` lacks, and gives a context that lists it. The call is
+    /// planned as the kernel will plan it, so one that it would refuse fails here.
+    pub fn provide(&mut self, record: &[u64]) -> Result<Region> {
         let param = ParamView::new(record.as_bytes()).map_err(refused)?.param;
         let rails = 1 + usize::from(registry::needs_second_rail(&param.route));
         let plan =
@@ -140,18 +123,15 @@ impl Resources {
             return Ok(context);
         }
         let bytes = [self.words(&self.threads, rails).as_bytes(), self.aicpu.as_bytes()].concat();
-        let context = (self.store("resources", &bytes)?, bytes.len() as u64);
+        let context = self.comm.store("resources", &bytes)?;
         Ok(*self.published[rails - 1].insert(context))
     }
 
     /// Reads the kernel's log back from the device.
     pub fn log(&self) -> Result<KernelLog> {
-        let (mut log, bytes) = (KernelLog::new_zeroed(), size_of::<KernelLog>());
-        let to = log.as_mut_bytes().as_mut_ptr();
-        // SAFETY: both logs are of that length.
-        unsafe {
-            self.vendor.aclrtMemcpy(to, bytes, self.aicpu.log, bytes, ACL_MEMCPY_DEVICE_TO_HOST)?;
-        }
+        let mut log = KernelLog::new_zeroed();
+        let region = Region { address: self.aicpu.log, bytes: size_of_val(&log) as u64 };
+        self.comm.fetch(region, log.as_mut_bytes())?;
         Ok(log)
     }
 
@@ -161,17 +141,13 @@ impl Resources {
         }
         let mut threads = self.threads.clone();
         threads.resize(lanes, 0);
-        let wanted =
-            &mut threads[if self.chip.reuses_threads() { 0 } else { self.threads.len() }..];
-        let (count, to) = (wanted.len() as u32, wanted.as_mut_ptr());
-        // SAFETY: the promise made to `new`, and there is room for that many.
-        unsafe { self.vendor.HcclThreadAcquire(self.comm, Engine::Aicpu, count, 1, to) }?;
+        let kept = if self.chip.reuses_threads() { 0 } else { self.threads.len() };
+        self.comm.acquire_threads(1, &mut threads[kept..])?;
         (self.threads, self.published) = (threads, [None; 2]);
         Ok(())
     }
 
-    /// `missing` counts through the rails. All go in one request, which ends once each peer has
-    /// made its own.
+    /// `missing` counts through the rails. All go in one request.
     fn add_channels(&mut self, mut missing: Vec<usize>) -> Result<()> {
         if missing.is_empty() {
             return Ok(());
@@ -188,24 +164,17 @@ impl Resources {
             Ok(ChannelDesc::new(peer as u32, link.protocol as u32, link.ends, Notify::COUNT))
         };
         let wanted: Vec<_> = missing.iter().map(describe).collect::<Result<_>>()?;
-        let (vendor, comm, mut handles) = (self.vendor, self.comm, vec![0; wanted.len()]);
-        let (count, to) = (wanted.len() as u32, handles.as_mut_ptr());
-        // SAFETY: the promise made to `new`, and there is room for that many.
-        unsafe { vendor.HcclChannelAcquire(comm, Engine::Aicpu, wanted.as_ptr(), count, to) }?;
+        let acquired = self.comm.acquire_channels(&wanted)?;
         self.published = [None; 2];
-        for (index, handle) in missing.into_iter().zip(handles) {
-            let (channel, mut bytes) = (&mut self.channels[index], 0);
-            // SAFETY: the channel is the communicator's.
-            unsafe {
-                vendor.HcclChannelGetHcclBuffer(comm, handle, &mut channel.staging, &mut bytes)
-            }?;
+        for (index, (handle, Region { address, bytes })) in missing.into_iter().zip(acquired) {
             if bytes != self.context.staging_bytes {
                 let (peer, own) = (index % size, self.context.staging_bytes);
                 let complaint =
                     format_args!("EI0005: rank {peer}'s HCCL buffer has {bytes} bytes, not {own}");
                 return Err(Failure::new(Status::Parameter, complaint));
             }
-            (channel.handle, self.is_acquired[index]) = (handle, true);
+            let channel = &mut self.channels[index];
+            (channel.handle, channel.staging, self.is_acquired[index]) = (handle, address, true);
         }
         Ok(())
     }
@@ -222,27 +191,6 @@ impl Resources {
         let context = ResourceContext { header, lanes, capabilities, ..self.context };
         let words = context.as_bytes().chunks(8).chain(tail.chunks(8));
         words.filter_map(|word| u64::read_from_bytes(word).ok()).collect()
-    }
-
-    /// Puts `bytes` in device memory that lasts as long as the communicator, and gives its address.
-    fn store(&self, kind: &str, bytes: &[u8]) -> Result<u64> {
-        static STORED: AtomicU64 = AtomicU64::new(0);
-        let tag = format!("oxccl/{kind}/{}", STORED.fetch_add(1, Relaxed));
-        let (tag, length) = (CString::new(tag).unwrap_or_default(), bytes.len() as u64);
-        let (vendor, comm, mut address) = (self.vendor, self.comm, std::ptr::null_mut());
-        // SAFETY: the promise made to `new`. The context is as long as what is copied to it.
-        unsafe {
-            vendor.HcclEngineCtxCreate(comm, tag.as_ptr(), Engine::Aicpu, length, &mut address)?;
-            vendor.HcclEngineCtxCopy(
-                comm,
-                Engine::Aicpu,
-                tag.as_ptr(),
-                bytes.as_ptr(),
-                length,
-                0,
-            )?;
-        }
-        Ok(address.addr() as u64)
     }
 }
 

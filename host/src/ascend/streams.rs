@@ -10,13 +10,15 @@
 //! The kernel itself goes on the [`Device`]'s launch stream. In graph mode it goes between the
 //! record and the wait, since a graph may replay its own streams and no other.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 
 use super::Result;
 use super::abi::{ACL_EVENT_SYNC, Engine, Handle};
 use super::device::{Device, Kernel};
+use super::hcomm::Comm;
 use super::resources::Resources;
-use super::vendor::Vendor;
 
 /// Seconds more than one of the kernel's waits may last, for the kernel and for the stream's wait.
 /// So the innermost wait times out first, and is the one reported.
@@ -39,8 +41,7 @@ pub(super) struct Caller {
 /// One communicator's dealings with streams.
 #[derive(Debug)]
 pub(super) struct Streams {
-    vendor: &'static Vendor,
-    comm: Handle,
+    comm: Comm,
     pub device: Arc<Device>,
     /// Events that follow its latest kernel, and its latest call.
     returned: Handle,
@@ -53,16 +54,13 @@ impl Streams {
     /// Streams whose threads are remembered. HCOMM gives the same again for one that was forgotten.
     const KNOWN: usize = 16;
 
-    /// # Safety
-    ///
-    /// `comm` is a communicator on `device`, whenever a method is called.
-    pub unsafe fn new(vendor: &'static Vendor, comm: Handle, device: Arc<Device>) -> Result<Self> {
+    pub fn new(comm: Comm, device: Arc<Device>) -> Result<Self> {
         let (mut returned, mut ended) = (Handle::NULL, Handle::NULL);
         for event in [&mut returned, &mut ended] {
             // SAFETY: it only writes the handle.
-            unsafe { vendor.aclrtCreateEventExWithFlag(event, ACL_EVENT_SYNC) }?;
+            unsafe { comm.vendor.aclrtCreateEventExWithFlag(event, ACL_EVENT_SYNC) }?;
         }
-        Ok(Self { vendor, comm, device, returned, ended, known: Vec::new(), latest: None })
+        Ok(Self { comm, device, returned, ended, known: Vec::new(), latest: None })
     }
 
     /// # Safety
@@ -82,7 +80,7 @@ impl Streams {
         if let Some(&caller) = self.known.iter().find(|caller| caller.stream == stream) {
             return Ok(caller);
         }
-        let (vendor, comm, mut thread, mut exported) = (self.vendor, self.comm, 0, 0);
+        let (Comm { vendor, handle: comm }, mut thread, mut exported) = (self.comm, 0, 0);
         // SAFETY: the callers' promises.
         unsafe {
             vendor.HcclThreadAcquireWithStream(comm, Engine::Host, stream, 1, &mut thread)?;
@@ -105,11 +103,11 @@ impl Streams {
     ) -> Result<()> {
         if self.latest.is_some_and(|latest| latest != stream) {
             // SAFETY: the caller's promise.
-            unsafe { self.vendor.aclrtStreamWaitEvent(stream, self.ended) }?;
+            unsafe { self.comm.vendor.aclrtStreamWaitEvent(stream, self.ended) }?;
         }
         queue()?;
         // SAFETY: the caller's promise.
-        unsafe { self.vendor.aclrtRecordEvent(self.ended, stream) }?;
+        unsafe { self.comm.vendor.aclrtRecordEvent(self.ended, stream) }?;
         self.latest = Some(stream);
         Ok(())
     }
@@ -126,7 +124,7 @@ impl Streams {
         resources: &Resources,
         is_graph: bool,
     ) -> Result<()> {
-        let (vendor, aicpu) = (self.vendor, resources.aicpu);
+        let (vendor, aicpu) = (self.comm.vendor, resources.aicpu);
         let longer =
             |by: u32| if aicpu.timeout == 0 { 0 } else { aicpu.timeout.saturating_add(by) };
         let timeout = longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX);

@@ -1,5 +1,7 @@
 //! What CANN a process would find, for people who ask why the kernel does not run.
 
+#![allow(unsafe_code)]
+
 use std::path::PathBuf;
 
 use super::vendor::{Libraries, Vendor};

@@ -1,7 +1,7 @@
 //! The functions of HCOMM and ACL, found by name at run time. So one build loads on any version of
 //! CANN, and needs none to link.
 
-#![allow(non_snake_case, clippy::too_many_arguments)]
+#![allow(unsafe_code, non_snake_case, clippy::too_many_arguments)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
@@ -223,21 +223,4 @@ table! {
     hcomm {
         fn HcclConfigGetInfo(comm: Handle, kind: u32, bytes: u32, info: *mut u8);
     }
-}
-
-/// A copy of an array that the vendor lends until its next call.
-///
-/// # Safety
-///
-/// `query` gives a valid array, or a count of 0.
-pub(super) unsafe fn list<T: Clone>(
-    query: impl FnOnce(&mut *const T, &mut u32) -> Result<()>,
-) -> Result<Vec<T>> {
-    let (mut first, mut count) = (std::ptr::null(), 0);
-    query(&mut first, &mut count)?;
-    if count == 0 {
-        return Ok(Vec::new());
-    }
-    // SAFETY: the caller's promise.
-    Ok(unsafe { std::slice::from_raw_parts(first, count as usize) }.to_vec())
 }
