@@ -51,7 +51,7 @@ test-neon:
 define install-wheel
 	rm -rf $(PYTHON)
 	$(TORCH)/bin/python -m venv --system-site-packages --without-pip $(PYTHON)
-	$(TORCH)/bin/maturin build --quiet --profile $(1) --interpreter $(PYTHON)/bin/python --out $(PYTHON)
+	$(TORCH)/bin/maturin build --quiet --locked --profile $(1) --interpreter $(PYTHON)/bin/python --out $(PYTHON)
 	$(PYTHON)/bin/python -m pip install --quiet --no-index --ignore-installed $(PYTHON)/*.whl
 endef
 
