@@ -1,5 +1,5 @@
 PREFIX ?= /usr/local
-PROFILE ?= release
+PROFILE := release
 # An environment with PyTorch and libtorch. Name your own with `make test TORCH=/path`.
 TORCH ?= $(CURDIR)/target/torch
 
@@ -16,10 +16,10 @@ CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel co
 .PHONY: bench bench-python bench-kernel bench-group bench-tcp
 .PHONY: release-check check-msrv check-licences check-packages
 
-all: target/built-$(PROFILE)
+all: target/sdk/.built-$(PROFILE)
 
 # By the sources' dates, so that `sudo make install` after `make` needs no Cargo.
-target/built-$(PROFILE): $(shell find Cargo.* shared device host linker -type f ! -name '*.pyc')
+target/sdk/.built-$(PROFILE): $(shell find Cargo.* shared device host linker -type f ! -name '*.pyc')
 	cargo build --profile $(PROFILE) --locked -p oxccl-cli
 	$(MAKE) sdk
 	touch $@
@@ -34,7 +34,7 @@ install: all
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/oxccl" LICENSE-*
 
 uninstall:
-	cd "$(DESTDIR)$(PREFIX)" && rm -rf bin/oxccl include/oxccl lib/oxccl share/doc/oxccl \
+	cd "$(DESTDIR)$(PREFIX)/" && rm -rf bin/oxccl include/oxccl lib/oxccl share/doc/oxccl \
 		lib/liboxccl_group.so lib/pkgconfig/oxccl-group.pc
 
 test: lint $(TORCH)/bin/torchrun

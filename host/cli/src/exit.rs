@@ -9,7 +9,7 @@ pub const WRONG: u8 = 1;
 const MISUSE: u8 = 2;
 const TROUBLE: u8 = 3;
 /// What a shell reports of other programs whose reader has left.
-const UNREAD: u8 = 128 + libc::SIGPIPE as u8;
+pub const UNREAD: u8 = 128 + libc::SIGPIPE as u8;
 
 /// The command line asks for what cannot be.
 #[derive(Debug)]

@@ -107,21 +107,27 @@ impl Bench {
         let cases = self.cases(ranks)?;
         measure::pin(&world);
 
-        let mut report =
-            (world.rank() == 0).then(|| Report::begin(self, ranks, cases.len())).transpose()?;
+        let begin = || Report::begin(self, ranks, cases.len());
+        let mut report = (world.rank() == 0).then(begin).transpose();
         // Only the usual routes on one host add floats in the reference's order.
         let is_in_order = self.algorithm.is_none() && world.hosts().iter().all(|&host| host == 0);
         for case in cases {
+            // If rank 0 cannot write, the others leave with it and do not report it lost.
+            let mut is_over = [u8::from(report.is_err())];
+            world.broadcast(&mut is_over, 0)?;
+            if is_over != [0] {
+                break;
+            }
             let case = if is_in_order { case } else { Case { rounding: Rounding::Never, ..case } };
             let outcome = measure::measure(&mut world, &case, self.memory)?;
-            if let Some(report) = &mut report {
+            if let Ok(Some(table)) = &mut report {
                 let block_bytes = case.count * case.data_type.size() as usize;
                 let algorithm = registry::name(world.algorithm(case.operation, block_bytes));
-                report.add(&case, algorithm, &outcome)?;
+                report = table.add(&case, algorithm, &outcome).and(report);
             }
         }
         // Rank 0 alone fails for a wrong result, so that it is not stopped before it has said so.
-        Ok(report.map_or(Ok(SUCCESS), Report::end)?)
+        Ok(report?.map_or(Ok(SUCCESS), Report::end)?)
     }
 
     /// The call at each size of the sweep. A size is rounded down to whole elements a rank, but to

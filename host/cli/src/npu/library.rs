@@ -60,7 +60,7 @@ macro_rules! functions {
 fn open(name: &str) -> Result<&'static Library> {
     // SAFETY: these libraries are made to be loaded.
     let library = unsafe { Library::new(name) };
-    Ok(Box::leak(Box::new(library.with_context(|| format!("is {name} on LD_LIBRARY_PATH?"))?)))
+    Ok(Box::leak(Box::new(library.with_context(|| format!("{name} must be on LD_LIBRARY_PATH"))?)))
 }
 
 type List = *const u64;

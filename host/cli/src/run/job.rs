@@ -13,7 +13,7 @@ use oxccl::env;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::{Orphans, Run, status, system};
-use crate::exit::{SUCCESS, complain};
+use crate::exit::{SUCCESS, UNREAD, complain};
 
 /// What the other ranks get after one fails, and how long after the step before. The first delay
 /// lets them report the failure in their own words.
@@ -113,7 +113,7 @@ fn report(rank: u32, ending: WaitStatus) -> u8 {
     if let Some(signal) = ending.terminating_signal() {
         let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
         complain(format_args!("rank {rank} was ended by {name}"));
-    } else if status != SUCCESS {
+    } else if status != SUCCESS && status != UNREAD {
         complain(format_args!("rank {rank} exited with status {status}"));
     }
     status

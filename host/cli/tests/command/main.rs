@@ -7,6 +7,9 @@ mod manual;
 mod run;
 mod verify;
 
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Output};
 
 const OXCCL: &str = env!("CARGO_BIN_EXE_oxccl");
@@ -49,9 +52,10 @@ fn work_that_cannot_be_done_has_a_status_of_its_own() {
 
 #[test]
 fn a_reader_that_has_left_ends_it_quietly() {
-    // A socket, since a child that another test has just forked may hold a pipe's end open.
-    let (_reader, writer) = std::os::unix::net::UnixStream::pair().unwrap();
-    writer.shutdown(std::net::Shutdown::Write).unwrap();
-    let writer = std::os::fd::OwnedFd::from(writer);
-    assert_eq!(ended(oxccl("explain reduce").stdout(writer), 141)[1], "");
+    for arguments in ["explain reduce", "bench reduce -e 64"] {
+        // A socket, since a child that another test has just forked may hold a pipe's end open.
+        let (_reader, writer) = UnixStream::pair().unwrap();
+        writer.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(ended(oxccl(arguments).stdout(OwnedFd::from(writer)), 141)[1], "");
+    }
 }
