@@ -116,7 +116,8 @@ ascend: kernel
 release-check: check-msrv check-licences check-packages
 
 check-msrv: $(OLD_RUST)/bin/cargo
-	PATH="$(OLD_RUST)/bin:$$PATH" cargo check --workspace --all-targets --locked --target-dir target/msrv
+	PATH="$(OLD_RUST)/bin:$$PATH" cargo clippy --workspace --all-targets --locked \
+		--target-dir target/msrv -- -D warnings
 
 check-licences: target/deny/bin/cargo-deny
 	$< --workspace --locked check --config .ci/deny.toml licenses sources

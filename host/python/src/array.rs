@@ -144,9 +144,8 @@ impl Array {
         owner: &Bound<'_, PyAny>,
         name: &str,
     ) -> Result<Self> {
-        if let [kind, index] = tensor.device
-            && !dlpack::HOST_DEVICES.contains(&kind)
-        {
+        let [kind, index] = tensor.device;
+        if !dlpack::HOST_DEVICES.contains(&kind) {
             refuse!(
                 name,
                 "is on {}:{index}, but oxccl takes only CPU memory",
