@@ -101,7 +101,8 @@ impl Hosts {
 pub fn warn_of_no_namespaces() {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let reason = "namespaces are not allowed here, or iproute2 is missing";
-    writeln!(std::io::stderr(), "warning: {test} is skipped, or part of it is: {reason}").unwrap();
+    let line = format!("warning: {test} is skipped, or part of it is: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// A free port of `address`, below those that the system gives out by itself.
