@@ -17,8 +17,8 @@ const PARTS: usize = 64;
 /// Up to this many bytes are quicker to join than to write in parts.
 const JOINED_BYTES: usize = 2 << 10;
 
-/// A frame has left once the socket has no more than this of it to send. The system gives up on
-/// what a process leaves unsent at its exit if the receiver does not read it soon. But to wait for
+/// A frame has left once the socket has no more than this of it to send, and the receiver has room
+/// for that. The system sends it even after an exit, but does not wait long for room. To wait for
 /// the last byte would hold small frames to the pace of the interface.
 const UNSENT_BYTES: u64 = 16 << 10;
 
@@ -39,8 +39,10 @@ pub(super) struct Outbox {
     queued: u64,
     written: u64,
     sent: u64,
-    /// Whether the socket counts as ready only when it has little to send.
-    is_throttled: bool,
+    /// Up to where the receiver is known to have room.
+    window_end: u64,
+    /// The socket counts as ready only when it has less than this to send. 0 is no limit.
+    throttle: u64,
     /// Where the last frame of each bank ends. The third is for frames of no bank.
     ends: [u64; 3],
     joined: Vec<u8>,
@@ -73,7 +75,12 @@ impl Outbox {
     }
 
     pub fn has_sent(&self, bank: u8) -> bool {
-        self.written.min(self.sent + UNSENT_BYTES) >= self.ends[usize::from(bank)]
+        self.left() >= self.ends[usize::from(bank)]
+    }
+
+    /// Bytes that have left, ever.
+    fn left(&self) -> u64 {
+        self.written.min(self.sent + UNSENT_BYTES).min(self.window_end.max(self.sent))
     }
 
     /// Makes one attempt towards the frame of `bank` having left, and returns the bytes gained.
@@ -81,29 +88,40 @@ impl Outbox {
         if self.written < self.ends[usize::from(bank)] {
             return self.write(socket);
         }
-        let mut unsent: libc::c_int = 0;
-        // SAFETY: this request writes one integer.
-        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &mut unsent) };
-        let sent = self.sent.max(self.written.saturating_sub(unsent as u64));
-        match sent - std::mem::replace(&mut self.sent, sent) {
-            // That count does not show a connection that has broken.
+        let before = self.left();
+        self.sent = self.sent.max(self.written_but(&socket, libc::SIOCOUTQNSD as _));
+        if self.window_end < self.written {
+            // In this order, an acknowledgement in between can only make the end seem nearer.
+            let acknowledged = self.written_but(&socket, libc::TIOCOUTQ);
+            self.window_end = self.window_end.max(acknowledged + window(&socket));
+        }
+        match self.left() - before {
+            // Those counts do not show a connection that has broken.
             0 => send(socket, &[], SendFlags::NOSIGNAL).and(Err(Errno::AGAIN)),
             gained => Ok(gained as usize),
         }
+    }
+
+    /// The bytes written, less those that the socket gives for `request`.
+    fn written_but(&self, socket: impl AsFd, request: libc::Ioctl) -> u64 {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: both requests write one integer.
+        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), request, &mut bytes) };
+        self.written.saturating_sub(bytes as u64)
     }
 
     /// Makes the socket ready when this could go on, and says whether it `is_awaited` or has more
     /// to write.
     pub fn prepare_to_sleep(&mut self, socket: impl AsFd, is_awaited: bool) -> bool {
         let is_draining = is_awaited && self.is_empty();
-        self.throttle(socket, is_draining);
+        let unsent = if self.window_end < self.written { 1 } else { UNSENT_BYTES };
+        self.throttle(socket, if is_draining { unsent } else { 0 });
         is_draining || !self.is_empty()
     }
 
-    fn throttle(&mut self, socket: impl AsFd, is_throttled: bool) {
-        if std::mem::replace(&mut self.is_throttled, is_throttled) != is_throttled {
-            // 0 is the system's default.
-            let limit = if is_throttled { UNSENT_BYTES as libc::c_int } else { 0 };
+    fn throttle(&mut self, socket: impl AsFd, bytes: u64) {
+        if std::mem::replace(&mut self.throttle, bytes) != bytes {
+            let limit = bytes as libc::c_int;
             let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw const limit).cast());
             // SAFETY: the value is one integer.
             unsafe {
@@ -114,7 +132,7 @@ impl Outbox {
 
     /// Writes once.
     pub fn write(&mut self, socket: impl AsFd) -> Result<usize, Errno> {
-        self.throttle(&socket, false);
+        self.throttle(&socket, 0);
         let mut skip = self.skip;
         let parts = self.parts.iter().map(|part| &part.bytes()[std::mem::take(&mut skip)..]);
         let count = if self.queued - self.written <= JOINED_BYTES as u64 {
@@ -143,12 +161,68 @@ impl Outbox {
     }
 }
 
+/// The room that the receiver has offered. Before Linux 5.4 there seems to be none.
+fn window(socket: impl AsFd) -> u64 {
+    // SAFETY: zeros are a valid record, and the option is written within `bytes`.
+    unsafe {
+        let (mut info, socket): (libc::tcp_info, _) = (std::mem::zeroed(), socket.as_fd());
+        let (place, mut bytes) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut bytes);
+        info.tcpi_snd_wnd.into()
+    }
+}
+
 impl Part {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Header(header) => header.as_bytes(),
             // SAFETY: the promise made to `gather`.
             Self::Data(data) => unsafe { &**data },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::time::Duration;
+
+    use super::*;
+
+    fn eventually(looks: u32, mut is_so: impl FnMut() -> bool) -> bool {
+        for _ in 0..looks {
+            if is_so() {
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        false
+    }
+
+    #[test]
+    fn a_frame_that_has_left_arrives_though_nobody_reads() {
+        for len in [3000, 20_000] {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            // Left to itself, the system makes room for many megabytes.
+            rustix::net::sockopt::set_socket_recv_buffer_size(&listener, 64 << 10).unwrap();
+            let sender = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let (receiver, data) = (listener.accept().unwrap().0, vec![0u8; len]);
+            sender.set_nodelay(true).and_then(|()| sender.set_nonblocking(true)).unwrap();
+            let (mut outbox, mut left) = (Outbox::default(), 0);
+            while outbox.queued == left && left < 1 << 20 {
+                // SAFETY: the data outlives the outbox.
+                unsafe { outbox.gather(&data[..]) };
+                outbox.seal(Envelope { label: 0, signature: Default::default(), count: 0 }, 0);
+                if eventually(100, || {
+                    while !outbox.has_sent(0) && outbox.push(&sender, 0).is_ok() {}
+                    outbox.has_sent(0)
+                }) {
+                    left = outbox.queued;
+                }
+            }
+            let arrived = || rustix::io::ioctl_fionread(&receiver).unwrap();
+            let has_come = eventually(10_000, || arrived() >= left);
+            assert!(left > 0 && has_come, "{} of {left} bytes", arrived());
         }
     }
 }
