@@ -62,7 +62,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use join::{Family, env};
 pub use owned::{OwnedQueue, OwnedRequest, Prepare, Prepared};
-pub use oxccl_cpu::{Invitation, Monitor, Store};
+pub use oxccl_cpu::{Invitation, Monitor, Store, flight_records};
 pub use oxccl_device::registry;
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};

@@ -7,6 +7,7 @@ mod bench;
 mod doctor;
 mod exit;
 mod explain;
+mod inspect;
 mod log;
 pub mod npu;
 mod options;
@@ -39,6 +40,7 @@ enum Command {
     Verify(verify::Verify),
     Explain(explain::Explain),
     Doctor(doctor::Doctor),
+    Inspect(inspect::Inspect),
     Log(log::Log),
 }
 
@@ -58,6 +60,7 @@ pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> u8 
         Command::Verify(verify) => verify.run(),
         Command::Explain(explain) => explain.run(),
         Command::Doctor(doctor) => doctor.run(),
+        Command::Inspect(inspect) => inspect.run(),
         Command::Log(log) => log.run(),
     })
 }

@@ -89,6 +89,10 @@ impl Crew {
         Self { ranks, deadline: Instant::now() + HANG, label }
     }
 
+    pub fn process(&self, rank: usize) -> u32 {
+        self.ranks[rank].0.id()
+    }
+
     /// Sends `signal` to `rank`, and says whether it was still there.
     pub fn signal(&mut self, rank: usize, signal: Signal) -> bool {
         let child = &mut self.ranks[rank].0;

@@ -20,6 +20,7 @@ over_each_net! {
     a_timeout_follows_messages_to_the_rank_that_holds_all_up
     a_circle_of_receives_is_called_a_deadlock
     the_flight_record_of_a_job_that_is_stuck
+    another_process_can_ask_for_the_flight_records
 }
 
 fn a_rank_that_never_joins(net: Net) {
@@ -163,4 +164,28 @@ fn the_flight_record_of_a_job_that_is_stuck(net: Net) {
     });
     drop((worlds, late));
     assert_eq!(monitor.flight_record(), None);
+}
+
+fn another_process_can_ask_for_the_flight_records(net: Net) {
+    serve(|place| {
+        let mut world = place.join();
+        let mut group = world.split(0, 0).unwrap();
+        match place.rank {
+            2 => world.receive(&mut [0u8], 0, 7).unwrap(),
+            _ => group.all_reduce_in_place(&mut [0f32; 5], Sum).unwrap(),
+        }
+    });
+    let rows = [
+        "rank 1 of \"world\"",
+        "waiting for rank 0 to send tag 7",
+        "rank 1 of \"world/0\"",
+        "all_reduce(5 fp32, sum): begun by ranks 0, 1; not reached by rank 2",
+    ];
+    let (crew, mut records) = (Crew::start(net, 3, &[]), String::new());
+    let is_shown = (0..3000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        records = oxccl::flight_records(crew.process(1)).unwrap_or_else(|error| error.to_string());
+        rows.iter().all(|row| records.contains(row))
+    });
+    assert!(is_shown, "{records}");
 }

@@ -7,7 +7,7 @@ mod roster;
 use std::sync::{Arc, Weak};
 
 use oxccl_shared::Rank;
-pub(crate) use relatives::{Lineage, Relative};
+pub(crate) use relatives::{Lineage, Relative, own_flight_records};
 pub(crate) use roster::Roster;
 
 use crate::net::Group;

@@ -11,9 +11,10 @@ use uuid::Uuid;
 
 use super::Monitor;
 use crate::net::Audience;
+use crate::shm::Presence;
 use crate::{Fault, os};
 
-/// Those of this process that have not failed, and some that have gone.
+/// Those of this process, and some that have gone.
 static MONITORS: Mutex<Vec<Monitor>> = Mutex::new(Vec::new());
 
 /// Who the ranks of a communicator are. Every rank has the same.
@@ -75,14 +76,14 @@ impl Relative {
             let is_related =
                 |other: &Self| other.lineage.find(&self.lineage, self.rank) == Some(other.rank);
             let others: Vec<Monitor> = with_monitors(|all| {
-                all.retain(|one| !std::ptr::eq(&*one.relative, self));
                 all.iter().filter(|one| is_related(&one.relative)).cloned().collect()
             });
             let began = Instant::now();
             for other in others {
                 let excuse = self.as_seen_by(&other.relative, cause);
                 other.visit(|roster| {
-                    if roster.own().offer_excuse(&excuse) {
+                    let own = roster.own();
+                    if own.presence() == Presence::Joined && own.offer_excuse(&excuse) {
                         roster.relay.inspect(|relay| relay.tell(Audience::Wide, began));
                     }
                 });
@@ -109,6 +110,12 @@ pub(super) fn enrol(monitor: Monitor) {
         all.retain(|one| one.segment.strong_count() > 0 && one.generation.is_current());
         all.push(monitor);
     });
+}
+
+/// The flight record of each communicator of this process.
+pub(crate) fn own_flight_records() -> String {
+    let all = with_monitors(|all| all.clone());
+    all.iter().filter_map(Monitor::flight_record).collect::<Vec<_>>().join("\n\n")
 }
 
 fn with_monitors<T>(action: impl FnOnce(&mut Vec<Monitor>) -> T) -> T {

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
 use std::thread::JoinHandle;
@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use super::Server;
 use super::arena::Arenas;
+use super::inquiry::{self, INQUIRY};
 use super::mapping::check_room;
 
 const STACK_BYTES: usize = 2 << 20;
@@ -117,9 +118,11 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
     let server = Server(unsafe { BorrowedFd::borrow_raw(owner.0.as_raw_fd()) });
     spawn("oxccl-control", move || {
         loop {
-            if let Some(request) = server.accept(None)
-                && let Some(file) = lock().arenas.file(request.number)
-            {
+            let Some(request) = server.accept(None) else { continue };
+            if request.number == INQUIRY {
+                let answer = inquiry::answer(&crate::monitor::own_flight_records());
+                answer.iter().for_each(|file| server.answer(&request, file.as_fd()));
+            } else if let Some(file) = lock().arenas.file(request.number) {
                 server.answer(&request, file);
             }
         }
