@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oxccl_cpu::{Fault, FaultKind, Membership, Monitor, Placing, Runtime, Settings};
+use oxccl_cpu::{ErrorKind, Fault, Membership, Monitor, Placing, Runtime, Settings};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
@@ -45,7 +45,7 @@ impl Identity {
 
     #[cold]
     pub fn failed(&self, fault: &Fault) -> Error {
-        if matches!(fault.kind, FaultKind::PeerLost | FaultKind::Aborted)
+        if matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted)
             && fault.rank != Some(self.rank)
         {
             crate::env::tell_launcher();

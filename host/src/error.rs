@@ -2,35 +2,11 @@
 
 use std::fmt;
 
-use oxccl_cpu::{Fault, FaultKind};
+use oxccl_cpu::{ErrorKind, Fault};
 use oxccl_shared::Status;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// The kinds of [`Error`].
-///
-/// After [`InvalidArgument`](Self::InvalidArgument) nothing has happened, and the communicator is
-/// as it was. After any other error from a call, every later call fails at once with the same
-/// cause.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// An argument is wrong. [`Error::argument`] names it.
-    InvalidArgument,
-    /// Ranks disagree about a call, or about the communicator.
-    Mismatch,
-    /// A rank died, left or gave up before it had done its part.
-    PeerLost,
-    /// A wait outlasted the timeout.
-    Timeout,
-    /// The operating system refused something, such as memory or a descriptor.
-    System,
-    /// The communicator belongs to the process that this one was forked from.
-    Forked,
-    /// A rank called [`Monitor::abort`](crate::Monitor::abort). [`Error::rank`] says which.
-    Aborted,
-}
 
 /// What went wrong, on which rank, and who is at fault.
 #[derive(Clone, Debug)]
@@ -62,13 +38,7 @@ impl Error {
 
     /// The nearest of HCCL's status codes.
     pub fn status(&self) -> Status {
-        match self.0.kind {
-            ErrorKind::InvalidArgument | ErrorKind::Mismatch => Status::Parameter,
-            ErrorKind::PeerLost | ErrorKind::Aborted => Status::Remote,
-            ErrorKind::Timeout => Status::Timeout,
-            ErrorKind::System => Status::Syscall,
-            ErrorKind::Forked => Status::Unavailable,
-        }
+        self.0.kind.status()
     }
 
     /// `argument` is wrong. `complaint` goes on from its name.
@@ -85,28 +55,17 @@ impl Error {
 
     #[cold]
     pub(crate) fn fault(fault: &Fault) -> Self {
-        let kind = match fault.kind {
-            FaultKind::Mismatch => ErrorKind::Mismatch,
-            FaultKind::PeerLost => ErrorKind::PeerLost,
-            FaultKind::Timeout => ErrorKind::Timeout,
-            FaultKind::System => ErrorKind::System,
-            FaultKind::Forked => ErrorKind::Forked,
-            FaultKind::Aborted => ErrorKind::Aborted,
-        };
         let (rank, message) = (fault.rank.map(|rank| rank as usize), fault.message.clone());
-        Self(Box::new(Details { kind, argument: None, rank, message }))
+        Self(Box::new(Details { kind: fault.kind, argument: None, rank, message }))
     }
 
     /// This error as a fault of a related communicator, where `renumber` says that its rank is.
     #[cold]
     pub(crate) fn into_fault(self, renumber: impl FnOnce(usize) -> Option<usize>) -> Box<Fault> {
         let kind = match self.0.kind {
-            ErrorKind::InvalidArgument | ErrorKind::Mismatch => FaultKind::Mismatch,
-            ErrorKind::PeerLost => FaultKind::PeerLost,
-            ErrorKind::Timeout => FaultKind::Timeout,
-            ErrorKind::System => FaultKind::System,
-            ErrorKind::Forked => FaultKind::Forked,
-            ErrorKind::Aborted => FaultKind::Aborted,
+            // The communicator has failed, which this kind would deny.
+            ErrorKind::InvalidArgument => ErrorKind::Mismatch,
+            kind => kind,
         };
         let rank = self.0.rank.and_then(renumber).map(|rank| rank as u32);
         Box::new(Fault { kind, rank, message: self.0.message })

@@ -205,6 +205,17 @@ fn the_library_exports_only_its_header_and_needs_no_vendor_or_torch() {
 }
 
 #[test]
+fn the_header_numbers_each_kind_of_error_as_rust_does() {
+    let header = ROOT.join("host/capi/group/include/oxccl/process_group.h");
+    let header = std::fs::read_to_string(header).unwrap().replace('_', "");
+    let kinds: Vec<_> = (1..).map_while(ErrorKind::from_repr).collect();
+    let names = kinds.iter().map(|kind| format!("{kind:?}")).chain(["Internal".into()]);
+    for (number, name) in (1..).zip(names) {
+        assert!(header.contains(&format!("OXCCL{} = {number}", name.to_uppercase())), "{name}");
+    }
+}
+
+#[test]
 fn from_c() {
     launch(&compile("tests/group/group.c"), "MASTER RANK", |_| "passed".into());
 }

@@ -2,32 +2,52 @@
 
 use std::fmt::Display;
 
-use oxccl_shared::Rank;
+use oxccl_shared::{Rank, Status};
 use strum::FromRepr;
 
-/// The kinds of [`Fault`].
+/// The kinds of error, numbered as the process group's C interface has them.
+///
+/// After [`InvalidArgument`](Self::InvalidArgument) nothing has happened, and the communicator is
+/// as it was. After any other error from a call, every later call fails at once with the same
+/// cause.
 #[derive(Clone, Copy, Debug, Eq, FromRepr, PartialEq)]
+#[non_exhaustive]
 #[repr(u32)]
-pub enum FaultKind {
+pub enum ErrorKind {
+    /// An argument is wrong.
+    InvalidArgument = 1,
     /// Ranks disagree about a call, or about the communicator.
     Mismatch,
     /// A rank died, left or gave up before it had done its part.
     PeerLost,
     /// A wait outlasted the timeout.
     Timeout,
-    /// The operating system refused something.
+    /// The operating system refused something, such as memory or a descriptor.
     System,
-    /// The communicator belongs to the parent of this process.
+    /// The communicator belongs to the process that this one was forked from.
     Forked,
-    /// A rank aborted the communicator.
+    /// A rank called [`Monitor::abort`](crate::Monitor::abort).
     Aborted,
+}
+
+impl ErrorKind {
+    /// The nearest of HCCL's status codes.
+    pub fn status(self) -> Status {
+        match self {
+            Self::InvalidArgument | Self::Mismatch => Status::Parameter,
+            Self::PeerLost | Self::Aborted => Status::Remote,
+            Self::Timeout => Status::Timeout,
+            Self::System => Status::Syscall,
+            Self::Forked => Status::Unavailable,
+        }
+    }
 }
 
 /// A failure, in words that hold for every rank, so that all can report the first one.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Fault {
     /// What kind it is.
-    pub kind: FaultKind,
+    pub kind: ErrorKind,
     /// The rank at fault, if one is.
     pub rank: Option<Rank>,
     /// What happened.
@@ -37,7 +57,7 @@ pub struct Fault {
 impl Fault {
     #[cold]
     pub(crate) fn new(
-        kind: FaultKind,
+        kind: ErrorKind,
         rank: impl Into<Option<Rank>>,
         message: String,
     ) -> Box<Self> {
@@ -46,7 +66,7 @@ impl Fault {
 
     #[cold]
     pub(crate) fn system(rank: Rank, attempt: &str, error: impl Display) -> Box<Self> {
-        Self::new(FaultKind::System, rank, format!("rank {rank} could not {attempt}: {error}"))
+        Self::new(ErrorKind::System, rank, format!("rank {rank} could not {attempt}: {error}"))
     }
 
     /// A forked child used its parent's communicator.
@@ -54,7 +74,7 @@ impl Fault {
     pub fn forked() -> Box<Self> {
         let message =
             "this process is a fork of the one that owns the communicator; create a new one";
-        Self::new(FaultKind::Forked, None, message.into())
+        Self::new(ErrorKind::Forked, None, message.into())
     }
 
     /// Two ranks gave different values for one `field` of `subject`.
@@ -69,7 +89,7 @@ impl Fault {
             "ranks disagree about the {field} of {subject}: rank {} has {}, rank {} has {}",
             ours.0, ours.1, theirs.0, theirs.1
         );
-        Self::new(FaultKind::Mismatch, theirs.0, message)
+        Self::new(ErrorKind::Mismatch, theirs.0, message)
     }
 }
 

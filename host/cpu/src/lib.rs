@@ -29,7 +29,7 @@ mod shm;
 pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
 pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
-pub use fault::{Fault, FaultKind};
+pub use fault::{ErrorKind, Fault};
 pub use launch::{fold, vector_instructions};
 pub use membership::{Membership, Placing};
 pub use monitor::Monitor;

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use crate::fault::name_ranks;
 use crate::os::{self, Query, Server};
 use crate::shm::{Presence, Segment};
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 const FIRST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(50);
@@ -79,7 +79,7 @@ impl Meeting<'_> {
                 }
                 Err(fault) => {
                     let start = Instant::now();
-                    while fault.kind == FaultKind::Mismatch && start.elapsed() < LINGER {
+                    while fault.kind == ErrorKind::Mismatch && start.elapsed() < LINGER {
                         serve(LONGEST_NAP);
                     }
                     return Err(fault);
@@ -179,17 +179,17 @@ impl Meeting<'_> {
 
     fn leader_lost(&self) -> Box<Fault> {
         let message = format!("rank {} stopped taking ranks before all had joined", self.leader);
-        Fault::new(FaultKind::PeerLost, self.leader, message)
+        Fault::new(ErrorKind::PeerLost, self.leader, message)
     }
 }
 
 pub(crate) fn duplicate(rank: Rank) -> Box<Fault> {
-    Fault::new(FaultKind::Mismatch, rank, format!("two ranks claim to be rank {rank}"))
+    Fault::new(ErrorKind::Mismatch, rank, format!("two ranks claim to be rank {rank}"))
 }
 
 pub(crate) fn late(missing: &[Rank], timeout: Duration) -> Box<Fault> {
     let message = format!("{} did not join within {timeout:?}", name_ranks(missing));
-    Fault::new(FaultKind::Timeout, missing[0], message)
+    Fault::new(ErrorKind::Timeout, missing[0], message)
 }
 
 /// How long to sleep between looks: a small part of the time waited so far.

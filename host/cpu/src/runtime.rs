@@ -10,7 +10,7 @@ use oxccl_shared::Block;
 
 use crate::engine::Engine;
 use crate::os::Generation;
-use crate::{Call, Driver, Fault, FaultKind, Idle, Membership, Pause, Planner, Ticket, Work};
+use crate::{Call, Driver, ErrorKind, Fault, Idle, Membership, Pause, Planner, Ticket, Work};
 
 /// How a rank waits.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ impl Work for Seat {
 
     fn abandon(&mut self, error: &io::Error) {
         if let Some(engine) = &mut self.0 {
-            engine.abandon(FaultKind::System, &format!("no thread could be started: {error}"));
+            engine.abandon(ErrorKind::System, &format!("no thread could be started: {error}"));
         }
     }
 }
@@ -154,7 +154,7 @@ impl Stream<'_> {
         self.until(|engine| {
             engine.withdraw_receives();
             if start.elapsed() > grace {
-                engine.abandon(FaultKind::PeerLost, "their queue ended in an error");
+                engine.abandon(ErrorKind::PeerLost, "their queue ended in an error");
             }
             engine.outcome_of_all()
         })
@@ -171,7 +171,7 @@ impl Drop for Stream<'_> {
         let Runtime { driver, seat: home, .. } = self.runtime;
         let _ = driver.visit(|seat| {
             if let Some(engine) = &mut seat.0 {
-                engine.abandon(FaultKind::PeerLost, "their queue was dropped");
+                engine.abandon(ErrorKind::PeerLost, "their queue was dropped");
             }
             // The thread may be asleep on this engine's bell, which it could not be woken by later.
             seat.rouse();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use oxccl_cpu::{Fault, FaultKind, Work};
+use oxccl_cpu::{ErrorKind, Fault, Work};
 
 use super::callbacks::Runner;
 use super::request::{Job, Slot};
@@ -112,7 +112,7 @@ impl Calls {
         }
     }
 
-    pub fn close(&mut self, kind: FaultKind, reason: &str) {
+    pub fn close(&mut self, kind: ErrorKind, reason: &str) {
         let Ok(communicator) = &self.communicator else { return };
         let (rank, message) =
             (communicator.rank() as u32, format!("the communicator is closed: {reason}"));
@@ -141,6 +141,6 @@ impl Work for Calls {
     }
 
     fn abandon(&mut self, error: &io::Error) {
-        self.close(FaultKind::System, &format!("no thread could be started: {error}"));
+        self.close(ErrorKind::System, &format!("no thread could be started: {error}"));
     }
 }

@@ -10,7 +10,7 @@ mod request;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oxccl_cpu::{Driver, FaultKind};
+use oxccl_cpu::{Driver, ErrorKind};
 
 use self::calls::Calls;
 pub use self::prepare::{Prepare, Prepared};
@@ -185,7 +185,7 @@ impl OwnedQueue {
     /// Calls that this rank had finished still succeed for the others.
     pub fn leave(&self) {
         // In a forked child there is nothing to leave.
-        let _ = self.shared.visit(|calls| calls.close(FaultKind::Aborted, "this rank has left"));
+        let _ = self.shared.visit(|calls| calls.close(ErrorKind::Aborted, "this rank has left"));
     }
 
     /// [Leaves](Self::leave), and then waits for the callbacks to have run, unless it is one.

@@ -9,19 +9,20 @@ use std::ptr::slice_from_raw_parts_mut;
 use oxccl::{DataType, ErrorKind};
 use zerocopy::{IntoBytes, TryFromBytes};
 
-/// `oxccl_status`.
+/// `oxccl_status`: an [`ErrorKind`], or one of two more.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub(crate) enum Status {
-    Success,
-    InvalidArgument,
-    Mismatch,
-    PeerLost,
-    Timeout,
-    System,
-    Forked,
-    Aborted,
-    Internal,
+#[repr(transparent)]
+pub(crate) struct Status(u32);
+
+impl Status {
+    const SUCCESS: Self = Self(0);
+    const INTERNAL: Self = Self(8);
+}
+
+impl From<ErrorKind> for Status {
+    fn from(kind: ErrorKind) -> Self {
+        Self(kind as u32)
+    }
 }
 
 #[derive(Debug)]
@@ -39,13 +40,13 @@ thread_local! {
 
 impl Problem {
     #[cold]
-    pub fn new(status: Status, message: impl Display) -> Self {
-        Self { status, message: c_string(&message.to_string()), rank: -1 }
+    pub fn new(status: impl Into<Status>, message: impl Display) -> Self {
+        Self { status: status.into(), message: c_string(&message.to_string()), rank: -1 }
     }
 
     #[cold]
     pub fn invalid(name: &str, complaint: impl Display) -> Self {
-        Self::new(Status::InvalidArgument, format_args!("`{name}` {complaint}"))
+        Self::new(ErrorKind::InvalidArgument, format_args!("`{name}` {complaint}"))
     }
 
     #[cold]
@@ -57,17 +58,8 @@ impl Problem {
 impl From<oxccl::Error> for Problem {
     #[cold]
     fn from(error: oxccl::Error) -> Self {
-        let status = match error.kind() {
-            ErrorKind::InvalidArgument => Status::InvalidArgument,
-            ErrorKind::Mismatch => Status::Mismatch,
-            ErrorKind::PeerLost => Status::PeerLost,
-            ErrorKind::Timeout => Status::Timeout,
-            ErrorKind::System => Status::System,
-            ErrorKind::Forked => Status::Forked,
-            ErrorKind::Aborted => Status::Aborted,
-            _ => Status::Internal,
-        };
-        Self { rank: error.rank().map_or(-1, |rank| rank as c_int), ..Self::new(status, error) }
+        let kind = error.kind();
+        Self { rank: error.rank().map_or(-1, |rank| rank as c_int), ..Self::new(kind, error) }
     }
 }
 
@@ -78,9 +70,9 @@ pub(crate) fn c_string(text: &str) -> CString {
 /// Runs an entry's body.
 pub(crate) fn guard(body: impl FnOnce() -> Outcome) -> Status {
     let problem = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => return Status::Success,
+        Ok(Ok(())) => return Status::SUCCESS,
         Ok(Err(problem)) => problem,
-        Err(_) => Problem::new(Status::Internal, "oxccl broke one of its own rules"),
+        Err(_) => Problem::new(Status::INTERNAL, "oxccl broke one of its own rules"),
     };
     let status = problem.status;
     // A thread that is exiting has no use for it.

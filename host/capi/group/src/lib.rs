@@ -192,7 +192,8 @@ extern "C" fn oxccl_group_flight_record(group: Group<'_>, table: Out<'_, *const 
     }
     guard(|| {
         let (group, table) = (given(group, "group")?, given(table, "table")?);
-        let forked = || Problem::new(Status::Forked, "the group is this process's parent's");
+        let forked =
+            || Problem::new(oxccl::ErrorKind::Forked, "the group is this process's parent's");
         LENT.set(boundary::c_string(&group.monitor().flight_record().ok_or_else(forked)?));
         table.write(LENT.with_borrow(|lent| lent.as_ptr()));
         Ok(())

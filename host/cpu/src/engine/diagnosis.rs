@@ -12,7 +12,7 @@ use crate::launch::{Stop, Surprise};
 use crate::monitor::Roster;
 use crate::net::Line;
 use crate::shm::{HISTORY, Presence, Wait};
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 /// Asking the system whether a peer lives costs microseconds, so a wait does it only this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -114,7 +114,7 @@ fn hopeless(
     let Subject::Collective(_, sequence) = call.subject else {
         // A message that is crossing may outlive another call's failure, but not an abort.
         let failure = roster.board().fault();
-        let failure = failure.filter(|fault| is_drained || fault.kind == FaultKind::Aborted);
+        let failure = failure.filter(|fault| is_drained || fault.kind == ErrorKind::Aborted);
         return failure.or_else(|| match call.subject {
             // There is hope while any peer is left.
             Subject::ReceiveAny { .. } => {
@@ -179,7 +179,7 @@ pub(super) fn lost(
     let fate = roster.fate(peer, probes)?;
     let peer = roster.culprit(peer);
     let message = format!("rank {peer} {fate} before it finished {work}");
-    Some(Fault::new(FaultKind::PeerLost, peer, message))
+    Some(Fault::new(ErrorKind::PeerLost, peer, message))
 }
 
 /// The rank awaited may itself be waiting. So this blames those that never came, or else those that
@@ -187,7 +187,7 @@ pub(super) fn lost(
 fn timed_out(roster: Roster<'_>, call: Blocked, timeout: Duration) -> Box<Fault> {
     let blame = |culprit, reason: String| {
         let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
-        Fault::new(FaultKind::Timeout, culprit, message)
+        Fault::new(ErrorKind::Timeout, culprit, message)
     };
     if let Subject::ReceiveAny { .. } = call.subject {
         return blame(roster.rank, " waiting for any rank".into());
@@ -257,7 +257,7 @@ pub(super) fn give_up(roster: Roster<'_>, subject: impl Display, fault: Box<Faul
     // What this rank saw may only be an effect of the first failure.
     let cause = roster.board().fault().unwrap_or(fault);
     let mut message = format!("{subject} failed: {}", cause.message);
-    if cause.kind == FaultKind::Timeout {
+    if cause.kind == ErrorKind::Timeout {
         message = format!("{message}\n{}", roster.flight_record());
     }
     Fault::new(cause.kind, cause.rank, message)
@@ -297,6 +297,6 @@ pub(super) fn explain(roster: Roster<'_>, subject: Subject, stop: Stop) -> Box<F
             "ranks are out of step: rank {peer} sent rank {} data for another call than {subject}",
             ours.rank
         );
-        Fault::new(FaultKind::Mismatch, peer, message)
+        Fault::new(ErrorKind::Mismatch, peer, message)
     })
 }

@@ -20,7 +20,7 @@ pub use waiting::{Idle, Pause};
 
 use crate::launch::{Effort, Node, Stop};
 use crate::shm::Presence;
-use crate::{Call, Fault, FaultKind, Membership, Planner};
+use crate::{Call, ErrorKind, Fault, Membership, Planner};
 
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
 pub const MAX_PENDING: usize = 16384;
@@ -400,7 +400,7 @@ impl Engine {
     }
 
     /// Gives up every unfinished call, because `reason`.
-    pub(crate) fn abandon(&mut self, kind: FaultKind, reason: &str) {
+    pub(crate) fn abandon(&mut self, kind: ErrorKind, reason: &str) {
         if self.is_busy() {
             let rank = self.node.membership.rank;
             self.fail(

@@ -15,7 +15,7 @@ use super::tape::{Load, Operand, Tape, Task, base};
 use crate::net::Wires;
 use crate::os::Location;
 use crate::shm::{Cargo, Channel, Envelope, Flag, Member, Plane, Traffic};
-use crate::{Fault, FaultKind, Membership};
+use crate::{ErrorKind, Fault, Membership};
 
 /// How much one attempt at progress may do.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ impl Stop {
     #[cold]
     fn withdrawn(peer: Rank) -> Self {
         let message = format!("rank {peer} gave up while its buffer was being read");
-        Self::Failed(Fault::new(FaultKind::PeerLost, peer, message))
+        Self::Failed(Fault::new(ErrorKind::PeerLost, peer, message))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::model::memory::{self, AtomicU64, unwatched};
 use crate::model::{check, spawn, until};
 use crate::os::locate;
 use crate::shm::{Presence, Traffic};
-use crate::{Allocation, Call, FaultKind, Membership, Placement, Planner};
+use crate::{Allocation, Call, ErrorKind, Membership, Placement, Planner};
 
 /// Small chunks, so that a short call uses both banks, and one of them twice.
 const CHUNK: usize = 128;
@@ -265,7 +265,7 @@ fn model_of_a_lender_that_gives_up() {
         });
         match borrower.finish() {
             Ok(()) => assert_eq!(borrower.bytes(2 * CHUNK)[CHUNK], 0, "stale data passed"),
-            Err(stop) => assert!(matches!(stop, Stop::Failed(f) if f.kind == FaultKind::PeerLost)),
+            Err(stop) => assert!(matches!(stop, Stop::Failed(f) if f.kind == ErrorKind::PeerLost)),
         }
         peer.join().unwrap();
     });

@@ -13,7 +13,7 @@ pub(crate) use roster::Roster;
 use crate::net::Group;
 use crate::os::Generation;
 use crate::shm::Segment;
-use crate::{Fault, FaultKind, Membership};
+use crate::{ErrorKind, Fault, Membership};
 
 /// A handle on one rank of a communicator, for threads other than the one that makes its calls.
 ///
@@ -67,7 +67,7 @@ impl Monitor {
     pub fn abort(&self, reason: &str) {
         let (rank, reason) = (self.rank, reason.escape_debug());
         let message = format!("rank {rank} aborted the communicator: {reason}");
-        self.fail(&Fault::new(FaultKind::Aborted, rank, message));
+        self.fail(&Fault::new(ErrorKind::Aborted, rank, message));
     }
 
     /// As [`abort`](Self::abort), with a cause of any kind.

@@ -8,7 +8,7 @@ use super::Relative;
 use crate::net::{Group, Line};
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 /// How long a rank that is asked something gets to answer, and how often the asker looks.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -98,7 +98,7 @@ impl<'a> Roster<'a> {
 
     /// What lies behind `fault`, if that is only a rank's going after a failure elsewhere.
     fn trace(self, fault: &Fault) -> Option<Box<Fault>> {
-        let is_going = matches!(fault.kind, FaultKind::PeerLost | FaultKind::Aborted);
+        let is_going = matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted);
         let rank = fault.rank.filter(|&rank| is_going && rank < self.size())?;
         let excuse = self.excuse(rank)?;
         let message = format!("{}, after {}", fault.message, excuse.message);
@@ -132,7 +132,7 @@ impl<'a> Roster<'a> {
         (self.own().presence() == Presence::Failed).then(|| {
             let unexplained = || format!("rank {} aborted the communicator", self.rank);
             (self.board().fault())
-                .unwrap_or_else(|| Fault::new(FaultKind::Aborted, self.rank, unexplained()))
+                .unwrap_or_else(|| Fault::new(ErrorKind::Aborted, self.rank, unexplained()))
         })
     }
 

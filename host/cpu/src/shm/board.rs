@@ -10,7 +10,7 @@ use rustix::thread::CpuSet;
 use uuid::Uuid;
 
 use super::{Apart, sync};
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 /// The most of a fault's message that other ranks are told.
 pub(super) const MESSAGE_BYTES: usize = 512;
@@ -122,5 +122,5 @@ pub(super) fn decode_fault(
 ) -> Option<Box<Fault>> {
     let message: Vec<u8> = message.into_iter().take_while(|&byte| byte != 0).collect();
     let rank = Some(rank).filter(|&rank| rank != Rank::MAX);
-    Some(Fault::new(FaultKind::from_repr(kind)?, rank, String::from_utf8_lossy(&message).into()))
+    Some(Fault::new(ErrorKind::from_repr(kind)?, rank, String::from_utf8_lossy(&message).into()))
 }

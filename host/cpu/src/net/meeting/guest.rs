@@ -1,7 +1,7 @@
 //! A rank's side of a meeting.
 
 use std::cell::RefCell;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ use crate::net::{Network, Station};
 use crate::os::{self, Descriptor};
 use crate::rendezvous::{self, LINGER};
 use crate::shm::{Segment, VERSION};
-use crate::{Fault, FaultKind, Membership, Placing};
+use crate::{ErrorKind, Fault, Membership, Placing};
 
 /// How long one of a master's addresses gets to answer, at first, before the next is tried.
 const FIRST_TRY: Duration = Duration::from_secs(2);
@@ -64,7 +64,7 @@ impl<'a> Guest<'a> {
     pub fn join(&self, venue: Venue<'_>, is_master: bool) -> Result<Membership, Box<Fault>> {
         let master = is_master.then(|| Master::open(venue, self.network, self.timeout)).transpose();
         let master = master.map_err(|error| match venue {
-            Venue::Local(_) if error.kind() == ErrorKind::AddrInUse => {
+            Venue::Local(_) if error.kind() == io::ErrorKind::AddrInUse => {
                 rendezvous::duplicate(self.rank)
             }
             _ => self.system(&format!("listen at {venue}"), error),
@@ -74,7 +74,7 @@ impl<'a> Guest<'a> {
         self.attend(master, || {
             match self.enter(venue, is_master) {
                 Err(Setback::Absent(error))
-                    if is_open && error.kind() == ErrorKind::ConnectionRefused =>
+                    if is_open && error.kind() == io::ErrorKind::ConnectionRefused =>
                 {
                     Err(Setback::Refused("has closed, or its process has ended"))
                 }
@@ -82,7 +82,7 @@ impl<'a> Guest<'a> {
             }
             .map_err(|setback| match setback {
                 Setback::Refused(reason) => Setback::Fatal(Fault::new(
-                    FaultKind::Mismatch,
+                    ErrorKind::Mismatch,
                     None,
                     format!("the master at {venue} {reason}"),
                 )),
@@ -107,7 +107,7 @@ impl<'a> Guest<'a> {
             if self.left().is_zero() {
                 let message =
                     format!("the master was not reached within {:?}: {complaint}", self.timeout);
-                break Err(Fault::new(FaultKind::Timeout, None, message));
+                break Err(Fault::new(ErrorKind::Timeout, None, message));
             }
             std::thread::sleep(
                 (self.began.elapsed() / 8).clamp(FIRST_NAP, LONGEST_NAP).min(self.left()),
@@ -115,9 +115,9 @@ impl<'a> Guest<'a> {
         };
         let outcome = visit.and_then(|visit| self.settle(visit));
         // A master that this rank never reached waits for others that may never come.
-        if !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::System)
+        if !outcome.as_ref().is_err_and(|fault| fault.kind == ErrorKind::System)
             && let Some(fault) = master.and_then(Master::finish)
-            && fault.kind == FaultKind::System
+            && fault.kind == ErrorKind::System
         {
             // It had no descriptor with which to tell even this rank.
             return Err(Fault::new(fault.kind, fault.rank.or(Some(self.rank)), fault.message));
@@ -171,10 +171,10 @@ impl<'a> Guest<'a> {
             Ok(_) => Err(Setback::Refused("belongs to another job, or has another secret")),
             // A master that has too many strangers drops some, so a second try tells.
             Err(error) => Err(match self.knock(&[door]) {
-                Err(Setback::Absent(_)) if error.kind() != ErrorKind::TimedOut => {
+                Err(Setback::Absent(_)) if error.kind() != io::ErrorKind::TimedOut => {
                     let message =
                         format!("the master at {venue} stopped before this rank had joined");
-                    Setback::Fatal(Fault::new(FaultKind::PeerLost, None, message))
+                    Setback::Fatal(Fault::new(ErrorKind::PeerLost, None, message))
                 }
                 _ => absent(error),
             }),
@@ -208,21 +208,21 @@ impl<'a> Guest<'a> {
                 // Anything else says more than a refusal does.
                 Err(error) => {
                     complaint = complaint
-                        .filter(|old| old.kind() != ErrorKind::ConnectionRefused)
+                        .filter(|old| old.kind() != io::ErrorKind::ConnectionRefused)
                         .or(Some(error));
                 }
             }
         }
-        Err(Setback::Absent(complaint.unwrap_or(ErrorKind::NotFound.into())))
+        Err(Setback::Absent(complaint.unwrap_or(io::ErrorKind::NotFound.into())))
     }
 
     fn settle(&self, Visit { connection, welcome, door }: Visit) -> Result<Membership, Box<Fault>> {
         let Welcome { token, master, outside, cards, .. } = welcome;
         let master_lost = |error: io::Error| {
-            let kind = if error.kind() == ErrorKind::TimedOut {
-                FaultKind::Timeout
+            let kind = if error.kind() == io::ErrorKind::TimedOut {
+                ErrorKind::Timeout
             } else {
-                FaultKind::PeerLost
+                ErrorKind::PeerLost
             };
             Fault::new(kind, master, format!("the master stopped before all had joined: {error}"))
         };
@@ -246,7 +246,7 @@ impl<'a> Guest<'a> {
             match hear(&mut connection, self.left().saturating_add(LINGER)).map_err(master_lost)? {
                 FromMaster::Seats(seats) if seats.len() == cards.len() => seats,
                 FromMaster::Failed(failure) => return Err(failure.fault()),
-                _ => return Err(master_lost(ErrorKind::InvalidData.into())),
+                _ => return Err(master_lost(io::ErrorKind::InvalidData.into())),
             };
 
         let addresses: Option<Vec<SocketAddr>> = seats.iter().map(|seat| seat.address).collect();
@@ -256,7 +256,7 @@ impl<'a> Guest<'a> {
                     .map_err(|error| self.system("start its network thread", error))?,
             ),
             (None, _) => None,
-            (Some(_), None) => return Err(master_lost(ErrorKind::InvalidData.into())),
+            (Some(_), None) => return Err(master_lost(io::ErrorKind::InvalidData.into())),
         };
         let processes = cards.iter().map(|card| card.endpoint).collect();
         let placing = Placing::new(

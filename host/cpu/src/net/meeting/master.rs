@@ -1,7 +1,7 @@
 //! The thread that ranks meet at.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ use crate::net::{Network, address};
 use crate::os::{self, Descriptor};
 use crate::rendezvous::{LINGER, duplicate, late};
 use crate::shm::VERSION;
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 /// A master at work. Dropping it leaves it so, until all have met or their time is up.
 #[derive(Debug)]
@@ -39,15 +39,15 @@ impl Master {
             doors.push(Door::at(outside));
         }
         // A name may also have addresses that are not this host's, or of a family that is off.
-        let (mut listeners, mut complaint) = (Vec::new(), ErrorKind::AddrNotAvailable.into());
+        let (mut listeners, mut complaint) = (Vec::new(), io::ErrorKind::AddrNotAvailable.into());
         for door in doors {
             let name = door.unix()?;
-            let is_refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+            let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
             let is_shut = || Connection::dial(&name).is_err_and(is_refused);
             let unix = os::take_over(timeout, || connection::listen(&name), is_shut)?;
             match door.address.map(|address| connection::listen(&address)).transpose() {
                 Ok(tcp) => listeners.extend(tcp.into_iter().chain([unix])),
-                Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
                 Err(error) => complaint = error,
             }
         }
@@ -66,7 +66,7 @@ impl Master {
         let address = SocketAddr::new(network.own_address(landmark)?, 0);
         let place = |error| io::Error::other(format!("{}: {error}", address.ip()));
         let tcp = connection::listen(&address).map_err(place)?;
-        let address = connection::local_address(&tcp).ok_or(ErrorKind::AddrNotAvailable)?;
+        let address = connection::local_address(&tcp).ok_or(io::ErrorKind::AddrNotAvailable)?;
         let unix = connection::listen(&Door::at(address).unix()?)?;
         let pass = Uuid::new_v4();
         let master = Self::start(vec![tcp, unix], Key::new(network, Some(pass)), timeout)?;
@@ -130,8 +130,8 @@ impl Hall {
             // For the ranks still on their way. Its own waits for this, and is owed news of a death
             // within a second.
             let stay = match fault.kind {
-                FaultKind::Mismatch => LINGER,
-                FaultKind::PeerLost => LINGER / 2,
+                ErrorKind::Mismatch => LINGER,
+                ErrorKind::PeerLost => LINGER / 2,
                 _ => Duration::ZERO,
             };
             (self.deadline, self.failure) = (Deadline::new(stay, stay), Some(fault));
@@ -248,7 +248,7 @@ impl Hall {
             }
             Err(error) if self.strangers.pop_front().is_none() => {
                 let message = format!("the master could not accept a connection: {error}");
-                return Err(Fault::new(FaultKind::System, None, message));
+                return Err(Fault::new(ErrorKind::System, None, message));
             }
             Ok(None) | Err(_) => {}
         }
@@ -301,7 +301,7 @@ impl Admitted {
             Ok(Some(FromGuest::Hello(_))) | Err(_) => {
                 let rank = self.hello.rank;
                 let message = format!("rank {rank} exited or was killed before all had joined");
-                return Err(Fault::new(FaultKind::PeerLost, rank, message));
+                return Err(Fault::new(ErrorKind::PeerLost, rank, message));
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::net::Network;
 use crate::net::connection::Connection;
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 /// The longest message of a guest, and of a master.
 pub(super) const GUEST_BYTES: usize = 2 << 10;
@@ -98,7 +98,7 @@ impl Failure {
     }
 
     pub fn fault(self) -> Box<Fault> {
-        Fault::new(FaultKind::from_repr(self.0).unwrap_or(FaultKind::System), self.1, self.2)
+        Fault::new(ErrorKind::from_repr(self.0).unwrap_or(ErrorKind::System), self.1, self.2)
     }
 }
 

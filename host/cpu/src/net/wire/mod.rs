@@ -26,7 +26,7 @@ use crate::call::Signature;
 use crate::launch::Stop;
 use crate::os::Descriptor;
 use crate::shm::{Envelope, Traffic};
-use crate::{Fault, FaultKind};
+use crate::{ErrorKind, Fault};
 
 /// Little-endian, as are the elements that follow it.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -281,7 +281,7 @@ impl Wire {
         let unreachable = |error| {
             let mut fault = Fault::system(rank, &format!("connect to rank {}", self.peer), &error);
             if !is_shortage(&error) {
-                (fault.kind, fault.rank) = (FaultKind::PeerLost, Some(self.peer));
+                (fault.kind, fault.rank) = (ErrorKind::PeerLost, Some(self.peer));
             }
             fault
         };
@@ -306,5 +306,5 @@ fn out_of_step(rank: Rank, peer: Rank) -> Stop {
     let message = format!(
         "ranks are out of step: rank {peer} sent rank {rank} a frame that does not fit the call"
     );
-    Stop::Failed(Fault::new(FaultKind::Mismatch, peer, message))
+    Stop::Failed(Fault::new(ErrorKind::Mismatch, peer, message))
 }
