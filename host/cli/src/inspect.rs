@@ -12,7 +12,7 @@ use crate::exit::SUCCESS;
 /// needs no setting for this, and goes on.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
-  oxccl inspect $(pgrep -n train)")]
+  pgrep -n train | xargs oxccl inspect")]
 pub struct Inspect {
     /// The id of a rank's process, of this user and on this host
     process: u32,
