@@ -38,7 +38,11 @@ fn an_abort_ends_any_wait_on_every_rank(net: Net) {
             monitor.abort("shutting\ndown");
             monitor.abort("only the first counts");
         });
-        expect(&absent.barrier().unwrap_err(), Aborted, &["shutting"]);
+        // On another host it may have the others' parts of this call before it has the news.
+        let outcome = absent.barrier();
+        let outcome =
+            if net == Net::Shm { outcome } else { outcome.and_then(|()| absent.barrier()) };
+        expect(&outcome.unwrap_err(), Aborted, &["shutting"]);
     }
 }
 

@@ -33,7 +33,7 @@ const ATTEMPTS_AN_INSPECTION: u32 = 251;
 const FIRST_NAP: Duration = Duration::from_millis(2);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// Sleeps that go without the first nap, once one has outlasted it. Its timer would double the cost
+/// Sleeps that go without the first nap, once one has outlasted it. Its timer would add to the cost
 /// of a wait that is long every time.
 const LONG_WAITS: u8 = 15;
 
