@@ -17,6 +17,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 
+use super::mapping::check_room;
 use super::memory_file;
 use super::snapshot::Snapshot;
 
@@ -126,6 +127,7 @@ impl Arenas {
             .last()
             .map_or(FIRST_BYTES, |last| 2 * last.bytes())
             .max(needed.next_multiple_of(page_size()));
+        check_room(bytes)?;
         let file = memory_file("oxccl-arena", bytes)?;
         // SAFETY: the kernel picks an unused address.
         let start =
