@@ -45,7 +45,7 @@ impl Identity {
 
     #[cold]
     pub fn failed(&self, fault: &Fault) -> Error {
-        if matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted)
+        if matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted | ErrorKind::System)
             && fault.rank != Some(self.rank)
         {
             crate::env::tell_launcher();
