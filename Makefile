@@ -12,7 +12,7 @@ MSRV := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 OLD_RUST ?= $(CURDIR)/target/rust-$(MSRV)
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 
-.PHONY: all install uninstall sdk kernel ascend test lint soak test-neon test-python
+.PHONY: all install uninstall sdk kernel ascend test lint soak sanitize test-neon test-python
 .PHONY: bench bench-python bench-kernel bench-group bench-tcp
 .PHONY: release-check check-msrv check-licences check-packages
 
@@ -73,6 +73,15 @@ soak:
 	OXCCL_SOAK_COMMUNICATORS=$(COMMUNICATORS) OXCCL_SOAK_BROADCASTS=1000000 OXCCL_SOAK_MISMATCHES=2000 \
 	cargo test --locked -p oxccl-tests --test faults -- --nocapture --test-threads 1 \
 		soak kills leak_nothing is_stale any_field
+
+# These crates allocate nothing, so only a test can leak, as one does to register templates.
+# Miri cannot start a C compiler, and is too slow for the exhaustive tests.
+SANITIZED := --locked -p oxccl-shared -p oxccl-device --tests --target-dir target/sanitize
+sanitize:
+	RUSTFLAGS=-Zsanitizer=address ASAN_OPTIONS=detect_leaks=0 \
+	cargo +nightly test $(SANITIZED) --target host-tuple
+	MIRIFLAGS=-Zmiri-ignore-leaks cargo +nightly miri test $(SANITIZED) -- \
+		$(addprefix --skip ,header wrong_offset every_half every_alignment packed_nhr unequal_groups)
 
 lint: $(TOOLS)/installed
 	cargo fmt --all --check
