@@ -86,22 +86,18 @@ pub(crate) fn compose(
     if (!recipe.nests() && !lower.is_empty()) || (is_unequal && lacks_ahc) {
         return Err(Status::NotSupported);
     }
-    let mut push = |pass: Pass, (depth, level): (usize, &Level)| {
-        let Pass { role, is_mirror } = pass;
+    let (inwards, outwards) = (lower.iter().enumerate(), lower.iter().enumerate().rev());
+    let all = (inwards.filter_map(|level| Some((recipe.before?, level))))
+        .chain(passes.iter().map(|&pass| (pass, (lower.len(), top))))
+        .chain(outwards.filter_map(|level| Some((recipe.after?, level))));
+    for (pass @ Pass { role, is_mirror }, (depth, level)) in all {
         let schedule = level.template.pattern(pass).ok_or(Status::NotSupported)?;
         let is_reversed = is_mirror && level.template.forwards(pass).is_none();
         let phase = Phase { is_mirror, is_reversed, ..Phase::new(schedule, role, depth) };
         if phase.folds() && (if phase.relays { level.inner } else { level.size }) > MAX_RANKS {
             return Err(Status::NotSupported);
         }
-        phases.push(phase).map_err(|_| Status::Internal)
-    };
-    if let Some(pass) = recipe.before {
-        lower.iter().enumerate().try_for_each(|level| push(pass, level))?;
-    }
-    passes.iter().try_for_each(|&pass| push(pass, (lower.len(), top)))?;
-    if let Some(pass) = recipe.after {
-        lower.iter().enumerate().rev().try_for_each(|level| push(pass, level))?;
+        phases.push(phase).map_err(|_| Status::Internal)?;
     }
     connect(phases, if operation == Operation::Broadcast { Area::Output } else { Area::Input });
     Ok(())

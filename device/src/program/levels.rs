@@ -20,7 +20,6 @@ pub(crate) struct Level {
     pub inner: u32,
 }
 
-/// From the innermost outwards. Only a single rank has none.
 pub(crate) type Levels = heapless::Vec<Level, LEVELS>;
 
 /// The number of ranks that a route covers, if it is well formed.
@@ -36,13 +35,19 @@ pub(crate) fn ranks(route: &Route, spans: &[Span]) -> Result<u32, Status> {
     ranks.filter(|ranks| (1..=MAX_KERNEL_RANKS).contains(ranks)).ok_or(Status::Parameter)
 }
 
-/// The levels of a well-formed route.
-pub(crate) fn levels(route: &Route, spans: &[Span]) -> Result<Levels, Status> {
+/// Fills `levels` with those of a well-formed route, in the order in which they cut the data of
+/// `operation`.
+pub(crate) fn list(
+    operation: Operation,
+    route: &Route,
+    spans: &[Span],
+    levels: &mut Levels,
+) -> Result<(), Status> {
     let sizes = match spans.iter().map(|span| span.size).max() {
         Some(largest) => [largest, spans.len() as u32, 1],
         None => route.sizes,
     };
-    let (mut levels, mut stride) = (Levels::new(), 1);
+    let mut stride = 1;
     for (number, (size, id)) in (0..).zip(sizes.into_iter().zip(route.algorithms)) {
         if size == 1 && (spans.is_empty() || number == 2) {
             continue;
@@ -63,17 +68,7 @@ pub(crate) fn levels(route: &Route, spans: &[Span]) -> Result<Levels, Status> {
         }
         levels.push(level).map_err(|_| Status::Internal)?;
     }
-    Ok(levels)
-}
-
-/// The one level of a flat route.
-pub(crate) fn flat(algorithm: Algorithm, size: u32) -> Result<Level, Status> {
-    let template = registry::find(algorithm).ok_or(Status::Internal)?;
-    Ok(Level { number: 0, template, size, stride: 1, inner: 1 })
-}
-
-/// `levels` in the order in which they cut the data of `operation`.
-pub(crate) fn ordered(operation: Operation, mut levels: Levels) -> Result<Levels, Status> {
+    // Only a single rank has none.
     if levels.is_empty() {
         let copy = match operation {
             Operation::AllReduce => Algorithm::MESH_ONE_SHOT,
@@ -86,5 +81,11 @@ pub(crate) fn ordered(operation: Operation, mut levels: Levels) -> Result<Levels
     if matches!(operation, Operation::Scatter | Operation::Gather) {
         levels.reverse();
     }
-    Ok(levels)
+    Ok(())
+}
+
+/// The one level of a flat route.
+pub(crate) fn flat(algorithm: Algorithm, size: u32) -> Result<Level, Status> {
+    let template = registry::find(algorithm).ok_or(Status::Internal)?;
+    Ok(Level { number: 0, template, size, stride: 1, inner: 1 })
 }

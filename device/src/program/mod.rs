@@ -139,7 +139,8 @@ impl<'a> Program<'a> {
         };
         require(levels::ranks(route, view.spans)? == param.rank_size)?;
         division::check_slicing(view)?;
-        let levels = levels::ordered(operation, levels::levels(route, view.spans)?)?;
+        let mut levels = levels::Levels::new();
+        levels::list(operation, route, view.spans, &mut levels)?;
         let capabilities = resources.context.capabilities;
         if levels.iter().any(|level| level.template.has_two_rails) {
             // With no channels listed, the caller is only asking which it will need.

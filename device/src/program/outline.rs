@@ -36,8 +36,8 @@ pub fn outline(
     spans: &[Span],
 ) -> Result<impl Iterator<Item = Leg> + use<>, Status> {
     levels::ranks(route, spans)?;
-    let (levels, mut phases) =
-        (levels::ordered(operation, levels::levels(route, spans)?)?, Phases::new());
+    let (mut levels, mut phases) = (levels::Levels::new(), Phases::new());
+    levels::list(operation, route, spans, &mut levels)?;
     compose(operation, &levels, !spans.is_empty(), &mut phases)?;
     // The member of the smallest group is in charge of the most pieces, one after another.
     let smallest = spans.iter().map(|span| span.size).min();
