@@ -163,7 +163,7 @@ impl Selector {
     }
 
     /// As [`select`](Self::select) in strict mode, for an operator that needs all operands at once.
-    pub fn select_in_order(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
+    pub(crate) fn select_in_order(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
         match operation.shape().reduces {
             true => self.cheapest(operation, bytes, &self.menu(operation).ordered, Reason::Strict),
             false => self.select(operation, bytes),

@@ -27,22 +27,27 @@ fn run(program: &Path, machine: &Machine) -> Command {
 }
 
 /// Each case of the program chooses its own chip.
-fn check_platform(name: &str, library: &str) {
+fn check(source: &str, name: &str, library: &str) {
     let libraries = [library, "-lhcomm", "-lascendcl", "-ldl", "-lm"];
     output(&mut run(
-        &compile("tests/tests/ascend/platform.c", name, &libraries),
+        &compile(&format!("tests/tests/ascend/{source}"), name, &libraries),
         &Machine::new("", ""),
     ));
 }
 
 #[test]
-fn fallbacks_graph_mode_streams_and_failures() {
-    check_platform("shared", "-l:liboxccl_ascend.so");
+fn fallbacks_graph_mode_limits_and_failures() {
+    check("platform.c", "shared", "-l:liboxccl_ascend.so");
+}
+
+#[test]
+fn calls_keep_their_order_and_hold_up_no_others() {
+    check("order.c", "order", "-l:liboxccl_ascend.so");
 }
 
 #[test]
 fn the_static_form_does_the_same() {
-    check_platform("static", "-l:liboxccl_ascend.a");
+    check("platform.c", "static", "-l:liboxccl_ascend.a");
 }
 
 #[test]

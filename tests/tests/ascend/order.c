@@ -1,0 +1,119 @@
+/* The order of calls across streams and communicators, and which of them wait for which. */
+
+#include "pair.h"
+
+/* Each call doubles what the one before left, so any overlap or reordering would show. */
+static void a_communicator_keeps_its_order_across_streams(void) {
+    enum { STREAMS = 3, CALLS = 12 };
+    start("A3");
+    int32_t *values[SIZE];
+    aclrtStream streams[SIZE][STREAMS];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        values[rank] = filled(1);
+        for (int call = 0; call < CALLS; call++) {
+            aclrtStream *stream = &streams[rank][call % STREAMS];
+            OK(call < STREAMS ? aclrtCreateStream(stream) : 0);
+            OK(HcclAllReduce(values[rank], values[rank], COUNT, INT32, SUM, self->comm, *stream));
+        }
+    }
+    for (int rank = 0; rank < SIZE; rank++) {
+        OK(aclrtSynchronizeStream(streams[rank][(CALLS - 1) % STREAMS]));
+        EQUAL(values[rank][COUNT - 1], 1 << CALLS);
+    }
+    RAN(SIZE * CALLS, 0);
+}
+
+/* The kernel and Inner share the HCCL buffer, so a call must not pass one that is held back. */
+static void keeps_its_place(HcclDataType first, HcclDataType second) {
+    start("A3");
+    HcclComm comm;
+    aclrtStream held, free, opener;
+    aclrtEvent gate;
+    OK(join_alone(NULL, &comm));
+    OK(aclrtCreateStream(&held) || aclrtCreateStream(&free) || aclrtCreateStream(&opener));
+    OK(aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC) || aclrtStreamWaitEvent(held, gate));
+    int32_t *from = filled(7), *between = filled(0), *to = filled(0);
+    OK(HcclAllReduce(from, between, COUNT, first, SUM, comm, held));
+    OK(HcclAllReduce(between, to, COUNT, second, SUM, comm, free));
+    /* Time in which a call that was not held back would run. */
+    usleep(300000);
+    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) ||
+       aclrtSynchronizeStream(held));
+    EQUAL(to[COUNT - 1], 7);
+    RAN(1, 1);
+}
+
+static void inner_follows_a_kernel(void) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
+static void a_kernel_follows_inner(void) { keeps_its_place(HCCL_DATA_TYPE_INT64, INT32); }
+
+/*
+ * Rank 0 queues a call behind a receive, whose sender first needs rank 0's part in a call on
+ * another communicator. The call that is held back must not touch its buffer before the message.
+ */
+static void holds_up_no_other(const char *soc) {
+    setenv("HCCL_EXEC_TIMEOUT", "60", 1);
+    start(soc);
+    Rank other[SIZE];
+    make_ranks(SIZE, other);
+    int32_t *held[SIZE], *passing[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        as(rank), held[rank] = filled(5 * rank), passing[rank] = filled(1);
+    }
+    const Rank *self = as(0);
+    OK(HcclRecv(held[0], COUNT, INT32, 1, self->comm, self->stream));
+    OK(HcclAllReduce(held[0], held[0], COUNT / 2, INT32, SUM, self->comm, self->stream));
+    for (int rank = 0; rank < SIZE; rank++) {
+        as(rank);
+        OK(sum(passing[rank], &other[rank]));
+    }
+    synchronize(other);
+    EQUAL(passing[0][0], 2);
+
+    self = as(1);
+    OK(HcclSend(held[1], COUNT, INT32, 0, self->comm, self->stream));
+    OK(HcclAllReduce(held[1], held[1], COUNT / 2, INT32, SUM, self->comm, self->stream));
+    synchronize(ranks);
+    CHECK(held[0][0] == 10 && held[1][COUNT / 2 - 1] == 10);
+    RAN(3 * SIZE, 0);
+}
+
+static void a_call_behind_a_receive_on_an_a2(void) { holds_up_no_other("A2"); }
+static void a_call_behind_a_receive_on_a_950(void) { holds_up_no_other("950"); }
+
+/* This kernel reduces by itself, so it waits for its stream, and the device's next one for it. */
+static void kernels_start_in_order_across_communicators(void) {
+    start("950");
+    Rank other[SIZE];
+    make_ranks(SIZE, other);
+    aclrtStream opener;
+    aclrtEvent gate;
+    OK(aclrtCreateStream(&opener) || aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC));
+    int32_t *held[SIZE], *next[SIZE], *late = filled(7);
+    OK(aclrtStreamWaitEvent(ranks[0].stream, gate));
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        held[rank] = filled(1), next[rank] = filled(1);
+        OK(rank ? 0
+                : aclrtMemcpyAsync(held[0], 8 * COUNT, late, 8 * COUNT, ACL_MEMCPY_DEFAULT,
+                                   self->stream));
+        OK(HcclAllReduce(held[rank], held[rank], COUNT, HCCL_DATA_TYPE_INT64, SUM, self->comm,
+                         self->stream));
+        OK(sum(next[rank], &other[rank]));
+    }
+    /* Time in which a kernel that was not held back would run. */
+    usleep(300000);
+    CHECK(next[0][0] == 1 && next[1][0] == 1);
+    as(0);
+    OK(aclrtRecordEvent(gate, opener));
+    synchronize(ranks), synchronize(other);
+    CHECK(held[0][0] == 8 && held[1][2 * COUNT - 1] == 8 && next[0][0] == 2);
+}
+
+int main(void) {
+    RUN(a_communicator_keeps_its_order_across_streams);
+    RUN(inner_follows_a_kernel), RUN(a_kernel_follows_inner);
+    RUN(a_call_behind_a_receive_on_an_a2), RUN(a_call_behind_a_receive_on_a_950);
+    RUN(kernels_start_in_order_across_communicators);
+    return failures;
+}
