@@ -178,3 +178,25 @@ fn a_death_is_reported_while_another_rank_is_awaited(net: Net) {
         survivors.barrier().unwrap();
     });
 }
+
+/// The peer had begun the call, so it seems to be on its way. Each yield here takes a time slice.
+#[test]
+fn a_loss_is_noticed_within_few_yields_on_a_busy_host() {
+    use oxccl::raw::{Buffers, Call, Idle};
+    let mut buffers = [vec![0u8; 4 << 20], vec![0u8; 4 << 20]];
+    let [mut world, mut peer] = Net::Shm.local();
+    let [ours, theirs] = buffers.each_mut().map(|buffer| {
+        let buffers = Buffers::One(&raw mut buffer[..]);
+        Call::new(oxccl::Operation::AllReduce, oxccl::DataType::Uint8, buffers)
+    });
+    // SAFETY: the buffers outlive the communicators.
+    let ticket = unsafe { peer.start(&theirs, false).and_then(|_| world.start(&ours, false)) };
+    let (ticket, mut idle) = (ticket.unwrap().unwrap(), Idle::default());
+    drop(peer);
+    let outcome = (0..200).find_map(|_| {
+        let _ = world.drive(&mut idle);
+        std::thread::sleep(Duration::from_millis(2));
+        world.outcome(ticket)
+    });
+    expect(&outcome.expect("it is still waiting").unwrap_err(), ErrorKind::PeerLost, &["rank 1"]);
+}

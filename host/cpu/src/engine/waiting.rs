@@ -22,6 +22,9 @@ const REMOTE_YIELDS: u32 = 6;
 /// The same, when the peer is known to be on its way: about a millisecond.
 const PATIENT_YIELDS: u32 = 2000;
 
+/// On a busy host each yield gives away a time slice, and no death is noticed until they end.
+const LONGEST_PATIENCE: Duration = Duration::from_millis(20);
+
 /// Nothing shows whether a peer on another host is on its way. After a sleep this short, it is
 /// taken to be until the next sleep.
 const BRISK: Duration = Duration::from_micros(500);
@@ -52,6 +55,8 @@ const LONGEST_BLIND_NAP: Duration = Duration::from_millis(4);
 pub struct Idle {
     yields: u32,
     nap: Duration,
+    /// When it began to be patient.
+    patient: Option<Instant>,
     /// When it first slept, if there are other hosts.
     dozed: Option<Instant>,
 }
@@ -140,6 +145,11 @@ impl Engine {
             Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
         } else {
             idle.yields += 1;
+            if idle.yields > YIELDS
+                && idle.patient.get_or_insert_with(Instant::now).elapsed() > LONGEST_PATIENCE
+            {
+                idle.yields = PATIENT_YIELDS;
+            }
             Pause(Rest::Yield)
         }
     }
