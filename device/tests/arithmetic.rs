@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::cmp::{Ordering, max_by, min_by};
+
 use half::{bf16, f16};
 use oxccl_device::arithmetic::*;
 use oxccl_shared::{DataType, ReduceOp};
@@ -91,6 +93,34 @@ fn floats_are_reduced_from_the_left() {
     assert_eq!(opposed[0].to_bits(), f64::NAN.to_bits());
 }
 
+type Order = fn(&f32, &f32) -> Ordering;
+
+fn extreme(a: f32, b: f32, pick: fn(f32, f32, Order) -> f32) -> f32 {
+    if a.is_nan() || b.is_nan() { f32::NAN } else { pick(a, b, f32::total_cmp) }
+}
+
+#[test]
+fn min_and_max_are_those_of_ieee_754() {
+    let magnitudes = [0.0, 1.5, f32::INFINITY, f32::NAN];
+    let edges = magnitudes.into_iter().flat_map(|edge| [edge, -edge]);
+    for (a, b) in edges.clone().flat_map(|a| edges.clone().map(move |b| (a, b))) {
+        let expected = [(ReduceOp::Max, extreme(a, b, max_by)), (ReduceOp::Min, extreme(a, b, min_by))];
+        for (op, expected) in expected {
+            // Long enough for every width of the loop.
+            macro_rules! check {
+                ($data_type:ident, $convert:expr) => {
+                    let [a, b, expected] = [a, b, expected].map(|x| [$convert(x).to_bits(); 75]);
+                    assert_eq!(reduce(DataType::$data_type, op, &[&a, &b]), expected, "{op}");
+                };
+            }
+            check!(Fp64, f64::from);
+            check!(Fp32, f32::from);
+            check!(Fp16, f16::from_f32);
+            check!(Bf16, bf16::from_f32);
+        }
+    }
+}
+
 #[test]
 fn every_half_precision_value_agrees_with_the_half_crate() {
     let all: Vec<u16> = (0..=u16::MAX).collect();
@@ -119,5 +149,9 @@ fn every_half_precision_value_agrees_with_the_half_crate() {
         check!(f16, DataType::Fp16, ReduceOp::Prod, |a, b| a * b);
         check!(bf16, DataType::Bf16, ReduceOp::Sum, |a, b| a + b);
         check!(bf16, DataType::Bf16, ReduceOp::Prod, |a, b| a * b);
+        check!(f16, DataType::Fp16, ReduceOp::Max, |a, b| extreme(a, b, max_by));
+        check!(f16, DataType::Fp16, ReduceOp::Min, |a, b| extreme(a, b, min_by));
+        check!(bf16, DataType::Bf16, ReduceOp::Max, |a, b| extreme(a, b, max_by));
+        check!(bf16, DataType::Bf16, ReduceOp::Min, |a, b| extreme(a, b, min_by));
     }
 }

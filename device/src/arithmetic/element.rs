@@ -12,9 +12,9 @@ pub trait Number: Copy + Default {
     fn sum(self, other: Self) -> Self;
     /// The product. Integers wrap.
     fn product(self, other: Self) -> Self;
-    /// The larger, or NaN if either is. Of two equal numbers, `self`.
+    /// The larger, or NaN if either is. +0 is larger than −0.
     fn larger(self, other: Self) -> Self;
-    /// The smaller, or NaN if either is. Of two equal numbers, `self`.
+    /// The smaller, or NaN if either is. +0 is larger than −0.
     fn smaller(self, other: Self) -> Self;
     /// The one NaN in place of any other. Which operand's payload survives an operation depends on
     /// the processor, and on how the compiler ordered them.
@@ -135,8 +135,11 @@ numbers!(f32, f64 => |a, b|
     a * b,
     // Each selection is one instruction, and keeps a NaN on its right. With none, they differ at
     // most in the sign of a zero.
-    Self::from_bits(if b > a { b } else { a }.to_bits() | if a > b { a } else { b }.abs().to_bits()),
-    Self::from_bits(if b < a { b } else { a }.to_bits() | if a < b { a } else { b }.abs().to_bits()),
+    {
+        let (one, other) = (if b > a { b } else { a }, if a > b { a } else { b });
+        one.and(other).or(one.xor(other).abs())
+    },
+    if b < a { b } else { a }.or(if a < b { a } else { b }),
     // On the bits, because the compiler may treat one NaN as good as another.
     Self::from_bits(if a.is_nan() { Self::NAN.to_bits() } else { a.to_bits() }),
     Self::to_bits, Self::from_bits
@@ -191,5 +194,39 @@ impl Element for Bf16 {
                 .to_le_bytes();
         }
         narrow
+    }
+}
+
+/// A half-precision float as an integer of the same order, so that min and max need no `f32`.
+///
+/// The NaNs of each sign lie beyond its infinity. Adding `TURN`, which is their number, wraps one
+/// lot round to join the other: at the top if it is negative, and otherwise at the bottom.
+pub(super) struct Ordinal<const TURN: i16>;
+
+/// The NaNs that a half-precision type has of each sign.
+pub(super) const F16_NANS: i16 = (1 << 10) - 1;
+pub(super) const BF16_NANS: i16 = (1 << 7) - 1;
+
+/// Between a sign and magnitude, and two's complement with −0 as −1. It is its own inverse.
+#[inline(always)]
+fn mirror(bits: i16) -> i16 {
+    bits ^ (bits >> 15) & i16::MAX
+}
+
+impl<const TURN: i16> Element for Ordinal<TURN> {
+    type Stored = i16;
+    type Wide = i16;
+
+    #[inline(always)]
+    fn widen<M: Machine, const N: usize>(block: [i16; N]) -> [i16; N] {
+        map(block, |bits| mirror(bits).wrapping_add(TURN))
+    }
+    #[inline(always)]
+    fn narrow<M: Machine, const N: usize>(block: [i16; N]) -> [i16; N] {
+        let infinity = i16::MAX - TURN.abs();
+        map(block, |ordinal| {
+            let is_nan = if TURN < 0 { ordinal > infinity + TURN } else { ordinal < !infinity + TURN };
+            if is_nan { infinity | infinity >> 1 } else { mirror(ordinal.wrapping_sub(TURN)) }
+        })
     }
 }

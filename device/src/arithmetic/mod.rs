@@ -1,7 +1,8 @@
 //! Element arithmetic: every type and operator, written once.
 //!
-//! Integers wrap. Half-precision floats are widened to `f32`, reduced there and rounded once. NaN
-//! wins in min and max, and every NaN result has the same bits, on any processor.
+//! Integers wrap. Half-precision floats are widened to `f32`, reduced there and rounded once. Min
+//! and max are IEEE 754's `minimum` and `maximum`: NaN wins, and −0 is below +0. Every NaN result
+//! has the same bits, on any processor.
 //!
 //! The code is plain Rust on arrays, which the compiler turns into the vector instructions of
 //! whatever function it is inlined into. A [`Machine`] supplies the few that it cannot find itself.
@@ -19,7 +20,7 @@ pub use element::{Element, Number};
 pub use fold::{Operands, fold};
 use oxccl_shared::{DataType, ReduceOp};
 
-use self::element::{Bf16, F16};
+use self::element::{BF16_NANS, Bf16, F16, F16_NANS, Ordinal};
 
 /// A way to combine two numbers.
 pub trait Operator {
@@ -115,30 +116,31 @@ pub trait Instantiate {
 /// What `I` makes for a type and operator of HCCL's, if the type has arithmetic. A binary that
 /// calls this and not [`instantiate_all`] holds no code for the others.
 pub fn instantiate<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Option<I::Output> {
-    /// Sums and products wrap to the same bits with or without a sign, so they share their code.
-    fn signed<I: Instantiate, T: Element, Unsigned: Element>(op: ReduceOp) -> Option<I::Output> {
+    /// The operators of a type that adds and multiplies as `T`, and compares as the other two.
+    fn each<I: Instantiate, T: Element, ForMax: Element, ForMin: Element>(op: ReduceOp) -> Option<I::Output> {
         match op {
-            ReduceOp::Sum => Some(I::instantiate::<Unsigned, Sum>()),
-            ReduceOp::Prod => Some(I::instantiate::<Unsigned, Prod>()),
-            ReduceOp::Max => Some(I::instantiate::<T, Max>()),
-            ReduceOp::Min => Some(I::instantiate::<T, Min>()),
+            ReduceOp::Sum => Some(I::instantiate::<T, Sum>()),
+            ReduceOp::Prod => Some(I::instantiate::<T, Prod>()),
+            ReduceOp::Max => Some(I::instantiate::<ForMax, Max>()),
+            ReduceOp::Min => Some(I::instantiate::<ForMin, Min>()),
             ReduceOp::Avg | ReduceOp::BitAnd | ReduceOp::BitOr | ReduceOp::BitXor => None,
         }
     }
     fn of<I: Instantiate, T: Element>(op: ReduceOp) -> Option<I::Output> {
-        signed::<I, T, T>(op)
+        each::<I, T, T, T>(op)
     }
     match data_type {
-        DataType::Int8 => signed::<I, i8, u8>(op),
-        DataType::Int16 => signed::<I, i16, u16>(op),
-        DataType::Int32 => signed::<I, i32, u32>(op),
-        DataType::Int64 => signed::<I, i64, u64>(op),
+        // Sums and products wrap to the same bits with or without a sign, so they share their code.
+        DataType::Int8 => each::<I, u8, i8, i8>(op),
+        DataType::Int16 => each::<I, u16, i16, i16>(op),
+        DataType::Int32 => each::<I, u32, i32, i32>(op),
+        DataType::Int64 => each::<I, u64, i64, i64>(op),
         DataType::Uint8 => of::<I, u8>(op),
         DataType::Uint16 => of::<I, u16>(op),
         DataType::Uint32 => of::<I, u32>(op),
         DataType::Uint64 => of::<I, u64>(op),
-        DataType::Fp16 => of::<I, F16>(op),
-        DataType::Bf16 => of::<I, Bf16>(op),
+        DataType::Fp16 => each::<I, F16, Ordinal<{ -F16_NANS }>, Ordinal<F16_NANS>>(op),
+        DataType::Bf16 => each::<I, Bf16, Ordinal<{ -BF16_NANS }>, Ordinal<BF16_NANS>>(op),
         DataType::Fp32 => of::<I, f32>(op),
         DataType::Fp64 => of::<I, f64>(op),
         DataType::Int128
