@@ -94,13 +94,14 @@ lint: $(TOOLS)/installed
 # For example: make bench ARGS="--operations broadcast --ranks 4"
 bench: sdk $(TOOLS)/installed
 	cargo build --release --locked -p oxccl-bench
+	$(TOOLS)/bin/pip install --quiet mpi4py .
 	$(TOOLS)/bin/python tests/bench/compare.py $(ARGS)
 	target/release/costs
 	target/release/types
 
 bench-tcp: sdk $(TOOLS)/installed
 	cargo build --release --locked -p oxccl-bench
-	$(TOOLS)/bin/python tests/bench/compare.py --transports tcp --operations all_reduce $(ARGS)
+	$(TOOLS)/bin/python tests/bench/compare.py --parts tcp --operations all_reduce $(ARGS)
 	target/release/network
 
 sdk:

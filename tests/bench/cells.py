@@ -10,16 +10,20 @@ OTHERS = "gather all_gather_v reduce_scatter_v all_to_all_v barrier ping_pong".s
 IN_PLACE = "all_reduce_in_place reduce_in_place all_gather_in_place".split()
 OPERATIONS = [*SEVEN, *OTHERS, *IN_PLACE, "mix"]
 
-# What is timed beside MPI, in the order that compare.c prints.
-CONTENDERS = ["Rust heap", "Rust library", "C heap", "C library"]
-
 # A line crosses in about 60 ns between cores that share a cache, and in about 250 ns otherwise.
 SHARED_CACHE_NS = 130
 NEAR, FAR = "cores share a cache", "cores share no cache"
 CROWDED, TCP = "more ranks than cores", "loopback TCP"
+PYTHON = "from Python, beside mpi4py"
 
 # A cell needs this many rounds of one kind with every peer.
 FEWEST_ROUNDS = 3
+
+
+def contenders(setting: str) -> list[str]:
+    """What is timed beside MPI, in the order that it is printed."""
+    interfaces = ["Python"] if setting == PYTHON else ["Rust", "C"]
+    return [f"{interface} {memory}" for interface in interfaces for memory in ("heap", "library")]
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,10 @@ def cell(by_peer: dict[str, list[Round]]) -> Cell:
     def speed_up(peer: str, column: int) -> float:
         return median(one.mpi / one.ours[column] for one in by_peer[peer])
 
-    columns = range(len(CONTENDERS))
     fastest = min(by_peer, key=lambda peer: speed_up(peer, 0))
     rounds = by_peer[fastest]
     first = rounds[0]
+    columns = range(len(first.ours))
     return Cell(
         first.ranks,
         first.setting,
@@ -88,18 +92,23 @@ def cell(by_peer: dict[str, list[Round]]) -> Cell:
     )
 
 
+def part(setting: str) -> str:
+    """The two placements of the cores come from the same runs."""
+    return NEAR if setting == FAR else setting
+
+
 def cells(rounds: Iterable[Round]) -> list[Cell]:
     """Those that have enough rounds with every peer that ran in their setting."""
     table: dict[tuple[int, str, int, int], dict[str, list[Round]]]
     table = defaultdict(lambda: defaultdict(list))
-    peers: dict[tuple[int, bool], set[str]] = defaultdict(set)
+    peers: dict[tuple[int, str], set[str]] = defaultdict(set)
     for one in rounds:
         table[one.ranks, one.setting, OPERATIONS.index(one.operation), one.size][one.peer].append(
             one
         )
-        peers[one.ranks, one.setting == TCP].add(one.peer)
+        peers[one.ranks, part(one.setting)].add(one.peer)
     return [
         cell(by_peer)
         for (ranks, setting, _, _), by_peer in sorted(table.items())
-        if all(len(by_peer[peer]) >= FEWEST_ROUNDS for peer in peers[ranks, setting == TCP])
+        if all(len(by_peer[peer]) >= FEWEST_ROUNDS for peer in peers[ranks, part(setting)])
     ]

@@ -69,7 +69,8 @@ class Peer:
             self.program,
         )
 
-    def run(self, ranks: int, crowded: bool, arguments: Sequence[object]) -> str:
+    def run(self, ranks: int, crowded: bool, rank: Sequence[object]) -> str:
+        """Starts the command `rank` that many times, and returns what they print."""
         program, *options = self.launcher.split()
         settings = (
             f"HCCL_IF_IP=127.0.0.1 {self.settings} {self.crowded_settings if crowded else ''}"
@@ -77,8 +78,10 @@ class Peer:
         pairs = (pair.split("=", 1) for pair in settings.split())
         environment = os.environ | {key: value.format(prefix=self.prefix) for key, value in pairs}
         environment["PATH"] = f"{self.prefix / 'bin'}:{environment['PATH']}"
-        command = [self.prefix / "bin" / program, *options, "-n", ranks, self.program]
-        return call(*command, *arguments, environment=environment)
+        environment["MPI4PY_LIBMPI"] = str(self.prefix / "lib" / "libmpi.so")
+        return call(
+            self.prefix / "bin" / program, *options, "-n", ranks, *rank, environment=environment
+        )
 
 
 PEERS = [

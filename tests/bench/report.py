@@ -1,12 +1,12 @@
 """Prints and draws cells."""
 
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib import pyplot, ticker
 
-from cells import CONTENDERS, IN_PLACE, OPERATIONS, OTHERS, SEVEN, Cell
+from cells import FAR, IN_PLACE, NEAR, OPERATIONS, OTHERS, SEVEN, Cell, contenders
 
 GROUPS = {
     **{operation: [operation] for operation in OPERATIONS},
@@ -21,18 +21,20 @@ def tables(cells: list[Cell]) -> None:
         cells, lambda c: (c.ranks, c.setting, c.operation)
     ):
         print(f"\n{operation}, f32, {ranks} ranks, {setting}")
-        names = "".join(f"{name:>13}" for name in CONTENDERS)
-        print(f"     bytes     peer rounds      MPI us     Rust us        C us    limit us{names}")
+        timed = ["MPI", *(name.split()[0] for name in contenders(setting)[::2]), "limit"]
+        headings = "".join(f"{name:>9} us" for name in timed)
+        names = "".join(f"{name:>15}" for name in contenders(setting))
+        print(f"     bytes     peer rounds{headings}{names}")
         for c in rows:
             times = "".join(f"{ns / 1e3:12.3f}" for ns in (c.mpi_ns, *c.ours_ns[::2], c.limit_ns))
-            speed_ups = "".join(f"{speed_up:12.2f}x" for speed_up in c.speed_ups)
+            speed_ups = "".join(f"{speed_up:14.2f}x" for speed_up in c.speed_ups)
             print(f"{c.size:10} {c.peer:>8} {c.rounds:6}{times}{speed_ups}")
 
 
 def summaries(cells: list[Cell]) -> None:
     for (ranks, setting), rows in groupby(cells, lambda c: (c.ranks, c.setting)):
         print(f"\n{ranks} ranks, {setting}: geometric mean (worst cell, cells behind)")
-        print(f"{'':22} cells" + "".join(f"{name:>19}" for name in CONTENDERS))
+        print(f"{'':22} cells" + "".join(f"{name:>19}" for name in contenders(setting)))
         everything = list(rows)
         for title, operations in GROUPS.items():
             chosen = [c for c in everything if c.operation in operations]
@@ -46,28 +48,37 @@ def summaries(cells: list[Cell]) -> None:
 
 
 def plot(cells: list[Cell], path: Path) -> None:
-    """The seven collectives through C on two ranks, in the setting that has the most cells."""
+    """The seven collectives through C on two ranks: a row for each placement of the cores."""
     cells = [c for c in cells if c.ranks == 2 and c.operation in SEVEN]
-    if not cells:
+    settings = [setting for setting in (NEAR, FAR) if any(c.setting == setting for c in cells)]
+    if not settings:
         return
-    settings = [c.setting for c in cells]
-    setting = max(settings, key=settings.count)
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "oxccl"})
-    figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.8), sharey=True, layout="constrained")
-    for panel, memory in zip(panels, ["heap", "library"], strict=True):
-        column = CONTENDERS.index(f"C {memory}")
-        for operation, rows in groupby(
-            (c for c in cells if c.setting == setting), lambda c: c.operation
-        ):
-            panel.plot(
-                *zip(*((c.size, c.speed_ups[column]) for c in rows), strict=True), label=operation
-            )
+    shape = (10, 0.6 + 2.8 * len(settings))
+    figure, rows = pyplot.subplots(
+        len(settings),
+        2,
+        figsize=shape,
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
+    )
+    for (setting, memory), panel in zip(
+        product(settings, ["heap", "library"]), rows.flat, strict=True
+    ):
+        column = contenders(setting).index(f"C {memory}")
+        for operation in SEVEN:
+            line = [c for c in cells if (c.setting, c.operation) == (setting, operation)]
+            panel.plot([c.size for c in line], [c.speed_ups[column] for c in line], label=operation)
         panel.axhline(1, color="black", linewidth=1)
-        panel.set(xscale="log", yscale="log", title=f"{memory.capitalize()} memory")
+        panel.set(xscale="log", yscale="log", title=f"{memory.capitalize()} memory, {setting}")
         panel.xaxis.set_major_formatter(ticker.EngFormatter("B"))
-        panel.set_yticks([0.5, 1, 2, 4], ["0.5x", "1x", "2x", "4x"])
+        panel.set_yticks([1, 2, 4], ["1x", "2x", "4x"])
         panel.minorticks_off()
         panel.grid(alpha=0.3)
-    figure.suptitle(f"Speed-up over the fastest MPI: 2 ranks, through C, {setting}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.suptitle("Speed-up over the fastest MPI: 2 ranks, through C")
+    figure.legend(
+        *rows[0, 0].get_legend_handles_labels(), loc="outside right center", frameon=False
+    )
     figure.savefig(path, metadata={"Date": None, "Creator": None})

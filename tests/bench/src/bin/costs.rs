@@ -80,6 +80,7 @@ fn memory(world: &mut Communicator) -> Result<()> {
 
 fn staging(world: &mut Communicator) -> Result<()> {
     let (rank, size) = (world.rank(), world.size());
+    report(world, "shared memory that a rank has resident after joining", shared(), "MiB")?;
     let len = (16 << 20) / size * size;
     let (input, mut output) = (vec![1f32; len], vec![0f32; len]);
     world.all_reduce(&input, &mut output, Sum)?;
@@ -92,11 +93,15 @@ fn staging(world: &mut Communicator) -> Result<()> {
         }
         Ok(())
     })?;
+    report(world, "shared memory that a rank has resident after 64 MiB calls", shared(), "MiB")
+}
+
+/// The MiB of the communicator's memory file that this process has touched.
+fn shared() -> f64 {
     let maps = Process::myself().unwrap().smaps().unwrap();
     let segment =
         maps.iter().find(|map| format!("{:?}", map.pathname).contains("oxccl-segment")).unwrap();
-    let resident = segment.extension.map["Rss"] as f64 / f64::from(1 << 20);
-    report(world, "shared memory that a rank has resident after 64 MiB calls", resident, "MiB")
+    segment.extension.map["Rss"] as f64 / f64::from(1 << 20)
 }
 
 fn idle(world: &mut Communicator) -> Result<()> {
