@@ -1,6 +1,6 @@
 //! The enumerations that cross the launch boundary. Those that HCCL has carry its numbers.
 
-use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use strum::{Display, EnumString, FromRepr, IntoStaticStr, VariantArray};
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// Defines enums that are four bytes in a record, and lower-case words to people.
@@ -8,7 +8,7 @@ macro_rules! wire_enums {
     ($($item:item)*) => {$(
         #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
         #[derive(Immutable, IntoBytes, KnownLayout, TryFromBytes)]
-        #[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+        #[derive(Display, EnumString, FromRepr, IntoStaticStr, VariantArray)]
         #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
         #[repr(u32)]
         $item
@@ -196,13 +196,26 @@ impl DataType {
     /// Bytes in one element.
     #[inline(always)]
     pub const fn size(self) -> u64 {
+        // As a match, each use compiles to an indirect jump, and a small call has five.
+        const POWERS: [u8; 256] = {
+            let (mut powers, mut rest) = ([0; 256], DataType::VARIANTS);
+            while let &[data_type, ref others @ ..] = rest {
+                (powers[data_type as usize], rest) = (data_type.power(), others);
+            }
+            powers
+        };
+        1 << (POWERS[self as u8 as usize] & 7)
+    }
+
+    /// That size as a power of two.
+    const fn power(self) -> u8 {
         match self {
-            Self::Int8 | Self::Uint8 | Self::Bool => 1,
-            Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0 => 1,
-            Self::Int16 | Self::Uint16 | Self::Fp16 | Self::Bf16 => 2,
-            Self::Int32 | Self::Uint32 | Self::Fp32 => 4,
-            Self::Int64 | Self::Uint64 | Self::Fp64 => 8,
-            Self::Int128 => 16,
+            Self::Int8 | Self::Uint8 | Self::Bool => 0,
+            Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0 => 0,
+            Self::Int16 | Self::Uint16 | Self::Fp16 | Self::Bf16 => 1,
+            Self::Int32 | Self::Uint32 | Self::Fp32 => 2,
+            Self::Int64 | Self::Uint64 | Self::Fp64 => 3,
+            Self::Int128 => 4,
         }
     }
 

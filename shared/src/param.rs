@@ -125,6 +125,7 @@ pin_layout!(Block, size 16, align 8, { count @ 0, displacement @ 8 });
 
 impl Block {
     /// Whether the block lies within a buffer of `bytes`.
+    #[inline]
     pub fn fits(self, data_type: DataType, bytes: u64) -> bool {
         let end = self.displacement.checked_add(self.count).and_then(|end| data_type.bytes(end));
         self.count == 0 || end.is_some_and(|end| end <= bytes)

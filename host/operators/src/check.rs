@@ -8,7 +8,6 @@ use oxccl::raw::Call;
 use oxccl::{DataType, ReduceOp, Status};
 use oxccl_shared::limits::MAX_RANKS;
 use strum::VariantArray;
-use zerocopy::TryFromBytes;
 
 use crate::boundary::{Outcome, Problem};
 
@@ -98,7 +97,7 @@ pub fn data_type(value: u32, name: &'static str, reduces: bool) -> Outcome<DataT
         let value = found.map_or(value.to_string(), |found| crate::log::type_name(found).into());
         Problem::argument(Status::NotSupported, name, value, allowed.join(", "))
     }
-    let found = DataType::try_read_from_bytes(&value.to_ne_bytes()).ok().filter(|t| t.is_hccl());
+    let found = DataType::from_repr(value).filter(|t| t.is_hccl());
     found
         .filter(|found| !reduces || found.is_reducible())
         .ok_or_else(|| refuse(value, found, name, reduces))
@@ -108,8 +107,7 @@ pub fn data_type(value: u32, name: &'static str, reduces: bool) -> Outcome<DataT
 #[inline(always)]
 pub fn reduce_op(value: u32) -> Outcome<ReduceOp> {
     let refuse = || Problem::argument(Status::NotSupported, "op", value, "sum, prod, max, min");
-    let found = ReduceOp::try_read_from_bytes(&value.to_ne_bytes()).ok();
-    found.filter(|op| op.is_hccl()).ok_or_else(refuse)
+    ReduceOp::from_repr(value).filter(|op| op.is_hccl()).ok_or_else(refuse)
 }
 
 /// One of `size` ranks.

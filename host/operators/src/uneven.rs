@@ -9,6 +9,7 @@ use crate::even::{Even, Pointer, apart, equal};
 use crate::{Member, Platform, Road, Site};
 
 /// The one type of an uneven all-to-all.
+#[inline(always)]
 fn both_types([send, receive]: [u32; 2]) -> Outcome<DataType> {
     let data_type = check::data_type(send, "sendType", false)?;
     check::data_type(receive, "recvType", false)?;
@@ -23,6 +24,7 @@ struct List<'a> {
 }
 
 impl List<'_> {
+    #[inline(always)]
     unsafe fn new(pointer: Pointer, name: &'static str, len: u32) -> Outcome<Self> {
         non_null(pointer, name)?;
         if !pointer.cast::<usize>().is_aligned() {
@@ -38,6 +40,7 @@ impl List<'_> {
         Ok(Self { name, values })
     }
 
+    #[inline(always)]
     fn check(self) -> Outcome {
         self.values.iter().try_for_each(|&value| check::count(value as u64, self.name))
     }
@@ -48,6 +51,7 @@ impl List<'_> {
 struct Uneven<'a>(List<'a>, List<'a>);
 
 impl<'a> Uneven<'a> {
+    #[inline(always)]
     unsafe fn new(
         comm: impl Member,
         lists: [Pointer; 2],
@@ -62,15 +66,18 @@ impl<'a> Uneven<'a> {
         }
     }
 
+    #[inline(always)]
     fn is_used(self) -> bool {
         self.0.values.iter().any(|&count| count > 0)
     }
 
+    #[inline(always)]
     fn check(self) -> Outcome {
         self.0.check().and_then(|()| self.1.check())
     }
 
     /// The count that the caller also gave for its own block.
+    #[inline(always)]
     fn check_own(self, comm: impl Member, name: &'static str, count: u64) -> Outcome {
         check::count(count, name).and_then(|()| self.check())?;
         equal(
@@ -81,11 +88,13 @@ impl<'a> Uneven<'a> {
         )
     }
 
+    #[inline(always)]
     fn blocks(self) -> Blocks<'a> {
         Blocks::placed(self.0.values, self.1.values)
     }
 
     /// The buffer at `pointer`, to the end of its last block.
+    #[inline(always)]
     fn memory(self, pointer: Pointer, data_type: DataType) -> *mut [u8] {
         let filled = self.0.values.iter().zip(self.1.values).filter(|&(&count, _)| count > 0);
         memory(
@@ -100,6 +109,7 @@ impl<'a> Uneven<'a> {
     }
 }
 
+#[inline(always)]
 pub(super) unsafe fn all_gather_v<P: Platform>(
     site: &Site<P>,
     even: Even,
@@ -135,6 +145,7 @@ pub(super) unsafe fn all_gather_v<P: Platform>(
     }
 }
 
+#[inline(always)]
 pub(super) unsafe fn reduce_scatter_v<P: Platform>(
     site: &Site<P>,
     even: Even,
@@ -170,6 +181,7 @@ pub(super) unsafe fn reduce_scatter_v<P: Platform>(
     }
 }
 
+#[inline(always)]
 pub(super) unsafe fn all_to_all_v<P: Platform>(
     site: &Site<P>,
     [send, receive]: [Pointer; 2],

@@ -10,6 +10,7 @@ use crate::{Blocks, DataType, Result};
 
 impl Validator {
     /// Checks and keeps the blocks of an uneven call, and returns this rank's.
+    #[inline(always)]
     pub(super) fn check_blocks(
         &mut self,
         call: &Call<'_>,
@@ -49,6 +50,7 @@ impl Validator {
         Ok(received)
     }
 
+    #[inline(always)]
     fn push_blocks(
         &mut self,
         name: &'static str,

@@ -104,7 +104,9 @@ impl<const IS_INNER: bool> Platform for Cpu<IS_INNER> {
         // SAFETY: the caller's promise.
         Some(match unsafe { comm.begin(call) } {
             Ok(Some(rest)) => push(stream, [Task::Call(rest)]),
-            ended => ended.map(drop),
+            // Spelled out, or the whole of an absent call is moved and dropped.
+            Ok(None) => Ok(()),
+            Err(problem) => Err(problem),
         })
     }
 }
