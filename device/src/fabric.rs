@@ -25,6 +25,12 @@ pub trait Fabric {
     /// Moves data. A move that read a peer's mapped buffer fails if that peer has given up.
     fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Progress;
 
+    /// A copy into a slot that only `reader` will read, and only where the next offer to it says
+    /// that the slot is. So a fabric may put the data elsewhere.
+    fn pack(&mut self, lane: Lane, task: &Move<'_>, _reader: Rank) -> Progress {
+        self.transfer(lane, task)
+    }
+
     /// Sets a notify of another rank or lane, after the lane's earlier tasks have taken effect.
     fn record(&mut self, lane: Lane, signal: Signal, payload: Payload) -> Progress;
 

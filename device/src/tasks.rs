@@ -4,7 +4,7 @@
 
 use core::task::Poll;
 
-use oxccl_shared::Status;
+use oxccl_shared::{Rank, Status};
 
 use crate::fabric::{Fabric, Lane, Move, Payload, Progress, Signal};
 
@@ -64,6 +64,11 @@ impl<F: Fabric> Tasks<'_, F> {
     #[inline]
     pub fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Flow {
         self.give(|fabric| fabric.transfer(lane, task))
+    }
+
+    #[inline]
+    pub fn pack(&mut self, lane: Lane, task: &Move<'_>, reader: Rank) -> Flow {
+        self.give(|fabric| fabric.pack(lane, task, reader))
     }
 
     #[inline]

@@ -104,7 +104,8 @@ fn min_and_max_are_those_of_ieee_754() {
     let magnitudes = [0.0, 1.5, f32::INFINITY, f32::NAN];
     let edges = magnitudes.into_iter().flat_map(|edge| [edge, -edge]);
     for (a, b) in edges.clone().flat_map(|a| edges.clone().map(move |b| (a, b))) {
-        let expected = [(ReduceOp::Max, extreme(a, b, max_by)), (ReduceOp::Min, extreme(a, b, min_by))];
+        let expected =
+            [(ReduceOp::Max, extreme(a, b, max_by)), (ReduceOp::Min, extreme(a, b, min_by))];
         for (op, expected) in expected {
             // Long enough for every width of the loop.
             macro_rules! check {
@@ -153,5 +154,16 @@ fn every_half_precision_value_agrees_with_the_half_crate() {
         check!(f16, DataType::Fp16, ReduceOp::Min, |a, b| extreme(a, b, min_by));
         check!(bf16, DataType::Bf16, ReduceOp::Max, |a, b| extreme(a, b, max_by));
         check!(bf16, DataType::Bf16, ReduceOp::Min, |a, b| extreme(a, b, min_by));
+    }
+}
+
+#[test]
+fn a_walk_takes_every_whole_block_once() {
+    for (sources, end) in [2, 3].into_iter().flat_map(|n| (40..9000).map(move |end| (n, end))) {
+        let mut taken: Vec<_> = Walk::new(40, end, sources).collect();
+        assert_eq!(taken.is_sorted(), sources == 3 || end < 40 + 4096, "{end}");
+        taken.sort_unstable();
+        let starts = (40..).step_by(Operands::BLOCK);
+        assert_eq!(taken, Vec::from_iter(starts.take_while(|at| at + Operands::BLOCK <= end)));
     }
 }

@@ -268,8 +268,8 @@ impl Communicator {
     /// finishes it, the call has a ticket, and goes on only while the caller drives it. This is for
     /// bindings that have queues of their own; [`queue`](Self::queue) is its safe form.
     ///
-    /// If the call `is_awaited`, the caller will start no other until it has ended, so a receive may
-    /// as well wait a few microseconds for its message.
+    /// If the call `is_awaited`, the caller will start no other until it has ended, so a receive
+    /// may as well wait a few microseconds for its message.
     ///
     /// # Safety
     ///

@@ -225,7 +225,8 @@ impl<const TURN: i16> Element for Ordinal<TURN> {
     fn narrow<M: Machine, const N: usize>(block: [i16; N]) -> [i16; N] {
         let infinity = i16::MAX - TURN.abs();
         map(block, |ordinal| {
-            let is_nan = if TURN < 0 { ordinal > infinity + TURN } else { ordinal < !infinity + TURN };
+            let is_nan =
+                if TURN < 0 { ordinal > infinity + TURN } else { ordinal < !infinity + TURN };
             if is_nan { infinity | infinity >> 1 } else { mirror(ordinal.wrapping_sub(TURN)) }
         })
     }

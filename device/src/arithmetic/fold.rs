@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::element::map;
-use super::{Element, Machine, Number, Operator};
+use super::{Element, Machine, Number, Operator, Walk};
 
 /// The memory of one [`fold`]. Raw, because a target may also be a source. No alignment is needed.
 #[derive(Clone, Copy, Debug)]
@@ -72,15 +72,18 @@ unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
             ($($elements:literal)*) => {$(
                 // Constant, so that a width that the type does not use is never compiled.
                 if const { $elements * size_of::<T::Stored>() == Operands::BLOCK } {
-                    while at + Operands::BLOCK <= end {
+                    let walk = Walk::new(at, end, operands.sources.len());
+                    at = walk.end;
+                    for at in walk {
                         // SAFETY: the caller's promise. Whole blocks start after the head.
                         unsafe { block::<T, O, M, $elements>(&operands, at, streaming) };
-                        at += Operands::BLOCK;
                     }
                 }
             )*};
         }
-        widths!(128 64 32 16);
+        if at + Operands::BLOCK <= end {
+            widths!(128 64 32 16);
+        }
         if at + 8 * unit <= end {
             // SAFETY: the caller's promise.
             unsafe { block::<T, O, M, 8>(&operands, at, false) };

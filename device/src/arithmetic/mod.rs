@@ -13,12 +13,15 @@ mod float16;
 mod fold;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod walk;
 
 pub(crate) use beyond_hccl::check;
 pub use beyond_hccl::instantiate_all;
 pub use element::{Element, Number};
 pub use fold::{Operands, fold};
 use oxccl_shared::{DataType, ReduceOp};
+
+pub use walk::Walk;
 
 use self::element::{BF16_NANS, Bf16, F16, F16_NANS, Ordinal};
 
@@ -117,7 +120,9 @@ pub trait Instantiate {
 /// calls this and not [`instantiate_all`] holds no code for the others.
 pub fn instantiate<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Option<I::Output> {
     /// The operators of a type that adds and multiplies as `T`, and compares as the other two.
-    fn each<I: Instantiate, T: Element, ForMax: Element, ForMin: Element>(op: ReduceOp) -> Option<I::Output> {
+    fn each<I: Instantiate, T: Element, ForMax: Element, ForMin: Element>(
+        op: ReduceOp,
+    ) -> Option<I::Output> {
         match op {
             ReduceOp::Sum => Some(I::instantiate::<T, Sum>()),
             ReduceOp::Prod => Some(I::instantiate::<T, Prod>()),

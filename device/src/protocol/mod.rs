@@ -78,7 +78,8 @@ impl<'a> Round<'a> {
             _ => Exchange::default(),
         };
         let work = Area::Work(phase.epoch);
-        // What an all-gather both sends and keeps in the bank is put there once, before any peer reads.
+        // What an all-gather both sends and keeps in the bank is put there once, before any peer
+        // reads.
         let keeps_sent =
             phase.is_mirror && phase.role == Role::ReduceScatter && phase.target == work;
         let loads = phase.relays || keeps_sent;
@@ -177,9 +178,13 @@ impl<'a> Round<'a> {
         targets: &[Place],
         bytes: u64,
     ) -> Flow {
+        tasks.transfer(lane, &self.movement(sources, targets, bytes))
+    }
+
+    #[inline]
+    fn movement<'m>(&self, sources: &'m [Place], targets: &'m [Place], bytes: u64) -> Move<'m> {
         let param = self.plan.view.param;
-        let (data_type, reduce_op) = (param.data_type, param.reduce_op);
-        tasks.transfer(lane, &Move { sources, targets, bytes, data_type, reduce_op })
+        Move { sources, targets, bytes, data_type: param.data_type, reduce_op: param.reduce_op }
     }
 }
 

@@ -46,7 +46,7 @@ impl Round<'_> {
             }
             // The next piece is staged while the slot that has just been read is in this cache.
             if !next.lends(self.source, piece) {
-                next.stage(tasks, piece)?;
+                next.stage(tasks, piece, false)?;
             }
             if is_direct {
                 tasks.record(self.lane, piece.signal(Notify::Return(self.bank)), Payload::None)?;

@@ -15,12 +15,13 @@ impl Round<'_> {
             matches!(self.source, Area::Work(_)) || (self.is_round_trip() && self.grid.chunk > 0);
         for strand in &self.exchange.sends {
             let mut is_staged = is_ready;
+            let own = strand.with(self.tier.group.rank).filter(|own| self.is_own(own.peer));
+            let is_shared = strand.shift == 0 && strand.count - u32::from(own.is_some()) > 1;
             self.each_piece(strand, true, |_, piece| {
                 let lends = self.lends(self.source, piece);
                 if !(is_staged || lends || piece.protocol == Protocol::Inline) {
-                    self.stage(tasks, piece)?;
-                    // The same slices go to every peer, so they are staged once.
-                    is_staged = strand.shift == 0;
+                    self.stage(tasks, piece, is_shared)?;
+                    is_staged = is_shared;
                 }
                 if piece.protocol == Protocol::Stream {
                     self.push(tasks, piece, lends)?;
@@ -41,12 +42,24 @@ impl Round<'_> {
         })
     }
 
+    /// Copies `piece` to staging. If it `is_shared`, several peers read the one copy.
     #[inline]
-    pub(super) fn stage(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece) -> Flow {
+    pub(super) fn stage(
+        &self,
+        tasks: &mut Tasks<'_, impl Fabric>,
+        piece: &Piece,
+        is_shared: bool,
+    ) -> Flow {
+        let may_move = piece.protocol == Protocol::Direct && !is_shared && !self.is_round_trip();
         self.grid.each(piece.slices, piece.part, [self.source; 2], |stretch, _| {
             let (source, target) =
-                (self.grid.place(self.source, stretch)?, self.staged(self.rank(), 0, stretch));
-            self.transfer(tasks, self.lane, &[source], &[target], stretch.bytes)
+                ([self.grid.place(self.source, stretch)?], [self.staged(self.rank(), 0, stretch)]);
+            let copy = self.movement(&source, &target, stretch.bytes);
+            if may_move {
+                tasks.pack(self.lane, &copy, piece.peer)
+            } else {
+                tasks.transfer(self.lane, &copy)
+            }
         })
     }
 

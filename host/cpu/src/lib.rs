@@ -34,7 +34,10 @@ pub use launch::{fold, vector_instructions};
 pub use membership::{Membership, Placing};
 pub use monitor::Monitor;
 pub use net::{Guest, Interfaces, Invitation, Master, Network, Store, Venue};
-pub use os::{Allocation, CommonMemory, Generation, cache_bytes, flight_records, peer_process};
+pub use os::{
+    Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records,
+    peer_process,
+};
 pub use rendezvous::Watch;
 pub use runtime::{Runtime, Settings, Stream};
 pub use shm::Traffic;

@@ -1,6 +1,7 @@
 //! A rank's place in a communicator.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use oxccl_shared::Rank;
@@ -158,6 +159,12 @@ impl Membership {
     /// Ranks in the communicator.
     pub fn size(&self) -> u32 {
         self.segment.size()
+    }
+
+    /// The bytes of a core's own cache, if all ranks are on one host and so have one figure for it.
+    pub fn core_cache(&self) -> Option<u64> {
+        let bytes = self.segment.board().core_cache.load(Relaxed);
+        (self.relay.is_none() && bytes > 0).then_some(bytes)
     }
 
     /// Where they are.

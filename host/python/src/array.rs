@@ -56,7 +56,8 @@ impl Array {
     }
 
     fn from_buffer(object: &Bound<'_, PyAny>, name: &str) -> Result<Self> {
-        // It holds the export, which stops a resize, and unlike a `Py_buffer` any thread can drop it.
+        // It holds the export, which stops a resize, and unlike a `Py_buffer` any thread can drop
+        // it.
         let owner = PyMemoryView::from(object)?.into_any();
         let mut view = MaybeUninit::uninit();
         // SAFETY: a view is read only once it is filled, and is released once. With these flags it

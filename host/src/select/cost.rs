@@ -162,7 +162,8 @@ impl Pricer {
         let steps = f64::from(cost.steps);
         let inner = leg.members / route.sizes[leg.level];
         let (load, latency, pace) = if leg.algorithm == Algorithm::PIPELINE && inner > 1 {
-            // Every step moves a block to each local peer, and all but the first one along the ring.
+            // Every step moves a block to each local peer, and all but the first one along the
+            // ring.
             let (block, peers) = (cost.link / steps, f64::from(inner - 1));
             let local = costs.links[self.reach(width / route.sizes[leg.level])];
             let overlap = |mesh: f64, ring: f64| mesh + (steps - 1.0) * mesh.max(ring);
@@ -183,8 +184,8 @@ impl Pricer {
         Phase { leg, reach, load, latency, pace: pace + cost.port * (reducing + staging) }
     }
 
-    /// The forms of a mesh that compete on one CPU host, as they measure there: flags take turns, and
-    /// so do the moves of ranks that share a core.
+    /// The forms of a mesh that compete on one CPU host, as they measure there: flags take turns,
+    /// and so do the moves of ranks that share a core.
     fn one_host(&self, operation: Operation, algorithm: Algorithm) -> Option<Line> {
         use Operation::{AllReduce, Broadcast, Reduce};
         let (link, ranks) = (self.platform.costs.links[0], f64::from(self.size));

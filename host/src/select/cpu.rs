@@ -5,10 +5,7 @@ use std::sync::Arc;
 use oxccl_cpu::{Call, Membership, Placement, Planner, Traffic};
 use oxccl_shared::{Block, Extent, Modes, Rank, ResourceContext, Status};
 
-use super::record::{
-    LONGEST_CHUNK, LONGEST_ROUND_TRIP_CHUNK, PIPELINE_DEPTH, SHORTEST_CHUNK,
-    SHORTEST_DIRECT_ROUND_TRIP,
-};
+use super::record::{PIPELINE_DEPTH, SHORTEST_CHUNK, SHORTEST_DIRECT_ROUND_TRIP};
 use super::{Arguments, Platform, Selector, Settings};
 use crate::topology::Topology;
 use crate::{Operation, Result};
@@ -23,36 +20,45 @@ const STREAMING_LOAD: f64 = 1.1;
 pub(crate) struct Hosts {
     topology: Topology,
     core_share: f64,
+    core_cache: Option<u64>,
 }
 
 impl Hosts {
     /// Those of a rank that has joined. The ranks of a sub-communicator keep their places, and
     /// still share their cores with the rest of the parent.
     pub fn new(membership: &Membership, inherited: Option<&Self>) -> Self {
-        let core_share = membership.placing().core_share();
+        let (core_share, core_cache) = (membership.placing().core_share(), membership.core_cache());
         match inherited {
-            Some(hosts) => Self { core_share: core_share.min(hosts.core_share), ..hosts.clone() },
+            Some(hosts) => {
+                Self { core_share: core_share.min(hosts.core_share), core_cache, ..hosts.clone() }
+            }
             None => Self {
                 topology: Topology::of_servers(membership.placing().hosts())
                     .expect("a size in range"),
                 core_share,
+                core_cache,
             },
         }
     }
 
     /// Those that `selector` goes by.
     pub fn of(selector: &Selector) -> Self {
-        Self { topology: selector.topology.clone(), core_share: selector.platform.core_share }
+        Self {
+            topology: selector.topology.clone(),
+            core_share: selector.platform.core_share,
+            core_cache: Some(selector.platform.core_cache),
+        }
     }
 
     /// What a sub-communicator of `members` inherits.
     pub fn subset(&self, members: &[usize]) -> Result<Self> {
-        Ok(Self { topology: self.topology.subset(members)?, core_share: self.core_share })
+        Ok(Self { topology: self.topology.subset(members)?, ..*self })
     }
 
     /// The selector of a new communicator, on which no single operation is forced.
     pub fn selector(self, settings: &Settings) -> Result<Arc<Selector>> {
-        let platform = Platform::cpu(&self.topology, self.core_share);
+        let mut platform = Platform::cpu(&self.topology, self.core_share);
+        platform.core_cache = self.core_cache.unwrap_or(platform.core_cache);
         let settings = Settings { forced: Vec::new(), ..settings.clone() };
         Selector::new(platform, self.topology, settings).map(Arc::new)
     }
@@ -109,6 +115,10 @@ impl Planner for CpuPlanner {
         let choice = choice.or(Err(Status::NotSupported))?;
         let arguments = Arguments::new(self.rank, call.count, call.data_type);
 
+        let is_uneven = call.operation.shape().input.extent == Extent::Uneven;
+        let (input_blocks, output_blocks) =
+            blocks.split_at(if is_uneven { self.selector.topology.size() as usize } else { 0 });
+
         let mut modes = arguments.modes | placement.modes;
         let load = self.cache_load(call.output.len());
         modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
@@ -121,18 +131,25 @@ impl Planner for CpuPlanner {
         let is_quicker_staged = if choice.is_round_trip() {
             load > LENDING_LOAD || !placement.is_near
         } else {
-            // A lender must outwait its reader, who is no quicker to read from a far cache than from memory.
+            // A lender must outwait its reader. That one is no quicker to read from a far cache
+            // than from memory, and if it gathers, it has other blocks to copy first.
             let is_one_way = call.operation.shape().rooted && !call.is_message();
-            is_one_way
-                && modes.contains(Modes::STREAM_STAGING)
-                && bytes <= PIPELINE_DEPTH * LONGEST_CHUNK
+            let is_gathered = call.operation == Operation::Gather
+                || (call.operation == Operation::AllToAllV
+                    && output_blocks.iter().all(|block| block.count == 0));
+            let sent = if is_uneven {
+                input_blocks.iter().map(|block| block.count).sum()
+            } else {
+                call.count
+            };
+            (is_gathered || (is_one_way && modes.contains(Modes::STREAM_STAGING)))
+                && sent * call.data_type.size()
+                    <= PIPELINE_DEPTH * self.selector.platform.longest_chunk()
         };
         if is_quicker_staged {
             modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
         }
-        let is_uneven = call.operation.shape().input.extent == Extent::Uneven;
-        let (input_blocks, output_blocks) =
-            blocks.split_at(if is_uneven { self.selector.topology.size() as usize } else { 0 });
+
         let arguments = Arguments {
             comm_name: &self.name,
             reduce_op: call.reduce_op,
@@ -155,9 +172,14 @@ impl Selector {
     pub(crate) fn thresholds(&self) -> Vec<u64> {
         let (size, inline_bytes) = (self.topology.size(), self.platform.inline_bytes);
         let slot_bytes = [self.platform.slot_bytes, Traffic::Messages.slot_bytes(size)];
-        let mut all = vec![inline_bytes, SHORTEST_CHUNK, PIPELINE_DEPTH * SHORTEST_CHUNK];
-        all.extend(slot_bytes.map(|slot| slot.min(LONGEST_CHUNK)));
-        let slices = [SHORTEST_DIRECT_ROUND_TRIP, slot_bytes[0].min(LONGEST_ROUND_TRIP_CHUNK)];
+        let mut all = vec![
+            Traffic::Collectives.parcel_bytes(size),
+            inline_bytes,
+            SHORTEST_CHUNK,
+            PIPELINE_DEPTH * SHORTEST_CHUNK,
+        ];
+        all.extend(slot_bytes.map(|slot| slot.min(self.platform.longest_chunk())));
+        let slices = [SHORTEST_DIRECT_ROUND_TRIP, self.platform.longest_round_trip_chunk()];
         all.extend(slices.map(|slice| slice * u64::from(size)));
         let route = |bytes| self.select(Operation::AllReduce, bytes).ok().map(|one| one.route);
         all.extend((1..inline_bytes).find(|&bytes| route(bytes) != route(0)));

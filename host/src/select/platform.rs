@@ -20,6 +20,9 @@ const CACHE_BANDWIDTH: f64 = 32.0 * GIB;
 const FLIGHT: f64 = 1792.0 / CACHE_BANDWIDTH;
 const CROWDED_FLIGHT: f64 = 16384.0 / CACHE_BANDWIDTH;
 
+/// For ranks that have no common measure of it.
+const USUAL_CORE_CACHE: u64 = 512 << 10;
+
 /// The machine that a communicator runs on. All ranks must describe the same.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Platform {
@@ -29,6 +32,8 @@ pub struct Platform {
     pub costs: Costs,
     /// The share of a core that each rank can count on: at most 1.
     pub core_share: f64,
+    /// The bytes of a CPU core's own cache, which a call's chunks are cut to fit.
+    pub core_cache: u64,
     /// The most bytes that travel with a flag.
     pub inline_bytes: u64,
     /// The most bytes of a collective's transfer that cross a staging buffer at a time, where that
@@ -57,6 +62,7 @@ impl Platform {
             hardware: Hardware::new(device_type, topology),
             costs: Costs { links, copy: 750.0 * GB, reduce: 483.0 * GB },
             core_share: 1.0,
+            core_cache: USUAL_CORE_CACHE,
             inline_bytes: 0,
             slot_bytes: MAX_BYTES,
         }
@@ -78,6 +84,7 @@ impl Platform {
             hardware: Hardware::new(DeviceType::Cpu, topology),
             costs: Costs { links: [memory, tcp, tcp], copy: bandwidth, reduce: bandwidth },
             core_share: core_share.min(1.0),
+            core_cache: USUAL_CORE_CACHE,
             inline_bytes: Traffic::Collectives.resources(size).inline_bytes,
             slot_bytes: Traffic::Collectives.slot_bytes(size),
         }

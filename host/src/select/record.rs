@@ -7,14 +7,9 @@ use super::{Choice, Platform};
 use crate::{Algorithm, DataType, Operation, ReduceOp};
 
 /// Where data flows one way, it is cut into a chunk a bank: the two ends then work at once, and the
-/// sender waits for no reader. Shorter chunks cost more in flags than they win, and longer ones
-/// leave the cache.
+/// sender waits for no reader. Shorter chunks cost more in flags than they win.
 pub(super) const PIPELINE_DEPTH: u64 = 2;
 pub(super) const SHORTEST_CHUNK: u64 = 16 << 10;
-pub(super) const LONGEST_CHUNK: u64 = 256 << 10;
-
-/// A round trip keeps one slot in the cache and not two, and stops twice a chunk.
-pub(super) const LONGEST_ROUND_TRIP_CHUNK: u64 = 2 * LONGEST_CHUNK;
 
 /// A shorter round trip is quicker through its slot than read in place, which needs a third flag.
 pub(super) const SHORTEST_DIRECT_ROUND_TRIP: u64 = 48 << 10;
@@ -66,6 +61,18 @@ impl Arguments<'_> {
     }
 }
 
+impl Platform {
+    /// A chunk and its copy stay in a core's own cache.
+    pub(super) fn longest_chunk(&self) -> u64 {
+        (self.core_cache / 2).max(SHORTEST_CHUNK).next_multiple_of(128)
+    }
+
+    /// A round trip keeps one slot in the cache and not two, and stops twice a chunk.
+    pub(super) fn longest_round_trip_chunk(&self) -> u64 {
+        self.slot_bytes.min(2 * self.longest_chunk())
+    }
+}
+
 impl Choice<'_> {
     /// Whether it is the flat mesh's sliced reduction, whose owners write results back over the
     /// slots that the operands came in.
@@ -84,14 +91,14 @@ impl Choice<'_> {
             MAX_BYTES
         } else if shape.is_uneven() {
             // The two ends of a transfer share no count but its own.
-            LONGEST_CHUNK
+            platform.longest_chunk()
         } else if self.is_round_trip() {
             let slice = bytes.div_ceil(self.route.sizes[0].into());
-            even_chunk(slice, LONGEST_ROUND_TRIP_CHUNK.min(platform.slot_bytes))
-        } else if shape.rooted {
-            even_chunk(bytes, bytes.div_ceil(PIPELINE_DEPTH).clamp(SHORTEST_CHUNK, LONGEST_CHUNK))
+            even_chunk(slice, platform.longest_round_trip_chunk())
         } else {
-            even_chunk(bytes, LONGEST_CHUNK)
+            let depth = if shape.rooted { PIPELINE_DEPTH } else { 1 };
+            let chunks = (bytes / SHORTEST_CHUNK).clamp(1, depth);
+            even_chunk(bytes, bytes.div_ceil(chunks).clamp(1, platform.longest_chunk()))
         }
     }
 

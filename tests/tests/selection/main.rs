@@ -1,6 +1,7 @@
 //! Topologies, the configurator and the selector, and what they choose run on real data.
 
 mod configurator;
+mod growth;
 mod hosts;
 mod runs;
 mod selector;

@@ -23,8 +23,8 @@ pub(super) struct Collectives {
     /// The number and operation of the last one begun.
     sequence: u64,
     operation: Operation,
-    /// A hash of all that have begun. It labels the next one's flags, so a disagreement that no flag
-    /// showed at the time shows in the next that one rank takes from the other.
+    /// A hash of all that have begun. It labels the next one's flags, so a disagreement that no
+    /// flag showed at the time shows in the next that one rank takes from the other.
     history: u64,
     /// Its ticket, while it is unfinished.
     active: Option<Ticket>,

@@ -6,6 +6,7 @@ mod collectives;
 mod diagnosis;
 mod mailbox;
 mod pending;
+mod survey;
 mod waiting;
 
 use std::time::{Duration, Instant};
@@ -13,9 +14,10 @@ use std::time::{Duration, Instant};
 use collectives::Collectives;
 use diagnosis::Watchdog;
 use mailbox::Mailbox;
-use oxccl_shared::{Block, Operation, Rank};
+use oxccl_shared::{Block, Rank};
 use pending::Pending;
 pub use pending::Ticket;
+use survey::{Blocked, Stall, Subject, Survey};
 pub use waiting::{Idle, Pause};
 
 use crate::launch::{Effort, Node, Stop};
@@ -27,73 +29,6 @@ pub const MAX_PENDING: usize = 16384;
 
 /// What a queued call may do at once: some microseconds of work, or one longer move.
 const QUEUED_BYTES: usize = 256 << 10;
-
-/// A call in progress, as an error names it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Subject {
-    Collective(Operation, u64),
-    Send { peer: Rank, tag: u32 },
-    Receive { peer: Rank, tag: u32 },
-    ReceiveAny { tag: u32 },
-}
-
-impl std::fmt::Display for Subject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Collective(operation, sequence) => write!(f, "{operation} (call {sequence})"),
-            Self::Send { peer, tag } => write!(f, "send to rank {peer} (tag {tag})"),
-            Self::Receive { peer, tag } => write!(f, "receive from rank {peer} (tag {tag})"),
-            Self::ReceiveAny { tag } => write!(f, "receive from any rank (tag {tag})"),
-        }
-    }
-}
-
-/// When a call was first seen to be blocked, unless it has moved since.
-type Stall = Option<Instant>;
-
-/// A call that cannot go on, and the peer that it waits for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Blocked {
-    subject: Subject,
-    peer: Rank,
-    since: Stall,
-}
-
-/// What one pass over the calls in progress found.
-#[derive(Debug, Default)]
-struct Survey {
-    /// The time, if this pass times stalls. Most read no clock.
-    now: Option<Instant>,
-    advanced: bool,
-    blocked: Vec<Blocked>,
-    /// A call that can never go on.
-    stopped: Option<(Subject, Stop)>,
-}
-
-impl Survey {
-    /// Notes how an attempt at `subject` ended, and says whether that finished it.
-    fn note(
-        &mut self,
-        subject: Subject,
-        stall: &mut Stall,
-        moved: bool,
-        outcome: Result<(), Stop>,
-    ) -> bool {
-        if moved || outcome.is_ok() {
-            (self.advanced, *stall) = (true, None);
-        }
-        match outcome {
-            Ok(()) => return true,
-            Err(Stop::Spent) => {}
-            Err(Stop::Blocked(peer)) => {
-                *stall = stall.or(self.now);
-                self.blocked.push(Blocked { subject, peer: peer as Rank, since: *stall });
-            }
-            Err(stop) => _ = self.stopped.get_or_insert((subject, stop)),
-        }
-        false
-    }
-}
 
 /// One rank's calls in progress. They advance only while it is driven.
 #[derive(Debug)]
@@ -181,8 +116,8 @@ impl Engine {
     }
 
     /// Begins or queues `call`, and does a bounded amount of work. Gives a ticket unless that was
-    /// enough to finish it. A message waits briefly for its peer only if it `is_awaited`: the caller
-    /// will start nothing else until it has ended.
+    /// enough to finish it. A message waits briefly for its peer only if it `is_awaited`: the
+    /// caller will start nothing else until it has ended.
     ///
     /// # Safety
     ///

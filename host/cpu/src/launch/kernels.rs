@@ -5,11 +5,14 @@
 
 use multiversion::target::{match_target, target_cfg};
 use multiversion::{inherit_target, multiversion};
-use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator};
+use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator, Walk};
 use oxccl_shared::{DataType, ReduceOp};
 
 /// An instance of [`arithmetic::fold`], with its safety rules.
 pub(super) type Kernel = unsafe fn(&Operands<'_>);
+
+/// A shorter copy would spend longer on the ends of its loop than libc does on all of it.
+const SHORTEST_LOOPED: usize = 512;
 
 /// A source and its target.
 pub(super) type Pair = (*const u8, *mut u8);
@@ -44,7 +47,12 @@ pub(super) fn select() -> Kernels {
     #[inherit_target]
     unsafe fn copy_one(pair: Pair, bytes: usize, streaming: bool) {
         // SAFETY: the caller's promise.
-        unsafe { copy::<Here, 1>([pair], bytes, streaming) };
+        unsafe {
+            if bytes < SHORTEST_LOOPED {
+                return pair.1.copy_from_nonoverlapping(pair.0, bytes);
+            }
+            copy::<Here, 1>([pair], bytes, streaming);
+        }
     }
 
     #[inherit_target]
@@ -94,7 +102,8 @@ unsafe fn copy<M: Machine, const N: usize>(pairs: [Pair; N], bytes: usize, strea
     type Block = [u64; Operands::BLOCK / 8];
     let head = Operands::head(pairs[0].1, bytes);
     let streaming = streaming && (pairs[0].1.addr() + head).is_multiple_of(Operands::LINE);
-    let tail = bytes - (bytes - head) % Operands::BLOCK;
+    let walk = Walk::new(head, bytes, N);
+    let tail = walk.end;
     // SAFETY: the caller's promise. Each part lies within `bytes`, and has its pairs done in order.
     unsafe {
         let edge = |start: usize, end: usize| {
@@ -103,7 +112,7 @@ unsafe fn copy<M: Machine, const N: usize>(pairs: [Pair; N], bytes: usize, strea
             }
         };
         edge(0, head);
-        for at in (head..tail).step_by(Operands::BLOCK) {
+        for at in walk {
             for (index, (source, target)) in pairs.into_iter().enumerate() {
                 let (block, target) =
                     (source.add(at).cast::<Block>().read_unaligned(), target.add(at).cast());

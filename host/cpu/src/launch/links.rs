@@ -2,66 +2,21 @@
 
 #![allow(unsafe_code)]
 
-use std::hint::spin_loop;
 use std::ops::Range;
-use std::ptr::{NonNull, null_mut, slice_from_raw_parts};
+use std::ptr::{null_mut, slice_from_raw_parts};
 
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{Rank, ResourceContext};
 
-use super::Node;
-use super::kernels::{self, Kernels};
+use super::kernels::{self, Kernels, Pair};
+use super::link::Link;
+use super::stop::spin;
 use super::tape::{Load, Operand, Tape, Task, base};
+use super::{Effort, Node, Stop};
 use crate::net::Wires;
 use crate::os::Location;
-use crate::shm::{Cargo, Channel, Envelope, Flag, Member, Plane, Traffic};
-use crate::{ErrorKind, Fault, Membership};
-
-/// How much one attempt at progress may do.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Effort {
-    /// Looks at a flag that has not come.
-    pub spins: u32,
-    /// Bytes to move, give or take the last move.
-    pub bytes: usize,
-}
-
-/// Why a call could not be played to its end. Each payload is one word, so it returns in registers.
-#[derive(Debug)]
-pub(crate) enum Stop {
-    /// The effort is spent.
-    Spent,
-    /// It needs something of the peer of this rank.
-    Blocked(usize),
-    Unexpected(Box<Surprise>),
-    Failed(Box<Fault>),
-}
-
-/// A peer's next flag is not the one expected.
-#[derive(Debug)]
-pub(crate) struct Surprise {
-    pub peer: Rank,
-    pub expected: Envelope,
-    pub found: Envelope,
-}
-
-impl Stop {
-    #[inline(always)]
-    pub fn blocked(peer: Rank) -> Self {
-        Self::Blocked(peer as usize)
-    }
-
-    #[cold]
-    pub fn unexpected(peer: Rank, expected: Envelope, found: Envelope) -> Self {
-        Self::Unexpected(Box::new(Surprise { peer, expected, found }))
-    }
-
-    #[cold]
-    fn withdrawn(peer: Rank) -> Self {
-        let message = format!("rank {peer} gave up while its buffer was being read");
-        Self::Failed(Fault::new(ErrorKind::PeerLost, peer, message))
-    }
-}
+use crate::shm::{Cargo, Envelope, Flag, Plane, Traffic};
+use crate::{Fault, Membership};
 
 /// What a tape is played with: the parts of a call that may change from launch to launch.
 #[derive(Clone, Copy, Debug)]
@@ -75,34 +30,6 @@ pub(super) struct Frame {
     /// How far this rank shifts its staging buffer, so that slots start where the caller's buffers
     /// do within a cache line. Then no copy between them splits a line on either side.
     pub skew: u8,
-}
-
-#[derive(Debug)]
-struct Link {
-    channel: Channel,
-    /// The peer's place on the board.
-    member: NonNull<Member>,
-    /// The peer's staging buffer, before its skew.
-    staging: *mut u8,
-    /// The flag last posted for each bank, and whether it lent the caller's memory.
-    banks: [(u32, bool); 2],
-    /// The last flag that pointed into staging and was reclaimed, while it may not be freed yet.
-    owed: Option<u32>,
-}
-
-impl Link {
-    #[inline(always)]
-    fn await_release(&mut self, peer: Rank, number: u32, spins: u32) -> Result<(), Stop> {
-        spin(spins, peer, || self.channel.is_released(number).then_some(()))
-    }
-
-    #[inline(always)]
-    fn ring(&self, node: &mut Node) {
-        // SAFETY: links are not used after their segment is gone.
-        if unsafe { self.member.as_ref() }.bell.ring() {
-            node.woke_peer = true;
-        }
-    }
 }
 
 /// One rank's end of one plane.
@@ -131,17 +58,8 @@ impl Links {
     pub unsafe fn new(membership: &Membership, traffic: Traffic) -> Self {
         let (segment, rank, size) = (&membership.segment, membership.rank, membership.size());
         let plane = Plane::new(size, traffic);
-        let link = |peer| {
-            // SAFETY: the caller's promise.
-            let channel = unsafe { segment.channel(&plane, rank, peer) };
-            Link {
-                channel,
-                member: segment.member(peer).into(),
-                staging: segment.at(plane.column(peer)),
-                banks: [(0, false); 2],
-                owed: None,
-            }
-        };
+        // SAFETY: the caller's promise.
+        let link = |peer| unsafe { Link::new(segment, &plane, rank, peer) };
         let mut bases = vec![null_mut(); base::staging(size) as usize];
         // A custom schedule may read a peer's staging before any flag has come from it.
         for peer in 0..size {
@@ -192,45 +110,20 @@ impl Links {
                 Task::Post { peer, bank, count, ref load } => {
                     let flag = Flag {
                         envelope: Envelope { count, ..frame.envelope },
-                        cargo: self.cargo(node, load, frame),
+                        cargo: self.cargo(node, peer, load, frame),
                         skew: frame.skew,
                     };
-                    let link = self.link(peer);
-                    spin(effort.spins, peer, || link.channel.has_room().then_some(()))?;
-                    // SAFETY: there is room, and the plan keeps inline data within a slot.
-                    let number = unsafe { link.channel.post(flag) };
-                    if let Some(bank) = bank {
-                        link.banks[usize::from(bank & 1)] =
-                            (number, matches!(flag.cargo, Cargo::Lent(_)));
-                    }
-                    // Forgotten once its slot is reused, so that its number cannot come round again.
-                    if link.owed == Some(number.wrapping_sub(Channel::SLOTS)) {
-                        link.owed = None;
-                    }
-                    link.ring(node);
+                    // SAFETY: the plan keeps inline data within a slot.
+                    unsafe { self.link(peer).post(node, flag, bank, effort.spins) }?;
                 }
                 Task::Take { peer, count } => {
                     self.take(node, peer, Envelope { count, ..frame.envelope }, effort.spins)?
                 }
-                Task::Release { peer } => {
-                    let link = self.link(peer);
-                    link.channel.release();
-                    link.ring(node);
-                }
-                Task::Reclaim { peer, bank } => {
-                    let link = self.link(peer);
-                    match link.banks[usize::from(bank & 1)] {
-                        (number, true) => link.await_release(peer, number, effort.spins)?,
-                        (number, false) => link.owed = Some(number),
-                    }
-                }
+                Task::Release { peer } => self.link(peer).release(node),
+                Task::Reclaim { peer, bank } => self.link(peer).reclaim(bank, effort.spins)?,
                 Task::Settle { first, end } => {
                     for peer in first..end {
-                        let link = self.link(peer);
-                        if let Some(number) = link.owed {
-                            link.await_release(peer, number, effort.spins)?;
-                            link.owed = None;
-                        }
+                        self.link(peer).settle(effort.spins)?;
                     }
                 }
                 Task::Stream(task) => {
@@ -241,27 +134,26 @@ impl Links {
                     continue;
                 }
                 Task::Copy { first, is_double, bytes, streaming } => {
-                    let pair = |at: u32| {
-                        let [source, target] =
-                            [at, at + 1].map(|at| self.address(tape.operands[at as usize]));
-                        (source.cast_const(), target)
-                    };
-                    // SAFETY: the plan keeps every operand within its buffer, a pair's two apart,
-                    // and any other two the same or apart.
+                    let pair = self.pair(tape, first);
+                    // SAFETY: the caller's promise.
                     unsafe {
-                        if is_double {
-                            (self.kernels.copy_both)(
-                                [pair(first), pair(first + 2)],
-                                bytes,
-                                streaming,
-                            );
-                        } else {
-                            (self.kernels.copy)(pair(first), bytes, streaming);
-                        }
-                    }
-                    if streaming {
-                        kernels::finish_streaming();
-                    }
+                        self.copy(
+                            pair,
+                            is_double.then(|| self.pair(tape, first + 2)),
+                            bytes,
+                            streaming,
+                        )
+                    };
+                    self.moved(node, bytes, rest, effort)?;
+                    continue;
+                }
+                Task::Pack { peer, first, bytes, streaming } => {
+                    let (source, slot) = self.pair(tape, first);
+                    let parcel = self.link(peer).parcels.open(source, bytes);
+                    let (target, is_warm) = parcel.unwrap_or((slot, false));
+                    let streaming = streaming && !is_warm;
+                    // SAFETY: the caller's promise. The recorder saw that it fits a parcel.
+                    unsafe { self.copy((source, target), None, bytes, streaming) };
                     self.moved(node, bytes, rest, effort)?;
                     continue;
                 }
@@ -297,7 +189,7 @@ impl Links {
         Ok(())
     }
 
-    // These three serve `play` alone, whose tape names only this plane's ranks. Checking that again
+    // These serve `play` alone, whose tape names only this plane's ranks. Checking that again
     // would cost a tenth of a small call.
 
     #[inline(always)]
@@ -318,8 +210,33 @@ impl Links {
         unsafe { self.bases.get_unchecked(operand.base as usize) }.wrapping_add(operand.offset)
     }
 
+    /// The tape's operand `first`, and the next.
     #[inline(always)]
-    fn cargo(&self, node: &Node, load: &Load, frame: &Frame) -> Cargo {
+    fn pair(&self, tape: &Tape, first: u32) -> Pair {
+        let [source, target] =
+            [first, first + 1].map(|at| self.address(tape.operands[at as usize]));
+        (source, target)
+    }
+
+    /// # Safety
+    ///
+    /// Every operand has `bytes`. A pair's two are apart, and any other two the same or apart.
+    #[inline(always)]
+    unsafe fn copy(&self, first: Pair, second: Option<Pair>, bytes: usize, streaming: bool) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match second {
+                Some(second) => (self.kernels.copy_both)([first, second], bytes, streaming),
+                None => (self.kernels.copy)(first, bytes, streaming),
+            }
+        }
+        if streaming {
+            kernels::finish_streaming();
+        }
+    }
+
+    #[inline(always)]
+    fn cargo(&mut self, node: &Node, peer: Rank, load: &Load, frame: &Frame) -> Cargo {
         match *load {
             Load::Inline(operand, bytes) => {
                 Cargo::Inline(slice_from_raw_parts(self.address(operand), bytes as usize))
@@ -328,9 +245,12 @@ impl Links {
                 let buffer = frame.locations[base as usize];
                 Cargo::Lent(Location { offset: buffer.offset + offset, ..buffer })
             }
-            Load::At(slot) => {
-                Cargo::Staged(self.address(slot).addr() - node.membership.segment.at(0).addr())
-            }
+            Load::At(slot) => match self.link(peer).parcels.outgoing {
+                Some(parcel) => Cargo::Parcel(parcel),
+                None => {
+                    Cargo::Staged(self.address(slot).addr() - node.membership.segment.at(0).addr())
+                }
+            },
         }
     }
 
@@ -351,6 +271,11 @@ impl Links {
         *self.base(base::announced(peer)) = match cargo {
             Cargo::Inline(data) => data.cast::<u8>().cast_mut(),
             Cargo::Staged(offset) => node.membership.segment.at(offset),
+            Cargo::Parcel(parcel) => {
+                let parcels = &mut self.link(peer).parcels;
+                parcels.incoming = Some(parcel);
+                parcels.address(parcel)
+            }
             Cargo::Lent(location) => {
                 let address = borrow(node, peer, location)?;
                 self.lenders.push(peer);
@@ -393,17 +318,5 @@ fn borrow(node: &mut Node, peer: Rank, location: Location) -> Result<*mut u8, St
             &format!("map rank {peer}'s memory"),
             error,
         ))),
-    }
-}
-
-/// Looks for something that `peer` provides, up to `spins` times more.
-#[inline(always)]
-fn spin<T>(mut spins: u32, peer: Rank, mut look: impl FnMut() -> Option<T>) -> Result<T, Stop> {
-    loop {
-        if let Some(found) = look() {
-            return Ok(found);
-        }
-        spins = spins.checked_sub(1).ok_or(Stop::blocked(peer))?;
-        spin_loop();
     }
 }

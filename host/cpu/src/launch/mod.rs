@@ -8,20 +8,23 @@
 mod borrowed;
 mod cache;
 mod kernels;
+mod link;
 mod links;
 mod local;
 #[cfg(test)]
 mod model;
 mod proximity;
+mod stop;
 mod stream;
 mod tape;
 mod track;
 
 use borrowed::Borrowed;
 pub use kernels::vector_instructions;
-pub(crate) use links::{Effort, Links, Stop, Surprise};
+pub(crate) use links::Links;
 pub use local::fold;
 use proximity::Proximity;
+pub(crate) use stop::{Effort, Stop, Surprise};
 pub(crate) use track::Track;
 
 use crate::{Membership, Planner};

@@ -232,6 +232,14 @@ fn model_of_staged_calls() {
     exchange(ONE_SHOT, 2 * CHUNK, [false; 2], 1);
 }
 
+/// Neither can lend: a call in place overwrites its input, and this root's buffer is not mapped.
+#[test]
+fn model_of_parcels() {
+    exchange(ONE_SHOT, 3 * CHUNK, [true; 2], 1);
+    // The root runs out of parcels, and goes on with its slots.
+    exchange(BROADCAST, 5 * CHUNK, [false, true], 1);
+}
+
 #[test]
 fn model_of_a_round_trip_through_staging() {
     exchange(TWO_SHOT, 6 * CHUNK, [false; 2], 1);

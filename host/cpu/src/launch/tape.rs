@@ -1,7 +1,7 @@
 //! The CPU's [`Fabric`]: it notes each task in the form that is quickest to run.
 
 use std::ops::Range;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use oxccl_device::fabric::{
     Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal, Slot,
@@ -56,6 +56,9 @@ pub(super) enum Task {
     /// The tape's operands from `first` on are a source and its target, and if `is_double`,
     /// another.
     Copy { first: u32, is_double: bool, bytes: usize, streaming: bool },
+    /// A single copy, whose target is a parcel for `peer` if this rank holds one. It does not
+    /// stream into a parcel that is in this core's cache.
+    Pack { peer: Rank, first: u32, bytes: usize, streaming: bool },
     /// The tape's operands from `first` on are the sources, then the targets.
     Fold { kernel: Kernel, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },
     /// Posts a flag, which becomes the one that `bank` waits on.
@@ -64,10 +67,11 @@ pub(super) enum Task {
     Take { peer: Rank, count: u64 },
     /// Frees the flag last taken.
     Release { peer: Rank },
-    /// Waits until the flag of `bank` is freed, if it lent the caller's memory. One that pointed into
-    /// staging is only noted as owed, so that a sender need not outwait its readers.
+    /// Waits until the flag of `bank` is freed, if it lent the caller's memory. One that pointed
+    /// into staging is only noted as owed, so that a sender need not outwait its readers.
     Reclaim { peer: Rank, bank: u8 },
-    /// Waits until these peers have freed the flags that they owe. It comes before staging is reused.
+    /// Waits until these peers have freed the flags that they owe. It comes before staging is
+    /// reused.
     Settle { first: Rank, end: Rank },
     /// Something on a connection to another host.
     Stream(Stream),
@@ -131,6 +135,35 @@ impl<'a> Recorder<'a> {
         self.is_remote(peer).then_some(peer)
     }
 
+    /// Waits, once, until no peer reads what earlier rounds staged.
+    fn settle(&mut self) -> Progress {
+        if !self.is_settled {
+            // A message has its receiver's slot, and must not wait for any other rank.
+            let (first, end) = match self.param.operation {
+                Operation::Send => (self.param.root, self.param.root + 1),
+                _ => (0, self.param.rank_size),
+            };
+            ready!(self.push(|_| Ok(Task::Settle { first, end })))?;
+            self.is_settled = true;
+        }
+        DONE
+    }
+
+    /// Whether a copy of `bytes` to staging bypasses the caches.
+    fn streams(&self, bytes: usize) -> bool {
+        self.param.modes.contains(Modes::STREAM_STAGING) && bytes >= SHORTEST_STREAMED
+    }
+
+    /// Adds the operands of `task` to the tape, and gives the index of the first.
+    fn add_operands(&mut self, task: &Move<'_>) -> Result<u32, Status> {
+        let first = self.tape.operands.len() as u32;
+        for &place in task.sources.iter().chain(task.targets) {
+            let operand = self.operand(place)?;
+            self.tape.operands.push(operand);
+        }
+        Ok(first)
+    }
+
     fn compile(&mut self, task: &Move<'_>) -> Result<Task, Status> {
         let (first, bytes) = (self.tape.operands.len() as u32, task.bytes as usize);
         // A copy to or from another host is a system call's, so only its local end has an address.
@@ -147,16 +180,10 @@ impl<'a> Recorder<'a> {
             self.tape.operands.push(operand);
             return Ok(Task::Stream(stream));
         }
-        for &place in task.sources.iter().chain(task.targets) {
-            let operand = self.operand(place)?;
-            self.tape.operands.push(operand);
-        }
+        self.add_operands(task)?;
         let (is_output, streaming) = match task.targets.first().map(|target| target.buffer) {
             Some(Buffer::Output) => (true, self.param.modes.contains(Modes::STREAM_OUTPUT)),
-            Some(Buffer::Staging(_)) => (
-                false,
-                self.param.modes.contains(Modes::STREAM_STAGING) && bytes >= SHORTEST_STREAMED,
-            ),
+            Some(Buffer::Staging(_)) => (false, self.streams(bytes)),
             _ => (false, false),
         };
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
@@ -208,16 +235,26 @@ fn channel(signal: Signal) -> Result<(Rank, Notify, u64), Status> {
 
 impl Fabric for Recorder<'_> {
     fn transfer(&mut self, _: Lane, task: &Move<'_>) -> Progress {
-        if !self.is_settled && task.targets.iter().any(|target| self.is_staging(target)) {
-            // A message has its receiver's slot, and must not wait for any other rank.
-            let (first, end) = match self.param.operation {
-                Operation::Send => (self.param.root, self.param.root + 1),
-                _ => (0, self.param.rank_size),
-            };
-            std::task::ready!(self.push(|_| Ok(Task::Settle { first, end })))?;
-            self.is_settled = true;
+        if task.targets.iter().any(|target| self.is_staging(target)) {
+            ready!(self.settle())?;
         }
         self.push(|recorder| recorder.compile(task))
+    }
+
+    fn pack(&mut self, lane: Lane, task: &Move<'_>, peer: Rank) -> Progress {
+        let bytes = task.bytes as usize;
+        if bytes > self.links.plane.parcel_bytes {
+            return self.transfer(lane, task);
+        }
+        ready!(self.settle())?;
+        self.push(|recorder| {
+            Ok(Task::Pack {
+                peer,
+                first: recorder.add_operands(task)?,
+                bytes,
+                streaming: recorder.streams(bytes),
+            })
+        })
     }
 
     fn record(&mut self, _: Lane, signal: Signal, payload: Payload) -> Progress {

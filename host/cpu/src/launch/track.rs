@@ -30,7 +30,8 @@ pub(crate) struct Track {
     cursor: Option<Cursor>,
     /// The `OpParam` and its tail, as words so that it is aligned.
     param: Vec<u64>,
-    /// Counts tapes begun, and progress within a task. With `rest` it tells whether the track has moved.
+    /// Counts tapes begun, and progress within a task. With `rest` it tells whether the track has
+    /// moved.
     tapes: u64,
 }
 

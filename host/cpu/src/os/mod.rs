@@ -13,7 +13,7 @@ mod socket;
 
 pub use allocation::Allocation;
 pub(crate) use arena::{Location, MAX_ARENAS, locate};
-pub use cache::cache_bytes;
+pub use cache::{cache_bytes, core_cache_bytes};
 pub use common::CommonMemory;
 pub use descriptor::peer_process;
 pub(crate) use descriptor::{Descriptor, take_over};

@@ -24,6 +24,8 @@ pub(crate) struct Board {
     /// The layout's version. It stays first, and the size second, in every version.
     pub version: AtomicU32,
     pub size: AtomicU32,
+    /// The bytes of a core's own cache, as the segment's maker found them, or 0.
+    pub core_cache: AtomicU64,
     /// Set once all ranks have joined.
     pub is_complete: AtomicBool,
     /// The first collective that a failure affects, with its bits inverted.

@@ -11,8 +11,9 @@
 use std::ptr::copy_nonoverlapping;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Apart;
+use super::line::{copy_short, prefetch_to_write};
 use super::sync::{self, AtomicU32};
+use super::{Apart, Parcel};
 use crate::call::Signature;
 use crate::os::Location;
 
@@ -38,6 +39,7 @@ struct Header {
 enum Kind {
     Inline,
     Staged,
+    Parcel,
     Lent,
 }
 
@@ -59,6 +61,8 @@ pub(crate) enum Cargo {
     Inline(*const [u8]),
     /// At this offset in the segment.
     Staged(usize),
+    /// In this parcel, which the receiver keeps.
+    Parcel(Parcel),
     /// In the sender's library memory.
     Lent(Location),
 }
@@ -174,6 +178,10 @@ impl Channel {
                     payload.cast::<usize>().write(offset);
                     Kind::Staged
                 }
+                Cargo::Parcel(parcel) => {
+                    payload.cast::<Parcel>().write(parcel);
+                    Kind::Parcel
+                }
                 Cargo::Lent(location) => {
                     payload.cast::<Location>().write(location);
                     Kind::Lent
@@ -218,6 +226,7 @@ impl Channel {
             let cargo = match kind {
                 Kind::Inline => Cargo::Inline(std::ptr::slice_from_raw_parts(payload.cast(), 0)),
                 Kind::Staged => Cargo::Staged(payload.cast::<usize>().read()),
+                Kind::Parcel => Cargo::Parcel(payload.cast::<Parcel>().read()),
                 Kind::Lent => Cargo::Lent(payload.cast::<Location>().read()),
             };
             let envelope =
@@ -250,43 +259,6 @@ impl Channel {
     pub fn release(&mut self) {
         self.freed = self.taken;
         self.outgoing.freed().store(self.freed, Release);
-    }
-}
-
-#[inline(always)]
-fn prefetch_to_write(line: *mut u8) {
-    // SAFETY: a prefetch is only a hint, and processors that lack this one skip it.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags));
-    }
-    // SAFETY: a prefetch is only a hint.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags));
-    }
-}
-
-/// Copies less than a cache line without a call, as two moves that may overlap.
-///
-/// # Safety
-///
-/// As [`copy_nonoverlapping`], and `bytes` is at most 64.
-#[inline(always)]
-unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: each arm's width is at most `bytes`, and at least half of it.
-    let ends = |width: usize| unsafe {
-        copy_nonoverlapping(from, to, width);
-        copy_nonoverlapping(from.add(bytes - width), to.add(bytes - width), width);
-    };
-    match bytes {
-        32.. => ends(32),
-        16.. => ends(16),
-        8.. => ends(8),
-        4.. => ends(4),
-        2.. => ends(2),
-        1 => ends(1),
-        0 => {}
     }
 }
 

@@ -5,9 +5,11 @@ mod board;
 mod bulletin;
 mod channel;
 mod excuse;
+mod line;
 mod member;
 #[cfg(test)]
 mod model;
+mod parcels;
 mod segment;
 pub(crate) mod sync;
 
@@ -15,6 +17,7 @@ pub(crate) use board::Board;
 pub(crate) use bulletin::Bulletin;
 pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
 pub(crate) use member::{HISTORY, Member, Message, Presence, Wait};
+pub(crate) use parcels::{Parcel, Parcels};
 pub use segment::Traffic;
 pub(crate) use segment::{Plane, Segment, VERSION};
 

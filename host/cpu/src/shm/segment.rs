@@ -1,14 +1,14 @@
 //! The layout of a communicator's one memory file.
 //!
 //! It holds the board, then two *planes*: one for collectives and one for messages, so that each
-//! makes progress apart from the other. A plane is a channel for every ordered pair of ranks and a
-//! staging buffer for every rank. The file is sparse, so a channel costs memory only once it is
-//! used.
+//! makes progress apart from the other. A plane is a channel for every ordered pair of ranks, a
+//! staging buffer for every rank, and parcels for every pair. The file is sparse, so a channel
+//! costs memory only once it is used.
 //!
 //! Slots and rings lie in rows, one for each rank that reads them, with one more row for the slots
 //! that all read. The system maps the neighbours of a page that is read, so this keeps a rank's
 //! resident memory to what it uses: a row and a column of each plane, and the common row. That is
-//! at most 3 × 3 + 2 × 1 MiB of slots and 3 MiB of rings.
+//! at most 3 × 3 + 2 × 1 MiB of slots, 2 × 1 MiB of parcels and 3 MiB of rings.
 
 #![allow(unsafe_code)]
 
@@ -24,11 +24,11 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::board::Board;
 use super::channel::Ring;
-use super::{Channel, Member};
-use crate::os::{Mapping, memory_file};
+use super::{Channel, Member, Parcels, parcels};
+use crate::os::{Mapping, core_cache_bytes, memory_file};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 const PAGE: usize = 4096;
 
@@ -40,6 +40,9 @@ const MAX_FLAG_SLOT: usize = 17 * 128;
 
 /// One flag slot of each channel that a rank sends on in one plane.
 const FLAG_BUDGET: usize = 80 << 10;
+
+/// The parcels that a rank shares with all its peers in one plane.
+const PARCEL_BUDGET: usize = 1 << 20;
 
 /// What a plane carries.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +62,8 @@ pub(crate) struct Plane {
     staging: usize,
     /// Bytes in one slot of a staging buffer, which has two banks of one slot a rank.
     slot_bytes: usize,
+    /// Bytes in one parcel.
+    pub parcel_bytes: usize,
 }
 
 impl Plane {
@@ -74,7 +79,8 @@ impl Plane {
         let flag_slot = share(FLAG_BUDGET, ranks).min(MAX_FLAG_SLOT);
         let staging = (channels + ranks * ranks * Ring::bytes(flag_slot)).next_multiple_of(PAGE);
         let slot_bytes = share(budget, 2 * ranks).min(MAX_STAGING_SLOT);
-        Self { size: ranks, channels, flag_slot, staging, slot_bytes }
+        let parcel_bytes = share(PARCEL_BUDGET, parcels::COUNT * (ranks - 1).max(1));
+        Self { size: ranks, channels, flag_slot, staging, slot_bytes, parcel_bytes }
     }
 
     /// Bytes in one rank's staging buffer.
@@ -94,8 +100,18 @@ impl Plane {
         slots + (3 * owner + bank) * self.size * self.slot_stride()
     }
 
+    fn parcel_stride(&self) -> usize {
+        self.parcel_bytes + align::SLICE as usize
+    }
+
+    /// Where the parcels of ranks `low` and `high` start in the segment. These follow the runs.
+    fn parcels(&self, low: usize, high: usize) -> usize {
+        let pair = high * (high + 1) / 2 + low;
+        self.run(self.size, 0) + pair * parcels::COUNT * self.parcel_stride()
+    }
+
     fn end(&self) -> usize {
-        self.run(self.size, 0).next_multiple_of(PAGE)
+        self.parcels(0, self.size).next_multiple_of(PAGE)
     }
 
     /// The offset of that run from the start of its owner's column.
@@ -156,6 +172,11 @@ impl Traffic {
         Plane::new(size, self).resources()
     }
 
+    /// The longest piece that can travel in a parcel there.
+    pub fn parcel_bytes(self, size: u32) -> u64 {
+        Plane::new(size, self).parcel_bytes as u64
+    }
+
     /// The most bytes that cross a staging buffer at a time there.
     pub fn slot_bytes(self, size: u32) -> u64 {
         Plane::new(size, self).slot_bytes as u64
@@ -180,6 +201,7 @@ impl Segment {
         let segment = Self { mapping: Mapping::writable(&file)?, size };
         segment.board().version.store(VERSION, Relaxed);
         segment.board().size.store(size, Relaxed);
+        segment.board().core_cache.store(core_cache_bytes().unwrap_or(0), Relaxed);
         Ok((segment, file))
     }
 
@@ -229,6 +251,12 @@ impl Segment {
         self.members().iter().for_each(|member| _ = member.bell.ring());
     }
 
+    /// `rank`'s view of the parcels that it shares with `peer`, as they are at the start.
+    pub fn parcels(&self, plane: &Plane, rank: Rank, peer: Rank) -> Parcels {
+        let start = self.at(plane.parcels(rank.min(peer) as usize, rank.max(peer) as usize));
+        Parcels::new(start, plane.parcel_stride(), rank, peer)
+    }
+
     /// `rank`'s end of its channel with `peer`.
     ///
     /// # Safety
@@ -255,7 +283,9 @@ mod tests {
             let [collectives, messages] =
                 [Traffic::Collectives, Traffic::Messages].map(|t| Plane::new(size, t));
             let channels = 2 * 2 * size as usize * Ring::bytes(collectives.flag_slot);
-            let touched = 3 * collectives.staging_bytes() + 2 * messages.staging_bytes() + channels;
+            let slots = 3 * collectives.staging_bytes() + 2 * messages.staging_bytes();
+            let parcels = 2 * (size as usize - 1) * parcels::COUNT * collectives.parcel_bytes;
+            let touched = slots + parcels + channels;
             assert!(touched <= 16 << 20, "{size} ranks touch {touched} bytes");
             assert!(collectives.resources().inline_bytes >= 64 && messages.slot_bytes >= 1024);
             assert!(

@@ -32,8 +32,8 @@ pub(super) fn spare() -> io::Result<Descriptor> {
 }
 
 impl Switchboard {
-    /// Sends the bulletin of communicator `id`, and returns the ranks that it is for. It blocks only
-    /// if no connection can be kept, and then for the [`FAREWELL`] that `began`.
+    /// Sends the bulletin of communicator `id`, and returns the ranks that it is for. It blocks
+    /// only if no connection can be kept, and then for the [`FAREWELL`] that `began`.
     pub fn announce(&mut self, id: Uuid, audience: Audience, began: Instant) -> Vec<Rank> {
         let remote = self.ledger.view(id).map_or(Vec::new(), |view| view.remote().rev().collect());
         let listeners = remote.into_iter().enumerate().filter(|&(distance, peer)| {

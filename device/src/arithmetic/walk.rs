@@ -1,0 +1,54 @@
+//! The order in which a loop takes its blocks.
+
+use super::Operands;
+
+/// The offsets of the whole blocks in a range, taken from several parts of it in turn.
+///
+/// A processor fetches only so far ahead of one run of addresses. Where each line comes from a far
+/// cache, several runs keep more of them in flight.
+#[derive(Clone, Debug)]
+pub struct Walk {
+    at: usize,
+    /// Where the first part has got to, and where it ends.
+    first: usize,
+    first_end: usize,
+    part: usize,
+    /// Where the last whole block ends.
+    pub end: usize,
+}
+
+impl Walk {
+    /// Two win about half as much, and eight no more.
+    const PARTS: usize = 4;
+
+    /// Shorter parts end before the fetching ahead has begun.
+    const SHORTEST_PART: usize = 1024;
+
+    /// Takes `start..end` of `sources` that are read side by side. More than two are runs enough.
+    #[inline(always)]
+    pub fn new(start: usize, end: usize, sources: usize) -> Self {
+        let blocks = (end - start) / Operands::BLOCK;
+        let is_split = sources <= 2 && end - start >= Self::PARTS * Self::SHORTEST_PART;
+        // An odd number of blocks, so that the parts do not fall in the same cache sets.
+        let part = if is_split { blocks.div_ceil(Self::PARTS) | 1 } else { 1 } * Operands::BLOCK;
+        let end = start + blocks * Operands::BLOCK;
+        Self { at: start, first: start, first_end: start + part, part, end }
+    }
+}
+
+impl Iterator for Walk {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        if self.at >= self.end {
+            self.first += Operands::BLOCK;
+            if self.first >= self.first_end {
+                return None;
+            }
+            self.at = self.first;
+        }
+        self.at += self.part;
+        Some(self.at - self.part)
+    }
+}
