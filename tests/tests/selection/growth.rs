@@ -32,7 +32,7 @@ impl Fabric for Work {
 
 /// What `rank` of `size` does for a call whose longer buffer has `whole` bytes, with root 0.
 fn work(operation: Operation, size: u32, rank: u32, whole: u64) -> Work {
-    let topology = Topology::of_servers(&vec![0; size as usize]).unwrap();
+    let topology = Topology::of_servers(vec![0; size as usize]).unwrap();
     let selector = Selector::new(Platform::cpu(&topology, 1.0), topology, Settings::default());
     let bytes = whole / u64::from(blocks(operation, size));
     let (input, output) = ([1 << 50, whole], [1 << 51, whole]);
