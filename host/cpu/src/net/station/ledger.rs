@@ -1,7 +1,7 @@
 //! What a station knows of each communicator. Its ranks make and drop theirs with no word to each
 //! other, so peers may speak of one before it is open here, or after it has closed.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
@@ -49,7 +49,8 @@ impl Entry {
 /// Its ranks are those of the job.
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
-    entries: HashMap<Uuid, Entry>,
+    /// A hash table would double under the endless turnover, though it holds no more.
+    entries: BTreeMap<Uuid, Entry>,
     /// Those that were not open when last listed, oldest first.
     remembered: VecDeque<Uuid>,
     /// The ranks whose stations have gone.
