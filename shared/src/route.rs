@@ -56,6 +56,10 @@ impl Algorithm {
     /// Whole buffers travel from neighbour to neighbour.
     pub const CHAIN: Self = Self(14);
 
+    /// The forms of a mesh, which alone reduce in rank order. Of two that cost the same, the first
+    /// is preferred.
+    pub const MESHES: [Self; 3] = [Self::MESH_ONE_SHOT, Self::STAR, Self::MESH];
+
     /// The ids that users' templates may take.
     pub const CUSTOM: core::ops::RangeInclusive<u32> = 1000..=1999;
 }

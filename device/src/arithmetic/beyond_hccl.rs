@@ -47,10 +47,7 @@ pub(crate) fn check(param: &OpParam, capabilities: Capabilities) -> Result<(), S
     }
     let is_strict = route.sizes[0] == param.rank_size
         && route.spans == 0
-        && matches!(
-            route.algorithms[0],
-            Algorithm::MESH | Algorithm::MESH_ONE_SHOT | Algorithm::STAR
-        );
+        && Algorithm::MESHES.contains(&route.algorithms[0]);
     let can_reduce = op.takes(data_type) && (is_strict || !op.needs_strict_order());
     let is_possible = capabilities.contains(Capabilities::FUSED)
         && (can_reduce || !param.operation.shape().reduces);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oxccl_shared::chip::{ARGUMENT_BYTES, reduces_locally};
 use oxccl_shared::limits::{MAX_ITEMS, TAG_BYTES};
-use oxccl_shared::{DataType, Direction, Extent, Item, Modes, OpMode, OpParam, Operation, Status};
+use oxccl_shared::{DataType, Direction, Item, Modes, OpMode, OpParam, Operation, Status};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::abi::{
@@ -144,22 +144,11 @@ impl Communicator {
     fn describe(&mut self, aicpu: &Aicpu, call: &Call<'_>) -> Result<()> {
         let rank = self.validator.rank as u32;
         let (call, blocks) = self.validator.check(call)?;
-        let (shape, size) = (call.operation.shape(), self.selector.topology().size() as usize);
-        let inputs = if shape.input.extent == Extent::Uneven { size } else { 0 };
-        let (input_blocks, output_blocks) = blocks.split_at(inputs);
-        let memory = |buffer: *const [u8]| [buffer.addr() as u64, buffer.len() as u64];
-        let mut arguments = Arguments {
-            comm_name: &self.name,
-            reduce_op: call.reduce_op,
-            root: call.root,
-            input: memory(call.input),
-            output: memory(call.output),
-            input_blocks,
-            output_blocks,
-            ..Arguments::new(rank, call.count, call.data_type)
-        };
+        let size = self.selector.topology().size();
+        let mut arguments = Arguments::of(&call, blocks, &self.name, rank, size);
         // The AICPU reaches no peer's memory, so what it reduces itself must land first.
-        let is_software = shape.reduces && !reduces_locally(call.data_type, call.reduce_op);
+        let is_software =
+            call.operation.shape().reduces && !reduces_locally(call.data_type, call.reduce_op);
         arguments.modes.set(Modes::LOCAL_REDUCE, is_software || !aicpu.settings.reduces_in_transit);
 
         let (mut determinism, bytes) = (0, call.count * call.data_type.size());

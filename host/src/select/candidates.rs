@@ -10,9 +10,6 @@ use crate::configurator::{Determinism, Entry, Name, Rule};
 use crate::error::refuse;
 use crate::{Algorithm as A, Operation, Result, registry};
 
-/// The forms of a mesh, in order of preference.
-pub(super) const MESHES: [A; 3] = [A::MESH_ONE_SHOT, A::STAR, A::MESH];
-
 /// A route that the kernel accepts, and its cost.
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
@@ -86,7 +83,7 @@ impl Lister<'_> {
         }
         if self.settings.determinism == Determinism::Strict && operation.shape().reduces {
             let is_strict = |Candidate { path: Path { route, tail }, .. }: &Candidate| {
-                MESHES.contains(&route.algorithms[0])
+                A::MESHES.contains(&route.algorithms[0])
                     && route.sizes[0] == size
                     && (tail.seats.is_empty() && tail.spans.is_empty())
             };
@@ -165,7 +162,7 @@ impl Lister<'_> {
         let is_useful = |&one: &A| {
             one != A::STAR || matches!(self.operation, Operation::Reduce | Operation::Broadcast)
         };
-        MESHES.into_iter().filter(is_useful).map(|one| self.levels.flat(one)).collect()
+        A::MESHES.into_iter().filter(is_useful).map(|one| self.levels.flat(one)).collect()
     }
 
     /// `algorithm` on as many levels as it can serve, and then on fewer.

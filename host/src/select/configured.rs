@@ -2,7 +2,7 @@
 
 use oxccl_shared::{DeviceType, OpMode};
 
-use super::candidates::{Candidate, Lister, MESHES};
+use super::candidates::{Candidate, Lister};
 use super::cost::blocks;
 use super::levels::Path;
 use crate::configurator::{AlgType, Determinism, Entry, Hardware, Level0, Level1, Level2};
@@ -84,7 +84,7 @@ impl Lister<'_> {
         // Devices would need a channel to every server for a mesh, and all-to-all needs that
         // anyway.
         if self.platform.is_cpu() || self.operation == Operation::AllToAll {
-            options.extend(MESHES);
+            options.extend(A::MESHES);
         }
         options
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use oxccl_cpu::{Call, Membership, Placement, Planner, Traffic};
-use oxccl_shared::{Block, Extent, Modes, Rank, ResourceContext, Status};
+use oxccl_shared::{Block, Modes, Rank, ResourceContext, Status};
 
 use super::record::{PIPELINE_DEPTH, SHORTEST_CHUNK, SHORTEST_DIRECT_ROUND_TRIP};
-use super::{Arguments, Platform, Selector, Settings};
+use super::{Arguments, Choice, Platform, Selector, Settings};
 use crate::topology::Topology;
 use crate::{Operation, Result};
 
@@ -92,9 +92,37 @@ impl CpuPlanner {
 
     /// The share of the last-level cache that all ranks' buffers come to, if each has an input and
     /// an output of `bytes`.
-    fn cache_load(&self, bytes: usize) -> f64 {
+    fn cache_load(&self, bytes: u64) -> f64 {
         let load = |cache| 2.0 * self.sharers * bytes as f64 / cache as f64;
         oxccl_cpu::cache_bytes().map_or(0.0, load)
+    }
+
+    /// What this rank lends, and what it writes past the caches. Other ranks need not agree.
+    fn modes(&self, call: &Arguments<'_>, choice: &Choice<'_>, placement: Placement) -> Modes {
+        let (operation, load) = (choice.operation, self.cache_load(call.output[1]));
+        let streams_staging = !placement.is_near && !choice.is_round_trip() && self.has_own_core;
+        let is_quicker_staged = if choice.is_round_trip() {
+            // Its slot changes hands once each way, and stays in cache. Reading in place beats that
+            // only while the peers' buffers are in this core's own cache.
+            load > LENDING_LOAD || !placement.is_near
+        } else {
+            // A lender must outwait its reader. That one is no quicker to read from a far cache
+            // than from memory, and if it gathers, it has other blocks to copy first.
+            let is_message = matches!(operation, Operation::Send | Operation::Receive);
+            let is_one_way = operation.shape().rooted && !is_message;
+            let total = |blocks: &[Block]| blocks.iter().map(|block| block.count).sum::<u64>();
+            let (is_gathered, sent) = match operation {
+                Operation::AllToAllV => (total(call.output_blocks) == 0, total(call.input_blocks)),
+                _ => (operation == Operation::Gather, call.count),
+            };
+            (is_gathered || (is_one_way && streams_staging))
+                && sent * call.data_type.size()
+                    <= PIPELINE_DEPTH * self.selector.platform.longest_chunk()
+        };
+        let mut modes = if is_quicker_staged { Modes::empty() } else { placement.modes };
+        modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
+        modes.set(Modes::STREAM_STAGING, streams_staging);
+        modes
     }
 }
 
@@ -113,55 +141,11 @@ impl Planner for CpuPlanner {
             false => self.selector.select(call.operation, bytes),
         };
         let choice = choice.or(Err(Status::NotSupported))?;
-        let arguments = Arguments::new(self.rank, call.count, call.data_type);
-
-        let is_uneven = call.operation.shape().input.extent == Extent::Uneven;
-        let (input_blocks, output_blocks) =
-            blocks.split_at(if is_uneven { self.selector.topology.size() as usize } else { 0 });
-
-        let mut modes = arguments.modes | placement.modes;
-        let load = self.cache_load(call.output.len());
-        modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
-        modes.set(
-            Modes::STREAM_STAGING,
-            !placement.is_near && !choice.is_round_trip() && self.has_own_core,
-        );
-        // A round trip's slot changes hands once each way, and stays in cache. Reading in place
-        // beats that only while the peers' buffers are in this core's own cache.
-        let is_quicker_staged = if choice.is_round_trip() {
-            load > LENDING_LOAD || !placement.is_near
-        } else {
-            // A lender must outwait its reader. That one is no quicker to read from a far cache
-            // than from memory, and if it gathers, it has other blocks to copy first.
-            let is_one_way = call.operation.shape().rooted && !call.is_message();
-            let is_gathered = call.operation == Operation::Gather
-                || (call.operation == Operation::AllToAllV
-                    && output_blocks.iter().all(|block| block.count == 0));
-            let sent = if is_uneven {
-                input_blocks.iter().map(|block| block.count).sum()
-            } else {
-                call.count
-            };
-            (is_gathered || (is_one_way && modes.contains(Modes::STREAM_STAGING)))
-                && sent * call.data_type.size()
-                    <= PIPELINE_DEPTH * self.selector.platform.longest_chunk()
-        };
-        if is_quicker_staged {
-            modes -= Modes::INPUT_MAPPED | Modes::OUTPUT_MAPPED;
-        }
-
-        let arguments = Arguments {
-            comm_name: &self.name,
-            reduce_op: call.reduce_op,
-            root: call.root,
-            modes,
-            input: [call.input.addr() as u64, call.input.len() as u64],
-            output: [call.output.addr() as u64, call.output.len() as u64],
-            resources: [std::ptr::from_ref(resources).addr() as u64, size_of_val(resources) as u64],
-            input_blocks,
-            output_blocks,
-            ..arguments
-        };
+        let mut arguments =
+            Arguments::of(call, blocks, &self.name, self.rank, self.selector.topology.size());
+        arguments.modes |= self.modes(&arguments, &choice, placement);
+        arguments.resources =
+            [std::ptr::from_ref(resources).addr() as u64, size_of_val(resources) as u64];
         choice.write(&arguments, record);
         Ok(())
     }

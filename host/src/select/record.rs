@@ -1,7 +1,8 @@
 //! Describes a call to the kernel.
 
+use oxccl_cpu::Call;
 use oxccl_shared::limits::{MAX_BYTES, NAME_BYTES, TAG_BYTES};
-use oxccl_shared::{Block, Item, Modes, OpParam, ParamView, Rank};
+use oxccl_shared::{Block, Extent, Item, Modes, OpParam, ParamView, Rank};
 
 use super::{Choice, Platform};
 use crate::{Algorithm, DataType, Operation, ReduceOp};
@@ -37,7 +38,31 @@ pub struct Arguments<'a> {
     pub items: &'a [Item],
 }
 
-impl Arguments<'_> {
+impl<'a> Arguments<'a> {
+    /// Those of a checked `call` by `rank` of `size`, with the `blocks` of its uneven buffers.
+    pub(crate) fn of(
+        call: &Call,
+        blocks: &'a [Block],
+        comm_name: &'a str,
+        rank: Rank,
+        size: u32,
+    ) -> Self {
+        let is_uneven = call.operation.shape().input.extent == Extent::Uneven;
+        let (input_blocks, output_blocks) =
+            blocks.split_at(if is_uneven { size as usize } else { 0 });
+        let memory = |buffer: *const [u8]| [buffer.addr() as u64, buffer.len() as u64];
+        Self {
+            comm_name,
+            reduce_op: call.reduce_op,
+            root: call.root,
+            input: memory(call.input),
+            output: memory(call.output),
+            input_blocks,
+            output_blocks,
+            ..Self::new(rank, call.count, call.data_type)
+        }
+    }
+
     /// A sum with no closing barrier, and with every other field empty or 0.
     pub const fn new(rank: Rank, count: u64, data_type: DataType) -> Self {
         Self {
