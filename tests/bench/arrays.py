@@ -88,17 +88,17 @@ class Contender:
         return self.output.copy()
 
     def time(self, calls: int, batch: int) -> float:
-        """Nanoseconds a call on the slowest rank, with the root rotating."""
-        spent, size = 0, mpi.size
+        """Nanoseconds a call, each batch on its own slowest rank, with the root rotating."""
+        spent, size = [], mpi.size
         for done in range(0, calls, batch):
             self.input.fill(done)
             mpi.Barrier()
             start = time.perf_counter_ns()
             for call in range(done, done + batch):
                 self.entry(self.input, self.output, call % size)
-            spent += time.perf_counter_ns() - start
+            spent.append(time.perf_counter_ns() - start)
             self.output.max()
-        return float(mpi.allreduce(spent / calls, MPI.MAX))
+        return float(np.max(mpi.allgather(spent), axis=0).sum() / calls)
 
 
 def compare(operation: str, rounds: int, bytes: int) -> None:

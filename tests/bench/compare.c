@@ -57,11 +57,6 @@ static double now(void) {
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-static double slowest(double time) {
-    MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, ALL);
-    return time;
-}
-
 static void await(Line *line, long value) {
     while (atomic_load_explicit(&line->value, memory_order_acquire) < value)
         if (crowded) sched_yield();
@@ -117,22 +112,32 @@ static void check(const Contender *contenders, float *expected) {
         }
 }
 
-/* Nanoseconds a call, over `calls` of them with the root rotating. */
+static void agree(double *times, int length, MPI_Op op) {
+    MPI_Allreduce(MPI_IN_PLACE, times, length, MPI_DOUBLE, op, ALL);
+}
+
+/* Nanoseconds a call, over `calls` of them with the root rotating. Each batch takes as long as its
+ * own slowest rank, so a root that returns early gains nothing by it. */
 static double time_calls(const Contender *contender, int calls, int batch) {
-    double spent = 0;
-    int root = 0;
-    for (int done = 0; done < calls; done += batch) {
+    int root = 0, batches = calls / batch;
+    double begins[batches], times[batches], spent = 0;
+    for (int done = 0; done < batches; done++) {
         write_input(contender, done);
         barrier();
-        double start = now();
+        begins[done] = now();
         for (int call = 0; call < batch; call++, root = root + 1 == size ? 0 : root + 1)
             contender->entry(world, contender->input, contender->output, count, root, counts);
-        spent += now() - start;
+        times[done] = now();
         /* On a shared core one rank's reading would otherwise count as another's call. */
         if (crowded) barrier();
         read_output(contender);
     }
-    return slowest(spent / calls);
+    /* There a rank also starts late, by as long as the others work. */
+    if (crowded) agree(begins, batches, MPI_MIN);
+    for (int done = 0; done < batches; done++) times[done] -= begins[done];
+    agree(times, batches, MPI_MAX);
+    for (int done = 0; done < batches; done++) spent += times[done];
+    return spent / calls;
 }
 
 static void copy(PARAMETERS) {

@@ -97,6 +97,8 @@ def gaps(
     )
     found = []
     for operation in args.operations or (SEVEN if contest.setting else OPERATIONS):
+        if setting == PYTHON and operation not in SEVEN:
+            continue
         # A mix is many calls, on a part of the buffer each.
         most = {"barrier": min(wanted), "mix": 8 << 20}.get(operation, math.inf)
         for peer in contest.peers:

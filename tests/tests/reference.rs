@@ -60,7 +60,7 @@ fn every_operation_either_side_of_each_threshold() {
         // A threshold of a slice is one of the whole buffer only where that is cut in slices.
         let is_sliced =
             matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast);
-        for &bytes in thresholds.iter().filter(|&&bytes| is_sliced || bytes <= 256 << 10) {
+        for &bytes in thresholds.iter().filter(|&&bytes| is_sliced || bytes <= 512 << 10) {
             for offset in [-1, 0, 1] {
                 let case = draw(operation, size, 0, random);
                 let count = (bytes / case.data_type.size()).saturating_add_signed(offset);
