@@ -20,6 +20,7 @@ from mpi4py import MPI
 import oxccl
 
 BACK_TO_BACK_BYTES = 1024
+WARMED_BYTES = 1 << 20
 ROUND_NS = 1.5e6
 
 mpi = MPI.COMM_WORLD
@@ -128,6 +129,8 @@ def compare(operation: str, rounds: int, bytes: int) -> None:
     alone = bytes > BACK_TO_BACK_BYTES
     once = contenders[0].time(mpi.size, 1)
     calls = mpi.size * (1 + int(ROUND_NS / mpi.size / once))
+    for contender in contenders if bytes <= WARMED_BYTES else []:
+        contender.time(8 * calls, 8 * calls)
     for round in range(rounds):
         times = [0.0] * len(contenders)
         for turn in range(len(contenders)):

@@ -25,7 +25,7 @@ float *ox_allocate(size_t count);
 
 /* Up to this size calls run back to back. Above it each is timed alone, with the input rewritten
  * before it and the output read after it. */
-enum { BACK_TO_BACK_BYTES = 1024, LIBRARIES = 5, CONTENDERS = 6 };
+enum { BACK_TO_BACK_BYTES = 1024, WARMED_BYTES = 1 << 20, LIBRARIES = 5, CONTENDERS = 6 };
 static const double ROUND_NS = 1.5e6;
 
 typedef struct {
@@ -169,6 +169,9 @@ static void compare(const Contender *contenders, float *expected, size_t bytes, 
     int alone = bytes > BACK_TO_BACK_BYTES, trial = alone ? size : 100 * size;
     double once = time_calls(contenders, trial, alone ? 1 : trial);
     int calls = size * (1 + (int)(ROUND_NS / size / once));
+    /* Short calls take milliseconds to touch all of an MPI's shared memory once. */
+    for (int which = 0; bytes <= WARMED_BYTES && which < LIBRARIES; which++)
+        time_calls(&contenders[which], 4 * calls, 4 * calls);
     for (int round = 0; round < rounds; round++) {
         double times[CONTENDERS], before = line_latency();
         for (int turn = 0; turn < CONTENDERS; turn++) {
