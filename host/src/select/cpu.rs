@@ -92,36 +92,20 @@ impl CpuPlanner {
 
     /// The share of the last-level cache that all ranks' buffers come to, if each has an input and
     /// an output of `bytes`.
-    fn cache_load(&self, bytes: u64) -> f64 {
+    fn cache_load(&self, bytes: usize) -> f64 {
         let load = |cache| 2.0 * self.sharers * bytes as f64 / cache as f64;
         oxccl_cpu::cache_bytes().map_or(0.0, load)
     }
 
     /// What this rank lends, and what it writes past the caches. Other ranks need not agree.
-    fn modes(&self, call: &Arguments<'_>, choice: &Choice<'_>, placement: Placement) -> Modes {
-        let (operation, load) = (choice.operation, self.cache_load(call.output[1]));
-        let streams_staging = !placement.is_near && !choice.is_round_trip() && self.has_own_core;
-        let is_quicker_staged = if choice.is_round_trip() {
-            // Its slot changes hands once each way, and stays in cache. Reading in place beats that
-            // only while the peers' buffers are in this core's own cache.
-            load > LENDING_LOAD || !placement.is_near
-        } else {
-            // A lender must outwait its reader. That one is no quicker to read from a far cache
-            // than from memory, and if it gathers, it has other blocks to copy first.
-            let is_message = matches!(operation, Operation::Send | Operation::Receive);
-            let is_one_way = operation.shape().rooted && !is_message;
-            let total = |blocks: &[Block]| blocks.iter().map(|block| block.count).sum::<u64>();
-            let (is_gathered, sent) = match operation {
-                Operation::AllToAllV => (total(call.output_blocks) == 0, total(call.input_blocks)),
-                _ => (operation == Operation::Gather, call.count),
-            };
-            (is_gathered || (is_one_way && streams_staging))
-                && sent * call.data_type.size()
-                    <= PIPELINE_DEPTH * self.selector.platform.longest_chunk()
-        };
+    fn modes(&self, call: &Call, choice: &Choice<'_>, placement: Placement) -> Modes {
+        let (load, is_round_trip) = (self.cache_load(call.output.len()), choice.is_round_trip());
+        // A round trip's slot changes hands once each way, and stays in cache. Reading in place
+        // beats that only while the peers' buffers are in this core's own cache.
+        let is_quicker_staged = is_round_trip && (load > LENDING_LOAD || !placement.is_near);
         let mut modes = if is_quicker_staged { Modes::empty() } else { placement.modes };
         modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
-        modes.set(Modes::STREAM_STAGING, streams_staging);
+        modes.set(Modes::STREAM_STAGING, !placement.is_near && !is_round_trip && self.has_own_core);
         modes
     }
 }
@@ -143,7 +127,7 @@ impl Planner for CpuPlanner {
         let choice = choice.or(Err(Status::NotSupported))?;
         let mut arguments =
             Arguments::of(call, blocks, &self.name, self.rank, self.selector.topology.size());
-        arguments.modes |= self.modes(&arguments, &choice, placement);
+        arguments.modes |= self.modes(call, &choice, placement);
         arguments.resources =
             [std::ptr::from_ref(resources).addr() as u64, size_of_val(resources) as u64];
         choice.write(&arguments, record);
