@@ -145,7 +145,7 @@ $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	command -v ip || (apt-get update -q && apt-get install -qy iproute2)
 	python3 -m venv $(TOOLS)
-	$(TOOLS)/bin/pip install --quiet ruff mypy matplotlib cmake pkgconf
+	$(TOOLS)/bin/pip install --quiet 'ruff==0.17.*' 'mypy==2.5.*' matplotlib cmake pkgconf
 	touch $@
 
 # conda-forge's build is for the CPU alone. PyPI's brings gigabytes of CUDA.

@@ -201,9 +201,11 @@ fn a_refused_launch_gives_a_status_and_logs_why() {
 
 #[test]
 fn a_custom_template_runs_in_its_own_binary_alone() {
+    // First, since both builds would install a missing toolchain.
+    let path = KERNEL.strip_prefix(SCRATCH.join("card")).unwrap();
     let (home, mut build) = (SCRATCH.join("pincer"), Command::new(root().join("linker/build.sh")));
     output(build.current_dir(root()).arg("aarch64").arg(&home).arg("oxccl-example"));
-    let own = home.join(KERNEL.strip_prefix(SCRATCH.join("card")).unwrap());
+    let own = home.join(path);
 
     // This process does not register the template, since other tests run every one that is.
     let cluster = Cluster::new(A2, "1x6", Some(oxccl::Algorithm::RING));
