@@ -123,7 +123,8 @@ def measure(args: argparse.Namespace, contest: Contest, rounds: list[Round]) -> 
     settings, waited = [contest.setting] if contest.setting else [NEAR, FAR], 0
     while any(gaps(args, contest, setting, rounds) for setting in settings):
         if work := gaps(args, contest, setting := contest.current_setting(), rounds):
-            peer, operation, lacking = work[0]
+            # The emptiest first, so that a long size whose rounds are dropped starves no others.
+            peer, operation, lacking = max(work, key=lambda gap: len(gap[2]))
             print(f"{operation}, {contest.ranks} ranks, {setting}: {peer.name}", file=sys.stderr)
             yield from contest.run(peer, operation, FEWEST_ROUNDS, lacking)
         elif (waited := waited + 1) > args.patience:

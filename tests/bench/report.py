@@ -74,7 +74,7 @@ def plot(cells: list[Cell], path: Path) -> None:
         panel.axhline(1, color="black", linewidth=1)
         panel.set(xscale="log", yscale="log", title=f"{memory.capitalize()} memory, {setting}")
         panel.xaxis.set_major_formatter(ticker.EngFormatter("B"))
-        panel.set_yticks([1, 2, 4], ["1x", "2x", "4x"])
+        panel.set_yticks([1, 2, 4, 8], ["1x", "2x", "4x", "8x"])
         panel.minorticks_off()
         panel.grid(alpha=0.3)
     figure.suptitle("Speed-up over the fastest MPI: 2 ranks, through C")
