@@ -1,19 +1,21 @@
 //! Hosts for a test: sets of namespaces, joined by a bridge that reaches nothing else.
 
 use std::ffi::OsStr;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, Stdio};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use tempfile::TempDir;
 
 /// Each has its own network, IPC, mount, UTS and PID namespaces, and one interface, `eth0`. All
-/// have this machine's host name. They end, with their processes, when this is dropped or its
-/// process dies.
+/// have this machine's host name, and share a temporary configuration folder. They end, with their
+/// processes, when this is dropped or its process dies.
 #[derive(Debug)]
 pub struct Hosts {
     switch: Namespaces,
     hosts: Vec<Namespaces>,
+    configuration: TempDir,
 }
 
 /// The process that keeps them, until its input is closed.
@@ -21,13 +23,15 @@ pub struct Hosts {
 struct Namespaces(Child);
 
 impl Namespaces {
-    fn new() -> Option<Self> {
+    fn new() -> Self {
         let mut command = Command::new("unshare");
         command.args("--net --ipc --mount --uts --pid --mount-proc --kill-child".split(' '));
         command.args(["sh", "-c", "ip link set lo up && echo && exec cat"]);
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut namespaces = Self(child.ok()?);
-        namespaces.0.stdout.take()?.read_exact(&mut [0]).ok().map(|()| namespaces)
+        let needs = "this test makes namespaces, which takes root, util-linux and iproute2";
+        let mut namespaces = Self(child.expect(needs));
+        namespaces.0.stdout.take().unwrap().read_exact(&mut [0]).expect(needs);
+        namespaces
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -50,13 +54,10 @@ fn run(mut command: Command, script: &str) {
 }
 
 impl Hosts {
-    /// Makes `count` hosts, unless this process may not.
-    pub fn new(count: usize) -> Option<Self> {
-        let Some(switch) = Namespaces::new() else {
-            warn_of_no_namespaces();
-            return None;
-        };
-        let hosts: Vec<_> = (0..count).map(|_| Namespaces::new().unwrap()).collect();
+    /// Makes `count` hosts. The test fails if this process may not.
+    pub fn new(count: usize) -> Self {
+        let switch = Namespaces::new();
+        let hosts: Vec<_> = (0..count).map(|_| Namespaces::new()).collect();
         let mut script = "ip link add name switch up type bridge".to_owned();
         for (index, host) in hosts.iter().enumerate() {
             let (port, keeper) = (format!("port{index}"), host.0.id());
@@ -68,12 +69,12 @@ impl Hosts {
         let mut shell = Command::new("nsenter");
         shell.args(["--net", "--target", &switch.0.id().to_string(), "sh"]);
         run(shell, &script);
-        let all = Self { switch, hosts };
+        let all = Self { switch, hosts, configuration: TempDir::new().unwrap() };
         for host in 0..count {
             let address = Self::address(host);
             all.shell(host, &format!("ip address add {address}/24 dev eth0; ip link set eth0 up"));
         }
-        Some(all)
+        all
     }
 
     /// The address of `host`, in a block that is kept for tests.
@@ -83,7 +84,9 @@ impl Hosts {
 
     /// A command that runs on `host`.
     pub fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {
-        self.hosts[host].command(program)
+        let mut command = self.hosts[host].command(program);
+        command.env("XDG_CONFIG_HOME", self.configuration.path());
+        command
     }
 
     /// Runs `script` on `host`. It must succeed.
@@ -95,14 +98,6 @@ impl Hosts {
     pub fn cut_off(&self, host: usize) {
         run(self.switch.command("sh"), &format!("ip link set port{host} nomaster"));
     }
-}
-
-/// Says that this test is not run in full. The harness would hide an `eprintln!`.
-pub fn warn_of_no_namespaces() {
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    let reason = "namespaces are not allowed here, or iproute2 is missing";
-    let line = format!("warning: {test} is skipped, or part of it is: {reason}\n");
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// A free port of `address`, below those that the system gives out by itself.

@@ -11,7 +11,7 @@ mod routes;
 use std::time::Duration;
 
 pub use buffers::Buffers;
-pub use hosts::{Hosts, free_port, loopback, warn_of_no_namespaces};
+pub use hosts::{Hosts, free_port, loopback};
 use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
 use oxccl_shared::{OpParam, Route};
 use oxccl_verify::Case;

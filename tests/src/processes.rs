@@ -22,17 +22,10 @@ impl Job {
         Self::here(size, |_, _| ())
     }
 
-    /// As [`start`](Self::start), on [`Hosts`] with these numbers of ranks. Where there can be
-    /// none, they are pretended.
+    /// As [`start`](Self::start), on [`Hosts`] with these numbers of ranks.
     pub fn across(layout: &[usize], body: impl FnOnce(Communicator)) -> Self {
         Self::act(|_| body(crate::config().from_env().unwrap()));
-        let lengths: Vec<_> = layout.iter().map(usize::to_string).collect();
-        match Hosts::new(layout.len()) {
-            Some(hosts) => Self::on(hosts, layout, |_, _| ()),
-            None => Self::here(layout.iter().sum(), |_, rank| {
-                _ = rank.env(env::PRETEND_HOSTS, lengths.join(","))
-            }),
-        }
+        Self::on(Hosts::new(layout.len()), layout, |_, _| ())
     }
 
     /// In a rank's process, runs `body` with its rank and exits. In the test's, does nothing.

@@ -203,10 +203,10 @@ fn ring_example_through_cmake() {
 
 #[test]
 fn across_hosts() {
-    let (hosts, loopback) = (oxccl_tests::Hosts::new(2), oxccl_tests::loopback());
+    let hosts = oxccl_tests::Hosts::new(2);
     let server = |host: usize, ranks: &[u32]| {
-        let ip = hosts.as_ref().map_or(loopback.ip(), |_| oxccl_tests::Hosts::address(host));
-        let port = |rank: u32| (u32::from(loopback.port()) + rank).to_string();
+        let ip = oxccl_tests::Hosts::address(host);
+        let port = |rank: u32| (u32::from(oxccl_tests::Job::PORT) + rank).to_string();
         let device = |&rank: &u32| {
             // A table must give devices addresses, which a CPU does not use.
             let (id, ip) = (rank.to_string(), format!("127.0.1.{}", rank + 1));
@@ -224,11 +224,8 @@ fn across_hosts() {
         (compile("tests/c/hosts.c", "hosts", &["hccl", "ascendcl"]), SCRATCH.join("hosts.json"));
     fs::write(&path, table.to_string()).unwrap();
     oxccl_tests::each(0..3, |rank| {
-        let mut command = match &hosts {
-            Some(hosts) => hosts.command(rank / 2, "env"),
-            None => isolated("/usr/bin/env".as_ref()),
-        };
-        let setting = if hosts.is_some() { "-i" } else { "OXCCL_PRETEND_HOSTS=2" };
-        run(command.arg(setting).arg(&program).arg(rank.to_string()).arg(&path));
+        let mut command = hosts.command(rank / 2, "sh");
+        command.args(["-c", r#"exec env -i XDG_CONFIG_HOME="$XDG_CONFIG_HOME" "$@""#, "sh"]);
+        run(command.arg(&program).arg(rank.to_string()).arg(&path));
     });
 }

@@ -37,7 +37,7 @@ fn expect_one_job(launchers: impl IntoIterator<Item = Child>, ranks: usize) {
 
 /// With no master, and then at one, over TCP.
 fn under_mpi(program: &str, arguments: &str) {
-    let Some(hosts) = Hosts::new(1) else { return };
+    let hosts = Hosts::new(1);
     let mut mpi = command(Some(&hosts), 0, &installed(program), arguments);
     mpi.env("PRTE_MCA_if_include", "lo").env("PMIX_MCA_ptl_base_if_include", "lo");
     expect_one_job(mpi.spawn(), 3);
@@ -59,7 +59,7 @@ fn hydra() {
 fn torchrun_whose_store_has_the_port() {
     let torch =
         std::env::var_os("OXCCL_TEST_TORCH").map_or_else(|| installed("torch"), PathBuf::from);
-    let Some(hosts) = Hosts::new(2) else { return };
+    let hosts = Hosts::new(2);
     let (address, port) = (Hosts::address(0), Job::PORT);
     let node = |node| {
         let arguments = format!(

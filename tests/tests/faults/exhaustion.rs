@@ -150,8 +150,6 @@ fn past_each_limit_under_a_cap_on_memory(net: Net) {
     });
 }
 
-/// Where the test may not make a mount namespace, [`Usage`](crate::usage::Usage) still shows that
-/// `/dev/shm` is not used.
 #[test]
 fn a_full_dev_shm() {
     serve(|place| {
@@ -159,22 +157,15 @@ fn a_full_dev_shm() {
         unsafe {
             let (none, private) = (std::ptr::null(), libc::MS_REC | libc::MS_PRIVATE);
             let (tmpfs, size) = (c"tmpfs".as_ptr(), c"size=4k".as_ptr().cast());
-            if libc::unshare(libc::CLONE_NEWNS) == 0
-                && libc::mount(none, c"/".as_ptr(), none, private, none.cast()) == 0
-                && libc::mount(tmpfs, c"/dev/shm".as_ptr(), tmpfs, 0, size) == 0
-            {
-                std::fs::write("/dev/shm/full", [0; 8192]).unwrap_err();
-                println!("/dev/shm is full");
-            }
+            assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0, "a mount namespace takes root");
+            assert_eq!(libc::mount(none, c"/".as_ptr(), none, private, none.cast()), 0);
+            assert_eq!(libc::mount(tmpfs, c"/dev/shm".as_ptr(), tmpfs, 0, size), 0);
         }
+        std::fs::write("/dev/shm/full", [0; 8192]).unwrap_err();
         let (mut world, mut values) = (place.join(), vec![place.rank as f32; 64 << 20]);
         world.all_reduce_in_place(&mut values, Sum).unwrap();
         assert!(values.iter().all(|&value| value == 28.0));
         crate::usage::Usage::now();
     });
-    let mut crew = Crew::start(Net::Shm, 8, &[]);
-    crew.expect_success(0..8);
-    if crew.said(0, "/dev/shm is full").is_empty() {
-        oxccl_tests::warn_of_no_namespaces();
-    }
+    Crew::start(Net::Shm, 8, &[]).expect_success(0..8);
 }

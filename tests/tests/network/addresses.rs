@@ -27,7 +27,7 @@ fn act() {
 /// Runs `script` on each of two hosts, with its number from 1 in `$n`. Then a rank on each, with
 /// its `variables`, must listen on its `expected` address.
 fn run(script: &str, variables: [&[(&str, &str)]; 2], expected: [&str; 2]) {
-    let Some(hosts) = Hosts::new(2) else { return };
+    let hosts = Hosts::new(2);
     // Each host has its own mounts, and no name server.
     let names = "names() { f=$(mktemp); printf \"$1\" > $f; mount --bind $f /etc/hosts; rm $f; }";
     (0..2).for_each(|host| hosts.shell(host, &format!("{names}; n={}; {script}", host + 1)));
@@ -82,7 +82,7 @@ fn either_family_or_both() {
 #[test]
 fn a_host_with_only_the_loopback_of_ipv6() {
     act();
-    let Some(hosts) = Hosts::new(1) else { return };
+    let hosts = Hosts::new(1);
     hosts.shell(0, "ip link delete eth0; ip -4 address flush lo");
     let mut job = Job::on(hosts, &[2], |rank, command| {
         command.env(env::MASTER_ADDR, ["::1", "[::1]"][rank]).env(env::PRETEND_HOSTS, "1");

@@ -89,7 +89,7 @@ fn a_host_that_vanishes_is_found_by_the_timeout() {
         let error = std::iter::repeat_with(|| world.barrier()).find_map(Result::err).unwrap();
         expect(&error, ErrorKind::Timeout, &["rank 2 had stopped, or could not be reached"]);
     });
-    let (Some(hosts), folder) = (Hosts::new(3), tempfile::tempdir().unwrap()) else { return };
+    let (hosts, folder) = (Hosts::new(3), tempfile::tempdir().unwrap());
     let mut job = Job::on(hosts, &[1, 1, 1], |_, rank| _ = rank.env(CUT, folder.path()));
     for _ in (0..6000).take_while(|_| folder.path().read_dir().unwrap().count() < 3) {
         std::thread::sleep(Duration::from_millis(10));

@@ -170,7 +170,7 @@ fn another_user_of_the_masters_host_is_refused() {
         );
     });
     // Whoever can make hosts can also change user.
-    let Some(hosts) = oxccl_tests::Hosts::new(1) else { return };
+    let hosts = oxccl_tests::Hosts::new(1);
     Job::on(hosts, &[2], |_, _| ()).expect_success(0..2);
 }
 

@@ -23,7 +23,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 
 /// Connections that a listener keeps before they have shown that they belong to the job. Past this
 /// the oldest is dropped.
-pub(super) const MAX_STRANGERS: usize = 128;
+pub(crate) const MAX_STRANGERS: usize = 128;
 
 fn socket(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     let family = address.as_any().address_family();
@@ -36,7 +36,7 @@ fn socket(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     Ok(socket)
 }
 
-pub(super) fn listen(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
+pub(crate) fn listen(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     let listener = socket(address)?;
     net::bind(&listener, address)?;
     net::listen(&listener, BACKLOG)?;
@@ -44,23 +44,23 @@ pub(super) fn listen(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
 }
 
 /// Nothing, unless it is a TCP socket.
-pub(super) fn local_address(socket: impl AsFd) -> Option<SocketAddr> {
+pub(crate) fn local_address(socket: impl AsFd) -> Option<SocketAddr> {
     net::getsockname(socket).ok()?.try_into().ok()
 }
 
 /// Whether this process, or the system, has run out of descriptors or memory.
-pub(super) fn is_shortage(error: &io::Error) -> bool {
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
     let kinds = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
     Errno::from_io_error(error).is_some_and(|kind| kinds.contains(&kind))
 }
 
 /// Waits until one of `sockets` is ready, or for `patience`. It may return early.
-pub(super) fn wait(sockets: &mut [PollFd<'_>], patience: Duration) {
+pub(crate) fn wait(sockets: &mut [PollFd<'_>], patience: Duration) {
     let _ = poll(sockets, Timespec::try_from(patience).ok().as_ref());
 }
 
 #[derive(Debug)]
-pub(super) struct Connection {
+pub(crate) struct Connection {
     socket: Descriptor,
     /// As much of the next message as has come.
     incoming: Vec<u8>,

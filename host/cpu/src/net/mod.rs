@@ -6,11 +6,11 @@
 //!   bulletins by which ranks learn of each other's calls and failures.
 //! - `wire`: the frames of data on one connection, which the engine reads and writes itself.
 
-mod address;
-mod connection;
+pub(crate) mod address;
+pub(crate) mod connection;
 mod meeting;
 #[cfg(test)]
-mod mutation;
+pub(crate) mod mutation;
 mod station;
 mod wire;
 

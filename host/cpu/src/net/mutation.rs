@@ -4,13 +4,13 @@ use fastrand::Rng;
 use serde::Serialize;
 
 /// A generator for each round. `OXCCL_FUZZ_ROUNDS` asks for more than the usual few.
-pub(super) fn rounds() -> impl Iterator<Item = Rng> {
+pub(crate) fn rounds() -> impl Iterator<Item = Rng> {
     let rounds = std::env::var("OXCCL_FUZZ_ROUNDS").map_or(300, |text| text.parse().unwrap());
     (0..rounds).map(Rng::with_seed)
 }
 
 /// `bytes` with up to three changes, half of which fall near the start, where the structure is.
-pub(super) fn mutate(mut bytes: Vec<u8>, random: &mut Rng) -> Vec<u8> {
+pub(crate) fn mutate(mut bytes: Vec<u8>, random: &mut Rng) -> Vec<u8> {
     for _ in 0..random.usize(..4) {
         let reach = if random.bool() { bytes.len().min(64) } else { bytes.len() };
         let Some(at) = random.choice(0..reach) else { break };
@@ -27,7 +27,7 @@ pub(super) fn mutate(mut bytes: Vec<u8>, random: &mut Rng) -> Vec<u8> {
 }
 
 /// `message` with its length, mutated. That length is mostly right.
-pub(super) fn mutant(message: &impl Serialize, random: &mut Rng) -> Vec<u8> {
+pub(crate) fn mutant(message: &impl Serialize, random: &mut Rng) -> Vec<u8> {
     let body = mutate(postcard::to_allocvec(message).unwrap(), random);
     let framed = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
     if random.u8(..) < 32 { mutate(framed, random) } else { framed }

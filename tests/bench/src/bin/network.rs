@@ -79,7 +79,7 @@ fn start() {
 }
 
 fn shaped(layout: &[usize]) {
-    let Some(hosts) = Hosts::new(layout.len()) else { return };
+    let hosts = Hosts::new(layout.len());
     let homes: Vec<_> = (0..layout.len()).flat_map(|host| vec![host; layout[host]]).collect();
     for host in 0..layout.len() {
         hosts.shell(host, "tc qdisc add dev eth0 root tbf rate 1gbit burst 128kb latency 50ms");
