@@ -6,13 +6,14 @@ TORCH ?= $(CURDIR)/target/torch
 export OXCCL_TEST_TORCH := $(TORCH)
 export CARGO_TARGET_DIR := $(CURDIR)/target
 BUILT := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
+BUILD := cargo run --quiet --locked -p oxccl-build --
 TOOLS := target/tools
 PYTHON := target/python
 MSRV := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 OLD_RUST ?= $(CURDIR)/target/rust-$(MSRV)
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 
-.PHONY: all install uninstall sdk kernel ascend test lint soak sanitize test-neon test-python
+.PHONY: all install uninstall sdk drop-in kernel ascend test lint soak sanitize test-neon test-python
 .PHONY: bench bench-python bench-kernel bench-group bench-tcp
 .PHONY: release-check check-msrv check-licences check-packages
 
@@ -44,8 +45,7 @@ test: lint $(TORCH)/bin/torchrun
 
 test-neon:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
-	linker/toolchain.sh cargo test --locked -p oxccl-device --test arithmetic \
-		--target aarch64-unknown-linux-gnu --target-dir target/cross
+	$(BUILD) cargo aarch64 test -p oxccl-device --test arithmetic
 
 # Builds a wheel with the profile $(1), and installs it in an environment over PyTorch's.
 define install-wheel
@@ -106,22 +106,27 @@ bench-tcp: sdk $(TOOLS)/installed
 
 sdk:
 	cargo build --profile $(PROFILE) --locked -p oxccl-capi -p oxccl-group
-	host/capi/sdk/assemble.sh $(BUILT)/liboxccl_runtime.so target/sdk
-	linker/build.sh host target/sdk
+	$(BUILD) sdk $(BUILT)/liboxccl_runtime.so target/sdk
+	$(BUILD) kernel host target/sdk
 	host/capi/group/install.sh $(BUILT)/liboxccl_group.so target/sdk/group
+
+# The drop-in libhccl.so alone, for this host, to stand in front of the SDK's.
+drop-in:
+	cargo build --profile $(PROFILE) --locked -p oxccl-ascend
+	$(BUILD) drop-in host $(BUILT)/liboxccl_ascend.a target/drop-in
 
 bench-group: sdk $(TORCH)/bin/torchrun
 	$(TORCH)/bin/python tests/bench/group.py $(ARGS)
 
 kernel:
-	linker/build.sh aarch64 target/ascend
+	$(BUILD) kernel aarch64 target/ascend
 	install -D -t target/aicpu target/ascend/opp/vendors/oxccl/aicpu/*/liboxccl_aicpu_kernel.*
 
 bench-kernel:
 	cargo bench --locked --profile dev -p oxccl-tests --bench expansion -- $(ARGS)
 
 ascend: kernel
-	host/ascend/package.sh target/ascend
+	$(BUILD) ascend target/ascend
 
 release-check: check-msrv check-licences check-packages
 

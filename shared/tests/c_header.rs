@@ -1,7 +1,6 @@
 //! Compiles the C header under assertions written from the Rust definitions.
 
 use std::mem::offset_of;
-use std::process::Command;
 
 use oxccl_shared::*;
 use strum::VariantArray;
@@ -106,12 +105,14 @@ fn compile(conditions: &[String]) -> Result<(), String> {
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, source).unwrap();
-    let output = Command::new("cc")
-        .args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-x", "c"])
+    let output = oxccl_build::Target::Host
+        .compiler(oxccl_build::Language::C)
+        .unwrap()
+        .args(["-fsyntax-only", "-Werror", "-x", "c"])
         .arg(concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include"))
         .arg(file.path())
         .output()
-        .expect("a C compiler named cc");
+        .expect("a C compiler");
     if output.status.success() {
         Ok(())
     } else {

@@ -5,12 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use libloading::Library;
 use oxccl::select::DeviceType;
 use oxccl::{Operation, registry};
+use oxccl_build::Target;
 use oxccl_shared::KernelLog;
 use oxccl_tests::aicpu::{Cluster, build_kernel, output, record, root};
 use oxccl_verify::Case;
@@ -33,11 +33,10 @@ struct Kernel {
 impl Kernel {
     fn load() -> Self {
         let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("expansion");
-        let (kernel, idle) = (build_kernel("host", &home), home.join("idle_hcomm.so"));
+        let (kernel, idle) = (build_kernel(Target::Host, &home), home.join("liboxccl_runtime.so"));
+        let source = root().join("tests/benches/idle_hcomm.c");
         output(
-            Command::new("cc")
-                .args(["-O2", "-shared", "-fPIC", "-Wl,-soname,liboxccl_runtime.so", "-o"])
-                .args([&idle, &root().join("tests/benches/idle_hcomm.c")]),
+            Target::Host.shared_library(&idle).unwrap().arg("-Wno-unused-parameter").arg(source),
         );
         // SAFETY: both were just built, have these symbols, and stay loaded.
         unsafe {

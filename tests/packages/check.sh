@@ -61,7 +61,7 @@ check_template() {
 check_crates() {
     rm -rf "$CARGO_TARGET_DIR/package"
     (cd "$scratch/repository" && cargo package --quiet --workspace --locked --no-verify \
-        --exclude oxccl-example --exclude oxccl-python \
+        --exclude oxccl-example --exclude oxccl-python --exclude oxccl-build \
         --exclude oxccl-tests --exclude oxccl-bench --exclude oxccl-panic)
     printf '[workspace]\nresolver = "3"\nmembers = ["oxccl*"]\n[patch.crates-io]\n' >Cargo.toml
     for archive in "$CARGO_TARGET_DIR"/package/*.crate; do

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use oxccl::select::{Arguments, Choice, DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Topology};
+use oxccl_build::{Language, Target, kernel};
 use oxccl_shared::{
     AicpuContext, Capabilities, Channel, Direction, Item, Modes, Rank, ResourceContext, chip,
 };
@@ -26,10 +27,16 @@ pub fn output(command: &mut Command) -> String {
     stdout.into()
 }
 
-/// Builds the kernel for `machine`, `host` or `aarch64`, into the toolkit `home`.
-pub fn build_kernel(machine: &str, home: &Path) -> PathBuf {
-    output(Command::new(root().join("linker/build.sh")).current_dir(root()).arg(machine).arg(home));
-    home.join("opp/vendors/oxccl/aicpu/kernel/liboxccl_aicpu_kernel.so")
+/// This host's compiler for `language`, with warnings as errors.
+pub fn compiler(language: Language) -> Command {
+    let mut command = Target::Host.compiler(language).unwrap();
+    command.arg("-Werror");
+    command
+}
+
+/// Builds the kernel for `target`, into the toolkit `home`.
+pub fn build_kernel(target: Target, home: &Path) -> PathBuf {
+    kernel::build(target, home, kernel::BUILT_IN).unwrap()
 }
 
 /// Ranks on one kind of chip.

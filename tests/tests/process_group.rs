@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use oxccl::ReduceOp::{Avg, Max, Sum};
 use oxccl::{ErrorKind, GroupOptions, ProcessGroup, bf16};
+use oxccl_build::Language;
+use oxccl_tests::aicpu::compiler;
 use oxccl_tests::{config, each, loopback};
 
 /// Each test has an address of its own, so that no other takes its port.
@@ -117,7 +119,7 @@ static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     std::fs::create_dir_all(prefix.join("vendor")).unwrap();
     for (name, which) in [("libhccl.so", "-DHCCL"), ("libascendcl.so", "-DACL")] {
         let (source, mock) = (ROOT.join("tests/group/vendor.c"), prefix.join("vendor").join(name));
-        run(Command::new("cc").args(["-shared", "-fPIC", which, "-o"]).args([mock, source]));
+        run(compiler(Language::C).args(["-shared", which, "-o"]).args([mock, source]));
     }
     prefix
 });
@@ -141,9 +143,9 @@ fn compile(source: &str) -> PathBuf {
     let torch = torch.map_or_else(|| ROOT.join("target/torch"), PathBuf::from);
     let (program, is_c) =
         (PREFIX.join(source.file_stem().unwrap()), source.extension().unwrap() == "c");
-    let mut command = Command::new(if is_c { "cc" } else { "c++" });
+    let mut command = compiler(if is_c { Language::C } else { Language::Cpp });
     command.arg(if is_c { "-std=c11" } else { "-std=c++20" });
-    command.args(["-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).args([&program, &source]);
+    command.args(["-O0", "-pthread", "-o"]).args([&program, &source]);
     command.arg("-I").arg(PREFIX.join("include"));
     let mut folders = vec![PREFIX.join("lib"), PREFIX.join("vendor")];
     command.args(["-Wl,--no-as-needed", "-lhccl", "-lascendcl", "-loxccl_group"]);

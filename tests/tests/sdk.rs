@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use oxccl_tests::aicpu::root;
-
-const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
+use oxccl_build::Language::{C, Cpp};
+use oxccl_tests::aicpu::{compiler, root};
 
 /// An empty folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -31,7 +30,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
     let (assembled, moved) = (SCRATCH.join("assembled"), SCRATCH.join("moved"));
     let runtime = BUILT.join("liboxccl_runtime.so");
-    run(Command::new(root().join("host/capi/sdk/assemble.sh")).arg(runtime).arg(&assembled));
+    oxccl_build::sdk::assemble(&runtime, &assembled).unwrap();
     fs::rename(assembled, &moved).unwrap();
     moved
 });
@@ -63,9 +62,8 @@ fn tool(name: &str) -> Command {
 
 fn compile(source: &str, program: &str, libraries: &[&str]) -> PathBuf {
     let (program, lib) = (SCRATCH.join(program), SDK.join("lib64"));
-    run(Command::new("cc")
+    run(compiler(C)
         .args(["-std=c11", "-O1", "-g", "-pthread"])
-        .args(WARNINGS)
         .args([root().join(source), "-o".into(), program.clone()])
         .arg(format!("-I{}", SDK.join("include").display()))
         .args([format!("-L{}", lib.display()), format!("-Wl,-rpath,{}", lib.display())])
@@ -93,9 +91,8 @@ static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| {
     let (sources, folder) = (root().join("tests/c/stand_in"), SCRATCH.join("kernel"));
     fs::create_dir(&folder).unwrap();
     fs::copy(sources.join("kernel.json"), folder.join("kernel.json")).unwrap();
-    run(Command::new("cc")
-        .args(["-shared", "-fPIC", "-Wl,-z,defs"])
-        .args(WARNINGS)
+    run(compiler(C)
+        .args(["-shared", "-Wl,-z,defs"])
         .args([sources.join("kernel.c"), "-o".into(), folder.join("libkernel.so")])
         .arg(format!("-I{}", SDK.join("include").display()))
         .args([format!("-L{}", SDK.join("devlib/device").display()), "-lccl_kernel".into()]));
@@ -140,13 +137,11 @@ fn each_header_stands_alone_in_c_and_cpp() {
         .flat_map(|folder| fs::read_dir(include.join(folder)).unwrap())
         .map(|entry| entry.unwrap().path())
         .collect();
-    for (compiler, language, standards) in
-        [("cc", "c", ["c99", "c11"]), ("c++", "c++", ["c++11", "c++17"])]
+    for (language, name, standards) in [(C, "c", ["c99", "c11"]), (Cpp, "c++", ["c++11", "c++17"])]
     {
         for standard in standards {
-            run(Command::new(compiler)
-                .args(["-fsyntax-only", "-pedantic", &format!("-std={standard}"), "-x", language])
-                .args(WARNINGS)
+            run(compiler(language)
+                .args(["-fsyntax-only", "-pedantic", &format!("-std={standard}"), "-x", name])
                 .args(&headers));
         }
     }
@@ -184,8 +179,7 @@ fn ring_example_through_pkg_config() {
         .env("PKG_CONFIG_PATH", SDK.join("lib64/pkgconfig"))
         .args(["--cflags", "--libs", "hccl"]));
     let program = SCRATCH.join("ring");
-    run(Command::new("cc")
-        .args(WARNINGS)
+    run(compiler(C)
         .args([&root().join("host/capi/examples/ring.c"), Path::new("-o"), &program])
         .args(flags.split_whitespace()));
     check_ring(&program);

@@ -10,7 +10,10 @@
 extern "C" {
 #endif
 
-/* The kernels that this process has launched. The vendor's operators add none. */
+/*
+ * The kernels that this library's operators have launched. The vendor's operators add none. The
+ * drop-in libhccl.so, liboxccl_ascend and the SDK's libhccl.so each keep their own count.
+ */
 uint64_t OxcclKernelLaunches(void);
 
 /* Reads the communicator's kernel log back from the device, and writes it to standard error. */

@@ -1,9 +1,12 @@
 //! The operator library for a card: every `Hccl<Op>`, in place of the vendor's `libhccl.so`.
 //!
 //! Communicators, streams and memory stay the vendor's, so it exports nothing of HCOMM or ACL. It
-//! loads them by name when the first operator is called.
+//! loads them by name when the first operator is called. The drop-in `libhccl.so` is this library
+//! linked with `forward.c`.
 
 #![allow(unsafe_code, non_snake_case)]
+
+mod vendor;
 
 use oxccl::ascend::Install;
 use oxccl_operators::ascend::{Ascend, Installed};

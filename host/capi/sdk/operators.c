@@ -60,3 +60,7 @@ BOTH(Send, 4, Buffer, Count, Type, Rank)
 BOTH(Recv, 4, Buffer, Count, Type, Rank)
 OPERATOR(BatchSendRecv, 2, HcclSendRecvItem *, uint32_t)
 FORWARD(HcclBarrier, (HcclComm comm, aclrtStream stream), (comm, stream))
+
+/* As oxccl_ascend.h declares it. It counts only what this library's operators have launched. */
+uint64_t oxccl_OxcclKernelLaunches(void);
+uint64_t OxcclKernelLaunches(void) { return oxccl_OxcclKernelLaunches(); }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::mem::offset_of;
-use std::process::Command;
+
+use oxccl_build::{Language, Target};
 
 use oxccl::{DataType, ReduceOp, Status};
 use oxccl_operators::types::HcclSendRecvItem;
@@ -219,14 +220,11 @@ fn conditions() -> Vec<String> {
     all
 }
 
-fn compile(compiler: &str, flags: &[&str], source: &str) -> Result<(), String> {
+fn compile(language: Language, flags: &[&str], source: &str) -> Result<(), String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, source).unwrap();
-    let mut command = Command::new(compiler);
-    command
-        .args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-I", INCLUDE])
-        .args(flags)
-        .arg(file.path());
+    let mut command = Target::Host.compiler(language).unwrap();
+    command.args(["-fsyntax-only", "-Werror", "-I", INCLUDE]).args(flags).arg(file.path());
     let output = command.output().expect("C and C++ compilers");
     if output.status.success() {
         Ok(())
@@ -242,7 +240,7 @@ fn assert_all(conditions: &[String]) -> Result<(), String> {
         .map(|header| format!("#include <{header}>\n"));
     let assertions =
         conditions.iter().map(|condition| format!("static_assert({condition}, \"\");\n"));
-    compile("c++", &["-x", "c++"], &includes.chain(assertions).collect::<String>())
+    compile(Language::Cpp, &["-x", "c++"], &includes.chain(assertions).collect::<String>())
 }
 
 #[test]
@@ -281,11 +279,11 @@ fn every_function_declared_is_exported() {
 fn each_header_stands_alone_in_c_and_cpp() {
     for header in HEADERS {
         let source = format!("#include <{header}>\n");
-        for (compiler, flags) in [
-            ("cc", ["-xc", "-std=c99", "-pedantic"]),
-            ("c++", ["-xc++", "-std=c++11", "-pedantic"]),
+        for (language, flags) in [
+            (Language::C, ["-xc", "-std=c99", "-pedantic"]),
+            (Language::Cpp, ["-xc++", "-std=c++11", "-pedantic"]),
         ] {
-            compile(compiler, &flags, &source).unwrap_or_else(|errors| panic!("{errors}"));
+            compile(language, &flags, &source).unwrap_or_else(|errors| panic!("{errors}"));
         }
     }
 }

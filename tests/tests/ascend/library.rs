@@ -5,22 +5,23 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use oxccl::ascend::Decoder;
-use oxccl_tests::aicpu::{output, root};
+use oxccl_build::{Language, Target, kernel};
+use oxccl_tests::aicpu::{compiler, output, root};
 
 use crate::{BUILT, Machine, SCRATCH, SDK, errors};
 
-fn compile(source: &str, name: &str, libraries: &[&str]) -> PathBuf {
+pub fn compile(source: &str, name: &str, libraries: &[&str]) -> PathBuf {
     let includes =
         [SDK.join("include"), root().join("host/ascend/include"), root().join("shared/include")];
-    let mut compiler = Command::new("cc");
-    compiler.args(["-std=c11", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror"]);
+    let mut compiler = compiler(Language::C);
+    compiler.args(["-std=c11", "-O1", "-pthread"]);
     compiler.args(includes.map(|folder| format!("-I{}", folder.display())));
     compiler.args([&SDK.join("lib64"), &*BUILT].map(|folder| format!("-L{}", folder.display())));
     output(compiler.arg(root().join(source)).arg("-o").arg(SCRATCH.join(name)).args(libraries));
     SCRATCH.join(name)
 }
 
-fn run(program: &Path, machine: &Machine) -> Command {
+pub fn run(program: &Path, machine: &Machine) -> Command {
     let mut command = Command::new(program);
     machine.apply(&mut command);
     command
@@ -68,7 +69,8 @@ fn it_exports_operators_and_nothing_of_acl_or_hcomm() {
         ours.lines().filter(|name| !operators.lines().any(|one| one == *name)).collect();
     let (sizing, own): (Vec<&str>, Vec<_>) =
         others.iter().partition(|name| name.contains("OpParam") || name.contains("CalcOpRes"));
-    assert_eq!((sizing.len(), own), (10, vec!["OxcclKernelLaunches", "OxcclShowKernelLog"]));
+    let expected = vec!["OxcclShowKernelLog", "oxccl_find_in_vendor", "oxccl_refuse"];
+    assert_eq!((sizing.len(), own), (10, expected));
     assert_eq!(ours.lines().count(), operators.lines().count() + others.len());
 }
 
@@ -110,14 +112,7 @@ fn garbage(name: &str) -> PathBuf {
 #[test]
 fn a_panic_is_logged_and_traps() {
     let home = SCRATCH.join("panic");
-    output(
-        Command::new(root().join("linker/build.sh"))
-            .current_dir(root())
-            .arg("host")
-            .arg(&home)
-            .arg("oxccl-panic"),
-    );
-    let kernel = home.join("opp/vendors/oxccl/aicpu/kernel/liboxccl_aicpu_kernel.so");
+    let kernel = kernel::build(Target::Host, &home, "oxccl-panic").unwrap();
     let mut program = run(&garbage("panicking"), &Machine::new("A3", "1x1"));
     let ended = program.current_dir(&home).arg(&kernel).output().unwrap();
     assert_eq!(ended.status.signal(), Some(libc::SIGILL));

@@ -1,6 +1,8 @@
 //! The kernel binary and the Ascend platform: as linked, under qemu, and on the stand-in.
 
 mod binary;
+mod drop_in;
+mod install;
 mod library;
 mod qemu;
 mod stand_in;
@@ -9,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use oxccl_build::Target;
 use oxccl_tests::aicpu::{build_kernel, output, root};
 
 /// A folder for all that these tests make.
@@ -19,7 +22,8 @@ static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The binary that a card gets.
-static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| build_kernel("aarch64", &SCRATCH.join("card")));
+static KERNEL: LazyLock<PathBuf> =
+    LazyLock::new(|| build_kernel(Target::Aarch64, &SCRATCH.join("card")));
 
 /// The folder with the libraries and the command, which Cargo does not build for a test.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -32,8 +36,8 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 /// The stand-in, with our kernel installed in it.
 static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
     let (sdk, runtime) = (SCRATCH.join("sdk"), BUILT.join("liboxccl_runtime.so"));
-    output(Command::new(root().join("host/capi/sdk/assemble.sh")).args([&runtime, &sdk]));
-    build_kernel("host", &sdk);
+    oxccl_build::sdk::assemble(&runtime, &sdk).unwrap();
+    build_kernel(Target::Host, &sdk);
     sdk
 });
 

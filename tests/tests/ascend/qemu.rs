@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use oxccl::ascend::Decoder;
 use oxccl::select::DeviceType::{A2, A3, Ascend950};
 use oxccl::{DataType, Operation, ReduceOp, Status};
+use oxccl_build::{Language, Target};
 use oxccl_shared::{KernelLog, OpParam};
 use oxccl_tests::aicpu::{Cluster, output, record, root};
 use oxccl_tests::templates;
@@ -22,14 +23,14 @@ const BASE: u64 = 0x20_0000_0000;
 static HARNESS: LazyLock<PathBuf> = LazyLock::new(|| {
     // Building the kernel installs the compiler.
     LazyLock::force(&KERNEL);
-    let compile = |name: &str, arguments: &[&str]| {
-        let mut compiler = Command::new("aarch64-linux-gnu-gcc");
-        output(compiler.current_dir(root()).args(arguments).arg("-o").arg(SCRATCH.join(name)));
-    };
     // The primitives are the program's own, so the library that the kernel needs is empty.
-    compile("libccl_kernel.so", &["-shared", "-x", "c", "/dev/null"]);
-    let source = "tests/tests/ascend/harness.c";
-    compile("harness", &[source, "-O2", "-Wall", "-Werror", "-rdynamic", "-pthread", "-Wl,-z,now"]);
+    Target::Aarch64.stub_library(&SCRATCH.join("libccl_kernel.so")).unwrap();
+    let mut compiler = Target::Aarch64.compiler(Language::C).unwrap();
+    compiler
+        .arg(root().join("tests/tests/ascend/harness.c"))
+        .arg("-o")
+        .arg(SCRATCH.join("harness"));
+    output(compiler.args(["-Wno-extra", "-Werror", "-rdynamic", "-pthread", "-Wl,-z,now"]));
     SCRATCH.join("harness")
 });
 

@@ -50,3 +50,8 @@ macro_rules! inner {
 
 each_operator!(public, ());
 each_operator!(inner, ());
+
+#[unsafe(no_mangle)]
+extern "C" fn oxccl_OxcclKernelLaunches() -> u64 {
+    Ascend::<Sdk>::launches()
+}

@@ -1,0 +1,51 @@
+//! The SDK: a folder that can stand as `ASCEND_HOME_PATH`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::{Target, files, run, source};
+
+const RUNTIME: &str = "liboxccl_runtime.so";
+
+/// The other CANN libraries that HCCL programs link. Each is a link to the runtime.
+const ALIASES: &[&str] = &[
+    "acl_rt",
+    "ascend_dump",
+    "ascendalog",
+    "ascendc_runtime",
+    "ascendcl",
+    "c_sec",
+    "error_manager",
+    "hcomm",
+    "msprofiler",
+    "profapi",
+    "runtime",
+];
+
+/// Lays out all but the kernel in `sdk`, around the `runtime` that `oxccl-capi` builds. The folder
+/// holds no absolute path, so it can be moved.
+pub fn assemble(runtime: &Path, sdk: &Path) -> Result<()> {
+    let (sources, lib) = (source("host/capi/sdk"), sdk.join("lib64"));
+    files::copy(&source("host/capi/include"), &sdk.join("include"))?;
+    files::copy(runtime, &lib.join(RUNTIME))?;
+    for name in ALIASES {
+        files::symlink(&lib.join(format!("lib{name}.so")), RUNTIME)?;
+    }
+    // What kernels link.
+    files::symlink(&sdk.join("devlib/device/libccl_kernel.so"), &format!("../../lib64/{RUNTIME}"))?;
+
+    run(Target::Host.shared_library(&lib.join("libunified_dlog.so"))?.arg(sources.join("log.c")))?;
+    run(Target::Host
+        .shared_library(&lib.join("libhccl.so"))?
+        .arg(sources.join("operators.c"))
+        .args([Path::new("-I"), &sdk.join("include"), Path::new("-L"), &lib])
+        .args(["-fno-plt", "-Wl,-rpath,$ORIGIN,-z,defs", "-loxccl_runtime"])
+        .args(["-Wl,--no-as-needed", "-lunified_dlog"]))?;
+
+    let template = std::fs::read_to_string(sources.join("hccl.pc"))?;
+    let pkg_config = template.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    files::write(&lib.join("pkgconfig/hccl.pc"), &pkg_config)?;
+    // Not in lib64, which CMake does not search on Debian.
+    files::copy(&sources.join("hccl-config.cmake"), &sdk.join("share/cmake/hccl/hccl-config.cmake"))
+}
