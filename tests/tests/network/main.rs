@@ -2,6 +2,7 @@
 
 mod addresses;
 mod failures;
+mod limits;
 mod meeting;
 mod operations;
 mod strangers;

@@ -17,6 +17,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 
+use super::cgroup::check_memory;
 use super::mapping::check_room;
 use super::memory_file;
 use super::snapshot::Snapshot;
@@ -63,6 +64,7 @@ struct Arena {
     file: OwnedFd,
     start: *mut u8,
     free: RangeAllocator<usize>,
+    in_use: usize,
     /// Only during a fork.
     snapshot: Option<Snapshot>,
 }
@@ -106,9 +108,13 @@ impl Arenas {
         }
         let align = if bytes >= PAGED_BYTES { page_size() } else { ALIGN };
         let bytes = bytes.max(1).next_multiple_of(align);
+        let in_use: usize = self.0.iter().map(|arena| arena.in_use).sum();
+        let swap = system.totalswap * u64::from(system.mem_unit);
+        check_memory(bytes as u64, in_use as u64, swap)?;
         loop {
             for (index, arena) in self.0.iter_mut().enumerate() {
                 if let Ok(range) = arena.free.allocate_range_aligned(bytes, align) {
+                    arena.in_use += bytes;
                     return Ok(Span {
                         start: arena.start.wrapping_add(range.start),
                         arena: index,
@@ -135,7 +141,7 @@ impl Arenas {
         span[0].store(start.addr(), Relaxed);
         span[1].store(bytes, Release);
         let free = RangeAllocator::new(0..bytes);
-        self.0.push(Arena { file, start: start.cast(), free, snapshot: None });
+        self.0.push(Arena { file, start: start.cast(), free, in_use: 0, snapshot: None });
         Ok(())
     }
 
@@ -151,6 +157,7 @@ impl Arenas {
             // SAFETY: the caller has given the block up.
             unsafe { span.start.write_bytes(0, bytes) };
         }
+        arena.in_use -= bytes;
         arena.free.free_range(span.range.clone());
     }
 

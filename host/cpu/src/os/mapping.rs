@@ -10,6 +10,7 @@ use std::ptr::null_mut;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 
 use super::Generation;
 
@@ -26,8 +27,20 @@ pub(super) fn check_room(bytes: usize) -> io::Result<()> {
     }
 }
 
+/// Fails unless a file may grow to `bytes`. The system would end the process with `SIGXFSZ`.
+pub(crate) fn check_file_size(bytes: usize) -> io::Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if limit < bytes as u64 => Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it takes a file of {bytes} bytes, and the limit (`ulimit -f`) is {limit}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// A file of `bytes` zeros that takes memory only where it is touched.
 pub(crate) fn memory_file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
+    check_file_size(bytes)?;
     let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     ftruncate(&file, bytes as u64)?;
     // Then no process can make another fault by cutting the file short.

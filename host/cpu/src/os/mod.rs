@@ -3,7 +3,9 @@
 mod allocation;
 mod arena;
 mod cache;
+mod cgroup;
 mod common;
+mod credentials;
 mod descriptor;
 mod inquiry;
 mod mapping;

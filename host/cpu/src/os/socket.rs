@@ -4,20 +4,21 @@
 //! and its answer a descriptor. There are no connections, so a process holds one socket however
 //! many peers it has, and the name vanishes with the process: that is how peers see it die.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrAny, SocketAddrUnix,
-    SocketFlags, SocketType,
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType,
 };
 use uuid::Uuid;
 
+use super::credentials::{self, Received};
 use super::{Descriptor, take_over};
 
 /// How long a request goes unanswered before it is sent again.
@@ -29,11 +30,13 @@ fn address(id: Uuid) -> io::Result<SocketAddrUnix> {
     Ok(SocketAddrUnix::new_abstract_name(&name)?)
 }
 
+const AT_ONCE: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
+
 fn socket() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let flags = SocketFlags::CLOEXEC;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
-    // The kernel then vouches for each sender, and names a client so that it can be answered.
-    net::sockopt::set_socket_passcred(&socket, true)?;
+    // The kernel then vouches for each sender.
+    sockopt::set_socket_passcred(&socket, true)?;
     Ok(socket)
 }
 
@@ -45,34 +48,15 @@ fn wait_readable(socket: impl AsFd, timeout: Option<Duration>) {
 
 struct Datagram {
     number: u32,
-    sender: Option<SocketAddrAny>,
-    /// An error if there was one, but no room for it among this process's descriptors.
-    file: io::Result<Option<OwnedFd>>,
+    received: Received,
 }
 
-/// The next datagram, if there is one, it is well formed, and its sender is this user.
+/// The next datagram, if there is one and it is well formed.
 fn receive(socket: impl AsFd) -> Option<Datagram> {
     let mut number = [0; 4];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1), ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let data = &mut [IoSliceMut::new(&mut number)];
-    let received = net::recvmsg(socket, data, &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
-    let (mut is_trusted, mut file) = (false, None);
-    for message in control.drain() {
-        match message {
-            RecvAncillaryMessage::ScmCredentials(sender) => {
-                is_trusted = sender.uid == rustix::process::getuid()
-            }
-            RecvAncillaryMessage::ScmRights(mut files) => file = files.next(),
-            _ => {}
-        }
-    }
-    let is_cut = received.flags.contains(ReturnFlags::CTRUNC);
-    (is_trusted && received.bytes == number.len()).then(|| Datagram {
-        number: u32::from_ne_bytes(number),
-        sender: received.address,
-        file: if is_cut { Err(Errno::MFILE.into()) } else { Ok(file) },
-    })
+    let received = credentials::receive(socket, &mut number, RecvFlags::empty()).ok()?;
+    (received.bytes == number.len())
+        .then(|| Datagram { number: u32::from_ne_bytes(number), received })
 }
 
 /// Whether the server `id` still exists. It is not disturbed, and need not be running.
@@ -99,7 +83,7 @@ impl Server {
     pub fn bind_here(id: Uuid, patience: Duration) -> io::Result<Server<Descriptor>> {
         let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
         let bind = || Descriptor::new(|| Self::bind(id).map(|server| server.0).map_err(errno));
-        let knock = || Ok(net::sendto(socket()?, &[], SendFlags::NOSIGNAL, &address(id)?));
+        let knock = || Ok(net::sendto(socket()?, &[], AT_ONCE, &address(id)?));
         let is_shut = || matches!(knock(), io::Result::Ok(Err(Errno::PIPE | Errno::CONNREFUSED)));
         take_over(patience, bind, is_shut).map(|socket| Server(socket.into_server()))
     }
@@ -113,11 +97,16 @@ pub(crate) struct Request {
 }
 
 impl<S: AsFd> Server<S> {
-    /// Waits for a request. May return early without one.
+    /// Waits for a request. May return early without one. Another user's is refused.
     pub fn accept(&self, timeout: Option<Duration>) -> Option<Request> {
         wait_readable(&self.0, timeout);
-        let Datagram { number, sender, .. } = receive(&self.0)?;
-        Some(Request { number, client: sender? })
+        let Datagram { number, received } = receive(&self.0)?;
+        let client = received.sender?;
+        if !received.is_own_user {
+            let _ = net::sendto(&self.0, &number.to_ne_bytes(), AT_ONCE, &client);
+            return None;
+        }
+        Some(Request { number, client })
     }
 
     pub fn answer(&self, request: &Request, file: BorrowedFd<'_>) {
@@ -131,7 +120,7 @@ impl<S: AsFd> Server<S> {
             &request.client,
             &[IoSlice::new(&number)],
             &mut control,
-            SendFlags::empty(),
+            AT_ONCE,
         );
     }
 }
@@ -147,7 +136,10 @@ pub(crate) struct Query {
 
 impl Query {
     pub fn new(server: Uuid, number: u32) -> io::Result<Self> {
-        Ok(Self { socket: socket()?, server, number, sent: None })
+        // An answer needs a name to go to, and gVisor gives a socket none of its own accord.
+        let (socket, name) = (socket()?, format!("oxccl/client/{}", Uuid::new_v4().simple()));
+        net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        Ok(Self { socket, server, number, sent: None })
     }
 
     /// Whether the server has ever been there.
@@ -155,19 +147,40 @@ impl Query {
         self.sent.is_some()
     }
 
-    /// Returns the file if it has come, waiting up to `patience` for it.
+    /// Returns the file if it has come, waiting about `patience` for it. If the server is another
+    /// user's, the error is `PermissionDenied`.
     pub fn poll(&mut self, patience: Duration) -> io::Result<Option<OwnedFd>> {
         if self.sent.is_none_or(|sent| sent.elapsed() > RESEND) {
             let request = self.number.to_ne_bytes();
+            // A server's queue may hold as few as ten. Those that sleep for room are woken singly.
+            let flags = if patience.is_zero() {
+                AT_ONCE
+            } else {
+                sockopt::set_socket_timeout(&self.socket, Timeout::Send, Some(patience))?;
+                SendFlags::NOSIGNAL
+            };
             match net::connect(&self.socket, &address(self.server)?)
-                .and_then(|()| net::send(&self.socket, &request, SendFlags::NOSIGNAL))
+                .and_then(|()| net::send(&self.socket, &request, flags))
             {
                 Ok(_) => self.sent = Some(Instant::now()),
-                Err(Errno::CONNREFUSED | Errno::PIPE | Errno::AGAIN) => {}
+                Err(Errno::AGAIN | Errno::INTR) => return self.answer(),
+                Err(Errno::CONNREFUSED | Errno::PIPE) => {}
                 Err(error) => return Err(error.into()),
             }
         }
         wait_readable(&self.socket, Some(patience));
-        receive(&self.socket).map_or(Ok(None), |answer| answer.file)
+        self.answer()
+    }
+
+    fn answer(&self) -> io::Result<Option<OwnedFd>> {
+        let Some(Datagram { received, .. }) = receive(&self.socket) else { return Ok(None) };
+        // Until the socket is connected, anyone can send to it.
+        if received.sender != Some(address(self.server)?.into()) {
+            return Ok(None);
+        }
+        match received.file? {
+            Some(file) if received.is_own_user => Ok(Some(file)),
+            _ => Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user")),
+        }
     }
 }

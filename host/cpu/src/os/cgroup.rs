@@ -1,0 +1,89 @@
+//! The limits that control groups, of version 1 or 2, put on this process.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use procfs::process::Process;
+
+/// An allocation of this size reads the memory limit anew.
+const LARGE_BYTES: u64 = 16 << 20;
+
+/// Fails unless this process's cgroups could hold `bytes` more than are `in_use`, with their share
+/// of the system's `swap`. The system would let them be mapped, and kill whoever touched them.
+pub(super) fn check_memory(bytes: u64, in_use: u64, swap: u64) -> io::Result<()> {
+    /// The limit as last read. Reading it costs more than a small allocation does.
+    static LIMIT: AtomicU64 = AtomicU64::new(0);
+    let total = in_use.saturating_add(bytes);
+    if bytes >= LARGE_BYTES || total > LIMIT.load(Relaxed) {
+        let folders = folders("memory").unwrap_or_default();
+        let least = folders.iter().filter_map(|folder| limit_in(folder, swap)).min();
+        LIMIT.store(least.unwrap_or(u64::MAX), Relaxed);
+    }
+    match LIMIT.load(Relaxed) {
+        limit if total > limit => Err(io::Error::new(
+            io::ErrorKind::OutOfMemory,
+            format!("{in_use} bytes are in use, and the cgroup's memory limit is {limit}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// This process's cgroup for `controller`, then those above it, as far as they are mounted.
+fn folders(controller: &str) -> Option<Vec<PathBuf>> {
+    let process = Process::myself().ok()?;
+    let cgroups = process.cgroups().ok()?.0;
+    // A controller that no hierarchy of version 1 has belongs to that of version 2.
+    let first = cgroups.iter().find(|one| one.controllers.iter().any(|name| name == controller));
+    let own = first.or_else(|| cgroups.iter().find(|one| one.hierarchy == 0))?;
+    process.mountinfo().ok()?.into_iter().find_map(|mount| {
+        let is_hierarchy = match first {
+            Some(_) => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
+            None => mount.fs_type == "cgroup2",
+        };
+        let below = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
+        is_hierarchy.then(|| below.ancestors().map(|path| mount.mount_point.join(path)).collect())
+    })
+}
+
+/// Word `index` of a file, unless it is `max` or -1, which mean no limit.
+fn number(folder: &Path, file: &str, index: usize) -> Option<u64> {
+    std::fs::read_to_string(folder.join(file)).ok()?.split_whitespace().nth(index)?.parse().ok()
+}
+
+fn limit_in(folder: &Path, swap: u64) -> Option<u64> {
+    let read = |file| number(folder, file, 0);
+    match read("memory.max") {
+        Some(memory) => {
+            Some(memory.saturating_add(swap.min(read("memory.swap.max").unwrap_or(swap))))
+        }
+        None => {
+            let both = read("memory.limit_in_bytes")?.saturating_add(swap);
+            Some(both.min(read("memory.memsw.limit_in_bytes").unwrap_or(both)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cgroup(files: &[(&str, &str)]) -> tempfile::TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        files
+            .iter()
+            .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        folder
+    }
+
+    #[test]
+    fn memory_limits_of_both_versions_with_swap() {
+        let limit = |files| limit_in(cgroup(files).path(), 50);
+        assert_eq!(limit(&[("memory.max", "max\n")]), None);
+        assert_eq!(limit(&[("memory.max", "100\n"), ("memory.swap.max", "0\n")]), Some(100));
+        assert_eq!(limit(&[("memory.max", "100\n"), ("memory.swap.max", "max\n")]), Some(150));
+        assert_eq!(limit(&[("memory.limit_in_bytes", "100\n")]), Some(150));
+        let both = [("memory.limit_in_bytes", "100\n"), ("memory.memsw.limit_in_bytes", "120\n")];
+        assert_eq!(limit(&both), Some(120));
+    }
+}

@@ -1,0 +1,59 @@
+//! The limits that containers and batch systems put on a rank.
+
+use oxccl::{Buffer, ErrorKind};
+use oxccl_tests::{Hosts, Job, config};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::TempDir;
+
+use crate::{check_sum, expect, tcp};
+
+/// Shows `members` a made-up cgroup with one `file`, above their own. No real cgroup is touched.
+fn cgroup(hosts: &Hosts, members: &[usize], file: &str, text: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join(file), text).unwrap();
+    std::fs::write(folder.path().join("memory.swap.max"), "0").unwrap();
+    let script = format!(
+        "for place in $(findmnt -rn -t cgroup,cgroup2 -o TARGET); do mount --bind {} $place; done",
+        folder.path().display()
+    );
+    members.iter().for_each(|&host| hosts.shell(host, &script));
+    folder
+}
+
+#[test]
+fn a_cgroups_memory_limit_bounds_library_memory() {
+    Job::act(|_| {
+        let allocate = |mebibytes: usize| Buffer::<u8>::zeroed(mebibytes << 20);
+        let words = ["cgroup's memory limit is 104857600"];
+        expect(&allocate(101).unwrap_err(), ErrorKind::System, &words);
+        let mut held: Vec<_> = (0..100).map(|_| allocate(1).unwrap()).collect();
+        expect(&allocate(1).unwrap_err(), ErrorKind::System, &words);
+        held.truncate(40);
+        allocate(60).unwrap();
+    });
+    let hosts = Hosts::new(1);
+    let _cgroup = cgroup(&hosts, &[0], "memory.max", "104857600\n");
+    Job::on(hosts, &[1], |_, _| ()).expect_success([0]);
+}
+
+#[test]
+fn a_file_size_limit_gives_an_error_and_no_signal() {
+    Job::act(|_| {
+        let limit = |current| {
+            setrlimit(Resource::Fsize, Rlimit { current, ..getrlimit(Resource::Fsize) }).unwrap()
+        };
+        let mut world = config().from_env().unwrap();
+        limit(Some(4096));
+        let errors = [
+            Buffer::<u8>::zeroed(1 << 20).unwrap_err(),
+            config().local(2).unwrap_err(),
+            tcp().local(2).unwrap_err(),
+            config().from_env().unwrap_err(),
+            world.split(0, 0).unwrap_err(),
+        ];
+        errors.iter().for_each(|error| expect(error, ErrorKind::System, &["`ulimit -f`) is 4096"]));
+        limit(Some(1 << 30));
+        check_sum(&mut config().from_env().unwrap(), 0);
+    });
+    Job::here(1, |_, _| ()).expect_success([0]);
+}
