@@ -30,7 +30,7 @@ impl Communicator {
     /// # Safety
     ///
     /// As [`start`](Self::start), with `source` as one more output.
-    pub(crate) unsafe fn start_from_any(
+    unsafe fn start_from_any(
         &mut self,
         call: &Call<'_>,
         source: NonNull<Rank>,

@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxccl_cpu::{ErrorKind, Fault, Membership, Monitor, Placing, Runtime, Settings};
@@ -23,7 +24,7 @@ use crate::{Config, Error, Family, Operation, Queue, Result};
 pub struct Communicator {
     pub(crate) runtime: Runtime,
     pub(crate) validator: Validator,
-    pub(crate) identity: Identity,
+    pub(crate) identity: Arc<Identity>,
     selector: Arc<Selector>,
     pub(crate) config: Config,
     monitor: Monitor,
@@ -35,6 +36,8 @@ pub struct Communicator {
 pub(crate) struct Identity {
     rank: u32,
     label: String,
+    /// Whether a caller has been given a failure, so that closing need not repeat it.
+    has_reported: AtomicBool,
 }
 
 impl Identity {
@@ -44,13 +47,20 @@ impl Identity {
     }
 
     #[cold]
+    pub fn introduce(&self, error: Error) -> Error {
+        error.within(&self.label)
+    }
+
+    /// The error that tells a caller of `fault`.
+    #[cold]
     pub fn failed(&self, fault: &Fault) -> Error {
+        self.has_reported.store(true, Relaxed);
         if matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted | ErrorKind::System)
             && fault.rank != Some(self.rank)
         {
             crate::env::tell_launcher();
         }
-        Error::fault(fault).within(&self.label)
+        self.introduce(Error::fault(fault))
     }
 }
 
@@ -88,7 +98,11 @@ impl Communicator {
             monitor: membership.monitor(&config.name),
             runtime: Runtime::new(membership, planner, settings),
             validator: Validator::new(rank as usize, size as usize, selector.steerings()),
-            identity: Identity { rank, label: format!("rank {rank} of {:?}", config.name) },
+            identity: Arc::new(Identity {
+                rank,
+                label: format!("rank {rank} of {:?}", config.name),
+                has_reported: AtomicBool::new(false),
+            }),
             selector,
             config,
         })
@@ -207,6 +221,26 @@ impl Communicator {
                 .inspect_err(|error| group.monitor.fail(&error.clone().into_fault(member)))?;
         }
         Ok(group)
+    }
+
+    /// Leaves the communicator, as dropping it does, and reports a failure that no call has.
+    ///
+    /// A rank that only sent in its last collectives cannot know that the others agreed with them.
+    /// So this gives its peers a second to reach those calls, and compares them.
+    pub fn close(mut self) -> Result<()> {
+        self.check_unreported()
+    }
+
+    pub(crate) fn check_unreported(&mut self) -> Result<()> {
+        let Identity { rank, has_reported, .. } = &*self.identity;
+        // In a forked child there is nothing to leave.
+        let engine = self.runtime.engine().ok().filter(|_| !has_reported.load(Relaxed));
+        match engine.map_or(Ok(()), |engine| engine.check_last_calls()) {
+            Err(fault) if (fault.kind, fault.rank) != (ErrorKind::Aborted, Some(*rank)) => {
+                Err(self.identity.failed(&fault))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background.

@@ -41,6 +41,18 @@ static void ranks_disagree(void) {
 
 static void only_one_rank_is_empty(void) { disagree(0, INT32, SUM); }
 
+static void two_roots_of_a_last_broadcast(void) {
+    Rank ranks[2];
+    int32_t values[2] = {0};
+    make_ranks(2, ranks);
+    for (int root = 0; root < 2; root++) {
+        OK(HcclBroadcast(&values[root], 1, INT32, root, ranks[root].comm, ranks[root].stream));
+    }
+    synchronize(ranks);
+    REFUSED(HcclCommDestroy(ranks[0].comm), HCCL_E_PARA, "EI0005", "root");
+    REFUSED(HcclCommDestroy(ranks[1].comm), HCCL_E_PARA, "EI0005", "root");
+}
+
 static void a_peer_leaves(void) {
     Rank ranks[2];
     int32_t value = 0;
@@ -102,6 +114,7 @@ static void the_environment_is_checked_before_the_pointers(void) {
 int main(void) {
     RUN(ranks_disagree);
     RUN(only_one_rank_is_empty);
+    RUN(two_roots_of_a_last_broadcast);
     RUN(a_peer_leaves);
     RUN(a_peer_never_calls);
     RUN(the_configured_timeout_beats_the_environment);

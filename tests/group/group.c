@@ -105,6 +105,18 @@ static void mismatches(void) {
     }
 }
 
+/* The master only sends, so its last broadcast succeeds whatever the others do. */
+static void a_last_broadcast(oxccl_group *world) {
+    oxccl_group *group = create(0);
+    int32_t values[2] = {0};
+    const bool is_master = options.is_master;
+    const oxccl_status status =
+        oxccl_group_broadcast(group, (void *[]){values}, 1, is_master ? 2 : 1, OXCCL_INT32);
+    OK(reduce(world, values, OXCCL_INT32, OXCCL_SUM));
+    const oxccl_status closed = oxccl_group_destroy(group);
+    CHECK(status == OXCCL_MISMATCH ? closed == OXCCL_SUCCESS : is_master && closed == OXCCL_MISMATCH);
+}
+
 static void *abort_once_it_waits(void *group) {
     const char *table = "";
     while (!strstr(table, "begun by ranks 0, 1; not reached by rank 2")) {
@@ -142,6 +154,7 @@ int main(int argc, char **argv) {
     bad_arguments(world);
     local_host_ip();
     mismatches();
+    a_last_broadcast(world);
     stuck(world, true);
     stuck(world, false);
 

@@ -58,7 +58,7 @@ fn closing_ends_waits_and_runs_callbacks() {
     assert!(!request.test().unwrap() && !request.wait_for(Duration::from_millis(1)).unwrap());
     std::thread::scope(|scope| {
         scope.spawn(|| assert_eq!(request.wait().unwrap_err().kind(), ErrorKind::Aborted));
-        queue.close();
+        queue.close().unwrap();
     });
     assert_eq!(result.try_recv().unwrap().unwrap_err().kind(), ErrorKind::Aborted);
     assert!(barrier().unwrap_err().to_string().contains("this rank has left"));
@@ -118,4 +118,43 @@ fn an_average_is_rounded_once_whatever_is_forced() {
             Some("op")
         );
     });
+}
+
+#[test]
+fn a_callback_can_wait_for_those_behind_it() {
+    let ([first, second], (sender, result)) = (queues(), channel());
+    let barrier = |queue: &OwnedQueue| queue.submit((), |call, ()| call.barrier()).unwrap();
+    // Each callback waits for the next, and the last for nothing.
+    let last = (0..3).fold(sender, |earlier, _| {
+        let (sender, later) = channel::<u32>();
+        barrier(&first).on_end(move || earlier.send(later.recv().unwrap() + 1).unwrap());
+        sender
+    });
+    barrier(&first).on_end(move || last.send(1).unwrap());
+    (0..4).for_each(|_| barrier(&second).wait().unwrap());
+    assert_eq!(result.recv_timeout(Duration::from_secs(60)), Ok(4));
+    first.close().unwrap();
+}
+
+#[test]
+fn a_full_queue_waits_for_room() {
+    const LIMIT: u32 = 16384;
+    let [receiver, sender] = queues();
+    let receive = || receiver.submit([0u32], |call, value| call.receive(value, 1, 0)).unwrap();
+    let send = |value| sender.submit([value], |call, value| call.send(value, 0, 0)).unwrap();
+    let mut requests: Vec<_> = (0..LIMIT).map(|_| receive()).collect();
+    assert!(receiver.may_be_full() && !receiver.wait_for_room(Duration::ZERO).unwrap());
+    let last = std::thread::scope(|scope| {
+        let one_more = scope.spawn(|| (receive(), requests[0].has_ended()));
+        std::thread::sleep(Duration::from_millis(50));
+        send(0);
+        let (request, had_room) = one_more.join().unwrap();
+        assert!(had_room);
+        request
+    });
+    requests.push(last);
+    (1..=LIMIT).for_each(|value| drop(send(value)));
+    for (request, value) in requests.into_iter().zip(0..) {
+        assert_eq!(request.wait().unwrap(), [value]);
+    }
 }

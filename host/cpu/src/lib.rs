@@ -28,7 +28,7 @@ mod shm;
 
 pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
-pub use engine::{Engine, Idle, MAX_PENDING, Pause, Ticket};
+pub use engine::{Completion, Engine, Idle, MAX_PENDING, Pause, Request, Ticket};
 pub use fault::{ErrorKind, Fault};
 pub use launch::{fold, vector_instructions};
 pub use membership::{Membership, Placing};

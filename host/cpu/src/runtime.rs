@@ -72,6 +72,11 @@ impl Runtime {
             .ok_or_else(Fault::forked)
     }
 
+    /// Whether the [engine](Self::engine) has calls that are unfinished and may yet finish.
+    pub fn is_busy(&self) -> bool {
+        self.seat.is_busy()
+    }
+
     /// Ends the pause of any thread that drives the [engine](Self::engine) itself.
     pub fn rouse(&self) {
         self.seat.rouse();

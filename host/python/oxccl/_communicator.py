@@ -176,7 +176,10 @@ class Communicator(Operations[None]):
         self._queue.abort(reason)
 
     def close(self) -> None:
-        """Waits for queued collectives, gives queued messages a second, and leaves."""
+        """Waits for queued collectives, gives queued messages a second, and leaves.
+
+        It raises a failure that no call or request has, such as that of a queued call.
+        """
         self._queue.close(True)
 
     def __enter__(self) -> Self:

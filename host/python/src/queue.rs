@@ -91,6 +91,9 @@ impl Queue {
             let Ok(operation) = operation.parse() else { refuse!("operation", "is not known") };
             let arguments = Arguments { operation, input, output, op, root, tag, counts };
             let call = arguments.convert(this.rank(), this.size())?;
+            while this.queue.may_be_full() && !py.detach(|| this.queue.wait_for_room(SLICE))? {
+                py.check_signals()?;
+            }
             py.detach(|| call.start(&this.queue, if is_queued { Duration::ZERO } else { SLICE }))
         };
         let request = start().map_err(|failure| {
@@ -133,13 +136,20 @@ impl Queue {
         });
     }
 
-    /// Leaves the communicator, at once or when its collectives have ended.
+    /// Leaves the communicator. If it `drains`, that is when its collectives have ended, and it
+    /// raises a failure that no call has.
     fn close(&self, py: Python<'_>, drains: bool) -> PyResult<()> {
         let mut outcome = Ok(());
         while drains && outcome.is_ok() && !py.detach(|| self.queue.drain(GRACE)).unwrap_or(true) {
             outcome = py.check_signals();
         }
-        py.detach(|| self.queue.close());
-        outcome
+        let reports = drains && outcome.is_ok();
+        let closed = py.detach(|| {
+            if !reports {
+                self.queue.leave();
+            }
+            self.queue.close()
+        });
+        outcome.and_then(|()| closed.map_err(|error| self.raise(py, error)))
     }
 }

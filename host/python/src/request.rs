@@ -57,7 +57,7 @@ impl Request {
 
     /// Does a little of the work, and says whether the call has ended, well or badly.
     fn done(&self, py: Python<'_>) -> bool {
-        self.request.outcome().is_some() || py.detach(|| self.request.test()).unwrap_or(true)
+        self.request.has_ended() || py.detach(|| self.request.poll()).unwrap_or(true)
     }
 
     /// The sender of a finished receive from any rank, and otherwise None.

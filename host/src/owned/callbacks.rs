@@ -1,20 +1,27 @@
 //! The threads that run completion callbacks.
 //!
-//! Such a thread waits for its calls as any caller would, so it does their work and needs no
-//! hand-off. There is one, unless a callback adds another: it may be about to block until that one
-//! has run, as PyTorch's communication hooks do, so that one goes to a thread that is free.
+//! One such *runner* waits for the calls as any caller would, so it does their work and needs no
+//! hand-off. Callbacks take turns, in the order in which their calls end.
+//!
+//! A callback may block until another has run: that is how it waits for a PyTorch future. Nothing
+//! shows when it does, so its turn has an end, and a second runner stands by to go on from there. A
+//! *nested* callback, which a callback has added, is the likeliest to be awaited and needs no turn.
 
 use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use oxccl_cpu::Work;
+use oxccl_cpu::{Ticket, Work};
 
 use super::Shared;
 use super::calls::Calls;
-use super::request::Job;
+
+/// How long a callback can hold up the next.
+const TURN: Duration = Duration::from_millis(50);
 
 type Callback = Box<dyn FnOnce() + Send>;
 
@@ -22,89 +29,167 @@ thread_local! {
     static IS_RUNNER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// One thread, and the callbacks that it has yet to run.
-pub(super) struct Runner {
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Activity {
+    /// It works on the calls until a callback is due.
+    Driving,
+    /// It looks again when a turn could have ended.
+    StandingBy,
+    Parked,
+    InCallback,
+}
+
+#[derive(Debug)]
+struct Runner {
     thread: Thread,
     handle: Option<JoinHandle<()>>,
-    waiting: Vec<(Arc<dyn Job>, Callback)>,
-    is_in_callback: bool,
+    activity: Activity,
 }
 
-impl Runner {
-    fn spawn(shared: &Arc<Shared>, index: usize) -> io::Result<Self> {
-        let shared = Arc::clone(shared);
-        let builder = thread::Builder::new().name("oxccl-callbacks".into());
-        let handle = builder.spawn(move || serve(&shared, index))?;
-        let thread = handle.thread().clone();
-        Ok(Self { thread, handle: Some(handle), waiting: Vec::new(), is_in_callback: false })
-    }
+/// Callbacks of one kind that have yet to run.
+#[derive(Default)]
+struct Backlog {
+    waiting: HashMap<Ticket, Vec<Callback>>,
+    due: VecDeque<Callback>,
+}
 
-    pub fn wake(&self) {
-        self.thread.unpark();
+impl Backlog {
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.due.is_empty()
     }
 }
 
-impl fmt::Debug for Runner {
+impl fmt::Debug for Backlog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runner").field("waiting", &self.waiting.len()).finish_non_exhaustive()
+        write!(f, "{} calls awaited, {} callbacks due", self.waiting.len(), self.due.len())
     }
 }
 
-pub(super) fn add(shared: &Arc<Shared>, job: Arc<dyn Job>, callback: Callback) {
-    let mut callback = Some(callback);
-    let _ = shared.visit(|calls| {
-        if job.has_ended() {
-            return;
-        }
-        let is_free = |runner: &Runner| !(IS_RUNNER.get() && runner.is_in_callback);
-        let index = calls.runners.iter().position(is_free).unwrap_or(calls.runners.len());
-        if index == calls.runners.len() {
-            match Runner::spawn(shared, index) {
-                Ok(runner) => calls.runners.push(runner),
-                Err(error) => return calls.abandon(&error),
+#[derive(Debug, Default)]
+pub(super) struct Callbacks {
+    ordinary: Backlog,
+    nested: Backlog,
+    /// The runner that is in an ordinary callback, and when its turn ends.
+    turn: Option<(usize, Instant)>,
+    runners: Vec<Runner>,
+}
+
+enum Next {
+    Run(Callback),
+    StandBy(Duration),
+    Park,
+    Exit,
+}
+
+impl Callbacks {
+    /// The call of `ticket` has ended.
+    pub fn make_due(&mut self, ticket: Ticket) {
+        for backlog in [&mut self.ordinary, &mut self.nested] {
+            if !backlog.waiting.is_empty() {
+                backlog.due.extend(backlog.waiting.remove(&ticket).into_iter().flatten());
             }
         }
-        calls.runners[index].waiting.extend(callback.take().map(|callback| (job, callback)));
-        calls.runners[index].wake();
+    }
+
+    pub fn wake_all(&self) {
+        self.runners.iter().for_each(|runner| runner.thread.unpark());
+    }
+
+    fn any_is(&self, activity: Activity) -> bool {
+        self.runners.iter().any(|runner| runner.activity == activity)
+    }
+
+    /// Sees to it that a runner is free for the next callback, which may be one that `needs_turn`.
+    fn summon(&mut self, shared: &Arc<Shared>, needs_turn: bool) -> io::Result<()> {
+        let can_wait = needs_turn && self.turn.is_some() && self.any_is(Activity::StandingBy);
+        if can_wait || self.any_is(Activity::Driving) {
+            return Ok(());
+        }
+        match self.runners.iter().find(|runner| runner.activity != Activity::InCallback) {
+            Some(runner) => runner.thread.unpark(),
+            None => {
+                let (shared, index) = (Arc::clone(shared), self.runners.len());
+                let builder = thread::Builder::new().name("oxccl-callbacks".into());
+                let handle = builder.spawn(move || serve(&shared, index))?;
+                let (thread, activity) = (handle.thread().clone(), Activity::Parked);
+                self.runners.push(Runner { thread, handle: Some(handle), activity });
+            }
+        }
+        Ok(())
+    }
+
+    /// What runner `index` does next. With `None` it drives the calls, and asks again.
+    fn next(&mut self, shared: &Arc<Shared>, index: usize, is_closed: bool) -> Option<Next> {
+        self.runners[index].activity = Activity::Parked;
+        self.turn.take_if(|&mut (holder, end)| holder == index || end <= Instant::now());
+        let due = self.nested.due.pop_front().or_else(|| {
+            let callback = self.ordinary.due.pop_front_if(|_| self.turn.is_none())?;
+            self.turn = Some((index, Instant::now() + TURN));
+            Some(callback)
+        });
+        let is_empty = self.ordinary.is_empty() && self.nested.is_empty();
+        let needs_driver = self.turn.is_none() || !self.nested.is_empty();
+        let (activity, next) = match due {
+            Some(callback) => (Activity::InCallback, Some(Next::Run(callback))),
+            None if is_empty && is_closed => (Activity::Parked, Some(Next::Exit)),
+            None if is_empty => (Activity::Parked, Some(Next::Park)),
+            None if needs_driver && !self.any_is(Activity::Driving) => (Activity::Driving, None),
+            None => {
+                let rest = self.turn.map_or(TURN, |(_, end)| end - Instant::now());
+                (Activity::StandingBy, Some(Next::StandBy(rest)))
+            }
+        };
+        self.runners[index].activity = activity;
+        if activity == Activity::InCallback && !is_empty {
+            // With no thread to be had, the rest still run when this callback returns.
+            let _ = self.summon(shared, self.nested.is_empty());
+        }
+        next
+    }
+}
+
+/// Runs `callback` when the call of `ticket` has ended.
+pub(super) fn add(shared: &Arc<Shared>, ticket: Ticket, callback: Callback) {
+    let mut callback = Some(callback);
+    let _ = shared.visit(|calls| {
+        if calls.engine().is_none_or(|engine| engine.outcome(ticket).is_some()) {
+            return;
+        }
+        let is_nested = IS_RUNNER.get();
+        if let Err(error) = calls.callbacks.summon(shared, !is_nested) {
+            return calls.abandon(&error);
+        }
+        let Callbacks { ordinary, nested, .. } = &mut calls.callbacks;
+        let backlog = if is_nested { nested } else { ordinary };
+        backlog.waiting.entry(ticket).or_default().extend(callback.take());
     });
     // Left over if the call has ended after all, or never will because this is a forked child.
     callback.into_iter().for_each(|callback| callback());
 }
 
-/// Waits for the threads of a queue that is closed.
+/// Waits for the runners of a queue that is closed.
 pub(super) fn join(shared: &Shared) {
-    if IS_RUNNER.get() {
-        return;
-    }
-    let take = |calls: &mut Calls| -> Vec<_> {
-        calls.runners.iter_mut().filter_map(|runner| runner.handle.take()).collect()
+    let take = |calls: &mut Calls| {
+        calls.callbacks.runners.iter_mut().find_map(|runner| runner.handle.take())
     };
-    shared.visit(take).into_iter().flatten().for_each(|handle| drop(handle.join()));
+    while !IS_RUNNER.get()
+        && let Ok(Some(handle)) = shared.visit(take)
+    {
+        drop(handle.join());
+    }
 }
 
-enum Next {
-    Run(Arc<dyn Job>, Callback),
-    Park,
-    Exit,
-}
-
-fn serve(shared: &Shared, index: usize) {
+fn serve(shared: &Arc<Shared>, index: usize) {
     IS_RUNNER.set(true);
     let next = |calls: &mut Calls| {
         let is_closed = calls.is_closed();
-        let runner = &mut calls.runners[index];
-        let due = runner.waiting.iter().position(|(job, _)| job.has_ended());
-        runner.is_in_callback = due.is_some();
-        match due.map(|at| runner.waiting.remove(at)) {
-            Some((job, callback)) => Some(Next::Run(job, callback)),
-            None if is_closed => Some(Next::Exit),
-            None => runner.waiting.is_empty().then_some(Next::Park),
-        }
+        calls.callbacks.next(shared, index, is_closed)
     };
     loop {
         match shared.until(next) {
             // The panic has been reported, and the other callbacks are not to blame.
-            Ok(Next::Run(_job, callback)) => drop(catch_unwind(AssertUnwindSafe(callback))),
+            Ok(Next::Run(callback)) => drop(catch_unwind(AssertUnwindSafe(callback))),
+            Ok(Next::StandBy(rest)) => thread::park_timeout(rest),
             Ok(Next::Park) => thread::park(),
             Ok(Next::Exit) | Err(_) => return,
         }

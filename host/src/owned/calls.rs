@@ -1,56 +1,47 @@
-//! The unfinished calls of an owned queue, and the communicator that they run on.
+//! What the threads that use an owned queue share: its communicator, and its callbacks.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use oxccl_cpu::{ErrorKind, Fault, Work};
+use oxccl_cpu::{Completion, Engine, ErrorKind, Fault, Work};
 
-use super::callbacks::Runner;
-use super::request::{Job, Slot};
-use crate::raw::{Idle, Pause, Submission, Ticket};
-use crate::{Communicator, Operation, Result};
+use super::callbacks::Callbacks;
+use super::request::Slot;
+use crate::raw::{Call, Idle, Pause, Submission, Ticket};
+use crate::{Communicator, Error, Operation, Result};
 
 #[derive(Debug)]
 pub(super) struct Calls {
-    /// Or what later calls fail with. First, so that it is dropped before the buffers that it uses.
+    /// Once it is closed, the error of later calls.
     communicator: Result<Communicator>,
-    /// In the order in which they end.
-    collectives: VecDeque<(Ticket, Arc<dyn Job>)>,
-    messages: Vec<(Ticket, Arc<dyn Job>)>,
     /// Kept until a visitor can drop them without holding the lock.
-    ended: Vec<Arc<dyn Job>>,
-    pub runners: Vec<Runner>,
+    ended: Vec<Arc<dyn Completion>>,
+    pub callbacks: Callbacks,
 }
 
 impl Calls {
     pub fn new(communicator: Communicator) -> Self {
-        Self {
-            communicator: Ok(communicator),
-            collectives: VecDeque::new(),
-            messages: Vec::new(),
-            ended: Vec::new(),
-            runners: Vec::new(),
-        }
+        Self { communicator: Ok(communicator), ended: Vec::new(), callbacks: Callbacks::default() }
     }
 
     pub fn communicator(&mut self) -> Result<&mut Communicator> {
         self.communicator.as_mut().map_err(|error| error.clone())
     }
 
+    /// `None` once the queue is closed.
+    pub fn engine(&mut self) -> Option<&mut Engine> {
+        self.communicator.as_mut().ok()?.runtime.engine().ok()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.communicator.is_err()
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.collectives.is_empty() && self.messages.is_empty()
+    pub fn is_full(&mut self) -> bool {
+        self.engine().is_some_and(|engine| engine.is_full())
     }
 
-    pub fn has_collectives(&self) -> bool {
-        !self.collectives.is_empty()
-    }
-
-    pub fn take_ended(&mut self) -> Vec<Arc<dyn Job>> {
+    pub fn take_ended(&mut self) -> Vec<Arc<dyn Completion>> {
         std::mem::take(&mut self.ended)
     }
 
@@ -61,79 +52,77 @@ impl Calls {
         &mut self,
         submission: &Submission<'_>,
         slot: &Arc<Slot<B>>,
-    ) -> Result<()> {
-        let communicator = self.communicator()?;
-        // SAFETY: the caller's promise, and the slot is kept below until the call has ended.
-        let (ticket, operation) = unsafe {
-            match submission {
-                Submission::Call(call) => (communicator.start(call, false)?, call.operation),
-                Submission::ReceiveAny(call) => {
-                    (communicator.start_from_any(call, slot.source())?, Operation::Receive)
-                }
+    ) -> Result<Option<Ticket>> {
+        let Communicator { runtime, validator, identity, .. } = self.communicator()?;
+        let (call, any_source) = match *submission {
+            Submission::Call(call) => (call, None),
+            Submission::ReceiveAny(call) => {
+                let (operation, root) = (Operation::Receive, validator.rank);
+                (Call { operation, root, ..call }, Some(slot.source()))
             }
         };
-        match (ticket, operation) {
-            (Some(ticket), Operation::Send | Operation::Receive) => {
-                self.messages.push((ticket, slot.clone()));
-            }
-            (Some(ticket), _) => self.collectives.push_back((ticket, slot.clone())),
-            (None, _) => slot.end(Ok(())),
-        }
+        let (checked, blocks) =
+            validator.check(&call).map_err(|error| identity.refused(call.operation, error))?;
+        // SAFETY: the call has been validated, and the engine keeps the slot until it has ended.
+        let started = runtime
+            .engine()
+            .and_then(|engine| unsafe { engine.submit(&checked, blocks, any_source, slot.clone()) })
+            .map_err(|fault| identity.failed(&fault));
         // Starting one call advances the others too.
         self.reap();
-        Ok(())
+        started
     }
 
     /// Makes one bounded attempt at progress.
     pub fn poll(&mut self) {
-        if let Ok(communicator) = &mut self.communicator {
-            communicator.poll();
-        }
+        self.engine().map(Engine::inspect);
         self.reap();
     }
 
-    /// Tells the calls that have ended so.
-    pub fn reap(&mut self) {
+    /// Collects the calls that have ended, and says whether there were any.
+    pub fn reap(&mut self) -> bool {
+        let engine = self.communicator.as_mut().ok().and_then(|world| world.runtime.engine().ok());
         let before = self.ended.len();
-        let mut settle = |(ticket, job): &mut (Ticket, Arc<dyn Job>)| {
-            let outcome = match &mut self.communicator {
-                Ok(communicator) => communicator.outcome(*ticket),
-                Err(error) => Some(Err(error.clone())),
-            };
-            outcome.map(|outcome| job.end(outcome)).is_some()
-        };
-        while let Some((_, job)) = self.collectives.pop_front_if(&mut settle) {
-            self.ended.push(job);
+        for (ticket, completion) in engine.into_iter().flat_map(Engine::completed) {
+            self.callbacks.make_due(ticket);
+            self.ended.push(completion);
         }
-        self.ended.extend(self.messages.extract_if(.., settle).map(|(_, job)| job));
-        if self.ended.len() > before {
+        let has_reaped = self.ended.len() > before;
+        if has_reaped {
             // Another thread may have gone to sleep waiting for one of them.
             self.rouse();
         }
+        has_reaped
     }
 
+    /// Leaves the communicator, and fails the unfinished calls because of `reason`.
     pub fn close(&mut self, kind: ErrorKind, reason: &str) {
-        let Ok(communicator) = &self.communicator else { return };
-        let (rank, message) =
-            (communicator.rank() as u32, format!("the communicator is closed: {reason}"));
-        let error = communicator.identity.failed(&Fault { kind, rank: Some(rank), message });
-        self.rouse();
-        self.communicator = Err(error);
         self.reap();
-        self.runners.iter().for_each(Runner::wake);
+        let unfinished = self.engine().map(Engine::detach_all).unwrap_or_default();
+        let Ok(communicator) = &self.communicator else { return };
+        let message = format!("the communicator is closed: {reason}");
+        let fault = Fault { kind, rank: Some(communicator.rank() as u32), message };
+        let error = communicator.identity.introduce(Error::fault(&fault));
+        self.rouse();
+        // First, so that no peer takes a buffer for data once its owner has it back.
+        self.communicator = Err(error);
+        for (ticket, completion) in unfinished {
+            completion.complete(Err(&fault));
+            self.callbacks.make_due(ticket);
+            self.ended.push(completion);
+        }
+        self.callbacks.wake_all();
     }
 }
 
 impl Work for Calls {
     fn is_busy(&self) -> bool {
-        !self.is_idle()
+        self.communicator.as_ref().is_ok_and(|communicator| communicator.runtime.is_busy())
     }
 
     fn drive(&mut self, idle: &mut Idle) -> Pause {
-        let pause = self.communicator.as_mut().map_or(Pause::NONE, |world| world.drive(idle));
-        let before = self.ended.len();
-        self.reap();
-        if self.ended.len() > before { Pause::NONE } else { pause }
+        let pause = self.engine().map_or(Pause::NONE, |engine| engine.drive(idle));
+        if self.reap() { Pause::NONE } else { pause }
     }
 
     fn rouse(&self) {

@@ -8,19 +8,22 @@ mod prepare;
 mod request;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use oxccl_cpu::{Driver, ErrorKind};
+use oxccl_cpu::{Driver, ErrorKind, Work};
 
 use self::calls::Calls;
 pub use self::prepare::{Prepare, Prepared};
 pub use self::request::OwnedRequest;
-use self::request::Slot;
+use self::request::{Hooks, Slot};
+use crate::communicator::Identity;
 use crate::raw::Submission;
 use crate::{Communicator, Error, Monitor, Result};
 
 /// A communicator whose calls own their buffers and go on in the background. Any thread can make
-/// calls, wait for them or abort them. Collectives run in the order in which they were made.
+/// calls, wait for them or abort them. Collectives run in the order in which they were made. A
+/// call waits only if 16,384 others are unfinished, until one of those ends.
 ///
 /// ```
 /// use oxccl::{OwnedQueue, ReduceOp};
@@ -46,6 +49,8 @@ use crate::{Communicator, Error, Monitor, Result};
 #[derive(Debug)]
 pub struct OwnedQueue {
     shared: Arc<Shared>,
+    /// Whether the last call made left no room for another.
+    was_full: AtomicBool,
     monitor: Monitor,
     rank: usize,
     size: usize,
@@ -53,12 +58,15 @@ pub struct OwnedQueue {
 
 /// What a queue shares with its requests.
 #[derive(Debug)]
-struct Shared(Driver<Calls>);
+struct Shared {
+    driver: Driver<Calls>,
+    identity: Arc<Identity>,
+}
 
 impl Shared {
     /// Drives the calls until `outcome` gives one.
     fn until<T>(&self, mut outcome: impl FnMut(&mut Calls) -> Option<T>) -> Result<T> {
-        let found = self.0.wait(|calls| Some((outcome(calls)?, calls.take_ended())));
+        let found = self.driver.wait(|calls| Some((outcome(calls)?, calls.take_ended())));
         // The ended calls' buffers are dropped here, where their destructors hold up nobody.
         found.map(|(found, _ended)| found).map_err(|fault| Error::fault(&fault))
     }
@@ -81,12 +89,9 @@ impl OwnedQueue {
     pub fn new(communicator: Communicator) -> Self {
         let (monitor, rank, size) =
             (communicator.monitor(), communicator.rank(), communicator.size());
-        Self {
-            shared: Arc::new(Shared(Driver::new(Calls::new(communicator)))),
-            monitor,
-            rank,
-            size,
-        }
+        let identity = Arc::clone(&communicator.identity);
+        let shared = Arc::new(Shared { driver: Driver::new(Calls::new(communicator)), identity });
+        Self { shared, was_full: AtomicBool::new(false), monitor, rank, size }
     }
 
     /// This rank's number, from 0.
@@ -105,7 +110,7 @@ impl OwnedQueue {
         buffers: B,
         prepare: impl for<'a> FnOnce(Prepare<'a>, &'a mut B) -> Result<Prepared<'a>>,
     ) -> Result<OwnedRequest<B>> {
-        let slot = Slot::new(buffers, |_| ());
+        let slot = Slot::new(buffers, Hooks::NONE);
         let prepared = slot.with(|buffers| Ok::<_, Error>(prepare(Prepare::new(), buffers)?.0))?;
         // SAFETY: the call borrows from the slot alone, which keeps the buffers until it has ended.
         unsafe { self.start(&prepared.submission(), slot, Duration::ZERO) }
@@ -126,7 +131,9 @@ impl OwnedQueue {
         patience: Duration,
     ) -> Result<OwnedRequest<B>> {
         // SAFETY: the caller's promise.
-        unsafe { self.start(submission, Slot::new(owner, finish), patience) }
+        unsafe {
+            self.start(submission, Slot::new(owner, Hooks { finish, ..Hooks::NONE }), patience)
+        }
     }
 
     /// # Safety
@@ -138,23 +145,39 @@ impl OwnedQueue {
         slot: Arc<Slot<B>>,
         patience: Duration,
     ) -> Result<OwnedRequest<B>> {
-        let (mut submission, mut is_late) = (Some(submission), timer(patience));
+        let (mut started, mut is_late) = (None, timer(patience));
         // One visit for both, so that a caller that waits never wakes the background thread.
-        self.shared.until(|calls| {
-            // SAFETY: the caller's promise.
-            match submission.take().map(|submission| unsafe { calls.start(submission, &slot) }) {
-                Some(Err(error)) => Some(Err(error)),
-                _ => (slot.outcome().is_some() || is_late()).then_some(Ok(())),
+        let ticket = self.shared.until(|calls| {
+            if started.is_none() && !calls.is_full() {
+                // SAFETY: the caller's promise.
+                started = Some(unsafe { calls.start(submission, &slot) });
+                self.was_full.store(calls.is_full(), Relaxed);
             }
+            started.take_if(|started| started.is_err() || slot.has_ended() || is_late())
         })??;
-        Ok(OwnedRequest::new(Arc::clone(&self.shared), slot))
+        Ok(OwnedRequest::new(Arc::clone(&self.shared), slot, ticket))
+    }
+
+    /// Whether the next call may have to wait for room. This does no work, and takes no lock.
+    pub fn may_be_full(&self) -> bool {
+        self.was_full.load(Relaxed)
+    }
+
+    /// Works until there is room for another call or `patience` has run out, and says whether there
+    /// is room. This is for a caller that must not wait long in making a call.
+    pub fn wait_for_room(&self, patience: Duration) -> Result<bool> {
+        let mut is_late = timer(patience);
+        self.shared.until(|calls| (!calls.is_full() || is_late()).then(|| !calls.is_full()))
     }
 
     /// Works until every collective has ended, and every message too unless `patience` runs out.
     /// Returns false if it runs out while a collective is unfinished.
     pub fn drain(&self, patience: Duration) -> Result<bool> {
         let mut is_late = timer(patience);
-        self.shared.until(|calls| (calls.is_idle() || is_late()).then(|| !calls.has_collectives()))
+        self.shared.until(|calls| {
+            let has_collectives = calls.engine().is_some_and(|engine| engine.has_collectives());
+            (!calls.is_busy() || is_late()).then_some(!has_collectives)
+        })
     }
 
     /// As [`Communicator::set_timeout`], and returns the timeout that it replaces.
@@ -188,10 +211,19 @@ impl OwnedQueue {
         let _ = self.shared.visit(|calls| calls.close(ErrorKind::Aborted, "this rank has left"));
     }
 
-    /// [Leaves](Self::leave), and then waits for the callbacks to have run, unless it is one.
-    pub fn close(&self) {
+    /// [Leaves](Self::leave), and then waits for the callbacks to have run, unless it is one. As
+    /// [`Communicator::close`] does, it reports an earlier failure that no call or request has.
+    pub fn close(&self) -> Result<()> {
+        let check = |calls: &mut Calls| {
+            let outcome = calls.communicator().map(Communicator::check_unreported);
+            calls.reap();
+            outcome
+        };
+        // A queue that is closed, or the parent's of this process, has nothing to report.
+        let outcome = self.shared.visit(check).flatten().unwrap_or(Ok(()));
         self.leave();
         callbacks::join(&self.shared);
+        outcome
     }
 }
 

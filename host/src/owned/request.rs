@@ -6,32 +6,37 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use oxccl_cpu::{Completion, Fault, Ticket};
 use oxccl_shared::Rank;
 
 use super::calls::Calls;
 use super::{Shared, callbacks, timer};
 use crate::Result;
 
-/// A call, whatever its buffers.
-pub(super) trait Job: fmt::Debug + Send + Sync {
-    fn end(&self, outcome: Result<()>);
-    fn has_ended(&self) -> bool;
+/// What is done to a call's buffers just before it reads them, and as it succeeds.
+pub(crate) struct Hooks<B> {
+    pub prepare: fn(&mut B),
+    pub finish: fn(&mut B),
+}
+
+impl<B> Hooks<B> {
+    pub const NONE: Self = Self { prepare: |_| (), finish: |_| () };
 }
 
 /// What a call shares with its request.
 pub(super) struct Slot<B> {
     /// Left alone while the call runs, which points into them.
     buffers: Mutex<Option<B>>,
-    finish: fn(&mut B),
+    hooks: Hooks<B>,
     /// The sender, for a receive from any rank.
     source: AtomicU32,
-    outcome: OnceLock<Result<()>>,
+    outcome: OnceLock<Result<(), Box<Fault>>>,
 }
 
 impl<B> Slot<B> {
-    pub fn new(buffers: B, finish: fn(&mut B)) -> Arc<Self> {
+    pub fn new(buffers: B, hooks: Hooks<B>) -> Arc<Self> {
         let (buffers, source) = (Mutex::new(Some(buffers)), AtomicU32::new(Rank::MAX));
-        Arc::new(Self { buffers, finish, source, outcome: OnceLock::new() })
+        Arc::new(Self { buffers, hooks, source, outcome: OnceLock::new() })
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<B>> {
@@ -47,18 +52,20 @@ impl<B> Slot<B> {
         NonNull::from(&self.source).cast()
     }
 
-    pub fn outcome(&self) -> Option<Result<()>> {
-        self.outcome.get().cloned()
+    pub fn has_ended(&self) -> bool {
+        self.outcome.get().is_some()
     }
 }
 
-impl<B: Send> Job for Slot<B> {
-    fn end(&self, outcome: Result<()>) {
-        self.outcome.get_or_init(|| outcome.map(|()| self.with(self.finish)));
+impl<B: Send> Completion for Slot<B> {
+    fn prepare(&self) {
+        self.with(self.hooks.prepare);
     }
 
-    fn has_ended(&self) -> bool {
-        self.outcome.get().is_some()
+    fn complete(&self, outcome: Result<(), &Fault>) {
+        self.outcome.get_or_init(|| {
+            outcome.map(|()| self.with(self.hooks.finish)).map_err(|fault| fault.clone().into())
+        });
     }
 }
 
@@ -73,23 +80,39 @@ impl<B> fmt::Debug for Slot<B> {
 pub struct OwnedRequest<B> {
     shared: Arc<Shared>,
     slot: Arc<Slot<B>>,
+    /// `None` if the call ended as it was made.
+    ticket: Option<Ticket>,
 }
 
 impl<B: Send + 'static> OwnedRequest<B> {
-    pub(super) fn new(shared: Arc<Shared>, slot: Arc<Slot<B>>) -> Self {
-        Self { shared, slot }
+    pub(super) fn new(shared: Arc<Shared>, slot: Arc<Slot<B>>, ticket: Option<Ticket>) -> Self {
+        Self { shared, slot, ticket }
     }
 
     /// How the call ended, if it is known to have. This does no work.
     pub fn outcome(&self) -> Option<Result<()>> {
-        self.slot.outcome()
+        let outcome = self.slot.outcome.get()?.as_ref();
+        Some(outcome.copied().map_err(|fault| self.shared.identity.failed(fault)))
+    }
+
+    /// Whether the call is known to have ended, well or badly. This does no work, and leaves a
+    /// failure to be reported.
+    pub fn has_ended(&self) -> bool {
+        self.slot.has_ended()
+    }
+
+    /// Does a bounded amount of work, and then is as [`has_ended`](Self::has_ended). It fails only
+    /// in a forked child.
+    pub fn poll(&self) -> Result<bool> {
+        if !self.has_ended() {
+            self.shared.visit(Calls::poll)?;
+        }
+        Ok(self.has_ended())
     }
 
     /// Does a bounded amount of work, and says whether the call has finished.
     pub fn test(&self) -> Result<bool> {
-        if !self.slot.has_ended() {
-            self.shared.visit(Calls::poll)?;
-        }
+        self.poll()?;
         Ok(self.outcome().transpose()?.is_some())
     }
 
@@ -115,26 +138,28 @@ impl<B: Send + 'static> OwnedRequest<B> {
 
     /// The rank that a finished receive from any rank took its message from.
     pub fn source(&self) -> Option<usize> {
-        self.outcome()?.ok()?;
+        self.slot.outcome.get()?.as_ref().ok()?;
         Some(self.slot.source.load(Relaxed))
             .filter(|&rank| rank != Rank::MAX)
             .map(|rank| rank as usize)
     }
 
     /// Runs `callback` once the call has ended: here and now if it already has, and otherwise on a
-    /// thread of the queue's, which meanwhile works on the call. Callbacks run one at a time. One
-    /// may make calls and wait for them, or for callbacks that it adds, which get another thread.
+    /// thread of the queue's, which meanwhile works on the call.
+    ///
+    /// A callback may make calls, and wait for any call or any other callback. Callbacks run one at
+    /// a time, in the order in which their calls end, but none holds up the next for more than
+    /// 50 ms. One that a callback has added is not held up at all.
     pub fn on_end(&self, callback: impl FnOnce() + Send + 'static) {
-        if self.slot.has_ended() {
-            callback();
-        } else {
-            callbacks::add(&self.shared, self.slot.clone(), Box::new(callback));
+        match self.ticket.filter(|_| !self.has_ended()) {
+            Some(ticket) => callbacks::add(&self.shared, ticket, Box::new(callback)),
+            None => callback(),
         }
     }
 
     /// As [`on_end`](Self::on_end), for a callback that takes what [`wait`](Self::wait) gives.
     pub fn then(self, callback: impl FnOnce(Result<B>) + Send + 'static) {
-        let watcher = Self::new(Arc::clone(&self.shared), Arc::clone(&self.slot));
+        let watcher = Self::new(Arc::clone(&self.shared), Arc::clone(&self.slot), self.ticket);
         watcher.on_end(move || callback(self.wait()));
     }
 }

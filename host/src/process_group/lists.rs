@@ -9,7 +9,7 @@ use oxccl_cpu::Fault;
 
 use crate::error::refuse;
 use crate::raw::{Buffers, Call};
-use crate::{Communicator, DataType, Error, Operation, ReduceOp, Result};
+use crate::{Communicator, DataType, Operation, ReduceOp, Result};
 
 /// The most that a reduction of a list gathers at a time.
 const GATHERED_BYTES: usize = 1 << 20;
@@ -47,6 +47,10 @@ fn overlap(a: *mut [u8], b: *mut [u8]) -> bool {
 impl Lists {
     pub fn new(world: Communicator) -> Self {
         Self { world, tensors: Vec::new(), name: "", gathered: Vec::new() }
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.world.close()
     }
 
     /// Takes the argument `name` as the next call's list.
@@ -201,7 +205,6 @@ impl Lists {
         let text = |rank: usize| String::from_utf8_lossy(&all[rank]).replace('\0', "");
         let fault = Fault::mismatch("a call", "list", (0, text(0)), (odd as u32, text(odd)));
         self.world.monitor().fail(&fault);
-        let rank = self.world.rank();
-        Err(Error::fault(&fault).within(format_args!("rank {rank} of {:?}", self.world.name())))
+        Err(self.world.identity.failed(&fault))
     }
 }

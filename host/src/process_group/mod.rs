@@ -109,6 +109,11 @@ impl ProcessGroup {
         &self.monitor
     }
 
+    /// As [`Communicator::close`]: leaves, and reports a failure that no call has.
+    pub fn close(self) -> Result<()> {
+        self.lists.into_inner().unwrap_or_else(PoisonError::into_inner).close()
+    }
+
     /// Gathers all ranks' k `inputs` into k equal lists. Entry `r * k + j` of each is input `j` of
     /// rank `r`.
     pub fn all_gather<T: Element>(&self, inputs: &[&[T]]) -> Result<Vec<Vec<Vec<T>>>> {

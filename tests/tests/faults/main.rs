@@ -21,6 +21,7 @@ macro_rules! over_each_net {
 
 mod abort;
 mod allocations;
+mod closing;
 mod crew;
 mod deaths;
 mod exhaustion;

@@ -101,14 +101,14 @@ unsafe extern "C" fn oxccl_group_create(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_destroy(group: *mut ProcessGroup) {
+unsafe extern "C" fn oxccl_group_destroy(group: *mut ProcessGroup) -> Status {
     guard(|| {
         if !group.is_null() && group != INSTANCE.load(Relaxed) {
             // SAFETY: see the crate. Any other group came from a box.
-            drop(unsafe { Box::from_raw(group) });
+            unsafe { Box::from_raw(group) }.close()?;
         }
         Ok(())
-    });
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -95,6 +95,11 @@ impl Collectives {
         Ok(())
     }
 
+    /// Whether any is unfinished.
+    pub fn is_busy(&self) -> bool {
+        self.active.is_some() || !self.queue.is_empty()
+    }
+
     /// Drops the cached plans. No collective is unfinished.
     pub fn forget(&mut self) {
         self.track.forget();
@@ -131,6 +136,7 @@ impl Collectives {
             self.play(node, effort)
         } else if let Some((ticket, call, count)) = self.queue.pop_front() {
             self.active = Some(ticket);
+            pending.prepare(ticket);
             let mut blocks = std::mem::take(&mut self.current_blocks);
             blocks.clear();
             blocks.extend(self.blocks.drain(..count));

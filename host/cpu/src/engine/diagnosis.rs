@@ -155,7 +155,7 @@ fn is_unfinished_by_all(roster: Roster<'_>, awaited: Rank, sequence: u64) -> boo
 }
 
 /// The first of `calls` on which this rank and `peer` differ.
-fn disagreement(
+pub(super) fn disagreement(
     roster: Roster<'_>,
     peer: Rank,
     mut calls: impl Iterator<Item = u64>,

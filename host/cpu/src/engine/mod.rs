@@ -4,8 +4,10 @@
 
 mod collectives;
 mod diagnosis;
+mod last_calls;
 mod mailbox;
 mod pending;
+mod requests;
 mod survey;
 mod waiting;
 
@@ -16,7 +18,7 @@ use diagnosis::Watchdog;
 use mailbox::Mailbox;
 use oxccl_shared::{Block, Rank};
 use pending::Pending;
-pub use pending::Ticket;
+pub use pending::{Completion, Request, Ticket};
 use survey::{Blocked, Stall, Subject, Survey};
 pub use waiting::{Idle, Pause};
 
@@ -97,10 +99,6 @@ impl Engine {
     /// Whether any call is unfinished and may yet finish.
     pub fn is_busy(&self) -> bool {
         !self.pending.is_empty() && self.failure.is_none()
-    }
-
-    pub(crate) fn is_full(&self) -> bool {
-        self.pending.len() >= MAX_PENDING && self.failure.is_none()
     }
 
     /// Runs `call` to its end on this thread.
@@ -331,7 +329,8 @@ impl Engine {
         if self.failure.is_some() {
             return;
         }
-        self.failure = Some(diagnosis::give_up(self.membership().roster(), subject, fault));
+        let failure = diagnosis::give_up(self.membership().roster(), subject, fault);
+        self.pending.fail_all(self.failure.insert(failure));
     }
 
     /// Gives up every unfinished call, because `reason`.

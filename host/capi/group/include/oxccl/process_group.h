@@ -74,8 +74,9 @@ oxccl_status oxccl_group_instance(const oxccl_group_options *options, oxccl_grou
 /* Joins another group, at a port of its own. */
 oxccl_status oxccl_group_create(const oxccl_group_options *options, oxccl_group **group);
 
-/* Leaves a group that was created. No thread may be using it. NULL and the instance are ignored. */
-void oxccl_group_destroy(oxccl_group *group);
+/* Leaves a group that was created. No thread may be using it. NULL and the instance are ignored.
+ * It reports a mismatch that no call has, and the group is gone all the same. */
+oxccl_status oxccl_group_destroy(oxccl_group *group);
 
 /* Each gives -1 for a NULL group. */
 int oxccl_group_rank(const oxccl_group *group);

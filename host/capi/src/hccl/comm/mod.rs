@@ -162,9 +162,11 @@ pub(crate) fn destroy(handle: Handle) -> Outcome {
             idle.blind().take();
         }
 
-        drop(std::mem::take(&mut *comm.state.lock()));
+        let link = std::mem::take(&mut *comm.state.lock()).link;
+        let closed =
+            if let Link::Open(communicator) = link { communicator.close() } else { Ok(()) };
         let seat = lock(&comm.seat).take();
-        seat.map_or(Ok(()), |seat| seat.leave())
+        seat.map_or(Ok(()), |seat| seat.leave()).and_then(|()| Ok(closed?))
     };
     COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))?
 }

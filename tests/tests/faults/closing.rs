@@ -1,0 +1,75 @@
+//! Closing reports a failure that no call has, and only that.
+
+use std::time::Duration;
+
+use oxccl::ReduceOp::Sum;
+use oxccl::{ErrorKind, OwnedQueue, ProcessGroup};
+use oxccl_tests::each;
+
+use crate::{Net, expect};
+
+over_each_net! {
+    two_roots_of_a_last_broadcast
+    ranks_that_agree_close_in_any_order
+    a_root_learns_what_its_receiver_found
+    a_queued_call_that_failed_is_reported_once
+    an_own_abort_and_an_unmatched_receive_are_not_failures
+}
+
+fn two_roots_of_a_last_broadcast(net: Net) {
+    let mut ranks = net.local::<3>();
+    for (root, world) in ranks.iter_mut().enumerate() {
+        world.broadcast(&mut [root as u8], root).unwrap();
+    }
+    for world in ranks {
+        expect(&world.close().unwrap_err(), ErrorKind::Mismatch, &["root of call 1"]);
+    }
+}
+
+fn ranks_that_agree_close_in_any_order(net: Net) {
+    for root in 0..3 {
+        let mut ranks = net.local::<3>();
+        each(&mut ranks, |world| world.broadcast(&mut [7u8], root).unwrap());
+        ranks.into_iter().for_each(|world| world.close().unwrap());
+    }
+    // The root's wait for a late rank has an end, and that rank still gets the data.
+    let ([mut root, mut late], mut value) = (net.local(), [0u8]);
+    root.broadcast(&mut [7u8], 0).and_then(|()| root.close()).unwrap();
+    late.broadcast(&mut value, 0).and_then(|()| late.close()).unwrap();
+    assert_eq!(value, [7]);
+}
+
+fn a_root_learns_what_its_receiver_found(net: Net) {
+    let [master, other] = net.local().map(ProcessGroup::from);
+    master.broadcast(&mut [&mut [1u8, 2]]).unwrap();
+    expect(&other.broadcast(&mut [&mut [0u8]]).unwrap_err(), ErrorKind::Mismatch, &["count"]);
+    expect(&master.close().unwrap_err(), ErrorKind::Mismatch, &["count"]);
+    other.close().unwrap();
+}
+
+fn a_queued_call_that_failed_is_reported_once(net: Net) {
+    for is_awaited in [false, true] {
+        let [queue, peer] = net.local().map(OwnedQueue::new);
+        let request = queue.submit([1u8], |call, one| call.all_reduce_in_place(one, Sum)).unwrap();
+        drop(peer);
+        while !queue.drain(Duration::from_secs(1)).unwrap() {}
+        assert!(request.poll().unwrap());
+        let error = if is_awaited { request.wait().map(drop) } else { queue.close() }.unwrap_err();
+        expect(&error, ErrorKind::PeerLost, &["all_reduce", "rank 1 left"]);
+        queue.close().unwrap();
+    }
+}
+
+fn an_own_abort_and_an_unmatched_receive_are_not_failures(net: Net) {
+    let [queue, _peer] = net.local().map(OwnedQueue::new);
+    queue.submit((), |call, ()| call.barrier()).unwrap();
+    queue.monitor().abort("enough");
+    while !queue.drain(Duration::from_secs(1)).unwrap() {}
+    queue.close().unwrap();
+
+    let [queue, peer] = net.local().map(OwnedQueue::new);
+    let request = queue.submit([0u8], |call, byte| call.receive(byte, 1, 0)).unwrap();
+    peer.close().unwrap();
+    while !request.poll().unwrap() {}
+    queue.close().unwrap();
+}
