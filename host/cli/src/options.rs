@@ -3,17 +3,22 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedI64ValueParser, TypedValueParser};
 use oxccl::select::DeviceType;
 use oxccl::{Algorithm, DataType, MAX_RANKS, Topology, registry};
+use oxccl_operators::environment::chip_named;
+use oxccl_shared::chip::Chip;
 use strum::VariantArray;
 
 use crate::exit::require;
 
-/// The processors that can be simulated, with their names and help.
-const SOCS: [(DeviceType, &str, &str); 4] = [
-    (DeviceType::A2, "a2", "Ascend 910B"),
-    (DeviceType::A3, "a3", "Ascend 910_93"),
-    (DeviceType::Ascend950, "950", "Ascend 950 or 960"),
-    (DeviceType::Cpu, "cpu", "Linux hosts, with a core for each rank"),
+/// The processors that can be simulated, with their names.
+const SOCS: [(DeviceType, &str); 4] = [
+    (DeviceType::A2, "a2"),
+    (DeviceType::A3, "a3"),
+    (DeviceType::Ascend950, "950"),
+    (DeviceType::Cpu, "cpu"),
 ];
+
+/// The help of an option that [`soc`] parses.
+pub const SOC_HELP: &str = "The processor: a2 (910B), a3 (910C, 910_93), 950 (960) or cpu";
 
 /// One of `values`, by a name that the help lists. With `ignore_case`, in any case.
 pub fn one_of<T: Copy + Send + Sync + 'static>(
@@ -49,17 +54,28 @@ pub fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
     one_of(registry::all().map(|template| (template.id, template.name.into())))
 }
 
-pub fn soc() -> impl TypedValueParser<Value = DeviceType> {
-    one_of(SOCS.into_iter().map(|(soc, name, help)| (soc, PossibleValue::new(name).help(help))))
+/// A chip by any of its names, or `cpu`.
+pub fn soc(name: &str) -> Result<DeviceType, &'static str> {
+    let chip = chip_named(name).map(device_type);
+    let cpu = name.eq_ignore_ascii_case("cpu").then_some(DeviceType::Cpu);
+    chip.or(cpu).ok_or("it must be a2 or 910B, a3 or 910C, 950, or cpu")
+}
+
+fn device_type(chip: Chip) -> DeviceType {
+    match chip {
+        Chip::A2 => DeviceType::A2,
+        Chip::A3 => DeviceType::A3,
+        Chip::Ascend950 => DeviceType::Ascend950,
+    }
 }
 
 /// All that [`soc`] can give.
 pub fn socs() -> impl Iterator<Item = DeviceType> {
-    SOCS.into_iter().map(|(soc, ..)| soc)
+    SOCS.into_iter().map(|(soc, _)| soc)
 }
 
 pub fn soc_name(soc: DeviceType) -> &'static str {
-    SOCS.into_iter().find(|one| one.0 == soc).map_or("", |(_, name, _)| name)
+    SOCS.into_iter().find(|one| one.0 == soc).map_or("", |(_, name)| name)
 }
 
 /// Refuses more ranks than `soc` takes.
@@ -67,7 +83,7 @@ pub fn check_topology(topology: &Topology, soc: DeviceType) -> anyhow::Result<()
     let size = topology.size();
     require!(
         soc != DeviceType::Cpu || size <= MAX_RANKS,
-        "--topology has {size} ranks, and CPUs take at most {MAX_RANKS}"
+        "the topology has {size} ranks, and CPUs take at most {MAX_RANKS}"
     );
     Ok(())
 }

@@ -14,6 +14,7 @@
 
 mod hierarchy;
 mod shape;
+mod table;
 
 use std::collections::HashMap;
 use std::hash::Hash;

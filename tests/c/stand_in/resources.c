@@ -218,7 +218,7 @@ static void a_rank_without_the_chip(void) {
 }
 
 static void unknown_chip(void) {
-    stand_in("910C", "1x1");
+    stand_in("310P", "1x1");
     REFUSED(aclInit(NULL), ACL_ERROR_INVALID_PARAM, "OXCCL_SOC", "A2, A3 or 950");
 }
 

@@ -4,17 +4,19 @@ mod footprint;
 mod report;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use oxccl::configurator::{Determinism, HcclAlgo};
+use oxccl::rank_table::RankTable;
 use oxccl::select::{DeviceType, Platform, RouteSpec, Selector, Settings, blocks};
 use oxccl::{Algorithm, DataType, Operation, Topology};
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_verify::Case;
 
 use crate::exit::{Misuse, SUCCESS, require};
-use crate::options::{algorithm, check_topology, data_type, named, size, soc};
+use crate::options::{SOC_HELP, algorithm, check_topology, data_type, named, size, soc};
 use crate::simulate::Pictures;
 use footprint::Footprint;
 use report::Report;
@@ -39,8 +41,10 @@ pub struct Explain {
     /// Pods x servers x ranks, such as 8, 2x8, 2x4x8, 3+5 or 2+3/4+5
     #[arg(short, long, default_value = "1x8", value_name = "SHAPE")]
     topology: Topology,
-    /// The processor
-    #[arg(short, long, default_value = "a3", value_parser = soc(), ignore_case = true)]
+    /// A rank table, whose servers and pods stand in place of --topology
+    #[arg(long, value_name = "FILE", conflicts_with = "topology")]
+    rank_table: Option<PathBuf>,
+    #[arg(short, long, default_value = "a3", value_parser = soc, help = SOC_HELP)]
     soc: DeviceType,
     /// The elements' type
     #[arg(short, long, default_value = "fp32", value_parser = data_type())]
@@ -63,18 +67,21 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
+        if let Some(path) = &self.rank_table {
+            self.topology = Topology::of_table(&RankTable::load(path)?, self.soc)?;
+        }
         check_topology(&self.topology, self.soc)?;
         let (operation, count) = (self.operation, self.count()?);
         let selector = self.selector(self.settings()?)?;
         let block_bytes = count * self.datatype.size();
         let choice = selector.select(operation, block_bytes)?;
-        let footprint = Footprint::of(self, &selector, &choice, count)?;
+        let footprint = Footprint::of(&self, &selector, &choice, count)?;
         // What the settings rule out is worth seeing too.
         let free = self.selector(Settings::default())?;
 
         let report =
-            Report { call: self, selector: &selector, free: &free, choice, footprint, count };
+            Report { call: &self, selector: &selector, free: &free, choice, footprint, count };
         let mut text = report.to_string();
         let case = Case {
             data_type: self.datatype,

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use report::Report;
 
 use crate::exit::{SUCCESS, WRONG, require};
-use crate::options::{data_type, named, one_of, size, soc};
+use crate::options::{SOC_HELP, data_type, named, one_of, size, soc};
 use crate::progress;
 
 /// Checks the kernel's tasks for deadlocks, races, stray accesses and wrong results.
@@ -41,8 +41,7 @@ pub struct Verify {
     /// A template, or the selector's own choices
     #[arg(short, long, value_parser = algo(), visible_alias = "algorithm")]
     algo: Option<Algo>,
-    /// The processor
-    #[arg(short, long, value_parser = soc(), ignore_case = true)]
+    #[arg(short, long, value_parser = soc, help = SOC_HELP)]
     soc: Option<DeviceType>,
     /// The elements' type
     #[arg(short, long, value_parser = data_type())]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{OXCCL, is_refused, succeeds};
+use crate::{OXCCL, is_refused, rank_table, succeeds};
 
 /// The output, with runs of spaces collapsed.
 fn explain(arguments: &str) -> String {
@@ -14,6 +14,34 @@ fn explain(arguments: &str) -> String {
 fn says(arguments: &str, parts: &[&str]) {
     let text = explain(arguments);
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
+}
+
+#[test]
+fn a_rank_table_stands_for_its_shape() {
+    let same = |servers: &[&[u32]], soc, shape| {
+        let table = rank_table(servers);
+        assert_eq!(
+            explain(&format!("all_reduce --soc {soc} --rank-table {}", table.path().display())),
+            explain(&format!("all_reduce --soc {soc} --topology {shape}"))
+        );
+    };
+    let four = [&[0, 1][..]; 4];
+    same(&four, "a3", "2x2x2");
+    same(&four, "a2", "4x2");
+    same(&four, "cpu", "4x2");
+    same(&[&[0, 1, 2], &[4]], "950", "3+1");
+    same(&[&[0, 1, 8, 9]], "a2", "1x2:2");
+    same(&[&[0, 1, 8, 9]], "a3", "1x4");
+    is_refused("explain reduce --topology 2 --rank-table ranks.json", "cannot be used with");
+}
+
+#[test]
+fn a_chip_may_have_its_market_name() {
+    for (name, family) in [("910B", "a2"), ("Ascend910C", "a3"), ("950PR", "950"), ("CPU", "cpu")] {
+        let [given, usual] = [name, family].map(|soc| explain(&format!("reduce --soc {soc}")));
+        assert_eq!(given, usual);
+    }
+    is_refused("explain reduce --soc 310P", "a2 or 910B");
 }
 
 #[test]

@@ -14,6 +14,30 @@ use std::process::{Command, Output};
 
 const OXCCL: &str = env!("CARGO_BIN_EXE_oxccl");
 
+/// A rank table with these devices in each server, and two servers in each pod.
+fn rank_table(servers: &[&[u32]]) -> tempfile::NamedTempFile {
+    use serde_json::{Value, json};
+    let mut ranks = 0..;
+    let server = |(server, devices): (usize, &&[u32])| {
+        let device = |(id, rank): (&u32, u32)| {
+            let ip = format!("127.0.1.{}", rank + 1);
+            json!({"rank_id": rank, "device_id": id, "super_device_id": rank, "device_ip": ip})
+        };
+        let devices = Value::from_iter(devices.iter().zip(&mut ranks).map(device));
+        json!({"server_id": server.to_string(), "device": devices})
+    };
+    let list = Vec::from_iter(servers.iter().enumerate().map(server));
+    let pod = |(pod, servers): (usize, &[Value])| {
+        let ids = servers.iter().map(|server| json!({"server_id": server["server_id"]}));
+        json!({"super_pod_id": pod.to_string(), "server_list": Value::from_iter(ids)})
+    };
+    let pods = Value::from_iter(list.chunks(2).enumerate().map(pod));
+    let table = json!({"status": "completed", "version": "1.2", "server_list": list, "super_pod_list": pods});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, table.to_string()).unwrap();
+    file
+}
+
 fn oxccl(arguments: &str) -> Command {
     let mut command = Command::new(OXCCL);
     command.args(arguments.split(' '));
@@ -45,7 +69,11 @@ fn is_refused(arguments: &str, words: &str) {
 
 #[test]
 fn work_that_cannot_be_done_has_a_status_of_its_own() {
-    for arguments in ["log /no/such/file", "explain reduce --svg /no/such/file"] {
+    for arguments in [
+        "log /no/such/file",
+        "explain reduce --rank-table /no/such/file",
+        "explain reduce --svg /no/such/file",
+    ] {
         assert!(ended(&mut oxccl(arguments), 3)[1].contains("/no/such/file"));
     }
 }

@@ -3,6 +3,7 @@
 //! Those that have no effect on a CPU host are checked all the same, so that a malformed setting
 //! fails here as it would on a card.
 
+mod soc;
 mod stand_in;
 mod syntax;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::time::Duration;
 use oxccl::configurator::{Determinism, HcclAlgo};
 use oxccl::select::Settings;
 use oxccl::{Algorithm, Status, registry};
+pub use soc::chip_named;
 pub use stand_in::StandIn;
 use syntax::{CHECKED_ONLY, exec_timeout, expansion_mode, number};
 

@@ -3,7 +3,6 @@
 use oxccl::Topology;
 use oxccl_shared::chip::Chip;
 use oxccl_shared::limits::MAX_RANKS;
-use strum::VariantArray;
 
 use super::{BadVariable, Variables};
 
@@ -27,9 +26,7 @@ impl StandIn {
     /// As [`Environment::parse`](super::Environment::parse). Without `OXCCL_SOC` there is none.
     pub fn parse(lookup: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, BadVariable> {
         let variables = Variables(lookup);
-        let chip = variables.read("OXCCL_SOC", "A2, A3 or 950", |text| {
-            Chip::VARIANTS.iter().copied().find(|chip| chip.to_string().eq_ignore_ascii_case(text))
-        });
+        let chip = variables.read("OXCCL_SOC", "A2, A3 or 950", super::chip_named);
         let Some(chip) = chip? else { return Ok(None) };
         let expected = "a shape of at most 512 devices, such as 1x8, 2x8, 2x4x8 or 3+5";
         let shape = |text: &str| text.parse().ok().filter(|it: &Topology| it.size() <= MAX_RANKS);
