@@ -129,6 +129,68 @@ fn every_spelling_gives_the_same_table() {
     }
 }
 
+#[test]
+fn comments_and_trailing_commas_make_no_difference() {
+    let table = with(version_1(), "server_list[0].host_nic_ip", json!("a // b /* # c"));
+    let plain = load(table.to_string()).unwrap();
+    let text = format!("{table:#}");
+    for comment in [" // \"server\": 服务器\n", " /* a, b */\r\n", "# }\n"] {
+        let commented = format!("{comment}{}// end", text.replace('\n', comment));
+        assert_eq!(load(&commented).unwrap(), plain, "{comment}");
+        let utf16 = format!("\u{feff}{commented}");
+        let utf16: Vec<_> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(load(utf16).unwrap(), plain, "{comment}");
+    }
+    let in_gbk = [b"// \xb7\xfe\xce\xf1\xc6\xf7\n", text.as_bytes()].concat();
+    assert_eq!(load(in_gbk).unwrap(), plain);
+    assert_eq!(load(table.to_string().replace('}', ",}").replace(']', ",]")).unwrap(), plain);
+
+    let named = load(
+        with(version_2(), "rank_list[2].level_list[0].net_instance_id", json!("a//#")).to_string(),
+    );
+    assert_eq!(named.unwrap().servers(), ["b", "a//#"]);
+    let error = load("// first\n{ // second\n  ? }").unwrap_err();
+    assert!(error.value().ends_with("line 3 column 3"), "{error}");
+}
+
+#[test]
+fn an_empty_optional_field_is_absent() {
+    let device = json!({"rank_id": "0", "device_id": "0", "device_ip": "", "device_port": "",
+        "backup_device_ip": " "});
+    let table = json!({"status": "completed", "version": "1.0",
+        "server_list": [{"server_id": "0", "host_ip": "", "device": [device]}]});
+    let table = load(table.to_string()).unwrap();
+    let rank = &table.ranks()[0];
+    assert_eq!((rank.host_ip, rank.device_port, &rank.device_ips[..]), (None, None, &[][..]));
+}
+
+#[test]
+fn the_servers_of_one_pod_need_no_device_addresses() {
+    let mut table = version_1();
+    for rank in 0..6 {
+        let device = format!("server_list[{}].device[{}]", rank / 2, rank % 2);
+        table = with(table, &format!("{device}.device_ip"), Value::Null);
+        table = with(table, &format!("{device}.super_device_id"), json!(rank));
+    }
+    let first = "server_list[0].device[0].device_ip";
+    refused(&table, MissingField, first);
+
+    let servers = ["a", "b", "c"].map(|id| json!({"server_id": id}));
+    let table =
+        with(table, "super_pod_list", json!([{"super_pod_id": "p", "server_list": servers}]));
+    let loaded = load(table.to_string()).unwrap();
+    assert_eq!((loaded.servers().len(), loaded.pods().len()), (3, 1));
+    // Version 1.0 has no pods.
+    refused(&with(table, "version", json!("1.0")), MissingField, first);
+}
+
+#[test]
+fn a_port_may_lead_to_the_host() {
+    let ports = "rank_list[0].level_list[1].rank_addr_list[0].ports";
+    let table = load(with(version_2(), ports, json!(["d2h"])).to_string()).unwrap();
+    assert_eq!(table.ranks()[0].device_ips, [ip("fd00::0")]);
+}
+
 #[track_caller]
 fn refused(table: &Value, kind: RankTableErrorKind, field: &str) -> RankTableError {
     let error = load(table.to_string()).expect_err(field);
@@ -281,7 +343,8 @@ fn what_is_not_one_json_object_is_a_syntax_error() {
     let text = version_2().to_string();
     let (twice, deep) = (text.repeat(2), format!("{{\"a\":{}", "[".repeat(1 << 20)));
     let cut = &text.as_bytes()[..text.len() - 9];
-    for bytes in [cut, twice.as_bytes(), deep.as_bytes(), b"", b"[]", b"{\"\xff\":0}"] {
+    let (twice, deep, slash) = (twice.as_bytes(), deep.as_bytes(), b"{\"version\": /2}");
+    for bytes in [cut, twice, deep, slash, b"", b"// {}", b"[]", b"{\"\xff\":0}"] {
         assert_eq!(load(bytes).unwrap_err().kind(), Syntax);
     }
 }

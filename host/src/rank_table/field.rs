@@ -39,9 +39,10 @@ impl<'a> Field<'a> {
         Self { json: Some(text), place: Place::Root }
     }
 
-    /// The field, unless it is absent or null.
+    /// The field, unless it is absent, null or an empty string.
     pub fn given(&self) -> Option<&Self> {
-        self.json.map(|_| self)
+        let is_blank = self.scalar().is_some_and(|text| text.is_empty());
+        (self.json.is_some() && !is_blank).then_some(self)
     }
 
     pub fn optional<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {

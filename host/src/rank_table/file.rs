@@ -4,24 +4,30 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
 
 use super::RankTableErrorKind::{Syntax, Unreadable};
 use super::{MAX_FILE_BYTES, RankTableError, Result};
 
-/// Lends the file's text to `parse`, so that UTF-8 is never copied.
-pub(super) fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let bytes = bytes(path).map_err(|error| {
+/// The file's text, with spaces in place of its comments and trailing commas.
+pub(super) fn read(path: &Path) -> Result<String> {
+    let mut bytes = bytes(path).map_err(|error| {
         let expected = format!("a readable regular file of at most {} MiB", MAX_FILE_BYTES >> 20);
         RankTableError::new(Unreadable, "", &error.to_string(), expected)
     })?;
-    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-    let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])
-    else {
-        let reason = format!("the file is not valid {}", encoding.name());
-        return Err(RankTableError::new(Syntax, "", &reason, "UTF-8, or UTF-16 with a BOM"));
-    };
-    parse(&text)
+    if let Some((encoding, mark)) = Encoding::for_bom(&bytes) {
+        let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+        bytes = text.ok_or_else(|| undecodable(encoding.name()))?.into_owned().into();
+    }
+    json_strip_comments::strip_slice(&mut bytes).map_err(|_| {
+        RankTableError::new(Syntax, "", "a / outside a string starts no comment", "// or /*")
+    })?;
+    String::from_utf8(bytes).map_err(|_| undecodable("UTF-8"))
+}
+
+fn undecodable(encoding: &str) -> RankTableError {
+    let reason = format!("the file is not valid {encoding}");
+    RankTableError::new(Syntax, "", &reason, "UTF-8, or UTF-16 with a BOM")
 }
 
 fn bytes(path: &Path) -> io::Result<Vec<u8>> {

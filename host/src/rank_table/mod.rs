@@ -69,7 +69,7 @@ pub struct RankInfo {
 impl RankTable {
     /// Reads and checks the table in a regular file. It never waits for the file to change.
     pub fn load(path: &Path) -> Result<Self> {
-        file::read(path, Self::parse).map_err(|error| error.in_file(path))
+        file::read(path).and_then(|text| Self::parse(&text)).map_err(|error| error.in_file(path))
     }
 
     /// The ranks, in rank order. There is at least one.

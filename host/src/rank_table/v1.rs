@@ -28,7 +28,10 @@ pub(super) fn read(count: &Field, list: &Field, pod_list: Option<&Field>) -> Res
     let mut pod_of = vec![None; servers.len()];
     let pod_names = pod_list.map(|pods| read_pods(pods, &server_names, &mut pod_of)).transpose()?;
 
-    let mut devices = Devices { need_addresses: servers.len() > 1, ..Devices::default() };
+    // Inside a pod, servers reach each other without their devices' network cards.
+    let is_one_pod = pod_of.iter().all(|&pod| pod == Some(0));
+    let need_addresses = servers.len() > 1 && !is_one_pod;
+    let mut devices = Devices { need_addresses, ..Devices::default() };
     for ((server, [id, host_ip, list]), pod) in (0..).zip(&servers).zip(pod_of) {
         if pod_list.is_some() && pod.is_none() {
             return Err(id.bad("a server that super_pod_list puts in a pod"));
@@ -155,7 +158,7 @@ impl Devices {
     fn take_addresses(&mut self, field: &Field) -> Result<Vec<IpAddr>> {
         let ips = field.optional(addresses)?.unwrap_or_default();
         if ips.is_empty() && self.need_addresses {
-            return Err(field.bad("an address, as the table has several servers"));
+            return Err(field.bad("an address, as the table's servers are not all in one pod"));
         }
         for ip in &ips {
             if *self.is_ipv4.get_or_insert(ip.is_ipv4()) != ip.is_ipv4() {

@@ -106,12 +106,16 @@ fn read_address([kind, address, ports, plane]: [Field; 4]) -> Result<Option<IpAd
         _ => return Err(kind.bad(kinds)),
     };
     for port in ports.items(1..=16)? {
-        port.parse("die/port, such as 0/1, in at most 32 bytes", |text| {
-            let (die, port) = text.split_once('/')?;
-            let is_number = |part: &str| part.trim().parse::<u32>().is_ok();
-            (text.len() <= 32 && is_number(die) && is_number(port)).then_some(())
-        })?;
+        let expected = "d2h, or die/port such as 0/1, in at most 32 bytes";
+        port.parse(expected, |text| is_port(text).then_some(()))?;
     }
     plane.optional(|plane| plane.text("text").map(drop))?;
     Ok(ip)
+}
+
+/// `d2h` is the port between a device and its host, whose network card the address then is.
+fn is_port(text: &str) -> bool {
+    let is_number = |part: &str| part.trim().parse::<u32>().is_ok();
+    let is_pair = text.split_once('/').is_some_and(|(die, port)| is_number(die) && is_number(port));
+    text == "d2h" || is_pair && text.len() <= 32
 }
