@@ -87,6 +87,8 @@ int main(int, char **argv) {
     };
     const std::vector<Node> nodes{{"10.0.0.1"}, {"fd00::2"}};
     TORCH_CHECK(ProcessGroup::GetLocalHostIP(nodes, {"10.0.0.9", "fd00::2"}) == "fd00::2");
+    std::vector<std::string> own{"10.0.0.1"};
+    TORCH_CHECK(oxccl::GetLocalHostIP(nodes, own) == "10.0.0.1");
     Refused([&] { ProcessGroup::GetLocalHostIP(nodes, {"10.0.0.9"}); }, "10.0.0.9");
     std::cout << "passed\n";
 }

@@ -227,6 +227,13 @@ private:
     oxccl_group *group_ = nullptr;
 };
 
+/// `ProcessGroup::GetLocalHostIP` as a free function, which is how MindIE declares it.
+template <typename NodeInfo>
+std::string GetLocalHostIP(const std::vector<NodeInfo> &nodeInfos,
+                           const std::vector<std::string> &hostIps) {
+    return ProcessGroup::GetLocalHostIP(nodeInfos, hostIps);
+}
+
 } // namespace oxccl
 
 #endif
