@@ -207,6 +207,15 @@ static void stubs_never_succeed(void) {
     EQUAL(aclprofStart(NULL), UNSUPPORTED);
     EQUAL(aclprofStop(NULL), UNSUPPORTED);
     EQUAL(aclprofFinalize(), UNSUPPORTED);
+    CHECK(!aclprofCreateStepInfo());
+    EQUAL(aclprofGetStepTimestamp(NULL, ACL_STEP_START, NULL), UNSUPPORTED);
+    EQUAL(aclprofDestroyConfig(NULL), UNSUPPORTED);
+
+    /* Two of those that only let torch_npu load, and that no header declares. */
+    extern aclError aclopCompileAndExecute(void);
+    extern void *aclCreateTensorDesc(void);
+    REFUSED(aclopCompileAndExecute(), UNSUPPORTED, "not supported", "aclopCompileAndExecute");
+    CHECK(!aclCreateTensorDesc());
 }
 
 int main(void) {

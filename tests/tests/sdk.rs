@@ -82,8 +82,8 @@ macro_rules! c_tests {
 }
 
 c_tests! {
-    acl algorithms batches communicators config entry_log faults field_reports graph groups ordering
-    rank_tables results streams types validation
+    acl algorithms batches callbacks communicators config contexts entry_log faults field_reports
+    graph groups ordering queries rank_tables results streams types validation
 }
 
 /// A folder with the tests' own kernel binary, and its descriptor.
@@ -121,7 +121,7 @@ stand_in_tests! { execution reports resources }
 #[test]
 fn communicators_on_the_stand_in() {
     let chip = [("OXCCL_SOC", "A3"), ("OXCCL_TOPOLOGY", "2x8"), ("HCCL_OP_EXPANSION_MODE", "HOST")];
-    for name in ["communicators", "groups", "rank_tables"] {
+    for name in ["callbacks", "communicators", "contexts", "groups", "queries", "rank_tables"] {
         let (source, program) = (format!("tests/c/{name}.c"), format!("{name}_on_a3"));
         let mut command = isolated(&compile(&source, &program, &["hccl", "ascendcl"]));
         // Another test may be using the same rank tables.

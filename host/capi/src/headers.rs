@@ -10,6 +10,7 @@ use oxccl_operators::types::HcclSendRecvItem;
 use oxccl_shared::chip::Protocol;
 use strum::VariantArray;
 
+use crate::acl::system::aclCANNPackageVersion;
 use crate::hccl::config::{self, HcclCommConfig};
 use crate::hccl::control::{self, HcclConfigValue};
 use crate::hccl::init::HcclRootInfo;
@@ -46,6 +47,8 @@ fn signatures() -> Vec<Signature> {
         ("aclGetRecentErrMsg", "*const c_char", &[]),
         ("HcclGetErrorString", "*const c_char", &["HcclResult"]),
         ("HcclGetCommConfigCapability", "u32", &[]),
+        ("aclprofCreateStepInfo", "*mut aclprofStepInfo", &[]),
+        ("aclprofDestroyStepInfo", "c_void", &["*mut aclprofStepInfo"]),
         (
             "aclprofCreateConfig",
             "*mut aclprofConfig",
@@ -54,10 +57,14 @@ fn signatures() -> Vec<Signature> {
     ];
     [
         others,
+        acl::callback::SIGNATURES,
+        acl::context::SIGNATURES,
         acl::device::SIGNATURES,
         acl::event::SIGNATURES,
         acl::memory::SIGNATURES,
         acl::stream::SIGNATURES,
+        acl::system::SIGNATURES,
+        acl::timeout::SIGNATURES,
         acl::unsupported::SIGNATURES,
         hccl::algorithms::SIGNATURES,
         hccl::control::SIGNATURES,
@@ -84,7 +91,7 @@ fn c_type(rust: &str) -> String {
         ("mut", pointee) => format!("{} *", c_type(pointee)),
         ("const", pointee) => format!("{} const *", c_type(pointee)),
         (_, name @ ("u32" | "u64")) => format!("uint{}_t", &name[1..]),
-        (_, "i32") => "int32_t".into(),
+        (_, name @ ("i32" | "i64")) => format!("int{}_t", &name[1..]),
         (_, "usize") => "size_t".into(),
         (_, "f32") => "float".into(),
         (_, name) => name.trim_start_matches("c_").into(),
@@ -105,6 +112,14 @@ macro_rules! record {
 
 fn conditions() -> Vec<String> {
     let mut all = [
+        record!(aclCANNPackageVersion {
+            version,
+            majorVersion,
+            minorVersion,
+            releaseVersion,
+            patchVersion,
+            reserved
+        }),
         record!(HcclRootInfo { internal }),
         record!(HcclConfigValue { value }),
         record!(CommAbiHeader { version, magicWord, size, reserved }),
@@ -207,6 +222,15 @@ fn conditions() -> Vec<String> {
         ("ACL_MEMCPY_HOST_TO_DEVICE", acl::memory::HOST_TO_DEVICE),
         ("ACL_MEMCPY_DEVICE_TO_HOST", acl::memory::DEVICE_TO_HOST),
         ("ACL_EVENT_SYNC", acl::event::SYNC),
+        ("ACL_CALLBACK_BLOCK", acl::callback::BLOCK),
+        ("ACL_HOST", acl::system::RUNS_ON_HOST),
+        ("ACL_OPT_STRONG_CONSISTENCY + 1", acl::system::OPTIONS as u32),
+        ("ACL_PKG_NAME_DRIVER", acl::system::LAST_PACKAGE),
+        ("ACL_ERROR_RT_STREAM_SUBSCRIBE", acl::RT_STREAM_SUBSCRIBE.0),
+        ("ACL_ERROR_RT_STREAM_NO_CB_REG", acl::RT_STREAM_NO_CB_REG.0),
+        ("ACL_ERROR_RT_REPORT_TIMEOUT", acl::RT_REPORT_TIMEOUT.0),
+        ("ACL_ERROR_RT_STREAM_SYNC_TIMEOUT", acl::RT_STREAM_SYNC_TIMEOUT.0),
+        ("ACL_ERROR_RT_EVENT_SYNC_TIMEOUT", acl::RT_EVENT_SYNC_TIMEOUT.0),
     ];
     let protocols = Protocol::VARIANTS.iter().map(|&v| (format!("COMM_PROTOCOL_{v}"), v as u32));
     let for_kernels =

@@ -118,7 +118,7 @@ static inline aclError load(const char *path, aclrtBinHandle *binary) {
     return aclrtBinaryLoadFromFile(path, &(aclrtBinaryLoadOptions){&mode, 1}, binary);
 }
 
-/* Seconds that a kernel may run. */
+/* Seconds that a kernel may run. With FOREVER the launch names no limit. */
 static uint16_t launch_timeout = FOREVER;
 
 /* The last step is refused if the kernel has failed by then, which the stream reports anyway. */
@@ -136,7 +136,8 @@ static inline void launch(Operator *self, Body *body) {
     OK(aclrtKernelArgsFinalize(arguments));
     HcommThreadNotifyRecordOnThread(self->stream_thread, self->exported_main, START);
     OK(aclrtLaunchKernelWithConfig(function, 1, self->rank.stream,
-                                   &(aclrtLaunchKernelCfg){&limit, 1}, arguments, NULL));
+                                   &(aclrtLaunchKernelCfg){&limit, launch_timeout != FOREVER},
+                                   arguments, NULL));
     HcommThreadNotifyWaitOnThread(self->stream_thread, 0, FOREVER);
 }
 

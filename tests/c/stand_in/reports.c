@@ -163,6 +163,9 @@ static void failed_kernel(void) {
     stand_in("A3", "1x2");
     REPORTED(HCCS, gives_up, INTERNAL, "failed kernel", "\"Launch\" on device 0 returned 7");
     OK(HcclCommDestroy(pair[0].rank.comm));
+    OK(aclrtSetOpExecuteTimeOut(2));
+    REPORTED(HCCS, sleeps, HCCL_E_TIMEOUT, "timeout", "has run for more than 2 s");
+    OK(HcclCommDestroy(pair[0].rank.comm));
     launch_timeout = 1;
     REPORTED(HCCS, sleeps, HCCL_E_TIMEOUT, "timeout", "has run for more than 1 s");
     OK(HcclCommDestroy(pair[0].rank.comm));

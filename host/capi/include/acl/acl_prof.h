@@ -19,10 +19,14 @@ extern "C" {
 
 typedef enum { ACL_AICORE_PIPE_UTILIZATION = 1 } aclprofAicoreMetrics;
 
+typedef enum { ACL_STEP_START = 0, ACL_STEP_END = 1 } aclprofStepTag;
+
+typedef struct aclprofStepInfo aclprofStepInfo;
 typedef struct aclprofConfig aclprofConfig;
 typedef struct aclprofAicoreEvents aclprofAicoreEvents;
 
-/* Returns null. */
+/* Each returns null. */
+aclprofStepInfo *aclprofCreateStepInfo(void);
 aclprofConfig *aclprofCreateConfig(uint32_t *deviceIdList, uint32_t deviceNums,
                                    aclprofAicoreMetrics aicoreMetrics,
                                    const aclprofAicoreEvents *aicoreEvents,
@@ -33,6 +37,11 @@ aclError aclprofInit(const char *profilerResultPath, size_t length);
 aclError aclprofFinalize(void);
 aclError aclprofStart(const aclprofConfig *profilerConfig);
 aclError aclprofStop(const aclprofConfig *profilerConfig);
+aclError aclprofDestroyConfig(const aclprofConfig *profilerConfig);
+aclError aclprofGetStepTimestamp(aclprofStepInfo *stepInfo, aclprofStepTag tag, aclrtStream stream);
+
+/* Does nothing. */
+void aclprofDestroyStepInfo(aclprofStepInfo *stepInfo);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,8 @@
 /*
- * The part of ACL's runtime that programs need around HCCL: devices, memory, streams and events.
- * A device is only a number, and all of its memory is the host's. A null out-pointer gives
- * ACL_ERROR_INVALID_PARAM, and a stale or foreign handle ACL_ERROR_RT_PARAM_INVALID.
+ * The part of ACL's runtime that programs need around HCCL: devices, contexts, memory, streams,
+ * events and callbacks. A device is only a number, and all of its memory is the host's. A null
+ * out-pointer gives ACL_ERROR_INVALID_PARAM, and a stale or foreign handle
+ * ACL_ERROR_RT_PARAM_INVALID. A signed `timeout` is in milliseconds, from 1, or -1 for no limit.
  */
 
 #ifndef OXCCL_ACL_RT_H
@@ -19,14 +20,22 @@ typedef int aclError;
 #define ACL_SUCCESS 0
 #define ACL_ERROR_NONE 0
 #define ACL_ERROR_INVALID_PARAM 100000
+#define ACL_ERROR_REPEAT_INITIALIZE 100002
 #define ACL_ERROR_RT_PARAM_INVALID 107000
 #define ACL_ERROR_RT_INVALID_DEVICEID 107001
 #define ACL_ERROR_RT_CONTEXT_NULL 107002
+#define ACL_ERROR_RT_STREAM_SUBSCRIBE 107011
+#define ACL_ERROR_RT_STREAM_NO_CB_REG 107015
 #define ACL_ERROR_RT_FEATURE_NOT_SUPPORT 207000
 #define ACL_ERROR_RT_MEMORY_ALLOCATION 207001
+#define ACL_ERROR_RT_REPORT_TIMEOUT 507012
 #define ACL_ERROR_RT_AICPU_EXCEPTION 507018
+#define ACL_ERROR_RT_STREAM_SYNC_TIMEOUT 507046
+#define ACL_ERROR_RT_EVENT_SYNC_TIMEOUT 507047
 
-/* A queue whose work runs in order. In these functions, null is the current device's default. */
+/* A device with a default stream and options. Each thread has a current one. */
+typedef void *aclrtContext;
+/* A queue whose work runs in order. In these functions, null is the current context's default. */
 typedef void *aclrtStream;
 /* A point in a stream that the host and other streams can wait for. */
 typedef void *aclrtEvent;
@@ -35,6 +44,54 @@ typedef void *aclrtDrvMemHandle;
 
 /* An event with this flag holds a stream that waits for it even before it is recorded. */
 #define ACL_EVENT_SYNC 1U
+/* Every event here can do what these ask for. */
+#define ACL_EVENT_CAPTURE_STREAM_PROGRESS 2U
+#define ACL_EVENT_TIME_LINE 8U
+
+/* These flags of a stream change nothing here. */
+#define ACL_STREAM_FAST_LAUNCH 1U
+#define ACL_STREAM_FAST_SYNC 2U
+#define ACL_STREAM_HUGE 8U
+/* These are not supported. */
+#define ACL_STREAM_PERSISTENT 4U
+#define ACL_STREAM_CPU_SCHEDULE 0x10U
+#define ACL_STREAM_DEVICE_USE_ONLY 0x20U
+
+#define ACL_CONTINUE_ON_FAILURE 0U
+#define ACL_STOP_ON_FAILURE 1U
+
+typedef enum aclrtStreamStatus {
+    ACL_STREAM_STATUS_COMPLETE = 0,
+    ACL_STREAM_STATUS_NOT_READY = 1,
+    ACL_STREAM_STATUS_RESERVED = 0xFFFF
+} aclrtStreamStatus;
+
+typedef enum aclrtEventRecordedStatus {
+    ACL_EVENT_RECORDED_STATUS_NOT_READY = 0,
+    ACL_EVENT_RECORDED_STATUS_COMPLETE = 1
+} aclrtEventRecordedStatus;
+
+typedef enum aclrtEventWaitStatus {
+    ACL_EVENT_WAIT_STATUS_COMPLETE = 0,
+    ACL_EVENT_WAIT_STATUS_NOT_READY = 1,
+    ACL_EVENT_WAIT_STATUS_RESERVED = 0xFFFF
+} aclrtEventWaitStatus;
+
+typedef enum aclrtCallbackBlockType {
+    ACL_CALLBACK_NO_BLOCK = 0,
+    ACL_CALLBACK_BLOCK = 1
+} aclrtCallbackBlockType;
+
+typedef void (*aclrtCallback)(void *userData);
+typedef void (*aclrtHostFunc)(void *args);
+
+typedef enum aclrtRunMode { ACL_DEVICE = 0, ACL_HOST = 1 } aclrtRunMode;
+
+typedef enum {
+    ACL_OPT_DETERMINISTIC = 0,
+    ACL_OPT_ENABLE_DEBUG_KERNEL = 1,
+    ACL_OPT_STRONG_CONSISTENCY = 2
+} aclSysParamOpt;
 
 typedef enum aclrtMemcpyKind {
     ACL_MEMCPY_HOST_TO_HOST = 0,
@@ -99,10 +156,13 @@ typedef enum {
 
 typedef void (*aclrtDeviceStateCallback)(int32_t deviceId, aclrtDeviceState state, void *args);
 
-/* Gives the number of devices: OXCCL_DEVICE_COUNT, or else 16, or all that the stand-in has. */
+/*
+ * Gives the number of devices: OXCCL_DEVICE_COUNT, or else 16, or all that the stand-in has. Under
+ * ASCEND_RT_VISIBLE_DEVICES only those that it lists count, and a deviceId is an index into them.
+ */
 aclError aclrtGetDeviceCount(uint32_t *count);
 
-/* Makes a device current on this thread. */
+/* Makes a device's primary context current on this thread. */
 aclError aclrtSetDevice(int32_t deviceId);
 
 /* Undoes one aclrtSetDevice. The last leaves this thread without it. What was made stays. */
@@ -124,10 +184,58 @@ aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode mode);
 /* Waits for every stream of the current device. */
 aclError aclrtSynchronizeDevice(void);
 
+/* The same, or ACL_ERROR_RT_STREAM_SYNC_TIMEOUT. The work goes on. */
+aclError aclrtSynchronizeDeviceWithTimeout(int32_t timeout);
+
+/* Gives 1, or 0 on the stand-in, whose kernels reach only their own device's memory. */
+aclError aclrtDeviceCanAccessPeer(int32_t *canAccessPeer, int32_t deviceId, int32_t peerDeviceId);
+
+/* Succeeds where the current device can access the peer. `flags` is 0. */
+aclError aclrtDeviceEnablePeerAccess(int32_t peerDeviceId, uint32_t flags);
+
+/* Gives ACL_HOST. */
+aclError aclrtGetRunMode(aclrtRunMode *runMode);
+
+/* Makes a context, and makes it current on this thread. */
+aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId);
+
+/* Frees such a context, after its default stream's work. What else was made stays. */
+aclError aclrtDestroyContext(aclrtContext context);
+
+/* Makes a context current on this thread, and so its device. */
+aclError aclrtSetCurrentContext(aclrtContext context);
+
+/* Gives this thread's context, or ACL_ERROR_RT_CONTEXT_NULL if it has none. */
+aclError aclrtGetCurrentContext(aclrtContext *context);
+
+/* Gives the stream that null stands for, as a handle that HCCL takes too. */
+aclError aclrtCtxGetCurrentDefaultStream(aclrtStream *stream);
+
+/* Gives 1 if a call of aclrtSetDevice has not been undone, or else 0. `flags` is not used. */
+aclError aclrtGetPrimaryCtxState(int32_t deviceId, uint32_t *flags, int32_t *active);
+
+/*
+ * Keep and give options for compute operators, of the process or of the current context. The
+ * process's start as 0, and a context's unset. Collectives repeat bit for bit whatever they are.
+ */
+aclError aclrtSetSysParamOpt(aclSysParamOpt opt, int64_t value);
+aclError aclrtGetSysParamOpt(aclSysParamOpt opt, int64_t *value);
+aclError aclrtCtxSetSysParamOpt(aclSysParamOpt opt, int64_t value);
+aclError aclrtCtxGetSysParamOpt(aclSysParamOpt opt, int64_t *value);
+
+/* Has every later aclrtStreamWaitEvent fail its stream after so many seconds. 0 is never. */
+aclError aclrtSetOpWaitTimeout(uint32_t timeout);
+
+/* Sets the seconds that a kernel may run if its launch does not say. 0 is for ever. */
+aclError aclrtSetOpExecuteTimeOut(uint32_t timeout);
+
 /* Allocates memory that other ranks can map, which spares collectives a copy. Every policy does. */
 aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
 
-/* Frees what aclrtMalloc gave. */
+/* The same, with the size rounded up to a multiple of 32. */
+aclError aclrtMallocAlign32(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
+
+/* Frees what those two gave. */
 aclError aclrtFree(void *devPtr);
 
 /* Allocates host memory. */
@@ -153,14 +261,30 @@ aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t cou
 /* Sets `count` bytes, which must not exceed maxCount, to `value`. */
 aclError aclrtMemset(void *ptr, size_t maxCount, int32_t value, size_t count);
 
+/* Queues such a fill on a stream. */
+aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count,
+                          aclrtStream stream);
+
 /* Makes a stream on the current device. */
 aclError aclrtCreateStream(aclrtStream *stream);
+
+/* The same, with ACL_STREAM_ flags. The priority is not used. */
+aclError aclrtCreateStreamWithConfig(aclrtStream *stream, uint32_t priority, uint32_t flag);
+
+/* Gives up the stream's work, and frees it. An unfinished call fails its communicator. */
+aclError aclrtDestroyStreamForce(aclrtStream stream);
 
 /* Waits for the stream's work, then frees it. */
 aclError aclrtDestroyStream(aclrtStream stream);
 
 /* Waits for the stream's work. Reports a failed call once, as ACL_ERROR_RT_AICPU_EXCEPTION. */
 aclError aclrtSynchronizeStream(aclrtStream stream);
+
+/* The same, or ACL_ERROR_RT_STREAM_SYNC_TIMEOUT. The work goes on. */
+aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout);
+
+/* Tells whether the stream's work has ended. Reports a failure that no wait has reported yet. */
+aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus *status);
 
 /* Gives the number by which the entry log knows the stream. */
 aclError aclrtStreamGetId(aclrtStream stream, int32_t *streamId);
@@ -192,8 +316,31 @@ aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event);
 /* Waits until the event has happened. */
 aclError aclrtSynchronizeEvent(aclrtEvent event);
 
+/* The same, or ACL_ERROR_RT_EVENT_SYNC_TIMEOUT. */
+aclError aclrtSynchronizeEventWithTimeout(aclrtEvent event, int32_t timeout);
+
+/* Tells whether the work before its latest record, if any, has ended, and reports its failure. */
+aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus *status);
+
+/* Tells whether no stream waits for it. Not for an event from aclrtCreateEventExWithFlag. */
+aclError aclrtQueryEventWaitStatus(aclrtEvent event, aclrtEventWaitStatus *status);
+
 /* Gives the milliseconds between two events that have happened. */
 aclError aclrtEventElapsedTime(float *ms, aclrtEvent start, aclrtEvent end);
+
+/* Has the thread with that pthread_t run the stream's callbacks, or no longer. A stream has one. */
+aclError aclrtSubscribeReport(uint64_t threadId, aclrtStream stream);
+aclError aclrtUnSubscribeReport(uint64_t threadId, aclrtStream stream);
+
+/* Queues a call for the subscribed thread. With ACL_CALLBACK_BLOCK the stream waits for its end. */
+aclError aclrtLaunchCallback(aclrtCallback fn, void *userData, aclrtCallbackBlockType blockType,
+                             aclrtStream stream);
+
+/* Runs this thread's next callback, or gives ACL_ERROR_RT_REPORT_TIMEOUT. */
+aclError aclrtProcessReport(int32_t timeout);
+
+/* Queues a blocking call for a thread of the library's, on a stream with no subscribed thread. */
+aclError aclrtLaunchHostFunc(aclrtStream stream, aclrtHostFunc fn, void *args);
 
 /* Virtual memory management exists so that programs link: ACL_ERROR_RT_FEATURE_NOT_SUPPORT. */
 aclError aclrtReserveMemAddress(void **virPtr, size_t size, size_t alignment, void *expectPtr,

@@ -1,6 +1,8 @@
-//! Devices, and the calls that concern the whole library.
+//! Devices.
+//!
+//! A program names a device by its index among those that `ASCEND_RT_VISIBLE_DEVICES` leaves it.
+//! Everything else here, like a rank table, uses the device's own number.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,13 +12,13 @@ use oxccl_operators::environment::{BadVariable, Environment};
 use oxccl_shared::limits::MAX_RANKS;
 
 use super::{
-    INVALID_PARAM, RT_CONTEXT_NULL, RT_INVALID_DEVICEID, RT_PARAM_INVALID, one_of, out, stream,
-    string,
+    INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, RT_INVALID_DEVICEID, RT_PARAM_INVALID, context, one_of,
+    out, stream, string, timeout,
 };
-use crate::boundary::{
-    Outcome, Problem, bad_variable, exports, guard, lock, take_recent, variable,
-};
+use crate::boundary::{Outcome, Problem, bad_variable, exports, lock, variable};
 use crate::standin::settings;
+
+const VISIBLE: &str = "ASCEND_RT_VISIBLE_DEVICES";
 
 type aclrtFloatOverflowMode = u32;
 type aclrtDeviceStateCallback = Option<Callback>;
@@ -32,82 +34,108 @@ static CALLBACKS: Mutex<BTreeMap<CString, (Callback, usize)>> = Mutex::new(BTree
 /// For each device, the calls that have set it and that no reset has undone.
 static USERS: [AtomicUsize; MAX_RANKS as usize] = [const { AtomicUsize::new(0) }; _];
 
-thread_local! {
-    static CURRENT: Cell<Option<u32>> = const { Cell::new(None) };
-}
-
 /// The calling thread's device.
 pub(crate) fn current() -> Outcome<u32> {
-    CURRENT.get().ok_or_else(|| {
-        Problem::new(RT_CONTEXT_NULL, "this thread has no device; call aclrtSetDevice first")
-    })
+    context::current_device()
 }
 
-/// Makes `next` the calling thread's device, between the callbacks for `state` of `device`.
-fn change(device: u32, state: u32, next: Option<u32>) {
+/// Runs `action` between the callbacks for `state` of the device with that index.
+fn change(index: i32, state: u32, action: impl FnOnce()) {
     // A copy, as a callback may register another.
     let callbacks: Vec<_> = lock(&CALLBACKS).values().copied().collect();
     let tell = |state| {
         for &(callback, data) in &callbacks {
             // SAFETY: a program vouches for the callbacks that it registers.
-            unsafe { callback(device as i32, state, std::ptr::with_exposed_provenance_mut(data)) };
+            unsafe { callback(index, state, std::ptr::with_exposed_provenance_mut(data)) };
         }
     };
     tell(state);
-    CURRENT.set(next);
+    action();
     tell(state + 1);
 }
 
+/// How many devices there are, visible or not.
 fn count() -> Outcome<u32> {
     // A mistake in one of HCCL's variables is for HCCL's calls to report.
-    static OWN: LazyLock<Result<Environment, BadVariable>> = LazyLock::new(|| {
-        Environment::parse(|name| variable(name).filter(|_| name.starts_with("OXCCL_")))
-    });
-    let count = || {
-        let count = OWN.as_ref().map_err(bad_variable)?.device_count;
-        let is_given =
-            || variable("OXCCL_DEVICE_COUNT").is_some_and(|text| !text.trim().is_empty());
-        Ok(settings::get()?.filter(|_| !is_given()).map_or(count, |chip| chip.topology.size()))
-    };
-    count().map_err(|problem: Box<Problem>| problem.with_status(INVALID_PARAM))
+    let own = Environment::parse(|name| variable(name).filter(|_| name.starts_with("OXCCL_")));
+    let count = own.as_ref().map_err(bad_variable)?.device_count;
+    let is_given = variable("OXCCL_DEVICE_COUNT").is_some_and(|text| !text.trim().is_empty());
+    Ok(settings::get()?.filter(|_| !is_given).map_or(count, |chip| chip.topology.size()))
 }
 
-pub(crate) fn check(device: i32, name: &'static str) -> Outcome<u32> {
-    let count = count()?;
-    let wrong =
-        || Problem::argument(RT_INVALID_DEVICEID, name, device, format_args!("0 to {}", count - 1));
-    u32::try_from(device).ok().filter(|&device| device < count).ok_or_else(wrong)
+/// The devices that `list` names. As on a card, it ends before anything that is not a device.
+fn listed(list: &str, count: u32) -> Outcome<Vec<u32>> {
+    let numbers = list.trim().split(|c: char| !c.is_ascii_digit() && c != ',').next();
+    let device = |item: &str| item.parse().ok().filter(|&device| device < count);
+    let devices: Vec<u32> = numbers.unwrap_or_default().split(',').map_while(device).collect();
+    if !devices.is_sorted_by(|a, b| a < b) {
+        let expected = "device numbers in rising order, joined by commas";
+        return Err(bad_variable(&BadVariable { name: VISIBLE, value: list.into(), expected }));
+    }
+    Ok(devices)
+}
+
+/// The devices that the program can use, by index.
+pub(super) fn visible() -> Outcome<&'static [u32]> {
+    static DEVICES: LazyLock<Outcome<Vec<u32>>> = LazyLock::new(|| {
+        let count = count()?;
+        variable(VISIBLE).map_or_else(|| Ok((0..count).collect()), |list| listed(&list, count))
+    });
+    DEVICES.as_deref().map_err(|problem| problem.clone().with_status(INVALID_PARAM))
+}
+
+/// The device that the program calls `index`.
+pub(crate) fn check(index: i32, name: &'static str) -> Outcome<u32> {
+    let devices = visible()?;
+    usize::try_from(index).ok().and_then(|index| devices.get(index).copied()).ok_or_else(|| {
+        let count = devices.len();
+        let expect = match variable(VISIBLE) {
+            Some(list) => format!("an index below {count}, as {VISIBLE} is {list:?}"),
+            None => format!("0 to {}", count - 1),
+        };
+        Problem::argument(RT_INVALID_DEVICEID, name, index, expect)
+    })
+}
+
+/// Whether one device can use the other's memory. A kernel on the stand-in reaches only its own.
+fn has_peer_access(device: u32, peer: i32) -> Outcome<bool> {
+    if check(peer, "peerDeviceId")? == device {
+        return Err(Problem::argument(RT_PARAM_INVALID, "peerDeviceId", peer, "another device"));
+    }
+    Ok(!settings::is_on())
 }
 
 exports! { aclError, "";
-    fn aclInit(_config_path: *const c_char) {
-        count().map(drop)
-    }
-
-    // Nothing is torn down, because programs go on to reset their devices.
-    fn aclFinalize() {
-        Ok(())
-    }
-
     fn aclrtGetDeviceCount(result: *mut u32) {
         // SAFETY: see the crate.
-        unsafe { out(result, "count") }?.write(count()?);
+        unsafe { out(result, "count") }?.write(visible()?.len() as u32);
         Ok(())
     }
 
-    fn aclrtSetDevice(device: i32) {
-        let device = check(device, "deviceId")?;
+    fn aclrtSetDevice(index: i32) {
+        let device = check(index, "deviceId")?;
         USERS[device as usize].fetch_add(1, Relaxed);
-        change(device, SET_PRE, Some(device));
+        change(index, SET_PRE, || context::select(Some(device)));
         Ok(())
     }
 
     // Other threads may be using the device, so what was made on it stays.
-    fn aclrtResetDevice(device: i32) {
-        let device = check(device, "deviceId")?;
+    fn aclrtResetDevice(index: i32) {
+        let device = check(index, "deviceId")?;
         let users = USERS[device as usize].fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1));
         let is_kept = users.is_ok_and(|users| users > 1);
-        change(device, RESET_PRE, CURRENT.get().filter(|&current| is_kept || current != device));
+        change(index, RESET_PRE, || {
+            if !is_kept && current().is_ok_and(|current| current == device) {
+                context::select(None);
+            }
+        });
+        Ok(())
+    }
+
+    fn aclrtGetPrimaryCtxState(index: i32, _flags: *mut u32, active: *mut i32) {
+        let users = USERS[check(index, "deviceId")? as usize].load(Relaxed);
+        // SAFETY: see the crate.
+        unsafe { out(active, "active") }?.write((users > 0).into());
         Ok(())
     }
 
@@ -131,37 +159,43 @@ exports! { aclError, "";
 
     fn aclrtGetDevice(result: *mut i32) {
         // SAFETY: see the crate.
-        unsafe { out(result, "deviceId") }?.write(current()? as i32);
+        let (result, device) = (unsafe { out(result, "deviceId") }?, current()?);
+        result.write(visible()?.partition_point(|&other| other < device) as i32);
         Ok(())
     }
 
     fn aclrtSynchronizeDevice() {
-        stream::synchronize_device(current()?)
+        stream::synchronize_device(current()?, None)
+    }
+
+    fn aclrtSynchronizeDeviceWithTimeout(milliseconds: i32) {
+        stream::synchronize_device(current()?, timeout::deadline(milliseconds)?)
+    }
+
+    fn aclrtDeviceCanAccessPeer(result: *mut i32, index: i32, peer: i32) {
+        // SAFETY: see the crate.
+        let result = unsafe { out(result, "canAccessPeer") }?;
+        result.write(has_peer_access(check(index, "deviceId")?, peer)?.into());
+        Ok(())
+    }
+
+    fn aclrtDeviceEnablePeerAccess(peer: i32, flags: u32) {
+        one_of(flags, 0, "flags")?;
+        if !has_peer_access(current()?, peer)? {
+            let text = "a kernel on the stand-in reaches only its own device's memory";
+            return Err(Problem::new(RT_FEATURE_NOT_SUPPORT, text));
+        }
+        Ok(())
     }
 
     fn aclrtSetDeviceSatMode(mode: aclrtFloatOverflowMode) {
         one_of(mode, 1, "mode")?;
         if mode == 0 {
             return Err(Problem::new(
-                super::RT_FEATURE_NOT_SUPPORT,
+                RT_FEATURE_NOT_SUPPORT,
                 "floats overflow to infinity on a CPU",
             ));
         }
         Ok(())
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn aclrtGetSocName() -> *const c_char {
-    let mut name = std::ptr::null();
-    guard("aclrtGetSocName", INVALID_PARAM, || {
-        name = settings::get()?.map_or(c"CPU", settings::soc_name).as_ptr();
-        Ok(())
-    });
-    name
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn aclGetRecentErrMsg() -> *const c_char {
-    std::panic::catch_unwind(take_recent).unwrap_or(std::ptr::null())
 }

@@ -2,15 +2,19 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::queue::Task;
 use super::stream::{self, Stream};
 use super::{
-    RT_AICPU_EXCEPTION, RT_PARAM_INVALID, aclrtEvent, aclrtStream, device, exhausted, out, unknown,
+    RT_AICPU_EXCEPTION, RT_EVENT_SYNC_TIMEOUT, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID,
+    aclrtEvent, aclrtStream, device, exhausted, out, timeout, unknown,
 };
 use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::handles::{Handle, Table};
+
+type aclrtEventRecordedStatus = u32;
+type aclrtEventWaitStatus = u32;
 
 /// `ACL_EVENT_SYNC`: a wait needs a record, even one that is queued after it, until the next reset.
 pub(crate) const SYNC: u32 = 1;
@@ -36,14 +40,59 @@ impl Record {
     }
 }
 
+/// A stream's wait for a record.
+#[derive(Debug)]
+pub(crate) struct Wait {
+    record: Arc<Record>,
+    limit: Option<Duration>,
+    /// When its turn came, if it has a limit.
+    since: Option<Instant>,
+    /// A share of its event's [`Event::waits`].
+    _counted: Option<Arc<()>>,
+}
+
+impl Wait {
+    /// A wait with no limit, for a record of no event.
+    pub fn new(record: Arc<Record>) -> Self {
+        Self { record, limit: None, since: None, _counted: None }
+    }
+
+    /// How it ended, if it has.
+    pub fn advance(&mut self) -> Option<Outcome> {
+        if let Some(outcome) = self.record.outcome() {
+            // A card is not known to pass one stream's failure on to another.
+            return Some(if crate::standin::settings::is_on() { Ok(()) } else { outcome });
+        }
+        let limit = self.limit?;
+        (self.since.get_or_insert_with(Instant::now).elapsed() > limit).then(|| {
+            let text =
+                format!("EI0002: an event did not happen in aclrtSetOpWaitTimeout's {limit:?}");
+            Err(Problem::new(RT_AICPU_EXCEPTION, text))
+        })
+    }
+}
+
+/// How an event was made.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+enum Kind {
+    #[default]
+    Plain,
+    /// With [`SYNC`].
+    Sync,
+    /// By `aclrtCreateEventExWithFlag`.
+    Extended,
+}
+
 /// The state that the calls so far will leave, whether or not their tasks have run.
 #[derive(Debug, Default)]
 struct Event {
-    is_sync: bool,
+    kind: Kind,
     /// The last record, unless there has been a reset since.
     latest: Option<Arc<Record>>,
     /// Records that are awaited but not yet made, each with whether a reset follows its waits.
     promised: VecDeque<(Arc<Record>, bool)>,
+    /// Shared with each wait that has not ended.
+    waits: Arc<()>,
 }
 
 impl Event {
@@ -54,7 +103,7 @@ impl Event {
     }
 
     fn awaited(&mut self) -> Option<Arc<Record>> {
-        if self.latest.is_some() || !self.is_sync {
+        if self.latest.is_some() || self.kind != Kind::Sync {
             return self.latest.clone();
         }
         if self.promised.back().is_none_or(|&(_, is_reset)| is_reset) {
@@ -87,11 +136,11 @@ fn find(handle: Handle, name: &'static str) -> Outcome<MutexGuard<'static, Event
 /// # Safety
 ///
 /// `result` is null or valid for writes.
-unsafe fn create(result: *mut aclrtEvent, is_sync: bool) -> Outcome {
+unsafe fn create(result: *mut aclrtEvent, kind: Kind) -> Outcome {
     // SAFETY: the caller's promise.
     let result = unsafe { out(result, "event") }?;
     device::current()?;
-    let event = Event { is_sync, latest: None, promised: VecDeque::new() };
+    let event = Event { kind, latest: None, promised: VecDeque::new(), waits: Arc::default() };
     result.write(EVENTS.insert(|slot| *lock(slot) = event).ok_or_else(|| exhausted("events"))?);
     Ok(())
 }
@@ -103,22 +152,38 @@ fn time(handle: Handle, name: &'static str) -> Outcome<Instant> {
     })
 }
 
+/// How the tasks before the event's latest record ended, if they have.
+fn outcome(record: Option<&Record>) -> Option<Outcome> {
+    let outcome = record.map_or(Some(Ok(())), Record::outcome)?;
+    Some(outcome.map_err(|problem| problem.with_status(RT_AICPU_EXCEPTION)))
+}
+
+fn synchronize(handle: Handle, deadline: Option<Instant>) -> Outcome {
+    let record = find(handle, "event")?.latest.clone();
+    if let Some(&(stream, position)) = record.as_ref().and_then(|record| record.place.get())
+        && !stream.reach_by(position, deadline)?
+    {
+        return Err(Problem::new(RT_EVENT_SYNC_TIMEOUT, "the event did not happen in time"));
+    }
+    outcome(record.as_deref()).unwrap_or(Ok(()))
+}
+
 exports! { aclError, "";
     fn aclrtCreateEvent(result: *mut aclrtEvent) {
         // SAFETY: see the crate.
-        unsafe { create(result, false) }
+        unsafe { create(result, Kind::Plain) }
     }
 
     // The other flags ask for what every event here can do.
     fn aclrtCreateEventWithFlag(result: *mut aclrtEvent, flag: u32) {
         // SAFETY: see the crate.
-        unsafe { create(result, flag & SYNC != 0) }
+        unsafe { create(result, if flag & SYNC == 0 { Kind::Plain } else { Kind::Sync }) }
     }
 
     // Such an event is never reset: a wait is for the latest record, if there is one.
     fn aclrtCreateEventExWithFlag(result: *mut aclrtEvent, _flag: u32) {
         // SAFETY: see the crate.
-        unsafe { create(result, false) }
+        unsafe { create(result, Kind::Extended) }
     }
 
     fn aclrtDestroyEvent(handle: aclrtEvent) {
@@ -144,15 +209,40 @@ exports! { aclError, "";
     fn aclrtStreamWaitEvent(on: aclrtStream, handle: aclrtEvent) {
         let stream = stream::or_default(on)?;
         stream.refuse_capture()?;
-        let record = find(handle, "event")?.awaited();
-        stream.push(record.map(Task::Wait)).map(drop)
+        let mut event = find(handle, "event")?;
+        let (limit, _counted) = (timeout::of_event_waits(), Some(Arc::clone(&event.waits)));
+        let wait = event.awaited().map(|record| Wait { record, limit, since: None, _counted });
+        drop(event);
+        stream.push(wait.map(Task::Wait)).map(drop)
     }
 
     fn aclrtSynchronizeEvent(handle: aclrtEvent) {
-        let Some(record) = find(handle, "event")?.latest.clone() else { return Ok(()) };
-        record.place.get().map_or(Ok(()), |&(stream, position)| stream.reach(position))?;
-        let outcome = record.outcome().unwrap_or(Ok(()));
-        outcome.map_err(|problem| problem.with_status(RT_AICPU_EXCEPTION))
+        synchronize(handle, None)
+    }
+
+    fn aclrtSynchronizeEventWithTimeout(handle: aclrtEvent, milliseconds: i32) {
+        synchronize(handle, timeout::deadline(milliseconds)?)
+    }
+
+    // A program that polls may never synchronise, so this reports a failure too.
+    fn aclrtQueryEventStatus(handle: aclrtEvent, result: *mut aclrtEventRecordedStatus) {
+        // SAFETY: see the crate.
+        let result = unsafe { out(result, "status") }?;
+        let outcome = outcome(find(handle, "event")?.latest.as_deref());
+        result.write(outcome.is_some().into());
+        outcome.unwrap_or(Ok(()))
+    }
+
+    fn aclrtQueryEventWaitStatus(handle: aclrtEvent, result: *mut aclrtEventWaitStatus) {
+        // SAFETY: see the crate.
+        let result = unsafe { out(result, "status") }?;
+        let mut event = find(handle, "event")?;
+        if event.kind == Kind::Extended {
+            let expect = "one that is not from aclrtCreateEventExWithFlag";
+            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "event", handle, expect));
+        }
+        result.write(Arc::get_mut(&mut event.waits).is_none().into());
+        Ok(())
     }
 
     fn aclrtEventElapsedTime(milliseconds: *mut f32, start: aclrtEvent, end: aclrtEvent) {

@@ -82,12 +82,18 @@ fn is_pageable(address: usize) -> bool {
         .is_none_or(|(start, (_, size))| address - start >= *size)
 }
 
-/// A copy whose arguments have been checked.
+/// A copy or a fill, whose arguments have been checked.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Copy {
     target: *mut u8,
-    source: *const u8,
+    source: Source,
     bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Memory(*const u8),
+    Byte(u8),
 }
 
 impl Copy {
@@ -103,7 +109,24 @@ impl Copy {
             return Err(Problem::null(INVALID_PARAM, "src"));
         }
         one_of(kind, LAST_KIND, "kind")?;
-        Ok(Self { target: target.cast(), source: source.cast(), bytes })
+        Ok(Self { target: target.cast(), source: Source::Memory(source.cast()), bytes })
+    }
+
+    fn fill(target: *mut c_void, room: usize, value: i32, bytes: usize) -> Outcome<Self> {
+        check_target(target, ["devPtr", "maxCount"], room, bytes)?;
+        Ok(Self { target: target.cast(), source: Source::Byte(value as u8), bytes })
+    }
+
+    /// Adds it to the stream's model if that is under capture. Else queues it, and waits for it if
+    /// `is_awaited` says so.
+    fn queue(self, handle: aclrtStream, is_awaited: impl FnOnce() -> bool) -> Outcome {
+        let stream = stream::or_default(handle)?;
+        if let Some(model) = stream.model() {
+            lock(model).push(Step::Copy(self));
+            return Ok(());
+        }
+        let end = stream.push([Task::Copy(self)])?;
+        if is_awaited() { stream.reach(end) } else { Ok(()) }
     }
 
     /// Copies one piece, so that its stream is not held for long, and says whether that was the
@@ -116,12 +139,14 @@ impl Copy {
         let bytes = self.bytes.min(256 << 10);
         self.bytes -= bytes;
         // Where the ends overlap, the piece that would be written over goes first.
-        let (piece, rest) =
-            if self.target.addr() > self.source.addr() { (self.bytes, 0) } else { (0, bytes) };
-        let at = |offset, bytes| Self {
-            target: self.target.wrapping_add(offset),
-            source: self.source.wrapping_add(offset),
-            bytes,
+        let is_backward = matches!(self.source, Source::Memory(from) if from < self.target);
+        let (piece, rest) = if is_backward { (self.bytes, 0) } else { (0, bytes) };
+        let at = |offset, bytes| {
+            let source = match self.source {
+                Source::Memory(from) => Source::Memory(from.wrapping_add(offset)),
+                byte @ Source::Byte(_) => byte,
+            };
+            Self { target: self.target.wrapping_add(offset), source, bytes }
         };
         // SAFETY: the caller's promise.
         unsafe { at(piece, bytes).run() };
@@ -133,9 +158,12 @@ impl Copy {
     ///
     /// Both ends are valid.
     unsafe fn run(self) {
-        if self.bytes > 0 {
+        match self.source {
+            _ if self.bytes == 0 => {}
             // SAFETY: the caller's promise.
-            unsafe { self.target.copy_from(self.source, self.bytes) };
+            Source::Memory(from) => unsafe { self.target.copy_from(from, self.bytes) },
+            // SAFETY: the caller's promise.
+            Source::Byte(value) => unsafe { self.target.write_bytes(value, self.bytes) },
         }
     }
 }
@@ -164,6 +192,13 @@ exports! { aclError, "";
     // The policies choose between sizes of page on a card, which takes any number for one.
     fn aclrtMalloc(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
         let device = device::current()?;
+        // SAFETY: see the crate.
+        unsafe { allocate(result, "devPtr", size, Some(device)) }
+    }
+
+    // On a card the size is rounded up, and the program may use all of that.
+    fn aclrtMallocAlign32(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
+        let (device, size) = (device::current()?, size.checked_next_multiple_of(32).unwrap_or(size));
         // SAFETY: see the crate.
         unsafe { allocate(result, "devPtr", size, Some(device)) }
     }
@@ -201,28 +236,28 @@ exports! { aclError, "";
         kind: aclrtMemcpyKind,
         handle: aclrtStream,
     ) {
-        let copy = Copy::new(dst, room, src, count, kind)?;
-        let stream = stream::or_default(handle)?;
-        if let Some(model) = stream.model() {
-            lock(model).push(Step::Copy(copy));
-            return Ok(());
-        }
-        let end = stream.push([Task::Copy(copy)])?;
         // As on a card, the caller may use or free ordinary host memory once this has returned.
-        match kind {
-            HOST_TO_DEVICE if is_pageable(src.addr()) => stream.reach(end),
-            DEVICE_TO_HOST if is_pageable(dst.addr()) => stream.reach(end),
-            _ => Ok(()),
-        }
+        Copy::new(dst, room, src, count, kind)?.queue(handle, || match kind {
+            HOST_TO_DEVICE => is_pageable(src.addr()),
+            DEVICE_TO_HOST => is_pageable(dst.addr()),
+            _ => false,
+        })
     }
 
     fn aclrtMemset(target: *mut c_void, room: usize, value: i32, count: usize) {
-        check_target(target, ["devPtr", "maxCount"], room, count)?;
-        if count > 0 {
-            // SAFETY: see the crate.
-            unsafe { target.cast::<u8>().write_bytes(value as u8, count) };
-        }
+        // SAFETY: see the crate.
+        unsafe { Copy::fill(target, room, value, count)?.run() };
         Ok(())
+    }
+
+    fn aclrtMemsetAsync(
+        target: *mut c_void,
+        room: usize,
+        value: i32,
+        count: usize,
+        handle: aclrtStream,
+    ) {
+        Copy::fill(target, room, value, count)?.queue(handle, || false)
     }
 
     // Every kind of memory is the host's.

@@ -1,12 +1,16 @@
 //! The part of ACL that HCCL programs use. A device is only a number: all share the host's memory
 //! and cores.
 
+pub(crate) mod callback;
 pub(crate) mod capture;
+pub(crate) mod context;
 pub(crate) mod device;
 pub(crate) mod event;
 pub(crate) mod memory;
 pub(crate) mod queue;
 pub(crate) mod stream;
+pub(crate) mod system;
+pub(crate) mod timeout;
 pub(crate) mod unsupported;
 
 use std::ffi::{CStr, c_char};
@@ -21,9 +25,14 @@ pub(crate) const INVALID_PARAM: Code = Code(100_000);
 pub(crate) const RT_PARAM_INVALID: Code = Code(107_000);
 pub(crate) const RT_INVALID_DEVICEID: Code = Code(107_001);
 pub(crate) const RT_CONTEXT_NULL: Code = Code(107_002);
+pub(crate) const RT_STREAM_SUBSCRIBE: Code = Code(107_011);
+pub(crate) const RT_STREAM_NO_CB_REG: Code = Code(107_015);
 pub(crate) const RT_FEATURE_NOT_SUPPORT: Code = Code(207_000);
 pub(crate) const RT_MEMORY_ALLOCATION: Code = Code(207_001);
+pub(crate) const RT_REPORT_TIMEOUT: Code = Code(507_012);
 pub(crate) const RT_AICPU_EXCEPTION: Code = Code(507_018);
+pub(crate) const RT_STREAM_SYNC_TIMEOUT: Code = Code(507_046);
+pub(crate) const RT_EVENT_SYNC_TIMEOUT: Code = Code(507_047);
 
 /// Where a call puts a result.
 ///

@@ -12,7 +12,8 @@ use oxccl::raw::{Idle, Pause};
 use oxccl_cpu::Work;
 use oxccl_standin::StreamTask;
 
-use super::event::Record;
+use super::callback::Callback;
+use super::event::{Record, Wait};
 use super::memory::Copy;
 use crate::boundary::{Outcome, Problem};
 use crate::hccl::comm::{Comm, Queued};
@@ -25,7 +26,8 @@ pub(crate) enum Task {
     Call(Queued),
     Copy(Copy),
     Record(Arc<Record>),
-    Wait(Arc<Record>),
+    Wait(Wait),
+    Callback(Callback),
     /// A launch or a primitive, on the stand-in.
     OnChip(StreamTask),
 }
@@ -45,8 +47,11 @@ pub(crate) struct Queue {
     /// Tasks that have ever ended.
     ended: u64,
     failure: Option<Box<Problem>>,
-    /// Whether copies are skipped until a failure has been reported, since their data is wrong.
+    /// Whether copies and callbacks are skipped until a failure has been reported, since their data
+    /// is wrong.
     pub stops_on_failure: bool,
+    /// Tasks before this position are given up.
+    cancelled: u64,
     is_active: Arc<AtomicBool>,
 }
 
@@ -61,6 +66,7 @@ impl Queue {
             ended: 0,
             failure: None,
             stops_on_failure: false,
+            cancelled: 0,
             is_active,
         }
     }
@@ -76,6 +82,24 @@ impl Queue {
 
     pub fn has_reached(&self, position: u64) -> bool {
         self.ended >= position
+    }
+
+    /// The failure that the next synchronisation will report.
+    pub fn failure(&self) -> Option<Box<Problem>> {
+        self.failure.clone()
+    }
+
+    /// Has every task end with `problem`, and wait for nothing. Calls fail their communicators, as
+    /// their peers would wait for them in vain.
+    pub fn cancel(&mut self, problem: Box<Problem>) {
+        for (task, _) in &self.tasks {
+            if let Task::Call(call) = task {
+                call.abort("a stream was destroyed with its call unfinished");
+            }
+        }
+        self.cancelled = self.end();
+        self.failure.get_or_insert(problem);
+        self.publish();
     }
 
     pub fn take_failure(&mut self) -> Option<Box<Problem>> {
@@ -133,16 +157,17 @@ impl Queue {
 
     /// Does a little of the first task, and says how it ended if it has.
     fn advance_first(&mut self) -> Option<Outcome> {
+        let is_stopped = self.stops_on_failure && self.failure.is_some();
         match &mut self.tasks.front_mut()?.0 {
             Task::Call(call) => return call.outcome(),
-            // A card is not known to pass one stream's failure on to another.
-            Task::Wait(record) if crate::standin::settings::is_on() => drop(record.outcome()?),
-            Task::Wait(record) => return record.outcome(),
+            Task::Record(record) => record.complete(self.failure.clone().map_or(Ok(()), Err)),
+            _ if self.ended < self.cancelled => {}
+            Task::Wait(wait) => return wait.advance(),
             Task::OnChip(task) => return Some(task.advance()?.map_err(crate::standin::problem)),
-            Task::Copy(_) if self.stops_on_failure && self.failure.is_some() => {}
+            Task::Copy(_) | Task::Callback(_) if is_stopped => {}
             // SAFETY: the program keeps both ends valid until the copy has run.
             Task::Copy(copy) => unsafe { copy.advance() }.then_some(())?,
-            Task::Record(record) => record.complete(self.failure.clone().map_or(Ok(()), Err)),
+            Task::Callback(callback) => callback.post(),
         }
         Some(Ok(()))
     }

@@ -1,26 +1,30 @@
 //! Streams: tasks that run in order.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::time::Instant;
 
-use oxccl_cpu::{Driver, Fault};
+use oxccl_cpu::{Driver, Fault, Work};
 use oxccl_standin::StreamId;
 
+use super::callback::Subscriber;
 use super::queue::{Queue, Task};
 use super::{
-    RT_AICPU_EXCEPTION, RT_PARAM_INVALID, aclrtStream, device, exhausted, one_of, out, unknown,
+    RT_AICPU_EXCEPTION, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, RT_STREAM_SYNC_TIMEOUT,
+    aclrtStream, context, device, exhausted, one_of, out, timeout, unknown,
 };
 use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::handles::{Handle, Table};
 use crate::standin;
 
-pub(crate) static STREAMS: Table<Stream, 0xc5> = Table::new();
+type aclrtStreamStatus = u32;
 
-/// What a null handle stands for, by device.
-static DEFAULTS: Mutex<BTreeMap<u32, Handle>> = Mutex::new(BTreeMap::new());
+/// The flags of streams whose tasks a model or a device starts, and not the host.
+pub(crate) const NOT_FOR_THE_HOST: u32 = 0x34;
+
+pub(crate) static STREAMS: Table<Stream, 0xc5> = Table::new();
 
 #[derive(Debug)]
 pub(crate) struct Stream {
@@ -28,6 +32,7 @@ pub(crate) struct Stream {
     /// Its handle, and that of the model that it is being captured into.
     id: AtomicUsize,
     pub(super) capture: Mutex<Option<Handle>>,
+    pub(super) subscriber: Mutex<Option<Subscriber>>,
     /// Whether there is a task or a failure on it. While there is neither, a call need not lock it.
     is_active: Arc<AtomicBool>,
     driver: Driver<Queue>,
@@ -40,6 +45,7 @@ impl Default for Stream {
             device: AtomicU32::new(0),
             id: AtomicUsize::new(0),
             capture: Mutex::new(None),
+            subscriber: Mutex::new(None),
             driver: Driver::new(Queue::new(Arc::clone(&is_active))),
             is_active,
         }
@@ -70,10 +76,18 @@ impl Stream {
         StreamId(self.id.load(Relaxed))
     }
 
-    /// Works until `outcome` gives one.
-    fn wait<T>(&self, outcome: impl FnMut(&mut Queue) -> Option<T>) -> Outcome<T> {
-        let wait = || self.driver.wait(outcome).map_err(forked);
-        match standin::settings::is_on().then(standin::machine).flatten() {
+    /// Works until `outcome` gives one, or gives none at `deadline`.
+    fn wait<T>(
+        &self,
+        deadline: Option<Instant>,
+        mut outcome: impl FnMut(&mut Queue) -> Option<T>,
+    ) -> Outcome<Option<T>> {
+        let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let end =
+            |queue: &mut Queue| outcome(queue).map(Some).or_else(|| is_late().then_some(None));
+        let wait = || self.driver.wait(end).map_err(forked);
+        // A thread that will stop waiting is no part of a deadlock.
+        match (standin::settings::is_on() && deadline.is_none()).then(standin::machine).flatten() {
             Some(machine) => machine.synchronizing(self.id(), wait),
             None => wait(),
         }
@@ -81,26 +95,43 @@ impl Stream {
 
     /// Works until the tasks before `position` have ended.
     pub fn reach(&self, position: u64) -> Outcome {
-        self.wait(|queue| queue.has_reached(position).then_some(()))
+        self.reach_by(position, None).map(drop)
+    }
+
+    /// As [`reach`](Self::reach), and says whether they had by `deadline`.
+    pub fn reach_by(&self, position: u64, deadline: Option<Instant>) -> Outcome<bool> {
+        Ok(self.wait(deadline, |queue| queue.has_reached(position).then_some(()))?.is_some())
     }
 
     /// Works until the tasks queued so far have ended, and reports the first that failed.
     #[inline(always)]
-    fn synchronize(&self) -> Outcome {
-        if self.is_idle() { Ok(()) } else { self.drain() }
+    fn synchronize(&self, deadline: Option<Instant>) -> Outcome {
+        if self.is_idle() { Ok(()) } else { self.drain(deadline) }
     }
 
     #[inline(never)]
-    fn drain(&self) -> Outcome {
+    fn drain(&self, deadline: Option<Instant>) -> Outcome {
         let mut end = None;
-        let failure = self.wait(|queue| {
+        let failure = self.wait(deadline, |queue| {
             queue.has_reached(*end.get_or_insert(queue.end())).then(|| queue.take_failure())
         });
-        failure?.map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
+        let late = || Problem::new(RT_STREAM_SYNC_TIMEOUT, "a stream did not finish in time");
+        report(failure?.ok_or_else(late)?)
+    }
+
+    /// Finishes its tasks, and leaves it as a new stream is, even if that reports a failure.
+    fn close(&self) -> Outcome {
+        let outcome = self.synchronize(None);
+        *lock(&self.subscriber) = None;
+        self.driver.visit(|queue| queue.stops_on_failure = false).map_err(forked).and(outcome)
     }
 }
 
-fn create(device: u32) -> Outcome<Handle> {
+fn report(failure: Option<Box<Problem>>) -> Outcome {
+    failure.map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
+}
+
+pub(super) fn create(device: u32) -> Outcome<Handle> {
     let handle = STREAMS.insert(|stream| {
         stream.device.store(device, Relaxed);
         *lock(&stream.capture) = None;
@@ -110,20 +141,14 @@ fn create(device: u32) -> Outcome<Handle> {
     Ok(handle)
 }
 
-/// `handle`, or if that is null, the default stream of the calling thread's device.
+pub(super) fn destroy(handle: Handle) -> Outcome {
+    STREAMS.remove(handle, Stream::close).ok_or_else(|| unknown("stream", handle))?
+}
+
+/// `handle`, or if that is null, the default stream of the calling thread's context.
 #[inline(always)]
 fn resolve(handle: Handle) -> Outcome<Handle> {
-    #[cold]
-    fn default() -> Outcome<Handle> {
-        let (device, mut defaults) = (device::current()?, lock(&DEFAULTS));
-        let handle = match defaults.get(&device).filter(|&&handle| STREAMS.get(handle).is_some()) {
-            Some(&handle) => handle,
-            None => create(device)?,
-        };
-        defaults.insert(device, handle);
-        Ok(handle)
-    }
-    if handle == Handle::NULL { default() } else { Ok(handle) }
+    if handle == Handle::NULL { context::default_stream() } else { Ok(handle) }
 }
 
 #[inline(always)]
@@ -131,9 +156,9 @@ pub(crate) fn or_default(handle: Handle) -> Outcome<&'static Stream> {
     STREAMS.get(resolve(handle)?).ok_or_else(|| unknown("stream", handle))
 }
 
-pub(super) fn synchronize_device(device: u32) -> Outcome {
+pub(super) fn synchronize_device(device: u32, deadline: Option<Instant>) -> Outcome {
     let streams = STREAMS.iter().filter(|(_, stream)| stream.device.load(Relaxed) == device);
-    streams.map(|(_, stream)| stream.synchronize()).fold(Ok(()), Result::and)
+    streams.map(|(_, stream)| stream.synchronize(deadline)).fold(Ok(()), Result::and)
 }
 
 exports! { aclError, "";
@@ -143,17 +168,49 @@ exports! { aclError, "";
         Ok(())
     }
 
+    // ACL ignores the priority too, and the other flags only trade memory for speed.
+    fn aclrtCreateStreamWithConfig(result: *mut aclrtStream, _priority: u32, flags: u32) {
+        // SAFETY: see the crate.
+        let result = unsafe { out(result, "stream") }?;
+        if flags & NOT_FOR_THE_HOST != 0 {
+            let expect = "none of ACL_STREAM_PERSISTENT, _CPU_SCHEDULE and _DEVICE_USE_ONLY";
+            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "flag", flags, expect));
+        }
+        result.write(create(device::current()?)?);
+        Ok(())
+    }
+
     fn aclrtDestroyStream(handle: aclrtStream) {
-        let finish = |stream: &Stream| {
-            // The stream is gone even if this reports a failure.
-            let outcome = stream.synchronize();
-            stream.driver.visit(|queue| queue.stops_on_failure = false).map_err(forked).and(outcome)
+        destroy(handle)
+    }
+
+    fn aclrtDestroyStreamForce(handle: aclrtStream) {
+        let cancel = |stream: &Stream| {
+            let problem = Problem::new(RT_AICPU_EXCEPTION, "a stream was destroyed by force");
+            let cancelled = stream.driver.visit(|queue| queue.cancel(problem)).map_err(forked);
+            // The caller has asked for this failure.
+            drop(stream.close());
+            cancelled
         };
-        STREAMS.remove(handle, finish).ok_or_else(|| unknown("stream", handle))?
+        STREAMS.remove(handle, cancel).ok_or_else(|| unknown("stream", handle))?
     }
 
     fn aclrtSynchronizeStream(handle: aclrtStream) {
-        or_default(handle)?.synchronize()
+        or_default(handle)?.synchronize(None)
+    }
+
+    fn aclrtSynchronizeStreamWithTimeout(handle: aclrtStream, milliseconds: i32) {
+        or_default(handle)?.synchronize(timeout::deadline(milliseconds)?)
+    }
+
+    // A program that polls may never synchronise, so this reports a failure too.
+    fn aclrtStreamQuery(handle: aclrtStream, result: *mut aclrtStreamStatus) {
+        // SAFETY: see the crate.
+        let (stream, result) = (or_default(handle)?, unsafe { out(result, "status") }?);
+        let look = |queue: &mut Queue| (queue.is_busy(), queue.failure());
+        let (is_busy, failure) = stream.driver.visit(look).map_err(forked)?;
+        result.write(is_busy.into());
+        report(failure)
     }
 
     fn aclrtStreamGetId(handle: aclrtStream, result: *mut i32) {

@@ -226,9 +226,10 @@ exports! { aclError, "";
             ((*attribute).id == TIMEOUT)
                 .then(|| (&raw const (*attribute).value).cast::<u16>().read())
         });
+        let timeout = timeout.map_or_else(crate::acl::timeout::of_kernels, u32::from);
         stream.refuse_capture()?;
         let place = (stream.device.load(Relaxed), stream.id());
-        let task = machine.launch(place, function, bytes, timeout.unwrap_or(0).into());
+        let task = machine.launch(place, function, bytes, timeout);
         enqueue(task).map_err(|problem| problem.with_status(RT_PARAM_INVALID))
     }
 }

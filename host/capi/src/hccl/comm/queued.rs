@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use oxccl::Blocks;
 use oxccl::raw::{Call, Ticket};
+use oxccl::{Blocks, Status};
 
 use super::{Comm, line};
-use crate::boundary::Outcome;
+use crate::boundary::{Outcome, Problem};
 
 /// Counts, and displacements unless the blocks are packed.
 type Lists = (Vec<usize>, Option<Vec<usize>>);
@@ -69,6 +69,10 @@ impl Queued {
     pub fn start(&mut self) -> bool {
         let Phase::Waiting(owned, turn) = &self.phase else { return true };
         let (comm, state) = (self.comm, &mut *self.comm.state.lock());
+        if let Some(failure) = &state.failure {
+            self.phase = Phase::Ended(Err(failure.clone()));
+            return true;
+        }
         let line = line(&owned.call);
         if state.started.get(line).is_some_and(|started| started != turn) {
             return false;
@@ -83,6 +87,15 @@ impl Queued {
             Err(problem) => Phase::Ended(Err(comm.fail(state, problem))),
         };
         true
+    }
+
+    /// Fails its communicator on every rank, so that the call ends without its peers.
+    pub fn abort(&self, reason: &str) {
+        let state = &mut *self.comm.state.lock();
+        if let Ok(Some(open)) = self.comm.open(state) {
+            open.monitor().abort(reason);
+        }
+        self.comm.fail(state, Problem::new(Status::Runtime, format_args!("EI0007: {reason}")));
     }
 
     /// How the call ended, if it has.
