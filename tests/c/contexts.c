@@ -23,12 +23,12 @@ static void in_thread(void *(*body)(void *), void *argument) {
     OK(pthread_join(thread, NULL));
 }
 
-static void *adopt(void *context) {
+static void *adopt(void *given) {
     aclrtContext current;
     EQUAL(aclrtGetCurrentContext(&current), NO_CONTEXT);
-    OK(aclrtSetCurrentContext(context));
+    OK(aclrtSetCurrentContext(given));
     OK(aclrtGetCurrentContext(&current));
-    CHECK(current == context);
+    CHECK(current == given);
     EQUAL(current_device(), 3);
     return NULL;
 }

@@ -9,6 +9,7 @@ pub(crate) mod rank_graph;
 pub(crate) mod records;
 pub(crate) mod resources;
 pub(crate) mod settings;
+mod table;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -92,7 +93,9 @@ impl Seat {
         let (fitting, environment) = (&identity.fitting, environment()?);
         let place = |rank: u32| {
             let number = fitting.places.as_ref().map_or(rank, |places| places[rank as usize]);
-            settings::place(settings, number).ok_or_else(|| {
+            let listed =
+                fitting.table.as_ref().map(|table| table::place(settings.chip, table, number));
+            listed.or_else(|| settings::place(settings, number)).ok_or_else(|| {
                 let devices = settings.topology.size();
                 let text = format!(
                     "EI0001: OXCCL_TOPOLOGY has {devices} devices, and none for rank {rank}"

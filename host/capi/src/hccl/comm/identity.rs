@@ -1,5 +1,8 @@
 //! Who and where a communicator's rank is.
 
+use std::sync::Arc;
+
+use oxccl::rank_table::RankTable;
 use uuid::Uuid;
 
 use crate::hccl::config::Settings;
@@ -24,6 +27,8 @@ impl Identity {
 pub(crate) struct Fitting {
     /// Each rank's place in the topology, unless that is its number.
     pub places: Option<Vec<u32>>,
+    /// The table that it or its parent was made from, which then is the topology.
+    pub table: Option<Arc<RankTable>>,
     pub buffer_mib: Option<u32>,
     pub expansion_mode: Option<u32>,
     pub algorithm: String,
@@ -37,7 +42,7 @@ impl Fitting {
     /// That of a sub-communicator.
     pub fn among(&self, ranks: &[u32]) -> Self {
         let place = |&rank: &u32| self.places.as_ref().map_or(rank, |places| places[rank as usize]);
-        Self::at(&ranks.iter().map(place).collect::<Vec<_>>())
+        Self { table: self.table.clone(), ..Self::at(&ranks.iter().map(place).collect::<Vec<_>>()) }
     }
 
     pub(in crate::hccl) fn with(self, settings: &Settings) -> Self {

@@ -63,9 +63,10 @@ pub(super) unsafe fn from_table(
     // apart.
     let mut hasher = DefaultHasher::new();
     (&table, &settings.name, variable(oxccl::env::JOB)).hash(&mut hasher);
-    let identity = Identity::new(WORLD.into(), device, Uuid::from_u64_pair(0, hasher.finish()));
+    let mut identity = Identity::new(WORLD.into(), device, Uuid::from_u64_pair(0, hasher.finish()));
     let (id, master) = (identity.id.to_string(), master_of(&table));
     let own = table.ranks()[rank as usize].host_ip.filter(|_| variable("HCCL_IF_IP").is_none());
+    identity.fitting.table = Some(table.into());
     let join = move |config: Config, rank, size| match master {
         Some((address, port)) => {
             config.job(id).local_address(own).join_master(&address, port, rank == 0, rank, size)
@@ -76,12 +77,12 @@ pub(super) unsafe fn from_table(
     Ok(())
 }
 
-/// Where rank 0 of `table` listens, unless all its ranks are on this host.
+/// Where rank 0 of `table` listens, unless all its ranks are on this host, as the stand-in's are.
 fn master_of(table: &RankTable) -> Option<(String, u16)> {
     let first = &table.ranks()[0];
     let is_all_here = variable(oxccl::env::JOB).is_some()
         && variable(oxccl::env::SIZE) == Some(table.ranks().len().to_string());
-    if table.servers().len() == 1 || is_all_here {
+    if table.servers().len() == 1 || is_all_here || crate::standin::settings::is_on() {
         return None;
     }
     let address =
