@@ -1,8 +1,9 @@
-//! The C functions that a program on an NPU calls: ACL's, HCOMM's, and our operator library's.
+//! The C functions that a program on an NPU calls: ACL's, HCOMM's, and an operator library's.
 
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
 use std::ffi::c_char;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
@@ -22,27 +23,22 @@ pub struct Item {
     pub peer: u32,
 }
 
+/// Defines a table of each library's functions, with a method for each that checks its status.
 macro_rules! functions {
-    ($($library:literal { $(fn $name:ident($($argument:ident: $type:ty),*);)* })*) => {
+    ($($(#[$doc:meta])* $table:ident { $(fn $name:ident($($argument:ident: $type:ty),*);)* })*) => {$(
+        $(#[$doc])*
         #[derive(Debug)]
-        pub struct Functions {
-            $($($name: unsafe extern "C" fn($($type),*) -> u32,)*)*
-            pub launches: extern "C" fn() -> u64,
+        pub struct $table {
+            $($name: unsafe extern "C" fn($($type),*) -> u32,)*
         }
 
-        impl Functions {
-            /// Loads the libraries from the loader's path, for good.
-            pub fn load() -> Result<Self> {
+        impl $table {
+            pub fn find(library: &'static Library) -> Result<Self> {
                 // SAFETY: each function is declared as its header has it.
-                unsafe {
-                    Ok(Self {
-                        $($($name: *open($library)?.get(stringify!($name))?,)*)*
-                        launches: *open("liboxccl_ascend.so")?.get("OxcclKernelLaunches")?,
-                    })
-                }
+                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
             }
 
-            $($(
+            $(
                 /// # Safety
                 ///
                 /// As the C function.
@@ -52,21 +48,31 @@ macro_rules! functions {
                     ensure!(status == 0, "{} failed with {status}", stringify!($name));
                     Ok(())
                 }
-            )*)*
+            )*
         }
-    };
+    )*};
 }
 
-fn open(name: &str) -> Result<&'static Library> {
+/// Loads a library for good. A name with no folder is looked for on the loader's path.
+pub fn open(path: impl AsRef<Path>) -> Result<&'static Library> {
+    let path = path.as_ref();
     // SAFETY: these libraries are made to be loaded.
-    let library = unsafe { Library::new(name) };
-    Ok(Box::leak(Box::new(library.with_context(|| format!("{name} must be on LD_LIBRARY_PATH"))?)))
+    let library = unsafe { Library::new(path) };
+    Ok(Box::leak(Box::new(library.with_context(|| format!("cannot load {}", path.display()))?)))
+}
+
+/// Loads our operator library: the one that was installed with this command, or else the loader's.
+pub fn open_ours() -> Result<&'static Library> {
+    const NAME: &str = "liboxccl_ascend.so";
+    let installed = std::env::current_exe()?.with_file_name("../lib64").join(NAME);
+    if installed.exists() { open(installed) } else { open(NAME) }
 }
 
 type List = *const u64;
 
 functions! {
-    "libascendcl.so" {
+    /// Of `libascendcl.so`.
+    Acl {
         fn aclInit(config: *const c_char);
         fn aclFinalize();
         fn aclrtSetDevice(device: i32);
@@ -78,12 +84,17 @@ functions! {
         fn aclrtFree(memory: Handle);
         fn aclrtMemcpy(to: Handle, room: usize, from: Handle, bytes: usize, kind: u32);
     }
-    "libhcomm.so" {
+    /// Of `libhcomm.so`.
+    Hcomm {
         fn HcclCommInitAll(count: u32, devices: *const i32, comms: *mut Handle);
         fn HcclCommDestroy(comm: Handle);
     }
-    "liboxccl_ascend.so" {
+    /// What only our operator library has.
+    Extensions {
         fn OxcclShowKernelLog(comm: Handle);
+    }
+    /// Of our operator library, or of the vendor's.
+    Operators {
         fn HcclAllReduce(
             from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle,
             on: Handle

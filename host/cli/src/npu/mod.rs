@@ -2,23 +2,27 @@
 
 #![allow(unsafe_code)]
 
+mod buffers;
 mod library;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use library::{Functions, Handle, Item};
+use anyhow::Result;
+use buffers::Buffers;
+use library::{Acl, Extensions, Handle, Hcomm, Operators, open, open_ours};
 use oxccl::Operation;
-use oxccl::select::Block;
-use oxccl_verify::{Case, Layout};
-
-const HOST_TO_DEVICE: u32 = 1;
-const DEVICE_TO_HOST: u32 = 2;
+use oxccl::ascend::Install;
+use oxccl_verify::Case;
 
 /// One communicator over the first few devices, driven by a thread a rank.
 #[derive(Debug)]
 pub struct Cards {
-    c: Functions,
+    acl: Acl,
+    hcomm: Hcomm,
+    operators: Operators,
+    extensions: Extensions,
+    launches: extern "C" fn() -> u64,
     ranks: Vec<Card>,
 }
 
@@ -36,28 +40,52 @@ pub struct Trial {
     pub fault: Option<String>,
     /// The slowest rank's time for the calls that followed the one that was checked.
     pub time: Duration,
-    /// Whether every call launched our kernel. Otherwise the vendor's `Inner` operator ran.
+    /// Whether every call launched our kernel. Otherwise the vendor's operator ran.
+    pub is_kernel: bool,
+}
+
+/// Whose operator a call goes to.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Provider {
+    /// That of `liboxccl_ascend.so`, which may fall back.
+    Oxccl,
+    /// That of the toolkit's `libhccl.so`.
+    Vendor,
+}
+
+/// What came of a sequence of calls.
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
+pub struct Results {
+    /// The first wrong element, if there was one.
+    pub fault: Option<String>,
+    /// A hash of all ranks' buffers.
+    pub digest: u64,
+    /// Whether every call to oxccl launched its kernel.
     pub is_kernel: bool,
 }
 
 impl Cards {
     /// Loads ACL, HCOMM and `liboxccl_ascend.so`, and joins devices 0 to `size` - 1.
     pub fn open(size: u32) -> Result<Self> {
-        let (c, devices) = (Functions::load()?, Vec::from_iter(0..size as i32));
+        let install = Install::toolkit();
+        let (acl, hcomm) = (Acl::find(open(install.acl)?)?, Hcomm::find(open(install.hcomm)?)?);
+        let (ours, devices) = (open_ours()?, Vec::from_iter(0..size as i32));
+        let (operators, extensions) = (Operators::find(ours)?, Extensions::find(ours)?);
         let (mut comms, mut ranks) = (vec![0; size as usize], Vec::new());
-        // SAFETY: both lists have an entry a rank.
+        // SAFETY: the header declares the function so, and both lists have an entry a rank.
         unsafe {
-            c.aclInit(std::ptr::null())?;
-            devices.iter().try_for_each(|&device| c.aclrtSetDevice(device))?;
-            c.HcclCommInitAll(size, devices.as_ptr(), comms.as_mut_ptr())?;
+            let launches = *ours.get("OxcclKernelLaunches")?;
+            acl.aclInit(std::ptr::null())?;
+            devices.iter().try_for_each(|&device| acl.aclrtSetDevice(device))?;
+            hcomm.HcclCommInitAll(size, devices.as_ptr(), comms.as_mut_ptr())?;
             for (rank, comm) in (0..).zip(comms) {
                 let mut stream = 0;
-                c.aclrtSetDevice(rank as i32)?;
-                c.aclrtCreateStream(&mut stream)?;
+                acl.aclrtSetDevice(rank as i32)?;
+                acl.aclrtCreateStream(&mut stream)?;
                 ranks.push(Card { rank, comm, stream });
             }
+            Ok(Self { acl, hcomm, operators, extensions, launches, ranks })
         }
-        Ok(Self { c, ranks })
     }
 
     /// Whether HCCL has an operator for `case`.
@@ -69,20 +97,66 @@ impl Cards {
 
     /// Runs `case` once and checks it, and then times `repeats` more calls back to back.
     pub fn run(&self, case: &Case, repeats: u32) -> Result<Trial> {
-        let (before, calls) = ((self.c.launches)(), u64::from(1 + repeats.min(1) + repeats));
-        let trials = std::thread::scope(|scope| {
-            let spawn = |&card: &Card| scope.spawn(move || self.run_rank(card, case, repeats));
-            let threads: Vec<_> = self.ranks.iter().map(spawn).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a rank panicked"))
-                .collect::<Vec<_>>()
-        });
-        let (faults, times): (Vec<_>, Vec<_>) = trials.into_iter().collect::<Result<_>>()?;
+        let (before, calls) = ((self.launches)(), u64::from(1 + repeats.min(1) + repeats));
+        let trials = self.on_each_rank(|card| {
+            let mut buffers = Buffers::new(&self.acl, card, case)?;
+            let run = |buffers: &Buffers<'_>, calls| {
+                (0..calls).try_for_each(|_| buffers.call(&self.operators))?;
+                self.synchronize(card)
+            };
+            run(&buffers, 1)?;
+            let fault = case.check(card.rank, buffers.read()?).err();
+            // One more call first, so that no rank's time includes another's checking.
+            run(&buffers, repeats.min(1))?;
+            let start = Instant::now();
+            run(&buffers, repeats)?;
+            let time = start.elapsed();
+            // SAFETY: the stream is idle.
+            unsafe { buffers.free() }.map(|()| (fault, time))
+        })?;
+        let (faults, times): (Vec<_>, Vec<_>) = trials.into_iter().unzip();
         Ok(Trial {
             fault: faults.into_iter().flatten().next(),
             time: times.into_iter().max().unwrap_or_default(),
-            is_kernel: (self.c.launches)() - before == u64::from(case.size) * calls,
+            is_kernel: (self.launches)() - before == u64::from(case.size) * calls,
+        })
+    }
+
+    /// Queues all of `calls`, each on buffers of its own, and only then waits for them and checks
+    /// them. Rank 0 makes the last one after a `delay`.
+    pub fn run_sequence(&self, calls: &[(Provider, Case)], delay: Duration) -> Result<Results> {
+        let vendor = Operators::find(open(Install::toolkit().home.join("lib64/libhccl.so"))?)?;
+        let before = (self.launches)();
+        let ranks = self.on_each_rank(|card| {
+            let all = calls.iter().map(|(_, case)| Buffers::new(&self.acl, card, case));
+            let all = all.collect::<Result<Vec<_>>>()?;
+            for (index, (buffers, (provider, _))) in all.iter().zip(calls).enumerate() {
+                if card.rank == 0 && index + 1 == calls.len() {
+                    std::thread::sleep(delay);
+                }
+                buffers.call(if *provider == Provider::Oxccl {
+                    &self.operators
+                } else {
+                    &vendor
+                })?;
+            }
+            self.synchronize(card)?;
+            let (mut fault, mut hasher) = (None, DefaultHasher::new());
+            for (mut buffers, (_, case)) in all.into_iter().zip(calls) {
+                let memories = buffers.read()?;
+                memories.hash(&mut hasher);
+                let name = |fault| format!("{} of {}, {fault}", case.operation, case.data_type);
+                fault = fault.or_else(|| case.check(card.rank, memories).err().map(name));
+                // SAFETY: the stream is idle.
+                unsafe { buffers.free() }?;
+            }
+            Ok((fault, hasher.finish()))
+        })?;
+        let ours = calls.iter().filter(|(provider, _)| *provider == Provider::Oxccl).count();
+        Ok(Results {
+            digest: ranks.iter().fold(0, |digest: u64, rank| digest.rotate_left(1) ^ rank.1),
+            fault: ranks.into_iter().find_map(|rank| rank.0),
+            is_kernel: (self.launches)() - before == (ours * self.ranks.len()) as u64,
         })
     }
 
@@ -90,7 +164,8 @@ impl Cards {
     pub fn show_log(&self) -> Result<()> {
         // SAFETY: the communicator is ours.
         unsafe {
-            self.c.aclrtSetDevice(0).and_then(|()| self.c.OxcclShowKernelLog(self.ranks[0].comm))
+            self.acl.aclrtSetDevice(0)?;
+            self.extensions.OxcclShowKernelLog(self.ranks[0].comm)
         }
     }
 
@@ -99,117 +174,34 @@ impl Cards {
         // SAFETY: the handles are ours, and every stream is idle.
         unsafe {
             for &Card { rank, comm, stream } in &self.ranks {
-                self.c.aclrtSetDevice(rank as i32)?;
-                self.c.HcclCommDestroy(comm)?;
-                self.c.aclrtDestroyStream(stream)?;
-                self.c.aclrtResetDevice(rank as i32)?;
+                self.acl.aclrtSetDevice(rank as i32)?;
+                self.hcomm.HcclCommDestroy(comm)?;
+                self.acl.aclrtDestroyStream(stream)?;
+                self.acl.aclrtResetDevice(rank as i32)?;
             }
-            self.c.aclFinalize()
+            self.acl.aclFinalize()
         }
     }
 
-    fn run_rank(
-        &self,
-        card: Card,
-        case: &Case,
-        repeats: u32,
-    ) -> Result<(Option<String>, Duration)> {
-        let (c, layout, mut memories) = (&self.c, case.layout(card.rank), [0; 2]);
-        let mut copies = layout.memories.map(|bytes| vec![0; bytes]);
-        case.fill(card.rank, copies.each_mut().map(Vec::as_mut_slice));
-        // SAFETY: each memory is as long as its copy, and is freed only once the stream is idle.
-        unsafe {
-            c.aclrtSetDevice(card.rank as i32)?;
-            for (memory, copy) in
-                memories.iter_mut().zip(&copies).filter(|(_, copy)| !copy.is_empty())
-            {
-                c.aclrtMalloc(memory, copy.len(), 0)?;
-                let from = copy.as_ptr().expose_provenance();
-                c.aclrtMemcpy(*memory, copy.len(), from, copy.len(), HOST_TO_DEVICE)?;
-            }
-            let run = |calls| {
-                (0..calls).try_for_each(|_| self.call(card, case, &layout, memories))?;
-                c.aclrtSynchronizeStream(card.stream)
-                    .inspect_err(|_| _ = c.OxcclShowKernelLog(card.comm))
-            };
-            run(1)?;
-            for (&memory, copy) in
-                memories.iter().zip(&mut copies).filter(|&(&memory, _)| memory != 0)
-            {
-                let to = copy.as_mut_ptr().expose_provenance();
-                c.aclrtMemcpy(to, copy.len(), memory, copy.len(), DEVICE_TO_HOST)?;
-            }
-            let fault = case.check(card.rank, copies.each_ref().map(Vec::as_slice)).err();
-            // One more call first, so that no rank's time includes another's checking.
-            run(repeats.min(1))?;
-            let start = Instant::now();
-            run(repeats)?;
-            let time = start.elapsed();
-            memories
-                .iter()
-                .filter(|&&memory| memory != 0)
-                .try_for_each(|&memory| c.aclrtFree(memory))?;
-            Ok((fault, time))
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `memories` are the device's, of the layout's lengths.
-    unsafe fn call(
-        &self,
-        card: Card,
-        case: &Case,
-        layout: &Layout,
-        memories: [Handle; 2],
-    ) -> Result<()> {
-        let (c, Card { rank, comm, stream: on }) = (&self.c, card);
-        let Case { data_type: of, op, root, size, .. } = *case;
-        let count = case.count as u64;
-        let [(from, sent), (to, got)] = [&layout.input, &layout.output].map(|region| {
-            (memories[region.memory] + region.bytes.start, region.bytes.len() as u64 / of.size())
-        });
-        let lists = |blocks: &[Block]| -> (Vec<_>, Vec<_>) {
-            blocks.iter().map(|block| (block.count, block.displacement)).unzip()
+    /// Runs `body` on a thread for each rank, which has that rank's device.
+    fn on_each_rank<T: Send>(&self, body: impl Fn(Card) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let on_device = |card: Card| {
+            // SAFETY: it takes any number.
+            unsafe { self.acl.aclrtSetDevice(card.rank as i32) }.and_then(|()| body(card))
         };
-        let (inputs, outputs) = (lists(&layout.input_blocks), lists(&layout.output_blocks));
-        let [counts, starts, into, targets] =
-            [&inputs.0, &inputs.1, &outputs.0, &outputs.1].map(|list| list.as_ptr());
-        let item = |direction, buffer, peer| Item { direction, buffer, count, data_type: of, peer };
-        let ring = [item(0, from, (rank + 1) % size), item(1, to, (rank + size - 1) % size)];
-        // SAFETY: the caller's promise.
+        std::thread::scope(|scope| {
+            let spawn = |&card| scope.spawn(move || on_device(card));
+            let threads: Vec<_> = self.ranks.iter().map(spawn).collect();
+            threads.into_iter().map(|thread| thread.join().expect("a rank panicked")).collect()
+        })
+    }
+
+    /// Waits for the rank's stream, and shows the kernel's log if that has failed.
+    fn synchronize(&self, card: Card) -> Result<()> {
+        // SAFETY: the handles are ours.
         unsafe {
-            match case.operation {
-                Operation::AllReduce => c.HcclAllReduce(from, to, count, of, op, comm, on),
-                // HCCL wants an output on every rank, and writes only the root's.
-                Operation::Reduce => c.HcclReduce(
-                    from,
-                    if to == 0 { from } else { to },
-                    count,
-                    of,
-                    op,
-                    root,
-                    comm,
-                    on,
-                ),
-                Operation::Broadcast => c.HcclBroadcast(to, count, of, root, comm, on),
-                Operation::AllGather => c.HcclAllGather(from, to, count, of, comm, on),
-                Operation::AllGatherV => {
-                    c.HcclAllGatherV(from, sent, to, into, targets, of, comm, on)
-                }
-                Operation::ReduceScatter => c.HcclReduceScatter(from, to, count, of, op, comm, on),
-                Operation::ReduceScatterV => {
-                    c.HcclReduceScatterV(from, counts, starts, to, got, of, op, comm, on)
-                }
-                Operation::Scatter => c.HcclScatter(from, to, count, of, root, comm, on),
-                Operation::AllToAll => c.HcclAlltoAll(from, count, of, to, count, of, comm, on),
-                Operation::AllToAllV => {
-                    c.HcclAlltoAllV(from, counts, starts, of, to, into, targets, of, comm, on)
-                }
-                Operation::BatchSendReceive => c.HcclBatchSendRecv(ring.as_ptr(), 2, comm, on),
-                Operation::Barrier => c.HcclBarrier(comm, on),
-                other => bail!("HCCL has no operator that is {other} on all ranks"),
-            }
+            let show_log = |_: &_| _ = self.extensions.OxcclShowKernelLog(card.comm);
+            self.acl.aclrtSynchronizeStream(card.stream).inspect_err(show_log)
         }
     }
 }
