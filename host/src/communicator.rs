@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use oxccl_cpu::{ErrorKind, Fault, Membership, Monitor, Placing, Runtime, Settings};
+use oxccl_cpu::{
+    ErrorKind, Fault, Membership, Monitor, Placing, Runtime, Settings, in_default_float_mode,
+};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
 use crate::lease::Lease;
-use crate::raw::{Call, Idle, Pause, Ticket};
+use crate::raw::{Call, Idle, Pause, Purpose, Ticket};
 use crate::select::{CpuPlanner, Hosts, Selector};
 use crate::validate::Validator;
-use crate::{Config, Error, Family, Operation, Queue, Result};
+use crate::{Config, Element, Error, Family, Operation, Queue, Result};
 
 /// One rank of a group of processes or threads.
 ///
@@ -89,7 +91,9 @@ impl Communicator {
         parent: Option<&Hosts>,
     ) -> Result<Self> {
         let (rank, size) = (membership.rank(), membership.size());
-        let selector = Hosts::new(&membership, parent).selector(&config.selection)?;
+        let hosts = Hosts::new(&membership, parent);
+        // All ranks must work out the same costs.
+        let selector = in_default_float_mode(|| hosts.selector(&config.selection))?;
         let planner = Box::new(CpuPlanner::new(&selector, rank, &config.name));
         let is_crowded = selector.platform().is_crowded();
         let settings = Settings { timeout: config.timeout, is_crowded };
@@ -195,7 +199,11 @@ impl Communicator {
         // Each rank brings an id, and a group meets at its first member's.
         let (high, low) = Uuid::new_v4().as_u64_pair();
         let mut all = vec![[0; 4]; self.size()];
-        self.all_gather(&[color.into(), key, high as i64, low as i64], all.as_flattened_mut())?;
+        self.exchange(
+            Purpose::Split,
+            &[color.into(), key, high as i64, low as i64],
+            all.as_flattened_mut(),
+        )?;
         let mut members: Vec<usize> =
             (0..all.len()).filter(|&rank| all[rank][0] == i64::from(color)).collect();
         members.sort_by_key(|&rank| all[rank][1]);
@@ -217,7 +225,7 @@ impl Communicator {
         if self.hosts().iter().any(|&host| host != 0) {
             // Members that passed it must learn why this one did not, and not only that it left.
             let member = |rank| members.iter().position(|&member| member == rank);
-            self.barrier()
+            self.launch(Lease::<u8>::one(Operation::Barrier, &mut []).step_of(Purpose::Split))
                 .inspect_err(|error| group.monitor.fail(&error.clone().into_fault(member)))?;
         }
         Ok(group)
@@ -340,6 +348,16 @@ impl Communicator {
             .engine()
             .map_or_else(|fault| Some(Err(fault)), |engine| engine.outcome(ticket))?;
         Some(outcome.map_err(|fault| self.identity.failed(&fault)))
+    }
+
+    /// An all-gather of the library's own.
+    pub(crate) fn exchange<T: Element>(
+        &mut self,
+        purpose: Purpose,
+        own: &[T],
+        all: &mut [T],
+    ) -> Result<()> {
+        self.launch(Lease::two(Operation::AllGather, own, all).step_of(purpose))
     }
 
     #[inline(always)]

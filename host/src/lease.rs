@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::slice_from_raw_parts_mut;
 
-use crate::raw::{Buffers, Call};
+use crate::raw::{Buffers, Call, Purpose};
 use crate::{Blocks, Element, Operation, ReduceOp};
 
 /// A call, and the borrow for `'a` of the buffers that it points to.
@@ -56,6 +56,11 @@ impl<'b, T> Lease<'_, 'b, T> {
     #[inline(always)]
     pub fn tag(self, tag: u32) -> Self {
         Self { call: Call { tag, ..self.call }, ..self }
+    }
+
+    /// Marks a call of the library's own, so that it never matches a user's.
+    pub fn step_of(self, purpose: Purpose) -> Self {
+        Self { call: Call { intent: purpose.into(), ..self.call }, ..self }
     }
 
     /// Gives both sides the same blocks. An even side ignores them.

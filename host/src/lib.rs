@@ -50,6 +50,7 @@ pub mod rank_table;
 pub mod raw;
 pub mod select;
 mod sizing;
+pub mod tensor;
 pub mod topology;
 mod validate;
 

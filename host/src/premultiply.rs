@@ -2,6 +2,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use oxccl_cpu::in_default_float_mode;
 
 use crate::Element;
 
@@ -56,7 +57,7 @@ floats!(f32 => f32, f64 => f64; |from, to| to.copy_from_slice(from), copy_from_s
 ///
 /// If the slices differ in length.
 pub fn premultiply<T: Float>(values: &[T], factor: f64, terms: &mut [T::Wide]) {
-    T::premultiply(values, factor, terms);
+    in_default_float_mode(|| T::premultiply(values, factor, terms));
 }
 
 /// Writes the nearest `values` to `sums`, ties to even.
@@ -65,5 +66,5 @@ pub fn premultiply<T: Float>(values: &[T], factor: f64, terms: &mut [T::Wide]) {
 ///
 /// If the slices differ in length.
 pub fn round<T: Float>(sums: &[T::Wide], values: &mut [T]) {
-    T::round(sums, values);
+    in_default_float_mode(|| T::round(sums, values));
 }

@@ -5,7 +5,7 @@
 
 use std::ptr::{null_mut, slice_from_raw_parts_mut};
 
-pub use oxccl_cpu::{Idle, Pause, Ticket};
+pub use oxccl_cpu::{Alias, Idle, Intent, Pause, Purpose, Ticket};
 
 pub use crate::sizing::count_tasks;
 use crate::validate::{self, Validator};
@@ -35,6 +35,8 @@ pub struct Call<'a> {
     pub buffers: Buffers,
     /// The operator of a reduction.
     pub op: ReduceOp,
+    /// What the caller means by the type and the operator, if they do not say it all.
+    pub intent: Intent,
     /// The root, or the peer of a send or receive.
     pub root: usize,
     /// What a send and its receive have in common.
@@ -55,6 +57,7 @@ impl Call<'_> {
             data_type,
             buffers,
             op: ReduceOp::Sum,
+            intent: Intent::PLAIN,
             root: 0,
             tag: 0,
             input_blocks,

@@ -91,6 +91,7 @@ static void mismatches(void) {
         {OXCCL_UINT64, OXCCL_SUM, "has uint64"},   {OXCCL_FP16, OXCCL_SUM, "has fp16"},
         {OXCCL_BF16, OXCCL_SUM, "has bf16"},       {OXCCL_FP32, OXCCL_SUM, "has fp32"},
         {OXCCL_FP64, OXCCL_SUM, "has fp64"},       {OXCCL_BOOL, OXCCL_SUM, "has bool"},
+        {OXCCL_COMPLEX32, OXCCL_SUM, "complex32"}, {OXCCL_COMPLEX64, OXCCL_SUM, "complex64"},
         {OXCCL_INT32, OXCCL_PROD, "has prod"},     {OXCCL_INT32, OXCCL_MAX, "has max"},
         {OXCCL_INT32, OXCCL_MIN, "has min"},       {OXCCL_INT32, OXCCL_BIT_AND, "has bit_and"},
         {OXCCL_INT32, OXCCL_BIT_OR, "has bit_or"}, {OXCCL_INT32, OXCCL_BIT_XOR, "has bit_xor"},
@@ -101,6 +102,24 @@ static void mismatches(void) {
         FAILS(options.rank == 1 ? reduce(group, &value, odd[index].type, odd[index].op)
                                 : reduce(group, &value, OXCCL_INT32, OXCCL_SUM),
               OXCCL_MISMATCH, odd[index].name);
+        oxccl_group_destroy(group);
+    }
+}
+
+static void moved_types_differ(void) {
+    const struct {
+        oxccl_data_type types[2];
+        const char *name;
+    } pairs[] = {{{OXCCL_FP8E4M3FNUZ, OXCCL_FP8E4M3}, "fp8e4m3fnuz"},
+                 {{OXCCL_FP8E5M2FNUZ, OXCCL_FP8E5M2}, "fp8e5m2fnuz"},
+                 {{OXCCL_FP8E8M0, OXCCL_UINT8}, "fp8e8m0"},
+                 {{OXCCL_COMPLEX128, OXCCL_FP64}, "complex128"}};
+    for (size_t index = 0; index < sizeof pairs / sizeof *pairs; index++) {
+        oxccl_group *group = create(0);
+        double own[2] = {0}, all[6];
+        const oxccl_data_type type = pairs[index].types[options.rank % 2];
+        FAILS(oxccl_group_all_gather(group, (const void *[]){own}, 1, 1, type, all), OXCCL_MISMATCH,
+              pairs[index].name);
         oxccl_group_destroy(group);
     }
 }
@@ -154,6 +173,7 @@ int main(int argc, char **argv) {
     bad_arguments(world);
     local_host_ip();
     mismatches();
+    moved_types_differ();
     a_last_broadcast(world);
     stuck(world, true);
     stuck(world, false);

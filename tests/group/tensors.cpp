@@ -90,5 +90,13 @@ int main(int, char **argv) {
     std::vector<std::string> own{"10.0.0.1"};
     TORCH_CHECK(oxccl::GetLocalHostIP(nodes, own) == "10.0.0.1");
     Refused([&] { ProcessGroup::GetLocalHostIP(nodes, {"10.0.0.9"}); }, "10.0.0.9");
+
+    try {
+        const auto type = rank == 1 ? at::kFloat8_e5m2 : at::kFloat8_e5m2fnuz;
+        group.AllGather({at::empty({4}, type)});
+        return 1;
+    } catch (const oxccl::Error &error) {
+        TORCH_CHECK(std::string(error.what()).find("fp8e5m2fnuz") != std::string::npos);
+    }
     std::cout << "passed\n";
 }

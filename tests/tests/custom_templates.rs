@@ -1,10 +1,11 @@
 //! Registering a template is safe, so no schedule may lead the kernel out of a call's buffers.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use oxccl::registry::{self, Template};
 use oxccl::select::{DeviceType, Platform, Selector, Settings};
-use oxccl::{Algorithm, Operation, Status};
+use oxccl::{Algorithm, Operation, ReduceOp, Status};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
 use oxccl_device::schedule::{
     Cost, Exchange, Group, Part, Ring, Schedule, Slices, Strand, Transfer,
@@ -58,7 +59,7 @@ const FAIR: Cost = Cost { steps: 4, transfers: 4, link: 4.0, port: 4.0 };
 
 /// Each with its cost. Routes are drawn from all templates, so these are registered in one order.
 static PRICED: LazyLock<Vec<(&Template, Cost)>> = LazyLock::new(|| {
-    LazyLock::force(&STAGED_MESH);
+    LazyLock::force(&FICKLE);
     let costs = [
         FAIR,
         Cost { link: f64::NAN, ..FAIR },
@@ -246,4 +247,49 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
         }
     }
     assert!(moves > 50_000 && finished > 1000 && refused > 1000, "{moves} {finished} {refused}");
+}
+
+/// The ring, until it is told to panic once.
+#[derive(Debug)]
+struct Fickle;
+
+thread_local! {
+    static PANICS: Cell<bool> = const { Cell::new(false) };
+}
+
+static FICKLE: LazyLock<Algorithm> = LazyLock::new(|| {
+    LazyLock::force(&STAGED_MESH);
+    let template =
+        Template { reduce_scatter: Some(&Fickle), ..Template::new(Algorithm(1998), "fickle") };
+    registry::register(Box::leak(Box::new(template))).unwrap();
+    template.id
+});
+
+impl Schedule for Fickle {
+    fn steps(&self, group: Group) -> u32 {
+        Ring::ReduceScatter.steps(group)
+    }
+
+    fn exchange(&self, group: Group, step: u32) -> Exchange {
+        assert!(!PANICS.take(), "not today");
+        Ring::ReduceScatter.exchange(group, step)
+    }
+
+    fn cost(&self, _: Group) -> Cost {
+        FAIR
+    }
+}
+
+#[test]
+fn a_schedule_that_panics_fails_the_communicator() {
+    threads(2, |mut world| {
+        world.set_algorithm(Operation::ReduceScatter, *FICKLE).unwrap();
+        let mut sum = |len| world.reduce_scatter_in_place(&mut vec![1u8; len], ReduceOp::Sum);
+        sum(2).unwrap();
+        PANICS.set(true);
+        // The second is cached, and must not go on from where the longer call stopped.
+        for error in [sum(1 << 24).unwrap_err(), sum(2).unwrap_err()] {
+            assert!(error.to_string().contains("a schedule panicked: not today"), "{error}");
+        }
+    });
 }

@@ -72,6 +72,7 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                         (case.layout(rank), Buffers::new(case, rank as usize));
                     let [input, output] = buffers.pointers();
                     let call = Call {
+                        intent: oxccl_cpu::Intent::PLAIN,
                         operation,
                         data_type: case.data_type,
                         reduce_op: case.op,

@@ -3,12 +3,13 @@
 use std::fmt::{Debug, Display};
 
 use oxccl_device::registry;
+use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{
     Algorithm, Block, DataType, Modes, Operation, Rank, ReduceOp, ResourceContext, Status,
 };
 use zerocopy::TryFromBytes;
 
-use crate::Fault;
+use crate::{Alias, Fault, Intent, Purpose};
 
 /// One call whose arguments have been checked. Fields that it has no use for are 0, or their first
 /// variant. An uneven call's blocks travel beside it, laid out as in an `OpParam`'s tail.
@@ -20,6 +21,8 @@ pub struct Call {
     pub data_type: DataType,
     /// The operator of a reduction.
     pub reduce_op: ReduceOp,
+    /// What the caller means by those two.
+    pub intent: Intent,
     /// The root, or the peer of a message.
     pub root: Rank,
     /// What a message is matched by.
@@ -85,16 +88,27 @@ impl Call {
         let algorithm = self.algorithm.map_or(0x7ff, |algorithm| u64::from(algorithm.0 & 0x7ff));
         Signature(
             operation as u64
-                | (self.data_type as u64) << 8
-                | (self.reduce_op as u64) << 16
-                | algorithm << 24
-                | u64::from(self.settings) << 35
-                | u64::from(root) << 48,
+                | u64::from(self.intent.0) << Signature::INTENT
+                | (self.data_type as u64) << Signature::DATA_TYPE
+                | (self.reduce_op as u64) << Signature::REDUCE_OP
+                | algorithm << Signature::ALGORITHM
+                | u64::from(self.settings) << Signature::SETTINGS
+                | u64::from(root) << Signature::ROOT,
         )
     }
 }
 
+const _: () = assert!(MAX_RANKS <= 1 << (64 - Signature::ROOT));
+
 impl Signature {
+    // The bit at which each field starts. The operation comes first.
+    const INTENT: u32 = 7;
+    const DATA_TYPE: u32 = Self::INTENT + Intent::BITS;
+    const REDUCE_OP: u32 = Self::DATA_TYPE + 8;
+    const ALGORITHM: u32 = Self::REDUCE_OP + 8;
+    const SETTINGS: u32 = Self::ALGORITHM + 11;
+    const ROOT: u32 = Self::SETTINGS + Call::SETTINGS_BITS;
+
     fn bits(self, shift: u32, width: u32) -> u32 {
         (self.0 >> shift) as u32 & ((1 << width) - 1)
     }
@@ -104,30 +118,45 @@ impl Signature {
     }
 
     pub fn data_type(self) -> Option<DataType> {
-        self.decode(8, 8)
+        self.decode(Self::DATA_TYPE, 8)
     }
 
     pub fn operation(self) -> Option<Operation> {
-        self.decode(0, 8)
+        self.decode(0, Self::INTENT)
+    }
+
+    pub fn intent(self) -> Intent {
+        Intent(self.bits(Self::INTENT, Intent::BITS) as u8)
     }
 
     pub fn fields(self, count: u64) -> [(&'static str, String); 7] {
         fn name(value: Option<impl Display>) -> String {
             value.map_or_else(|| "none".into(), |value| value.to_string())
         }
+        let (operation, op) =
+            (name(self.operation()), name(self.decode::<ReduceOp>(Self::REDUCE_OP, 8)));
+        let (operation, op) = match self.intent().purpose() {
+            Purpose::User => (operation, op),
+            Purpose::PremulSum => (operation, "premul_sum".into()),
+            purpose => (format!("{operation} for {purpose}"), op),
+        };
+        let data_type = match self.intent().alias() {
+            Alias::None => name(self.data_type()),
+            alias => alias.to_string(),
+        };
         [
-            ("operation", name(self.operation())),
-            ("root", self.bits(48, 16).to_string()),
-            ("data type", name(self.data_type())),
-            ("reduce op", name(self.decode::<ReduceOp>(16, 8))),
+            ("operation", operation),
+            ("root", (self.0 >> Self::ROOT).to_string()),
+            ("data type", data_type),
+            ("reduce op", op),
             ("count", count.to_string()),
             (
                 "forced algorithm",
-                name(registry::find(Algorithm(self.bits(24, 11))).map(|t| t.name)),
+                name(registry::find(Algorithm(self.bits(Self::ALGORITHM, 11))).map(|t| t.name)),
             ),
             (
                 "code for HCCL_ALGO, strict mode and route",
-                self.bits(35, Call::SETTINGS_BITS).to_string(),
+                self.bits(Self::SETTINGS, Call::SETTINGS_BITS).to_string(),
             ),
         ]
     }

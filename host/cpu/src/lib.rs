@@ -15,6 +15,7 @@ mod call;
 mod driver;
 mod engine;
 mod fault;
+mod intent;
 mod launch;
 mod membership;
 #[cfg(test)]
@@ -30,7 +31,8 @@ pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
 pub use engine::{Completion, Engine, Idle, MAX_PENDING, Pause, Request, Ticket};
 pub use fault::{ErrorKind, Fault};
-pub use launch::{fold, vector_instructions};
+pub use intent::{Alias, Intent, Purpose};
+pub use launch::{fold, in_default_float_mode, vector_instructions};
 pub use membership::{Membership, Placing};
 pub use monitor::Monitor;
 pub use net::{Guest, Interfaces, Invitation, Master, Network, Store, Venue};

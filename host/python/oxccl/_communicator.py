@@ -160,7 +160,7 @@ class Communicator(Operations[None]):
     def split(self, color: int, key: int = 0) -> Self:
         """Makes a communicator for each `color`, in order of `key`. All ranks must call this."""
         # The split itself cannot be interrupted, so the waiting is done here.
-        self.barrier()
+        self._queue.call("barrier", None, None, False, step_of="split")
         return type(self)(self._queue.split(color, key))
 
     def set_timeout(self, seconds: float) -> None:

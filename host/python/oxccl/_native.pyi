@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
 
 from ._errors import Error, Kind
 
@@ -56,6 +56,7 @@ class Queue:
         tag: int = 0,
         input_counts: Sequence[int] | None = None,
         output_counts: Sequence[int] | None = None,
+        step_of: Literal["split", "sparse"] | None = None,
     ) -> Any: ...
     def split(self, color: int, key: int) -> Queue: ...
     def set_timeout(self, seconds: float) -> float: ...

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::fmt;
 
 use oxccl::DataType;
+use oxccl::tensor::ScalarType;
 use pyo3::ffi::PyObject;
 
 pub const VERSION: [u32; 2] = [1, 0];
@@ -84,31 +85,29 @@ pub fn device(kind: i32) -> String {
     }
 }
 
-/// Each type's name in NumPy or PyTorch, its code and bits, and what it travels as. A complex
-/// number is two floats. The library has no name for the `fnuz` floats, and never looks into any
-/// 8-bit float.
-const TYPES: [(&str, u8, u8, DataType); 21] = [
-    ("float32", Dtype::FLOAT, 32, DataType::Fp32),
-    ("bfloat16", 4, 16, DataType::Bf16),
-    ("float16", Dtype::FLOAT, 16, DataType::Fp16),
-    ("float64", Dtype::FLOAT, 64, DataType::Fp64),
-    ("int64", Dtype::INT, 64, DataType::Int64),
-    ("int32", Dtype::INT, 32, DataType::Int32),
-    ("int16", Dtype::INT, 16, DataType::Int16),
-    ("int8", Dtype::INT, 8, DataType::Int8),
-    ("uint8", Dtype::UINT, 8, DataType::Uint8),
-    ("uint16", Dtype::UINT, 16, DataType::Uint16),
-    ("uint32", Dtype::UINT, 32, DataType::Uint32),
-    ("uint64", Dtype::UINT, 64, DataType::Uint64),
-    ("bool", Dtype::BOOL, 8, DataType::Bool),
-    ("complex32", Dtype::COMPLEX, 32, DataType::Fp16),
-    ("complex64", Dtype::COMPLEX, 64, DataType::Fp32),
-    ("complex128", Dtype::COMPLEX, 128, DataType::Fp64),
-    ("float8_e4m3fn", 10, 8, DataType::Fp8e4m3),
-    ("float8_e4m3fnuz", 11, 8, DataType::Fp8e4m3),
-    ("float8_e5m2", 12, 8, DataType::Fp8e5m2),
-    ("float8_e5m2fnuz", 13, 8, DataType::Fp8e5m2),
-    ("float8_e8m0fnu", 14, 8, DataType::Fp8e8m0),
+/// Each type's code and bits.
+const TYPES: [(u8, u8, ScalarType); 21] = [
+    (Dtype::FLOAT, 32, ScalarType::plain(DataType::Fp32)),
+    (4, 16, ScalarType::plain(DataType::Bf16)),
+    (Dtype::FLOAT, 16, ScalarType::plain(DataType::Fp16)),
+    (Dtype::FLOAT, 64, ScalarType::plain(DataType::Fp64)),
+    (Dtype::INT, 64, ScalarType::plain(DataType::Int64)),
+    (Dtype::INT, 32, ScalarType::plain(DataType::Int32)),
+    (Dtype::INT, 16, ScalarType::plain(DataType::Int16)),
+    (Dtype::INT, 8, ScalarType::plain(DataType::Int8)),
+    (Dtype::UINT, 8, ScalarType::plain(DataType::Uint8)),
+    (Dtype::UINT, 16, ScalarType::plain(DataType::Uint16)),
+    (Dtype::UINT, 32, ScalarType::plain(DataType::Uint32)),
+    (Dtype::UINT, 64, ScalarType::plain(DataType::Uint64)),
+    (Dtype::BOOL, 8, ScalarType::plain(DataType::Bool)),
+    (Dtype::COMPLEX, 32, ScalarType::COMPLEX32),
+    (Dtype::COMPLEX, 64, ScalarType::COMPLEX64),
+    (Dtype::COMPLEX, 128, ScalarType::COMPLEX128),
+    (10, 8, ScalarType::plain(DataType::Fp8e4m3)),
+    (11, 8, ScalarType::FP8E4M3FNUZ),
+    (12, 8, ScalarType::plain(DataType::Fp8e5m2)),
+    (13, 8, ScalarType::FP8E5M2FNUZ),
+    (14, 8, ScalarType::plain(DataType::Fp8e8m0)),
 ];
 
 impl Dtype {
@@ -118,10 +117,8 @@ impl Dtype {
     const COMPLEX: u8 = 5;
     const BOOL: u8 = 6;
 
-    pub const BYTE: Self = Self { code: Self::UINT, bits: 8, lanes: 1 };
-
     pub fn named(name: &str) -> Option<Self> {
-        let &(_, code, bits, _) = TYPES.iter().find(|entry| entry.0 == name)?;
+        let &(code, bits, _) = TYPES.iter().find(|entry| entry.2.to_string() == name)?;
         Some(Self { code, bits, lanes: 1 })
     }
 
@@ -139,32 +136,19 @@ impl Dtype {
         Some(Self { code, bits: u8::try_from(8 * bytes).ok()?, lanes: 1 })
     }
 
-    fn entry(self) -> Option<(&'static str, u8, u8, DataType)> {
-        TYPES.iter().find(|&&(_, code, bits, _)| self == Self { code, bits, lanes: 1 }).copied()
-    }
-
-    pub fn data_type(self) -> Option<DataType> {
-        Some(self.entry()?.3)
+    pub fn scalar_type(self) -> Option<ScalarType> {
+        Some(TYPES.iter().find(|&&(code, bits, _)| self == Self { code, bits, lanes: 1 })?.2)
     }
 
     pub fn bytes(self) -> usize {
         usize::from(self.bits / 8)
     }
-
-    /// The bytes in one of the elements that it travels as.
-    pub fn part_bytes(self) -> usize {
-        self.bytes() >> u8::from(self.is_complex())
-    }
-
-    pub fn is_complex(self) -> bool {
-        self.code == Self::COMPLEX
-    }
 }
 
 impl fmt::Display for Dtype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.entry() {
-            Some((name, ..)) => f.write_str(name),
+        match self.scalar_type() {
+            Some(known) => known.fmt(f),
             None => write!(f, "DLPack's type {} of {}x{} bits", self.code, self.lanes, self.bits),
         }
     }

@@ -39,6 +39,12 @@ impl From<PyErr> for Failure {
 }
 
 impl Failure {
+    /// A complaint of the library's about an argument, which does not yet say where it arose.
+    #[cold]
+    pub fn argument(error: oxccl::Error) -> Self {
+        Self::Argument(error.to_string())
+    }
+
     /// Says where a complaint of the binding's arose, as the library's own errors do.
     #[cold]
     pub fn within(self, context: impl Display) -> Self {

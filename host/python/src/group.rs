@@ -5,15 +5,15 @@
 use std::fmt::Debug;
 use std::ops::Deref;
 
-use oxccl::{DataType, GroupOptions, ProcessGroup};
+use oxccl::tensor::{Reduction, ScalarType};
+use oxccl::{GroupOptions, ProcessGroup};
 use pyo3::prelude::*;
 
-use crate::call::operator;
-use crate::dlpack::Dtype;
+use crate::call::reduction;
 use crate::error::{Result, refuse};
 use crate::join::interruptibly;
+use crate::operand::{Operand, operand};
 use crate::queue::duration;
-use crate::side::Side;
 
 /// The master's address and port, the local address, rank, size, is-master and timeout.
 type Options = (String, u16, String, usize, usize, bool, f64);
@@ -34,33 +34,31 @@ trait Holder: Deref<Target = ProcessGroup> + Debug + Send + Sync {}
 impl Holder for Box<ProcessGroup> {}
 impl Holder for &'static ProcessGroup {}
 
-/// A list of arrays of one type, each a side of its own so that none is copied needlessly.
-struct Tensors(Vec<Side>, Dtype);
+/// A list of arrays of one type, each an operand of its own so that none is copied needlessly.
+struct Tensors(Vec<Operand>, ScalarType);
 
 impl Tensors {
-    fn new(list: Vec<Bound<'_, PyAny>>, name: &str, is_written: bool) -> Result<Self> {
-        let sides = list.iter().map(|array| Side::new(array, name, is_written));
-        let sides = sides.collect::<Result<Vec<_>>>()?;
-        let mut dtypes = sides.iter().filter_map(Side::dtype);
-        let Some(first) = dtypes.next() else { refuse!(name, "is empty") };
-        if let Some(other) = dtypes.find(|&dtype| dtype != first) {
+    fn new(list: Vec<Bound<'_, PyAny>>, name: &'static str, is_written: bool) -> Result<Self> {
+        let operands = list.iter().map(|array| operand(array, name, is_written));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let mut types = operands.iter().filter_map(Operand::scalar_type);
+        let Some(first) = types.next() else { refuse!(name, "is empty") };
+        if let Some(other) = types.find(|&other| other != first) {
             refuse!(name, "holds both {first} and {other}");
         }
-        Ok(Self(sides, first))
+        Ok(Self(operands, first))
     }
 
     /// Runs `call` on their memory.
     fn lend(
         &mut self,
-        call: impl FnOnce(DataType, Vec<*mut [u8]>) -> oxccl::Result<()>,
+        call: impl FnOnce(ScalarType, Vec<*mut [u8]>) -> oxccl::Result<()>,
     ) -> Result<()> {
-        let memory =
-            self.0.iter_mut().map(|side| side.memory(true, false)).collect::<PyResult<_>>()?;
-        Ok(call(self.1.data_type().unwrap_or(DataType::Uint8), memory)?)
-    }
-
-    fn deliver(&mut self) {
-        self.0.iter_mut().for_each(Side::deliver);
+        let memory = self.0.iter_mut().map(Operand::memory).collect::<oxccl::Result<_>>()?;
+        self.0.iter_mut().for_each(Operand::pack);
+        call(self.1, memory)?;
+        self.0.iter_mut().for_each(Operand::finish);
+        Ok(())
     }
 }
 
@@ -99,39 +97,35 @@ impl Group {
 
     fn all_gather(&self, inputs: Vec<Bound<'_, PyAny>>, output: &Bound<'_, PyAny>) -> Result<()> {
         let (py, mut inputs) = (output.py(), Tensors::new(inputs, "inputs", false)?);
-        let mut output = Side::new(output, "output", true)?;
-        if let Some(other) = output.dtype().filter(|&dtype| dtype != inputs.1) {
+        let mut output = operand(output, "output", true)?;
+        if let Some(other) = output.scalar_type().filter(|&other| other != inputs.1) {
             refuse!("output", "holds {other}, but `inputs` holds {}", inputs.1);
         }
         py.detach(|| {
-            let to = output.memory(false, false)?;
-            // SAFETY: the sides keep the memory where it is.
-            inputs.lend(|data_type, from| unsafe { self.0.all_gather_raw(data_type, from, to) })?;
-            output.deliver();
+            let to = output.memory()?;
+            // SAFETY: the operands keep the memory where it is.
+            inputs.lend(|scalar_type, from| unsafe {
+                self.0.all_gather_raw(scalar_type, from, to)
+            })?;
+            output.finish();
             Ok(())
         })
     }
 
     fn all_reduce(&self, tensors: Vec<Bound<'_, PyAny>>, op: &Bound<'_, PyAny>) -> Result<()> {
         let (py, mut tensors) = (op.py(), Tensors::new(tensors, "tensors", true)?);
-        let (op, None) = operator(op, tensors.1)? else {
-            refuse!("op", "must be an operator's name")
-        };
+        let Reduction::Op(op) = reduction(op)? else { refuse!("op", "must be an operator's name") };
         py.detach(|| {
-            // SAFETY: the sides keep the memory where it is.
-            tensors.lend(|data_type, all| unsafe { self.0.all_reduce_raw(data_type, all, op) })?;
-            tensors.deliver();
-            Ok(())
+            // SAFETY: the operands keep the memory where it is.
+            tensors.lend(|scalar_type, all| unsafe { self.0.all_reduce_raw(scalar_type, all, op) })
         })
     }
 
     fn broadcast(&self, py: Python<'_>, tensors: Vec<Bound<'_, PyAny>>) -> Result<()> {
         let mut tensors = Tensors::new(tensors, "tensors", true)?;
         py.detach(|| {
-            // SAFETY: the sides keep the memory where it is.
-            tensors.lend(|data_type, all| unsafe { self.0.broadcast_raw(data_type, all) })?;
-            tensors.deliver();
-            Ok(())
+            // SAFETY: the operands keep the memory where it is.
+            tensors.lend(|scalar_type, all| unsafe { self.0.broadcast_raw(scalar_type, all) })
         })
     }
 }

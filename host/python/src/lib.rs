@@ -10,9 +10,9 @@ mod error;
 mod group;
 mod join;
 mod memory;
+mod operand;
 mod queue;
 mod request;
-mod side;
 
 use pyo3::prelude::*;
 

@@ -71,7 +71,7 @@ impl Queue {
     /// Makes any call. It ends before this returns, or else has a request.
     #[pyo3(signature = (
         operation, input, output, is_queued, op = None, root = Some(0), tag = 0,
-        input_counts = None, output_counts = None,
+        input_counts = None, output_counts = None, step_of = None,
     ))]
     #[allow(clippy::too_many_arguments)]
     fn call(
@@ -85,16 +85,18 @@ impl Queue {
         tag: i64,
         input_counts: Option<Vec<i64>>,
         output_counts: Option<Vec<i64>>,
+        step_of: Option<&str>,
     ) -> PyResult<Option<Request>> {
         let (py, this, counts) = (slf.py(), slf.get(), [input_counts, output_counts]);
         let start = || {
             let Ok(operation) = operation.parse() else { refuse!("operation", "is not known") };
-            let arguments = Arguments { operation, input, output, op, root, tag, counts };
+            let arguments = Arguments { operation, input, output, op, root, tag, counts, step_of };
             let call = arguments.convert(this.rank(), this.size())?;
             while this.queue.may_be_full() && !py.detach(|| this.queue.wait_for_room(SLICE))? {
                 py.check_signals()?;
             }
-            py.detach(|| call.start(&this.queue, if is_queued { Duration::ZERO } else { SLICE }))
+            let patience = if is_queued { Duration::ZERO } else { SLICE };
+            Ok::<_, Failure>(py.detach(|| this.queue.call_on_tensors(call, patience))?)
         };
         let request = start().map_err(|failure| {
             let context = format_args!("rank {} of {:?}: {operation}", this.rank(), this.name);

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use oxccl::OwnedRequest;
 use pyo3::prelude::*;
 
-use crate::call::Sides;
+use crate::call::Started;
 use crate::error::Result;
 use crate::queue::{Queue, duration};
 
@@ -13,7 +12,7 @@ use crate::queue::{Queue, duration};
 pub const SLICE: Duration = Duration::from_millis(200);
 
 /// Waits without the GIL, and says whether the call finished within `limit`.
-pub fn wait(py: Python<'_>, request: &OwnedRequest<Sides>, limit: Duration) -> Result<bool> {
+pub fn wait(py: Python<'_>, request: &Started, limit: Duration) -> Result<bool> {
     if request.outcome().transpose()?.is_some() {
         return Ok(true);
     }
@@ -34,12 +33,12 @@ pub fn wait(py: Python<'_>, request: &OwnedRequest<Sides>, limit: Duration) -> R
 #[derive(Debug)]
 #[pyclass(frozen, module = "oxccl")]
 pub struct Request {
-    request: OwnedRequest<Sides>,
+    request: Started,
     queue: Py<Queue>,
 }
 
 impl Request {
-    pub fn new(request: OwnedRequest<Sides>, queue: Py<Queue>) -> Self {
+    pub fn new(request: Started, queue: Py<Queue>) -> Self {
         Self { request, queue }
     }
 }

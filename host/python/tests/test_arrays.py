@@ -131,8 +131,6 @@ def test_a_wrong_argument_is_named() -> None:
         "`output` is read-only": lambda: world.all_reduce(b"four"),
         '`input` has the format "O"': lambda: world.all_reduce(four.astype(object)),
         '`input` has the format ">d"': lambda: world.all_reduce(four.astype(">f8")),
-        "lazily conjugated": lambda: world.all_reduce(torch.ones(2).cfloat().conj()),
-        "or negated": lambda: world.all_reduce(torch.ones(2).cfloat().conj().imag),
         "`root` is -1": lambda: world.broadcast(four, root=-1),
         "`op` is .mean.": lambda: world.all_reduce(four, op="mean"),  # type: ignore[arg-type]
         "`op` is .*SUM.*neither": lambda: world.all_reduce(four, op=torch.distributed.ReduceOp.SUM),

@@ -15,11 +15,12 @@ use oxccl_cpu::{Driver, ErrorKind, Work};
 
 use self::calls::Calls;
 pub use self::prepare::{Prepare, Prepared};
+pub(crate) use self::request::Hooks;
 pub use self::request::OwnedRequest;
-use self::request::{Hooks, Slot};
+use self::request::Slot;
 use crate::communicator::Identity;
 use crate::raw::Submission;
-use crate::{Communicator, Error, Monitor, Result};
+use crate::{Communicator, Error, Monitor, Operation, Result};
 
 /// A communicator whose calls own their buffers and go on in the background. Any thread can make
 /// calls, wait for them or abort them. Collectives run in the order in which they were made. A
@@ -131,9 +132,25 @@ impl OwnedQueue {
         patience: Duration,
     ) -> Result<OwnedRequest<B>> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.start(submission, Slot::new(owner, Hooks { finish, ..Hooks::NONE }), patience)
-        }
+        unsafe { self.call_with(submission, owner, Hooks { finish, ..Hooks::NONE }, patience) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`call`](Self::call).
+    pub(crate) unsafe fn call_with<B: Send + 'static>(
+        &self,
+        submission: &Submission<'_>,
+        owner: B,
+        hooks: Hooks<B>,
+        patience: Duration,
+    ) -> Result<OwnedRequest<B>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start(submission, Slot::new(owner, hooks), patience) }
+    }
+
+    pub(crate) fn refused(&self, operation: Operation, error: Error) -> Error {
+        self.shared.identity.refused(operation, error)
     }
 
     /// # Safety

@@ -42,8 +42,9 @@ impl<'a> Prepare<'a> {
     }
 
     pub(crate) fn launch<T>(self, lease: Lease<'a, '_, T>) -> Result<Prepared<'a>> {
-        let Call { operation, data_type, buffers, op, root, tag, input_blocks, output_blocks } =
-            *lease.call();
+        let Call {
+            operation, data_type, buffers, op, root, tag, input_blocks, output_blocks, ..
+        } = *lease.call();
         let blocks = [input_blocks, output_blocks]
             .map(|blocks| (blocks.counts.to_vec(), blocks.displacements.map(<[_]>::to_vec)));
         let call = Call { op, root, tag, ..Call::new(operation, data_type, buffers) };

@@ -8,8 +8,9 @@ use std::ptr::slice_from_raw_parts_mut;
 use oxccl_cpu::Fault;
 
 use crate::error::refuse;
-use crate::raw::{Buffers, Call};
-use crate::{Communicator, DataType, Operation, ReduceOp, Result};
+use crate::raw::{Buffers, Call, Purpose};
+use crate::tensor::ScalarType;
+use crate::{Communicator, Operation, ReduceOp, Result};
 
 /// The most that a reduction of a list gathers at a time.
 const GATHERED_BYTES: usize = 1 << 20;
@@ -25,6 +26,19 @@ pub(super) struct Lists {
 
 // SAFETY: the pointers are used only by the call that brought them.
 unsafe impl Send for Lists {}
+
+#[inline(always)]
+fn call(
+    operation: Operation,
+    scalar_type: ScalarType,
+    purpose: Purpose,
+    buffers: Buffers,
+) -> Call<'static> {
+    Call {
+        intent: scalar_type.intent(purpose),
+        ..Call::new(operation, scalar_type.data_type(), buffers)
+    }
+}
 
 fn part(memory: *mut [u8], start: usize, bytes: usize) -> *mut [u8] {
     slice_from_raw_parts_mut(memory.cast::<u8>().wrapping_add(start), bytes)
@@ -82,11 +96,11 @@ impl Lists {
     /// # Safety
     ///
     /// As [`ProcessGroup::all_gather_raw`](super::ProcessGroup::all_gather_raw).
-    pub unsafe fn all_gather(&mut self, data_type: DataType, output: *mut [u8]) -> Result<()> {
-        let gather = |buffers| Call::new(Operation::AllGather, data_type, buffers);
+    pub unsafe fn all_gather(&mut self, scalar_type: ScalarType, output: *mut [u8]) -> Result<()> {
+        let gather = |purpose, buffers| call(Operation::AllGather, scalar_type, purpose, buffers);
         if let [input] = self.tensors[..] {
             // SAFETY: the caller's promise.
-            return unsafe { self.world.call(&gather(Buffers::Two(input, output))) };
+            return unsafe { self.world.call(&gather(Purpose::User, Buffers::Two(input, output))) };
         }
         let (entries, bytes) = (self.tensors.len() * self.world.size(), self.tensors[0].len());
         if entries.checked_mul(bytes) != Some(output.len()) {
@@ -95,12 +109,13 @@ impl Lists {
         } else if self.tensors.iter().any(|&input| overlap(input, output)) {
             refuse!("output", "overlaps an input");
         }
-        self.check(&gather(Buffers::One(output)))?;
-        self.agree(data_type, "a gather")?;
+        let gather = gather(Purpose::List, Buffers::One(output));
+        self.check(&gather)?;
+        self.agree(scalar_type, "a gather")?;
         // SAFETY: the caller's promise, and the lengths have been checked.
         unsafe {
             self.pack(0, bytes, output);
-            self.world.call(&gather(Buffers::One(output)))
+            self.world.call(&gather)
         }
     }
 
@@ -110,16 +125,18 @@ impl Lists {
     /// # Safety
     ///
     /// As [`ProcessGroup::all_reduce_raw`](super::ProcessGroup::all_reduce_raw).
-    pub unsafe fn all_reduce(&mut self, data_type: DataType, op: ReduceOp) -> Result<()> {
-        let first = self.tensors[0];
-        let call = Call { op, ..Call::new(Operation::AllReduce, data_type, Buffers::One(first)) };
+    pub unsafe fn all_reduce(&mut self, scalar_type: ScalarType, op: ReduceOp) -> Result<()> {
+        scalar_type.check_operator(op)?;
+        let (first, data_type) = (self.tensors[0], scalar_type.data_type());
+        let single = call(Operation::AllReduce, scalar_type, Purpose::User, Buffers::One(first));
+        let single = Call { op, ..single };
         if self.tensors.len() == 1 {
             // SAFETY: the caller's promise.
-            return unsafe { self.world.call(&call) };
+            return unsafe { self.world.call(&single) };
         }
-        self.check(&call)?;
+        self.check(&single)?;
         self.check_apart()?;
-        self.agree(data_type, format_args!("the {op}"))?;
+        self.agree(scalar_type, format_args!("the {op}"))?;
         let (entries, unit) = (self.tensors.len() * self.world.size(), data_type.size() as usize);
         let stride = (GATHERED_BYTES / entries / unit).max(1) * unit;
         for start in (0..first.len()).step_by(stride) {
@@ -134,7 +151,12 @@ impl Lists {
             unsafe {
                 self.pack(start, bytes, gathered);
                 let buffers = Buffers::One(gathered);
-                self.world.call(&Call::new(Operation::AllGather, data_type, buffers))?;
+                self.world.call(&call(
+                    Operation::AllGather,
+                    scalar_type,
+                    Purpose::List,
+                    buffers,
+                ))?;
                 oxccl_cpu::fold(data_type, op, &sources, &targets, bytes);
             }
         }
@@ -144,13 +166,13 @@ impl Lists {
     /// # Safety
     ///
     /// As [`ProcessGroup::broadcast_raw`](super::ProcessGroup::broadcast_raw).
-    pub unsafe fn broadcast(&mut self, data_type: DataType, root: usize) -> Result<()> {
+    pub unsafe fn broadcast(&mut self, scalar_type: ScalarType, root: usize) -> Result<()> {
         self.check_apart()?;
         let first = self.tensors[0];
-        let call = Call { root, ..Call::new(Operation::Broadcast, data_type, Buffers::One(first)) };
+        let call = call(Operation::Broadcast, scalar_type, Purpose::User, Buffers::One(first));
         // SAFETY: the caller's promise, and the tensors have one length.
         unsafe {
-            self.world.call(&call)?;
+            self.world.call(&Call { root, ..call })?;
             self.tensors[1..].iter().for_each(|&tensor| copy(first, tensor));
         }
         Ok(())
@@ -194,13 +216,13 @@ impl Lists {
 
     /// Compares what the calls that follow would not: two tensors of three have the length of
     /// three of two. Ranks that differ fail the group.
-    fn agree(&mut self, data_type: DataType, purpose: impl Display) -> Result<()> {
-        let (tensors, count) =
-            (self.tensors.len(), self.tensors[0].len() as u64 / data_type.size());
-        let own = format!("{purpose} of {tensors} tensors of {count} {data_type}");
+    fn agree(&mut self, scalar_type: ScalarType, purpose: impl Display) -> Result<()> {
+        let (tensors, count) = (self.tensors.len(), self.tensors[0].len() / scalar_type.size());
+        let text = format!("{purpose} of {tensors} tensors of {count} {scalar_type}");
+        let mut own = [0u8; 96];
+        own.iter_mut().zip(text.bytes()).for_each(|(to, from)| *to = from);
         let mut all = vec![[0u8; 96]; self.world.size()];
-        all[self.world.rank()].iter_mut().zip(own.bytes()).for_each(|(to, from)| *to = from);
-        self.world.all_gather_in_place(all.as_flattened_mut())?;
+        self.world.exchange(Purpose::List, &own, all.as_flattened_mut())?;
         let Some(odd) = all.iter().position(|theirs| *theirs != all[0]) else { return Ok(()) };
         let text = |rank: usize| String::from_utf8_lossy(&all[rank]).replace('\0', "");
         let fault = Fault::mismatch("a call", "list", (0, text(0)), (odd as u32, text(odd)));

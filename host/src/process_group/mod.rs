@@ -13,7 +13,8 @@ pub use options::GroupOptions;
 use oxccl_cpu::{Fault, Generation};
 
 use crate::error::refuse;
-use crate::{Communicator, DataType, Element, Error, Monitor, ReduceOp, Result};
+use crate::tensor::ScalarType;
+use crate::{Communicator, Element, Error, Monitor, ReduceOp, Result};
 
 /// A [`Communicator`] that any thread can call, with operations on lists of equal tensors.
 ///
@@ -153,12 +154,12 @@ impl ProcessGroup {
     /// else writes the one or touches the other.
     pub unsafe fn all_gather_raw(
         &self,
-        data_type: DataType,
+        scalar_type: impl Into<ScalarType>,
         inputs: impl IntoIterator<Item = *mut [u8]>,
         output: *mut [u8],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.turn("inputs", inputs)?.all_gather(data_type, output) }
+        unsafe { self.turn("inputs", inputs)?.all_gather(scalar_type.into(), output) }
     }
 
     /// [`all_reduce`](Self::all_reduce) on bytes of any alignment.
@@ -169,12 +170,12 @@ impl ProcessGroup {
     /// them.
     pub unsafe fn all_reduce_raw(
         &self,
-        data_type: DataType,
+        scalar_type: impl Into<ScalarType>,
         tensors: impl IntoIterator<Item = *mut [u8]>,
         op: ReduceOp,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.turn("tensors", tensors)?.all_reduce(data_type, op) }
+        unsafe { self.turn("tensors", tensors)?.all_reduce(scalar_type.into(), op) }
     }
 
     /// [`broadcast`](Self::broadcast) on bytes of any alignment.
@@ -184,11 +185,11 @@ impl ProcessGroup {
     /// As [`all_reduce_raw`](Self::all_reduce_raw).
     pub unsafe fn broadcast_raw(
         &self,
-        data_type: DataType,
+        scalar_type: impl Into<ScalarType>,
         tensors: impl IntoIterator<Item = *mut [u8]>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.turn("tensors", tensors)?.broadcast(data_type, self.master) }
+        unsafe { self.turn("tensors", tensors)?.broadcast(scalar_type.into(), self.master) }
     }
 
     /// Waits for other threads' calls, and takes the list `name` for this one's.

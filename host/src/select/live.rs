@@ -1,10 +1,12 @@
 //! Reading and changing the choices of a live communicator.
 
+use oxccl_cpu::in_default_float_mode;
 use uuid::Uuid;
 
 use super::{Forced, Platform, RouteSpec, Selector, Settings};
 use crate::configurator::{AlgType, Determinism, HcclAlgo, TopoType};
 use crate::error::refuse;
+use crate::raw::Purpose;
 use crate::topology::Topology;
 use crate::{Algorithm, Communicator, Error, Operation, Result};
 
@@ -64,7 +66,7 @@ impl Communicator {
     pub fn set_route(&mut self, operation: Operation, spec: RouteSpec) -> Result<()> {
         let (old, subject) = (self.selector(), format!("{operation} {spec:?}"));
         let settings = old.settings().clone().force(operation, Forced::Route(spec));
-        let new = Selector::new(*old.platform(), old.topology().clone(), settings);
+        let new = selector(*old.platform(), old.topology().clone(), settings);
         self.agree("route", &subject, new)
     }
 
@@ -75,11 +77,7 @@ impl Communicator {
         let (size, ranks) = (self.size(), topology.size());
         let new = if ranks as usize == size {
             let hardware = Platform::cpu(&topology, 1.0).hardware;
-            Selector::new(
-                Platform { hardware, ..*old.platform() },
-                topology,
-                old.settings().clone(),
-            )
+            selector(Platform { hardware, ..*old.platform() }, topology, old.settings().clone())
         } else {
             Err(Error::invalid("topology", format_args!("has {ranks} ranks, not {size}")))
         };
@@ -90,7 +88,7 @@ impl Communicator {
         let old = self.selector();
         let mut settings = old.settings().clone();
         change(&mut settings);
-        self.set_selector(Selector::new(*old.platform(), old.topology().clone(), settings)?)
+        self.set_selector(selector(*old.platform(), old.topology().clone(), settings)?)
     }
 
     /// Takes `new` if every rank has the same `subject`. A rank whose own is wrong still takes
@@ -100,11 +98,16 @@ impl Communicator {
         let subject = if new.is_ok() { subject } else { "" };
         let own = Uuid::new_v5(&Uuid::nil(), subject.as_bytes()).into_bytes();
         let mut all = vec![[0; 16]; self.size()];
-        self.all_gather(&own, all.as_flattened_mut())?;
+        self.exchange(Purpose::Routing, &own, all.as_flattened_mut())?;
         let new = new?;
         if let Some(other) = all.iter().position(|digest| *digest != own) {
             refuse!(name, "is not the one that rank {other} gave");
         }
         self.set_selector(new)
     }
+}
+
+/// All ranks must work out the same costs, whatever their threads' floating-point modes.
+fn selector(platform: Platform, topology: Topology, settings: Settings) -> Result<Selector> {
+    in_default_float_mode(|| Selector::new(platform, topology, settings))
 }

@@ -160,6 +160,7 @@ impl Validator {
             operation,
             data_type: if operation == Operation::Barrier { DataType::Uint8 } else { data_type },
             reduce_op: op,
+            intent: call.intent,
             root: root as u32,
             tag: if is_message { call.tag } else { 0 },
             algorithm: steering.algorithm,

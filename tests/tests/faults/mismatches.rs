@@ -1,7 +1,7 @@
 //! Ranks that disagree. Each gets an error that names the field and both values.
 
 use oxccl::ReduceOp::{Max, Sum};
-use oxccl::{Algorithm, Communicator, ErrorKind, Operation, Result};
+use oxccl::{Algorithm, Communicator, ErrorKind, Operation, ProcessGroup, Result};
 use oxccl_tests::{Buffers, draw, each};
 use oxccl_verify::Case;
 use strum::VariantArray;
@@ -14,6 +14,7 @@ over_each_net! {
     different_counts_for_one_pair
     a_message_of_another_length_is_refused_and_not_written
     different_settings
+    the_librarys_own_calls_never_match_a_users
     any_field_of_any_call
 }
 
@@ -37,6 +38,24 @@ fn disagree(
             expect(&world.barrier().unwrap_err(), ErrorKind::Mismatch, words);
         });
     }
+}
+
+fn the_librarys_own_calls_never_match_a_users(net: Net) {
+    disagree(net, 2, &["all_gather for a split"], |world, is_odd| {
+        if is_odd { world.split(0, 0).map(drop) } else { world.all_gather(&[0i64; 4], &mut [0; 8]) }
+    });
+    disagree(net, 2, &["all_gather for setting a route"], |world, is_odd| {
+        if is_odd {
+            world.set_topology("1x2".parse().unwrap())
+        } else {
+            world.all_gather(&[0u8; 16], &mut [0; 32])
+        }
+    });
+    net.threads(2, |world| {
+        let inputs: &[&[u8]] = if world.rank() == 0 { &[&[0], &[0]] } else { &[&[0; 96]] };
+        let error = ProcessGroup::from(world).all_gather(inputs).unwrap_err();
+        expect(&error, ErrorKind::Mismatch, &["all_gather for a call on a list"]);
+    });
 }
 
 fn different_counts(net: Net) {

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::slice_from_raw_parts_mut;
 
+use oxccl::tensor::ScalarType;
 use oxccl::{DataType, ErrorKind};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -86,14 +87,27 @@ pub(crate) fn variant<T: TryFromBytes>(number: u32, name: &str) -> Outcome<T> {
         .map_err(|_| Problem::invalid(name, format_args!("is {number}, which stands for nothing")))
 }
 
+/// An `oxccl_data_type`.
+pub(crate) fn scalar_type(number: u32) -> Outcome<ScalarType> {
+    Ok(match number {
+        256 => ScalarType::COMPLEX32,
+        257 => ScalarType::COMPLEX64,
+        258 => ScalarType::COMPLEX128,
+        259 => ScalarType::FP8E4M3FNUZ,
+        260 => ScalarType::FP8E5M2FNUZ,
+        _ => variant::<DataType>(number, "type")?.into(),
+    })
+}
+
 pub(crate) fn unsigned(number: c_int, name: &str) -> Outcome<usize> {
     number.try_into().map_err(|_| Problem::invalid(name, format_args!("is {number}")))
 }
 
 /// The `count` elements at `start`.
-pub(crate) fn memory(start: *mut u8, count: usize, data_type: DataType) -> Outcome<*mut [u8]> {
+pub(crate) fn memory(start: *mut u8, count: usize, scalar_type: ScalarType) -> Outcome<*mut [u8]> {
     let too_long = || Problem::invalid("count", "is too large: the size in bytes overflows");
-    let bytes = data_type.bytes(count as u64).ok_or_else(too_long)?;
+    let numbers = (count as u64).saturating_mul(1 + u64::from(scalar_type.is_complex()));
+    let bytes = scalar_type.data_type().bytes(numbers).ok_or_else(too_long)?;
     Ok(slice_from_raw_parts_mut(start, bytes as usize))
 }
 

@@ -13,8 +13,11 @@ use std::ptr::{from_ref, slice_from_raw_parts_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::time::Duration;
 
-use boundary::{LAST, Outcome, Problem, Status, guard, list, memory, text, unsigned, variant};
-use oxccl::{DataType, GroupOptions, ProcessGroup};
+use boundary::{
+    LAST, Outcome, Problem, Status, guard, list, memory, scalar_type, text, unsigned, variant,
+};
+use oxccl::tensor::ScalarType;
+use oxccl::{GroupOptions, ProcessGroup};
 
 type Group<'a> = Option<&'a ProcessGroup>;
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -60,8 +63,8 @@ unsafe fn tensors(
     k: usize,
     count: usize,
     data_type: u32,
-) -> Outcome<(DataType, impl Iterator<Item = *mut [u8]>)> {
-    let data_type = variant(data_type, "type")?;
+) -> Outcome<(ScalarType, impl Iterator<Item = *mut [u8]>)> {
+    let data_type = scalar_type(data_type)?;
     let bytes = memory(std::ptr::null_mut(), count, data_type)?.len();
     // SAFETY: see the crate.
     let starts = unsafe { list(starts, k, "tensors") }?;

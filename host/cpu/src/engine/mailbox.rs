@@ -300,8 +300,8 @@ impl Backlog {
         data.resize(bytes, 0);
         (self.messages, self.bytes) = (self.messages + 1, self.bytes + bytes);
         let (input, output) = (slice_from_raw_parts(null(), 0), &raw mut data[..]);
-        let call =
-            Call { data_type, count: envelope.count, tag: envelope.label, input, output, ..*model };
+        let (Envelope { label: tag, count, .. }, intent) = (envelope, envelope.signature.intent());
+        let call = Call { data_type, intent, count, tag, input, output, ..*model };
         Ok((Active::Early(Early { envelope, data }), call))
     }
 

@@ -12,7 +12,7 @@ use super::kernels::{self, Kernels, Pair};
 use super::link::Link;
 use super::stop::spin;
 use super::tape::{Load, Operand, Tape, Task, base};
-use super::{Effort, Node, Stop};
+use super::{Effort, Node, Stop, in_default_float_mode};
 use crate::net::Wires;
 use crate::os::Location;
 use crate::shm::{Cargo, Envelope, Flag, Plane, Traffic};
@@ -175,7 +175,8 @@ impl Links {
                     // operand within its buffer, and any two the same or apart.
                     unsafe {
                         let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
-                        kernel(&Operands { sources, targets, bytes, streaming });
+                        let operands = &Operands { sources, targets, bytes, streaming };
+                        in_default_float_mode(move || kernel(operands));
                     }
                     if streaming {
                         kernels::finish_streaming();

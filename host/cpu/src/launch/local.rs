@@ -5,7 +5,7 @@
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{DataType, ReduceOp};
 
-use super::kernels;
+use super::{in_default_float_mode, kernels};
 
 /// Reduces `bytes` at each of `sources`, left to right, into each of `targets`.
 ///
@@ -21,7 +21,8 @@ pub unsafe fn fold(
     bytes: usize,
 ) {
     if let Some(kernel) = (kernels::select().fold)(data_type, op) {
+        let operands = Operands { sources, targets, bytes, streaming: false };
         // SAFETY: the caller's promise.
-        unsafe { kernel(&Operands { sources, targets, bytes, streaming: false }) };
+        in_default_float_mode(|| unsafe { kernel(&operands) });
     }
 }

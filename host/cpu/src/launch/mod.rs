@@ -7,6 +7,7 @@
 
 mod borrowed;
 mod cache;
+mod float_mode;
 mod kernels;
 mod link;
 mod links;
@@ -20,6 +21,7 @@ mod tape;
 mod track;
 
 use borrowed::Borrowed;
+pub use float_mode::in_default_float_mode;
 pub use kernels::vector_instructions;
 pub(crate) use links::Links;
 pub use local::fold;

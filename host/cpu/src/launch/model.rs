@@ -155,6 +155,7 @@ impl Player {
             operation,
             data_type: DataType::Uint8,
             reduce_op: ReduceOp::Sum,
+            intent: crate::Intent::PLAIN,
             root: 0,
             tag: 0,
             algorithm: Some(algorithm),

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::task::Poll;
 
@@ -15,7 +16,7 @@ use zerocopy::IntoBytes;
 use super::cache::{Cache, Key};
 use super::links::Frame;
 use super::tape::Recorder;
-use super::{Effort, Links, Node, Stop};
+use super::{Effort, Links, Node, Stop, in_default_float_mode};
 use crate::os::locate;
 use crate::shm::Envelope;
 use crate::{Call, Fault, Placement};
@@ -152,8 +153,8 @@ impl Track {
         blocks: &[Block],
         placement: Placement,
     ) -> Result<(), Stop> {
-        node.planner
-            .write_record(call, blocks, placement, &links.resources, &mut self.param)
+        let (resources, param) = (&links.resources, &mut self.param);
+        contained(node, || node.planner.write_record(call, blocks, placement, resources, param))?
             .map_err(|status| Fault::system(node.membership.rank, "select an algorithm", status))
             .map_err(Stop::Failed)?;
         self.cursor = Some(Cursor::default());
@@ -170,13 +171,13 @@ impl Track {
         let refused = |status: Status| {
             Stop::Failed(Fault::system(node.membership.rank, "launch the kernel", status))
         };
-        let plan = Plan::new(self.param.as_bytes(), links.context.as_bytes()).map_err(refused)?;
+        let plan = contained(node, || Plan::new(self.param.as_bytes(), links.context.as_bytes()))?;
+        let plan = plan.map_err(refused)?;
         let window = self.cache.open();
         let mut recorder =
             Recorder::new(&mut self.cache.tape, window.clone(), links, plan.view().param);
-        if let Poll::Ready(result) =
-            executor::advance(&plan, self.cursor.as_mut_slice(), &mut recorder)
-        {
+        let advance = || executor::advance(&plan, self.cursor.as_mut_slice(), &mut recorder);
+        if let Poll::Ready(result) = contained(node, advance)? {
             self.cursor = None;
             result.map_err(refused)?;
         }
@@ -184,4 +185,18 @@ impl Track {
         self.tapes += 1;
         Ok(())
     }
+}
+
+/// Runs `work`, which asks schedules for their steps and costs.
+///
+/// A user's schedule may panic, with the call numbered and its tape half recorded. That must fail
+/// the communicator, whose next call would otherwise go on from this one's cursor. And costs are
+/// floats, from which every rank must draw the same choice.
+fn contained<T>(node: &Node, work: impl FnOnce() -> T) -> Result<T, Stop> {
+    catch_unwind(AssertUnwindSafe(|| in_default_float_mode(work))).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref().copied()).unwrap_or("no message");
+        let cause = format_args!("a schedule panicked: {text}");
+        Stop::Failed(Fault::system(node.membership.rank, "plan the call", cause))
+    })
 }

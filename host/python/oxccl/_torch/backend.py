@@ -15,7 +15,7 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from .._native import Request
-from . import float8, rendezvous, sparse
+from . import rendezvous, sparse
 from .errors import ArgumentError, Error
 from .work import NO_LIMIT, Work
 
@@ -89,15 +89,12 @@ class Backend(c10d.Backend):
         try:
             request: Request | None = self._call(name, input, output, opts.asyncOp, op, root)
         except ArgumentError:
-            # Looking for these first would slow every other call.
-            if output.dtype not in float8.TYPES and not (output.is_sparse and name == "all_reduce"):
+            # Looking for this first would slow every other call.
+            if not (output.is_sparse and name == "all_reduce"):
                 raise
         else:
             return request
-        if output.is_sparse:
-            sparse.all_reduce(self._queue, output, op)
-        else:
-            float8.reduce(self._queue, name, input, output, op, root)
+        sparse.all_reduce(self._queue, output, op)
         return None
 
     # Reductions

@@ -14,7 +14,7 @@ def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float) -> None:
     own = tensor.coalesce()
     facts = torch.tensor([own._nnz(), own.sparse_dim(), *own.shape])
     all_facts = facts.new_empty(queue.size, len(facts))
-    queue.call("all_gather", facts, all_facts, False)
+    queue.call("all_gather", facts, all_facts, False, step_of="sparse")
     for rank, (dims, *shape) in enumerate(all_facts[:, 1:].tolist()):
         if (dims, *shape) != (own.sparse_dim(), *own.shape):
             raise ArgumentError(
@@ -26,7 +26,7 @@ def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float) -> None:
     def gather(rows: torch.Tensor) -> torch.Tensor:
         gathered = rows.new_empty(sum(entries), *rows.shape[1:])
         counts = [count * math.prod(rows.shape[1:]) for count in entries]
-        queue.call("all_gather", rows, gathered, False, output_counts=counts)
+        queue.call("all_gather", rows, gathered, False, output_counts=counts, step_of="sparse")
         return gathered
 
     indices, values = gather(own.indices().t()).t(), gather(own.values().detach())

@@ -41,7 +41,15 @@ typedef enum oxccl_data_type {
     OXCCL_UINT32 = 9,
     OXCCL_FP64 = 10,
     OXCCL_BF16 = 11,
-    OXCCL_BOOL = 128
+    OXCCL_BOOL = 128,
+    OXCCL_COMPLEX32 = 256, /* These three take the sum and the average. */
+    OXCCL_COMPLEX64 = 257,
+    OXCCL_COMPLEX128 = 258,
+    OXCCL_FP8E4M3 = 15, /* The 8-bit floats are only moved. */
+    OXCCL_FP8E5M2 = 16,
+    OXCCL_FP8E8M0 = 17,
+    OXCCL_FP8E4M3FNUZ = 259,
+    OXCCL_FP8E5M2FNUZ = 260
 } oxccl_data_type;
 
 typedef enum oxccl_reduce_op {

@@ -17,6 +17,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -162,7 +163,7 @@ private:
                     data.push_back(copies.back().second.data_ptr());
                 }
             }
-            const auto known = DataType(tensors[0].scalar_type());
+            const auto known = MovedType(tensors[0].scalar_type());
             type = known.value_or(OXCCL_UINT8);
             count = known ? tensors[0].numel() : tensors[0].nbytes();
         }
@@ -193,7 +194,28 @@ private:
         throw Error(OXCCL_INVALID_ARGUMENT, c10::str(parts...));
     }
 
-    /// Nothing for a type that is only moved, as bytes.
+    /// Nothing for a type that is moved as bytes. Those that some versions of libtorch lack are
+    /// found by name.
+    static std::optional<oxccl_data_type> MovedType(at::ScalarType type) {
+        static constexpr std::pair<std::string_view, oxccl_data_type> named[] = {
+            {"UInt16", OXCCL_UINT16},           {"ComplexHalf", OXCCL_COMPLEX32},
+            {"UInt32", OXCCL_UINT32},           {"ComplexFloat", OXCCL_COMPLEX64},
+            {"UInt64", OXCCL_UINT64},           {"ComplexDouble", OXCCL_COMPLEX128},
+            {"Float8_e4m3fn", OXCCL_FP8E4M3},   {"Float8_e4m3fnuz", OXCCL_FP8E4M3FNUZ},
+            {"Float8_e5m2", OXCCL_FP8E5M2},     {"Float8_e5m2fnuz", OXCCL_FP8E5M2FNUZ},
+            {"Float8_e8m0fnu", OXCCL_FP8E8M0}};
+        if (const auto reducible = DataType(type)) {
+            return reducible;
+        }
+        for (const auto &[name, known] : named) {
+            if (name == c10::toString(type)) {
+                return known;
+            }
+        }
+        return std::nullopt;
+    }
+
+    /// Nothing for a type that is only moved.
     static std::optional<oxccl_data_type> DataType(at::ScalarType type) {
         switch (type) {
         case at::kChar: return OXCCL_INT8;

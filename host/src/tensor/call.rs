@@ -1,0 +1,224 @@
+//! From a call on tensors to a raw call.
+
+#![allow(unsafe_code)]
+
+use std::time::Duration;
+
+use oxccl_shared::Extent;
+
+use super::{Operand, ScalarType};
+use crate::error::refuse;
+use crate::owned::Hooks;
+use crate::raw::{Buffers, Call, Purpose, Submission};
+use crate::{Blocks, DataType, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
+
+/// How a reduction combines tensors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reduction {
+    /// By an operator.
+    Op(ReduceOp),
+    /// As a sum, in which this rank's elements are first multiplied by this factor.
+    PremulSum(f64),
+}
+
+/// One call on tensors. An operand that this rank has no use for has no tensor.
+#[derive(Debug)]
+pub struct TensorCall<O> {
+    /// What it does. An even operation becomes the uneven one where its blocks call for that.
+    pub operation: Operation,
+    /// `None` if it is the output. A broadcast has only an output, which its root does not write.
+    pub input: Option<Operand<O>>,
+    /// It may overlap the input in any way.
+    pub output: Operand<O>,
+    /// Ignored unless the operation reduces.
+    pub reduction: Reduction,
+    /// The root or peer. A receive with none takes any.
+    pub root: Option<usize>,
+    /// What a send and its receive have in common.
+    pub tag: u32,
+    /// The elements of the input, then of the output, that belong to each rank. By default a list's
+    /// entries, or else equal blocks.
+    pub counts: [Option<Vec<i64>>; 2],
+    /// What the call is a step of, if a binding makes several for one of its user's.
+    pub purpose: Purpose,
+}
+
+/// What a call on tensors owns until it has ended.
+#[derive(Debug)]
+pub struct Operands<O> {
+    input: Operand<O>,
+    output: Operand<O>,
+    factor: f64,
+}
+
+impl OwnedQueue {
+    /// Makes `call`, and works on it until it has ended or `patience` has run out.
+    pub fn call_on_tensors<O: Send + 'static>(
+        &self,
+        call: TensorCall<O>,
+        patience: Duration,
+    ) -> Result<OwnedRequest<Operands<O>>> {
+        let TensorCall { operation, input, output, reduction, root, tag, counts, purpose } = call;
+        let input = input.unwrap_or_else(|| output.reader());
+        let mut operands = Operands { input, output, factor: 1.0 };
+        let reduction = Some(reduction).filter(|_| operation.shape().reduces);
+        let refused = |error| self.refused(operation, error);
+        let (operation, counts) =
+            operands.divide(operation, counts, self.size()).map_err(refused)?;
+        operands.check_written(operation, root == Some(self.rank())).map_err(refused)?;
+        let call = operands.stage(operation, reduction, purpose, self.rank()).map_err(refused)?;
+        let [input_blocks, output_blocks] = counts.each_ref().map(|counts| Blocks::packed(counts));
+        let call = Call { tag, input_blocks, output_blocks, ..call };
+        let submission = match root {
+            None if operation == Operation::Receive => Submission::ReceiveAny(call),
+            root => Submission::Call(Call { root: root.unwrap_or(usize::MAX), ..call }),
+        };
+        let hooks = Hooks { prepare: Operands::prepare, finish: Operands::finish };
+        // SAFETY: the call's buffers are the operands' own copies, or else their views' memory,
+        // which the promise made to `View::new` covers. Only writable views are written.
+        unsafe { self.call_with(&submission, operands, hooks, patience) }
+    }
+}
+
+impl<O> Operands<O> {
+    /// The operation that the blocks call for, and their lengths in the input and the output.
+    fn divide(
+        &self,
+        operation: Operation,
+        [input_counts, output_counts]: [Option<Vec<i64>>; 2],
+        size: usize,
+    ) -> Result<(Operation, [Vec<usize>; 2])> {
+        let is_even = |counts: &[usize]| counts.windows(2).all(|pair| pair[0] == pair[1]);
+        let (operand, counts) = match operation {
+            // Always uneven, since one rank's blocks may be even while another's are not.
+            Operation::AllToAll => {
+                let [sent, received] = [(&self.input, input_counts), (&self.output, output_counts)]
+                    .map(|(operand, counts)| match blocks(operand, counts, size)? {
+                        counts if counts.is_empty() => equal_blocks(operand, size),
+                        counts => Ok(counts),
+                    });
+                return Ok((Operation::AllToAllV, [sent?, received?]));
+            }
+            Operation::AllGather | Operation::Gather => (&self.output, output_counts),
+            Operation::ReduceScatter | Operation::Scatter => (&self.input, input_counts),
+            _ => return Ok((operation, Default::default())),
+        };
+        Ok(match (operation, blocks(operand, counts, size)?) {
+            (_, counts) if is_even(&counts) => (operation, Default::default()),
+            (Operation::AllGather, counts) => (Operation::AllGatherV, [Vec::new(), counts]),
+            (Operation::ReduceScatter, counts) => (Operation::ReduceScatterV, [counts, Vec::new()]),
+            (_, counts) => refuse!(operand.name, "has entries of different sizes: {counts:?}"),
+        })
+    }
+
+    fn check_written(&self, operation: Operation, is_root: bool) -> Result<()> {
+        let is_absent = operation.shape().output.on(is_root) == Extent::Absent;
+        let is_read = is_absent || (operation == Operation::Broadcast && is_root);
+        if self.output.bytes > 0 && self.output.is_written() == is_read {
+            let (marked, really) = if is_read { ("", " not") } else { (" not", "") };
+            refuse!(self.output.name, "is{marked} marked as written, but is{really} written here");
+        }
+        Ok(())
+    }
+
+    /// Makes room for the copies that are needed, and returns a call on the memory to use.
+    fn stage(
+        &mut self,
+        operation: Operation,
+        reduction: Option<Reduction>,
+        mut purpose: Purpose,
+        rank: usize,
+    ) -> Result<Call<'static>> {
+        let types = [&self.input, &self.output].map(Operand::scalar_type);
+        if let [Some(input), Some(output)] = types
+            && input != output
+        {
+            refuse!("output", "holds {output}, but `input` holds {input}");
+        }
+        let mut scalar_type = types[0].or(types[1]).unwrap_or(DataType::Uint8.into());
+        let op = match reduction {
+            None => ReduceOp::Sum,
+            Some(Reduction::Op(op)) => scalar_type.check_operator(op).map(|()| op)?,
+            Some(Reduction::PremulSum(_)) if !scalar_type.widened().data_type().is_float() => {
+                refuse!("op", "is a premultiplied sum, which does not take {scalar_type}")
+            }
+            Some(Reduction::PremulSum(factor)) => {
+                (self.factor, purpose) = (factor, Purpose::PremulSum);
+                ReduceOp::Sum
+            }
+        };
+        let is_widened = purpose == Purpose::PremulSum || scalar_type.is_float8();
+        let buffers = if reduction.is_some() && is_widened {
+            scalar_type = scalar_type.widened();
+            Buffers::Two(self.input.wide_memory()?, self.output.wide_memory()?)
+        } else if self.overlap_oddly(operation, rank) {
+            Buffers::Two(self.input.copy_memory()?, self.output.memory()?)
+        } else {
+            Buffers::Two(self.input.memory()?, self.output.memory()?)
+        };
+        let intent = scalar_type.intent(purpose);
+        Ok(Call { op, intent, ..Call::new(operation, scalar_type.data_type(), buffers) })
+    }
+
+    /// Whether the two share memory, other than as a call in place has them.
+    fn overlap_oddly(&self, operation: Operation, rank: usize) -> bool {
+        let Some((a, b)) = self.input.contiguous().zip(self.output.contiguous()) else {
+            return false;
+        };
+        let (narrow, wide) = if a.len() <= b.len() { (a, b) } else { (b, a) };
+        let own = wide.addr() + if a.len() == b.len() { 0 } else { rank * narrow.len() };
+        let is_in_place = narrow.addr() == own && !operation.shape().is_uneven();
+        !is_in_place && a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
+    }
+
+    fn prepare(&mut self) {
+        self.input.pack();
+        self.input.widen(self.factor);
+        // The root of a broadcast reads its output.
+        if !self.output.is_written() {
+            self.output.pack();
+        }
+    }
+
+    fn finish(&mut self) {
+        self.input.finish();
+        self.output.finish();
+    }
+}
+
+/// The bytes in one of the operand's elements, and in one of the numbers that it travels as.
+fn units<O>(operand: &Operand<O>) -> (usize, usize) {
+    let sizes = |of: ScalarType| (of.size(), of.data_type().size() as usize);
+    operand.scalar_type().map_or((1, 1), sizes)
+}
+
+/// The numbers in each rank's block of `operand`, by `counts` or by its entries. With neither,
+/// nothing.
+fn blocks<O>(operand: &Operand<O>, counts: Option<Vec<i64>>, size: usize) -> Result<Vec<usize>> {
+    let (name, (element, number)) = (operand.name, units(operand));
+    let blocks: Vec<usize> = match (counts, &operand.entries) {
+        (Some(counts), _) => {
+            let total = operand.bytes / element;
+            let sum = counts.iter().try_fold(0usize, |sum, &n| sum.checked_add(n.try_into().ok()?));
+            if sum != Some(total) {
+                refuse!(name, "holds {total} elements, which {counts:?} does not divide it into");
+            }
+            counts.iter().map(|&count| count as usize * element / number).collect()
+        }
+        (None, Some(entries)) => entries.iter().map(|bytes| bytes / number).collect(),
+        (None, None) => return Ok(Vec::new()),
+    };
+    if blocks.len() != size {
+        refuse!(name, "has {} blocks, but there are {size} ranks", blocks.len());
+    }
+    Ok(blocks)
+}
+
+fn equal_blocks<O>(operand: &Operand<O>, size: usize) -> Result<Vec<usize>> {
+    let (name, (element, number)) = (operand.name, units(operand));
+    let total = operand.bytes / element;
+    if !total.is_multiple_of(size) {
+        refuse!(name, "holds {total} elements, but needs the same number for each of {size} ranks");
+    }
+    Ok(vec![operand.bytes / size / number; size])
+}
