@@ -17,7 +17,7 @@ use super::cache::{Cache, Key};
 use super::links::Frame;
 use super::tape::Recorder;
 use super::{Effort, Links, Node, Stop, in_default_float_mode};
-use crate::os::locate;
+use crate::os::Exposure;
 use crate::shm::Envelope;
 use crate::{Call, Fault, Placement};
 
@@ -25,6 +25,7 @@ use crate::{Call, Fault, Placement};
 pub(crate) struct Track {
     cache: Cache,
     frame: Frame,
+    exposure: Exposure,
     /// The current call's tasks on the cache's tape that are still to be played.
     rest: Range<usize>,
     /// Where the executor stopped, if the call has more tasks than are on the tape.
@@ -47,6 +48,7 @@ impl Track {
                 locations: Default::default(),
                 skew: 0,
             },
+            exposure: Exposure::new(),
             rest: 0..0,
             cursor: None,
             param: Vec::with_capacity(
@@ -103,10 +105,10 @@ impl Track {
     #[inline(always)]
     fn place(&mut self, node: &mut Node, call: &Call, bytes: usize) -> Placement {
         let mut modes = Modes::empty();
-        let buffers =
-            [(call.input, Modes::INPUT_MAPPED), (call.output.cast_const(), Modes::OUTPUT_MAPPED)];
-        for (slot, (buffer, mode)) in self.frame.locations.iter_mut().zip(buffers) {
-            if let Some(location) = locate(buffer) {
+        let found = self.exposure.open([call.input, call.output.cast_const()]);
+        let buffers = found.into_iter().zip([Modes::INPUT_MAPPED, Modes::OUTPUT_MAPPED]);
+        for (slot, (location, mode)) in self.frame.locations.iter_mut().zip(buffers) {
+            if let Some(location) = location {
                 (*slot, modes) = (location, modes | mode);
             }
         }
@@ -127,6 +129,7 @@ impl Track {
             unsafe { links.play(node, &self.cache.tape, &mut self.rest, &self.frame, &mut effort) }
                 .map_err(|stop| self.stopped(links, stop))?;
             if self.cursor.is_none() {
+                self.exposure.close();
                 return Ok(());
             }
             self.record(node, links)?;

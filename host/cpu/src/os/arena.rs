@@ -6,6 +6,8 @@
 
 #![allow(unsafe_code)]
 
+mod fork;
+
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,14 +15,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use range_alloc::RangeAllocator;
+use rangemap::RangeSet;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 
+pub(super) use self::fork::Fork;
 use super::cgroup::check_memory;
 use super::mapping::check_room;
 use super::memory_file;
-use super::snapshot::Snapshot;
+use super::zero_copy::any_private_pages;
 
 const FIRST_BYTES: usize = 256 << 20;
 
@@ -65,8 +69,8 @@ struct Arena {
     start: *mut u8,
     free: RangeAllocator<usize>,
     in_use: usize,
-    /// Only during a fork.
-    snapshot: Option<Snapshot>,
+    /// The addresses that had never been touched when a fork made them private.
+    untouched: RangeSet<usize>,
 }
 
 // SAFETY: the mapping belongs to no thread.
@@ -75,6 +79,30 @@ unsafe impl Send for Arena {}
 impl Arena {
     fn bytes(&self) -> usize {
         self.free.initial_range().end
+    }
+
+    fn addresses(&self, offsets: Range<usize>) -> Range<usize> {
+        self.start.addr() + offsets.start..self.start.addr() + offsets.end
+    }
+
+    /// Gives back the file's pages at `offsets`, and says whether it could.
+    fn punch(&self, offsets: Range<usize>) -> bool {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        fallocate(&self.file, flags, offsets.start as u64, offsets.len() as u64).is_ok()
+    }
+
+    /// Zeroes the block at `offsets`. If it is whole pages, those are given back and shared.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses the block.
+    unsafe fn clear(&self, offsets: Range<usize>) {
+        let range = self.addresses(offsets.clone());
+        let share = || any_private_pages().is_none_or(|mut pages| self.share(&range, &mut pages));
+        if !(range.len() >= PAGED_BYTES && share() && self.punch(offsets.clone())) {
+            // SAFETY: the caller's promise.
+            unsafe { self.start.add(offsets.start).write_bytes(0, range.len()) };
+        }
     }
 }
 
@@ -115,6 +143,14 @@ impl Arenas {
             for (index, arena) in self.0.iter_mut().enumerate() {
                 if let Ok(range) = arena.free.allocate_range_aligned(bytes, align) {
                     arena.in_use += bytes;
+                    // Short blocks may have left pages private.
+                    let pages = arena.addresses(range.clone());
+                    if bytes >= PAGED_BYTES
+                        && any_private_pages().is_some_and(|private| private.overlaps(&pages))
+                    {
+                        // SAFETY: the block has no user yet.
+                        unsafe { arena.clear(range.clone()) };
+                    }
                     return Ok(Span {
                         start: arena.start.wrapping_add(range.start),
                         arena: index,
@@ -141,7 +177,13 @@ impl Arenas {
         span[0].store(start.addr(), Relaxed);
         span[1].store(bytes, Release);
         let free = RangeAllocator::new(0..bytes);
-        self.0.push(Arena { file, start: start.cast(), free, in_use: 0, snapshot: None });
+        self.0.push(Arena {
+            file,
+            start: start.cast(),
+            free,
+            in_use: 0,
+            untouched: RangeSet::new(),
+        });
         Ok(())
     }
 
@@ -149,48 +191,12 @@ impl Arenas {
     ///
     /// `span` came from `allocate` in this process, and is not used again.
     pub unsafe fn free(&mut self, span: &Span) {
-        let (arena, bytes) = (&mut self.0[span.arena], span.range.len());
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if bytes < PAGED_BYTES
-            || fallocate(&arena.file, punch, span.range.start as u64, bytes as u64).is_err()
-        {
+        let arena = &mut self.0[span.arena];
+        arena.in_use -= span.range.len();
+        if !arena.retire(&arena.addresses(span.range.clone())) {
             // SAFETY: the caller has given the block up.
-            unsafe { span.start.write_bytes(0, bytes) };
-        }
-        arena.in_use -= bytes;
-        arena.free.free_range(span.range.clone());
-    }
-
-    /// Before a fork: copies what is in use, for the child.
-    pub fn take_snapshots(&mut self) {
-        for arena in &mut self.0 {
-            // SAFETY: the arena is the whole file.
-            arena.snapshot =
-                unsafe { Snapshot::take(arena.file.as_fd(), arena.start, arena.bytes()) };
-        }
-    }
-
-    pub fn drop_snapshots(&mut self) {
-        self.0.iter_mut().for_each(|arena| arena.snapshot = None);
-    }
-
-    /// In a forked child: makes the memory its own, and forgets it. If there was no room for a
-    /// snapshot, that only keeps its writes from the parent.
-    pub fn disown(&mut self) {
-        for (mut arena, [_, bytes]) in self.0.drain(..).zip(&SPANS) {
-            bytes.store(0, Relaxed);
-            // SAFETY: it is this arena's.
-            if arena.snapshot.take().is_some_and(|copy| unsafe { copy.replace(arena.start) }) {
-                continue;
-            }
-            let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
-            // SAFETY: the range is the arena's own, and stays readable and writable.
-            if unsafe { mmap(arena.start.cast(), arena.bytes(), READ_WRITE, flags, &arena.file, 0) }
-                .is_err()
-            {
-                // The child would otherwise write to its parent's buffers.
-                std::process::abort();
-            }
+            unsafe { arena.clear(span.range.clone()) };
+            arena.free.free_range(span.range.clone());
         }
     }
 }

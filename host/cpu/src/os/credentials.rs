@@ -13,6 +13,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketAddrAny};
 use rustix::process::{Pid, getuid, test_kill_process};
 
+use super::standard_streams::{guarded, lifted};
+
 /// The id that a user namespace shows for every user that it does not map.
 const OVERFLOW_UID: libc::uid_t = 65534;
 
@@ -42,9 +44,11 @@ pub(super) fn receive(
     (header.msg_iov, header.msg_iovlen) = (&raw mut part, 1);
     (header.msg_control, header.msg_controllen) =
         (control.as_mut_ptr().cast(), size_of_val(&control) as _);
-    // SAFETY: each pointer in the header is to a local, and comes with its length.
-    let bytes = unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, flags) };
-    let bytes = usize::try_from(bytes).map_err(|_| io::Error::last_os_error())?;
+    let bytes = guarded(|| {
+        // SAFETY: each pointer in the header is to a local, and comes with its length.
+        let bytes = unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, flags) };
+        usize::try_from(bytes).map_err(|_| io::Error::last_os_error())
+    })?;
 
     let (mut is_own_user, mut file) = (false, None);
     // SAFETY: the kernel wrote whole control messages, and each descriptor in them is new.
@@ -73,7 +77,8 @@ pub(super) fn receive(
     let sender = has_name
         .then(|| unsafe { SocketAddrAny::read((&raw const name).cast(), header.msg_namelen) });
     let is_cut = header.msg_flags & libc::MSG_CTRUNC != 0;
-    let file = if is_cut { Err(Errno::MFILE.into()) } else { Ok(file) };
+    let file = if is_cut { Err(Errno::MFILE) } else { file.map(lifted).transpose() };
+    let file = file.map_err(io::Error::from);
     Ok(Received { bytes, is_own_user, sender, file })
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown};
 
-use super::{Generation, process};
+use super::{Generation, process, standard_streams};
 
 /// An owned descriptor that is closed in a forked child, where a copy of a socket would hide this
 /// process's death from its peers.
@@ -23,7 +23,7 @@ impl Descriptor {
     /// Owns what `open` returns. No fork comes in between, so `open` must not block.
     pub fn new(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> io::Result<Self> {
         let mut process = process::lock();
-        let raw = open()?.into_raw_fd();
+        let raw = standard_streams::above(open)?.into_raw_fd();
         process.descriptors.push(raw);
         Ok(Self { raw, generation: Generation::current(), is_server: false })
     }

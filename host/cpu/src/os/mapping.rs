@@ -12,7 +12,7 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use super::Generation;
+use super::{Generation, standard_streams};
 
 /// Rust ends a process whose heap cannot grow, so this much address space is left for it.
 const HEADROOM: usize = 4 << 20;
@@ -41,7 +41,8 @@ pub(crate) fn check_file_size(bytes: usize) -> io::Result<()> {
 /// A file of `bytes` zeros that takes memory only where it is touched.
 pub(crate) fn memory_file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
     check_file_size(bytes)?;
-    let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = standard_streams::above(|| memfd_create(name, flags))?;
     ftruncate(&file, bytes as u64)?;
     // Then no process can make another fault by cutting the file short.
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;

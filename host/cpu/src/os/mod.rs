@@ -10,11 +10,14 @@ mod descriptor;
 mod inquiry;
 mod mapping;
 mod process;
-mod snapshot;
 mod socket;
+mod standard_streams;
+mod zero_copy;
 
 pub use allocation::Allocation;
-pub(crate) use arena::{Location, MAX_ARENAS, locate};
+#[cfg(test)]
+pub(crate) use arena::locate;
+pub(crate) use arena::{Location, MAX_ARENAS};
 pub use cache::{cache_bytes, core_cache_bytes};
 pub use common::CommonMemory;
 pub use descriptor::peer_process;
@@ -24,3 +27,4 @@ pub(crate) use mapping::{Mapping, memory_file};
 pub use process::Generation;
 pub(crate) use process::{between_forks, endpoint, spawn};
 pub(crate) use socket::{Query, Server, is_listening};
+pub(crate) use zero_copy::Exposure;

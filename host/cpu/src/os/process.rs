@@ -15,9 +15,10 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::Server;
-use super::arena::Arenas;
+use super::arena::{Arenas, Fork};
 use super::inquiry::{self, INQUIRY};
 use super::mapping::check_room;
+use super::zero_copy::Exposures;
 
 const STACK_BYTES: usize = 2 << 20;
 
@@ -26,18 +27,23 @@ const LONGEST_START: Duration = Duration::from_secs(5);
 
 pub(super) struct Process {
     pub arenas: Arenas,
+    pub exposures: Exposures,
     /// Those of every [`Descriptor`](super::Descriptor).
     pub descriptors: Vec<RawFd>,
     endpoint: Option<(Uuid, Server)>,
 }
 
-static PROCESS: Mutex<Process> =
-    Mutex::new(Process { arenas: Arenas::new(), descriptors: Vec::new(), endpoint: None });
+static PROCESS: Mutex<Process> = Mutex::new(Process {
+    arenas: Arenas::new(),
+    exposures: Exposures::new(),
+    descriptors: Vec::new(),
+    endpoint: None,
+});
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// The lock, held across a fork so that the child finds the state whole.
-    static FORKING: Cell<Option<MutexGuard<'static, Process>>> = const { Cell::new(None) };
+    static FORKING: Cell<Option<(MutexGuard<'static, Process>, Option<Fork>)>> = const { Cell::new(None) };
 }
 
 /// Which process of a line of forks made something. Only that one may use it or free it.
@@ -67,24 +73,26 @@ impl Generation {
 fn watch_forks() {
     extern "C" fn before() {
         let mut process = lock();
-        process.arenas.take_snapshots();
-        FORKING.set(Some(process));
+        let Process { arenas, exposures, .. } = &mut *process;
+        let fork = Fork::prepare(arenas, exposures);
+        FORKING.set(Some((process, fork)));
     }
     extern "C" fn in_parent() {
-        if let Some(mut process) = FORKING.take() {
-            process.arenas.drop_snapshots();
+        if let Some((_process, Some(fork))) = FORKING.take() {
+            fork.resume_parent();
         }
     }
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
-        if let Some(mut process) = FORKING.take() {
+        if let Some((mut process, fork)) = FORKING.take() {
             // Kept open, the socket would hide the parent's death from its peers.
             process.endpoint = None;
             for descriptor in process.descriptors.drain(..) {
                 // SAFETY: in a child its owner neither uses nor closes it.
                 unsafe { rustix::io::close(descriptor) };
             }
-            process.arenas.disown();
+            process.exposures = Exposures::new();
+            fork.into_iter().for_each(|fork| fork.resume_child(&mut process.arenas));
         }
     }
     static WATCH: Once = Once::new();

@@ -19,7 +19,7 @@ use rustix::net::{
 use uuid::Uuid;
 
 use super::credentials::{self, Received};
-use super::{Descriptor, take_over};
+use super::{Descriptor, standard_streams, take_over};
 
 /// How long a request goes unanswered before it is sent again.
 const RESEND: Duration = Duration::from_millis(100);
@@ -34,7 +34,8 @@ const AT_ONCE: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 fn socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+    let open = || net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None);
+    let socket = standard_streams::above(open)?;
     // The kernel then vouches for each sender.
     sockopt::set_socket_passcred(&socket, true)?;
     Ok(socket)

@@ -1,0 +1,166 @@
+//! A forked child sees library memory as it was at the fork, and gets no copy of it.
+
+use std::io::{PipeWriter, Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use oxccl::ReduceOp::Sum;
+use oxccl::{Buffer, OwnedQueue};
+use procfs::process::{MMPermissions, Process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::Net;
+use crate::crew::run;
+
+over_each_net! {
+    a_fork_during_a_queued_call
+}
+
+const MIB: usize = 1 << 20;
+
+/// A child that waits to be told to make its checks.
+struct Child(libc::pid_t, PipeWriter);
+
+impl Child {
+    fn fork(check: impl FnOnce()) -> Self {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        // SAFETY: the child only reads memory and files, and ends in `_exit`.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    drop(writer);
+                    let is_told = reader.read_exact(&mut [0]).is_ok();
+                    libc::_exit((!is_told || catch_unwind(AssertUnwindSafe(check)).is_err()).into())
+                }
+                child => Self(child, writer),
+            }
+        }
+    }
+
+    fn check(mut self) {
+        let mut status = -1;
+        self.1.write_all(&[0]).unwrap();
+        // SAFETY: the child is this process's.
+        unsafe { libc::waitpid(self.0, &mut status, 0) };
+        assert_eq!(status, 0);
+    }
+}
+
+fn filled(len: usize, value: u8) -> Buffer<u8> {
+    let mut buffer = Buffer::zeroed(len).unwrap();
+    assert!(holds(&buffer, 0));
+    buffer.fill(value);
+    buffer
+}
+
+fn holds(bytes: &[u8], value: u8) -> bool {
+    bytes.iter().fold(true, |all, &byte| all & (byte == value))
+}
+
+/// Whether peers that map the arena see what this process does at `bytes`.
+fn is_shared(bytes: &[u8]) -> bool {
+    let (maps, address) = (Process::myself().unwrap().maps().unwrap(), bytes.as_ptr() as u64);
+    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address));
+    map.unwrap().perms.contains(MMPermissions::SHARED)
+}
+
+#[test]
+fn nothing_that_the_parent_does_later_shows_even_with_no_address_space_to_spare() {
+    run(Net::Shm, 1, |_| {
+        let lens = [100, 5000, 70_000, 32 * MIB];
+        let mut full = lens.map(|len| filled(len, 1));
+        let mut sparse = Buffer::<u8>::zeroed(8 * MIB).unwrap();
+        sparse[4 * MIB] = 1;
+        let size = Process::myself().unwrap().stat().unwrap().vsize;
+        let limit = Rlimit { current: Some(size + 16 * MIB as u64), ..getrlimit(Resource::As) };
+        setrlimit(Resource::As, limit).unwrap();
+        let child = Child::fork(|| {
+            assert!(full.iter().all(|buffer| holds(buffer, 1)));
+            assert!(holds(&sparse[..4 * MIB], 0) && holds(&sparse[4 * MIB + 1..], 0));
+            assert_eq!(sparse[4 * MIB], 1);
+        });
+        full.iter_mut().chain([&mut sparse]).for_each(|buffer| buffer.fill(2));
+        let second = Child::fork(|| assert!(full.iter().chain([&sparse]).all(|it| holds(it, 2))));
+
+        // New blocks take the old ones' places, start as zeros, and are shared again.
+        let place = full[3].as_ptr();
+        drop((full, sparse));
+        let new = [lens, [8 * MIB; 4]].map(|lens| lens.map(|len| filled(len, 3)));
+        assert_eq!(new[0][3].as_ptr(), place);
+        assert!(new.as_flattened()[2..].iter().all(|buffer| is_shared(buffer)));
+        child.check();
+        second.check();
+    });
+}
+
+#[test]
+fn children_share_their_parents_pages() {
+    run(Net::Shm, 1, |mut world| {
+        let mut buffer = filled(64 * MIB, 1);
+        world.all_reduce_in_place(&mut buffer, Sum).unwrap();
+        let children = [(); 2].map(|()| {
+            Child::fork(|| {
+                assert!(holds(&buffer, 1));
+                let all = Process::myself().unwrap().smaps_rollup().unwrap().memory_map_rollup;
+                assert!(all.0[0].extension.map["Private_Dirty"] < 16 * MIB as u64);
+            })
+        });
+        // Nor does the parent hold them twice.
+        let is_arena = |entry: &std::fs::DirEntry| {
+            entry.path().read_link().is_ok_and(|to| to.to_string_lossy().contains("oxccl-arena"))
+        };
+        let arena = std::fs::read_dir("/proc/self/fd").unwrap().flatten().find(is_arena).unwrap();
+        assert_eq!(rustix::fs::stat(arena.path()).unwrap().st_blocks, 0);
+        children.into_iter().for_each(Child::check);
+    });
+}
+
+#[test]
+fn a_fork_loses_no_write_of_another_thread() {
+    run(Net::Shm, 1, |_| {
+        let (mut counters, is_done) =
+            (Buffer::<u32>::zeroed(4 * MIB).unwrap(), AtomicBool::new(false));
+        let mut rounds = 0;
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    counters.iter_mut().step_by(512).for_each(|counter| *counter += 1);
+                    rounds += 1;
+                }
+            });
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            Child::fork(|| ()).check();
+            is_done.store(true, Relaxed);
+        });
+        assert!(counters.iter().step_by(512).all(|&counter| counter == rounds));
+    });
+}
+
+fn a_fork_during_a_queued_call(net: Net) {
+    run(net, 3, |world| {
+        let queue = OwnedQueue::new(world);
+        let (rank, buffers) = (queue.rank(), [(); 2].map(|()| filled(24 * MIB, 1)));
+        let places = buffers.each_ref().map(|buffer| &raw const **buffer);
+        let sum = |buffer: Buffer<u8>| {
+            queue.submit(buffer, |call, buffer| call.all_reduce_in_place(buffer, Sum)).unwrap()
+        };
+        if rank > 0 {
+            queue.submit((), |call, ()| call.receive::<u8>(&mut [], 0, 0)).unwrap().wait().unwrap();
+        }
+        // On rank 0 the first has begun and offered its buffer, and the second has not.
+        let requests = buffers.map(sum);
+        let child = (rank == 0).then(|| {
+            // SAFETY: in the child no call runs, and the buffers are never freed.
+            let child = Child::fork(|| assert!(places.iter().all(|&at| holds(unsafe { &*at }, 1))));
+            for peer in 1..3 {
+                queue.submit((), |call, ()| call.send::<u8>(&[], peer, 0)).unwrap().wait().unwrap();
+            }
+            child
+        });
+        for request in requests {
+            let buffer = request.wait().unwrap();
+            assert!(holds(&buffer, 3) && holds(&sum(buffer).wait().unwrap(), 9));
+        }
+        child.into_iter().for_each(Child::check);
+    });
+}
