@@ -14,7 +14,7 @@ OLD_RUST ?= $(CURDIR)/target/rust-$(MSRV)
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 
 .PHONY: all install uninstall sdk drop-in kernel ascend test lint soak sanitize test-neon test-python
-.PHONY: bench bench-python bench-kernel bench-group bench-tcp
+.PHONY: test-clients bench bench-python bench-kernel bench-group bench-tcp
 .PHONY: release-check check-msrv check-licences check-packages
 
 all: target/sdk/.built-$(PROFILE)
@@ -30,8 +30,8 @@ install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(BUILT)/oxccl
 	host/capi/group/install.sh $(BUILT)/liboxccl_group.so "$(DESTDIR)$(PREFIX)"
 	mkdir -p "$(DESTDIR)$(PREFIX)/lib/oxccl"
-	cp -RP --remove-destination $(addprefix target/sdk/,devlib include lib64 opp share) \
-		"$(DESTDIR)$(PREFIX)/lib/oxccl"
+	cp -RP --remove-destination $(addprefix target/sdk/,compiler devlib include lib64 opp \
+		runtime set_env.sh share) "$(DESTDIR)$(PREFIX)/lib/oxccl"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/oxccl" LICENSE-*
 
 uninstall:
@@ -58,6 +58,19 @@ endef
 test-python: $(TORCH)/bin/torchrun
 	$(call install-wheel,dev)
 	$(PYTHON)/bin/python -m pytest $(ARGS)
+
+# torch-npu 2.10.0 and its latest post release find HCCL's functions in different ways.
+TORCH_NPU := 2.10.0 2.10.0.post7
+CLIENTS := $(CURDIR)/target/clients
+test-clients: sdk drop-in $(TORCH_NPU:%=$(CLIENTS)/torch-npu-%)
+	OXCCL_TEST_TORCH_NPU="$(TORCH_NPU)" $(CLIENTS)/torch/bin/python -m pytest tests/clients $(ARGS)
+
+# Without its dependencies, since it asks for a build of PyTorch that PyPI does not have.
+$(CLIENTS)/torch-npu-%: | $(CLIENTS)/torch/bin/torchrun
+	$(CLIENTS)/torch/bin/python -m pip install --quiet --no-deps --target $@ torch-npu==$*
+
+$(CLIENTS)/torch/bin/torchrun:
+	$(CONDA_CREATE) $(CLIENTS)/torch python=3.12 pytorch-cpu=2.10 numpy pyyaml pytest pip
 
 bench-python: $(TORCH)/bin/torchrun
 	$(call install-wheel,release)

@@ -8,17 +8,21 @@ use crate::{Target, files, run, source};
 
 const RUNTIME: &str = "liboxccl_runtime.so";
 
-/// The other CANN libraries that HCCL programs link. Each is a link to the runtime.
+/// The other CANN libraries that HCCL programs and torch_npu link. Each is a link to the runtime.
 const ALIASES: &[&str] = &[
+    "acl_op_compiler",
     "acl_rt",
+    "acl_tdt_channel",
     "ascend_dump",
     "ascendalog",
     "ascendc_runtime",
     "ascendcl",
     "c_sec",
     "error_manager",
+    "ge_runner",
     "hcomm",
     "msprofiler",
+    "opapi",
     "profapi",
     "runtime",
 ];
@@ -32,10 +36,17 @@ pub fn assemble(runtime: &Path, sdk: &Path) -> Result<()> {
     for name in ALIASES {
         files::symlink(&lib.join(format!("lib{name}.so")), RUNTIME)?;
     }
+    // torch_npu refuses a toolkit without these.
+    for folder in ["compiler", "opp", "runtime"] {
+        std::fs::create_dir_all(sdk.join(folder))?;
+    }
+    files::copy(&sources.join("set_env.sh"), &sdk.join("set_env.sh"))?;
     // What kernels link.
     files::symlink(&sdk.join("devlib/device/libccl_kernel.so"), &format!("../../lib64/{RUNTIME}"))?;
 
     run(Target::Host.shared_library(&lib.join("libunified_dlog.so"))?.arg(sources.join("log.c")))?;
+    // torch_npu loads this name, and so finds `aclAppLog`, which Rust cannot define.
+    files::symlink(&lib.join("libgraph.so"), "libunified_dlog.so")?;
     run(Target::Host
         .shared_library(&lib.join("libhccl.so"))?
         .arg(sources.join("operators.c"))

@@ -25,7 +25,10 @@ static void in_thread(void *(*body)(void *), void *argument) {
 
 static void *adopt(void *given) {
     aclrtContext current;
+    /* Frameworks ask this of every new thread, so it leaves no message. */
     EQUAL(aclrtGetCurrentContext(&current), NO_CONTEXT);
+    EQUAL(aclrtGetDevice(&(int32_t){0}), NO_CONTEXT);
+    CHECK(!aclGetRecentErrMsg());
     OK(aclrtSetCurrentContext(given));
     OK(aclrtGetCurrentContext(&current));
     CHECK(current == given);

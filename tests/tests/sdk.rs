@@ -83,7 +83,7 @@ macro_rules! c_tests {
 
 c_tests! {
     acl algorithms batches callbacks communicators config contexts entry_log faults field_reports
-    graph groups ordering queries rank_tables results streams types validation
+    graph groups ordering queries rank_tables results streams tensors types validation
 }
 
 /// A folder with the tests' own kernel binary, and its descriptor.
@@ -167,6 +167,22 @@ fn processes_example() {
     let mut oxccl = isolated(&BUILT.join("oxccl"));
     let output = run(oxccl.args(["run", "-n", "3", "--"]).arg(program).arg("ranks.json"));
     assert_eq!(output.matches("has all 3 squares").count(), 3);
+}
+
+#[test]
+fn set_env_finds_the_sdk_and_keeps_what_the_user_has_set() {
+    let sourced = |variables: &[(&str, &str)]| {
+        let show = r#"echo "$ASCEND_HOME_PATH $ASCEND_OPP_PATH $LD_LIBRARY_PATH [$OXCCL_SOC]""#;
+        let script = format!("set -eu; . moved/set_env.sh; . moved/set_env.sh; {show}");
+        run(isolated("/bin/bash".as_ref()).args(["-c", &script]).envs(variables.iter().copied()))
+    };
+    let sdk = SDK.canonicalize().unwrap().display().to_string();
+    let paths = format!("{sdk} {sdk}/opp {sdk}/lib64");
+    assert_eq!(sourced(&[]), format!("{paths} [A3]\n"));
+    assert_eq!(
+        sourced(&[("OXCCL_SOC", ""), ("LD_LIBRARY_PATH", "/a")]),
+        format!("{paths}:/a []\n")
+    );
 }
 
 fn check_ring(program: &Path) {

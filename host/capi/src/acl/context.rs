@@ -49,6 +49,14 @@ fn selected() -> Outcome<Selected> {
         .ok_or_else(no_context)
 }
 
+/// For the calls by which programs ask whether a thread has a context, where "no" is no mistake.
+pub(super) fn quietly<T>(answer: Outcome<T>) -> Outcome<T> {
+    answer.map_err(|problem| match problem.status == RT_CONTEXT_NULL.0 {
+        true => Problem::silent(RT_CONTEXT_NULL),
+        false => problem,
+    })
+}
+
 /// Gives the calling thread the primary context of `device`, or no context.
 pub(super) fn select(device: Option<u32>) {
     SELECTED.set(device.map(Selected::Primary));
@@ -132,7 +140,7 @@ exports! { aclError, "";
 
     fn aclrtGetCurrentContext(result: *mut aclrtContext) {
         // SAFETY: see the crate.
-        unsafe { out(result, "context") }?.write(current()?.0);
+        unsafe { out(result, "context") }?.write(quietly(current())?.0);
         Ok(())
     }
 

@@ -159,7 +159,7 @@ exports! { aclError, "";
 
     fn aclrtGetDevice(result: *mut i32) {
         // SAFETY: see the crate.
-        let (result, device) = (unsafe { out(result, "deviceId") }?, current()?);
+        let (result, device) = (unsafe { out(result, "deviceId") }?, context::quietly(current())?);
         result.write(visible()?.partition_point(|&other| other < device) as i32);
         Ok(())
     }

@@ -9,7 +9,9 @@ pub(crate) mod event;
 pub(crate) mod memory;
 pub(crate) mod queue;
 pub(crate) mod stream;
+mod strided;
 pub(crate) mod system;
+mod tensor;
 pub(crate) mod timeout;
 pub(crate) mod unsupported;
 

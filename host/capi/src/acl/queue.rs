@@ -15,6 +15,7 @@ use oxccl_standin::StreamTask;
 use super::callback::Callback;
 use super::event::{Record, Wait};
 use super::memory::Copy;
+use super::strided::StridedCopy;
 use crate::boundary::{Outcome, Problem};
 use crate::hccl::comm::{Comm, Queued};
 
@@ -25,6 +26,7 @@ const MAX_TASKS: usize = 1 << 20;
 pub(crate) enum Task {
     Call(Queued),
     Copy(Copy),
+    StridedCopy(Box<StridedCopy>),
     Record(Arc<Record>),
     Wait(Wait),
     Callback(Callback),
@@ -143,7 +145,8 @@ impl Queue {
                 self.waiting += usize::from(!call.start());
             }
         }
-        let is_copying = matches!(self.tasks.front(), Some((Task::Copy(_), _)));
+        let is_copying =
+            matches!(self.tasks.front(), Some((Task::Copy(_) | Task::StridedCopy(_), _)));
         while self.batch > 0
             && let Some(outcome) = self.advance_first()
         {
@@ -164,9 +167,11 @@ impl Queue {
             _ if self.ended < self.cancelled => {}
             Task::Wait(wait) => return wait.advance(),
             Task::OnChip(task) => return Some(task.advance()?.map_err(crate::standin::problem)),
-            Task::Copy(_) | Task::Callback(_) if is_stopped => {}
+            Task::Copy(_) | Task::StridedCopy(_) | Task::Callback(_) if is_stopped => {}
             // SAFETY: the program keeps both ends valid until the copy has run.
             Task::Copy(copy) => unsafe { copy.advance() }.then_some(())?,
+            // SAFETY: the same.
+            Task::StridedCopy(copy) => unsafe { copy.advance() }.then_some(())?,
             Task::Callback(callback) => callback.post(),
         }
         Some(Ok(()))

@@ -14,7 +14,10 @@ type aclprofStepInfo = c_void;
 type aclprofStepTag = u32;
 
 fn refuse() -> Outcome {
-    Err(Problem::new(RT_FEATURE_NOT_SUPPORT, "this is not supported on a CPU"))
+    Err(Problem::new(
+        RT_FEATURE_NOT_SUPPORT,
+        "this is not supported on a CPU: oxccl's SDK has only what communication needs",
+    ))
 }
 
 exports! { aclError, "";
@@ -104,13 +107,13 @@ macro_rules! refusing {
     )*)*};
 }
 
-// The headers declare only those of `aclprof`. The rest are what torch_npu's libraries import.
+// The headers declare only those of `aclprof`. The rest are what torch_npu imports or looks up.
 refusing! {
     u32 = RT_FEATURE_NOT_SUPPORT.0 =>
         MsprofRegisterCallback MsprofReportAdditionalInfo MsprofReportApi MsprofReportCompactInfo
-        aclDestroyDataBuffer aclGetDeviceCapability aclGetTensorDescDimV2 aclSetTensorFormat
-        aclSetTensorPlaceMent aclSetTensorShape aclmdlFinalizeDump aclmdlInitDump aclmdlSetDump
-        aclopCompileAndExecute aclopSetAttrBool aclopSetAttrDataType aclopSetAttrFloat
+        aclDestroyDataBuffer aclGetDeviceCapability aclGetTensorDescDimV2 aclSetCompileopt
+        aclSetTensorFormat aclSetTensorPlaceMent aclSetTensorShape aclmdlFinalizeDump aclmdlInitDump
+        aclmdlSetDump aclopCompileAndExecute aclopSetAttrBool aclopSetAttrDataType aclopSetAttrFloat
         aclopSetAttrInt aclopSetAttrListBool aclopSetAttrListFloat aclopSetAttrListInt
         aclopSetAttrListListInt aclopSetAttrString aclrtBinaryLoadFromData aclrtDeviceGetBareTgid
         aclrtGetFunctionAddr aclrtMemExportToShareableHandle aclrtMemImportFromShareableHandle

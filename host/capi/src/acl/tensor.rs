@@ -1,0 +1,206 @@
+//! The three operators on tensors that torch_npu's communication needs: a copy, and fills with ones
+//! and zeros. It gathers into a list by copies, and its barrier sums a tensor of ones.
+//!
+//! Each has two calls: the first checks its tensors and gives an executor, and the second queues
+//! that once. No header declares them, since torch_npu looks them up by name.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use oxccl_operators::exports;
+
+use super::queue::Task;
+use super::strided::{Source, StridedCopy, View};
+use super::{RT_FEATURE_NOT_SUPPORT, aclrtStream, exhausted, out, stream, unknown};
+use crate::boundary::{Code, Outcome, Problem, guard, lock};
+use crate::handles::{Handle, Table};
+
+const ACLNN_PARAM_INVALID: Code = Code(161_002);
+
+/// The `aclFormat`s in which strides alone say where an element is.
+const PLAIN_FORMATS: [i32; 7] = [0, 1, 2, 27, 30, 35, 47];
+
+static TENSORS: Table<Mutex<Option<Tensor>>, 0xc8> = Table::new();
+static EXECUTORS: Table<Mutex<Option<StridedCopy>>, 0xc9> = Table::new();
+
+#[derive(Clone, Debug)]
+struct Tensor {
+    data_type: i32,
+    shape: Vec<usize>,
+    view: View,
+}
+
+/// The size of an `aclDataType`'s elements, and the bits of its 1.
+fn element(data_type: i32) -> Outcome<(usize, u128)> {
+    let (single, double) = (1_f32.to_bits().into(), 1_f64.to_bits().into());
+    Ok(match data_type {
+        // Integers, and bool.
+        2 | 4 | 12 => (1, 1),
+        6 | 7 => (2, 1),
+        3 | 8 => (4, 1),
+        9 | 10 => (8, 1),
+        // fp8e5m2, fp8e4m3, fp16, bf16, fp32, fp64, and complex numbers of the last two.
+        35 => (1, 0x3c),
+        36 => (1, 0x38),
+        1 => (2, 0x3c00),
+        27 => (2, 0x3f80),
+        0 => (4, single),
+        11 => (8, double),
+        16 => (8, single),
+        17 => (16, double),
+        _ => {
+            let expect = "an integer, bool, or a usual float of whole bytes";
+            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "dataType", data_type, expect));
+        }
+    })
+}
+
+/// # Safety
+///
+/// `values` is null or has `count` entries.
+unsafe fn sizes(values: *const i64, count: u64, name: &'static str) -> Outcome<Vec<usize>> {
+    if values.is_null() && count > 0 {
+        return Err(Problem::null(ACLNN_PARAM_INVALID, name));
+    }
+    // SAFETY: the caller's promise.
+    (0..count as usize).map(|index| size(unsafe { values.add(index).read() }, name)).collect()
+}
+
+fn size(value: i64, name: &'static str) -> Outcome<usize> {
+    value.try_into().map_err(|_| Problem::argument(ACLNN_PARAM_INVALID, name, value, "0 or more"))
+}
+
+fn find(handle: Handle, name: &'static str) -> Outcome<Tensor> {
+    TENSORS.get(handle).and_then(|slot| lock(slot).clone()).ok_or_else(|| unknown(name, handle))
+}
+
+/// `source` as a tensor of `target`'s shape, which repeats the dimensions that it lacks or has as 1.
+fn broadcast(source: Tensor, target: &Tensor) -> Outcome<View> {
+    if source.data_type != target.data_type {
+        let text = "a copy that converts its elements is not supported on a CPU";
+        return Err(Problem::new(RT_FEATURE_NOT_SUPPORT, text));
+    }
+    let misfit = || {
+        let expect = format_args!("a shape that broadcasts to {:?}", target.shape);
+        Problem::argument(ACLNN_PARAM_INVALID, "src", format_args!("{:?}", source.shape), expect)
+    };
+    let lacking = target.shape.len().checked_sub(source.shape.len()).ok_or_else(misfit)?;
+    let mut strides = vec![0; lacking];
+    for (index, &length) in source.shape.iter().enumerate() {
+        if length != 1 && length != target.shape[lacking + index] {
+            return Err(misfit());
+        }
+        strides.push(if length == 1 { 0 } else { source.view.strides[index] });
+    }
+    Ok(View { strides, ..source.view })
+}
+
+/// The first call of each operator. `source` is given the target.
+///
+/// # Safety
+///
+/// `workspace` and `executor` are null or valid for writes.
+unsafe fn prepare(
+    target: Handle,
+    source: impl FnOnce(&Tensor) -> Outcome<Source>,
+    workspace: *mut u64,
+    executor: *mut Handle,
+) -> Outcome {
+    // SAFETY: the caller's promise.
+    let (workspace, executor) =
+        unsafe { (out(workspace, "workspaceSize")?, out(executor, "executor")?) };
+    let target = find(target, "selfRef")?;
+    let (source, (bytes, _)) = (source(&target)?, element(target.data_type)?);
+    let copy = StridedCopy::new(target.shape, bytes, target.view, source);
+    let handle = EXECUTORS.insert(|slot| *lock(slot) = Some(copy));
+    executor.write(handle.ok_or_else(|| exhausted("executors"))?);
+    workspace.write(0);
+    Ok(())
+}
+
+/// The second call of each operator, which uses its executor up.
+fn execute(executor: Handle, on: aclrtStream) -> Outcome {
+    let copy = EXECUTORS.remove(executor, |slot| lock(slot).take()).flatten();
+    let (copy, stream) =
+        (copy.ok_or_else(|| unknown("executor", executor))?, stream::or_default(on)?);
+    stream.refuse_capture()?;
+    stream.push([Task::StridedCopy(Box::new(copy))]).map(drop)
+}
+
+/// Gives null if it refuses. The offset and strides are in elements.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn aclCreateTensor(
+    shape: *const i64,
+    dimensions: u64,
+    data_type: i32,
+    strides: *const i64,
+    offset: i64,
+    format: i32,
+    _storage_shape: *const i64,
+    _storage_dimensions: u64,
+    data: *mut c_void,
+) -> Handle {
+    let mut handle = Handle::NULL;
+    guard("aclCreateTensor", ACLNN_PARAM_INVALID, || {
+        if !PLAIN_FORMATS.contains(&format) {
+            let expect = "one without tiles, such as ACL_FORMAT_ND";
+            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "format", format, expect));
+        }
+        // SAFETY: see the crate.
+        let (shape, strides) = unsafe {
+            (sizes(shape, dimensions, "viewDims")?, sizes(strides, dimensions, "stride")?)
+        };
+        let (bytes, _) = element(data_type)?;
+        let view = View {
+            address: data.expose_provenance() + size(offset, "offset")? * bytes,
+            strides: strides.into_iter().map(|stride| stride * bytes).collect(),
+        };
+        let tensor = Tensor { data_type, shape, view };
+        let made = TENSORS.insert(|slot| *lock(slot) = Some(tensor));
+        handle = made.ok_or_else(|| exhausted("tensors"))?;
+        Ok(())
+    });
+    handle
+}
+
+exports! { aclError, "";
+    // torch_npu passes the null of a tensor that was refused, too.
+    fn aclDestroyTensor(tensor: Handle) {
+        let removed = TENSORS.remove(tensor, |slot| *lock(slot) = None);
+        removed.or((tensor == Handle::NULL).then_some(())).ok_or_else(|| unknown("tensor", tensor))
+    }
+
+    fn aclnnInplaceCopyGetWorkspaceSize(
+        target: Handle,
+        source: Handle,
+        workspace: *mut u64,
+        executor: *mut Handle,
+    ) {
+        let source = |target: &Tensor| broadcast(find(source, "src")?, target).map(Source::View);
+        // SAFETY: see the crate.
+        unsafe { prepare(target, source, workspace, executor) }
+    }
+
+    fn aclnnInplaceOneGetWorkspaceSize(target: Handle, workspace: *mut u64, executor: *mut Handle) {
+        let one = |target: &Tensor| Ok(Source::Element(element(target.data_type)?.1.to_le_bytes()));
+        // SAFETY: see the crate.
+        unsafe { prepare(target, one, workspace, executor) }
+    }
+
+    fn aclnnInplaceZeroGetWorkspaceSize(target: Handle, workspace: *mut u64, executor: *mut Handle) {
+        // SAFETY: see the crate.
+        unsafe { prepare(target, |_| Ok(Source::Element([0; _])), workspace, executor) }
+    }
+
+    fn aclnnInplaceCopy(_workspace: *mut c_void, _size: u64, executor: Handle, on: aclrtStream) {
+        execute(executor, on)
+    }
+
+    fn aclnnInplaceOne(_workspace: *mut c_void, _size: u64, executor: Handle, on: aclrtStream) {
+        execute(executor, on)
+    }
+
+    fn aclnnInplaceZero(_workspace: *mut c_void, _size: u64, executor: Handle, on: aclrtStream) {
+        execute(executor, on)
+    }
+}
