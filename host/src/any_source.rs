@@ -7,22 +7,20 @@ use std::ptr::NonNull;
 use oxccl_shared::Rank;
 
 use crate::lease::Lease;
-use crate::raw::{Call, Idle, Ticket};
+use crate::raw::{Call, Ticket};
 use crate::{Communicator, Element, Operation, Result};
 
 impl Communicator {
     /// Fills `buffer` with a message that has this `tag`, from any rank, and returns that rank.
     ///
     /// Each sender's messages arrive in order, and no sender starves. A queued receive that names
-    /// the sender comes first. The call fails for a lost peer only when no other is left.
+    /// the sender comes first. The call fails if any rank dies, or once all others have left.
     pub fn receive_any<T: Element>(&mut self, buffer: &mut [T], tag: u32) -> Result<usize> {
         let (lease, mut source) = (Lease::one(Operation::Receive, buffer).tag(tag), 0);
         // SAFETY: the buffer and `source` are borrowed until the call has ended, below.
         if let Some(ticket) = unsafe { self.start_from_any(lease.call(), (&mut source).into()) }? {
-            let mut idle = Idle::default();
-            while self.outcome(ticket).transpose()?.is_none() {
-                self.drive(&mut idle).take();
-            }
+            let outcome = self.runtime.engine().and_then(|engine| engine.wait(ticket));
+            outcome.map_err(|fault| self.identity.failed(&fault))?;
         }
         Ok(source as usize)
     }

@@ -56,7 +56,7 @@ impl Identity {
     /// The error that tells a caller of `fault`.
     #[cold]
     pub fn failed(&self, fault: &Fault) -> Error {
-        self.has_reported.store(true, Relaxed);
+        self.has_reported.fetch_or(fault.kind != ErrorKind::Cancelled, Relaxed);
         if matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted | ErrorKind::System)
             && fault.rank != Some(self.rank)
         {
@@ -341,8 +341,10 @@ impl Communicator {
         self.runtime.engine().map_or(true, |engine| engine.inspect())
     }
 
-    /// How the call that was [started](Self::start) with `ticket` ended, if it has.
+    /// How the call that was [started](Self::start) with `ticket` ended, if it has. To ask is to
+    /// wait for it, so a send or receive can time out from then on.
     pub fn outcome(&mut self, ticket: Ticket) -> Option<Result<()>> {
+        self.runtime.engine().into_iter().for_each(|engine| engine.await_to_end(ticket));
         let outcome = self
             .runtime
             .engine()

@@ -51,8 +51,8 @@ impl Config {
         Self { name: name.into(), ..self }
     }
 
-    /// How long a call may go without progress. By default 30 minutes. A rank that dies is noticed
-    /// at once whatever this is.
+    /// How long a collective, or a wait for a send or receive, may go without progress. By default
+    /// 30 minutes. A rank that dies is noticed at once whatever this is.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

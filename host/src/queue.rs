@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use oxccl_cpu::{Stream, Ticket};
+use oxccl_cpu::{Fault, Stream, Ticket};
 
 use crate::communicator::Identity;
 use crate::lease::Lease;
@@ -106,7 +106,7 @@ impl<'env> Queue<'env> {
         // SAFETY: the call has been validated, and the rest is the caller's promise.
         let ticket = unsafe { self.stream.submit(&checked, blocks) }
             .map_err(|fault| self.identity.failed(&fault))?;
-        Ok(Request { queue: self, ticket, output })
+        Ok(Request { queue: self, ticket, output, is_cancelled: false.into() })
     }
 }
 
@@ -117,21 +117,41 @@ pub struct Request<'queue, 'env, T> {
     /// None if the call finished at once.
     ticket: Option<Ticket>,
     output: *mut [T],
+    is_cancelled: Cell<bool>,
 }
 
 impl<'env, T> Request<'_, 'env, T> {
-    /// Does a bounded amount of work, and says whether the call has finished.
+    /// Gives `ended` if the call finished at once, and otherwise what `action` makes of it.
+    fn ask<R>(&self, ended: R, action: impl FnOnce(Ticket) -> Result<R, Box<Fault>>) -> Result<R> {
+        let outcome = match self.is_cancelled.get() {
+            true => Err(Fault::cancelled("receive")),
+            false => self.ticket.map_or(Ok(ended), action),
+        };
+        outcome.map_err(|fault| self.queue.identity.failed(&fault))
+    }
+
+    /// Does a bounded amount of work, and says whether the call has finished. This is no wait, so a
+    /// send or receive can be tested for ever without timing out.
     pub fn test(&self) -> Result<bool> {
-        self.ticket
-            .map_or(Ok(true), |ticket| self.queue.stream.test(ticket))
-            .map_err(|fault| self.queue.identity.failed(&fault))
+        self.ask(true, |ticket| self.queue.stream.test(ticket))
+    }
+
+    /// Gives this call a timeout of its own, longer or shorter than the communicator's.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.ticket.into_iter().for_each(|ticket| self.queue.stream.set_timeout(ticket, timeout));
+    }
+
+    /// Takes back a receive that no message has matched, and says whether it did. The request then
+    /// fails with [`ErrorKind::Cancelled`], and its queue does not. Any other call goes on.
+    pub fn cancel(&self) -> bool {
+        let is_cancelled = self.ticket.is_some_and(|ticket| self.queue.stream.cancel(ticket));
+        self.is_cancelled.set(self.is_cancelled.get() || is_cancelled);
+        is_cancelled
     }
 
     /// Waits for the call, and gives back the buffer that it wrote: an empty one if there is none.
     pub fn wait(self) -> Result<&'env mut [T]> {
-        self.ticket
-            .map_or(Ok(()), |ticket| self.queue.stream.wait(ticket))
-            .map_err(|fault| self.queue.identity.failed(&fault))?;
+        self.ask((), |ticket| self.queue.stream.wait(ticket))?;
         // SAFETY: the call has ended, and the request is used up.
         Ok(unsafe { &mut *self.output })
     }

@@ -98,6 +98,11 @@ impl Hosts {
     pub fn cut_off(&self, host: usize) {
         run(self.switch.command("sh"), &format!("ip link set port{host} nomaster"));
     }
+
+    /// Ends a [`cut_off`](Self::cut_off).
+    pub fn reconnect(&self, host: usize) {
+        run(self.switch.command("sh"), &format!("ip link set port{host} master switch"));
+    }
 }
 
 /// A free port of `address`, below those that the system gives out by itself.

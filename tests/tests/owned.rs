@@ -143,7 +143,8 @@ fn a_full_queue_waits_for_room() {
     let receive = || receiver.submit([0u32], |call, value| call.receive(value, 1, 0)).unwrap();
     let send = |value| sender.submit([value], |call, value| call.send(value, 0, 0)).unwrap();
     let mut requests: Vec<_> = (0..LIMIT).map(|_| receive()).collect();
-    assert!(receiver.may_be_full() && !receiver.wait_for_room(Duration::ZERO).unwrap());
+    let give_up = || Err(Box::<dyn std::error::Error>::from("no room"));
+    assert!(receiver.may_be_full() && receiver.wait_for_room(Duration::ZERO, give_up).is_err());
     let last = std::thread::scope(|scope| {
         let one_more = scope.spawn(|| (receive(), requests[0].has_ended()));
         std::thread::sleep(Duration::from_millis(50));

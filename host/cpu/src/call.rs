@@ -9,6 +9,7 @@ use oxccl_shared::{
 };
 use zerocopy::TryFromBytes;
 
+use crate::shm::Envelope;
 use crate::{Alias, Fault, Intent, Purpose};
 
 /// One call whose arguments have been checked. Fields that it has no use for are 0, or their first
@@ -78,6 +79,11 @@ impl Call {
     #[inline(always)]
     pub fn is_message(&self) -> bool {
         matches!(self.operation, Operation::Send | Operation::Receive)
+    }
+
+    /// The envelope of a send or a receive.
+    pub(crate) fn envelope(&self) -> Envelope {
+        Envelope { label: self.tag, signature: self.signature(), count: self.count }
     }
 
     #[inline(always)]

@@ -7,9 +7,9 @@ use strum::FromRepr;
 
 /// The kinds of error, numbered as the process group's C interface has them.
 ///
-/// After [`InvalidArgument`](Self::InvalidArgument) nothing has happened, and the communicator is
-/// as it was. After any other error from a call, every later call fails at once with the same
-/// cause.
+/// After [`InvalidArgument`](Self::InvalidArgument) or [`Cancelled`](Self::Cancelled) nothing has
+/// happened, and the communicator is as it was. After any other error from a call, every later call
+/// fails at once with the same cause.
 #[derive(Clone, Copy, Debug, Eq, FromRepr, PartialEq)]
 #[non_exhaustive]
 #[repr(u32)]
@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Forked,
     /// A rank called [`Monitor::abort`](crate::Monitor::abort).
     Aborted,
+    /// The receive was cancelled.
+    Cancelled,
 }
 
 impl ErrorKind {
@@ -38,7 +40,7 @@ impl ErrorKind {
             Self::PeerLost | Self::Aborted => Status::Remote,
             Self::Timeout => Status::Timeout,
             Self::System => Status::Syscall,
-            Self::Forked => Status::Unavailable,
+            Self::Forked | Self::Cancelled => Status::Unavailable,
         }
     }
 }

@@ -29,7 +29,9 @@ mod shm;
 
 pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
-pub use engine::{Completion, Engine, Idle, MAX_PENDING, Pause, Request, Ticket};
+pub use engine::{
+    Completion, Engine, Idle, Interest, MAX_PENDING, Patience, Pause, Request, Ticket, Waiter,
+};
 pub use fault::{ErrorKind, Fault};
 pub use intent::{Alias, Intent, Purpose};
 pub use launch::{fold, in_default_float_mode, vector_instructions};

@@ -10,7 +10,10 @@ use oxccl_shared::Block;
 
 use crate::engine::Engine;
 use crate::os::Generation;
-use crate::{Call, Driver, ErrorKind, Fault, Idle, Membership, Pause, Planner, Ticket, Work};
+use crate::{
+    Call, Driver, ErrorKind, Fault, Idle, Interest, Membership, Patience, Pause, Planner, Ticket,
+    Work,
+};
 
 /// How a rank waits.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +123,24 @@ impl Stream<'_> {
         })?
     }
 
+    /// As [`until`](Self::until), for a caller that waits for the call of `ticket`, or for all.
+    fn wait_until<T>(
+        &self,
+        ticket: Option<Ticket>,
+        mut outcome: impl FnMut(&mut Engine) -> Option<Result<T, Box<Fault>>>,
+    ) -> Result<T, Box<Fault>> {
+        let mut waiter = None;
+        self.until(|engine| {
+            let outcome = outcome(engine);
+            match (&outcome, waiter) {
+                (None, None) => waiter = Some(engine.begin_wait(ticket, Patience::Exclusive)),
+                (Some(_), Some(waiter)) => engine.end_wait(waiter),
+                _ => {}
+            }
+            outcome
+        })
+    }
+
     /// As [`Engine::start`], but first waits while [`MAX_PENDING`](crate::MAX_PENDING) calls are
     /// unfinished.
     ///
@@ -131,7 +152,7 @@ impl Stream<'_> {
         call: &Call,
         blocks: &[Block],
     ) -> Result<Option<Ticket>, Box<Fault>> {
-        self.until(|engine| {
+        self.wait_until(None, |engine| {
             // SAFETY: the caller's promise.
             (!engine.is_full()).then(|| unsafe { engine.start(call, blocks, false) })
         })
@@ -141,6 +162,7 @@ impl Stream<'_> {
     pub fn test(&self, ticket: Ticket) -> Result<bool, Box<Fault>> {
         self.until(|engine| {
             if engine.outcome(ticket).is_none() {
+                engine.note_interest(ticket, Interest::Poll);
                 engine.inspect();
             }
             Some(engine.outcome(ticket).transpose().map(|ended| ended.is_some()))
@@ -149,7 +171,20 @@ impl Stream<'_> {
 
     /// Works until the call of `ticket` has ended.
     pub fn wait(&self, ticket: Ticket) -> Result<(), Box<Fault>> {
-        self.until(|engine| engine.outcome(ticket))
+        self.wait_until(Some(ticket), |engine| engine.outcome(ticket))
+    }
+
+    /// As [`Engine::set_call_timeout`].
+    pub fn set_timeout(&self, ticket: Ticket, timeout: Duration) {
+        let _ = self.until(|engine| {
+            engine.set_call_timeout(ticket, timeout);
+            Some(Ok(()))
+        });
+    }
+
+    /// As [`Engine::cancel`].
+    pub fn cancel(&self, ticket: Ticket) -> bool {
+        self.until(|engine| Some(Ok(engine.cancel(ticket)))).unwrap_or(false)
     }
 
     /// For a caller that will queue no more of what it had planned: withdraws the receives that
@@ -157,7 +192,10 @@ impl Stream<'_> {
     pub fn wind_down(&self, grace: Duration) -> Result<(), Box<Fault>> {
         let start = Instant::now();
         self.until(|engine| {
-            engine.withdraw_receives();
+            engine.cancel_receives();
+            Some(Ok(()))
+        })?;
+        self.wait_until(None, |engine| {
             if start.elapsed() > grace {
                 engine.abandon(ErrorKind::PeerLost, "their queue ended in an error");
             }
@@ -167,7 +205,7 @@ impl Stream<'_> {
 
     /// Works until every call has ended.
     pub fn synchronize(&self) -> Result<(), Box<Fault>> {
-        self.until(|engine| engine.outcome_of_all())
+        self.wait_until(None, |engine| engine.outcome_of_all())
     }
 }
 

@@ -84,6 +84,7 @@ fn name(kind: ErrorKind) -> &'static str {
         ErrorKind::Timeout => "timeout",
         ErrorKind::Forked => "forked",
         ErrorKind::Aborted => "aborted",
+        ErrorKind::Cancelled => "cancelled",
         _ => "system",
     }
 }

@@ -92,8 +92,8 @@ impl Queue {
             let Ok(operation) = operation.parse() else { refuse!("operation", "is not known") };
             let arguments = Arguments { operation, input, output, op, root, tag, counts, step_of };
             let call = arguments.convert(this.rank(), this.size())?;
-            while this.queue.may_be_full() && !py.detach(|| this.queue.wait_for_room(SLICE))? {
-                py.check_signals()?;
+            if this.queue.may_be_full() {
+                py.detach(|| this.queue.wait_for_room(SLICE, request::check_signals))?;
             }
             let patience = if is_queued { Duration::ZERO } else { SLICE };
             Ok::<_, Failure>(py.detach(|| this.queue.call_on_tensors(call, patience))?)

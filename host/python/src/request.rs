@@ -1,6 +1,6 @@
 //! A call that goes on in the background.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 
@@ -16,17 +16,12 @@ pub fn wait(py: Python<'_>, request: &Started, limit: Duration) -> Result<bool> 
     if request.outcome().transpose()?.is_some() {
         return Ok(true);
     }
-    let start = Instant::now();
-    loop {
-        let rest = limit.saturating_sub(start.elapsed());
-        if py.detach(|| request.wait_for(rest.min(SLICE)))? {
-            return Ok(true);
-        }
-        py.check_signals()?;
-        if rest <= SLICE {
-            return Ok(false);
-        }
-    }
+    py.detach(|| request.wait_in_slices(limit, SLICE, check_signals))
+}
+
+/// Runs Python's signal handlers, from a thread that has let go of the GIL.
+pub fn check_signals() -> Result<()> {
+    Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?)
 }
 
 /// A call that goes on in the background. Leave its arrays alone until it has ended.
@@ -52,6 +47,19 @@ impl Request {
         duration(timeout.unwrap_or(f64::INFINITY), "timeout")
             .and_then(|limit| wait(py, &self.request, limit))
             .map_err(|failure| self.queue.get().raise(py, failure))
+    }
+
+    /// Gives this call a timeout of its own, longer or shorter than its communicator's.
+    fn set_timeout(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
+        duration(seconds, "timeout")
+            .map(|timeout| py.detach(|| self.request.set_timeout(timeout)))
+            .map_err(|failure| self.queue.get().raise(py, failure))
+    }
+
+    /// Takes back a receive that no message has matched, and says whether it did. `wait` then
+    /// raises an error of kind "cancelled", and the communicator is as it was.
+    fn cancel(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.request.cancel())
     }
 
     /// Does a little of the work, and says whether the call has ended, well or badly.

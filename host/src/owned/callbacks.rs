@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use oxccl_cpu::{Ticket, Work};
+use oxccl_cpu::{Interest, Ticket, Work};
 
 use super::Shared;
 use super::calls::Calls;
@@ -155,6 +155,7 @@ pub(super) fn add(shared: &Arc<Shared>, ticket: Ticket, callback: Callback) {
         if calls.engine().is_none_or(|engine| engine.outcome(ticket).is_some()) {
             return;
         }
+        calls.engine().into_iter().for_each(|one| one.note_interest(ticket, Interest::Callback));
         let is_nested = IS_RUNNER.get();
         if let Err(error) = calls.callbacks.summon(shared, !is_nested) {
             return calls.abandon(&error);

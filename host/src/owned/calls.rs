@@ -73,10 +73,11 @@ impl Calls {
         started
     }
 
-    /// Makes one bounded attempt at progress.
-    pub fn poll(&mut self) {
-        self.engine().map(Engine::inspect);
+    /// Runs `action` on the engine, unless the queue is closed, and collects the calls that it ends.
+    pub fn with_engine<T>(&mut self, action: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        let result = self.engine().map(action);
         self.reap();
+        result
     }
 
     /// Collects the calls that have ended, and says whether there were any.

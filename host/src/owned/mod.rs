@@ -6,10 +6,11 @@ mod callbacks;
 mod calls;
 mod prepare;
 mod request;
+mod wait;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use oxccl_cpu::{Driver, ErrorKind, Work};
 
@@ -18,6 +19,7 @@ pub use self::prepare::{Prepare, Prepared};
 pub(crate) use self::request::Hooks;
 pub use self::request::OwnedRequest;
 use self::request::Slot;
+use self::wait::{Timer, Wait};
 use crate::communicator::Identity;
 use crate::raw::Submission;
 use crate::{Communicator, Error, Monitor, Operation, Result};
@@ -77,12 +79,6 @@ impl Shared {
         let mut action = Some(action);
         self.until(|calls| Some(action.take()?(calls)))
     }
-}
-
-/// Says whether `patience` has run out since its first call. Most waits end before that.
-fn timer(patience: Duration) -> impl FnMut() -> bool {
-    let mut start = None;
-    move || patience.is_zero() || start.get_or_insert_with(Instant::now).elapsed() >= patience
 }
 
 impl OwnedQueue {
@@ -162,15 +158,20 @@ impl OwnedQueue {
         slot: Arc<Slot<B>>,
         patience: Duration,
     ) -> Result<OwnedRequest<B>> {
-        let (mut started, mut is_late) = (None, timer(patience));
+        let (mut started, mut timer) = (None, Timer::new(patience));
+        let mut wait = Wait::new(None, Duration::MAX);
         // One visit for both, so that a caller that waits never wakes the background thread.
         let ticket = self.shared.until(|calls| {
-            if started.is_none() && !calls.is_full() {
+            let has_room = started.is_none() && !calls.is_full();
+            if started.is_none() && wait.step(calls, has_room) {
                 // SAFETY: the caller's promise.
-                started = Some(unsafe { calls.start(submission, &slot) });
+                let ticket = started.insert(unsafe { calls.start(submission, &slot) });
+                wait = Wait::new(ticket.as_ref().ok().copied().flatten(), Duration::MAX);
                 self.was_full.store(calls.is_full(), Relaxed);
             }
-            started.take_if(|started| started.is_err() || slot.has_ended() || is_late())
+            started.take_if(|started| {
+                wait.step(calls, started.is_err() || slot.has_ended() || timer.is_late())
+            })
         })??;
         Ok(OwnedRequest::new(Arc::clone(&self.shared), slot, ticket))
     }
@@ -180,20 +181,30 @@ impl OwnedQueue {
         self.was_full.load(Relaxed)
     }
 
-    /// Works until there is room for another call or `patience` has run out, and says whether there
-    /// is room. This is for a caller that must not wait long in making a call.
-    pub fn wait_for_room(&self, patience: Duration) -> Result<bool> {
-        let mut is_late = timer(patience);
-        self.shared.until(|calls| (!calls.is_full() || is_late()).then(|| !calls.is_full()))
+    /// Works until there is room for another call, and runs `check` after each `slice` of time. An
+    /// error from that ends the wait.
+    pub fn wait_for_room<E: From<Error>>(
+        &self,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        let wait = Wait::new(None, Duration::MAX);
+        self.shared.wait_in_slices(wait, slice, |calls| !calls.is_full(), check)
     }
 
     /// Works until every collective has ended, and every message too unless `patience` runs out.
     /// Returns false if it runs out while a collective is unfinished.
     pub fn drain(&self, patience: Duration) -> Result<bool> {
-        let mut is_late = timer(patience);
+        let (mut wait, mut timer) = (Wait::new(None, patience), Timer::new(patience));
         self.shared.until(|calls| {
             let has_collectives = calls.engine().is_some_and(|engine| engine.has_collectives());
-            (!calls.is_busy() || is_late()).then_some(!has_collectives)
+            let is_done = !calls.is_busy();
+            // A caller that will give its messages up does not care if their peers have gone.
+            let is_over = match patience {
+                Duration::MAX => wait.step(calls, is_done),
+                _ => is_done || timer.is_late(),
+            };
+            is_over.then_some(!has_collectives)
         })
     }
 

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use oxccl_cpu::{Completion, Fault, Ticket};
+use oxccl_cpu::{Completion, Engine, Fault, Interest, Ticket};
 use oxccl_shared::Rank;
 
-use super::calls::Calls;
-use super::{Shared, callbacks, timer};
-use crate::Result;
+use super::wait::Wait;
+use super::{Shared, callbacks};
+use crate::{Error, Result};
 
 /// What is done to a call's buffers just before it reads them, and as it succeeds.
 pub(crate) struct Hooks<B> {
@@ -89,6 +89,25 @@ impl<B: Send + 'static> OwnedRequest<B> {
         Self { shared, slot, ticket }
     }
 
+    /// Runs `action` on the call, unless that has ended.
+    fn with_engine<T>(&self, action: impl FnOnce(&mut Engine, Ticket) -> T) -> Result<Option<T>> {
+        let Some(ticket) = self.ticket.filter(|_| !self.has_ended()) else { return Ok(None) };
+        self.shared.visit(|calls| calls.with_engine(|engine| action(engine, ticket)))
+    }
+
+    /// Gives this call a timeout of its own, longer or shorter than the communicator's.
+    pub fn set_timeout(&self, timeout: Duration) {
+        // In a forked child no wait can begin.
+        let _ = self.with_engine(|engine, ticket| engine.set_call_timeout(ticket, timeout));
+    }
+
+    /// Takes back a receive that no message has matched, and says whether it did. The request then
+    /// fails with [`Cancelled`](crate::ErrorKind::Cancelled), and its queue does not. Any other call
+    /// goes on.
+    pub fn cancel(&self) -> bool {
+        matches!(self.with_engine(Engine::cancel), Ok(Some(true)))
+    }
+
     /// How the call ended, if it is known to have. This does no work.
     pub fn outcome(&self) -> Option<Result<()>> {
         let outcome = self.slot.outcome.get()?.as_ref();
@@ -104,9 +123,10 @@ impl<B: Send + 'static> OwnedRequest<B> {
     /// Does a bounded amount of work, and then is as [`has_ended`](Self::has_ended). It fails only
     /// in a forked child.
     pub fn poll(&self) -> Result<bool> {
-        if !self.has_ended() {
-            self.shared.visit(Calls::poll)?;
-        }
+        self.with_engine(|engine, ticket| {
+            engine.note_interest(ticket, Interest::Poll);
+            engine.inspect()
+        })?;
         Ok(self.has_ended())
     }
 
@@ -118,10 +138,24 @@ impl<B: Send + 'static> OwnedRequest<B> {
 
     /// Works until the call has ended or `patience` has run out, which takes up to a tenth of a
     /// second more to notice. Says whether the call has finished.
+    ///
+    /// A send or receive does not time out in such a wait, unless `patience` is [`Duration::MAX`].
+    /// Nor does a collective if `patience` is longer than its timeout.
     pub fn wait_for(&self, patience: Duration) -> Result<bool> {
-        let mut is_late = timer(patience);
-        if !self.slot.has_ended() {
-            self.shared.until(|_| (self.slot.has_ended() || is_late()).then_some(()))?;
+        self.wait_in_slices(patience, Duration::MAX, || Ok(()))
+    }
+
+    /// As [`wait_for`](Self::wait_for), for a caller that must run `check` after each `slice` of
+    /// time. An error from that ends the wait.
+    pub fn wait_in_slices<E: From<Error>>(
+        &self,
+        patience: Duration,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<bool, E> {
+        if !self.has_ended() {
+            let wait = Wait::new(self.ticket, patience);
+            self.shared.wait_in_slices(wait, slice, |_| self.has_ended(), check)?;
         }
         Ok(self.outcome().transpose()?.is_some())
     }

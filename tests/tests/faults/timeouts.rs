@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use oxccl::ErrorKind::Timeout;
+use oxccl::OwnedQueue;
 use oxccl::ReduceOp::Sum;
-use oxccl::Result;
 use oxccl_tests::each;
 
 use crate::crew::{Crew, serve};
+use crate::waits::receive;
 use crate::{Net, expect};
 
 over_each_net! {
@@ -74,21 +75,20 @@ fn a_timeout_names_a_rank_that_stopped_within_the_call(net: Net) {
 }
 
 fn other_traffic_does_not_hide_a_timeout(net: Net) {
-    let [mut busy, mut sink, _silent] = net.local();
-    // Their connection is made with time to spare.
-    busy.send(&[1u8], 1, 0).and_then(|()| sink.receive(&mut [0u8], 0, 0)).unwrap();
-    busy.set_timeout(Duration::from_millis(100));
-    let mut never = [0u8];
-    let outcome = busy.queue(|queue| {
-        let request = queue.receive(&mut never, 2, 0)?;
-        for _ in 0..5000 {
-            queue.send(&[1u8], 1, 0).and_then(|_| sink.receive(&mut [0u8], 0, 0))?;
+    let [busy, sink, _silent] = &net.local().map(OwnedQueue::new);
+    let never = receive(busy, 1, 2, 0);
+    never.set_timeout(Duration::from_millis(100));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| never.wait());
+        let has_ended = (0..5000).any(|_| {
+            let _ = busy.submit([1u8], |call, data| call.send(data, 1, 0));
+            let _ = sink.submit([0u8], |call, data| call.receive(data, 0, 0));
             std::thread::sleep(Duration::from_millis(2));
-            request.test()?;
-        }
-        panic!("no timeout");
+            waiting.is_finished()
+        });
+        assert!(has_ended, "no timeout");
+        expect(&waiting.join().unwrap().unwrap_err(), Timeout, &["waiting for rank 2"]);
     });
-    expect(&Result::<()>::unwrap_err(outcome), Timeout, &["waiting for rank 2"]);
 }
 
 /// To its peers on other hosts, this is also a host that vanishes with its sockets open.

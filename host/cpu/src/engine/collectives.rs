@@ -18,7 +18,7 @@ const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
 pub(super) struct Collectives {
-    links: Links,
+    pub links: Links,
     track: Track,
     /// The number and operation of the last one begun.
     sequence: u64,
@@ -27,7 +27,7 @@ pub(super) struct Collectives {
     /// flag showed at the time shows in the next that one rank takes from the other.
     history: u64,
     /// Its ticket, while it is unfinished.
-    active: Option<Ticket>,
+    pub active: Option<Ticket>,
     stall: Stall,
     /// Calls not yet begun, each with the number of its `blocks`.
     queue: VecDeque<(Ticket, Call, usize)>,
@@ -147,7 +147,9 @@ impl Collectives {
         } else {
             return;
         };
-        if survey.note(self.subject(), &mut self.stall, self.track.position() != before, outcome) {
+        let moved = self.track.position() != before;
+        self.active.filter(|_| moved).into_iter().for_each(|ticket| pending.note_progress(ticket));
+        if survey.note(self.subject(), &mut self.stall, moved, outcome) {
             self.active.take().into_iter().for_each(|ticket| pending.remove(ticket));
         }
     }

@@ -1,7 +1,7 @@
 //! Works out why a call cannot finish, and which rank is at fault.
 
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use oxccl_shared::{Operation, Rank};
 
@@ -14,111 +14,42 @@ use crate::net::Line;
 use crate::shm::{HISTORY, Presence, Wait};
 use crate::{ErrorKind, Fault};
 
-/// Asking the system whether a peer lives costs microseconds, so a wait does it only this often.
-const PROBE_INTERVAL: Duration = Duration::from_millis(20);
-
-/// A wait asks a peer on another host for its calls ever less often, down to this.
-const LONGEST_ASK_INTERVAL: Duration = Duration::from_secs(1);
-
 /// The news that a rank on another host has gone can overtake its last data by up to this.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
 
 /// Earlier calls that a waiting rank compares, beside the one that it waits in.
 const CALLS_COMPARED: u64 = 3;
 
-/// Looks into blocked calls.
-#[derive(Debug)]
-pub(super) struct Watchdog {
-    timeout: Duration,
-    probed: Instant,
-    asked: Instant,
-}
-
-impl Blocked {
-    fn wait(self) -> Wait {
-        let peer = self.peer as u16;
-        match self.subject {
-            Subject::Collective(..) => Wait::Collective { peer },
-            Subject::Send { tag, .. } => Wait::Send { peer, tag },
-            Subject::Receive { tag, .. } => Wait::Receive { peer, tag },
-            Subject::ReceiveAny { tag } => Wait::Receive { peer: Wait::ANY, tag },
-        }
-    }
-}
-
-impl Watchdog {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, probed: Instant::now(), asked: Instant::now() }
-    }
-
-    /// How long until the first of the `blocked` calls times out.
-    pub fn remaining(&self, blocked: &[Blocked]) -> Duration {
-        let oldest = blocked.iter().filter_map(|call| call.since).min();
-        oldest.map_or(self.timeout, |since| self.timeout.saturating_sub(since.elapsed()))
-    }
-
-    /// The first of the `blocked` calls that has no hope, and why.
-    pub fn examine(
-        &mut self,
-        roster: Roster<'_>,
-        blocked: &[Blocked],
-        now: Instant,
-    ) -> Option<(Blocked, Box<Fault>)> {
-        let oldest = *blocked.iter().min_by_key(|call| call.since)?;
-        roster.own().beat(oldest.wait());
-        if let Some(fault) = roster.own_failure() {
-            return Some((oldest, fault));
-        }
-        let waited = now - oldest.since?;
-        let is_late = waited >= self.timeout;
-        let probes = is_late || waited.min(now - self.probed) >= PROBE_INTERVAL;
-        if probes {
-            self.probed = now;
-            if now - self.asked >= LONGEST_ASK_INTERVAL.min(waited / 2) {
-                self.asked = now;
-                // Asking any rank of another host also starts the watch for deaths there.
-                let remote = roster.peers().find(|&peer| roster.may_answer(peer));
-                blocked
-                    .iter()
-                    .map(|call| call.peer)
-                    .chain(remote)
-                    .for_each(|peer| roster.ask(peer));
-            }
-        }
-        let hopeless = blocked.iter().find_map(|&call| {
-            let is_drained = call.since.is_some_and(|since| now - since >= IN_FLIGHT) || is_late;
-            Some((call, hopeless(roster, call, probes, is_drained)?))
-        });
-        hopeless.or_else(|| is_late.then(|| (oldest, timed_out(roster, oldest, self.timeout))))
-    }
-}
-
-/// Why `call` can never go on, if that is so. It `is_drained` once nothing can be on its way.
-fn hopeless(
+/// Why `call` can never go on, if that is so. It has not moved for `stalled`, and if it `is_late`
+/// it will not wait for anything that is still on its way.
+pub(super) fn hopeless(
     roster: Roster<'_>,
     call: Blocked,
     probes: bool,
-    is_drained: bool,
+    stalled: Duration,
+    is_late: bool,
 ) -> Option<Box<Fault>> {
+    let is_drained = is_late || stalled >= IN_FLIGHT;
     let line = match call.subject {
         Subject::Collective(..) => Line::Collectives,
         Subject::Send { .. } => Line::Outbound,
         _ => Line::Inbound,
     };
     // Where there is a connection, its end is surer than the clock.
-    let is_spent = |peer| roster.has_ended(peer, line).unwrap_or(is_drained);
+    let is_spent = |peer| roster.has_ended(peer, line, stalled).unwrap_or(is_drained);
     let gone = |peer| {
         let is_certain = is_spent(peer) || !roster.member(peer).is_mirror();
         is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
     };
     let Subject::Collective(_, sequence) = call.subject else {
-        // A message that is crossing may outlive another call's failure, but not an abort.
-        let failure = roster.board().fault();
-        let failure = failure.filter(|fault| is_drained || fault.kind == ErrorKind::Aborted);
+        // A message that is crossing may outlive another call's failure.
+        let failure = roster.board().fault().filter(|_| is_drained);
         return failure.or_else(|| match call.subject {
-            // There is hope while any peer is left.
+            // A rank that has died may have been the sender. One that has left was not.
             Subject::ReceiveAny { .. } => {
-                roster.peers().try_fold(None, |_, peer| gone(peer).map(Some))?
+                let dead =
+                    roster.peers().filter(|&peer| roster.has_died(peer, probes)).find_map(gone);
+                dead.or_else(|| roster.peers().try_fold(None, |_, peer| gone(peer).map(Some))?)
             }
             _ => gone(call.peer),
         });
@@ -178,13 +109,19 @@ pub(super) fn lost(
 ) -> Option<Box<Fault>> {
     let fate = roster.fate(peer, probes)?;
     let peer = roster.culprit(peer);
-    let message = format!("rank {peer} {fate} before it finished {work}");
+    let evidence = roster.silence(peer).map(|silence| format!(": {silence}")).unwrap_or_default();
+    let message = format!("rank {peer} {fate} before it finished {work}{evidence}");
     Some(Fault::new(ErrorKind::PeerLost, peer, message))
 }
 
 /// The rank awaited may itself be waiting. So this blames those that never came, or else those that
 /// came and have stopped, or else the rank at the end of the chain of waits.
-fn timed_out(roster: Roster<'_>, call: Blocked, timeout: Duration) -> Box<Fault> {
+pub(super) fn timed_out(
+    roster: Roster<'_>,
+    call: Blocked,
+    wait: Wait,
+    timeout: Duration,
+) -> Box<Fault> {
     let blame = |culprit, reason: String| {
         let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
         Fault::new(ErrorKind::Timeout, culprit, message)
@@ -198,7 +135,7 @@ fn timed_out(roster: Roster<'_>, call: Blocked, timeout: Duration) -> Box<Fault>
         !mute.contains(peer) && (member.wait().is_some() || member.started() > member.finished())
     });
     // Others may be calling the roll too.
-    silent.extend(roster.roll_call(in_calls, || roster.own().beat(call.wait())));
+    silent.extend(roster.roll_call(in_calls, || roster.own().beat(wait)));
     let Subject::Collective(_, sequence) = call.subject else {
         let (culprit, chain) = follow_waits(roster, call.peer, &silent);
         return blame(culprit, format!(" waiting for rank {}{chain}", call.peer));

@@ -9,18 +9,22 @@ mod mailbox;
 mod pending;
 mod requests;
 mod survey;
+mod waiters;
 mod waiting;
+mod watchdog;
 
+use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use collectives::Collectives;
-use diagnosis::Watchdog;
 use mailbox::Mailbox;
 use oxccl_shared::{Block, Rank};
 use pending::Pending;
 pub use pending::{Completion, Request, Ticket};
 use survey::{Blocked, Stall, Subject, Survey};
+pub use waiters::{Interest, Patience, Waiter};
 pub use waiting::{Idle, Pause};
+use watchdog::{Verdict, Watchdog};
 
 use crate::launch::{Effort, Node, Stop};
 use crate::shm::Presence;
@@ -86,7 +90,7 @@ impl Engine {
 
     /// Changes how long calls may go without progress.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.watchdog = Watchdog::new(timeout);
+        self.watchdog.timeout = timeout;
     }
 
     /// Replaces the planner, and drops the collectives' cached plans. It is not
@@ -129,6 +133,21 @@ impl Engine {
     ) -> Result<Option<Ticket>, Box<Fault>> {
         // SAFETY: the caller's promise.
         unsafe { self.attempt(call, blocks, QUEUED_BYTES, is_awaited) }
+    }
+
+    /// As [`start`](Self::start), for a receive that ignores its peer and takes the first message
+    /// with its tag from any rank. That rank is written to `source` before the call ends.
+    ///
+    /// # Safety
+    ///
+    /// As [`start`](Self::start), with `source` as one more output.
+    pub unsafe fn start_from_any(
+        &mut self,
+        call: &Call,
+        source: NonNull<Rank>,
+    ) -> Result<Option<Ticket>, Box<Fault>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(call, &[], Some(source)) }
     }
 
     /// # Safety
@@ -184,11 +203,12 @@ impl Engine {
     /// Gives a ticket to the call that `attempt` could not finish at once.
     #[inline(never)]
     fn adopt(&mut self, call: &Call, stop: Stop) -> Ticket {
-        let ticket = self.pending.issue();
-        let subject = match &mut self.mailbox {
-            Some(mailbox) if call.is_message() => mailbox.adopt(ticket, call),
-            _ => self.collectives.adopt(ticket),
-        };
+        let mut subject = Subject::of(call);
+        let ticket = self.pending.issue(subject);
+        match &mut self.mailbox {
+            Some(mailbox) if call.is_message() => mailbox.adopt(&self.node, ticket, call),
+            _ => subject = self.collectives.adopt(ticket),
+        }
 
         if !matches!(stop, Stop::Blocked(_) | Stop::Spent) {
             self.stop(subject, stop);
@@ -204,7 +224,7 @@ impl Engine {
         &mut self,
         call: &Call,
         blocks: &[Block],
-        any_source: Option<std::ptr::NonNull<Rank>>,
+        any_source: Option<NonNull<Rank>>,
     ) -> Result<Option<Ticket>, Box<Fault>> {
         if let Some(fault) = self.membership().roster().own_failure() {
             self.fail(call.operation, fault);
@@ -213,17 +233,17 @@ impl Engine {
             return Err(diagnosis::refusal(call.operation, cause));
         }
 
-        let ticket = self.pending.issue();
+        let subject =
+            any_source.map_or(Subject::of(call), |_| Subject::ReceiveAny { tag: call.tag });
+        let ticket = self.pending.issue(subject);
         // SAFETY: the caller's promise. The engine makes one mailbox, and owns the membership.
         unsafe {
             if call.is_message() {
                 self.membership().own().note_message(call);
                 let mailbox =
                     self.mailbox.get_or_insert_with(|| Mailbox::new(&self.node.membership));
-                match any_source {
-                    Some(source) => mailbox.submit_wildcard(ticket, call, source),
-                    None => mailbox.submit(ticket, call, &mut self.pending, &mut self.survey),
-                }
+                let (pending, survey) = (&mut self.pending, &mut self.survey);
+                mailbox.submit(&self.node, ticket, call, any_source, pending, survey);
             } else {
                 self.collectives.submit(ticket, call, blocks);
             }
@@ -244,7 +264,8 @@ impl Engine {
 
     /// Drives all calls until that of `ticket` has ended.
     #[inline(never)]
-    fn wait(&mut self, ticket: Ticket) -> Result<(), Box<Fault>> {
+    pub fn wait(&mut self, ticket: Ticket) -> Result<(), Box<Fault>> {
+        self.begin_wait(Some(ticket), Patience::Exclusive);
         let mut idle = Idle::default();
         loop {
             match self.outcome(ticket) {
@@ -285,15 +306,17 @@ impl Engine {
         let advanced = self.poll(0);
         self.survey.now = None;
         let blocked = if self.failure.is_none() { &self.survey.blocked[..] } else { &[] };
-        let Some((suspect, fault)) =
-            self.watchdog.examine(self.node.membership.roster(), blocked, now)
+        let (roster, collective) = (self.node.membership.roster(), self.collectives.active);
+        let Some(Verdict { call, waiter, fault }) =
+            self.watchdog.examine(roster, blocked, &mut self.pending, collective, now)
         else {
             return advanced;
         };
         // A peer may have done its part after the first look, and only then gone.
         self.poll(0);
-        if self.survey.blocked.contains(&suspect) {
-            self.fail(suspect.subject, fault);
+        let is_stalled = |waiter| self.pending.waiters.is_stalled(waiter);
+        if waiter.map_or_else(|| self.survey.is_still_blocked(call), is_stalled) {
+            self.fail(call.subject, fault);
         }
         true
     }
@@ -309,13 +332,6 @@ impl Engine {
     pub fn give_up(&mut self, work: &str, fault: Box<Fault>) -> Box<Fault> {
         self.fail(work, fault.clone());
         self.failure.clone().unwrap_or(fault)
-    }
-
-    /// Ends the receives that no message has matched yet, as if they had never been queued.
-    pub(crate) fn withdraw_receives(&mut self) {
-        if let Some(mailbox) = self.mailbox.as_mut().filter(|_| self.failure.is_none()) {
-            mailbox.withdraw_receives(&mut self.pending);
-        }
     }
 
     #[cold]
@@ -341,6 +357,24 @@ impl Engine {
                 "a queued call",
                 Fault::new(kind, rank, format!("rank {rank} gave up its calls: {reason}")),
             );
+        }
+    }
+}
+
+impl Drop for Engine {
+    /// Leaves, and gives what this rank has sent to other hosts time to get there.
+    fn drop(&mut self) {
+        let membership = self.membership();
+        if membership.relay.is_none() || !membership.generation.is_current() {
+            return;
+        }
+        // First, so that peers know why their connections end.
+        membership.roster().withdraw(Presence::Left);
+        if membership.own().presence() == Presence::Left {
+            let (start, messages) = (Instant::now(), self.mailbox.iter().map(|one| &one.links));
+            for links in messages.chain([&self.collectives.links]) {
+                links.linger(start, self.watchdog.timeout);
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use oxccl_shared::{Block, Rank};
 
-use super::{Completion, Engine, MAX_PENDING, Request, Ticket};
+use super::{Completion, Engine, MAX_PENDING, Request, Subject, Ticket};
 use crate::{Call, Fault};
 
 impl Engine {
@@ -36,7 +36,7 @@ impl Engine {
         completion: Arc<dyn Completion>,
     ) -> Result<Option<Ticket>, Box<Fault>> {
         if !call.is_message() && self.has_collectives() {
-            let ticket = self.pending.issue();
+            let ticket = self.pending.issue(Subject::of(call));
             self.pending.attach(ticket, completion);
             // SAFETY: the caller's promise.
             unsafe { self.collectives.submit(ticket, call, blocks) };

@@ -1,9 +1,10 @@
 //! What a pass over the calls in progress finds.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use oxccl_shared::{Operation, Rank};
 
+use crate::Call;
 use crate::launch::Stop;
 
 /// A call in progress, as an error names it.
@@ -13,6 +14,40 @@ pub(super) enum Subject {
     Send { peer: Rank, tag: u32 },
     Receive { peer: Rank, tag: u32 },
     ReceiveAny { tag: u32 },
+}
+
+/// Calls in one queue wait for the same thing, and apart from all others.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Queue {
+    Collectives,
+    Sends(Rank),
+    Receives(Rank),
+    Wildcards,
+}
+
+impl Subject {
+    /// That of a call that has not begun. A collective has no number until then.
+    pub fn of(call: &Call) -> Self {
+        let (peer, tag) = (call.root, call.tag);
+        match call.operation {
+            Operation::Send => Self::Send { peer, tag },
+            Operation::Receive => Self::Receive { peer, tag },
+            operation => Self::Collective(operation, 0),
+        }
+    }
+
+    pub fn is_collective(self) -> bool {
+        self.queue() == Queue::Collectives
+    }
+
+    pub fn queue(self) -> Queue {
+        match self {
+            Self::Collective(..) => Queue::Collectives,
+            Self::Send { peer, .. } => Queue::Sends(peer),
+            Self::Receive { peer, .. } => Queue::Receives(peer),
+            Self::ReceiveAny { .. } => Queue::Wildcards,
+        }
+    }
 }
 
 impl std::fmt::Display for Subject {
@@ -35,6 +70,14 @@ pub(super) struct Blocked {
     pub subject: Subject,
     pub peer: Rank,
     pub since: Stall,
+    /// The tag of a message that is in the way of a receive, and that there is no room to hold.
+    pub obstacle: Option<u32>,
+}
+
+impl Blocked {
+    pub fn stalled(&self, now: Instant) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| now - since)
+    }
 }
 
 /// What one pass over the calls in progress found.
@@ -63,12 +106,26 @@ impl Survey {
         match outcome {
             Ok(()) => return true,
             Err(Stop::Spent) => {}
-            Err(Stop::Blocked(peer)) => {
-                *stall = stall.or(self.now);
-                self.blocked.push(Blocked { subject, peer: peer as Rank, since: *stall });
-            }
+            Err(Stop::Blocked(peer)) => self.note_blocked(subject, peer as Rank, stall, None),
             Err(stop) => _ = self.stopped.get_or_insert((subject, stop)),
         }
         false
+    }
+
+    pub fn note_blocked(
+        &mut self,
+        subject: Subject,
+        peer: Rank,
+        stall: &mut Stall,
+        obstacle: Option<u32>,
+    ) {
+        *stall = stall.or(self.now);
+        self.blocked.push(Blocked { subject, peer, since: *stall, obstacle });
+    }
+
+    /// Whether the queue of `call` is still blocked, and has not moved since `call` was noted.
+    pub fn is_still_blocked(&self, call: Blocked) -> bool {
+        let state = |call: &Blocked| (call.subject.queue(), call.peer, call.since);
+        self.blocked.iter().any(|other| state(other) == state(&call))
     }
 }

@@ -140,8 +140,7 @@ impl Engine {
                 self.long_waits -= 1;
                 return Pause(Rest::Yield);
             }
-            let (membership, nap) =
-                (self.membership(), idle.nap.min(self.watchdog.remaining(&self.survey.blocked)));
+            let (membership, nap) = (self.membership(), idle.nap.min(self.watchdog.remaining()));
             Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
         } else {
             idle.yields += 1;

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 use std::ptr::{null_mut, slice_from_raw_parts};
+use std::time::{Duration, Instant};
 
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{Rank, ResourceContext};
@@ -86,6 +87,23 @@ impl Links {
         }
         let channel = &self.links[peer as usize].channel;
         Ok(spin(spins, peer, || channel.peek())?.envelope)
+    }
+
+    /// The most that crosses in a flag to `peer`, unless that is on another host.
+    pub fn inline_bytes(&self, peer: Rank) -> Option<usize> {
+        let is_remote = self.wires.as_ref().is_some_and(|wires| wires.reaches(peer));
+        (!is_remote).then_some(self.resources.inline_bytes as usize)
+    }
+
+    /// Whether a flag can be posted at once to `peer`, which is on this host.
+    #[inline(always)]
+    pub fn has_room(&mut self, peer: Rank) -> bool {
+        self.links[peer as usize].channel.has_room()
+    }
+
+    /// As [`Wires::linger`].
+    pub fn linger(&self, start: Instant, patience: Duration) {
+        self.wires.iter().for_each(|wires| wires.linger(start, patience));
     }
 
     /// Plays the tasks `rest` of `tape`, and takes off those that it has played.

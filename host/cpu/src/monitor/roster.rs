@@ -5,7 +5,7 @@ use std::time::Duration;
 use oxccl_shared::{Operation, Rank};
 
 use super::Relative;
-use crate::net::{Group, Line};
+use crate::net::{Fate, Group, Line};
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
 use crate::{ErrorKind, Fault};
@@ -54,6 +54,7 @@ impl<'a> Roster<'a> {
         match member.presence() {
             Presence::Failed => Some("gave up"),
             Presence::Left => Some("left the communicator"),
+            Presence::Dead if self.has_vanished(peer) => Some("vanished from the network"),
             Presence::Dead => Some(DIED),
             _ if probes && !member.is_mirror() && !is_listening(member.endpoint()) => {
                 // It may have said more between the two looks.
@@ -61,6 +62,27 @@ impl<'a> Roster<'a> {
             }
             _ => None,
         }
+    }
+
+    /// Whether `peer` is known to have gone without leaving. `probes` is as in [`fate`](Self::fate).
+    pub fn has_died(self, peer: Rank, probes: bool) -> bool {
+        match self.relay.filter(|relay| relay.is_remote(peer)) {
+            // Not every rank is told that it has left, so its absence alone proves nothing.
+            Some(relay) => {
+                self.member(peer).presence() == Presence::Dead && relay.fate(peer).is_some()
+            }
+            None => self.fate(peer, probes) == Some(DIED),
+        }
+    }
+
+    fn has_vanished(self, peer: Rank) -> bool {
+        self.relay.is_some_and(|relay| relay.fate(peer) == Some(Fate::Vanished))
+    }
+
+    /// The evidence, if the host of `peer` has vanished.
+    pub fn silence(self, peer: Rank) -> Option<String> {
+        let relay = self.relay.filter(|_| self.has_vanished(peer))?;
+        Some(format!("nothing came from {} for {:?}", relay.address(peer), relay.host_timeout))
     }
 
     /// The rank to blame for the death of `peer`. A master that dies as it lets the ranks go fails
@@ -136,9 +158,14 @@ impl<'a> Roster<'a> {
         })
     }
 
-    /// As [`Group::has_ended`].
-    pub fn has_ended(self, peer: Rank, line: Line) -> Option<bool> {
-        self.relay?.has_ended(peer, line)
+    /// Whether the `line` to `peer`, which has gone, can bring no more, if that is known. It has
+    /// brought nothing for `stalled`. A connection whose last packets were lost never ends.
+    pub fn has_ended(self, peer: Rank, line: Line, stalled: Duration) -> Option<bool> {
+        let relay = self.relay?;
+        if self.has_vanished(peer) || stalled >= relay.host_timeout {
+            return Some(true);
+        }
+        relay.has_ended(peer, line)
     }
 
     /// Has a bulletin sent from `peer`, if it is on another host and may still have news.

@@ -12,9 +12,10 @@ mod meeting;
 #[cfg(test)]
 pub(crate) mod mutation;
 mod station;
+mod tcp;
 mod wire;
 
 pub use address::{Interfaces, Network};
 pub use meeting::{Guest, Invitation, Master, Store, Venue};
-pub(crate) use station::{Audience, Group, Line, Station};
+pub(crate) use station::{Audience, Fate, Group, Line, Station};
 pub(crate) use wire::Wires;

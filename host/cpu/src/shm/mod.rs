@@ -9,17 +9,21 @@ mod line;
 mod member;
 #[cfg(test)]
 mod model;
+mod overflow;
 mod parcels;
 mod segment;
+mod send_log;
 pub(crate) mod sync;
 
 pub(crate) use board::Board;
 pub(crate) use bulletin::Bulletin;
 pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
 pub(crate) use member::{HISTORY, Member, Message, Presence, Wait};
+pub(crate) use overflow::{Pool, Reader, SHORT_BYTES, SHORT_MESSAGES, Spilled};
 pub(crate) use parcels::{Parcel, Parcels};
 pub use segment::Traffic;
 pub(crate) use segment::{Plane, Segment, VERSION};
+pub(crate) use send_log::{SendLog, Snapshot};
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
 #[derive(Debug)]

@@ -9,6 +9,8 @@
 //! that all read. The system maps the neighbours of a page that is read, so this keeps a rank's
 //! resident memory to what it uses: a row and a column of each plane, and the common row. That is
 //! at most 3 × 3 + 2 × 1 MiB of slots, 2 × 1 MiB of parcels and 3 MiB of rings.
+//!
+//! Last come a [`Pair`] for every ordered pair of ranks, and every rank's [`Pool`].
 
 #![allow(unsafe_code)]
 
@@ -24,11 +26,12 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::board::Board;
 use super::channel::Ring;
-use super::{Channel, Member, Parcels, parcels};
+use super::overflow::List;
+use super::{Channel, Member, Parcels, Pool, Reader, SendLog, parcels};
 use crate::os::{Mapping, core_cache_bytes, memory_file};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 const PAGE: usize = 4096;
 
@@ -183,6 +186,13 @@ impl Traffic {
     }
 }
 
+/// What one rank's messages to another need, beside their channel.
+#[repr(C)]
+struct Pair {
+    log: SendLog,
+    overflow: List,
+}
+
 /// A communicator's memory, mapped.
 #[derive(Debug)]
 pub(crate) struct Segment {
@@ -192,7 +202,16 @@ pub(crate) struct Segment {
 
 impl Segment {
     fn bytes(size: u32) -> usize {
-        Plane::new(size, Traffic::Messages).end()
+        Self::pool_offset(size, size).next_multiple_of(PAGE)
+    }
+
+    fn pair_offset(size: u32, from: Rank, to: Rank) -> usize {
+        let index = to as usize * size as usize + from as usize;
+        Plane::new(size, Traffic::Messages).end() + index * size_of::<Pair>()
+    }
+
+    fn pool_offset(size: u32, rank: Rank) -> usize {
+        Self::pair_offset(size, 0, size) + rank as usize * Pool::bytes(Pool::blocks(size as usize))
     }
 
     /// Makes the segment for `size` ranks, and returns the file that others open it by.
@@ -255,6 +274,41 @@ impl Segment {
     pub fn parcels(&self, plane: &Plane, rank: Rank, peer: Rank) -> Parcels {
         let start = self.at(plane.parcels(rank.min(peer) as usize, rank.max(peer) as usize));
         Parcels::new(start, plane.parcel_stride(), rank, peer)
+    }
+
+    fn pair(&self, from: Rank, to: Rank) -> *mut Pair {
+        assert!(from < self.size && to < self.size);
+        self.at(Self::pair_offset(self.size, from, to)).cast()
+    }
+
+    /// The log of the messages `from` one rank `to` another. If the sender is on another host, it is
+    /// a copy that the receiver's station keeps.
+    pub fn send_log(&self, from: Rank, to: Rank) -> &SendLog {
+        // SAFETY: the pair is within the mapping, and a log is all atomics.
+        unsafe { &(*self.pair(from, to)).log }
+    }
+
+    /// # Safety
+    ///
+    /// It is made only once, and not used after the segment is gone.
+    pub unsafe fn pool(&self, rank: Rank) -> Pool {
+        let start = self.at(Self::pool_offset(self.size, rank));
+        // SAFETY: the pairs are within the mapping, and the rest is the caller's promise.
+        unsafe {
+            let lists = (0..self.size).map(|peer| &raw mut (*self.pair(rank, peer)).overflow);
+            Pool::new(start, Pool::blocks(self.size as usize), lists)
+        }
+    }
+
+    /// What reads the messages in the pool of `from` that are for `to`.
+    ///
+    /// # Safety
+    ///
+    /// As [`pool`](Self::pool).
+    pub unsafe fn reader(&self, from: Rank, to: Rank) -> Reader {
+        let start = self.at(Self::pool_offset(self.size, from));
+        // SAFETY: the pair is within the mapping, and the rest is the caller's promise.
+        unsafe { Reader::new(start, &raw const (*self.pair(from, to)).overflow) }
     }
 
     /// `rank`'s end of its channel with `peer`.

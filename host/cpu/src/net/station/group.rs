@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Once, PoisonError};
+use std::sync::{Arc, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
@@ -15,11 +16,11 @@ use super::farewell::{Audience, FAREWELL};
 use super::ledger::Slot;
 use super::protocol::Message;
 use super::switchboard::{Switchboard, Timer, Token};
-use super::{Line, Station};
+use super::{Fate, Line, Station};
 use crate::Fault;
 use crate::net::connection::is_shortage;
 use crate::os::Descriptor;
-use crate::shm::{Bulletin, Member, Presence, Segment};
+use crate::shm::{Bulletin, Member, Presence, Segment, Snapshot};
 
 /// How long a rank that has closed a data connection gets to say why.
 const EXPLANATION: Duration = Duration::from_millis(300);
@@ -33,6 +34,8 @@ pub(super) struct View {
     members: Box<[Rank]>,
     /// By rank, for those of other hosts. Each rank has its own, so that they have one writer.
     mirrors: Box<[Option<Box<Member>>]>,
+    /// By rank, for those that have died or vanished.
+    fates: Box<[OnceLock<Fate>]>,
     /// Whether the first failure came from another host, whose rank then tells all.
     was_told: AtomicBool,
 }
@@ -42,8 +45,12 @@ impl View {
         self.segment.member(self.rank)
     }
 
+    fn rank_of(&self, job_rank: Rank) -> Option<usize> {
+        self.members.iter().position(|&member| member == job_rank)
+    }
+
     fn mirror_of(&self, job_rank: Rank) -> Option<&Member> {
-        self.mirrors[self.members.iter().position(|&member| member == job_rank)?].as_deref()
+        self.mirrors[self.rank_of(job_rank)?].as_deref()
     }
 
     pub fn wake(&self) {
@@ -67,9 +74,29 @@ impl View {
         self.wake();
     }
 
+    /// The log of this rank's messages to `job_rank`, if there have been any.
+    pub fn send_log(&self, job_rank: Rank) -> Option<Box<Snapshot>> {
+        let log = self.segment.send_log(self.rank, self.rank_of(job_rank)? as Rank).load();
+        (log != Snapshot::default()).then(|| log.into())
+    }
+
+    pub fn post_send_log(&self, job_rank: Rank, log: &Snapshot) {
+        if let Some(peer) = self.rank_of(job_rank).filter(|&peer| self.mirrors[peer].is_some()) {
+            self.segment.send_log(peer as Rank, self.rank).store(log);
+        }
+    }
+
     pub fn set_dead(&self, job_rank: Rank) {
         self.mirror_of(job_rank).inspect(|mirror| mirror.set_dead());
         self.wake();
+    }
+
+    /// Notes that the rank's station has gone.
+    pub fn set_gone(&self, job_rank: Rank, fate: Fate) {
+        if let Some(rank) = self.rank_of(job_rank).filter(|_| fate != Fate::Closed) {
+            self.fates[rank].get_or_init(|| fate);
+        }
+        self.set_dead(job_rank);
     }
 
     /// Gives up. The caller tells other hosts.
@@ -99,6 +126,8 @@ pub(crate) struct Group {
     /// By peer and line: 0 until the engine has the connection, then 1, and 2 once that has ended.
     stages: Box<[[AtomicU8; 3]]>,
     leave: Once,
+    /// How long a host may be silent before it is given up.
+    pub host_timeout: Duration,
 }
 
 impl Group {
@@ -124,11 +153,16 @@ impl Group {
             rank,
             members: members.into(),
             mirrors,
+            fates: hosts.iter().map(|_| OnceLock::new()).collect(),
             was_told: false.into(),
         });
-        station.shared.visit(|switchboard| switchboard.ledger.open(id, &view));
+        let host_timeout = station.shared.visit(|switchboard| {
+            switchboard.ledger.open(id, &view);
+            switchboard.watch(view.remote());
+            switchboard.liveness.timeout
+        });
         let stages = hosts.iter().map(|_| Default::default()).collect();
-        Self { station, id, view, stages, leave: Once::new() }
+        Self { station, id, view, stages, leave: Once::new(), host_timeout }
     }
 
     fn visit<T>(&self, peer: Rank, action: impl FnOnce(&mut Switchboard, Rank) -> T) -> T {
@@ -204,6 +238,16 @@ impl Group {
     /// data.
     pub fn has_ended(&self, peer: Rank, line: Line) -> Option<bool> {
         Some(self.stages[peer as usize][line as usize].load(Relaxed).checked_sub(1)? == 1)
+    }
+
+    /// How `peer` went, if it is known to have died or vanished.
+    pub fn fate(&self, peer: Rank) -> Option<Fate> {
+        self.view.fates[peer as usize].get().copied()
+    }
+
+    /// Where `peer` listens.
+    pub fn address(&self, peer: Rank) -> SocketAddr {
+        self.visit(peer, |switchboard, peer| switchboard.address(peer))
     }
 
     pub fn is_remote(&self, peer: Rank) -> bool {

@@ -9,8 +9,8 @@ use oxccl_shared::Rank;
 use uuid::Uuid;
 use zerocopy::FromZeros;
 
-use super::Line;
 use super::group::View;
+use super::{Fate, Line};
 use crate::os::Descriptor;
 use crate::shm::Bulletin;
 
@@ -54,7 +54,7 @@ pub(super) struct Ledger {
     /// Those that were not open when last listed, oldest first.
     remembered: VecDeque<Uuid>,
     /// The ranks whose stations have gone.
-    gone: Vec<Rank>,
+    gone: BTreeMap<Rank, Fate>,
 }
 
 impl Ledger {
@@ -85,7 +85,7 @@ impl Ledger {
         if let State::Expected(bulletins) = before {
             bulletins.iter().for_each(|(&from, bulletin)| view.post(from, bulletin));
         }
-        self.gone.iter().for_each(|&rank| view.set_dead(rank));
+        self.gone.iter().for_each(|(&rank, &fate)| view.set_gone(rank, fate));
     }
 
     pub fn close(&mut self, id: Uuid) {
@@ -134,13 +134,17 @@ impl Ledger {
     }
 
     pub fn is_gone(&self, rank: Rank) -> bool {
-        self.gone.contains(&rank)
+        self.gone.contains_key(&rank)
     }
 
-    pub fn set_gone(&mut self, rank: Rank) {
-        if !self.is_gone(rank) {
-            self.gone.push(rank);
-            self.views().for_each(|view| view.set_dead(rank));
+    /// Says whether this is news. A rank that seemed to have closed may turn out to have died.
+    pub fn set_gone(&mut self, rank: Rank, fate: Fate) -> bool {
+        let is_news =
+            self.gone.get(&rank).is_none_or(|&known| known == Fate::Closed && fate != known);
+        if is_news {
+            self.gone.insert(rank, fate);
+            self.views().for_each(|view| view.set_gone(rank, fate));
         }
+        is_news
     }
 }

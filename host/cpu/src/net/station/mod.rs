@@ -1,16 +1,17 @@
 //! A rank's presence on the network: one listener and one thread, which all the communicators of a
 //! job share.
 //!
-//! No connection is opened before it is needed, and none passes through a third rank, so any rank
-//! may leave at any time. A *data* connection belongs to one communicator, and goes to its engine
-//! once both ends have agreed on it. A *control* connection joins two stations, and carries
-//! bulletins. The thread also rings the bell of a rank that sleeps while a socket becomes ready.
+//! No data passes through a third rank, so any rank may leave at any time. A *data* connection
+//! belongs to one communicator. It is opened on first use, and goes to the engine once both ends
+//! have agreed on it. A *control* connection joins two stations, and carries bulletins and news of
+//! deaths. The thread also rings the bell of a rank that sleeps while a socket becomes ready.
 
 mod farewell;
 #[cfg(test)]
 mod fuzz;
 mod group;
 mod ledger;
+mod liveness;
 mod protocol;
 mod switchboard;
 
@@ -23,7 +24,7 @@ use std::time::Instant;
 pub(crate) use farewell::Audience;
 pub(crate) use group::Group;
 use oxccl_shared::Rank;
-pub(crate) use protocol::Line;
+pub(crate) use protocol::{Fate, Line};
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use switchboard::{Switchboard, Token};
@@ -122,7 +123,7 @@ impl Drop for Station {
     fn drop(&mut self) {
         let thread = self.thread.take();
         if !self.is_inherited() {
-            self.shared.visit(|switchboard| switchboard.is_closed = true);
+            self.shared.visit(Switchboard::close);
             thread.map(JoinHandle::join);
         } else {
             // A child has no such thread, and the lock may be held by it.

@@ -4,6 +4,8 @@ use oxccl_shared::Rank;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::shm::Snapshot;
+
 /// The longest first message of a connection, and the longest later one.
 pub(super) const GREETING_BYTES: usize = 128;
 pub(super) const MESSAGE_BYTES: usize = 4 << 10;
@@ -49,6 +51,23 @@ pub(super) enum Message {
     /// Asks for the bulletin of a communicator.
     Ask(Uuid),
     Bulletin(Uuid, Vec<u8>),
+    /// Goes before the bulletin that was asked for: the log of the messages for the asker.
+    SendLog(Uuid, Box<Snapshot>),
     /// The connection ends, but its station does not.
     Goodbye,
+    /// The station is about to end, and its rank has left all its communicators.
+    Closing,
+    /// News of a third rank.
+    Lost(Rank, Fate),
+}
+
+/// How a rank's station has gone.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub(crate) enum Fate {
+    /// It closed, or it was gone before this station could see how.
+    Closed,
+    /// Its process ended with the station open.
+    Died,
+    /// Its host has been silent for the host timeout.
+    Vanished,
 }

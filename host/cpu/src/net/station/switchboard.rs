@@ -8,15 +8,17 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
 use uuid::Uuid;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Line;
 use super::ledger::{Ledger, Slot};
-use super::protocol::{GREETING_BYTES, Greeting, MESSAGE_BYTES, Message};
-use crate::net::connection::{Connection, MAX_STRANGERS};
+use super::liveness::Liveness;
+use super::protocol::{Fate, GREETING_BYTES, Greeting, Line, MESSAGE_BYTES, Message};
+use crate::net::connection::{Connection, MAX_STRANGERS, is_shortage};
+use crate::net::tcp;
 use crate::os::Descriptor;
-use crate::shm::Bulletin;
+use crate::shm::{Bulletin, SHORT_BYTES, SHORT_MESSAGES};
 
 /// How long a goodbye may trail the end of another connection from the same rank.
 const GRACE: Duration = Duration::from_millis(100);
@@ -24,12 +26,18 @@ const GRACE: Duration = Duration::from_millis(100);
 /// A listener that has too many strangers drops some, so a dial that is cut off is made again.
 const DIALS: u32 = 4;
 
+/// The pause before a data connection to a host that could not be reached is dialed again.
+const REDIAL_PAUSE: Duration = Duration::from_millis(500);
+
 /// How often, and for how long, a listener that is out of descriptors is tried again.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_SHORTAGE: Duration = Duration::from_secs(1);
 
 /// Nothing more is queued for a station that has left this much unread.
 const MAX_BACKLOG: usize = 64 << 10;
+
+/// Room for the short messages that may be sent before any receive, and for their headers.
+const UNREAD_BYTES: usize = SHORT_MESSAGES * SHORT_BYTES * 3 / 2;
 
 /// What an event is about: one of three things, or a connection. Those count up.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -67,14 +75,27 @@ enum Role {
     Control(Rank),
 }
 
+impl Role {
+    /// The peer, if this is a control connection or will become one.
+    fn control_peer(self) -> Option<Rank> {
+        match self {
+            Self::Control(peer) | Self::Dialing { peer, data: None, .. } => Some(peer),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Timer {
     /// The rank's station has gone.
-    Gone(Rank),
+    Gone(Rank, Fate),
     /// The rank has closed a data connection of this communicator.
     HungUp(Rank, Uuid),
     /// The listener is tried again.
     Accept,
+    /// This data connection is dialed again, if it is still wanted.
+    Redial(Rank, Uuid, Line),
+    CheckHosts,
 }
 
 #[derive(Debug)]
@@ -92,6 +113,7 @@ pub(super) struct Switchboard {
     /// Given up to say why, when there is no other.
     pub spare: Option<Descriptor>,
     pub ledger: Ledger,
+    pub liveness: Liveness,
     /// Ranks that wait for their goodbyes to go out.
     pub farewells: u32,
     pub is_closed: bool,
@@ -123,6 +145,7 @@ impl Switchboard {
             starved: None,
             spare: Some(super::farewell::spare()?),
             ledger: Ledger::default(),
+            liveness: Liveness::from_env()?,
             farewells: 0,
             is_closed: false,
         })
@@ -134,12 +157,30 @@ impl Switchboard {
 
     /// The control connection to `peer`, if there is one or it has been dialed.
     pub fn control(&mut self, peer: Rank) -> Option<&mut Connection> {
-        self.connections.values_mut().find_map(|(connection, role)| match *role {
-            Role::Control(rank) | Role::Dialing { peer: rank, data: None, .. } if rank == peer => {
-                Some(connection)
-            }
-            _ => None,
-        })
+        let mut all = self.connections.values_mut();
+        all.find(|(_, role)| role.control_peer() == Some(peer)).map(|(connection, _)| connection)
+    }
+
+    /// All such connections, each with its peer.
+    pub fn controls(&self) -> impl Iterator<Item = (Rank, &Connection)> {
+        self.connections.values().filter_map(|(one, role)| Some((role.control_peer()?, one)))
+    }
+
+    /// Sends `message` on each of them.
+    pub fn tell_all(&mut self, message: &Message) {
+        let controls = self.connections.values_mut().filter(|one| one.1.control_peer().is_some());
+        controls.for_each(|(connection, _)| connection.send(message));
+    }
+
+    /// Drops those to `peer`.
+    pub fn disconnect(&mut self, peer: Rank) {
+        self.connections.retain(|_, (_, role)| role.control_peer() != Some(peer));
+    }
+
+    /// Ends the thread, and tells peers that this is no death.
+    pub fn close(&mut self) {
+        self.tell_all(&Message::Closing);
+        self.is_closed = true;
     }
 
     /// Opens a control connection to `peer`, unless there is one.
@@ -164,6 +205,9 @@ impl Switchboard {
         if self.ledger.is_gone(peer) {
             return;
         }
+        if data.is_none() {
+            self.liveness.note_dial(peer);
+        }
         let role = Role::Dialing { peer, data, dials };
         let dialed = self.connect(peer, data).and_then(|connection| self.add(connection, role));
         dialed.unwrap_or_else(|error| self.end(role, error));
@@ -171,6 +215,9 @@ impl Switchboard {
 
     pub fn connect(&self, peer: Rank, data: Option<(Uuid, Line)>) -> io::Result<Connection> {
         let mut connection = Connection::dial(&self.address(peer))?;
+        if data.is_none() {
+            self.liveness.keep_alive(&connection);
+        }
         connection.send(&Greeting { token: self.token, from: self.rank, to: peer, data });
         Ok(connection)
     }
@@ -208,11 +255,18 @@ impl Switchboard {
         tokens.into_iter().for_each(|token| self.serve(token));
         for timer in due {
             match timer {
-                Timer::Gone(rank) => self.ledger.set_gone(rank),
+                Timer::Gone(rank, fate) => self.lose(rank, fate),
                 Timer::HungUp(rank, id) => {
                     _ = self.ledger.view(id).inspect(|view| view.set_dead(rank))
                 }
                 Timer::Accept => {}
+                Timer::Redial(peer, id, line) => {
+                    let slot = self.ledger.slots(id).and_then(|slots| slots.get(&(peer, line)));
+                    if matches!(slot, Some(Slot::Dialing)) {
+                        self.dial(peer, Some((id, line)), 1);
+                    }
+                }
+                Timer::CheckHosts => self.check_hosts(),
             }
         }
     }
@@ -297,6 +351,7 @@ impl Switchboard {
             return None;
         }
         let Some((id, line)) = data else {
+            self.liveness.keep_alive(&connection);
             connection.send(&Message::Accepted);
             return Some((connection, Role::Control(from)));
         };
@@ -322,14 +377,18 @@ impl Switchboard {
     ) -> Option<(Connection, Role)> {
         match (role, message) {
             (Role::Dialing { peer, data: None, .. }, Message::Accepted) => {
+                self.liveness.forget_dials(peer);
                 return Some((connection, Role::Control(peer)));
             }
             (Role::Dialing { peer, data: Some(data), .. }, Message::Accepted) => {
                 self.hand_over(peer, data, Ok(connection));
                 return None;
             }
-            (Role::Control(_), Message::Ask(id)) => {
+            (Role::Control(peer), Message::Ask(id)) => {
                 if connection.backlog() < MAX_BACKLOG {
+                    if let Some(log) = self.ledger.view(id).and_then(|view| view.send_log(peer)) {
+                        connection.send(&Message::SendLog(id, log));
+                    }
                     connection.send(&self.bulletin(id));
                 }
                 // A rank that waits shows that it lives by looking at its call.
@@ -337,6 +396,15 @@ impl Switchboard {
             }
             (Role::Control(peer), Message::Bulletin(id, bytes)) => {
                 self.ledger.post(id, peer, &Bulletin::read_from_bytes(&bytes).ok()?);
+            }
+            (Role::Control(peer), Message::SendLog(id, log)) => {
+                self.ledger.view(id).inspect(|view| view.post_send_log(peer, &log));
+            }
+            (Role::Control(peer), Message::Closing) => self.liveness.note_closing(peer),
+            (Role::Control(_), Message::Lost(rank, fate)) => {
+                if rank != self.rank && (rank as usize) < self.addresses.len() {
+                    self.hear_of_loss(rank, fate);
+                }
             }
             // A goodbye, or a message that is out of place.
             _ => return None,
@@ -348,6 +416,9 @@ impl Switchboard {
     fn hand_over(&mut self, peer: Rank, (id, line): (Uuid, Line), outcome: io::Result<Connection>) {
         let socket = outcome.and_then(|connection| {
             epoll::modify(&self.poller, &connection, Token::DATA.into(), EventFlags::ONESHOT)?;
+            if line == Line::Inbound {
+                tcp::reserve_receive_buffer(&connection, UNREAD_BYTES);
+            }
             Ok(connection.into_socket())
         });
         if let Some(slots) = self.ledger.slots(id)
@@ -370,14 +441,27 @@ impl Switchboard {
             Role::Dialing { peer, data, dials } if is_cut && dials < DIALS => {
                 self.dial(peer, data, dials + 1)
             }
-            Role::Dialing { peer, .. } | Role::Control(peer)
-                if is_cut || error.kind() == ConnectionRefused =>
-            {
-                self.set_timer(GRACE, Timer::Gone(peer));
+            Role::Dialing { peer, .. } if is_cut || error.kind() == ConnectionRefused => {
+                self.set_timer(GRACE, Timer::Gone(peer, Fate::Closed));
+            }
+            Role::Control(peer) if is_cut => self.set_timer(GRACE, Timer::Gone(peer, Fate::Died)),
+            // The system ends a connection in this way only after its probes have gone unanswered.
+            Role::Control(peer) if is_outage(&error) => self.lose(peer, Fate::Vanished),
+            // The host may come back. The control connection decides when it is given up.
+            Role::Dialing { peer, data: Some((id, line)), .. } if is_outage(&error) => {
+                self.reach(peer);
+                self.set_timer(REDIAL_PAUSE, Timer::Redial(peer, id, line));
             }
             Role::Dialing { peer, data: Some(data), .. } => self.hand_over(peer, data, Err(error)),
-            // A host that cannot be reached may come back, so only the timeout gives it up.
+            Role::Dialing { peer, .. } if is_shortage(&error) => self.liveness.forget_dials(peer),
             _ => {}
         }
     }
+}
+
+/// Whether `error` says that packets do not get through.
+fn is_outage(error: &io::Error) -> bool {
+    let kinds =
+        [Errno::TIMEDOUT, Errno::HOSTUNREACH, Errno::HOSTDOWN, Errno::NETUNREACH, Errno::NETDOWN];
+    Errno::from_io_error(error).is_some_and(|kind| kinds.contains(&kind))
 }

@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 mod inbox;
+mod linger;
 mod outbox;
 
 use std::sync::Arc;

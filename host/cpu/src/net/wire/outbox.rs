@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use zerocopy::IntoBytes;
 
 use super::Header;
+use crate::net::tcp;
 use crate::shm::Envelope;
 
 /// The most parts in one write.
@@ -89,11 +90,11 @@ impl Outbox {
             return self.write(socket);
         }
         let before = self.left();
-        self.sent = self.sent.max(self.written_but(&socket, libc::SIOCOUTQNSD as _));
+        self.sent = self.sent.max(self.written.saturating_sub(tcp::unsent(&socket)));
         if self.window_end < self.written {
             // In this order, an acknowledgement in between can only make the end seem nearer.
-            let acknowledged = self.written_but(&socket, libc::TIOCOUTQ);
-            self.window_end = self.window_end.max(acknowledged + window(&socket));
+            let acknowledged = self.written.saturating_sub(tcp::unacknowledged(&socket));
+            self.window_end = self.window_end.max(acknowledged + tcp::window(&socket));
         }
         match self.left() - before {
             // Those counts do not show a connection that has broken.
@@ -102,12 +103,9 @@ impl Outbox {
         }
     }
 
-    /// The bytes written, less those that the socket gives for `request`.
-    fn written_but(&self, socket: impl AsFd, request: libc::Ioctl) -> u64 {
-        let mut bytes: libc::c_int = 0;
-        // SAFETY: both requests write one integer.
-        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), request, &mut bytes) };
-        self.written.saturating_sub(bytes as u64)
+    /// Whether the peer's host has every frame that has left. The socket has been shut for writing.
+    pub fn is_delivered(&self, socket: impl AsFd) -> bool {
+        (self.written + 1).saturating_sub(tcp::unacknowledged(socket)) >= self.left()
     }
 
     /// Makes the socket ready when this could go on, and says whether it `is_awaited` or has more
@@ -121,12 +119,7 @@ impl Outbox {
 
     fn throttle(&mut self, socket: impl AsFd, bytes: u64) {
         if std::mem::replace(&mut self.throttle, bytes) != bytes {
-            let limit = bytes as libc::c_int;
-            let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw const limit).cast());
-            // SAFETY: the value is one integer.
-            unsafe {
-                libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, value, 4)
-            };
+            tcp::limit_unsent(socket, bytes);
         }
     }
 
@@ -158,17 +151,6 @@ impl Outbox {
             self.skip -= part.bytes().len();
         }
         Ok(count)
-    }
-}
-
-/// The room that the receiver has offered. Before Linux 5.4 there seems to be none.
-fn window(socket: impl AsFd) -> u64 {
-    // SAFETY: zeros are a valid record, and the option is written within `bytes`.
-    unsafe {
-        let (mut info, socket): (libc::tcp_info, _) = (std::mem::zeroed(), socket.as_fd());
-        let (place, mut bytes) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
-        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut bytes);
-        info.tcpi_snd_wnd.into()
     }
 }
 

@@ -1,0 +1,328 @@
+//! Links that fail for a while or for good, between hosts made of namespaces.
+//!
+//! These mostly sleep. So they have a short outage and a short host timeout, unless `make soak`
+//! asks for the manual's figures.
+
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use oxccl::ErrorKind::PeerLost;
+use oxccl::ReduceOp::Sum;
+use oxccl::{Communicator, Config, Result};
+use oxccl_tests::{Hosts, Job, kill_self};
+use tempfile::TempDir;
+
+use crate::{amount, expect};
+
+const FOLDER: &str = "OXCCL_TEST_FOLDER";
+const CASE: &str = "OXCCL_TEST_CASE";
+
+/// A test that has waited this long for a step has hung.
+const HANG: Duration = Duration::from_secs(240);
+
+/// Long enough for the hosts to give up on each other's addresses, so that dials fail.
+pub fn outage() -> Duration {
+    Duration::from_secs(amount("OUTAGE", 5))
+}
+
+/// The host timeout of a test that has to wait for it.
+pub fn host_timeout() -> Duration {
+    Duration::from_secs(amount("HOST_TIMEOUT", 4))
+}
+
+/// How a test and its ranks tell each other of their steps: by files, which need no network.
+pub struct Steps(PathBuf);
+
+impl Steps {
+    pub fn mark(&self, step: &str) {
+        std::fs::write(self.0.join(step), "").unwrap();
+    }
+
+    pub fn has(&self, step: &str) -> bool {
+        self.0.join(step).exists()
+    }
+
+    pub fn wait(&self, step: &str) {
+        let start = Instant::now();
+        while !self.has(step) {
+            assert!(start.elapsed() < HANG, "{step} never came");
+            sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// In a rank: tells the test that it is ready, and waits until the fault has been made.
+    fn await_fault(&self, world: &Communicator) {
+        self.mark(&format!("ready {}", world.rank()));
+        self.wait("fault");
+    }
+}
+
+/// In a rank, runs `body` with its communicator, steps and case, and exits. No call times out.
+pub fn act(body: impl FnOnce(Communicator, Steps, u64)) {
+    Job::act(|_| {
+        let variable = |name| std::env::var(name).unwrap();
+        let world = Config::new().timeout(HANG).from_env().unwrap();
+        body(world, Steps(variable(FOLDER).into()), variable(CASE).parse().unwrap());
+    });
+}
+
+/// A job whose ranks [`act`].
+pub struct Cluster {
+    pub job: Job,
+    pub steps: Steps,
+    size: usize,
+    _folder: TempDir,
+}
+
+impl Cluster {
+    /// `layout` has each host's number of ranks. The host timeout is the default unless given.
+    pub fn start(layout: &[usize], case: u64, host_timeout: Option<Duration>) -> Self {
+        let folder = TempDir::new().unwrap();
+        let seconds = host_timeout.map(|timeout| timeout.as_secs().to_string()).unwrap_or_default();
+        let job = Job::on(Hosts::new(layout.len()), layout, |_, rank| {
+            rank.env(FOLDER, folder.path()).env(CASE, case.to_string());
+            rank.env("OXCCL_HOST_TIMEOUT", &seconds);
+        });
+        Self { job, steps: Steps(folder.path().into()), size: layout.iter().sum(), _folder: folder }
+    }
+
+    pub fn hosts(&self) -> &Hosts {
+        self.job.hosts().unwrap()
+    }
+
+    pub fn await_ranks(&self) {
+        (0..self.size).for_each(|rank| self.steps.wait(&format!("ready {rank}")));
+    }
+
+    /// Takes away the network of a container whose process has ended.
+    pub fn remove_network(&self, host: usize) {
+        self.hosts().shell(host, "ip link delete eth0");
+    }
+}
+
+/// Runs `test` for each case, side by side.
+fn each_case(cases: std::ops::Range<u64>, test: impl Fn(u64) + Sync) {
+    let name = std::thread::current().name().unwrap().to_owned();
+    std::thread::scope(|scope| {
+        for case in cases {
+            let (thread, test) = (std::thread::Builder::new().name(name.clone()), &test);
+            thread.spawn_scoped(scope, move || test(case)).unwrap();
+        }
+    });
+}
+
+/// Ranks 0 and 1 exchange messages, and then all add.
+fn exchange(world: &mut Communicator) -> Result<()> {
+    let (rank, mut values) = (world.rank(), vec![1u32; 50_000]);
+    if rank < 2 {
+        let mut value = [0u32];
+        world.send(&[rank as u32 + 5], 1 - rank, 0)?;
+        world.receive(&mut value, 1 - rank, 0)?;
+        assert_eq!(value, [6 - rank as u32]);
+    }
+    world.all_reduce_in_place(&mut values, Sum)?;
+    assert!(values.iter().all(|&value| value == world.size() as u32));
+    Ok(())
+}
+
+/// The outage meets connections in use, or else their dials. Packets are lost on the way, or else
+/// the host's own link is down.
+#[test]
+fn an_outage_is_survived() {
+    act(|mut world, steps, case| {
+        if case & 1 == 0 {
+            exchange(&mut world).unwrap();
+        }
+        steps.await_fault(&world);
+        exchange(&mut world).unwrap();
+    });
+    each_case(0..4, |case| {
+        let mut cluster = Cluster::start(&[1, 1], case, None);
+        cluster.await_ranks();
+        let hosts = cluster.hosts();
+        (0..2).for_each(|host| hosts.shell(host, "ip neighbour flush all"));
+        if case < 2 {
+            hosts.cut_off(1)
+        } else {
+            hosts.shell(1, "ip link set eth0 down")
+        }
+        cluster.steps.mark("fault");
+        sleep(outage());
+        if case < 2 {
+            hosts.reconnect(1)
+        } else {
+            hosts.shell(1, "ip link set eth0 up")
+        }
+        cluster.job.expect_success(0..2);
+    });
+}
+
+/// The ways in which rank 0 may need `peer`. The first is a collective.
+fn need(world: &mut Communicator, peer: usize, case: u64) -> Result<()> {
+    match case % 4 {
+        0 => world.broadcast(&mut [0u8], peer),
+        1 => world.receive(&mut [0u8], peer, 0),
+        2 => world.receive_any(&mut [0u8], 0).map(drop),
+        _ => world.send(&vec![0u8; 48 << 20], peer, 0),
+    }
+}
+
+#[test]
+fn a_host_that_vanishes_is_named_whatever_the_timeout() {
+    act(|mut world, steps, case| {
+        if case >= 4 {
+            exchange(&mut world).unwrap();
+        }
+        steps.await_fault(&world);
+        if world.rank() == 0 {
+            let start = Instant::now();
+            let error = need(&mut world, 1, case).unwrap_err();
+            let address = Hosts::address(1).to_string();
+            expect(&error, PeerLost, &["rank 1 vanished from the network", &address]);
+            assert_eq!(error.rank(), Some(1));
+            // With the default host timeout, this is the manual's figure.
+            assert!(start.elapsed() < Duration::from_secs(90));
+            steps.mark(&format!("named after {:.0?}", start.elapsed()));
+            steps.mark("named");
+        }
+        steps.wait("named");
+    });
+    each_case(0..8, |case| {
+        let mut cluster = Cluster::start(&[1, 1, 1], case, Some(host_timeout()));
+        cluster.await_ranks();
+        cluster.hosts().cut_off(1);
+        cluster.steps.mark("fault");
+        cluster.job.expect_success([0]);
+        let steps = cluster.steps.0.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let mut steps = steps.map(|name| name.into_string().unwrap());
+        println!("case {case}: {}", steps.find(|name| name.contains("after")).unwrap());
+    });
+}
+
+/// Rank 3 has had no dealings with rank 0, nor do they watch each other. The others make no call.
+#[test]
+fn a_killed_container_is_named_though_its_network_goes() {
+    act(|mut world, steps, case| {
+        steps.mark(&format!("ready {}", world.rank()));
+        match world.rank() {
+            3 => {
+                steps.wait("kill");
+                kill_self()
+            }
+            0 => {
+                steps.wait("fault");
+                let error = need(&mut world, 3, case).unwrap_err();
+                expect(&error, PeerLost, &["rank 3 exited or was killed"]);
+                steps.mark("named");
+            }
+            _ => steps.wait("named"),
+        }
+    });
+    each_case(0..4, |case| {
+        let mut cluster = Cluster::start(&[1; 6], case, None);
+        cluster.await_ranks();
+        cluster.steps.mark("kill");
+        cluster.job.expect_killed(3);
+        cluster.remove_network(3);
+        cluster.steps.mark("fault");
+        cluster.job.expect_success([0, 1, 2, 4, 5]);
+    });
+}
+
+/// Rank 1 is stopped, or else busy, for twice the host timeout. Rank 0 waits for it meanwhile.
+#[test]
+fn a_rank_that_is_stopped_or_busy_is_not_taken_for_dead() {
+    Job::act(|_| {
+        let (mut world, case) =
+            (oxccl_tests::config().timeout(HANG).from_env().unwrap(), std::env::var(CASE));
+        let mut data = vec![1u8; 48 << 20];
+        if world.rank() == 0 {
+            world.send(&data, 1, 0).unwrap();
+        } else {
+            let pause = 2 * host_timeout();
+            if case.unwrap() == "0" {
+                let (seconds, own) = (pause.as_secs(), std::process::id());
+                let script = format!("kill -STOP {own}; sleep {seconds}; kill -CONT {own}");
+                assert!(
+                    std::process::Command::new("sh")
+                        .args(["-c", &script])
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+            } else {
+                sleep(pause);
+            }
+            world.receive(&mut data, 0, 0).unwrap();
+        }
+        exchange(&mut world).unwrap();
+    });
+    each_case(0..2, |case| {
+        // On loopback, since `nsenter` stops for good when its child does.
+        let mut job = Job::here(2, |_, rank| {
+            rank.env(oxccl::env::PRETEND_HOSTS, "1").env(CASE, case.to_string());
+            rank.env("OXCCL_HOST_TIMEOUT", host_timeout().as_secs().to_string());
+        });
+        job.expect_success(0..2);
+    });
+}
+
+/// Rank 0's last call returns during an outage. If it then exits, its network goes with it.
+#[test]
+fn closing_waits_until_the_peers_have_the_data() {
+    act(|mut world, steps, case| {
+        exchange(&mut world).unwrap();
+        steps.await_fault(&world);
+        let (rank, mut values) = (world.rank(), [world.rank() as u32 + 1; 1000]);
+        match (case, rank) {
+            (0, _) => world.broadcast(&mut values, 0).unwrap(),
+            (_, 0) => world.send(&values, 1, 0).unwrap(),
+            _ => world.receive(&mut values, 0, 0).unwrap(),
+        }
+        assert_eq!(values, [1; 1000]);
+        drop(world);
+        steps.mark(&format!("closed {rank}"));
+    });
+    each_case(0..2, |case| {
+        let mut cluster = Cluster::start(&[1, 1], case, None);
+        cluster.await_ranks();
+        cluster.hosts().cut_off(1);
+        cluster.steps.mark("fault");
+        sleep(outage());
+        assert!(!cluster.steps.has("closed 0"), "its data cannot have arrived");
+        cluster.hosts().reconnect(1);
+        cluster.job.expect_success([0]);
+        cluster.remove_network(0);
+        cluster.job.expect_success([1]);
+    });
+}
+
+#[test]
+fn closing_ends_though_a_peer_has_vanished() {
+    act(|mut world, steps, _| {
+        exchange(&mut world).unwrap();
+        steps.await_fault(&world);
+        if world.rank() == 0 {
+            world.send(&[0u8], 1, 0).unwrap();
+            drop(world);
+            steps.mark("closed");
+        }
+        steps.wait("closed");
+    });
+    let mut cluster = Cluster::start(&[1, 1], 0, Some(host_timeout()));
+    cluster.await_ranks();
+    cluster.hosts().cut_off(1);
+    cluster.steps.mark("fault");
+    cluster.steps.wait("closed");
+    cluster.job.expect_success(0..2);
+}
+
+#[test]
+fn a_host_timeout_that_is_no_number_is_refused() {
+    Job::act(|_| {
+        let error = oxccl_tests::config().pretend_hosts(&[1]).local(2).unwrap_err().to_string();
+        assert!(error.contains("OXCCL_HOST_TIMEOUT is \"1 min\", not 3 to 86400"), "{error}");
+    });
+    Job::here(1, |_, rank| _ = rank.env("OXCCL_HOST_TIMEOUT", "1 min")).expect_success([0]);
+}
