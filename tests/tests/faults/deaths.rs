@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use oxccl::ReduceOp::Sum;
+use oxccl::raw::{Buffers, Call, Idle, Purpose};
 use oxccl::{Buffer, ErrorKind, Result};
 use oxccl_tests::kill_self;
 
@@ -87,7 +88,11 @@ fn a_rank_lost_within_a_split(net: Net) {
             return expect(&world.split(0, 0).unwrap_err(), ErrorKind::PeerLost, &["rank 1 left"]);
         }
         // The exchange that a split starts with, and no more.
-        world.all_gather(&[0i64; 4], &mut [0; 8]).unwrap();
+        let (input, mut output) = ([0u8; 32], [0u8; 64]);
+        let buffers = Buffers::Two(&raw const input[..], &raw mut output[..]);
+        let call = Call::new(oxccl::Operation::AllGather, oxccl::DataType::Int64, buffers);
+        // SAFETY: the buffers outlive the call.
+        unsafe { world.call(&Call { intent: Purpose::Split.into(), ..call }) }.unwrap();
     });
 }
 
@@ -182,7 +187,6 @@ fn a_death_is_reported_while_another_rank_is_awaited(net: Net) {
 /// The peer had begun the call, so it seems to be on its way. Each yield here takes a time slice.
 #[test]
 fn a_loss_is_noticed_within_few_yields_on_a_busy_host() {
-    use oxccl::raw::{Buffers, Call, Idle};
     let mut buffers = [vec![0u8; 4 << 20], vec![0u8; 4 << 20]];
     let [mut world, mut peer] = Net::Shm.local();
     let [ours, theirs] = buffers.each_mut().map(|buffer| {

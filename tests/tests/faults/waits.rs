@@ -265,7 +265,8 @@ fn a_call_may_have_a_shorter_timeout_than_its_group(net: Net) {
     expect(&behind.wait().unwrap_err(), Timeout, &["after 50ms", "had not reached call 1"]);
 
     let ([mut world, _others @ ..], mut never) = (net.local::<3>(), [0u8]);
-    let outcome = world.queue(|queue| queue.receive(&mut never, 2, 7).map(|one| one.set_timeout(BRIEF)));
+    let outcome =
+        world.queue(|queue| queue.receive(&mut never, 2, 7).map(|one| one.set_timeout(BRIEF)));
     expect(&outcome.unwrap_err(), Timeout, &["(tag 7)", "after 50ms"]);
 }
 
