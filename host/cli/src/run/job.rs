@@ -1,17 +1,18 @@
 //! The keeper's work: it starts the ranks, and stops them all when one fails.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::io::{BufReader, ErrorKind, PipeReader, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use oxccl::env;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
+use super::witness::Witness;
 use super::{Orphans, Run, status, system};
 use crate::exit::{SUCCESS, UNREAD, complain};
 
@@ -20,25 +21,45 @@ use crate::exit::{SUCCESS, UNREAD, complain};
 const ESCALATION: [(Duration, Signal); 2] =
     [(Duration::from_millis(500), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
 
+enum Event {
+    /// This process has had a signal.
+    Own(Signal),
+    /// The launcher has.
+    Relayed(Signal),
+}
+
 struct Job {
     /// The process that the user started.
     launcher: Pid,
+    /// Its process group, in which the ranks start.
+    group: Pid,
+    witness: Witness,
     /// The ranks that are running.
     ranks: HashMap<Pid, u32>,
     /// Where ranks say that their failure is another's fault.
     victims: UnixDatagram,
 }
 
-/// Runs the job until its ranks or its `launcher` have ended, and returns its status.
-pub fn keep(run: &Run, launcher: Pid) -> Result<u8> {
+/// Runs the job until its ranks or its `launcher` have ended, and returns its status. The
+/// launcher's signals are `relayed` as a byte each.
+pub fn keep(run: &Run, launcher: Pid, relayed: PipeReader) -> Result<u8> {
     // So that `killall oxccl` leaves this process to clean up.
     rustix::thread::set_name(c"rank-keeper")?;
-    let (_orphans, signals) = (Orphans::adopt()?, system::listen()?);
+    let (_orphans, witness) = (Orphans::adopt()?, Witness::start()?);
+    let (sender, events) = channel();
+    let own = sender.clone();
+    system::listen(move |signal| _ = own.send(Event::Own(signal)))?;
+    std::thread::Builder::new().spawn(move || {
+        let numbers = BufReader::new(relayed).bytes().map_while(Result::ok);
+        let signals = numbers.filter_map(|number| Signal::from_named_raw(number.into()));
+        signals.for_each(|signal| _ = sender.send(Event::Relayed(signal)));
+    })?;
     system::follow(launcher, Signal::CHILD)?;
     let id = format!("oxccl/job/{}", uuid::Uuid::new_v4());
     let victims = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&id)?)?;
     victims.set_nonblocking(true)?;
-    let mut job = Job { launcher, ranks: HashMap::new(), victims };
+    let group = process::getpgrp();
+    let mut job = Job { launcher, group, witness, ranks: HashMap::new(), victims };
     for rank in 0..run.ranks {
         match command(run, rank, &id).spawn() {
             Ok(child) => _ = job.ranks.insert(Pid::from_child(&child), rank),
@@ -51,7 +72,7 @@ pub fn keep(run: &Run, launcher: Pid) -> Result<u8> {
     }
     // So that it outlives a kill of the whole group, and passes on no signal that ranks got too.
     process::setsid()?;
-    job.supervise(&signals)
+    job.supervise(&events)
 }
 
 fn command(run: &Run, rank: u32, job: &str) -> Command {
@@ -68,16 +89,17 @@ fn command(run: &Run, rank: u32, job: &str) -> Command {
 impl Job {
     /// Waits for all ranks, and returns the status of the first that failed by its own fault, or
     /// else of the first.
-    fn supervise(&mut self, signals: &Receiver<Signal>) -> Result<u8> {
+    fn supervise(&mut self, events: &Receiver<Event>) -> Result<u8> {
         let (mut steps, mut next, mut is_stopping) = (ESCALATION.into_iter(), None, false);
         let mut schedule = || steps.next().map(|(delay, signal)| (Instant::now() + delay, signal));
         let (mut failures, mut victims) = (Vec::new(), Vec::new());
         while !self.ranks.is_empty() {
             let patience =
                 next.map_or(Duration::MAX, |(due, _): (Instant, _)| due - Instant::now());
-            match (signals.recv_timeout(patience), next) {
-                (Ok(Signal::CHILD), _) | (Err(_), None) => {}
-                (Ok(signal), _) => self.signal(signal),
+            match (events.recv_timeout(patience), next) {
+                (Ok(Event::Own(Signal::CHILD)), _) | (Err(_), None) => {}
+                (Ok(Event::Own(signal)), _) => self.signal(signal),
+                (Ok(Event::Relayed(signal)), _) => self.pass_on(signal),
                 (Err(_), Some((_, signal))) => {
                     self.signal(signal);
                     (next, is_stopping) = (schedule(), true);
@@ -99,6 +121,17 @@ impl Job {
         }
         let cause = failures.iter().find(|(rank, _)| !victims.contains(rank));
         Ok(cause.or(failures.first()).map_or(SUCCESS, |&(_, status)| status))
+    }
+
+    /// Sends a signal of the launcher's to the ranks that have not had it.
+    fn pass_on(&mut self, signal: Signal) {
+        let group = self.witness.has_had(signal).then_some(self.group);
+        let has_missed =
+            |&&pid: &&Pid| group.is_none() || process::getpgid(Some(pid)).ok() != group;
+        self.ranks
+            .keys()
+            .filter(has_missed)
+            .for_each(|&pid| _ = process::kill_process(pid, signal));
     }
 
     fn signal(&self, signal: Signal) {

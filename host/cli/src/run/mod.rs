@@ -5,12 +5,16 @@
 //! outlives the other kills all that is left.
 //!
 //! Ranks stay in the first one's process group, so that a terminal treats the job as one program.
+//! A signal to that group reaches them directly, and a [`witness`] keeps it from being passed on.
 
 mod job;
 mod orphans;
 mod system;
+mod witness;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
+use std::sync::mpsc::channel;
 
 use anyhow::{Context, Result};
 use orphans::Orphans;
@@ -39,11 +43,15 @@ pub struct Run {
 impl Run {
     pub fn run(&self) -> Result<u8> {
         let (_orphans, launcher) = (Orphans::adopt()?, process::getpid());
-        let keeper = system::fork(|| exit::report(job::keep(self, launcher)))
+        // Not by signals, which the keeper could not tell from those that it gets itself.
+        let ((relayed, mut relay), (sender, signals)) = (io::pipe()?, channel());
+        let keeper = system::fork(|| exit::report(job::keep(self, launcher, relayed)))
             .context("could not start a process")?;
-        for signal in system::listen()? {
+        system::listen(move |signal| _ = sender.send(signal))?;
+        for signal in signals {
             if signal != Signal::CHILD {
-                process::kill_process(keeper, signal)?;
+                // If the keeper has gone, its own signal follows.
+                let _ = relay.write_all(&[signal.as_raw() as u8]);
             } else if let Some((_, ending)) = process::waitpid(Some(keeper), WaitOptions::NOHANG)? {
                 return Ok(status(ending));
             }

@@ -5,13 +5,12 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{self, Pid, Signal};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::iterator::Signals;
 
 /// Runs `child` in a new process, which exits with its result. In both, signals are held back until
 /// [`listen`].
@@ -30,24 +29,28 @@ pub fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     }
 }
 
-/// SIGCHLD, and each signal that this process gets and the ranks should.
-pub fn listen() -> Result<Receiver<Signal>> {
+/// Has a thread `tell` of SIGCHLD, and of each signal that this process gets and the ranks should.
+pub fn listen(tell: impl Fn(Signal) + Send + 'static) -> Result<()> {
     // One that is ignored, as under nohup, stays so for the ranks.
     let ignored = procfs::process::Process::myself()?.status()?.sigign;
     let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
     let wanted = passed_on.into_iter().filter(|signal| ignored & 1 << (signal - 1) == 0);
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.chain([SIGCHLD]))?;
-    let (sender, receiver) = channel();
-    std::thread::Builder::new().spawn(move || {
-        for info in &mut signals {
-            // A terminal sends its keys' signals to the whole group, so the ranks have had them.
-            if !(info.si_code == libc::SI_KERNEL && matches!(info.si_signo, SIGINT | SIGQUIT)) {
-                Signal::from_named_raw(info.si_signo).map(|signal| sender.send(signal));
-            }
-        }
-    })?;
+    let mut signals = Signals::new(wanted.chain([SIGCHLD]))?;
+    std::thread::Builder::new()
+        .spawn(move || signals.forever().filter_map(Signal::from_named_raw).for_each(tell))?;
     set_mask(libc::sigemptyset);
-    Ok(receiver)
+    Ok(())
+}
+
+/// Takes the blocked `signal` if it has come or comes within `patience`, and says whether it did.
+pub fn take(signal: libc::c_int, patience: Duration) -> bool {
+    // SAFETY: zeros are a set and a time, and the calls only use those.
+    unsafe {
+        let (mut set, mut time): (_, libc::timespec) = std::mem::zeroed();
+        (time.tv_sec, time.tv_nsec) = (patience.as_secs() as _, patience.subsec_nanos().into());
+        libc::sigaddset(&mut set, signal);
+        libc::sigtimedwait(&set, std::ptr::null_mut(), &time) == signal
+    }
 }
 
 fn set_mask(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> libc::c_int) {

@@ -83,6 +83,30 @@ fn signals_are_passed_on() {
 }
 
 #[test]
+fn a_signal_to_the_group_reaches_each_rank_once() {
+    // Rank 1 leaves the group. The keeper is stopped until rank 0 has had the signal, since two that
+    // came together would count as one.
+    let script = r#"export BODY='trap "echo once" USR1; trap "echo end; exit" USR2; echo $PPID
+        sleep 100 >/dev/null & while :; do wait; sleep 0.01; done'
+        if [ $OXCCL_RANK = 0 ]; then exec sh -c "$BODY"; else exec setsid sh -c "$BODY"; fi"#;
+    let mut job = start(2, script);
+    let (keeper, launcher) = (lines(&mut job, 2).remove(0), Pid::from_child(&job));
+    let keeper_stat = || procfs::process::Process::new(keeper.parse().unwrap())?.stat();
+    while keeper_stat().unwrap().pgrp == launcher.as_raw_pid() {
+        std::thread::yield_now();
+    }
+    let mut output = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+    kill_process(pid(&keeper), Signal::STOP).unwrap();
+    kill_process_group(launcher, Signal::USR1).unwrap();
+    assert_eq!(output.next().unwrap(), "once");
+    kill_process(pid(&keeper), Signal::CONT).unwrap();
+    assert_eq!(output.next().unwrap(), "once");
+    kill_process(launcher, Signal::USR2).unwrap();
+    assert_eq!(output.collect::<Vec<_>>(), ["end"; 2]);
+    job.wait().unwrap();
+}
+
+#[test]
 fn nothing_that_a_rank_started_is_left() {
     let mut job = start(2, OFFSPRING);
     let pids = lines(&mut job, 4);
