@@ -6,9 +6,11 @@ use oxccl_cpu::Network;
 
 use crate::Algorithm;
 use crate::configurator::{Determinism, HcclAlgo};
-use crate::select::Settings;
+use crate::select;
+use crate::settings::{BadVariable, Settings, Variables, variable};
 
-/// The settings of a communicator. Its sub-communicators inherit them.
+/// The settings of a communicator. Its sub-communicators inherit them. Each starts as
+/// [the environment](crate::settings) has it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -23,25 +25,32 @@ pub struct Config {
     pub(crate) name: String,
     pub(crate) timeout: Duration,
     pub(crate) join_timeout: Duration,
-    pub(crate) selection: Settings,
+    pub(crate) selection: select::Settings,
     pub(crate) network: Network,
+    /// What the environment asks.
+    settings: Settings,
+    /// Joining fails with this.
+    pub(crate) bad_variable: Option<BadVariable>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let (timeout, join_timeout) = (Duration::from_secs(30 * 60), Duration::from_secs(120));
+        let parsed = Settings::parse(&Variables(variable));
+        let settings = parsed.clone().unwrap_or_default();
         Self {
             name: "world".into(),
-            timeout,
-            join_timeout,
-            selection: Settings::default(),
+            timeout: settings.exec_timeout.unwrap_or(Duration::from_secs(30 * 60)),
+            join_timeout: settings.connect_timeout.unwrap_or(Duration::from_secs(120)),
+            selection: settings.selection(None, HcclAlgo::default()),
             network: Network::default(),
+            settings,
+            bad_variable: parsed.err(),
         }
     }
 }
 
 impl Config {
-    /// The defaults.
+    /// The defaults, and what the environment now says in their place.
     pub fn new() -> Self {
         Self::default()
     }
@@ -62,21 +71,30 @@ impl Config {
         Self { join_timeout, ..self }
     }
 
+    /// Sets those of the two timeouts that the environment does not. This is for an interface that
+    /// has a default of its own.
+    pub fn default_timeouts(self, default: Duration) -> Self {
+        let Settings { exec_timeout, connect_timeout, .. } = self.settings;
+        self.timeout(exec_timeout.unwrap_or(default))
+            .join_timeout(connect_timeout.unwrap_or(default))
+    }
+
     /// Forces an algorithm on the operations that it serves. All ranks must force the same. By
-    /// default each call gets the cheapest.
+    /// default `OXCCL_ALGORITHM`, or else each call gets the cheapest.
     pub fn algorithm(mut self, algorithm: impl Into<Option<Algorithm>>) -> Self {
-        self.selection.algorithm = algorithm.into();
+        self.selection.algorithm = algorithm.into().or(self.settings.algorithm);
         self
     }
 
-    /// Asks for algorithms between hosts, as `HCCL_ALGO` does. All ranks must ask the same.
+    /// Asks for algorithms between hosts, as `HCCL_ALGO` does for the operations that this leaves
+    /// out. All ranks must ask the same.
     pub fn hccl_algo(mut self, hccl_algo: HcclAlgo) -> Self {
-        self.selection.hccl_algo = hccl_algo;
+        self.selection.hccl_algo = hccl_algo.or(self.settings.hccl_algo.clone());
         self
     }
 
     /// With [`Determinism::Strict`], elements are reduced in rank order across hosts too, whatever
-    /// else is asked. All ranks must ask the same.
+    /// else is asked. All ranks must ask the same. By default `HCCL_DETERMINISTIC`.
     pub fn determinism(mut self, determinism: Determinism) -> Self {
         self.selection.determinism = determinism;
         self

@@ -49,6 +49,7 @@ mod queue;
 pub mod rank_table;
 pub mod raw;
 pub mod select;
+pub mod settings;
 mod sizing;
 pub mod tensor;
 pub mod topology;

@@ -73,7 +73,7 @@ impl<I: Installed> Ascend<I> {
                 mode: environment.expansion_mode,
                 timeout: environment.exec_timeout,
                 reduces_in_transit: environment.reduces_in_transit,
-                selection: environment.selection(None, Default::default()),
+                selection: environment.settings.selection(None, Default::default()),
                 warn: say_once,
             };
             // SAFETY: those are the libraries that `I` was written to name.

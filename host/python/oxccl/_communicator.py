@@ -28,13 +28,15 @@ class Settings(TypedDict, total=False):
     name: str
     """What errors call the communicator. By default "world"."""
     timeout: float
-    """Seconds that a call may go without progress. By default 30 minutes."""
+    """Seconds that a call may go without progress. By default `HCCL_EXEC_TIMEOUT`, or 1800."""
     join_timeout: float
-    """Seconds to wait for the other ranks to join. By default 2 minutes."""
-
-
-def _config(name: str = "world", timeout: float = 1800.0, join_timeout: float = 120.0) -> Config:
-    return Config(name, timeout, join_timeout, error)
+    """Seconds to wait for the other ranks to join. By default `HCCL_CONNECT_TIMEOUT`, or 120."""
+    determinism: Literal["false", "true", "strict"]
+    """With "strict", sums keep rank order across hosts too. By default `HCCL_DETERMINISTIC`."""
+    algorithm: str
+    """A template to force on the operations that it serves. By default `OXCCL_ALGORITHM`."""
+    hccl_algo: str
+    """The algorithms between hosts, in the form of `HCCL_ALGO`, which gives the rest."""
 
 
 class Operations(Generic[Result]):
@@ -124,24 +126,24 @@ class Communicator(Operations[None]):
     @classmethod
     def from_env(cls, **settings: Unpack[Settings]) -> Self:
         """Joins the job that `oxccl run`, `torchrun`, `mpirun` or Slurm started."""
-        return cls(_config(**settings).launched())
+        return cls(Config(error, **settings).launched())
 
     @classmethod
     def join(cls, id: str, rank: int, size: int, **settings: Unpack[Settings]) -> Self:
         """Joins the `size` processes or threads of this host and user that give the same `id`."""
-        return cls(_config(**settings).join(id, rank, size))
+        return cls(Config(error, **settings).join(id, rank, size))
 
     @classmethod
     def join_master(
         cls, address: str, port: int, rank: int, size: int, **settings: Unpack[Settings]
     ) -> Self:
         """Joins the ranks, on any hosts, that meet at rank 0's `address` and `port`."""
-        return cls(_config(**settings).join_master(address, port, rank, size))
+        return cls(Config(error, **settings).join_master(address, port, rank, size))
 
     @classmethod
     def local(cls, size: int, **settings: Unpack[Settings]) -> list[Self]:
         """Makes every rank of a new communicator, for the threads of this process."""
-        return [cls(queue) for queue in _config(**settings).local(size)]
+        return [cls(queue) for queue in Config(error, **settings).local(size)]
 
     def receive_any(self, array: Array, *, tag: int = 0) -> int:
         """Receives from any rank, and returns that rank."""

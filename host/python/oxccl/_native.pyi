@@ -68,10 +68,15 @@ class Queue:
 class Config:
     def __new__(
         cls,
-        name: str,
-        timeout: float,
-        join_timeout: float,
         errors: Callable[[str, Kind, int | None], Error],
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+        join_timeout: float | None = None,
+        default_timeout: float | None = None,
+        determinism: str | None = None,
+        algorithm: str | None = None,
+        hccl_algo: str | None = None,
     ) -> Config: ...
     def launched(self) -> Queue: ...
     def join(self, id: str, rank: int, size: int) -> Queue: ...

@@ -10,7 +10,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::error::{Failure, Result};
+use crate::error::{Failure, Result, refuse};
 use crate::queue::{Queue, duration};
 use crate::request::SLICE;
 
@@ -57,12 +57,48 @@ impl Config {
 
 #[pymethods]
 impl Config {
+    /// A `default_timeout` stands for both timeouts, unless the environment or they give one.
     #[new]
-    fn new(name: String, timeout: f64, join_timeout: f64, errors: Py<PyAny>) -> Result<Self> {
-        let config = oxccl::Config::new()
-            .name(name)
-            .timeout(duration(timeout, "timeout")?)
-            .join_timeout(duration(join_timeout, "join_timeout")?);
+    #[pyo3(signature = (
+        errors, *, name = None, timeout = None, join_timeout = None, default_timeout = None,
+        determinism = None, algorithm = None, hccl_algo = None,
+    ))]
+    #[allow(clippy::too_many_arguments)]
+    fn new(
+        errors: Py<PyAny>,
+        name: Option<String>,
+        timeout: Option<f64>,
+        join_timeout: Option<f64>,
+        default_timeout: Option<f64>,
+        determinism: Option<&str>,
+        algorithm: Option<&str>,
+        hccl_algo: Option<&str>,
+    ) -> Result<Self> {
+        let mut config = name.into_iter().fold(oxccl::Config::new(), oxccl::Config::name);
+        if let Some(seconds) = default_timeout {
+            config = config.default_timeouts(duration(seconds, "timeout")?);
+        }
+        if let Some(seconds) = timeout {
+            config = config.timeout(duration(seconds, "timeout")?);
+        }
+        if let Some(seconds) = join_timeout {
+            config = config.join_timeout(duration(seconds, "join_timeout")?);
+        }
+        if let Some(text) = determinism {
+            let Ok(mode) = text.parse() else {
+                refuse!("determinism", "is {text:?}, not false, true or strict")
+            };
+            config = config.determinism(mode);
+        }
+        if let Some(text) = algorithm {
+            let Some(template) = oxccl::registry::named(text) else {
+                refuse!("algorithm", "is {text:?}, not the name of a template, such as ring")
+            };
+            config = config.algorithm(template.id);
+        }
+        if let Some(text) = hccl_algo {
+            config = config.hccl_algo(text.parse()?);
+        }
         Ok(Self { config, errors })
     }
 

@@ -2,6 +2,7 @@
 
 import inspect
 import multiprocessing
+import socket
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -12,6 +13,11 @@ import torch.distributed as dist
 
 Body = Callable[[int, int], None]
 PATIENCE = 120
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
 
 
 def fork(size: int, body: Body) -> list[int | None]:

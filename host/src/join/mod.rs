@@ -208,6 +208,7 @@ impl Config {
         if !(1..NAME_BYTES).contains(&self.name.len()) || self.name.contains('\0') {
             refuse!("name", "must be 1 to {} bytes, none of them NUL", NAME_BYTES - 1);
         }
+        self.bad_variable.clone().map_or(Ok(()), Err)?;
         self.selection.check()?;
         validate::size(size, size_name)?;
         validate::rank(rank, rank_name, size)

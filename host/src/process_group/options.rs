@@ -6,6 +6,8 @@ use std::time::Duration;
 use crate::error::refuse;
 use crate::{Communicator, Config, Result};
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// What a rank needs in order to join a [`ProcessGroup`](crate::ProcessGroup).
 #[derive(Clone, Debug)]
 pub struct GroupOptions {
@@ -22,7 +24,8 @@ pub struct GroupOptions {
     pub world_size: usize,
     /// Whether this rank is the master. One is, whatever its number.
     pub is_master: bool,
-    /// How long joining may take, and how long a call may go without progress.
+    /// How long joining may take, and how long a call may go without progress. Left at its
+    /// default, it gives way to `HCCL_CONNECT_TIMEOUT` and `HCCL_EXEC_TIMEOUT`.
     pub timeout: Duration,
 }
 
@@ -36,7 +39,7 @@ impl GroupOptions {
         is_master: bool,
     ) -> Self {
         let (master_address, local_address) = (master_address.into(), String::new());
-        let timeout = Duration::from_secs(120);
+        let timeout = DEFAULT_TIMEOUT;
         Self { master_address, master_port, local_address, rank, world_size, is_master, timeout }
     }
 
@@ -46,7 +49,10 @@ impl GroupOptions {
         if timeout.is_zero() {
             refuse!("timeout", "is 0, which no call could meet");
         }
-        let config = Config::new().name("process group").timeout(timeout).join_timeout(timeout);
+        let config = match Config::new().name("process group") {
+            config if timeout == DEFAULT_TIMEOUT => config.default_timeouts(timeout),
+            config => config.timeout(timeout).join_timeout(timeout),
+        };
         let config = config.local_address(self.local_address()?);
         config.join_master(master_address, master_port, is_master, rank, world_size)
     }

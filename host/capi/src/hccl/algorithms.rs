@@ -24,13 +24,13 @@ static DETERMINISM: Mutex<Determinism> = Mutex::new(Determinism::Off);
 
 /// The mode of a communicator whose config gives none.
 pub(super) fn determinism() -> Outcome<Determinism> {
-    Ok(environment()?.determinism.unwrap_or(*lock(&DETERMINISM)))
+    Ok(environment()?.settings.determinism.unwrap_or(*lock(&DETERMINISM)))
 }
 
 /// Gives `config` what a new communicator's `settings` and the environment ask of its algorithms.
 pub(super) fn configure(config: Config, settings: &Settings) -> Outcome<Config> {
     let mode = settings.determinism.unwrap_or(determinism()?);
-    let asked = environment()?.selection(Some(mode), settings.hccl_algo.clone());
+    let asked = environment()?.settings.selection(Some(mode), settings.hccl_algo.clone());
     // What CPUs ignore does not depend on where they are.
     let alone = Topology::single(1)?;
     let configurator =
@@ -42,7 +42,7 @@ pub(super) fn configure(config: Config, settings: &Settings) -> Outcome<Config> 
 /// Sets the mode of the process and of its communicators, unless the environment gives one.
 pub(super) fn set_determinism(mode: Determinism) -> Outcome {
     let mut current = lock(&DETERMINISM);
-    if environment()?.determinism.is_some() {
+    if environment()?.settings.determinism.is_some() {
         return Ok(());
     }
     // The other two modes run alike here, and a communicator that has failed runs nothing.

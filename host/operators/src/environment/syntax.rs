@@ -1,8 +1,8 @@
 //! The forms that values take.
 
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
-use std::time::Duration;
+
+use oxccl::settings::number;
 
 /// A variable's name, what it may be, and the test of that.
 type Rule = (&'static str, &'static str, fn(&str) -> bool);
@@ -26,21 +26,6 @@ pub(super) const CHECKED_ONLY: [Rule; 6] = [
         is_diagnosis_list,
     ),
 ];
-
-/// Digits alone: `parse` would also take a sign.
-pub(super) fn number(text: &str, range: RangeInclusive<u64>) -> Option<u64> {
-    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-    text.parse().ok().filter(|number| is_digits && range.contains(number))
-}
-
-pub(super) fn exec_timeout(text: &str) -> Option<Duration> {
-    let (seconds, decimals) = text.split_once('.').unwrap_or((text, "0"));
-    if seconds.is_empty() || !(1..=2).contains(&decimals.len()) {
-        return None;
-    }
-    let hundredths = number(&format!("{seconds}{decimals:0<2}"), 0..=i32::MAX as u64 * 100)?;
-    Some(if hundredths == 0 { Duration::MAX } else { Duration::from_millis(hundredths * 10) })
-}
 
 pub(super) fn expansion_mode(text: &str) -> Option<u32> {
     Some(match text {

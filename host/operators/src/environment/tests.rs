@@ -1,6 +1,8 @@
 //! Each variable's rule and default.
 
-use super::syntax::exec_timeout;
+use oxccl::Algorithm;
+use oxccl::configurator::Determinism;
+
 use super::*;
 
 fn parse(set: &[(&str, &str)]) -> Result<Environment, BadVariable> {
@@ -10,14 +12,12 @@ fn parse(set: &[(&str, &str)]) -> Result<Environment, BadVariable> {
 #[test]
 fn unset_and_blank_variables_give_the_defaults() {
     let defaults = Ok(Environment {
-        determinism: None,
+        settings: Settings::default(),
         connect_timeout: Duration::from_secs(120),
         exec_timeout: Duration::from_secs(1836),
         logs_entries: false,
         expansion_mode: None,
         algorithm: String::new(),
-        hccl_algo: HcclAlgo::default(),
-        forced: None,
         reduces_in_transit: true,
         buffer_mib: 200,
         device_count: 16,
@@ -40,19 +40,24 @@ fn values_reach_their_fields() {
         ("OXCCL_DEVICE_COUNT", "512"),
     ]);
     let expected = Environment {
-        determinism: Some(Determinism::Strict),
+        settings: Settings {
+            determinism: Some(Determinism::Strict),
+            connect_timeout: Some(Duration::from_secs(1)),
+            exec_timeout: Some(Duration::from_millis(2500)),
+            hccl_algo: "level1:ring".parse().unwrap(),
+            algorithm: Some(Algorithm::STAR),
+        },
         connect_timeout: Duration::from_secs(1),
         exec_timeout: Duration::from_millis(2500),
         logs_entries: true,
         expansion_mode: Some(3),
         algorithm: "level1:ring".into(),
-        hccl_algo: "level1:ring".parse().unwrap(),
-        forced: Some(Algorithm::STAR),
         reduces_in_transit: false,
         buffer_mib: 200,
         device_count: 512,
     };
     assert_eq!(environment, Ok(expected));
+    let exec_timeout = |text| parse(&[("HCCL_EXEC_TIMEOUT", text)]).unwrap().settings.exec_timeout;
     assert_eq!(exec_timeout("0.05"), Some(Duration::from_millis(50)));
     assert_eq!(["0", "0.00"].map(exec_timeout), [Some(Duration::MAX); 2]);
 }

@@ -22,5 +22,7 @@ class _Store:
 
 
 def join(store: dist.Store, name: str, rank: int, size: int, timeout: float) -> Queue:
-    config = Config(name, timeout, timeout, error)
+    # PyTorch fills in its own default, which is no wish of the user's.
+    given = None if timeout == dist.constants.default_pg_timeout.total_seconds() else timeout
+    config = Config(error, name=name, timeout=given, join_timeout=given, default_timeout=timeout)
     return closed_at_exit(config.join_store(_Store(store), "oxccl", rank, size))
