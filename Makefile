@@ -161,7 +161,7 @@ target/deny/bin/cargo-deny:
 
 $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
-	command -v ip || (apt-get update -q && apt-get install -qy iproute2)
+	command -v ip && command -v runsc || (apt-get update -q && apt-get install -qy iproute2 runsc)
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet 'ruff==0.17.*' 'mypy==2.5.*' matplotlib cmake pkgconf
 	touch $@

@@ -62,9 +62,13 @@ pub use config::Config;
 pub use element::Element;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
+#[doc(hidden)]
+pub use join::table::TableJoin;
 pub use join::{Family, env};
 pub use owned::{OwnedQueue, OwnedRequest, Prepare, Prepared};
-pub use oxccl_cpu::{ErrorKind, Invitation, Monitor, Store, flight_records};
+pub use oxccl_cpu::{ErrorKind, Interrupt, Invitation, Monitor, Store, flight_records};
+#[doc(hidden)]
+pub use oxccl_cpu::{Interfaces, Ports};
 pub use oxccl_device::registry;
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};

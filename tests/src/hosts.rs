@@ -1,11 +1,15 @@
 //! Hosts for a test: sets of namespaces, joined by a bridge that reaches nothing else.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::process::{Child, Command, Stdio};
+use std::thread::JoinHandle;
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
 /// Each has its own network, IPC, mount, UTS and PID namespaces, and one interface, `eth0`. All
@@ -87,6 +91,15 @@ impl Hosts {
         let mut command = self.hosts[host].command(program);
         command.env("XDG_CONFIG_HOME", self.configuration.path());
         command
+    }
+
+    /// Starts a thread that has the network of `host`.
+    pub fn enter(&self, host: usize, body: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
+        let network = File::open(format!("/proc/{}/ns/net", self.hosts[host].0.id())).unwrap();
+        std::thread::spawn(move || {
+            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            body()
+        })
     }
 
     /// Runs `script` on `host`. It must succeed.

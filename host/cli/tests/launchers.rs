@@ -9,6 +9,14 @@ use serde_json::Value;
 const BENCH: [&str; 8] =
     [env!("CARGO_BIN_EXE_oxccl"), "bench", "all_gather", "-b", "96", "-e", "96", "--json"];
 
+/// Each program, and its options.
+const OPEN_MPI: (&str, &str) =
+    ("peers/openmpi/bin/mpirun", "--allow-run-as-root --map-by :oversubscribe");
+const HYDRA: (&str, &str) =
+    ("peers/mpich/bin/mpiexec.hydra", "-launcher fork -hosts 127.0.0.1 -iface lo");
+const LOOPBACK: [(&str, &str); 2] =
+    [("PRTE_MCA_if_include", "lo"), ("PMIX_MCA_ptl_base_if_include", "lo")];
+
 fn installed(prefix: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target").join(prefix)
 }
@@ -35,11 +43,16 @@ fn expect_one_job(launchers: impl IntoIterator<Item = Child>, ranks: usize) {
     assert_eq!(report["ranks"], ranks);
 }
 
+fn mpi(hosts: &Hosts, program: &str, arguments: &str) -> Command {
+    let mut mpi = command(Some(hosts), 0, &installed(program), arguments);
+    mpi.envs(LOOPBACK);
+    mpi
+}
+
 /// With no master, and then at one, over TCP.
 fn under_mpi(program: &str, arguments: &str) {
     let hosts = Hosts::new(1);
-    let mut mpi = command(Some(&hosts), 0, &installed(program), arguments);
-    mpi.env("PRTE_MCA_if_include", "lo").env("PMIX_MCA_ptl_base_if_include", "lo");
+    let mut mpi = mpi(&hosts, program, arguments);
     expect_one_job(mpi.spawn(), 3);
     mpi.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", Job::PORT.to_string());
     expect_one_job(mpi.env("OXCCL_PRETEND_HOSTS", "2").spawn(), 3);
@@ -47,12 +60,63 @@ fn under_mpi(program: &str, arguments: &str) {
 
 #[test]
 fn open_mpi() {
-    under_mpi("peers/openmpi/bin/mpirun", "--allow-run-as-root --map-by :oversubscribe -n 3");
+    under_mpi(OPEN_MPI.0, &format!("{} -n 3", OPEN_MPI.1));
 }
 
 #[test]
 fn hydra() {
-    under_mpi("peers/mpich/bin/mpiexec.hydra", "-launcher fork -hosts 127.0.0.1 -iface lo -n 3");
+    under_mpi(HYDRA.0, &format!("{} -n 3", HYDRA.1));
+}
+
+#[test]
+fn hydra_with_a_port() {
+    under_mpi(HYDRA.0, &format!("{} -pmi-port -n 3", HYDRA.1));
+}
+
+#[test]
+fn children_of_one_rank_that_set_their_own_ranks() {
+    let (hosts, folder) = (Hosts::new(1), tempfile::tempdir().unwrap());
+    let script = folder.path().join("children");
+    let place = format!("WORLD_SIZE=3 MASTER_ADDR=127.0.0.1 MASTER_PORT={}", Job::PORT);
+    let text = format!(r#"export {place}; RANK=1 "$@" & RANK=2 "$@" & RANK=0 "$@" && wait"#);
+    std::fs::write(&script, text).unwrap();
+    for (program, options) in [OPEN_MPI, HYDRA] {
+        let arguments = format!("{options} -n 1 sh {}", script.display());
+        expect_one_job(mpi(&hosts, program, &arguments).spawn(), 3);
+    }
+}
+
+/// Each job's launcher is process 1 or so of its own container. In each, one rank waits until the
+/// other job has one waiting too, so that those two would make a whole group.
+#[test]
+fn two_jobs_whose_process_ids_repeat() {
+    for (program, options) in [OPEN_MPI, HYDRA] {
+        let (hosts, folder) = (Hosts::new(1), tempfile::tempdir().unwrap());
+        let script = folder.path().join("rank");
+        let text = r#"
+            if [ "$OMPI_COMM_WORLD_RANK$PMI_RANK" = $LATE ]; then
+                until grep -q oxccl/master /proc/net/unix || [ -e "$0.go" ]; do sleep 0.01; done
+                touch "$0.go"; sleep 0.5
+            fi
+            exec "$@" -b $BYTES -e $BYTES"#;
+        std::fs::write(&script, text).unwrap();
+        let start = |(late, bytes)| {
+            let mut job = hosts.command(0, "unshare");
+            job.args(["--pid", "--mount-proc", "--kill-child", "timeout", "150"]);
+            job.arg(installed(program))
+                .args(options.split(' '))
+                .args(["-n", "2", "sh"])
+                .arg(&script);
+            job.args([BENCH[0], BENCH[1], BENCH[2], "--json"]).envs(LOOPBACK);
+            // Ranks of the two would disagree about their calls.
+            job.env("LATE", late).env("BYTES", bytes);
+            job.env("TMPDIR", tempfile::tempdir_in(&folder).unwrap().keep());
+            job.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        };
+        for job in [("1", "64"), ("0", "128")].map(start) {
+            expect_one_job([job], 2);
+        }
+    }
 }
 
 #[test]

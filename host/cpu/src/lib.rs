@@ -5,12 +5,14 @@
 //! - `os`: memory files, the sockets that pass them between processes, library memory, and forks.
 //! - `shm`: a communicator's segment. It holds a ring of flags for each pair of ranks, a staging
 //!   buffer for each rank, and a board on which ranks publish their calls and failures.
-//! - `net`: how ranks on several hosts meet, and the connections between them.
+//! - `net`: the connections between hosts.
+//! - `bootstrap`: how ranks find each other, and form a communicator.
 //! - `launch`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
 //! - `engine`: sequences collectives, matches messages, waits, and works out what went wrong.
 //! - [`Runtime`] runs an engine on the caller's thread, and a [`Driver`] shares queued work with a
 //!   background one.
 
+mod bootstrap;
 mod call;
 mod driver;
 mod engine;
@@ -23,10 +25,10 @@ mod model;
 mod monitor;
 mod net;
 mod os;
-mod rendezvous;
 mod runtime;
 mod shm;
 
+pub use bootstrap::{Address, Client, Interrupt, Invitation, Master, Store, Watch};
 pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
 pub use engine::{
@@ -37,11 +39,7 @@ pub use intent::{Alias, Intent, Purpose};
 pub use launch::{fold, in_default_float_mode, vector_instructions};
 pub use membership::{Membership, Placing};
 pub use monitor::Monitor;
-pub use net::{Guest, Interfaces, Invitation, Master, Network, Store, Venue};
-pub use os::{
-    Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records,
-    peer_process,
-};
-pub use rendezvous::Watch;
+pub use net::{Interfaces, Network, Ports};
+pub use os::{Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records};
 pub use runtime::{Runtime, Settings, Stream};
 pub use shm::Traffic;

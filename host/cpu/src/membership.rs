@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use oxccl_shared::Rank;
+use oxccl_shared::limits::MAX_RANKS;
 use uuid::Uuid;
 
+use crate::bootstrap::subgroup::Subgroup;
 use crate::monitor::{Lineage, Relative};
 use crate::net::{Group, Station};
 use crate::os::{self, Generation};
 use crate::shm::{Member, Presence, Segment};
-use crate::{Fault, Watch, rendezvous};
+use crate::{Fault, Watch};
 
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
@@ -21,35 +23,35 @@ pub struct Placing {
     hosts: Vec<u32>,
     /// By rank: the cores that the ranks of its host have between them.
     cores: Vec<u32>,
+    /// The cores that a rank has under the tightest quota of a cgroup.
+    quota_share: f64,
     master: Rank,
     /// This rank's, if there are several hosts.
     station: Option<Arc<Station>>,
 }
 
 impl Placing {
-    /// The `seats` give each rank's host, by any label, and that host's cores.
+    /// The `places` give each rank's host, by any label below [`MAX_RANKS`], and that host's cores.
     pub(crate) fn new(
         lineage: Lineage,
-        seats: impl Iterator<Item = (u32, u32)>,
+        places: impl Iterator<Item = (u32, u32)>,
         master: Rank,
         station: Option<Arc<Station>>,
     ) -> Self {
-        let mut labels = Vec::new();
-        let mut number = |label| {
-            labels.iter().position(|&known| known == label).unwrap_or_else(|| {
-                labels.push(label);
-                labels.len() - 1
-            }) as u32
+        let (mut numbers, mut unused) = ([None; MAX_RANKS as usize], 0..);
+        let mut number = |label: u32| {
+            let number = &mut numbers[label as usize];
+            *number = number.or_else(|| unused.next());
+            number.unwrap_or_default()
         };
         let (hosts, cores): (Vec<_>, _) =
-            seats.map(|(label, cores)| (number(label), cores)).unzip();
-        Self { lineage: Arc::new(lineage), hosts, cores, master, station }
+            places.map(|(label, cores)| (number(label), cores)).unzip();
+        Self { lineage: Arc::new(lineage), hosts, cores, quota_share: f64::MAX, master, station }
     }
 
-    fn on_one_host(segment: &Segment) -> Self {
-        let seats = (0..segment.size()).map(|_| (0, segment.board().cores()));
-        let processes = segment.members().iter().map(Member::endpoint).collect();
-        Self::new(Lineage::new(segment.board().id(), processes), seats, 0, None)
+    /// Notes that quotas leave some rank only `share` of a core.
+    pub(crate) fn within(self, share: f64) -> Self {
+        Self { quota_share: share.max(f64::EPSILON), ..self }
     }
 
     /// Each rank's host. They are numbered from 0, in the order of their lowest ranks.
@@ -57,19 +59,19 @@ impl Placing {
         &self.hosts
     }
 
-    /// The rank that the others met at.
+    /// The rank that ran the master.
     pub fn master(&self) -> Rank {
         self.master
     }
 
-    /// The cores that a rank has on the busiest host.
+    /// The cores that a rank has on the busiest host, or under the tightest quota.
     pub fn core_share(&self) -> f64 {
         let mut ranks = vec![0.0; self.hosts.len()];
         self.hosts.iter().for_each(|&host| ranks[host as usize] += 1.0);
         let shares = self.hosts.iter().zip(&self.cores);
         shares
             .map(|(&host, &cores)| f64::from(cores) / ranks[host as usize])
-            .fold(f64::MAX, f64::min)
+            .fold(self.quota_share, f64::min)
     }
 
     /// Makes a communicator of these distinct `members`, as number `rank` among them. No other of
@@ -83,8 +85,9 @@ impl Placing {
         watch: Watch<'_>,
     ) -> Result<Membership, Box<Fault>> {
         let (id, size) = (Uuid::new_v5(&self.lineage.job, id.as_bytes()), members.len() as u32);
-        let seats = members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
-        let mut placing = Self::new(self.lineage.subset(members), seats, 0, self.station.clone());
+        let places =
+            members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
+        let mut placing = Self::new(self.lineage.subset(members), places, 0, self.station.clone());
         let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
         let near: Vec<Rank> = (0..size).filter(is_near).collect();
         if near.len() == members.len() {
@@ -92,8 +95,10 @@ impl Placing {
         } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
             return Err(Fault::forked());
         }
-        let segment = rendezvous::meet(id, rank, size, &near, timeout, watch)
-            .inspect_err(|fault| Relative::new(Arc::clone(&placing.lineage), rank).excuse(fault))?;
+        let leader_process = placing.lineage.processes[near[0] as usize];
+        let segment = (Subgroup { rank, size, near: &near, leader_process, watch }
+            .join(id, timeout))
+        .inspect_err(|fault| Relative::new(Arc::clone(&placing.lineage), rank).excuse(fault))?;
         if near.len() == members.len() {
             placing.cores.fill(segment.board().cores());
         }
@@ -115,21 +120,6 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// Meets the other ranks of this host that give the same `id`, waiting up to `timeout` for
-    /// them. `rank` is below `size`, which is within the limit.
-    pub fn join(
-        id: Uuid,
-        rank: Rank,
-        size: u32,
-        timeout: Duration,
-        watch: Watch<'_>,
-    ) -> Result<Self, Box<Fault>> {
-        let all: Vec<Rank> = (0..size).collect();
-        let segment = rendezvous::meet(id, rank, size, &all, timeout, watch)?;
-        let placing = Placing::on_one_host(&segment);
-        Ok(Self::new(id, Arc::new(segment), rank, placing))
-    }
-
     /// Makes all `size` ranks of a communicator at once, for the threads of this process.
     pub fn all(size: u32) -> Result<Vec<Self>, Box<Fault>> {
         let system = |error| Fault::system(0, "set up shared memory", error);
@@ -138,7 +128,11 @@ impl Membership {
         segment.board().draw_id();
         segment.board().add_cores();
         segment.members().iter().for_each(|member| _ = member.claim(endpoint));
-        let placing = Placing::on_one_host(&segment);
+        let cores = segment.board().cores();
+        let lineage = Lineage::new(segment.board().id(), vec![endpoint; size as usize]);
+        let quotas = os::cpu_quotas();
+        let share = os::quota_share((0..size).map(|_| &quotas[..]));
+        let placing = Placing::new(lineage, (0..size).map(|_| (0, cores)), 0, None).within(share);
         let new = |rank| Self::new(Uuid::nil(), Arc::clone(&segment), rank, placing.clone());
         Ok((0..size).map(new).collect())
     }

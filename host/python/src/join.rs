@@ -4,8 +4,9 @@ use std::io;
 use std::mem::replace;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
-use oxccl::Communicator;
+use oxccl::{Communicator, Interrupt};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -22,18 +23,27 @@ pub struct Config {
     errors: Py<PyAny>,
 }
 
-/// Runs `work` on a thread of its own, so that Ctrl-C need not wait for it.
+/// How long an interrupted join gets to let go of its rank and port. A name server may hold it up.
+const WIND_DOWN: Duration = Duration::from_secs(3);
+
+/// Runs the join `work` on a thread of its own, so that Ctrl-C can end it.
 pub fn interruptibly<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> oxccl::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (sender, receiver) = channel();
-    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).map_err(PyErr::from)?;
+    let ((sender, receiver), interrupt) = (channel(), Interrupt::default());
+    let scope = interrupt.clone();
+    let work = move || drop(sender.send(scope.scope(work)));
+    std::thread::Builder::new().spawn(work).map_err(PyErr::from)?;
     let receiver = Mutex::new(receiver);
+    let wait = |time| py.detach(|| receiver.lock().map(|one| one.recv_timeout(time)).ok());
     loop {
-        match py.detach(|| receiver.lock().map(|receiver| receiver.recv_timeout(SLICE)).ok()) {
+        match wait(SLICE) {
             Some(Ok(outcome)) => return Ok(outcome?),
-            Some(Err(RecvTimeoutError::Timeout)) => py.check_signals()?,
+            Some(Err(RecvTimeoutError::Timeout)) => py.check_signals().inspect_err(|_| {
+                interrupt.raise();
+                wait(WIND_DOWN);
+            })?,
             _ => return Err(PyRuntimeError::new_err("the thread that was joining panicked").into()),
         }
     }
@@ -133,7 +143,7 @@ impl Config {
         let loan = Arc::new(Mutex::new(Loan::Open(store.clone().unbind())));
         let store = Store { loan: Arc::clone(&loan), host };
         let joined = self.meet(py, move |config| config.join_store(&store, &key, rank, size));
-        // After Ctrl-C the thread goes on, and must not be in Python when the interpreter stops.
+        // After Ctrl-C the thread may go on, and must not be in Python when the interpreter stops.
         match py.detach(|| loan.lock().map(|mut loan| replace(&mut *loan, Loan::Over)).ok()) {
             Some(Loan::Failed(error)) => Err(error),
             _ => joined,

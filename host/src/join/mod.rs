@@ -1,12 +1,20 @@
 //! The ways to form a communicator.
 
 pub mod env;
+mod hydra;
+mod launchers;
 mod network;
+pub mod table;
+mod whitelist;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
-use env::{Launch, Meeting};
-use oxccl_cpu::{Fault, Guest, Invitation, Master, Membership, Placing, Store, Venue, Watch};
+use launchers::{Launch, Way};
+use oxccl_cpu::{
+    Address, Client, Fault, Generation, Invitation, Master, Membership, Placing, Store, Watch,
+};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
@@ -22,6 +30,44 @@ pub struct Family {
     pub(crate) rank: usize,
 }
 
+/// The id or key of [`Config::from_env`]. It is free again once a join has ended, however it did.
+const LAUNCHED: &str = "oxccl/from_env";
+
+/// Whether another job may have been given the same master's address.
+enum Sharing<'a> {
+    /// It may. Beside their job, ranks must agree on this text.
+    Shared(&'a str),
+    /// The address is random, or has the job in it.
+    Unique,
+}
+
+const SHARED: Sharing<'_> = Sharing::Shared("");
+
+/// Makes a process's calls of [`Config::from_env`] take turns, since all use one address. It is no
+/// mutex, which a forked child could find locked for good.
+struct Turn;
+
+/// 0, or one more than the forks of the process that has the turn.
+static TURN: AtomicU32 = AtomicU32::new(0);
+
+impl Turn {
+    fn take() -> Self {
+        // This starts the counting of forks.
+        Generation::current();
+        let own = Generation::forks() + 1;
+        while TURN.swap(own, Acquire) == own {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        TURN.store(0, Release);
+    }
+}
+
 fn id_of(text: &str) -> Uuid {
     Uuid::new_v5(&Uuid::nil(), text.as_bytes())
 }
@@ -29,20 +75,15 @@ fn id_of(text: &str) -> Uuid {
 impl Config {
     /// As [`Communicator::from_env`].
     pub fn from_env(&self) -> Result<Communicator> {
-        /// Ranks make their communicators in the same order, so this keeps those apart.
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let Launch { rank, size, names, job, meeting } = Launch::read()?;
+        let Launch { rank, size, names, way } = Launch::read()?;
         self.check(size, rank, names)?;
-        let key = format!("oxccl/{job}/{}", MADE.fetch_add(1, Relaxed));
-        let config = if self.network.job.is_empty() { self.clone().job(job) } else { self.clone() };
-        match meeting {
-            Meeting::Local => self.join(&key, rank, size),
-            Meeting::Master(address, port) => {
-                config.join_master(&address, port, rank == 0, rank, size)
-            }
-            Meeting::Torchrun(address, port) => {
-                self.attend(rank, size, |guest| guest.join_torchrun(&address, port, &key))
-            }
+        let _turn = Turn::take();
+        match way {
+            Way::Local => self.join(LAUNCHED, rank, size),
+            Way::Master(address, port) => self.join_master(&address, port, rank == 0, rank, size),
+            Way::Torchrun(address, port) => self.bootstrap(rank, size, SHARED, |client| {
+                client.join_torchrun(&address, port, LAUNCHED)
+            }),
         }
     }
 
@@ -54,13 +95,14 @@ impl Config {
 
     /// As [`Communicator::join`].
     pub fn join(&self, id: &str, rank: usize, size: usize) -> Result<Communicator> {
-        if !self.pretended()?.is_empty() {
-            return self.attend(rank, size, |guest| guest.join(Venue::Local(id_of(id)), rank == 0));
-        }
-        self.check(size, rank, ["size", "rank"])?;
-        let joined =
-            Membership::join(id_of(id), rank as u32, size as u32, self.join_timeout, &|_| None);
-        self.communicator(joined, rank, None)
+        let address = Address::Local(self.local_id(id, size));
+        self.bootstrap(rank, size, Sharing::Unique, |client| client.join(address, rank == 0))
+    }
+
+    /// A name for `id` on this host that no other job has, for a group of `size` ranks.
+    fn local_id(&self, id: &str, size: usize) -> Uuid {
+        let (job, launchers) = self.identity(size, true);
+        id_of(&format!("{id:?}{job:?}{launchers:?}"))
     }
 
     /// As [`Communicator::local`].
@@ -88,8 +130,8 @@ impl Config {
         })
     }
 
-    /// Joins the `size` ranks, on any hosts, that meet at `address` and `port`, and waits for them.
-    /// They may start in any order.
+    /// Joins the `size` ranks, on any hosts, whose master is at `address` and `port`, and waits for
+    /// them. They may start in any order.
     ///
     /// The address is a host name, or an IPv4 or IPv6 address with or without brackets. Exactly one
     /// rank `is_master`, and listens there until all have come. The port is then free again.
@@ -102,7 +144,9 @@ impl Config {
         size: usize,
     ) -> Result<Communicator> {
         network::check_master(address, port, ["address", "port"])?;
-        self.attend(rank, size, |guest| guest.join(Venue::Address(address, port), is_master))
+        self.bootstrap(rank, size, SHARED, |client| {
+            client.join(Address::Host(address, port), is_master)
+        })
     }
 
     /// Joins the `size` ranks, on any hosts, that give the same `key` of the same `store`, and
@@ -114,15 +158,15 @@ impl Config {
         rank: usize,
         size: usize,
     ) -> Result<Communicator> {
-        self.attend(rank, size, |guest| guest.join_store(store, key))
+        self.bootstrap(rank, size, SHARED, |client| client.join_store(store, key))
     }
 
     /// Starts a master in this process, on a free port, for one communicator. The caller passes the
     /// invitation to its ranks, of which the first must come within the join timeout.
     pub fn invite(&self) -> Result<Invitation> {
-        let invited = Master::invite(None, &self.network()?, self.join_timeout);
+        let invited = Master::invite(&self.network()?, self.join_timeout);
         let failed = |error| Error::system(format!("could not listen for ranks: {error}"));
-        invited.map(|(_, invitation)| invitation).map_err(failed)
+        invited.map_err(failed)
     }
 
     /// Joins the `size` ranks, on any hosts, that have this [`invitation`](Self::invite), and waits
@@ -133,7 +177,8 @@ impl Config {
         rank: usize,
         size: usize,
     ) -> Result<Communicator> {
-        self.attend(rank, size, |guest| guest.join(Venue::Invitation(invitation), false))
+        let address = Address::Invitation(invitation);
+        self.bootstrap(rank, size, Sharing::Unique, |client| client.join(address, false))
     }
 
     /// Makes a communicator of some `members` of another, in that order. Only they call this, each
@@ -156,9 +201,10 @@ impl Config {
         members: &[usize],
         watch: Watch<'_>,
     ) -> Result<Communicator> {
-        for (index, &member) in members.iter().enumerate() {
-            validate::rank(member, "members", family.placing.hosts().len())?;
-            if members[..index].contains(&member) {
+        let mut is_listed = vec![false; family.placing.hosts().len()];
+        for &member in members {
+            validate::rank(member, "members", is_listed.len())?;
+            if std::mem::replace(&mut is_listed[member], true) {
                 refuse!("members", "has rank {member} twice");
             }
         }
@@ -171,19 +217,21 @@ impl Config {
         self.communicator(joined, rank, Some(&family.hosts.subset(members)?))
     }
 
-    fn attend(
+    fn bootstrap(
         &self,
         rank: usize,
         size: usize,
-        join: impl FnOnce(Guest<'_>) -> Result<Membership, Box<Fault>>,
+        sharing: Sharing<'_>,
+        join: impl FnOnce(Client<'_>) -> Result<Membership, Box<Fault>>,
     ) -> Result<Communicator> {
         self.check(size, rank, ["size", "rank"])?;
-        let network = self.network()?;
-        self.communicator(
-            join(Guest::new(rank as u32, size as u32, &network, self.join_timeout)),
-            rank,
-            None,
-        )
+        let mut network = self.network()?;
+        if let Sharing::Shared(subject) = sharing {
+            (network.job, network.launchers) = self.identity(size, false);
+            network.job += subject;
+        }
+        let joined = join(Client::new(rank as u32, size as u32, &network, self.join_timeout));
+        self.communicator(joined, rank, None)
     }
 
     fn communicator(

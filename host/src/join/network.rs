@@ -2,32 +2,37 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use oxccl_cpu::{Interfaces, Network};
+use oxccl_cpu::{Interfaces, Network, Ports};
 
 use super::env::{self, optional, text};
+use super::{launchers, whitelist};
 use crate::error::refuse;
 use crate::{Config, Error, Result};
 
-const IF_IP: &str = "HCCL_IF_IP";
+pub(super) const IF_IP: &str = "HCCL_IF_IP";
 const IFNAME: &str = "HCCL_SOCKET_IFNAME";
+const GLOO_IFNAME: &str = "GLOO_SOCKET_IFNAME";
+const PORT_RANGE: &str = "HCCL_HOST_SOCKET_PORT_RANGE";
 const FAMILY: &str = "HCCL_SOCKET_FAMILY";
 
 impl Config {
     /// The address at which ranks on other hosts reach this one. By default `HCCL_IF_IP`, or that
-    /// of the interface in `HCCL_SOCKET_IFNAME`, or else the one by which it reaches the master.
+    /// of the interface in `HCCL_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`, or else the one by which
+    /// it reaches the master.
     pub fn local_address(mut self, address: impl Into<Option<IpAddr>>) -> Self {
         self.network.local_address = address.into();
         self
     }
 
-    /// What a rank must know to be let in by the master. By default [`env::SECRET`], or none.
+    /// What a rank must know to be let in. By default [`env::SECRET`]. With neither, ranks of other
+    /// hosts or users must have the same key file, `oxccl/key` in the user's configuration folder.
     pub fn secret(mut self, secret: impl Into<String>) -> Self {
         self.network.secret = secret.into();
         self
     }
 
-    /// Tells this job from others that may be given the same master's port, whose ranks are then
-    /// refused. By default the launcher's name for it in [`from_env`](Self::from_env), or none.
+    /// Tells this job from others that are given the same id, address or store, whose ranks then
+    /// never join its groups. By default [`env::JOB`], or else whatever its launchers call it.
     pub fn job(mut self, job: impl Into<String>) -> Self {
         self.network.job = job.into();
         self
@@ -74,12 +79,6 @@ impl Config {
         if let Some(address) = local_address.filter(IpAddr::is_unspecified) {
             refuse!(source, "is {address}, but must be an address that other ranks can reach");
         }
-        let interfaces = match text(IFNAME) {
-            Some(list) if Interfaces::parse(&list).is_none() => {
-                refuse!(IFNAME, "is {list:?}, but must be [^][=]name[,name...]")
-            }
-            list => list.as_deref().and_then(Interfaces::parse),
-        };
         let prefers_ipv6 = match text(FAMILY) {
             Some(family) if family == "AF_INET6" => true,
             Some(family) if family != "AF_INET" => {
@@ -91,12 +90,52 @@ impl Config {
         let secret = secret.or_else(|| text(env::SECRET)).unwrap_or_default();
         Ok(Network {
             local_address,
-            interfaces,
+            interfaces: interfaces()?,
             prefers_ipv6,
             secret,
-            job: given.job,
+            ports: ports()?,
+            whitelist: whitelist::read()?.map(Into::into),
             pretend_hosts: self.pretended()?,
+            ..Network::default()
         })
+    }
+
+    /// The job's name and its launchers' names for it, for a group of `size` ranks that `is_local`
+    /// to this host or may not be. A name that the user gave stands in for the launchers'.
+    pub(super) fn identity(
+        &self,
+        size: usize,
+        is_local: bool,
+    ) -> (String, Vec<(&'static str, String)>) {
+        let given = Some(self.network.job.clone()).filter(|job| !job.is_empty());
+        match given.or_else(launchers::named_job) {
+            Some(job) => (job, Vec::new()),
+            None => (String::new(), launchers::jobs(size, is_local)),
+        }
+    }
+}
+
+fn interfaces() -> Result<Option<Interfaces>> {
+    let (name, list, pattern, form) = match (text(IFNAME), text(GLOO_IFNAME)) {
+        (Some(list), _) => (IFNAME, list.clone(), list, "[^][=]name[,name...]"),
+        // Gloo's names are whole.
+        (None, Some(list)) => (GLOO_IFNAME, list.clone(), format!("={list}"), "name[,name...]"),
+        (None, None) => return Ok(None),
+    };
+    match Interfaces::parse(&pattern, name) {
+        None => refuse!(name, "is {list:?}, but must be {form}"),
+        interfaces => Ok(interfaces),
+    }
+}
+
+pub(super) fn ports() -> Result<Option<Ports>> {
+    let Some(list) = text(PORT_RANGE).filter(|list| list != "auto") else { return Ok(None) };
+    match Ports::parse(&list) {
+        None => refuse!(
+            PORT_RANGE,
+            "is {list:?}, but must be auto, or ports and ranges a-b that do not overlap"
+        ),
+        ports => Ok(ports),
     }
 }
 

@@ -10,7 +10,7 @@ use super::RankTableErrorKind::{Syntax, Unreadable};
 use super::{MAX_FILE_BYTES, RankTableError, Result};
 
 /// The file's text, with spaces in place of its comments and trailing commas.
-pub(super) fn read(path: &Path) -> Result<String> {
+pub(crate) fn read(path: &Path) -> Result<String> {
     let mut bytes = bytes(path).map_err(|error| {
         let expected = format!("a readable regular file of at most {} MiB", MAX_FILE_BYTES >> 20);
         RankTableError::new(Unreadable, "", &error.to_string(), expected)

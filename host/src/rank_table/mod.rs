@@ -15,7 +15,7 @@
 
 mod error;
 mod field;
-mod file;
+pub(crate) mod file;
 mod json;
 mod order;
 mod v1;

@@ -1,12 +1,13 @@
 //! Which addresses ranks use. These tests change their hosts' names and interfaces, and so need
 //! namespaces.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 
-use oxccl::env;
+use oxccl::{ErrorKind, env};
 use oxccl_tests::{Hosts, Job, config};
 use procfs::net::TcpState;
 
+use crate::rank::{Group, Rank, Way, eventually, expect_joined, serve};
 use crate::{check_sum, sockets};
 
 /// What a rank must listen on, and nothing else.
@@ -89,4 +90,100 @@ fn a_host_with_only_the_loopback_of_ipv6() {
         command.env(EXPECTED, IpAddr::from(Ipv6Addr::LOCALHOST).to_string());
     });
     job.expect_success(0..2);
+}
+
+/// The address of each rank's one listener.
+fn listeners<const N: usize>(ranks: [Rank; N], hosts: &[u32]) -> [SocketAddr; N] {
+    ranks.map(|rank| rank.expect_joined(hosts)["listeners"][0].as_str().unwrap().parse().unwrap())
+}
+
+#[test]
+fn rank_zero_may_be_told_localhost() {
+    serve();
+    let hosts = Hosts::new(2);
+    // The first host's first interface leads nowhere.
+    hosts.shell(0, "ip link add name a0 up type veth peer name a1; ip link set a1 up");
+    hosts.shell(0, "ip address add 198.19.0.1/24 dev a0");
+    for way in [Way::Address, Way::Store] {
+        let group = Group::new(&hosts, way, 2);
+        let ranks = group.start_each([&[(env::MASTER_ADDR, "localhost")], &[]]);
+        assert_eq!(listeners(ranks, &[0, 1]).map(|at| at.ip().to_string()), USUAL);
+    }
+}
+
+#[test]
+fn a_loopback_address_in_figures_is_all_that_a_master_listens_at() {
+    serve();
+    let hosts = Hosts::new(1);
+    let pinned = [(env::MASTER_ADDR, "localhost"), ("GLOO_SOCKET_IFNAME", "lo")];
+    for way in [Way::Address, Way::Store] {
+        for variables in [&[(env::MASTER_ADDR, "127.0.0.1")][..], &pinned] {
+            let group = Group::new(&hosts, way, 2);
+            let first = group.start(0, 0, variables);
+            let list = || hosts.command(0, "ss").args(["-Hltn"]).output().unwrap().stdout;
+            let listed =
+                eventually(|| String::from_utf8(list()).ok().filter(|all| !all.is_empty()));
+            let is_loopback = |line: &str| line.contains(" 127.0.0.1:") || line.contains(" [::1]:");
+            assert!(listed.lines().all(is_loopback), "{listed}");
+            expect_joined([first, group.start(1, 0, variables)], &[0, 0]);
+        }
+    }
+}
+
+/// Passes one connection on to `target`.
+fn forward(listener: TcpListener, target: (IpAddr, u16)) {
+    let (near, far) = (listener.accept().unwrap().0, TcpStream::connect(target).unwrap());
+    oxccl_tests::each([(&near, &far), (&far, &near)], |(mut from, mut to)| {
+        let _ = std::io::copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Write);
+    });
+}
+
+#[test]
+fn the_master_may_be_behind_a_service_s_address() {
+    serve();
+    let hosts = Hosts::new(3);
+    // The third host owns that address, and forwards the master's port alone.
+    let (service, real) = (Hosts::address(2), (Hosts::address(0), Job::PORT));
+    let _forwarder =
+        hosts.enter(2, move || forward(TcpListener::bind((service, Job::PORT)).unwrap(), real));
+    let (group, service) = (Group::new(&hosts, Way::Address, 3), service.to_string());
+    let start = |rank: usize| group.start(rank, rank / 2, &[(env::MASTER_ADDR, &service)]);
+    let first = start(0);
+    eventually(|| {
+        Some(hosts.command(0, "ss").arg("-Hltn").output().unwrap().stdout)
+            .filter(|all| !all.is_empty())
+    });
+    let found = listeners([first, start(1), start(2)], &[0, 0, 1]);
+    assert_eq!(found.map(|at| at.ip().to_string()), [USUAL[0], USUAL[0], USUAL[1]]);
+}
+
+#[test]
+fn gloos_interface_counts_when_ours_is_unset() {
+    act();
+    let script = "ip address add 198.19.0.$n/24 dev eth0 label eth0:fast";
+    let gloo = ("GLOO_SOCKET_IFNAME", "eth0:fast");
+    run(script, [&[gloo], &[gloo, ("HCCL_SOCKET_IFNAME", "=eth0")]], ["198.19.0.1", "198.18.0.2"]);
+}
+
+#[test]
+fn listeners_stay_within_the_port_range() {
+    serve();
+    let hosts = Hosts::new(2);
+    // A firewall that passes only the range, which has the master's port and two more.
+    let rules = "for side in sport dport; do ip rule add pref 10 ipproto tcp $side 29499-29501 lookup main; done
+        ip rule add pref 12 ipproto tcp blackhole";
+    (0..2).for_each(|host| hosts.shell(host, rules));
+    let range = [("HCCL_HOST_SOCKET_PORT_RANGE", "29499, 29500-29501")];
+    for way in [Way::Address, Way::Store, Way::Invitation] {
+        let group = Group::new(&hosts, way, 4);
+        let ranks = [0, 1, 2, 3].map(|rank| group.start(rank, rank / 2, &range));
+        let ports = listeners(ranks, &[0, 0, 1, 1]).map(|at| at.port());
+        assert!(ports.iter().all(|port| (29499..=29501).contains(port)), "{ports:?}");
+        assert!(way != Way::Address || !ports.contains(&Job::PORT), "{ports:?}");
+    }
+    let group = Group::new(&hosts, Way::Address, 4);
+    for rank in [0, 1, 2, 3].map(|rank| group.start(rank, rank / 3, &range)) {
+        rank.expect_error(ErrorKind::System, &["no port of HCCL_HOST_SOCKET_PORT_RANGE is free"]);
+    }
 }

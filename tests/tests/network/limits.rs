@@ -5,6 +5,7 @@ use oxccl_tests::{Hosts, Job, config};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
+use crate::rank::{Group, Way, serve};
 use crate::{check_sum, expect, tcp};
 
 /// Shows `members` a made-up cgroup with one `file`, above their own. No real cgroup is touched.
@@ -56,4 +57,23 @@ fn a_file_size_limit_gives_an_error_and_no_signal() {
         check_sum(&mut config().from_env().unwrap(), 0);
     });
     Job::here(1, |_, _| ()).expect_success([0]);
+}
+
+#[test]
+fn cpu_quotas_are_seen_however_ranks_share_them() {
+    serve();
+    let shares = |hosts: &Hosts, wrapper: &[&str]| {
+        let group = Group::new(hosts, Way::Address, 2);
+        let ranks = [0, 1].map(|rank| group.start_in(wrapper, rank, rank, &[]));
+        ranks.map(|rank| rank.expect_joined(&[0, 1])["core_share"].as_f64().unwrap())
+    };
+    // Bound to one core, a rank has no more cores than the quota that it shares.
+    let hosts = Hosts::new(2);
+    let _shared = cgroup(&hosts, &[0, 1], "cpu.max", "100000 100000\n");
+    let core = rustix::thread::sched_getcpu().to_string();
+    assert_eq!(shares(&hosts, &["taskset", "--cpu-list", &core]), [0.5; 2]);
+
+    let hosts = Hosts::new(2);
+    let _own = [0, 1].map(|host| cgroup(&hosts, &[host], "cpu.max", "75000 100000\n"));
+    assert_eq!(shares(&hosts, &[]), [0.75; 2]);
 }

@@ -1,10 +1,14 @@
 //! Ranks on several hosts: real ones made of namespaces, and pretended ones on loopback.
 
 mod addresses;
+mod admission;
+mod containers;
 mod failures;
+mod joining;
 mod limits;
-mod meeting;
 mod operations;
+mod rank;
+mod retries;
 mod strangers;
 
 use std::net::SocketAddr;

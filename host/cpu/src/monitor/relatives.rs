@@ -25,7 +25,7 @@ pub(crate) struct Lineage {
     /// By rank: its number in that job, which is what a station goes by.
     pub members: Vec<Rank>,
     /// By rank: the endpoint of its process.
-    processes: Vec<Uuid>,
+    pub processes: Vec<Uuid>,
 }
 
 impl Lineage {

@@ -1,9 +1,14 @@
-//! Which of its host's addresses a rank uses.
+//! Which of its host's addresses and ports a rank uses, and which hosts it admits.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use oxccl_shared::Rank;
+
+use super::connection::is_shortage;
 
 /// How a rank uses the network.
 #[derive(Clone, Default)]
@@ -14,10 +19,16 @@ pub struct Network {
     pub interfaces: Option<Interfaces>,
     /// Whether an interface's IPv6 address goes before its IPv4 address.
     pub prefers_ipv6: bool,
-    /// What a rank must know to join.
+    /// The ports at which it may listen, if not any.
+    pub ports: Option<Ports>,
+    /// The only other hosts that may join, if not any.
+    pub whitelist: Option<Arc<BTreeSet<IpAddr>>>,
+    /// What a rank must know to join. If it is empty, that is the user's key file.
     pub secret: String,
     /// What tells this job from others that are given the same port. It is no secret.
     pub job: String,
+    /// Each launcher that started the job, and what it calls the job.
+    pub launchers: Vec<(&'static str, String)>,
     /// Cuts the ranks into runs of these lengths, over and over, that share no memory.
     pub pretend_hosts: Vec<u32>,
 }
@@ -28,16 +39,23 @@ pub struct Interfaces {
     names: Vec<String>,
     is_exact: bool,
     is_excluding: bool,
+    /// The variable that gave it, for errors.
+    source: &'static str,
 }
 
 impl Interfaces {
     /// Reads `[^][=]name[,name...]`: prefixes, or with `=` whole names, or with `^` all but those.
-    pub fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str, source: &'static str) -> Option<Self> {
         let strip = |text, flag| str::strip_prefix(text, flag).map_or((false, text), |t| (true, t));
         let (is_excluding, text) = strip(text, '^');
         let (is_exact, text) = strip(text, '=');
         let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
-        names.iter().all(|name| !name.is_empty()).then_some(Self { names, is_exact, is_excluding })
+        names.iter().all(|name| !name.is_empty()).then_some(Self {
+            names,
+            is_exact,
+            is_excluding,
+            source,
+        })
     }
 
     /// Whether `interface` is chosen, and if so how early.
@@ -51,9 +69,48 @@ impl Interfaces {
     }
 }
 
+/// A choice of ports.
+#[derive(Clone, Debug)]
+pub struct Ports(Vec<RangeInclusive<u16>>);
+
+impl Ports {
+    /// Reads ports and ranges `a-b` from 1 up, joined by commas and not overlapping.
+    pub fn parse(text: &str) -> Option<Self> {
+        let port = |text: &str| {
+            let text = Some(text.trim()).filter(|text| !text.starts_with('+'))?;
+            text.parse().ok().filter(|&port: &u16| port > 0)
+        };
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            Some(port(first)?..=port(last)?).filter(|range| !range.is_empty())
+        };
+        let mut ranges = text.split(',').map(range).collect::<Option<Vec<_>>>()?;
+        ranges.sort_by_key(|range| *range.start());
+        ranges.is_sorted_by(|low, high| low.end() < high.start()).then_some(Self(ranges))
+    }
+
+    /// From the lowest up. There is at least one.
+    pub fn iter(&self) -> impl Iterator<Item = u16> {
+        self.0.iter().cloned().flatten()
+    }
+}
+
 impl Network {
+    /// Whether a rank at `address` may join. Those of this host always may.
+    pub(crate) fn admits(&self, address: IpAddr) -> bool {
+        let is_listed = |list: &Arc<BTreeSet<IpAddr>>| list.contains(&address);
+        let is_here =
+            || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|one| one.ip() == address));
+        self.whitelist.as_ref().is_none_or(is_listed) || address.is_loopback() || is_here()
+    }
+
+    /// Whether the user has chosen to stay on this host.
+    pub(crate) fn is_kept_to_loopback(&self) -> bool {
+        matches!(self.chosen_address(), Ok(Some(address)) if address.is_loopback())
+    }
+
     /// The address that the user chose, if any.
-    pub(super) fn chosen_address(&self) -> io::Result<Option<IpAddr>> {
+    pub(crate) fn chosen_address(&self) -> io::Result<Option<IpAddr>> {
         match &self.interfaces {
             Some(interfaces) if self.local_address.is_none() => {
                 self.best(Some(interfaces)).map(Some)
@@ -81,7 +138,7 @@ impl Network {
             socket.connect(target).and_then(|()| socket.local_addr())
         };
         match targets.iter().find_map(|target| route(target).ok()) {
-            Some(source) if !is_own_name(landmark, &targets) => Ok(source.ip()),
+            Some(source) if !is_private_name(landmark, &targets) => Ok(source.ip()),
             _ => self.best(None),
         }
     }
@@ -99,15 +156,15 @@ impl Network {
         });
         let missing = || {
             io::Error::other(match among {
-                Some(_) => "no interface with an address matches HCCL_SOCKET_IFNAME",
-                None => "no interface has an address",
+                Some(among) => format!("no interface with an address matches {}", among.source),
+                None => "no interface has an address".into(),
             })
         };
         ranked.min().map(|(.., address)| address).ok_or_else(missing)
     }
 
     /// The number of the run that `rank` is in.
-    pub(super) fn pretend_host(&self, rank: Rank) -> u32 {
+    pub(crate) fn pretend_host(&self, rank: Rank) -> u32 {
         let lengths = self.pretend_hosts.iter().filter(|&&length| length > 0).cycle();
         let ends = lengths.scan(0, |end: &mut u32, &length| {
             *end = end.saturating_add(length);
@@ -127,7 +184,7 @@ impl std::fmt::Debug for Network {
 }
 
 /// The addresses of a host name, or of a literal with or without brackets.
-pub(super) fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub(crate) fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let mut addresses = Vec::new();
     for address in (unbracketed(host), port).to_socket_addrs()? {
         if !addresses.contains(&address) {
@@ -141,17 +198,21 @@ fn unbracketed(host: &str) -> &str {
     host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
 }
 
-/// Whether `host` names this host for others, though here it is only loopback. Debian maps a
-/// host's own name to 127.0.1.1.
-pub(super) fn is_own_name(host: &str, addresses: &[SocketAddr]) -> bool {
-    let means_loopback = unbracketed(host).parse::<IpAddr>().is_ok() || host.contains("localhost");
-    !means_loopback && addresses.iter().all(|address| address.ip().is_loopback())
+/// Whether `host` means this host only here, so that other hosts must have been told something
+/// else: `localhost`, 0.0.0.0, or a name that is only loopback, as Debian maps a host's own.
+/// A loopback address in figures is a choice to stay on this host.
+pub(crate) fn is_private_name(host: &str, addresses: &[SocketAddr]) -> bool {
+    match unbracketed(host).parse::<IpAddr>() {
+        Ok(literal) => literal.is_unspecified(),
+        Err(_) => addresses.iter().all(|address| address.ip().is_loopback()),
+    }
 }
 
-/// Whether a connection from `address` may come from this host.
-pub(super) fn is_local(address: IpAddr) -> bool {
-    address.is_loopback()
-        || if_addrs::get_if_addrs().map_or(true, |all| all.iter().any(|one| one.ip() == address))
+/// Whether this host can listen at `address`.
+pub(crate) fn is_own(mut address: SocketAddr) -> bool {
+    address.set_port(0);
+    // A shortage says nothing of the address, and is met again by whoever listens.
+    UdpSocket::bind(address).map_or_else(|error| is_shortage(&error), |_| true)
 }
 
 #[cfg(test)]
@@ -160,13 +221,23 @@ mod tests {
 
     #[test]
     fn interfaces_match_by_prefix_name_or_exclusion() {
-        let places =
-            |text| ["eth0", "eth10", "lo"].map(|name| Interfaces::parse(text).unwrap().place(name));
+        let places = |text| {
+            ["eth0", "eth10", "lo"].map(|name| Interfaces::parse(text, "").unwrap().place(name))
+        };
         assert_eq!(places("lo,eth"), [Some(1), Some(1), Some(0)]);
         assert_eq!(places("=eth1,eth0"), [Some(1), None, None]);
         assert_eq!(places("^eth1"), [Some(0), None, Some(0)]);
         assert_eq!(places("^=eth1,lo"), [Some(0), Some(0), None]);
-        assert!(["", "^", "=", "a,,b"].iter().all(|text| Interfaces::parse(text).is_none()));
+        assert!(["", "^", "=", "a,,b"].iter().all(|text| Interfaces::parse(text, "").is_none()));
+    }
+
+    #[test]
+    fn ports_are_listed_in_order_or_refused() {
+        let ports = |text| Ports::parse(text).map(|ports| ports.iter().collect::<Vec<_>>());
+        assert_eq!(ports("65535, 7 - 9,3"), Some(vec![3, 7, 8, 9, 65535]));
+        for text in ["", "0", "65536", "+5", "9-7", "1-5,5", "1,,2", "1-2-3"] {
+            assert_eq!(ports(text), None, "{text}");
+        }
     }
 
     #[test]

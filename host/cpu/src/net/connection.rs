@@ -59,6 +59,12 @@ pub(crate) fn wait(sockets: &mut [PollFd<'_>], patience: Duration) {
     let _ = poll(sockets, Timespec::try_from(patience).ok().as_ref());
 }
 
+/// The bytes that carry `message`.
+pub(crate) fn frame(message: &impl Serialize) -> Vec<u8> {
+    let body = postcard::to_allocvec(message).expect("messages have no unknown lengths");
+    [&(body.len() as u32).to_le_bytes(), &body[..]].concat()
+}
+
 #[derive(Debug)]
 pub(crate) struct Connection {
     socket: Descriptor,
@@ -107,8 +113,7 @@ impl Connection {
     }
 
     pub fn send(&mut self, message: &impl Serialize) {
-        let body = postcard::to_allocvec(message).expect("messages have no unknown lengths");
-        self.write(&(body.len() as u32).to_le_bytes(), &body);
+        self.write(&[], &frame(message));
     }
 
     /// Sends `head` and `body` as they are.

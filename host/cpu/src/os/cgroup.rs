@@ -1,13 +1,49 @@
 //! The limits that control groups, of version 1 or 2, put on this process.
 
+use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// The most quotas that are reported for one process.
+const MAX_QUOTAS: usize = 16;
 
 /// An allocation of this size reads the memory limit anew.
 const LARGE_BYTES: u64 = 16 << 20;
+
+/// A cap on the processor time of all processes in one cgroup.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(crate) struct Quota {
+    /// The same from every cgroup namespace, and different for each cgroup of each machine.
+    pub cgroup: Uuid,
+    pub cores: f64,
+}
+
+/// The quotas of this process's cgroup and of those above it.
+pub(crate) fn cpu_quotas() -> Vec<Quota> {
+    let quota = |folder: PathBuf| {
+        let (cores, file) = (quota_in(&folder)?, folder.metadata().ok()?);
+        let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
+        let name = format!("{boot}/{}/{}", file.dev(), file.ino());
+        Some(Quota { cgroup: Uuid::new_v5(&Uuid::nil(), name.as_bytes()), cores })
+    };
+    folders("cpu").unwrap_or_default().into_iter().filter_map(quota).take(MAX_QUOTAS).collect()
+}
+
+/// The cores that a rank has under the tightest quota, given each rank's quotas. The ranks in a
+/// cgroup share its quota evenly.
+pub(crate) fn quota_share<'a>(ranks: impl Iterator<Item = &'a [Quota]>) -> f64 {
+    let mut cgroups = HashMap::new();
+    for quota in ranks.flatten() {
+        cgroups.entry(quota.cgroup).or_insert((quota.cores, 0.0)).1 += 1.0;
+    }
+    cgroups.into_values().map(|(cores, ranks)| cores / ranks).fold(f64::MAX, f64::min)
+}
 
 /// Fails unless this process's cgroups could hold `bytes` more than are `in_use`, with their share
 /// of the system's `swap`. The system would let them be mapped, and kill whoever touched them.
@@ -51,6 +87,13 @@ fn number(folder: &Path, file: &str, index: usize) -> Option<u64> {
     std::fs::read_to_string(folder.join(file)).ok()?.split_whitespace().nth(index)?.parse().ok()
 }
 
+fn quota_in(folder: &Path) -> Option<f64> {
+    let second = || Some((number(folder, "cpu.max", 0)?, number(folder, "cpu.max", 1)?));
+    let first =
+        || Some((number(folder, "cpu.cfs_quota_us", 0)?, number(folder, "cpu.cfs_period_us", 0)?));
+    second().or_else(first).map(|(quota, period)| quota as f64 / period as f64)
+}
+
 fn limit_in(folder: &Path, swap: u64) -> Option<u64> {
     let read = |file| number(folder, file, 0);
     match read("memory.max") {
@@ -74,6 +117,18 @@ mod tests {
             .iter()
             .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         folder
+    }
+
+    #[test]
+    fn quotas_of_both_versions() {
+        let quota = |files| quota_in(cgroup(files).path());
+        assert_eq!(quota(&[("cpu.max", "150000 100000\n")]), Some(1.5));
+        assert_eq!(quota(&[("cpu.max", "max 100000\n")]), None);
+        assert_eq!(
+            quota(&[("cpu.cfs_quota_us", "500\n"), ("cpu.cfs_period_us", "1000\n")]),
+            Some(0.5)
+        );
+        assert_eq!(quota(&[("cpu.cfs_quota_us", "-1\n"), ("cpu.cfs_period_us", "1000\n")]), None);
     }
 
     #[test]

@@ -82,6 +82,17 @@ pub(super) fn receive(
     Ok(Received { bytes, is_own_user, sender, file })
 }
 
+/// Whether the next unread bytes of a Unix connection come from this user. `None` if none have
+/// come. Each end sets `SO_PASSCRED` before it reads or writes.
+pub(crate) fn is_from_own_user(connection: impl AsFd) -> io::Result<Option<bool>> {
+    match receive(connection, &mut [0], RecvFlags::PEEK) {
+        // That includes the connection's end, which the next read reports.
+        Ok(peeked) => Ok(Some(peeked.bytes > 0 && peeked.is_own_user)),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
 fn is_own(sender: libc::ucred) -> bool {
     let maps_every_user = || match std::fs::read_to_string("/proc/self/uid_map") {
         Ok(map) => map.split_whitespace().eq(["0", "0", "4294967295"]),

@@ -77,13 +77,3 @@ pub(crate) fn take_over<T>(
         }
     }
 }
-
-/// The id of the process at the other end of `socket`, if that number is an open Unix socket.
-pub fn peer_process(socket: RawFd) -> Option<i32> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (place, mut bytes) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: the option is written within `bytes`. Any other descriptor only gives an error.
-    let status =
-        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut bytes) };
-    (status == 0 && peer.pid > 0).then_some(peer.pid)
-}

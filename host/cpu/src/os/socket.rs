@@ -79,14 +79,19 @@ impl Server {
         Ok(Self(socket))
     }
 
-    /// As [`bind`](Self::bind), but no child keeps the name taken for long. It waits up to
-    /// `patience` for one that does.
-    pub fn bind_here(id: Uuid, patience: Duration) -> io::Result<Server<Descriptor>> {
+    /// As [`bind`](Self::bind), but a forked child does not keep the socket.
+    pub fn bind_private(id: Uuid) -> io::Result<Server<Descriptor>> {
         let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
-        let bind = || Descriptor::new(|| Self::bind(id).map(|server| server.0).map_err(errno));
+        let socket = Descriptor::new(|| Self::bind(id).map(|server| server.0).map_err(errno))?;
+        Ok(Server(socket.into_server()))
+    }
+
+    /// As [`bind_private`](Self::bind_private), for a name that may have been in use. It waits up
+    /// to `patience` for a child that is just starting, and still has a copy of the old socket.
+    pub fn bind_here(id: Uuid, patience: Duration) -> io::Result<Server<Descriptor>> {
         let knock = || Ok(net::sendto(socket()?, &[], AT_ONCE, &address(id)?));
         let is_shut = || matches!(knock(), io::Result::Ok(Err(Errno::PIPE | Errno::CONNREFUSED)));
-        take_over(patience, bind, is_shut).map(|socket| Server(socket.into_server()))
+        take_over(patience, || Self::bind_private(id), is_shut)
     }
 }
 

@@ -32,8 +32,6 @@ pub(crate) struct Board {
     failed_at: sync::AtomicU64,
     /// The cores that any rank may run on.
     cpus: Apart<[AtomicU64; CPU_WORDS]>,
-    /// The tightest CPU quota of any rank, as its distance below `u32::MAX`.
-    quota: AtomicU32,
     id: [AtomicU64; 2],
     is_fault_claimed: sync::AtomicU32,
     is_fault_published: sync::AtomicU32,
@@ -101,18 +99,12 @@ impl Board {
         for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
             self.cpus.0[cpu / 64].fetch_or(1 << (cpu % 64), Relaxed);
         }
-        // This is the affinity's count, unless a cgroup's quota is lower.
-        if let Ok(usable) = std::thread::available_parallelism()
-            && usable.get() < allowed.count() as usize
-        {
-            self.quota.fetch_max(u32::MAX - usable.get() as u32, Relaxed);
-        }
     }
 
     /// The cores that the ranks have between them. Launchers often bind each rank to one.
     pub fn cores(&self) -> u32 {
         let allowed: u32 = self.cpus.0.iter().map(|word| word.load(Relaxed).count_ones()).sum();
-        allowed.min(u32::MAX - self.quota.load(Relaxed)).max(1)
+        allowed.max(1)
     }
 }
 

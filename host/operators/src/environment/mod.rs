@@ -99,7 +99,7 @@ impl Environment {
     }
 }
 
-/// The file matters only when the whitelist is on. With no TCP peers to admit, it is not read.
+/// The file matters only when the whitelist is on. It is read when a rank joins.
 fn check_whitelist(
     variables: &Variables<impl Fn(&str) -> Option<String>>,
 ) -> Result<(), BadVariable> {

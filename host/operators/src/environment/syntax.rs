@@ -4,13 +4,15 @@ use std::net::IpAddr;
 
 use oxccl::settings::number;
 
+use oxccl::{Interfaces, Ports};
+
 /// A variable's name, what it may be, and the test of that.
 type Rule = (&'static str, &'static str, fn(&str) -> bool);
 
-/// The variables that have no effect here.
+/// The variables that are only checked here. A join reads those of the network for itself.
 pub(super) const CHECKED_ONLY: [Rule; 6] = [
     ("HCCL_IF_IP", "one IPv4 or IPv6 address", |text| text.parse::<IpAddr>().is_ok()),
-    ("HCCL_SOCKET_IFNAME", "[^][=]name[,name...]", is_interface_list),
+    ("HCCL_SOCKET_IFNAME", "[^][=]name[,name...]", |text| Interfaces::parse(text, "").is_some()),
     ("HCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", |text| matches!(text, "AF_INET" | "AF_INET6")),
     ("HCCL_IF_BASE_PORT", "a port from 1024 to 65504, the first of 32", |text| {
         number(text, 1024..=65504).is_some()
@@ -18,7 +20,7 @@ pub(super) const CHECKED_ONLY: [Rule; 6] = [
     (
         "HCCL_HOST_SOCKET_PORT_RANGE",
         "auto, or ports and ranges a-b in 1 to 65535, joined by commas and not overlapping",
-        is_port_list,
+        |text| text == "auto" || Ports::parse(text).is_some(),
     ),
     (
         "HCCL_DFS_CONFIG",
@@ -37,25 +39,6 @@ pub(super) fn expansion_mode(text: &str) -> Option<u32> {
         "CCU_SCHED" => 5,
         _ => return None,
     })
-}
-
-fn is_interface_list(text: &str) -> bool {
-    let text = text.strip_prefix('^').unwrap_or(text);
-    let names = text.strip_prefix('=').unwrap_or(text);
-    names.split(',').all(|name| !name.trim().is_empty())
-}
-
-fn is_port_list(text: &str) -> bool {
-    let port = |text: &str| number(text.trim(), 1..=65535);
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        port(first).zip(port(last)).filter(|(first, last)| first <= last)
-    };
-    text == "auto"
-        || text.split(',').map(range).collect::<Option<Vec<_>>>().is_some_and(|mut ranges| {
-            ranges.sort_unstable();
-            ranges.windows(2).all(|pair| pair[0].1 < pair[1].0)
-        })
 }
 
 fn is_diagnosis_list(text: &str) -> bool {

@@ -1,7 +1,7 @@
-//! Measures what the comparison with MPI does not, over TCP: start-up, a slow link, idling, and how
-//! soon a death is reported. Each rank is a copy of this program.
+//! Measures what the comparison with MPI does not, over TCP: start-up and its growth, a slow link,
+//! idling, and how soon a death is reported. Each rank is a copy of this program.
 //!
-//! usage: network [start | link | idle | death | rounds]...
+//! usage: network [start | growth | link | idle | death | rounds]...
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ fn main() -> Result<()> {
     if env::is_launched() {
         let world = &mut Communicator::from_env()?;
         return match tasks[0].as_str() {
+            "growth" => Ok(()),
             "link" => link(world),
             "idle" => idle(world),
             "death" => death(world),
@@ -27,11 +28,12 @@ fn main() -> Result<()> {
         };
     }
     if tasks.is_empty() {
-        tasks = ["start", "link", "idle", "death", "rounds"].map(String::from).into();
+        tasks = ["start", "growth", "link", "idle", "death", "rounds"].map(String::from).into();
     }
     for task in &tasks {
         match task.as_str() {
             "start" => start(),
+            "growth" => growth(),
             "link" => [&[1, 1][..], &[2, 2], &[1, 1, 1, 1]].into_iter().for_each(shaped),
             "rounds" => {
                 [2, 4, 8, 16, 32, 64].into_iter().for_each(|size| _ = on_loopback(size, 1, task))
@@ -75,6 +77,22 @@ fn start() {
             "64 processes, {ranks_a_host} a host, start, join, pass a barrier and exit: median {:.0?}, worst {:.0?}",
             times[2], times[4]
         );
+    }
+}
+
+/// The processor time of whole jobs, which should double with their size.
+fn growth() {
+    let spent = || {
+        let own = procfs::process::Process::myself().and_then(|own| own.stat()).unwrap();
+        (own.cutime + own.cstime) as f64 / procfs::ticks_per_second() as f64
+    };
+    for (ranks_a_host, size) in
+        [512, 8].into_iter().flat_map(|n| [128, 256, 512].map(|size| (n, size)))
+    {
+        let before = spent();
+        on_loopback(size, ranks_a_host, "growth");
+        let (seconds, hosts) = (spent() - before, size.div_ceil(ranks_a_host));
+        println!("{size} processes on {hosts} hosts start, join and exit: {seconds:.2} s of CPU");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Meetings at a port that the system picks, which the other ranks are then told.
+//! Masters at a port that the system picks, which the other ranks are then told.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,18 +6,22 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::guest::Setback;
+use super::client::Setback;
+use super::listeners::Listeners;
 use super::torch::TorchStore;
-use super::{Guest, Master, Venue};
+use super::{Address, Client, Master};
+use crate::net::address::resolve;
 use crate::{Fault, Membership};
 
-const MAGIC: &[u8] = b"oxccl/2\0";
+const MAGIC: &[u8] = b"oxccl/3\0";
 
 /// Where a master listens, and the random pass that it asks for. Whoever has it can join.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Invitation {
     pub(super) address: SocketAddr,
     pub(super) pass: Uuid,
+    /// Whether it listens at that port of every address, and not only at that one.
+    pub(super) is_everywhere: bool,
 }
 
 impl Invitation {
@@ -58,30 +62,44 @@ pub trait Store {
     }
 }
 
-impl Guest<'_> {
-    /// Joins the ranks that meet through `key` of `store`.
+impl Client<'_> {
+    /// Joins the ranks that find each other through `key` of `store`.
     pub fn join_store(&self, store: &dyn Store, key: &str) -> Result<Membership, Box<Fault>> {
+        let host = store.host();
+        let enter = |invitation: &Invitation| {
+            let address = Address::Invitation(invitation);
+            let mut sockets = address.sockets().map_err(Setback::Absent)?;
+            // The master is on the store's host, so the way to the store is the best guess.
+            if let Some(host) = host.as_deref().filter(|_| invitation.is_everywhere) {
+                let routes = resolve(host, invitation.address.port()).unwrap_or_default();
+                let is_new =
+                    |at: &SocketAddr| !at.ip().is_unspecified() && *at != invitation.address;
+                sockets.tcp.splice(..0, routes.into_iter().filter(is_new));
+            }
+            self.enter(address, &sockets, self.rank == 0)
+        };
         if self.rank == 0 {
-            let (master, invitation) =
-                Master::invite(store.host().as_deref(), self.network, self.timeout)
-                    .map_err(|error| self.system("listen for the other ranks", error))?;
-            store
-                .set(key, &invitation.to_bytes())
-                .map_err(|e| self.system("write to the store", e))?;
-            return self.attend(Some(master), || self.enter(Venue::Invitation(&invitation), true));
+            let open = |(listeners, invitation)| {
+                let (address, timeout) = (Address::Invitation(&invitation), self.deadline.timeout);
+                Master::open(listeners, self.network, address, timeout).map(|one| (one, invitation))
+            };
+            let (master, invitation) = (Listeners::invite(host.as_deref(), self.network)
+                .and_then(open))
+            .map_err(|error| self.system("listen for the other ranks", error))?;
+            let entered = (store.set(key, &invitation.to_bytes()))
+                .map_err(|error| self.system("write to the store", error))
+                .and_then(|()| self.retry(None, || enter(&invitation)));
+            return self.finish(Some(master), entered);
         }
         // It is read anew for each try, since it may be left from an earlier run of the job.
-        self.attend(None, || {
+        let entered = self.retry(None, || {
             let value =
                 store.get(key).map_err(|e| Setback::Fatal(self.system("read the store", e)))?;
-            let unset = || {
-                Setback::Absent(io::Error::other(format!(
-                    "rank 0 has not set {key:?} in the store"
-                )))
-            };
-            let invitation = value.as_deref().and_then(Invitation::from_bytes).ok_or_else(unset)?;
-            self.enter(Venue::Invitation(&invitation), false)
-        })
+            let unset = || io::Error::other(format!("rank 0 has not set {key:?} in the store"));
+            let invitation = value.as_deref().and_then(Invitation::from_bytes);
+            enter(&invitation.ok_or_else(|| Setback::Absent(unset()))?)
+        });
+        self.finish(None, entered)
     }
 
     /// As [`join_store`](Self::join_store), through the store that `torchrun` keeps at an address.
@@ -91,7 +109,7 @@ impl Guest<'_> {
         port: u16,
         key: &str,
     ) -> Result<Membership, Box<Fault>> {
-        let store = TorchStore::connect(host, port, self.timeout).map_err(|error| {
+        let store = TorchStore::connect(host, port, self.deadline.timeout).map_err(|error| {
             self.system(&format!("reach torchrun at {host} port {port}"), error)
         })?;
         self.join_store(&store, key)

@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::Store;
+use super::deadline::wait_for;
 use crate::net::address;
 use crate::net::connection::Connection;
 
@@ -50,7 +51,9 @@ impl TorchStore {
     }
 
     fn answer(&self, bytes: usize) -> io::Result<Vec<u8>> {
-        self.connection.borrow_mut().await_with(self.timeout, |connection| connection.take(bytes))
+        wait_for(&mut self.connection.borrow_mut(), self.timeout, |connection| {
+            connection.take(bytes)
+        })
     }
 
     fn has(&self, key: &str) -> io::Result<bool> {

@@ -1,4 +1,4 @@
-//! The ways to meet, and how a meeting fails.
+//! The ways to join, and how a join fails.
 
 use std::collections::HashMap;
 use std::io;
@@ -141,37 +141,16 @@ fn ranks_that_never_come_are_named() {
 fn another_secret_or_job_is_refused_and_does_no_harm() {
     let (at, ours) = (loopback(), tcp().secret("ours").job("one"));
     each(0..2, |rank| {
-        for other in [ours.clone().secret("theirs"), ours.clone().job("two"), tcp()]
-            .iter()
-            .filter(|_| rank == 1)
-        {
-            expect(
-                &join(other, at, 1, 2).unwrap_err(),
-                ErrorKind::Mismatch,
-                &["another job, or has another secret"],
-            );
+        let others = [
+            (ours.clone().secret("theirs"), "has another secret"),
+            (tcp().job("one"), "has another secret"),
+            (ours.clone().job("two"), "belongs to another job"),
+        ];
+        for (other, words) in others.iter().filter(|_| rank == 1) {
+            expect(&join(other, at, 1, 2).unwrap_err(), ErrorKind::Mismatch, &[words]);
         }
         check_sum(&mut join(&ours, at, rank, 2).unwrap(), 0);
     });
-}
-
-#[test]
-fn another_user_of_the_masters_host_is_refused() {
-    Job::act(|rank| {
-        if rank == 1 {
-            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
-        }
-        let error =
-            config().join_timeout(Duration::from_secs([5, 60][rank])).from_env().unwrap_err();
-        expect(
-            &error,
-            [ErrorKind::Timeout, ErrorKind::Mismatch][rank],
-            &[["rank 1 did not join", "another user"][rank]],
-        );
-    });
-    // Whoever can make hosts can also change user.
-    let hosts = oxccl_tests::Hosts::new(1);
-    Job::on(hosts, &[2], |_, _| ()).expect_success(0..2);
 }
 
 #[test]

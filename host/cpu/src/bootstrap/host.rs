@@ -1,0 +1,102 @@
+//! How the ranks of one host come to share a segment. One of them, the *leader*, makes it, and
+//! hands its file to any process of the same user that asks for it by name.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::time::Duration;
+
+use oxccl_shared::Rank;
+use uuid::Uuid;
+
+use super::deadline::SLICE;
+use super::duplicate;
+use crate::Fault;
+use crate::os::{Descriptor, Query, Server};
+use crate::shm::Segment;
+
+pub(super) struct Leader {
+    server: Server<Descriptor>,
+    file: OwnedFd,
+}
+
+impl Leader {
+    /// Makes the segment of `size` ranks that `server` hands out.
+    pub fn new(
+        server: Server<Descriptor>,
+        rank: Rank,
+        size: u32,
+    ) -> Result<(Segment, Self), Box<Fault>> {
+        let (segment, file) =
+            Segment::create(size).map_err(|e| Fault::system(rank, "create shared memory", e))?;
+        segment.board().draw_id();
+        Ok((segment, Self { server, file }))
+    }
+
+    /// Answers a request, if one comes within `patience`, and says whether one did.
+    pub fn serve(&self, patience: Duration) -> bool {
+        let request = self.server.accept(Some(patience));
+        request.map(|request| self.server.answer(&request, self.file.as_fd())).is_some()
+    }
+}
+
+impl AsFd for Leader {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.server.0.as_fd()
+    }
+}
+
+/// Gets the segment of the ranks that give the same `id` and can share memory with this one: those
+/// of its user and network namespace. The first of them to bind a name is their leader, so no rank
+/// has to probe the others. `check` is called now and then, and may end the wait.
+pub(super) fn elect(
+    id: Uuid,
+    rank: Rank,
+    size: u32,
+    mut check: impl FnMut() -> Result<(), Box<Fault>>,
+) -> Result<(Segment, Option<Leader>), Box<Fault>> {
+    let system = |error: io::Error| Fault::system(rank, "get its host's shared memory", error);
+    // Each user of the host takes the first name that no other has.
+    let mut name = Uuid::new_v5(&id, &[]);
+    let mut query = None;
+    loop {
+        match Server::bind_private(name) {
+            Ok(server) => {
+                return Leader::new(server, rank, size).map(|(segment, one)| (segment, Some(one)));
+            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            Err(error) => return Err(system(error)),
+        }
+        let mut asking = query.take().map_or_else(|| Query::new(name, rank), Ok).map_err(system)?;
+        match asking.poll(SLICE) {
+            Ok(Some(file)) => return Ok((Segment::open(file).map_err(system)?, None)),
+            Ok(None) => query = Some(asking),
+            // It is derived from the secret `id`, so that no outsider can take it first.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                name = Uuid::new_v5(&id, name.as_bytes());
+            }
+            Err(error) => return Err(system(error)),
+        }
+        check()?;
+    }
+}
+
+/// Takes the place of `rank` in `segment`, for the process `endpoint`.
+pub(super) fn claim(
+    segment: &Segment,
+    rank: Rank,
+    size: u32,
+    endpoint: Uuid,
+) -> Result<(), Box<Fault>> {
+    if segment.size() != size {
+        let message = format!(
+            "ranks disagree about the size of the communicator: rank {rank} has {size}, another has {}",
+            segment.size()
+        );
+        return Err(Fault::new(crate::ErrorKind::Mismatch, rank, message));
+    }
+    segment.board().add_cores();
+    // Then some rank that goes on to count the cores sees those of all.
+    fence(SeqCst);
+    if segment.member(rank).claim(endpoint) { Ok(()) } else { Err(duplicate(rank)) }
+}

@@ -1,0 +1,333 @@
+//! The thread that takes a communicator's ranks through the rounds of the bootstrap.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use oxccl_shared::Rank;
+use oxccl_shared::limits::MAX_RANKS;
+use rustix::event::{PollFd, PollFlags};
+use uuid::Uuid;
+
+use super::admission::{Admission, Admitted, Event};
+use super::deadline::{Deadline, SLICE};
+use super::listeners::Listeners;
+use super::protocol::{
+    Attachment, CLIENT_BYTES, Directory, Entry, Failure, FromClient, FromMaster, Welcome,
+};
+use super::{Address, Invitation, LINGER, duplicate, interrupted};
+use crate::net::{Network, connection};
+use crate::{ErrorKind, Fault, os};
+
+/// A master at work. Dropping it leaves it so, until all have joined or their time is up.
+#[derive(Debug)]
+pub struct Master {
+    pub(super) thread: JoinHandle<Option<Box<Fault>>>,
+    /// Why its own rank has given up.
+    stop: Arc<OnceLock<Box<Fault>>>,
+}
+
+impl Master {
+    /// Starts one that belongs to no rank, on a free port. The first rank has `timeout` to come.
+    /// If the ranks run out of time, the first has as long again to make another try.
+    pub fn invite(network: &Network, timeout: Duration) -> io::Result<Invitation> {
+        let (listeners, invitation) = Listeners::invite(None, network)?;
+        let admission = Admission::new(listeners, network, Address::Invitation(&invitation))?;
+        Self::start(admission, timeout, true).map(|_| invitation)
+    }
+
+    /// Starts one for a rank of this process, which then calls [`finish`](Self::finish).
+    pub(super) fn open(
+        listeners: Listeners,
+        network: &Network,
+        address: Address<'_>,
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        Self::start(Admission::new(listeners, network, address)?, timeout, false)
+    }
+
+    fn start(admission: Admission, timeout: Duration, allows_retries: bool) -> io::Result<Self> {
+        let stop = Arc::default();
+        let rounds = Rounds {
+            admission,
+            members: Vec::new(),
+            answers: 0,
+            round: Round::Hello,
+            deadline: idle(timeout),
+            timeout,
+            stop: Arc::clone(&stop),
+        };
+        let thread = os::spawn("oxccl-master", move || rounds.run(allows_retries))?;
+        Ok(Self { thread, stop })
+    }
+
+    /// Waits until it has told every rank how the bootstrap ended, and has freed its port. It gives
+    /// up if its own rank has, with a `fault`. Returns its failure, if any.
+    pub(super) fn finish(self, fault: Option<&Fault>) -> Option<Box<Fault>> {
+        fault.inspect(|&fault| _ = self.stop.set(Box::new(fault.clone())));
+        self.thread.join().ok()?
+    }
+}
+
+/// However short the timeout, it is the first rank that says who has missed it.
+fn idle(timeout: Duration) -> Deadline {
+    Deadline::after(timeout.max(LINGER), timeout)
+}
+
+/// What the master waits for from every rank.
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    Hello,
+    Attached,
+    Listening,
+}
+
+struct Member {
+    client: Box<Admitted>,
+    deadline: Deadline,
+    /// The last round that it has answered.
+    round: Round,
+    attachment: Attachment,
+    address: Option<SocketAddr>,
+}
+
+struct Rounds {
+    admission: Admission,
+    /// By rank. It is empty while there are none, since the first brings the size.
+    members: Vec<Option<Member>>,
+    round: Round,
+    /// The members that have answered this round.
+    answers: usize,
+    /// The earliest of the members'.
+    deadline: Deadline,
+    timeout: Duration,
+    stop: Arc<OnceLock<Box<Fault>>>,
+}
+
+impl Rounds {
+    fn run(mut self, allows_retries: bool) -> Option<Box<Fault>> {
+        let fault = loop {
+            let fault = self.bootstrap().err()?;
+            let is_gathering = self.round == Round::Hello && !self.members.is_empty();
+            if !(allows_retries && is_gathering && fault.kind == ErrorKind::Timeout) {
+                break fault;
+            }
+            self.dismiss(&FromMaster::Failed(Failure::new(&fault)));
+        };
+        // It stays for the ranks still on their way. Its own rank waits for this, and is owed news
+        // of a death within a second.
+        let stay = match fault.kind {
+            ErrorKind::Mismatch => LINGER,
+            ErrorKind::PeerLost => LINGER / 2,
+            _ => Duration::ZERO,
+        };
+        if stay.is_zero() {
+            // Before any rank is told, so that one that tries again cannot find this master.
+            self.admission.close();
+        }
+        let is_withdrawn = self.round == Round::Hello && fault.kind == ErrorKind::Aborted;
+        let last = match is_withdrawn {
+            true => FromMaster::Closing,
+            false => FromMaster::Failed(Failure::new(&fault)),
+        };
+        self.dismiss(&last);
+        let stay = Deadline::new(stay);
+        while self.admission.is_open() && !stay.is_over() {
+            let Ok(events) = self.admission.poll(stay.left(), MAX_RANKS as usize) else { break };
+            for event in events {
+                if let Event::Admitted(mut client) = event {
+                    client.connection.send(&last);
+                }
+            }
+        }
+        self.admission.close();
+        Some(fault)
+    }
+
+    fn bootstrap(&mut self) -> Result<(), Box<Fault>> {
+        self.collect()?;
+        // Before any rank returns, so that the port is free for its next communicator.
+        self.admission.close();
+        let clients = || self.members.iter().flatten().map(|member| &member.client);
+        let master = clients().find(|one| one.hello.is_master).map_or(0, |one| one.hello.rank);
+        let reached = clients().filter_map(|one| connection::local_address(&one.connection));
+        let outside = reached.map(|at| at.ip().to_canonical()).find(|at| !at.is_loopback());
+        let token = Uuid::new_v4();
+        self.ask(Round::Attached, |client| {
+            FromMaster::Welcome(Welcome { proof: client.proof, token, master, outside })
+        })?;
+
+        let segments = || self.members.iter().flatten().map(|member| member.attachment.segment);
+        if segments().min() != segments().max() {
+            self.ask(Round::Listening, |_| FromMaster::Listen)?;
+        }
+        self.dismiss(&FromMaster::Directory(self.directory()));
+        Ok(())
+    }
+
+    fn directory(&self) -> Directory {
+        let members = || self.members.iter().flatten();
+        let mut hosts = HashMap::new();
+        for (rank, Member { attachment, .. }) in (0..).zip(members()) {
+            let (_, cores) = hosts.entry(attachment.segment).or_insert((rank, 1));
+            // The last rank to attach saw the cores of all.
+            *cores = attachment.cores.max(*cores);
+        }
+        let entry = |Member { client, attachment, address, .. }: &Member| {
+            let (host, cores) = hosts[&attachment.segment];
+            let (endpoint, source) = (client.hello.endpoint, client.source);
+            Entry { endpoint, host, cores, address: *address, source }
+        };
+        let quota_share = os::quota_share(members().map(|member| &member.attachment.quotas[..]));
+        Directory { entries: members().map(entry).collect(), quota_share }
+    }
+
+    /// Starts a `round`, and waits for its answers.
+    fn ask(
+        &mut self,
+        round: Round,
+        question: impl Fn(&Admitted) -> FromMaster,
+    ) -> Result<(), Box<Fault>> {
+        (self.round, self.answers) = (round, 0);
+        for Member { client, .. } in self.members.iter_mut().flatten() {
+            let question = question(client);
+            client.connection.send(&question);
+        }
+        self.collect()
+    }
+
+    /// Works until every rank has answered this round.
+    fn collect(&mut self) -> Result<(), Box<Fault>> {
+        while self.members.is_empty() || self.answers < self.members.len() {
+            if let Some(fault) = self.stop.get() {
+                return Err(fault.clone());
+            } else if self.deadline.is_over() {
+                return Err(self.timed_out());
+            }
+            let expected = self.members.len() - self.answers;
+            let events = self.admission.poll(self.deadline.left().min(SLICE), expected);
+            let mut outcome = Ok(());
+            for event in events.map_err(|error| {
+                let message = format!("the master could not accept a connection: {error}");
+                Fault::new(ErrorKind::System, None, message)
+            })? {
+                match (event, &outcome) {
+                    (Event::Ready(rank), Ok(())) => outcome = self.hear(rank),
+                    (Event::Admitted(client), Ok(())) => outcome = self.enrol(client),
+                    (Event::Admitted(mut client), Err(fault)) => {
+                        client.connection.send(&FromMaster::Failed(Failure::new(fault)))
+                    }
+                    (Event::Ready(_), Err(_)) => {}
+                }
+            }
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn timed_out(&self) -> Box<Fault> {
+        let is_missing = |&rank: &Rank| {
+            let member = self.members.get(rank as usize).and_then(Option::as_ref);
+            member.is_none_or(|member| member.round != self.round)
+        };
+        let missing: Vec<Rank> =
+            (0..self.members.len().max(1) as Rank).filter(is_missing).collect();
+        let mut fault = self.deadline.missed_by(&missing);
+        if let Some(reason) = &self.admission.last_refusal {
+            fault.message += &format!(", and a client was refused: {reason}");
+        }
+        fault
+    }
+
+    fn enrol(&mut self, mut client: Box<Admitted>) -> Result<(), Box<Fault>> {
+        let (rank, size) = (client.hello.rank, client.hello.size);
+        // It may be a rank that has withdrawn, and is back before that was read.
+        let heard = self.hear(rank);
+        if self.members.is_empty() {
+            self.members.resize_with(size as usize, || None);
+        }
+        let clash = match self.members.get(rank as usize) {
+            _ if self.members.len() != size as usize => {
+                let first = self.members.iter().position(Option::is_some).unwrap_or(0) as Rank;
+                let theirs = (first, self.members.len());
+                Err(Fault::mismatch("the communicator", "size", theirs, (rank, size)))
+            }
+            Some(Some(_)) => Err(duplicate(rank)),
+            _ => Ok(()),
+        };
+        (heard.and(clash)).inspect_err(|fault| {
+            client.connection.send(&FromMaster::Failed(Failure::new(fault)))
+        })?;
+        let deadline = Deadline::after(client.hello.patience, client.hello.timeout);
+        if self.answers == 0 || deadline.left() < self.deadline.left() {
+            self.deadline = deadline;
+        }
+        let (round, attachment) = (Round::Hello, Attachment::default());
+        self.members[rank as usize] =
+            Some(Member { client, deadline, round, attachment, address: None });
+        self.answers += 1;
+        self.hear(rank)
+    }
+
+    /// Acts on all that `rank` has sent, if it is a member.
+    fn hear(&mut self, rank: Rank) -> Result<(), Box<Fault>> {
+        while let Some(Some(member)) = self.members.get_mut(rank as usize) {
+            member.client.connection.flush();
+            let is_asked = |round| self.round == round && member.round != round;
+            let [is_attaching, is_listening] = [Round::Attached, Round::Listening].map(is_asked);
+            match member.client.connection.receive(CLIENT_BYTES) {
+                Ok(None) => break,
+                Ok(Some(FromClient::Attached(one))) if is_attaching => member.attachment = one,
+                Ok(Some(FromClient::Listening(at))) if is_listening => member.address = Some(at),
+                Ok(Some(FromClient::Withdraw)) if self.round == Round::Hello => {
+                    self.withdraw(rank);
+                    break;
+                }
+                Ok(Some(FromClient::Withdraw)) => return Err(interrupted(rank)),
+                Ok(Some(FromClient::Failed(failure))) => return Err(failure.fault()),
+                Ok(Some(_)) | Err(_) => {
+                    let message = format!("rank {rank} exited or was killed before all had joined");
+                    return Err(Fault::new(ErrorKind::PeerLost, rank, message));
+                }
+            }
+            member.round = self.round;
+            self.answers += 1;
+        }
+        Ok(())
+    }
+
+    /// Goes on as if `rank` had never come.
+    fn withdraw(&mut self, rank: Rank) {
+        self.members[rank as usize] = None;
+        self.answers -= 1;
+        let deadlines = self.members.iter().flatten().map(|member| member.deadline);
+        self.deadline =
+            deadlines.min_by_key(|one| one.left()).unwrap_or_else(|| idle(self.timeout));
+        if self.answers == 0 {
+            self.members.clear();
+        }
+    }
+
+    /// Sends all members their `last` message, and lets them go once it has left. This process's own
+    /// ranks are told after the rest, since it may exit once they know.
+    fn dismiss(&mut self, last: &FromMaster) {
+        let (own, bytes) = (os::endpoint().ok(), connection::frame(last));
+        let clients = self.members.drain(..).flatten().map(|member| member.client);
+        let (ours, theirs): (Vec<_>, _) = clients.partition(|one| Some(one.hello.endpoint) == own);
+        for mut clients in [theirs, ours] {
+            clients.iter_mut().for_each(|client| client.connection.write(&[], &bytes));
+            let deadline = Deadline::new(LINGER);
+            for connection in clients.iter_mut().map(|client| &mut client.connection) {
+                while connection.backlog() > 0 && !deadline.is_over() {
+                    let room = PollFd::new(connection, PollFlags::OUT);
+                    connection::wait(&mut [room], deadline.left());
+                    connection.flush();
+                }
+            }
+        }
+        (self.answers, self.deadline) = (0, idle(self.timeout));
+    }
+}

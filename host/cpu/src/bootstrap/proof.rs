@@ -1,0 +1,67 @@
+//! How a master and a client show each other that they know the job's secret, without sending it.
+//!
+//! Each answers the other's random challenge with an HMAC-SHA256. The key is the user's secret and
+//! the invitation's pass. With neither it is the key file, unless the system vouches that the other
+//! end is the same user.
+
+use std::cell::OnceCell;
+use std::io;
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use uuid::Uuid;
+
+use super::{Address, key_file};
+use crate::net::Network;
+
+pub(super) type Proof = [u8; 32];
+
+/// Who gives a proof. One's proof does not serve the other.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Role {
+    Client,
+    Master,
+}
+
+/// What one end knows beforehand.
+pub(super) struct Secrets {
+    /// The user's secret, then the pass. It is empty if there is neither.
+    given: String,
+    key_file: OnceCell<String>,
+}
+
+impl Secrets {
+    pub fn new(network: &Network, address: Address<'_>) -> Self {
+        let mut given = network.secret.clone();
+        if let Address::Invitation(invitation) = address {
+            given += &invitation.pass.to_string();
+        }
+        Self { given, key_file: OnceCell::new() }
+    }
+
+    pub fn key(&self, is_own_user: bool) -> io::Result<Key> {
+        let text = match self.key_file.get() {
+            _ if is_own_user || !self.given.is_empty() => &self.given,
+            Some(text) => text,
+            None => key_file::load().map(|text| self.key_file.get_or_init(|| text))?,
+        };
+        Ok(Key(Hmac::new_from_slice(text.as_bytes()).expect("HMAC takes keys of any length")))
+    }
+}
+
+pub(super) struct Key(Hmac<Sha256>);
+
+impl Key {
+    /// It covers the `job`, so that a proof cannot be passed on to another job's master.
+    fn digest(&self, role: Role, challenge: Uuid, job: Uuid) -> Hmac<Sha256> {
+        self.0.clone().chain_update([role as u8]).chain_update(challenge).chain_update(job)
+    }
+
+    pub fn prove(&self, role: Role, challenge: Uuid, job: Uuid) -> Proof {
+        self.digest(role, challenge, job).finalize().into_bytes().into()
+    }
+
+    pub fn accepts(&self, role: Role, challenge: Uuid, job: Uuid, proof: &Proof) -> bool {
+        self.digest(role, challenge, job).verify_slice(proof).is_ok()
+    }
+}

@@ -1,0 +1,150 @@
+//! What a master and its clients say to each other.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use oxccl_shared::Rank;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Address;
+use super::proof::Proof;
+use crate::net::Network;
+use crate::os::Quota;
+use crate::{ErrorKind, Fault};
+
+/// The longest message of a client, and of a master.
+pub(super) const CLIENT_BYTES: usize = 2 << 10;
+pub(super) const MASTER_BYTES: usize = 64 << 10;
+
+/// The most of a fault's message that is passed on.
+const FAULT_BYTES: usize = 1 << 10;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) enum FromMaster {
+    /// It stays first, with the version first, in every version.
+    Challenge {
+        version: u32,
+        nonce: Uuid,
+    },
+    Refused(Refusal),
+    /// This master is closing with nobody at fault. Another may open in its place.
+    Closing,
+    Welcome(Welcome),
+    /// There are several hosts.
+    Listen,
+    Directory(Directory),
+    Failed(Failure),
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) enum FromClient {
+    Hello(Hello),
+    /// The client was interrupted, and may come again.
+    Withdraw,
+    Attached(Attachment),
+    Listening(SocketAddr),
+    Failed(Failure),
+}
+
+/// Why a client was not let in.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) enum Refusal {
+    Secret,
+    Job,
+    Whitelist,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Hello {
+    pub proof: Proof,
+    /// The client's challenge to the master.
+    pub nonce: Uuid,
+    pub job: Job,
+    pub rank: Rank,
+    pub size: u32,
+    pub is_master: bool,
+    /// That of its process.
+    pub endpoint: Uuid,
+    /// Its timeout, and how much of that is left.
+    pub timeout: Duration,
+    pub patience: Duration,
+}
+
+/// What tells a job from others of the same user, as digests.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Job {
+    pub name: Uuid,
+    /// Each launcher, and what it calls the job.
+    launchers: Vec<[Uuid; 2]>,
+}
+
+impl Job {
+    pub fn new(network: &Network, address: Address<'_>) -> Self {
+        let scope = if let Address::Local(id) = address { id } else { Uuid::nil() };
+        let digest = |text: &str| Uuid::new_v5(&scope, text.as_bytes());
+        let launchers = network.launchers.iter().map(|(one, job)| [digest(one), digest(job)]);
+        Self { name: digest(&network.job), launchers: launchers.collect() }
+    }
+
+    /// A launcher that started only one of the two says nothing against it.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let agrees = |[launcher, job]: &[Uuid; 2]| {
+            other.launchers.iter().all(|theirs| theirs[0] != *launcher || theirs[1] == *job)
+        };
+        self.name == other.name && self.launchers.iter().all(agrees)
+    }
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Welcome {
+    pub proof: Proof,
+    pub token: Uuid,
+    pub master: Rank,
+    /// The address by which other hosts reached the master's.
+    pub outside: Option<IpAddr>,
+}
+
+/// A rank has its place in a segment.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(super) struct Attachment {
+    pub segment: Uuid,
+    /// Those of the ranks that had attached by then.
+    pub cores: u32,
+    pub quotas: Vec<Quota>,
+}
+
+/// Where all ranks are.
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Directory {
+    /// By rank.
+    pub entries: Vec<Entry>,
+    /// The cores that a rank has under the tightest quota.
+    pub quota_share: f64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) struct Entry {
+    pub endpoint: Uuid,
+    /// The lowest rank of its host, and the cores that the host's ranks have between them.
+    pub host: Rank,
+    pub cores: u32,
+    /// Where it listens, if there are other hosts.
+    pub address: Option<SocketAddr>,
+    /// The address from which it reached the master, if it came by TCP.
+    pub source: Option<IpAddr>,
+}
+
+/// A [`Fault`] in transit.
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Failure(u32, Option<Rank>, String);
+
+impl Failure {
+    pub fn new(Fault { kind, rank, message }: &Fault) -> Self {
+        Self(*kind as u32, *rank, message[..message.floor_char_boundary(FAULT_BYTES)].into())
+    }
+
+    pub fn fault(self) -> Box<Fault> {
+        Fault::new(ErrorKind::from_repr(self.0).unwrap_or(ErrorKind::System), self.1, self.2)
+    }
+}

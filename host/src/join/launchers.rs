@@ -1,0 +1,217 @@
+//! What launchers say of a process: its rank, how to find the others, and which job it is in.
+
+use super::env::{JOB, LAUNCHER, MASTER_ADDR, MASTER_PORT, RANK, SIZE, optional, required, text};
+use super::hydra;
+use super::network::check_master;
+use crate::Result;
+use crate::error::refuse;
+
+struct Launcher {
+    name: &'static str,
+    rank: &'static str,
+    size: &'static str,
+    /// Whether it started this process, given that those two are set.
+    is_in_charge: fn() -> bool,
+    /// Whether it says that the job has only this host.
+    has_one_host: fn() -> bool,
+    /// What tells the job from others, and is the same on all its hosts.
+    job: fn() -> Vec<String>,
+    /// What else does so, but may differ between hosts.
+    job_here: &'static [&'static str],
+}
+
+const OXCCL_RUN: Launcher = Launcher {
+    name: "oxccl run",
+    rank: RANK,
+    size: SIZE,
+    is_in_charge: || text(JOB).is_some() && named_job().is_none(),
+    // It passes on its own environment, in which a master would be another job's.
+    has_one_host: || true,
+    job: || values(&[JOB]),
+    job_here: &[],
+};
+
+/// oxccl's variables, set by some other script.
+const SCRIPT: Launcher = Launcher {
+    name: "a script",
+    is_in_charge: || !(OXCCL_RUN.is_in_charge)(),
+    has_one_host: || text(JOB).is_some() && values(&[MASTER_ADDR, MASTER_PORT]).len() < 2,
+    job: Vec::new,
+    ..OXCCL_RUN
+};
+
+/// PyTorch's variables, which scripts often set themselves.
+const BY_HAND: Launcher = Launcher {
+    name: "PyTorch's variables",
+    rank: "RANK",
+    size: "WORLD_SIZE",
+    is_in_charge: || true,
+    has_one_host: || false,
+    job: Vec::new,
+    job_here: &[MASTER_PORT],
+};
+
+const TORCHRUN: Launcher = Launcher {
+    name: "torchrun",
+    is_in_charge: || text("TORCHELASTIC_RUN_ID").is_some(),
+    has_one_host: || text("LOCAL_WORLD_SIZE") == text("WORLD_SIZE"),
+    job: || values(&["TORCHELASTIC_RUN_ID"]),
+    job_here: &[MASTER_ADDR, MASTER_PORT],
+    ..BY_HAND
+};
+
+const OPEN_MPI: Launcher = Launcher {
+    name: "Open MPI",
+    rank: "OMPI_COMM_WORLD_RANK",
+    size: "OMPI_COMM_WORLD_SIZE",
+    is_in_charge: || true,
+    has_one_host: || text("OMPI_COMM_WORLD_LOCAL_SIZE") == text("OMPI_COMM_WORLD_SIZE"),
+    // The namespace is a host name and a process id, both of which repeat in containers. Version 4
+    // has a random key too, and the port in the server's address is this job's alone.
+    job: || values(&["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"]),
+    job_here: &["PMIX_SERVER_URI2", "PMIX_SERVER_URI21", "PMIX_SERVER_URI4"],
+};
+
+const HYDRA: Launcher = Launcher {
+    name: "Hydra",
+    rank: "PMI_RANK",
+    size: "PMI_SIZE",
+    // Slurm's PMI-2 sets the first two as well.
+    is_in_charge: || text(hydra::LOCAL_SIZE).is_some(),
+    has_one_host: || text(hydra::LOCAL_SIZE) == text("PMI_SIZE"),
+    job: || hydra::job().into_iter().collect(),
+    job_here: &[],
+};
+
+/// With `-pmi-port` only the proxy knows the size. The ranks of this host are a lower bound.
+const HYDRA_PORT: Launcher = Launcher {
+    name: "Hydra's port",
+    rank: "PMI_ID",
+    size: hydra::LOCAL_SIZE,
+    is_in_charge: || text(hydra::PORT).is_some(),
+    has_one_host: || hydra::known_size().map(|size| size.to_string()) == text(hydra::LOCAL_SIZE),
+    ..HYDRA
+};
+
+const SLURM: Launcher = Launcher {
+    name: "Slurm",
+    rank: "SLURM_PROCID",
+    size: "SLURM_STEP_NUM_TASKS",
+    // The highest ids are those of the shells that `salloc` and `sbatch` start.
+    is_in_charge: || {
+        optional::<u32>("SLURM_STEP_ID").is_ok_and(|id| id.is_some_and(|id| id < 0xffff_fff0))
+    },
+    has_one_host: || text("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes == "1"),
+    job: || values(&["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"]),
+    job_here: &[],
+};
+
+/// Each goes before those that may have started it.
+const LAUNCHERS: [Launcher; 8] =
+    [OXCCL_RUN, SCRIPT, TORCHRUN, OPEN_MPI, HYDRA, HYDRA_PORT, BY_HAND, SLURM];
+
+fn values(names: &[&str]) -> Vec<String> {
+    names.iter().filter_map(|name| text(name)).collect()
+}
+
+impl Launcher {
+    fn is_present(&self) -> bool {
+        // One of oxccl's own is enough, so that an error names the other.
+        let is_set = text(self.rank).is_some() && (self.rank == RANK || text(self.size).is_some());
+        is_set && (self.is_in_charge)()
+    }
+
+    /// Its number of ranks, as far as it is known without asking.
+    fn ranks(&self) -> Option<usize> {
+        let asked = hydra::known_size().filter(|_| self.name == HYDRA_PORT.name);
+        asked.or_else(|| text(self.size)?.parse().ok())
+    }
+
+    /// Whether it started one process, which has given its children ranks of their own.
+    fn is_overruled(&self) -> bool {
+        let has_children = BY_HAND.is_present() && BY_HAND.ranks().is_some_and(|ranks| ranks > 1);
+        has_children && self.ranks() == Some(1) && self.name != SCRIPT.name
+    }
+}
+
+fn launcher() -> Option<&'static Launcher> {
+    LAUNCHERS.iter().find(|one| one.is_present() && !one.is_overruled())
+}
+
+/// Whether a launcher has given this process a rank.
+pub fn is_launched() -> bool {
+    launcher().is_some()
+}
+
+/// Whether `oxccl run` started this process among `size`, all of which are then on this host.
+pub(super) fn has_run_all(size: usize) -> bool {
+    OXCCL_RUN.is_present() && OXCCL_RUN.ranks() == Some(size)
+}
+
+/// The name that the user gave the job. `oxccl run` sets the same variable, to its socket's name.
+pub(super) fn named_job() -> Option<String> {
+    text(JOB).filter(|job| text(LAUNCHER).as_ref() != Some(job))
+}
+
+/// What each launcher calls this process's job, for a group of `size` ranks that `is_local` to this
+/// host or may not be.
+pub(super) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
+    let counts = |one: &&Launcher| match one.ranks() {
+        // Programs set these for other ends too, so they count only for the group that they give.
+        ranks if one.name == BY_HAND.name => is_local && ranks == Some(size),
+        // A larger group may span several of its jobs, such as one for each host.
+        ranks => is_local || ranks.is_some_and(|ranks| ranks >= size),
+    };
+    let job = |one: &Launcher| {
+        let here = if is_local || (one.has_one_host)() { one.job_here } else { &[] };
+        let parts = [(one.job)(), values(here)].concat();
+        (!parts.is_empty()).then(|| (one.name, format!("{parts:?}")))
+    };
+    LAUNCHERS.iter().filter(|one| one.is_present()).filter(counts).filter_map(job).collect()
+}
+
+/// How a job's ranks find their master.
+pub(super) enum Way {
+    Local,
+    Master(String, u16),
+    /// Through the store that the launcher keeps at that port.
+    Torchrun(String, u16),
+}
+
+/// What the launcher says.
+pub(super) struct Launch {
+    pub rank: usize,
+    pub size: usize,
+    /// The variables that gave the size and the rank.
+    pub names: [&'static str; 2],
+    pub way: Way,
+}
+
+impl Launch {
+    pub(super) fn read() -> Result<Self> {
+        let launcher = launcher().unwrap_or(&SCRIPT);
+        let start = "start the program with `oxccl run -n RANKS -- PROGRAM`, torchrun, mpirun, mpiexec or srun";
+        let rank = required(launcher.rank, start)?;
+        let size = match launcher.name == HYDRA_PORT.name {
+            true => hydra::ask_size(rank)?,
+            false => required(launcher.size, start)?,
+        };
+        let is_ours = launcher.rank == RANK;
+        let way = if (launcher.has_one_host)() && (is_ours || text(MASTER_ADDR).is_none()) {
+            Way::Local
+        } else {
+            if is_ours && text(MASTER_ADDR).is_none() {
+                refuse!(JOB, "is not set, nor is {MASTER_ADDR}; {start}");
+            }
+            let hint = "set it to the name or address of rank 0's host";
+            let address: String = required(MASTER_ADDR, hint)?;
+            let port = required(MASTER_PORT, "set it to a port that is free on rank 0's host")?;
+            check_master(&address, port, [MASTER_ADDR, MASTER_PORT])?;
+            match text("TORCHELASTIC_USE_AGENT_STORE").as_deref() {
+                Some("True") => Way::Torchrun(address, port),
+                _ => Way::Master(address, port),
+            }
+        };
+        Ok(Self { rank, size, names: [launcher.size, launcher.rank], way })
+    }
+}

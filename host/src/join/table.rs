@@ -1,0 +1,70 @@
+//! Joining the ranks of a rank table.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+
+use oxccl_cpu::Address;
+use uuid::Uuid;
+
+use super::env::{MASTER_ADDR, optional, text};
+use super::{Sharing, id_of, launchers, network};
+use crate::rank_table::RankTable;
+use crate::{Communicator, Config, Result};
+
+/// Where rank 0 listens, unless the table or a variable says.
+const BASE_PORT: u16 = 60000;
+
+/// How the ranks of one table find each other.
+#[derive(Debug)]
+pub struct TableJoin {
+    digest: String,
+    /// The host of rank 0, unless all ranks are on this one.
+    master: Option<String>,
+    port: Option<u16>,
+    /// By rank.
+    host_ips: Vec<Option<IpAddr>>,
+}
+
+impl TableJoin {
+    /// For the ranks of `table` that give the same `key`. The caller may know that all `are_here`.
+    pub fn new(table: &RankTable, key: &str, are_here: bool) -> Self {
+        let (mut hasher, ranks) = (DefaultHasher::new(), table.ranks());
+        (table, key).hash(&mut hasher);
+        let are_here =
+            are_here || table.servers().len() == 1 || launchers::has_run_all(ranks.len());
+        let master = ranks[0].host_ip.map(|ip| ip.to_string()).or_else(|| text(MASTER_ADDR));
+        Self {
+            digest: format!("oxccl/table/{:x}", hasher.finish()),
+            master: master.filter(|_| !are_here),
+            port: ranks[0].host_port,
+            host_ips: ranks.iter().map(|rank| rank.host_ip).collect(),
+        }
+    }
+
+    /// A name that all those ranks have. On one host it tells their job from all others.
+    pub fn id(&self) -> Uuid {
+        match self.master {
+            Some(_) => id_of(&self.digest),
+            None => Config::new().local_id(&self.digest, self.host_ips.len()),
+        }
+    }
+
+    /// Joins as `rank`, and waits for the others.
+    pub fn join(&self, config: Config, rank: usize) -> Result<Communicator> {
+        let size = self.host_ips.len();
+        let Some(host) = &self.master else { return config.join(&self.digest, rank, size) };
+        let port = match network::ports()? {
+            Some(range) => {
+                range.iter().find(|&port| Some(port) == self.port).or(range.iter().next())
+            }
+            None => self.port.or(optional("HCCL_IF_BASE_PORT")?),
+        };
+        let port = port.unwrap_or(BASE_PORT);
+        network::check_master(host, port, [MASTER_ADDR, "HCCL_IF_BASE_PORT"])?;
+        let listed = self.host_ips.get(rank).copied().flatten();
+        let config = config.local_address(listed.filter(|_| text(network::IF_IP).is_none()));
+        config.bootstrap(rank, size, Sharing::Shared(&self.digest), |client| {
+            client.join(Address::Host(host, port), rank == 0)
+        })
+    }
+}
