@@ -204,3 +204,28 @@ fn a_loss_is_noticed_within_few_yields_on_a_busy_host() {
     });
     expect(&outcome.expect("it is still waiting").unwrap_err(), ErrorKind::PeerLost, &["rank 1"]);
 }
+
+/// The survivor makes no call meanwhile, and keeps its communicator.
+#[test]
+fn a_dead_ranks_library_memory_is_let_go() {
+    let mapped = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines().filter(|line| line.contains("oxccl-arena")).count()
+    };
+    run_and_lose(Net::Shm, 2, 1, |mut world| {
+        if world.rank() == 1 {
+            let values = Buffer::from_slice(&vec![7u8; 4 << 20]).unwrap();
+            world.send(&values, 0, 0).and_then(|()| world.barrier()).unwrap();
+            // It dies with this on offer.
+            let _ = world.queue::<()>(|queue| queue.send(&values, 0, 1).map(|_| kill_self()));
+        }
+        let mut values = vec![0u8; 4 << 20];
+        world.receive(&mut values, 1, 0).unwrap();
+        assert!(mapped() == 1 && values.iter().all(|&value| value == 7));
+        world.barrier().unwrap();
+        let mut looks = (0..6000).map(|_| std::thread::sleep(Duration::from_millis(10)));
+        assert!(looks.any(|()| mapped() == 0), "it is still mapped");
+        let error = world.receive(&mut values, 1, 1).unwrap_err();
+        expect(&error, ErrorKind::PeerLost, &["rank 1 exited or was killed"]);
+    });
+}

@@ -347,6 +347,7 @@ impl Engine {
         }
         let failure = diagnosis::give_up(self.membership().roster(), subject, fault);
         self.pending.fail_all(self.failure.insert(failure));
+        self.node.borrowed.clear();
     }
 
     /// Gives up every unfinished call, because `reason`.

@@ -14,6 +14,7 @@ use super::link::Link;
 use super::stop::spin;
 use super::tape::{Load, Operand, Tape, Task, base};
 use super::{Effort, Node, Stop, in_default_float_mode};
+use crate::monitor::DIED;
 use crate::net::Wires;
 use crate::os::Location;
 use crate::shm::{Cargo, Envelope, Flag, Plane, Traffic};
@@ -320,7 +321,9 @@ impl Links {
     ) -> Result<(), Stop> {
         while let Some(peer) = self.lenders.pop() {
             if !node.membership.segment.member(peer).still_lends() {
-                return Err(Stop::withdrawn(peer));
+                return Err(Stop::withdrawn(peer, "gave up"));
+            } else if node.borrowed.has_died(peer) {
+                return Err(Stop::withdrawn(peer, DIED));
             }
         }
         rest.start += 1;

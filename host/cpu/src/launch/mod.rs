@@ -36,7 +36,7 @@ use crate::{Membership, Planner};
 pub(crate) struct Node {
     pub membership: Membership,
     pub planner: Box<dyn Planner>,
-    borrowed: Borrowed,
+    pub borrowed: Borrowed,
     proximity: Proximity,
     /// Whether a peer has been woken since this rank last slept.
     pub woke_peer: bool,

@@ -47,8 +47,8 @@ impl Stop {
     }
 
     #[cold]
-    pub fn withdrawn(peer: Rank) -> Self {
-        let message = format!("rank {peer} gave up while its buffer was being read");
+    pub fn withdrawn(peer: Rank, fate: &str) -> Self {
+        let message = format!("rank {peer} {fate} while its buffer was being read");
         Self::Failed(Fault::new(ErrorKind::PeerLost, peer, message))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use oxccl_shared::Rank;
 pub(crate) use relatives::{Lineage, Relative, own_flight_records};
-pub(crate) use roster::Roster;
+pub(crate) use roster::{DIED, Roster};
 
 use crate::net::Group;
 use crate::os::Generation;

@@ -14,7 +14,7 @@ use crate::{ErrorKind, Fault};
 const PATIENCE: Duration = Duration::from_millis(300);
 const LOOK: Duration = Duration::from_millis(5);
 
-const DIED: &str = "exited or was killed";
+pub(crate) const DIED: &str = "exited or was killed";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Roster<'a> {

@@ -82,6 +82,15 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// Lets go of the file of a read-only mapping. Other threads may be reading it meanwhile.
+    pub fn replace_with_zeros(&self) {
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        if self.generation.is_current() {
+            // SAFETY: the range is this mapping, and stays readable.
+            let _ = unsafe { mmap_anonymous(self.start, self.bytes, ProtFlags::READ, flags) };
+        }
+    }
+
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start.cast()

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
@@ -18,6 +18,7 @@ use super::Server;
 use super::arena::{Arenas, Fork};
 use super::inquiry::{self, INQUIRY};
 use super::mapping::check_room;
+use super::peer_memory::{self, SWEEP_INTERVAL};
 use super::zero_copy::Exposures;
 
 const STACK_BYTES: usize = 2 << 20;
@@ -125,8 +126,13 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
     // SAFETY: the socket is stored below, and closed only in a child, which lacks the thread.
     let server = Server(unsafe { BorrowedFd::borrow_raw(owner.0.as_raw_fd()) });
     spawn("oxccl-control", move || {
+        let mut swept = Instant::now();
         loop {
-            let Some(request) = server.accept(None) else { continue };
+            if swept.elapsed() >= SWEEP_INTERVAL {
+                peer_memory::sweep();
+                swept = Instant::now();
+            }
+            let Some(request) = server.accept(Some(SWEEP_INTERVAL)) else { continue };
             if request.number == INQUIRY {
                 let answer = inquiry::answer(&crate::monitor::own_flight_records());
                 answer.iter().for_each(|file| server.answer(&request, file.as_fd()));
