@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxccl_cpu::{
-    ErrorKind, Fault, Membership, Monitor, Placing, Runtime, Settings, in_default_float_mode,
+    ErrorKind, Fault, Interest, Membership, Monitor, Placing, Runtime, Settings,
+    in_default_float_mode,
 };
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
@@ -345,6 +346,23 @@ impl Communicator {
     /// wait for it, so a send or receive can time out from then on.
     pub fn outcome(&mut self, ticket: Ticket) -> Option<Result<()>> {
         self.runtime.engine().into_iter().for_each(|engine| engine.await_to_end(ticket));
+        self.peek(ticket)
+    }
+
+    /// Has the send or receive of `ticket` fail if its peer has gone, though nobody waits for it.
+    pub fn watch(&mut self, ticket: Ticket) {
+        let engine = self.runtime.engine().into_iter();
+        engine.for_each(|engine| engine.note_interest(ticket, Interest::Callback));
+    }
+
+    /// Takes back the receive of `ticket` unless a message has matched it, and says whether it did.
+    /// The ticket then has no outcome to ask for.
+    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        self.runtime.engine().is_ok_and(|engine| engine.cancel(ticket))
+    }
+
+    /// As [`outcome`](Self::outcome), for a caller that does not wait.
+    pub fn peek(&mut self, ticket: Ticket) -> Option<Result<()>> {
         let outcome = self
             .runtime
             .engine()

@@ -83,7 +83,7 @@ macro_rules! c_tests {
 
 c_tests! {
     acl algorithms batches callbacks communicators config contexts entry_log faults field_reports
-    graph groups ordering queries rank_tables results streams tensors types validation
+    graph groups ordering queries rank_tables results streams tensors types validation waits
 }
 
 /// A folder with the tests' own kernel binary, and its descriptor.

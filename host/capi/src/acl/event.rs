@@ -35,6 +35,11 @@ impl Record {
         self.end.get_or_init(|| (Instant::now(), outcome));
     }
 
+    /// As [`Demand::raise`](super::demand::Demand::raise), for the tasks before the record.
+    fn demand(&self, has_no_limit: bool) {
+        self.place.get().inspect(|(stream, position)| stream.demand.raise(*position, has_no_limit));
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         Some(self.end.get()?.1.clone())
     }
@@ -57,8 +62,9 @@ impl Wait {
         Self { record, limit: None, since: None, _counted: None }
     }
 
-    /// How it ended, if it has.
-    pub fn advance(&mut self) -> Option<Outcome> {
+    /// How it ended, if it has. If it `is_awaited`, then so is the record.
+    pub fn advance(&mut self, is_awaited: bool) -> Option<Outcome> {
+        self.record.demand(is_awaited && self.limit.is_none());
         if let Some(outcome) = self.record.outcome() {
             // A card is not known to pass one stream's failure on to another.
             return Some(if crate::standin::settings::is_on() { Ok(()) } else { outcome });
@@ -154,6 +160,7 @@ fn time(handle: Handle, name: &'static str) -> Outcome<Instant> {
 
 /// How the tasks before the event's latest record ended, if they have.
 fn outcome(record: Option<&Record>) -> Option<Outcome> {
+    record.inspect(|record| record.demand(false));
     let outcome = record.map_or(Some(Ok(())), Record::outcome)?;
     Some(outcome.map_err(|problem| problem.with_status(RT_AICPU_EXCEPTION)))
 }

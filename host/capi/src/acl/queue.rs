@@ -13,6 +13,7 @@ use oxccl_cpu::Work;
 use oxccl_standin::StreamTask;
 
 use super::callback::Callback;
+use super::demand::Demand;
 use super::event::{Record, Wait};
 use super::memory::Copy;
 use super::strided::StridedCopy;
@@ -55,10 +56,13 @@ pub(crate) struct Queue {
     /// Tasks before this position are given up.
     cancelled: u64,
     is_active: Arc<AtomicBool>,
+    demand: Arc<Demand>,
+    /// Whether every call of the running batch reports the loss of its peer.
+    is_batch_watched: bool,
 }
 
 impl Queue {
-    pub fn new(is_active: Arc<AtomicBool>) -> Self {
+    pub(super) fn new(is_active: Arc<AtomicBool>, demand: Arc<Demand>) -> Self {
         let (tasks, comms) = (VecDeque::with_capacity(8), Vec::with_capacity(1));
         Self {
             tasks,
@@ -70,6 +74,8 @@ impl Queue {
             stops_on_failure: false,
             cancelled: 0,
             is_active,
+            demand,
+            is_batch_watched: false,
         }
     }
 
@@ -112,8 +118,14 @@ impl Queue {
 
     /// Adds a batch, starts it if it is the first, and returns the position after it.
     pub fn push(&mut self, batch: impl IntoIterator<Item = Task>) -> u64 {
-        let was_empty = self.tasks.is_empty();
-        self.tasks.extend(batch.into_iter().map(|task| (task, false)));
+        let (was_empty, start) = (self.tasks.is_empty(), self.end());
+        for task in batch {
+            // Other ranks, or other streams' calls, may be waiting for a call that is held up.
+            if !was_empty && matches!(task, Task::Call(_) | Task::Callback(_) | Task::OnChip(_)) {
+                self.demand.raise(start, !matches!(task, Task::Callback(_)));
+            }
+            self.tasks.push_back((task, false));
+        }
         self.tasks.back_mut().into_iter().for_each(|(_, is_last)| *is_last = true);
         if was_empty {
             self.step();
@@ -131,7 +143,7 @@ impl Queue {
     fn step(&mut self) -> bool {
         if self.batch == 0 {
             self.batch = self.tasks.iter().position(|task| task.1).map_or(0, |last| last + 1);
-            self.waiting = self.batch;
+            (self.waiting, self.is_batch_watched) = (self.batch, false);
             self.comms.clear();
         }
         let before = (self.waiting, self.ended);
@@ -143,6 +155,14 @@ impl Queue {
                     self.comms.push(call.comm);
                 }
                 self.waiting += usize::from(!call.start());
+            }
+        }
+        if !self.is_batch_watched && self.demand.is_watched(self.ended) {
+            self.is_batch_watched = self.waiting == 0;
+            for (task, _) in self.tasks.iter().take(self.batch) {
+                if let Task::Call(call) = task {
+                    call.watch();
+                }
             }
         }
         let is_copying =
@@ -161,11 +181,12 @@ impl Queue {
     /// Does a little of the first task, and says how it ended if it has.
     fn advance_first(&mut self) -> Option<Outcome> {
         let is_stopped = self.stops_on_failure && self.failure.is_some();
+        let is_awaited = self.demand.is_awaited(self.ended);
         match &mut self.tasks.front_mut()?.0 {
-            Task::Call(call) => return call.outcome(),
+            Task::Call(call) => return call.outcome(is_awaited),
             Task::Record(record) => record.complete(self.failure.clone().map_or(Ok(()), Err)),
             _ if self.ended < self.cancelled => {}
-            Task::Wait(wait) => return wait.advance(),
+            Task::Wait(wait) => return wait.advance(is_awaited),
             Task::OnChip(task) => return Some(task.advance()?.map_err(crate::standin::problem)),
             Task::Copy(_) | Task::StridedCopy(_) | Task::Callback(_) if is_stopped => {}
             // SAFETY: the program keeps both ends valid until the copy has run.

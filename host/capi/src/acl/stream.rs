@@ -10,6 +10,7 @@ use oxccl_cpu::{Driver, Fault, Work};
 use oxccl_standin::StreamId;
 
 use super::callback::Subscriber;
+use super::demand::Demand;
 use super::queue::{Queue, Task};
 use super::{
     RT_AICPU_EXCEPTION, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, RT_STREAM_SYNC_TIMEOUT,
@@ -35,18 +36,20 @@ pub(crate) struct Stream {
     pub(super) subscriber: Mutex<Option<Subscriber>>,
     /// Whether there is a task or a failure on it. While there is neither, a call need not lock it.
     is_active: Arc<AtomicBool>,
+    pub(super) demand: Arc<Demand>,
     driver: Driver<Queue>,
 }
 
 impl Default for Stream {
     fn default() -> Self {
-        let is_active = Arc::default();
+        let (is_active, demand) = (Arc::default(), Arc::default());
         Self {
             device: AtomicU32::new(0),
             id: AtomicUsize::new(0),
             capture: Mutex::new(None),
             subscriber: Mutex::new(None),
-            driver: Driver::new(Queue::new(Arc::clone(&is_active))),
+            driver: Driver::new(Queue::new(Arc::clone(&is_active), Arc::clone(&demand))),
+            demand,
             is_active,
         }
     }
@@ -67,9 +70,14 @@ impl Stream {
     /// the stream is full.
     pub fn push(&self, tasks: impl IntoIterator<Item = Task>) -> Outcome<u64> {
         let mut tasks = Some(tasks);
-        self.driver
-            .wait(|queue| Some(queue.push(tasks.take_if(|_| !queue.is_full())?)))
-            .map_err(forked)
+        let push = |queue: &mut Queue| {
+            if queue.is_full() {
+                self.demand.raise(queue.end(), true);
+                return None;
+            }
+            Some(queue.push(tasks.take()?))
+        };
+        self.driver.wait(push).map_err(forked)
     }
 
     pub fn id(&self) -> StreamId {
@@ -100,6 +108,7 @@ impl Stream {
 
     /// As [`reach`](Self::reach), and says whether they had by `deadline`.
     pub fn reach_by(&self, position: u64, deadline: Option<Instant>) -> Outcome<bool> {
+        self.demand.raise(position, deadline.is_none());
         Ok(self.wait(deadline, |queue| queue.has_reached(position).then_some(()))?.is_some())
     }
 
@@ -113,7 +122,11 @@ impl Stream {
     fn drain(&self, deadline: Option<Instant>) -> Outcome {
         let mut end = None;
         let failure = self.wait(deadline, |queue| {
-            queue.has_reached(*end.get_or_insert(queue.end())).then(|| queue.take_failure())
+            let end = *end.get_or_insert_with(|| {
+                self.demand.raise(queue.end(), deadline.is_none());
+                queue.end()
+            });
+            queue.has_reached(end).then(|| queue.take_failure())
         });
         let late = || Problem::new(RT_STREAM_SYNC_TIMEOUT, "a stream did not finish in time");
         report(failure?.ok_or_else(late)?)
@@ -207,7 +220,10 @@ exports! { aclError, "";
     fn aclrtStreamQuery(handle: aclrtStream, result: *mut aclrtStreamStatus) {
         // SAFETY: see the crate.
         let (stream, result) = (or_default(handle)?, unsafe { out(result, "status") }?);
-        let look = |queue: &mut Queue| (queue.is_busy(), queue.failure());
+        let look = |queue: &mut Queue| {
+            stream.demand.raise(queue.end(), false);
+            (queue.is_busy(), queue.failure())
+        };
         let (is_busy, failure) = stream.driver.visit(look).map_err(forked)?;
         result.write(is_busy.into());
         report(failure)

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use oxccl::raw::{Call, Idle, Pause};
 use oxccl::{Communicator, Operation, Status};
@@ -45,6 +46,9 @@ struct State {
     /// The queued calls of each [`line`] that have started. They do so in the order of their calls,
     /// whatever their streams.
     started: Vec<u64>,
+    /// Whether it is being destroyed, and since when that has waited for receives alone.
+    is_closing: bool,
+    unmatched_since: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -53,6 +57,8 @@ pub(crate) struct Comm {
     size: AtomicU32,
     pub is_suspended: AtomicBool,
     has_failed: AtomicBool,
+    /// Whether the program polls it for errors.
+    is_watched: AtomicBool,
     /// Its calls that are on a stream.
     queued: AtomicUsize,
     /// The calls of each [`line`] that have ever waited there.
@@ -132,12 +138,13 @@ pub(crate) fn create(
         comm.size.store(size, Relaxed);
         comm.is_suspended.store(false, Relaxed);
         comm.has_failed.store(false, Relaxed);
+        comm.is_watched.store(false, Relaxed);
         *lock(&comm.identity) = identity;
         lock(&comm.seat).clone_from(&seat);
         let lines = vec![0; 1 + 2 * size as usize];
         lock(&comm.children).clear();
         lock(&comm.deferred).clone_from(&lines);
-        *comm.state.lock() = State { link, failure: None, started: lines };
+        *comm.state.lock() = State { link, started: lines, ..State::default() };
     });
     handle.ok_or_else(|| {
         let text = format!("EI0007: a process can have {CAPACITY} communicators");
@@ -146,7 +153,7 @@ pub(crate) fn create(
 }
 
 /// Waits for the communicator's queued calls, which their streams finish, and then leaves it.
-/// Calls that wait for ranks to join fail instead.
+/// Calls that wait for ranks to join fail instead, and so do receives that get no message.
 pub(crate) fn destroy(handle: Handle) -> Outcome {
     let leave = |comm: &Comm| {
         let mut state = comm.state.lock();
@@ -156,6 +163,7 @@ pub(crate) fn destroy(handle: Handle) -> Outcome {
             let text = "EI0006: the communicator was destroyed before all its ranks had joined";
             comm.fail(&mut state, Problem::new(Status::Unavailable, text));
         }
+        state.is_closing = true;
         drop(state);
         let mut idle = Idle::default();
         while comm.queued.load(Acquire) > 0 {
@@ -255,6 +263,7 @@ impl Comm {
 
     /// The first failure of its own calls, or of its tasks on the stand-in.
     pub fn any_failure(&self) -> Option<Box<Problem>> {
+        self.is_watched.store(true, Relaxed);
         self.failure().or_else(|| lock(&self.seat).as_ref()?.failure())
     }
 
@@ -279,7 +288,9 @@ impl Comm {
         {
             // SAFETY: the caller's promise.
             let ticket = unsafe { communicator.start(&call, true) }?;
-            return Ok(ticket.map(|ticket| Queued::new(self, Phase::Running(ticket))));
+            return Ok(
+                ticket.map(|ticket| Queued::new(self, Phase::Running(ticket, call.operation)))
+            );
         }
         Ok(Some(self.defer(Owned::new(self, &super::check::spill(call))?)))
     }

@@ -1,12 +1,16 @@
 //! A call that waits in a stream.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use oxccl::raw::{Call, Ticket};
-use oxccl::{Blocks, Status};
+use oxccl::{Blocks, Operation, Status};
 
 use super::{Comm, line};
 use crate::boundary::{Outcome, Problem};
+
+/// How long a communicator that is being destroyed waits for a message that has not begun to come.
+const GRACE: Duration = Duration::from_secs(5);
 
 /// Counts, and displacements unless the blocks are packed.
 type Lists = (Vec<usize>, Option<Vec<usize>>);
@@ -48,7 +52,7 @@ impl Owned {
 pub(super) enum Phase {
     /// With its turn in its line.
     Waiting(Owned, u64),
-    Running(Ticket),
+    Running(Ticket, Operation),
     Ended(Outcome),
 }
 
@@ -82,7 +86,7 @@ impl Queued {
         let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call(), false) }?));
         state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
         self.phase = match started {
-            Ok(Some(ticket)) => Phase::Running(ticket),
+            Ok(Some(ticket)) => Phase::Running(ticket, owned.call.operation),
             Ok(None) => Phase::Ended(Ok(())),
             Err(problem) => Phase::Ended(Err(comm.fail(state, problem))),
         };
@@ -98,26 +102,41 @@ impl Queued {
         self.comm.fail(state, Problem::new(Status::Runtime, format_args!("EI0007: {reason}")));
     }
 
-    /// How the call ended, if it has.
-    pub fn outcome(&self) -> Option<Outcome> {
-        match &self.phase {
-            Phase::Waiting(..) => None,
-            Phase::Ended(outcome) => Some(outcome.clone()),
-            &Phase::Running(ticket) => {
-                let state = &mut *self.comm.state.lock();
-                let outcome = self
-                    .comm
-                    .open(state)
-                    .transpose()?
-                    .map(|open| open.outcome(ticket))
-                    .transpose()?;
-                Some(
-                    outcome
-                        .and_then(|ended| Ok(ended?))
-                        .map_err(|problem| self.comm.fail(state, problem)),
-                )
-            }
+    /// Has the call report the loss of its peer, if it has started.
+    pub fn watch(&self) {
+        if let Phase::Running(ticket, Operation::Send | Operation::Receive) = self.phase {
+            drop(self.comm.visit(|open| open.watch(ticket)));
         }
+    }
+
+    /// How the call ended, if it has. A send or receive can time out once it `is_awaited`.
+    pub fn outcome(&self, is_awaited: bool) -> Option<Outcome> {
+        let (ticket, operation) = match self.phase {
+            Phase::Waiting(..) => return None,
+            Phase::Ended(ref outcome) => return Some(outcome.clone()),
+            Phase::Running(ticket, operation) => (ticket, operation),
+        };
+        let (comm, state) = (self.comm, &mut *self.comm.state.lock());
+        let is_given_up = state.is_closing && operation == Operation::Receive;
+        let is_awaited = is_awaited || state.is_closing && operation == Operation::Send;
+        let is_late =
+            is_given_up && state.unmatched_since.get_or_insert_with(Instant::now).elapsed() > GRACE;
+        let outcome = match comm.open(state).transpose()? {
+            Ok(open) => {
+                if is_late && open.cancel(ticket) {
+                    let text =
+                        "EI0007: a receive had no message when its communicator was destroyed";
+                    return Some(Err(Problem::new(Status::Unavailable, text)));
+                } else if comm.is_watched.load(Relaxed) {
+                    open.watch(ticket);
+                }
+                if is_awaited { open.outcome(ticket) } else { open.peek(ticket) }?
+                    .map_err(Into::into)
+            }
+            Err(problem) => Err(problem),
+        };
+        state.unmatched_since = None;
+        Some(outcome.map_err(|problem| comm.fail(state, problem)))
     }
 }
 

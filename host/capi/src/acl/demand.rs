@@ -1,0 +1,31 @@
+//! How much of a stream the program is waiting for.
+//!
+//! A send or receive times out only once something waits for it, and reports the loss of its peer
+//! only once something has asked about it. Otherwise it may stand for as long as the job lasts.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Positions in a stream. A wait with no time limit is never given up, so they only grow.
+#[derive(Debug, Default)]
+pub(crate) struct Demand {
+    awaited: AtomicU64,
+    watched: AtomicU64,
+}
+
+impl Demand {
+    /// Something needs the tasks before `position`. It waits with no limit, or else only asks.
+    pub fn raise(&self, position: u64, has_no_limit: bool) {
+        self.watched.fetch_max(position, Relaxed);
+        if has_no_limit {
+            self.awaited.fetch_max(position, Relaxed);
+        }
+    }
+
+    pub fn is_awaited(&self, position: u64) -> bool {
+        position < self.awaited.load(Relaxed)
+    }
+
+    pub fn is_watched(&self, position: u64) -> bool {
+        position < self.watched.load(Relaxed)
+    }
+}
