@@ -77,15 +77,20 @@ bench-python: $(TORCH)/bin/torchrun
 	$(PYTHON)/bin/python host/python/tests/torchrun.py --nproc-per-node 2 tests/bench/pytorch.py $(ARGS)
 
 # Each amount is for each of three transports. For example: make soak SEED=7 OPERATIONS=1000000
+# Each of the 15 tests in the second run stops after DURATION seconds, done or not.
 SEED ?= 0
+DURATION ?= 120
 OPERATIONS ?= 10000000
 KILLS ?= 1000
 COMMUNICATORS ?= 10000
+CLUSTERS ?= 6
+SOAK = OXCCL_SOAK_SEED=$(SEED) OXCCL_SOAK_SECONDS=$(DURATION) OXCCL_SOAK_OPERATIONS=$(OPERATIONS) \
+	OXCCL_SOAK_KILLS=$(KILLS) OXCCL_SOAK_COMMUNICATORS=$(COMMUNICATORS) OXCCL_SOAK_CLUSTERS=$(CLUSTERS) \
+	OXCCL_SOAK_BROADCASTS=1000000 OXCCL_SOAK_MISMATCHES=2000 OXCCL_SOAK_OUTAGE=30 OXCCL_SOAK_HOST_TIMEOUT=75 \
+	cargo test --locked -p oxccl-tests --test faults -- --nocapture
 soak:
-	OXCCL_SOAK_SEED=$(SEED) OXCCL_SOAK_OPERATIONS=$(OPERATIONS) OXCCL_SOAK_KILLS=$(KILLS) \
-	OXCCL_SOAK_COMMUNICATORS=$(COMMUNICATORS) OXCCL_SOAK_BROADCASTS=1000000 OXCCL_SOAK_MISMATCHES=2000 \
-	cargo test --locked -p oxccl-tests --test faults -- --nocapture --test-threads 1 \
-		soak kills leak_nothing is_stale any_field
+	$(SOAK) --test-threads 16 --include-ignored outages
+	$(SOAK) --test-threads 1 --skip outages soak kills leak_nothing is_stale any_field
 
 # These crates allocate nothing, so only a test can leak, as one does to register templates.
 # Miri cannot start a C compiler, and is too slow for the exhaustive tests.

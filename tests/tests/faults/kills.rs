@@ -10,7 +10,7 @@ use oxccl::{Buffer, ErrorKind, Result};
 use crate::crew::{Crew, Place, kill_self_after, serve};
 use crate::soak::Traffic;
 use crate::usage::Usage;
-use crate::{Net, amount, expect_blame};
+use crate::{Net, amount, expect_blame, time_limit};
 
 over_each_net! {
     kills
@@ -93,13 +93,17 @@ fn kills(net: Net) {
         let outcome = crew.said((victim + 1) % size, "outcome: ").pop().unwrap_or("Ok".into());
         *tally.lock().unwrap().entry(format!("{phase}: {outcome}")).or_insert(0) += 1;
     };
+    let start = Instant::now();
     std::thread::scope(|scope| {
         for first in 0..WORKERS {
-            let work = move || (first..count).step_by(WORKERS as usize).for_each(kill);
+            let numbers = (first..count).step_by(WORKERS as usize);
+            let work =
+                move || numbers.take_while(|_| start.elapsed() < time_limit()).for_each(kill);
             std::thread::Builder::new().name(test.clone()).spawn_scoped(scope, work).unwrap();
         }
     });
     let (tally, slowest) = (tally.into_inner().unwrap(), slowest.into_inner().unwrap());
+    let count: u64 = tally.values().sum();
     println!("{count} kills over {net}, by phase and by what the next rank saw: {tally:?}");
     println!("once joined, all survivors had exited within {slowest:.0?} of the death");
 }

@@ -35,9 +35,12 @@ mod process_state;
 mod relatives;
 mod results;
 mod soak;
+mod soak_hosts;
 mod timeouts;
 mod usage;
 mod waits;
+
+use std::time::Duration;
 
 use oxccl::{Communicator, Config, Error, ErrorKind};
 use strum::{Display, EnumString, VariantArray};
@@ -88,4 +91,16 @@ fn expect_blame(error: &Error, culprit: u64) {
 /// How much of something a long test does: `quick`, unless `OXCCL_SOAK_<name>` says otherwise.
 fn amount(name: &str, quick: u64) -> u64 {
     std::env::var(format!("OXCCL_SOAK_{name}")).map_or(quick, |text| text.parse().unwrap())
+}
+
+/// How long a long test may go on over one transport, even if it has not done its amount by then.
+fn time_limit() -> Duration {
+    Duration::from_secs(amount("SECONDS", 3600))
+}
+
+/// Whether rank 0 has spent more than `limit` since `start`. All ranks get the same answer.
+fn is_time_up(world: &mut Communicator, start: std::time::Instant, limit: Duration) -> bool {
+    let mut is_up = [u8::from(start.elapsed() > limit)];
+    world.broadcast(&mut is_up, 0).unwrap();
+    is_up == [1]
 }

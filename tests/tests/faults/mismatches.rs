@@ -173,7 +173,11 @@ fn any_field_of_any_call(net: Net) {
         .copied()
         .collect();
     let mut random = fastrand::Rng::with_seed(amount("SEED", 0));
-    for _ in 0..amount("MISMATCHES", 40) {
+    let start = std::time::Instant::now();
+    for round in 0..amount("MISMATCHES", 40) {
+        if start.elapsed() > crate::time_limit() {
+            return println!("stopped after {round} mismatches");
+        }
         let (size, counts) = (random.u32(2..=6), [0, 1, 7, 300, 5000, 70_000]);
         let mut any = || {
             let (operation, count) = (random.choice(&operations), random.choice(counts));

@@ -22,12 +22,12 @@ const CASE: &str = "OXCCL_TEST_CASE";
 const HANG: Duration = Duration::from_secs(240);
 
 /// Long enough for the hosts to give up on each other's addresses, so that dials fail.
-pub fn outage() -> Duration {
+fn outage() -> Duration {
     Duration::from_secs(amount("OUTAGE", 5))
 }
 
 /// The host timeout of a test that has to wait for it.
-pub fn host_timeout() -> Duration {
+fn host_timeout() -> Duration {
     Duration::from_secs(amount("HOST_TIMEOUT", 4))
 }
 
@@ -36,7 +36,21 @@ pub struct Steps(PathBuf);
 
 impl Steps {
     pub fn mark(&self, step: &str) {
-        std::fs::write(self.0.join(step), "").unwrap();
+        self.write(step, "");
+    }
+
+    pub fn write(&self, step: &str, note: &str) {
+        std::fs::write(self.0.join(step), note).unwrap();
+    }
+
+    pub fn read(&self, step: &str) -> String {
+        std::fs::read_to_string(self.0.join(step)).unwrap()
+    }
+
+    /// Unmarks `step`, once it has been marked.
+    pub fn clear(&self, step: &str) {
+        self.wait(step);
+        std::fs::remove_file(self.0.join(step)).unwrap();
     }
 
     pub fn has(&self, step: &str) -> bool {
@@ -82,7 +96,7 @@ impl Cluster {
         let seconds = host_timeout.map(|timeout| timeout.as_secs().to_string()).unwrap_or_default();
         let job = Job::on(Hosts::new(layout.len()), layout, |_, rank| {
             rank.env(FOLDER, folder.path()).env(CASE, case.to_string());
-            rank.env("OXCCL_HOST_TIMEOUT", &seconds);
+            rank.env("OXCCL_HOST_TIMEOUT", &seconds).arg("--include-ignored");
         });
         Self { job, steps: Steps(folder.path().into()), size: layout.iter().sum(), _folder: folder }
     }
@@ -102,7 +116,7 @@ impl Cluster {
 }
 
 /// Runs `test` for each case, side by side.
-fn each_case(cases: std::ops::Range<u64>, test: impl Fn(u64) + Sync) {
+pub fn each_case(cases: std::ops::Range<u64>, test: impl Fn(u64) + Sync) {
     let name = std::thread::current().name().unwrap().to_owned();
     std::thread::scope(|scope| {
         for case in cases {
@@ -158,6 +172,29 @@ fn an_outage_is_survived() {
     });
 }
 
+/// Together they are longer than the host timeout, and TCP makes no attempt between them: it sends
+/// again after 6.2 s and then 12.6 s.
+#[test]
+#[ignore = "it takes half a minute, so `make soak` runs it"]
+fn two_outages_are_not_taken_for_one() {
+    act(|mut world, steps, _| {
+        exchange(&mut world).unwrap();
+        steps.await_fault(&world);
+        exchange(&mut world).unwrap();
+    });
+    let mut cluster = Cluster::start(&[1, 1], 0, Some(Duration::from_secs(12)));
+    cluster.await_ranks();
+    cluster.hosts().cut_off(1);
+    cluster.steps.mark("fault");
+    sleep(Duration::from_secs(7));
+    cluster.hosts().reconnect(1);
+    sleep(Duration::from_secs(4));
+    cluster.hosts().cut_off(1);
+    sleep(Duration::from_secs(3));
+    cluster.hosts().reconnect(1);
+    cluster.job.expect_success(0..2);
+}
+
 /// The ways in which rank 0 may need `peer`. The first is a collective.
 fn need(world: &mut Communicator, peer: usize, case: u64) -> Result<()> {
     match case % 4 {
@@ -183,8 +220,7 @@ fn a_host_that_vanishes_is_named_whatever_the_timeout() {
             assert_eq!(error.rank(), Some(1));
             // With the default host timeout, this is the manual's figure.
             assert!(start.elapsed() < Duration::from_secs(90));
-            steps.mark(&format!("named after {:.0?}", start.elapsed()));
-            steps.mark("named");
+            steps.write("named", &format!("{:.1?}", start.elapsed()));
         }
         steps.wait("named");
     });
@@ -194,9 +230,7 @@ fn a_host_that_vanishes_is_named_whatever_the_timeout() {
         cluster.hosts().cut_off(1);
         cluster.steps.mark("fault");
         cluster.job.expect_success([0]);
-        let steps = cluster.steps.0.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
-        let mut steps = steps.map(|name| name.into_string().unwrap());
-        println!("case {case}: {}", steps.find(|name| name.contains("after")).unwrap());
+        println!("case {case}: named after {}", cluster.steps.read("named"));
     });
 }
 

@@ -150,7 +150,11 @@ fn strict_order_gives_the_same_bits_at_any_size(net: Net) {
 fn no_broadcast_is_stale(net: Net) {
     net.threads(4, |mut world| {
         let (mut random, mut buffer) = (fastrand::Rng::with_seed(19), [0u64; 512]);
+        let start = std::time::Instant::now();
         for round in 1..=amount("BROADCASTS", 5000) {
+            if round % 4096 == 0 && crate::is_time_up(&mut world, start, crate::time_limit()) {
+                return println!("stopped after {round} broadcasts");
+            }
             let (words, root) = (&mut buffer[..random.usize(1..=512)], random.usize(0..4));
             if world.rank() == root {
                 words.fill(round);

@@ -1,11 +1,11 @@
-//! Random operations, sizes, types, sub-communicators, delays and stops, checked against the
-//! reference. `make soak` runs it long.
+//! Random operations, sizes, types, sub-communicators, standing receives, delays and stops, checked
+//! against the reference. `make soak` runs it long.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use oxccl::configurator::Determinism;
-use oxccl::{Communicator, DataType, Operation, Result};
+use oxccl::{Communicator, DataType, Operation, OwnedQueue, OwnedRequest, Result};
 use oxccl_tests::{Buffers, draw};
 use oxccl_verify::Case;
 use rustix::process::Signal;
@@ -13,7 +13,8 @@ use strum::VariantArray;
 
 use crate::crew::{Crew, Place, serve};
 use crate::usage::Usage;
-use crate::{Net, amount};
+use crate::waits::{receive, receive_any, send};
+use crate::{Net, amount, is_time_up, time_limit};
 
 over_each_net!(soak);
 
@@ -68,16 +69,72 @@ impl Traffic {
     /// Makes one call, or queues a few, and says how many. All ranks give the same `seed`.
     pub fn step(&self, world: &mut Communicator, seed: u64) -> Result<u64> {
         let mut random = Rng::with_seed(seed);
-        if random.u8(0..8) > 0 {
+        if random.u32(0..1000) == 0 && world.size() > 1 {
+            return send_burst(world, &mut random).map(|()| 1);
+        } else if random.u8(0..8) > 0 {
             let mut buffers = self.draw(world, &mut random);
             return buffers.call(world).map(|()| buffers.check()).map(|()| 1);
         }
         let mut calls: Vec<_> =
             (0..random.u8(1..5)).map(|_| self.draw(world, &mut random)).collect();
-        // SAFETY: the buffers are left alone until the queue has ended.
-        world.queue(|queue| calls.iter_mut().try_for_each(|call| unsafe { call.submit(queue) }))?;
+        // Now and then a receive stands while the calls run, and then gets its message or not.
+        let ((previous, next), tag) = (neighbours(world), random.u32(2..));
+        let (has_standing, is_cancelled) = (random.u8(0..4) == 0, random.bool());
+        let (notice, mut found) = ([seed], [!seed]);
+        world.queue(|queue| {
+            let standing = has_standing.then(|| queue.receive(&mut found, previous, tag));
+            // SAFETY: the buffers are left alone until the queue has ended.
+            calls.iter_mut().try_for_each(|call| unsafe { call.submit(queue) })?;
+            let Some(standing) = standing.transpose()? else { return Ok(()) };
+            queue.barrier()?.wait()?;
+            if is_cancelled {
+                // If it cannot be cancelled, then the communicator has failed.
+                return if standing.cancel() { Ok(()) } else { Err(standing.wait().unwrap_err()) };
+            }
+            queue.send(&notice, next, tag).map(drop)
+        })?;
+        assert_eq!(found == notice, has_standing && !is_cancelled);
         calls.iter().for_each(Buffers::check);
         Ok(calls.len() as u64)
+    }
+}
+
+/// The ranks before and after this one.
+fn neighbours(world: &Communicator) -> (usize, usize) {
+    let (rank, size) = (world.rank(), world.size());
+    ((rank + size - 1) % size, (rank + 1) % size)
+}
+
+/// Every rank sends many short messages before it receives any.
+fn send_burst(world: &mut Communicator, random: &mut Rng) -> Result<()> {
+    let ((previous, next), words) = (neighbours(world), random.usize(..=256));
+    let mut values = (0..random.u64(..=1024)).map(|number| vec![number; words]);
+    values.clone().try_for_each(|sent| world.send(&sent, next, 1))?;
+    values.try_for_each(|sent| {
+        let mut found = vec![u64::MAX; words];
+        world.receive(&mut found, previous, 1).map(|()| assert!(found == sent))
+    })
+}
+
+/// Receives that stay posted for a whole job, on a communicator with a short timeout.
+pub struct StandingReceives(OwnedQueue, [OwnedRequest<Vec<u8>>; 2]);
+
+impl StandingReceives {
+    pub fn post(world: &mut Communicator) -> Result<Self> {
+        let queue = OwnedQueue::new(world.split(0, 0)?);
+        queue.set_timeout(Duration::from_millis(10))?;
+        let requests = [receive(&queue, 1, neighbours(world).0, 0), receive_any(&queue, 1, 1)];
+        Ok(Self(queue, requests))
+    }
+
+    pub fn finish(self, world: &mut Communicator) -> Result<()> {
+        let Self(queue, requests) = self;
+        queue.set_timeout(Duration::from_secs(60))?;
+        for (request, tag) in requests.into_iter().zip(0..) {
+            send(&queue, vec![tag + 1], neighbours(world).1, tag.into()).wait()?;
+            assert_eq!(request.wait()?, [tag + 1]);
+        }
+        world.barrier()
     }
 }
 
@@ -89,9 +146,10 @@ fn rank(place: Place) {
     let traffic = Traffic::new(place.net == Net::Shm || seed % 2 == 1, 10_000);
     let (mut common, mut own) =
         (Rng::with_seed(seed), Rng::with_seed(seed ^ (place.rank as u64) << 32));
-    let mut run = |operations| {
+    let (standing, start) = (StandingReceives::post(&mut world).unwrap(), Instant::now());
+    let mut run = |operations, limit| {
         let (mut group, mut done) = (None::<Communicator>, 0);
-        while done < operations {
+        while done < operations && !(common.u8(..) == 0 && is_time_up(&mut world, start, limit)) {
             if own.u32(0..3000) == 0 {
                 std::thread::sleep(Duration::from_micros(own.u64(0..3000)));
             }
@@ -104,18 +162,20 @@ fn rank(place: Place) {
                 _ => done += traffic.step(&mut world, common.u64(..)).unwrap(),
             }
         }
+        done
     };
     // By then the caches have filled.
-    run(operations / 4);
+    let limit = time_limit() / JOBS.len() as u32;
+    let warming = run(operations / 4, limit / 4);
     let before = Usage::now();
-    run(operations - operations / 4);
+    println!("operations: {}", warming + run(operations - operations / 4, limit));
     // A peer's memory is mapped, and its connections opened, only when first needed.
     let (descriptors, mappings) =
         (before.descriptors + 4 * place.size, before.mappings + place.size);
     let after = Usage { descriptors, mappings, ..before }.expect_no_growth(1 << 20);
     println!("usage: {before:?} to {after:?}");
     assert!(after.resident_bytes < before.resident_bytes + (48 << 20), "{before:?} to {after:?}");
-    world.barrier().unwrap();
+    standing.finish(&mut world).unwrap();
 }
 
 fn soak(net: Net) {
@@ -124,8 +184,8 @@ fn soak(net: Net) {
     for (size, percent) in JOBS {
         let (seed, operations) = (random.u64(..), total * percent / 100);
         let (mut crew, mut stops) = (Crew::start(net, size, &[seed, operations]), 0);
-        crew.deadline += Duration::from_millis(5 * operations);
-        while std::time::Instant::now() < crew.deadline {
+        crew.deadline += Duration::from_millis(5 * operations).min(time_limit());
+        while Instant::now() < crew.deadline {
             std::thread::sleep(Duration::from_millis(random.u64(0..300)));
             let rank = random.usize(0..size);
             if !crew.signal(rank, Signal::STOP) {
@@ -137,6 +197,7 @@ fn soak(net: Net) {
         }
         crew.expect_success(0..size);
         let usage = &crew.said(0, "usage: ")[0];
-        println!("{operations} operations, {size} ranks over {net}, {stops} stops: {usage}");
+        let done = &crew.said(0, "operations: ")[0];
+        println!("{done} operations, {size} ranks over {net}, {stops} stops: {usage}");
     }
 }

@@ -9,19 +9,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 use rustix::net::sockopt;
 
 use super::protocol::{Fate, Message};
 use super::switchboard::{Switchboard, Timer};
+use crate::net::connection::Connection;
 use crate::net::tcp;
 
 /// Sets the host timeout: how many seconds a host may be silent before it is given up.
 const HOST_TIMEOUT: &str = "OXCCL_HOST_TIMEOUT";
 
-/// TCP doubles its pause after each loss, so it may take a minute to get over an outage of 30 s.
+/// TCP doubles its pause after each loss, so a dial may take a minute to get over a 30 s outage.
 const DEFAULT_SECONDS: u32 = 75;
 
 /// How often a host is probed, and its connections looked at, within the host timeout.
@@ -38,6 +39,10 @@ pub(super) struct Liveness {
     /// For each rank that has been dialed in vain, the checks since. They are counted and not
     /// timed, since a pause of this process says nothing about the peer.
     unanswered: BTreeMap<Rank, u32>,
+    /// For each rank whose connections are silent, the last trial dial and when that was made.
+    trials: BTreeMap<Rank, (Connection, Instant)>,
+    /// When a trial dial last got through.
+    reached: BTreeMap<Rank, Instant>,
     /// The ranks whose stations have said that they are closing.
     closing: BTreeSet<Rank>,
 }
@@ -55,6 +60,8 @@ impl Liveness {
             timeout: Duration::from_secs(seconds.into()),
             ring: Vec::new(),
             unanswered: BTreeMap::new(),
+            trials: BTreeMap::new(),
+            reached: BTreeMap::new(),
             closing: BTreeSet::new(),
         })
     }
@@ -104,10 +111,18 @@ impl Switchboard {
                 .and_modify(|least| *least = silence.min(*least))
                 .or_insert(silence);
         }
+        for (peer, (trial, made)) in std::mem::take(&mut self.liveness.trials) {
+            self.liveness.reached.extend(trial.peer_address().map(|_| (peer, made)));
+        }
         for (peer, silence) in silences {
             self.liveness.forget_dials(peer);
-            if silence >= self.liveness.timeout {
+            let reached = self.liveness.reached.get(&peer);
+            if reached.map_or(silence, |at| silence.min(at.elapsed())) >= self.liveness.timeout {
                 self.lose(peer, Fate::Vanished);
+            } else if silence >= self.liveness.timeout / CHECKS {
+                // TCP retries ever more rarely, and could miss the gap between two outages.
+                let trial = Connection::dial(&self.address(peer)).ok();
+                self.liveness.trials.extend(trial.map(|trial| (peer, (trial, Instant::now()))));
             }
         }
         for (peer, checks) in std::mem::take(&mut self.liveness.unanswered) {
