@@ -2,20 +2,32 @@
 
 use oxccl_shared::DeviceType;
 
-use super::Topology;
+use super::{Location, Topology};
 use crate::Result;
-use crate::rank_table::RankTable;
+use crate::rank_table::{RankInfo, RankTable};
 
 /// The devices in a module of an A2 server. One with more has two modules.
 const A2_MODULE: u32 = 8;
 
+impl RankInfo {
+    /// Where the rank is, if it runs on `device_type`. An A2 and a CPU have no pods. Unlike a
+    /// topology's, these numbers may have gaps.
+    pub fn location(&self, device_type: DeviceType) -> Location {
+        // A server that is in no pod reaches the others as pods reach each other.
+        let pod = self.pod.map_or(2 * self.server + 1, |pod| 2 * pod);
+        let (pod, is_second_module) = match device_type {
+            DeviceType::Cpu => (0, false),
+            DeviceType::A2 => (0, self.device_id >= A2_MODULE),
+            _ => (pod, false),
+        };
+        Location { pod, server: self.server, module: 2 * self.server + u32::from(is_second_module) }
+    }
+}
+
 impl Topology {
-    /// Where the ranks of `table` are, if they run on `device_type`. An A2 and a CPU have no pods.
+    /// Where the ranks of `table` are, by their [locations](RankInfo::location).
     pub fn of_table(table: &RankTable, device_type: DeviceType) -> Result<Self> {
-        Self::of_modules(table.ranks().iter().map(|rank| match device_type {
-            DeviceType::Cpu => (None, rank.server, 0),
-            DeviceType::A2 => (None, rank.server, rank.device_id / A2_MODULE),
-            _ => (rank.pod, rank.server, 0),
-        }))
+        let locations = table.ranks().iter().map(|rank| rank.location(device_type));
+        Self::of_modules(locations.map(|at| (at.pod, at.server, at.module)))
     }
 }
