@@ -2,6 +2,7 @@
 
 use std::io::{PipeWriter, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl::ReduceOp::Sum;
@@ -93,6 +94,17 @@ fn nothing_that_the_parent_does_later_shows_even_with_no_address_space_to_spare(
     });
 }
 
+/// gVisor can neither find nor make holes in a file.
+#[test]
+fn the_same_holds_under_gvisor() {
+    let root = tempfile::tempdir().unwrap();
+    let mut runsc = Command::new("runsc");
+    runsc.arg("--root").arg(root.path()).args(["--ignore-cgroups", "--network=none", "do"]);
+    runsc.arg(std::env::current_exe().unwrap());
+    let output = runsc.args(["fork_memory::nothing_that", "fork_memory::shm"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 2 passed"), "{output:?}");
+}
+
 #[test]
 fn children_share_their_parents_pages() {
     run(Net::Shm, 1, |mut world| {
@@ -136,19 +148,20 @@ fn a_fork_loses_no_write_of_another_thread() {
     });
 }
 
+/// A broadcast's root always has its buffer read in place.
 fn a_fork_during_a_queued_call(net: Net) {
     run(net, 3, |world| {
-        let queue = OwnedQueue::new(world);
-        let (rank, buffers) = (queue.rank(), [(); 2].map(|()| filled(24 * MIB, 1)));
+        let (rank, queue) = (world.rank(), OwnedQueue::new(world));
+        let buffers = [(); 2].map(|()| filled(8 * MIB, 1 + rank as u8));
         let places = buffers.each_ref().map(|buffer| &raw const **buffer);
-        let sum = |buffer: Buffer<u8>| {
-            queue.submit(buffer, |call, buffer| call.all_reduce_in_place(buffer, Sum)).unwrap()
+        let broadcast = |buffer: Buffer<u8>| {
+            queue.submit(buffer, |call, buffer| call.broadcast(buffer, 0)).unwrap()
         };
         if rank > 0 {
             queue.submit((), |call, ()| call.receive::<u8>(&mut [], 0, 0)).unwrap().wait().unwrap();
         }
         // On rank 0 the first has begun and offered its buffer, and the second has not.
-        let requests = buffers.map(sum);
+        let requests = buffers.map(broadcast);
         let child = (rank == 0).then(|| {
             // SAFETY: in the child no call runs, and the buffers are never freed.
             let child = Child::fork(|| assert!(places.iter().all(|&at| holds(unsafe { &*at }, 1))));
@@ -158,8 +171,10 @@ fn a_fork_during_a_queued_call(net: Net) {
             child
         });
         for request in requests {
-            let buffer = request.wait().unwrap();
-            assert!(holds(&buffer, 3) && holds(&sum(buffer).wait().unwrap(), 9));
+            let mut buffer = request.wait().unwrap();
+            assert!(holds(&buffer, 1));
+            buffer.fill(7 + rank as u8);
+            assert!(holds(&broadcast(buffer).wait().unwrap(), 7));
         }
         child.into_iter().for_each(Child::check);
     });
