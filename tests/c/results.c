@@ -263,7 +263,22 @@ static void run_collective(void) {
 
 #define SWEEP(body) (collective = body, failures += !passes(#body, run_collective))
 
+static void sum_subnormals(const Rank *rank) {
+    uint32_t value = 1;
+#ifdef __x86_64__
+    __asm__ volatile("ldmxcsr %0" : : "m"((uint32_t){0x9fc0}));
+#else
+    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)1 << 24));
+#endif
+    OK(HcclAllReduce(&value, &value, 1, HCCL_DATA_TYPE_FP32, SUM, rank->comm, rank->stream));
+    OK(aclrtSynchronizeStream(rank->stream));
+    EQUAL(value, 2);
+}
+
+static void flushing_to_zero_changes_nothing(void) { in_threads(2, sum_subnormals); }
+
 int main(void) {
+    RUN(flushing_to_zero_changes_nothing);
     SWEEP(all_reduce);
     SWEEP(all_reduce_in_place);
     SWEEP(reduce);

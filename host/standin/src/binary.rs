@@ -48,7 +48,8 @@ impl Function {
         // SAFETY: the copy is long enough. Whoever loaded the binary has vouched for the entry.
         unsafe {
             copy.as_mut_ptr().cast::<u8>().copy_from(arguments.as_ptr(), arguments.len());
-            (self.entry)(copy.as_mut_ptr().cast())
+            // An AICPU does not share the floating-point mode of the thread that launched it.
+            oxccl_cpu::in_default_float_mode(|| (self.entry)(copy.as_mut_ptr().cast()))
         }
     }
 }

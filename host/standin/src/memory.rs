@@ -85,7 +85,7 @@ impl Transfer {
         // SAFETY: the caller's promise.
         unsafe {
             match fold {
-                Some(fold) => fold(&operands),
+                Some(fold) => oxccl_cpu::in_default_float_mode(|| fold(&operands)),
                 None => target.copy_from(source, bytes),
             }
         }
