@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 use uuid::Uuid;
 
-use crate::os::check_file_size;
+use crate::os::{check_file_size, standard_streams};
 
 const MAX_BYTES: u64 = 4 << 10;
 
@@ -63,7 +63,7 @@ fn create(path: &Path) -> io::Result<()> {
     let folder = path.parent().ok_or(ErrorKind::NotFound)?;
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // Its mode is 0600.
-    let mut file = NamedTempFile::new_in(folder)?;
+    let mut file = standard_streams::guarded(|| NamedTempFile::new_in(folder))?;
     file.write_all(key.as_bytes())?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {

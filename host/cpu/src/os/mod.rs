@@ -12,7 +12,7 @@ mod mapping;
 mod peer_memory;
 mod process;
 mod socket;
-mod standard_streams;
+pub(crate) mod standard_streams;
 mod zero_copy;
 
 pub use allocation::Allocation;
