@@ -3,12 +3,19 @@
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal[
-    "invalid_argument", "mismatch", "peer_lost", "timeout", "aborted", "forked", "system"
+    "invalid_argument",
+    "mismatch",
+    "peer_lost",
+    "timeout",
+    "aborted",
+    "cancelled",
+    "forked",
+    "system",
 ]
 
 
 class Error(RuntimeError):
-    """A call failed. Unless it is an `ArgumentError`, later calls fail with the same cause."""
+    """A call failed. Unless it was refused or cancelled, later calls fail with the same cause."""
 
     def __init__(self, message: str, kind: Kind = "invalid_argument", rank: int | None = None):
         super().__init__(message)

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxccl::{Communicator, OwnedQueue};
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::Arguments;
@@ -68,10 +69,11 @@ impl Queue {
         self.calls.load(Relaxed)
     }
 
-    /// Makes any call. It ends before this returns, or else has a request.
+    /// Makes any call. It ends before this returns, or else has a request. `timeout` is PyTorch's:
+    /// a `timedelta` that is the call's own timeout, unless it is negative.
     #[pyo3(signature = (
         operation, input, output, is_queued, op = None, root = Some(0), tag = 0,
-        input_counts = None, output_counts = None, step_of = None,
+        input_counts = None, output_counts = None, step_of = None, timeout = None,
     ))]
     #[allow(clippy::too_many_arguments)]
     fn call(
@@ -86,17 +88,25 @@ impl Queue {
         input_counts: Option<Vec<i64>>,
         output_counts: Option<Vec<i64>>,
         step_of: Option<&str>,
+        timeout: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Option<Request>> {
         let (py, this, counts) = (slf.py(), slf.get(), [input_counts, output_counts]);
+        let seconds = timeout.map(|timeout| timeout.call_method0(intern!(py, "total_seconds")));
+        let seconds: f64 = seconds.transpose()?.map_or(Ok(-1.0), |seconds| seconds.extract())?;
         let start = || {
+            let timeout = (seconds >= 0.0).then(|| duration(seconds, "timeout")).transpose()?;
             let Ok(operation) = operation.parse() else { refuse!("operation", "is not known") };
             let arguments = Arguments { operation, input, output, op, root, tag, counts, step_of };
             let call = arguments.convert(this.rank(), this.size())?;
             if this.queue.may_be_full() {
                 py.detach(|| this.queue.wait_for_room(SLICE, request::check_signals))?;
             }
-            let patience = if is_queued { Duration::ZERO } else { SLICE };
-            Ok::<_, Failure>(py.detach(|| this.queue.call_on_tensors(call, patience))?)
+            let patience = if is_queued || timeout.is_some() { Duration::ZERO } else { SLICE };
+            py.detach(|| {
+                let request = this.queue.call_on_tensors(call, patience)?;
+                timeout.into_iter().for_each(|timeout| request.set_timeout(timeout));
+                Ok::<_, Failure>(request)
+            })
         };
         let request = start().map_err(|failure| {
             let context = format_args!("rank {} of {:?}: {operation}", this.rank(), this.name);
@@ -119,9 +129,8 @@ impl Queue {
         Ok(Self::new(child, self.errors.clone_ref(py)))
     }
 
-    /// Returns the timeout that it replaces.
-    fn set_timeout(&self, py: Python<'_>, seconds: f64) -> PyResult<f64> {
-        let set = |timeout| Ok(py.detach(|| self.queue.set_timeout(timeout))?.as_secs_f64());
+    fn set_timeout(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
+        let set = |timeout| Ok(py.detach(|| self.queue.set_timeout(timeout).map(drop))?);
         duration(seconds, "timeout").and_then(set).map_err(|failure| self.raise(py, failure))
     }
 

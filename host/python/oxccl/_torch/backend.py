@@ -17,7 +17,7 @@ from torch._C import _distributed_c10d as c10d
 from .._native import Request
 from . import rendezvous, sparse
 from .errors import ArgumentError, Error
-from .work import NO_LIMIT, Work
+from .work import Work
 
 T = TypeVar("T")
 Options = Any
@@ -79,7 +79,7 @@ class Backend(c10d.Backend):
         _in_use.add(self)
 
     def _work(self, request: Request | None, outputs: list[Any], opts: Options) -> Work | None:
-        return Work(self._queue, request, outputs, opts.timeout) if opts.asyncOp else None
+        return Work(self._queue, request, outputs) if opts.asyncOp else None
 
     def _reduce(
         self, name: str, input: Any, output: Tensor, opts: Options, root: int = 0
@@ -87,14 +87,16 @@ class Backend(c10d.Backend):
         op = opts.reduceOp
         op = _OPS.get(hash(op)) or float(op.factor)
         try:
-            request: Request | None = self._call(name, input, output, opts.asyncOp, op, root)
+            request: Request | None = self._call(
+                name, input, output, opts.asyncOp, op, root, timeout=opts.timeout
+            )
         except ArgumentError:
             # Looking for this first would slow every other call.
             if not (output.is_sparse and name == "all_reduce"):
                 raise
         else:
             return request
-        sparse.all_reduce(self._queue, output, op)
+        sparse.all_reduce(self._queue, output, op, opts.timeout)
         return None
 
     # Reductions
@@ -103,7 +105,8 @@ class Backend(c10d.Backend):
         tensor = tensors[0] if len(tensors) == 1 else _only(tensors)
         if not opts.asyncOp:
             try:
-                self._call("all_reduce", tensor, tensor, False, _OPS[hash(opts.reduceOp)])
+                op = _OPS[hash(opts.reduceOp)]
+                self._call("all_reduce", tensor, tensor, False, op, timeout=opts.timeout)
                 return None
             except (KeyError, ArgumentError):
                 pass  # Nothing has happened, and the general way may yet serve it.
@@ -125,7 +128,8 @@ class Backend(c10d.Backend):
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Options) -> Work | None:
         if not opts.asyncOp:
             try:
-                self._call("reduce_scatter", input, output, False, _OPS[hash(opts.reduceOp)])
+                op = _OPS[hash(opts.reduceOp)]
+                self._call("reduce_scatter", input, output, False, op, timeout=opts.timeout)
                 return None
             except (KeyError, ArgumentError):
                 pass  # As in `allreduce`.
@@ -135,42 +139,59 @@ class Backend(c10d.Backend):
 
     def broadcast(self, tensors: list[Tensor], opts: Options) -> Work | None:
         tensor = tensors[0] if len(tensors) == 1 else _only(tensors)
-        request = self._call("broadcast", None, tensor, opts.asyncOp, None, opts.rootRank)
+        request = self._call(
+            "broadcast", None, tensor, opts.asyncOp, None, opts.rootRank, timeout=opts.timeout
+        )
         return request and self._work(request, tensors, opts)
 
     def allgather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options
     ) -> Work | None:
-        request = self._call("all_gather", _only(inputs), _only(outputs), opts.asyncOp)
+        request = self._call(
+            "all_gather", _only(inputs), _only(outputs), opts.asyncOp, timeout=opts.timeout
+        )
         return request and self._work(request, outputs[0], opts)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Options) -> Work | None:
-        request = self._call("all_gather", input, output, opts.asyncOp)
+        request = self._call("all_gather", input, output, opts.asyncOp, timeout=opts.timeout)
         return request and self._work(request, [output], opts)
 
     def gather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options
     ) -> Work | None:
         output = _only(outputs or [[]])
-        request = self._call("gather", _only(inputs), output, opts.asyncOp, None, opts.rootRank)
+        request = self._call(
+            "gather", _only(inputs), output, opts.asyncOp, None, opts.rootRank, timeout=opts.timeout
+        )
         return self._work(request, output, opts)
 
     def scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options
     ) -> Work | None:
         input = _only(inputs or [[]])
-        request = self._call("scatter", input, _only(outputs), opts.asyncOp, None, opts.rootRank)
+        request = self._call(
+            "scatter",
+            input,
+            _only(outputs),
+            opts.asyncOp,
+            None,
+            opts.rootRank,
+            timeout=opts.timeout,
+        )
         return self._work(request, outputs, opts)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Options) -> Work | None:
-        return self._work(self._call("all_to_all", inputs, outputs, opts.asyncOp), outputs, opts)
+        request = self._call("all_to_all", inputs, outputs, opts.asyncOp, timeout=opts.timeout)
+        return self._work(request, outputs, opts)
 
     def all_to_all_single(
         self, output: Tensor, input: Tensor, received: list[int], sent: list[int], opts: Options
     ) -> Work | None:
         size = self._queue.size
         counts = _counts(input, sent, "input", size), _counts(output, received, "output", size)
-        request = self._call("all_to_all", input, output, opts.asyncOp, None, 0, 0, *counts)
+        request = self._call(
+            "all_to_all", input, output, opts.asyncOp, None, 0, 0, *counts, timeout=opts.timeout
+        )
         return self._work(request, [output], opts)
 
     # Coalesced forms. A call is cheaper than a copy, and collectives end in order, so each tensor
@@ -197,7 +218,7 @@ class Backend(c10d.Backend):
     ) -> Work | None:
         request = None
         for input, output in _pairs(inputs, outputs):
-            request = self._call("all_gather", input, output, opts.asyncOp)
+            request = self._call("all_gather", input, output, opts.asyncOp, timeout=opts.timeout)
         return self._work(request, outputs, opts)
 
     def allgather_coalesced(
@@ -207,7 +228,8 @@ class Backend(c10d.Backend):
         for rank, tensors in enumerate(outputs):
             if (found := [tensor.numel() for tensor in tensors]) != sizes:
                 raise ArgumentError(f"all_gather: rank {rank}'s outputs hold {found}, not {sizes}")
-        return self._work(self._call("all_gather", inputs, outputs, opts.asyncOp), outputs, opts)
+        request = self._call("all_gather", inputs, outputs, opts.asyncOp, timeout=opts.timeout)
+        return self._work(request, outputs, opts)
 
     # Messages
 
@@ -226,15 +248,13 @@ class Backend(c10d.Backend):
     # Barriers
 
     def barrier(self, opts: Options) -> Work | None:
-        if not opts.asyncOp and opts.timeout == NO_LIMIT:
-            self._call("barrier", None, None, False)
-            return None
-        return Work(self._queue, self._call("barrier", None, None, True), [], opts.timeout)
+        request = self._call("barrier", None, None, opts.asyncOp, timeout=opts.timeout)
+        return self._work(request, [], opts)
 
     def monitored_barrier(self, opts: Options, _wait_all_ranks: bool = False) -> None:
         """Every barrier is monitored: its error names all the ranks that did not come."""
         try:
-            Work(self._queue, self._call("barrier", None, None, True), [], opts.timeout).wait()
+            self._call("barrier", None, None, False, timeout=opts.timeout)
         except Error as error:
             culprit = "A rank" if error.rank is None else f"Rank {error.rank}"
             message = f"{culprit} failed to pass monitoredBarrier: {error}"

@@ -1,6 +1,8 @@
 """The sum of sparse tensors: every rank gathers all entries, and adds those that coincide."""
 
+import functools
 import math
+from datetime import timedelta
 
 import torch
 
@@ -8,13 +10,14 @@ from .._native import Queue
 from .errors import ArgumentError
 
 
-def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float) -> None:
+def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float, timeout: timedelta) -> None:
     if op != "sum":
         raise ArgumentError(f"all_reduce: `op` is {op}, but sparse tensors can only be summed")
     own = tensor.coalesce()
+    all_gather = functools.partial(queue.call, "all_gather", step_of="sparse", timeout=timeout)
     facts = torch.tensor([own._nnz(), own.sparse_dim(), *own.shape])
     all_facts = facts.new_empty(queue.size, len(facts))
-    queue.call("all_gather", facts, all_facts, False, step_of="sparse")
+    all_gather(facts, all_facts, False)
     for rank, (dims, *shape) in enumerate(all_facts[:, 1:].tolist()):
         if (dims, *shape) != (own.sparse_dim(), *own.shape):
             raise ArgumentError(
@@ -26,7 +29,7 @@ def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float) -> None:
     def gather(rows: torch.Tensor) -> torch.Tensor:
         gathered = rows.new_empty(sum(entries), *rows.shape[1:])
         counts = [count * math.prod(rows.shape[1:]) for count in entries]
-        queue.call("all_gather", rows, gathered, False, output_counts=counts, step_of="sparse")
+        all_gather(rows, gathered, False, output_counts=counts)
         return gathered
 
     indices, values = gather(own.indices().t()).t(), gather(own.values().detach())

@@ -15,14 +15,11 @@ from torch._C._distributed_c10d import OpType
 from .._native import Queue, Request
 from .errors import Error
 
-NO_LIMIT = timedelta(milliseconds=-1)
-
 
 class Work(dist.Work):
     """The last call made on `queue`. `request` is None if it has already finished.
 
-    A wait for it that outlasts `limit` fails the group, as the group's own timeout would. A
-    receive from a given rank has that as its `source`.
+    A receive from a given rank has that as its `source`.
     """
 
     def __init__(
@@ -30,11 +27,10 @@ class Work(dist.Work):
         queue: Queue,
         request: Request | None,
         outputs: list[Any],
-        limit: timedelta = NO_LIMIT,
         source: int | None = None,
     ) -> None:
         dist.Work.__init__(self)
-        self._queue, self._request, self._outputs, self._limit = queue, request, outputs, limit
+        self._request, self._outputs = request, outputs
         self._source, self._sequence_number = source, queue.calls
         self._future: torch.Future | None = None
 
@@ -42,19 +38,13 @@ class Work(dist.Work):
         """Waits. A `timeout` that passes raises, and leaves the call to go on."""
         if self._request is None:
             return True
-        if (seconds := timeout.total_seconds()) > 0:
-            if not self._request.wait(seconds):
-                raise Error(f"the wait timed out after {seconds} s; the call goes on", "timeout")
-        elif (seconds := self._limit.total_seconds()) < 0:
-            self._request.wait()
-        elif not self._request.wait(seconds):
-            # The library times the call out itself, since it can say who is to blame.
-            usual = self._queue.set_timeout(seconds)
-            try:
-                self._request.wait()
-            finally:
-                self._queue.set_timeout(usual)
+        seconds = timeout.total_seconds()
+        if not self._request.wait(seconds if seconds > 0 else None):
+            raise Error(f"the wait timed out after {seconds} s; the call goes on", "timeout")
         return True
+
+    def cancel(self) -> bool:
+        return self._request is not None and self._request.cancel()
 
     def is_completed(self) -> bool:
         return self._request is None or self._request.done()
@@ -130,7 +120,7 @@ def _find(holder: dist.Work) -> Work | None:
 
 @functools.cache
 def forward_queries() -> None:
-    """Makes polling and receives from any rank work.
+    """Makes polling, cancelling and receives from any rank work.
 
     PyTorch 2.14 hands its caller a wrapper around a Python backend's work, which passes on only
     `wait` and `get_future`. Its `is_completed` would never be true. So the other queries of
@@ -147,6 +137,13 @@ def forward_queries() -> None:
         query.__name__, query.__doc__ = name, original.__doc__
         setattr(dist.Work, name, query)
 
+    def cancel(holder: dist.Work) -> bool:
+        """Takes back one of oxccl's receives that no message has matched. Says whether it did."""
+        work = _find(holder)
+        return work is not None and work.cancel()
+
+    if not hasattr(dist.Work, "cancel"):
+        setattr(dist.Work, "cancel", cancel)  # noqa: B010
     for name in "is_completed", "is_success", "exception", "result":
         forward(name)
     for name in "source_rank", "_source_rank", "_get_sequence_number":

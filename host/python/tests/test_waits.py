@@ -1,0 +1,123 @@
+"""Only a wait times out, and every wait ends."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
+
+import oxccl
+from jobs import PATIENCE, job
+
+BRIEF, AMPLE = timedelta(seconds=0.05), timedelta(seconds=PATIENCE / 2)
+
+
+@job(2)
+def test_a_standing_receive_outlives_the_timeout(rank: int, size: int) -> None:
+    group = dist.new_group()
+    if rank == 0:
+        found = torch.zeros(3, 1)
+        idle, polled, limited = (dist.irecv(found[tag], 1, group, tag) for tag in range(3))
+        dist.set_timeout(BRIEF, group)
+        with pytest.raises(dist.DistBackendError, match="the call goes on"):
+            limited.wait(10 * BRIEF)
+        for _ in range(30):
+            assert not polled.is_completed()
+            time.sleep(0.01)
+        dist.set_timeout(AMPLE, group)
+        dist.barrier(group)
+        assert all(work.wait() for work in (idle, polled, limited)) and (found == 1).all()
+        dist.set_timeout(BRIEF, group)
+        with pytest.raises(dist.DistBackendError, match="timed out after 50ms waiting for rank 1"):
+            dist.recv(found[0], 1, group)
+    else:
+        dist.barrier(group)
+        for tag in range(3):
+            dist.send(torch.ones(1), 0, group, tag)
+    dist.barrier()
+
+
+@job(2)
+def test_a_cancelled_receive_takes_no_message(rank: int, size: int) -> None:
+    first, second = torch.zeros(1), torch.zeros(1)
+    if rank == 0:
+        work = dist.irecv(first, 1)
+        assert work.cancel() and work.is_completed() and not work.cancel()
+        with pytest.raises(dist.DistBackendError, match="was cancelled") as raised:
+            work.wait()
+        assert raised.value.kind == "cancelled"
+    dist.barrier()
+    if rank == 0:
+        dist.recv(second, 1)
+        assert (first, second) == (0, 1)
+    else:
+        dist.send(torch.ones(1), 0)
+
+
+@job(2)
+def test_a_thousand_short_sends_return_first(rank: int, size: int) -> None:
+    for number in range(1024):
+        dist.send(torch.tensor([number]), 1 - rank)
+    for number in range(1024):
+        dist.recv(found := torch.tensor([-1]), 1 - rank)
+        assert found == number
+
+
+@job(3, killed=2)
+def test_a_receive_from_any_rank_names_a_death(rank: int, size: int) -> None:
+    survivors = dist.new_group([0, 1])
+    dist.barrier()
+    if rank == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="rank 2 exited or was killed"):
+            dist.recv(torch.zeros(1))
+    dist.barrier(survivors)
+
+
+def all_reduce(group: dist.ProcessGroup, timeout: timedelta, is_async: bool) -> dist.Work:
+    options = c10d.AllreduceOptions()
+    options.timeout, options.asyncOp = timeout, is_async
+    return group.allreduce([torch.ones(1)], options)
+
+
+TIMED: list[Callable[[dist.ProcessGroup, timedelta], object]] = [
+    lambda group, timeout: dist.barrier(group, timeout=timeout),
+    lambda group, timeout: dist.monitored_barrier(group, timeout),
+    lambda group, timeout: all_reduce(group, timeout, False),
+    lambda group, timeout: all_reduce(group, timeout, True).wait(),
+    lambda group, timeout: all_reduce(group, timeout, True).get_future().wait(),
+]
+
+
+@job(2)
+def test_a_calls_own_timeout_wins_over_its_groups(rank: int, size: int) -> None:
+    for call in TIMED:
+        group = dist.new_group()
+        if rank == 0:
+            dist.set_timeout(6 * BRIEF, group)
+        else:
+            time.sleep(0.7)
+        call(group, AMPLE)
+        if rank == 0:
+            dist.set_timeout(AMPLE, group)
+            with pytest.raises(RuntimeError, match="timed out after 50ms"):
+                call(group, BRIEF)
+        dist.barrier()
+
+
+def test_a_request_has_its_own_timeout_and_can_be_cancelled() -> None:
+    first, _second = oxccl.Communicator.local(2, timeout=60)
+    cancelled, timed = (first.queue.receive(np.zeros(1), 1) for _ in range(2))
+    assert not cancelled.wait(0.01) and cancelled.cancel() and cancelled.done()
+    with pytest.raises(oxccl.Error, match="was cancelled"):
+        cancelled.wait()
+    timed.set_timeout(0.3)
+    with pytest.raises(oxccl.Error, match="timed out after 300ms"):
+        timed.wait()
