@@ -188,6 +188,8 @@ class Communicator(Operations[None]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and not issubclass(kind, SystemExit):
+            self._queue.note_exception()
         self._queue.close(kind is None)
 
     def __repr__(self) -> str:

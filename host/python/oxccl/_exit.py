@@ -1,6 +1,7 @@
 """Leaves every communicator before the interpreter stops, while callbacks can still run."""
 
 import atexit
+import sys
 import weakref
 
 from ._native import Queue
@@ -16,4 +17,7 @@ def closed_at_exit(queue: Queue) -> Queue:
 @atexit.register
 def _close_all() -> None:
     for queue in list(_open):
+        # Python sets this when it prints an exception that nothing has caught.
+        if hasattr(sys, "last_value"):
+            queue.note_exception()
         queue.close(False)

@@ -147,6 +147,11 @@ impl Queue {
         });
     }
 
+    /// Tells the other ranks that this one is about to leave because of an exception.
+    fn note_exception(&self, py: Python<'_>) {
+        py.detach(|| self.queue.monitor().note_crash("an exception"));
+    }
+
     /// Leaves the communicator. If it `drains`, that is when its collectives have ended, and it
     /// raises a failure that no call has.
     fn close(&self, py: Python<'_>, drains: bool) -> PyResult<()> {

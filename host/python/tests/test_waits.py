@@ -2,8 +2,11 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
@@ -121,3 +124,20 @@ def test_a_request_has_its_own_timeout_and_can_be_cancelled() -> None:
     timed.set_timeout(0.3)
     with pytest.raises(oxccl.Error, match="timed out after 300ms"):
         timed.wait()
+
+
+def test_a_receive_from_any_rank_names_a_rank_that_raised() -> None:
+    server, _idle, worker = oxccl.Communicator.local(3, timeout=60)
+    with pytest.raises(ZeroDivisionError), worker:
+        raise ZeroDivisionError
+    with pytest.raises(oxccl.Error, match=r"rank 2 left .* after an exception"):
+        server.receive_any(np.zeros(1))
+
+    name = f"raised/{os.getpid()}"
+    script = f"import oxccl; world = oxccl.Communicator.join({name!r}, 2, 3); 1 / 0"
+    with subprocess.Popen([sys.executable, "-c", script]), ThreadPoolExecutor() as threads:
+        server, _idle = threads.map(
+            lambda r: oxccl.Communicator.join(name, r, 3, timeout=60), (0, 1)
+        )
+        with pytest.raises(oxccl.Error, match=r"rank 2 left .* after an exception"):
+            server.receive_any(np.zeros(1))

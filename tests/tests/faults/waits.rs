@@ -18,6 +18,7 @@ over_each_net! {
     a_standing_receive_fails_nothing_when_its_peer_leaves
     a_poll_or_a_callback_learns_that_the_peer_has_left
     a_receive_from_any_rank_names_a_rank_that_died
+    a_receive_from_any_rank_names_a_rank_that_panicked
     a_receive_from_any_rank_outlasts_ranks_that_leave
     a_cancelled_receive_takes_no_message
     only_a_receive_with_no_message_can_be_cancelled
@@ -169,6 +170,17 @@ fn a_receive_from_any_rank_names_a_rank_that_died(net: Net) {
         }
         survivors.barrier().unwrap();
     });
+}
+
+fn a_receive_from_any_rank_names_a_rank_that_panicked(net: Net) {
+    let [mut server, _second, worker] = net.local();
+    let crash = move || {
+        let _dropped_while_unwinding = worker;
+        std::panic::resume_unwind(Box::new(()))
+    };
+    assert!(std::thread::spawn::<_, ()>(crash).join().is_err());
+    let error = server.receive_any(&mut [0u8], 7).unwrap_err();
+    expect(&error, PeerLost, &["rank 2 left the communicator", "after a panic"]);
 }
 
 fn a_receive_from_any_rank_outlasts_ranks_that_leave(net: Net) {

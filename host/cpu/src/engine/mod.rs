@@ -366,8 +366,10 @@ impl Drop for Engine {
     /// Leaves, and gives what this rank has sent to other hosts time to get there.
     fn drop(&mut self) {
         let membership = self.membership();
-        if membership.relay.is_none() || !membership.generation.is_current() {
+        if !membership.generation.is_current() {
             return;
+        } else if std::thread::panicking() {
+            membership.roster().note_crash("a panic");
         }
         // First, so that peers know why their connections end.
         membership.roster().withdraw(Presence::Left);

@@ -76,6 +76,13 @@ impl Monitor {
         self.visit(|roster| roster.fail(fault));
     }
 
+    /// Tells the other ranks that this one is about to leave because of `cause`, such as "an
+    /// exception". Their receives from any rank then fail, as they would for its death.
+    #[doc(hidden)]
+    pub fn note_crash(&self, cause: &str) {
+        self.visit(|roster| roster.note_crash(cause));
+    }
+
     /// A table of the ranks' last calls, which of them had reached each, and what each waits for.
     /// A timeout's error ends with the same table.
     ///

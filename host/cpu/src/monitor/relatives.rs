@@ -10,8 +10,6 @@ use oxccl_shared::Rank;
 use uuid::Uuid;
 
 use super::Monitor;
-use crate::net::Audience;
-use crate::shm::Presence;
 use crate::{Fault, os};
 
 /// Those of this process, and some that have gone.
@@ -81,12 +79,7 @@ impl Relative {
             let began = Instant::now();
             for other in others {
                 let excuse = self.as_seen_by(&other.relative, cause);
-                other.visit(|roster| {
-                    let own = roster.own();
-                    if own.presence() == Presence::Joined && own.offer_excuse(&excuse) {
-                        roster.relay.inspect(|relay| relay.tell(Audience::Wide, began));
-                    }
-                });
+                other.visit(|roster| roster.offer_excuse(&excuse, began));
             }
         });
     }

@@ -1,11 +1,11 @@
 //! One rank's view of all the others, on this host or not.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxccl_shared::{Operation, Rank};
 
 use super::Relative;
-use crate::net::{Fate, Group, Line};
+use crate::net::{Audience, Fate, Group, Line};
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
 use crate::{ErrorKind, Fault};
@@ -64,9 +64,11 @@ impl<'a> Roster<'a> {
         }
     }
 
-    /// Whether `peer` is known to have gone without leaving. `probes` is as in [`fate`](Self::fate).
+    /// Whether `peer` is known to have gone without leaving, or to have left because of an error.
+    /// `probes` is as in [`fate`](Self::fate).
     pub fn has_died(self, peer: Rank, probes: bool) -> bool {
         match self.relay.filter(|relay| relay.is_remote(peer)) {
+            _ if self.member(peer).presence() == Presence::Left => self.excuse(peer).is_some(),
             // Not every rank is told that it has left, so its absence alone proves nothing.
             Some(relay) => {
                 self.member(peer).presence() == Presence::Dead && relay.fate(peer).is_some()
@@ -116,6 +118,21 @@ impl<'a> Roster<'a> {
         if self.own().presence() == Presence::Failed {
             self.relative.excuse(self.board().fault().as_deref().unwrap_or(fault));
         }
+    }
+
+    /// Tells the others why this rank may be about to go. The farewell for that `began` then.
+    pub(super) fn offer_excuse(self, excuse: &Fault, began: Instant) {
+        if self.own().presence() == Presence::Joined && self.own().offer_excuse(excuse) {
+            self.relay.inspect(|relay| relay.tell(Audience::Wide, began));
+        }
+    }
+
+    /// Tells the others that this rank is about to leave because of `cause`, such as "a panic".
+    pub fn note_crash(self, cause: &str) {
+        self.offer_excuse(
+            &Fault::new(ErrorKind::PeerLost, self.rank, cause.into()),
+            Instant::now(),
+        );
     }
 
     /// What lies behind `fault`, if that is only a rank's going after a failure elsewhere.
