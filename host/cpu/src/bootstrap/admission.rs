@@ -141,6 +141,7 @@ impl Admission {
                 return Ok(());
             }
             Some(_) => {}
+            // Linux passes this on from the listener, but does not promise to.
             None => set_socket_passcred(&connection, true)?,
         }
         let challenge = Uuid::new_v4();

@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use oxccl_shared::Rank;
-use rustix::net::sockopt::set_socket_passcred;
 use uuid::Uuid;
 
 use super::address::Sockets;
@@ -236,10 +235,8 @@ impl<'a> Client<'a> {
     fn await_challenge(&self, dialed: io::Result<Connection>) -> Result<Challenged, Setback> {
         let patience = FIRST_TRY.max(self.deadline.elapsed()).min(self.deadline.left().max(LINGER));
         let heard = dialed.and_then(|mut connection| {
-            let is_own_user = connection::local_address(&connection).is_none() && {
-                set_socket_passcred(&connection, true)?;
-                wait_for(&mut connection, patience, |one| os::is_from_own_user(&*one))?
-            };
+            let is_own_user = connection::local_address(&connection).is_none()
+                && wait_for(&mut connection, patience, |one| os::is_from_own_user(&*one))?;
             Ok((hear(&mut connection, patience)?, connection, is_own_user))
         });
         match heard {

@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use rustix::net::sockopt::set_socket_passcred;
 use rustix::net::{Shutdown, shutdown};
 use uuid::Uuid;
 
@@ -55,7 +54,6 @@ fn a_master_ends_whatever_its_clients_say() {
         // A second client, with nothing damaged, ends a master that has dropped the first.
         for is_damaged in [true, false] {
             let Ok(mut client) = Connection::dial(&unix_socket(id)) else { break };
-            set_socket_passcred(&client, true).unwrap();
             let Some(FromMaster::Challenge { nonce, .. }) = hear(&mut client) else { break };
             for message in [hello(address, nonce), FromClient::Attached(Attachment::default())] {
                 if is_damaged {
@@ -99,7 +97,6 @@ fn a_client_ends_whatever_its_master_says() {
             let accept = || Connection::accept(&listener).unwrap();
             let mut master = std::iter::repeat_with(accept).flatten().next().unwrap();
             drop(listener);
-            set_socket_passcred(&master, true).unwrap();
             master.send(&FromMaster::Challenge { version: VERSION, nonce: Uuid::nil() });
             if let Some(FromClient::Hello(hello)) = hear(&mut master) {
                 let proof = prove(Role::Master, hello.nonce, address);

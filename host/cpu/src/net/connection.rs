@@ -28,7 +28,10 @@ pub(crate) const MAX_STRANGERS: usize = 128;
 fn socket(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     let family = address.as_any().address_family();
     let socket = Descriptor::new(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
-    if family != AddressFamily::UNIX {
+    if family == AddressFamily::UNIX {
+        // From the start, since bytes that come without credentials seem to be user 65534's.
+        sockopt::set_socket_passcred(&socket, true)?;
+    } else {
         // A listener's connections inherit both.
         sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_reuseaddr(&socket, true)?;

@@ -83,7 +83,7 @@ pub(super) fn receive(
 }
 
 /// Whether the next unread bytes of a Unix connection come from this user. `None` if none have
-/// come. Each end sets `SO_PASSCRED` before it reads or writes.
+/// come. The socket has had `SO_PASSCRED` since before it was connected.
 pub(crate) fn is_from_own_user(connection: impl AsFd) -> io::Result<Option<bool>> {
     match receive(connection, &mut [0], RecvFlags::PEEK) {
         // That includes the connection's end, which the next read reports.
