@@ -102,6 +102,25 @@ static void a_peer_never_joins(void) {
     REFUSED(HcclCommInitRootInfo(2, &info, 0, &comm), HCCL_E_TIMEOUT, "EI0006");
 }
 
+static void a_sub_communicator_that_timed_out_can_be_made_again(void) {
+    Rank world[2], pair[2];
+    HcclCommConfig config;
+    uint32_t both[] = {0, 1};
+    int32_t value = 0;
+    OK(setenv("HCCL_CONNECT_TIMEOUT", "2", 1));
+    HcclCommConfigInit(&config);
+    make_ranks(2, world);
+    pair[0] = world[0], pair[1] = world[1];
+    OK(HcclCreateSubCommConfig(&world[0].comm, 2, both, 1, 0, &config, &pair[0].comm));
+    const HcclResult status = sum(&value, &pair[0]);
+    CHECK(status != HCCL_SUCCESS || aclrtSynchronizeStream(pair[0].stream) != ACL_SUCCESS);
+    OK(HcclCommDestroy(pair[0].comm));
+    for (int rank = 0; rank < 2; rank++) {
+        OK(HcclCreateSubCommConfig(&world[rank].comm, 2, both, 1, rank, &config, &pair[rank].comm));
+    }
+    check_usable(pair);
+}
+
 static void the_environment_is_checked_before_the_pointers(void) {
     HcclComm comm;
     OK(setenv("HCCL_BUFFSIZE", "lots", 1));
@@ -119,6 +138,7 @@ int main(void) {
     RUN(a_peer_never_calls);
     RUN(the_configured_timeout_beats_the_environment);
     RUN(a_peer_never_joins);
+    RUN(a_sub_communicator_that_timed_out_can_be_made_again);
     RUN(the_environment_is_checked_before_the_pointers);
     return failures;
 }

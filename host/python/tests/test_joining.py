@@ -5,15 +5,15 @@ import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import PATIENCE, fork
 
 import oxccl
+from jobs import PATIENCE, fork
 
 
 def free_port() -> int:
@@ -26,7 +26,7 @@ def free_port() -> int:
 def test_a_join_can_be_tried_again_after_ctrl_c(way: str, interrupted: int) -> None:
     port, (ready, go) = free_port(), os.pipe()
 
-    def join(rank: int, size: int) -> Callable[[torch.Tensor], object]:
+    def join(rank: int, size: int) -> Any:
         if way == "id":
             return oxccl.Communicator.join(folder, rank, size).all_reduce
         if way == "address":

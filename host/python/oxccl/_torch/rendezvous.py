@@ -25,4 +25,11 @@ def join(store: dist.Store, name: str, rank: int, size: int, timeout: float) -> 
     # PyTorch fills in its own default, which is no wish of the user's.
     given = None if timeout == dist.constants.default_pg_timeout.total_seconds() else timeout
     config = Config(error, name=name, timeout=given, join_timeout=given, default_timeout=timeout)
-    return closed_at_exit(config.join_store(_Store(store), "oxccl", rank, size))
+    try:
+        return closed_at_exit(config.join_store(_Store(store), "oxccl", rank, size))
+    except BaseException:
+        # A group's keys are named by a count of tries, which PyTorch resets only when it destroys
+        # the default group. This rank's next try must have the name of the others' first.
+        if not dist.is_initialized():
+            dist.distributed_c10d._world.group_count = 0
+        raise

@@ -5,7 +5,7 @@ mod queued;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -63,8 +63,8 @@ pub(crate) struct Comm {
     queued: AtomicUsize,
     /// The calls of each [`line`] that have ever waited there.
     deferred: Mutex<Vec<u64>>,
-    /// How often each sub-communicator has been made, so that each time meets apart.
-    pub children: Mutex<HashMap<Uuid, u64>>,
+    /// How often each sub-communicator has been made, so that each time has its own id.
+    pub children: Mutex<HashMap<Uuid, Arc<AtomicU64>>>,
     identity: Mutex<Identity>,
     /// Its rank on the stand-in, if that is on.
     pub seat: Mutex<Option<Arc<Seat>>>,

@@ -1,5 +1,8 @@
 //! Communicators whose members the caller lists: devices of this process, or ranks of a parent.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use oxccl::{Config, Status};
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
@@ -67,14 +70,17 @@ pub(super) fn sub_communicator(
     let suffix = format!("_sub_{number}");
     let name =
         format!("{}{suffix}", &name[..name.floor_char_boundary(NAME_BYTES - 1 - suffix.len())]);
-    let (kind, mut children) = (
-        Uuid::new_v5(&id, &[number.as_bytes(), ranks.as_bytes()].concat()),
-        lock(&parent.children),
-    );
-    let made = children.entry(kind).or_default();
-    let id = Uuid::new_v5(&kind, made.as_bytes());
+    let kind = Uuid::new_v5(&id, &[number.as_bytes(), ranks.as_bytes()].concat());
+    let made = Arc::clone(lock(&parent.children).entry(kind).or_default());
+    let serial = made.fetch_add(1, Relaxed);
+    // A try that fails does not count, so the next finds a member that is on its first.
+    let uncount = move || _ = made.compare_exchange(serial + 1, serial, Relaxed, Relaxed);
+    let id = Uuid::new_v5(&kind, serial.as_bytes());
     let identity = Identity { name, device, id, fitting: fitting.among(ranks) };
     let members: Vec<usize> = ranks.iter().map(|&member| member as usize).collect();
-    let join = move |config: Config, _, _| config.join_within(&family, &id.to_string(), &members);
-    begin(identity, (rank, ranks.len() as u32), settings, join).inspect(|_| *made += 1)
+    let failed = uncount.clone();
+    let join = move |config: Config, _, _| {
+        config.join_within(&family, &id.to_string(), &members).inspect_err(|_| failed())
+    };
+    begin(identity, (rank, ranks.len() as u32), settings, join).inspect_err(|_| uncount())
 }
