@@ -75,7 +75,7 @@ impl Communicator {
         Config::new().from_env()
     }
 
-    /// Joins the `size` processes or threads of this host and user that give the same `id`, and
+    /// Joins the `size` processes or threads of this host and job that give the same `id`, and
     /// waits for them. They may start in any order. The id is free again once they have all joined.
     pub fn join(id: &str, rank: usize, size: usize) -> Result<Self> {
         Config::new().join(id, rank, size)

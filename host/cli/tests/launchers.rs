@@ -74,6 +74,18 @@ fn hydra_with_a_port() {
 }
 
 #[test]
+fn hydra_s_port_is_left_to_a_program_s_mpi() {
+    let (hosts, library) = (Hosts::new(1), installed("peers/mpich/lib/libmpi.so"));
+    let arguments = format!("{} -pmi-port -n 2 env LD_PRELOAD={}", HYDRA.1, library.display());
+    let output = mpi(&hosts, HYDRA.0, &arguments).output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && complaint.contains("set RANK and WORLD_SIZE"),
+        "{complaint}"
+    );
+}
+
+#[test]
 fn children_of_one_rank_that_set_their_own_ranks() {
     let (hosts, folder) = (Hosts::new(1), tempfile::tempdir().unwrap());
     let script = folder.path().join("children");

@@ -46,7 +46,17 @@ pub(super) fn ask_size(rank: usize) -> Result<usize> {
     known_size().map_or_else(ask, Ok)
 }
 
+fn has_mpi() -> bool {
+    std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libmpi"))
+}
+
 fn converse(rank: usize) -> io::Result<usize> {
+    // The proxy takes a second client of one rank for the first, and then fails MPI's own calls.
+    if has_mpi() {
+        return Err(io::Error::other(
+            "that would disturb this program's MPI; leave out -pmi-port, or set RANK and WORLD_SIZE",
+        ));
+    }
     // The proxy is on this host, and listens at all its addresses.
     let port = text(PORT).and_then(|place| place.rsplit_once(':')?.1.parse().ok());
     let proxy =

@@ -1,5 +1,7 @@
 //! What launchers say of a process: its rank, how to find the others, and which job it is in.
 
+use std::net::IpAddr;
+
 use super::env::{JOB, LAUNCHER, MASTER_ADDR, MASTER_PORT, RANK, SIZE, optional, required, text};
 use super::hydra;
 use super::network::check_master;
@@ -35,7 +37,7 @@ const OXCCL_RUN: Launcher = Launcher {
 const SCRIPT: Launcher = Launcher {
     name: "a script",
     is_in_charge: || !(OXCCL_RUN.is_in_charge)(),
-    has_one_host: || text(JOB).is_some() && values(&[MASTER_ADDR, MASTER_PORT]).len() < 2,
+    has_one_host: || text(JOB).is_some() && !has_outside_master(),
     job: Vec::new,
     ..OXCCL_RUN
 };
@@ -108,10 +110,19 @@ const SLURM: Launcher = Launcher {
 
 /// Each goes before those that may have started it.
 const LAUNCHERS: [Launcher; 8] =
-    [OXCCL_RUN, SCRIPT, TORCHRUN, OPEN_MPI, HYDRA, HYDRA_PORT, BY_HAND, SLURM];
+    [OXCCL_RUN, SCRIPT, TORCHRUN, OPEN_MPI, HYDRA, BY_HAND, HYDRA_PORT, SLURM];
 
 fn values(names: &[&str]) -> Vec<String> {
     names.iter().filter_map(|name| text(name)).collect()
+}
+
+/// Whether the environment names a master that other hosts could reach.
+fn has_outside_master() -> bool {
+    let is_loopback = |host: &str| {
+        host == "localhost"
+            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    text(MASTER_PORT).is_some() && text(MASTER_ADDR).is_some_and(|host| !is_loopback(&host))
 }
 
 impl Launcher {

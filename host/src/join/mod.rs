@@ -87,7 +87,7 @@ impl Config {
         }
     }
 
-    /// The rank and size with which [`from_env`](Self::from_env) would join. Nothing is opened.
+    /// The rank and size with which [`from_env`](Self::from_env) would join. It joins nothing.
     pub fn place_from_env(&self) -> Result<(usize, usize)> {
         let Launch { rank, size, names, .. } = Launch::read()?;
         self.check(size, rank, names).map(|()| (rank, size))

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use oxccl::ErrorKind::{InvalidArgument, Mismatch, System, Timeout};
 use oxccl::env::{JOB, LAUNCHER, RANK, SECRET, SIZE};
-use oxccl_tests::Hosts;
+use oxccl_tests::{Hosts, Job};
 use strum::VariantArray;
 use tempfile::TempDir;
 
@@ -169,6 +169,12 @@ fn two_jobs_with_one_address() {
 #[test]
 fn two_jobs_with_one_store() {
     two_jobs_never_mix(Way::Store);
+}
+
+#[test]
+fn a_script_may_name_a_job_of_several_hosts() {
+    Job::act(|_| assert_eq!(oxccl_tests::config().from_env().unwrap().hosts(), [0, 1]));
+    Job::on(Hosts::new(2), &[1, 1], |_, rank| _ = rank.env(JOB, "named")).expect_success(0..2);
 }
 
 #[test]
