@@ -203,3 +203,19 @@ fn sixty_four_ranks_and_twenty_subgroups_open_only_the_sockets_that_they_use() {
     });
     job.expect_success(0..RANKS);
 }
+
+/// `make bench-tcp` measures how the cost of this grows.
+#[test]
+fn the_most_ranks_join_at_once() {
+    Job::act(|_| {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+        let limit = rustix::process::Rlimit { current: limit.maximum, ..limit };
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        let (at, size) = (loopback(), oxccl::MAX_RANKS as usize);
+        let config = config().pretend_hosts(&[size / 2]);
+        let worlds = each(0..size, |rank| join(&config, at, rank, size).unwrap());
+        let expected: Vec<u32> = (0..size).map(|rank| u32::from(rank >= size / 2)).collect();
+        assert!(worlds.iter().all(|world| world.hosts() == expected));
+    });
+    Job::here(1, |_, _| ()).expect_success([0]);
+}
