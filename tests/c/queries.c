@@ -2,6 +2,9 @@
 
 #include "gate.h"
 
+#include <hccl/hccl_res.h>
+#include <hccl/hcomm_primitives.h>
+
 #define FAILED ACL_ERROR_RT_AICPU_EXCEPTION
 
 static bool has_happened(aclrtEvent event) {
@@ -135,6 +138,17 @@ static void force_fails_unfinished_calls_on_every_rank(void) {
     OK(HcclCommDestroy(ranks[0].comm));
 }
 
+static void force_is_refused_while_the_stand_in_has_tasks(void) {
+    Rank rank;
+    ThreadHandle thread;
+    OK(setenv("OXCCL_SOC", "A3", 1));
+    make_ranks(1, &rank);
+    OK(HcclThreadAcquireWithStream(rank.comm, COMM_ENGINE_CPU_TS, rank.stream, 1, &thread));
+    OK(HcommThreadNotifyWaitOnThread(thread, 0, 0));
+    REFUSED(aclrtDestroyStreamForce(rank.stream), ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "synchronise");
+    CHECK(!is_complete(rank.stream));
+}
+
 int main(void) {
     RUN(polling_alone_sees_work_end);
     RUN(polling_reports_a_failure);
@@ -144,5 +158,6 @@ int main(void) {
     RUN(streams_that_the_host_cannot_start_are_refused);
     RUN(force_gives_up_a_streams_work);
     RUN(force_fails_unfinished_calls_on_every_rank);
+    RUN(force_is_refused_while_the_stand_in_has_tasks);
     return failures;
 }

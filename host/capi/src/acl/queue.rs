@@ -97,6 +97,11 @@ impl Queue {
         self.failure.clone()
     }
 
+    /// Whether it has a launch or a primitive of the stand-in's.
+    pub fn has_chip_tasks(&self) -> bool {
+        self.tasks.iter().any(|(task, _)| matches!(task, Task::OnChip(_)))
+    }
+
     /// Has every task end with `problem`, and wait for nothing. Calls fail their communicators, as
     /// their peers would wait for them in vain.
     pub fn cancel(&mut self, problem: Box<Problem>) {

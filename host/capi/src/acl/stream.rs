@@ -198,6 +198,12 @@ exports! { aclError, "";
     }
 
     fn aclrtDestroyStreamForce(handle: aclrtStream) {
+        let stream = STREAMS.get(handle).ok_or_else(|| unknown("stream", handle))?;
+        // Dropping them would leave notifies set, which a later call would take for its own.
+        if stream.driver.visit(|queue| queue.has_chip_tasks()).map_err(forked)? {
+            let text = "the stand-in cannot give up a kernel's tasks; synchronise the stream first";
+            return Err(Problem::new(RT_FEATURE_NOT_SUPPORT, text));
+        }
         let cancel = |stream: &Stream| {
             let problem = Problem::new(RT_AICPU_EXCEPTION, "a stream was destroyed by force");
             let cancelled = stream.driver.visit(|queue| queue.cancel(problem)).map_err(forked);
