@@ -7,7 +7,7 @@
 use core::task::{Poll, ready};
 
 use oxccl_shared::limits::MAX_LANES;
-use oxccl_shared::{Modes, Operation, Status};
+use oxccl_shared::{Capabilities, Modes, Operation, Status, TaskIndex};
 
 use crate::barrier::Barrier;
 use crate::batch;
@@ -15,7 +15,7 @@ use crate::fabric::{Bank, DONE, Fabric, Lane, Progress, Step};
 use crate::plan::Plan;
 use crate::program::{Mark, Program};
 use crate::protocol::Round;
-use crate::tasks::{Flow, Tasks, resume};
+use crate::tasks::{Flow, Tasks, resume, resume_until};
 
 /// How far a call, or one lane of a batch, has come. It starts as the default, and holds no
 /// reference to the plan.
@@ -24,8 +24,9 @@ pub struct Cursor {
     state: State,
     /// The batch's item, if the call is one.
     item: u32,
-    /// The round in hand.
+    /// The round in hand, and the number of those before it.
     round: Mark,
+    rounds: u32,
     /// For each bank of notifies, the round that last used it.
     earlier: [Option<Mark>; 2],
     /// The tasks of this state or round that the fabric has taken.
@@ -43,16 +44,18 @@ enum State {
     Finished,
 }
 
-/// Gives `fabric` every task of `plan`, offering each again until it is taken.
+/// Gives `fabric` every task in the window of `plan`, offering each again until it is taken.
 pub fn expand(plan: &Plan<'_>, fabric: &mut impl Fabric) -> Result<(), Status> {
     let mut cursors = heapless::Vec::<Cursor, { MAX_LANES as usize }>::new();
     let count = if plan.is_batch() { plan.lanes() as usize } else { 1 };
     cursors.resize_default(count).map_err(|_| Status::Internal)?;
-    loop {
-        if let Poll::Ready(result) = advance(plan, &mut cursors, fabric) {
-            return result;
+    cursors.first_mut().ok_or(Status::Internal)?.skip_to(plan, plan.view.param.window.start);
+    while advance(plan, &mut cursors, fabric)?.is_pending() {
+        if cursors.first().is_some_and(|cursor| cursor.taken == cursor.end(plan)) {
+            break;
         }
     }
+    Ok(())
 }
 
 /// Gives `fabric` the tasks of `plan` from `cursors` on, until it has all of them or is pending. A
@@ -95,6 +98,32 @@ fn advance_batch(plan: &Plan<'_>, cursors: &mut [Cursor], fabric: &mut impl Fabr
 }
 
 impl Cursor {
+    pub(crate) fn next_task(&self) -> TaskIndex {
+        TaskIndex { round: self.rounds, task: self.taken }
+    }
+
+    fn skip_to(&mut self, plan: &Plan<'_>, start: TaskIndex) {
+        while self.rounds < start.round && self.state != State::Closing {
+            self.end_round(plan, &plan.program);
+        }
+        self.taken = start.task;
+    }
+
+    /// The task of this round at which the plan's window ends, if it does here.
+    fn end(&self, plan: &Plan<'_>) -> u32 {
+        let end = plan.view.param.window.end;
+        if end != TaskIndex::default() && end.round == self.rounds { end.task } else { u32::MAX }
+    }
+
+    fn end_round(&mut self, plan: &Plan<'_>, program: &Program<'_>) {
+        *by_bank(&mut self.earlier, self.round.bank() == Bank::Odd) = Some(self.round);
+        self.rounds = self.rounds.saturating_add(1);
+        match program.after(self.round).filter(|next| next.chunk < plan.most_chunks) {
+            Some(next) => self.round = next,
+            None => self.state = State::Closing,
+        }
+    }
+
     fn start_item(&mut self, item: Option<u32>) {
         let state = if item.is_some() { State::Running } else { State::Joining };
         *self = Self { state, item: item.unwrap_or(0), ..Self::default() };
@@ -109,6 +138,9 @@ impl Cursor {
         lane: Lane,
         most: u64,
     ) -> Progress {
+        // A fabric with flags reclaims a bank when it needs it again. One with one-bit notifies
+        // reclaims each round in the next, since both banks' offers share a notify.
+        let has_flags = plan.can(Capabilities::FUSED);
         let mut earlier = [None, None];
         for (round, mark) in earlier.iter_mut().zip(self.earlier) {
             if let Some(mark) = mark {
@@ -119,24 +151,21 @@ impl Cursor {
             if !matches!(self.state, State::Opening | State::Running) {
                 break;
             }
-            let (mark, is_odd) = (self.round, self.round.bank() == Bank::Odd);
-            let round = by_bank(&mut earlier, is_odd);
+            let (mark, end, [even, odd]) = (self.round, self.end(plan), &mut earlier);
+            let (round, previous) =
+                if mark.bank() == Bank::Odd { (odd, even) } else { (even, odd) };
             fabric
                 .begin(lane, Step { chunk: mark.chunk, phase: mark.phase.into(), step: mark.step });
-            ready!(resume(fabric, &mut self.taken, |tasks| {
-                round.iter().try_for_each(|earlier| earlier.reclaim(tasks))?;
-                round.insert(Round::new(plan, program, mark, lane)?).run(tasks)
+            ready!(resume_until(fabric, &mut self.taken, end, |tasks| {
+                round.iter().filter(|_| has_flags).try_for_each(|older| older.reclaim(tasks))?;
+                round.insert(Round::new(plan, program, mark, lane)?).run(tasks, previous.as_ref())
             }))?;
-            *by_bank(&mut self.earlier, is_odd) = Some(mark);
-            match program.after(mark).filter(|next| next.chunk < plan.most_chunks) {
-                Some(next) => self.round = next,
-                None => self.state = State::Closing,
-            }
+            self.end_round(plan, program);
         }
         if self.state == State::Closing {
-            let is_odd = self.round.bank() == Bank::Odd;
-            ready!(resume(fabric, &mut self.taken, |tasks| {
-                for is_odd in [!is_odd, is_odd] {
+            let (is_odd, end) = (self.round.bank() == Bank::Odd, self.end(plan));
+            ready!(resume_until(fabric, &mut self.taken, end, |tasks| {
+                for is_odd in [!is_odd, is_odd].into_iter().skip(usize::from(!has_flags)) {
                     by_bank(&mut earlier, is_odd)
                         .iter()
                         .try_for_each(|round| round.reclaim(tasks))?;

@@ -4,13 +4,20 @@
 
 use core::task::Poll;
 
-use oxccl_shared::{DataType, Rank, ReduceOp, Status};
+use oxccl_shared::{DataType, Rank, ReduceOp, Status, chip};
 
 /// An in-order queue of tasks: an HCOMM thread. Lane 0 is the main one.
 pub type Lane = u32;
 
-/// One of the channels to a peer: 0, or 1 on a second fabric.
+/// One of the channels to a peer. The usual one is 0.
 pub type Rail = u8;
+
+/// The rail of a template that stripes its slices over two fabrics.
+pub const SECOND_FABRIC: Rail = 1;
+
+/// The rail of a message to a lower rank, where the usual channel is `ORDERED`. A send and a receive
+/// with one peer can then run side by side.
+pub const REVERSE: Rail = 2;
 
 /// A fabric's answer. `Ready` means that the task is done, or queued behind the lane's earlier
 /// tasks. `Pending` means that it was not taken, and will be offered again.
@@ -37,6 +44,11 @@ pub trait Fabric {
     /// Holds back the lane's later tasks until a notify is set, and clears it.
     fn wait(&mut self, lane: Lane, signal: Signal) -> Progress;
 
+    /// One short move, of a signature. Only a signed call on a fabric without `FUSED` has these.
+    fn sign(&mut self, _lane: Lane, _task: Signing) -> Progress {
+        DONE
+    }
+
     /// An empty task, which gives a task graph a node where lanes fork and join: upstream's
     /// `ExecEmptyTask`.
     fn mark(&mut self, _lane: Lane) -> Progress {
@@ -57,7 +69,7 @@ pub enum Buffer {
     Output,
     /// The buffer of one item of a batch.
     Item(u32),
-    /// One slot of a rank's staging buffer.
+    /// One slot of a rank's staging buffer. A peer's is on rail 0.
     Staging(Slot),
     /// A bank of a rank's staging buffer, as one run of
     /// [`Plan::bank_bytes`](crate::Plan::bank_bytes). A call uses either these or slots, so the two
@@ -107,6 +119,47 @@ pub struct Place {
     pub offset: u64,
 }
 
+impl Place {
+    /// The same place in the staging buffer of `owner`, if it is in a bank of this rank's.
+    #[must_use]
+    pub(crate) const fn of(mut self, owner: Rank, rail: Rail) -> Self {
+        if let Buffer::Work { bank, .. } = self.buffer {
+            self.buffer = Buffer::Work { owner, bank, rail };
+        }
+        self
+    }
+}
+
+/// A step in a [`Signature`](oxccl_shared::Signature)'s way from a sender to its receiver.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Signing {
+    /// Puts a collective's signatures in this rank's staging buffer.
+    Publish,
+    /// The same for one message.
+    PublishTo {
+        /// Its receiver.
+        peer: Rank,
+        /// Its bytes.
+        count: u64,
+    },
+    /// Writes one to a peer that cannot read it.
+    Push {
+        /// The peer.
+        peer: Rank,
+        /// The channel to it.
+        rail: Rail,
+    },
+    /// Keeps a peer's, to be compared once the call has finished.
+    Fetch {
+        /// The peer.
+        peer: Rank,
+        /// The channel to it.
+        rail: Rail,
+        /// The count that it should have, where each pair has its own.
+        count: Option<u64>,
+    },
+}
+
 /// Reduces `sources` from left to right, and stores the result in every one of `targets`.
 ///
 /// Without `FUSED`, a move with several sources or targets has a first target that is local and is
@@ -141,11 +194,11 @@ pub enum Bank {
 /// unless the record has an inline payload.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Notify {
-    /// A barrier's "ready".
+    /// "Ready", of a barrier or of the receiver of a write.
     Ack,
-    /// A barrier's "done".
+    /// "Done", of a barrier or of a write.
     Data,
-    /// A barrier's "your done has arrived".
+    /// "Your done has arrived".
     Fin,
     /// The sender's data can be read.
     Offer(Bank),
@@ -160,17 +213,16 @@ pub enum Notify {
 }
 
 impl Notify {
-    /// Notifies that each end of a channel needs.
-    pub const COUNT: u32 = 7;
+    /// Notifies that each end of one of HCOMM's channels needs.
+    pub const COUNT: u32 = chip::SHARED_NOTIFIES;
 
-    /// The notify's number on its channel. A round has only one kind of answer, so they share one.
+    /// The notify's number on such a channel. There both banks share one, since an offer is
+    /// released before the next is made. A release must follow the reads before it.
     pub const fn index(self) -> u32 {
         match self {
-            Self::Ack => 0,
-            Self::Data => 1,
+            Self::Ack | Self::Offer(_) => 0,
+            Self::Data | Self::Release(_) | Self::Reply(_) | Self::Return(_) => chip::FENCED_NOTIFY,
             Self::Fin => 2,
-            Self::Offer(bank) => 3 + bank as u32,
-            Self::Release(bank) | Self::Reply(bank) | Self::Return(bank) => 5 + bank as u32,
         }
     }
 }

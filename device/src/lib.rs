@@ -33,7 +33,9 @@ pub mod registry;
 pub mod schedule;
 pub mod slice;
 mod tasks;
+mod window;
 
+pub use batch::Cutter;
 pub use fabric::Fabric;
 pub use plan::Plan;
 pub use program::outline::{Leg, outline};

@@ -3,9 +3,11 @@
 use oxccl_shared::limits::{MAX_BYTES, MAX_KERNEL_RANKS, MAX_LANES};
 use oxccl_shared::{
     Block, Capabilities, Extent, Modes, OpParam, Operation, ParamView, Rank, ResourceView, Status,
+    Window,
 };
 
 use crate::fabric::Rail;
+use crate::lowering::{LONGEST_TASK, mailbox_bytes};
 use crate::program::Program;
 use crate::slice::{Slice, align, slot_bytes};
 use crate::{batch, require};
@@ -21,6 +23,10 @@ pub struct Plan<'a> {
     /// Where to stop, if before the program's end.
     pub(crate) most_chunks: u64,
     pub(crate) in_place: bool,
+    /// Whether tasks carry signatures, and the staging buffer starts with their mailbox.
+    pub(crate) is_signed: bool,
+    /// Whether any piece may be pushed.
+    pub(crate) pushes: bool,
     lanes: u32,
 }
 
@@ -41,17 +47,25 @@ impl<'a> Plan<'a> {
         batch::check(&view)?;
 
         require(context.staging_bytes <= MAX_BYTES)?;
-        let banks = if context.capabilities.contains(Capabilities::FUSED) { 2 } else { 3 };
-        let slot_bytes = slot_bytes(context.staging_bytes, banks * param.rank_size)?;
-        let chunk_bytes = align::down(param.chunk_bytes, align::SLICE).min(slot_bytes);
+        let is_fused = context.capabilities.contains(Capabilities::FUSED);
+        let is_signed = param.modes.contains(Modes::SIGNED) && !is_fused;
+        let mailbox = if is_signed { mailbox_bytes(param.rank_size) } else { 0 };
+        let slots = param.rank_size * if is_fused { 2 } else { 3 };
+        let slot_bytes = slot_bytes(context.staging_bytes.saturating_sub(mailbox), slots)?;
+        let mut chunk_bytes = align::down(param.chunk_bytes, align::SLICE).min(slot_bytes);
         require(chunk_bytes > 0)?;
+        if param.operation == Operation::BatchSendReceive {
+            // A batch is cut by its items, into launches whose rounds are a few tasks each.
+            require(param.window == Window::default())?;
+            chunk_bytes = chunk_bytes.min(LONGEST_TASK);
+        }
 
         let available = context.lanes.min(MAX_LANES);
         let lanes = match param.operation {
             Operation::BatchSendReceive => batch::heads(&view).count() as u32,
             Operation::Send | Operation::Receive => 1,
             // A fused move reads every peer at once, and needs no lane for each.
-            _ if context.capabilities.contains(Capabilities::FUSED) => 1,
+            _ if is_fused => 1,
             _ => available.min(param.rank_size - 1),
         }
         .max(1);
@@ -59,7 +73,19 @@ impl<'a> Plan<'a> {
             return Err(Status::Unavailable);
         }
         let (program, most_chunks) = (Program::new(&view, chunk_bytes), u64::MAX);
-        let mut plan = Self { view, resources, slot_bytes, program, most_chunks, in_place, lanes };
+        // A channel that is `POSTED` lacks `ANY_LOCAL`, and then so do all in common.
+        let pushes = !is_fused && !context.capabilities.contains(Capabilities::ANY_LOCAL);
+        let mut plan = Self {
+            view,
+            resources,
+            slot_bytes,
+            program,
+            most_chunks,
+            in_place,
+            is_signed,
+            pushes,
+            lanes,
+        };
         if !plan.is_batch() {
             plan.program.compose(&view, &resources, slot_bytes)?;
         }
@@ -84,6 +110,11 @@ impl<'a> Plan<'a> {
     /// The length of a bank as one run of bytes: a slot a rank.
     pub fn bank_bytes(&self) -> u64 {
         self.slot_bytes * u64::from(self.view.param.rank_size)
+    }
+
+    /// The most bytes of one block, or of one of a batch's items, that a round moves.
+    pub fn chunk_bytes(&self) -> u64 {
+        self.program.chunk_bytes
     }
 
     /// The chunks that the call is cut into, unless it is a batch.

@@ -6,7 +6,7 @@ use core::task::Poll;
 
 use oxccl_shared::{Rank, Status};
 
-use crate::fabric::{Fabric, Lane, Move, Payload, Progress, Signal};
+use crate::fabric::{Fabric, Lane, Move, Payload, Progress, Signal, Signing};
 
 /// Why code stopped before its end.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,8 @@ pub(crate) struct Tasks<'a, F> {
     given: u32,
     /// Those that earlier runs gave.
     taken: u32,
+    /// The task at which it is pending, whatever the fabric says.
+    end: u32,
 }
 
 /// Runs `code`, which gives the same tasks every time, from task `at`. That is 0 at first, and
@@ -40,7 +42,18 @@ pub(crate) fn resume<F: Fabric>(
     at: &mut u32,
     code: impl FnOnce(&mut Tasks<'_, F>) -> Flow,
 ) -> Progress {
-    let mut tasks = Tasks { fabric, given: 0, taken: core::mem::take(at) };
+    resume_until(fabric, at, u32::MAX, code)
+}
+
+/// The same, but pending at task `end`.
+#[inline]
+pub(crate) fn resume_until<F: Fabric>(
+    fabric: &mut F,
+    at: &mut u32,
+    end: u32,
+    code: impl FnOnce(&mut Tasks<'_, F>) -> Flow,
+) -> Progress {
+    let mut tasks = Tasks { fabric, given: 0, taken: core::mem::take(at), end };
     match code(&mut tasks) {
         Ok(()) => Poll::Ready(Ok(())),
         Err(Halt::Failed(status)) => Poll::Ready(Err(status)),
@@ -54,7 +67,7 @@ pub(crate) fn resume<F: Fabric>(
 impl<F: Fabric> Tasks<'_, F> {
     #[inline]
     fn give(&mut self, task: impl FnOnce(&mut F) -> Progress) -> Flow {
-        if self.given >= self.taken && task(self.fabric)?.is_pending() {
+        if self.given >= self.taken && (self.given == self.end || task(self.fabric)?.is_pending()) {
             return Err(Halt::Pending);
         }
         self.given = self.given.saturating_add(1);
@@ -79,6 +92,11 @@ impl<F: Fabric> Tasks<'_, F> {
     #[inline]
     pub fn wait(&mut self, lane: Lane, signal: Signal) -> Flow {
         self.give(|fabric| fabric.wait(lane, signal))
+    }
+
+    #[inline]
+    pub fn sign(&mut self, lane: Lane, task: Signing) -> Flow {
+        self.give(|fabric| fabric.sign(lane, task))
     }
 
     /// Starts lanes 1 to `lanes - 1` after the main one's earlier tasks.

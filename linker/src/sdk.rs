@@ -18,7 +18,6 @@ const ALIASES: &[&str] = &[
     "ascendc_runtime",
     "ascendcl",
     "c_sec",
-    "error_manager",
     "ge_runner",
     "hcomm",
     "msprofiler",
@@ -53,6 +52,11 @@ pub fn assemble(runtime: &Path, sdk: &Path) -> Result<()> {
         .args([Path::new("-I"), &sdk.join("include"), Path::new("-L"), &lib])
         .args(["-fno-plt", "-Wl,-rpath,$ORIGIN,-z,defs", "-loxccl_runtime"])
         .args(["-Wl,--no-as-needed", "-lunified_dlog"]))?;
+
+    run(Target::Host
+        .shared_library(&lib.join("liberror_manager.so"))?
+        .args([&sources.join("errors.c"), Path::new("-L"), &lib])
+        .args(["-Wl,-rpath,$ORIGIN,-z,defs", "-loxccl_runtime"]))?;
 
     let template = std::fs::read_to_string(sources.join("hccl.pc"))?;
     let pkg_config = template.replace("@VERSION@", env!("CARGO_PKG_VERSION"));

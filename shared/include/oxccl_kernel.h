@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #define OXCCL_OP_PARAM_MAGIC 0x504f584fu /* "OXOP" */
-#define OXCCL_OP_PARAM_VERSION 1u
+#define OXCCL_OP_PARAM_VERSION 2u
 #define OXCCL_RESOURCE_CONTEXT_MAGIC 0x4352584fu /* "OXRC" */
 #define OXCCL_RESOURCE_CONTEXT_VERSION 1u
 
@@ -47,7 +47,9 @@ enum {
     OXCCL_MODE_OUTPUT_MAPPED = 4,
     OXCCL_MODE_STREAM_OUTPUT = 8,
     OXCCL_MODE_LOCAL_REDUCE = 16,
-    OXCCL_MODE_STREAM_STAGING = 32
+    OXCCL_MODE_STREAM_STAGING = 32,
+    OXCCL_MODE_SIGNED = 64,
+    OXCCL_MODE_COMPARE_ONLY = 128
 };
 
 enum {
@@ -57,7 +59,8 @@ enum {
     OXCCL_CAPABILITY_INLINE = 8,
     OXCCL_CAPABILITY_DIRECT = 16,
     OXCCL_CAPABILITY_STREAM = 32,
-    OXCCL_CAPABILITY_POSTED = 64
+    OXCCL_CAPABILITY_POSTED = 64,
+    OXCCL_CAPABILITY_ORDERED = 128
 };
 
 typedef struct OxcclHeader {
@@ -76,6 +79,17 @@ typedef struct OxcclRoute {
     uint32_t seats;
     uint32_t spans;
 } OxcclRoute;
+
+typedef struct OxcclTaskIndex {
+    uint32_t round;
+    uint32_t task;
+} OxcclTaskIndex;
+
+/* All zeros for the whole call. */
+typedef struct OxcclWindow {
+    OxcclTaskIndex start;
+    OxcclTaskIndex end;
+} OxcclWindow;
 
 /* Followed by an OxcclBlock a rank for each uneven buffer, input first; then by the route's slices
  * (also OxcclBlocks), seats and spans; then by a batch's items. */
@@ -104,6 +118,8 @@ typedef struct OxcclOpParam {
     uint64_t stream;
     uint64_t resources;
     uint64_t resources_bytes;
+    uint64_t sequence;
+    OxcclWindow window;
 } OxcclOpParam;
 
 typedef struct OxcclBlock {
@@ -147,7 +163,8 @@ typedef struct OxcclChannel {
 
 /* The last bytes of an AICPU's resources. */
 typedef struct OxcclAicpuContext {
-    uint64_t log; /* OxcclKernelLog * */
+    uint64_t log;        /* OxcclKernelLog * */
+    uint64_t signatures; /* OxcclSignatureLog *, or 0 */
     uint32_t timeout;
     uint32_t start;
 } OxcclAicpuContext;
@@ -157,5 +174,30 @@ typedef struct __attribute__((aligned(8))) OxcclKernelLog {
     uint32_t length;
     uint8_t entries[4088];
 } OxcclKernelLog;
+
+typedef struct OxcclSignature {
+    uint64_t count;
+    uint16_t root;
+    uint8_t operation;
+    uint8_t data_type;
+    uint8_t reduce_op;
+    uint8_t settings[3];
+} OxcclSignature;
+
+typedef struct OxcclComparison {
+    OxcclSignature own;
+    OxcclSignature theirs;
+    uint32_t peer;
+    uint32_t reserved;
+} OxcclComparison;
+
+/* Followed by `capacity` words of uint64_t. */
+typedef struct OxcclSignatureLog {
+    uint64_t capacity;
+    uint64_t filled;
+    uint64_t compared;
+    uint64_t has_mismatch;
+    OxcclComparison mismatch;
+} OxcclSignatureLog;
 
 #endif

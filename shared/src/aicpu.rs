@@ -10,13 +10,15 @@ use crate::header::pin_layout;
 pub struct AicpuContext {
     /// Where the communicator's [`KernelLog`] is.
     pub log: u64,
+    /// Where its [`SignatureLog`](crate::SignatureLog) is, or 0 if no call is signed.
+    pub signatures: u64,
     /// Seconds that a wait may last, or 0 for ever.
     pub timeout: u32,
     /// The notify of lane 0 by which the caller's stream starts a call.
     pub start: u32,
 }
 
-pin_layout!(AicpuContext, size 16, align 8, { log @ 0, timeout @ 8, start @ 12 });
+pin_layout!(AicpuContext, size 24, align 8, { log @ 0, signatures @ 8, timeout @ 16, start @ 20 });
 
 /// What a communicator's latest launches said. It starts as zeros.
 ///

@@ -6,10 +6,13 @@
 use bitflags::bitflags;
 use strum::{Display, FromRepr, VariantArray};
 
-use crate::{DataType, DeviceType, ReduceOp};
+use crate::{Capabilities, DataType, DeviceType, ReduceOp};
 
 /// Tasks that one thread's queue holds. Adding another blocks.
 pub const QUEUE_DEPTH: usize = 2048;
+
+/// Seconds after which an A2 or A3 gives up on a full queue, whatever the timeouts.
+pub const FULL_QUEUE_SECONDS: u32 = 60;
 
 /// Tasks that batch mode holds back for one thread before it submits them unasked.
 pub const BATCH_TASKS: usize = 128;
@@ -17,20 +20,21 @@ pub const BATCH_TASKS: usize = 128;
 /// Bytes in one task: a 950 keeps 32 bits of a length.
 pub const TASK_BYTES: u64 = u32::MAX as u64;
 
-/// Threads that a communicator can have on one rank.
+/// Threads that a communicator can have on one rank, in the latest release.
 pub const THREADS: u32 = 200;
 
 /// Threads in one export to another engine.
 pub const EXPORTED_THREADS: u32 = 40;
 
-/// Notifies of one thread.
-pub const THREAD_NOTIFIES: u32 = 65535;
-
-/// Notifies of all a communicator's threads on one rank.
-pub const COMMUNICATOR_NOTIFIES: u32 = 65536;
-
 /// Notifies at one end of a channel.
 pub const CHANNEL_NOTIFIES: u32 = 64;
+
+/// Notifies of a channel that the vendor's operators acquire. The first request fixes the number,
+/// so a library that shares their communicators can count on no more.
+pub const SHARED_NOTIFIES: u32 = 3;
+
+/// The one notify whose record, over UB, follows earlier transfers in every release.
+pub const FENCED_NOTIFY: u32 = 1;
 
 /// Arguments of a kernel.
 pub const ARGUMENTS: usize = 128;
@@ -48,6 +52,63 @@ pub enum Chip {
     /// Ascend 950 and 960.
     #[strum(to_string = "950")]
     Ascend950,
+}
+
+/// The releases of HCOMM that differ in their functions or limits.
+#[derive(Clone, Copy, Debug, Display, Eq, Ord, PartialEq, PartialOrd, VariantArray)]
+pub enum Release {
+    /// 9.0.0, the first that serves operators of others.
+    #[strum(to_string = "9.0.0")]
+    V9_0,
+    /// 9.1.0-beta.1.
+    #[strum(to_string = "9.1.0-beta.1")]
+    V9_1Beta,
+    /// 9.1.0.
+    #[strum(to_string = "9.1.0")]
+    V9_1,
+    /// 9.2.
+    #[strum(to_string = "9.2")]
+    V9_2,
+}
+
+impl Release {
+    /// The release that `aclsysGetVersionNum` numbers so: 9.1.0 is 90100000, and a pre-release is
+    /// slightly below its release.
+    pub const fn of(version: i32) -> Self {
+        match version {
+            ..90_090_000 => Self::V9_0,
+            90_090_000..90_100_000 => Self::V9_1Beta,
+            90_100_000..90_190_000 => Self::V9_1,
+            _ => Self::V9_2,
+        }
+    }
+
+    /// Whether a record over UB follows earlier transfers even if it is not [`FENCED_NOTIFY`].
+    pub const fn fences_every_notify(self) -> bool {
+        matches!(self, Self::V9_2)
+    }
+}
+
+/// What the threads of a communicator can have on one rank.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct ThreadLimits {
+    /// Their number.
+    pub threads: u32,
+    /// Notifies of one of them.
+    pub notifies: u32,
+    /// Notifies of them all.
+    pub all_notifies: u32,
+}
+
+/// What HCCL's variables ask of a card's links.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Network {
+    /// `HCCL_INTRA_ROCE_ENABLE`: RoCE joins the two modules of an A2 server.
+    pub has_roce_between_modules: bool,
+    /// `HCCL_INTER_HCCS_DISABLE`: the servers of an A3 super-pod must use RoCE.
+    pub lacks_hccs_between_servers: bool,
+    /// With several queue pairs, the longest RoCE transfer that shares one with the next record.
+    pub longest_ordered_write: Option<u64>,
 }
 
 /// What a channel runs over: HCOMM's `CommProtocol`.
@@ -78,8 +139,7 @@ pub enum Protocol {
 }
 
 bitflags! {
-    /// What a channel can do, beyond reading, writing and writing with a reduction. Its remote end
-    /// is always in the peer's staging buffer.
+    /// What a channel can do, beyond writing. Its remote end is always in the peer's staging buffer.
     #[derive(Clone, Copy, Debug, Eq, PartialEq)]
     pub struct Abilities: u32 {
         /// The local end may be any device memory, and not only the rank's own staging buffer.
@@ -92,13 +152,16 @@ bitflags! {
         const BATCH = 1 << 3;
         /// The same for every other kind of entry.
         const BATCH_ALL = 1 << 4;
-        /// `HcommChannelDrainOnThread`.
-        const DRAIN = 1 << 5;
+        /// Reads, and writes that reduce, whose ends can be known.
+        const READ_AND_WRITE_REDUCE = 1 << 5;
         /// A transfer has finished when its thread's next task starts. Otherwise that is known only
-        /// after a drain, or the peer's answer to a record that followed it.
+        /// from the peer's answer to a record that followed it.
         const COMPLETES = 1 << 6;
         /// Its reductions also take `uint8`, `uint16` and `uint32`.
         const UNSIGNED = 1 << 7;
+        /// It has one ring of requests, filled as a kernel makes its calls. A thread's task only
+        /// rings a doorbell, which also releases what other threads put there earlier.
+        const RING = 1 << 8;
     }
 }
 
@@ -123,27 +186,60 @@ impl Chip {
         matches!(self, Self::Ascend950)
     }
 
-    /// Whether every `HcclThreadAcquire` starts with the same threads. Otherwise it makes new ones.
-    pub const fn reuses_threads(self) -> bool {
+    /// Whether a kernel waits for room in a queue as long as it asks to, and not only for
+    /// [`FULL_QUEUE_SECONDS`].
+    pub const fn waits_for_room(self) -> bool {
         matches!(self, Self::Ascend950)
+    }
+
+    /// Whether every `HcclThreadAcquire` starts with the same threads. Otherwise it makes new ones.
+    pub const fn reuses_threads(self, release: Release) -> bool {
+        matches!(self, Self::Ascend950) && !matches!(release, Release::V9_0)
+    }
+
+    /// Whether a descriptor that one `HcclChannelAcquire` repeats gives a second channel.
+    pub const fn repeats_channels(self, release: Release) -> bool {
+        self.reuses_threads(release)
+    }
+
+    /// The limits on threads under `release`.
+    pub const fn thread_limits(self, release: Release) -> ThreadLimits {
+        let kept = matches!(self, Self::Ascend950) as u32;
+        match release {
+            Release::V9_0 => ThreadLimits { threads: 40, notifies: 30 - kept, all_notifies: 64 },
+            _ => ThreadLimits { threads: THREADS, notifies: 185 - kept, all_notifies: 65536 },
+        }
     }
 
     /// What a channel over `protocol` can do, if the chip has such channels.
     pub const fn channel(self, protocol: Protocol) -> Option<Abilities> {
         use Abilities as A;
         use Protocol::{Hccs, HccsOnly, Roce, Sio, UbCtp, Uboe};
-        const BUS: A = A::ANY_LOCAL.union(A::READ_REDUCE).union(A::COMPLETES);
+        const BUS: A =
+            A::ANY_LOCAL.union(A::READ_REDUCE).union(A::READ_AND_WRITE_REDUCE).union(A::COMPLETES);
         Some(match (self, protocol) {
             (Self::A2 | Self::A3, Hccs | HccsOnly | Sio) => BUS,
-            (Self::A2 | Self::A3, Roce) => A::BATCH.union(A::DRAIN),
-            (Self::Ascend950, UbCtp | Uboe) => A::all().difference(A::DRAIN),
-            (Self::Ascend950, Roce) => A::WRITE_NOTIFY,
+            (Self::A2 | Self::A3, Roce) => A::RING.union(A::BATCH),
+            (Self::Ascend950, UbCtp | Uboe) => A::all(),
+            (Self::Ascend950, Roce) => {
+                A::RING.union(A::WRITE_NOTIFY).union(A::READ_AND_WRITE_REDUCE)
+            }
             _ => return None,
         })
     }
 }
 
 impl Abilities {
+    /// What the kernel is told of such a channel.
+    pub fn capabilities(self) -> Capabilities {
+        let mut capabilities = Capabilities::empty();
+        capabilities.set(Capabilities::ANY_LOCAL, self.contains(Self::ANY_LOCAL));
+        capabilities.set(Capabilities::READ_REDUCE, self.contains(Self::READ_REDUCE));
+        capabilities.set(Capabilities::POSTED, !self.contains(Self::COMPLETES));
+        capabilities.set(Capabilities::ORDERED, self.contains(Self::RING));
+        capabilities
+    }
+
     /// Whether a reduction over such a channel takes this type and operator.
     pub const fn reduces(self, data_type: DataType, op: ReduceOp) -> bool {
         use DataType::{Bf16, Fp16, Fp32, Int8, Int16, Int32, Uint8, Uint16, Uint32};

@@ -17,15 +17,17 @@ mod param;
 mod resources;
 mod route;
 mod shape;
+mod signature;
 mod status;
 
 pub use aicpu::{AicpuContext, KernelLog};
 pub use enums::{DataType, DeviceType, Direction, OpMode, Operation, ReduceOp, Stage};
 pub use header::Header;
-pub use param::{Block, Item, Modes, OpParam, ParamView};
+pub use param::{Block, Item, Modes, OpParam, ParamView, TaskIndex, Window};
 pub use resources::{Capabilities, Channel, ResourceContext, ResourceView};
 pub use route::{Algorithm, Route, Seat, Span};
 pub use shape::{Extent, Shape, Side};
+pub use signature::{Comparison, Signature, SignatureLog};
 pub use status::Status;
 
 /// A member's number within its communicator.

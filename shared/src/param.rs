@@ -66,22 +66,55 @@ pub struct OpParam {
     pub resources: u64,
     /// Its length, with its tail.
     pub resources_bytes: u64,
+    /// On an AICPU, 0 if the kernel runs on the caller's stream, and so after every earlier call
+    /// has finished. One that runs ahead, on another stream, has a number that grows.
+    pub sequence: u64,
+    /// The part of the call that this launch queues.
+    pub window: Window,
 }
 
-pin_layout!(OpParam, size 504, align 8, {
+pin_layout!(OpParam, size 528, align 8, {
     header @ 0, comm_name @ 16, tag @ 144, operation @ 336, op_mode @ 340, device_type @ 344,
     modes @ 348, input @ 352, input_bytes @ 360, output @ 368, output_bytes @ 376, count @ 384,
     data_type @ 392, reduce_op @ 396, root @ 400, rank @ 404, rank_size @ 408, route @ 412,
     reserved @ 460, chunk_bytes @ 464, direct_bytes @ 472, stream @ 480, resources @ 488,
-    resources_bytes @ 496,
+    resources_bytes @ 496, sequence @ 504, window @ 512,
 });
 
 impl OpParam {
     /// The header of a record with `tail_bytes` after it.
     pub const fn header(tail_bytes: u64) -> Header {
-        Header { magic: u32::from_le_bytes(*b"OXOP"), version: 1, tail_bytes }
+        Header { magic: u32::from_le_bytes(*b"OXOP"), version: 2, tail_bytes }
     }
 }
+
+/// A run of a call's tasks. The default is all of them.
+#[derive(
+    Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
+)]
+#[repr(C)]
+pub struct Window {
+    /// Its first task.
+    pub start: TaskIndex,
+    /// The task after its last, or the default if it runs to the call's end.
+    pub end: TaskIndex,
+}
+
+pin_layout!(Window, size 16, align 4, { start @ 0, end @ 8 });
+
+/// One task of a call.
+#[derive(
+    Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
+)]
+#[repr(C)]
+pub struct TaskIndex {
+    /// The rounds before its own. The tasks that close a call count as a last round.
+    pub round: u32,
+    /// The tasks of that round before it.
+    pub task: u32,
+}
+
+pin_layout!(TaskIndex, size 8, align 4, { round @ 0, task @ 4 });
 
 /// Switches for one call.
 #[derive(
@@ -106,6 +139,12 @@ bitflags! {
         /// Peers' cores share no cache with this one, so what it stages is better written past the
         /// caches. Otherwise each line must first be taken back from its last reader.
         const STREAM_STAGING = 1 << 5;
+        /// On a card, tasks also carry the call's [`Signature`](crate::Signature), through the
+        /// start of the staging buffer. All ranks must agree.
+        const SIGNED = 1 << 6;
+        /// The launch queues nothing. It compares the signatures of the launches before its
+        /// `sequence`, which have finished.
+        const COMPARE_ONLY = 1 << 7;
     }
 }
 

@@ -9,8 +9,9 @@ use crate::{Header, Status};
 /// One rank's lanes, channels and staging buffer. Made once, and named by every
 /// [`OpParam`](crate::OpParam).
 ///
-/// The tail holds a thread handle (`u64`) a lane, then a [`Channel`] a rank, and another a rank if
-/// there is a second fabric. Where all channels are alike and need no handles, it may be left out.
+/// The tail holds a thread handle (`u64`) a lane, then a [`Channel`] a rank for each rail up to the
+/// last in use: the usual channels, those of a second fabric, and those of messages to a lower
+/// rank. Where all channels are alike and need no handles, it may be left out.
 #[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 #[repr(C)]
 pub struct ResourceContext {
@@ -61,8 +62,12 @@ bitflags! {
         /// The peer's memory is out of reach, and a flag pushes its data, of any length: TCP. Needs
         /// `FUSED`.
         const STREAM = 1 << 5;
-        /// A transfer's task only posts it, and it has ended only after a drain: RoCE.
+        /// A transfer's task only posts it, and nothing tells when a read has ended: RoCE. So data
+        /// is written, and a write has ended once the peer has had the record that follows it.
         const POSTED = 1 << 6;
+        /// Transfers and records share one queue, in the order in which they are given. So two
+        /// lanes must not use the channel side by side: UB and RoCE.
+        const ORDERED = 1 << 7;
     }
 }
 

@@ -101,7 +101,12 @@ fn main() {
                     continue;
                 }
                 let mut resources = cluster.resources(&choice, 0, |rank| u64::from(rank + 1) << 32);
-                resources.extend(cluster.aicpu_context((&raw mut log).expose_provenance() as u64));
+                let mut signatures = cluster.signature_log();
+                let logs = [
+                    (&raw mut log).expose_provenance(),
+                    signatures.as_mut_ptr().expose_provenance(),
+                ];
+                resources.extend(cluster.aicpu_context(logs[0] as u64, logs[1] as u64));
                 let place = [resources.as_ptr().expose_provenance(), size_of_val(&*resources)];
                 let record = record(&choice, &case, 0, [1 << 44, 1 << 45], place.map(|n| n as u64));
                 let (tasks, time) = kernel.measure(&record);

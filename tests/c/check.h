@@ -119,27 +119,36 @@ typedef struct {
     pthread_t thread;
 } RankThread;
 
-static inline void *run_rank_thread(void *argument) {
+static inline void *visit_rank(void *argument) {
     RankThread *self = argument;
     OK(aclrtSetDevice(self->rank.rank));
     self->body(&self->rank);
-    OK(aclrtDestroyStream(self->rank.stream));
-    OK(HcclCommDestroy(self->rank.comm));
     return NULL;
 }
 
-/* Runs `body` on each rank of a new communicator, in a thread of its own. */
-static inline void in_threads(int size, void (*body)(const Rank *)) {
-    Rank ranks[MAX_RANKS];
+/* Runs `body` on each of `ranks`, in a thread of its own. */
+static inline void on_each(const Rank *ranks, void (*body)(const Rank *)) {
     RankThread threads[MAX_RANKS];
-    make_ranks(size, ranks);
-    for (int rank = 0; rank < size; rank++) {
+    for (int rank = 0; rank < ranks->size; rank++) {
         threads[rank] = (RankThread){.rank = ranks[rank], .body = body};
-        OK(pthread_create(&threads[rank].thread, NULL, run_rank_thread, &threads[rank]));
+        OK(pthread_create(&threads[rank].thread, NULL, visit_rank, &threads[rank]));
     }
-    for (int rank = 0; rank < size; rank++) {
+    for (int rank = 0; rank < ranks->size; rank++) {
         OK(pthread_join(threads[rank].thread, NULL));
     }
+}
+
+static inline void destroy_rank(const Rank *rank) {
+    OK(aclrtDestroyStream(rank->stream));
+    OK(HcclCommDestroy(rank->comm));
+}
+
+/* The same on a new communicator, which is then destroyed. */
+static inline void in_threads(int size, void (*body)(const Rank *)) {
+    Rank ranks[MAX_RANKS];
+    make_ranks(size, ranks);
+    on_each(ranks, body);
+    on_each(ranks, destroy_rank);
 }
 
 /* Joins a communicator of one rank on the current device. */

@@ -6,8 +6,10 @@ use std::process::Command;
 use oxccl::select::{Arguments, Choice, DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Topology};
 use oxccl_build::{Language, Target, kernel};
+use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
+use oxccl_shared::chip::{self, Chip, Protocol};
 use oxccl_shared::{
-    AicpuContext, Capabilities, Channel, Direction, Item, Modes, Rank, ResourceContext, chip,
+    AicpuContext, Capabilities, Channel, Modes, Rank, ResourceContext, SignatureLog,
 };
 use oxccl_verify::Case;
 use zerocopy::{FromBytes, IntoBytes};
@@ -80,19 +82,25 @@ impl Cluster {
         staging: impl Fn(Rank) -> u64,
     ) -> Vec<u64> {
         let (size, at) = (self.size(), self.selector.topology().locations());
-        let is_roce = |peer: Rank| {
+        let chip = Chip::of(self.selector.platform().hardware.device_type).unwrap();
+        let protocol = |rail, peer: Rank| {
             let (here, there) = (at[rank as usize], at[peer as usize]);
-            match self.selector.platform().hardware.device_type {
-                DeviceType::A2 => here.server != there.server,
-                DeviceType::A3 => here.pod != there.pod,
-                _ => false,
+            match chip {
+                Chip::Ascend950 => Protocol::UbCtp,
+                _ if rail == u32::from(SECOND_FABRIC) => Protocol::Roce,
+                Chip::A2 if here.server != there.server => Protocol::Roce,
+                Chip::A3 if here.pod != there.pod => Protocol::Roce,
+                _ => Protocol::Hccs,
             }
         };
         let bus = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
-        let rails = 1 + u32::from(choice.route.algorithms.contains(&Algorithm::ANY_PATH));
+        let rails = match choice.operation {
+            Operation::BatchSendReceive => 1 + u32::from(REVERSE),
+            _ => 1 + u32::from(choice.route.algorithms.contains(&Algorithm::ANY_PATH)),
+        };
         let channel = |index: u32| {
             let (rail, peer) = (index / size, index % size);
-            let capabilities = if rail == 1 || is_roce(peer) { Capabilities::POSTED } else { bus };
+            let capabilities = chip.channel(protocol(rail, peer)).unwrap().capabilities();
             let handle = (rank << 16 | rail << 8 | peer).into();
             Channel { handle, staging: staging(peer), capabilities, reserved: 0 }
         };
@@ -111,8 +119,14 @@ impl Cluster {
     }
 
     /// What follows a resource context on an AICPU.
-    pub fn aicpu_context(&self, log: u64) -> Vec<u64> {
-        words(AicpuContext { log, timeout: 60, start: self.lanes - 1 }.as_bytes())
+    pub fn aicpu_context(&self, log: u64, signatures: u64) -> Vec<u64> {
+        words(AicpuContext { log, signatures, timeout: 60, start: self.lanes - 1 }.as_bytes())
+    }
+
+    /// A rank's log of signatures, before its first call.
+    pub fn signature_log(&self) -> Vec<u64> {
+        let head = SignatureLog::new(self.size());
+        [words(head.as_bytes()), vec![0; head.capacity as usize]].concat()
     }
 }
 
@@ -126,12 +140,8 @@ pub fn record(
     resources: [u64; 2],
 ) -> Vec<u64> {
     let (param, layout) = (crate::op_param(case, rank, Algorithm::MESH, bases), case.layout(rank));
-    let item =
-        |direction, address, peer| Item { address, bytes: param.input_bytes, direction, peer };
-    let ring = [
-        item(Direction::Send, param.input, (rank + 1) % case.size),
-        item(Direction::Receive, param.output, (rank + case.size - 1) % case.size),
-    ];
+    let is_batch = case.operation == Operation::BatchSendReceive;
+    let items = if is_batch { case.items(rank, bases) } else { Vec::new() };
     let mut arguments = Arguments {
         comm_name: "cluster",
         reduce_op: case.op,
@@ -142,10 +152,11 @@ pub fn record(
         stream: (rank << 8 | 255).into(),
         input_blocks: &layout.input_blocks,
         output_blocks: &layout.output_blocks,
-        items: if case.operation == Operation::BatchSendReceive { &ring } else { &[] },
+        items: &items,
         ..Arguments::new(rank, param.count, case.data_type)
     };
     arguments.modes.set(Modes::LOCAL_REDUCE, !chip::reduces_locally(case.data_type, case.op));
+    arguments.modes |= Modes::SIGNED;
     let mut record = Vec::new();
     choice.write(&arguments, &mut record);
     record

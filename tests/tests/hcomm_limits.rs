@@ -8,7 +8,7 @@ use oxccl_verify::{Case, Hardware, Rounding, Simulator, Violation};
 use zerocopy::IntoBytes;
 
 const HCCS: Capabilities = Capabilities::ANY_LOCAL.union(Capabilities::READ_REDUCE);
-const ROCE: Capabilities = Capabilities::empty();
+const ROCE: Capabilities = Capabilities::POSTED;
 const SLOT_BYTES: usize = 256;
 
 fn hardware(size: u32, lanes: u32, capabilities: Capabilities) -> Hardware {
@@ -16,7 +16,7 @@ fn hardware(size: u32, lanes: u32, capabilities: Capabilities) -> Hardware {
 }
 
 /// Queues all `calls` on all ranks before any task runs, then runs them and checks the results.
-fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Routing)]) {
+fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Routing)]) -> Simulator {
     let mut simulator = Simulator::new(hardware, calls[0].0.seed);
     let mut uploads = Vec::new();
     for (rank, &(case, ref routing)) in
@@ -33,18 +33,7 @@ fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Routing)]) {
             ..op_param(&case, rank, Algorithm::MESH, bases)
         };
         let tail = if case.operation == Operation::BatchSendReceive {
-            let item = |address, direction, distance| Item {
-                address,
-                bytes: param.input_bytes,
-                direction,
-                peer: (rank + distance) % case.size,
-            };
-            [
-                item(param.output, Direction::Receive, case.size - 1),
-                item(param.input, Direction::Send, 1),
-            ]
-            .as_bytes()
-            .to_vec()
+            case.items(rank, bases).as_bytes().to_vec()
         } else {
             [
                 layout.input_blocks.as_bytes(),
@@ -65,6 +54,7 @@ fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Routing)]) {
         case.check(rank, memories)
             .unwrap_or_else(|wrong| panic!("{wrong}\n{routing:?}\n{case:?}\n{hardware:?}"));
     }
+    simulator
 }
 
 #[test]
@@ -114,6 +104,33 @@ fn every_kind_of_route_back_to_back() {
                 modes,
                 &calls,
             );
+        }
+    }
+}
+
+/// Then no rank can differ from the others without some rank seeing it.
+#[test]
+fn the_signatures_that_are_compared_connect_all_ranks() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for size in (2..=12).chain([16, 18]) {
+        for (operation, algorithm) in templates().filter(|t| t.0 != Operation::BatchSendReceive) {
+            let routings =
+                [Routing::flat(size, algorithm), Routing::draw(operation, size, &mut random)];
+            for routing in routings {
+                let count = random.choice([0, 1, 200]).unwrap();
+                let call = [(routing.case(operation, size, count, &mut random), routing)];
+                let staging_bytes = 3 * size as usize * SLOT_BYTES * (size as usize + 2) * 4;
+                let links = random.choice([HCCS, ROCE]).unwrap();
+                let hardware = Hardware { staging_bytes, ..hardware(size, 4, links) };
+
+                let mut groups = Vec::from_iter(0..size);
+                for (rank, peer, agrees) in simulate(hardware, Modes::SIGNED, &call).comparisons() {
+                    assert!(agrees, "{call:?}");
+                    let [old, new] = [rank, peer].map(|rank| groups[rank as usize]);
+                    groups.iter_mut().filter(|group| **group == old).for_each(|group| *group = new);
+                }
+                assert!(groups.iter().all(|&group| group == groups[0]), "{groups:?} by {call:?}");
+            }
         }
     }
 }
@@ -210,6 +227,15 @@ fn the_simulator_reports_each_broken_rule() {
         let reduction = reduces.then_some((oxccl::DataType::Fp32, oxccl::ReduceOp::Sum));
         vec![Primitive::Transfer { route: Route::Read(1), target, source, bytes: 8, reduction }]
     };
+    let write = |target, source| {
+        vec![Primitive::Transfer {
+            route: Route::Write(1),
+            target,
+            source,
+            bytes: 8,
+            reduction: None,
+        }]
+    };
     let (record, wait) = (Primitive::ChannelRecord(1, 0), Primitive::ChannelWait(1, 0));
     assert_eq!(
         outcome(HCCS, &|_, _| vec![record, record]),
@@ -220,8 +246,8 @@ fn the_simulator_reports_each_broken_rule() {
 
     let is_unreachable = |outcome| matches!(outcome, Err(Violation::Unreachable(0, _)));
     assert_eq!(outcome(HCCS, &|own, peer| read(own, peer - 8, true)), Ok(()));
-    assert_eq!(outcome(ROCE, &|own, peer| read(own - 8, peer - 8, false)), Ok(()));
+    assert_eq!(outcome(ROCE, &|own, peer| write(peer - 8, own - 8)), Ok(()));
     assert!(is_unreachable(outcome(HCCS, &|own, peer| read(own, peer, false))));
-    assert!(is_unreachable(outcome(ROCE, &|own, peer| read(own, peer - 8, false))));
-    assert!(is_unreachable(outcome(ROCE, &|own, peer| read(own - 8, peer - 8, true))));
+    assert!(is_unreachable(outcome(ROCE, &|own, peer| write(peer - 8, own))));
+    assert!(is_unreachable(outcome(ROCE, &|own, peer| read(own - 8, peer - 8, false))));
 }

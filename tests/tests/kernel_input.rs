@@ -10,14 +10,14 @@ use oxccl_device::executor::{Cursor, advance, expand};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
 use oxccl_device::lowering::{LONGEST_TASK, Lowering, Primitive, Queues, Route};
 use oxccl_shared::{
-    Block, Capabilities, Channel, Direction, Item, Modes, OpParam, ParamView, ResourceContext,
-    ResourceView, Stage,
+    Block, Capabilities, Channel, Direction, Item, Modes, OpParam, ParamView, Rank,
+    ResourceContext, ResourceView, Signature, Stage,
 };
 use oxccl_tests::aicpu::{self, Cluster};
 use oxccl_tests::{Routing, draw, op_param};
 use oxccl_verify::Case;
 use strum::VariantArray;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
 
 const LANES: u32 = 14;
 
@@ -101,9 +101,17 @@ struct Addresses<'a> {
     view: ParamView<'a>,
     resources: ResourceView<'a>,
     budget: usize,
+    /// Where signatures have been given room, with its length and whether tasks may write there.
+    lent: Vec<(u64, u64, bool)>,
 }
 
 impl Addresses<'_> {
+    fn lend(&mut self, signatures: usize, is_written: bool) -> u64 {
+        let start = self.lent.last().map_or(1 << 52, |&(start, bytes, _)| start + bytes + 8);
+        self.lent.push((start, (signatures * size_of::<Signature>()) as u64, is_written));
+        start
+    }
+
     /// `channel` is the handle by which `start` is reached, if it is remote.
     fn check(&self, channel: Option<u64>, start: u64, bytes: u64, is_written: bool) {
         let (param, context) = (self.view.param, self.resources.context);
@@ -114,6 +122,7 @@ impl Addresses<'_> {
             }),
             None => {
                 holds(context.staging, context.staging_bytes)
+                    || self.lent.iter().any(|lent| holds(lent.0, lent.1) && lent.2 == is_written)
                     || holds(param.output, param.output_bytes)
                     || (!is_written && holds(param.input, param.input_bytes))
                     || self.view.items.iter().any(|item| {
@@ -127,6 +136,14 @@ impl Addresses<'_> {
 }
 
 impl Queues for Addresses<'_> {
+    fn keep(&mut self, all: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {
+        Ok(self.lend(all.len(), false))
+    }
+
+    fn expect(&mut self, _: Rank, _: Signature) -> Result<u64, Status> {
+        Ok(self.lend(1, true))
+    }
+
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
         assert!(self.resources.threads.contains(&thread));
         if let Primitive::Transfer { route, target, source, bytes, .. } = primitive {
@@ -304,7 +321,8 @@ fn a_million_mutated_records_never_panic_or_overrun() {
         expanded += 1;
 
         let resources = ResourceView::new(context.as_bytes()).unwrap();
-        let mut addresses = Addresses { view: *plan.view(), resources, budget: BUDGET };
+        let mut addresses =
+            Addresses { view: *plan.view(), resources, budget: BUDGET, lent: Vec::new() };
         if let Ok(mut lowering) = Lowering::new(&plan, &mut addresses) {
             // Hardware has no channel from a rank to itself.
             let outcome = expand(&plan, &mut lowering);
@@ -353,7 +371,8 @@ fn a_long_transfer_is_cut_into_tasks_that_follow_on() {
     let cluster = Cluster { staging_bytes: 64 << 30, ..Cluster::new(DeviceType::A3, "1", None) };
     let case = Case::new(Operation::AllGather, 1, LONGEST_TASK as usize / 2 + 1);
     let (choice, [from, to]) = (cluster.choice(&case), [1 << 44, 1 << 45]);
-    let param = aicpu::record(&choice, &case, 0, [from, to], [0; 2]);
+    let mut param = aicpu::record(&choice, &case, 0, [from, to], [0; 2]);
+    OpParam::try_mut_from_prefix(param.as_mut_bytes()).unwrap().0.modes.remove(Modes::SIGNED);
     let context = cluster.resources(&choice, 0, |_| 1 << 40);
     let (plan, mut copies) =
         (Plan::new(param.as_bytes(), context.as_bytes()).unwrap(), Copies(Vec::new()));

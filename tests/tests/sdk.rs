@@ -86,16 +86,24 @@ c_tests! {
     graph groups ordering queries rank_tables results streams tensors types validation waits
 }
 
-/// A folder with the tests' own kernel binary, and its descriptor.
+/// A folder with the tests' own kernel binaries, and their descriptors.
 static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| {
     let (sources, folder) = (root().join("tests/c/stand_in"), SCRATCH.join("kernel"));
     fs::create_dir(&folder).unwrap();
-    fs::copy(sources.join("kernel.json"), folder.join("kernel.json")).unwrap();
-    run(compiler(C)
-        .args(["-shared", "-Wl,-z,defs"])
-        .args([sources.join("kernel.c"), "-o".into(), folder.join("libkernel.so")])
-        .arg(format!("-I{}", SDK.join("include").display()))
-        .args([format!("-L{}", SDK.join("devlib/device").display()), "-lccl_kernel".into()]));
+    let descriptor = fs::read_to_string(sources.join("kernel.json")).unwrap();
+    for name in ["kernel", "joining"] {
+        let library = format!("lib{name}.so");
+        fs::write(
+            folder.join(name).with_extension("json"),
+            descriptor.replace("libkernel.so", &library),
+        )
+        .unwrap();
+        run(compiler(C)
+            .args(["-shared", "-Wl,-z,defs"])
+            .args([sources.join(name).with_extension("c"), "-o".into(), folder.join(library)])
+            .arg(format!("-I{}", SDK.join("include").display()))
+            .args([format!("-L{}", SDK.join("devlib/device").display()), "-lccl_kernel".into()]));
+    }
     folder
 });
 
@@ -115,7 +123,7 @@ macro_rules! stand_in_tests {
     };
 }
 
-stand_in_tests! { execution reports resources }
+stand_in_tests! { channels execution links releases reports resources }
 
 /// Every way to make a communicator takes its seats there, and `Inner` does as the CPU does.
 #[test]

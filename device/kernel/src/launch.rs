@@ -9,12 +9,14 @@ use oxccl_device::registry::{self, Template};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::chip::ARGUMENT_BYTES;
 use oxccl_shared::{
-    AicpuContext, Header, KernelLog, OpMode, OpParam, ParamView, ResourceView, Status,
+    AicpuContext, Header, KernelLog, Modes, OpParam, ParamView, ResourceView, SignatureLog, Status,
+    TaskIndex,
 };
 use zerocopy::FromBytes;
 
 use crate::log;
 use crate::queues::{Refusal, Session};
+use crate::signatures::Signatures;
 
 /// Queues the call that `param` describes, and answers with an `HcclResult`. The `custom` templates
 /// of the first launch are registered.
@@ -54,6 +56,9 @@ struct Launch<'a> {
     main: u64,
     staging: u64,
     aicpu: &'a AicpuContext,
+    signatures: Option<Signatures>,
+    /// A batch's number of items.
+    items: usize,
 }
 
 /// Why a launch failed.
@@ -96,7 +101,7 @@ impl<'a> Launch<'a> {
         let (in_param, in_resources) = (|s| ("OpParam", s), |s| ("resources", s));
         // SAFETY: the caller's promise.
         let record = unsafe { record(param as u64) }.map_err(in_param)?;
-        let param = ParamView::new(record).map_err(in_param)?.param;
+        let ParamView { param, items, .. } = ParamView::new(record).map_err(in_param)?;
         let text = |bytes| CStr::from_bytes_until_nul(bytes).or(Err(in_param(Status::Parameter)));
         let names = [text(&param.comm_name)?, text(&param.tag)?];
 
@@ -109,24 +114,56 @@ impl<'a> Launch<'a> {
         if aicpu.log == 0 || !aicpu.log.is_multiple_of(8) {
             return Err(("log", Status::Pointer));
         }
-        Ok(Self { record, resources, param, names, main, staging, aicpu })
+        // SAFETY: the caller's promise. A communicator's launches are ordered as the log needs.
+        let open = || unsafe { Signatures::new(aicpu.signatures, param.sequence) };
+        let signatures = param.modes.contains(Modes::SIGNED).then(open).transpose();
+        let signatures = signatures.map_err(|status| ("signatures", status))?;
+        Ok(Self {
+            record,
+            resources,
+            param,
+            names,
+            main,
+            staging,
+            aicpu,
+            signatures,
+            items: items.len(),
+        })
     }
 
     /// # Safety
     ///
     /// As [`launch`].
     unsafe fn run(&self) -> u32 {
-        // SAFETY: the caller's promise. A communicator's launches run one at a time.
+        let (only_compares, signatures) =
+            (self.param.modes.contains(Modes::COMPARE_ONLY), self.signatures.as_ref());
+        let is_on_stream = only_compares || self.param.sequence == 0;
+        // In the middle of a call, a side lane may still be fetching a signature.
+        let is_first = self.param.window.start == TaskIndex::default();
+        if let Some(signatures) = signatures.filter(|_| is_on_stream && is_first) {
+            signatures.compare();
+        }
+        let mismatch = signatures.and_then(Signatures::mismatch);
+        let disagreed = mismatch.map_or(0, |_| Status::Parameter as u32);
+        if let Some(mismatch) = mismatch.filter(|_| is_on_stream) {
+            log::explain(disagreed, &mismatch);
+        }
+        if only_compares {
+            return disagreed;
+        }
+
+        // SAFETY: the caller's promise. A communicator's launches queue tasks one at a time.
         let log = unsafe { &mut *(self.aicpu.log as *mut KernelLog) };
-        let earlier = log.failure;
+        let earlier = if log.failure == 0 { disagreed } else { log.failure };
         // SAFETY: the caller's promise, and a plan's tasks stay within what it names.
         let held = unsafe {
-            Session::hold(self.names, self.aicpu.timeout, self.staging, |session| {
+            Session::hold(self.names, self.aicpu.timeout, self.staging, signatures, |session| {
+                self.make_room(session)?;
                 session.push(self.main, Primitive::ThreadWait(self.aicpu.start))?;
                 let expanded = if earlier == 0 { self.expand(session) } else { Ok(()) };
-                // The caller's stream must not go on as if it had a result. Only in graph mode is
-                // the kernel on that stream, which reports a failure once it has come to its end.
-                if (earlier == 0 && expanded.is_ok()) || self.param.op_mode == OpMode::Graph {
+                // The caller's stream must not go on as if it had a result. It reports the failure
+                // of a kernel of its own, as one that compares is, once it has come to its end.
+                if (earlier == 0 && expanded.is_ok()) || is_on_stream || disagreed != 0 {
                     session.push(self.main, Primitive::ThreadRecord(self.param.stream, 0))?;
                 }
                 expanded.map(|()| session.tasks)
@@ -145,6 +182,22 @@ impl<'a> Launch<'a> {
         };
         log::report(log.failure, &entry);
         log.failure
+    }
+
+    /// Waits for earlier launches, if this one has run so far ahead that its signatures may not fit.
+    ///
+    /// # Safety
+    ///
+    /// As [`launch`].
+    unsafe fn make_room(&self, session: &mut Session<'_>) -> Result<(), Status> {
+        let words = SignatureLog::words_of_launch(self.param.rank_size, self.items);
+        match &self.signatures {
+            Some(log) if self.param.sequence != 0 && !log.has_room(words) => {
+                // SAFETY: the caller's promise.
+                unsafe { session.join(self.main) }.map_err(|refusal| session.refuse(refusal))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn expand(&self, session: &mut Session<'_>) -> Result<(), Status> {

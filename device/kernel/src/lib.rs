@@ -11,6 +11,7 @@ mod hcomm;
 mod launch;
 mod log;
 mod queues;
+mod signatures;
 mod software;
 
 pub use launch::launch;

@@ -6,9 +6,12 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{c_char, c_int};
+use core::fmt::{Display, Write};
 
 use oxccl_shared::KernelLog;
 use spin::mutex::SpinMutex;
+
+use crate::hcomm::optional;
 
 const ENTRY_BYTES: usize = 192;
 
@@ -41,12 +44,12 @@ type Dlog = unsafe extern "C" fn(module: c_int, level: c_int, format: *const c_c
 unsafe extern "C" {
     /// Where the linker says that this binary was loaded.
     static __ehdr_start: u8;
-    fn DlogRecord(module: c_int, level: c_int, format: *const c_char, ...);
 }
 
-// The device's log library may be absent.
-core::arch::global_asm!(".weak DlogRecord");
-static DLOG: Option<Dlog> = Some(DlogRecord);
+optional! {
+    /// The device's log library may be absent.
+    fn dlog() = DlogRecord: Dlog;
+}
 
 /// The entry that `log` makes with one of `defmt`'s macros.
 pub fn entry(log: impl FnOnce()) -> Entry {
@@ -72,19 +75,28 @@ pub fn append(log: &mut KernelLog, entry: &Entry) {
 
 /// Puts `entry` in the device's own log too, as text that `oxccl log` decodes.
 pub fn report(status: u32, entry: &Entry) {
-    const HCCL: c_int = 3;
-    const ERROR: c_int = 3;
     let digit = |nibble: u8| if nibble < 10 { b'0' + nibble } else { b'a' + nibble - 10 };
     let digits = entry.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(digit);
-    let mut text = [0; KernelLog::MARK.len() + 2 * ENTRY_BYTES + 1];
+    let mut text = [0; KernelLog::MARK.len() + 2 * ENTRY_BYTES];
     text.iter_mut().zip(KernelLog::MARK.bytes().chain(digits)).for_each(|(to, byte)| *to = byte);
-    let format = c"oxccl's kernel failed with status %u: %s\n";
-    // SAFETY: the read is volatile because the compiler holds that no function is null. The
-    // arguments suit the format, and the text ends in a NUL.
-    unsafe {
-        if let Some(dlog) = (&raw const DLOG).read_volatile() {
-            dlog(HCCL, ERROR, format.as_ptr(), status, text.as_ptr());
-        }
+    write(status, &text);
+}
+
+/// Puts a mistake of the caller's in the device's log, in words that need no decoding.
+#[cold]
+pub fn explain(status: u32, mistake: &dyn Display) {
+    let mut text = heapless::String::<384>::new();
+    let _ = write!(text, "{mistake}");
+    write(status, text.as_bytes());
+}
+
+fn write(status: u32, text: &[u8]) {
+    const HCCL: c_int = 3;
+    const ERROR: c_int = 3;
+    let format = c"oxccl's kernel failed with status %u: %.*s\n";
+    if let Some(dlog) = dlog() {
+        // SAFETY: the arguments suit the format.
+        unsafe { dlog(HCCL, ERROR, format.as_ptr(), status, text.len() as c_int, text.as_ptr()) };
     }
 }
 

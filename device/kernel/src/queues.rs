@@ -6,8 +6,9 @@ use core::ffi::CStr;
 
 use oxccl_device::lowering::{Primitive, Queues, Route};
 use oxccl_shared::chip::reduces_locally;
-use oxccl_shared::{DataType, ReduceOp, Status};
+use oxccl_shared::{DataType, Rank, ReduceOp, Signature, Status};
 
+use crate::signatures::Signatures;
 use crate::{hcomm, software};
 
 /// Seconds more than a wait may last, for which a full queue is waited on. The wait that fills it
@@ -24,10 +25,7 @@ pub struct Refusal {
 /// Calls a function of HCOMM's.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
-        match hcomm::$function($($argument),*) {
-            0 => Ok(()),
-            status => Err(Refusal { function: stringify!($function), status }),
-        }
+        check(stringify!($function), hcomm::$function($($argument),*))
     };
 }
 
@@ -39,12 +37,14 @@ pub struct Session<'a> {
     timeout: u32,
     /// An address for the empty task to name.
     staging: u64,
+    /// The communicator's, if the call is signed.
+    signatures: Option<&'a Signatures>,
     /// The thread that is known to have no task left, if any.
     joined: Option<u64>,
     /// Tasks queued so far.
     pub tasks: u64,
     /// The first thing that HCOMM refused.
-    pub refusal: Option<Refusal>,
+    refusal: Option<Refusal>,
 }
 
 impl<'a> Session<'a> {
@@ -58,15 +58,17 @@ impl<'a> Session<'a> {
         [name, tag]: [&'a CStr; 2],
         timeout: u32,
         staging: u64,
+        signatures: Option<&'a Signatures>,
         body: impl FnOnce(&mut Self) -> T,
     ) -> Result<T, Refusal> {
-        let mut session = Self { tag, timeout, staging, joined: None, tasks: 0, refusal: None };
+        let mut session =
+            Self { tag, timeout, staging, signatures, joined: None, tasks: 0, refusal: None };
         let patience = if timeout == 0 { 0 } else { timeout.saturating_add(FULL_QUEUE_GRACE) };
         // SAFETY: both are C strings.
         unsafe {
             call!(HcommAcquireComm(name.as_ptr()))?;
-            // A chip that lacks this keeps its own limit.
-            hcomm::HcommThreadResAcquireTimeOut(patience as f32);
+            // A chip or a release that lacks this keeps its own limit.
+            hcomm::set_queue_timeout().map(|set| set(patience, patience as f32));
             let outcome = call!(HcommBatchModeStart(tag.as_ptr())).and_then(|()| {
                 let value = body(&mut session);
                 let submitted = call!(HcommBatchModeEnd(tag.as_ptr()));
@@ -95,7 +97,6 @@ impl<'a> Session<'a> {
                 ChannelWait(by, index) => {
                     call!(HcommChannelNotifyWaitOnThread(on, by, index, seconds))
                 }
-                Drain(by) => call!(HcommChannelDrainOnThread(on, by)),
                 Empty => call!(HcommLocalCopyOnThread(on, staging, staging, 0)),
                 Transfer { route, target, source, bytes, reduction: None } => match route {
                     Route::Local => call!(HcommLocalCopyOnThread(on, target, source, bytes)),
@@ -139,19 +140,45 @@ impl<'a> Session<'a> {
         let reduce = software::find(data_type, op).ok_or(lacks("this reduction"))?;
         // SAFETY: the caller's promise. Once the thread is joined, the operands are its alone.
         unsafe {
-            if self.joined != Some(thread) {
-                // It may wait for tasks of other threads, so all are submitted.
-                call!(HcommBatchModeEnd(self.tag.as_ptr()))?;
-                call!(HcommBatchModeStart(self.tag.as_ptr()))?;
-                // Here 0 does not mean for ever.
-                let seconds = if self.timeout == 0 { u32::MAX } else { self.timeout };
-                call!(HcommThreadJoin(thread, seconds))?;
-                self.joined = Some(thread);
-            }
+            self.join(thread)?;
             reduce(target as *mut u8, source as *const u8, bytes as usize);
         }
         Ok(())
     }
+
+    /// Waits until `thread` has no task left.
+    ///
+    /// # Safety
+    ///
+    /// It is one of the communicator's.
+    pub unsafe fn join(&mut self, thread: u64) -> Result<(), Refusal> {
+        if self.joined == Some(thread) {
+            return Ok(());
+        }
+        let join = hcomm::thread_join().ok_or(lacks("HcommThreadJoin"))?;
+        // Here 0 does not mean for ever.
+        let seconds = if self.timeout == 0 { u32::MAX } else { self.timeout };
+        // SAFETY: the caller's promise. The thread may wait for tasks of others, so all are
+        // submitted.
+        unsafe {
+            call!(HcommBatchModeEnd(self.tag.as_ptr()))?;
+            call!(HcommBatchModeStart(self.tag.as_ptr()))?;
+            check("HcommThreadJoin", join(thread, seconds))?;
+        }
+        self.joined = Some(thread);
+        Ok(())
+    }
+
+    /// Notes `refusal`, which fails the launch.
+    pub fn refuse(&mut self, refusal: Refusal) -> Status {
+        self.refusal.get_or_insert(refusal);
+        Status::Runtime
+    }
+}
+
+#[inline(always)]
+fn check(function: &'static str, status: u32) -> Result<(), Refusal> {
+    if status == 0 { Ok(()) } else { Err(Refusal { function, status }) }
 }
 
 fn lacks(what: &'static str) -> Refusal {
@@ -163,9 +190,14 @@ impl Queues for Session<'_> {
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
         self.tasks += 1;
         // SAFETY: a session exists only within `hold`, whose caller promised this.
-        unsafe { self.queue(thread, primitive) }.map_err(|refusal| {
-            self.refusal.get_or_insert(refusal);
-            Status::Runtime
-        })
+        unsafe { self.queue(thread, primitive) }.map_err(|refusal| self.refuse(refusal))
+    }
+
+    fn keep(&mut self, all: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {
+        self.signatures.ok_or(Status::Internal)?.keep(all)
+    }
+
+    fn expect(&mut self, peer: Rank, own: Signature) -> Result<u64, Status> {
+        self.signatures.ok_or(Status::Internal)?.expect(peer, own)
     }
 }

@@ -5,7 +5,7 @@ use oxccl_shared::{Operation, Status};
 
 use super::levels::Level;
 use crate::recipe::{Pass, Recipe, Role};
-use crate::schedule::Schedule;
+use crate::schedule::{Exchange, Group, Schedule};
 
 /// Where a phase finds its data, or leaves it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -55,6 +55,13 @@ impl Phase {
             target: Area::Output,
             steps: 1,
         }
+    }
+
+    /// One member's part in the step that the schedule numbers so.
+    #[inline]
+    pub fn exchange(&self, group: Group, step: u32) -> Exchange {
+        let exchange = self.schedule.exchange(group, step);
+        if self.is_reversed { exchange.mirrored() } else { exchange }
     }
 
     pub fn folds(&self) -> bool {

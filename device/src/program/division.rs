@@ -95,7 +95,7 @@ pub(super) fn check_slicing(view: &ParamView<'_>) -> Result<(), Status> {
 }
 
 /// One number that ranks can compare in place of many. Its top bit, which no count has, is set.
-fn fingerprint(numbers: impl Iterator<Item = u64>) -> u64 {
+pub(crate) fn fingerprint(numbers: impl Iterator<Item = u64>) -> u64 {
     let mix = |hash: u64, number: u64| {
         (hash.rotate_left(23) ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     };

@@ -69,6 +69,10 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
+    pub fn is_first(&self) -> bool {
+        (self.chunk, self.phase, self.piece.above, self.step) == (0, 0, 0, 0)
+    }
+
     /// The bank of the round's notifies.
     pub fn bank(&self) -> Bank {
         if self.is_odd { Bank::Odd } else { Bank::Even }

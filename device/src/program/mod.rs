@@ -14,6 +14,7 @@ mod seating;
 
 pub(crate) use compose::{Area, Phase};
 use compose::{Phases, compose};
+pub(crate) use division::fingerprint;
 pub(crate) use layout::Layout;
 pub(crate) use mark::{Fraction, Mark};
 use oxccl_shared::{

@@ -1,6 +1,7 @@
 //! How one step crosses the channels.
 //!
-//! In a round the sender *offers* its piece, and the receiver pulls it:
+//! In a round the sender *offers* its piece, and the receiver pulls it. Over RoCE the sender
+//! [`push`]es it instead.
 //!
 //! | [`Protocol`] | The offer's data is | The sender learns that it was read |
 //! |---|---|---|
@@ -8,11 +9,13 @@
 //! | Staged | in the sender's staging buffer | by a release |
 //! | Direct | where the flag says: in the sender's mapped buffer, or staged | by a release |
 //! | Stream | behind the flag, on the wire | by a release, from its own end of the channel |
+//! | Pushed | in the receiver's staging buffer | by an answer |
 //!
-//! Rounds alternate between two banks of notifies, and a sender *reclaims* a bank only when it
-//! needs it again, or at the end. So it stages one chunk while its peers read the one before. Each
-//! notify is answered before it is recorded again, which is what lets it be a single bit, and a
-//! call leaves none set.
+//! Rounds alternate between two banks, so a sender stages one chunk while its peers read the one
+//! before. With flags, it *reclaims* a bank only when it needs it again, or at the end. With HCOMM's
+//! three notifies, it reclaims each round before it makes the next one's offers. Each notify is
+//! answered before it is recorded again, which is what lets it be a single bit, and a call leaves
+//! none set.
 //!
 //! Within a chunk, a slice in a work bank is overwritten without waiting for its release. That is
 //! safe because what overwrites it was made from it, and so has come after its last reader.
@@ -20,18 +23,20 @@
 mod grid;
 mod local;
 mod piece;
+mod push;
 mod receive;
 mod round_trip;
 mod send;
+mod signing;
 
 use grid::{Cut, Grid, Stretch};
-use oxccl_shared::{Rank, Status};
+use oxccl_shared::{Capabilities, Rank, Status};
 use piece::{Piece, Protocol};
 
 use crate::fabric::{Bank, Buffer, Fabric, Lane, Move, Place, Rail, Slot};
 use crate::plan::Plan;
 use crate::program::{Area, Fraction, Mark, Passage, Phase, Program, Role, Tier};
-use crate::schedule::{Exchange, Slices, Transfer};
+use crate::schedule::{Exchange, Group, Receive, Schedule, Slices, Transfer};
 use crate::tasks::{Flow, Tasks};
 
 /// One step of one chunk, on one rank.
@@ -42,6 +47,8 @@ pub(crate) struct Round<'a> {
     phase: &'a Phase,
     tier: &'a Tier,
     grid: Grid<'a>,
+    /// The schedule's own number for the step, and this member's part in it.
+    step: u32,
     exchange: Exchange,
     /// What this step reads and writes.
     source: Area,
@@ -49,6 +56,9 @@ pub(crate) struct Round<'a> {
     /// Whether the phase's data comes into the work bank here, and whether it leaves here.
     is_first: bool,
     is_last: bool,
+    /// Whether it is the program's first round, and whether any of its pieces is signed.
+    is_opening: bool,
+    is_signed: bool,
     bank: Bank,
     /// The lane of all but the receives that are shared out.
     lane: Lane,
@@ -70,11 +80,10 @@ impl<'a> Round<'a> {
             is_owner && !tier.is_cut_off && (tier.has_root || phase.role != Role::Scatter);
 
         let steps = if phase.relays { schedule.steps(group) } else { 1 };
-        let exchange = match steps.checked_sub(mark.step + 1) {
-            Some(later) if takes_part && phase.is_reversed => {
-                schedule.exchange(group, later).mirrored()
-            }
-            Some(_) if takes_part => schedule.exchange(group, mark.step),
+        let later = steps.checked_sub(mark.step + 1);
+        let step = later.filter(|_| phase.is_reversed).unwrap_or(mark.step);
+        let exchange = match later {
+            Some(_) if takes_part => phase.exchange(group, step),
             _ => Exchange::default(),
         };
         let work = Area::Work(phase.epoch);
@@ -87,28 +96,44 @@ impl<'a> Round<'a> {
         let is_last = phase.relays && takes_part && mark.step + 1 == steps.max(1);
         let goes_straight = phase.role == Role::AllToAll
             || (is_last && tier.level.template.is_direct && phase.target == Area::Output);
-        Ok(Self {
+        let mut round = Self {
             plan,
             program,
             phase,
             tier,
             grid: Grid::new(plan, program, mark.chunk, cut, slices),
+            step,
             exchange,
             source: if loads { work } else { phase.source },
             target: if phase.relays && !goes_straight { work } else { phase.target },
             is_first,
             is_last,
+            is_opening: mark.is_first(),
+            is_signed: false,
             bank: mark.bank(),
             lane,
-        })
+        };
+        round.is_signed = round.is_signed_round(mark);
+        Ok(round)
     }
 
-    /// Gives the round's tasks, in an order in which they could run one by one.
-    pub fn run(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+    /// Gives the round's tasks, in an order in which they could run one by one. A fabric with
+    /// one-bit notifies has yet to reclaim the `previous` round.
+    pub fn run(&self, tasks: &mut Tasks<'_, impl Fabric>, previous: Option<&Self>) -> Flow {
+        if self.is_opening && self.plan.is_signed {
+            self.publish(tasks)?;
+        }
         if self.is_first {
             self.load(tasks)?;
         }
-        self.offer(tasks)?;
+        match previous.filter(|_| !self.plan.can(Capabilities::FUSED)) {
+            Some(previous) => {
+                self.stage_all(tasks)?;
+                previous.reclaim(tasks)?;
+                self.offer(tasks, true)?;
+            }
+            None => self.offer(tasks, false)?,
+        }
         self.receive(tasks)?;
         if self.is_round_trip() {
             self.collect(tasks)?;
@@ -124,6 +149,15 @@ impl<'a> Round<'a> {
     #[inline]
     fn rank(&self) -> Rank {
         self.plan.view.param.rank
+    }
+
+    /// The part of another `member` in this step.
+    fn exchange_of(&self, member: u32) -> Exchange {
+        let group = self.tier.group;
+        match self.phase.role {
+            Role::Message => Receive.exchange(Group::new(member, group.size, group.rank), 0),
+            _ => self.phase.exchange(Group { rank: member, ..group }, self.step),
+        }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use oxccl_shared::{Capabilities, Rank, Status};
 
 use super::{Cut, Round};
-use crate::fabric::{Notify, Rail, Signal};
+use crate::fabric::{Notify, REVERSE, Rail, SECOND_FABRIC, Signal};
 use crate::program::{Passage, Role};
 use crate::schedule::{Part, Slices, Strand, Transfer};
 use crate::tasks::Flow;
@@ -15,13 +15,15 @@ pub(super) enum Protocol {
     Staged,
     Direct,
     Stream,
+    Pushed,
 }
 
 /// A transfer that crosses a channel in this round.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Piece {
-    /// The rank at the other end.
+    /// The rank at the other end, and its number in the group.
     pub peer: Rank,
+    pub member: u32,
     pub slices: Slices,
     pub part: Part,
     pub rail: Rail,
@@ -49,7 +51,7 @@ impl Round<'_> {
     ) -> Result<Option<Piece>, Status> {
         let (transfer, seating) = (strand.get(index), &self.program.seating);
         let (member, slices, part) = (transfer.peer, self.slices(transfer), strand.part);
-        let rail = Rail::from(part == Part::SecondFabric);
+        let mut rail = if part == Part::SecondFabric { SECOND_FABRIC } else { 0 };
         self.check(transfer)?;
         if rail > 0 && !self.tier.level.template.has_two_rails {
             return Err(Status::Internal);
@@ -64,6 +66,12 @@ impl Round<'_> {
         }
 
         let capabilities = self.plan.channel(peer, rail);
+        if capabilities.contains(Capabilities::ORDERED)
+            && self.phase.role == Role::Message
+            && is_sent == (peer < self.rank())
+        {
+            rail = REVERSE;
+        }
         let (mut protocol, mut count) = (Protocol::Staged, self.program.count.unwrap_or(0));
         if self.grid.ends_by_pair() {
             let area = if is_sent { self.source } else { self.target };
@@ -79,8 +87,10 @@ impl Round<'_> {
         }
         if capabilities.contains(Capabilities::STREAM) {
             protocol = Protocol::Stream;
+        } else if self.plan.pushes && capabilities.contains(Capabilities::POSTED) {
+            protocol = Protocol::Pushed;
         }
-        Ok(Some(Piece { peer, slices, part, rail, capabilities, protocol, count }))
+        Ok(Some(Piece { peer, member, slices, part, rail, capabilities, protocol, count }))
     }
 
     /// Refuses a transfer that no right schedule has, and that could leave its buffer.

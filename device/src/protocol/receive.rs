@@ -3,14 +3,17 @@
 //! Receives are shared out between lanes, so that all links are busy at once. A piece is stored, or
 //! reduced into its target, on its own lane. Pieces that are the operands of one result are only
 //! fetched there, and reduced in order on the main lane once all have come.
+//!
+//! Whatever uses a channel that is pushed over stays on the main lane, since such a channel has
+//! one queue for both directions. So no two lanes use one channel between a fork and its join.
 
 use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Capabilities, Status};
 
 use super::{Cut, Piece, Protocol, Round, Stretch};
-use crate::fabric::{Bank, Buffer, Fabric, Lane, Notify, Payload, Place};
+use crate::fabric::{Bank, Buffer, Fabric, Lane, Notify, Payload, Place, REVERSE, SECOND_FABRIC};
 use crate::program::{Area, Passage, Role};
-use crate::schedule::Strand;
+use crate::schedule::{Exchange, Part, Strand};
 use crate::slice::align;
 use crate::tasks::{Flow, Tasks};
 
@@ -19,7 +22,7 @@ type Operands = heapless::Vec<Place, { MAX_RANKS as usize + 1 }>;
 
 /// What becomes of a strand's pieces.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Use {
+pub(super) enum Use {
     Store,
     /// Its one piece is reduced with this member's own value.
     Accumulate,
@@ -29,52 +32,57 @@ enum Use {
 
 /// How a strand is received.
 #[derive(Clone, Copy, Debug)]
-struct Intake<'a> {
+pub(super) struct Intake<'a> {
     strand: &'a Strand,
-    usage: Use,
-    /// The landing bank has a berth of these bytes for each transfer, from this one on.
-    berth_bytes: u64,
-    first_berth: u32,
-    lanes: u32,
+    pub usage: Use,
+    /// The landing bank has a slot of these bytes for each transfer, from this one on.
+    slot_bytes: u64,
+    first_slot: u32,
+    /// Whether several lanes fetch pieces.
+    is_forked: bool,
+}
+
+impl Intake<'_> {
+    /// The number of the transfer that is `piece`, as member `sender` has it.
+    pub fn index_of(&self, sender: u32, piece: &Piece) -> Option<u32> {
+        let is_on_rail = (self.strand.part == Part::SecondFabric) == (piece.rail == SECOND_FABRIC);
+        self.strand.with(sender).filter(|_| is_on_rail).map(|_| sender - self.strand.first.peer)
+    }
 }
 
 impl Round<'_> {
     pub(super) fn receive(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
-        let [first, second] = &self.exchange.receives;
-        let own = |strand: &Strand| {
-            strand.with(self.tier.group.rank).is_some_and(|it| self.is_own(it.peer))
-        };
-        let folds = self.phase.folds() && !self.exchange.hands_over;
-        let berths = first.count.saturating_add(second.count);
-        let peers = berths - u32::from(own(first)) - u32::from(own(second));
-        if peers < berths && (!folds || peers == 0) {
+        let (own, [first, second]) = (self.tier.group.rank, &self.exchange.receives);
+        let transfers = first.count.saturating_add(second.count);
+        let peers = transfers
+            - [first, second].map(|it| u32::from(self.lists(it, own))).iter().sum::<u32>();
+        if peers < transfers && (!self.folds(&self.exchange) || peers == 0) {
             self.keep(tasks)?;
         }
+        let pushed = if self.plan.pushes { self.invite(tasks)? } else { 0 };
         if peers == 0 || !(self.is_round_trip() || self.is_wanted_by(self.rank())) {
-            return Ok(());
+            return if self.plan.pushes { self.push(tasks) } else { Ok(()) };
         }
 
-        let lanes = if self.plan.is_batch() { 1 } else { self.plan.lanes().min(peers) };
-        let berth_bytes = if self.plan.can(Capabilities::FUSED) {
-            0
-        } else {
-            align::down(self.plan.bank_bytes() / u64::from(berths), align::SLICE)
-        };
-        let intakes = [(first, 0), (second, first.count)].map(|(strand, first_berth)| {
-            let usage = match strand.count {
-                _ if !folds => Use::Store,
-                1 if !own(strand) => Use::Accumulate,
-                _ => Use::Reduce,
-            };
-            Intake { strand, usage, berth_bytes, first_berth, lanes }
-        });
+        // The main lane leaves what is pulled to the others, if it has pushed pieces to wait for.
+        let wanted = peers - pushed + u32::from(pushed > 0);
+        let lanes = if self.plan.is_batch() { 1 } else { self.plan.lanes().min(wanted) };
+        let first_turn = u32::from(pushed > 0 && lanes > 1);
+        let intakes =
+            (self.intakes(&self.exchange, own)).map(|it| Intake { is_forked: lanes > 1, ..it });
 
         tasks.fork(lanes)?;
-        let mut turn = 0;
+        if self.plan.pushes {
+            self.push(tasks)?;
+        }
+        let mut turn = first_turn;
         for intake in &intakes {
             self.each_piece(intake.strand, false, |index, piece| {
+                if piece.protocol == Protocol::Pushed {
+                    return self.fetch(tasks, self.lane, intake, index, piece);
+                }
                 let lane = self.lane + turn;
-                turn = if turn + 1 == lanes { 0 } else { turn + 1 };
+                turn = if turn + 1 == lanes { first_turn } else { turn + 1 };
                 self.fetch(tasks, lane, intake, index, piece)
             })?;
         }
@@ -83,15 +91,47 @@ impl Round<'_> {
             intakes.iter().filter(|intake| intake.usage == Use::Reduce && intake.strand.count > 1)
         {
             self.reduce(tasks, intake)?;
-            self.each_piece(intake.strand, false, |_, piece| {
-                if self.is_round_trip() {
-                    self.reply(tasks, piece)
-                } else {
-                    self.release(tasks, self.lane, piece)
-                }
+            self.each_piece(intake.strand, false, |_, piece| match piece.protocol {
+                _ if self.is_round_trip() => self.reply(tasks, piece),
+                _ if self.lands(intake, piece) => Ok(()),
+                _ => self.release(tasks, self.lane, piece),
             })?;
         }
         Ok(())
+    }
+
+    /// Whether `strand` has a transfer of `member` to itself.
+    #[inline]
+    fn lists(&self, strand: &Strand, member: u32) -> bool {
+        strand.with(member).is_some() && self.phase.role != Role::Message
+    }
+
+    #[inline]
+    fn folds(&self, exchange: &Exchange) -> bool {
+        self.phase.folds() && !exchange.hands_over
+    }
+
+    /// How `member` receives the strands of its `exchange`.
+    #[inline]
+    pub(super) fn intakes<'e>(&self, exchange: &'e Exchange, member: u32) -> [Intake<'e>; 2] {
+        let [first, second] = &exchange.receives;
+        let (slot_bytes, first_slot) = match self.phase.role {
+            _ if self.plan.can(Capabilities::FUSED) => (0, 0),
+            // A batch's messages arrive side by side, so each sender has a slot of its own.
+            Role::Message => (self.plan.slot_bytes(), first.first.peer),
+            _ => {
+                let slots = u64::from(first.count.saturating_add(second.count)).max(1);
+                (align::down(self.plan.bank_bytes() / slots, align::SLICE), 0)
+            }
+        };
+        [(first, first_slot), (second, first.count)].map(|(strand, first_slot)| {
+            let usage = match strand.count {
+                _ if !self.folds(exchange) => Use::Store,
+                1 if !self.lists(strand, member) => Use::Accumulate,
+                _ => Use::Reduce,
+            };
+            Intake { strand, usage, slot_bytes, first_slot, is_forked: false }
+        })
     }
 
     /// Waits for `piece`, and does with it all that needs no other.
@@ -104,35 +144,41 @@ impl Round<'_> {
         index: u32,
         piece: &Piece,
     ) -> Flow {
-        tasks.wait(lane, piece.signal(Notify::Offer(self.bank)))?;
-        let lands = self.lands(intake, piece);
-        if intake.usage == Use::Reduce && !lands {
-            return Ok(());
+        let is_pushed = piece.protocol == Protocol::Pushed;
+        let arrival = if is_pushed { Notify::Data } else { Notify::Offer(self.bank) };
+        tasks.wait(lane, piece.signal(arrival))?;
+        if self.compares(&self.exchange, self.tier.group.rank, piece.member, piece) {
+            self.fetch_signature(tasks, lane, piece)?;
         }
         let own = if intake.usage == Use::Accumulate { self.source } else { self.target };
-        self.grid.each(piece.slices, piece.part, [self.target, own], |stretch, before| {
-            let mut from = self.offered(piece, stretch, before);
-            if lands {
-                let berth = self.berth(intake, index, stretch, before)?;
-                self.transfer(
-                    tasks,
-                    lane,
-                    &[core::mem::replace(&mut from, berth)],
-                    &[berth],
-                    stretch.bytes,
-                )?;
+        let areas = [self.target, own];
+        let lands = self.lands(intake, piece);
+        if lands {
+            if !is_pushed {
+                self.grid.each(piece.slices, piece.part, areas, |stretch, before| {
+                    let from = self.offered(piece, stretch, before);
+                    let to = self.landing(intake, index, stretch, before)?;
+                    self.transfer(tasks, lane, &[from], &[to], stretch.bytes)
+                })?;
             }
-            let target = || self.grid.place(self.target, stretch);
-            match intake.usage {
-                Use::Store => self.transfer(tasks, lane, &[from], &[target()?], stretch.bytes),
-                Use::Accumulate => {
-                    let sources = [self.grid.place(self.source, stretch)?, from];
-                    self.transfer(tasks, lane, &sources, &[target()?], stretch.bytes)
-                }
-                Use::Reduce => Ok(()),
+            self.release(tasks, lane, piece)?;
+        }
+        if intake.usage == Use::Reduce || self.is_stored_by_sender(intake, piece) {
+            return Ok(());
+        }
+        self.grid.each(piece.slices, piece.part, areas, |stretch, before| {
+            let from = match lands {
+                true => self.landing(intake, index, stretch, before)?,
+                false => self.offered(piece, stretch, before),
+            };
+            let target = [self.grid.place(self.target, stretch)?];
+            if intake.usage == Use::Store {
+                return self.transfer(tasks, lane, &[from], &target, stretch.bytes);
             }
+            let sources = [self.grid.place(self.source, stretch)?, from];
+            self.transfer(tasks, lane, &sources, &target, stretch.bytes)
         })?;
-        if intake.usage == Use::Reduce { Ok(()) } else { self.release(tasks, lane, piece) }
+        if lands { Ok(()) } else { self.release(tasks, lane, piece) }
     }
 
     /// Reduces a strand's pieces and this member's own value, in the strand's order.
@@ -157,7 +203,7 @@ impl Round<'_> {
                 if let Some(index) =
                     own.filter(|_| is_aliased && !self.plan.can(Capabilities::FUSED))
                 {
-                    add(&mut targets, self.berth(intake, index, stretch, before)?)?;
+                    add(&mut targets, self.landing(intake, index, stretch, before)?)?;
                 }
                 if self.is_wanted_by(self.rank()) {
                     add(&mut targets, self.grid.place(self.target, stretch)?)?;
@@ -173,10 +219,13 @@ impl Round<'_> {
                         }
                         continue;
                     };
-                    let berth = self
+                    let landed = self
                         .lands(intake, &piece)
-                        .then(|| self.berth(intake, index, stretch, before));
-                    add(&mut sources, berth.unwrap_or(Ok(self.offered(&piece, stretch, before)))?)?;
+                        .then(|| self.landing(intake, index, stretch, before));
+                    add(
+                        &mut sources,
+                        landed.unwrap_or(Ok(self.offered(&piece, stretch, before)))?,
+                    )?;
                     if self.replies_by_slot(&piece) {
                         add(&mut targets, self.staged(piece.peer, 0, stretch))?;
                     }
@@ -188,9 +237,9 @@ impl Round<'_> {
 
     #[inline]
     fn release(&self, tasks: &mut Tasks<'_, impl Fabric>, lane: Lane, piece: &Piece) -> Flow {
-        match piece.protocol {
-            Protocol::Inline => Ok(()),
-            _ => tasks.record(lane, piece.signal(Notify::Release(self.bank)), Payload::None),
+        match self.answer(piece) {
+            Some(notify) => tasks.record(lane, piece.signal(notify), Payload::None),
+            None => Ok(()),
         }
     }
 
@@ -203,42 +252,55 @@ impl Round<'_> {
         if self.program.passage != Passage::Work {
             stretch.block = piece.slices.first();
         }
-        // What this member files under the sender's number, the sender has under this member's.
+        let place = self.staged(piece.peer, piece.rail, self.far(piece, stretch));
+        match place.buffer {
+            // A slot is on rail 0, so one that another channel reaches is named by its offset.
+            Buffer::Staging(slot) if piece.rail == REVERSE => {
+                let bank = Buffer::Work { owner: slot.owner, bank: slot.bank, rail: REVERSE };
+                bank.at(u64::from(slot.number) * self.plan.slot_bytes())
+            }
+            _ => place,
+        }
+    }
+
+    /// `stretch` of `piece`, as the member at its other end numbers it. In an all-to-all each files
+    /// it under the other's number.
+    #[inline]
+    pub(super) fn far(&self, piece: &Piece, mut stretch: Stretch) -> Stretch {
         if let (Role::AllToAll, Cut::Blocks { width, .. }) = (self.phase.role, self.grid.cut) {
             stretch.block =
                 stretch.block - piece.slices.first() * width + self.tier.group.rank * width;
         }
-        self.staged(piece.peer, piece.rail, stretch)
+        stretch
     }
 
-    /// An offer lands in this rank's staging buffer first where the channel cannot use it in place,
-    /// and before a reduction whose operands several lanes fetch.
+    /// A piece lands in this rank's staging buffer if it is pushed. One that is pulled does so
+    /// before a reduction that the channel cannot do, or whose operands several lanes fetch.
     #[inline]
     fn lands(&self, intake: &Intake<'_>, piece: &Piece) -> bool {
-        let can = |capability| piece.capabilities.contains(capability);
-        let reaches =
-            can(Capabilities::ANY_LOCAL) || matches!(self.target, Area::Work(_) | Area::Scratch);
+        let reduces = piece.capabilities.contains(Capabilities::READ_REDUCE);
         let is_usable = match intake.usage {
-            Use::Store => reaches,
-            Use::Accumulate => reaches && can(Capabilities::READ_REDUCE),
-            Use::Reduce => reaches && can(Capabilities::READ_REDUCE) && intake.lanes == 1,
+            _ if piece.protocol == Protocol::Pushed => false,
+            Use::Store => true,
+            Use::Accumulate => reduces,
+            Use::Reduce => reduces && !intake.is_forked,
         };
         !is_usable && !self.plan.can(Capabilities::FUSED)
     }
 
     /// Where `stretch` of transfer `index` lands.
     #[inline]
-    fn berth(
+    pub(super) fn landing(
         &self,
         intake: &Intake<'_>,
         index: u32,
         stretch: Stretch,
         before: u64,
     ) -> Result<Place, Status> {
-        if before + stretch.bytes > intake.berth_bytes {
+        if before + stretch.bytes > intake.slot_bytes {
             return Err(Status::Unavailable);
         }
-        let start = u64::from(intake.first_berth + index) * intake.berth_bytes;
+        let start = u64::from(intake.first_slot + index) * intake.slot_bytes;
         Ok(Buffer::Work { owner: self.rank(), bank: Bank::Landing, rail: 0 }.at(start + before))
     }
 }

@@ -8,13 +8,41 @@ use crate::program::{Area, Role};
 use crate::tasks::{Flow, Tasks};
 
 impl Round<'_> {
-    /// Puts each piece where its receiver can read it, and says so.
-    pub(super) fn offer(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
-        // A round trip staged this chunk as it collected the last.
-        let is_ready =
-            matches!(self.source, Area::Work(_)) || (self.is_round_trip() && self.grid.chunk > 0);
+    /// Says where each piece that is pulled can be read. Unless all pieces have been `staged`, it
+    /// first puts each there.
+    pub(super) fn offer(&self, tasks: &mut Tasks<'_, impl Fabric>, staged: bool) -> Flow {
+        self.each_sent(tasks, staged, |tasks, piece, lends| {
+            match piece.protocol {
+                Protocol::Pushed => return Ok(()),
+                Protocol::Stream => self.stream(tasks, piece, lends)?,
+                _ => {}
+            }
+            let payload = self.payload(self.source, piece, lends, self.rank())?;
+            tasks.record(self.lane, piece.signal(Notify::Offer(self.bank)), payload)
+        })
+    }
+
+    pub(super) fn stage_all(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
+        if self.is_staged() { Ok(()) } else { self.each_sent(tasks, false, |_, _, _| Ok(())) }
+    }
+
+    /// Whether the pieces are in the staging buffer when the round starts. A round trip staged this
+    /// chunk as it collected the last.
+    #[inline]
+    fn is_staged(&self) -> bool {
+        matches!(self.source, Area::Work(_)) || (self.is_round_trip() && self.grid.chunk > 0)
+    }
+
+    /// Stages each piece that needs it, and shows it to `visit` with whether it is lent.
+    #[inline(always)]
+    fn each_sent<F: Fabric>(
+        &self,
+        tasks: &mut Tasks<'_, F>,
+        staged: bool,
+        mut visit: impl FnMut(&mut Tasks<'_, F>, &Piece, bool) -> Flow,
+    ) -> Flow {
         for strand in &self.exchange.sends {
-            let mut is_staged = is_ready;
+            let mut is_staged = staged || self.is_staged();
             let own = strand.with(self.tier.group.rank).filter(|own| self.is_own(own.peer));
             let is_shared = strand.shift == 0 && strand.count - u32::from(own.is_some()) > 1;
             self.each_piece(strand, true, |_, piece| {
@@ -23,11 +51,7 @@ impl Round<'_> {
                     self.stage(tasks, piece, is_shared)?;
                     is_staged = is_shared;
                 }
-                if piece.protocol == Protocol::Stream {
-                    self.push(tasks, piece, lends)?;
-                }
-                let payload = self.payload(self.source, piece, lends, self.rank())?;
-                tasks.record(self.lane, piece.signal(Notify::Offer(self.bank)), payload)
+                visit(tasks, piece, lends)
             })?;
         }
         Ok(())
@@ -35,11 +59,21 @@ impl Round<'_> {
 
     pub(super) fn await_releases(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
         self.exchange.sends.iter().try_for_each(|strand| {
-            self.each_piece(strand, true, |_, piece| match piece.protocol {
-                Protocol::Inline => Ok(()),
-                _ => tasks.wait(self.lane, piece.signal(Notify::Release(self.bank))),
+            self.each_piece(strand, true, |_, piece| match self.answer(piece) {
+                Some(notify) => tasks.wait(self.lane, piece.signal(notify)),
+                None => Ok(()),
             })
         })
+    }
+
+    /// The notify by which the receiver of `piece` frees its source.
+    #[inline]
+    pub(super) fn answer(&self, piece: &Piece) -> Option<Notify> {
+        match piece.protocol {
+            Protocol::Inline => None,
+            Protocol::Pushed => Some(Notify::Fin),
+            _ => Some(Notify::Release(self.bank)),
+        }
     }
 
     /// Copies `piece` to staging. If it `is_shared`, several peers read the one copy.
@@ -64,7 +98,7 @@ impl Round<'_> {
     }
 
     /// Lists the data that follows the offer on the wire.
-    fn push(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece, lends: bool) -> Flow {
+    fn stream(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece, lends: bool) -> Flow {
         self.grid.each(piece.slices, piece.part, [self.source; 2], |stretch, before| {
             let source = if lends {
                 self.grid.place(self.source, stretch)?
@@ -86,7 +120,8 @@ impl Round<'_> {
     #[inline]
     pub(super) fn lends(&self, area: Area, piece: &Piece) -> bool {
         let mapped = match (piece.protocol, area) {
-            (Protocol::Inline | Protocol::Staged, _) | (_, Area::Work(_) | Area::Scratch) => {
+            (Protocol::Inline | Protocol::Staged | Protocol::Pushed, _)
+            | (_, Area::Work(_) | Area::Scratch) => {
                 return false;
             }
             (_, Area::Output) if self.is_round_trip() && !self.is_wanted_by(self.rank()) => {

@@ -105,6 +105,12 @@ pub trait Schedule: core::fmt::Debug + Sync {
         true
     }
 
+    /// The first steps whose transfers alone connect all members, which by default is all of them.
+    /// On a card, ranks compare their calls in those steps, at one more task a transfer.
+    fn steps_to_connect(&self, group: Group) -> u32 {
+        self.steps(group)
+    }
+
     /// What it costs. By default, what it costs the root.
     fn cost(&self, group: Group) -> Cost {
         Cost::of_root(self, group)

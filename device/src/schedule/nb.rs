@@ -19,6 +19,10 @@ impl Schedule for Nb {
         group.doublings()
     }
 
+    fn steps_to_connect(&self, _: Group) -> u32 {
+        1
+    }
+
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let (to, from) = (group.ahead(1 << step), group.behind(1 << step));
         let of = |receiver| Slices::cycle(group.size, receiver, count(group.size, step), 2 << step);
@@ -30,6 +34,10 @@ impl Schedule for Nb {
 impl Schedule for Bruck {
     fn steps(&self, group: Group) -> u32 {
         group.doublings()
+    }
+
+    fn steps_to_connect(&self, _: Group) -> u32 {
+        1
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {

@@ -27,6 +27,10 @@ impl Schedule for Nhr {
         group.doublings()
     }
 
+    fn steps_to_connect(&self, _: Group) -> u32 {
+        1
+    }
+
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let count = count(group.size, step);
         exchange(group, step, |receiver| Slices::cycle(group.size, receiver, count, -(2 << step)))
@@ -55,6 +59,10 @@ impl PackedNhr {
 impl Schedule for PackedNhr {
     fn steps(&self, group: Group) -> u32 {
         group.doublings()
+    }
+
+    fn steps_to_connect(&self, _: Group) -> u32 {
+        1
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {

@@ -14,6 +14,10 @@ impl Schedule for Pairwise {
         group.size - 1
     }
 
+    fn steps_to_connect(&self, _: Group) -> u32 {
+        1
+    }
+
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let with = |peer| Transfer::one(peer, peer);
         let own = (step == 0).then(|| with(group.rank));

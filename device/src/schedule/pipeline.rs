@@ -16,6 +16,10 @@ impl Schedule for Pipeline {
         group.size / group.inner
     }
 
+    fn steps_to_connect(&self, _: Group) -> u32 {
+        2
+    }
+
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let (devices, device) = (group.inner, group.rank % group.inner);
         let server = group.rank - device;

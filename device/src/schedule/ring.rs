@@ -25,6 +25,10 @@ impl Schedule for Ring {
         group.size - 1
     }
 
+    fn steps_to_connect(&self, group: Group) -> u32 {
+        if *self == Self::ReduceScatter { 1 } else { self.steps(group) }
+    }
+
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let sends_now = |depth| match self {
             Self::ReduceScatter => true,

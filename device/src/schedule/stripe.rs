@@ -16,6 +16,10 @@ impl Schedule for DoubleRing {
         self.0.steps(group)
     }
 
+    fn steps_to_connect(&self, group: Group) -> u32 {
+        self.0.steps_to_connect(group)
+    }
+
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let forwards = self.0.exchange(group, step);
         // With two members, the two rings are one.
@@ -40,6 +44,10 @@ pub struct AnyPath(pub Ring);
 impl Schedule for AnyPath {
     fn steps(&self, group: Group) -> u32 {
         self.0.steps(group)
+    }
+
+    fn steps_to_connect(&self, group: Group) -> u32 {
+        self.0.steps_to_connect(group)
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {

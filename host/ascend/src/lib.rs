@@ -1,16 +1,22 @@
 //! The operator library for a card: every `Hccl<Op>`, in place of the vendor's `libhccl.so`.
 //!
-//! Communicators, streams and memory stay the vendor's, so it exports nothing of HCOMM or ACL. It
-//! loads them by name when the first operator is called. The drop-in `libhccl.so` is this library
+//! Communicators, streams and memory stay the vendor's, so of HCOMM and ACL it exports only the two
+//! group functions. It loads those libraries by name when the first operator is called. The drop-in `libhccl.so` is this library
 //! linked with `forward.c`.
 
 #![allow(unsafe_code, non_snake_case)]
 
+mod cann;
 mod vendor;
 
+use std::ffi::{CStr, c_void};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use oxccl::Status;
 use oxccl::ascend::Install;
 use oxccl_operators::ascend::{Ascend, Installed};
-use oxccl_operators::boundary::Outcome;
+use oxccl_operators::boundary::{CANN, Code, Outcome, Problem};
 use oxccl_operators::types::HcclComm;
 
 struct Toolkit;
@@ -18,6 +24,48 @@ struct Toolkit;
 impl Installed for Toolkit {
     fn install() -> Outcome<Install> {
         Ok(Install::toolkit())
+    }
+
+    fn sees_groups() -> bool {
+        // Naming the constructor keeps it in a program that links the static form.
+        std::hint::black_box(&ON_LOAD);
+        SEES_GROUPS.load(Relaxed)
+    }
+
+    fn vendors_operator(name: &CStr) -> Result<*const c_void, String> {
+        vendor::find(name)
+    }
+}
+
+static SEES_GROUPS: AtomicBool = AtomicBool::new(false);
+
+/// A library that is linked or preloaded is in the program's global scope when it starts, and so
+/// has the group functions that the program finds. One that is opened later is not yet there, and
+/// its program may take them from `libhcomm.so`, as torch_npu does.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        let program = libloading::os::unix::Library::this();
+        // SAFETY: any symbol is an address.
+        let found = unsafe { program.get::<*const c_void>("HcclGroupEnd") };
+        SEES_GROUPS.store(found.is_ok_and(|found| vendor::is_ours(*found)), Relaxed);
+        let _ = CANN.set(&cann::Installed);
+    }
+    on_load
+};
+
+/// Calls HCOMM's `HcclGroupStart` or `HcclGroupEnd`, since its own calls may be in the group too.
+fn in_hcomm(is_start: bool) -> Outcome {
+    static FOUND: LazyLock<[Option<extern "C" fn() -> u32>; 2]> = LazyLock::new(|| {
+        // SAFETY: HCOMM declares them so.
+        ["HcclGroupEnd", "HcclGroupStart"].map(|name| unsafe { cann::find("libhcomm.so", name) })
+    });
+    let missing =
+        || Problem::new(Status::NotSupported, "libhcomm.so cannot be loaded, or has no groups");
+    match FOUND[usize::from(is_start)].ok_or_else(missing)?() {
+        0 => Ok(()),
+        status => Err(Problem::silent(Code(status))),
     }
 }
 
@@ -31,6 +79,15 @@ mod sizing {
 }
 
 oxccl_operators::exports! { HcclResult, "";
+    fn HcclGroupStart() {
+        in_hcomm(true).map(|()| Card::start_group())
+    }
+
+    fn HcclGroupEnd() {
+        let launched = Card::end_group();
+        launched.and(in_hcomm(false))
+    }
+
     fn OxcclShowKernelLog(comm: HcclComm) {
         Card::show_log(comm)
     }

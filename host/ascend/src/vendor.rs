@@ -1,4 +1,5 @@
-//! Finds the vendor's functions for `forward.c`, which only the drop-in `libhccl.so` has.
+//! Finds the functions of the vendor's `libhccl.so`: operators to fall back to, and all that
+//! `forward.c` passes on in the drop-in library.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
@@ -19,14 +20,19 @@ static VENDOR: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     })
 });
 
-fn find(name: &CStr) -> Result<*const c_void, String> {
+pub(crate) fn find(name: &CStr) -> Result<*const c_void, String> {
     // SAFETY: any symbol is an address.
     let found = unsafe { VENDOR.as_ref()?.get::<*const c_void>(name) };
     let address = *found.or(Err("this version of CANN's libhccl.so lacks the function"))?;
-    if library_at(address) == library_at((&raw const VENDOR).cast()) {
+    if is_ours(address) {
         return Err("the libhccl.so in ASCEND_HOME_PATH is oxccl's, not the vendor's".into());
     }
     Ok(address)
+}
+
+/// Whether `address` is in this library, or in the program that it is linked into.
+pub(crate) fn is_ours(address: *const c_void) -> bool {
+    library_at(address) == library_at((&raw const VENDOR).cast())
 }
 
 /// The start of the loaded library that holds `address`.

@@ -81,6 +81,8 @@ fn signatures() -> Vec<Signature> {
         standin::launch::SIGNATURES,
         standin::primitives::SIGNATURES,
         standin::rank_graph::SIGNATURES,
+        standin::releases::host::SIGNATURES,
+        standin::releases::primitives::SIGNATURES,
         standin::resources::SIGNATURES,
     ]
     .concat()

@@ -1,5 +1,4 @@
-//! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's
-//! `Inner`.
+//! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_void};
@@ -12,7 +11,7 @@ use oxccl::raw::Call;
 use oxccl::{DataType, Operation, Status};
 
 use crate::boundary::{Code, Outcome, Problem, lock, log};
-use crate::environment::environment;
+use crate::environment::{card, environment};
 use crate::types::{HcclComm, aclrtStream};
 use crate::{Graph, Member, Platform, Road, Site, Target, check};
 
@@ -20,6 +19,15 @@ use crate::{Graph, Member, Platform, Road, Site, Target, check};
 pub trait Installed {
     /// Asked once, by the first operator.
     fn install() -> Outcome<Install>;
+
+    /// The `HcclOpExpansionMode` when nothing names one, unless that is the chip's default.
+    const MODE: Option<u32> = None;
+
+    /// Whether the program's `HcclGroupStart` and `HcclGroupEnd` are this library's.
+    fn sees_groups() -> bool;
+
+    /// The operator of that `name` in the vendor's `libhccl.so`, or why there is none.
+    fn vendors_operator(name: &CStr) -> Result<*const c_void, String>;
 }
 
 /// The platform of a library that is installed as `I` says. A library has only one.
@@ -53,7 +61,7 @@ impl Member for Comm {
 }
 
 impl<I: Installed> Ascend<I> {
-    /// Kernels that this process has launched.
+    /// Calls that this library has given to the kernel.
     pub fn launches() -> u64 {
         LAUNCHES.load(Relaxed)
     }
@@ -65,12 +73,26 @@ impl<I: Installed> Ascend<I> {
         Ok(())
     }
 
+    /// This library's part of `HcclGroupStart`.
+    pub fn start_group() {
+        ascend::start_group();
+    }
+
+    /// This library's part of `HcclGroupEnd`, which comes before the vendor's.
+    pub fn end_group() -> Outcome {
+        // SAFETY: see the crate.
+        Ok(unsafe { ascend::end_group() }?)
+    }
+
     fn platform() -> Outcome<&'static ascend::Platform> {
         static PLATFORM: OnceLock<Outcome<ascend::Platform>> = OnceLock::new();
         let load = || {
-            let environment = environment()?;
+            let (environment, card) = (environment()?, card()?);
             let settings = Settings {
-                mode: environment.expansion_mode,
+                mode: environment.expansion_mode.or(I::MODE),
+                ignores_mode: card.ignores_mode,
+                sees_groups: card.sees_groups.unwrap_or_else(I::sees_groups),
+                network: card.network,
                 timeout: environment.exec_timeout,
                 reduces_in_transit: environment.reduces_in_transit,
                 selection: environment.settings.selection(None, Default::default()),
@@ -87,7 +109,7 @@ impl<I: Installed> Platform for Ascend<I> {
     type Comm = Comm;
     type Stream = aclrtStream;
 
-    const HAS_INNER: bool = true;
+    const HAS_VENDOR: bool = true;
 
     fn logs_entries() -> Outcome<bool> {
         Ok(environment()?.logs_entries)
@@ -120,8 +142,8 @@ impl<I: Installed> Platform for Ascend<I> {
         site.graph.map_or(Ok(()), refuse_loans)?;
         let work = match calls {
             [] => return Ok(Road::Queued),
-            [call] if !site.is_batch() => Work::Call(call),
-            _ => Work::Batch(calls),
+            [call] if !is_message(call.operation) => Work::Collective(call),
+            _ => Work::Messages(calls),
         };
         // SAFETY: the caller's promise.
         let launch = unsafe { platform.launch(member, stream, work, site.tag()?) };
@@ -136,35 +158,49 @@ impl<I: Installed> Platform for Ascend<I> {
                 LAUNCHES.fetch_add(1, Relaxed);
                 Ok(Road::Queued)
             }
-            Launch::Inner(reason) if site.graph.is_some() => Err(Problem::new(
+            Launch::Copy => Ok(Road::Queued),
+            Launch::Vendor(reason) if site.graph.is_some() => Err(Problem::new(
                 Status::NotSupported,
                 format_args!("graph mode has only the kernel, but {reason}"),
             )),
-            Launch::Inner(reason) => {
+            Launch::Vendor(reason) => {
                 say_once(&format!("using the vendor's operators, as {reason}"));
-                Ok(Road::Inner)
+                Ok(Road::Vendor)
             }
         }
     }
 
-    fn inner(
-        symbol: &CStr,
+    fn pass_on(
+        name: &CStr,
         (comm, stream): (HcclComm, aclrtStream),
         run: impl FnOnce(*const c_void) -> u32,
     ) -> Outcome {
         let Comm(platform, member) = Self::comm(comm)?;
-        // The vendor's barrier is HCOMM's own, and has no other name.
-        let barrier = || platform.symbol(c"HcclBarrier").filter(|_| symbol == c"HcclBarrierInner");
-        let address = platform.symbol(symbol).or_else(barrier).ok_or_else(|| {
-            Problem::new(Status::NotSupported, format_args!("HCOMM has no {symbol:?}"))
-        })?;
+        let inner = || {
+            let inner = CString::new([name.to_bytes(), b"Inner"].concat()).ok()?;
+            // The vendor's barrier is HCOMM's own, and has no other name.
+            platform
+                .symbol(&inner)
+                .or_else(|| platform.symbol(name).filter(|_| name == c"HcclBarrier"))
+        };
+        // Only the public operators reach a peer through the host's NIC.
+        let is_message = [c"HcclSend", c"HcclRecv", c"HcclBatchSendRecv"].contains(&name);
+        let found = match inner().filter(|_| platform.is_inner_current() && !is_message) {
+            Some(address) => Ok(address),
+            None => I::vendors_operator(name),
+        };
+        let address = found.map_err(|why| Problem::new(Status::NotSupported, why))?;
         let queue = || match run(address) {
             0 => Ok(()),
-            status => Err(Failure { status, message: format!("{symbol:?} failed") }),
+            status => Err(Failure { status, message: format!("the vendor's {name:?} failed") }),
         };
         // SAFETY: see the crate.
         Ok(unsafe { platform.in_order(member, stream, queue) }?)
     }
+}
+
+fn is_message(operation: Operation) -> bool {
+    matches!(operation, Operation::Send | Operation::Receive)
 }
 
 /// Graph mode's [`Tasks`](crate::sizing::Tasks). The kernel's own go to the communicator's threads,

@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::fmt::Display;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use oxccl::{ErrorKind, Status};
 
@@ -81,11 +81,28 @@ impl Problem {
             Report::Silent => return self.status,
         };
         log(&line);
-        // A thread that is exiting has no use for it.
-        let _ = RECENT.try_with(|recent| recent.set(CString::new(line).ok()));
+        match (CANN.get(), &self.report) {
+            (Some(cann), Report::Argument { value, parameter, expect }) => {
+                cann.report(&line, Some([api, value, parameter, expect]));
+            }
+            (Some(cann), _) => cann.report(&line, None),
+            (None, _) => set_recent(line),
+        }
         self.status
     }
 }
+
+/// CANN's own log and error manager, which a library on a card writes to as the vendor's does.
+pub trait Cann: Sync {
+    /// Has `aclGetRecentErrMsg` give an error. A bad `argument` has the four fields of EI0003.
+    fn report(&self, line: &str, argument: Option<[&str; 4]>);
+
+    /// Writes to the run log.
+    fn log_entry(&self, line: &str);
+}
+
+/// Set by a library on a card, when it is loaded.
+pub static CANN: OnceLock<&dyn Cann> = OnceLock::new();
 
 /// A status of either interface.
 #[derive(Clone, Copy, Debug)]
@@ -126,6 +143,12 @@ thread_local! {
     /// The last report, and the one that was last handed out.
     static RECENT: Cell<Option<CString>> = const { Cell::new(None) };
     static LENT: Cell<Option<CString>> = const { Cell::new(None) };
+}
+
+/// Keeps `line` for this thread's `aclGetRecentErrMsg`.
+pub fn set_recent(line: String) {
+    // A thread that is exiting has no use for it.
+    let _ = RECENT.try_with(|recent| recent.set(CString::new(line).ok()));
 }
 
 /// Takes this thread's last report. It stays valid until the next is taken.

@@ -185,16 +185,16 @@ macro_rules! define {
             pub unsafe fn $name<P: Platform>($($argument: $type),*) -> Outcome {
                 // SAFETY: see the crate.
                 let road = unsafe { $body }?;
-                if !P::HAS_INNER || road == Road::Queued {
+                if !P::HAS_VENDOR || road == Road::Queued {
                     return Ok(());
                 }
-                type Inner = unsafe extern "C" fn($($type),*) -> u32;
-                let symbol = concat!(stringify!($name), "Inner\0");
+                type Operator = unsafe extern "C" fn($($type),*) -> u32;
+                let symbol = concat!(stringify!($name), "\0");
                 let symbol = CStr::from_bytes_until_nul(symbol.as_bytes()).unwrap_or_default();
                 let (.., comm, stream) = ($($argument),*);
                 // SAFETY: each of the vendor's operators has the public one's parameters.
-                P::inner(symbol, (comm, stream), |address| unsafe {
-                    std::mem::transmute::<*const c_void, Inner>(address)($($argument),*)
+                P::pass_on(symbol, (comm, stream), |address| unsafe {
+                    std::mem::transmute::<*const c_void, Operator>(address)($($argument),*)
                 })
             }
         )*
@@ -204,7 +204,7 @@ macro_rules! define {
                 // SAFETY: see the crate.
                 match unsafe { $graph_body }? {
                     Road::Queued => Ok(()),
-                    Road::Inner => Err(no_inner()),
+                    Road::Vendor => Err(no_other_way()),
                 }
             }
         )*
@@ -214,7 +214,7 @@ macro_rules! define {
 each_operator!(define, ());
 
 #[cold]
-fn no_inner() -> Box<Problem> {
+fn no_other_way() -> Box<Problem> {
     Problem::new(
         Status::NotSupported,
         "the kernel cannot run this call, and graph mode has no other way",

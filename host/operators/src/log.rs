@@ -6,7 +6,7 @@ use std::time::Instant;
 use oxccl::raw::Call;
 use oxccl::{DataType, Operation};
 
-use crate::boundary::{Outcome, log};
+use crate::boundary::{CANN, Outcome};
 use crate::{Member, Road};
 
 /// Entries of an array on one line.
@@ -21,6 +21,11 @@ pub(super) fn type_name(data_type: DataType) -> &'static str {
         DataType::Bf16 => "bfloat16",
         other => other.into(),
     }
+}
+
+fn log(lines: &str) {
+    crate::boundary::log(lines);
+    CANN.get().inspect(|cann| lines.lines().for_each(|line| cann.log_entry(line)));
 }
 
 #[derive(Debug)]

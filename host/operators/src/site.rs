@@ -27,8 +27,8 @@ pub trait Member: Copy {
 pub enum Road {
     /// It is on its stream.
     Queued,
-    /// It is for the vendor's `Hccl<Op>Inner`. Graph mode has none, and refuses the call.
-    Inner,
+    /// It is for the vendor's operator. Graph mode refuses such a call.
+    Vendor,
 }
 
 /// What runs checked calls.
@@ -38,8 +38,8 @@ pub trait Platform: Sized {
     /// A stream that has been found.
     type Stream: Copy;
 
-    /// Whether [`launch`](Self::launch) can answer [`Road::Inner`].
-    const HAS_INNER: bool = false;
+    /// Whether [`launch`](Self::launch) can answer [`Road::Vendor`].
+    const HAS_VENDOR: bool = false;
 
     /// Whether the entry log is on. Every operator asks this first, so a bad environment fails
     /// here.
@@ -75,14 +75,14 @@ pub trait Platform: Sized {
         None
     }
 
-    /// Runs the vendor's operator called `symbol`, for a call on a communicator and stream that
+    /// Runs the vendor's operator called `name`, for a call on a communicator and stream that
     /// have been checked. `run` calls it by its address, and gives its status.
-    fn inner(
-        symbol: &CStr,
+    fn pass_on(
+        name: &CStr,
         _on: (HcclComm, aclrtStream),
         _run: impl FnOnce(*const c_void) -> u32,
     ) -> Outcome {
-        Err(Problem::new(Status::NotSupported, format_args!("there is no {symbol:?}")))
+        Err(Problem::new(Status::NotSupported, format_args!("there is no other {name:?}")))
     }
 }
 
@@ -146,11 +146,6 @@ impl<P: Platform> Site<P> {
     #[inline(always)]
     pub(crate) fn stream(&self) -> Outcome<P::Stream> {
         P::stream(self.stream)
-    }
-
-    /// Whether the operator is `HcclBatchSendRecv`.
-    pub fn is_batch(&self) -> bool {
-        self.api == "HcclBatchSendRecv"
     }
 
     /// Graph mode's tag, checked. Operators ask for it after their pointers and before their

@@ -24,10 +24,14 @@ impl Handle {
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
 pub(super) enum Engine {
+    /// The host. On a 950 its first thread has the communicator's launch stream.
+    Cpu = 0,
     /// The host feeds its threads, and its contexts are in host memory.
-    Host = 1,
+    CpuTs = 1,
+    /// A kernel. It has other channels than the next.
+    Aicpu = 2,
     /// A kernel feeds its threads, and its contexts are in device memory.
-    Aicpu = 3,
+    AicpuTs = 3,
 }
 
 /// `CommAbiHeader`.
@@ -47,6 +51,10 @@ pub(super) struct Endpoint {
     /// Its protocol, address and location.
     place: [u32; 27],
     rest: [u32; 13],
+}
+
+impl Endpoint {
+    pub const UNSET: Self = Self { place: [!0; 27], rest: [!0; 13] };
 }
 
 /// `CommLink`.
@@ -126,6 +134,8 @@ const _: () = assert!(size_of::<CommLink>() == 464 && size_of::<ChannelDesc>() =
 pub(super) const ACL_EVENT_SYNC: u32 = 1;
 pub(super) const ACL_RT_DEVICE_STATE_RESET_PRE: u32 = 2;
 pub(super) const ACL_MEMCPY_DEVICE_TO_HOST: u32 = 2;
+pub(super) const ACL_MEMCPY_DEVICE_TO_DEVICE: u32 = 3;
+pub(super) const THREAD_RES_TYPE_STREAM: u32 = 0;
 pub(super) const HCCL_DETERMINISTIC: u32 = 0;
 pub(super) const HCCL_CONFIG_TYPE_OP_EXPANSION_MODE: u32 = 0;
 pub(super) const HCCL_CONFIG_TYPE_HCCL_ALGO: u32 = 1;

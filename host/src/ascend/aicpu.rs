@@ -5,13 +5,13 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use oxccl_shared::chip::Chip;
+use oxccl_shared::chip::{Chip, Release, reduces_locally};
 use oxccl_shared::{DeviceType, Status};
 
 use super::abi::{HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, Handle};
 use super::device::Devices;
 use super::registry::Registry;
-use super::vendor::{Configs, Groups, Libraries, Vendor};
+use super::vendor::{Configs, Groups, Libraries, ThreadStreams, Vendor, find};
 use super::{Decoder, Failure, Install, Member, Reason, Result, Settings, Work, fallback};
 use crate::raw::Call;
 
@@ -20,10 +20,15 @@ pub(super) struct Aicpu {
     pub vendor: &'static Vendor,
     groups: Option<Groups>,
     configs: Option<Configs>,
+    /// `None` unless kernels run on launch streams.
+    pub thread_streams: Option<ThreadStreams>,
+    /// Whether a kernel can wait for a thread, and so reduce by itself.
+    joins: bool,
     /// Set once HCOMM has refused to tell the mode, so that it logs no refusal for each call.
     lacks_configs: AtomicBool,
     pub device_type: DeviceType,
     pub chip: Chip,
+    pub release: Release,
     /// The kernel's JSON descriptor, and its binary.
     pub descriptor: PathBuf,
     binary: PathBuf,
@@ -39,17 +44,23 @@ impl Aicpu {
         settings: Settings,
     ) -> Result<Self, Reason> {
         let vendor = Box::leak(Box::new(Vendor::find(libraries).map_err(Reason::Missing)?));
-        let (device_type, chip) =
-            fallback::chip(libraries.hcomm_version(), libraries.soc().as_deref())?;
+        let version = libraries.hcomm_version();
+        let (device_type, chip) = fallback::chip(version, libraries.soc().as_deref())?;
+        // SAFETY: it is never called. The host's library has the same primitives as the device's.
+        let has_join =
+            unsafe { find::<extern "C" fn()>(&libraries.hcomm, "HcommThreadJoin") }.is_some();
         let devices =
             Devices::watch(vendor).or(Err(Reason::Missing("aclrtRegDeviceStateCallback")))?;
         Ok(Self {
             vendor,
             groups: Groups::find(libraries).ok(),
             configs: Configs::find(libraries).ok(),
+            thread_streams: ThreadStreams::find(libraries).ok().filter(|_| chip.joins()),
+            joins: chip.joins() && has_join,
             lacks_configs: AtomicBool::new(false),
             device_type,
             chip,
+            release: Release::of(version),
             descriptor: install.descriptor(),
             binary: install.binary(),
             settings,
@@ -58,41 +69,56 @@ impl Aicpu {
         })
     }
 
-    /// Why the kernel should not run `work`, as far as that shows without the communicator's
-    /// resources.
+    /// Why the kernel should run no call of `member` on `stream`.
     ///
     /// # Safety
     ///
     /// `stream` is a stream.
-    pub unsafe fn declines(
-        &self,
-        member: Member,
-        stream: Handle,
-        work: Work<'_>,
-    ) -> Option<Reason> {
-        let mut own = [0; 4];
-        let has_own = self.config(member, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, &mut own);
-        let own = Some(i32::from_ne_bytes(own)).filter(|&mode| has_own && mode >= 0);
-        let mode = own.map(i32::cast_unsigned).or(self.settings.mode);
-        if let Some(reason) = fallback::wrong_mode(self.chip, mode) {
-            return Some(reason);
+    pub unsafe fn declines_all(&self, member: Member, stream: Handle) -> Option<Reason> {
+        let (mut own, mut capture, mut model) = ([0; 4], 0, Handle::NULL);
+        if !self.settings.ignores_mode {
+            let has_own = self.config(member, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, &mut own);
+            let own = Some(i32::from_ne_bytes(own)).filter(|&mode| has_own && mode >= 0);
+            let mode = own.map(i32::cast_unsigned).or(self.settings.mode);
+            if let Some(reason) = fallback::wrong_mode(self.chip, mode) {
+                return Some(reason);
+            }
         }
-        let (mut capture, mut model, mut is_in_group) = (0, Handle::NULL, false);
-        // SAFETY: the caller's promise. A chip that refuses either question lacks that feature.
-        unsafe {
-            let _ = self.vendor.aclmdlRICaptureGetInfo(stream, &mut capture, &mut model);
-            let _ = self.groups.as_ref().map(|groups| groups.HcclGroupStatusGet(&mut is_in_group));
-        }
+        // SAFETY: the caller's promise. A chip that refuses the question captures nothing.
+        let _ = unsafe { self.vendor.aclmdlRICaptureGetInfo(stream, &mut capture, &mut model) };
+        (capture != 0).then_some(Reason::Capture)
+    }
+
+    /// Why the kernel should not run `work`, as far as that shows without the rank graph. Graph
+    /// mode has no groups.
+    pub fn declines(&self, work: Work<'_>, is_graph: bool) -> Option<Reason> {
         match work {
-            _ if capture != 0 => Some(Reason::Capture),
-            _ if is_in_group => Some(Reason::Group),
-            Work::Call(&Call { operation, data_type, op, .. })
-                if operation.shape().reduces && !fallback::reduces(self.chip, data_type, op) =>
+            Work::Messages(_) if !(self.settings.sees_groups || is_graph) => {
+                Some(Reason::UnseenGroups)
+            }
+            Work::Collective(&Call { operation, data_type, op, .. })
+                if operation.shape().reduces && !(self.joins || reduces_locally(data_type, op)) =>
             {
                 Some(Reason::Reduction(data_type, op))
             }
             _ => None,
         }
+    }
+
+    /// Whether HCOMM says that this thread has a group open.
+    pub fn is_in_vendors_group(&self) -> bool {
+        let mut is_open = false;
+        // SAFETY: it only writes the answer.
+        let _ =
+            self.groups.as_ref().map(|groups| unsafe { groups.HcclGroupStatusGet(&mut is_open) });
+        is_open
+    }
+
+    /// This thread's ACL context.
+    pub fn context(&self) -> Result<Handle> {
+        let mut context = Handle::NULL;
+        // SAFETY: it only writes the handle.
+        unsafe { self.vendor.aclrtGetCurrentContext(&mut context) }.map(|()| context)
     }
 
     /// Reads one of a communicator's own settings into `value`, and says whether HCOMM could tell.

@@ -1,7 +1,8 @@
-//! What a device's communicators share: its copy of the kernel, and the stream that runs it.
+//! What a device's communicators share: its copy of the kernel, and the order of its launch streams.
 //!
-//! A kernel only queues tasks, so it need not wait for the caller's stream. On a stream of their
-//! own, kernels run in the order of their calls, and a caller that is held back delays no other.
+//! A kernel on a launch stream may wait, for room in a queue or to reduce by itself, and holds one of
+//! the few AICPU cores while it does. So those kernels take turns in the order of their calls, and a
+//! later one can never keep an earlier one from a core.
 
 #![allow(unsafe_code)]
 
@@ -42,7 +43,7 @@ impl Devices {
 
     pub fn get(&self, number: i32) -> Arc<Device> {
         let Self { vendor, known } = self;
-        let new = || Device { vendor, number, kernel: OnceLock::new(), order: Mutex::default() };
+        let new = || Device { vendor, number, kernel: OnceLock::new(), latest: Mutex::default() };
         lock(known).entry(number).or_insert_with(|| Arc::new(new())).clone()
     }
 }
@@ -53,26 +54,16 @@ pub(super) struct Device {
     vendor: &'static Vendor,
     pub number: i32,
     kernel: OnceLock<Result<Handle>>,
-    order: Mutex<Order>,
+    /// The stream of the latest kernel that took a turn, and the event that follows it.
+    latest: Mutex<Option<(Handle, Handle)>>,
 }
 
-#[derive(Debug, Default)]
-struct Order {
-    /// The launch stream, once a call has needed it.
-    stream: Option<Handle>,
-    /// The latest kernel's stream, and the event that follows it.
-    latest: Option<(Handle, Handle)>,
-}
-
-/// A kernel that is ready to launch.
+/// The kernel on one device.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Kernel {
     pub entry: Handle,
-    pub arguments: Handle,
     /// Seconds that it may run, or 0 for ever.
     pub timeout: u16,
-    /// An event to record once it has returned.
-    pub returned: Handle,
 }
 
 impl Device {
@@ -96,29 +87,56 @@ impl Device {
         })
     }
 
-    /// Launches `kernel` after the device's others, on `stream` or else on the launch stream.
+    /// # Safety
+    ///
+    /// The handles are this device's, and the kernel can run on `record`.
+    pub unsafe fn launch(&self, kernel: Kernel, record: &[u8], stream: Handle) -> Result<()> {
+        let (vendor, mut timeout) = (self.vendor, Attribute::timeout(kernel.timeout));
+        let (config, mut arguments, mut appended) =
+            (&mut Attributes::of(&mut timeout), Handle::NULL, Handle::NULL);
+        // SAFETY: the caller's promise.
+        unsafe {
+            vendor.aclrtKernelArgsInit(kernel.entry, &mut arguments)?;
+            vendor.aclrtKernelArgsAppend(
+                arguments,
+                record.as_ptr(),
+                record.len(),
+                &mut appended,
+            )?;
+            vendor.aclrtKernelArgsFinalize(arguments)?;
+            vendor.aclrtLaunchKernelWithConfig(
+                kernel.entry,
+                1,
+                stream,
+                config,
+                arguments,
+                Handle::NULL,
+            )
+        }
+    }
+
+    /// Launches `kernel` once the last that took a turn has returned, and records when it has too.
     ///
     /// # Safety
     ///
-    /// The handles are this device's, and the kernel can run on its arguments.
-    pub unsafe fn launch(&self, kernel: Kernel, stream: Option<Handle>) -> Result<()> {
-        let (vendor, mut order) = (self.vendor, lock(&self.order));
-        let Kernel { entry, arguments, timeout, returned } = kernel;
-        let mut timeout = Attribute::timeout(timeout);
-        let (config, mut on) = (&mut Attributes::of(&mut timeout), Handle::NULL);
+    /// As [`launch`](Self::launch).
+    pub unsafe fn launch_in_turn(
+        &self,
+        kernel: Kernel,
+        record: &[u8],
+        stream: Handle,
+        returned: Handle,
+    ) -> Result<()> {
+        let mut latest = lock(&self.latest);
         // SAFETY: the caller's promise.
         unsafe {
-            match stream.or(order.stream) {
-                Some(stream) => on = stream,
-                None => vendor.aclrtCreateStream(&mut on).map(|()| order.stream = Some(on))?,
+            if let Some((_, event)) = latest.filter(|latest| latest.0 != stream) {
+                self.vendor.aclrtStreamWaitEvent(stream, event)?;
             }
-            if let Some((_, event)) = order.latest.filter(|latest| latest.0 != on) {
-                vendor.aclrtStreamWaitEvent(on, event)?;
-            }
-            vendor.aclrtLaunchKernelWithConfig(entry, 1, on, config, arguments, Handle::NULL)?;
-            vendor.aclrtRecordEvent(returned, on)?;
+            self.launch(kernel, record, stream)?;
+            self.vendor.aclrtRecordEvent(returned, stream)?;
         }
-        order.latest = Some((on, returned));
+        *latest = Some((stream, returned));
         Ok(())
     }
 
@@ -126,7 +144,7 @@ impl Device {
     ///
     /// `event` is this device's, and nothing else will use it. The device has not been reset.
     pub unsafe fn destroy_event(&self, event: Handle) {
-        lock(&self.order).latest.take_if(|latest| latest.1 == event);
+        lock(&self.latest).take_if(|latest| latest.1 == event);
         // SAFETY: the caller's promise.
         let _ = unsafe { self.vendor.aclrtDestroyEvent(event) };
     }

@@ -1,10 +1,11 @@
-//! When a call is left to the vendor's `Hccl<Op>Inner`.
+//! When a call is left to the vendor's operator.
 //!
-//! All ranks must take the same way, so no reason depends on a rank's buffers or its own counts.
+//! All ranks must take the same way, so no reason depends on a rank's buffers, on its own counts,
+//! or on whether its call is in a group.
 
 use std::fmt;
 
-use oxccl_shared::chip::{self, Chip};
+use oxccl_shared::chip::Chip;
 use oxccl_shared::{DataType, DeviceType, Rank, ReduceOp};
 
 /// The first HCOMM that serves operators of others: 9.0.0.
@@ -28,12 +29,15 @@ pub enum Reason {
     Mode(u32),
     /// The stream is being captured.
     Capture,
-    /// The call is between `HcclGroupStart` and `HcclGroupEnd`, where the vendor defers calls.
-    Group,
+    /// It is a send or a receive, and the program may open groups that this library does not see.
+    /// One of those could hold the other end.
+    UnseenGroups,
     /// The hardware cannot reduce this, and on this chip a kernel cannot wait to do so itself.
     Reduction(DataType, ReduceOp),
-    /// No link between these two ranks of a 950 is of a kind that kernels are documented to use.
+    /// No link between these two ranks is of a kind that kernels are known to use.
     NoLink([Rank; 2]),
+    /// RoCE has several queue pairs, so a record may pass the data that it follows.
+    QueuePairs,
     /// The communicator has no HCCL buffer.
     NoBuffer,
     /// There are too many ranks for their counts to fit a launch's arguments.
@@ -51,9 +55,14 @@ impl fmt::Display for Reason {
                 write!(f, "the expansion mode is {mode}, not AI_CPU")
             }
             Self::Capture => write!(f, "the stream is being captured"),
-            Self::Group => write!(f, "the call is inside a group"),
+            Self::UnseenGroups => {
+                write!(f, "a send or receive may be in a group that oxccl cannot see")
+            }
             Self::Reduction(of, op) => write!(f, "the kernel has no {op} of {of} on this chip"),
-            Self::NoLink([a, b]) => write!(f, "no UB_CTP or UBOE link joins ranks {a} and {b}"),
+            Self::NoLink([a, b]) => {
+                write!(f, "no link that the kernel can use joins ranks {a} and {b}")
+            }
+            Self::QueuePairs => write!(f, "HCCL_RDMA_QPS_PER_CONNECTION is above 1"),
             Self::NoBuffer => write!(f, "the communicator has no HCCL buffer"),
             Self::Ranks => write!(f, "so many ranks' counts do not fit a launch's arguments"),
         }
@@ -87,11 +96,6 @@ fn device_type(name: &str) -> Option<DeviceType> {
 pub(super) fn wrong_mode(chip: Chip, chosen: Option<u32>) -> Option<Reason> {
     let mode = chosen.unwrap_or(if chip == Chip::A2 { HOST } else { AI_CPU });
     (mode != AI_CPU).then_some(Reason::Mode(mode))
-}
-
-/// Whether the kernel can reduce so on `chip`, in hardware or by itself.
-pub(super) fn reduces(chip: Chip, data_type: DataType, op: ReduceOp) -> bool {
-    chip::reduces_locally(data_type, op) || chip.joins()
 }
 
 #[cfg(test)]

@@ -3,16 +3,29 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
+use std::fmt::Display;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use oxccl_shared::Rank;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::abi::{ACL_MEMCPY_DEVICE_TO_HOST, ChannelDesc, CommLink, Engine, Handle};
-use super::vendor::Vendor;
+use super::abi::{
+    ACL_MEMCPY_DEVICE_TO_HOST, ChannelDesc, CommLink, Engine, Handle, THREAD_RES_TYPE_STREAM,
+};
+use super::vendor::{ThreadStreams, Vendor};
 use super::{Member, Result};
 
+/// What this copy of the library starts its contexts' tags with. A process may hold several, which
+/// may share a communicator.
+static PREFIX: LazyLock<String> = LazyLock::new(|| format!("oxccl/{:p}", &raw const PREFIX));
+
 /// The host context in which a communicator carries its key.
-const KEY: &CStr = c"oxccl/key";
+static KEY: LazyLock<CString> = LazyLock::new(|| tag("key"));
+
+fn tag(name: impl Display) -> CString {
+    CString::new(format!("{}/{name}", *PREFIX)).unwrap_or_default()
+}
 
 /// A run of device memory.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +66,7 @@ impl Comm {
     pub fn acquire_threads(self, notifies: u32, threads: &mut [u64]) -> Result<()> {
         let (count, to) = (threads.len() as u32, threads.as_mut_ptr());
         // SAFETY: see the type. There is room for that many.
-        unsafe { self.vendor.HcclThreadAcquire(self.handle, Engine::Aicpu, count, notifies, to) }
+        unsafe { self.vendor.HcclThreadAcquire(self.handle, Engine::AicpuTs, count, notifies, to) }
     }
 
     /// One such thread, as the kernel names it and as the host does.
@@ -62,17 +75,33 @@ impl Comm {
         self.acquire_threads(notifies, std::slice::from_mut(&mut main))?;
         // SAFETY: see the type. The thread is its own.
         unsafe {
-            vendor.HcclThreadExportToCommEngine(handle, 1, &main, Engine::Host, &mut exported)
+            vendor.HcclThreadExportToCommEngine(handle, 1, &main, Engine::CpuTs, &mut exported)
         }?;
         Ok((main, exported))
     }
 
+    /// The stream on which a 950's kernels run ahead of their callers.
+    pub fn launch_stream(self, streams: &ThreadStreams) -> Result<Handle> {
+        let (mut thread, mut stream) = (0, Handle::NULL);
+        let (kind, bytes) = (THREAD_RES_TYPE_STREAM, size_of::<Handle>() as u32);
+        // SAFETY: see the type. The thread is its own.
+        unsafe {
+            self.vendor.HcclThreadAcquire(self.handle, Engine::Cpu, 1, 1, &mut thread)?;
+            streams.HcclThreadResGetInfo(self.handle, thread, kind, bytes, &mut stream)?;
+        }
+        Ok(stream)
+    }
+
     /// The channels `wanted`, each with its peer's HCCL buffer. It ends once each peer has asked.
-    pub fn acquire_channels(self, wanted: &[ChannelDesc]) -> Result<Vec<(u64, Region)>> {
+    pub fn acquire_channels(
+        self,
+        engine: Engine,
+        wanted: &[ChannelDesc],
+    ) -> Result<Vec<(u64, Region)>> {
         let (Self { vendor, handle }, mut channels) = (self, vec![0; wanted.len()]);
         let (count, to) = (wanted.len() as u32, channels.as_mut_ptr());
         // SAFETY: see the type. There is room for that many.
-        unsafe { vendor.HcclChannelAcquire(handle, Engine::Aicpu, wanted.as_ptr(), count, to) }?;
+        unsafe { vendor.HcclChannelAcquire(handle, engine, wanted.as_ptr(), count, to) }?;
         let with_staging = |channel| {
             let (mut address, mut bytes) = (0, 0);
             // SAFETY: see the type. The channel is its own.
@@ -82,32 +111,28 @@ impl Comm {
         channels.into_iter().map(with_staging).collect()
     }
 
-    /// Puts `data` in device memory that lasts as long as the communicator.
-    pub fn store(self, kind: &str, data: &[u8]) -> Result<Region> {
+    /// Puts `data` in device memory that lasts as long as the communicator, and has `spare` bytes
+    /// after it.
+    pub fn store(self, kind: &str, data: &[u8], spare: u64) -> Result<Region> {
         static STORED: AtomicU64 = AtomicU64::new(0);
-        let tag = CString::new(format!("oxccl/{kind}/{}", STORED.fetch_add(1, Relaxed)));
-        let (tag, bytes) = (tag.unwrap_or_default(), data.len() as u64);
+        let name = tag(format_args!("{kind}/{}", STORED.fetch_add(1, Relaxed)));
+        let (tag, on, bytes) = (name.as_ptr(), Engine::AicpuTs, data.len() as u64);
         let (Self { vendor, handle }, mut address) = (self, std::ptr::null_mut());
-        // SAFETY: see the type. The context is as long as what is copied to it.
+        // SAFETY: see the type. The context has room for what is copied to it.
         unsafe {
-            vendor.HcclEngineCtxCreate(handle, tag.as_ptr(), Engine::Aicpu, bytes, &mut address)?;
-            vendor.HcclEngineCtxCopy(
-                handle,
-                Engine::Aicpu,
-                tag.as_ptr(),
-                data.as_ptr(),
-                bytes,
-                0,
-            )?;
+            vendor.HcclEngineCtxCreate(handle, tag, on, bytes + spare, &mut address)?;
+            vendor.HcclEngineCtxCopy(handle, on, tag, data.as_ptr(), bytes, 0)?;
         }
         Ok(Region { address: address.addr() as u64, bytes })
     }
 
-    /// Reads back what [`store`](Self::store) put in `region`.
-    pub fn fetch(self, Region { address, bytes }: Region, to: &mut [u8]) -> Result<()> {
-        let (room, to, kind) = (to.len(), to.as_mut_ptr(), ACL_MEMCPY_DEVICE_TO_HOST);
-        // SAFETY: ACL writes no more than there is room for.
-        unsafe { self.vendor.aclrtMemcpy(to, room, address, bytes as usize, kind) }
+    /// Reads back the record that [`store`](Self::store) put at `address`.
+    pub fn fetch<T: FromBytes + IntoBytes>(self, address: u64) -> Result<T> {
+        let (mut record, bytes) = (T::new_zeroed(), size_of::<T>());
+        let to = record.as_mut_bytes().as_mut_ptr();
+        // SAFETY: there is room for that much.
+        unsafe { self.vendor.aclrtMemcpy(to, bytes, address, bytes, ACL_MEMCPY_DEVICE_TO_HOST) }?;
+        Ok(record)
     }
 
     /// The number that it carries, if it has been given one.
@@ -116,7 +141,7 @@ impl Comm {
         // SAFETY: see the type. The context is 8 bytes of host memory.
         unsafe {
             vendor
-                .HcclEngineCtxGet(handle, KEY.as_ptr(), Engine::Host, &mut slot, &mut bytes)
+                .HcclEngineCtxGet(handle, KEY.as_ptr(), Engine::CpuTs, &mut slot, &mut bytes)
                 .ok()?;
             Some(slot.cast::<u64>().read_unaligned())
         }
@@ -124,7 +149,7 @@ impl Comm {
 
     pub fn set_key(self, key: u64) -> Result<()> {
         let (Self { vendor, handle }, mut slot, mut bytes) = (self, std::ptr::null_mut(), 0);
-        let (tag, on) = (KEY.as_ptr(), Engine::Host);
+        let (tag, on) = (KEY.as_ptr(), Engine::CpuTs);
         // SAFETY: as in `key`.
         unsafe {
             if vendor.HcclEngineCtxGet(handle, tag, on, &mut slot, &mut bytes).is_err() {

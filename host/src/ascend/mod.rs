@@ -6,10 +6,12 @@
 
 mod abi;
 mod aicpu;
+mod alone;
+mod channels;
 mod communicator;
 mod device;
 mod fallback;
-mod graph;
+mod group;
 mod hcomm;
 mod install;
 mod log;
@@ -19,6 +21,7 @@ mod resources;
 mod streams;
 mod survey;
 mod vendor;
+mod wiring;
 
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -26,9 +29,11 @@ use std::time::Duration;
 
 use abi::Handle;
 pub use fallback::Reason;
+pub use group::{end_group, start_group};
 pub use install::Install;
 pub use log::Decoder;
 use oxccl_shared::Status;
+use oxccl_shared::chip::Network;
 pub use platform::Platform;
 pub use streams::STREAM_TASKS;
 pub use survey::{Survey, survey};
@@ -76,6 +81,12 @@ impl std::error::Error for Failure {}
 pub struct Settings {
     /// The `HcclOpExpansionMode`, unless HCOMM can tell a communicator's own.
     pub mode: Option<u32>,
+    /// Whether the kernel runs in any mode.
+    pub ignores_mode: bool,
+    /// Whether every group that the program opens goes through [`start_group`].
+    pub sees_groups: bool,
+    /// What is asked of the links.
+    pub network: Network,
     /// How long one wait may last. [`Duration::MAX`] is for ever.
     pub timeout: Duration,
     /// Whether a read may reduce as it goes. Otherwise operands land in local memory first.
@@ -89,10 +100,10 @@ pub struct Settings {
 /// What one launch does.
 #[derive(Clone, Copy, Debug)]
 pub enum Work<'a> {
-    /// A collective, a send or a receive.
-    Call(&'a Call<'a>),
+    /// A collective.
+    Collective(&'a Call<'a>),
     /// Sends and receives that make progress side by side.
-    Batch(&'a [Call<'a>]),
+    Messages(&'a [Call<'a>]),
 }
 
 /// Which way a call goes.
@@ -100,8 +111,10 @@ pub enum Work<'a> {
 pub enum Launch {
     /// The kernel has been launched, and the call's stream waits for its tasks.
     Kernel,
-    /// Nothing has been queued, and the vendor's `Hccl<Op>Inner` should run the call.
-    Inner(Reason),
+    /// There is one rank, and the stream copies its data.
+    Copy,
+    /// Nothing has been queued, and the vendor's operator should run the call.
+    Vendor(Reason),
 }
 
 /// A rank of one of HCOMM's communicators.

@@ -4,13 +4,21 @@
 
 use std::ffi::{CStr, CString, c_void};
 
+use oxccl_shared::Status;
+use oxccl_shared::chip::Chip;
 use oxccl_shared::limits::NAME_BYTES;
 
 use super::abi::Handle;
 use super::aicpu::Aicpu;
 use super::communicator::Communicator;
+use super::group::{self, Held};
 use super::vendor::{Basics, GroupNames, Libraries, StreamIds};
-use super::{Failure, Install, Launch, Member, Reason, Result, Settings, Work, lock, registry};
+use super::{
+    Failure, Install, Launch, Member, Reason, Result, Settings, Work, fallback, lock, registry,
+};
+
+const UNSEEN_GROUP: &str = "this group was opened by HCOMM's HcclGroupStart and not by oxccl's, so oxccl \
+                            cannot tell when it ends; set OXCCL_KERNEL_MESSAGES=0 on all ranks";
 
 /// HCOMM and ACL, as one process has them.
 #[derive(Debug)]
@@ -19,6 +27,8 @@ pub struct Platform {
     basics: Basics,
     group_names: Result<GroupNames, &'static str>,
     stream_ids: Option<StreamIds>,
+    /// The chip, if it is one that runs kernels.
+    chip: Option<Chip>,
     /// What runs the kernel, unless nothing in this process can.
     aicpu: Result<Aicpu, Reason>,
 }
@@ -37,6 +47,7 @@ impl Platform {
             basics: Basics::find(libraries).map_err(Failure::missing)?,
             group_names: GroupNames::find(libraries),
             stream_ids: StreamIds::find(libraries).ok(),
+            chip: fallback::chip(i32::MAX, libraries.soc().as_deref()).ok().map(|(_, chip)| chip),
             aicpu: Aicpu::new(libraries, install, settings),
         })
     }
@@ -90,21 +101,27 @@ impl Platform {
         (id, device)
     }
 
+    /// Whether the vendor's `Hccl<Op>Inner` is what its public operator runs. On a 950 it is an
+    /// older implementation, which in a group does nothing.
+    pub fn is_inner_current(&self) -> bool {
+        self.chip != Some(Chip::Ascend950)
+    }
+
     /// The address of one of HCOMM's functions.
     pub fn symbol(&self, name: &CStr) -> Option<*const c_void> {
         // SAFETY: any symbol is an address.
         unsafe { self.libraries.hcomm.get(name) }.ok().map(|symbol| *symbol)
     }
 
-    /// Launches the kernel for `work`, in the order of `stream`, or says why not. `tag` is graph
-    /// mode's.
+    /// Launches the kernel for `work`, in the order of `stream`, or says why not. In a group it
+    /// does so when that ends. `tag` is graph mode's.
     ///
     /// # Safety
     ///
     /// `stream` is a stream of the communicator's device, which is this thread's. The buffers are
     /// in that device's memory, and stay valid until the stream has finished the call.
     pub unsafe fn launch(
-        &self,
+        &'static self,
         member: Member,
         stream: *mut c_void,
         work: Work<'_>,
@@ -112,20 +129,44 @@ impl Platform {
     ) -> Result<Launch> {
         let aicpu = match &self.aicpu {
             Ok(aicpu) => aicpu,
-            &Err(reason) => return Ok(Launch::Inner(reason)),
+            &Err(reason) => return Ok(Launch::Vendor(reason)),
         };
         let stream = Handle::new(stream);
         // SAFETY: the caller's promise.
-        if let Some(reason) = unsafe { aicpu.declines(member, stream, work) } {
-            return Ok(Launch::Inner(reason));
+        let declined = unsafe { aicpu.declines_all(member, stream) };
+        if let Some(reason) = declined.or_else(|| aicpu.declines(work, tag.is_some())) {
+            return Ok(Launch::Vendor(reason));
         }
-        let communicator = self.communicator(aicpu, member)?;
-        let mut communicator = lock(&communicator);
-        match &mut *communicator {
+        let is_held = tag.is_none() && group::is_open();
+        if matches!(work, Work::Messages(_)) && !is_held && aicpu.is_in_vendors_group() {
+            return Err(Failure::new(Status::NotSupported, UNSEEN_GROUP));
+        }
+
+        let shared = self.communicator(aicpu, member)?;
+        let mut guard = lock(&shared);
+        let communicator = match &mut *guard {
+            Ok(communicator) => communicator,
+            &mut Err(reason) => return Ok(Launch::Vendor(reason)),
+        };
+        let job = match communicator.prepare(aicpu, work)? {
+            Ok(job) => job,
+            Err(reason) => return Ok(Launch::Vendor(reason)),
+        };
+        if is_held {
+            let (context, name) = (aicpu.context()?, communicator.name.clone());
+            group::hold(Held {
+                aicpu,
+                context,
+                name,
+                communicator: shared.clone(),
+                streams: vec![stream],
+                job,
+            });
+        } else {
             // SAFETY: the caller's promise.
-            Ok(communicator) => unsafe { communicator.launch(aicpu, stream, work, tag) },
-            Err(reason) => Ok(Launch::Inner(*reason)),
+            unsafe { communicator.launch(aicpu, stream, job, tag) }?;
         }
+        Ok(if member.size == 1 { Launch::Copy } else { Launch::Kernel })
     }
 
     /// Runs `inner`, which queues one of the vendor's operators on `stream`, in its place among the
@@ -142,13 +183,19 @@ impl Platform {
     ) -> Result<()> {
         let stream = Handle::new(stream);
         // Otherwise no kernel ever runs, or the vendor queues the call only later.
-        // SAFETY: the caller's promise.
-        let takes_kernels =
-            |aicpu: &&Aicpu| unsafe { aicpu.declines(member, stream, Work::Batch(&[])) }.is_none();
+        let takes_kernels = |aicpu: &&Aicpu| {
+            // SAFETY: the caller's promise.
+            unsafe { aicpu.declines_all(member, stream) }.is_none()
+                && !(group::is_open() || aicpu.is_in_vendors_group())
+        };
         let Some(aicpu) = self.aicpu.iter().find(takes_kernels) else { return inner() };
         match &mut *lock(&*self.communicator(aicpu, member)?) {
             // SAFETY: the caller's promise.
-            Ok(communicator) => unsafe { communicator.streams.in_order(stream, inner) },
+            Ok(communicator) => unsafe {
+                communicator
+                    .streams
+                    .in_order(stream, |streams| streams.compare(stream).and_then(|()| inner()))
+            },
             Err(_) => inner(),
         }
     }

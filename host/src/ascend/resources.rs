@@ -1,33 +1,32 @@
-//! A communicator's threads and channels, each acquired when a call first needs it.
+//! A communicator's threads, channels and logs, and the contexts in which the kernel finds them.
 //!
-//! The kernel finds them in an engine context. One that a queued kernel may read is never changed:
-//! when there are more resources, a new context lists them all.
+//! A context that a queued kernel may read is never changed: when there are more resources, a new
+//! one lists them all.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use oxccl_device::fabric::{Notify, Rail};
+use oxccl_device::fabric::{REVERSE, Rail, SECOND_FABRIC};
 use oxccl_device::{Plan, registry};
-use oxccl_shared::chip::{Chip, THREADS};
+use oxccl_shared::chip::{Chip, Release};
 use oxccl_shared::limits::LEVELS;
 use oxccl_shared::{
-    AicpuContext, Algorithm, Capabilities, Channel, KernelLog, Operation, ParamView, Rank,
-    ResourceContext, Status,
+    AicpuContext, Algorithm, Capabilities, Comparison, KernelLog, OpParam, Operation, ParamView,
+    Rank, ResourceContext, SignatureLog, Status, Window,
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::abi::ChannelDesc;
-use super::graph::Link;
+use super::channels::Channels;
 use super::hcomm::{Comm, Region};
+use super::wiring::Wiring;
 use super::{Failure, Result};
-
-/// Threads that are left for streams, and for the vendor's operators.
-const SPARE_THREADS: u32 = 8;
 
 /// The most threads that are acquired for a collective: one a peer in the largest server.
 const COLLECTIVE_LANES: u32 = 16;
 
 /// Shapes that are remembered before all are forgotten.
 const KNOWN_SHAPES: usize = 1024;
+
+const RAILS: usize = REVERSE as usize + 1;
 
 /// All that decides which resources an even call uses: its operation, root, bytes and templates.
 type Shape = (Operation, Rank, u64, [Algorithm; LEVELS], [u32; LEVELS]);
@@ -36,103 +35,134 @@ type Shape = (Operation, Rank, u64, [Algorithm; LEVELS], [u32; LEVELS]);
 pub(super) struct Resources {
     comm: Comm,
     chip: Chip,
-    /// The fixed part of a context, but for its lanes and capabilities.
-    context: ResourceContext,
+    reuses_threads: bool,
+    staging: Region,
     pub aicpu: AicpuContext,
+    /// The most lanes that a launch can have.
+    pub lanes: u32,
     /// The main thread, as the host names it.
     pub exported_main: u64,
     threads: Vec<u64>,
-    links: Vec<Option<Link>>,
-    channels: Vec<Channel>,
-    is_acquired: Vec<bool>,
-    /// For one rail and for two: a context with every lane that a call could have, and no handles.
-    trials: [Vec<u64>; 2],
-    /// For one rail and for two: the context that is up to date.
-    published: [Option<Region>; 2],
-    /// Calls whose resources are all here.
-    known: HashSet<Shape>,
+    channels: Channels,
+    /// By the last rail in use: a context with every lane that a call could have, and no handles.
+    trials: [Vec<u64>; RAILS],
+    /// Likewise: the context that is up to date, here and on the device.
+    published: [Option<(Vec<u64>, Region)>; RAILS],
+    /// Calls whose resources are all here, each with whether it is known to be one short launch.
+    known: HashMap<Shape, bool>,
 }
 
 impl Resources {
     /// Acquires what every call needs.
     pub fn new(
         comm: Comm,
-        chip: Chip,
-        links: Vec<Option<Link>>,
+        card @ (chip, release): (Chip, Release),
+        wiring: &Wiring,
         staging: Region,
         timeout: u32,
     ) -> Result<Self> {
-        // A batch has a lane for each peer and direction. The main one has a notify for each other
-        // to join by, and the last starts a call.
-        let lanes = (links.len() as u32).clamp(4, THREADS - SPARE_THREADS);
+        // A batch has a lane for each peer and direction. The main thread has a notify for each
+        // other to join by, and one that starts a call. With those of the others, that leaves most
+        // of the communicator's to streams and to the vendor's operators.
+        let (size, limits) = (wiring.links.len() as u32, chip.thread_limits(release));
+        let lanes = (2 * size).min(limits.notifies).min(limits.all_notifies / 5);
         let (main, exported_main) = comm.acquire_main_thread(lanes)?;
-        let unused = |link: &Option<Link>| Channel {
-            capabilities: link.map(|link| link.capabilities).unwrap_or_default(),
-            ..Channel::new_zeroed()
+
+        let signatures = SignatureLog::new(size);
+        let aicpu = AicpuContext {
+            log: comm.store("log", KernelLog::new_zeroed().as_bytes(), 0)?.address,
+            signatures: comm
+                .store("signatures", signatures.as_bytes(), 8 * signatures.capacity)?
+                .address,
+            timeout,
+            start: lanes - 1,
         };
         let mut this = Self {
             comm,
             chip,
-            context: ResourceContext {
-                staging: staging.address,
-                staging_bytes: staging.bytes,
-                ..FromZeros::new_zeroed()
-            },
-            aicpu: AicpuContext { log: 0, timeout, start: lanes - 1 },
+            reuses_threads: chip.reuses_threads(release),
+            staging,
+            aicpu,
+            lanes,
             exported_main,
             threads: vec![main],
-            channels: links.iter().map(unused).collect(),
-            is_acquired: vec![false; links.len()],
-            links,
+            channels: Channels::new(comm, card, wiring, staging.bytes),
             trials: Default::default(),
-            published: [None; 2],
-            known: HashSet::new(),
+            published: Default::default(),
+            known: HashMap::new(),
         };
-        this.aicpu.log = comm.store("log", KernelLog::new_zeroed().as_bytes())?.address;
-        this.trials = [1, 2].map(|rails| this.words(&vec![0; lanes as usize], rails));
+        this.trials =
+            std::array::from_fn(|rail| this.words(&vec![0; lanes as usize], rail as Rail));
         Ok(this)
     }
 
-    /// Acquires what the call in `record` lacks, and gives a context that lists it. The call is
-    /// planned as the kernel will plan it, so one that it would refuse fails here.
-    pub fn provide(&mut self, record: &[u64]) -> Result<Region> {
-        let param = ParamView::new(record.as_bytes()).map_err(refused)?.param;
-        let rails = 1 + usize::from(registry::needs_second_rail(&param.route));
-        let plan =
-            Plan::new(record.as_bytes(), self.trials[rails - 1].as_bytes()).map_err(refused)?;
+    /// Plans `record` as the kernel will, so that a call which it would refuse fails here.
+    pub fn plan<'a>(&'a self, record: &'a [u64]) -> Result<Plan<'a>> {
+        let trial = &self.trials[usize::from(last_rail(param(record)?))];
+        Plan::new(record.as_bytes(), trial.as_bytes()).map_err(refused)
+    }
 
-        let (is_batch, bytes) =
-            (param.operation == Operation::BatchSendReceive, param.count * param.data_type.size());
-        let shape = (param.operation, param.root, bytes, param.route.algorithms, param.route.sizes);
-        if is_batch || param.operation.shape().is_uneven() || !self.known.contains(&shape) {
-            let mut missing = Vec::new();
-            let visit = |peer: Rank, rail: Rail| {
-                let index = (u32::from(rail) * param.rank_size + peer) as usize;
-                missing.extend(Some(index).filter(|&index| !self.is_acquired[index]));
-            };
-            let lanes = plan.channels(visit).map_err(refused)?;
-            self.add_threads(if is_batch { lanes } else { lanes.min(COLLECTIVE_LANES) } as usize)?;
-            self.add_channels(missing)?;
-            if self.known.len() == KNOWN_SHAPES {
-                self.known.clear();
+    /// Acquires what the launches of one call lack, and gives a context that lists it all.
+    pub fn provide(&mut self, records: &[Vec<u64>]) -> Result<Region> {
+        let (mut lanes, mut rail, mut learnt) = (1, 0, None);
+        for record in records {
+            let (plan, mut used) = (self.plan(record)?, Vec::new());
+            let param = *plan.view().param;
+            let is_batch = param.operation == Operation::BatchSendReceive;
+            rail = last_rail(&param);
+            learnt = shape(&param);
+            if learnt.is_none_or(|shape| !self.known.contains_key(&shape)) {
+                let wanted =
+                    plan.channels(|peer, rail| used.push((peer, rail))).map_err(refused)?;
+                lanes = lanes.max(if is_batch { wanted } else { wanted.min(COLLECTIVE_LANES) });
             }
-            self.known.insert(shape);
+            used.into_iter().for_each(|(peer, rail)| self.channels.want(peer, rail, is_batch));
         }
+        // Before the threads, which may fail: the peers are waiting to do the same.
+        let has_more = self.channels.acquire();
+        if !matches!(has_more, Ok(false)) {
+            self.published = Default::default();
+        }
+        has_more.and_then(|_| self.add_threads(lanes as usize))?;
+        if self.known.len() == KNOWN_SHAPES {
+            self.known.clear();
+        }
+        learnt.map(|shape| self.known.entry(shape).or_default());
 
-        if let Some(context) = self.published[rails - 1] {
-            return Ok(context);
+        if let Some((_, region)) = self.published[usize::from(rail)] {
+            return Ok(region);
         }
-        let bytes = [self.words(&self.threads, rails).as_bytes(), self.aicpu.as_bytes()].concat();
-        let context = self.comm.store("resources", &bytes)?;
-        Ok(*self.published[rails - 1].insert(context))
+        let words = self.words(&self.threads, rail);
+        let region =
+            self.comm.store("resources", &[words.as_bytes(), self.aicpu.as_bytes()].concat(), 0)?;
+        Ok(self.published[usize::from(rail)].insert((words, region)).1)
+    }
+
+    /// The launches of `record`, which has been provided for.
+    pub fn windows(&mut self, record: &[u64]) -> Result<Vec<Window>> {
+        let (param, mut windows) = (param(record)?, Vec::new());
+        let known = shape(param).and_then(|shape| self.known.get_mut(&shape));
+        let is_whole = self.chip.waits_for_room() || param.operation == Operation::BatchSendReceive;
+        match &self.published[usize::from(last_rail(param))] {
+            Some((context, _)) if !is_whole && known.as_deref() != Some(&true) => {
+                let plan = Plan::new(record.as_bytes(), context.as_bytes()).map_err(refused)?;
+                let is_short = plan.windows(|window| windows.push(window)).map_err(refused)?;
+                known.into_iter().for_each(|known| *known = is_short);
+            }
+            _ => windows.push(Window::default()),
+        }
+        Ok(windows)
     }
 
     /// Reads the kernel's log back from the device.
     pub fn log(&self) -> Result<KernelLog> {
-        let mut log = KernelLog::new_zeroed();
-        let region = Region { address: self.aicpu.log, bytes: size_of_val(&log) as u64 };
-        self.comm.fetch(region, log.as_mut_bytes())?;
-        Ok(log)
+        self.comm.fetch(self.aicpu.log)
+    }
+
+    /// The call on which this rank and a peer have been found to disagree, if there is one.
+    pub fn mismatch(&self) -> Result<Option<Comparison>> {
+        let log: SignatureLog = self.comm.fetch(self.aicpu.signatures)?;
+        Ok((log.has_mismatch != 0).then_some(log.mismatch))
     }
 
     fn add_threads(&mut self, lanes: usize) -> Result<()> {
@@ -141,62 +171,60 @@ impl Resources {
         }
         let mut threads = self.threads.clone();
         threads.resize(lanes, 0);
-        let kept = if self.chip.reuses_threads() { 0 } else { self.threads.len() };
+        let kept = if self.reuses_threads { 0 } else { self.threads.len() };
         self.comm.acquire_threads(1, &mut threads[kept..])?;
-        (self.threads, self.published) = (threads, [None; 2]);
-        Ok(())
-    }
-
-    /// `missing` counts through the rails. All go in one request.
-    fn add_channels(&mut self, mut missing: Vec<usize>) -> Result<()> {
-        if missing.is_empty() {
-            return Ok(());
-        }
-        missing.sort_unstable();
-        missing.dedup();
-        let size = self.links.len() / 2;
-        let describe = |&index: &usize| {
-            let (rail, peer) = (index / size, index % size);
-            let link = self.links[index].ok_or_else(|| {
-                let complaint = format_args!("no link of fabric {rail} reaches rank {peer}");
-                Failure::new(Status::NotSupported, complaint)
-            })?;
-            Ok(ChannelDesc::new(peer as u32, link.protocol as u32, link.ends, Notify::COUNT))
-        };
-        let wanted: Vec<_> = missing.iter().map(describe).collect::<Result<_>>()?;
-        let acquired = self.comm.acquire_channels(&wanted)?;
-        self.published = [None; 2];
-        for (index, (handle, Region { address, bytes })) in missing.into_iter().zip(acquired) {
-            if bytes != self.context.staging_bytes {
-                let (peer, own) = (index % size, self.context.staging_bytes);
-                let complaint =
-                    format_args!("EI0005: rank {peer}'s HCCL buffer has {bytes} bytes, not {own}");
-                return Err(Failure::new(Status::Parameter, complaint));
-            }
-            let channel = &mut self.channels[index];
-            (channel.handle, channel.staging, self.is_acquired[index]) = (handle, address, true);
-        }
+        (self.threads, self.published) = (threads, Default::default());
+        // More lanes take more tasks to fork and join.
+        self.known.values_mut().for_each(|is_short| *is_short = false);
         Ok(())
     }
 
     /// A [`ResourceContext`] and its tail.
-    fn words(&self, threads: &[u64], rails: usize) -> Vec<u64> {
-        let count = rails * self.links.len() / 2;
-        // Whether a fabric is in use is the same for all ranks, and so is this.
-        let all = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
-        let links = self.links[..count].iter().flatten();
-        let capabilities = links.fold(all, |common, link| common & link.capabilities);
-        let tail = [threads.as_bytes(), self.channels[..count].as_bytes()].concat();
-        let (header, lanes) = (ResourceContext::header(tail.len() as u64), threads.len() as u32);
-        let context = ResourceContext { header, lanes, capabilities, ..self.context };
+    fn words(&self, threads: &[u64], last_rail: Rail) -> Vec<u64> {
+        let channels = self.channels.list(last_rail + 1);
+        let linked = channels.iter().map(|it| it.capabilities).filter(|it| !it.is_empty());
+        let tail = [threads.as_bytes(), channels.as_bytes()].concat();
+        let context = ResourceContext {
+            header: ResourceContext::header(tail.len() as u64),
+            staging: self.staging.address,
+            staging_bytes: self.staging.bytes,
+            inline_bytes: 0,
+            lanes: threads.len() as u32,
+            capabilities: linked.fold(
+                Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE,
+                Capabilities::intersection,
+            ),
+        };
         let words = context.as_bytes().chunks(8).chain(tail.chunks(8));
         words.filter_map(|word| u64::read_from_bytes(word).ok()).collect()
     }
 }
 
-fn refused(status: Status) -> Failure {
+fn param(record: &[u64]) -> Result<&OpParam> {
+    Ok(ParamView::new(record.as_bytes()).map_err(refused)?.param)
+}
+
+fn last_rail(param: &OpParam) -> Rail {
+    match param.operation {
+        Operation::BatchSendReceive => REVERSE,
+        _ if registry::needs_second_rail(&param.route) => SECOND_FABRIC,
+        _ => 0,
+    }
+}
+
+fn shape(param: &OpParam) -> Option<Shape> {
+    let OpParam { operation, root, route, .. } = *param;
+    let is_even = operation != Operation::BatchSendReceive && !operation.shape().is_uneven();
+    let bytes = param.count * param.data_type.size();
+    is_even.then_some((operation, root, bytes, route.algorithms, route.sizes))
+}
+
+pub(super) fn refused(status: Status) -> Failure {
     let why = match status {
-        Status::Unavailable => "the HCCL buffer is too small, or a batch has too many peers",
+        Status::Unavailable => "the HCCL buffer is too small for so many ranks",
+        Status::Parameter => {
+            "the kernel cannot expand the call, or a rank's sends to itself do not pair up"
+        }
         _ => "the kernel cannot expand the call",
     };
     Failure::new(status, format_args!("{why}: {status}"))

@@ -4,29 +4,35 @@
 //! |---|---|
 //! | Wait for the communicator's last call, if that was on another stream | Calls share notifies |
 //! | Record a notify of the main thread | Its tasks follow the stream's earlier work |
+//! | The kernel | |
 //! | Wait for the main thread's record | The stream's later work follows the tasks |
-//! | Wait for the kernel to return | The communicator may then be destroyed |
 //!
-//! The kernel itself goes on the [`Device`]'s launch stream. In graph mode it goes between the
-//! record and the wait, since a graph may replay its own streams and no other.
+//! On a 950 the vendor's kernels run ahead of the caller, on the communicator's *launch stream*, and
+//! feed the same threads as ours. So ours goes there too, and the caller's stream waits for it to
+//! return. In its place a launch that only compares the last call's signatures runs beside this
+//! call's tasks. Graph mode keeps to the caller's stream, since a graph replays no other.
 
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
 
+use oxccl_shared::{Algorithm, Modes, OpMode, OpParam, Operation, Route, Status, Window};
+use zerocopy::{IntoBytes, TryFromBytes};
+
 use super::Result;
 use super::abi::{ACL_EVENT_SYNC, Engine, Handle};
+use super::aicpu::Aicpu;
 use super::device::{Device, Kernel};
 use super::hcomm::Comm;
-use super::resources::Resources;
+use super::resources::{Resources, refused};
 
 /// Seconds more than one of the kernel's waits may last, for the kernel and for the stream's wait.
 /// So the innermost wait times out first, and is the one reported.
 const KERNEL_GRACE: u32 = 30;
 const STREAM_GRACE: u32 = 50;
 
-/// The most tasks that graph mode puts on its stream: the kernel, a wait for the device's last
-/// one, the first three above, and the records of two events.
+/// The most tasks that graph mode puts on its stream for one launch: the four above, a wait for the
+/// device's last kernel, and the records of two events.
 pub const STREAM_TASKS: u64 = 7;
 
 /// A caller's stream, as HCOMM sees it.
@@ -35,7 +41,7 @@ pub(super) struct Caller {
     stream: Handle,
     thread: u64,
     /// The thread, as a kernel names it.
-    pub exported: u64,
+    exported: u64,
 }
 
 /// One communicator's dealings with streams.
@@ -48,6 +54,11 @@ pub(super) struct Streams {
     ended: Handle,
     known: Vec<Caller>,
     latest: Option<Handle>,
+    launch_stream: Option<Handle>,
+    /// The number of its latest launch.
+    sequence: u64,
+    /// That launch's kernel and record, until its signatures have been compared.
+    uncompared: Option<(Kernel, OpParam)>,
 }
 
 impl Streams {
@@ -60,7 +71,18 @@ impl Streams {
             // SAFETY: it only writes the handle.
             unsafe { comm.vendor.aclrtCreateEventExWithFlag(event, ACL_EVENT_SYNC) }?;
         }
-        Ok(Self { comm, device, returned, ended, known: Vec::new(), latest: None })
+        let (known, latest, launch_stream, sequence, uncompared) = Default::default();
+        Ok(Self {
+            comm,
+            device,
+            returned,
+            ended,
+            known,
+            latest,
+            launch_stream,
+            sequence,
+            uncompared,
+        })
     }
 
     /// # Safety
@@ -73,18 +95,29 @@ impl Streams {
         }
     }
 
+    /// Acquires what a launch on `stream` needs.
+    ///
     /// # Safety
     ///
     /// `stream` is a stream of the communicator's device.
-    pub unsafe fn caller(&mut self, stream: Handle) -> Result<Caller> {
+    pub unsafe fn caller(&mut self, aicpu: &Aicpu, stream: Handle) -> Result<Caller> {
         if let Some(&caller) = self.known.iter().find(|caller| caller.stream == stream) {
             return Ok(caller);
+        }
+        if let (None, Some(streams)) = (self.launch_stream, &aicpu.thread_streams) {
+            self.launch_stream = Some(self.comm.launch_stream(streams)?);
         }
         let (Comm { vendor, handle: comm }, mut thread, mut exported) = (self.comm, 0, 0);
         // SAFETY: the callers' promises.
         unsafe {
-            vendor.HcclThreadAcquireWithStream(comm, Engine::Host, stream, 1, &mut thread)?;
-            vendor.HcclThreadExportToCommEngine(comm, 1, &thread, Engine::Aicpu, &mut exported)?;
+            vendor.HcclThreadAcquireWithStream(comm, Engine::CpuTs, stream, 1, &mut thread)?;
+            vendor.HcclThreadExportToCommEngine(
+                comm,
+                1,
+                &thread,
+                Engine::AicpuTs,
+                &mut exported,
+            )?;
         }
         self.known.truncate(Self::KNOWN - 1);
         self.known.insert(0, Caller { stream, thread, exported });
@@ -99,51 +132,88 @@ impl Streams {
     pub unsafe fn in_order(
         &mut self,
         stream: Handle,
-        queue: impl FnOnce() -> Result<()>,
+        queue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         if self.latest.is_some_and(|latest| latest != stream) {
             // SAFETY: the caller's promise.
             unsafe { self.comm.vendor.aclrtStreamWaitEvent(stream, self.ended) }?;
         }
-        queue()?;
+        queue(self)?;
         // SAFETY: the caller's promise.
         unsafe { self.comm.vendor.aclrtRecordEvent(self.ended, stream) }?;
         self.latest = Some(stream);
         Ok(())
     }
 
+    /// Puts this point of `stream` between the communicator's last call and its next.
+    ///
+    /// # Safety
+    ///
+    /// As [`in_order`](Self::in_order).
+    pub unsafe fn follow(&mut self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.in_order(stream, |_| Ok(())) }
+    }
+
+    /// Has `stream` compare the signatures of the latest launch, unless that has been done.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of the communicator's device, on which that launch is in the past.
+    pub unsafe fn compare(&mut self, stream: Handle) -> Result<()> {
+        let Some((kernel, latest)) = self.uncompared.take() else { return Ok(()) };
+        let param = OpParam {
+            header: OpParam::header(0),
+            operation: Operation::Barrier,
+            modes: Modes::SIGNED | Modes::COMPARE_ONLY,
+            route: Route::flat(latest.rank_size, Algorithm::MESH),
+            sequence: self.sequence + 1,
+            window: Window::default(),
+            ..latest
+        };
+        // SAFETY: the caller's promise. The record names the resources that it did.
+        unsafe { self.device.launch(kernel, param.as_bytes(), stream) }
+    }
+
     /// Launches the kernel at `entry` with `record` as its arguments.
     ///
     /// # Safety
     ///
-    /// `entry` is ours, and `record` is a call that it can run, on `caller` and `resources`.
+    /// `entry` is ours, and `record` is a call that it can run on `resources`.
     pub unsafe fn launch(
         &mut self,
-        (entry, record): (Handle, &[u64]),
-        Caller { stream, thread, .. }: Caller,
+        entry: Handle,
+        record: &mut [u64],
+        Caller { stream, thread, exported }: Caller,
         resources: &Resources,
-        is_graph: bool,
     ) -> Result<()> {
         let (vendor, aicpu) = (self.comm.vendor, resources.aicpu);
         let longer =
             |by: u32| if aicpu.timeout == 0 { 0 } else { aicpu.timeout.saturating_add(by) };
-        let timeout = longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX);
-        let (mut arguments, mut appended) = (Handle::NULL, Handle::NULL);
+        let kernel = Kernel { entry, timeout: longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX) };
+        let (param, _) = OpParam::try_mut_from_prefix(record.as_mut_bytes())
+            .or(Err(refused(Status::Parameter)))?;
+        let ahead = self.launch_stream.filter(|_| param.op_mode != OpMode::Graph);
+        (param.stream, param.sequence) = (exported, ahead.map_or(0, |_| self.sequence + 1));
+        let (param, arguments) = (*param, record.as_bytes());
+
         // SAFETY: the callers' promises.
-        unsafe {
-            vendor.aclrtKernelArgsInit(entry, &mut arguments)?;
-            let (words, bytes) = (record.as_ptr(), size_of_val(record));
-            vendor.aclrtKernelArgsAppend(arguments, words, bytes, &mut appended)?;
-            vendor.aclrtKernelArgsFinalize(arguments)?;
-        }
-        let (device, returned) = (self.device.clone(), self.returned);
-        let kernel = Kernel { entry, arguments, timeout, returned };
-        // SAFETY: the callers' promises.
-        let queue = || unsafe {
+        let queue = |this: &mut Self| unsafe {
             vendor.HcommThreadNotifyRecordOnThread(thread, resources.exported_main, aicpu.start)?;
-            device.launch(kernel, is_graph.then_some(stream))?;
+            match this.launch_stream {
+                Some(_) => this.device.launch_in_turn(
+                    kernel,
+                    arguments,
+                    ahead.unwrap_or(stream),
+                    this.returned,
+                )?,
+                None => this.device.launch(kernel, arguments, stream)?,
+            }
+            ahead.map_or(Ok(()), |_| this.compare(stream))?;
+            (this.sequence, this.uncompared) = (this.sequence + 1, Some((kernel, param)));
             vendor.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))?;
-            if is_graph { Ok(()) } else { vendor.aclrtStreamWaitEvent(stream, returned) }
+            // The communicator may then be destroyed.
+            ahead.map_or(Ok(()), |_| vendor.aclrtStreamWaitEvent(stream, this.returned))
         };
         // SAFETY: the caller's promise.
         unsafe { self.in_order(stream, queue) }

@@ -29,8 +29,8 @@ macro_rules! table {
             pub fn find(libraries: &'static Libraries) -> Result<Self, &'static str> {
                 Ok(Self {$($(
                     // SAFETY: the vendor's header declares it so, and its library stays loaded.
-                    $name: *unsafe { libraries.$library.get(stringify!($name)) }
-                        .or(Err(stringify!($name)))?,
+                    $name: unsafe { find(&libraries.$library, stringify!($name)) }
+                        .ok_or(stringify!($name))?,
                 )*)*})
             }
 
@@ -48,6 +48,17 @@ macro_rules! table {
             )*)*
         }
     };
+}
+
+/// The function `name`, unless it is absent or null. It is looked for in `library` and what that
+/// needs, never in the whole process: CANN has stubs there, under the names of those that it lacks.
+///
+/// # Safety
+///
+/// `F` is a pointer to such a function.
+pub(super) unsafe fn find<F: Copy>(library: &Library, name: &str) -> Option<F> {
+    // SAFETY: the caller's promise.
+    *unsafe { library.get::<Option<F>>(name) }.ok()?
 }
 
 mod failed {
@@ -189,7 +200,7 @@ table! {
         fn aclrtBinaryGetFunction(binary: Handle, name: *const c_char, function: &mut Handle);
         fn aclrtKernelArgsInit(function: Handle, arguments: &mut Handle);
         fn aclrtKernelArgsAppend(
-            arguments: Handle, from: *const u64, bytes: usize, at: &mut Handle
+            arguments: Handle, from: *const u8, bytes: usize, at: &mut Handle
         );
         fn aclrtKernelArgsFinalize(arguments: Handle);
         fn aclrtLaunchKernelWithConfig(
@@ -199,18 +210,28 @@ table! {
         fn aclrtRegDeviceStateCallback(
             name: *const c_char, callback: DeviceCallback, data: *const c_void
         );
-        fn aclrtCreateStream(stream: &mut Handle);
+        fn aclrtGetCurrentContext(context: &mut Handle);
+        fn aclrtSetCurrentContext(context: Handle);
         fn aclrtCreateEventExWithFlag(event: &mut Handle, flag: u32);
         fn aclrtDestroyEvent(event: Handle);
         fn aclrtRecordEvent(event: Handle, stream: Handle);
         fn aclrtStreamWaitEvent(stream: Handle, event: Handle);
         fn aclmdlRICaptureGetInfo(stream: Handle, status: &mut u32, model: &mut Handle);
         fn aclrtMemcpy(to: *mut u8, room: usize, from: u64, bytes: usize, kind: u32);
+        fn aclrtMemcpyAsync(to: u64, room: usize, from: u64, bytes: usize, kind: u32, on: Handle);
     }
 }
 
 table! {
-    /// Where HCOMM lacks this, it has no groups.
+    /// From 9.1.0-beta.1, and only a 950 answers.
+    struct ThreadStreams;
+    hcomm {
+        fn HcclThreadResGetInfo(comm: Handle, thread: u64, kind: u32, bytes: u32, stream: &mut Handle);
+    }
+}
+
+table! {
+    /// From 9.1.0. Earlier releases have groups, and do not tell of them.
     struct Groups;
     hcomm {
         fn HcclGroupStatusGet(is_open: &mut bool);

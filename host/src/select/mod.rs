@@ -86,8 +86,9 @@ pub struct Choice<'a> {
     pub reason: Reason,
     /// The cost function's estimate.
     pub seconds: f64,
+    /// What it is a route of.
+    pub operation: Operation,
     selector: &'a Selector,
-    operation: Operation,
     bytes: u64,
 }
 

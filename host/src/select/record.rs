@@ -2,7 +2,7 @@
 
 use oxccl_cpu::Call;
 use oxccl_shared::limits::{MAX_BYTES, NAME_BYTES, TAG_BYTES};
-use oxccl_shared::{Block, Extent, Item, Modes, OpParam, ParamView, Rank};
+use oxccl_shared::{Block, Extent, Item, Modes, OpParam, ParamView, Rank, Window};
 
 use super::{Choice, Platform};
 use crate::{Algorithm, DataType, Operation, ReduceOp};
@@ -158,6 +158,8 @@ impl Choice<'_> {
             stream: arguments.stream,
             resources: arguments.resources[0],
             resources_bytes: arguments.resources[1],
+            sequence: 0,
+            window: Window::default(),
         };
         let Self { slices, seats, spans, .. } = *self;
         record.clear();

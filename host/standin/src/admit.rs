@@ -2,17 +2,18 @@
 
 use std::fmt;
 
-use oxccl_shared::chip::{self, Abilities, Chip};
+use oxccl_shared::Status;
+use oxccl_shared::chip::{self, Abilities, Chip, Protocol};
 
 use crate::memory::Memory;
 use crate::rank::{Feed, Kind, Rank};
 use crate::report::broken;
 use crate::task::{Notify, Task, Transfer};
-use crate::{Amount, Primitive, Result, Way};
+use crate::{Amount, Card, Primitive, Result, Rule, Way};
 
 /// A thread that is being given a primitive.
 pub(crate) struct Admission<'a> {
-    pub chip: Chip,
+    pub card: &'a Card,
     pub rank: &'a Rank,
     pub thread: usize,
     pub memory: &'a Memory,
@@ -39,23 +40,19 @@ impl Admission<'_> {
             Primitive::ThreadWait(index, timeout) => {
                 tasks.push(wait(self.thread_notify(self.thread, index)?, timeout));
             }
-            // The far end may not exist yet, so its number of notifies is checked when this runs.
+            // The far end's number of notifies is checked when this runs.
             Primitive::ChannelRecord(handle, index) => {
                 tasks.push(Task::Record(Notify::Channel(self.channel(handle)?, index)));
             }
             Primitive::ChannelWait(handle, index, timeout) => {
                 let channel = self.channel(handle)?;
                 let count = self.rank.near_end(channel).notifies().unwrap_or(0);
-                tasks.push(wait(
-                    self.within(Notify::Channel(channel, index), index, count)?,
-                    timeout,
-                ));
+                let notify = self.within(Notify::Channel(channel, index), index, count);
+                tasks.push(wait(notify.map_err(|report| report.with(Status::Internal))?, timeout));
             }
             // A channel's transfers keep their order here anyway.
             Primitive::Fence(handle) => _ = self.channel(handle)?,
-            Primitive::Drain(handle) => {
-                tasks.push(Task::Drain(self.require(handle, Abilities::DRAIN, "a drain")?));
-            }
+            Primitive::Drain(handle) => self.drain(self.channel(handle)?)?,
             Primitive::Batch(handle, ref entries) => {
                 self.require(handle, Abilities::BATCH, "a batch of transfers")?;
                 for entry in entries {
@@ -82,7 +79,7 @@ impl Admission<'_> {
 
     fn channel(&self, handle: u64) -> Result<usize> {
         let channel = self.rank.channel(handle)?;
-        if self.rank.channels[channel].is_hosts != self.is_hosts(self.thread) {
+        if self.rank.channels[channel].key.engine.is_host() != self.is_hosts(self.thread) {
             let channel = self.rank.describe_channel(channel);
             broken!(BadArgument, "{self} uses {channel}, which is another engine's");
         }
@@ -92,10 +89,43 @@ impl Admission<'_> {
     fn require(&self, handle: u64, ability: Abilities, what: &str) -> Result<usize> {
         let channel = self.channel(handle)?;
         if !self.rank.channels[channel].abilities.contains(ability) {
-            let (chip, channel) = (self.chip, self.rank.describe_channel(channel));
+            let (chip, channel) = (self.card.chip, self.rank.describe_channel(channel));
             broken!(MissingPrimitive, "{self} asks for {what} on {channel}, which {chip} lacks");
         }
         Ok(channel)
+    }
+
+    /// A 950 does nothing for a drain over RoCE, and every other fails.
+    fn drain(&self, channel: usize) -> Result {
+        let (chip, name) = (self.card.chip, self.rank.describe_channel(channel));
+        let report = Rule::MissingPrimitive
+            .report(format_args!("{self} asks for a drain on {name}, which {chip} lacks"));
+        match (self.rank.channels[channel].key.protocol, chip) {
+            (Protocol::Roce, Chip::Ascend950) => Ok(()),
+            (Protocol::Roce, _) => Err(report.with(Status::Pointer)),
+            _ => Err(report),
+        }
+    }
+
+    /// Refuses a transfer over RoCE whose end no record or answer would tell.
+    fn check_posted(&self, transfer: &Transfer, abilities: Abilities) -> Result {
+        let longest = self.card.network.longest_ordered_write.unwrap_or(u64::MAX);
+        let why = match transfer {
+            _ if abilities.contains(Abilities::READ_AND_WRITE_REDUCE) => return Ok(()),
+            Transfer { way: Way::Read(_), .. } => "nothing tells when a read has finished",
+            Transfer { reduction: Some(_), .. } => {
+                "the next record may arrive before its reduction"
+            }
+            _ if transfer.bytes as u64 > longest => {
+                "the next record may pass it on another queue pair"
+            }
+            _ => return Ok(()),
+        };
+        broken!(
+            UnfinishedTransfer,
+            "{self} queues {}, but {why}",
+            self.rank.describe_transfer(transfer)
+        );
     }
 
     /// The thread that a record to `handle` reaches.
@@ -139,7 +169,7 @@ impl Admission<'_> {
         }
         let bytes = bytes as usize;
         let mut transfer = Transfer { way: Way::Local, target, source, bytes, reduction };
-        let mut abilities = Abilities::ANY_LOCAL;
+        let mut abilities = Abilities::ANY_LOCAL | Abilities::READ_AND_WRITE_REDUCE;
         if let Way::Read(handle) | Way::Write(handle) = way {
             let channel = self.channel(handle)?;
             abilities = self.rank.channels[channel].abilities;
@@ -161,7 +191,7 @@ impl Admission<'_> {
             );
         }
         if let Some((of, op)) = reduction.filter(|&(of, op)| !abilities.reduces(of, op)) {
-            let (chip, transfer) = (self.chip, self.rank.describe_transfer(&transfer));
+            let (chip, transfer) = (self.card.chip, self.rank.describe_transfer(&transfer));
             broken!(
                 MissingPrimitive,
                 "{self} asks for the {op} of {of} in {transfer}, which {chip} lacks"
@@ -180,7 +210,7 @@ impl Admission<'_> {
                 "{self} queues {transfer}, whose local end must be in its own HCCL buffer"
             );
         }
-        Ok(transfer)
+        self.check_posted(&transfer, abilities).map(|()| transfer)
     }
 
     /// Where this process has the `bytes` that `channel` has at `address`.
@@ -195,7 +225,7 @@ impl Admission<'_> {
                  peer's HCCL buffer, {room} bytes at {start:#x}"
             );
         }
-        Ok(self.rank.board.staging(self.rank.channels[channel].peer) + offset)
+        Ok(self.rank.board.staging(self.rank.channels[channel].key.peer) + offset)
     }
 }
 

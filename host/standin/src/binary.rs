@@ -8,7 +8,9 @@ use std::ffi::c_void;
 use std::path::Path;
 use std::sync::Arc;
 
+use elf::endian::AnyEndian;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use oxccl_shared::chip::Release;
 use serde::Deserialize;
 
 use crate::{Result, Rule};
@@ -54,6 +56,22 @@ impl Function {
     }
 }
 
+/// A card's loader refuses a library that needs a function which its HCOMM lacks. This one's would
+/// bind the name to null.
+fn check_imports(library: &Path, release: Release) -> std::result::Result<(), Box<dyn Error>> {
+    let bytes = std::fs::read(library).map_err(|error| format!("{library:?}: {error}"))?;
+    let file =
+        elf::ElfBytes::<AnyEndian>::minimal_parse(&bytes).map_err(|error| error.to_string())?;
+    let Ok(Some((symbols, names))) = file.dynamic_symbol_table() else { return Ok(()) };
+    let strong =
+        symbols.iter().filter(|it| it.is_undefined() && it.st_bind() != elf::abi::STB_WEAK);
+    let mut imports = strong.filter_map(|symbol| names.get(symbol.st_name as usize).ok());
+    match imports.find(|name| crate::lacks(release, name)) {
+        Some(name) => Err(format!("undefined symbol {name}, which HCOMM {release} lacks").into()),
+        None => Ok(()),
+    }
+}
+
 /// The kernels of one descriptor. Their libraries stay loaded for good.
 #[derive(Clone, Debug, Default)]
 pub struct Binary(BTreeMap<String, Function>);
@@ -66,7 +84,7 @@ impl Binary {
     /// # Safety
     ///
     /// The libraries are sound to load, and their entries to call on what they are given.
-    pub unsafe fn load(descriptor: &Path, is_beside: bool) -> Result<Self> {
+    pub unsafe fn load(descriptor: &Path, is_beside: bool, release: Release) -> Result<Self> {
         let load = || -> std::result::Result<_, Box<dyn Error>> {
             let descriptor = std::path::absolute(descriptor)?;
             let entries: BTreeMap<String, Entry> =
@@ -85,6 +103,7 @@ impl Binary {
                     false if packaged.exists() => packaged,
                     false => descriptor.with_file_name(&info.kernel_so),
                 };
+                check_imports(&path, release)?;
                 // SAFETY: the caller's promise.
                 let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }?;
                 // SAFETY: likewise. The library is never closed.

@@ -13,10 +13,25 @@ use oxccl_shared::{Rank, Status};
 use strum::VariantArray;
 use uuid::Uuid;
 
-use crate::{Report, Result, Rule};
+use crate::{Engine, Report, Result, Rule};
 
-/// Channels that a pair of ranks can have: for each protocol, the host's and the AICPU's.
-const KINDS: usize = 2 * Protocol::VARIANTS.len();
+/// The most channels that one request gets by repeating a descriptor.
+pub(crate) const COPIES: u8 = 4;
+
+const ENGINES: usize = 4;
+
+/// Channels that a pair of ranks can have.
+const KINDS: usize = Protocol::VARIANTS.len() * ENGINES * COPIES as usize;
+
+/// All that tells one of a rank's channels from another.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct ChannelKey {
+    pub peer: Rank,
+    pub protocol: Protocol,
+    pub engine: Engine,
+    /// The equal descriptors that came before its own, in one request.
+    pub copy: u8,
+}
 
 /// Text that other processes can read. Whatever does not fit is dropped.
 #[derive(Debug)]
@@ -147,10 +162,11 @@ impl Board {
         unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<Member>()) }
     }
 
-    /// `rank`'s end of its channel to `peer`.
-    pub fn end(&self, rank: Rank, peer: Rank, protocol: Protocol, is_hosts: bool) -> &End {
-        let kind = 2 * protocol as usize + usize::from(is_hosts);
-        let index = (rank * self.size + peer) as usize * KINDS + kind;
+    /// `rank`'s end of one of its channels.
+    pub fn end(&self, rank: Rank, ChannelKey { peer, protocol, engine, copy }: ChannelKey) -> &End {
+        let kind =
+            (protocol as usize * ENGINES + engine as usize) * COPIES as usize + copy as usize;
+        let index = kind * (self.size * self.size) as usize + (rank * self.size + peer) as usize;
         // SAFETY: as above.
         unsafe { &*self.at(offsets(self.size)[0] + index * size_of::<End>()) }
     }
@@ -176,10 +192,18 @@ impl Board {
         if self.memory.has_left(rank as usize) {
             return Some("has destroyed its communicator");
         }
+        let process = self.process_of(rank)?;
+        (process != self.process && !CommonMemory::lives(process)).then_some("has exited")
+    }
+
+    /// Whether `rank` is in this process.
+    pub fn is_here(&self, rank: Rank) -> bool {
+        self.process_of(rank) == Some(self.process)
+    }
+
+    fn process_of(&self, rank: Rank) -> Option<Uuid> {
         let [high, low] = self.member(rank).process.each_ref().map(|half| half.load(SeqCst));
-        let process = Uuid::from_u64_pair(high, low);
-        (high != 0 && process != self.process && !CommonMemory::lives(process))
-            .then_some("has exited")
+        (high != 0).then(|| Uuid::from_u64_pair(high, low))
     }
 
     /// Fails the communicator on all ranks, and returns its first failure.

@@ -95,9 +95,9 @@ impl Machine {
     }
 
     fn missing(&self, tag: &str) -> Report {
-        let is_950 = self.chip == oxccl_shared::chip::Chip::Ascend950;
+        let is_950 = self.card.chip == oxccl_shared::chip::Chip::Ascend950;
         let report =
             Rule::BadArgument.report(format_args!("there is no context {tag:?} for that engine"));
-        Report { status: if is_950 { Status::NotFound } else { Status::Parameter }, ..report }
+        report.with(if is_950 { Status::NotFound } else { Status::Parameter })
     }
 }

@@ -1,7 +1,10 @@
 //! The rank graph: which ranks each layer of the network joins, and by which protocols.
 
 use oxccl_shared::Rank;
-use oxccl_shared::chip::{Chip, Protocol};
+use oxccl_shared::chip::{Chip, Network, Protocol};
+
+/// Across the modules of an A2 server, a PCIE link joins ranks that differ by a multiple of this.
+const MODULE_RANKS: Rank = 8;
 
 /// Where a device is.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -62,6 +65,9 @@ pub struct Layer {
 #[derive(Debug)]
 pub struct Graph {
     chip: Chip,
+    network: Network,
+    /// The rank that sees it.
+    rank: Rank,
     /// By rank.
     pub places: Vec<Place>,
     /// From the server outwards.
@@ -70,12 +76,18 @@ pub struct Graph {
 
 impl Graph {
     /// The graph for `rank` of the ranks at `places`. A2 has no super-pods, and ignores them.
-    pub fn new(chip: Chip, places: Vec<Place>, rank: Rank) -> Self {
+    pub fn new(chip: Chip, network: Network, places: Vec<Place>, rank: Rank) -> Self {
         let own = places[rank as usize];
         let has_several = |span: Span| places.iter().any(|&place| span.of(place) != span.of(own));
+        let has_roce_inside = chip == Chip::A2
+            && network.has_roce_between_modules
+            && places.iter().any(|place| place.module != own.module);
         let spans = [
             (Span::Server, true),
-            (if chip == Chip::A2 { Span::All } else { Span::Pod }, has_several(Span::Server)),
+            (
+                if chip == Chip::A2 { Span::All } else { Span::Pod },
+                has_several(Span::Server) || has_roce_inside,
+            ),
             (Span::All, chip != Chip::A2 && has_several(Span::Pod)),
         ];
         let layer = |span: Span| {
@@ -98,34 +110,54 @@ impl Graph {
             Layer { span, shape, ranks: members(span.of(own)).collect(), sizes }
         };
         let layers = spans.into_iter().filter(|span| span.1).map(|span| layer(span.0)).collect();
-        Self { chip, places, layers }
+        Self { chip, network, rank, places, layers }
     }
 
-    /// The protocols of the links between two ranks in `layer`, the fastest first.
+    /// The protocols of the links that the graph lists between two ranks in `layer`.
     pub fn links(&self, layer: &Layer, from: Rank, to: Rank) -> &'static [Protocol] {
         use Protocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
-        let (a, b) = (self.places[from as usize], self.places[to as usize]);
+        let [a, b, own] = [from, to, self.rank].map(|rank| self.places[rank as usize]);
+        let crosses_modules = self.network.has_roce_between_modules && a.module != b.module;
         match (self.chip, layer.span) {
             _ if from == to || layer.span.of(a) != layer.span.of(b) => &[],
-            (Chip::A2, Span::Server) if a.module != b.module => &[Pcie],
+            (Chip::A2, Span::Server) if a.module == b.module => &[Hccs],
+            (Chip::A2, Span::Server) if from % MODULE_RANKS == to % MODULE_RANKS => &[Pcie],
+            (Chip::A2, Span::All) if a.server != b.server || crosses_modules => &[Roce],
             (Chip::A3, Span::Server) if a.device / 2 == b.device / 2 => &[Hccs, Sio],
-            (Chip::A2 | Chip::A3, Span::Server) => &[Hccs],
-            (Chip::A3, Span::Pod) => &[Hccs, Roce],
-            (Chip::A2 | Chip::A3, _) => &[Roce],
+            (Chip::A3, Span::Server | Span::Pod) => &[Hccs],
+            (Chip::A3, Span::All) if a.pod != b.pod => &[Roce],
+            (Chip::A2 | Chip::A3, _) => &[],
+            // A 950 knows only the links of its own server.
+            _ if a.server != own.server && b.server != own.server => &[],
             (Chip::Ascend950, Span::All) => &[Uboe, Roce],
             (Chip::Ascend950, _) => &[UbCtp],
         }
     }
 
-    /// Whether a channel over `protocol` can join two ranks.
+    fn all_links(&self, from: Rank, to: Rank) -> impl Iterator<Item = Protocol> {
+        self.layers.iter().flat_map(move |layer| self.links(layer, from, to)).copied()
+    }
+
+    /// Whether a channel over `protocol` can join two ranks. A2 and A3 never consult the graph, so
+    /// this is what their wires allow.
     pub(crate) fn joins(&self, from: Rank, to: Rank, protocol: Protocol) -> bool {
-        let mut links = self.layers.iter().flat_map(|layer| self.links(layer, from, to));
-        links.any(|&link| {
-            link == protocol
-                || matches!(
-                    (link, protocol),
-                    (Protocol::Pcie, Protocol::Hccs) | (Protocol::Hccs, Protocol::HccsOnly)
-                )
-        })
+        let is_listed = |wanted| self.all_links(from, to).any(|link| link == wanted);
+        let are_apart = self.places[from as usize].server != self.places[to as usize].server;
+        match protocol {
+            Protocol::Hccs | Protocol::HccsOnly => {
+                let is_off = are_apart && self.network.lacks_hccs_between_servers;
+                (is_listed(Protocol::Hccs) || is_listed(Protocol::Pcie)) && !is_off
+            }
+            // Every device has a NIC, which a communicator of one server does not set up.
+            Protocol::Roce if self.chip != Chip::Ascend950 => self.layers.len() > 1,
+            _ => is_listed(protocol),
+        }
+    }
+
+    /// What the vendor's operators use between two ranks.
+    pub(crate) fn usual_protocol(&self, from: Rank, to: Rank) -> Option<Protocol> {
+        use Protocol::{Hccs, Roce, UbCtp, Uboe};
+        let works = |&one: &Protocol| self.chip.channel(one).is_some() && self.joins(from, to, one);
+        [Hccs, UbCtp, Uboe, Roce].into_iter().find(works).filter(|_| from != to)
     }
 }

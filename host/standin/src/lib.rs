@@ -2,7 +2,7 @@
 //! real kernel binaries. It is stricter than the hardware, and says which rule a kernel broke.
 //!
 //! A process has one [`Machine`], which holds all its ranks under one lock. A primitive is checked
-//! (`admit`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded order
+//! (`admit`, `ring`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded order
 //! (`run`), and watches for waits that cannot end (`watch`). What ranks have in common, which is
 //! staging buffers, channels' notifies and the first failure, is in shared memory (`board`), so
 //! they may be threads or processes.
@@ -10,6 +10,8 @@
 mod admit;
 mod binary;
 mod board;
+mod card;
+mod channels;
 mod context;
 mod graph;
 mod kernel;
@@ -18,15 +20,18 @@ mod memory;
 mod rank;
 mod report;
 mod resources;
+mod ring;
 mod run;
 mod stream;
 mod task;
 mod watch;
 
 pub use binary::{Binary, Function};
+pub use card::{Card, lacks};
+pub use channels::ChannelRequest;
 pub use graph::{Graph, Layer, Place, Shape};
 pub use machine::{Counts, Joining, Machine, RankId};
 pub use report::{Report, Result, Rule};
-pub use resources::{ChannelRequest, Engine};
+pub use resources::Engine;
 pub use stream::{StreamId, StreamTask};
 pub use task::{Amount, Primitive, Way};

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use oxccl_shared::chip::Chip;
 use uuid::Uuid;
 
 use crate::board::Board;
@@ -15,7 +14,7 @@ use crate::memory::Memory;
 use crate::rank::Rank;
 use crate::report::broken;
 use crate::stream::{Awaited, Pending};
-use crate::{Graph, Report, Result, Rule};
+use crate::{Card, Graph, Report, Result, Rule};
 
 /// A rank in a [`Machine`].
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -47,7 +46,7 @@ pub struct Joining {
     pub graph: Arc<Graph>,
     /// The length of each rank's staging buffer.
     pub staging_mib: u64,
-    /// How long the other ranks have to come.
+    /// How long the other ranks have to come, and to acquire a channel.
     pub timeout: Duration,
 }
 
@@ -67,20 +66,21 @@ pub(crate) struct State {
     pub has_runner: bool,
     pub random: fastrand::Rng,
     pub counts: Counts,
-    /// Seconds that a wait takes by default, and that a kernel waits for room in a queue.
+    /// Seconds that a wait takes by default.
     pub wait_timeout: u32,
-    pub queue_timeout: u32,
 }
 
 /// All the devices of a process.
 #[derive(Debug)]
 pub struct Machine {
-    pub(crate) chip: Chip,
+    pub(crate) card: Card,
     state: Mutex<State>,
     /// Signalled when tasks may have become able to run.
     pub(crate) work: Condvar,
     /// Signalled when tasks have run, or something has failed.
     pub(crate) progress: Condvar,
+    /// Signalled when a rank has opened its end of some channels.
+    pub(crate) connected: Condvar,
 }
 
 pub(crate) type Guard<'a> = MutexGuard<'a, State>;
@@ -97,7 +97,7 @@ pub(crate) fn destroyed() -> Report {
 
 impl Machine {
     /// An idle machine. `seed` decides the order of its tasks.
-    pub fn new(chip: Chip, seed: u64) -> Self {
+    pub fn new(card: Card, seed: u64) -> Self {
         let state = State {
             ranks: BTreeMap::new(),
             memory: Memory::default(),
@@ -110,14 +110,14 @@ impl Machine {
             random: fastrand::Rng::with_seed(seed),
             counts: Counts::default(),
             wait_timeout: 1836,
-            queue_timeout: 1856,
         };
-        Self { chip, state: Mutex::new(state), work: Condvar::new(), progress: Condvar::new() }
+        let [work, progress, connected] = Default::default();
+        Self { card, state: Mutex::new(state), work, progress, connected }
     }
 
     /// What it stands in for.
-    pub fn chip(&self) -> Chip {
-        self.chip
+    pub fn card(&self) -> &Card {
+        &self.card
     }
 
     /// What has been asked of it.
@@ -156,6 +156,10 @@ impl Machine {
             graph,
             threads: Vec::new(),
             channels: Vec::new(),
+            channel_handles: Vec::new(),
+            has_vendors_channels: false,
+            unanswered: None,
+            connect_timeout: timeout,
             flying: Default::default(),
             contexts: BTreeMap::new(),
             hosts: Vec::new(),

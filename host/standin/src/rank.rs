@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use oxccl_cpu::Allocation;
-use oxccl_shared::chip::{Abilities, Protocol};
+use oxccl_shared::chip::Abilities;
 
-use crate::board::{Board, End};
+use crate::board::{Board, ChannelKey, End};
 use crate::report::broken;
 use crate::stream::Host;
 use crate::task::{Notify, Task, Transfer};
@@ -25,6 +25,8 @@ pub(crate) enum Feed {
 
 #[derive(Debug)]
 pub(crate) struct Thread {
+    /// The feed that it was acquired with, and the one that it has.
+    pub pool: Feed,
     pub feed: Feed,
     pub notifies: u32,
     pub set: BTreeSet<u32>,
@@ -37,12 +39,20 @@ pub(crate) struct Thread {
 
 #[derive(Debug)]
 pub(crate) struct Channel {
-    pub peer: oxccl_shared::Rank,
-    pub protocol: Protocol,
-    pub is_hosts: bool,
+    pub key: ChannelKey,
     pub abilities: Abilities,
     /// Transfers and records that have left their threads, and not yet happened.
     pub in_flight: VecDeque<Task>,
+    /// The thread of each request in its ring, and whether the last to enter was a transfer.
+    pub ring: VecDeque<usize>,
+    pub ends_in_transfer: bool,
+}
+
+impl Channel {
+    pub fn new(key: ChannelKey, abilities: Abilities) -> Self {
+        let (in_flight, ring) = Default::default();
+        Self { key, abilities, in_flight, ring, ends_in_transfer: false }
+    }
 }
 
 #[derive(Debug)]
@@ -55,6 +65,13 @@ pub(crate) struct Rank {
     pub graph: Arc<Graph>,
     pub threads: Vec<Thread>,
     pub channels: Vec<Channel>,
+    /// The channel that each handle stands for.
+    pub channel_handles: Vec<usize>,
+    pub has_vendors_channels: bool,
+    /// The stream of its latest launch and what to report, if that left a transfer in flight.
+    pub unanswered: Option<(StreamId, crate::Report)>,
+    /// How long it waits for a peer to acquire a channel.
+    pub connect_timeout: Duration,
     /// The channels that have anything in flight.
     pub flying: BTreeSet<usize>,
     pub contexts: BTreeMap<(String, Engine), (Allocation, usize)>,
@@ -86,7 +103,8 @@ impl Rank {
 
     /// The number in `handle`, if that is one of this rank's of that kind.
     pub fn number_of(&self, kind: Kind, handle: u64) -> Option<usize> {
-        let count = if kind == Kind::Channel { self.channels.len() } else { self.threads.len() };
+        let count =
+            if kind == Kind::Channel { self.channel_handles.len() } else { self.threads.len() };
         let number = handle as usize & 0xff_ffff;
         (number < count && self.handle(kind, number) == handle).then_some(number)
     }
@@ -100,19 +118,18 @@ impl Rank {
 
     pub fn channel(&self, handle: u64) -> Result<usize> {
         match self.number_of(Kind::Channel, handle) {
-            Some(channel) => Ok(channel),
+            Some(number) => Ok(self.channel_handles[number]),
             None => broken!(BadArgument, "{handle:#x} is not a channel that {self} has acquired"),
         }
     }
 
     pub fn near_end(&self, channel: usize) -> &End {
-        let Channel { peer, protocol, is_hosts, .. } = self.channels[channel];
-        self.board.end(self.number, peer, protocol, is_hosts)
+        self.board.end(self.number, self.channels[channel].key)
     }
 
     pub fn far_end(&self, channel: usize) -> &End {
-        let Channel { peer, protocol, is_hosts, .. } = self.channels[channel];
-        self.board.end(peer, self.number, protocol, is_hosts)
+        let key = self.channels[channel].key;
+        self.board.end(key.peer, ChannelKey { peer: self.number, ..key })
     }
 
     /// Where `channel` has its peer's staging buffer. No two channels agree, and on x86-64 nothing
@@ -128,7 +145,7 @@ impl Rank {
     }
 
     pub fn describe_channel(&self, channel: usize) -> String {
-        let Channel { peer, protocol, .. } = self.channels[channel];
+        let ChannelKey { peer, protocol, .. } = self.channels[channel].key;
         format!("the {protocol} channel with rank {peer}")
     }
 

@@ -14,6 +14,8 @@ pub enum Rule {
     UnreachableAddress,
     /// A task touched memory that a transfer in flight still uses.
     UnfinishedTransfer,
+    /// A request on a channel with one ring may take effect before its turn.
+    EarlyRequest,
     /// The chip or protocol has no such primitive, type or operator.
     MissingPrimitive,
     /// A kernel used a communicator that it had not acquired.
@@ -63,6 +65,13 @@ impl Rule {
     }
 }
 
+impl Report {
+    /// The same report, with the status that a card gives for this case of its rule.
+    pub(crate) fn with(self, status: Status) -> Self {
+        Self { status, ..self }
+    }
+}
+
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
@@ -73,6 +82,9 @@ impl std::error::Error for Report {}
 
 /// Returns a report that a [`Rule`] was broken.
 macro_rules! broken {
+    ($rule:ident as $status:ident, $($text:tt)*) => {
+        return Err($crate::Rule::$rule.report(format_args!($($text)*)).with(oxccl_shared::Status::$status))
+    };
     ($rule:ident, $($text:tt)*) => {
         return Err($crate::Rule::$rule.report(format_args!($($text)*)))
     };

@@ -1,14 +1,14 @@
-//! Acquiring threads and channels.
+//! Acquiring threads, and finding staging buffers.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use oxccl_shared::chip::{self, Chip, Protocol};
+use oxccl_shared::chip::{Chip, Release};
 use strum::FromRepr;
 
-use crate::rank::{Channel, Feed, Kind, Rank, Thread};
+use crate::rank::{Feed, Kind, Rank, Thread};
 use crate::report::broken;
-use crate::{Machine, RankId, Result, StreamId};
+use crate::{Card, Machine, RankId, Result, StreamId};
 
 /// Who uses a resource: HCOMM's `CommEngine`, as far as the stand-in has it.
 #[derive(Clone, Copy, Debug, Eq, FromRepr, Ord, PartialEq, PartialOrd)]
@@ -31,42 +31,39 @@ impl Engine {
     }
 }
 
-/// One channel to acquire.
-#[derive(Clone, Copy, Debug)]
-pub struct ChannelRequest {
-    /// The rank at its far end.
-    pub peer: oxccl_shared::Rank,
-    /// What it runs over.
-    pub protocol: Protocol,
-    /// Notifies at this end.
-    pub notifies: u32,
-}
-
 impl Rank {
     /// Gives the threads of `feed` these numbers of notifies, or more. They are the first ones if
     /// `reuses`, and otherwise new.
-    fn provide(&mut self, feed: Feed, notifies: &[u32], reuses: bool) -> Result<Vec<u64>> {
-        let count = self.threads.len();
-        let old = (0..count).filter(|&thread| reuses && self.threads[thread].feed == feed);
+    fn provide(
+        &mut self,
+        card: &Card,
+        feed: Feed,
+        notifies: &[u32],
+        reuses: bool,
+    ) -> Result<Vec<u64>> {
+        let (count, limits) = (self.threads.len(), card.chip.thread_limits(card.release));
+        // Earlier releases give a thread fewer notifies than were asked for, and say nothing.
+        if card.release >= Release::V9_1 && notifies.iter().any(|&it| it > limits.notifies) {
+            broken!(NoResource as Memory, "a thread has at most {} notifies", limits.notifies);
+        }
+        let old = (0..count).filter(|&thread| reuses && self.threads[thread].pool == feed);
         let chosen: Vec<_> = old.chain(count..).zip(notifies.iter().copied()).collect();
 
         let mut after: Vec<_> = self.threads.iter().map(|thread| thread.notifies).collect();
         for &(thread, notifies) in &chosen {
             after.resize(after.len().max(thread + 1), 0);
-            after[thread] = after[thread].max(notifies);
+            after[thread] = after[thread].max(notifies.min(limits.notifies));
         }
-        if after.iter().any(|&notifies| notifies > chip::THREAD_NOTIFIES) {
-            broken!(BadArgument, "a thread has at most {} notifies", chip::THREAD_NOTIFIES);
+        if after.len() > limits.threads as usize {
+            broken!(NoResource, "{self} would have {} threads, of {}", after.len(), limits.threads);
         }
-        if after.len() > chip::THREADS as usize {
-            broken!(NoResource, "{self} would have {} threads, of {}", after.len(), chip::THREADS);
-        }
-        let (total, most) = (after.iter().sum::<u32>(), chip::COMMUNICATOR_NOTIFIES);
+        let (total, most) = (after.iter().sum::<u32>(), limits.all_notifies);
         if total > most {
             broken!(NoResource, "the threads of {self} would have {total} notifies, of {most}");
         }
 
         self.threads.resize_with(after.len(), || Thread {
+            pool: feed,
             feed,
             notifies: 0,
             set: BTreeSet::new(),
@@ -76,34 +73,6 @@ impl Rank {
         });
         self.threads.iter_mut().zip(after).for_each(|(thread, count)| thread.notifies = count);
         Ok(chosen.iter().map(|&(thread, _)| self.handle(Kind::Thread, thread)).collect())
-    }
-
-    fn connect(&mut self, chip: Chip, is_hosts: bool, request: ChannelRequest) -> Result<u64> {
-        let ChannelRequest { peer, protocol, notifies } = request;
-        if peer >= self.board.size || peer == self.number {
-            broken!(BadArgument, "{self} can have no channel with rank {peer}");
-        }
-        let Some(abilities) = chip.channel(protocol) else {
-            broken!(BadArgument, "{chip} has no channels over {protocol}");
-        };
-        if !self.graph.joins(self.number, peer, protocol) {
-            broken!(BadArgument, "{self} has no {protocol} link with rank {peer}");
-        }
-        if notifies > chip::CHANNEL_NOTIFIES {
-            broken!(BadArgument, "a channel has at most {} notifies", chip::CHANNEL_NOTIFIES);
-        }
-        let key = (peer, protocol, is_hosts);
-        let known =
-            self.channels.iter().position(|old| (old.peer, old.protocol, old.is_hosts) == key);
-        let channel = known.unwrap_or(self.channels.len());
-        // One that is used again keeps its notifies, however many are asked for.
-        if known.is_none() {
-            let in_flight = Default::default();
-            self.channels.push(Channel { peer, protocol, is_hosts, abilities, in_flight });
-            self.near_end(channel).acquire(notifies);
-            self.board.stir(peer);
-        }
-        Ok(self.handle(Kind::Channel, channel))
     }
 }
 
@@ -128,7 +97,8 @@ impl Machine {
         notifies: &[u32],
     ) -> Result<Vec<u64>> {
         let feed = if engine.is_host() { Feed::Host } else { Feed::Kernel };
-        self.acquire(id, |rank| rank.provide(feed, notifies, self.chip.reuses_threads()))
+        let reuses = self.card.chip.reuses_threads(self.card.release);
+        self.acquire(id, |rank| rank.provide(&self.card, feed, notifies, reuses))
     }
 
     /// The thread whose tasks run in the order of `stream`.
@@ -138,7 +108,9 @@ impl Machine {
         stream: StreamId,
         notifies: u32,
     ) -> Result<u64> {
-        self.acquire(id, |rank| Ok(rank.provide(Feed::Stream(stream), &[notifies], true)?[0]))
+        self.acquire(id, |rank| {
+            Ok(rank.provide(&self.card, Feed::Stream(stream), &[notifies], true)?[0])
+        })
     }
 
     /// The handles by which `engine` can record to `threads`.
@@ -153,23 +125,25 @@ impl Machine {
         threads.iter().map(export).collect()
     }
 
-    /// A channel for each request. It waits for no peer: the channel's first task does.
-    pub fn acquire_channels(
+    /// The stream of a host's thread, which is `new` unless it has one. Only a 950 tells it.
+    pub fn stream_of<E>(
         &self,
         id: RankId,
-        engine: Engine,
-        requests: &[ChannelRequest],
-    ) -> Result<Vec<u64>> {
-        let mut seen = BTreeSet::new();
-        if let Some(twice) =
-            requests.iter().find(|one| !seen.insert((one.peer, one.protocol as u32)))
-        {
-            let ChannelRequest { peer, protocol, .. } = twice;
-            broken!(BadArgument, "the {protocol} channel with rank {peer} is asked for twice");
-        }
-        self.acquire(id, |rank| {
-            requests.iter().map(|&one| rank.connect(self.chip, engine.is_host(), one)).collect()
-        })
+        handle: u64,
+        new: impl FnOnce() -> std::result::Result<StreamId, E>,
+    ) -> Result<std::result::Result<StreamId, E>> {
+        let mut state = self.lock();
+        let (rank, chip) = (state.rank(id)?, self.card.chip);
+        let thread = rank.thread(handle)?;
+        let stream = match rank.threads[thread].feed {
+            _ if chip != Chip::Ascend950 => {
+                broken!(MissingPrimitive, "{chip} tells no thread's stream")
+            }
+            Feed::Kernel => broken!(BadArgument, "thread {thread} of {rank} is a kernel's"),
+            Feed::Host => new(),
+            Feed::Stream(stream) => Ok(stream),
+        };
+        Ok(stream.inspect(|&stream| rank.threads[thread].feed = Feed::Stream(stream)))
     }
 
     /// The addresses of a rank's staging buffer, or of its peer's as `channel` has it.

@@ -1,7 +1,7 @@
 //! Running tasks: late, and in an order that lets any thread get far ahead of any other.
 //!
-//! On a channel that does not complete its transfers, they stay in flight until a drain, or until
-//! nothing else can run and a record lies behind them.
+//! On a channel that does not complete its transfers, they stay in flight until nothing else can
+//! run and a record lies behind them.
 
 #![allow(unsafe_code)]
 
@@ -37,7 +37,7 @@ impl Rank {
             Task::Wait(Notify::Channel(channel, index), _) => {
                 self.near_end(channel).set.load(SeqCst) >> index & 1 == 1
             }
-            _ => task.channel().is_none_or(|channel| self.far_end(channel).notifies().is_some()),
+            _ => true,
         }
     }
 
@@ -46,6 +46,8 @@ impl Rank {
         if !self.is_ready(&task) {
             return Ok(false);
         }
+        self.ring(thread, &task)?;
+        self.note_end_of_launch(thread, &task);
         if let Task::Transfer(transfer) = &task {
             let mut flying =
                 self.flying.iter().flat_map(|&channel| &self.channels[channel].in_flight);
@@ -57,8 +59,8 @@ impl Rank {
                 let [transfer, other] = [transfer, other].map(|one| self.describe_transfer(one));
                 broken!(
                     UnfinishedTransfer,
-                    "thread {thread} of {self} runs {transfer}, while {other} has been neither \
-                     drained nor acknowledged"
+                    "thread {thread} of {self} runs {transfer}, while {other} has not been \
+                     answered"
                 );
             }
         }
@@ -86,10 +88,13 @@ impl Rank {
             }
             Task::Record(Notify::Thread(thread, index)) => !self.threads[thread].set.insert(index),
             Task::Record(notify @ Notify::Channel(channel, index)) => {
-                let (end, peer) = (self.far_end(channel), self.channels[channel].peer);
+                let (end, peer) = (self.far_end(channel), self.channels[channel].key.peer);
                 if let Some(count) = end.notifies().filter(|&count| index >= count) {
                     let notify = self.describe_notify(notify);
-                    broken!(BadArgument, "{self} records {notify}, whose far end has {count}");
+                    broken!(
+                        BadArgument as Internal,
+                        "{self} records {notify}, whose far end has {count}"
+                    );
                 }
                 let before = end.set.fetch_or(1 << index, SeqCst);
                 self.board.stir(peer);
@@ -102,7 +107,6 @@ impl Rank {
                 self.near_end(channel).set.fetch_and(!(1 << index), SeqCst);
                 false
             }
-            Task::Drain(channel) => return self.land(memory, channel, usize::MAX),
         };
         if let (Task::Record(notify), true) = (task, is_double) {
             broken!(

@@ -80,7 +80,7 @@ impl State {
     ) -> Result<Vec<Task>> {
         let (rank, memory, mut tasks) = (&self.ranks[&id], &self.memory, Vec::new());
         let default_timeout = self.wait_timeout;
-        let admission = Admission { chip: machine.chip, rank, thread, memory, default_timeout };
+        let admission = Admission { card: &machine.card, rank, thread, memory, default_timeout };
         admission.admit(primitive, &mut tasks).map(|()| tasks)
     }
 }
@@ -155,8 +155,9 @@ impl Machine {
 
     /// Runs `wait`, in which the calling thread waits for `stream`. Tasks are held back until some
     /// thread does, and a deadlock is one only once the program can add nothing to end it.
-    pub fn synchronizing<T>(&self, stream: StreamId, wait: impl FnOnce() -> T) -> T {
-        self.awaiting(Awaited::Stream(stream), wait)
+    pub fn synchronizing<T>(&self, stream: StreamId, wait: impl FnOnce() -> T) -> Result<T> {
+        let outcome = self.awaiting(Awaited::Stream(stream), wait);
+        self.lock().check_end_of_calls(stream).map(|()| outcome)
     }
 
     pub(crate) fn awaiting<T>(&self, awaited: Awaited, wait: impl FnOnce() -> T) -> T {

@@ -51,7 +51,7 @@ pub enum Primitive {
     ChannelWait(u64, u32, Option<u32>),
     /// Orders a channel's transfers.
     Fence(u64),
-    /// Waits for a channel's transfers.
+    /// Is documented to wait for a channel's transfers, which it does on no chip.
     Drain(u64),
     /// Transfers and records on one channel.
     Batch(u64, Vec<Primitive>),
@@ -103,7 +103,6 @@ pub(crate) enum Task {
     Record(Notify),
     /// With its timeout in seconds, or 0 for none.
     Wait(Notify, u32),
-    Drain(usize),
 }
 
 impl Task {
@@ -112,8 +111,7 @@ impl Task {
         match *self {
             Self::Transfer(Transfer { way: Way::Read(channel) | Way::Write(channel), .. })
             | Self::Record(Notify::Channel(channel, _))
-            | Self::Wait(Notify::Channel(channel, _), _)
-            | Self::Drain(channel) => Some(channel),
+            | Self::Wait(Notify::Channel(channel, _), _) => Some(channel),
             _ => None,
         }
     }

@@ -31,14 +31,8 @@ struct Head {
 impl Rank {
     fn describe_wait(&self, head: &Head) -> String {
         let thread = head.thread;
-        match (head.task, head.task.channel()) {
-            (_, Some(channel)) if self.far_end(channel).notifies().is_none() => {
-                format!(
-                    "thread {thread} waits for the peer to acquire {}",
-                    self.describe_channel(channel)
-                )
-            }
-            (Task::Wait(notify, _), _) => {
+        match head.task {
+            Task::Wait(notify, _) => {
                 format!("thread {thread} waits for {}", self.describe_notify(notify))
             }
             _ => format!("thread {thread} is about to run"),
@@ -46,7 +40,7 @@ impl Rank {
     }
 
     fn peer_of(&self, head: &Head) -> Option<u32> {
-        head.task.channel().map(|channel| self.channels[channel].peer)
+        head.task.channel().map(|channel| self.channels[channel].key.peer)
     }
 }
 

@@ -1,11 +1,14 @@
 //! A case, the route that it takes, and what is promised of its result.
 
+use oxccl_device::{Cutter, Plan};
 use oxccl_shared::{
-    Algorithm, Block, DeviceType, Direction, Item, Modes, OpParam, Operation, ParamView, Rank,
-    Route, Seat, Span, Stage, chip,
+    Algorithm, Block, DeviceType, Item, Modes, OpParam, Operation, ParamView, Rank, Route, Seat,
+    Span, Stage, Status, chip,
 };
+use zerocopy::IntoBytes;
 
-use crate::case::{Case, Layout, Origin, Run};
+use crate::Machine;
+use crate::case::{Case, Origin, Run};
 
 /// One call on all ranks, as the host would describe it to the kernel.
 #[derive(Clone, Debug)]
@@ -29,7 +32,9 @@ pub struct Call {
     pub mapped: u64,
     /// Whether the call ends in a barrier.
     pub has_barrier: bool,
-    /// Whether a batch is launched message by message, as it always is on CPUs.
+    /// Whether a card may reduce as it reads. Otherwise operands land first.
+    pub reduces_in_transit: bool,
+    /// Whether a ring's batch is launched message by message, as it always is on CPUs.
     pub is_unbatched: bool,
     /// Whether each element must be reduced left to right in rank order, whatever the route.
     pub is_strict: bool,
@@ -48,6 +53,7 @@ impl Call {
             direct_bytes: 0,
             mapped: 0,
             has_barrier: false,
+            reduces_in_transit: false,
             is_unbatched: false,
             is_strict: false,
         }
@@ -118,21 +124,23 @@ impl Call {
         })
     }
 
-    /// The record of each kernel that `rank` launches, with its two memories at `bases`.
-    pub(crate) fn launches(
+    /// The records that `rank` gives the kernel, with its two memories at `bases`.
+    pub(crate) fn records(
         &self,
-        device_type: DeviceType,
+        machine: &Machine,
         rank: Rank,
-        layout: &Layout,
         bases: [u64; 2],
-    ) -> Vec<Vec<u64>> {
+        resources: &[u8],
+    ) -> Result<Vec<Vec<u64>>, Status> {
+        let (device_type, layout) = (machine.device_type, self.case.layout(rank));
         let (is_cpu, size) = (device_type == DeviceType::Cpu, self.case.size);
         let bit = |side| is_cpu && self.mapped >> ((2 * rank + side) % 64) & 1 == 1;
         let mut modes = Modes::empty();
         modes.set(Modes::CLOSE_BARRIER, !self.has_barrier);
         let is_software = self.case.operation.shape().reduces
             && !chip::reduces_locally(self.case.data_type, self.case.op);
-        modes.set(Modes::LOCAL_REDUCE, is_software && !is_cpu);
+        modes.set(Modes::LOCAL_REDUCE, (is_software || !self.reduces_in_transit) && !is_cpu);
+        modes.set(Modes::SIGNED, !is_cpu);
         modes.set(Modes::INPUT_MAPPED, bit(0));
         modes.set(Modes::OUTPUT_MAPPED, bit(u32::from(!self.case.in_place)));
         let param = OpParam {
@@ -157,28 +165,23 @@ impl Call {
             words
         };
         if self.case.operation != Operation::BatchSendReceive {
-            return vec![record(&param, &[])];
+            return Ok(vec![record(&param, &[])]);
+        }
+        if !is_cpu && !self.is_unbatched {
+            let chunk_bytes = Plan::new(record(&param, &[]).as_bytes(), resources)?.chunk_bytes();
+            let cutter = Cutter { rank, size, lanes: machine.lanes, chunk_bytes };
+            let (mut items, mut records) = (self.case.items(rank, bases), Vec::new());
+            items.sort_by_key(|item| cutter.order(item));
+            cutter.cut(&items, |items| records.push(record(&param, items)));
+            return Ok(records);
         }
         let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
-        if !is_cpu && !self.is_unbatched {
-            let item = |address, direction, peer| Item {
-                address,
-                bytes: param.input_bytes,
-                direction,
-                peer,
-            };
-            let items = [
-                item(param.output, Direction::Receive, previous),
-                item(param.input, Direction::Send, next),
-            ];
-            return vec![record(&param, &items)];
-        }
         // A lone send waits for its receiver, so every other rank receives first.
         let (mut send, mut receive) = (param, param);
         let count = self.case.count as u64;
         (send.operation, send.root, send.count) = (Operation::Send, next, count);
         (receive.operation, receive.root, receive.count) = (Operation::Receive, previous, count);
         let halves = if rank.is_multiple_of(2) { [send, receive] } else { [receive, send] };
-        halves.iter().map(|half| record(half, &[])).collect()
+        Ok(halves.iter().map(|half| record(half, &[])).collect())
     }
 }

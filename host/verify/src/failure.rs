@@ -30,6 +30,8 @@ pub enum Rule {
     Unsupported,
     /// Two tasks use the same bytes in no fixed order, and one of them writes.
     Conflict,
+    /// A request on a channel with one ring may take effect before its turn.
+    RingOrder,
     /// A side thread is not tied to the main one at both ends.
     LooseThread,
     /// An output is not made from the right inputs, once each.
@@ -87,6 +89,7 @@ impl fmt::Display for Failure {
             Rule::OutOfRange => "out of range",
             Rule::Unsupported => "not supported",
             Rule::Conflict => "unordered conflict",
+            Rule::RingOrder => "request out of order",
             Rule::LooseThread => "loose side thread",
             Rule::WrongResult => "wrong result",
             Rule::WrongOrder => "wrong order",
@@ -143,6 +146,8 @@ impl Recording {
                 };
                 format!("rank {owner}'s {name}")
             }
+            Area::Mailbox => format!("rank {owner}'s mailbox"),
+            Area::Signatures => format!("rank {owner}'s log of signatures"),
             Area::Announced => format!("the offer from rank {owner}"),
             Area::Outgoing => format!("the offer to rank {owner}"),
             Area::Nowhere => "unreachable memory".into(),
@@ -178,7 +183,6 @@ impl Recording {
             }
             Task::Record(wire, index) => format!("records {}", notify(wire, index, "for")),
             Task::Wait(wire, index) => format!("waits for {}", notify(wire, index, "from")),
-            Task::Drain { peer, .. } => format!("drains the channel to rank {peer}"),
             Task::Post { peer, notify, count, .. } => {
                 format!("posts {notify:?} of {count} elements to rank {peer}")
             }
@@ -194,7 +198,7 @@ impl Recording {
     fn purpose(&self, at: Event) -> Option<String> {
         let lane = self.lane(at);
         let span = lane.span(at.call);
-        let is_move = |&index: &u32| matches!(lane.tasks[index as usize], Task::Move(..));
+        let is_move = |&index: &u32| matches!(lane.tasks[index as usize], Task::Move(task, _) if lane.moves_data(task));
         let (word, index) = match self.task(at) {
             Task::Wait(..) | Task::Take { .. } | Task::Reclaim { .. } => {
                 ("before", (at.index..span.end).find(is_move))

@@ -1,6 +1,7 @@
 //! The machines that calls are checked on.
 
-use oxccl_shared::chip::{self, Abilities, Chip, Protocol};
+use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
+use oxccl_shared::chip::{self, Abilities, Chip, Protocol, Release};
 use oxccl_shared::{Capabilities, DeviceType, Rank};
 
 /// Where a rank's processor is.
@@ -19,7 +20,7 @@ pub struct Machine {
     pub device_type: DeviceType,
     /// A site a rank.
     pub sites: Vec<Site>,
-    /// The length of each rank's staging buffer.
+    /// The length of each rank's staging buffer, less the mailbox that a card's starts with.
     pub staging_bytes: u64,
     /// The most bytes that travel with a flag, on CPUs.
     pub inline_bytes: u64,
@@ -48,7 +49,8 @@ impl Machine {
             sites,
             staging_bytes: if is_cpu { 3 << 20 } else { 400 << 20 },
             inline_bytes: if is_cpu { 2048 } else { 0 },
-            lanes: if is_cpu { 1 } else { chip::THREADS },
+            lanes: Chip::of(device_type)
+                .map_or(1, |chip| chip.thread_limits(Release::V9_2).notifies),
             queue_depth: chip::QUEUE_DEPTH as u32,
             has_second_rail: false,
         }
@@ -78,23 +80,29 @@ impl Machine {
         let Some(chip) = self.chip() else {
             return if distance == 0 { Link::SharedMemory } else { Link::Stream };
         };
-        let protocol = match (chip, distance, rail) {
-            (Chip::A2, 0, 0) | (Chip::A3, 0..=1, 0) => Protocol::Hccs,
+        let protocol = match (chip, distance, rail == SECOND_FABRIC) {
+            (Chip::A2, 0, false) | (Chip::A3, 0..=1, false) => Protocol::Hccs,
             (Chip::A2 | Chip::A3, ..) => Protocol::Roce,
-            (Chip::Ascend950, 0..=1, 0) => Protocol::UbCtp,
+            (Chip::Ascend950, 0..=1, false) => Protocol::UbCtp,
             (Chip::Ascend950, ..) => Protocol::Uboe,
         };
         Link::Hcomm(protocol, chip.channel(protocol).expect("each chip has these two protocols"))
     }
 
-    pub(crate) fn rails(&self) -> u8 {
-        1 + u8::from(self.has_second_rail && self.chip().is_some())
+    pub(crate) fn has_rail(&self, rail: u8) -> bool {
+        match rail {
+            SECOND_FABRIC => self.has_second_rail && self.chip().is_some(),
+            REVERSE => self.chip().is_some(),
+            _ => rail == 0,
+        }
     }
 
     /// What every channel can do.
     pub(crate) fn common_capabilities(&self) -> Capabilities {
         let farthest = (0..self.size()).map(|rank| self.distance(0, rank)).max().unwrap_or(0);
-        let links = (0..self.rails()).map(|rail| self.link_at(farthest, rail));
+        let links = (0..=REVERSE)
+            .filter(|&rail| self.has_rail(rail))
+            .map(|rail| self.link_at(farthest, rail));
         links.fold(self.link_at(0, 0).capabilities(), |all, link| all & link.capabilities())
     }
 }
@@ -108,14 +116,7 @@ impl Link {
                 (Capabilities::SHARED_MEMORY - Capabilities::INLINE - Capabilities::DIRECT)
                     | Capabilities::STREAM
             }
-            Self::Hcomm(_, abilities) => {
-                let mut capabilities = Capabilities::empty();
-                capabilities.set(Capabilities::ANY_LOCAL, abilities.contains(Abilities::ANY_LOCAL));
-                capabilities
-                    .set(Capabilities::READ_REDUCE, abilities.contains(Abilities::READ_REDUCE));
-                capabilities.set(Capabilities::POSTED, !abilities.contains(Abilities::COMPLETES));
-                capabilities
-            }
+            Self::Hcomm(_, abilities) => abilities.capabilities(),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use oxccl_device::fabric::Notify;
 use oxccl_device::lowering::{Lowering, Primitive, Queues, Route};
 use oxccl_device::{Plan, executor};
-use oxccl_shared::{Capabilities, Channel, OpParam, Rank, ResourceContext, Status};
+use oxccl_shared::{Capabilities, Channel, OpParam, Rank, ResourceContext, Signature, Status};
 use zerocopy::IntoBytes;
 
 use crate::value;
@@ -28,6 +28,7 @@ pub struct Hardware {
     /// The length of each one's staging buffer.
     pub staging_bytes: usize,
     /// What channels can do. HCCS has `ANY_LOCAL` and `READ_REDUCE`, and RoCE neither.
+    /// A write has ended when its task has, even if that is `POSTED`.
     pub capabilities: Capabilities,
 }
 
@@ -62,9 +63,24 @@ pub struct Simulator {
     queues: Vec<VecDeque<Primitive>>,
     set: HashSet<Bit>,
     random: fastrand::Rng,
+    /// The rank whose kernel runs.
+    launching: Rank,
+    /// Each signature that a rank expects: the rank, its peer, the signature, and where the peer's
+    /// lands.
+    expected: Vec<(Rank, Rank, Signature, u64)>,
 }
 
 impl Queues for Simulator {
+    fn keep(&mut self, all: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {
+        Ok(self.upload(self.launching, Vec::from_iter(all).as_bytes()))
+    }
+
+    fn expect(&mut self, peer: Rank, own: Signature) -> Result<u64, Status> {
+        let address = self.upload(self.launching, Signature::default().as_bytes());
+        self.expected.push((self.launching, peer, own, address));
+        Ok(address)
+    }
+
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
         self.queues.get_mut(thread as usize).ok_or(Status::Parameter)?.push_back(primitive);
         Ok(())
@@ -84,6 +100,8 @@ impl Simulator {
             queues: vec![VecDeque::new(); (hardware.size * hardware.lanes) as usize],
             set: HashSet::new(),
             random: fastrand::Rng::with_seed(seed),
+            launching: 0,
+            expected: Vec::new(),
         }
     }
 
@@ -100,9 +118,17 @@ impl Simulator {
         &self.memories[(address >> RANK_SHIFT) as usize - 1][offset..offset + bytes]
     }
 
+    /// Each rank that has fetched a peer's signature, with that peer and whether the two agree.
+    pub fn comparisons(&self) -> impl Iterator<Item = (Rank, Rank, bool)> {
+        self.expected.iter().map(|&(rank, peer, own, theirs)| {
+            (rank, peer, self.download(theirs, size_of_val(&own)) == own.as_bytes())
+        })
+    }
+
     /// Runs the kernel for the rank that `param` names, which queues its tasks.
     pub fn launch(&mut self, param: &OpParam, tail: &[u8]) -> Result<(), Status> {
         let Hardware { size, lanes, staging_bytes, capabilities } = self.hardware;
+        self.launching = param.rank;
         let threads: Vec<u64> =
             (0..lanes).map(|lane| u64::from(param.rank * lanes + lane)).collect();
         let channels: Vec<_> = (0..size)
@@ -184,7 +210,7 @@ impl Simulator {
             Primitive::ChannelWait(peer, index) => {
                 self.set.remove(&Bit::Channel { at: rank, from: peer as Rank, index })
             }
-            Primitive::Drain(_) | Primitive::Empty => true,
+            Primitive::Empty => true,
             Primitive::Transfer { .. } => self
                 .transfer(rank, task)
                 .map(|()| true)
@@ -204,6 +230,7 @@ impl Simulator {
         let near = (rank, route != Route::Local && !can(Capabilities::ANY_LOCAL));
         let (from, to) = match route {
             Route::Local => (near, near),
+            Route::Read(_) if can(Capabilities::POSTED) => return None,
             Route::Read(_) if reduction.is_some() && !can(Capabilities::READ_REDUCE) => {
                 return None;
             }

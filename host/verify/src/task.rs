@@ -34,6 +34,10 @@ pub(crate) enum Area {
         call: u8,
         memory: u8,
     },
+    /// The start of a card's staging buffer, which signatures cross by.
+    Mailbox,
+    /// The log in which a card's kernel keeps them.
+    Signatures,
     /// The data of the flag last taken from the owner.
     Announced,
     /// The data of the next flag to the owner.
@@ -48,6 +52,13 @@ pub(crate) struct Operand {
     pub owner: Rank,
     pub area: Area,
     pub offset: u64,
+}
+
+impl Area {
+    /// Whether peers on cards can reach it.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Staging | Self::Mailbox)
+    }
 }
 
 impl Operand {
@@ -98,11 +109,6 @@ pub(crate) enum Task {
     // HCOMM's.
     Record(Wire, u32),
     Wait(Wire, u32),
-    /// Waits for the lane's transfers on a channel.
-    Drain {
-        peer: Rank,
-        rail: u8,
-    },
 
     // The CPU's, where each direction of a channel is one queue of flags.
     Post {
@@ -146,6 +152,11 @@ impl Lane {
 
     pub fn targets(&self, task: Move) -> &[Operand] {
         &self.operands[task.first as usize + usize::from(task.sources)..][..task.targets.into()]
+    }
+
+    /// Whether `task` moves the call's data, and not a signature.
+    pub fn moves_data(&self, task: Move) -> bool {
+        !matches!(self.targets(task), [Operand { area: Area::Mailbox | Area::Signatures, .. }])
     }
 
     pub fn step_of(&self, index: u32) -> Option<Step> {

@@ -17,32 +17,29 @@ static int pulls(const Call *call) {
     return 0;
 }
 
-static int pulls_and_drains(const Call *call) {
+/* The last pair of notifies is the answer, after which the source can be used again. */
+static int pushes(const Call *call) {
     COPY(call->own, call->input);
     RECORD(READY);
     WAIT(READY);
-    READ(call->own + COUNT, call->remote);
-    DRAIN();
-    COPY(call->output, call->own + COUNT);
-    TRY(HcommLocalReduceOnThread(call->main, call->output, call->input, COUNT, I32_SUM));
+    WRITE(call->remote + COUNT, call->own);
     RECORD(DONE);
     WAIT(DONE);
+    COPY(call->output, call->own + COUNT);
+    TRY(HcommLocalReduceOnThread(call->main, call->output, call->input, COUNT, I32_SUM));
+    RECORD(SPARE);
+    WAIT(SPARE);
     return 0;
 }
 
-/* The last pair of notifies is the acknowledgement, after which the source can be used again. */
-static int pushes(const Call *call) {
+static int pushes_and_reduces(const Call *call) {
     COPY(call->own, call->input);
-    COPY(call->own + COUNT, call->input);
     RECORD(READY);
     WAIT(READY);
-    TRY(HcommWriteReduceOnThread(call->main, call->channel, call->remote + COUNT, call->own, COUNT,
+    TRY(HcommWriteReduceOnThread(call->main, call->channel, call->remote, call->input, COUNT,
                                  I32_SUM));
     RECORD(DONE);
     WAIT(DONE);
-    RECORD(SPARE);
-    WAIT(SPARE);
-    COPY(call->own, call->own + COUNT);
     COPY(call->output, call->own);
     return 0;
 }
@@ -115,14 +112,13 @@ static void sums(CommProtocol protocol, Body *body) {
 
 static void on_a2(void) {
     stand_in("A2", "2x1");
-    sums(ROCE, pulls_and_drains);
     sums(ROCE, pushes);
 }
 
 static void on_a3(void) {
     stand_in("A3", "1x2");
     sums(HCCS, pulls);
-    sums(COMM_PROTOCOL_SIO, pushes);
+    sums(COMM_PROTOCOL_SIO, pushes_and_reduces);
 }
 
 static void on_950(void) {
@@ -139,7 +135,7 @@ static void in_processes(void) {
     Operator *self = fork_pair(ROCE);
     for (int call = 0; call < 20; call++) {
         sleep(call == 1 && self->rank.rank == 1 ? 3 : 0);
-        launch(self, call % 2 ? pushes : pulls_and_drains);
+        launch(self, pushes);
         check_sum(self);
     }
     join_pair(self);
@@ -221,9 +217,10 @@ static void captured_calls_run_only_with_their_model(void) {
         EQUAL(status, ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE);
         OK(HcclAllReduceInner(value, value, 1, INT32, SUM, ranks[rank].comm, stream));
         OK(aclrtMemcpyAsync(&copies[rank], 4, value, 4, ACL_MEMCPY_DEFAULT, stream));
-        equip(&pair[rank], ranks[rank], HCCS);
-        REFUSED(HcommThreadNotifyWaitOnThread(pair[rank].stream_thread, 0, FOREVER),
-                HCCL_E_NOT_SUPPORT, "under capture");
+        ThreadHandle thread;
+        OK(HcclThreadAcquireWithStream(ranks[rank].comm, COMM_ENGINE_CPU_TS, stream, 1, &thread));
+        REFUSED(HcommThreadNotifyWaitOnThread(thread, 0, FOREVER), HCCL_E_NOT_SUPPORT,
+                "under capture");
         OK(aclmdlRICaptureEnd(stream, &models[rank]));
         OK(aclmdlRICaptureGetInfo(stream, &status, NULL));
         EQUAL(status, ACL_MODEL_RI_CAPTURE_STATUS_NONE);

@@ -15,6 +15,8 @@
 #define HCCS COMM_PROTOCOL_HCCS
 #define ROCE COMM_PROTOCOL_ROCE
 #define UB COMM_PROTOCOL_UB_CTP
+#define PARA HCCL_E_PARA
+#define INTERNAL HCCL_E_INTERNAL
 
 typedef int Body(const Call *);
 
@@ -30,6 +32,20 @@ static inline void stand_in(const char *soc, const char *topology) {
     setenv("OXCCL_SOC", soc, 1);
     setenv("OXCCL_TOPOLOGY", topology, 1);
     setenv("HCCL_BUFFSIZE", "1", 1);
+}
+
+/* Makes every rank that the topology has, and returns one. */
+static inline HcclComm world(int rank) {
+    int32_t devices[64];
+    HcclComm comms[64];
+    uint32_t count;
+    OK(aclrtGetDeviceCount(&count));
+    for (uint32_t device = 0; device < count; device++) {
+        devices[device] = device;
+    }
+    OK(aclrtSetDevice(rank));
+    OK(HcclCommInitAll(count, devices, comms));
+    return comms[rank];
 }
 
 static inline int32_t *device_memory(int first) {
@@ -83,12 +99,16 @@ static inline void equip(Operator *self, Rank rank, CommProtocol protocol) {
     OK(HcclChannelGetHcclBuffer(comm, call->channel, (void **)&call->remote, &call->staging_bytes));
 }
 
+static CommProtocol pair_protocol;
+
+static inline void equip_in_pair(const Rank *rank) { equip(&pair[rank->rank], *rank, pair_protocol); }
+
 /* Makes `pair` anew, for this one thread to drive. */
 static inline void make_pair(CommProtocol protocol) {
     Rank ranks[2];
     make_ranks(2, ranks);
-    equip(&pair[0], ranks[0], protocol);
-    equip(&pair[1], ranks[1], protocol);
+    pair_protocol = protocol;
+    on_each(ranks, equip_in_pair);
 }
 
 /* Makes two processes, each with its own one of `pair`, and returns that. */
@@ -149,11 +169,28 @@ static inline void run_pair(Body *body) {
     OK(aclrtSynchronizeStream(pair[1].rank.stream));
 }
 
+/* The stream of `self` fails with a report that has those parts, and its communicator with it. */
+#define FAILS(self, status, ...)                                                           \
+    do {                                                                                   \
+        HcclResult failure;                                                                \
+        REFUSED(aclrtSynchronizeStream((self)->rank.stream), ACL_ERROR_RT_AICPU_EXCEPTION, \
+                __VA_ARGS__);                                                              \
+        OK(HcclGetCommAsyncError((self)->rank.comm, &failure));                            \
+        EQUAL(failure, status);                                                            \
+    } while (0)
+
+/* The same for `body` on rank 0 of a new pair. */
+#define REPORTED(protocol, body, ...) \
+    do {                              \
+        make_pair(protocol);          \
+        launch(&pair[0], body);       \
+        FAILS(&pair[0], __VA_ARGS__); \
+    } while (0)
+
 /* Shorthand for tasks on the main thread. */
 #define COPY(dst, src) TRY(HcommLocalCopyOnThread(call->main, dst, src, BYTES))
 #define READ(dst, src) TRY(HcommReadOnThread(call->main, call->channel, dst, src, BYTES))
 #define WRITE(dst, src) TRY(HcommWriteOnThread(call->main, call->channel, dst, src, BYTES))
-#define DRAIN() TRY(HcommChannelDrainOnThread(call->main, call->channel))
 #define RECORD(notify) TRY(HcommChannelNotifyRecordOnThread(call->main, call->channel, notify))
 #define WAIT(notify) TRY(HcommChannelNotifyWaitOnThread(call->main, call->channel, notify, FOREVER))
 

@@ -2,25 +2,7 @@
 
 #include "host.h"
 
-/* The stream of `self` fails with a report that has those parts, and its communicator with it. */
-#define FAILS(self, status, ...)                                                           \
-    do {                                                                                   \
-        HcclResult failure;                                                                \
-        REFUSED(aclrtSynchronizeStream((self)->rank.stream), ACL_ERROR_RT_AICPU_EXCEPTION, \
-                __VA_ARGS__);                                                              \
-        OK(HcclGetCommAsyncError((self)->rank.comm, &failure));                            \
-        EQUAL(failure, status);                                                            \
-    } while (0)
-
-/* The same for `body` on rank 0 of a new pair. */
-#define REPORTED(protocol, body, ...) \
-    do {                              \
-        make_pair(protocol);          \
-        launch(&pair[0], body);       \
-        FAILS(&pair[0], __VA_ARGS__); \
-    } while (0)
-
-#define INTERNAL HCCL_E_INTERNAL
+#include <stdatomic.h>
 
 BODY(nothing)
 BODY(waits, WAIT(READY))
@@ -73,16 +55,6 @@ static void unreachable_address(void) {
     run_pair(reads_into_output);
 }
 
-BODY(uses_a_read_at_once, READ(call->own, call->remote); COPY(call->output, call->own))
-BODY(reuses_a_source, WRITE(call->remote, call->own); RECORD(DONE); COPY(call->own, call->input))
-
-static void unfinished_transfer(void) {
-    const char *rule = "unfinished transfer", *cure = "neither drained nor acknowledged";
-    stand_in("A2", "2x1");
-    REPORTED(ROCE, uses_a_read_at_once, INTERNAL, rule, "while a read of 1024 bytes", cure);
-    REPORTED(ROCE, reuses_a_source, INTERNAL, rule, "while a write of 1024 bytes", cure);
-}
-
 BODY(read_reduces, TRY(HcommReadReduceOnThread(call->main, call->channel, call->own, call->remote,
                                                1, HCOMM_DATA_TYPE_INT32, HCOMM_REDUCE_SUM)))
 BODY(writes_with_notify,
@@ -91,7 +63,7 @@ BODY(reduces_int64, TRY(HcommLocalReduceOnThread(call->main, call->output, call-
                                                  HCOMM_DATA_TYPE_INT64, HCOMM_REDUCE_SUM)))
 BODY(multiplies, TRY(HcommLocalReduceOnThread(call->main, call->output, call->input, 1,
                                               HCOMM_DATA_TYPE_FP32, HCOMM_REDUCE_PROD)))
-BODY(drains, DRAIN())
+BODY(drains, TRY(HcommChannelDrainOnThread(call->main, call->channel)))
 BODY(joins, TRY(HcommThreadJoin(call->main, 100)))
 /* It ignores the status, and fails all the same. */
 BODY(reads_nbi, HcommReadNbiOnThread(call->main, call->channel, call->own, call->remote, 4))
@@ -127,6 +99,31 @@ static void call_sequence(void) {
     FAILS(&pair[0], INTERNAL, "batch mode", "before it ends its batch");
 }
 
+static atomic_int holders;
+
+/* Each of these holds its communicator for long enough that the other would start. */
+static int holds(const Call *call) {
+    EQUAL(++holders, 1);
+    usleep(200000);
+    return (void)call, --holders;
+}
+
+static void a_kernel_waits_for_another_to_release(void) {
+    stand_in("A2", "1x2");
+    make_pair(HCCS);
+    Operator other = pair[0];
+    const HcclComm comm = other.rank.comm;
+    ThreadHandle *stream = &other.stream_thread, *main = &other.call.main;
+    OK(aclrtCreateStream(&other.rank.stream));
+    OK(HcclThreadAcquire(comm, COMM_ENGINE_AICPU_TS, 1, 2, main));
+    OK(HcclThreadAcquireWithStream(comm, COMM_ENGINE_CPU_TS, other.rank.stream, 1, stream));
+    OK(HcclThreadExportToCommEngine(comm, 1, stream, COMM_ENGINE_AICPU_TS, &other.call.host));
+    OK(HcclThreadExportToCommEngine(comm, 1, main, COMM_ENGINE_CPU_TS, &other.exported_main));
+    launch(&pair[0], holds);
+    launch(&other, holds);
+    OK(aclrtSynchronizeStream(pair[0].rank.stream) || aclrtSynchronizeStream(other.rank.stream));
+}
+
 static void call_sequence_on_950(void) {
     stand_in("950", "1x2");
     omit(ACQUIRE | BATCH_START | BATCH_END | RELEASE, UB);
@@ -148,8 +145,8 @@ BODY(moves_4_gib, TRY(HcommLocalCopyOnThread(call->main, call->own, call->input,
 static void bad_argument(void) {
     const char *rule = "bad argument";
     stand_in("A2", "1x2");
-    REPORTED(HCCS, waits_past_the_notifies, HCCL_E_PARA, rule, "notify 3", "which has 3");
-    REPORTED(HCCS, records_past_the_notifies, HCCL_E_PARA, rule, "whose far end has 3");
+    REPORTED(HCCS, waits_past_the_notifies, INTERNAL, rule, "notify 3", "which has 3");
+    REPORTED(HCCS, records_past_the_notifies, INTERNAL, rule, "whose far end has 3");
     REPORTED(HCCS, records_unexported, HCCL_E_PARA, rule, "not exported");
     REPORTED(HCCS, uses_the_peers_thread, HCCL_E_PARA, rule, "is not for kernels on device 0");
     REPORTED(HCCS, overlaps, HCCL_E_PARA, rule, "whose ends overlap");
@@ -229,15 +226,28 @@ static void timeout(void) {
     stand_in("A2", "1x2");
     REPORTED(HCCS, waits_a_second, HCCL_E_TIMEOUT, "timeout: after 1 s on rank 0", wait);
     REPORTED(HCCS, waits_by_default, HCCL_E_TIMEOUT, "timeout: after 1 s on rank 0", wait);
+}
 
-    /* Nobody waits for the stream, so this is not yet a deadlock either. */
+/* Nobody waits for the stream, so this is not yet a deadlock either. */
+static void gives_up_on_room(CommProtocol protocol, HcclResult status, const char *when) {
     HcclResult failure = HCCL_SUCCESS;
-    make_pair(HCCS);
+    make_pair(protocol);
     launch(&pair[0], waits_for_room);
     while (failure == HCCL_SUCCESS && usleep(10000) == 0) {
         OK(HcclGetCommAsyncError(pair[0].rank.comm, &failure));
     }
-    FAILS(&pair[0], HCCL_E_TIMEOUT, "timeout: after 1 s", "room in the full queue of thread 1");
+    FAILS(&pair[0], status, when, "room in the full queue of thread 1");
+}
+
+static void a_950_waits_for_room_as_long_as_it_asks(void) {
+    stand_in("950", "1x2");
+    gives_up_on_room(UB, HCCL_E_TIMEOUT, "timeout: after 1 s");
+}
+
+static void an_a2_waits_for_room_for_a_fixed_time(void) {
+    stand_in("A2", "1x2");
+    setenv("OXCCL_FULL_QUEUE_SECONDS", "2", 1);
+    gives_up_on_room(HCCS, HCCL_E_AGAIN, "timeout: after 2 s");
 }
 
 static void lost_peer(void) {
@@ -256,9 +266,9 @@ static void lost_peer(void) {
 int main(void) {
     RUN(double_record);
     RUN(unreachable_address);
-    RUN(unfinished_transfer);
     RUN(missing_primitive);
     RUN(call_sequence);
+    RUN(a_kernel_waits_for_another_to_release);
     RUN(call_sequence_on_950);
     RUN(bad_argument);
     RUN(failed_kernel);
@@ -267,6 +277,8 @@ int main(void) {
     RUN(deadlock_on_a_record_that_never_comes);
     RUN(deadlock_on_a_full_queue);
     RUN(timeout);
+    RUN(a_950_waits_for_room_as_long_as_it_asks);
+    RUN(an_a2_waits_for_room_for_a_fixed_time);
     RUN(lost_peer);
     return failures;
 }

@@ -63,7 +63,8 @@ fn it_has_the_vendors_name_and_exports_and_needs_hcomm() {
 
     let exports = output(Command::new("nm").args(["-Dj", "--defined-only"]).arg(&*DROP_IN));
     let operators = [OPERATORS, OPERATORS_WITH_NO_GRAPH_MODE].map(|list| names("", list, ""));
-    let expected = [operators.concat(), forwarded().concat()].concat();
+    let expected =
+        [operators.concat(), names("Group", "Start End", ""), forwarded().concat()].concat();
     assert_eq!(
         BTreeSet::from_iter(exports.lines().filter(|name| !name.starts_with("Oxccl"))),
         BTreeSet::from_iter(expected.iter().map(String::as_str))

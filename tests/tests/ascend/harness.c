@@ -29,8 +29,8 @@
 #define REQUIRE(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "harness:%d: %s\n", __LINE__, #condition), _exit(1)))
 
-enum { RANKS = 16, LANES = 256, STREAM = 255, NOTIFIES = 64, STACK = 1 << 20, PAINT = 0xa5 };
-enum { INT32 = 2, FP32 = 4, SUM = 0, HANG_SECONDS = 120 };
+enum { RANKS = 16, RAILS = 3, LANES = 256, STREAM = 255, NOTIFIES = 64 };
+enum { INT32 = 2, FP32 = 4, SUM = 0, HANG_SECONDS = 120, STACK = 1 << 20, PAINT = 0xa5 };
 
 typedef uint64_t Handle;
 
@@ -45,7 +45,7 @@ typedef struct Task {
 static struct {
     Task *first, *last;
 } queues[RANKS * LANES];
-static bool thread_notifies[RANKS * LANES][NOTIFIES], channel_notifies[RANKS][2][RANKS][NOTIFIES];
+static bool thread_notifies[RANKS * LANES][NOTIFIES], channel_notifies[RANKS][RAILS][RANKS][NOTIFIES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t queued = PTHREAD_COND_INITIALIZER;
 static _Thread_local bool is_held, is_batching;
@@ -124,7 +124,6 @@ int HcommAcquireComm(const char *name) {
 int HcommReleaseComm(const char *name) { return toggle(&is_held, false); }
 int HcommBatchModeStart(const char *tag) { return toggle(&is_batching, true); }
 int HcommThreadResAcquireTimeOut(float seconds) { return 0; }
-int HcommChannelDrainOnThread(Handle on, Handle by) { return 0; }
 
 int HcommBatchModeEnd(const char *tag) {
     pthread_mutex_lock(&lock);
@@ -150,11 +149,11 @@ int HcommThreadNotifyWaitOnThread(Handle on, uint32_t index, uint32_t seconds) {
 }
 
 int HcommChannelNotifyRecordOnThread(Handle on, Handle by, uint32_t index) {
-    return notify(on, RECORD, channel_notifies[by & 255][by >> 8 & 1][by >> 16], index);
+    return notify(on, RECORD, channel_notifies[by & 255][by >> 8 & 255][by >> 16], index);
 }
 
 int HcommChannelNotifyWaitOnThread(Handle on, Handle by, uint32_t index, uint32_t seconds) {
-    return notify(on, WAIT, channel_notifies[by >> 16][by >> 8 & 1][by & 255], index);
+    return notify(on, WAIT, channel_notifies[by >> 16][by >> 8 & 255][by & 255], index);
 }
 
 int HcommLocalCopyOnThread(Handle on, void *to, const void *from, uint64_t bytes) {

@@ -46,6 +46,33 @@ fn calls_keep_their_order_and_hold_up_no_others() {
     check("order.c", "order", "-l:liboxccl_ascend.so");
 }
 
+/// Runs a program of four ranks over each kind of link, and under the oldest HCOMM.
+fn check_on_each_link(name: &str) {
+    let libraries = ["-l:liboxccl_ascend.so", "-lhcomm", "-lascendcl", "-ldl"];
+    let program = compile(&format!("tests/tests/ascend/{name}.c"), name, &libraries);
+    let oldest = Machine::new("950", "1x4").with("OXCCL_HCOMM_VERSION", "90000000");
+    let newest =
+        [("A2", "2x2"), ("A3", "1x4"), ("950", "2x2")].map(|(soc, shape)| Machine::new(soc, shape));
+    for machine in newest.iter().chain([&oldest]) {
+        output(&mut run(&program, machine));
+    }
+}
+
+#[test]
+fn groups_run_and_meet_calls_outside_them() {
+    check_on_each_link("groups");
+}
+
+#[test]
+fn ranks_that_disagree_get_an_error_by_the_next_call() {
+    check_on_each_link("mismatches");
+}
+
+#[test]
+fn a_communicator_can_be_shared() {
+    check_on_each_link("sharing");
+}
+
 #[test]
 fn the_static_form_does_the_same() {
     check("platform.c", "static", "-l:liboxccl_ascend.a");
@@ -60,7 +87,7 @@ fn what_a_cann_lacks_leaves_calls_to_the_vendor() {
 }
 
 #[test]
-fn it_exports_operators_and_nothing_of_acl_or_hcomm() {
+fn it_exports_operators_and_groups_and_no_more_of_acl_or_hcomm() {
     let exports =
         |library: PathBuf| output(Command::new("nm").args(["-Dj", "--defined-only"]).arg(library));
     let (operators, ours) =
@@ -69,7 +96,13 @@ fn it_exports_operators_and_nothing_of_acl_or_hcomm() {
         ours.lines().filter(|name| !operators.lines().any(|one| one == *name)).collect();
     let (sizing, own): (Vec<&str>, Vec<_>) =
         others.iter().partition(|name| name.contains("OpParam") || name.contains("CalcOpRes"));
-    let expected = vec!["OxcclShowKernelLog", "oxccl_find_in_vendor", "oxccl_refuse"];
+    let expected = vec![
+        "HcclGroupEnd",
+        "HcclGroupStart",
+        "OxcclShowKernelLog",
+        "oxccl_find_in_vendor",
+        "oxccl_refuse",
+    ];
     assert_eq!((sizing.len(), own), (10, expected));
     assert_eq!(ours.lines().count(), operators.lines().count() + others.len());
 }

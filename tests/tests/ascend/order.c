@@ -6,6 +6,7 @@
 static void a_communicator_keeps_its_order_across_streams(void) {
     enum { STREAMS = 3, CALLS = 12 };
     start("A3");
+    acquaint(ranks);
     int32_t *values[SIZE];
     aclrtStream streams[SIZE][STREAMS];
     for (int rank = 0; rank < SIZE; rank++) {
@@ -27,21 +28,25 @@ static void a_communicator_keeps_its_order_across_streams(void) {
 /* The kernel and Inner share the HCCL buffer, so a call must not pass one that is held back. */
 static void keeps_its_place(HcclDataType first, HcclDataType second) {
     start("A3");
-    HcclComm comm;
-    aclrtStream held, free, opener;
-    aclrtEvent gate;
-    OK(join_alone(NULL, &comm));
-    OK(aclrtCreateStream(&held) || aclrtCreateStream(&free) || aclrtCreateStream(&opener));
-    OK(aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC) || aclrtStreamWaitEvent(held, gate));
-    int32_t *from = filled(7), *between = filled(0), *to = filled(0);
-    OK(HcclAllReduce(from, between, COUNT, first, SUM, comm, held));
-    OK(HcclAllReduce(between, to, COUNT, second, SUM, comm, free));
+    acquaint(ranks);
+    aclrtStream free[SIZE], openers[SIZE];
+    aclrtEvent gates[SIZE];
+    int32_t *to[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        int32_t *from = filled(7), *between = filled(0);
+        OK(aclrtCreateStream(&free[rank]) || aclrtCreateStream(&openers[rank]));
+        OK(aclrtCreateEventWithFlag(&gates[rank], ACL_EVENT_SYNC));
+        OK(aclrtStreamWaitEvent(self->stream, gates[rank]));
+        OK(HcclAllReduce(from, between, COUNT, first, SUM, self->comm, self->stream));
+        OK(HcclAllReduce(between, to[rank] = filled(0), COUNT, second, SUM, self->comm, free[rank]));
+    }
     /* Time in which a call that was not held back would run. */
     usleep(300000);
-    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free) ||
-       aclrtSynchronizeStream(held));
-    EQUAL(to[COUNT - 1], 7);
-    RAN(1, 1);
+    OK(aclrtRecordEvent(gates[0], openers[0]) || aclrtRecordEvent(gates[1], openers[1]));
+    OK(aclrtSynchronizeStream(free[0]) || aclrtSynchronizeStream(free[1]));
+    EQUAL(to[0][COUNT - 1], 28);
+    RAN(SIZE, SIZE);
 }
 
 static void inner_follows_a_kernel(void) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
@@ -56,6 +61,7 @@ static void holds_up_no_other(const char *soc) {
     start(soc);
     Rank other[SIZE];
     make_ranks(SIZE, other);
+    acquaint(ranks), acquaint(other);
     int32_t *held[SIZE], *passing[SIZE];
     for (int rank = 0; rank < SIZE; rank++) {
         as(rank), held[rank] = filled(5 * rank), passing[rank] = filled(1);
@@ -86,6 +92,8 @@ static void kernels_start_in_order_across_communicators(void) {
     start("950");
     Rank other[SIZE];
     make_ranks(SIZE, other);
+    acquaint(ranks), acquaint(other);
+    as(0);
     aclrtStream opener;
     aclrtEvent gate;
     OK(aclrtCreateStream(&opener) || aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC));

@@ -1,4 +1,4 @@
-/* Two ranks on the stand-in, driven by one thread. Include it first. */
+/* Two ranks on the stand-in, and what has run on them. Include it first. */
 
 #ifndef PAIR_H
 #define PAIR_H
@@ -43,30 +43,69 @@ static inline OxcclStandInCounts counts(void) {
     return counts;
 }
 
-#define RAN(kernel_count, inner_count)           \
-    do {                                         \
-        EQUAL(counts().kernels, kernel_count);   \
-        EQUAL(counts().innerCalls, inner_count); \
-    } while (0)
+/* Calls that have been given to our kernel, and to the vendor's operators of either kind. */
+typedef struct {
+    uint64_t ours, vendors;
+} Calls;
 
-static inline void all_reduce(HcclDataType type, HcclReduceOp op, int32_t expected) {
-    int32_t *values[SIZE];
-    for (int rank = 0; rank < SIZE; rank++) {
-        const Rank *self = as(rank);
-        values[rank] = filled(rank + 2);
-        OK(HcclAllReduce(values[rank], values[rank], COUNT, type, op, self->comm, self->stream));
-    }
-    synchronize(ranks);
-    for (int rank = 0; rank < SIZE; rank++) {
-        EQUAL(values[rank][0], expected);
-        EQUAL(values[rank][COUNT - 2], expected);
-    }
+static Calls earlier;
+
+static inline Calls calls(void) {
+    uint64_t current;
+    OK(OxcclStandInGetVendorCalls(&current));
+    CHECK(counts().kernels > 0 || OxcclKernelLaunches() == 0);
+    return (Calls){OxcclKernelLaunches(), counts().innerCalls + current};
 }
 
+#define RAN(our_count, vendor_count)                            \
+    do {                                                        \
+        EQUAL(calls().ours - earlier.ours, our_count);          \
+        EQUAL(calls().vendors - earlier.vendors, vendor_count); \
+    } while (0)
+
+static inline void make_first_calls(const Rank *self) {
+    int32_t *values = filled(0);
+    HcclSendRecvItem swap[] = {{HCCL_SEND, values, 1, INT32, !self->rank},
+                               {HCCL_RECV, values + 1, 1, INT32, !self->rank}};
+    OK(sum(values, self) || HcclBatchSendRecv(swap, 2, self->comm, self->stream));
+    OK(aclrtSynchronizeStream(self->stream));
+}
+
+/* Has a pair acquire its channels, after which one thread can drive it. RAN counts from here. */
+static inline void acquaint(const Rank *pair) {
+    on_each(pair, make_first_calls);
+    earlier = calls();
+}
+
+static struct {
+    HcclDataType type;
+    HcclReduceOp op;
+    int32_t expected;
+} reduction;
+
+static inline void reduce_and_check(const Rank *self) {
+    int32_t *values = filled(self->rank + 2);
+    OK(HcclAllReduce(values, values, COUNT, reduction.type, reduction.op, self->comm,
+                     self->stream));
+    OK(aclrtSynchronizeStream(self->stream));
+    EQUAL(values[0], reduction.expected);
+    EQUAL(values[COUNT - 2], reduction.expected);
+}
+
+static inline void all_reduce(HcclDataType type, HcclReduceOp op, int32_t expected) {
+    reduction.type = type, reduction.op = op, reduction.expected = expected;
+    on_each(ranks, reduce_and_check);
+}
+
+/* The SDK's libhccl.so plays a 950's public operators, and says so too if it has been called. */
 static inline void said_once(const char *reason) {
-    const char *log = logged();
-    CONTAINS(log, reason);
-    CHECK(!strstr(strstr(log, reason) + 1, reason));
+    uint64_t current;
+    int times = 0;
+    OK(OxcclStandInGetVendorCalls(&current));
+    for (const char *log = logged(); (log = strstr(log, reason)); log++) {
+        times++;
+    }
+    EQUAL(times, current > 0 ? 2 : 1);
 }
 
 static inline HcclResult graph_sum(int32_t *values, HcclDataType type, const Rank *self) {

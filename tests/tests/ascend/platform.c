@@ -55,19 +55,54 @@ static void a_stream_under_capture(void) {
     RAN(SIZE, SIZE);
 }
 
-static void a_group(void) {
+static void a_variable_asks_for_the_kernel_in_any_mode(void) {
+    setenv("HCCL_OP_EXPANSION_MODE", "AIV", 1);
+    setenv("OXCCL_FORCE_KERNEL", "1", 1);
     start("A2");
-    int32_t *values[SIZE];
-    OK(HcclGroupStart());
-    for (int rank = 0; rank < SIZE; rank++) {
-        const Rank *self = as(rank);
-        OK(sum(values[rank] = filled(rank + 2), self));
-    }
-    OK(HcclGroupEnd());
-    synchronize(ranks);
-    EQUAL(values[1][0], 5);
-    RAN(0, SIZE);
-    said_once("inside a group");
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, 0);
+}
+
+static void a_950_falls_back_to_the_public_operator(void) {
+    falls_back("950", "HCCL_OP_EXPANSION_MODE", "AIV", "mode is AIV");
+    EQUAL(counts().innerCalls, 0);
+}
+
+static void a_950_that_cannot_join_a_thread(void) {
+    setenv("OXCCL_HCOMM_VERSION", "90000000", 1);
+    start("950");
+    all_reduce(HCCL_DATA_TYPE_INT64, SUM, 5);
+    said_once("no sum of int64");
+    all_reduce(INT32, SUM, 5);
+    RAN(SIZE, SIZE);
+}
+
+static void several_queue_pairs(void) {
+    setenv("OXCCL_TOPOLOGY", "2x1", 1);
+    falls_back("A2", "HCCL_RDMA_QPS_PER_CONNECTION", "4", "QPS_PER_CONNECTION is above 1");
+}
+
+static void two_modules_with_no_link_between(void) {
+    falls_back("A2", "OXCCL_TOPOLOGY", "1x1:1", "no link that the kernel can use joins ranks 0 and 1");
+}
+
+static void one_rank_needs_no_threads_and_no_launch(void) {
+    start("A3");
+    Rank alone = *as(0);
+    int32_t *from = filled(7), *to = filled(0);
+    OK(join_alone(NULL, &alone.comm));
+    OK(HcclAllReduce(from, to, COUNT, INT32, SUM, alone.comm, alone.stream));
+    OK(aclrtSynchronizeStream(alone.stream));
+    CHECK(to[COUNT - 1] == 7 && to[COUNT] == 0);
+    /* The one acquisition is of the context by which the library knows the communicator. */
+    CHECK(counts().kernels == 0 && counts().acquisitions == 1);
+    RAN(0, 0);
+}
+
+static void one_thread_cannot_make_both_first_calls(void) {
+    start("A3");
+    EQUAL(sum(filled(1), as(0)), HCCL_E_TIMEOUT);
+    CONTAINS(logged(), "give each rank a thread of its own");
 }
 
 static void the_barrier_falls_back_too(void) {
@@ -82,6 +117,7 @@ static void the_barrier_falls_back_too(void) {
 
 static void graph_mode_runs_the_kernel_or_nothing(void) {
     start("A3");
+    acquaint(ranks);
     int32_t *values[SIZE];
     for (int rank = 0; rank < SIZE; rank++) {
         const Rank *self = as(rank);
@@ -97,6 +133,7 @@ static void graph_mode_runs_the_kernel_or_nothing(void) {
 
 static void graph_mode_runs_on_what_sizing_asks_for_and_refuses_more(void) {
     start("A3");
+    acquaint(ranks);
     OpParamGraphMode *param;
     uint64_t bytes = 1;
     uint32_t size = 4096, streams = 1, tasks, cores = 1;
@@ -130,6 +167,7 @@ static void graph_mode_runs_on_what_sizing_asks_for_and_refuses_more(void) {
 static void messages_and_a_count_matrix(const char *soc, const char *shape) {
     setenv("OXCCL_TOPOLOGY", shape, 1);
     start(soc);
+    acquaint(ranks);
     const uint64_t matrix[] = {1, 2, 3, 4};
     int32_t *own[SIZE], *got[SIZE];
     for (int rank = 0; rank < SIZE; rank++) {
@@ -155,39 +193,43 @@ MESSAGES(A3, 2x1x1)
 MESSAGES(950, 1x2)
 MESSAGES(950, 2x1)
 
-/* Each lane gets more tasks than its queue holds, so the kernel must feed the lanes in turn. */
-static void the_longest_batch(void) {
-    enum { ITEMS = 1024 };
+/* It has more items than a launch takes, and each lane more tasks than its queue holds. */
+static void a_long_batch(void) {
+    enum { ITEMS = 4000 };
     start("A2");
-    static HcclSendRecvItem items[ITEMS + 1];
+    acquaint(ranks);
+    static HcclSendRecvItem items[ITEMS];
     int32_t *got[SIZE];
     for (int rank = 0; rank < SIZE; rank++) {
         const Rank *self = as(rank);
         int32_t *own = filled(rank + 2);
         got[rank] = filled(0);
-        for (int index = 0; index <= ITEMS; index++) {
+        for (int index = 0; index < ITEMS; index++) {
             int32_t *buffer = (index % 2 ? got[rank] : own) + index / 2;
             items[index] =
                 (HcclSendRecvItem){index % 2 ? HCCL_RECV : HCCL_SEND, buffer, 1, INT32, !rank};
         }
-        EQUAL(HcclBatchSendRecv(items, ITEMS + 1, self->comm, self->stream), HCCL_E_NOT_SUPPORT);
         OK(HcclBatchSendRecv(items, ITEMS, self->comm, self->stream));
     }
     synchronize(ranks);
     for (int index = 0; index < ITEMS / 2; index++) {
         CHECK(got[0][index] == 3 && got[1][index] == 2);
     }
-    CONTAINS(logged(), "a batch has 1025 items");
+    RAN(SIZE, 0);
 }
 
+/* The peer is later than an A3 waits for room in a queue. */
 static void a_call_of_more_tasks_than_a_queue_holds(void) {
     const size_t count = 30 << 20;
+    setenv("OXCCL_FULL_QUEUE_SECONDS", "1", 1);
     start("A3");
+    acquaint(ranks);
     int32_t *values[SIZE];
     for (int rank = 0; rank < SIZE; rank++) {
         const Rank *self = as(rank);
         OK(aclrtMalloc((void **)&values[rank], 4 * count * SIZE, ACL_MEM_MALLOC_HUGE_FIRST));
         values[rank][rank * count + count - 1] = rank + 2;
+        sleep(3 * rank);
         OK(HcclAllGather(values[rank] + rank * count, values[rank], count, INT32, self->comm,
                          self->stream));
     }
@@ -200,8 +242,8 @@ static void overlapping_buffers_are_refused_in_hccls_words(void) {
     start("A3");
     int32_t *values = filled(1);
     const Rank *self = as(0);
-    EQUAL(HcclAllReduce(values, values + 1, COUNT, INT32, SUM, self->comm, self->stream),
-          HCCL_E_PARA);
+    REFUSED(HcclAllReduce(values, values + 1, COUNT, INT32, SUM, self->comm, self->stream),
+            HCCL_E_PARA, "EI0003", "overlapping");
     CONTAINS(logged(), "EI0003", "overlapping");
     all_reduce(INT32, SUM, 5);
 }
@@ -224,32 +266,10 @@ static void a_new_communicator_may_have_the_name_of_an_old_one(void) {
     CHECK(acquired[2] == acquired[0] && acquired[3] == acquired[1]);
 }
 
-static void a_failed_launch_shows_its_reason(void) {
+static void errors_reach_an_older_error_manager(void) {
+    setenv("OXCCL_HCOMM_VERSION", "90000000", 1);
     start("A3");
-    Rank alone = *as(0);
-    int32_t *value = filled(1);
-    OK(join_alone(NULL, &alone.comm));
-    OK(sum(value, &alone) || aclrtSynchronizeStream(alone.stream));
-
-    OxcclResourceContext *found;
-    uint64_t bytes;
-    OK(HcclEngineCtxGet(alone.comm, "oxccl/resources/1", COMM_ENGINE_AICPU_TS, (void **)&found,
-                        &bytes));
-    found->staging_bytes = 0;
-    const char *reason = "error: rank 0 of 1: all_reduce of 1 int32: cannot expand it";
-    /* The kernel may fail before its own call has been queued to the end. */
-    if (sum(value, &alone) == HCCL_SUCCESS) {
-        EQUAL(aclrtSynchronizeStream(alone.stream), ACL_ERROR_RT_AICPU_EXCEPTION);
-        CHECK(!strstr(logged(), reason));
-        CHECK(sum(value, &alone) != 0);
-    }
-    CONTAINS(logged(), reason);
-    OK(OxcclShowKernelLog(alone.comm));
-    CONTAINS(logged(), "all_reduce of 1 int32: queued", reason);
-
-    /* The launch stream is still of use to the device's other communicators. */
-    OK(aclrtCreateStream(&ranks[0].stream));
-    all_reduce(INT32, SUM, 5);
+    REFUSED(sum(NULL, as(0)), HCCL_E_PTR, "EU0000", "sendBuf");
 }
 
 static void a_missing_kernel_is_named(void) {
@@ -264,17 +284,23 @@ int main(void) {
     RUN(mode_HOST), RUN(mode_HOST_TS), RUN(mode_AIV), RUN(mode_CCU_MS), RUN(mode_CCU_SCHED);
     RUN(a_type_or_operator_that_the_chip_cannot_reduce);
     RUN(a_stream_under_capture);
-    RUN(a_group);
+    RUN(a_variable_asks_for_the_kernel_in_any_mode);
+    RUN(a_950_falls_back_to_the_public_operator);
+    RUN(a_950_that_cannot_join_a_thread);
+    RUN(several_queue_pairs);
+    RUN(two_modules_with_no_link_between);
+    RUN(one_rank_needs_no_threads_and_no_launch);
+    RUN(one_thread_cannot_make_both_first_calls);
     RUN(the_barrier_falls_back_too);
     RUN(graph_mode_runs_the_kernel_or_nothing);
     RUN(graph_mode_runs_on_what_sizing_asks_for_and_refuses_more);
     RUN(messages_A2_1x2), RUN(messages_A3_1x2), RUN(messages_950_1x2);
     RUN(messages_A2_2x1), RUN(messages_A3_2x1x1), RUN(messages_950_2x1);
-    RUN(the_longest_batch);
+    RUN(a_long_batch);
     RUN(a_call_of_more_tasks_than_a_queue_holds);
     RUN(overlapping_buffers_are_refused_in_hccls_words);
     RUN(a_new_communicator_may_have_the_name_of_an_old_one);
-    RUN(a_failed_launch_shows_its_reason);
+    RUN(errors_reach_an_older_error_manager);
     RUN(a_missing_kernel_is_named);
     return failures;
 }

@@ -71,7 +71,7 @@ fn run_on(
         let (bases, log) =
             (memories.each_ref().map(|m| place(m)), place(&[0; size_of::<KernelLog>()]));
         let mut resources = cluster.resources(&choice, rank, |rank| staging[rank as usize]);
-        resources.extend(cluster.aicpu_context(log));
+        resources.extend(cluster.aicpu_context(log, place(cluster.signature_log().as_bytes())));
         let resources = [place(resources.as_bytes()), size_of_val(&*resources) as u64];
         let mut record = record(&choice, case, rank, bases, resources);
         spoil(record.as_mut_bytes());
@@ -189,7 +189,11 @@ fn a_refused_launch_gives_a_status_and_logs_why() {
         (offset_of!(OpParam, root), Status::Parameter, "broadcast of 5 fp32: cannot expand it"),
     ];
     for (at, status, reason) in spoilt {
-        let (ended, printed) = run(&cluster, &case, |record| record[at] ^= 7);
+        // With a sequence number it is on a launch stream, whose failure the caller does not see.
+        let (ended, printed) = run(&cluster, &case, |record| {
+            record[offset_of!(OpParam, sequence)] = 1;
+            record[at] ^= 7;
+        });
         assert_eq!(
             (ended[0].status, ended[0].has_freed_stream),
             (status as u32, false),
@@ -198,6 +202,9 @@ fn a_refused_launch_gives_a_status_and_logs_why() {
         let decoded = decoder().expand(&printed);
         assert!(decoded.contains(reason) && !printed.contains(reason), "{decoded}");
     }
+    // The caller's own stream reports the status, once its wait has ended.
+    let (ended, _) = run(&cluster, &case, |record| record[offset_of!(OpParam, root)] ^= 7);
+    assert_eq!((ended[0].status, ended[0].has_freed_stream), (Status::Parameter as u32, true));
 }
 
 #[test]

@@ -13,6 +13,11 @@ use strum::VariantArray;
 
 use crate::Machine;
 
+const VERSION: &str = "OXCCL_HCOMM_VERSION";
+
+/// 9.0.0, 9.1.0-beta.1, 9.1.0 and 9.2.
+const RELEASES: [&str; 4] = ["90000000", "90099001", "90100000", "90200000"];
+
 /// Runs `body` in a process of its own for each machine, since the stand-in reads its environment
 /// once, and gives what each wrote to standard error. A test calls this first, and once.
 fn on_each(machines: &[Machine], body: impl Fn(&Machine, &Cards)) -> Vec<String> {
@@ -33,10 +38,7 @@ fn on_each(machines: &[Machine], body: impl Fn(&Machine, &Cards)) -> Vec<String>
             .args(["--exact", &test, "--nocapture"])
             .env(INDEX, index.to_string());
         let said = crate::errors(&mut child);
-        assert!(
-            said.contains("is done") && !said.contains("vendor's operators"),
-            "{machine:?}: {said}"
-        );
+        assert!(said.contains("is done"), "{machine:?}: {said}");
         said
     };
     machines.iter().enumerate().map(run).collect()
@@ -68,16 +70,18 @@ fn check(cards: &Cards, case: &Case) {
     let before = counts();
     let trial = cards.run(case, 0).unwrap_or_else(|error| panic!("{case:?}: {error}"));
     assert_eq!((trial.fault, trial.is_kernel), (None, true), "{case:?}");
-    // The stand-in's own word for it.
+    // The stand-in's own word for it. A long call is several launches, and one rank's is none.
     let after = counts();
-    assert_eq!((after.kernels - before.kernels, after.inner), (case.size.into(), 0), "{case:?}");
+    let least = if case.size == 1 { 0 } else { case.size.into() };
+    assert!(after.kernels - before.kernels >= least && after.inner == 0, "{case:?}");
 }
 
 /// A case that the kernel serves on `machine`, and whose result no order changes.
 fn case(machine: &Machine, operation: Operation, count: usize, random: &mut fastrand::Rng) -> Case {
     let is_served = |case: &Case| {
         let is_software = operation.shape().reduces && !reduces_locally(case.data_type, case.op);
-        Cards::serves(case) && (machine.soc == "950" || !is_software)
+        let joins = machine.soc == "950" && !machine.variables.contains(&(VERSION, RELEASES[0]));
+        Cards::serves(case) && (joins || !is_software)
     };
     let mut cases = std::iter::repeat_with(|| draw(operation, machine.size(), count, random));
     Case { rounding: Rounding::Never, ..cases.find(is_served).unwrap() }
@@ -95,31 +99,80 @@ fn machines(list: &[(&'static str, &'static str)]) -> Vec<Machine> {
     list.iter().map(|&(soc, shape)| Machine::new(soc, shape)).collect()
 }
 
+fn check_every_operation(machine: &Machine, cards: &Cards, counts: &[usize]) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for operation in operations() {
+        // An empty batch launches nothing.
+        for &count in
+            counts.iter().filter(|&&it| it > 0 || operation != Operation::BatchSendReceive)
+        {
+            check(cards, &case(machine, operation, count, &mut random));
+        }
+    }
+}
+
 #[test]
 fn every_operation_runs_the_kernel_on_each_chip() {
-    let machines = machines(&[
-        ("A2", "1x8"),
-        ("A2", "2x4"),
-        ("A2", "3+2"),
-        ("A2", "1x2:2"),
-        ("A3", "1x4"),
-        ("A3", "3x2"),
-        ("A3", "2x2x2"),
-        ("950", "1x1"),
-        ("950", "1x3"),
-        ("950", "2x4"),
-    ]);
+    let mut machines =
+        machines(&[("A2", "1x8"), ("A2", "2x4"), ("A3", "3x2"), ("950", "1x1"), ("950", "2x4")]);
+    machines.push(Machine::new("A2", "1x2:2").with("HCCL_INTRA_ROCE_ENABLE", "1"));
+    machines.push(Machine::new("A3", "2x2").with("HCCL_INTER_HCCS_DISABLE", "TRUE"));
+    // The last is several chunks of the small HCCL buffer.
     on_each(&machines, |machine, cards| {
-        let mut random = fastrand::Rng::with_seed(1);
-        for operation in operations() {
-            // The last is several chunks of the small HCCL buffer.
-            for count in [0, 1, 1000, 100_003] {
-                let case = case(machine, operation, count, &mut random);
-                // An empty batch launches nothing.
-                if count > 0 || operation != Operation::BatchSendReceive {
-                    check(cards, &case);
-                }
-            }
+        check_every_operation(machine, cards, &[0, 1, 1000, 100_003])
+    });
+}
+
+#[test]
+fn every_operation_runs_the_kernel_under_each_release() {
+    let mut all = Vec::new();
+    for soc in ["A2", "A3", "950"] {
+        // One server, unequal servers, and super-pods, which an A2 does not have.
+        let pods = if soc == "A2" { "3x2" } else { "2x2x2" };
+        for shape in ["1x3", "8+1", pods] {
+            // Under 9.0.0 nothing tells the mode, and an A2's default is HOST.
+            let machine = Machine::new(soc, shape).with("HCCL_OP_EXPANSION_MODE", "AI_CPU");
+            all.extend(RELEASES.map(|release| machine.clone().with(VERSION, release)));
+        }
+    }
+    on_each(&all, |machine, cards| check_every_operation(machine, cards, &[3, 30_011]));
+}
+
+#[test]
+fn every_operation_runs_on_128_ranks() {
+    let mut machines = machines(&[("A2", "16x8"), ("A3", "2x4x16"), ("950", "16x8")]);
+    machines.push(Machine::new("950", "16x8").with(VERSION, RELEASES[0]));
+    on_each(&machines, |machine, cards| check_every_operation(machine, cards, &[37]));
+}
+
+/// PCIE joins only ranks that differ by 8.
+#[test]
+fn on_two_modules_only_calls_between_all_pairs_fall_back() {
+    on_each(&machines(&[("A2", "1x8:8")]), |machine, cards| {
+        let mut random = fastrand::Rng::with_seed(4);
+        let cases = operations().map(|operation| case(machine, operation, 30_011, &mut random));
+        let (between_all, others): (Vec<_>, Vec<_>) = cases.partition(|case| {
+            matches!(case.operation, Operation::AllToAllV | Operation::BatchSendReceive)
+        });
+        others.iter().for_each(|case| check(cards, case));
+        for case in between_all {
+            let trial = cards.run(&case, 0).unwrap();
+            assert_eq!((trial.fault, trial.is_kernel), (None, false), "{case:?}");
+        }
+    });
+}
+
+#[test]
+fn batches_of_every_shape() {
+    let mut machines = machines(&[("A2", "3x2"), ("A3", "1x5"), ("A3", "3x1x2"), ("950", "2x3")]);
+    machines.push(Machine::new("950", "1x8").with(VERSION, RELEASES[0]));
+    on_each(&machines, |machine, cards| {
+        for (seed, density) in (0..).zip([20, 50, 100, 35, 70, 100]) {
+            let case =
+                Case::new(Operation::BatchSendReceive, machine.size(), [40, 90_001][seed % 2]);
+            // A rank with no message makes no call.
+            let trial = cards.run(&Case { density, seed: seed as u64, ..case }, 1).unwrap();
+            assert_eq!((trial.fault, counts().inner), (None, 0), "{density}%, seed {seed}");
         }
     });
 }
@@ -192,7 +245,7 @@ fn a_950_reduces_every_type_by_every_operator() {
 }
 
 #[test]
-fn reduction_in_transit_can_be_turned_off() {
+fn reduction_in_transit_can_be_turned_on() {
     let machine = |switch| {
         Machine::new("A3", "1x4")
             .with("OXCCL_ALGORITHM", "ring")
@@ -205,7 +258,7 @@ fn reduction_in_transit_can_be_turned_off() {
         );
         eprintln!("{}", counts().tasks);
     });
-    // Each operand now lands, and is then reduced.
+    // Without it each operand lands, and is then reduced.
     let tasks = |said: &str| said.lines().find_map(|line| line.parse::<u32>().ok()).unwrap();
     assert!(tasks(&said[0]) > tasks(&said[1]), "{said:?}");
 }

@@ -5,6 +5,7 @@
 
 #include "pair.h"
 
+#include <dlfcn.h>
 #include <hccl/hccl_rank_graph.h>
 #include <hccl/hcomm_primitives.h>
 
@@ -89,7 +90,10 @@ static HcclResult roce(HcclComm comm, uint32_t layer, uint32_t from, uint32_t to
 static void roce_on_a_950(void) {
     setenv("OXCCL_TOPOLOGY", "2x1", 1);
     swap("HcclRankGraphGetLinks", roce);
-    falls_back("950", "no UB_CTP or UBOE link joins ranks 0 and 1");
+    start("950");
+    all_reduce(INT32, SUM, 5);
+    said_once("no link that the kernel can use joins ranks 0 and 1");
+    EQUAL(calls().ours, 0);
 }
 
 /* Ranks 1 and 2 share only a link that kernels cannot use. Rank 0 has all that it needs. */
@@ -106,17 +110,88 @@ static void all_ranks_of_a_950_fall_back_if_two_lack_a_link(void) {
     swap("HcclRankGraphGetLinks", one_bad_link);
     setenv("OXCCL_SOC", "950", 1);
     capture_log();
-    Rank three[3];
-    int32_t *values[3];
-    make_ranks(3, three);
-    for (int rank = 0; rank < 3; rank++) {
-        OK(aclrtSetDevice(rank));
-        OK(sum(values[rank] = filled(rank + 1), &three[rank]));
+    reduction.type = INT32, reduction.expected = 9;
+    in_threads(3, reduce_and_check);
+    EQUAL(calls().ours, 0);
+    said_once("no link that the kernel can use joins ranks 1 and 2");
+}
+
+static HcclResult no_links(void) { return HCCL_E_PARA; }
+
+/* So answers a group that HcomCreateGroup has made. */
+static void a_communicator_that_lists_no_links(void) {
+    swap("HcclRankGraphGetLinks", no_links);
+    setenv("OXCCL_SOC", "A2", 1);
+    setenv("OXCCL_TOPOLOGY", "2x2", 1);
+    reduction.type = INT32, reduction.expected = 14;
+    in_threads(4, reduce_and_check);
+    RAN(4, 0);
+}
+
+/* As libhccl_compat.so has it, whether or not HCOMM does. */
+int32_t HcommThreadJoin(ThreadHandle thread, uint32_t seconds) {
+    return (void)thread, (void)seconds, -1;
+}
+
+static void a_stub_is_not_taken_for_hcomms_function(void) {
+    CHECK(dlsym(RTLD_DEFAULT, "HcommThreadJoin") == (void *)HcommThreadJoin);
+    setenv("OXCCL_HCOMM_VERSION", "90000000", 1);
+    start("950");
+    all_reduce(HCCL_DATA_TYPE_INT64, SUM, 5);
+    RAN(0, SIZE);
+}
+
+static bool is_spoiling;
+
+static aclError spoil(aclrtArgsHandle handle, void *record, size_t bytes, aclrtParamHandle *made) {
+    if (is_spoiling) {
+        ((OxcclOpParam *)record)->route.algorithms[0] = 999;
     }
-    synchronize(three);
-    CHECK(*values[0] == 6 && *values[1] == 6 && *values[2] == 6);
-    RAN(0, 3);
-    said_once("no UB_CTP or UBOE link joins ranks 1 and 2");
+    return aclrtKernelArgsAppend(handle, record, bytes, made);
+}
+
+static void a_failed_launch_shows_its_reason(const char *soc) {
+    swap("aclrtKernelArgsAppend", spoil);
+    start(soc);
+    acquaint(ranks);
+    const Rank *self = as(0);
+    const char *reason = "error: rank 0 of 2: all_reduce of 1 int32: cannot expand it";
+    is_spoiling = true;
+    /* The kernel may fail before its own call has been queued to the end. */
+    if (sum(filled(1), self) == HCCL_SUCCESS) {
+        CHECK(aclrtSynchronizeStream(self->stream) != 0);
+        CHECK(!strstr(logged(), reason));
+        CHECK(sum(filled(1), self) != 0);
+    }
+    CONTAINS(logged(), reason);
+    OK(OxcclShowKernelLog(self->comm));
+    CONTAINS(logged(), "all_reduce of 1 int32: queued", reason);
+
+    /* The device is still of use to its other communicators. */
+    is_spoiling = false;
+    make_ranks(SIZE, ranks);
+    all_reduce(INT32, SUM, 5);
+}
+
+static void a_failed_launch_on_an_a3(void) { a_failed_launch_shows_its_reason("A3"); }
+static void a_failed_launch_on_a_950(void) { a_failed_launch_shows_its_reason("950"); }
+
+static char run_log[1 << 12];
+
+static void record_line(int module, int level, const char *format, const char *line) {
+    CHECK(module == (3 | 0x01000000) && level == 1 && !strcmp(format, "%s\n"));
+    strcat(run_log, line);
+}
+
+static void entry_lines_reach_canns_run_log(void) {
+    swap("DlogRecord", record_line);
+    setenv("HCCL_ENTRY_LOG_ENABLE", "1", 1);
+    setenv("HCCL_OP_EXPANSION_MODE", "HOST", 1);
+    start("A3");
+    OK(sum(filled(1), as(0)));
+    CONTAINS(run_log, "Entry-HcclAllReduce", "count[1]");
+    OK(sum(filled(1), as(1)));
+    synchronize(ranks);
 }
 
 /* Huawei's reference gives an A3's kernels no channel over SIO, though its links have that name. */
@@ -235,7 +310,7 @@ static void counts_that_do_not_fit_a_launch(void) {
 }
 
 /* Every task that the library gives a stream but the kernel goes through one of these. */
-static uint32_t queued;
+static _Thread_local uint32_t queued;
 
 #define COUNTED(name, parameters, arguments) \
     static int counted_##name parameters { return queued++, name arguments; }
@@ -249,22 +324,25 @@ static void sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream(void) {
     swap("aclrtStreamWaitEvent", counted_aclrtStreamWaitEvent);
     swap("HcommThreadNotifyRecordOnThread", counted_HcommThreadNotifyRecordOnThread);
     swap("HcommThreadNotifyWaitOnThread", counted_HcommThreadNotifyWaitOnThread);
-    start("A3");
+    start("950");
+    acquaint(ranks);
     OpParamGraphMode *param;
     uint64_t bytes;
-    uint32_t size = 1, streams, tasks, cores;
+    uint32_t size = SIZE, streams, tasks, cores;
     OK(HcclCreateOpParamGraphMode(&param) || HcclSetOpParamGraphModeOpType(param, "HcomAllReduce"));
     OK(HcclSetOpParamGraphModeDataType(param, INT32));
     OK(HcclSetOpParamGraphModeRankSize(param, &size));
     OK(HcclCalcOpResOfflineGraphMode(param, &bytes, &streams, &tasks, &cores));
 
     /* A change of stream takes the most. */
-    Rank alone = *as(0);
-    OK(join_alone(NULL, &alone.comm) || graph_sum(filled(1), INT32, &alone));
-    OK(aclrtCreateStream(&alone.stream));
-    queued = 0;
-    OK(graph_sum(filled(1), INT32, &alone) || aclrtSynchronizeStream(alone.stream));
-    EQUAL(tasks, queued + 1 /* The kernel. */);
+    for (int rank = 0; rank < SIZE; rank++) {
+        const Rank *self = as(rank);
+        OK(aclrtCreateStream(&ranks[rank].stream));
+        queued = 0;
+        OK(graph_sum(filled(1), INT32, self));
+        EQUAL(tasks, queued + 1 /* The kernel. */);
+    }
+    synchronize(ranks);
 }
 
 int main(void) {
@@ -275,6 +353,10 @@ int main(void) {
     RUN(the_variable_puts_an_a2_in_ai_cpu_mode);
     RUN(roce_on_a_950);
     RUN(all_ranks_of_a_950_fall_back_if_two_lack_a_link);
+    RUN(a_communicator_that_lists_no_links);
+    RUN(a_stub_is_not_taken_for_hcomms_function);
+    RUN(a_failed_launch_on_an_a3), RUN(a_failed_launch_on_a_950);
+    RUN(entry_lines_reach_canns_run_log);
     RUN(two_dies_of_an_a3_ask_for_hccs);
     RUN(a_sweep_uses_no_other_communicator);
     RUN(a_sweep_frees_events_unless_a_reset_has);

@@ -58,6 +58,8 @@ typedef enum {
 
 typedef enum { THREAD_TYPE_INVALID = -1, THREAD_TYPE_TS = 0 } ThreadType;
 
+typedef enum { THREAD_RES_TYPE_INVALID = -1, THREAD_RES_TYPE_STREAM = 0 } ThreadResType;
+
 /* The start of each record that has an initialiser below. */
 typedef struct {
     uint32_t version, magicWord, size, reserved;
@@ -153,7 +155,7 @@ static inline HcclResult HcclChannelDescInit(HcclChannelDesc *descs, uint32_t co
     return descs ? HCCL_SUCCESS : HCCL_E_PTR;
 }
 
-/* Gives threads of CPU_TS or AICPU_TS: new ones on A2 and A3, the same first ones on a 950. */
+/* Gives threads: new ones on A2 and A3, and under HCOMM 9.0.0; the same first ones on a 950. */
 HcclResult HcclThreadAcquire(HcclComm comm, CommEngine engine, uint32_t threadNum,
                              uint32_t notifyNumPerThread, ThreadHandle *threads);
 
@@ -166,7 +168,12 @@ HcclResult HcclThreadAcquireWithConfig(HcclComm comm, CommEngine engine, uint32_
 HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtStream stream,
                                        uint32_t notifyNum, ThreadHandle *thread);
 
-/* Gives a channel for each peer and protocol, the same one each time. Both ends must ask. */
+/* On a 950, gives the stream of a host's thread. That of the first is the launch stream. */
+HcclResult HcclThreadResGetInfo(HcclComm comm, ThreadHandle thread, ThreadResType resType,
+                                uint32_t infoLen, void **info);
+
+/* Gives a channel for each engine, peer and protocol, the same one each time. It blocks until each
+ * peer has asked too. On a 950, a descriptor that is repeated gives another. */
 HcclResult HcclChannelAcquire(HcclComm comm, CommEngine engine, const HcclChannelDesc *channelDescs,
                               uint32_t channelNum, ChannelHandle *channels);
 

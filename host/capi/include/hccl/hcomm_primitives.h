@@ -139,7 +139,7 @@ int32_t HcommBatchTransferOnThread(ThreadHandle thread, ChannelHandle channel,
 /* Has a channel's later transfers follow its earlier ones. */
 int32_t HcommChannelFenceOnThread(ThreadHandle thread, ChannelHandle channel);
 
-/* Holds the thread until the transfers of a RoCE channel have finished, on A2 and A3. */
+/* Of no use: it fails on A2 and A3, and does nothing on a 950's RoCE. From HCOMM 9.2. */
 int32_t HcommChannelDrainOnThread(ThreadHandle thread, ChannelHandle channel);
 
 /* Sets a notify of another thread. Between host and kernel, dstThread must have been exported. */

@@ -20,6 +20,10 @@ typedef struct {
 /* Gives the counts, or HCCL_E_NOT_SUPPORT without OXCCL_SOC. */
 HcclResult OxcclStandInGetCounts(OxcclStandInCounts *counts);
 
+/* Gives the calls of a 950's current operators, which the vendor's libhccl.so has. They are not
+ * Inner, as those of A2 and A3 are. */
+HcclResult OxcclStandInGetVendorCalls(uint64_t *calls);
+
 #ifdef __cplusplus
 }
 #endif

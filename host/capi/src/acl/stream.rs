@@ -96,7 +96,7 @@ impl Stream {
         let wait = || self.driver.wait(end).map_err(forked);
         // A thread that will stop waiting is no part of a deadlock.
         match (standin::settings::is_on() && deadline.is_none()).then(standin::machine).flatten() {
-            Some(machine) => machine.synchronizing(self.id(), wait),
+            Some(machine) => machine.synchronizing(self.id(), wait).map_err(standin::problem)?,
             None => wait(),
         }
     }
@@ -144,7 +144,7 @@ fn report(failure: Option<Box<Problem>>) -> Outcome {
     failure.map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
 }
 
-pub(super) fn create(device: u32) -> Outcome<Handle> {
+pub(crate) fn create(device: u32) -> Outcome<Handle> {
     let handle = STREAMS.insert(|stream| {
         stream.device.store(device, Relaxed);
         *lock(&stream.capture) = None;
@@ -154,7 +154,7 @@ pub(super) fn create(device: u32) -> Outcome<Handle> {
     Ok(handle)
 }
 
-pub(super) fn destroy(handle: Handle) -> Outcome {
+pub(crate) fn destroy(handle: Handle) -> Outcome {
     STREAMS.remove(handle, Stream::close).ok_or_else(|| unknown("stream", handle))?
 }
 

@@ -13,9 +13,7 @@ use super::{HcclComm, algorithms, comm, name, non_null, out};
 use crate::boundary::{Outcome, Problem, environment, exports};
 
 type HcclResult = u32;
-type HcclCommStatus = u32;
 type HcclConfig = u32;
-type HcclConfigType = u32;
 type HcclCommSymWindow = *mut c_void;
 type aclrtDrvMemHandle = *mut c_void;
 
@@ -44,6 +42,51 @@ fn refuse() -> Outcome {
         Status::NotSupported,
         "this is not supported on a CPU, where aclrtMalloc's memory needs no registering",
     ))
+}
+
+/// `HcclCommGetStatus`.
+///
+/// # Safety
+///
+/// As the crate.
+pub(crate) unsafe fn tell_status(wanted: *const c_char, result: *mut u32) -> Outcome {
+    // SAFETY: the caller's promise.
+    let (wanted, result) = unsafe { (name(wanted, "commId", NAME_BYTES)?, out(result, "status")?) };
+    result.write(match comm::named(wanted).and_then(|handle| comm::find(handle).ok()) {
+        Some(comm) if comm.is_suspended.load(Relaxed) => SUSPENDING,
+        Some(comm) if comm.any_failure().is_none() => READY,
+        _ => INVALID,
+    });
+    Ok(())
+}
+
+/// `HcclConfigGetInfo`.
+///
+/// # Safety
+///
+/// As the crate.
+pub(crate) unsafe fn tell_config(
+    handle: HcclComm,
+    kind: u32,
+    room: u32,
+    info: *mut c_void,
+) -> Outcome {
+    let fitting = comm::find(handle)?.identity().fitting;
+    non_null(info, "info")?;
+    // The AI CPU's, unless another is asked for.
+    let mode = fitting.expansion_mode.or(environment()?.expansion_mode).unwrap_or(0);
+    let bytes = match kind {
+        0 => mode.to_ne_bytes().into(),
+        1 => (fitting.algorithm + "\0").into_bytes(),
+        _ => return Err(Problem::argument(Status::Parameter, "cfgType", kind, "0 or 1")),
+    };
+    if (room as usize) < bytes.len() {
+        let expect = format_args!("at least {}", bytes.len());
+        return Err(Problem::argument(Status::Parameter, "infoLen", room, expect));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { info.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    Ok(())
 }
 
 exports! { HcclResult, "";
@@ -98,18 +141,6 @@ exports! { HcclResult, "";
         comm.admit()
     }
 
-    fn HcclCommGetStatus(wanted: *const c_char, result: *mut HcclCommStatus) {
-        // SAFETY: see the crate.
-        let (wanted, result) =
-            unsafe { (name(wanted, "commId", NAME_BYTES)?, out(result, "status")?) };
-        result.write(match comm::named(wanted).and_then(|handle| comm::find(handle).ok()) {
-            Some(comm) if comm.is_suspended.load(Relaxed) => SUSPENDING,
-            Some(comm) if comm.any_failure().is_none() => READY,
-            _ => INVALID,
-        });
-        Ok(())
-    }
-
     fn HcclSetConfig(config: HcclConfig, setting: HcclConfigValue) {
         check_config(config)?;
         let wrong = || Problem::argument(Status::Parameter, "configValue", setting.value, "0, 1, 2");
@@ -121,25 +152,6 @@ exports! { HcclResult, "";
         let result = unsafe { out(result, "configValue") }?;
         check_config(config)?;
         result.write(HcclConfigValue { value: algorithms::determinism()? as i32 });
-        Ok(())
-    }
-
-    fn HcclConfigGetInfo(handle: HcclComm, kind: HcclConfigType, room: u32, info: *mut c_void) {
-        let fitting = comm::find(handle)?.identity().fitting;
-        non_null(info, "info")?;
-        // The AI CPU's, unless another is asked for.
-        let mode = fitting.expansion_mode.or(environment()?.expansion_mode).unwrap_or(0);
-        let bytes = match kind {
-            0 => mode.to_ne_bytes().into(),
-            1 => (fitting.algorithm + "\0").into_bytes(),
-            _ => return Err(Problem::argument(Status::Parameter, "cfgType", kind, "0 or 1")),
-        };
-        if (room as usize) < bytes.len() {
-            let expect = format_args!("at least {}", bytes.len());
-            return Err(Problem::argument(Status::Parameter, "infoLen", room, expect));
-        }
-        // SAFETY: see the crate.
-        unsafe { info.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 

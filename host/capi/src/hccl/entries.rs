@@ -1,10 +1,12 @@
-//! The operators' C entries, and those of the vendor's older operators, which the CPU plays.
+//! The operators' C entries, and those of the vendor's operators, which the CPU plays.
+
+use std::ffi::CStr;
 
 use oxccl_operators::ascend::Ascend;
 use oxccl_operators::types::*;
 use oxccl_operators::{each_operator, entries};
 
-use super::launch::{Cpu, Inner};
+use super::launch::{Cpu, Current, Inner};
 use crate::boundary::{exports, guard, internal};
 use crate::standin::{Sdk, settings};
 
@@ -41,6 +43,19 @@ macro_rules! inner {
                 guard(concat!(stringify!($name), "Inner"), internal::HcclResult, body)
             }
         };)*
+
+        /// The operator of that `name` in the vendor's `libhccl.so`, as the stand-in plays it.
+        pub(crate) fn current(name: &CStr) -> Option<*const c_void> {
+            $(if name.to_bytes() == stringify!($name).as_bytes() {
+                unsafe extern "C" fn current($($argument: $type),*) -> u32 {
+                    // SAFETY: see the crate.
+                    let body = || unsafe { entries::$name::<Current>($($argument),*) };
+                    guard(stringify!($name), internal::HcclResult, body)
+                }
+                return Some(current as *const c_void);
+            })*
+            None
+        }
 
         #[cfg(test)]
         pub(crate) const INNER_SIGNATURES: &[crate::headers::Signature] =

@@ -5,14 +5,15 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use oxccl::Status;
+use oxccl_operators::ascend::Ascend;
 
 use super::comm::{self, Owned};
 use super::launch::{find_stream, push};
-use super::out;
 use crate::acl::queue::Task;
 use crate::acl::stream::Stream;
 use crate::boundary::{Outcome, Problem, exports};
 use crate::handles::Handle;
+use crate::standin::Sdk;
 
 #[derive(Debug, Default)]
 struct Group {
@@ -31,7 +32,7 @@ thread_local! {
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 #[inline(always)]
-pub(super) fn is_open() -> bool {
+pub(crate) fn is_open() -> bool {
     OPEN.load(Relaxed) > 0 && GROUP.with_borrow(|group| group.depth > 0)
 }
 
@@ -79,7 +80,9 @@ impl Group {
 }
 
 exports! { HcclResult, "";
+    // On the stand-in the SDK's operators are oxccl's, and these two are theirs as well as HCOMM's.
     fn HcclGroupStart() {
+        Ascend::<Sdk>::start_group();
         GROUP.with_borrow_mut(|group| {
             OPEN.fetch_add(usize::from(group.depth == 0), Relaxed);
             group.depth += 1;
@@ -88,7 +91,8 @@ exports! { HcclResult, "";
     }
 
     fn HcclGroupEnd() {
-        match GROUP.with_borrow(|group| group.depth) {
+        let launched = Ascend::<Sdk>::end_group();
+        launched.and(match GROUP.with_borrow(|group| group.depth) {
             0 => Err(Problem::new(Status::NotSupported, "this thread has no group open")),
             1 => {
                 OPEN.fetch_sub(1, Relaxed);
@@ -98,12 +102,7 @@ exports! { HcclResult, "";
                 GROUP.with_borrow_mut(|group| group.depth -= 1);
                 Ok(())
             }
-        }
+        })
     }
 
-    fn HcclGroupStatusGet(result: *mut bool) {
-        // SAFETY: see the crate.
-        unsafe { out(result, "inGroup") }?.write(is_open());
-        Ok(())
-    }
 }

@@ -14,7 +14,7 @@ use crate::acl::queue::Task;
 use crate::acl::stream::{STREAMS, Stream};
 use crate::boundary::{Outcome, Problem, environment, lock};
 use crate::handles::Handle;
-use crate::standin::INNER_CALLS;
+use crate::standin::vendor;
 
 impl Member for &'static Comm {
     #[inline(always)]
@@ -34,18 +34,20 @@ impl Member for &'static Comm {
 
 /// Its algorithms need neither graph mode's streams nor its scratch memory.
 #[derive(Debug)]
-pub(super) struct Cpu<const IS_INNER: bool = false>;
+pub(super) struct Cpu<const IS_VENDOR: bool = false, const IS_INNER: bool = false>;
 
-/// The CPU as the vendor's older operators, whose calls are counted and can be captured.
-pub(super) type Inner = Cpu<true>;
+/// The CPU as the vendor's current operators, and as its older ones. Their calls are counted, and
+/// can be captured.
+pub(super) type Current = Cpu<true, false>;
+pub(super) type Inner = Cpu<true, true>;
 
-impl<const IS_INNER: bool> Platform for Cpu<IS_INNER> {
+impl<const IS_VENDOR: bool, const IS_INNER: bool> Platform for Cpu<IS_VENDOR, IS_INNER> {
     type Comm = &'static Comm;
     type Stream = &'static Stream;
 
     #[inline(always)]
     fn logs_entries() -> Outcome<bool> {
-        Ok(environment()?.logs_entries && !IS_INNER)
+        Ok(environment()?.logs_entries && !IS_VENDOR)
     }
 
     #[inline(always)]
@@ -72,9 +74,9 @@ impl<const IS_INNER: bool> Platform for Cpu<IS_INNER> {
         calls: &[Call<'_>],
     ) -> Outcome<Road> {
         comm.admit()?;
-        let model = IS_INNER.then(|| stream.model()).flatten();
-        if IS_INNER {
-            INNER_CALLS.fetch_add(1, Relaxed);
+        let model = IS_VENDOR.then(|| stream.model()).flatten();
+        if IS_VENDOR && !vendor::admit(site.api, comm, calls, IS_INNER)? {
+            return Ok(Road::Queued);
         }
         if let ([call], false, None) = (calls, group::is_open(), model) {
             push(stream, [Task::Call(comm.defer(Owned::new(comm, call)?))])?;
@@ -95,7 +97,7 @@ impl<const IS_INNER: bool> Platform for Cpu<IS_INNER> {
     // The usual case. A call that finishes within its first effort never meets the queue.
     #[inline(always)]
     unsafe fn shortcut((comm, stream): Target<Self>, call: Call<'_>) -> Option<Outcome> {
-        if IS_INNER || !stream.is_idle() || group::is_open() {
+        if IS_VENDOR || !stream.is_idle() || group::is_open() {
             return None;
         }
         if let Err(problem) = comm.admit() {

@@ -110,7 +110,8 @@ exports! { aclError, "";
         options: *mut aclrtBinaryLoadOptions,
         result: *mut aclrtBinHandle,
     ) {
-        machine().and(device::current())?;
+        let release = machine()?.card().release;
+        device::current()?;
         // SAFETY: see the crate.
         let (path, result, options) =
             unsafe { (string(path, "binPath")?, out(result, "binHandle")?, options.as_ref()) };
@@ -125,7 +126,7 @@ exports! { aclError, "";
         };
         // SAFETY: a program vouches for the kernels that it loads.
         let binary =
-            unsafe { Binary::load(OsStr::from_bytes(path.to_bytes()).as_ref(), mode == 1) };
+            unsafe { Binary::load(OsStr::from_bytes(path.to_bytes()).as_ref(), mode == 1, release) };
         let binary = binary.map_err(|report| problem(report).with_status(RT_PARAM_INVALID))?;
         let mut binaries = lock(&BINARIES);
         result.write(without_provenance_mut(BINARY | binaries.len()));

@@ -3,15 +3,19 @@
 
 pub(crate) mod absent;
 pub(crate) mod context;
+mod errors;
 pub(crate) mod launch;
 pub(crate) mod primitives;
 pub(crate) mod rank_graph;
 pub(crate) mod records;
+pub(crate) mod releases;
 pub(crate) mod resources;
 pub(crate) mod settings;
 mod table;
+pub(crate) mod vendor;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use oxccl::Status;
@@ -24,12 +28,10 @@ use procfs::process::{MMapPath, Process};
 
 use self::records::{CommLink, OxcclStandInCounts};
 use crate::acl::queue::Task;
-use crate::boundary::{Outcome, Problem, environment, exports, lock};
+use crate::boundary::{Outcome, Problem, bad_variable, environment, exports, lock};
 use crate::handles::Handle;
 use crate::hccl::comm::{self, Identity};
 use crate::hccl::launch::{find_stream, push};
-
-pub(crate) static INNER_CALLS: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) fn problem(report: Report) -> Box<Problem> {
     Problem::new(report.status, report)
@@ -43,7 +45,10 @@ pub(crate) fn machine() -> Option<&'static Machine> {
     // A forked child lacks the threads of its parent's.
     machine.take_if(|machine| !machine.0.is_current());
     let new = || {
-        (Generation::current(), &*Box::leak(Box::new(Machine::new(settings.chip, settings.seed))))
+        (
+            Generation::current(),
+            &*Box::leak(Box::new(Machine::new(settings::card(settings), settings.seed))),
+        )
     };
     Some(machine.get_or_insert_with(new).1)
 }
@@ -59,6 +64,17 @@ fn require() -> Outcome<&'static Machine> {
 pub(crate) struct Sdk;
 
 impl Installed for Sdk {
+    /// `AI_CPU`, also under a release that cannot be asked.
+    const MODE: Option<u32> = Some(0);
+
+    fn sees_groups() -> bool {
+        true
+    }
+
+    fn vendors_operator(name: &CStr) -> Result<*const c_void, String> {
+        crate::hccl::entries::current(name).ok_or("the stand-in has no such operator".into())
+    }
+
     fn install() -> Outcome<Install> {
         let here = (Self::install as *const ()).addr() as u64;
         let maps = Process::myself().and_then(|process| process.maps());
@@ -82,6 +98,8 @@ pub(crate) struct Seat {
     /// The number of each layer, and the links last asked for. C borrows both.
     layers: Vec<u32>,
     links: Mutex<Vec<CommLink>>,
+    /// The streams of its threads.
+    streams: Mutex<Vec<Handle>>,
 }
 
 impl Seat {
@@ -90,6 +108,7 @@ impl Seat {
         let (Some(settings), Some(machine)) = (settings::get()?, machine()) else {
             return Ok(None);
         };
+        settings.check_expansion_mode().map_err(|bad| bad_variable(&bad))?;
         let (fitting, environment) = (&identity.fitting, environment()?);
         let place = |rank: u32| {
             let number = fitting.places.as_ref().map_or(rank, |places| places[rank as usize]);
@@ -105,6 +124,7 @@ impl Seat {
         };
         let graph = Arc::new(Graph::new(
             settings.chip,
+            settings.network,
             (0..size).map(place).collect::<Outcome<_>>()?,
             rank,
         ));
@@ -119,12 +139,23 @@ impl Seat {
         };
         let (id, layers) =
             (machine.join(joining).map_err(problem)?, (0..graph.layers.len() as u32).collect());
-        Ok(Some(Arc::new(Self { machine, id, rank, graph, layers, links: Mutex::default() })))
+        Ok(Some(Arc::new(Self {
+            machine,
+            id,
+            rank,
+            graph,
+            layers,
+            links: Mutex::default(),
+            streams: Mutex::default(),
+        })))
     }
 
     /// Waits for the rank's tasks, and gives up all that it has.
     pub fn leave(&self) -> Outcome {
-        self.machine.leave(self.id).map_err(problem)
+        let left = self.machine.leave(self.id).map_err(problem);
+        // A kernel's failure is its communicator's too, and a reset may have destroyed the stream.
+        lock(&self.streams).drain(..).for_each(|stream| _ = crate::acl::stream::destroy(stream));
+        left
     }
 
     pub fn failure(&self) -> Option<Box<Problem>> {
@@ -151,10 +182,17 @@ exports! { HcclResult, "";
         // SAFETY: see the crate.
         unsafe { out(result, "counts") }?.write(OxcclStandInCounts {
             kernels: counts.kernels,
-            innerCalls: INNER_CALLS.load(Relaxed),
+            innerCalls: vendor::INNER_CALLS.load(Relaxed),
             tasks: counts.tasks,
             acquisitions: counts.acquisitions + launch::binaries() as u64,
         });
+        Ok(())
+    }
+
+    fn OxcclStandInGetVendorCalls(result: *mut u64) {
+        require()?;
+        // SAFETY: see the crate.
+        unsafe { out(result, "calls") }?.write(vendor::CURRENT_CALLS.load(Relaxed));
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use crate::boundary::{Outcome, Problem, exports};
 type HcommDataType = u32;
 type HcommReduceOp = u32;
 
-fn submit(thread: ThreadHandle, primitive: Primitive) -> Outcome {
+pub(super) fn submit(thread: ThreadHandle, primitive: Primitive) -> Outcome {
     require()?.submit(thread, &primitive).map_err(problem)?.into_iter().try_for_each(enqueue)
 }
 
@@ -62,9 +62,20 @@ unsafe fn entry(channel: ChannelHandle, desc: &HcommBatchTransferDesc) -> Outcom
     }
 }
 
-fn seconds(timeout: f32) -> Outcome<u32> {
-    let wrong = || Problem::argument(Status::Parameter, "timeOut", timeout, "0 or more seconds");
-    (timeout >= 0.0).then_some(timeout as u32).ok_or_else(wrong)
+/// # Safety
+///
+/// As the crate.
+pub(super) unsafe fn batch_transfer(
+    channel: ChannelHandle,
+    descs: *const HcommBatchTransferDesc,
+    count: u32,
+) -> Outcome<Primitive> {
+    // SAFETY: the caller's promise.
+    let entries = unsafe {
+        let descs = array(descs, count, u32::MAX, ["transferDescs", "transferDescNum"])?;
+        descs.iter().map(|desc| entry(channel, desc)).collect::<Outcome<_>>()?
+    };
+    Ok(Primitive::Batch(channel, entries))
 }
 
 /// A batch's tag, which may be null.
@@ -137,18 +148,6 @@ exports! { int32_t, "";
         submit(thread, transfer(Way::Write(channel), (dst, src), amount, Some(notify))?)
     }
 
-    fn HcommBatchTransferOnThread(
-        thread: ThreadHandle, channel: ChannelHandle,
-        descs: *const HcommBatchTransferDesc, count: u32,
-    ) {
-        // SAFETY: see the crate.
-        let entries = unsafe {
-            let descs = array(descs, count, u32::MAX, ["transferDescs", "transferDescNum"])?;
-            descs.iter().map(|desc| entry(channel, desc)).collect::<Outcome<_>>()?
-        };
-        submit(thread, Primitive::Batch(channel, entries))
-    }
-
     fn HcommThreadNotifyRecordOnThread(thread: ThreadHandle, to: ThreadHandle, notify: u32) {
         submit(thread, Primitive::ThreadRecord(to, notify))
     }
@@ -181,20 +180,6 @@ exports! { int32_t, "";
         submit(thread, Primitive::Fence(channel))
     }
 
-    fn HcommChannelDrainOnThread(thread: ThreadHandle, channel: ChannelHandle) {
-        submit(thread, Primitive::Drain(channel))
-    }
-
-    fn HcommSetNotifyWaitTimeOut(timeout: f32) {
-        require()?.set_wait_timeout(seconds(timeout)?);
-        Ok(())
-    }
-
-    fn HcommThreadResAcquireTimeOut(timeout: f32) {
-        require()?.set_queue_timeout(seconds(timeout)?);
-        Ok(())
-    }
-
     fn HcommBatchModeStart(tag: *const c_char) {
         // SAFETY: see the crate.
         require()?.start_batch(&unsafe { batch_tag(tag) }).map_err(problem)
@@ -215,9 +200,5 @@ exports! { int32_t, "";
         // SAFETY: see the crate.
         let name = unsafe { check::name(name, "commId", NAME_BYTES) }?;
         require()?.release_communicator(name).map_err(problem)
-    }
-
-    fn HcommThreadJoin(thread: ThreadHandle, timeout: u32) {
-        require()?.join_thread(thread, timeout).map_err(problem)
     }
 }

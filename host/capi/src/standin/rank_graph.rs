@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use oxccl::Status;
 use oxccl_operators::check::{self, non_null, out};
+use oxccl_shared::chip::Chip;
 use oxccl_standin::Layer;
 
 use super::records::{CommLink, EndpointDesc};
@@ -110,6 +111,9 @@ exports! { HcclResult, "";
         let seat = seat(handle)?;
         let (layer, places) = (seat.layer(layer, 0)?, &seat.graph.places);
         let ends = [seat.check_rank(from, "srcRank")?, seat.check_rank(to, "dstRank")?];
+        if from == to && seat.machine.card().chip == Chip::Ascend950 {
+            return Err(Problem::argument(Status::Parameter, "dstRank", to, "another rank than srcRank"));
+        }
         let link = |&protocol| CommLink::new(places[ends[0]], places[ends[1]], protocol);
         let mut links = lock(&seat.links);
         links.clear();

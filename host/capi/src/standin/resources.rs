@@ -10,15 +10,14 @@ use oxccl_standin::{ChannelRequest, Engine};
 
 use super::records::{CHANNEL_MAGIC, EndpointDesc, HcclChannelDesc, THREAD_MAGIC, ThreadConfig};
 use super::{Seat, problem, seat};
-use crate::acl::aclrtStream;
-use crate::boundary::{Outcome, Problem, exports};
+use crate::acl::{aclrtStream, stream};
+use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::hccl::launch::find_stream;
 use crate::hccl::{HcclComm, comm};
 
 pub(super) type CommEngine = u32;
 pub(super) type ThreadHandle = u64;
 pub(super) type ChannelHandle = u64;
-type ThreadType = u32;
 
 const MAX_DESCRIPTORS: u32 = 1 << 20;
 
@@ -95,7 +94,9 @@ fn request(seat: &Seat, desc: &HcclChannelDesc) -> Outcome<ChannelRequest> {
         ("localEndpoint", &desc.localEndpoint, seat.rank),
         ("remoteEndpoint", &desc.remoteEndpoint, peer),
     ];
-    for (name, given, rank) in ends.into_iter().filter(|_| seat.machine.chip() == Chip::Ascend950) {
+    for (name, given, rank) in
+        ends.into_iter().filter(|_| seat.machine.card().chip == Chip::Ascend950)
+    {
         let place = seat.graph.places.get(rank as usize);
         if place.is_some_and(|&place| !given.is_at(&EndpointDesc::new(place, protocol))) {
             let expect = "the protocol, address and location in a CommLink with remoteRank";
@@ -123,6 +124,62 @@ unsafe fn staging(
     Ok(())
 }
 
+/// `HcclThreadAcquireWithConfig`.
+///
+/// # Safety
+///
+/// As the crate.
+pub(super) unsafe fn acquire_with_config(
+    handle: HcclComm,
+    of: CommEngine,
+    count: u32,
+    kind: u32,
+    configs: *const ThreadConfig,
+    results: *mut ThreadHandle,
+) -> Outcome {
+    let seat = seat(handle)?;
+    let engine = engine_among(of, &[Engine::Cpu, Engine::Aicpu], "COMM_ENGINE_CPU or AICPU")?;
+    if kind != 0 {
+        return Err(Problem::argument(Status::Parameter, "type", kind, "THREAD_TYPE_TS"));
+    }
+    let notifies = |config: &ThreadConfig| {
+        check_magic(config.header.magicWord, THREAD_MAGIC, "config", "ThreadConfigInit")?;
+        Ok(config.notifyNumPerThread.into())
+    };
+    // SAFETY: the caller's promise.
+    let configs = unsafe { array(configs, count, chip::THREADS, ["config", "threadNum"]) }?;
+    let notifies = configs.iter().map(notifies).collect::<Outcome<Vec<_>>>()?;
+    // SAFETY: the caller's promise.
+    unsafe { give(results, "threads", || seat.machine.acquire_threads(seat.id, engine, &notifies)) }
+}
+
+/// `HcclThreadResGetInfo`, which has one kind of resource.
+///
+/// # Safety
+///
+/// As the crate.
+pub(super) unsafe fn tell_stream(
+    handle: HcclComm,
+    thread: ThreadHandle,
+    kind: u32,
+    room: u32,
+    info: *mut *mut c_void,
+) -> Outcome {
+    // SAFETY: the caller's promise.
+    let (seat, info) = (seat(handle)?, unsafe { out(info, "info") }?);
+    if (kind, room as usize) != (0, size_of::<aclrtStream>()) {
+        let expect = "THREAD_RES_TYPE_STREAM, and the size of a stream";
+        return Err(Problem::argument(Status::Parameter, "resType", kind, expect));
+    }
+    let device = comm::find(handle)?.identity().device;
+    let new =
+        || stream::create(device).inspect(|&new| lock(&seat.streams).push(new)).map(Into::into);
+    info.write(
+        aclrtStream::from(seat.machine.stream_of(seat.id, thread, new).map_err(problem)??).into(),
+    );
+    Ok(())
+}
+
 exports! { HcclResult, "";
     fn HcclThreadAcquire(
         handle: HcclComm,
@@ -132,39 +189,12 @@ exports! { HcclResult, "";
         results: *mut ThreadHandle,
     ) {
         let seat = seat(handle)?;
-        let engine =
-            engine_among(of, &[Engine::CpuTs, Engine::AicpuTs], "COMM_ENGINE_CPU_TS or AICPU_TS")?;
+        let engine = engine(of)?;
         within(count, chip::THREADS, "threadNum")?;
         let acquire =
             || seat.machine.acquire_threads(seat.id, engine, &vec![notifies; count as usize]);
         // SAFETY: see the crate.
         unsafe { give(results, "threads", acquire) }
-    }
-
-    fn HcclThreadAcquireWithConfig(
-        handle: HcclComm,
-        of: CommEngine,
-        count: u32,
-        kind: ThreadType,
-        configs: *const ThreadConfig,
-        results: *mut ThreadHandle,
-    ) {
-        let seat = seat(handle)?;
-        let engine = engine_among(of, &[Engine::Cpu, Engine::Aicpu], "COMM_ENGINE_CPU or AICPU")?;
-        if kind != 0 {
-            return Err(Problem::argument(Status::Parameter, "type", kind, "THREAD_TYPE_TS"));
-        }
-        let notifies = |config: &ThreadConfig| {
-            check_magic(config.header.magicWord, THREAD_MAGIC, "config", "ThreadConfigInit")?;
-            Ok(config.notifyNumPerThread.into())
-        };
-        // SAFETY: see the crate.
-        let configs = unsafe { array(configs, count, chip::THREADS, ["config", "threadNum"]) }?;
-        let notifies = configs.iter().map(notifies).collect::<Outcome<Vec<_>>>()?;
-        // SAFETY: see the crate.
-        unsafe {
-            give(results, "threads", || seat.machine.acquire_threads(seat.id, engine, &notifies))
-        }
     }
 
     fn HcclThreadAcquireWithStream(

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl_operators::environment::{BadVariable, StandIn};
-use oxccl_shared::chip::Chip;
-use oxccl_standin::Place;
+use oxccl_shared::chip::{Chip, Release};
+use oxccl_standin::{Card, Place};
 
 use crate::boundary::{Outcome, bad_variable, variable};
 
@@ -24,6 +24,11 @@ pub(crate) fn get() -> Outcome<Option<&'static StandIn>> {
 #[inline(always)]
 pub(crate) fn is_on() -> bool {
     IS_ON.load(Relaxed)
+}
+
+pub(super) fn card(settings: &StandIn) -> Card {
+    let StandIn { chip, network, full_queue_seconds, .. } = *settings;
+    Card { chip, release: Release::of(settings.hcomm_version), network, full_queue_seconds }
 }
 
 pub(crate) fn soc_name(settings: &StandIn) -> &'static CStr {

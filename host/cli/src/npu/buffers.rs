@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use oxccl::Operation;
 use oxccl::select::Block;
+use oxccl_shared::Direction;
 use oxccl_verify::{Case, Layout};
 
 use super::Card;
@@ -61,7 +62,7 @@ impl<'a> Buffers<'a> {
     /// Queues the case's call on the rank's stream, by one of the operators `c`.
     pub fn call(&self, c: &Operators) -> Result<()> {
         let Self { card: Card { rank, comm, stream: on }, case, ref layout, memories, .. } = *self;
-        let Case { data_type: of, op, root, size, .. } = *case;
+        let Case { data_type: of, op, root, .. } = *case;
         let count = case.count as u64;
         let [(from, sent), (to, got)] = [&layout.input, &layout.output].map(|region| {
             (memories[region.memory] + region.bytes.start, region.bytes.len() as u64 / of.size())
@@ -72,8 +73,13 @@ impl<'a> Buffers<'a> {
         let (inputs, outputs) = (lists(&layout.input_blocks), lists(&layout.output_blocks));
         let [counts, starts, into, targets] =
             [&inputs.0, &inputs.1, &outputs.0, &outputs.1].map(|list| list.as_ptr());
-        let item = |direction, buffer, peer| Item { direction, buffer, count, data_type: of, peer };
-        let ring = [item(0, from, (rank + 1) % size), item(1, to, (rank + size - 1) % size)];
+        let item = |it: oxccl_shared::Item| Item {
+            direction: u32::from(it.direction == Direction::Receive),
+            buffer: it.address as Handle,
+            count: it.bytes / of.size(),
+            data_type: of,
+            peer: it.peer,
+        };
         // SAFETY: the memories have the layout's lengths, and last until they are freed.
         unsafe {
             match case.operation {
@@ -103,7 +109,13 @@ impl<'a> Buffers<'a> {
                 Operation::AllToAllV => {
                     c.HcclAlltoAllV(from, counts, starts, of, to, into, targets, of, comm, on)
                 }
-                Operation::BatchSendReceive => c.HcclBatchSendRecv(ring.as_ptr(), 2, comm, on),
+                Operation::BatchSendReceive => {
+                    let items = case.items(rank, memories.map(|memory| memory as u64));
+                    match Vec::from_iter(items.into_iter().map(item)) {
+                        items if items.is_empty() => Ok(()),
+                        items => c.HcclBatchSendRecv(items.as_ptr(), items.len() as u32, comm, on),
+                    }
+                }
                 Operation::Barrier => c.HcclBarrier(comm, on),
                 other => bail!("HCCL has no operator that is {other} on all ranks"),
             }

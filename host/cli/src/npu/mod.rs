@@ -67,6 +67,9 @@ pub struct Results {
 impl Cards {
     /// Loads ACL, HCOMM and `liboxccl_ascend.so`, and joins devices 0 to `size` - 1.
     pub fn open(size: u32) -> Result<Self> {
+        // The library cannot know that its messages will be in no group.
+        // SAFETY: no thread but Rust's has started, and those read variables under a lock.
+        unsafe { std::env::set_var("OXCCL_KERNEL_MESSAGES", "1") };
         let install = Install::toolkit();
         let (acl, hcomm) = (Acl::find(open(install.acl)?)?, Hcomm::find(open(install.hcomm)?)?);
         let (ours, devices) = (open_ours()?, Vec::from_iter(0..size as i32));
@@ -118,7 +121,7 @@ impl Cards {
         Ok(Trial {
             fault: faults.into_iter().flatten().next(),
             time: times.into_iter().max().unwrap_or_default(),
-            is_kernel: (self.launches)() - before == u64::from(case.size) * calls,
+            is_kernel: self.has_launched(before, calls),
         })
     }
 
@@ -156,7 +159,7 @@ impl Cards {
         Ok(Results {
             digest: ranks.iter().fold(0, |digest: u64, rank| digest.rotate_left(1) ^ rank.1),
             fault: ranks.into_iter().find_map(|rank| rank.0),
-            is_kernel: (self.launches)() - before == (ours * self.ranks.len()) as u64,
+            is_kernel: self.has_launched(before, ours as u64),
         })
     }
 
@@ -181,6 +184,12 @@ impl Cards {
             }
             self.acl.aclFinalize()
         }
+    }
+
+    /// Whether each rank's `calls` since the count was `before` stayed with our library. One rank
+    /// needs no launch.
+    fn has_launched(&self, before: u64, calls: u64) -> bool {
+        self.ranks.len() == 1 || (self.launches)() - before == self.ranks.len() as u64 * calls
     }
 
     /// Runs `body` on a thread for each rank, which has that rank's device.

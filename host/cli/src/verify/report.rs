@@ -171,6 +171,11 @@ fn describe(call: &Call, is_cpu: bool) -> String {
             format!("mapped {:#x} from {} B", call.mapped, call.direct_bytes),
         ),
         (crate::simulate::needs_second_rail(call), format!("{}% on rail 0", route.percent)),
+        (call.reduces_in_transit, "reducing in transit".into()),
+        (
+            call.case.density > 0,
+            format!("{}% of pairs, from seed {}", call.case.density, call.case.seed),
+        ),
         (route.nics != 0, format!("NICs {:#b}", route.nics)),
         (route.stage != Stage::Whole, format!("stage {}", route.stage)),
         (!seats.is_empty(), format!("order {seats:?}")),

@@ -19,6 +19,9 @@ const EVERY_ROOT: u32 = 9;
 /// The most ranks at which a case gets both a long call and a short one. Tasks grow as the square.
 const BOTH: u32 = 16;
 
+/// The most ranks at which a batch is also tried between pairs that are drawn.
+const DRAWN_PAIRS: u32 = 64;
+
 /// A large shape's buffer, unless `--bytes` is given.
 const USUAL_BYTES: u64 = 64 << 20;
 
@@ -87,6 +90,9 @@ impl Maker<'_> {
             if size <= EVERY_ROOT {
                 trials.push(self.every_root(&call));
             }
+            if self.operation == Operation::BatchSendReceive && !is_cpu && size <= DRAWN_PAIRS {
+                trials.push(self.drawn_pairs(&call));
+            }
         }
         if self.group.algo == Algo::Auto && size <= BOTH {
             // As in HCCL's own tests. A CPU's chunks are a thousand times shorter than a chip's.
@@ -132,7 +138,7 @@ impl Maker<'_> {
                 || (templates.len() > 1 && templates.into_iter().any(is_whole));
             machine.staging_bytes =
                 3 * size * slot * if is_tight { size } else { 1 } + self.pick([0, 100]);
-            machine.lanes = self.pick([2, 3, 8, chip::THREADS]);
+            machine.lanes = self.pick([2, 3, 8, machine.lanes]);
             // A batch needs a thread for each direction, and room in their queues.
             if self.operation != Operation::BatchSendReceive {
                 machine.lanes = self.pick([1, machine.lanes, machine.lanes]);
@@ -178,6 +184,7 @@ impl Maker<'_> {
             direct_bytes: self.pick([0, 0, slot, u64::MAX]),
             mapped: self.pick([0, u64::MAX, 0x9e37_79b9_7f4a_7c15]),
             has_barrier: size <= EVERY_ROOT && self.random.u32(..4) == 0,
+            reduces_in_transit: self.random.bool(),
             is_unbatched: size > 1 && self.random.bool(),
             ..route.clone()
         }
@@ -202,6 +209,18 @@ impl Maker<'_> {
         routes::twist(&mut calls[1], &mut self.random);
         self.random.shuffle(&mut calls);
         Trial { machine, calls }
+    }
+
+    /// Batches between a few pairs, and between all. On few ranks one takes several launches.
+    fn drawn_pairs(&mut self, route: &Call) -> Trial {
+        let (machine, slot) = self.shrunk(route);
+        let long = if route.case.size <= EVERY_ROOT { 250.0 } else { 2.3 };
+        let call = |(density, slots)| {
+            let mut call = self.draw(route, slot, slots);
+            (call.case.density, call.case.seed) = (density, self.random.u64(..));
+            Call { is_unbatched: false, ..call }
+        };
+        Trial { machine, calls: [(20, long), (100, 1.4), (50, 0.3)].map(call).into() }
     }
 
     /// A call from each root, or two if there is none, and then two with a template's parameters.

@@ -67,6 +67,8 @@ impl Planner for Forced {
             stream: 0,
             resources: 0,
             resources_bytes: 0,
+            sequence: 0,
+            window: Default::default(),
         };
         record.clear();
         ParamView::of(&param).write_words(record);

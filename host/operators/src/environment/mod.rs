@@ -3,6 +3,7 @@
 //! Those that have no effect on a CPU host are checked all the same, so that a malformed setting
 //! fails here as it would on a card.
 
+mod card;
 mod soc;
 mod stand_in;
 mod syntax;
@@ -13,6 +14,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use card::{Card, card};
 use oxccl::Status;
 pub use oxccl::settings::{BadVariable, variable};
 use oxccl::settings::{Settings, Variables, number};
@@ -79,7 +81,7 @@ impl Environment {
                 expansion_mode,
             )?,
             algorithm: variables.get("HCCL_ALGO").unwrap_or_default(),
-            reduces_in_transit: variables.switch("OXCCL_REDUCE_IN_TRANSIT")?.unwrap_or(true),
+            reduces_in_transit: variables.switch("OXCCL_REDUCE_IN_TRANSIT")?.unwrap_or(false),
             buffer_mib: variables
                 .read("HCCL_BUFFSIZE", "a whole number of MiB from 1 to 4294967295", |text| {
                     number(text, 1..=u32::MAX.into())

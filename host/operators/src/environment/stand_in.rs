@@ -1,10 +1,12 @@
 //! The variables of the stand-in for an Ascend chip.
 
 use oxccl::Topology;
-use oxccl_shared::chip::Chip;
+use oxccl_shared::chip::{Chip, FULL_QUEUE_SECONDS, Network};
 use oxccl_shared::limits::MAX_RANKS;
 
 use super::{BadVariable, Variables};
+
+const MODE: &str = "HCCL_OP_EXPANSION_MODE";
 
 /// What the stand-in is told to be.
 #[derive(Clone, Debug)]
@@ -17,6 +19,12 @@ pub struct StandIn {
     pub seed: u64,
     /// `OXCCL_HCOMM_VERSION`.
     pub hcomm_version: i32,
+    /// `OXCCL_FULL_QUEUE_SECONDS`.
+    pub full_queue_seconds: u32,
+    /// HCCL's variables for the links.
+    pub network: Network,
+    /// `HCCL_OP_EXPANSION_MODE`, as it is written.
+    mode: Option<String>,
 }
 
 impl StandIn {
@@ -35,6 +43,36 @@ impl StandIn {
             .read("OXCCL_HCOMM_VERSION", "a number such as 90200000", |text| text.parse().ok())?
             .unwrap_or(Self::HCOMM_VERSION);
         let seed = variables.read("OXCCL_SEED", "a whole number", |text| text.parse().ok())?;
-        Ok(topology.map(|topology| Self { chip, topology, seed: seed.unwrap_or(0), hcomm_version }))
+        let full_queue_seconds = variables
+            .read("OXCCL_FULL_QUEUE_SECONDS", "whole seconds, from 1", |text| {
+                text.parse().ok().filter(|&it| it > 0)
+            })?
+            .unwrap_or(FULL_QUEUE_SECONDS);
+        let (seed, network, mode) =
+            (seed.unwrap_or(0), super::card::network(&variables), variables.get(MODE));
+        Ok(topology.map(|topology| Self {
+            chip,
+            topology,
+            seed,
+            hcomm_version,
+            full_queue_seconds,
+            network,
+            mode,
+        }))
+    }
+
+    /// Refuses an expansion mode that only other chips have.
+    pub fn check_expansion_mode(&self) -> Result<(), BadVariable> {
+        let (others, expected): (&[&str], _) = match self.chip {
+            Chip::Ascend950 => (&["HOST", "HOST_TS"], "on a 950, neither HOST nor HOST_TS"),
+            _ => (
+                &["AICPU_TS", "CCU_MS", "CCU_SCHED"],
+                "on A2 and A3, neither AICPU_TS nor a CCU mode",
+            ),
+        };
+        match self.mode.clone().filter(|mode| others.contains(&mode.as_str())) {
+            Some(value) => Err(BadVariable { name: MODE, value, expected }),
+            None => Ok(()),
+        }
     }
 }

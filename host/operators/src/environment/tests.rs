@@ -18,7 +18,7 @@ fn unset_and_blank_variables_give_the_defaults() {
         logs_entries: false,
         expansion_mode: None,
         algorithm: String::new(),
-        reduces_in_transit: true,
+        reduces_in_transit: false,
         buffer_mib: 200,
         device_count: 16,
     });
@@ -36,7 +36,7 @@ fn values_reach_their_fields() {
         ("HCCL_OP_EXPANSION_MODE", "HOST_TS"),
         ("HCCL_ALGO", " level1:ring "),
         ("OXCCL_ALGORITHM", "Star"),
-        ("OXCCL_REDUCE_IN_TRANSIT", "0"),
+        ("OXCCL_REDUCE_IN_TRANSIT", "1"),
         ("OXCCL_DEVICE_COUNT", "512"),
     ]);
     let expected = Environment {
@@ -52,7 +52,7 @@ fn values_reach_their_fields() {
         logs_entries: true,
         expansion_mode: Some(3),
         algorithm: "level1:ring".into(),
-        reduces_in_transit: false,
+        reduces_in_transit: true,
         buffer_mib: 200,
         device_count: 512,
     };

@@ -10,6 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
+use oxccl_shared::Status;
+
 use crate::machine::{Guard, State};
 use crate::rank::Feed;
 use crate::report::broken;
@@ -36,6 +38,8 @@ pub(crate) struct Kernel {
     held: BTreeMap<ThreadId, Vec<Task>>,
     /// What each thread has recorded since it last waited, and so cannot know to have been taken.
     unanswered: BTreeMap<ThreadId, BTreeSet<Notify>>,
+    /// The seconds for which it has asked to wait for room in a queue, or 0 for ever.
+    queue_timeout: Option<u32>,
     /// The rank whose tasks it waits for, and why.
     pub blocked: Option<(RankId, String)>,
     /// The first rule that it broke.
@@ -117,12 +121,13 @@ impl Machine {
         })
     }
 
-    /// Blocks a kernel until `is_over`, or the communicator of `id` fails.
+    /// Blocks a kernel until `is_over`, or the communicator of `id` fails. A `timeout` is its
+    /// seconds, and the status that it gives.
     fn block<'a>(
         &self,
         mut state: Guard<'a>,
         (ticket, id): (u64, RankId),
-        timeout: Option<u32>,
+        timeout: Option<(u32, Status)>,
         purpose: impl Fn() -> String,
         is_over: impl Fn(&State) -> bool,
     ) -> Result<Guard<'a>> {
@@ -132,14 +137,19 @@ impl Machine {
         state.kernel(ticket).blocked = Some((id, purpose()));
         state.waiters += 1;
         self.work.notify_one();
-        let limit = timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+        let (limit, status) = timeout
+            .map_or((Duration::MAX, Status::Timeout), |(seconds, status)| {
+                (Duration::from_secs(seconds.into()), status)
+            });
         let is_blocked =
             |state: &mut State| !is_over(state) && state.ranks[&id].board.check().is_ok();
         let waited = self.progress.wait_timeout_while(state, limit, is_blocked);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.waiters -= 1;
         let outcome = match state.ranks[&id].board.check() {
-            Ok(()) if !is_over(&state) => Err(state.timeout(id, &purpose(), limit.as_secs())),
+            Ok(()) if !is_over(&state) => {
+                Err(state.timeout(id, &purpose(), limit.as_secs()).with(status))
+            }
             outcome => outcome,
         };
         state.kernel(ticket).blocked = None;
@@ -159,8 +169,10 @@ impl Machine {
         self.lock().wait_timeout = seconds;
     }
 
-    /// Sets the seconds that a kernel waits for room in a queue. 0 is for ever.
+    /// Sets the seconds that the calling kernel waits for room in a 950's queue. 0 is for ever.
     pub fn set_queue_timeout(&self, seconds: u32) {
-        self.lock().queue_timeout = seconds;
+        if let Some(ticket) = CURRENT.get() {
+            self.lock().kernel(ticket).queue_timeout = Some(seconds);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! A kernel's use of a thread: the right to it, room in its queue, and waiting for it to empty.
 
+use oxccl_shared::Status;
 use oxccl_shared::chip::{BATCH_TASKS, QUEUE_DEPTH};
 
 use super::{CURRENT, ThreadId};
@@ -8,6 +9,9 @@ use crate::rank::{Feed, owner};
 use crate::report::broken;
 use crate::task::Task;
 use crate::{Machine, Result};
+
+/// Seconds that a kernel on a 950 waits for room in a queue, unless it sets another limit.
+const QUEUE_TIMEOUT: u32 = 1856;
 
 impl Machine {
     /// Lets a kernel use the rank that owns `thread`, and gives that thread's id.
@@ -22,7 +26,7 @@ impl Machine {
         }
         kernel.ranks.insert(rank.id);
         rank.board.check()?;
-        let chip = self.chip;
+        let chip = self.card.chip;
         if chip.needs_acquire_and_batch() && !kernel.acquired.contains(&rank.id) {
             broken!(
                 MissingAcquire,
@@ -65,12 +69,17 @@ impl Machine {
                 }
                 _ => {}
             }
-            let timeout = Some(state.queue_timeout).filter(|&seconds| seconds > 0);
+            state.rank(id)?.request(&self.card, thread, &task)?;
+            let asked = state.kernel(ticket).queue_timeout.unwrap_or(QUEUE_TIMEOUT);
+            let is_fixed = !self.card.chip.waits_for_room();
+            let timeout = if is_fixed { self.card.full_queue_seconds } else { asked };
             let purpose =
                 || format!("its kernel waits for room in the full queue of thread {thread}");
             let has_room =
                 |state: &State| state.ranks[&id].threads[thread].queue.len() + held < QUEUE_DEPTH;
-            state = self.block(state, (ticket, id), timeout, purpose, has_room)?;
+            let limit = (timeout > 0)
+                .then_some((timeout, if is_fixed { Status::Again } else { Status::Timeout }));
+            state = self.block(state, (ticket, id), limit, purpose, has_room)?;
 
             state.counts.tasks += 1;
             let kernel = state.kernel(ticket);
@@ -91,7 +100,7 @@ impl Machine {
         self.in_kernel(|ticket| {
             let mut state = self.lock();
             let (id, thread) = self.enter(&mut state, ticket, handle)?;
-            let (chip, rank) = (self.chip, &state.ranks[&id]);
+            let (chip, rank) = (self.card.chip, &state.ranks[&id]);
             if !chip.joins() {
                 broken!(
                     MissingPrimitive,
@@ -106,7 +115,7 @@ impl Machine {
             }
             let purpose = || format!("its kernel waits to join thread {thread}");
             let is_idle = |state: &State| state.ranks[&id].threads[thread].queue.is_empty();
-            self.block(state, (ticket, id), Some(timeout), purpose, is_idle)?
+            self.block(state, (ticket, id), Some((timeout, Status::Timeout)), purpose, is_idle)?
                 .kernel(ticket)
                 .unanswered
                 .clear();

@@ -37,7 +37,7 @@ impl Machine {
                     state.ranks[&id]
                 );
             }
-            if self.chip.needs_acquire_and_batch()
+            if self.card.chip.needs_acquire_and_batch()
                 && state.kernel(ticket).held.keys().any(|held| held.0 == id)
             {
                 broken!(

@@ -1,11 +1,13 @@
 //! One call on all ranks: its buffers, and what they must hold afterwards.
 
+mod batch;
 mod data;
 
 use std::ops::Range;
 
 use oxccl_shared::{
     Block, DataType, DeviceType, Extent, Modes, OpMode, OpParam, Operation, Rank, ReduceOp, Route,
+    Window,
 };
 
 /// When a half-precision reduction is rounded.
@@ -19,7 +21,7 @@ pub enum Rounding {
     Never,
 }
 
-/// A call. A batch stands for each rank sending to the next, around a ring.
+/// A call.
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     /// What it does.
@@ -38,6 +40,9 @@ pub struct Case {
     pub in_place: bool,
     /// Whether an uneven operation's blocks vary around `count`, and lie out of order with gaps.
     pub is_ragged: bool,
+    /// In a batch, the percentage of pairs of ranks that have messages. With 0, each rank sends one
+    /// to the next, around a ring.
+    pub density: u32,
     /// When a half-precision reduction is rounded.
     pub rounding: Rounding,
     /// Varies the data.
@@ -96,13 +101,14 @@ impl Case {
             count,
             in_place: false,
             is_ragged: false,
+            density: 0,
             rounding,
             seed: 0,
         }
     }
 
     fn has_ragged_blocks(&self) -> bool {
-        self.is_ragged && self.operation.shape().is_uneven()
+        (self.is_ragged && self.operation.shape().is_uneven()) || self.is_scattered()
     }
 
     /// The elements in a block. `key` is the same number at both ends of its transfer.
@@ -114,12 +120,16 @@ impl Case {
 
     /// One block a rank.
     fn blocks(&self, key: impl Fn(Rank) -> u32) -> Vec<Block> {
+        self.blocks_of(|rank| self.block_count(key(rank)))
+    }
+
+    fn blocks_of(&self, count: impl Fn(Rank) -> u64) -> Vec<Block> {
         let is_ragged = self.has_ragged_blocks();
         let mut blocks = vec![Block::default(); self.size as usize];
         let mut end = 0;
         for position in 0..self.size {
             let rank = if is_ragged { self.size - 1 - position } else { position };
-            let count = self.block_count(key(rank));
+            let count = count(rank);
             blocks[rank as usize] = Block { count, displacement: end };
             end += count + u64::from(is_ragged);
         }
@@ -135,6 +145,10 @@ impl Case {
         // In place, the two directions of a pair must have one count.
         let pair = |from, to| if self.in_place { from + to } else { from + 2 * to };
         match self.operation {
+            BatchSendReceive if self.is_scattered() => [
+                self.blocks_of(|to| self.pair_count(rank, to)),
+                self.blocks_of(|from| self.pair_count(from, rank)),
+            ],
             AllReduce | BatchSendReceive => [own.clone(), own],
             Reduce => [own.clone(), if is_root { own } else { vec![] }],
             Broadcast => [vec![], own],
@@ -153,7 +167,8 @@ impl Case {
     pub fn most_blocks(&self) -> u64 {
         let shape = self.operation.shape();
         let is_divided = |extent| matches!(extent, Extent::PerRank | Extent::Uneven);
-        if is_divided(shape.input.extent) || is_divided(shape.output.extent) {
+        if is_divided(shape.input.extent) || is_divided(shape.output.extent) || self.is_scattered()
+        {
             self.size.into()
         } else {
             1
@@ -214,6 +229,7 @@ impl Case {
                 Scatter => (One(self.root), block_for_me(self.root)),
                 AllGather | AllGatherV | Gather => (One(index), 0),
                 AllToAll | AllToAllV => (One(index), block_for_me(index)),
+                BatchSendReceive if self.is_scattered() => (One(index), block_for_me(index)),
                 BatchSendReceive => (One((rank + self.size - 1) % self.size), 0),
                 Barrier | Send | Receive => return None,
             };
@@ -259,6 +275,8 @@ impl Case {
             stream: 0,
             resources: 0,
             resources_bytes: 0,
+            sequence: 0,
+            window: Window::default(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use oxccl_shared::{Operation, Stage};
 
 use super::Checker;
-use super::memory::{Cell, Memory};
+use super::memory::{Access, Cell, Memory};
 use super::symbol::{Piece, Position, Symbol};
 use crate::case::Origin;
 use crate::failure::Checked;
@@ -41,7 +41,12 @@ impl Checker<'_> {
         let bytes = input.bytes.len() as u64;
         let piece =
             Piece { bytes, symbol: Symbol::input(at.rank()), position: Position::new(at.call, 0) };
-        self.write(at, user(at, input.memory, input.bytes.start as u64), bytes, &[piece])
+        self.write(
+            Access { at, is_lazy: false },
+            user(at, input.memory, input.bytes.start as u64),
+            bytes,
+            &[piece],
+        )
     }
 
     pub(super) fn end(&mut self, at: Event) -> Checked {
@@ -71,6 +76,21 @@ impl Checker<'_> {
             if number == output.memory {
                 self.check_order(at, place, &memory, wanted)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Between calls a card's staging buffer is the vendor's operators' too. So no call may use it
+    /// before its owner has begun, or after its owner has ended.
+    pub(super) fn share_staging(&mut self, at: Event) -> Checked {
+        for area in [Area::Staging, Area::Mailbox] {
+            let place = Operand { owner: at.rank(), area, offset: 0 };
+            let (memory, order) = self.memory(at, place, 0)?;
+            let old = std::mem::replace(memory, Memory::new(memory.bytes, Some(at)));
+            let clash = old
+                .cells()
+                .find_map(|(range, cell)| Some((cell.admit_write(order, at).err()?, range)));
+            clash.map_or(Ok(()), |clash| Err(self.conflict(at, place, clash)))?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The rules that a lane's tasks show by themselves: what the hardware has, and how a side thread
 //! starts and ends.
 
-use oxccl_shared::chip::{self, Abilities};
+use oxccl_shared::chip::{self, Abilities, Release};
 
 use crate::Rule;
 use crate::failure::Checked;
@@ -62,18 +62,16 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
         Task::Record(wire, index) | Task::Wait(wire, index) => {
             let exists = match wire {
                 Wire::Lane(lane) => {
-                    u32::from(lane) < machine.lanes && index < chip::THREAD_NOTIFIES
+                    let limits = machine.chip()?.thread_limits(Release::V9_2);
+                    // The main thread's last notify is for the caller's stream.
+                    u32::from(lane) < machine.lanes && index + 1 < limits.notifies
                 }
                 Wire::Channel { peer, rail } => {
-                    peer != at.rank() && rail < machine.rails() && index < chip::CHANNEL_NOTIFIES
+                    peer != at.rank() && machine.has_rail(rail) && index < chip::SHARED_NOTIFIES
                 }
             };
             if exists { None } else { unsupported("there is no such notify") }
         }
-        Task::Drain { peer, rail } => match machine.link(at.rank(), peer, rail) {
-            Link::Hcomm(_, abilities) if abilities.contains(Abilities::DRAIN) => None,
-            link => unsupported(format!("{link} has no drain")),
-        },
         Task::Post { cargo: Cargo::Inline { bytes, .. }, .. }
             if u64::from(bytes) > machine.inline_bytes =>
         {
@@ -125,7 +123,7 @@ fn primitive(recording: &Recording, lane: &Lane, at: Event, task: Move, rail: u8
     else {
         return None;
     };
-    if near.area != Area::Staging && !abilities.contains(Abilities::ANY_LOCAL) {
+    if !near.area.is_shared() && !abilities.contains(Abilities::ANY_LOCAL) {
         Some((
             Rule::OutOfRange,
             format!("both ends of a transfer over {link} must be staging buffers"),
@@ -134,29 +132,9 @@ fn primitive(recording: &Recording, lane: &Lane, at: Event, task: Move, rail: u8
         unsupported(format!("a read over {link} cannot reduce"))
     } else if reduces && !abilities.reduces(case.data_type, case.op) {
         no_reduction()
-    } else if !abilities.contains(Abilities::COMPLETES)
-        && !is_drained(lane, at, task, Task::Drain { peer: far.owner, rail })
-    {
-        Some((
-            Rule::Conflict,
-            format!(
-                "the thread goes on before this transfer over {link} is known to have finished"
-            ),
-        ))
+    } else if (is_read || reduces) && !abilities.contains(Abilities::READ_AND_WRITE_REDUCE) {
+        unsupported(format!("nothing tells when a read or a reduction over {link} has finished"))
     } else {
         None
-    }
-}
-
-/// Whether the lane goes on with `drain`, or with the next bytes of the same transfer. The other
-/// checks can then take the transfer to end where it is queued.
-fn is_drained(lane: &Lane, at: Event, task: Move, drain: Task) -> bool {
-    let ends = |task, shift| {
-        [lane.sources(task), lane.targets(task)]
-            .map(|list| list.last().map(|&end| Operand { offset: end.offset + shift, ..end }))
-    };
-    match lane.tasks.get(at.index as usize + 1) {
-        Some(&Task::Move(next, _)) => ends(task, task.bytes) == ends(next, 0),
-        next => next == Some(&drain),
     }
 }

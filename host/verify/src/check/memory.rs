@@ -13,25 +13,41 @@ use crate::task::Event;
 pub(super) struct Cell {
     pub piece: Piece,
     pub writer: Option<Event>,
+    /// Whether the writer was lazy.
+    is_posted: bool,
     /// Those since the writer.
-    readers: SmallVec<[Reader; 2]>,
+    readers: SmallVec<[Access; 2]>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Reader {
+pub(super) struct Access {
     pub at: Event,
-    /// Whether it only named the bytes for a frame, which reads them until it has left.
+    /// Whether it only named the bytes, for a frame or a posted write. That uses them until it is
+    /// known to have left.
     pub is_lazy: bool,
+}
+
+impl Access {
+    #[inline]
+    fn ends_before(self, order: &mut Order, at: Event) -> bool {
+        if self.is_lazy { order.has_departed(self.at, at) } else { order.precedes(self.at, at) }
+    }
 }
 
 /// An earlier task that is not ordered before the one at hand, and the bytes that both use.
 pub(super) type Clash = (Event, Range<u64>);
 
 impl Cell {
-    fn admit_read(&mut self, order: &mut Order, reader: Reader) -> Result<(), Event> {
-        if let Some(writer) = self.writer.filter(|&writer| !order.precedes(writer, reader.at)) {
-            return Err(writer);
-        }
+    #[inline]
+    fn await_writer(&self, order: &mut Order, at: Event) -> Result<(), Event> {
+        let writer = self.writer.map(|at| Access { at, is_lazy: self.is_posted });
+        writer
+            .filter(|writer| !writer.ends_before(order, at))
+            .map_or(Ok(()), |writer| Err(writer.at))
+    }
+
+    fn admit_read(&mut self, order: &mut Order, reader: Access) -> Result<(), Event> {
+        self.await_writer(order, reader.at)?;
         match self.readers.last_mut() {
             Some(last) if last.at.shares_lane(reader.at) && !last.is_lazy && !reader.is_lazy => {
                 *last = reader
@@ -42,15 +58,12 @@ impl Cell {
     }
 
     pub fn admit_write(&self, order: &mut Order, at: Event) -> Result<(), Event> {
-        let mut has_ended = |reader: &&Reader| match reader.is_lazy {
-            true => order.has_departed(reader.at, at),
-            false => order.precedes(reader.at, at),
-        };
-        let reader = self.readers.iter().find(|reader| !has_ended(reader)).map(|reader| reader.at);
         // Readers follow the writer, so where there are any, they stand for it.
-        let writer =
-            self.writer.filter(|&writer| self.readers.is_empty() && !order.precedes(writer, at));
-        reader.or(writer).map_or(Ok(()), Err)
+        if self.readers.is_empty() {
+            return self.await_writer(order, at);
+        }
+        let reader = self.readers.iter().find(|reader| !reader.ends_before(order, at));
+        reader.map_or(Ok(()), |reader| Err(reader.at))
     }
 }
 
@@ -65,7 +78,10 @@ impl Memory {
     /// `bytes` that hold nothing yet. Every use must follow `writer`.
     pub fn new(bytes: u64, writer: Option<Event>) -> Self {
         let piece = Piece { bytes, symbol: Symbol::UNSET, position: Position::default() };
-        Self { cells: Sorted::new(Cell { piece, writer, readers: SmallVec::new() }), bytes }
+        Self {
+            cells: Sorted::new(Cell { piece, writer, is_posted: false, readers: SmallVec::new() }),
+            bytes,
+        }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = (Range<u64>, &Cell)> {
@@ -92,8 +108,7 @@ impl Memory {
         let (first, cell) = self.cells.get(spot);
         let piece = cell.piece.part(at - first, first + cell.piece.bytes - at);
         cell.piece.bytes = at - first;
-        let rest =
-            Cell { piece, writer: cell.writer, readers: SmallVec::from_slice(&cell.readers) };
+        let rest = Cell { piece, readers: SmallVec::from_slice(&cell.readers), ..*cell };
         self.cells.insert_after(spot, at, rest)
     }
 
@@ -101,7 +116,7 @@ impl Memory {
     pub fn read(
         &mut self,
         order: &mut Order,
-        reader: Reader,
+        reader: Access,
         range: Range<u64>,
         pieces: &mut Vec<Piece>,
     ) -> Result<(), Clash> {
@@ -121,7 +136,7 @@ impl Memory {
     pub fn write(
         &mut self,
         order: &mut Order,
-        at: Event,
+        Access { at, is_lazy }: Access,
         offset: u64,
         piece: Piece,
     ) -> Result<(), Clash> {
@@ -133,7 +148,7 @@ impl Memory {
             cell.admit_write(order, at).map_err(|other| (other, start..start + bytes))?;
             // The first cell grows over the rest, which are found by their own first bytes.
             if start == offset {
-                (cell.piece, cell.writer) = (piece, Some(at));
+                (cell.piece, cell.writer, cell.is_posted) = (piece, Some(at), is_lazy);
                 cell.readers.clear();
             } else {
                 self.cells.remove(spot);

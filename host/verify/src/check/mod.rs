@@ -6,18 +6,21 @@ mod memory;
 mod moves;
 mod offers;
 mod order;
+mod rings;
 mod sorted;
 mod symbol;
 
 use memory::Memory;
 use offers::Offers;
 use order::Order;
+use oxccl_device::lowering::mailbox_bytes;
+use rings::Rings;
 use symbol::{Piece, Symbols};
 
 use crate::failure::Checked;
 use crate::record::Recording;
 use crate::replay::{Ran, Replay};
-use crate::task::{Event, Task};
+use crate::task::{Event, Task, Wire};
 use crate::{Failure, Rule};
 
 impl Recording {
@@ -28,7 +31,7 @@ impl Recording {
     /// The first rule found broken.
     pub fn check(&self) -> Result<(), Box<Failure>> {
         limits::check(self)?;
-        let (mut replay, mut checker) = (Replay::new(self), Checker::new(self));
+        let (mut replay, mut checker) = (Replay::new(self), Checker::new(self)?);
         while let Some(lane) = replay.next_lane() {
             while let Some(ran) = replay.step(lane)? {
                 checker.run(ran)?;
@@ -42,6 +45,8 @@ impl Recording {
 #[derive(Debug)]
 struct Memories {
     staging: Memory,
+    mailbox: Memory,
+    signatures: Memory,
     /// The call that has begun and not ended, and its two memories.
     user: Option<(u8, [Memory; 2])>,
 }
@@ -54,6 +59,7 @@ struct Checker<'a> {
     /// By rank.
     memories: Vec<Memories>,
     offers: Offers,
+    rings: Rings,
     /// By call: the first all-reduce result that was seen, which every rank's must equal.
     results: Vec<Option<calls::Witness>>,
     /// Room for the contents of a move's operands.
@@ -61,21 +67,27 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    fn new(recording: &'a Recording) -> Self {
+    fn new(recording: &'a Recording) -> Checked<Self> {
         let machine = &recording.machine;
         // A CPU's banks were measured as its tasks were recorded, and it has one more than it
         // counts.
         let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
-        let memories = |_| Memories { staging: Memory::new(staging_bytes, None), user: None };
-        Self {
+        let memories = |_| Memories {
+            staging: Memory::new(staging_bytes, None),
+            mailbox: Memory::new(mailbox_bytes(machine.size()), None),
+            signatures: Memory::new(crate::MAX_BYTES, None),
+            user: None,
+        };
+        Ok(Self {
             recording,
             order: Order::new(recording),
             symbols: Symbols::new(machine.size()),
             memories: (0..machine.size()).map(memories).collect(),
             offers: Offers::default(),
+            rings: Rings::new(recording)?,
             results: recording.calls.iter().map(|_| None).collect(),
             scratch: Default::default(),
-        }
+        })
     }
 
     fn run(&mut self, Ran { at, task, cause, cleared }: Ran) -> Checked {
@@ -91,10 +103,19 @@ impl<'a> Checker<'a> {
             }
             _ => cause.into_iter().for_each(|cause| self.order.add(cause, at)),
         }
+        let is_card = self.recording.machine.chip().is_some();
+        let is_posted = is_card && self.ring(at, task)?;
+        if is_card && matches!(task, Task::Begin | Task::End) {
+            self.share_staging(at)?;
+        }
         match task {
             Task::Begin => self.begin(at),
             Task::End => self.end(at),
-            Task::Move(task, _) => self.transfer(at, task),
+            Task::Move(task, _) => self.transfer(at, task, is_posted),
+            Task::Wait(Wire::Channel { .. }, _) => {
+                cause.into_iter().for_each(|record| self.land(record, at));
+                Ok(())
+            }
             Task::Post { peer, notify, cargo, .. } => self.post(at, peer, notify, cargo),
             Task::Take { peer, .. } => cause.map_or(Ok(()), |post| self.take(at, peer, post)),
             Task::Free { peer } => self.free(at, peer),

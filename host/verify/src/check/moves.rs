@@ -3,7 +3,7 @@
 use oxccl_shared::DataType;
 
 use super::Checker;
-use super::memory::{Clash, Memory, Reader};
+use super::memory::{Access, Clash, Memory};
 use super::order::Order;
 use super::symbol::{Piece, Symbol};
 use crate::failure::Checked;
@@ -18,14 +18,14 @@ impl Checker<'_> {
             && self.recording.machine.chip().is_none()
     }
 
-    pub(super) fn transfer(&mut self, at: Event, task: Move) -> Checked {
+    pub(super) fn transfer(&mut self, at: Event, task: Move, is_posted: bool) -> Checked {
         let lane = self.recording.lane(at);
         let (sources, targets) = (lane.sources(task), lane.targets(task));
         self.check_overlap(at, task, sources, targets)?;
 
         let [mut sum, mut operand, mut next] = std::mem::take(&mut self.scratch);
-        let reader =
-            Reader { at, is_lazy: targets.iter().any(|target| target.area == Area::Outgoing) };
+        let is_sent = targets.iter().any(|target| target.area == Area::Outgoing);
+        let reader = Access { at, is_lazy: is_posted || is_sent };
         sum.clear();
         self.read(reader, sources[0], task.bytes, &mut sum)?;
         for (index, &source) in sources.iter().enumerate().skip(1) {
@@ -39,7 +39,7 @@ impl Checker<'_> {
             if target.area == Area::Outgoing {
                 self.send(at, target, &sum)?;
             } else {
-                self.write(at, target, task.bytes, &sum)?;
+                self.write(Access { at, is_lazy: is_posted }, target, task.bytes, &sum)?;
             }
         }
         self.scratch = [sum, operand, next];
@@ -106,7 +106,7 @@ impl Checker<'_> {
     }
 
     /// The shadow that holds `bytes` at `operand`.
-    fn memory(
+    pub(super) fn memory(
         &mut self,
         at: Event,
         operand: Operand,
@@ -116,6 +116,8 @@ impl Checker<'_> {
         let named = || recording.bytes(operand, operand.range(bytes));
         let memory = match (operand.area, &mut memories.user) {
             (Area::Staging, _) => &mut memories.staging,
+            (Area::Mailbox, _) => &mut memories.mailbox,
+            (Area::Signatures, _) => &mut memories.signatures,
             (Area::User { call, memory }, Some((current, user))) if call == *current => {
                 &mut user[usize::from(memory)]
             }
@@ -144,7 +146,7 @@ impl Checker<'_> {
     /// Appends what `bytes` at `operand` hold to `pieces`.
     pub(super) fn read(
         &mut self,
-        reader: Reader,
+        reader: Access,
         operand: Operand,
         bytes: u64,
         pieces: &mut Vec<Piece>,
@@ -166,7 +168,7 @@ impl Checker<'_> {
 
     pub(super) fn write(
         &mut self,
-        at: Event,
+        writer @ Access { at, .. }: Access,
         operand: Operand,
         bytes: u64,
         pieces: &[Piece],
@@ -176,7 +178,7 @@ impl Checker<'_> {
             Some((std::mem::replace(next, *next + piece.bytes), *piece))
         });
         offsets
-            .try_for_each(|(offset, piece)| memory.write(order, at, offset, piece))
+            .try_for_each(|(offset, piece)| memory.write(order, writer, offset, piece))
             .map_err(|clash| self.conflict(at, operand, clash))
     }
 

@@ -8,7 +8,7 @@ use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
 use super::Checker;
-use super::memory::Reader;
+use super::memory::Access;
 use super::symbol::Piece;
 use crate::Rule;
 use crate::failure::Checked;
@@ -76,7 +76,7 @@ impl Checker<'_> {
         }
         if let Cargo::Inline { operand, bytes } = cargo {
             let source = self.recording.lane(at).operands[operand as usize];
-            self.read(Reader { at, is_lazy: false }, source, bytes.into(), &mut frame.pieces)?;
+            self.read(Access { at, is_lazy: false }, source, bytes.into(), &mut frame.pieces)?;
             frame.bytes += u64::from(bytes);
         }
         if frame.bytes > 0 {
@@ -132,7 +132,7 @@ impl Checker<'_> {
 
     pub(super) fn read_offer(
         &mut self,
-        reader: Reader,
+        reader: Access,
         operand: Operand,
         bytes: u64,
         into: &mut Vec<Piece>,

@@ -38,7 +38,7 @@ pub(super) struct Order {
     /// By the two ranks: the last records and their waits, newest first.
     recent: FxHashMap<(u16, u16), [(Event, Event); RECENT]>,
     time: u32,
-    /// By a move into a frame: the tasks that are known to follow the frame's last byte.
+    /// By a move into a frame, or a posted write: the tasks that are known to follow its last byte.
     departures: FxHashMap<Event, SmallVec<[Event; 2]>>,
     /// The number of the last search to reach each lane, and the waits there that it has followed.
     reached: PerLane<(u32, usize)>,
@@ -73,12 +73,12 @@ impl Order {
         }
     }
 
-    /// Notes that the frame that `by` wrote to has left when `known` runs.
+    /// Notes that what `by` sent has left when `known` runs.
     pub fn depart(&mut self, by: Event, known: Event) {
         self.departures.entry(by).or_default().push(known);
     }
 
-    /// Whether the frame that `by` wrote to has left before `at`.
+    /// Whether what `by` sent has left before `at`.
     pub fn has_departed(&mut self, by: Event, at: Event) -> bool {
         let known = self.departures.get(&by).cloned();
         known.into_iter().flatten().any(|known| self.precedes(known, at))

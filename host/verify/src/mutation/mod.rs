@@ -81,6 +81,7 @@ fn draw(
             chunk_bytes: 256,
             mapped: random.u64(..),
             direct_bytes: random.u64(0..2) << 40,
+            reduces_in_transit: random.bool(),
             ..Call::new(case, route)
         };
         // The reference adds in rank order, so only integers suit another.
@@ -164,9 +165,9 @@ impl Mutation {
 /// Whether the verifier may object to what the oracle lets pass. It is stricter about form, and it
 /// sees an order that happens not to show in the data.
 fn is_stricter(rule: Rule, message: &str) -> bool {
-    let forms = ["known to have finished", "of one move overlap"];
-    matches!(rule, Rule::LooseThread | Rule::OutOfRange | Rule::WrongOrder | Rule::LeftOver)
-        || forms.iter().any(|form| message.contains(form))
+    use Rule::{LeftOver, LooseThread, OutOfRange, RingOrder, WrongOrder};
+    matches!(rule, LooseThread | OutOfRange | WrongOrder | LeftOver | RingOrder)
+        || message.contains("of one move overlap")
 }
 
 #[test]
@@ -179,7 +180,7 @@ fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
         OPERATIONS.into_iter().filter(|&o| template.serves(o)).map(move |o| (template, o))
     };
     for (template, operation) in registry::all().flat_map(served) {
-        for device_type in [DeviceType::A2, DeviceType::Cpu] {
+        for device_type in [DeviceType::A2, DeviceType::Ascend950, DeviceType::Cpu] {
             if template.has_two_rails && device_type == DeviceType::Cpu {
                 continue;
             }
@@ -224,6 +225,7 @@ fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
         Mismatch,
         OutOfRange,
         Conflict,
+        RingOrder,
         LooseThread,
         WrongResult,
         WrongOrder,

@@ -19,8 +19,11 @@ type Stamp = (usize, u32);
 /// An access that lasts until its frame has left: its memory, and its number there.
 type Hold = ((Rank, usize), usize);
 
-/// The clock of the record that set a notify, and the wait that last cleared it.
-type Bit = (Option<Clock>, Option<Stamp>);
+/// The clock of the record that set a notify, the wait that last cleared it, and the accesses of
+/// the posted writes that the record followed.
+type Bit = (Option<Clock>, Option<Stamp>, Vec<Hold>);
+
+const FIRST_USER: usize = 3;
 
 type Verdict<T = ()> = Result<T, &'static str>;
 
@@ -59,28 +62,32 @@ struct Oracle<'a> {
     recording: &'a Recording,
     lanes: Vec<Event>,
     clocks: Vec<Clock>,
-    /// By rank, and 0 for the staging buffer or else 1 + 2 × call + memory.
+    /// By rank, and then as [`key`] numbers them.
     memories: HashMap<(Rank, usize), Memory>,
     bits: HashMap<(Rank, Wire, u32), Bit>,
     pipes: HashMap<(Rank, Rank), Pipe>,
-    /// By lane: transfers that take effect only when they are drained.
-    posted: Vec<Vec<(Event, Move)>>,
+    /// By sender and channel: the accesses of posted writes that no record has followed.
+    posted: HashMap<(Rank, Wire), Vec<Hold>>,
 }
 
 /// What is wrong with `recording`, if anything.
 pub fn judge(recording: &Recording) -> Verdict {
     let lanes: Vec<Event> = recording.lanes().map(|(first, _)| first).collect();
     let (count, machine) = (lanes.len(), &recording.machine);
-    let staging =
-        || Memory { bytes: vec![0xa4; 2 * machine.staging_bytes as usize], accesses: vec![] };
+    let own = |key| {
+        (key, Memory { bytes: vec![0xa4; 2 * machine.staging_bytes as usize], accesses: vec![] })
+    };
     let mut oracle = Oracle {
         recording,
         lanes,
         clocks: vec![vec![0; count]; count],
-        memories: (0..machine.size()).map(|rank| ((rank, 0), staging())).collect(),
+        memories: (0..machine.size())
+            .flat_map(|rank| (0..FIRST_USER).map(move |memory| (rank, memory)))
+            .map(own)
+            .collect(),
         bits: HashMap::new(),
         pipes: HashMap::new(),
-        posted: vec![vec![]; count],
+        posted: HashMap::new(),
     };
     let (mut ran, mut before) = (0, None);
     while before.replace(ran) != Some(ran) {
@@ -121,6 +128,13 @@ impl Oracle<'_> {
         let can = |peer, rail, what| {
             recording.machine.link(rank, peer, rail).capabilities().contains(what)
         };
+        // Between calls, the vendor's operators may use a card's staging buffer.
+        if recording.machine.chip().is_some() && matches!(task, Task::Begin | Task::End) {
+            for area in [Area::Staging, Area::Mailbox] {
+                let whole = Operand { owner: rank, area, offset: 0 };
+                self.access(lane, whole, recording.machine.staging_bytes, true)?;
+            }
+        }
         let clock = &mut self.clocks[lane];
         match task {
             Task::Empty => {}
@@ -137,21 +151,16 @@ impl Oracle<'_> {
                 let first = self.access(lane, user(0), lengths[0] as u64, true)?.to_vec();
                 case.check(rank, [&first, self.access(lane, user(1), lengths[1] as u64, true)?])
                     .or(Err("wrong result"))?;
-                self.memories.retain(|&(owner, memory), _| owner != rank || memory == 0);
+                self.memories.retain(|&(owner, memory), _| owner != rank || memory < FIRST_USER);
             }
             Task::Move(task, rail) => {
-                let mut operands = tasks.sources(task).iter().chain(tasks.targets(task));
-                if operands.any(|operand| {
-                    operand.owner != rank && can(operand.owner, rail, Capabilities::POSTED)
-                }) {
-                    self.posted[lane].push((at, task));
-                } else {
-                    self.transfer(lane, at, task)?;
-                }
-            }
-            Task::Drain { .. } => {
-                for (at, task) in std::mem::take(&mut self.posted[lane]) {
-                    self.transfer(lane, at, task)?;
+                self.transfer(lane, at, task)?;
+                let (source, target) = (tasks.sources(task)[0], tasks.targets(task)[0]);
+                if target.owner != rank && can(target.owner, rail, Capabilities::POSTED) {
+                    let holds =
+                        [hold(&mut self.memories, source)?, hold(&mut self.memories, target)?];
+                    let wire = Wire::Channel { peer: target.owner, rail };
+                    self.posted.entry((rank, wire)).or_default().extend(holds);
                 }
             }
             Task::Record(wire, index) | Task::Wait(wire, index) => {
@@ -162,17 +171,20 @@ impl Oracle<'_> {
                     }
                     _ => (rank, wire, index),
                 };
-                let (set, cleared) = self.bits.entry(name).or_default();
+                let (set, cleared, holds) = self.bits.entry(name).or_default();
                 require(
                     cleared.is_none_or(|(other, count)| clock[other] >= count),
                     "notify reused",
                 )?;
                 if is_record {
                     require(set.replace(clock.clone()).is_none(), "notify reused")?;
+                    *holds = self.posted.remove(&(rank, wire)).unwrap_or_default();
                 } else {
                     let Some(other) = set.take() else { return Ok(false) };
                     merge(clock, &other);
                     *cleared = Some((lane, at.index + 1));
+                    let holds = std::mem::take(holds);
+                    self.end(&holds, (lane, at.index + 1));
                 }
             }
             Task::Post { peer, notify, cargo, .. } => {
@@ -272,10 +284,7 @@ impl Oracle<'_> {
                 let pipe = self.pipes.entry((at.rank(), target.owner)).or_default();
                 require(target.offset == pipe.frame.len() as u64, "a gap in a frame")?;
                 pipe.frame.extend(&result);
-                let key = key(sources[0].0)?;
-                let accesses = &mut self.memories.get_mut(&key).ok_or("outside its call")?.accesses;
-                pipe.frames[2].push((key, accesses.len() - 1));
-                accesses.last_mut().unwrap().2.clear();
+                pipe.frames[2].push(hold(&mut self.memories, sources[0].0)?);
             } else {
                 self.access(lane, target, task.bytes, true)?.copy_from_slice(&result);
             }
@@ -331,10 +340,22 @@ impl Oracle<'_> {
     }
 }
 
+/// Makes the latest access to the memory of `operand` last until it is ended.
+fn hold(memories: &mut HashMap<(Rank, usize), Memory>, operand: Operand) -> Verdict<Hold> {
+    let key = key(operand)?;
+    let accesses = &mut memories.get_mut(&key).ok_or("outside its call")?.accesses;
+    accesses.last_mut().unwrap().2.clear();
+    Ok((key, accesses.len() - 1))
+}
+
 fn key(Operand { owner, area, .. }: Operand) -> Verdict<(Rank, usize)> {
     match area {
         Area::Staging => Ok((owner, 0)),
-        Area::User { call, memory } => Ok((owner, 1 + 2 * usize::from(call) + usize::from(memory))),
+        Area::Mailbox => Ok((owner, 1)),
+        Area::Signatures => Ok((owner, 2)),
+        Area::User { call, memory } => {
+            Ok((owner, FIRST_USER + 2 * usize::from(call) + usize::from(memory)))
+        }
         _ => Err("out of range"),
     }
 }

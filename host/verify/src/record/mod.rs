@@ -9,6 +9,8 @@ mod writer;
 use std::sync::atomic::AtomicU64;
 
 use oxccl_device::Plan;
+use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
+use oxccl_device::lowering::mailbox_bytes;
 use oxccl_shared::limits::{MAX_KERNEL_RANKS, MAX_LANES};
 use oxccl_shared::{Channel, DeviceType, Operation, Rank, ResourceContext};
 use rayon::prelude::*;
@@ -17,7 +19,7 @@ use zerocopy::IntoBytes;
 
 use crate::failure::Checked;
 use crate::task::{Area, Event, Lane, Operand, Program, Task};
-use crate::{Call, Failure, Layout, Machine, Rule};
+use crate::{Call, Failure, Machine, Rule};
 
 /// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
@@ -37,6 +39,7 @@ const FIRST_USER: u64 = 1 << 16;
 fn address(owner: Rank, area: Area) -> u64 {
     let memory = match area {
         Area::User { call, memory } => FIRST_USER + 2 * u64::from(call) + u64::from(memory),
+        Area::Signatures => FIRST_USER - 1,
         _ => 1 + u64::from(owner),
     };
     memory << OFFSET_BITS
@@ -44,7 +47,8 @@ fn address(owner: Rank, area: Area) -> u64 {
 
 /// The operand at `address`, in the memory of `owner` that `call` may use.
 fn operand(owner: Rank, call: u8, at: u64) -> Operand {
-    let areas = [Area::Staging, Area::User { call, memory: 0 }, Area::User { call, memory: 1 }];
+    let user = |memory| Area::User { call, memory };
+    let areas = [Area::Staging, user(0), user(1), Area::Signatures];
     let offset = at & ((1 << OFFSET_BITS) - 1);
     let area = areas.into_iter().find(|&area| address(owner, area) == at - offset);
     Operand { owner, area: area.unwrap_or(Area::Nowhere), offset }
@@ -71,11 +75,17 @@ impl Recording {
     pub fn new(machine: &Machine, calls: &[Call]) -> Result<Self, Box<Failure>> {
         admit(machine, calls).map_err(|why| Failure::new(Rule::Unverifiable, why))?;
         let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
+        let mailbox = machine.chip().map_or(0, |_| mailbox_bytes(machine.size()));
+        let has_batch = calls.iter().any(|call| call.case.operation == Operation::BatchSendReceive);
+        let listed = [(has_batch, REVERSE), (true, SECOND_FABRIC)];
+        let last_rail =
+            listed.into_iter().find(|&(is_used, rail)| is_used && machine.has_rail(rail));
+        let last_rail = last_rail.map_or(0, |(_, rail)| rail);
         let record = |rank| {
             let context = ResourceContext {
                 header: ResourceContext::header(0),
                 staging: address(rank, Area::Staging),
-                staging_bytes: machine.staging_bytes,
+                staging_bytes: machine.staging_bytes + mailbox,
                 inline_bytes: machine.inline_bytes,
                 lanes: machine.lanes,
                 capabilities: common,
@@ -83,7 +93,7 @@ impl Recording {
             record(
                 machine,
                 calls,
-                &resources(machine, rank, context),
+                &resources(machine, rank, context, last_rail),
                 Writer::new(rank, machine.size(), &total),
             )
         };
@@ -170,7 +180,7 @@ fn admit(machine: &Machine, calls: &[Call]) -> Result<(), String> {
     require((1..=u8::MAX.into()).contains(&calls.len()), &|| {
         format!("a recording has 1 to {} calls", u8::MAX)
     })?;
-    for Call { case, .. } in calls {
+    for Call { case, is_unbatched, .. } in calls {
         require(case.size == size, &|| {
             format!("a call has {} ranks, and the machine {size}", case.size)
         })?;
@@ -180,6 +190,9 @@ fn admit(machine: &Machine, calls: &[Call]) -> Result<(), String> {
         require(!matches!(case.operation, Operation::Send | Operation::Receive), &|| {
             "sends and receives are verified as a batch, launched message by message".into()
         })?;
+        require(case.density == 0 || (machine.chip().is_some() && !is_unbatched), &|| {
+            "only a ring's batch can be launched message by message".into()
+        })?;
         require(case.longest_bytes().is_some_and(|bytes| bytes <= MAX_BYTES), &|| {
             format!("a buffer has at most {MAX_BYTES} bytes")
         })?;
@@ -188,10 +201,9 @@ fn admit(machine: &Machine, calls: &[Call]) -> Result<(), String> {
 }
 
 /// `context` and its tail. A thread's handle is its lane, and a channel's is its place in the list.
-fn resources(machine: &Machine, rank: Rank, context: ResourceContext) -> Vec<u64> {
+fn resources(machine: &Machine, rank: Rank, context: ResourceContext, last_rail: u8) -> Vec<u64> {
     let threads: Vec<u64> = (0..machine.lanes.into()).collect();
-    let ends =
-        (0..machine.rails()).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
+    let ends = (0..=last_rail).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
     let channel = |(handle, (rail, peer))| Channel {
         handle,
         staging: address(peer, Area::Staging),
@@ -212,21 +224,23 @@ fn record(
 ) -> Checked<Program> {
     let rank = writer.rank;
     for (number, call) in (0..).zip(calls) {
-        let layout: Layout = call.case.layout(rank);
         let bases = [0, 1].map(|memory| address(rank, Area::User { call: number, memory }));
         let outcome = writer.call(number, |writer| {
-            call.launches(machine.device_type, rank, &layout, bases).iter().try_for_each(|param| {
-                let plan = Plan::new(param.as_bytes(), resources.as_bytes())?;
-                if plan.chunks() > FEW_CHUNKS {
-                    // Without a root, every rank has about as many.
-                    let ranks = if call.case.operation.shape().rooted { 1 } else { machine.size() };
-                    writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
-                }
-                match machine.chip() {
-                    Some(_) => queued::expand(&plan, machine.size(), writer),
-                    None => fused::expand(&plan, writer),
-                }
-            })
+            call.records(machine, rank, bases, resources.as_bytes())?.iter_mut().try_for_each(
+                |param| {
+                    let plan = Plan::new(param.as_bytes(), resources.as_bytes())?;
+                    if plan.chunks() > FEW_CHUNKS {
+                        // Without a root, every rank has about as many.
+                        let ranks =
+                            if call.case.operation.shape().rooted { 1 } else { machine.size() };
+                        writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
+                    }
+                    match machine.chip() {
+                        Some(chip) => queued::launch(chip, param, resources.as_bytes(), writer),
+                        None => fused::expand(&plan, writer),
+                    }
+                },
+            )
         });
         outcome.map_err(|status| {
             let refused = || {

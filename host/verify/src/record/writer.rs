@@ -19,6 +19,8 @@ pub(super) struct Writer<'a> {
     pub call: u8,
     /// Why a task was not taken.
     pub complaint: Option<Box<Failure>>,
+    /// What has been used of the log of signatures.
+    pub signature_bytes: u64,
     program: Program,
     /// By lane: the step that its next task belongs to, if not that of the main lane.
     steps: [Option<Step>; MAX_LANES as usize],
@@ -35,6 +37,7 @@ impl<'a> Writer<'a> {
             rank,
             call: 0,
             complaint: None,
+            signature_bytes: 0,
             program: Program::default(),
             steps: [None; _],
             tasks: 0,

@@ -1,13 +1,13 @@
 //! HCOMM's notifies: one bit each.
 
 use oxccl_shared::Rank;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Lanes, Turn};
 use crate::Rule;
 use crate::failure::Checked;
 use crate::record::Recording;
-use crate::task::{Event, Wire};
+use crate::task::{Event, Task, Wire};
 
 #[derive(Debug, Default)]
 struct Bit {
@@ -23,6 +23,35 @@ fn key(waiter: Rank, wire: Wire, index: u32) -> u64 {
         Wire::Channel { peer, rail } => (1 + u64::from(rail), u64::from(peer)),
     };
     u64::from(index) << 40 | kind << 32 | end << 16 | u64::from(waiter)
+}
+
+/// An earlier wait for the notify that `stuck` waits for, in a step where the peer does not record
+/// it. That wait took a later step's record, and so left `stuck` without one.
+pub(super) fn unmatched(recording: &Recording, stuck: Event) -> Option<Event> {
+    let wait @ Task::Wait(Wire::Channel { peer, rail }, index) = recording.task(stuck) else {
+        return None;
+    };
+    let all = |rank: Rank, task: Task| {
+        let lanes = recording.lanes().filter(move |(lane, _)| lane.rank() == rank);
+        lanes.flat_map(move |(lane, tasks)| {
+            let start = tasks.calls.get(usize::from(stuck.call)).copied().unwrap_or(u32::MAX);
+            let end = tasks.calls.get(usize::from(stuck.call) + 1).copied().unwrap_or(u32::MAX);
+            let found = (0..)
+                .zip(&tasks.tasks)
+                .filter(move |&(index, &one)| one == task && (start..end).contains(&index));
+            found.filter_map(move |(index, _)| {
+                let step = tasks.step_of(index)?;
+                Some((
+                    (step.chunk, step.phase, step.step),
+                    Event { index, call: stuck.call, ..lane },
+                ))
+            })
+        })
+    };
+    let record = Task::Record(Wire::Channel { peer: stuck.rank(), rail }, index);
+    let recorded: FxHashSet<_> = all(peer, record).map(|(step, _)| step).collect();
+    let unmatched = all(stuck.rank(), wait).filter(|(step, _)| !recorded.contains(step));
+    unmatched.min_by_key(|&(step, _)| step).map(|(_, at)| at).filter(|&at| at != stuck)
 }
 
 #[derive(Debug, Default)]

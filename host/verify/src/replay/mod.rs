@@ -15,7 +15,7 @@ use flags::Flags;
 use crate::Rule;
 use crate::failure::Checked;
 use crate::record::{PerLane, Recording};
-use crate::task::{Event, Feed, Task};
+use crate::task::{Event, Feed, Task, Wire};
 
 /// The stuck tasks that a deadlock lists.
 const LISTED: usize = 6;
@@ -159,7 +159,7 @@ impl<'a> Replay<'a> {
     fn turn(&mut self, at: Event, task: Task) -> Checked<Turn> {
         let (recording, lanes) = (self.recording, &mut self.lanes);
         let turn = match task {
-            Task::Begin | Task::End | Task::Empty | Task::Move(..) | Task::Drain { .. } => {
+            Task::Begin | Task::End | Task::Empty | Task::Move(..) => {
                 return Ok(Turn::FREE);
             }
             Task::Record(wire, index) => self.bits.record(recording, lanes, at, wire, index)?,
@@ -214,8 +214,7 @@ impl<'a> Replay<'a> {
             unfinished.partition(|&at| at.index < self.lanes.cursors[at].queued);
         if !stuck.is_empty() {
             // The first to stop are the likeliest cause, and a wait for a peer says most.
-            let is_local =
-                |at| matches!(recording.task(at), Task::Wait(crate::task::Wire::Lane(_), _));
+            let is_local = |at| matches!(recording.task(at), Task::Wait(Wire::Lane(_), _));
             let step = |at: Event| {
                 recording.lane(at).step_of(at.index).map(|at| (at.chunk, at.phase, at.step))
             };
@@ -225,7 +224,14 @@ impl<'a> Replay<'a> {
                 message +=
                     &format!(", and the kernel of rank {} cannot queue its next task", at.rank);
             }
-            return Err(recording.fail(Rule::Deadlock, message, &stuck[..stuck.len().min(LISTED)]));
+            stuck.truncate(LISTED);
+            let listed =
+                stuck.iter().flat_map(|&at| bits::unmatched(recording, at).into_iter().chain([at]));
+            return Err(recording.fail(
+                Rule::Deadlock,
+                message,
+                &Vec::from_iter(listed.take(LISTED)),
+            ));
         }
         let set = self.bits.set().chain(self.flags.posted());
         match set.min_by_key(|at| (at.call, at.rank, at.lane, at.index)) {

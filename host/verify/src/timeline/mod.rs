@@ -13,6 +13,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use oxccl_device::costs::{self, Costs, Sharing};
+use oxccl_device::fabric::SECOND_FABRIC;
 use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
@@ -44,7 +45,7 @@ const SECOND_RAIL: usize = 3;
 
 impl Recording {
     fn kind(&self, a: Rank, b: Rank, rail: u8) -> usize {
-        if rail == 0 { self.machine.distance(a, b) } else { SECOND_RAIL }
+        if rail == SECOND_FABRIC { SECOND_RAIL } else { self.machine.distance(a, b) }
     }
 
     /// A stream's bytes cross when they are written, and any others when a peer's are named.

@@ -54,6 +54,9 @@ impl Timeline<'_> {
                 {
                     has_reply |= matches!(task, Task::Take { notify: Notify::Reply(_), .. });
                     let Task::Move(task, rail) = task else { continue };
+                    if !lane.moves_data(task) {
+                        continue;
+                    }
                     if task.sources > 1 && is_shown(rank) {
                         columns
                             .entry(Key { phase, step, is_reply: false })
@@ -61,9 +64,9 @@ impl Timeline<'_> {
                             .reducers
                             .insert(rows.of_rank[rank as usize]);
                     }
-                    // Receivers pull, so a write to a peer's memory is a reply.
-                    let is_pushed =
-                        lane.targets(task).iter().any(|target| target.area == Area::Outgoing);
+                    // In shared memory receivers pull, so a write to a peer's is a reply.
+                    let is_pushed = recording.machine.chip().is_some()
+                        || lane.targets(task).iter().any(|target| target.area == Area::Outgoing);
                     for Crossing { from, to, kind } in recording
                         .crossings(lane, rank, task, rail)
                         .filter(|c| is_shown(c.from) || is_shown(c.to))

@@ -3,7 +3,7 @@
 use oxccl_device::costs::{Costs, Link, Sharing};
 use oxccl_shared::DeviceType::{A2, Cpu};
 use oxccl_shared::Operation::{AllGather, AllReduce};
-use oxccl_shared::{Algorithm, Route};
+use oxccl_shared::{Algorithm, Route, Signature};
 use oxccl_verify::{Call, Case, Machine, Recording, Timeline};
 use serde_json::Value;
 
@@ -22,24 +22,25 @@ fn seconds(machine: &Machine, call: Call, costs: Costs) -> f64 {
 
 #[test]
 fn times_follow_the_textbook() {
-    // A block takes a second.
+    // A block takes a second, and on a card a signature goes with a rank's first.
+    const SIGNATURE: f64 = size_of::<Signature>() as f64 / 1024.0;
     let gather = |algorithm| flat(AllGather, algorithm, 8, 256);
     let time = |machine, algorithm, sharing| {
         seconds(&machine, gather(algorithm), costs(0.0, 1024.0, sharing))
     };
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Pair), 1.0);
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Rank), 7.0);
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::RING, Sharing::Pair), 7.0);
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::DOUBLE_RING, Sharing::Pair), 3.5);
+    assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Pair), 1.0 + SIGNATURE);
+    assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Rank), 7.0 + SIGNATURE);
+    assert_eq!(time(machine(A2, 1, 8), Algorithm::RING, Sharing::Pair), 7.0 + SIGNATURE);
+    assert_eq!(time(machine(A2, 1, 8), Algorithm::DOUBLE_RING, Sharing::Pair), 3.5 + SIGNATURE);
     assert_eq!(time(machine(Cpu, 8, 1), Algorithm::RING, Sharing::Server), 7.0);
 
-    // A step takes a second, and so does the last release.
+    // A step takes a second for its offer, and another for its release.
     let time = |algorithm| {
         seconds(&machine(A2, 1, 8), gather(algorithm), costs(1.0, f64::INFINITY, Sharing::Pair))
     };
     assert_eq!(
         [time(Algorithm::RING), time(Algorithm::NHR), time(Algorithm::MESH)],
-        [8.0, 4.0, 2.0]
+        [14.0, 6.0, 2.0]
     );
 }
 
@@ -74,10 +75,10 @@ fn the_pictures_show_each_phase_and_keep_a_title_as_text() {
     let end =
         slices.clone().map(|slice| slice["ts"].as_f64().unwrap() + slice["dur"].as_f64().unwrap());
     assert!((end.fold(0.0, f64::max) - seconds * 1e6).abs() < 0.01);
-    // Each rank reads from its neighbour in the ring once a phase.
+    // Each rank writes to its neighbour in the ring once a phase, and signs the first.
     assert_eq!(
         slices.filter(|slice| slice["name"] == "copy over RoCE between modules").count(),
-        2 * 16
+        3 * 16
     );
 }
 

@@ -110,22 +110,26 @@ fn a_doubled_input_is_traced_to_the_step_that_doubled_it() {
 #[test]
 fn a_missing_send_is_traced_to_its_receiver() {
     for failure in failures(register(1002, &Faulty::Silent)) {
-        // A CPU takes the next flag, and finds it to be another step's.
-        assert!(matches!(failure.rule, Rule::Deadlock | Rule::Mismatch), "{failure}");
+        // A CPU takes the next flag, and finds it to be another step's. Over RoCE the next step's
+        // piece lands in its place.
+        let rules = [Rule::Deadlock, Rule::Mismatch, Rule::WrongResult];
+        assert!(rules.contains(&failure.rule), "{failure}");
         blames(&failure, Some(3), 1);
     }
 }
 
 #[test]
 fn a_misplaced_slice_is_a_race_or_else_a_wrong_result() {
-    let [pulled @ .., pushed] = failures(register(1003, &Faulty::Misplaces));
-    for failure in pulled {
+    let [bus, roce, memory, stream] = failures(register(1003, &Faulty::Misplaces));
+    for failure in [bus, memory] {
         let message = "nothing orders these two uses of bytes 512..768 of rank 1's staging buffer";
         assert_eq!((failure.rule, &*failure.message), (Rule::Conflict, message));
         blames(&failure, Some(1), 1);
         blames(&failure, Some(2), 1);
     }
-    assert_eq!(pushed.rule, Rule::WrongResult, "{pushed}");
+    for pushed in [roce, stream] {
+        assert_eq!(pushed.rule, Rule::WrongResult, "{pushed}");
+    }
 }
 
 #[test]

@@ -3,12 +3,18 @@
 //! It turns places into addresses, and a move into a copy and two-operand reductions, each short
 //! enough for one task on any protocol.
 
+mod signatures;
+
+use core::cell::Cell;
 use core::task::Poll;
 
 use oxccl_shared::limits::MAX_BYTES;
-use oxccl_shared::{Capabilities, Channel, DataType, Rank, ReduceOp, Status};
+use oxccl_shared::{Capabilities, Channel, DataType, Rank, ReduceOp, Signature, Status};
+pub use signatures::mailbox_bytes;
 
-use crate::fabric::{Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Slot};
+use crate::fabric::{
+    Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Signing, Slot,
+};
 use crate::plan::Plan;
 
 /// The most bytes in one task: UB's limit, which is below those of RoCE, HCCS and a local copy.
@@ -49,8 +55,6 @@ pub enum Primitive {
     ChannelRecord(u64, u32),
     /// Waits for a notify at the near end of a channel, and clears it.
     ChannelWait(u64, u32),
-    /// Waits until the transfers that were posted to a channel have ended.
-    Drain(u64),
     /// Nothing: a node where threads fork or join.
     Empty,
 }
@@ -59,6 +63,16 @@ pub enum Primitive {
 pub trait Queues {
     /// Adds `primitive` to the queue of `thread`. It runs later, after those before it.
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status>;
+
+    /// Keeps `signatures` side by side, until the launch's tasks have run, and gives their address.
+    fn keep(&mut self, _: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {
+        Err(Status::NotSupported)
+    }
+
+    /// The address to which a task is to bring the signature of `peer`, which should equal `own`.
+    fn expect(&mut self, _peer: Rank, _own: Signature) -> Result<u64, Status> {
+        Err(Status::NotSupported)
+    }
 }
 
 /// The fabric of one plan over some [`Queues`]. It is always ready.
@@ -66,6 +80,9 @@ pub trait Queues {
 pub struct Lowering<'a, Q> {
     plan: &'a Plan<'a>,
     queues: &'a mut Q,
+    /// Where the first bank is in every staging buffer.
+    banks: u64,
+    signature: Cell<Option<Signature>>,
 }
 
 impl<'a, Q: Queues> Lowering<'a, Q> {
@@ -73,7 +90,10 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
     /// hardware lacks.
     pub fn new(plan: &'a Plan<'a>, queues: &'a mut Q) -> Result<Self, Status> {
         let resources = &plan.resources;
-        let possible = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE | Capabilities::POSTED;
+        let possible = Capabilities::ANY_LOCAL
+            | Capabilities::READ_REDUCE
+            | Capabilities::POSTED
+            | Capabilities::ORDERED;
         let each = resources.channels.iter().map(|channel| channel.capabilities);
         if !possible.contains(each.fold(resources.context.capabilities, Capabilities::union)) {
             return Err(Status::NotSupported);
@@ -85,7 +105,8 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         {
             return Err(Status::Parameter);
         }
-        Ok(Self { plan, queues })
+        let banks = if plan.is_signed { mailbox_bytes(plan.view.param.rank_size) } else { 0 };
+        Ok(Self { plan, queues, banks, signature: Cell::new(None) })
     }
 
     fn thread(&self, lane: Lane) -> Result<u64, Status> {
@@ -103,7 +124,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
     fn resolve(&self, place: Place) -> Result<(u64, Option<Channel>), Status> {
         let view = &self.plan.view;
         let staging = |owner, bank, rail, offset| {
-            let start = bank as u64 * self.plan.bank_bytes() + offset;
+            let start = self.banks + bank as u64 * self.plan.bank_bytes() + offset;
             if owner == view.param.rank {
                 return Ok((self.plan.resources.context.staging + start, None));
             }
@@ -152,11 +173,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
             self.push(lane, Primitive::Transfer { route, target, source, bytes, reduction })?;
             done += bytes;
         }
-        // The lane's next task may use what was read, or reuse what was written from.
-        match from.or(to).filter(|channel| channel.capabilities.contains(Capabilities::POSTED)) {
-            Some(channel) => self.push(lane, Primitive::Drain(channel.handle)),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -189,6 +206,10 @@ impl<Q: Queues> Fabric for Lowering<'_, Q> {
             Signal::Lane { index, .. } => Primitive::ThreadWait(index),
         };
         Poll::Ready(self.push(lane, primitive))
+    }
+
+    fn sign(&mut self, lane: Lane, task: Signing) -> Progress {
+        Poll::Ready(self.push_signing(lane, task))
     }
 
     fn mark(&mut self, lane: Lane) -> Progress {

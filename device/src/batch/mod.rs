@@ -3,6 +3,9 @@
 //! The items with one peer and direction form a line, and run in order. Every line has a lane of
 //! its own, so that no item waits behind one whose peer is not ready.
 
+mod launches;
+
+pub use launches::Cutter;
 use oxccl_shared::limits::{MAX_BYTES, MAX_KERNEL_RANKS};
 use oxccl_shared::{Direction, Item, ParamView, Status};
 

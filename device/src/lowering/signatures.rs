@@ -1,0 +1,102 @@
+//! Turns the tasks that carry signatures into primitives.
+//!
+//! The staging buffer starts with a *mailbox*: an outbox of a signature a rank, which peers read,
+//! and then an inbox of as many, which they write. It lies at the start so that ranks whose buffers
+//! differ in length still find it.
+
+use oxccl_shared::{Capabilities, Operation, Rank, Signature, Status};
+use zerocopy::IntoBytes;
+
+use super::{Lowering, Primitive, Queues, Route};
+use crate::fabric::{Lane, Signing};
+use crate::program::fingerprint;
+
+const BYTES: u64 = size_of::<Signature>() as u64;
+
+/// The bytes that a signed call keeps at the start of the staging buffer, among `size` ranks.
+pub const fn mailbox_bytes(size: u32) -> u64 {
+    (2 * BYTES * size as u64).next_multiple_of(512)
+}
+
+impl<Q: Queues> Lowering<'_, Q> {
+    pub(super) fn push_signing(&mut self, lane: Lane, task: Signing) -> Result<(), Status> {
+        let (view, own) = (&self.plan.view, self.plan.resources.context.staging);
+        let (rank, size, signature) = (view.param.rank, view.param.rank_size, self.signature());
+        let of_count = |count| Signature { count, ..signature };
+        let is_by_pair = matches!(view.param.operation, Operation::AllToAllV) || self.is_message();
+        // Where `from` keeps what `to` compares, and where that lands if it is pushed.
+        let outbox = |from: Rank, to: Rank| BYTES * u64::from(if is_by_pair { to } else { from });
+        let inbox = |from: Rank| BYTES * u64::from(size + from);
+
+        let (route, target, source, count) = match task {
+            Signing::Publish if is_by_pair => {
+                let each = view.input_blocks.iter().map(|block| of_count(block.count));
+                (Route::Local, own, self.queues.keep(each)?, size)
+            }
+            Signing::Publish => {
+                (Route::Local, own + outbox(rank, 0), self.queues.keep([signature].into_iter())?, 1)
+            }
+            Signing::PublishTo { peer, count } => {
+                let kept = self.queues.keep([of_count(count)].into_iter())?;
+                (Route::Local, own + outbox(rank, peer), kept, 1)
+            }
+            Signing::Push { peer, rail } => {
+                let channel = self.channel(peer, rail)?;
+                let (target, source) = (channel.staging + inbox(rank), own + outbox(rank, peer));
+                (Route::Write(channel.handle), target, source, 1)
+            }
+            Signing::Fetch { peer, rail, count } => {
+                let channel = self.channel(peer, rail)?;
+                let target = self.queues.expect(peer, count.map_or(signature, of_count))?;
+                if channel.capabilities.contains(Capabilities::POSTED) {
+                    (Route::Local, target, own + inbox(peer), 1)
+                } else {
+                    (Route::Read(channel.handle), target, channel.staging + outbox(peer, rank), 1)
+                }
+            }
+        };
+        let bytes = BYTES * u64::from(count);
+        self.push(lane, Primitive::Transfer { route, target, source, bytes, reduction: None })
+    }
+
+    fn is_message(&self) -> bool {
+        use Operation::{BatchSendReceive, Receive, Send};
+        matches!(self.plan.view.param.operation, Send | Receive | BatchSendReceive)
+    }
+
+    /// The call's signature, worked out when it is first needed.
+    fn signature(&self) -> Signature {
+        self.signature.get().unwrap_or_else(|| {
+            let signature = self.new_signature();
+            self.signature.set(Some(signature));
+            signature
+        })
+    }
+
+    fn new_signature(&self) -> Signature {
+        let (view, plan) = (&self.plan.view, self.plan);
+        let (param, shape) = (view.param, view.param.operation.shape());
+        let hash = |route: &[u8]| {
+            let words = route.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+            let lengths = [plan.resources.context.staging_bytes, plan.chunk_bytes()];
+            let [.., a, b, c, _] = fingerprint(words.chain(lengths)).to_le_bytes();
+            [a, b, c]
+        };
+        if self.is_message() {
+            let operation = Operation::Send as u8;
+            return Signature { operation, settings: hash(&[]), ..Signature::default() };
+        }
+        let counts = view.input_blocks.iter().chain(view.output_blocks).map(|block| block.count);
+        Signature {
+            count: match param.operation {
+                Operation::AllGatherV | Operation::ReduceScatterV => fingerprint(counts),
+                _ => param.count,
+            },
+            root: if shape.rooted { param.root as u16 } else { 0 },
+            operation: param.operation as u8,
+            data_type: param.data_type as u8,
+            reduce_op: if shape.reduces { param.reduce_op as u8 } else { 0 },
+            settings: hash(param.route.as_bytes()),
+        }
+    }
+}

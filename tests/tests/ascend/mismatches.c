@@ -1,0 +1,53 @@
+/* Ranks that disagree about a call. The machine is the environment's. */
+
+#include "pair.h"
+
+enum { RANKS = 4, ODD = 2 };
+
+/* A call in which one rank differs from the others. */
+static HcclResult (*disagree)(const Rank *self, bool is_odd, void *from, void *to);
+
+static void fails_by_the_next_call(const Rank *self) {
+    int32_t *value = filled(1);
+    OK(sum(value, self) || aclrtSynchronizeStream(self->stream));
+    CHECK(disagree(self, self->rank == ODD, filled(1), filled(0)) || sum(value, self) ||
+          aclrtSynchronizeStream(self->stream));
+    OK(OxcclShowKernelLog(self->comm));
+}
+
+#define ON self->comm, self->stream
+#define MISMATCH(name, call, ...)                                                 \
+    static HcclResult name##_call(const Rank *self, bool odd, void *from, void *to) { \
+        return (void)to, call;                                                    \
+    }                                                                             \
+    static void name(void) {                                                      \
+        Rank all[RANKS];                                                          \
+        capture_log();                                                            \
+        make_ranks(RANKS, all);                                                   \
+        disagree = name##_call;                                                   \
+        on_each(all, fails_by_the_next_call);                                     \
+        CONTAINS(logged(), __VA_ARGS__);                                          \
+    }
+
+MISMATCH(count, HcclAllReduce(from, to, odd ? 99 : 100, INT32, SUM, ON), "EI0005",
+         "all_reduce of 99 int32", "all_reduce of 100 int32")
+MISMATCH(type, HcclAllReduce(from, to, 100, odd ? HCCL_DATA_TYPE_FP32 : INT32, SUM, ON), "EI0005",
+         "of 100 fp32", "of 100 int32")
+MISMATCH(op, HcclAllReduce(from, to, 100, INT32, odd ? HCCL_REDUCE_MAX : SUM, ON), "EI0005",
+         "by max", "by sum")
+MISMATCH(message,
+         self->rank % 2 ? HcclRecv(from, 100, INT32, self->rank - 1, ON)
+                        : HcclSend(from, odd ? 99 : 100, INT32, self->rank + 1, ON),
+         "EI0005", "a message of 396 bytes", "a message of 400 bytes")
+/* These may never finish, and are then reported as that. */
+MISMATCH(operation,
+         odd ? HcclAllGather(from, to, 100, INT32, ON)
+             : HcclReduceScatter(from, to, 100, INT32, SUM, ON),
+         "oxccl")
+MISMATCH(root, HcclBroadcast(from, 100, INT32, odd, ON), "oxccl")
+
+int main(void) {
+    setenv("HCCL_CONNECT_TIMEOUT", "10", 1);
+    RUN(count), RUN(type), RUN(op), RUN(message), RUN(operation), RUN(root);
+    return failures;
+}
