@@ -1,6 +1,7 @@
 //! Breaks recordings at seeded places, and compares the verifier's verdict with an oracle's.
 
 mod oracle;
+mod rules;
 
 use std::collections::BTreeMap;
 

@@ -1,0 +1,126 @@
+//! Breaks each rule of a card's channels and queues on purpose, and prices the signatures.
+
+use oxccl_device::fabric::REVERSE;
+use oxccl_shared::DeviceType::{A2, A3, Ascend950};
+use oxccl_shared::Operation::{AllGather, AllReduce, BatchSendReceive, Broadcast, ReduceScatter};
+use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
+use rustc_hash::FxHashMap;
+
+use crate::replay::Replay;
+use crate::task::{Task, Wire};
+use crate::{Call, Case, Machine, Recording, Rule, Site};
+
+fn machine(device_type: DeviceType, servers: u32, members: u32) -> Machine {
+    let sites = (0..servers * members).map(|rank| Site { module: rank / members, superpod: 0 });
+    Machine::new(device_type, sites.collect())
+}
+
+/// A short call that passes.
+fn record(machine: &Machine, operation: Operation) -> Recording {
+    let (size, route) = (machine.size(), Route::flat(machine.size(), Algorithm::MESH));
+    let call = Call::new(Case::new(operation, size, 256), route);
+    Recording::new(machine, &[call]).and_then(|it| it.check().map(|()| it)).unwrap()
+}
+
+fn edit(mut recording: Recording, change: impl Fn(Task) -> Task) -> Recording {
+    let lanes = recording.programs.iter_mut().flat_map(|program| &mut program.lanes);
+    lanes.flat_map(|lane| &mut lane.tasks).for_each(|task| *task = change(*task));
+    recording
+}
+
+/// `recording`, with each channel's notify as `change` gives it, or left out.
+fn rewire(recording: Recording, change: impl Fn(u8, u32) -> Option<(u8, u32)>) -> Recording {
+    edit(recording, |task| {
+        let (make, peer, rail, index): (fn(Wire, u32) -> Task, _, _, _) = match task {
+            Task::Record(Wire::Channel { peer, rail }, index) => (Task::Record, peer, rail, index),
+            Task::Wait(Wire::Channel { peer, rail }, index) => (Task::Wait, peer, rail, index),
+            other => return other,
+        };
+        change(rail, index)
+            .map_or(Task::Empty, |(rail, index)| make(Wire::Channel { peer, rail }, index))
+    })
+}
+
+#[track_caller]
+fn breaks(recording: &Recording, rule: Rule, message: &str) {
+    let failure = recording.check().unwrap_err();
+    assert!(failure.rule == rule && failure.message.contains(message), "{failure}");
+}
+
+#[test]
+fn two_threads_may_not_share_a_ring() {
+    let batch = record(&machine(Ascend950, 1, 2), BatchSendReceive);
+    let moved = edit(batch, |task| match task {
+        Task::Move(task, REVERSE) => Task::Move(task, 0),
+        other => other,
+    });
+    breaks(&rewire(moved, |_, index| Some((0, index))), Rule::RingOrder, "share a ring");
+}
+
+#[test]
+fn only_notify_1_follows_a_transfer_over_ub() {
+    let renumbered = |device_type| {
+        rewire(record(&machine(device_type, 1, 2), AllGather), |rail, index| {
+            Some((rail, 2 * index))
+        })
+    };
+    breaks(&renumbered(Ascend950), Rule::RingOrder, "only a record of notify 1");
+    renumbered(A3).check().unwrap();
+}
+
+#[test]
+fn a_write_over_roce_must_be_answered() {
+    let pushed = record(&machine(A2, 2, 1), AllGather);
+    let unanswered = rewire(pushed, |rail, index| (index != 2).then_some((rail, index)));
+    breaks(&unanswered, Rule::Conflict, "staging buffer");
+}
+
+#[test]
+fn nothing_is_read_over_roce() {
+    let mut pulled = record(&machine(A2, 1, 2), AllReduce);
+    pulled.machine = machine(A2, 2, 1);
+    let failure = pulled.check().unwrap_err();
+    assert!(failure.message.contains("over RoCE"), "{failure}");
+}
+
+/// Seconds of the longest chain of tasks, if each takes the 2 µs that Huawei gives for a 950.
+fn chain_seconds(recording: &Recording) -> f64 {
+    let (mut replay, mut ends) = (Replay::new(recording), FxHashMap::default());
+    let mut latest = recording.per_lane(0);
+    while let Some(lane) = replay.next_lane() {
+        while let Some(ran) = replay.step(lane).unwrap() {
+            let start = ran.cause.map_or(0, |cause| ends[&cause]).max(latest[lane]);
+            latest[lane] = start + u32::from(ran.task != Task::Empty);
+            ends.insert(ran.at, latest[lane]);
+        }
+    }
+    2e-6 * f64::from(ends.into_values().max().unwrap())
+}
+
+#[test]
+fn signatures_add_under_5_percent_to_a_short_call() {
+    // The least that Huawei gives for a whole call on the AICPU, with its launch.
+    const CALL_SECONDS: f64 = 500e-6;
+    for (device_type, servers, members) in
+        [(Ascend950, 1, 2), (Ascend950, 1, 8), (A2, 8, 1), (A3, 1, 16)]
+    {
+        for operation in [AllReduce, AllGather, ReduceScatter, Broadcast] {
+            let signed = record(&machine(device_type, servers, members), operation);
+            let mut bare = signed.clone();
+            for lane in bare.programs.iter_mut().flat_map(|program| &mut program.lanes) {
+                let is_signing =
+                    |task| matches!(task, Task::Move(task, _) if !lane.moves_data(task));
+                lane.tasks = lane
+                    .tasks
+                    .iter()
+                    .map(|&task| if is_signing(task) { Task::Empty } else { task })
+                    .collect();
+            }
+            let [with, without] = [&signed, &bare].map(chain_seconds);
+            println!(
+                "{operation} on {servers}x{members} {device_type}: {with:.6} s, or {without:.6} s"
+            );
+            assert!(without < with && with - without < 0.05 * CALL_SECONDS);
+        }
+    }
+}
