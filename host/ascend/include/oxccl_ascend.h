@@ -4,6 +4,7 @@
 #define OXCCL_ASCEND_H
 
 #include <hccl/hccl_types.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -15,6 +16,13 @@ extern "C" {
  * drop-in libhccl.so, liboxccl_ascend and the SDK's libhccl.so each keep their own count.
  */
 uint64_t OxcclKernelLaunches(void);
+
+/*
+ * Writes a sentence that says whether a collective on `comm` would run the kernel, and if not why.
+ * With a null `comm` it uses no device, and answers for one that has no settings of its own.
+ * 8 KiB is always enough `room`.
+ */
+HcclResult OxcclExplainKernel(HcclComm comm, char *text, size_t room);
 
 /* Reads the communicator's kernel log back from the device, and writes it to standard error. */
 HcclResult OxcclShowKernelLog(HcclComm comm);

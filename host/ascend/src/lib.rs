@@ -9,7 +9,7 @@
 mod cann;
 mod vendor;
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -86,6 +86,11 @@ oxccl_operators::exports! { HcclResult, "";
     fn HcclGroupEnd() {
         let launched = Card::end_group();
         launched.and(in_hcomm(false))
+    }
+
+    fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {
+        // SAFETY: the header asks for that much room.
+        unsafe { Card::explain(comm, text, room) }
     }
 
     fn OxcclShowKernelLog(comm: HcclComm) {

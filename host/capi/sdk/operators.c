@@ -61,6 +61,8 @@ BOTH(Recv, 4, Buffer, Count, Type, Rank)
 OPERATOR(BatchSendRecv, 2, HcclSendRecvItem *, uint32_t)
 FORWARD(HcclBarrier, (HcclComm comm, aclrtStream stream), (comm, stream))
 
-/* As oxccl_ascend.h declares it. It counts only what this library's operators have launched. */
+/* As oxccl_ascend.h declares them. They answer for this library's operators alone. */
+HcclResult OxcclExplainKernel(HcclComm comm, char *text, size_t room);
+FORWARD(OxcclExplainKernel, (HcclComm comm, char *text, size_t room), (comm, text, room))
 uint64_t oxccl_OxcclKernelLaunches(void);
 uint64_t OxcclKernelLaunches(void) { return oxccl_OxcclKernelLaunches(); }

@@ -61,7 +61,7 @@ pub fn soc(name: &str) -> Result<DeviceType, &'static str> {
     chip.or(cpu).ok_or("it must be a2 or 910B, a3 or 910C, 950, or cpu")
 }
 
-fn device_type(chip: Chip) -> DeviceType {
+pub fn device_type(chip: Chip) -> DeviceType {
     match chip {
         Chip::A2 => DeviceType::A2,
         Chip::A3 => DeviceType::A3,

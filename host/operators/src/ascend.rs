@@ -1,7 +1,7 @@
 //! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's.
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -64,6 +64,24 @@ impl<I: Installed> Ascend<I> {
     /// Calls that this library has given to the kernel.
     pub fn launches() -> u64 {
         LAUNCHES.load(Relaxed)
+    }
+
+    /// Writes to `text` whether the kernel would run for `comm`, which may be null.
+    ///
+    /// # Safety
+    ///
+    /// See the crate. `text` has `room` bytes.
+    pub unsafe fn explain(comm: HcclComm, text: *mut c_char, room: usize) -> Outcome {
+        check::non_null(text, "text")?;
+        let member = (!comm.is_null()).then(|| Self::comm(comm)).transpose()?.map(|comm| comm.1);
+        let verdict = Self::platform()?.explain(&I::install()?, member)? + "\0";
+        if room < verdict.len() {
+            let expect = format_args!("at least {}", verdict.len());
+            return Err(Problem::argument(Status::Parameter, "room", room, expect));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { text.copy_from_nonoverlapping(verdict.as_ptr().cast(), verdict.len()) };
+        Ok(())
     }
 
     /// Writes what the kernel has lately logged for `comm` to standard error.

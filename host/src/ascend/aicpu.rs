@@ -69,21 +69,28 @@ impl Aicpu {
         })
     }
 
+    /// Why the expansion mode rules the kernel out: that of `member`, or else the process's.
+    pub fn declines_mode(&self, member: Option<Member>) -> Option<Reason> {
+        if self.settings.ignores_mode {
+            return None;
+        }
+        let mut own = [0; 4];
+        let has_own =
+            member.is_some_and(|it| self.config(it, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, &mut own));
+        let own = Some(i32::from_ne_bytes(own)).filter(|&mode| has_own && mode >= 0);
+        fallback::wrong_mode(self.chip, own.map(i32::cast_unsigned).or(self.settings.mode))
+    }
+
     /// Why the kernel should run no call of `member` on `stream`.
     ///
     /// # Safety
     ///
     /// `stream` is a stream.
     pub unsafe fn declines_all(&self, member: Member, stream: Handle) -> Option<Reason> {
-        let (mut own, mut capture, mut model) = ([0; 4], 0, Handle::NULL);
-        if !self.settings.ignores_mode {
-            let has_own = self.config(member, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, &mut own);
-            let own = Some(i32::from_ne_bytes(own)).filter(|&mode| has_own && mode >= 0);
-            let mode = own.map(i32::cast_unsigned).or(self.settings.mode);
-            if let Some(reason) = fallback::wrong_mode(self.chip, mode) {
-                return Some(reason);
-            }
+        if let Some(reason) = self.declines_mode(Some(member)) {
+            return Some(reason);
         }
+        let (mut capture, mut model) = (0, Handle::NULL);
         // SAFETY: the caller's promise. A chip that refuses the question captures nothing.
         let _ = unsafe { self.vendor.aclmdlRICaptureGetInfo(stream, &mut capture, &mut model) };
         (capture != 0).then_some(Reason::Capture)

@@ -33,6 +33,18 @@ impl Install {
         self.file(&format!("kernel/{KERNEL}.so"))
     }
 
+    /// What is missing of the kernel's installation, if anything is. The SDK has no package list.
+    pub(super) fn fault(&self) -> Option<String> {
+        let (descriptor, list) =
+            (self.descriptor(), self.home.join("conf/ascend_package_load.ini"));
+        if !descriptor.exists() {
+            return Some(format!("{} is missing", descriptor.display()));
+        }
+        let text = std::fs::read_to_string(&list).ok()?;
+        let is_listed = text.lines().any(|line| line == "name:aicpu_oxccl.tar.gz");
+        (!is_listed).then(|| format!("{} has no entry for it, so run install.sh", list.display()))
+    }
+
     /// ACL takes no relative path.
     fn file(&self, name: &str) -> PathBuf {
         let path = self.home.join("opp/vendors/oxccl/aicpu").join(name);

@@ -30,7 +30,7 @@ pub struct Platform {
     /// The chip, if it is one that runs kernels.
     chip: Option<Chip>,
     /// What runs the kernel, unless nothing in this process can.
-    aicpu: Result<Aicpu, Reason>,
+    pub(super) aicpu: Result<Aicpu, Reason>,
 }
 
 impl Platform {
@@ -208,7 +208,7 @@ impl Platform {
         communicator.as_ref().map_or(Ok(Vec::new()), |communicator| communicator.log(aicpu))
     }
 
-    fn communicator(&self, aicpu: &Aicpu, member: Member) -> Result<registry::Shared> {
+    pub(super) fn communicator(&self, aicpu: &Aicpu, member: Member) -> Result<registry::Shared> {
         if let Some(known) = aicpu.registry.find(member) {
             return Ok(known);
         }

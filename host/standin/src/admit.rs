@@ -9,7 +9,7 @@ use crate::memory::Memory;
 use crate::rank::{Feed, Kind, Rank};
 use crate::report::broken;
 use crate::task::{Notify, Task, Transfer};
-use crate::{Amount, Card, Primitive, Result, Rule, Way};
+use crate::{Amount, Assumption, Card, Primitive, Result, Rule, Way};
 
 /// A thread that is being given a primitive.
 pub(crate) struct Admission<'a> {
@@ -24,7 +24,8 @@ impl Admission<'_> {
     /// Checks `primitive`, and adds what it becomes to `tasks`.
     pub fn admit(&self, primitive: &Primitive, tasks: &mut Vec<Task>) -> Result {
         let wait = |notify, timeout: Option<u32>| {
-            Task::Wait(notify, timeout.unwrap_or(self.default_timeout))
+            let short = self.card.breaks(Assumption::LatePeer).then_some(1);
+            Task::Wait(notify, short.or(timeout).unwrap_or(self.default_timeout))
         };
         match *primitive {
             Primitive::Transfer { way, target, source, amount, notify } => {
@@ -168,7 +169,8 @@ impl Admission<'_> {
             );
         }
         let bytes = bytes as usize;
-        let mut transfer = Transfer { way: Way::Local, target, source, bytes, reduction };
+        let mut transfer =
+            Transfer { way: Way::Local, target, source, bytes, reduction, add: None };
         let mut abilities = Abilities::ANY_LOCAL | Abilities::READ_AND_WRITE_REDUCE;
         if let Way::Read(handle) | Way::Write(handle) = way {
             let channel = self.channel(handle)?;
@@ -210,7 +212,8 @@ impl Admission<'_> {
                 "{self} queues {transfer}, whose local end must be in its own HCCL buffer"
             );
         }
-        self.check_posted(&transfer, abilities).map(|()| transfer)
+        self.check_posted(&transfer, abilities)?;
+        Ok(self.card.distort(transfer, !transfer.local_ends().any(is_outside)))
     }
 
     /// Where this process has the `bytes` that `channel` has at `address`.

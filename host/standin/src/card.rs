@@ -13,6 +13,8 @@ pub struct Card {
     pub network: Network,
     /// Seconds for which an A2 or A3 waits for room in a queue.
     pub full_queue_seconds: u32,
+    /// What it has been told is false.
+    pub broken: Option<crate::Assumption>,
 }
 
 /// The functions that some release lacks, each with the first that has it. Where that is not known,

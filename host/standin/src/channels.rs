@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::chip::{self, Protocol, Release};
 
+use crate::assumption::UNLINKED;
 use crate::board::{COPIES, ChannelKey};
 use crate::rank::{Channel, Kind, Rank};
 use crate::report::broken;
-use crate::{Card, Engine, Machine, RankId, Result};
+use crate::{Assumption, Card, Engine, Machine, RankId, Result};
 
 /// How often a blocked call looks at what other processes have done.
 const NAP: Duration = Duration::from_millis(5);
@@ -41,7 +42,9 @@ impl Rank {
         let Some(abilities) = chip.channel(protocol) else {
             broken!(BadArgument, "{chip} has no channels over {protocol}");
         };
-        if !self.graph.joins(self.number, peer, protocol) {
+        let is_cut = card.breaks(Assumption::Links)
+            && [peer.min(self.number), peer.max(self.number)] == UNLINKED;
+        if is_cut || !self.graph.joins(self.number, peer, protocol) {
             broken!(BadArgument, "{self} has no {protocol} link with rank {peer}");
         }
         if notifies > chip::CHANNEL_NOTIFIES {
@@ -106,6 +109,8 @@ impl Machine {
                     "the {protocol} channel with rank {peer} is asked for {times}"
                 );
             }
+            let is_first_again = self.card.breaks(Assumption::Batch);
+            let (engine, copy) = if is_first_again { (Engine::AicpuTs, 0) } else { (engine, copy) };
             keys.push((ChannelKey { peer, protocol, engine, copy }, notifies));
         }
         let channels: Vec<usize> = self.acquire(id, |rank| {

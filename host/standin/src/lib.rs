@@ -8,6 +8,7 @@
 //! they may be threads or processes.
 
 mod admit;
+mod assumption;
 mod binary;
 mod board;
 mod card;
@@ -26,6 +27,7 @@ mod stream;
 mod task;
 mod watch;
 
+pub use assumption::Assumption;
 pub use binary::{Binary, Function};
 pub use card::{Card, lacks};
 pub use channels::ChannelRequest;

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use oxccl_device::arithmetic::{self, Element, Instantiate, Operands, Operator, Portable};
 
@@ -84,9 +85,12 @@ impl Transfer {
             Operands { sources: &[target, source], targets: &[target], bytes, streaming: false };
         // SAFETY: the caller's promise.
         unsafe {
-            match fold {
-                Some(fold) => oxccl_cpu::in_default_float_mode(|| fold(&operands)),
-                None => target.copy_from(source, bytes),
+            match (self.add.filter(|_| source != target), fold) {
+                (Some(add), _) => {
+                    add(from_raw_parts_mut(target, bytes), from_raw_parts(source, bytes))
+                }
+                (None, Some(fold)) => oxccl_cpu::in_default_float_mode(|| fold(&operands)),
+                (None, None) => target.copy_from(source, bytes),
             }
         }
     }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use oxccl_shared::chip::QUEUE_DEPTH;
 
 use crate::admit::Admission;
+use crate::assumption::overflow_stack;
 use crate::kernel::{CURRENT, Kernel};
 use crate::machine::{State, destroyed, spawn};
 use crate::rank::{Feed, owner};
 use crate::report::broken;
 use crate::task::Task;
-use crate::{Function, Machine, Primitive, RankId, Result, Rule};
+use crate::{Assumption, Function, Machine, Primitive, RankId, Result, Rule};
 
 /// A stream of the program's. The machine only tells them apart.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -233,6 +234,9 @@ impl StreamTask {
 /// The body of a kernel's thread.
 fn run(machine: &Machine, ticket: u64, function: &Function, arguments: &[u8]) {
     CURRENT.set(Some(ticket));
+    if machine.card.breaks(Assumption::Stack) {
+        overflow_stack();
+    }
     let status = function.call(arguments);
     CURRENT.set(None);
     let mut state = machine.lock();

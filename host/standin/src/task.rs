@@ -65,6 +65,9 @@ pub(crate) enum Notify {
     Channel(usize, u32),
 }
 
+/// Adds the elements of its second argument to those of its first.
+pub(crate) type Add = fn(&mut [u8], &[u8]);
+
 /// Its addresses are this process's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer {
@@ -73,6 +76,8 @@ pub(crate) struct Transfer {
     pub source: usize,
     pub bytes: usize,
     pub reduction: Option<(DataType, ReduceOp)>,
+    /// Faulty arithmetic, in place of the reduction's own.
+    pub add: Option<Add>,
 }
 
 impl Transfer {

@@ -42,16 +42,20 @@ fn forwarded() -> [Vec<String>; 2] {
 }
 
 /// `program` on the stand-in, with the drop-in's folder first on the loader's path.
-fn in_front(program: &Path) -> Command {
-    let mut command = run(program, &Machine::new("A3", "1x4"));
+pub fn in_front_of(program: &Path, machine: &Machine) -> Command {
+    let mut command = run(program, machine);
     let folders = [DROP_IN.parent().unwrap(), &SDK.join("lib64")];
     command.env("LD_LIBRARY_PATH", std::env::join_paths(folders).unwrap());
     command
 }
 
+fn in_front(program: &Path) -> Command {
+    in_front_of(program, &Machine::new("A3", "1x4"))
+}
+
 /// The kernels of the `libhccl.so` that was found first, and those of the SDK's.
 #[track_caller]
-fn launches(command: &mut Command) -> String {
+pub fn launches(command: &mut Command) -> String {
     output(command).split_once("launches: ").unwrap().1.trim_end().into()
 }
 

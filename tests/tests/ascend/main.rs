@@ -1,6 +1,7 @@
 //! The kernel binary and the Ascend platform: as linked, under qemu, and on the stand-in.
 
 mod binary;
+mod doctor;
 mod drop_in;
 mod install;
 mod library;

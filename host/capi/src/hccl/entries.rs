@@ -70,3 +70,10 @@ each_operator!(inner, ());
 extern "C" fn oxccl_OxcclKernelLaunches() -> u64 {
     Ascend::<Sdk>::launches()
 }
+
+oxccl_operators::exports! { HcclResult, "oxccl_";
+    fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {
+        // SAFETY: see the crate.
+        unsafe { Ascend::<Sdk>::explain(comm, text, room) }
+    }
+}

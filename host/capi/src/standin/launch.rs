@@ -124,6 +124,9 @@ exports! { aclError, "";
             let expect = "ACL_RT_BINARY_LOAD_OPT_CPU_KERNEL_MODE of 0 or 1";
             return Err(Problem::argument(INVALID_PARAM, "options", "others", expect));
         };
+        if super::machine().is_some_and(|it| it.card().breaks(oxccl_standin::Assumption::Package)) {
+            return Err(Problem::new(RT_PARAM_INVALID, "stand-in: the driver has refused the package"));
+        }
         // SAFETY: a program vouches for the kernels that it loads.
         let binary =
             unsafe { Binary::load(OsStr::from_bytes(path.to_bytes()).as_ref(), mode == 1, release) };

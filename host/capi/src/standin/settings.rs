@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl_operators::environment::{BadVariable, StandIn};
 use oxccl_shared::chip::{Chip, Release};
-use oxccl_standin::{Card, Place};
+use oxccl_standin::{Assumption, Card, Place};
 
 use crate::boundary::{Outcome, bad_variable, variable};
 
@@ -15,7 +15,9 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 /// The settings, if `OXCCL_SOC` is set, as they were when first needed.
 pub(crate) fn get() -> Outcome<Option<&'static StandIn>> {
     static PARSED: LazyLock<Result<Option<StandIn>, BadVariable>> = LazyLock::new(|| {
-        StandIn::parse(variable).inspect(|settings| IS_ON.store(settings.is_some(), Relaxed))
+        let settings = StandIn::parse(variable)?;
+        settings.iter().try_for_each(|_| broken().map(drop))?;
+        Ok(settings).inspect(|settings| IS_ON.store(settings.is_some(), Relaxed))
     });
     PARSED.as_ref().map(Option::as_ref).map_err(bad_variable)
 }
@@ -26,9 +28,22 @@ pub(crate) fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
+/// `OXCCL_BREAK`.
+fn broken() -> Result<Option<Assumption>, BadVariable> {
+    let (name, expected) = ("OXCCL_BREAK", "the name of a probe of `oxccl doctor --devices`");
+    let parse = |value: String| value.trim().parse().or(Err(BadVariable { name, value, expected }));
+    variable(name).filter(|value| !value.is_empty()).map(parse).transpose()
+}
+
 pub(super) fn card(settings: &StandIn) -> Card {
     let StandIn { chip, network, full_queue_seconds, .. } = *settings;
-    Card { chip, release: Release::of(settings.hcomm_version), network, full_queue_seconds }
+    Card {
+        chip,
+        release: Release::of(settings.hcomm_version),
+        network,
+        full_queue_seconds,
+        broken: broken().unwrap_or_default(),
+    }
 }
 
 pub(crate) fn soc_name(settings: &StandIn) -> &'static CStr {

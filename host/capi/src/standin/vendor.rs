@@ -23,6 +23,7 @@ pub(crate) fn admit(api: &str, comm: &Comm, calls: &[Call<'_>], is_inner: bool) 
     if is_inner || !is_950 { &INNER_CALLS } else { &CURRENT_CALLS }.fetch_add(1, Relaxed);
     let Some(seat) = seat else { return Ok(true) };
 
+    seat.machine.disturb_channels(seat.id).map_err(problem)?;
     let card = seat.machine.card();
     if is_inner && is_950 && card.release >= Release::V9_1 && group::is_open() {
         log(&format!("stand-in: {api}Inner never runs inside a group, on a 950"));

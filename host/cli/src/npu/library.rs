@@ -33,9 +33,11 @@ macro_rules! functions {
         }
 
         impl $table {
-            pub fn find(library: &'static Library) -> Result<Self> {
+            /// Finds each by its name, with `suffix` after it.
+            pub fn find(library: &'static Library, suffix: &str) -> Result<Self> {
+                let symbol = |name| format!("{name}{suffix}");
                 // SAFETY: each function is declared as its header has it.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
+                unsafe { Ok(Self { $($name: *library.get(symbol(stringify!($name)).as_str())?,)* }) }
             }
 
             $(
@@ -92,6 +94,10 @@ functions! {
     /// What only our operator library has.
     Extensions {
         fn OxcclShowKernelLog(comm: Handle);
+    }
+    /// What the SDK's `libhccl.so` has too.
+    Verdicts {
+        fn OxcclExplainKernel(comm: Handle, text: *mut u8, room: usize);
     }
     /// Of our operator library, or of the vendor's.
     Operators {

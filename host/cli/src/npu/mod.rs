@@ -4,6 +4,7 @@
 
 mod buffers;
 mod library;
+mod verdict;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
@@ -12,8 +13,9 @@ use anyhow::Result;
 use buffers::Buffers;
 use library::{Acl, Extensions, Handle, Hcomm, Operators, open, open_ours};
 use oxccl::Operation;
-use oxccl::ascend::Install;
+use oxccl::ascend::{Install, survey};
 use oxccl_verify::Case;
+pub(crate) use verdict::{Source, ask_about_kernel};
 
 /// One communicator over the first few devices, driven by a thread a rank.
 #[derive(Debug)]
@@ -49,7 +51,7 @@ pub struct Trial {
 pub enum Provider {
     /// That of `liboxccl_ascend.so`, which may fall back.
     Oxccl,
-    /// That of the toolkit's `libhccl.so`.
+    /// That of the toolkit's `libhccl.so`. On the stand-in it is `Hccl<Op>Inner`.
     Vendor,
 }
 
@@ -71,9 +73,10 @@ impl Cards {
         // SAFETY: no thread but Rust's has started, and those read variables under a lock.
         unsafe { std::env::set_var("OXCCL_KERNEL_MESSAGES", "1") };
         let install = Install::toolkit();
-        let (acl, hcomm) = (Acl::find(open(install.acl)?)?, Hcomm::find(open(install.hcomm)?)?);
+        let (acl, hcomm) =
+            (Acl::find(open(install.acl)?, "")?, Hcomm::find(open(install.hcomm)?, "")?);
         let (ours, devices) = (open_ours()?, Vec::from_iter(0..size as i32));
-        let (operators, extensions) = (Operators::find(ours)?, Extensions::find(ours)?);
+        let (operators, extensions) = (Operators::find(ours, "")?, Extensions::find(ours, "")?);
         let (mut comms, mut ranks) = (vec![0; size as usize], Vec::new());
         // SAFETY: the header declares the function so, and both lists have an entry a rank.
         unsafe {
@@ -126,11 +129,22 @@ impl Cards {
     }
 
     /// Queues all of `calls`, each on buffers of its own, and only then waits for them and checks
-    /// them. Rank 0 makes the last one after a `delay`.
-    pub fn run_sequence(&self, calls: &[(Provider, Case)], delay: Duration) -> Result<Results> {
-        let vendor = Operators::find(open(Install::toolkit().home.join("lib64/libhccl.so"))?)?;
+    /// them. Rank 0 makes the last one after a `delay`. A rank that fails calls `on_error` at once,
+    /// since the others may wait long for it.
+    pub fn run_sequence(
+        &self,
+        calls: &[(Provider, Case)],
+        delay: Duration,
+        on_error: fn(),
+    ) -> Result<Results> {
+        let install = Install::toolkit();
+        // The SDK's `libhccl.so` would run our kernel too.
+        let vendor = match survey()?.is_sdk {
+            true => Operators::find(open(install.hcomm)?, "Inner")?,
+            false => Operators::find(open(install.home.join("lib64/libhccl.so"))?, "")?,
+        };
         let before = (self.launches)();
-        let ranks = self.on_each_rank(|card| {
+        let run_rank = |card: Card| {
             let all = calls.iter().map(|(_, case)| Buffers::new(&self.acl, card, case));
             let all = all.collect::<Result<Vec<_>>>()?;
             for (index, (buffers, (provider, _))) in all.iter().zip(calls).enumerate() {
@@ -154,7 +168,8 @@ impl Cards {
                 unsafe { buffers.free() }?;
             }
             Ok((fault, hasher.finish()))
-        })?;
+        };
+        let ranks = self.on_each_rank(|card| run_rank(card).inspect_err(|_| on_error()))?;
         let ours = calls.iter().filter(|(provider, _)| *provider == Provider::Oxccl).count();
         Ok(Results {
             digest: ranks.iter().fold(0, |digest: u64, rank| digest.rotate_left(1) ^ rank.1),

@@ -19,6 +19,7 @@ use std::sync::mpsc::channel;
 use anyhow::{Context, Result};
 use orphans::Orphans;
 use rustix::process::{self, Signal, WaitOptions, WaitStatus};
+pub use system::tie;
 
 use crate::{exit, options};
 

@@ -1,6 +1,6 @@
 //! `oxccl doctor`.
 
-use crate::{ended, oxccl};
+use crate::{ended, is_refused, oxccl, rank_table};
 
 /// What it says of `topic`, with only these `variables` and an interface, when it ends in `status`.
 #[track_caller]
@@ -36,6 +36,27 @@ fn it_gives_the_address_and_the_place_in_the_job() {
     assert_eq!(doctor(&format!("{job} RANK=3 MASTER_PORT=29500"), 0, "Launcher"), ["rank 3 of 4"]);
     assert!(doctor(&format!("{job} RANK=4 MASTER_PORT=29500"), 1, "Launcher")[0].contains("RANK"));
     assert!(doctor(&format!("{job} RANK=3"), 1, "Launcher")[0].contains("MASTER_PORT"));
+}
+
+#[test]
+fn it_checks_a_rank_table_against_the_launcher() {
+    let table = rank_table(&[&[0, 1, 2], &[0]]);
+    let ranks = |launcher: &str, path: &std::path::Path, status| {
+        let mut command = oxccl(launcher);
+        command.arg("--rank-table").arg(path).env("HCCL_IF_IP", "127.0.0.1");
+        let [report, _] = ended(&mut command, status);
+        report.lines().find_map(|line| line.strip_prefix("Ranks")).unwrap().trim().to_owned()
+    };
+    assert_eq!(ranks("doctor", table.path(), 0), "4 ranks, as 3+1");
+    let launched = ranks(&format!("run -n 1 -- {} doctor", crate::OXCCL), table.path(), 1);
+    assert_eq!(launched, "PROBLEM: it has 4 ranks, but the launcher has 1");
+    assert!(ranks("doctor", "/no/such/file".as_ref(), 1).contains("/no/such/file"));
+}
+
+#[test]
+fn probes_need_a_pair_of_devices() {
+    is_refused("doctor --devices 1", "1 is not in 2..");
+    is_refused("doctor --devices 2 --probe nothing", "possible values: package");
 }
 
 #[test]

@@ -36,6 +36,8 @@ pub(crate) struct Kernel {
     /// The tag of its batch, and the tasks that this holds back.
     batch: Option<String>,
     held: BTreeMap<ThreadId, Vec<Task>>,
+    /// The tasks that it has given each thread, counted only if queues are broken.
+    given: BTreeMap<ThreadId, usize>,
     /// What each thread has recorded since it last waited, and so cannot know to have been taken.
     unanswered: BTreeMap<ThreadId, BTreeSet<Notify>>,
     /// The seconds for which it has asked to wait for room in a queue, or 0 for ever.

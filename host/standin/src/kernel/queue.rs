@@ -4,11 +4,12 @@ use oxccl_shared::Status;
 use oxccl_shared::chip::{BATCH_TASKS, QUEUE_DEPTH};
 
 use super::{CURRENT, ThreadId};
+use crate::assumption::SHORT_QUEUE;
 use crate::machine::{Guard, State, destroyed};
 use crate::rank::{Feed, owner};
 use crate::report::broken;
 use crate::task::Task;
-use crate::{Machine, Result};
+use crate::{Assumption, Machine, Result};
 
 /// Seconds that a kernel on a 950 waits for room in a queue, unless it sets another limit.
 const QUEUE_TIMEOUT: u32 = 1856;
@@ -82,6 +83,16 @@ impl Machine {
             state = self.block(state, (ticket, id), limit, purpose, has_room)?;
 
             state.counts.tasks += 1;
+            if self.card.breaks(Assumption::Queue) {
+                let given = state.kernel(ticket).given.entry(at).or_default();
+                *given += 1;
+                if *given > SHORT_QUEUE {
+                    drop(state);
+                    loop {
+                        std::thread::park();
+                    }
+                }
+            }
             let kernel = state.kernel(ticket);
             kernel.held.entry(at).or_default().push(task);
             if kernel.batch.is_none() || held + 1 == BATCH_TASKS {
@@ -114,7 +125,9 @@ impl Machine {
                 );
             }
             let purpose = || format!("its kernel waits to join thread {thread}");
-            let is_idle = |state: &State| state.ranks[&id].threads[thread].queue.is_empty();
+            let is_hasty = self.card.breaks(Assumption::Join);
+            let is_idle =
+                |state: &State| is_hasty || state.ranks[&id].threads[thread].queue.is_empty();
             self.block(state, (ticket, id), Some((timeout, Status::Timeout)), purpose, is_idle)?
                 .kernel(ticket)
                 .unanswered

@@ -1,12 +1,18 @@
 //! `oxccl doctor`: what a rank would find on this host, and the settings that it would refuse.
 
+mod ascend;
+mod devices;
+mod probes;
+mod process;
+
 use std::fs::read_to_string;
 use std::io::{self, Write};
 use std::net::UdpSocket;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use humansize::{BINARY, format_size};
-use oxccl::ascend::{Survey, survey};
+use oxccl::ascend::survey;
 use oxccl::{Config, env};
 use oxccl_operators::environment::{BadVariable, Environment, StandIn, variable};
 use rustix::thread::sched_getaffinity;
@@ -16,26 +22,49 @@ use crate::options;
 
 /// Reports what oxccl finds on this host, and any setting that it would refuse.
 ///
-/// Run it in the job's environment, or under the job's launcher. It joins no rank and uses no card.
-/// The exit status is 1 if there is a problem.
+/// Run it in the job's environment, or under the job's launcher. It joins no rank, and uses no card
+/// unless --devices asks it to. The exit status is 1 if there is a problem.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   oxccl doctor
   HCCL_SOCKET_IFNAME==lo oxccl doctor
-  oxccl run -n 2 -- oxccl doctor")]
-pub struct Doctor {}
+  oxccl run -n 2 -- oxccl doctor
+
+On a host with cards, add --devices 8.")]
+pub struct Doctor {
+    /// Check this rank table too
+    #[arg(long, value_name = "FILE")]
+    rank_table: Option<PathBuf>,
+    #[command(flatten)]
+    devices: devices::Devices,
+}
 
 impl Doctor {
     pub fn run(&self) -> Result<u8> {
-        let findings = [
+        if let Some(outcome) = self.devices.run_as_probe() {
+            return outcome;
+        }
+        let mut findings = vec![
             ("Version", Ok(env!("CARGO_PKG_VERSION").into())),
             ("Vectors", Ok(oxccl_cpu::vector_instructions().into())),
             ("Caches", Ok(caches())),
             ("Cores", cores()),
             ("Launcher", launcher()),
             ("Address", address()),
-            ("Ascend", Ok(ascend())),
         ];
+        let survey = survey();
+        match &survey {
+            Ok(survey) => {
+                findings.push(("Ascend", Ok(ascend::runtime(survey))));
+                if !ascend::is_cpu_sdk(survey) {
+                    findings.push(("Kernel", ascend::kernel(survey)));
+                }
+            }
+            // CPUs need none of it.
+            Err(failure) => findings.push(("Ascend", Ok(format!("none ({failure})")))),
+        }
+        let chip = survey.ok().as_ref().and_then(ascend::chip);
+        findings.extend(self.rank_table.iter().map(|it| ("Ranks", ascend::rank_table(it, chip))));
         let (mut text, mut status) = (String::new(), SUCCESS);
         let settings = settings().into_iter().map(|finding| ("Settings", finding));
         for (topic, finding) in findings.into_iter().chain(settings) {
@@ -47,7 +76,9 @@ impl Doctor {
         }
         // In one piece, since each rank of a job may be writing its own.
         io::stdout().write_all(text.as_bytes())?;
-        Ok(status)
+        let Some(count) = self.devices.count else { return Ok(status) };
+        let chip = chip.context("there is no Ascend chip to probe")?;
+        Ok(status.max(self.devices.probe(count, chip)?))
     }
 }
 
@@ -93,21 +124,6 @@ fn address() -> Result<String> {
         true => format!("{address}, which no other host can reach"),
         false => address.to_string(),
     })
-}
-
-/// Never a problem, since CPUs need none of it.
-fn ascend() -> String {
-    let mode = Environment::parse(variable).ok().and_then(|parsed| parsed.expansion_mode);
-    let Survey { soc, hcomm_version, kernel, declines } = match survey(mode) {
-        Ok(found) => found,
-        Err(failure) => return format!("none ({failure})"),
-    };
-    let verdict = match declines {
-        Some(reason) => format!("oxccl's kernel would not run, because {reason}"),
-        None if kernel.exists() => format!("oxccl's kernel would run, from {kernel:?}"),
-        None => format!("oxccl's kernel is not installed, as {kernel:?} is missing"),
-    };
-    format!("{}, HCOMM {hcomm_version}: {verdict}", soc.as_deref().unwrap_or("no chip"))
 }
 
 /// Every variable that the C interface refuses, where it would stop at the first.

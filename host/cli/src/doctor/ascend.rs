@@ -1,0 +1,69 @@
+//! What `oxccl doctor` says of CANN, of the kernel, and of a rank table.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use oxccl::ascend::Survey;
+use oxccl::rank_table::RankTable;
+use oxccl::select::{DeviceType, Platform, Selector};
+use oxccl::{Config, Topology, env};
+use oxccl_operators::environment::{Environment, chip_named, variable};
+use oxccl_shared::chip::Chip;
+
+use crate::npu::{self, Source};
+use crate::options::device_type;
+
+pub fn chip(survey: &Survey) -> Option<Chip> {
+    survey.soc.as_deref().and_then(chip_named)
+}
+
+/// Whether CANN's names lead to oxccl's SDK with no stand-in, which is for CPUs.
+pub fn is_cpu_sdk(survey: &Survey) -> bool {
+    survey.is_sdk && chip(survey).is_none()
+}
+
+pub fn runtime(survey: &Survey) -> String {
+    let (soc, version) = (survey.soc.as_deref().unwrap_or("no chip"), survey.hcomm_version);
+    match survey.is_sdk {
+        _ if is_cpu_sdk(survey) => "oxccl's SDK, on CPUs. OXCCL_SOC turns on the stand-in".into(),
+        true => format!("{soc}, HCOMM {version}: the stand-in, not a card"),
+        false => format!("{soc}, HCOMM {version}"),
+    }
+}
+
+/// The answer of the library that a program's operators would come from.
+pub fn kernel(survey: &Survey) -> Result<String> {
+    // A communicator has settings of its own, and on the stand-in making one takes no card.
+    let Some((source, verdict)) = npu::ask_about_kernel(survey.is_sdk)? else {
+        return Ok("oxccl's kernel would not run, because neither its libhccl.so nor \
+                   liboxccl_ascend.so is on LD_LIBRARY_PATH"
+            .into());
+    };
+    Ok(match source {
+        Source::Hccl => verdict,
+        Source::Linked => format!(
+            "libhccl.so is not oxccl's, so put oxccl's lib64 first on LD_LIBRARY_PATH. \
+             In a program that links liboxccl_ascend, {verdict}"
+        ),
+    })
+}
+
+/// The table's shape, and whatever the settings cannot do with it.
+pub fn rank_table(path: &Path, chip: Option<Chip>) -> Result<String> {
+    let (table, device_type) = (RankTable::load(path)?, chip.map_or(DeviceType::Cpu, device_type));
+    let topology = Topology::of_table(&table, device_type)?;
+    crate::options::check_topology(&topology, device_type)?;
+    let size = topology.size();
+    // The lines for the launcher and the settings report their own faults.
+    if let Some(Ok((_, launched))) = env::is_launched().then(|| Config::new().place_from_env()) {
+        ensure!(launched == size as usize, "it has {size} ranks, but the launcher has {launched}");
+    }
+    let mut text = format!("{size} ranks, as {topology}");
+    if let Ok(environment) = Environment::parse(variable) {
+        let platform = Platform::new(device_type, &topology);
+        let settings = environment.settings.selection(None, Default::default());
+        let selector = Selector::new(platform, topology, settings)?;
+        text.extend(selector.configurator().warnings().iter().map(|line| format!("; {line}")));
+    }
+    Ok(text)
+}

@@ -1,0 +1,104 @@
+//! What kernels assume of a card, and how the stand-in behaves when it is told that one is false.
+//! That is how `oxccl doctor --devices` is tested.
+
+use std::hint::black_box;
+use std::sync::atomic::Ordering::SeqCst;
+
+use oxccl_shared::{DataType, ReduceOp};
+use strum::EnumString;
+
+use crate::task::Transfer;
+use crate::{Card, Machine, RankId, Result, Way};
+
+/// Something that no real card has confirmed. Each variant says what happens when it is broken.
+#[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq)]
+#[strum(serialize_all = "snake_case")]
+pub enum Assumption {
+    /// No kernel can be loaded.
+    Package,
+    /// A read into memory outside the HCCL buffer moves nothing.
+    Read,
+    /// Ranks 0 and 2 get no channel, although the rank graph has their link.
+    Links,
+    /// A local reduction moves nothing.
+    LocalReduce,
+    /// A read that reduces moves nothing.
+    ReadReduce,
+    /// Sums of `fp32` round towards zero.
+    Rounding,
+    /// Sums of `int8` saturate.
+    Overflow,
+    /// `HcommThreadJoin` returns at once.
+    Join,
+    /// A second channel to a peer is the first one again.
+    Batch,
+    /// Every wait times out after a second.
+    LatePeer,
+    /// A kernel that gives one thread more than 512 tasks blocks for ever.
+    Queue,
+    /// A kernel runs out of stack, which kills its process.
+    Stack,
+    /// The vendor's operators leave the notifies of channels set.
+    Sharing,
+}
+
+/// What the variants above say.
+pub(crate) const UNLINKED: [u32; 2] = [0, 2];
+pub(crate) const SHORT_QUEUE: usize = 512;
+
+impl Card {
+    /// Whether it has been told that `assumption` is false.
+    pub fn breaks(&self, assumption: Assumption) -> bool {
+        self.broken == Some(assumption)
+    }
+
+    /// `transfer`, as this card runs it. `is_staged` says that its local end is in the HCCL buffer.
+    pub(crate) fn distort(&self, transfer: Transfer, is_staged: bool) -> Transfer {
+        use Assumption::{LocalReduce, Overflow, Read, ReadReduce, Rounding};
+        use {DataType::Fp32, DataType::Int8, ReduceOp::Sum};
+        let lost = Transfer { bytes: 0, ..transfer };
+        match (self.broken, transfer.way, transfer.reduction) {
+            (Some(Read), Way::Read(_), None) if !is_staged => lost,
+            (Some(LocalReduce), Way::Local, Some(_)) => lost,
+            (Some(ReadReduce), Way::Read(_), Some(_)) => lost,
+            (Some(Rounding), _, Some((Fp32, Sum))) => Transfer { add: Some(truncate), ..transfer },
+            (Some(Overflow), _, Some((Int8, Sum))) => Transfer { add: Some(saturate), ..transfer },
+            _ => transfer,
+        }
+    }
+}
+
+impl Machine {
+    /// Does to a rank what a vendor's operator would, if that cannot share its channels.
+    pub fn disturb_channels(&self, id: RankId) -> Result {
+        if self.card.breaks(Assumption::Sharing) {
+            let mut state = self.lock();
+            let rank = state.rank(id)?;
+            (0..rank.channels.len())
+                .for_each(|channel| rank.near_end(channel).set.store(!0, SeqCst));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn overflow_stack() {
+    let frame = black_box([0_u8; 1 << 16]);
+    if black_box(true) {
+        overflow_stack();
+    }
+    black_box(frame);
+}
+
+fn truncate(target: &mut [u8], source: &[u8]) {
+    for (sum, operand) in target.as_chunks_mut().0.iter_mut().zip(source.as_chunks().0) {
+        let [a, b] = [*sum, *operand].map(f32::from_ne_bytes);
+        let has_grown = f64::from(a + b).abs() > (f64::from(a) + f64::from(b)).abs();
+        *sum = ((a + b).to_bits() - u32::from(has_grown)).to_ne_bytes();
+    }
+}
+
+fn saturate(target: &mut [u8], source: &[u8]) {
+    for (sum, operand) in target.iter_mut().zip(source) {
+        *sum = sum.cast_signed().saturating_add(operand.cast_signed()).cast_unsigned();
+    }
+}
