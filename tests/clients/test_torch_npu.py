@@ -13,14 +13,18 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SDK, DROP_IN = ROOT / "target/sdk", ROOT / "target/drop-in"
 RELEASES = os.environ["OXCCL_TEST_TORCH_NPU"].split()
+CHIPS = ["A2", "A3", "950"]
 RANKS = 4
+MESSAGES = ["batch", "send_and_receive"]
 
 
-def python(release, arguments, library="sdk", **variables):
+def python(release, arguments, library="sdk", is_preloaded=False, **variables):
     """Runs Python as the manual says to, and gives its status and output."""
     script = '. "$0/set_env.sh" && '
     if library == "drop-in":
         script += 'export LD_LIBRARY_PATH="${DROP_IN%/*}:$LD_LIBRARY_PATH" && '
+    if is_preloaded:
+        script += 'export LD_PRELOAD="$DROP_IN" && '
     environment = {
         "PATH": os.defpath,
         "PYTHONPATH": str(ROOT / f"target/clients/torch-npu-{release}"),
@@ -42,31 +46,37 @@ def python(release, arguments, library="sdk", **variables):
     return process.returncode, output
 
 
-@pytest.mark.parametrize("library", ["sdk", "drop-in"])
-@pytest.mark.parametrize("chip", ["A2", "A3", "950"])
-@pytest.mark.parametrize("release", RELEASES)
-def test_a_job_runs_on_the_kernel(release, chip, library, tmp_path):
+def check_job(release, chip, library, folder, passed_on, **options):
+    """`library` must launch the kernel in every step but those that it passes on to the vendor's
+    libhccl.so, which here is the SDK's."""
     torchrun = [ROOT / "host/python/tests/torchrun.py", "--nproc-per-node", str(RANKS)]
     # Two servers, and a buffer that a long call fills several times.
-    chip_settings = {"OXCCL_SOC": chip, "OXCCL_TOPOLOGY": "2x2", "HCCL_BUFFSIZE": "2"}
-    arguments = [*torchrun, HERE / "rank.py", tmp_path]
-    status, output = python(release, arguments, library, **chip_settings)
+    options |= {"OXCCL_SOC": chip, "OXCCL_TOPOLOGY": "2x2", "HCCL_BUFFSIZE": "2"}
+    status, output = python(release, [*torchrun, HERE / "rank.py", folder], library, **options)
     assert status == 0, output
     assert "not supported" not in output
 
     for rank in range(RANKS):
-        report = json.loads((tmp_path / f"{rank}.json").read_text())
+        report = json.loads((folder / f"{rank}.json").read_text())
         assert report.pop("release") == release
         for step, counts in report.items():
-            kernels = counts["kernels"]
-            if step == "batch" and chip != "950":
-                # There torch_npu makes a batch as a group, which a kernel cannot join.
-                expected = {"kernels": 0, "vendor": 4, "sdk": 0, "drop-in": 0}
-            else:
-                assert kernels > 0, f"rank {rank}, {step}: {counts}\n{output}"
-                expected = {"kernels": kernels, "vendor": 0, "sdk": 0, "drop-in": 0}
-                expected[library] = kernels
-            assert counts == expected, f"rank {rank}, {step}\n{output}"
+            ran = {name for name, count in counts.items() if count > 0}
+            expected = {"kernels", "sdk" if step in passed_on else library}
+            assert ran == expected, f"rank {rank}, {step}: {counts}\n{output}"
+
+
+@pytest.mark.parametrize("library", ["sdk", "drop-in"])
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_job_runs_on_the_kernel(release, chip, library, tmp_path):
+    # torch_npu takes the group functions from libhcomm.so, where the drop-in cannot see them.
+    check_job(release, chip, library, tmp_path, MESSAGES if library == "drop-in" else [])
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_preloaded_drop_in_runs_messages_too(chip, tmp_path):
+    # Only the post releases look for functions in a preloaded library.
+    check_job(RELEASES[-1], chip, "drop-in", tmp_path, [], is_preloaded=True)
 
 
 @pytest.mark.parametrize("release", RELEASES)
