@@ -7,7 +7,7 @@ use oxccl::select::{Arguments, Choice, DeviceType, Platform, Selector, Settings}
 use oxccl::{Algorithm, Operation, Topology};
 use oxccl_build::{Language, Target, kernel};
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
-use oxccl_shared::chip::{self, Chip, Protocol};
+use oxccl_shared::chip::{Chip, Protocol};
 use oxccl_shared::{
     AicpuContext, Capabilities, Channel, Modes, Rank, ResourceContext, SignatureLog,
 };
@@ -155,8 +155,7 @@ pub fn record(
         items: &items,
         ..Arguments::new(rank, param.count, case.data_type)
     };
-    arguments.modes.set(Modes::LOCAL_REDUCE, !chip::reduces_locally(case.data_type, case.op));
-    arguments.modes |= Modes::SIGNED;
+    arguments.modes |= Modes::LOCAL_REDUCE | Modes::SIGNED;
     let mut record = Vec::new();
     choice.write(&arguments, &mut record);
     record

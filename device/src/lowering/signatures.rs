@@ -23,26 +23,28 @@ impl<Q: Queues> Lowering<'_, Q> {
         let (view, own) = (&self.plan.view, self.plan.resources.context.staging);
         let (rank, size, signature) = (view.param.rank, view.param.rank_size, self.signature());
         let of_count = |count| Signature { count, ..signature };
-        let is_by_pair = matches!(view.param.operation, Operation::AllToAllV) || self.is_message();
-        // Where `from` keeps what `to` compares, and where that lands if it is pushed.
-        let outbox = |from: Rank, to: Rank| BYTES * u64::from(if is_by_pair { to } else { from });
+        // Where a rank keeps what `to` compares, and where that lands if it is pushed.
+        let outbox = |to: Rank| BYTES * u64::from(to);
         let inbox = |from: Rank| BYTES * u64::from(size + from);
 
         let (route, target, source, count) = match task {
-            Signing::Publish if is_by_pair => {
-                let each = view.input_blocks.iter().map(|block| of_count(block.count));
-                (Route::Local, own, self.queues.keep(each)?, size)
-            }
+            // All entries, or a peer that makes a wrong call could match one of an earlier call.
             Signing::Publish => {
-                (Route::Local, own + outbox(rank, 0), self.queues.keep([signature].into_iter())?, 1)
+                let pairs = view
+                    .input_blocks
+                    .iter()
+                    .filter(|_| view.param.operation == Operation::AllToAllV);
+                let mut counts = pairs.map(|block| block.count);
+                let each = (0..size).map(|_| counts.next().map_or(signature, of_count));
+                (Route::Local, own, self.queues.keep(each)?, size)
             }
             Signing::PublishTo { peer, count } => {
                 let kept = self.queues.keep([of_count(count)].into_iter())?;
-                (Route::Local, own + outbox(rank, peer), kept, 1)
+                (Route::Local, own + outbox(peer), kept, 1)
             }
             Signing::Push { peer, rail } => {
                 let channel = self.channel(peer, rail)?;
-                let (target, source) = (channel.staging + inbox(rank), own + outbox(rank, peer));
+                let (target, source) = (channel.staging + inbox(rank), own + outbox(peer));
                 (Route::Write(channel.handle), target, source, 1)
             }
             Signing::Fetch { peer, rail, count } => {
@@ -51,7 +53,7 @@ impl<Q: Queues> Lowering<'_, Q> {
                 if channel.capabilities.contains(Capabilities::POSTED) {
                     (Route::Local, target, own + inbox(peer), 1)
                 } else {
-                    (Route::Read(channel.handle), target, channel.staging + outbox(peer, rank), 1)
+                    (Route::Read(channel.handle), target, channel.staging + outbox(rank), 1)
                 }
             }
         };

@@ -84,8 +84,7 @@ oxccl_operators::exports! { HcclResult, "";
     }
 
     fn HcclGroupEnd() {
-        let launched = Card::end_group();
-        launched.and(in_hcomm(false))
+        in_hcomm(false).and(Card::end_group())
     }
 
     fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {

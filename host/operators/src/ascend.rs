@@ -96,7 +96,7 @@ impl<I: Installed> Ascend<I> {
         ascend::start_group();
     }
 
-    /// This library's part of `HcclGroupEnd`, which comes before the vendor's.
+    /// This library's part of `HcclGroupEnd`, which comes after the vendor's.
     pub fn end_group() -> Outcome {
         // SAFETY: see the crate.
         Ok(unsafe { ascend::end_group() }?)
@@ -201,9 +201,10 @@ impl<I: Installed> Platform for Ascend<I> {
                 .symbol(&inner)
                 .or_else(|| platform.symbol(name).filter(|_| name == c"HcclBarrier"))
         };
-        // Only the public operators reach a peer through the host's NIC.
-        let is_message = [c"HcclSend", c"HcclRecv", c"HcclBatchSendRecv"].contains(&name);
-        let found = match inner().filter(|_| platform.is_inner_current() && !is_message) {
+        // Only the public operators have the current scatter, and reach a peer by the host's NIC.
+        let is_public =
+            [c"HcclScatter", c"HcclSend", c"HcclRecv", c"HcclBatchSendRecv"].contains(&name);
+        let found = match inner().filter(|_| platform.is_inner_current() && !is_public) {
             Some(address) => Ok(address),
             None => I::vendors_operator(name),
         };

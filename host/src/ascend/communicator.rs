@@ -6,10 +6,13 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oxccl_device::Cutter;
+use oxccl_device::{Cutter, Plan, registry};
 use oxccl_shared::chip::{ARGUMENT_BYTES, reduces_locally};
 use oxccl_shared::limits::TAG_BYTES;
-use oxccl_shared::{DataType, Direction, Item, Modes, OpMode, OpParam, Operation, Status};
+use oxccl_shared::{
+    Capabilities, DataType, Direction, Item, Modes, OpMode, OpParam, Operation, ResourceContext,
+    Status,
+};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::abi::{
@@ -208,10 +211,11 @@ impl Communicator {
         let _ = unsafe { aicpu.vendor.HcclGetConfig(HCCL_DETERMINISTIC, &mut determinism) };
         let is_ordered =
             determinism == Determinism::Strict as u32 && call.operation.shape().reduces;
-        let mut choice = match is_ordered {
-            true => self.selector.select_in_order(call.operation, bytes)?,
-            false => self.selector.select(call.operation, bytes)?,
+        let chosen = match is_ordered {
+            true => self.selector.select_in_order(call.operation, bytes),
+            false => self.selector.select(call.operation, bytes),
         };
+        let Ok(mut choice) = chosen else { return Ok(Err(Reason::NoRoute)) };
         if let Some(pair) = self.wiring.gap_in(&choice) {
             let rivals = self.selector.rivals(call.operation, bytes).filter(|_| !is_ordered);
             let wired = rivals.filter(|rival| self.wiring.gap_in(rival).is_none());
@@ -222,6 +226,21 @@ impl Communicator {
         }
         let mut record = Vec::new();
         choice.write(&arguments, &mut record);
+        let staging = ResourceContext {
+            header: ResourceContext::header(0),
+            staging: self.staging.address,
+            staging_bytes: self.staging.bytes,
+            inline_bytes: 0,
+            lanes: 1,
+            capabilities: Capabilities::POSTED,
+        };
+        let plan = || Plan::new(record.as_bytes(), staging.as_bytes());
+        if size > 1
+            && !registry::needs_second_rail(&choice.route)
+            && matches!(plan(), Err(Status::Unavailable))
+        {
+            return Ok(Err(Reason::NoBuffer));
+        }
         // Its length is the same on all ranks.
         Ok(if size_of_val(&*record) > ARGUMENT_BYTES { Err(Reason::Ranks) } else { Ok(record) })
     }

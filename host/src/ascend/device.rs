@@ -43,7 +43,13 @@ impl Devices {
 
     pub fn get(&self, number: i32) -> Arc<Device> {
         let Self { vendor, known } = self;
-        let new = || Device { vendor, number, kernel: OnceLock::new(), latest: Mutex::default() };
+        let new = || Device {
+            vendor,
+            number,
+            adding: Mutex::default(),
+            kernel: OnceLock::new(),
+            latest: Mutex::default(),
+        };
         lock(known).entry(number).or_insert_with(|| Arc::new(new())).clone()
     }
 }
@@ -53,6 +59,8 @@ impl Devices {
 pub(super) struct Device {
     vendor: &'static Vendor,
     pub number: i32,
+    /// Held while one of its communicators is added to the registry.
+    pub adding: Mutex<()>,
     kernel: OnceLock<Result<Handle>>,
     /// The stream of the latest kernel that took a turn, and the event that follows it.
     latest: Mutex<Option<(Handle, Handle)>>,

@@ -38,7 +38,9 @@ pub enum Reason {
     NoLink([Rank; 2]),
     /// RoCE has several queue pairs, so a record may pass the data that it follows.
     QueuePairs,
-    /// The communicator has no HCCL buffer.
+    /// No route takes so many ranks.
+    NoRoute,
+    /// The communicator has no HCCL buffer, or too small a one for its ranks.
     NoBuffer,
     /// There are too many ranks for their counts to fit a launch's arguments.
     Ranks,
@@ -63,7 +65,8 @@ impl fmt::Display for Reason {
                 write!(f, "no link that the kernel can use joins ranks {a} and {b}")
             }
             Self::QueuePairs => write!(f, "HCCL_RDMA_QPS_PER_CONNECTION is above 1"),
-            Self::NoBuffer => write!(f, "the communicator has no HCCL buffer"),
+            Self::NoRoute => write!(f, "the kernel has no route for this call on so many ranks"),
+            Self::NoBuffer => write!(f, "the communicator has no HCCL buffer that is large enough"),
             Self::Ranks => write!(f, "so many ranks' counts do not fit a launch's arguments"),
         }
     }

@@ -3,8 +3,9 @@
 //! The vendor's group cannot take a kernel of ours, and tells nobody when it ends. So a library has
 //! group functions of its own, which call these as well as the vendor's.
 //!
-//! At the end a communicator's sends and receives are one batch, on the stream of the first. Its
-//! collectives keep their order. A device's communicators go by name, which all ranks share, since
+//! At the end a communicator's calls go in an order that all ranks share: those that the vendor has
+//! taken, then its collectives, then its sends and receives as one batch, on the stream of the
+//! first. A device's communicators go by name, which all ranks share, since
 //! each may wait for its peers to acquire channels. So does each device, on a thread of its own.
 
 #![allow(unsafe_code)]
@@ -15,7 +16,7 @@ use oxccl_shared::Status;
 
 use super::abi::Handle;
 use super::aicpu::Aicpu;
-use super::communicator::Job;
+use super::communicator::{Communicator, Job};
 use super::registry::Shared;
 use super::{Failure, Result, lock};
 
@@ -29,7 +30,22 @@ pub(super) struct Held {
     pub communicator: Shared,
     /// The stream that it runs on, then any others whose messages have joined it.
     pub streams: Vec<Handle>,
-    pub job: Job,
+    /// `None` if the vendor has taken it, so that only its stream is to be followed.
+    pub job: Option<Job>,
+}
+
+impl Held {
+    /// `communicator` is what `shared` holds.
+    pub fn new(
+        aicpu: &'static Aicpu,
+        shared: &Shared,
+        communicator: &Communicator,
+        stream: Handle,
+        job: Option<Job>,
+    ) -> Result<Self> {
+        let (context, name) = (aicpu.context()?, communicator.name.clone());
+        Ok(Self { aicpu, context, name, communicator: shared.clone(), streams: vec![stream], job })
+    }
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +63,8 @@ pub fn start_group() {
     GROUP.with_borrow_mut(|group| group.depth += 1);
 }
 
-/// Closes this thread's innermost group, if it has one. Closing the outermost launches its calls.
+/// Closes this thread's innermost group, if it has one. Closing the outermost launches its calls,
+/// so the vendor's group has been closed first.
 ///
 /// # Safety
 ///
@@ -59,7 +76,8 @@ pub unsafe fn end_group() -> Result<()> {
     });
     let Some(first) = calls.first() else { return Ok(()) };
     let current = first.aicpu.context().ok();
-    calls.sort_by(|a, b| a.name.cmp(&b.name));
+    let turn = |call: &Held| call.job.as_ref().map(|job| matches!(job, Job::Messages(_)));
+    calls.sort_by(|a, b| (&a.name, turn(a)).cmp(&(&b.name, turn(b))));
     let mut devices: Vec<Vec<Held>> = Vec::new();
     for call in calls {
         match devices.iter_mut().find(|device| device[0].context == call.context) {
@@ -101,6 +119,7 @@ unsafe fn launch(calls: Vec<Held>) -> Result<()> {
         };
         // SAFETY: the caller's promise.
         unsafe {
+            let Some(job) = job else { return communicator.streams.follow(*stream) };
             others.iter().try_for_each(|&other| communicator.streams.follow(other))?;
             communicator.launch(aicpu, *stream, job, None)?;
             others.iter().try_for_each(|&other| communicator.streams.follow(other))
@@ -116,10 +135,13 @@ pub(super) fn hold(call: Held) {
     GROUP.with_borrow_mut(|Group { calls, .. }| {
         let is_batch = |held: &&mut Held| {
             std::sync::Arc::ptr_eq(&held.communicator, &call.communicator)
-                && matches!(held.job, Job::Messages(_))
+                && matches!(held.job, Some(Job::Messages(_)))
         };
         match (calls.iter_mut().find(is_batch), &call.job) {
-            (Some(Held { job: Job::Messages(batch), streams, .. }), Job::Messages(items)) => {
+            (
+                Some(Held { job: Some(Job::Messages(batch)), streams, .. }),
+                Some(Job::Messages(items)),
+            ) => {
                 batch.extend(items);
                 streams.extend(Some(call.streams[0]).filter(|it| !streams.contains(it)));
             }

@@ -153,15 +153,7 @@ impl Platform {
             Err(reason) => return Ok(Launch::Vendor(reason)),
         };
         if is_held {
-            let (context, name) = (aicpu.context()?, communicator.name.clone());
-            group::hold(Held {
-                aicpu,
-                context,
-                name,
-                communicator: shared.clone(),
-                streams: vec![stream],
-                job,
-            });
+            group::hold(Held::new(aicpu, &shared, communicator, stream, Some(job))?);
         } else {
             // SAFETY: the caller's promise.
             unsafe { communicator.launch(aicpu, stream, job, tag) }?;
@@ -176,27 +168,29 @@ impl Platform {
     ///
     /// `stream` is a stream of the communicator's device, which is this thread's.
     pub unsafe fn in_order(
-        &self,
+        &'static self,
         member: Member,
         stream: *mut c_void,
         inner: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let stream = Handle::new(stream);
-        // Otherwise no kernel ever runs, or the vendor queues the call only later.
+        // Otherwise no kernel ever runs, or the vendor queues the call at a time that is not known.
         let takes_kernels = |aicpu: &&Aicpu| {
             // SAFETY: the caller's promise.
             unsafe { aicpu.declines_all(member, stream) }.is_none()
-                && !(group::is_open() || aicpu.is_in_vendors_group())
+                && (group::is_open() || !aicpu.is_in_vendors_group())
         };
         let Some(aicpu) = self.aicpu.iter().find(takes_kernels) else { return inner() };
-        match &mut *lock(&*self.communicator(aicpu, member)?) {
-            // SAFETY: the caller's promise.
-            Ok(communicator) => unsafe {
-                communicator
-                    .streams
-                    .in_order(stream, |streams| streams.compare(stream).and_then(|()| inner()))
-            },
-            Err(_) => inner(),
+        let shared = self.communicator(aicpu, member)?;
+        let Ok(communicator) = &mut *lock(&shared) else { return inner() };
+        if group::is_open() {
+            group::hold(Held::new(aicpu, &shared, communicator, stream, None)?);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            communicator
+                .streams
+                .in_order(stream, |streams| streams.compare(stream).and_then(|()| inner()))
         }
     }
 
@@ -215,7 +209,11 @@ impl Platform {
         let (mut device, name) = (0, self.name(member)?);
         // SAFETY: it only writes the number.
         unsafe { self.basics.aclrtGetDevice(&mut device) }?;
+        let device = aicpu.devices.get(device);
+        // Another thread may be making the same first call.
+        let _adding = lock(&device.adding);
         let make = |device| Communicator::new(aicpu, member, &name, device);
-        aicpu.registry.add(member, (aicpu.devices.get(device), &name), make)
+        let add = || aicpu.registry.add(member, (device.clone(), &name), make);
+        aicpu.registry.find(member).map_or_else(add, Ok)
     }
 }

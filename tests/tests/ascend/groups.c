@@ -42,15 +42,16 @@ static void so_it_does_when_all_messages_are_the_vendors(void) {
 
 static int32_t *received[RANKS][2], *sums[RANKS];
 
-/* Both sends come first, and the second is on another stream. */
+/* Both sends come first, and the second is on another stream. Ranks differ in where they sum. */
 static void queue_ring_and_sum(const Rank *self) {
     const int rank = self->rank, peers[] = {(rank + 1) % RANKS, (rank + RANKS - 1) % RANKS};
     aclrtStream streams[] = {self->stream, NULL};
     OK(aclrtCreateStream(&streams[1]) || HcclGroupStart());
+    OK(rank % 2 ? sum(sums[rank] = filled(rank), self) : 0);
     for (int way = 0; way < 2; way++) {
         OK(HcclSend(long_buffer(rank), LONG, INT32, peers[way], self->comm, streams[way]));
     }
-    OK(sum(sums[rank] = filled(rank), self));
+    OK(rank % 2 ? 0 : sum(sums[rank] = filled(rank), self));
     for (int way = 0; way < 2; way++) {
         int32_t *to = received[rank][way] = long_buffer(-1);
         OK(HcclRecv(to, LONG, INT32, peers[way], self->comm, self->stream));

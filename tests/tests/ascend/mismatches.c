@@ -46,8 +46,24 @@ MISMATCH(operation,
          "oxccl")
 MISMATCH(root, HcclBroadcast(from, 100, INT32, odd, ON), "oxccl")
 
+/* The first message leaves the signature that the second receive expects. */
+static void receives_a_broadcast(const Rank *self) {
+    int32_t *values = filled(1);
+    OK((self->rank ? HcclRecv : HcclSend)(values, 100, INT32, !self->rank, ON));
+    OK(aclrtSynchronizeStream(self->stream));
+    CHECK((self->rank ? HcclRecv : HcclBroadcast)(values, 100, INT32, 0, ON) || sum(values, self) ||
+          aclrtSynchronizeStream(self->stream));
+}
+
+static void an_earlier_signature_hides_nothing(void) {
+    capture_log();
+    make_ranks(SIZE, ranks);
+    on_each(ranks, receives_a_broadcast);
+}
+
 int main(void) {
     setenv("HCCL_CONNECT_TIMEOUT", "10", 1);
     RUN(count), RUN(type), RUN(op), RUN(message), RUN(operation), RUN(root);
+    RUN(an_earlier_signature_hides_nothing);
     return failures;
 }

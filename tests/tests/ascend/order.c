@@ -52,6 +52,28 @@ static void keeps_its_place(HcclDataType first, HcclDataType second) {
 static void inner_follows_a_kernel(void) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
 static void a_kernel_follows_inner(void) { keeps_its_place(HCCL_DATA_TYPE_INT64, INT32); }
 
+/* The vendor's call is queued only as the group ends, and here it is held back too. */
+static void sums_twice_in_a_group(const Rank *self) {
+    aclrtStream free, opener;
+    aclrtEvent gate;
+    int32_t *values = filled(7);
+    OK(aclrtCreateStream(&free) || aclrtCreateStream(&opener));
+    OK(aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC) || aclrtStreamWaitEvent(self->stream, gate));
+    OK(HcclGroupStart());
+    OK(HcclAllReduce(values, values, 1, HCCL_DATA_TYPE_INT64, SUM, self->comm, self->stream));
+    OK(HcclAllReduce(values, values + 2, 1, INT32, SUM, self->comm, free));
+    OK(HcclGroupEnd());
+    usleep(300000);
+    OK(aclrtRecordEvent(gate, opener) || aclrtSynchronizeStream(free));
+    EQUAL(values[2], 28);
+}
+
+static void a_kernel_follows_inner_in_a_group(void) {
+    start("A3");
+    on_each(ranks, sums_twice_in_a_group);
+    RAN(SIZE, SIZE);
+}
+
 /*
  * Rank 0 queues a call behind a receive, whose sender first needs rank 0's part in a call on
  * another communicator. The call that is held back must not touch its buffer before the message.
@@ -121,6 +143,7 @@ static void kernels_start_in_order_across_communicators(void) {
 int main(void) {
     RUN(a_communicator_keeps_its_order_across_streams);
     RUN(inner_follows_a_kernel), RUN(a_kernel_follows_inner);
+    RUN(a_kernel_follows_inner_in_a_group);
     RUN(a_call_behind_a_receive_on_an_a2), RUN(a_call_behind_a_receive_on_a_950);
     RUN(kernels_start_in_order_across_communicators);
     return failures;

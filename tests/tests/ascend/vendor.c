@@ -274,6 +274,15 @@ static void no_hccl_buffer(void) {
     falls_back("A3", "has no HCCL buffer");
 }
 
+static HcclResult tiny_buffer(HcclComm comm, void **buffer, uint64_t *bytes) {
+    return HcclGetHcclBuffer(comm, buffer, bytes) ?: (*bytes = 600, HCCL_SUCCESS);
+}
+
+static void an_hccl_buffer_that_is_too_small(void) {
+    swap("HcclGetHcclBuffer", tiny_buffer);
+    falls_back("A3", "no HCCL buffer that is large enough");
+}
+
 /* Two counts and two displacements for each fill 64 KiB. */
 enum { MANY = 2048, SERVER = 8 };
 
@@ -307,6 +316,14 @@ static void counts_that_do_not_fit_a_launch(void) {
     synchronize(ranks);
     RAN(0, SIZE);
     said_once("do not fit a launch's arguments");
+}
+
+static void strict_mode_on_more_ranks_than_it_takes(void) {
+    swap("HcclGetRankSize", many);
+    swap("HcclRankGraphGetInstSizeListByLayer", servers);
+    swap("HcclRankGraphGetLinks", roce);
+    setenv("HCCL_DETERMINISTIC", "strict", 1);
+    falls_back("A2", "no route for this call on so many ranks");
 }
 
 /* Every task that the library gives a stream but the kernel goes through one of these. */
@@ -361,6 +378,8 @@ int main(void) {
     RUN(a_sweep_uses_no_other_communicator);
     RUN(a_sweep_frees_events_unless_a_reset_has);
     RUN(no_hccl_buffer);
+    RUN(an_hccl_buffer_that_is_too_small);
+    RUN(strict_mode_on_more_ranks_than_it_takes);
     RUN(counts_that_do_not_fit_a_launch);
     RUN(sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream);
     return failures;

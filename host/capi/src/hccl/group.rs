@@ -91,8 +91,7 @@ exports! { HcclResult, "";
     }
 
     fn HcclGroupEnd() {
-        let launched = Ascend::<Sdk>::end_group();
-        launched.and(match GROUP.with_borrow(|group| group.depth) {
+        let closed = match GROUP.with_borrow(|group| group.depth) {
             0 => Err(Problem::new(Status::NotSupported, "this thread has no group open")),
             1 => {
                 OPEN.fetch_sub(1, Relaxed);
@@ -102,7 +101,8 @@ exports! { HcclResult, "";
                 GROUP.with_borrow_mut(|group| group.depth -= 1);
                 Ok(())
             }
-        })
+        };
+        closed.and(Ascend::<Sdk>::end_group())
     }
 
 }

@@ -80,7 +80,8 @@ fn sessions_show_what_is_printed() {
 fn settings_and_rank_tables_are_accepted() {
     let exports = blocks("sh").into_iter().filter(|block| block.starts_with("export HCCL_"));
     shell(&format!("{} oxccl doctor", exports.reduce(|all, one| all + &one).unwrap()));
-    for table in blocks("json") {
+    let is_whitelist = |block: &str| block.starts_with(r#"{"host_ip""#);
+    for table in blocks("json").into_iter().filter(|block| !is_whitelist(block)) {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, table).unwrap();
         oxccl::rank_table::RankTable::load(file.path()).unwrap();
