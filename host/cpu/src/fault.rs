@@ -29,7 +29,8 @@ pub enum ErrorKind {
     /// A rank called [`Monitor::abort`](crate::Monitor::abort).
     Aborted,
     /// The receive was cancelled.
-    Cancelled,
+    // The C interface of `ProcessGroup` gives these numbers, and 8 for a panic.
+    Cancelled = 9,
 }
 
 impl ErrorKind {

@@ -18,11 +18,11 @@ over_each_net! {
 
 fn two_roots_of_a_last_broadcast(net: Net) {
     let mut ranks = net.local::<3>();
-    for (root, world) in ranks.iter_mut().enumerate() {
-        world.broadcast(&mut [root as u8], root).unwrap();
-    }
-    for world in ranks {
-        expect(&world.close().unwrap_err(), ErrorKind::Mismatch, &["root of call 1"]);
+    let calls = [0, 1, 2].map(|root| ranks[root].broadcast(&mut [root as u8], root));
+    // The first can only learn as it closes. A later one may find the first's data waiting.
+    assert!(calls[0].is_ok());
+    for (call, world) in calls.into_iter().zip(ranks) {
+        expect(&call.and(world.close()).unwrap_err(), ErrorKind::Mismatch, &["root of call 1"]);
     }
 }
 
