@@ -8,8 +8,8 @@ use std::{fmt, slice};
 
 use oxccl_cpu::Allocation;
 
-use crate::error::refuse;
 use crate::{Element, Error, Result};
+use oxccl_plan::refuse;
 
 /// A slice in *library memory*, which peers read in place. Large calls on it skip a copy.
 ///
@@ -34,7 +34,7 @@ impl<T: Element> Buffer<T> {
             refuse!("len", "is {len}, and the size in bytes overflows");
         };
         let allocation = Allocation::new(bytes as usize)
-            .map_err(|error| Error::system(format!("could not allocate {bytes} bytes: {error}")))?;
+            .map_err(|error| Error::system(None, &format!("allocate {bytes} bytes"), error))?;
         Ok(Self { allocation, len, elements: PhantomData })
     }
 

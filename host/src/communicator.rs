@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxccl_cpu::{
-    ErrorKind, Fault, Interest, Membership, Monitor, Placing, Runtime, Settings,
-    in_default_float_mode,
+    Interest, Membership, Monitor, Placing, Runtime, Settings, cache_bytes, in_default_float_mode,
 };
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
@@ -18,7 +17,7 @@ use crate::lease::Lease;
 use crate::raw::{Call, Idle, Pause, Purpose, Ticket};
 use crate::select::{CpuPlanner, Hosts, Selector};
 use crate::validate::Validator;
-use crate::{Config, Element, Error, Family, Operation, Queue, Result};
+use crate::{Config, Element, Error, ErrorKind, Family, Operation, Queue, Result};
 
 /// One rank of a group of processes or threads.
 ///
@@ -56,14 +55,14 @@ impl Identity {
 
     /// The error that tells a caller of `fault`.
     #[cold]
-    pub fn failed(&self, fault: &Fault) -> Error {
-        self.has_reported.fetch_or(fault.kind != ErrorKind::Cancelled, Relaxed);
-        if matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted | ErrorKind::System)
-            && fault.rank != Some(self.rank)
+    pub fn failed(&self, fault: &Error) -> Error {
+        self.has_reported.fetch_or(fault.kind() != ErrorKind::Cancelled, Relaxed);
+        if matches!(fault.kind(), ErrorKind::PeerLost | ErrorKind::Aborted | ErrorKind::System)
+            && fault.culprit() != Some(self.rank)
         {
             crate::env::tell_launcher();
         }
-        self.introduce(Error::fault(fault))
+        fault.within(&self.label)
     }
 }
 
@@ -92,10 +91,15 @@ impl Communicator {
         parent: Option<&Hosts>,
     ) -> Result<Self> {
         let (rank, size) = (membership.rank(), membership.size());
-        let hosts = Hosts::new(&membership, parent);
+        let hosts = Hosts::new(
+            membership.placing().hosts(),
+            membership.placing().core_share(),
+            membership.core_cache(),
+            parent,
+        );
         // All ranks must work out the same costs.
         let selector = in_default_float_mode(|| hosts.selector(&config.selection))?;
-        let planner = Box::new(CpuPlanner::new(&selector, rank, &config.name));
+        let planner = Box::new(CpuPlanner::new(&selector, rank, &config.name, cache_bytes()));
         let is_crowded = selector.platform().is_crowded();
         let settings = Settings { timeout: config.timeout, is_crowded };
         Ok(Self {
@@ -169,7 +173,8 @@ impl Communicator {
     pub(crate) fn set_selector(&mut self, selector: Selector) -> Result<()> {
         self.check_idle()?;
         let selector = Arc::new(selector);
-        let planner = CpuPlanner::new(&selector, self.identity.rank, &self.config.name);
+        let planner =
+            CpuPlanner::new(&selector, self.identity.rank, &self.config.name, cache_bytes());
         let engine = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
         engine.set_planner(Box::new(planner));
         self.validator.steerings = selector.steerings();
@@ -219,7 +224,7 @@ impl Communicator {
         let id = Uuid::from_u64_pair(high as u64, low as u64);
         let group = config.join_watching(&family, id, &members, &watch).map_err(|error| {
             self.identity.failed(
-                &parent.give_up("split", error.into_fault(|member| members.get(member).copied())),
+                &parent.give_up("split", error.renumbered(|member| members.get(member).copied())),
             )
         })?;
         // Joining waits for no other host, whose ranks could then only see this one go.
@@ -227,7 +232,7 @@ impl Communicator {
             // Members that passed it must learn why this one did not, and not only that it left.
             let member = |rank| members.iter().position(|&member| member == rank);
             self.launch(Lease::<u8>::one(Operation::Barrier, &mut []).step_of(Purpose::Split))
-                .inspect_err(|error| group.monitor.fail(&error.clone().into_fault(member)))?;
+                .inspect_err(|error| group.monitor.fail(&error.renumbered(member)))?;
         }
         Ok(group)
     }
@@ -245,7 +250,7 @@ impl Communicator {
         // In a forked child there is nothing to leave.
         let engine = self.runtime.engine().ok().filter(|_| !has_reported.load(Relaxed));
         match engine.map_or(Ok(()), |engine| engine.check_last_calls()) {
-            Err(fault) if (fault.kind, fault.rank) != (ErrorKind::Aborted, Some(*rank)) => {
+            Err(fault) if (fault.kind(), fault.culprit()) != (ErrorKind::Aborted, Some(*rank)) => {
                 Err(self.identity.failed(&fault))
             }
             _ => Ok(()),

@@ -30,15 +30,12 @@
 //! - Inputs are never changed, and nothing touches a buffer once its call has ended.
 //! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
 
+mod algorithms;
 mod any_source;
-pub mod ascend;
-mod blocks;
 mod buffer;
 mod communicator;
 mod config;
-pub mod configurator;
 mod element;
-mod error;
 mod join;
 mod lease;
 mod operations;
@@ -46,33 +43,27 @@ mod owned;
 mod premultiply;
 mod process_group;
 mod queue;
-pub mod rank_table;
 pub mod raw;
-pub mod select;
-pub mod settings;
-mod sizing;
 pub mod tensor;
-pub mod topology;
-mod validate;
 
-pub use blocks::Blocks;
 pub use buffer::Buffer;
 pub use communicator::Communicator;
 pub use config::Config;
 pub use element::Element;
-pub use error::{Error, Result};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use join::table::TableJoin;
 pub use join::{Family, env};
 pub use owned::{OwnedQueue, OwnedRequest, Prepare, Prepared};
-pub use oxccl_cpu::{ErrorKind, Interrupt, Invitation, Monitor, Store, flight_records};
-#[doc(hidden)]
-pub use oxccl_cpu::{Interfaces, Ports};
+pub use oxccl_cpu::{Interrupt, Invitation, Monitor, Store, flight_records};
 pub use oxccl_device::registry;
+pub use oxccl_hccl::rank_table;
+use oxccl_plan::validate;
+pub use oxccl_plan::{
+    Blocks, Error, ErrorKind, Result, Topology, configurator, select, settings, topology,
+};
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};
 pub use premultiply::{Float, premultiply, round};
 pub use process_group::{GroupOptions, ProcessGroup};
 pub use queue::{Queue, Request};
-pub use topology::Topology;

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use oxccl_cpu::{Fault, Stream, Ticket};
+use oxccl_cpu::{Stream, Ticket};
 
 use crate::communicator::Identity;
 use crate::lease::Lease;
@@ -122,9 +122,9 @@ pub struct Request<'queue, 'env, T> {
 
 impl<'env, T> Request<'_, 'env, T> {
     /// Gives `ended` if the call finished at once, and otherwise what `action` makes of it.
-    fn ask<R>(&self, ended: R, action: impl FnOnce(Ticket) -> Result<R, Box<Fault>>) -> Result<R> {
+    fn ask<R>(&self, ended: R, action: impl FnOnce(Ticket) -> Result<R, Error>) -> Result<R> {
         let outcome = match self.is_cancelled.get() {
-            true => Err(Fault::cancelled("receive")),
+            true => Err(Error::cancelled("receive")),
             false => self.ticket.map_or(Ok(ended), action),
         };
         outcome.map_err(|fault| self.queue.identity.failed(&fault))

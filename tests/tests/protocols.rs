@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use oxccl::Operation;
-use oxccl_cpu::{Call, Membership, Placement, Planner, Runtime, Settings};
+use oxccl_cpu::{Membership, Runtime, Settings};
+use oxccl_plan::{CheckedCall, Placement, Planner};
 use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Status};
 use oxccl_tests::{Buffers, Routing, each, op_param, templates};
 use oxccl_verify::Case;
@@ -24,7 +25,7 @@ struct Forced {
 impl Planner for Forced {
     fn write_record(
         &self,
-        call: &Call,
+        call: &CheckedCall,
         blocks: &[Block],
         placement: Placement,
         _: &ResourceContext,
@@ -71,8 +72,8 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                     let (layout, mut buffers) =
                         (case.layout(rank), Buffers::new(case, rank as usize));
                     let [input, output] = buffers.pointers();
-                    let call = Call {
-                        intent: oxccl_cpu::Intent::PLAIN,
+                    let call = CheckedCall {
+                        intent: oxccl_plan::Intent::PLAIN,
                         operation,
                         data_type: case.data_type,
                         reduce_op: case.op,
@@ -89,7 +90,7 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                     let outcome = unsafe {
                         runtime.run(&call, &[layout.input_blocks, layout.output_blocks].concat())
                     };
-                    outcome.unwrap_or_else(|fault| panic!("{}\n{buffers:?}", fault.message));
+                    outcome.unwrap_or_else(|fault| panic!("{}\n{buffers:?}", fault.message()));
                     buffers.check();
                 }
             }

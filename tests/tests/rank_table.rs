@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
-use oxccl::Topology;
 use oxccl::rank_table::RankTableErrorKind::{self, *};
 use oxccl::rank_table::{MAX_FILE_BYTES, MAX_TABLE_RANKS, RankTable, RankTableError};
 use oxccl_shared::DeviceType;
@@ -188,9 +187,8 @@ fn the_servers_of_one_pod_need_no_device_addresses() {
 
 #[test]
 fn a_server_in_no_pod_is_a_pod_of_its_own() {
-    let shape = |table: Value, device_type| {
-        Topology::of_table(&load(table.to_string()).unwrap(), device_type).unwrap()
-    };
+    let shape =
+        |table: Value, device_type| load(table.to_string()).unwrap().topology(device_type).unwrap();
     let podless = || with(version_1(), "version", json!("1.0"));
     assert_eq!(shape(version_1(), DeviceType::A3), "2x2/2".parse().unwrap());
     assert_eq!(shape(podless(), DeviceType::A3), "3x1x2".parse().unwrap());

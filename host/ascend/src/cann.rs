@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_ulong};
 use std::sync::LazyLock;
 
 use libloading::Library;
-use oxccl_operators::boundary::Cann;
+use oxccl_hccl::operators::boundary::Cann;
 
 type Text = *const c_char;
 type Predefined =

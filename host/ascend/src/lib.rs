@@ -13,11 +13,11 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use oxccl::Status;
-use oxccl::ascend::Install;
-use oxccl_operators::ascend::{Ascend, Installed};
-use oxccl_operators::boundary::{CANN, Code, Outcome, Problem};
-use oxccl_operators::types::HcclComm;
+use oxccl_hccl::ascend::Install;
+use oxccl_hccl::operators::ascend::{Ascend, Installed};
+use oxccl_hccl::operators::boundary::{CANN, Code, Outcome, Problem};
+use oxccl_hccl::operators::types::HcclComm;
+use oxccl_plan::Status;
 
 struct Toolkit;
 
@@ -71,14 +71,14 @@ fn in_hcomm(is_start: bool) -> Outcome {
 
 type Card = Ascend<Toolkit>;
 
-oxccl_operators::export_operators!(Card);
+oxccl_hccl::export_operators!(Card);
 
 /// The vendor's would ask for streams that the kernel cannot run on.
 mod sizing {
-    oxccl_operators::export_sizing!(oxccl_operators::exports, oxccl_operators::ascend::count_tasks);
+    oxccl_hccl::export_sizing!(oxccl_hccl::exports, oxccl_hccl::operators::ascend::count_tasks);
 }
 
-oxccl_operators::exports! { HcclResult, "";
+oxccl_hccl::exports! { HcclResult, "";
     fn HcclGroupStart() {
         in_hcomm(true).map(|()| Card::start_group())
     }

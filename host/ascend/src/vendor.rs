@@ -6,9 +6,9 @@ use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use oxccl::Status;
-use oxccl::ascend::Install;
-use oxccl_operators::boundary::Problem;
+use oxccl_hccl::ascend::Install;
+use oxccl_hccl::operators::boundary::Problem;
+use oxccl_plan::Status;
 
 /// The vendor's `libhccl.so`, or why it is not loaded. That name alone would find the drop-in.
 static VENDOR: LazyLock<Result<Library, String>> = LazyLock::new(|| {

@@ -1,15 +1,15 @@
 //! The edge of the library: statuses and reports, and the environment.
 
-pub(crate) use oxccl_operators::boundary::*;
-pub(crate) use oxccl_operators::environment::{bad_variable, environment, variable};
+pub(crate) use oxccl_hccl::operators::boundary::*;
+pub(crate) use oxccl_hccl::operators::environment::{bad_variable, environment, variable};
 
-/// As [`oxccl_operators::exports`], and lists the signatures for the test of the headers.
+/// As [`oxccl_hccl::exports`], and lists the signatures for the test of the headers.
 macro_rules! exports {
     (
         $status:ident, $prefix:literal;
         $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*
     ) => {
-        oxccl_operators::exports! { $status, $prefix; $(fn $name($($argument: $type),*) $body)* }
+        oxccl_hccl::exports! { $status, $prefix; $(fn $name($($argument: $type),*) $body)* }
 
         #[cfg(test)]
         pub(crate) const SIGNATURES: &[crate::headers::Signature] =

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use oxccl_build::{Language, Target};
 
 use oxccl::{DataType, ReduceOp, Status};
-use oxccl_operators::types::HcclSendRecvItem;
+use oxccl_hccl::operators::types::HcclSendRecvItem;
 use oxccl_shared::chip::Protocol;
 use strum::VariantArray;
 

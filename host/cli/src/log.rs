@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use oxccl::ascend::Decoder;
+use oxccl_hccl::ascend::Decoder;
 use oxccl_shared::KernelLog;
 
 use crate::exit::SUCCESS;

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::os::{self, Generation};
-use crate::{Fault, Idle, Pause};
+use crate::{Error, Idle, Pause};
 
 /// How long queued work lies untouched while its caller computes: at first, and at the most.
 const FIRST_TICK: Duration = Duration::from_micros(250);
@@ -83,7 +83,7 @@ impl<W: Work> Driver<W> {
     }
 
     /// Runs `action`, and sees to it that the work goes on afterwards.
-    pub fn visit<T>(&self, action: impl FnOnce(&mut W) -> T) -> Result<T, Box<Fault>> {
+    pub fn visit<T>(&self, action: impl FnOnce(&mut W) -> T) -> Result<T, Error> {
         let mut state = self.enter()?;
         let result = action(&mut state.work);
         self.leave(state);
@@ -91,7 +91,7 @@ impl<W: Work> Driver<W> {
     }
 
     /// Drives the work on this thread until `outcome` gives one.
-    pub fn wait<T>(&self, mut outcome: impl FnMut(&mut W) -> Option<T>) -> Result<T, Box<Fault>> {
+    pub fn wait<T>(&self, mut outcome: impl FnMut(&mut W) -> Option<T>) -> Result<T, Error> {
         let (mut state, mut idle) = (self.enter()?, Idle::default());
         state.waiters += 1;
         let result = loop {
@@ -105,10 +105,10 @@ impl<W: Work> Driver<W> {
         Ok(result)
     }
 
-    fn enter(&self) -> Result<MutexGuard<'_, State<W>>, Box<Fault>> {
+    fn enter(&self) -> Result<MutexGuard<'_, State<W>>, Error> {
         // In a child the lock may be held by a thread that is not there.
         if !self.generation.is_current() {
-            return Err(Fault::forked());
+            return Err(Error::forked());
         }
         self.shared.is_wanted.store(true, Relaxed);
         let state = self.shared.lock();

@@ -7,39 +7,33 @@
 //!   buffer for each rank, and a board on which ranks publish their calls and failures.
 //! - `net`: the connections between hosts.
 //! - `bootstrap`: how ranks find each other, and form a communicator.
-//! - `launch`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
-//! - `engine`: sequences collectives, matches messages, waits, and works out what went wrong.
+//! - `exec`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
+//! - `queue`: sequences collectives, matches messages, waits, and works out what went wrong.
 //! - [`Runtime`] runs an engine on the caller's thread, and a [`Driver`] shares queued work with a
 //!   background one.
 
 mod bootstrap;
-mod call;
 mod driver;
-mod engine;
-mod fault;
-mod intent;
-mod launch;
+mod exec;
 mod membership;
 #[cfg(test)]
 mod model;
 mod monitor;
 mod net;
 mod os;
+mod queue;
 mod runtime;
 mod shm;
 
 pub use bootstrap::{Address, Client, Interrupt, Invitation, Master, Store, Watch};
-pub use call::{Call, Placement, Planner};
 pub use driver::{Driver, Work};
-pub use engine::{
-    Completion, Engine, Idle, Interest, MAX_PENDING, Patience, Pause, Request, Ticket, Waiter,
-};
-pub use fault::{ErrorKind, Fault};
-pub use intent::{Alias, Intent, Purpose};
-pub use launch::{fold, in_default_float_mode, vector_instructions};
+pub use exec::{fold, in_default_float_mode, vector_instructions};
 pub use membership::{Membership, Placing};
 pub use monitor::Monitor;
-pub use net::{Interfaces, Network, Ports};
+pub use net::Network;
 pub use os::{Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records};
+use oxccl_plan::{CheckedCall, Error, ErrorKind, Placement, Planner};
+pub use queue::{
+    Completion, Engine, Idle, Interest, MAX_PENDING, Patience, Pause, Request, Ticket, Waiter,
+};
 pub use runtime::{Runtime, Settings, Stream};
-pub use shm::Traffic;

@@ -13,7 +13,7 @@ use crate::monitor::{Lineage, Relative};
 use crate::net::{Group, Station};
 use crate::os::{self, Generation};
 use crate::shm::{Member, Presence, Segment};
-use crate::{Fault, Watch};
+use crate::{Error, Watch};
 
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
@@ -83,7 +83,7 @@ impl Placing {
         rank: Rank,
         timeout: Duration,
         watch: Watch<'_>,
-    ) -> Result<Membership, Box<Fault>> {
+    ) -> Result<Membership, Error> {
         let (id, size) = (Uuid::new_v5(&self.lineage.job, id.as_bytes()), members.len() as u32);
         let places =
             members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
@@ -93,7 +93,7 @@ impl Placing {
         if near.len() == members.len() {
             placing.station = None;
         } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
-            return Err(Fault::forked());
+            return Err(Error::forked());
         }
         let leader_process = placing.lineage.processes[near[0] as usize];
         let segment = (Subgroup { rank, size, near: &near, leader_process, watch }
@@ -121,8 +121,8 @@ pub struct Membership {
 
 impl Membership {
     /// Makes all `size` ranks of a communicator at once, for the threads of this process.
-    pub fn all(size: u32) -> Result<Vec<Self>, Box<Fault>> {
-        let system = |error| Fault::system(0, "set up shared memory", error);
+    pub fn all(size: u32) -> Result<Vec<Self>, Error> {
+        let system = |error| Error::system(0, "set up shared memory", error);
         let segment = Arc::new(Segment::create(size).map_err(system)?.0);
         let endpoint = os::endpoint().map_err(system)?;
         segment.board().draw_id();

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Block;
 
-use crate::engine::Engine;
 use crate::os::Generation;
+use crate::queue::Engine;
 use crate::{
-    Call, Driver, ErrorKind, Fault, Idle, Interest, Membership, Patience, Pause, Planner, Ticket,
-    Work,
+    CheckedCall, Driver, Error, ErrorKind, Idle, Interest, Membership, Patience, Pause, Planner,
+    Ticket, Work,
 };
 
 /// How a rank waits.
@@ -67,12 +67,12 @@ impl Runtime {
 
     /// The engine, for a caller that drives it itself.
     #[inline(always)]
-    pub fn engine(&mut self) -> Result<&mut Engine, Box<Fault>> {
+    pub fn engine(&mut self) -> Result<&mut Engine, Error> {
         self.seat
             .0
             .as_deref_mut()
             .filter(|_| self.generation.is_current())
-            .ok_or_else(Fault::forked)
+            .ok_or_else(Error::forked)
     }
 
     /// Whether the [engine](Self::engine) has calls that are unfinished and may yet finish.
@@ -92,7 +92,7 @@ impl Runtime {
     /// The call and its `blocks` have been validated: the buffers are as long as they say, and
     /// overlap only as the operation allows. Nothing else writes them, or reads the output.
     #[inline(always)]
-    pub unsafe fn run(&mut self, call: &Call, blocks: &[Block]) -> Result<(), Box<Fault>> {
+    pub unsafe fn run(&mut self, call: &CheckedCall, blocks: &[Block]) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe { self.engine()?.run(call, blocks) }
     }
@@ -116,10 +116,10 @@ impl Stream<'_> {
     /// Drives the engine until `outcome` gives one.
     fn until<T>(
         &self,
-        mut outcome: impl FnMut(&mut Engine) -> Option<Result<T, Box<Fault>>>,
-    ) -> Result<T, Box<Fault>> {
+        mut outcome: impl FnMut(&mut Engine) -> Option<Result<T, Error>>,
+    ) -> Result<T, Error> {
         self.runtime.driver.wait(|seat| {
-            seat.0.as_deref_mut().map_or_else(|| Some(Err(Fault::forked())), &mut outcome)
+            seat.0.as_deref_mut().map_or_else(|| Some(Err(Error::forked())), &mut outcome)
         })?
     }
 
@@ -127,8 +127,8 @@ impl Stream<'_> {
     fn wait_until<T>(
         &self,
         ticket: Option<Ticket>,
-        mut outcome: impl FnMut(&mut Engine) -> Option<Result<T, Box<Fault>>>,
-    ) -> Result<T, Box<Fault>> {
+        mut outcome: impl FnMut(&mut Engine) -> Option<Result<T, Error>>,
+    ) -> Result<T, Error> {
         let mut waiter = None;
         self.until(|engine| {
             let outcome = outcome(engine);
@@ -149,9 +149,9 @@ impl Stream<'_> {
     /// As [`Runtime::run`], until the call has ended or the stream is dropped.
     pub unsafe fn submit(
         &self,
-        call: &Call,
+        call: &CheckedCall,
         blocks: &[Block],
-    ) -> Result<Option<Ticket>, Box<Fault>> {
+    ) -> Result<Option<Ticket>, Error> {
         self.wait_until(None, |engine| {
             // SAFETY: the caller's promise.
             (!engine.is_full()).then(|| unsafe { engine.start(call, blocks, false) })
@@ -159,7 +159,7 @@ impl Stream<'_> {
     }
 
     /// Does a bounded amount of work, and says whether the call of `ticket` has finished.
-    pub fn test(&self, ticket: Ticket) -> Result<bool, Box<Fault>> {
+    pub fn test(&self, ticket: Ticket) -> Result<bool, Error> {
         self.until(|engine| {
             if engine.outcome(ticket).is_none() {
                 engine.note_interest(ticket, Interest::Poll);
@@ -170,7 +170,7 @@ impl Stream<'_> {
     }
 
     /// Works until the call of `ticket` has ended.
-    pub fn wait(&self, ticket: Ticket) -> Result<(), Box<Fault>> {
+    pub fn wait(&self, ticket: Ticket) -> Result<(), Error> {
         self.wait_until(Some(ticket), |engine| engine.outcome(ticket))
     }
 
@@ -189,7 +189,7 @@ impl Stream<'_> {
 
     /// For a caller that will queue no more of what it had planned: withdraws the receives that
     /// have not begun, and gives the other calls `grace` to end before it gives them up.
-    pub fn wind_down(&self, grace: Duration) -> Result<(), Box<Fault>> {
+    pub fn wind_down(&self, grace: Duration) -> Result<(), Error> {
         let start = Instant::now();
         self.until(|engine| {
             engine.cancel_receives();
@@ -204,7 +204,7 @@ impl Stream<'_> {
     }
 
     /// Works until every call has ended.
-    pub fn synchronize(&self) -> Result<(), Box<Fault>> {
+    pub fn synchronize(&self) -> Result<(), Error> {
         self.wait_until(None, |engine| engine.outcome_of_all())
     }
 }

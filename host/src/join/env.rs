@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 pub use super::launchers::is_launched;
 use crate::Result;
-use crate::error::refuse;
+use oxccl_plan::refuse;
 
 /// The process's rank.
 pub const RANK: &str = "OXCCL_RANK";

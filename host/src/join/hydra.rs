@@ -39,9 +39,8 @@ pub(super) fn known_size() -> Option<usize> {
 
 /// Asks the proxy for the job's size, once, in version 1 of the PMI protocol.
 pub(super) fn ask_size(rank: usize) -> Result<usize> {
-    let failed = |error| {
-        Error::system(format!("could not ask Hydra at {PORT} for the number of ranks: {error}"))
-    };
+    let failed =
+        |error| Error::system(None, &format!("ask Hydra at {PORT} for the number of ranks"), error);
     let ask = || converse(rank).map(|size| *SIZE.get_or_init(|| size)).map_err(failed);
     known_size().map_or_else(ask, Ok)
 }

@@ -6,7 +6,7 @@ use super::env::{JOB, LAUNCHER, MASTER_ADDR, MASTER_PORT, RANK, SIZE, optional, 
 use super::hydra;
 use super::network::check_master;
 use crate::Result;
-use crate::error::refuse;
+use oxccl_plan::refuse;
 
 struct Launcher {
     name: &'static str,

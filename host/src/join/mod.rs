@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use launchers::{Launch, Way};
 use oxccl_cpu::{
-    Address, Client, Fault, Generation, Invitation, Master, Membership, Placing, Store, Watch,
+    Address, Client, Generation, Invitation, Master, Membership, Placing, Store, Watch,
 };
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
-use crate::error::refuse;
 use crate::select::Hosts;
 use crate::{Communicator, Config, Error, Result, validate};
+use oxccl_plan::refuse;
 
 /// What [`Config::join_within`] needs of a communicator. Any thread may hold it.
 #[derive(Clone, Debug)]
@@ -109,7 +109,7 @@ impl Config {
     pub fn local(&self, size: usize) -> Result<Vec<Communicator>> {
         self.check(size, 0, ["size", "rank"])?;
         if self.pretended()?.is_empty() {
-            let memberships = Membership::all(size as u32).map_err(|fault| Error::fault(&fault))?;
+            let memberships = Membership::all(size as u32)?;
             return memberships
                 .into_iter()
                 .map(|one| Communicator::new(one, self.clone(), None))
@@ -121,8 +121,7 @@ impl Config {
                 std::thread::Builder::new().spawn_scoped(scope, move || self.join(id, rank, size))
             };
             let threads = (0..size).map(start).collect::<Result<Vec<_>, _>>();
-            let threads = threads
-                .map_err(|error| Error::system(format!("no thread could be started: {error}")))?;
+            let threads = threads.map_err(|error| Error::system(None, "start a thread", error))?;
             threads
                 .into_iter()
                 .map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -165,7 +164,7 @@ impl Config {
     /// invitation to its ranks, of which the first must come within the join timeout.
     pub fn invite(&self) -> Result<Invitation> {
         let invited = Master::invite(&self.network()?, self.join_timeout);
-        let failed = |error| Error::system(format!("could not listen for ranks: {error}"));
+        let failed = |error| Error::system(None, "listen for ranks", error);
         invited.map_err(failed)
     }
 
@@ -222,7 +221,7 @@ impl Config {
         rank: usize,
         size: usize,
         sharing: Sharing<'_>,
-        join: impl FnOnce(Client<'_>) -> Result<Membership, Box<Fault>>,
+        join: impl FnOnce(Client<'_>) -> Result<Membership, Error>,
     ) -> Result<Communicator> {
         self.check(size, rank, ["size", "rank"])?;
         let mut network = self.network()?;
@@ -236,14 +235,15 @@ impl Config {
 
     fn communicator(
         &self,
-        joined: Result<Membership, Box<Fault>>,
+        joined: Result<Membership, Error>,
         rank: usize,
         parent: Option<&Hosts>,
     ) -> Result<Communicator> {
         match joined {
             Ok(membership) => Communicator::new(membership, self.clone(), parent),
-            Err(fault) => Err(Error::fault(&fault)
-                .within(format_args!("rank {rank} could not join {:?}", self.name))),
+            Err(fault) => {
+                Err(fault.within(format_args!("rank {rank} could not join {:?}", self.name)))
+            }
         }
     }
 

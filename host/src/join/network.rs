@@ -2,12 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use oxccl_cpu::{Interfaces, Network, Ports};
+use oxccl_cpu::Network;
+use oxccl_plan::network::{Interfaces, Ports};
 
 use super::env::{self, optional, text};
 use super::{launchers, whitelist};
-use crate::error::refuse;
 use crate::{Config, Error, Result};
+use oxccl_plan::refuse;
 
 pub(super) const IF_IP: &str = "HCCL_IF_IP";
 const IFNAME: &str = "HCCL_SOCKET_IFNAME";
@@ -50,7 +51,7 @@ impl Config {
     /// [`env::MASTER_ADDR`] or else here. Nothing is sent to the master.
     pub fn advertised_address(&self) -> Result<IpAddr> {
         let address = self.network()?.own_address(text(env::MASTER_ADDR).as_deref());
-        address.map_err(|error| Error::system(format!("could not choose an address: {error}")))
+        address.map_err(|error| Error::system(None, "choose an address", error))
     }
 
     pub(super) fn pretended(&self) -> Result<Vec<u32>> {

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::env::text;
-use crate::error::refuse;
 use crate::{Result, rank_table};
+use oxccl_plan::refuse;
 
 const DISABLE: &str = "HCCL_WHITELIST_DISABLE";
 const FILE: &str = "HCCL_WHITELIST_FILE";

@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use oxccl_cpu::{Completion, Engine, ErrorKind, Fault, Work};
+use oxccl_cpu::{Completion, Engine, Work};
 
 use super::callbacks::Callbacks;
 use super::request::Slot;
 use crate::raw::{Call, Idle, Pause, Submission, Ticket};
-use crate::{Communicator, Error, Operation, Result};
+use crate::{Communicator, Error, ErrorKind, Operation, Result};
 
 #[derive(Debug)]
 pub(super) struct Calls {
@@ -102,8 +102,8 @@ impl Calls {
         let unfinished = self.engine().map(Engine::detach_all).unwrap_or_default();
         let Ok(communicator) = &self.communicator else { return };
         let message = format!("the communicator is closed: {reason}");
-        let fault = Fault { kind, rank: Some(communicator.rank() as u32), message };
-        let error = communicator.identity.introduce(Error::fault(&fault));
+        let fault = Error::new(kind, communicator.rank() as u32, message);
+        let error = communicator.identity.introduce(fault.clone());
         self.rouse();
         // First, so that no peer takes a buffer for data once its owner has it back.
         self.communicator = Err(error);

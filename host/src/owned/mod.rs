@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use oxccl_cpu::{Driver, ErrorKind, Work};
+use oxccl_cpu::{Driver, Work};
 
 use self::calls::Calls;
 pub use self::prepare::{Prepare, Prepared};
@@ -22,7 +22,7 @@ use self::request::Slot;
 use self::wait::{Timer, Wait};
 use crate::communicator::Identity;
 use crate::raw::Submission;
-use crate::{Communicator, Error, Monitor, Operation, Result};
+use crate::{Communicator, Error, ErrorKind, Monitor, Operation, Result};
 
 /// A communicator whose calls own their buffers and go on in the background. Any thread can make
 /// calls, wait for them or abort them. Collectives run in the order in which they were made. A
@@ -71,7 +71,7 @@ impl Shared {
     fn until<T>(&self, mut outcome: impl FnMut(&mut Calls) -> Option<T>) -> Result<T> {
         let found = self.driver.wait(|calls| Some((outcome(calls)?, calls.take_ended())));
         // The ended calls' buffers are dropped here, where their destructors hold up nobody.
-        found.map(|(found, _ended)| found).map_err(|fault| Error::fault(&fault))
+        found.map(|(found, _ended)| found)
     }
 
     /// Runs `action` once, with the calls to itself.

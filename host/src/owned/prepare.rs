@@ -46,7 +46,7 @@ impl<'a> Prepare<'a> {
             operation, data_type, buffers, op, root, tag, input_blocks, output_blocks, ..
         } = *lease.call();
         let blocks = [input_blocks, output_blocks]
-            .map(|blocks| (blocks.counts.to_vec(), blocks.displacements.map(<[_]>::to_vec)));
+            .map(|blocks| (blocks.counts().to_vec(), blocks.displacements().map(<[_]>::to_vec)));
         let call = Call { op, root, tag, ..Call::new(operation, data_type, buffers) };
         Ok(Prepared(Description { call, blocks, is_from_any: false }, self.0))
     }
@@ -54,10 +54,9 @@ impl<'a> Prepare<'a> {
 
 impl Description {
     pub fn submission(&self) -> Submission<'_> {
-        let [input_blocks, output_blocks] = self
-            .blocks
-            .each_ref()
-            .map(|(counts, starts)| Blocks { counts, displacements: starts.as_deref() });
+        let [input_blocks, output_blocks] = self.blocks.each_ref().map(|(counts, starts)| {
+            starts.as_ref().map_or(Blocks::packed(counts), |starts| Blocks::placed(counts, starts))
+        });
         let call = Call { input_blocks, output_blocks, ..self.call };
         if self.is_from_any { Submission::ReceiveAny(call) } else { Submission::Call(call) }
     }

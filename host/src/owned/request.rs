@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use oxccl_cpu::{Completion, Engine, Fault, Interest, Ticket};
+use oxccl_cpu::{Completion, Engine, Interest, Ticket};
 use oxccl_shared::Rank;
 
 use super::wait::Wait;
@@ -30,7 +30,7 @@ pub(super) struct Slot<B> {
     hooks: Hooks<B>,
     /// The sender, for a receive from any rank.
     source: AtomicU32,
-    outcome: OnceLock<Result<(), Box<Fault>>>,
+    outcome: OnceLock<Result<(), Error>>,
 }
 
 impl<B> Slot<B> {
@@ -62,10 +62,9 @@ impl<B: Send> Completion for Slot<B> {
         self.with(self.hooks.prepare);
     }
 
-    fn complete(&self, outcome: Result<(), &Fault>) {
-        self.outcome.get_or_init(|| {
-            outcome.map(|()| self.with(self.hooks.finish)).map_err(|fault| fault.clone().into())
-        });
+    fn complete(&self, outcome: Result<(), &Error>) {
+        self.outcome
+            .get_or_init(|| outcome.map(|()| self.with(self.hooks.finish)).map_err(Error::clone));
     }
 }
 

@@ -5,12 +5,12 @@
 use std::fmt::Display;
 use std::ptr::slice_from_raw_parts_mut;
 
-use oxccl_cpu::Fault;
+use oxccl_plan::Error;
 
-use crate::error::refuse;
 use crate::raw::{Buffers, Call, Purpose};
 use crate::tensor::ScalarType;
 use crate::{Communicator, Operation, ReduceOp, Result};
+use oxccl_plan::refuse;
 
 /// The most that a reduction of a list gathers at a time.
 const GATHERED_BYTES: usize = 1 << 20;
@@ -225,7 +225,7 @@ impl Lists {
         self.world.exchange(Purpose::List, &own, all.as_flattened_mut())?;
         let Some(odd) = all.iter().position(|theirs| *theirs != all[0]) else { return Ok(()) };
         let text = |rank: usize| String::from_utf8_lossy(&all[rank]).replace('\0', "");
-        let fault = Fault::mismatch("a call", "list", (0, text(0)), (odd as u32, text(odd)));
+        let fault = Error::mismatch("a call", "list", (0, text(0)), (odd as u32, text(odd)));
         self.world.monitor().fail(&fault);
         Err(self.world.identity.failed(&fault))
     }

@@ -10,11 +10,11 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use lists::Lists;
 pub use options::GroupOptions;
-use oxccl_cpu::{Fault, Generation};
+use oxccl_cpu::Generation;
 
-use crate::error::refuse;
 use crate::tensor::ScalarType;
 use crate::{Communicator, Element, Error, Monitor, ReduceOp, Result};
+use oxccl_plan::refuse;
 
 /// A [`Communicator`] that any thread can call, with operations on lists of equal tensors.
 ///
@@ -200,7 +200,7 @@ impl ProcessGroup {
     ) -> Result<MutexGuard<'_, Lists>> {
         // In a child the lock may be held by a thread that is not there.
         if !self.generation.is_current() {
-            return Err(Error::fault(&Fault::forked()));
+            return Err(Error::forked());
         }
         let mut lists = self.lists.lock().unwrap_or_else(PoisonError::into_inner);
         lists.take(name, tensors)?;

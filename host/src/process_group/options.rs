@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::error::refuse;
 use crate::{Communicator, Config, Result};
+use oxccl_plan::refuse;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 

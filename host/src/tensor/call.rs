@@ -7,10 +7,10 @@ use std::time::Duration;
 use oxccl_shared::Extent;
 
 use super::{Operand, ScalarType};
-use crate::error::refuse;
 use crate::owned::Hooks;
 use crate::raw::{Buffers, Call, Purpose, Submission};
 use crate::{Blocks, DataType, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
+use oxccl_plan::refuse;
 
 /// How a reduction combines tensors.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,8 +5,8 @@ use std::ptr::slice_from_raw_parts_mut;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{ScalarType, View, widening};
-use crate::error::refuse;
 use crate::{Result, raw};
+use oxccl_plan::refuse;
 
 /// The tensors that a call reads or writes as one buffer, and their packed copy if they need one.
 #[derive(Debug)]

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use oxccl_cpu::{Alias, Intent, Purpose};
+use oxccl_plan::{Alias, Intent, Purpose};
 
-use crate::error::refuse;
 use crate::{DataType, ReduceOp, Result};
+use oxccl_plan::refuse;
 
 /// A [`DataType`], or a type of array libraries that is stored as one.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

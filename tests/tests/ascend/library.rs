@@ -4,8 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use oxccl::ascend::Decoder;
 use oxccl_build::{Language, Target, kernel};
+use oxccl_hccl::ascend::Decoder;
 use oxccl_tests::aicpu::{compiler, output, root};
 
 use crate::{BUILT, Machine, SCRATCH, SDK, errors};

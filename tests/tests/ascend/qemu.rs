@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use oxccl::ascend::Decoder;
 use oxccl::select::DeviceType::{A2, A3, Ascend950};
 use oxccl::{DataType, Operation, ReduceOp, Status};
 use oxccl_build::{Language, Target};
+use oxccl_hccl::ascend::Decoder;
 use oxccl_shared::{KernelLog, OpParam};
 use oxccl_tests::aicpu::{Cluster, output, record, root};
 use oxccl_tests::templates;

@@ -3,9 +3,9 @@
 use oxccl::Operation::{self, *};
 use oxccl::select::{Arguments, Platform, Selector, Settings, blocks};
 use oxccl::{DataType, Topology};
-use oxccl_cpu::Traffic;
 use oxccl_device::fabric::{DONE, Lane, Move, Payload, Progress, Signal};
 use oxccl_device::{Fabric, Plan, executor};
+use oxccl_plan::Traffic;
 use zerocopy::IntoBytes;
 
 #[derive(Debug, Default)]

@@ -8,7 +8,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
-use oxccl_operators::environment::{BadVariable, Environment};
+use oxccl_hccl::operators::environment::{BadVariable, Environment};
 use oxccl_shared::limits::MAX_RANKS;
 
 use super::{

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Instant;
 
-use oxccl_cpu::{Driver, Fault, Work};
+use oxccl_cpu::{Driver, Work};
 use oxccl_standin::StreamId;
 
 use super::callback::Subscriber;
@@ -55,8 +55,8 @@ impl Default for Stream {
     }
 }
 
-fn forked(fault: impl AsRef<Fault>) -> Box<Problem> {
-    Problem::new(RT_PARAM_INVALID, &fault.as_ref().message)
+fn forked(fault: oxccl::Error) -> Box<Problem> {
+    Problem::new(RT_PARAM_INVALID, fault.message())
 }
 
 impl Stream {

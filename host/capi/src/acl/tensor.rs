@@ -7,7 +7,7 @@
 use std::ffi::c_void;
 use std::sync::Mutex;
 
-use oxccl_operators::exports;
+use oxccl_hccl::exports;
 
 use super::queue::Task;
 use super::strided::{Source, StridedCopy, View};

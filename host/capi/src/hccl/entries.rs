@@ -2,9 +2,10 @@
 
 use std::ffi::CStr;
 
-use oxccl_operators::ascend::Ascend;
-use oxccl_operators::types::*;
-use oxccl_operators::{each_operator, entries};
+use oxccl_hccl::each_operator;
+use oxccl_hccl::operators::ascend::Ascend;
+use oxccl_hccl::operators::entries;
+use oxccl_hccl::operators::types::*;
 
 use super::launch::{Cpu, Current, Inner};
 use crate::boundary::{exports, guard, internal};
@@ -71,7 +72,7 @@ extern "C" fn oxccl_OxcclKernelLaunches() -> u64 {
     Ascend::<Sdk>::launches()
 }
 
-oxccl_operators::exports! { HcclResult, "oxccl_";
+oxccl_hccl::exports! { HcclResult, "oxccl_";
     fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {
         // SAFETY: see the crate.
         unsafe { Ascend::<Sdk>::explain(comm, text, room) }

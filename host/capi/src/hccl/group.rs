@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use oxccl::Status;
-use oxccl_operators::ascend::Ascend;
+use oxccl_hccl::operators::ascend::Ascend;
 
 use super::comm::{self, Owned};
 use super::launch::{find_stream, push};

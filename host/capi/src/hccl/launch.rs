@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl::Status;
 use oxccl::raw::Call;
-use oxccl_operators::{Member, Platform, Road, Site, Target};
+use oxccl_hccl::operators::{Member, Platform, Road, Site, Target};
 
 use super::comm::{self, Comm, Owned};
 use super::{graph, group};

@@ -1,6 +1,6 @@
 //! HCCL's interface.
 //!
-//! `oxccl_operators` checks an operator's arguments, and `launch` gives the call to its
+//! `oxccl_hccl::operators` checks an operator's arguments, and `launch` gives the call to its
 //! communicator, at once or through its stream's queue.
 
 pub(crate) mod algorithms;
@@ -14,7 +14,7 @@ pub(crate) mod init;
 pub(crate) mod launch;
 pub(crate) mod sizing;
 
-use oxccl_operators::check::{self, name, non_null, out};
+use oxccl_hccl::operators::check::{self, name, non_null, out};
 
 use crate::handles::Handle;
 

@@ -2,7 +2,11 @@
 
 use crate::standin::settings;
 
-oxccl_operators::export_sizing!(
+oxccl_hccl::export_sizing!(
     crate::boundary::exports,
-    if settings::is_on() { oxccl_operators::ascend::count_tasks } else { oxccl::raw::count_tasks }
+    if settings::is_on() {
+        oxccl_hccl::operators::ascend::count_tasks
+    } else {
+        oxccl::raw::count_tasks
+    }
 );

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxccl_operators::check::{name, non_null, out};
+use oxccl_hccl::operators::check::{name, non_null, out};
 
 use super::resources::{CommEngine, engine};
 use super::{problem, seat};

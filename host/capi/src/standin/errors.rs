@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use oxccl_operators::check::non_null;
+use oxccl_hccl::operators::check::non_null;
 
 use crate::boundary::{Outcome, set_recent};
 

@@ -19,10 +19,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use oxccl::Status;
-use oxccl::ascend::Install;
 use oxccl_cpu::Generation;
-use oxccl_operators::ascend::Installed;
-use oxccl_operators::check::out;
+use oxccl_hccl::ascend::Install;
+use oxccl_hccl::operators::ascend::Installed;
+use oxccl_hccl::operators::check::out;
 use oxccl_standin::{Graph, Joining, Machine, RankId, Report, StreamTask};
 use procfs::process::{MMapPath, Process};
 

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use oxccl::Status;
-use oxccl_operators::check::{self, non_null};
+use oxccl_hccl::operators::check::{self, non_null};
 use oxccl_shared::limits::NAME_BYTES;
 use oxccl_standin::{Amount, Primitive, Way};
 

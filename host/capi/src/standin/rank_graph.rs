@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use oxccl::Status;
-use oxccl_operators::check::{self, non_null, out};
+use oxccl_hccl::operators::check::{self, non_null, out};
 use oxccl_shared::chip::Chip;
 use oxccl_standin::Layer;
 

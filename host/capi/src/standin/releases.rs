@@ -110,7 +110,7 @@ pub(crate) mod host {
 
         fn HcclGroupStatusGet(result: *mut bool) {
             // SAFETY: see the crate.
-            unsafe { oxccl_operators::check::out(result, "inGroup") }?.write(group::is_open());
+            unsafe { oxccl_hccl::operators::check::out(result, "inGroup") }?.write(group::is_open());
             Ok(())
         }
 

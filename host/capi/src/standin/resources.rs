@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl::Status;
-use oxccl_operators::check::{non_null, out};
+use oxccl_hccl::operators::check::{non_null, out};
 use oxccl_shared::chip::{self, Chip, Protocol};
 use oxccl_standin::{ChannelRequest, Engine};
 

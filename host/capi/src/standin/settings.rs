@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use oxccl_operators::environment::{BadVariable, StandIn};
+use oxccl_hccl::operators::environment::{BadVariable, StandIn};
 use oxccl_shared::chip::{Chip, Release};
 use oxccl_standin::{Assumption, Card, Place};
 

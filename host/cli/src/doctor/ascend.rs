@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use oxccl::ascend::Survey;
 use oxccl::rank_table::RankTable;
 use oxccl::select::{DeviceType, Platform, Selector};
-use oxccl::{Config, Topology, env};
-use oxccl_operators::environment::{Environment, chip_named, variable};
+use oxccl::{Config, env};
+use oxccl_hccl::ascend::Survey;
+use oxccl_hccl::operators::environment::{Environment, chip_named, variable};
 use oxccl_shared::chip::Chip;
 
 use crate::npu::{self, Source};
@@ -51,7 +51,7 @@ pub fn kernel(survey: &Survey) -> Result<String> {
 /// The table's shape, and whatever the settings cannot do with it.
 pub fn rank_table(path: &Path, chip: Option<Chip>) -> Result<String> {
     let (table, device_type) = (RankTable::load(path)?, chip.map_or(DeviceType::Cpu, device_type));
-    let topology = Topology::of_table(&table, device_type)?;
+    let topology = table.topology(device_type)?;
     crate::options::check_topology(&topology, device_type)?;
     let size = topology.size();
     // The lines for the launcher and the settings report their own faults.

@@ -12,9 +12,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use humansize::{BINARY, format_size};
-use oxccl::ascend::survey;
 use oxccl::{Config, env};
-use oxccl_operators::environment::{BadVariable, Environment, StandIn, variable};
+use oxccl_hccl::ascend::survey;
+use oxccl_hccl::operators::environment::{BadVariable, Environment, StandIn, variable};
 use rustix::thread::sched_getaffinity;
 
 use crate::exit::{SUCCESS, WRONG};

@@ -5,9 +5,9 @@ use std::task::Poll;
 
 use anyhow::Result;
 use oxccl::select::{Arguments, Block, Choice, DeviceType, Selector, blocks};
-use oxccl_cpu::Traffic;
 use oxccl_device::fabric::{Buffer, DONE, Lane, Move, Payload, Progress, Signal, Step};
 use oxccl_device::{Fabric, Plan, executor};
+use oxccl_plan::Traffic;
 use oxccl_shared::{Capabilities, Extent, ResourceContext, Status};
 use zerocopy::IntoBytes;
 

@@ -69,7 +69,7 @@ pub struct Explain {
 impl Explain {
     pub fn run(mut self) -> Result<u8> {
         if let Some(path) = &self.rank_table {
-            self.topology = Topology::of_table(&RankTable::load(path)?, self.soc)?;
+            self.topology = RankTable::load(path)?.topology(self.soc)?;
         }
         check_topology(&self.topology, self.soc)?;
         let (operation, count) = (self.operation, self.count()?);

@@ -13,7 +13,7 @@ use anyhow::Result;
 use buffers::Buffers;
 use library::{Acl, Extensions, Handle, Hcomm, Operators, open, open_ours};
 use oxccl::Operation;
-use oxccl::ascend::{Install, survey};
+use oxccl_hccl::ascend::{Install, survey};
 use oxccl_verify::Case;
 pub(crate) use verdict::{Source, ask_about_kernel};
 

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use anyhow::Result;
-use oxccl::ascend::Install;
+use oxccl_hccl::ascend::Install;
 
 use super::library::{Acl, Hcomm, Verdicts, open, open_ours};
 

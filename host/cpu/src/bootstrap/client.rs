@@ -16,7 +16,7 @@ use super::{Address, LINGER, Master, duplicate, interrupted, key_file};
 use crate::net::Network;
 use crate::net::connection::{self, Connection};
 use crate::shm::VERSION;
-use crate::{ErrorKind, Fault, Membership, os};
+use crate::{Error, ErrorKind, Membership, os};
 
 /// How long one of a master's addresses gets to answer, at first, before the next is tried.
 const FIRST_TRY: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ pub(super) enum Setback {
     Absent(io::Error),
     /// A master is there, but will not have this rank. The text goes on from "the master".
     Refused(String),
-    Fatal(Box<Fault>),
+    Fatal(Error),
 }
 
 /// A connection on which a master has sent its challenge.
@@ -56,7 +56,7 @@ impl<'a> Client<'a> {
     }
 
     /// Joins the ranks whose master is at `address`, and starts it if this one `is_master`.
-    pub fn join(&self, address: Address<'_>, is_master: bool) -> Result<Membership, Box<Fault>> {
+    pub fn join(&self, address: Address<'_>, is_master: bool) -> Result<Membership, Error> {
         // An invitation is written only once its master listens.
         let is_open = is_master || matches!(address, Address::Invitation(_));
         let mut master = None;
@@ -76,12 +76,12 @@ impl<'a> Client<'a> {
                 other => return other,
             };
             let message = format!("the master at {address} {reason}");
-            Err(Setback::Fatal(Fault::new(ErrorKind::Mismatch, None, message)))
+            Err(Setback::Fatal(Error::new(ErrorKind::Mismatch, None, message)))
         });
         self.finish(master, outcome)
     }
 
-    fn open(&self, address: Address<'_>, sockets: &Sockets) -> Result<Master, Box<Fault>> {
+    fn open(&self, address: Address<'_>, sockets: &Sockets) -> Result<Master, Error> {
         let Self { network, deadline, .. } = *self;
         Listeners::at(address, sockets, network, deadline.left())
             .and_then(|listeners| Master::open(listeners, network, address, deadline.timeout))
@@ -98,7 +98,7 @@ impl<'a> Client<'a> {
         &self,
         master: Option<Rank>,
         mut enter: impl FnMut() -> Result<Setup, Setback>,
-    ) -> Result<Setup, Box<Fault>> {
+    ) -> Result<Setup, Error> {
         loop {
             let complaint = match enter() {
                 Ok(setup) => return Ok(setup),
@@ -115,7 +115,7 @@ impl<'a> Client<'a> {
                     ),
                     None => format!("the master was not reached within {timeout:?}: {complaint}"),
                 };
-                return Err(Fault::new(ErrorKind::Timeout, master, message));
+                return Err(Error::new(ErrorKind::Timeout, master, message));
             }
             std::thread::sleep(self.deadline.nap(LONGEST_NAP));
         }
@@ -125,20 +125,22 @@ impl<'a> Client<'a> {
     pub(super) fn finish(
         &self,
         master: Option<Master>,
-        entered: Result<Setup, Box<Fault>>,
-    ) -> Result<Membership, Box<Fault>> {
+        entered: Result<Setup, Error>,
+    ) -> Result<Membership, Error> {
         let outcome = entered.and_then(|setup| setup.run(self));
-        match master.and_then(|master| master.finish(outcome.as_ref().err().map(Box::as_ref))) {
+        match master.and_then(|master| master.finish(outcome.as_ref().err())) {
             // It may have had no descriptor with which to tell even this rank.
-            Some(fault) if fault.kind == ErrorKind::System => {
-                Err(Fault::new(fault.kind, fault.rank.or(Some(self.rank)), fault.message))
-            }
+            Some(fault) if fault.kind() == ErrorKind::System => Err(Error::new(
+                fault.kind(),
+                fault.culprit().or(Some(self.rank)),
+                fault.to_string(),
+            )),
             _ => outcome,
         }
     }
 
-    pub(super) fn system(&self, attempt: &str, error: impl std::fmt::Display) -> Box<Fault> {
-        Fault::system(self.rank, attempt, error)
+    pub(super) fn system(&self, attempt: &str, error: impl std::fmt::Display) -> Error {
+        Error::system(self.rank, attempt, error)
     }
 
     /// Tries each of the `sockets` once, and waits at the first that answers until all ranks have
@@ -191,7 +193,7 @@ impl<'a> Client<'a> {
                 Err(Setback::Absent(_)) => {
                     let message =
                         format!("the master at {address} stopped before this rank had joined");
-                    Setback::Fatal(Fault::new(ErrorKind::PeerLost, address.master(), message))
+                    Setback::Fatal(Error::new(ErrorKind::PeerLost, address.master(), message))
                 }
                 _ => absent(address, error),
             }),

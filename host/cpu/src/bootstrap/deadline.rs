@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
-use crate::Fault;
-use crate::fault::name_ranks;
+use crate::Error;
 use crate::net::connection::Connection;
+use oxccl_plan::error::name_ranks;
 
 /// How long a wait goes without a look at what cannot wake it, such as an interrupt.
 pub(super) const SLICE: Duration = Duration::from_millis(100);
@@ -109,8 +109,8 @@ impl Deadline {
     }
 
     /// The fault of the `missing` ranks, of which there is at least one.
-    pub fn missed_by(self, missing: &[Rank]) -> Box<Fault> {
+    pub fn missed_by(self, missing: &[Rank]) -> Error {
         let message = format!("{} did not join within {:?}", name_ranks(missing), self.timeout);
-        Fault::new(crate::ErrorKind::Timeout, missing[0], message)
+        Error::new(crate::ErrorKind::Timeout, missing[0], message)
     }
 }

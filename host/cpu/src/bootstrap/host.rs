@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::deadline::SLICE;
 use super::duplicate;
-use crate::Fault;
+use crate::Error;
 use crate::os::{Descriptor, Query, Server};
 use crate::shm::Segment;
 
@@ -26,9 +26,9 @@ impl Leader {
         server: Server<Descriptor>,
         rank: Rank,
         size: u32,
-    ) -> Result<(Segment, Self), Box<Fault>> {
+    ) -> Result<(Segment, Self), Error> {
         let (segment, file) =
-            Segment::create(size).map_err(|e| Fault::system(rank, "create shared memory", e))?;
+            Segment::create(size).map_err(|e| Error::system(rank, "create shared memory", e))?;
         segment.board().draw_id();
         Ok((segment, Self { server, file }))
     }
@@ -53,9 +53,9 @@ pub(super) fn elect(
     id: Uuid,
     rank: Rank,
     size: u32,
-    mut check: impl FnMut() -> Result<(), Box<Fault>>,
-) -> Result<(Segment, Option<Leader>), Box<Fault>> {
-    let system = |error: io::Error| Fault::system(rank, "get its host's shared memory", error);
+    mut check: impl FnMut() -> Result<(), Error>,
+) -> Result<(Segment, Option<Leader>), Error> {
+    let system = |error: io::Error| Error::system(rank, "get its host's shared memory", error);
     // Each user of the host takes the first name that no other has.
     let mut name = Uuid::new_v5(&id, &[]);
     let mut query = None;
@@ -82,18 +82,13 @@ pub(super) fn elect(
 }
 
 /// Takes the place of `rank` in `segment`, for the process `endpoint`.
-pub(super) fn claim(
-    segment: &Segment,
-    rank: Rank,
-    size: u32,
-    endpoint: Uuid,
-) -> Result<(), Box<Fault>> {
+pub(super) fn claim(segment: &Segment, rank: Rank, size: u32, endpoint: Uuid) -> Result<(), Error> {
     if segment.size() != size {
         let message = format!(
             "ranks disagree about the size of the communicator: rank {rank} has {size}, another has {}",
             segment.size()
         );
-        return Err(Fault::new(crate::ErrorKind::Mismatch, rank, message));
+        return Err(Error::new(crate::ErrorKind::Mismatch, rank, message));
     }
     segment.board().add_cores();
     // Then some rank that goes on to count the cores sees those of all.

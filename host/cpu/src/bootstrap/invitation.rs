@@ -11,7 +11,7 @@ use super::listeners::Listeners;
 use super::torch::TorchStore;
 use super::{Address, Client, Master};
 use crate::net::address::resolve;
-use crate::{Fault, Membership};
+use crate::{Error, Membership};
 
 const MAGIC: &[u8] = b"oxccl/3\0";
 
@@ -64,7 +64,7 @@ pub trait Store {
 
 impl Client<'_> {
     /// Joins the ranks that find each other through `key` of `store`.
-    pub fn join_store(&self, store: &dyn Store, key: &str) -> Result<Membership, Box<Fault>> {
+    pub fn join_store(&self, store: &dyn Store, key: &str) -> Result<Membership, Error> {
         let host = store.host();
         let enter = |invitation: &Invitation| {
             let address = Address::Invitation(invitation);
@@ -103,12 +103,7 @@ impl Client<'_> {
     }
 
     /// As [`join_store`](Self::join_store), through the store that `torchrun` keeps at an address.
-    pub fn join_torchrun(
-        &self,
-        host: &str,
-        port: u16,
-        key: &str,
-    ) -> Result<Membership, Box<Fault>> {
+    pub fn join_torchrun(&self, host: &str, port: u16, key: &str) -> Result<Membership, Error> {
         let store = TorchStore::connect(host, port, self.deadline.timeout).map_err(|error| {
             self.system(&format!("reach torchrun at {host} port {port}"), error)
         })?;

@@ -20,14 +20,14 @@ use super::protocol::{
 };
 use super::{Address, Invitation, LINGER, duplicate, interrupted};
 use crate::net::{Network, connection};
-use crate::{ErrorKind, Fault, os};
+use crate::{Error, ErrorKind, os};
 
 /// A master at work. Dropping it leaves it so, until all have joined or their time is up.
 #[derive(Debug)]
 pub struct Master {
-    pub(super) thread: JoinHandle<Option<Box<Fault>>>,
+    pub(super) thread: JoinHandle<Option<Error>>,
     /// Why its own rank has given up.
-    stop: Arc<OnceLock<Box<Fault>>>,
+    stop: Arc<OnceLock<Error>>,
 }
 
 impl Master {
@@ -66,8 +66,8 @@ impl Master {
 
     /// Waits until it has told every rank how the bootstrap ended, and has freed its port. It gives
     /// up if its own rank has, with a `fault`. Returns its failure, if any.
-    pub(super) fn finish(self, fault: Option<&Fault>) -> Option<Box<Fault>> {
-        fault.inspect(|&fault| _ = self.stop.set(Box::new(fault.clone())));
+    pub(super) fn finish(self, fault: Option<&Error>) -> Option<Error> {
+        fault.inspect(|&fault| _ = self.stop.set(fault.clone()));
         self.thread.join().ok()?
     }
 }
@@ -104,22 +104,22 @@ struct Rounds {
     /// The earliest of the members'.
     deadline: Deadline,
     timeout: Duration,
-    stop: Arc<OnceLock<Box<Fault>>>,
+    stop: Arc<OnceLock<Error>>,
 }
 
 impl Rounds {
-    fn run(mut self, allows_retries: bool) -> Option<Box<Fault>> {
+    fn run(mut self, allows_retries: bool) -> Option<Error> {
         let fault = loop {
             let fault = self.bootstrap().err()?;
             let is_gathering = self.round == Round::Hello && !self.members.is_empty();
-            if !(allows_retries && is_gathering && fault.kind == ErrorKind::Timeout) {
+            if !(allows_retries && is_gathering && fault.kind() == ErrorKind::Timeout) {
                 break fault;
             }
             self.dismiss(&FromMaster::Failed(Failure::new(&fault)));
         };
         // It stays for the ranks still on their way. Its own rank waits for this, and is owed news
         // of a death within a second.
-        let stay = match fault.kind {
+        let stay = match fault.kind() {
             ErrorKind::Mismatch => LINGER,
             ErrorKind::PeerLost => LINGER / 2,
             _ => Duration::ZERO,
@@ -128,7 +128,7 @@ impl Rounds {
             // Before any rank is told, so that one that tries again cannot find this master.
             self.admission.close();
         }
-        let is_withdrawn = self.round == Round::Hello && fault.kind == ErrorKind::Aborted;
+        let is_withdrawn = self.round == Round::Hello && fault.kind() == ErrorKind::Aborted;
         let last = match is_withdrawn {
             true => FromMaster::Closing,
             false => FromMaster::Failed(Failure::new(&fault)),
@@ -147,7 +147,7 @@ impl Rounds {
         Some(fault)
     }
 
-    fn bootstrap(&mut self) -> Result<(), Box<Fault>> {
+    fn bootstrap(&mut self) -> Result<(), Error> {
         self.collect()?;
         // Before any rank returns, so that the port is free for its next communicator.
         self.admission.close();
@@ -190,7 +190,7 @@ impl Rounds {
         &mut self,
         round: Round,
         question: impl Fn(&Admitted) -> FromMaster,
-    ) -> Result<(), Box<Fault>> {
+    ) -> Result<(), Error> {
         (self.round, self.answers) = (round, 0);
         for Member { client, .. } in self.members.iter_mut().flatten() {
             let question = question(client);
@@ -200,7 +200,7 @@ impl Rounds {
     }
 
     /// Works until every rank has answered this round.
-    fn collect(&mut self) -> Result<(), Box<Fault>> {
+    fn collect(&mut self) -> Result<(), Error> {
         while self.members.is_empty() || self.answers < self.members.len() {
             if let Some(fault) = self.stop.get() {
                 return Err(fault.clone());
@@ -212,7 +212,7 @@ impl Rounds {
             let mut outcome = Ok(());
             for event in events.map_err(|error| {
                 let message = format!("the master could not accept a connection: {error}");
-                Fault::new(ErrorKind::System, None, message)
+                Error::new(ErrorKind::System, None, message)
             })? {
                 match (event, &outcome) {
                     (Event::Ready(rank), Ok(())) => outcome = self.hear(rank),
@@ -228,7 +228,7 @@ impl Rounds {
         Ok(())
     }
 
-    fn timed_out(&self) -> Box<Fault> {
+    fn timed_out(&self) -> Error {
         let is_missing = |&rank: &Rank| {
             let member = self.members.get(rank as usize).and_then(Option::as_ref);
             member.is_none_or(|member| member.round != self.round)
@@ -237,12 +237,12 @@ impl Rounds {
             (0..self.members.len().max(1) as Rank).filter(is_missing).collect();
         let mut fault = self.deadline.missed_by(&missing);
         if let Some(reason) = &self.admission.last_refusal {
-            fault.message += &format!(", and a client was refused: {reason}");
+            fault = fault.reworded(format!("{fault}, and a client was refused: {reason}"));
         }
         fault
     }
 
-    fn enrol(&mut self, mut client: Box<Admitted>) -> Result<(), Box<Fault>> {
+    fn enrol(&mut self, mut client: Box<Admitted>) -> Result<(), Error> {
         let (rank, size) = (client.hello.rank, client.hello.size);
         // It may be a rank that has withdrawn, and is back before that was read.
         let heard = self.hear(rank);
@@ -253,7 +253,7 @@ impl Rounds {
             _ if self.members.len() != size as usize => {
                 let first = self.members.iter().position(Option::is_some).unwrap_or(0) as Rank;
                 let theirs = (first, self.members.len());
-                Err(Fault::mismatch("the communicator", "size", theirs, (rank, size)))
+                Err(Error::mismatch("the communicator", "size", theirs, (rank, size)))
             }
             Some(Some(_)) => Err(duplicate(rank)),
             _ => Ok(()),
@@ -273,7 +273,7 @@ impl Rounds {
     }
 
     /// Acts on all that `rank` has sent, if it is a member.
-    fn hear(&mut self, rank: Rank) -> Result<(), Box<Fault>> {
+    fn hear(&mut self, rank: Rank) -> Result<(), Error> {
         while let Some(Some(member)) = self.members.get_mut(rank as usize) {
             member.client.connection.flush();
             let is_asked = |round| self.round == round && member.round != round;
@@ -290,7 +290,7 @@ impl Rounds {
                 Ok(Some(FromClient::Failed(failure))) => return Err(failure.fault()),
                 Ok(Some(_)) | Err(_) => {
                     let message = format!("rank {rank} exited or was killed before all had joined");
-                    return Err(Fault::new(ErrorKind::PeerLost, rank, message));
+                    return Err(Error::new(ErrorKind::PeerLost, rank, message));
                 }
             }
             member.round = self.round;

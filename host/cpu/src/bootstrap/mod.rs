@@ -43,16 +43,16 @@ pub use master::Master;
 use oxccl_shared::Rank;
 pub use subgroup::Watch;
 
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
 
 /// How long a master or leader stays after a mismatch, so that ranks that come later learn of it
 /// too. It is also how long past its timeout a rank waits to be told who was late.
 const LINGER: Duration = Duration::from_secs(1);
 
-fn duplicate(rank: Rank) -> Box<Fault> {
-    Fault::new(ErrorKind::Mismatch, rank, format!("two ranks claim to be rank {rank}"))
+fn duplicate(rank: Rank) -> Error {
+    Error::new(ErrorKind::Mismatch, rank, format!("two ranks claim to be rank {rank}"))
 }
 
-fn interrupted(rank: Rank) -> Box<Fault> {
-    Fault::new(ErrorKind::Aborted, rank, format!("rank {rank} was interrupted as it joined"))
+fn interrupted(rank: Rank) -> Error {
+    Error::new(ErrorKind::Aborted, rank, format!("rank {rank} was interrupted as it joined"))
 }

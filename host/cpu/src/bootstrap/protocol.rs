@@ -11,7 +11,7 @@ use super::Address;
 use super::proof::Proof;
 use crate::net::Network;
 use crate::os::Quota;
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
 
 /// The longest message of a client, and of a master.
 pub(super) const CLIENT_BYTES: usize = 2 << 10;
@@ -135,16 +135,21 @@ pub(super) struct Entry {
     pub source: Option<IpAddr>,
 }
 
-/// A [`Fault`] in transit.
+/// A [`Error`] in transit.
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct Failure(u32, Option<Rank>, String);
 
 impl Failure {
-    pub fn new(Fault { kind, rank, message }: &Fault) -> Self {
-        Self(*kind as u32, *rank, message[..message.floor_char_boundary(FAULT_BYTES)].into())
+    pub fn new(error: &Error) -> Self {
+        let message = error.message();
+        Self(
+            error.kind() as u32,
+            error.culprit(),
+            message[..message.floor_char_boundary(FAULT_BYTES)].into(),
+        )
     }
 
-    pub fn fault(self) -> Box<Fault> {
-        Fault::new(ErrorKind::from_repr(self.0).unwrap_or(ErrorKind::System), self.1, self.2)
+    pub fn fault(self) -> Error {
+        Error::new(ErrorKind::from_repr(self.0).unwrap_or(ErrorKind::System), self.1, self.2)
     }
 }

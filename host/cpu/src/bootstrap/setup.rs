@@ -20,7 +20,7 @@ use crate::net::address::is_own;
 use crate::net::connection::{self, Connection};
 use crate::os::{self, Descriptor};
 use crate::shm::Segment;
-use crate::{ErrorKind, Fault, Membership, Placing};
+use crate::{Error, ErrorKind, Membership, Placing};
 
 pub(super) struct Setup {
     connection: Connection,
@@ -40,7 +40,7 @@ impl Setup {
         Self { connection, welcome, endpoint, master_addresses: tcp.into() }
     }
 
-    pub fn run(mut self, client: &Client<'_>) -> Result<Membership, Box<Fault>> {
+    pub fn run(mut self, client: &Client<'_>) -> Result<Membership, Error> {
         let outcome = self.take_part(client);
         let (segment, listener, Directory { entries, quota_share }) = outcome
             .inspect_err(|fault| self.connection.send(&FromClient::Failed(Failure::new(fault))))?;
@@ -72,7 +72,7 @@ impl Setup {
     fn take_part(
         &mut self,
         client: &Client<'_>,
-    ) -> Result<(Segment, Option<Descriptor>, Directory), Box<Fault>> {
+    ) -> Result<(Segment, Option<Descriptor>, Directory), Error> {
         let Client { rank, size, network, deadline } = *client;
         // The master says who was late, if anyone is.
         let deadline = Deadline::new(deadline.left().saturating_add(LINGER));
@@ -100,7 +100,7 @@ impl Setup {
     }
 
     /// The master's next message, if it has come. It fails if there is no use in waiting.
-    fn look(&mut self, rank: Rank, deadline: Deadline) -> Result<Option<FromMaster>, Box<Fault>> {
+    fn look(&mut self, rank: Rank, deadline: Deadline) -> Result<Option<FromMaster>, Error> {
         self.connection.flush();
         match self.connection.receive(MASTER_BYTES).map_err(|error| self.master_lost(error))? {
             Some(FromMaster::Failed(failure)) => Err(failure.fault()),
@@ -116,7 +116,7 @@ impl Setup {
         rank: Rank,
         deadline: Deadline,
         leader: Option<Leader>,
-    ) -> Result<FromMaster, Box<Fault>> {
+    ) -> Result<FromMaster, Error> {
         loop {
             if let Some(message) = self.look(rank, deadline)? {
                 return Ok(message);
@@ -128,7 +128,7 @@ impl Setup {
         }
     }
 
-    fn listen(&self, client: &Client<'_>) -> Result<(Descriptor, SocketAddr), Box<Fault>> {
+    fn listen(&self, client: &Client<'_>) -> Result<(Descriptor, SocketAddr), Error> {
         let chosen = client.network.chosen_address();
         let chosen = chosen.map_err(|error| client.system("choose an address", error))?;
         let ip = chosen.unwrap_or_else(|| self.route());
@@ -147,18 +147,18 @@ impl Setup {
             .unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
 
-    fn master_lost(&self, error: io::Error) -> Box<Fault> {
+    fn master_lost(&self, error: io::Error) -> Error {
         let kind = match error.kind() {
             io::ErrorKind::TimedOut => ErrorKind::Timeout,
             _ => ErrorKind::PeerLost,
         };
         let message = format!("the master stopped before all had joined: {error}");
-        Fault::new(kind, self.welcome.master, message)
+        Error::new(kind, self.welcome.master, message)
     }
 }
 
 /// The master has applied its own whitelist, which need not be this rank's.
-fn check_whitelist(client: &Client<'_>, entries: &[Entry]) -> Result<(), Box<Fault>> {
+fn check_whitelist(client: &Client<'_>, entries: &[Entry]) -> Result<(), Error> {
     let own_host = entries[client.rank as usize].host;
     for (rank, entry) in (0..).zip(entries).filter(|(_, entry)| entry.host != own_host) {
         let Some(ip) = entry.address.map(|address| address.ip()) else { continue };
@@ -166,7 +166,7 @@ fn check_whitelist(client: &Client<'_>, entries: &[Entry]) -> Result<(), Box<Fau
             let own = client.rank;
             let message =
                 format!("rank {rank} is at {ip}, which rank {own}'s HCCL_WHITELIST_FILE lacks");
-            return Err(Fault::new(ErrorKind::Mismatch, rank, message));
+            return Err(Error::new(ErrorKind::Mismatch, rank, message));
         }
     }
     Ok(())

@@ -17,12 +17,12 @@ use super::host::{self, Leader};
 use super::{LINGER, duplicate, interrupted};
 use crate::os::{self, Query, Server};
 use crate::shm::{Presence, Segment};
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
 
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
 /// The fault, if a rank that has not come is known to be gone.
-pub type Watch<'a> = &'a dyn Fn(Rank) -> Option<Box<Fault>>;
+pub type Watch<'a> = &'a dyn Fn(Rank) -> Option<Error>;
 
 /// One rank of a sub-communicator.
 pub(crate) struct Subgroup<'a> {
@@ -38,7 +38,7 @@ pub(crate) struct Subgroup<'a> {
 impl Subgroup<'_> {
     /// Returns the segment of the sub-communicator `id`, once each rank that is near has its place
     /// in it.
-    pub fn join(&self, id: Uuid, timeout: Duration) -> Result<Segment, Box<Fault>> {
+    pub fn join(&self, id: Uuid, timeout: Duration) -> Result<Segment, Error> {
         // Pretend hosts share one namespace of names.
         let name = Uuid::new_v5(&id, &self.leader().to_le_bytes());
         let deadline = Deadline::new(timeout);
@@ -53,17 +53,17 @@ impl Subgroup<'_> {
         self.near[0]
     }
 
-    fn lead(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Box<Fault>> {
+    fn lead(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Error> {
         let server =
             Server::bind_here(name, deadline.timeout).map_err(|error| match error.kind() {
                 io::ErrorKind::AddrInUse => duplicate(self.rank),
-                _ => Fault::system(self.rank, "listen for the other ranks", error),
+                _ => Error::system(self.rank, "listen for the other ranks", error),
             })?;
         let (segment, leader) = Leader::new(server, self.rank, self.size)?;
         self.claim(&segment)?;
         if let Err(fault) = self.await_all(&segment, &leader, deadline) {
             let (fault, stay) = (fail(&segment, fault), Deadline::new(LINGER));
-            while fault.kind == ErrorKind::Mismatch && !stay.is_over() {
+            while fault.kind() == ErrorKind::Mismatch && !stay.is_over() {
                 leader.serve(LONGEST_NAP);
             }
             return Err(fault);
@@ -80,7 +80,7 @@ impl Subgroup<'_> {
         segment: &Segment,
         leader: &Leader,
         deadline: Deadline,
-    ) -> Result<(), Box<Fault>> {
+    ) -> Result<(), Error> {
         let is_missing = |rank: &Rank| is_missing(segment, *rank);
         let mut missing = self.near.to_vec();
         let (mut idle, mut watched) = (Deadline::new(Duration::MAX), Instant::now());
@@ -107,7 +107,7 @@ impl Subgroup<'_> {
         }
     }
 
-    fn follow(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Box<Fault>> {
+    fn follow(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Error> {
         let segment = self.fetch(name, deadline)?;
         self.claim(&segment)?;
         let (board, bell) = (segment.board(), &segment.member(self.rank).bell);
@@ -133,13 +133,13 @@ impl Subgroup<'_> {
         }
     }
 
-    fn fetch(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Box<Fault>> {
+    fn fetch(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Error> {
         let attempt = format!("get shared memory from rank {}", self.leader());
-        let system = |error| Fault::system(self.rank, &attempt, error);
+        let system = |error| Error::system(self.rank, &attempt, error);
         let mut query = Query::new(name, self.rank).map_err(system)?;
         // The leader of an earlier try may not have closed yet.
         let is_given_up = |segment: &Segment| {
-            let kind = segment.board().fault().map(|fault| fault.kind);
+            let kind = segment.board().fault().map(|fault| fault.kind());
             matches!(kind, Some(ErrorKind::Timeout | ErrorKind::Aborted))
         };
         loop {
@@ -156,15 +156,15 @@ impl Subgroup<'_> {
         }
     }
 
-    fn claim(&self, segment: &Segment) -> Result<(), Box<Fault>> {
+    fn claim(&self, segment: &Segment) -> Result<(), Error> {
         os::endpoint()
-            .map_err(|error| Fault::system(self.rank, "start its control thread", error))
+            .map_err(|error| Error::system(self.rank, "start its control thread", error))
             .and_then(|endpoint| host::claim(segment, self.rank, self.size, endpoint))
             .map_err(|fault| fail(segment, fault))
     }
 
     /// Fails if this rank is to stop waiting for those that are `missing`.
-    fn check(&self, deadline: Deadline, missing: impl Fn() -> Vec<Rank>) -> Result<(), Box<Fault>> {
+    fn check(&self, deadline: Deadline, missing: impl Fn() -> Vec<Rank>) -> Result<(), Error> {
         if is_interrupted() {
             Err(interrupted(self.rank))
         } else if deadline.is_over() {
@@ -174,9 +174,9 @@ impl Subgroup<'_> {
         }
     }
 
-    fn leader_lost(&self) -> Box<Fault> {
+    fn leader_lost(&self) -> Error {
         let message = format!("rank {} stopped taking ranks before all had joined", self.leader());
-        Fault::new(ErrorKind::PeerLost, self.leader(), message)
+        Error::new(ErrorKind::PeerLost, self.leader(), message)
     }
 }
 
@@ -191,7 +191,7 @@ fn wake_all(segment: &Segment) {
 }
 
 /// Publishes `fault`, and returns the first one published.
-fn fail(segment: &Segment, fault: Box<Fault>) -> Box<Fault> {
+fn fail(segment: &Segment, fault: Error) -> Error {
     segment.board().report(&fault, 1);
     wake_all(segment);
     segment.board().fault().unwrap_or(fault)

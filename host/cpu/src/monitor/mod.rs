@@ -13,7 +13,7 @@ pub(crate) use roster::{DIED, Roster};
 use crate::net::Group;
 use crate::os::Generation;
 use crate::shm::Segment;
-use crate::{ErrorKind, Fault, Membership};
+use crate::{Error, ErrorKind, Membership};
 
 /// A handle on one rank of a communicator, for threads other than the one that makes its calls.
 ///
@@ -67,12 +67,12 @@ impl Monitor {
     pub fn abort(&self, reason: &str) {
         let (rank, reason) = (self.rank, reason.escape_debug());
         let message = format!("rank {rank} aborted the communicator: {reason}");
-        self.fail(&Fault::new(ErrorKind::Aborted, rank, message));
+        self.fail(&Error::new(ErrorKind::Aborted, rank, message));
     }
 
     /// As [`abort`](Self::abort), with a cause of any kind.
     #[doc(hidden)]
-    pub fn fail(&self, fault: &Fault) {
+    pub fn fail(&self, fault: &Error) {
         self.visit(|roster| roster.fail(fault));
     }
 

@@ -12,9 +12,9 @@ use std::collections::BTreeSet;
 use oxccl_shared::{Operation, Rank};
 
 use super::Roster;
-use crate::call::Signature;
-use crate::fault::name_ranks;
 use crate::shm::{Message, Wait};
+use oxccl_plan::Signature;
+use oxccl_plan::error::name_ranks;
 
 /// The calls shown up to where the slowest rank is, and the most in all.
 const LEADING_CALLS: u64 = 4;
@@ -37,7 +37,7 @@ impl Roster<'_> {
         for (state, ranks) in group(0..self.size(), |rank| self.state(rank, &silent)) {
             rows.push((name_ranks(&ranks), state));
         }
-        rows.extend(self.board().fault().map(|fault| ("failure".into(), fault.message)));
+        rows.extend(self.board().fault().map(|fault| ("failure".into(), fault.to_string())));
         let width = rows.iter().map(|(key, _)| key.len()).max().unwrap_or(0).min(24);
         let lines: Vec<_> =
             rows.iter().map(|(key, text)| format!("  {key:width$}  {text}")).collect();

@@ -10,7 +10,7 @@ use oxccl_shared::Rank;
 use uuid::Uuid;
 
 use super::Monitor;
-use crate::{Fault, os};
+use crate::{Error, os};
 
 /// Those of this process, and some that have gone.
 static MONITORS: Mutex<Vec<Monitor>> = Mutex::new(Vec::new());
@@ -69,7 +69,7 @@ impl Relative {
 
     /// Excuses this rank on its other communicators, because this one has failed with `cause`.
     /// Whichever thread does so, none returns before their peers have been told.
-    pub fn excuse(&self, cause: &Fault) {
+    pub fn excuse(&self, cause: &Error) {
         self.excused.call_once(|| {
             let is_related =
                 |other: &Self| other.lineage.find(&self.lineage, self.rank) == Some(other.rank);
@@ -84,17 +84,21 @@ impl Relative {
         });
     }
 
-    fn as_seen_by(&self, other: &Self, cause: &Fault) -> Box<Fault> {
-        let rank = cause.rank.and_then(|rank| other.lineage.find(&self.lineage, rank));
+    fn as_seen_by(&self, other: &Self, cause: &Error) -> Error {
+        let rank = cause.culprit().and_then(|rank| other.lineage.find(&self.lineage, rank));
         let subject = self.name.get().map_or("a join".into(), |name| format!("{name:?}"));
-        let numbers = match (cause.rank, rank) {
+        let numbers = match (cause.culprit(), rank) {
             (Some(there), Some(here)) if there != here => {
                 format!(", whose rank {there} is rank {here} here,")
             }
             (Some(there), None) => format!(", whose rank {there} has no number here,"),
             _ => String::new(),
         };
-        Fault::new(cause.kind, rank, format!("{subject}{numbers} had failed: {}", cause.message))
+        Error::new(
+            cause.kind(),
+            rank,
+            format!("{subject}{numbers} had failed: {}", cause.message()),
+        )
     }
 }
 

@@ -8,7 +8,7 @@ use super::Relative;
 use crate::net::{Audience, Fate, Group, Line};
 use crate::os::is_listening;
 use crate::shm::{Board, Member, Presence, Segment};
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
 
 /// How long a rank that is asked something gets to answer, and how often the asker looks.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -109,19 +109,19 @@ impl<'a> Roster<'a> {
     }
 
     /// Gives up because of `fault`, which all ranks report if it is the first.
-    pub fn fail(self, fault: &Fault) {
+    pub fn fail(self, fault: &Error) {
         if self.own().presence() == Presence::Joined {
             let traced = self.trace(fault);
-            self.board().report(traced.as_deref().unwrap_or(fault), self.own().finished() + 1);
+            self.board().report(traced.as_ref().unwrap_or(fault), self.own().finished() + 1);
         }
         self.withdraw(Presence::Failed);
         if self.own().presence() == Presence::Failed {
-            self.relative.excuse(self.board().fault().as_deref().unwrap_or(fault));
+            self.relative.excuse(self.board().fault().as_ref().unwrap_or(fault));
         }
     }
 
     /// Tells the others why this rank may be about to go. The farewell for that `began` then.
-    pub(super) fn offer_excuse(self, excuse: &Fault, began: Instant) {
+    pub(super) fn offer_excuse(self, excuse: &Error, began: Instant) {
         if self.own().presence() == Presence::Joined && self.own().offer_excuse(excuse) {
             self.relay.inspect(|relay| relay.tell(Audience::Wide, began));
         }
@@ -130,26 +130,26 @@ impl<'a> Roster<'a> {
     /// Tells the others that this rank is about to leave because of `cause`, such as "a panic".
     pub fn note_crash(self, cause: &str) {
         self.offer_excuse(
-            &Fault::new(ErrorKind::PeerLost, self.rank, cause.into()),
+            &Error::new(ErrorKind::PeerLost, self.rank, cause.into()),
             Instant::now(),
         );
     }
 
     /// What lies behind `fault`, if that is only a rank's going after a failure elsewhere.
-    fn trace(self, fault: &Fault) -> Option<Box<Fault>> {
-        let is_going = matches!(fault.kind, ErrorKind::PeerLost | ErrorKind::Aborted);
-        let rank = fault.rank.filter(|&rank| is_going && rank < self.size())?;
+    fn trace(self, fault: &Error) -> Option<Error> {
+        let is_going = matches!(fault.kind(), ErrorKind::PeerLost | ErrorKind::Aborted);
+        let rank = fault.culprit().filter(|&rank| is_going && rank < self.size())?;
         let excuse = self.excuse(rank)?;
-        let message = format!("{}, after {}", fault.message, excuse.message);
-        Some(match excuse.rank.filter(|&first| first < self.size()) {
-            Some(first) => Fault::new(excuse.kind, first, message),
-            None => Fault::new(fault.kind, rank, message),
+        let message = format!("{}, after {}", fault.message(), excuse.message());
+        Some(match excuse.culprit().filter(|&first| first < self.size()) {
+            Some(first) => Error::new(excuse.kind(), first, message),
+            None => Error::new(fault.kind(), rank, message),
         })
     }
 
     /// As [`Member::excuse`]. A mirror may not know of the calls that its rank has made since, but
     /// this rank does if it needed them.
-    pub fn excuse(self, rank: Rank) -> Option<Box<Fault>> {
+    pub fn excuse(self, rank: Rank) -> Option<Error> {
         let mut later = self.member(rank).started().saturating_add(1)..=self.own().finished();
         let has_carried_on = later.any(|sequence| self.needs_all(sequence).unwrap_or(true));
         self.member(rank).excuse().filter(|_| !has_carried_on)
@@ -167,11 +167,11 @@ impl<'a> Roster<'a> {
 
     /// The cause, if this rank has given up. Its engine learns of an abort in this way.
     #[inline(always)]
-    pub fn own_failure(self) -> Option<Box<Fault>> {
+    pub fn own_failure(self) -> Option<Error> {
         (self.own().presence() == Presence::Failed).then(|| {
             let unexplained = || format!("rank {} aborted the communicator", self.rank);
             (self.board().fault())
-                .unwrap_or_else(|| Fault::new(ErrorKind::Aborted, self.rank, unexplained()))
+                .unwrap_or_else(|| Error::new(ErrorKind::Aborted, self.rank, unexplained()))
         })
     }
 

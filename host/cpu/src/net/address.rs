@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use oxccl_plan::network::{Interfaces, Ports};
 use oxccl_shared::Rank;
 
 use super::connection::is_shortage;
@@ -31,68 +31,6 @@ pub struct Network {
     pub launchers: Vec<(&'static str, String)>,
     /// Cuts the ranks into runs of these lengths, over and over, that share no memory.
     pub pretend_hosts: Vec<u32>,
-}
-
-/// A choice of interfaces by name.
-#[derive(Clone, Debug)]
-pub struct Interfaces {
-    names: Vec<String>,
-    is_exact: bool,
-    is_excluding: bool,
-    /// The variable that gave it, for errors.
-    source: &'static str,
-}
-
-impl Interfaces {
-    /// Reads `[^][=]name[,name...]`: prefixes, or with `=` whole names, or with `^` all but those.
-    pub fn parse(text: &str, source: &'static str) -> Option<Self> {
-        let strip = |text, flag| str::strip_prefix(text, flag).map_or((false, text), |t| (true, t));
-        let (is_excluding, text) = strip(text, '^');
-        let (is_exact, text) = strip(text, '=');
-        let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
-        names.iter().all(|name| !name.is_empty()).then_some(Self {
-            names,
-            is_exact,
-            is_excluding,
-            source,
-        })
-    }
-
-    /// Whether `interface` is chosen, and if so how early.
-    fn place(&self, interface: &str) -> Option<usize> {
-        let matches =
-            |name: &String| interface == name || !self.is_exact && interface.starts_with(name);
-        match self.names.iter().position(matches) {
-            found if self.is_excluding => found.is_none().then_some(0),
-            found => found,
-        }
-    }
-}
-
-/// A choice of ports.
-#[derive(Clone, Debug)]
-pub struct Ports(Vec<RangeInclusive<u16>>);
-
-impl Ports {
-    /// Reads ports and ranges `a-b` from 1 up, joined by commas and not overlapping.
-    pub fn parse(text: &str) -> Option<Self> {
-        let port = |text: &str| {
-            let text = Some(text.trim()).filter(|text| !text.starts_with('+'))?;
-            text.parse().ok().filter(|&port: &u16| port > 0)
-        };
-        let range = |item: &str| {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            Some(port(first)?..=port(last)?).filter(|range| !range.is_empty())
-        };
-        let mut ranges = text.split(',').map(range).collect::<Option<Vec<_>>>()?;
-        ranges.sort_by_key(|range| *range.start());
-        ranges.is_sorted_by(|low, high| low.end() < high.start()).then_some(Self(ranges))
-    }
-
-    /// From the lowest up. There is at least one.
-    pub fn iter(&self) -> impl Iterator<Item = u16> {
-        self.0.iter().cloned().flatten()
-    }
 }
 
 impl Network {

@@ -13,6 +13,6 @@ mod station;
 mod tcp;
 mod wire;
 
-pub use address::{Interfaces, Network, Ports};
+pub use address::Network;
 pub(crate) use station::{Audience, Fate, Group, Line, Station};
 pub(crate) use wire::Wires;

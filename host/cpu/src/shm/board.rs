@@ -10,7 +10,7 @@ use rustix::thread::CpuSet;
 use uuid::Uuid;
 
 use super::{Apart, sync};
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
 
 /// The most of a fault's message that other ranks are told.
 pub(super) const MESSAGE_BYTES: usize = 512;
@@ -54,11 +54,12 @@ impl Board {
     }
 
     /// Fails the collectives from `sequence` on. If `fault` is the first, all ranks report it.
-    pub fn report(&self, fault: &Fault, sequence: u64) {
+    pub fn report(&self, fault: &Error, sequence: u64) {
         if self.is_fault_claimed.swap(1, Relaxed) == 0 {
-            self.fault_kind.store(fault.kind as u32, Relaxed);
-            self.fault_rank.store(fault.rank.unwrap_or(Rank::MAX), Relaxed);
-            for (cell, bytes) in self.fault_message.iter().zip(fault.message.as_bytes().chunks(8)) {
+            self.fault_kind.store(fault.kind() as u32, Relaxed);
+            self.fault_rank.store(fault.culprit().unwrap_or(Rank::MAX), Relaxed);
+            for (cell, bytes) in self.fault_message.iter().zip(fault.message().as_bytes().chunks(8))
+            {
                 let mut word = [0; 8];
                 word[..bytes.len()].copy_from_slice(bytes);
                 cell.store(u64::from_ne_bytes(word), Relaxed);
@@ -74,7 +75,7 @@ impl Board {
     }
 
     /// The first failure.
-    pub fn fault(&self) -> Option<Box<Fault>> {
+    pub fn fault(&self) -> Option<Error> {
         if self.is_fault_published.load(Acquire) == 0 {
             return None;
         }
@@ -113,8 +114,8 @@ pub(super) fn decode_fault(
     kind: u32,
     rank: Rank,
     message: impl IntoIterator<Item = u8>,
-) -> Option<Box<Fault>> {
+) -> Option<Error> {
     let message: Vec<u8> = message.into_iter().take_while(|&byte| byte != 0).collect();
     let rank = Some(rank).filter(|&rank| rank != Rank::MAX);
-    Some(Fault::new(ErrorKind::from_repr(kind)?, rank, String::from_utf8_lossy(&message).into()))
+    Some(Error::new(ErrorKind::from_repr(kind)?, rank, String::from_utf8_lossy(&message).into()))
 }

@@ -9,7 +9,7 @@ use super::board::{MESSAGE_BYTES, decode_fault};
 use super::excuse::EXCUSE_WORDS;
 use super::member::NOTE_WORDS;
 use super::{Board, HISTORY, Member, Presence};
-use crate::call::Signature;
+use oxccl_plan::Signature;
 
 /// A copy of what one rank has published. Any bytes make one that is safe to post.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -48,9 +48,9 @@ impl Bulletin {
         }
         bulletin.excuse = member.excuse.load();
         if let Some(fault) = board.fault() {
-            (bulletin.failed_at, bulletin.fault_kind) = (board.failed_at(), fault.kind as u32);
-            bulletin.fault_rank = fault.rank.unwrap_or(Rank::MAX);
-            for (to, from) in bulletin.fault_message.iter_mut().zip(fault.message.bytes()) {
+            (bulletin.failed_at, bulletin.fault_kind) = (board.failed_at(), fault.kind() as u32);
+            bulletin.fault_rank = fault.culprit().unwrap_or(Rank::MAX);
+            for (to, from) in bulletin.fault_message.iter_mut().zip(fault.message().bytes()) {
                 *to = from;
             }
         }

@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::line::{copy_short, prefetch_to_write};
 use super::sync::{self, AtomicU32};
 use super::{Apart, Parcel};
-use crate::call::Signature;
 use crate::os::Location;
+use oxccl_plan::Signature;
 
 /// Flags in a ring: how far a sender can run ahead.
 const SLOTS: u32 = 8;
@@ -44,6 +44,7 @@ enum Kind {
 }
 
 const HEADER_BYTES: usize = size_of::<Header>();
+const _: () = assert!(HEADER_BYTES == oxccl_plan::Staging::HEADER_BYTES);
 
 /// Which call a flag belongs to.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -52,6 +53,13 @@ pub(crate) struct Envelope {
     pub label: u32,
     pub signature: Signature,
     pub count: u64,
+}
+
+impl Envelope {
+    /// The envelope of a send or a receive.
+    pub fn of(call: &oxccl_plan::CheckedCall) -> Self {
+        Self { label: call.tag, signature: call.signature(), count: call.count }
+    }
 }
 
 /// Where a flag's data is.
@@ -86,10 +94,6 @@ pub(super) struct Ring {
 impl Ring {
     pub const fn bytes(slot_bytes: usize) -> usize {
         size_of::<Apart<AtomicU32>>() + SLOTS as usize * slot_bytes
-    }
-
-    pub const fn inline_bytes(slot_bytes: usize) -> usize {
-        slot_bytes - HEADER_BYTES
     }
 
     /// The flags that this ring's sender has freed in the opposite ring.
@@ -293,7 +297,7 @@ mod tests {
     }
 
     fn post(channel: &mut Channel, envelope: Envelope, data: &[u8]) -> u32 {
-        assert!(channel.has_room() && data.len() <= Ring::inline_bytes(SLOT_BYTES));
+        assert!(channel.has_room() && data.len() <= SLOT_BYTES - HEADER_BYTES);
         // SAFETY: checked above.
         unsafe { channel.post(Flag { envelope, cargo: Cargo::Inline(data), skew: 48 }) }
     }

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
 
 use super::Member;
 use super::board::decode_fault;
-use crate::Fault;
+use crate::Error;
 
 pub(super) const EXCUSE_WORDS: usize = size_of::<Record>() / 8;
 
@@ -46,18 +46,22 @@ impl Member {
     }
 
     /// The first failure that the rank has met elsewhere since its last call here.
-    pub fn excuse(&self) -> Option<Box<Fault>> {
+    pub fn excuse(&self) -> Option<Error> {
         let Record { kind, rank, message, stamp } = transmute!(self.excuse.load());
         decode_fault(kind, rank, message).filter(|_| stamp == self.stamp())
     }
 
     /// Gives the rank an excuse unless it has one, and says whether this did.
-    pub fn offer_excuse(&self, fault: &Fault) -> bool {
+    pub fn offer_excuse(&self, fault: &Error) -> bool {
         let is_first = self.excuse().is_none();
         if is_first {
-            let (kind, rank) = (fault.kind as u32, fault.rank.unwrap_or(Rank::MAX));
+            let (kind, rank) = (fault.kind() as u32, fault.culprit().unwrap_or(Rank::MAX));
             let mut record = Record { kind, rank, stamp: self.stamp(), ..Record::new_zeroed() };
-            record.message.iter_mut().zip(fault.message.bytes()).for_each(|(to, from)| *to = from);
+            record
+                .message
+                .iter_mut()
+                .zip(fault.message().bytes())
+                .for_each(|(to, from)| *to = from);
             self.excuse.store(transmute!(record));
         }
         is_first

@@ -13,8 +13,8 @@ use super::Apart;
 use super::bell::Bell;
 use super::excuse::Excuse;
 use super::sync::{AtomicU32, AtomicU64, fence};
-use crate::Call;
-use crate::call::Signature;
+use crate::CheckedCall;
+use oxccl_plan::Signature;
 
 /// Collectives that a rank remembers.
 pub(crate) const HISTORY: u64 = 64;
@@ -230,7 +230,7 @@ impl Member {
 
     /// Records a send or receive.
     #[inline(always)]
-    pub fn note_message(&self, call: &Call) {
+    pub fn note_message(&self, call: &CheckedCall) {
         let (peer, tag, notes) = (call.root as u16, call.tag, &self.calls.0.notes);
         let end = match call.operation {
             Operation::Send => Wait::Send { peer, tag },

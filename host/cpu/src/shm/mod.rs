@@ -20,8 +20,8 @@ pub(crate) use bulletin::Bulletin;
 pub(crate) use channel::{Cargo, Channel, Envelope, Flag};
 pub(crate) use member::{HISTORY, Member, Message, Presence, Wait};
 pub(crate) use overflow::{Pool, Reader, SHORT_BYTES, SHORT_MESSAGES, Spilled};
+pub(crate) use oxccl_plan::Traffic;
 pub(crate) use parcels::{Parcel, Parcels};
-pub use segment::Traffic;
 pub(crate) use segment::{Plane, Segment, VERSION};
 pub(crate) use send_log::{SendLog, Snapshot};
 

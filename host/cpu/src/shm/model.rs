@@ -8,10 +8,10 @@ use uuid::Uuid;
 
 use super::sync::AtomicU32;
 use super::{HISTORY, Presence, Segment};
-use crate::call::Signature;
 use crate::model::memory::unwatched;
 use crate::model::{check, spawn};
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
+use oxccl_plan::Signature;
 
 const PROCESS: Uuid = Uuid::from_u64_pair(3, 4);
 
@@ -101,7 +101,7 @@ fn model_of_an_entry_that_is_read_as_it_is_written_and_replaced() {
 #[test]
 fn model_of_two_ranks_that_fail_at_once() {
     check(4, || {
-        let fault = |rank| Fault::new(ErrorKind::Timeout, rank, format!("rank {rank} is late"));
+        let fault = |rank| Error::new(ErrorKind::Timeout, rank, format!("rank {rank} is late"));
         let [ours, theirs] = segment();
         let peer = spawn(move || theirs.board().report(&fault(1), 7));
         ours.board().report(&fault(0), 5);

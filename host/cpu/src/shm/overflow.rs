@@ -14,7 +14,7 @@ use oxccl_shared::Rank;
 
 use super::sync::{self, AtomicU32};
 use super::{Apart, Envelope};
-use crate::call::Signature;
+use oxccl_plan::Signature;
 
 /// The longest message that counts as short.
 pub(crate) const SHORT_BYTES: usize = 2 << 10;

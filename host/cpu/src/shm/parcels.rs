@@ -9,7 +9,7 @@ use oxccl_device::arithmetic::Operands;
 use oxccl_shared::Rank;
 
 /// A pair's parcels. Each end starts with half: one for each bank.
-pub(super) const COUNT: usize = 4;
+pub(super) const COUNT: usize = oxccl_plan::Staging::PARCELS;
 
 /// One of them.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -20,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_device::fabric::{Bank, Slot};
 use oxccl_device::slice::align;
+use oxccl_plan::{Staging, Traffic};
 use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Capabilities, Rank, ResourceContext};
 use zerocopy::{FromZeros, IntoBytes};
@@ -35,30 +36,10 @@ pub(crate) const VERSION: u32 = 4;
 
 const PAGE: usize = 4096;
 
-/// A longer chunk would not stay in a core's own cache.
-const MAX_STAGING_SLOT: usize = 512 << 10;
-
-/// An odd number of line pairs, so that a ring's headers fall in different cache sets.
-const MAX_FLAG_SLOT: usize = 17 * 128;
-
-/// One flag slot of each channel that a rank sends on in one plane.
-const FLAG_BUDGET: usize = 80 << 10;
-
-/// The parcels that a rank shares with all its peers in one plane.
-const PARCEL_BUDGET: usize = 1 << 20;
-
-/// What a plane carries.
-#[derive(Clone, Copy, Debug)]
-pub enum Traffic {
-    /// Every operation but the two below.
-    Collectives,
-    /// Sends and receives.
-    Messages,
-}
-
 /// Where one plane lies in the segment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plane {
+    traffic: Traffic,
     size: usize,
     channels: usize,
     flag_slot: usize,
@@ -72,23 +53,13 @@ pub(crate) struct Plane {
 impl Plane {
     pub fn new(size: u32, traffic: Traffic) -> Self {
         let ranks = size as usize;
-        let (channels, budget) = match traffic {
-            Traffic::Collectives => (size_of::<Board>() + ranks * size_of::<Member>(), 3 << 20),
-            Traffic::Messages => (Self::new(size, Traffic::Collectives).end(), 1 << 20),
+        let channels = match traffic {
+            Traffic::Collectives => size_of::<Board>() + ranks * size_of::<Member>(),
+            Traffic::Messages => Self::new(size, Traffic::Collectives).end(),
         };
-        let share = |budget: usize, parts: usize| {
-            align::down((budget / parts) as u64, align::SLICE) as usize
-        };
-        let flag_slot = share(FLAG_BUDGET, ranks).min(MAX_FLAG_SLOT);
+        let Staging { flag_slot, slot_bytes, parcel_bytes } = traffic.staging(size);
         let staging = (channels + ranks * ranks * Ring::bytes(flag_slot)).next_multiple_of(PAGE);
-        let slot_bytes = share(budget, 2 * ranks).min(MAX_STAGING_SLOT);
-        let parcel_bytes = share(PARCEL_BUDGET, parcels::COUNT * (ranks - 1).max(1));
-        Self { size: ranks, channels, flag_slot, staging, slot_bytes, parcel_bytes }
-    }
-
-    /// Bytes in one rank's staging buffer.
-    fn staging_bytes(&self) -> usize {
-        2 * self.size * self.slot_bytes
+        Self { traffic, size: ranks, channels, flag_slot, staging, slot_bytes, parcel_bytes }
     }
 
     /// From one slot to the next. The gap leaves room to shift a slot within a cache line.
@@ -136,14 +107,7 @@ impl Plane {
 
     /// What the kernel is told. Its tasks name slots, so it needs no address.
     pub fn resources(&self) -> ResourceContext {
-        ResourceContext {
-            header: ResourceContext::header(0),
-            staging: 0,
-            staging_bytes: self.staging_bytes() as u64,
-            inline_bytes: Ring::inline_bytes(self.flag_slot) as u64,
-            lanes: 1,
-            capabilities: Capabilities::SHARED_MEMORY,
-        }
+        self.traffic.resources(self.size as u32)
     }
 
     /// That record as words, with a tail that says which peers are remote if any is.
@@ -166,23 +130,6 @@ impl Plane {
         }
         let bytes = [context.as_bytes(), &tail].concat();
         bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
-    }
-}
-
-impl Traffic {
-    /// The resources that this traffic has in a communicator of `size` ranks.
-    pub fn resources(self, size: u32) -> ResourceContext {
-        Plane::new(size, self).resources()
-    }
-
-    /// The longest piece that can travel in a parcel there.
-    pub fn parcel_bytes(self, size: u32) -> u64 {
-        Plane::new(size, self).parcel_bytes as u64
-    }
-
-    /// The most bytes that cross a staging buffer at a time there.
-    pub fn slot_bytes(self, size: u32) -> u64 {
-        Plane::new(size, self).slot_bytes as u64
     }
 }
 
@@ -336,8 +283,9 @@ mod tests {
         for size in 1..=MAX_RANKS {
             let [collectives, messages] =
                 [Traffic::Collectives, Traffic::Messages].map(|t| Plane::new(size, t));
+            let staging_bytes = |plane: Plane| plane.resources().staging_bytes as usize;
             let channels = 2 * 2 * size as usize * Ring::bytes(collectives.flag_slot);
-            let slots = 3 * collectives.staging_bytes() + 2 * messages.staging_bytes();
+            let slots = 3 * staging_bytes(collectives) + 2 * staging_bytes(messages);
             let parcels = 2 * (size as usize - 1) * parcels::COUNT * collectives.parcel_bytes;
             let touched = slots + parcels + channels;
             assert!(touched <= 16 << 20, "{size} ranks touch {touched} bytes");

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::protocol::Message;
 use super::switchboard::Switchboard;
-use crate::Fault;
+use crate::Error;
 use crate::os::Descriptor;
 
 /// How long a rank that fails or leaves waits for its last bulletins to go out.
@@ -65,7 +65,7 @@ impl Switchboard {
         let began = Instant::now();
         for id in self.ledger.open_ids() {
             if let Some(view) = self.ledger.view(id) {
-                view.fail(&Fault::system(view.rank, "accept a connection", error));
+                view.fail(&Error::system(view.rank, "accept a connection", error));
             }
             self.announce(id, Audience::All, began);
         }

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::protocol::{Greeting, Message};
 use super::{Group, Line, Station};
-use crate::launch::Stop;
+use crate::exec::Stop;
 use crate::net::mutation::{mutant, mutate, rounds};
 use crate::net::{Wires, connection};
 use crate::shm::{Bulletin, Envelope, Segment, Traffic};

@@ -17,7 +17,7 @@ use super::ledger::Slot;
 use super::protocol::Message;
 use super::switchboard::{Switchboard, Timer, Token};
 use super::{Fate, Line, Station};
-use crate::Fault;
+use crate::Error;
 use crate::net::connection::is_shortage;
 use crate::os::Descriptor;
 use crate::shm::{Bulletin, Member, Presence, Segment, Snapshot};
@@ -100,7 +100,7 @@ impl View {
     }
 
     /// Gives up. The caller tells other hosts.
-    pub fn fail(&self, fault: &Fault) {
+    pub fn fail(&self, fault: &Error) {
         self.segment.board().report(fault, self.own().finished() + 1);
         self.own().withdraw(Presence::Failed);
         self.segment.ring_all();

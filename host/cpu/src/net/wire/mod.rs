@@ -23,11 +23,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use super::Group;
 use super::connection::is_shortage;
 use super::station::Line;
-use crate::call::Signature;
-use crate::launch::Stop;
+use crate::exec::Stop;
 use crate::os::Descriptor;
 use crate::shm::{Envelope, Traffic};
-use crate::{ErrorKind, Fault};
+use crate::{Error, ErrorKind};
+use oxccl_plan::Signature;
 
 /// Little-endian, as are the elements that follow it.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -280,11 +280,11 @@ impl Wire {
     #[cold]
     fn connect(&mut self, group: &Group, rank: Rank) -> Result<(), Stop> {
         let unreachable = |error| {
-            let mut fault = Fault::system(rank, &format!("connect to rank {}", self.peer), &error);
-            if !is_shortage(&error) {
-                (fault.kind, fault.rank) = (ErrorKind::PeerLost, Some(self.peer));
+            let fault = Error::system(rank, &format!("connect to rank {}", self.peer), &error);
+            match is_shortage(&error) {
+                true => fault,
+                false => Error::new(ErrorKind::PeerLost, self.peer, fault.to_string()),
             }
-            fault
         };
         let socket = group.socket(self.peer, self.line, !self.outbox.is_empty());
         self.socket = socket.map_err(|error| Stop::Failed(unreachable(error)))?;
@@ -307,5 +307,5 @@ fn out_of_step(rank: Rank, peer: Rank) -> Stop {
     let message = format!(
         "ranks are out of step: rank {peer} sent rank {rank} a frame that does not fit the call"
     );
-    Stop::Failed(Fault::new(ErrorKind::Mismatch, peer, message))
+    Stop::Failed(Error::new(ErrorKind::Mismatch, peer, message))
 }

@@ -1,0 +1,124 @@
+//! The plan cache: the tasks of recent calls, end to end on one tape.
+//!
+//! Its memory is reserved once, so no call allocates, cached or not. A look-up takes constant time.
+//! When the tape runs out the cache starts again, empty.
+
+use std::ops::Range;
+
+use oxccl_shared::Block;
+
+use super::tape::Tape;
+use crate::{CheckedCall, Placement};
+
+const WAYS: usize = 4;
+
+/// All that a call's tasks depend on, but its blocks. No call has the default key.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(super) struct Key {
+    signature: u64,
+    /// The count, with the placement above it.
+    shape: u64,
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn new(call: &CheckedCall, Placement { modes, is_near }: Placement) -> Self {
+        let switches =
+            u64::from(modes.bits()) << 2 | u64::from(is_near) << 1 | u64::from(call.in_place);
+        Self { signature: call.signature().0, shape: call.count | switches << 52 }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Entry {
+    key: Key,
+    tasks: Range<u32>,
+    /// Where its blocks start. The key says how many there are.
+    blocks: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Cache {
+    pub tape: Tape,
+    /// The lengths of the tape's tasks and operands that belong to entries.
+    kept: (usize, usize),
+    blocks: Vec<Block>,
+    /// In each set, the newest is first.
+    sets: Box<[[Entry; WAYS]]>,
+    /// The most tasks that are recorded at a time.
+    window: usize,
+}
+
+impl Cache {
+    /// A cache of `sets` for calls that involve `peers`.
+    pub fn new(sets: usize, peers: usize) -> Self {
+        // Room for any call that is a single chunk. Most need a small part of it.
+        let window = 64 + 12 * peers;
+        let tasks = window * (1 + sets / 2);
+        Self {
+            tape: Tape {
+                tasks: Vec::with_capacity(tasks),
+                operands: Vec::with_capacity(2 * tasks),
+            },
+            kept: (0, 0),
+            blocks: Vec::with_capacity(tasks),
+            sets: vec![Default::default(); sets].into(),
+            window,
+        }
+    }
+
+    #[inline(always)]
+    fn set(&self, key: Key, blocks: &[Block]) -> usize {
+        let mix = |hash: u64, word: u64| {
+            (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        let hash =
+            blocks.iter().fold(mix(key.signature, key.shape), |hash, block| mix(hash, block.count));
+        (((hash >> 32) * self.sets.len() as u64) >> 32) as usize
+    }
+
+    /// Where a call's tasks are on the tape.
+    #[inline(always)]
+    pub fn find(&self, key: Key, blocks: &[Block]) -> Option<Range<usize>> {
+        for entry in &self.sets[self.set(key, blocks)] {
+            if entry.key == key
+                && (blocks.is_empty() || self.blocks[entry.blocks as usize..].starts_with(blocks))
+            {
+                return Some(entry.tasks.start as usize..entry.tasks.end as usize);
+            }
+        }
+        None
+    }
+
+    /// Drops every entry.
+    pub fn clear(&mut self) {
+        self.sets.fill(Default::default());
+        self.blocks.clear();
+        self.kept = (0, 0);
+    }
+
+    /// Clears the part of the tape that the next tasks go on, and returns it.
+    pub fn open(&mut self) -> Range<usize> {
+        // A window has no more than two operands a task, and a call fewer blocks than a window.
+        let (tasks, operands) = self.kept;
+        if tasks + self.window > self.tape.tasks.capacity()
+            || operands + 2 * self.window > self.tape.operands.capacity()
+            || self.blocks.len() + self.window > self.blocks.capacity()
+        {
+            self.clear();
+        }
+        self.tape.tasks.truncate(self.kept.0);
+        self.tape.operands.truncate(self.kept.1);
+        self.kept.0..self.kept.0 + self.window
+    }
+
+    /// Keeps the tasks recorded since [`open`](Self::open), which are the whole of a call.
+    pub fn keep(&mut self, key: Key, blocks: &[Block]) {
+        let tasks = self.kept.0 as u32..self.tape.tasks.len() as u32;
+        let set = &mut self.sets[self.set(key, blocks)];
+        set.rotate_right(1);
+        set[0] = Entry { key, tasks, blocks: self.blocks.len() as u32 };
+        self.blocks.extend_from_slice(blocks);
+        self.kept = (self.tape.tasks.len(), self.tape.operands.len());
+    }
+}

@@ -1,0 +1,285 @@
+//! Models of whole calls: the kernel's own tapes, played by two ranks on a real segment.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ptr::slice_from_raw_parts_mut;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use oxccl_device::arithmetic::Operands;
+use oxccl_shared::{
+    Algorithm, Block, DataType, DeviceType, Modes, OpMode, OpParam, Operation, ParamView, Rank,
+    ReduceOp, ResourceContext, Route, Status,
+};
+
+use super::kernels::{self, Kernels, Pair};
+use super::{Borrowed, Effort, Links, Node, Stop, Track};
+use crate::model::memory::{self, AtomicU64, unwatched};
+use crate::model::{check, spawn, until};
+use crate::os::locate;
+use crate::shm::{Presence, Traffic};
+use crate::{Allocation, CheckedCall, ErrorKind, Membership, Placement, Planner};
+
+/// Small chunks, so that a short call uses both banks, and one of them twice.
+const CHUNK: usize = 128;
+
+/// Longer than any inline payload, as a buffer must be for it to be lent.
+const BUFFER: usize = 4096;
+
+#[derive(Debug)]
+struct Forced {
+    rank: Rank,
+    is_direct: bool,
+}
+
+impl Planner for Forced {
+    fn write_record(
+        &self,
+        call: &CheckedCall,
+        _: &[Block],
+        placement: Placement,
+        _: &ResourceContext,
+        record: &mut Vec<u64>,
+    ) -> Result<(), Status> {
+        let param = OpParam {
+            header: OpParam::header(0),
+            comm_name: [0; _],
+            tag: [0; _],
+            operation: call.operation,
+            op_mode: OpMode::Single,
+            device_type: DeviceType::Cpu,
+            modes: Modes::CLOSE_BARRIER | placement.modes,
+            input: call.input.addr() as u64,
+            input_bytes: call.input.len() as u64,
+            output: call.output.addr() as u64,
+            output_bytes: call.output.len() as u64,
+            count: call.count,
+            data_type: call.data_type,
+            reduce_op: call.reduce_op,
+            root: call.root,
+            rank: self.rank,
+            rank_size: 2,
+            route: Route::flat(2, call.algorithm.unwrap()),
+            reserved: 0,
+            chunk_bytes: CHUNK as u64,
+            direct_bytes: if self.is_direct { 0 } else { u64::MAX },
+            stream: 0,
+            resources: 0,
+            resources_bytes: 0,
+            sequence: 0,
+            window: Default::default(),
+        };
+        record.clear();
+        ParamView::of(&param).write_words(record);
+        Ok(())
+    }
+}
+
+thread_local! {
+    /// Each lent buffer, as its borrower maps it and as its owner does.
+    static ALIASES: RefCell<Vec<(usize, *mut u8)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The owner's address for `address`.
+fn canonical(address: *const u8) -> *const u8 {
+    ALIASES.with_borrow(|aliases| {
+        let offset =
+            |alias: usize| Some(address.addr().wrapping_sub(alias)).filter(|&o| o < BUFFER);
+        let own = aliases.iter().find_map(|&(alias, own)| Some(own.wrapping_add(offset(alias)?)));
+        own.map_or(address, <*mut u8>::cast_const)
+    })
+}
+
+/// The real kernels, with their accesses shown to the checker.
+const WATCHED: Kernels = {
+    unsafe fn copy((from, to): Pair, bytes: usize, streaming: bool) {
+        memory::reads(canonical(from), bytes);
+        memory::writes(to, bytes);
+        // SAFETY: the caller's promise.
+        unsafe { (kernels::select().copy)((from, to), bytes, streaming) };
+    }
+    unsafe fn copy_both(pairs: [Pair; 2], bytes: usize, streaming: bool) {
+        // SAFETY: the caller's promise.
+        pairs.into_iter().for_each(|pair| unsafe { copy(pair, bytes, streaming) });
+    }
+    unsafe fn sum(operands: &Operands<'_>) {
+        operands.sources.iter().for_each(|&from| memory::reads(canonical(from), operands.bytes));
+        operands.targets.iter().for_each(|&to| memory::writes(to, operands.bytes));
+        // SAFETY: the caller's promise.
+        unsafe { (kernels::select().fold)(DataType::Uint8, ReduceOp::Sum).unwrap()(operands) };
+    }
+    Kernels { name: || "watched", fold: |_, _| Some(sum), copy, copy_both }
+};
+
+struct Player {
+    links: Links,
+    track: Track,
+    node: Node,
+    buffer: Rc<Allocation>,
+    calls: u32,
+}
+
+impl Player {
+    /// Two ranks that have each other's buffer mapped, which would otherwise take a real thread.
+    fn pair(is_direct: bool) -> [Self; 2] {
+        unwatched(|| {
+            let buffers = [(); 2].map(|()| Rc::new(Allocation::new(BUFFER).unwrap()));
+            let memberships: [_; 2] = Membership::all(2).unwrap().try_into().unwrap();
+            ALIASES.take();
+            memberships.map(|membership| {
+                let (rank, mut borrowed) = (membership.rank, Borrowed::new(2));
+                let lent = buffers[1 - rank as usize].start();
+                let location = locate(slice_from_raw_parts_mut(lent, BUFFER)).unwrap();
+                let map = || borrowed.address(&membership.segment, 1 - rank, location).unwrap();
+                let yielding = |_: &_| std::thread::yield_now();
+                let alias = std::iter::repeat_with(map).inspect(yielding).flatten().next().unwrap();
+                ALIASES.with_borrow_mut(|aliases| aliases.push((alias.addr(), lent)));
+                // SAFETY: these are the only links, and the player keeps their membership.
+                let mut links = unsafe { Links::new(&membership, Traffic::Collectives) };
+                links.kernels = WATCHED;
+                let node = Node {
+                    borrowed,
+                    ..Node::new(membership, Box::new(Forced { rank, is_direct }))
+                };
+                let buffer = Rc::clone(&buffers[rank as usize]);
+                Self { links, track: Track::new(1, 2), node, buffer, calls: 0 }
+            })
+        })
+    }
+
+    /// Begins a call in place on the buffer's first `bytes`.
+    fn start(&mut self, (operation, algorithm): (Operation, Algorithm), bytes: usize, lends: bool) {
+        let buffer =
+            slice_from_raw_parts_mut(self.buffer.start(), if lends { BUFFER } else { bytes });
+        let is_broadcast = operation == Operation::Broadcast;
+        let call = CheckedCall {
+            operation,
+            data_type: DataType::Uint8,
+            reduce_op: ReduceOp::Sum,
+            intent: oxccl_plan::Intent::PLAIN,
+            root: 0,
+            tag: 0,
+            algorithm: Some(algorithm),
+            settings: 0,
+            in_place: !is_broadcast,
+            count: bytes as u64,
+            input: if is_broadcast { slice_from_raw_parts_mut(buffer.cast(), 0) } else { buffer },
+            output: buffer,
+        };
+        self.calls += 1;
+        // SAFETY: the call is valid, and the player keeps its buffer.
+        unsafe { self.track.start(&mut self.node, &self.links, &call, &[], self.calls) }.unwrap();
+    }
+
+    fn attempt(&mut self) -> Result<(), Stop> {
+        self.track.play(&mut self.node, &mut self.links, Effort { spins: 0, bytes: usize::MAX })
+    }
+
+    fn finish(&mut self) -> Result<(), Stop> {
+        let mut outcome = Ok(());
+        until(|| {
+            outcome = self.attempt();
+            !matches!(outcome, Err(Stop::Blocked(_)))
+        });
+        outcome
+    }
+
+    /// As a caller that uses its buffer between calls.
+    fn bytes(&mut self, bytes: usize) -> &mut [u8] {
+        memory::writes(self.buffer.start(), bytes);
+        // SAFETY: the checker stops a model in which the peer may still be reading.
+        unsafe { std::slice::from_raw_parts_mut(self.buffer.start(), bytes) }
+    }
+}
+
+const BROADCAST: (Operation, Algorithm) = (Operation::Broadcast, Algorithm::STAR);
+const ONE_SHOT: (Operation, Algorithm) = (Operation::AllReduce, Algorithm::MESH_ONE_SHOT);
+const TWO_SHOT: (Operation, Algorithm) = (Operation::AllReduce, Algorithm::MESH);
+
+/// Both ranks make `calls` calls, and rewrite their buffers as soon as each returns.
+fn exchange(template: (Operation, Algorithm), bytes: usize, lends: [bool; 2], calls: u8) {
+    let play = move |mut player: Player| {
+        let rank = player.node.membership.rank as u8;
+        for call in 0..calls {
+            let value = |rank, index| (index as u8).wrapping_mul(1 + rank).wrapping_add(call);
+            (0..).zip(player.bytes(bytes)).for_each(|(index, byte)| *byte = value(rank, index));
+            player.start(template, bytes, lends[rank as usize]);
+            player.finish().unwrap();
+            for (index, &mut byte) in (0..).zip(player.bytes(bytes)) {
+                let other = if template == BROADCAST { 0 } else { value(1, index) };
+                assert_eq!(byte, value(0, index).wrapping_add(other));
+            }
+        }
+        player
+    };
+    check(1, move || {
+        let [first, second] = Player::pair(lends.contains(&true));
+        // Both outlive the calls, as their buffers must.
+        let kept = Rc::new(RefCell::new(None));
+        let slot = Rc::clone(&kept);
+        let peer = spawn(move || *slot.borrow_mut() = Some(play(second)));
+        let _first = play(first);
+        peer.join().unwrap();
+    });
+}
+
+#[test]
+fn model_of_inline_calls() {
+    exchange(ONE_SHOT, 96, [false; 2], 3);
+}
+
+#[test]
+fn model_of_staged_calls() {
+    exchange(BROADCAST, 3 * CHUNK, [false; 2], 1);
+    exchange(ONE_SHOT, 2 * CHUNK, [false; 2], 1);
+}
+
+/// Neither can lend: a call in place overwrites its input, and this root's buffer is not mapped.
+#[test]
+fn model_of_parcels() {
+    exchange(ONE_SHOT, 3 * CHUNK, [true; 2], 1);
+    // The root runs out of parcels, and goes on with its slots.
+    exchange(BROADCAST, 5 * CHUNK, [false, true], 1);
+}
+
+#[test]
+fn model_of_a_round_trip_through_staging() {
+    exchange(TWO_SHOT, 6 * CHUNK, [false; 2], 1);
+}
+
+#[test]
+fn model_of_direct_calls() {
+    exchange(BROADCAST, 2 * CHUNK, [true; 2], 1);
+    exchange(TWO_SHOT, 4 * CHUNK, [true; 2], 1);
+    exchange(TWO_SHOT, 4 * CHUNK, [true, false], 1);
+}
+
+/// The lender's next write does race with the borrower's read, so here the buffer is an atomic.
+#[test]
+fn model_of_a_lender_that_gives_up() {
+    unsafe fn racy_copy((from, to): Pair, _: usize, _: bool) {
+        // SAFETY: both are aligned, and within buffers.
+        unsafe { to.cast::<u64>().write((*canonical(from).cast::<AtomicU64>()).load(Relaxed)) };
+    }
+    check(4, || {
+        let [mut lender, mut borrower] = Player::pair(true);
+        borrower.links.kernels.copy = racy_copy;
+        lender.start(BROADCAST, 2 * CHUNK, true);
+        borrower.start(BROADCAST, 2 * CHUNK, true);
+        assert!(matches!(lender.attempt(), Err(Stop::Blocked(1))), "it must be lending");
+        let _mapped = Rc::clone(&lender.buffer);
+        let peer = spawn(move || {
+            lender.node.membership.roster().withdraw(Presence::Failed);
+            // SAFETY: the buffer is aligned.
+            unsafe { &*lender.buffer.start().add(CHUNK).cast::<AtomicU64>() }.store(1, Relaxed);
+        });
+        match borrower.finish() {
+            Ok(()) => assert_eq!(borrower.bytes(2 * CHUNK)[CHUNK], 0, "stale data passed"),
+            Err(stop) => {
+                assert!(matches!(stop, Stop::Failed(f) if f.kind() == ErrorKind::PeerLost))
+            }
+        }
+        peer.join().unwrap();
+    });
+}

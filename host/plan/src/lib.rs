@@ -1,0 +1,33 @@
+//! The part of a call's road that knows no platform:
+//!
+//! ```text
+//! raw::Call → validate → CheckedCall → select, by the topology and settings → OpParam
+//! ```
+//!
+//! Programs use it through the crate `oxccl`.
+
+mod blocks;
+mod call;
+pub mod configurator;
+pub mod error;
+mod intent;
+pub mod network;
+pub mod raw;
+pub mod select;
+pub mod settings;
+mod signature;
+mod sizing;
+mod staging;
+pub mod topology;
+pub mod validate;
+
+pub use blocks::Blocks;
+pub use call::{CheckedCall, Placement, Planner};
+pub use error::{Error, ErrorKind, Result};
+pub use intent::{Alias, Intent, Purpose};
+pub use oxccl_device::registry;
+pub use oxccl_shared::limits::MAX_RANKS;
+pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};
+pub use signature::{Claim, Signature};
+pub use staging::{Staging, Traffic};
+pub use topology::Topology;

@@ -1,0 +1,245 @@
+//! Chooses the route of a call, and describes the call to the kernel. The CPU runtime, the Ascend
+//! platform and the tools all choose here.
+//!
+//! ```
+//! use oxccl_plan::select::{Arguments, DeviceType, Platform, Selector, Settings};
+//! use oxccl_plan::{DataType, Operation};
+//!
+//! let topology = "2x8".parse()?;
+//! let platform = Platform::new(DeviceType::A2, &topology);
+//! let selector = Selector::new(platform, topology, Settings::default())?;
+//!
+//! let choice = selector.select(Operation::AllReduce, 4096)?;
+//! let mut record = Vec::new();
+//! choice.write(&Arguments::new(0, 1024, DataType::Fp32), &mut record);
+//! # Ok::<(), oxccl_plan::Error>(())
+//! ```
+//!
+//! A choice depends only on what all ranks share. All the work is done when a [`Selector`] is made,
+//! so a call only compares a few lines, and allocates nothing.
+
+#![forbid(unsafe_code)]
+
+mod candidates;
+mod configured;
+mod cost;
+mod cpu;
+mod levels;
+mod platform;
+mod record;
+mod settings;
+mod spec;
+mod steering;
+
+use candidates::{Candidate, Lister, Menu};
+use cost::Pricer;
+pub use cost::{Phase, blocks};
+pub use cpu::{CpuPlanner, Hosts};
+use levels::{Levels, Tail};
+pub use oxccl_device::costs::{Costs, Link, Sharing};
+pub use oxccl_shared::{Block, DeviceType, Route, Seat, Span, Stage};
+pub use platform::Platform;
+pub use record::Arguments;
+pub use settings::{Forced, Settings};
+pub use spec::RouteSpec;
+pub use steering::Steering;
+use strum::{Display, VariantArray};
+
+use crate::configurator::Configurator;
+use crate::refuse;
+use crate::topology::Topology;
+use crate::{Algorithm, MAX_RANKS, Operation, Result};
+
+/// An uneven call is priced as if its blocks were this long, as its ranks share no one count.
+const UNEVEN_BYTES: u64 = 256 << 10;
+
+/// Why a call takes its route.
+#[derive(Clone, Copy, Debug, Display, Eq, PartialEq)]
+pub enum Reason {
+    /// The user forced it.
+    #[strum(to_string = "it is forced")]
+    Forced,
+    /// It is the cheapest form of the flat mesh, which alone reduces in rank order.
+    #[strum(to_string = "strict mode needs the flat mesh in rank order")]
+    Strict,
+    /// The configurator and `HCCL_ALGO` leave no other.
+    #[strum(to_string = "the configurator leaves no other")]
+    Configured,
+    /// It costs the least of the candidates at this size.
+    #[strum(to_string = "it is the cheapest at this size")]
+    Cheapest,
+}
+
+/// A route for one call, with its tail.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice<'a> {
+    /// The levels and their templates. Its counts are those of the three lists here.
+    pub route: Route,
+    /// The order of the ranks, unless it is that of their numbers.
+    pub seats: &'a [Seat],
+    /// The groups, if they are unequal.
+    pub spans: &'a [Span],
+    /// An all-reduce's explicit slices.
+    pub slices: &'a [Block],
+    /// Why the selector takes the route that it does.
+    pub reason: Reason,
+    /// The cost function's estimate.
+    pub seconds: f64,
+    /// What it is a route of.
+    pub operation: Operation,
+    selector: &'a Selector,
+    bytes: u64,
+}
+
+impl Choice<'_> {
+    /// The phases of a collective, in order. A message has none.
+    pub fn phases(&self) -> Vec<Phase> {
+        self.selector.pricer.phases(self.operation, &self.route, self.spans).unwrap_or_default()
+    }
+
+    /// The template of the outermost level.
+    pub fn algorithm(&self) -> Algorithm {
+        let top = self.route.sizes.iter().rposition(|&size| size > 1).unwrap_or(0);
+        self.route.algorithms[if self.spans.is_empty() { top } else { 1 }]
+    }
+}
+
+/// The choices of one communicator, which are the same on all its ranks.
+#[derive(Clone, Debug)]
+pub struct Selector {
+    platform: Platform,
+    topology: Topology,
+    settings: Settings,
+    configurator: Configurator,
+    pricer: Pricer,
+    /// By [`slot`].
+    menus: [Menu; SLOTS],
+}
+
+/// The length of a table with an entry for each operation.
+pub const SLOTS: usize = Operation::ReduceScatterV as usize + 1;
+
+/// Where `operation` is in a table. No operation has the number 0.
+#[inline(always)]
+pub(crate) const fn slot(operation: Operation) -> usize {
+    if matches!(operation, Operation::Barrier) { 0 } else { operation as usize }
+}
+
+impl Selector {
+    /// Runs the configurator, and prices each operation's candidates.
+    ///
+    /// # Errors
+    ///
+    /// If the configurator refuses the hardware, an algorithm is not registered, or an operation
+    /// cannot run as it is [forced](Settings::forced) to.
+    pub fn new(platform: Platform, topology: Topology, settings: Settings) -> Result<Self> {
+        settings.check()?;
+        let mut configurator =
+            Configurator::new(&platform.hardware, &topology, &settings.hccl_algo)?;
+        let levels = Levels::new(&topology, platform.hardware.layout());
+        let pricer = Pricer::new(&platform, &topology);
+        let mut menus = [const { Menu::EMPTY }; SLOTS];
+        for &operation in Operation::VARIANTS {
+            if let Some(&Forced::AlgType(alg_type)) = settings.forced(operation) {
+                configurator.set_alg_type(operation, alg_type)?;
+            }
+            let entry = configurator.entry(operation);
+            let (platform, settings, levels, pricer) = (&platform, &settings, &levels, &pricer);
+            menus[slot(operation)] =
+                Lister { platform, settings, levels, pricer, operation, entry }.menu()?;
+        }
+        Ok(Self { platform, topology, settings, configurator, pricer, menus })
+    }
+
+    /// The route of `operation`, where `bytes` is the call's count times the size of an element:
+    /// one rank's block, or all of an all-reduce, reduce or broadcast.
+    ///
+    /// # Errors
+    ///
+    /// If no route is within the kernel's limits.
+    pub fn select(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
+        let menu = self.menu(operation);
+        self.cheapest(operation, bytes, &menu.candidates, menu.reason)
+    }
+
+    /// As [`select`](Self::select) in strict mode, for an operator that needs all operands at once.
+    pub fn select_in_order(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
+        match operation.shape().reduces {
+            true => self.cheapest(operation, bytes, &self.menu(operation).ordered, Reason::Strict),
+            false => self.select(operation, bytes),
+        }
+    }
+
+    /// Every route that [`select`](Self::select) weighs, with its own among them.
+    pub fn rivals(&self, operation: Operation, bytes: u64) -> impl Iterator<Item = Choice<'_>> {
+        let menu = self.menu(operation);
+        let offers = self.offers(operation, bytes, &menu.candidates);
+        offers.map(move |offer| self.choice(operation, bytes, offer, menu.reason))
+    }
+
+    /// The machine.
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    /// Where the ranks are.
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// What the user asked.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The choices that do not depend on a call's size.
+    pub fn configurator(&self) -> &Configurator {
+        &self.configurator
+    }
+
+    fn menu(&self, operation: Operation) -> &Menu {
+        &self.menus[slot(operation)]
+    }
+
+    /// The candidates that are offered at this size, and their seconds.
+    fn offers<'a>(
+        &self,
+        operation: Operation,
+        bytes: u64,
+        candidates: &'a [Candidate],
+    ) -> impl Iterator<Item = (&'a Candidate, f64)> + use<'a> {
+        let bytes = if operation.shape().is_uneven() { UNEVEN_BYTES } else { bytes };
+        let is_inline = bytes <= self.platform.inline_bytes;
+        let offered = candidates.iter().filter(move |one| one.least_bytes <= bytes);
+        offered.map(move |candidate| (candidate, candidate.line.at(bytes, is_inline)))
+    }
+
+    fn cheapest<'a>(
+        &'a self,
+        operation: Operation,
+        bytes: u64,
+        candidates: &'a [Candidate],
+        reason: Reason,
+    ) -> Result<Choice<'a>> {
+        let size = self.topology.size();
+        match self.offers(operation, bytes, candidates).min_by(|a, b| a.1.total_cmp(&b.1)) {
+            Some(offer) => Ok(self.choice(operation, bytes, offer, reason)),
+            None if reason == Reason::Strict => {
+                refuse!("topology", "has {size} ranks, and strict mode takes at most {MAX_RANKS}")
+            }
+            None => refuse!("topology", "has {size} ranks, too many for {operation}"),
+        }
+    }
+
+    fn choice<'a>(
+        &'a self,
+        operation: Operation,
+        bytes: u64,
+        (candidate, seconds): (&'a Candidate, f64),
+        reason: Reason,
+    ) -> Choice<'a> {
+        let (route, Tail { seats, spans, slices }) =
+            (candidate.path.route(), &*candidate.path.tail);
+        Choice { route, seats, spans, slices, reason, seconds, selector: self, operation, bytes }
+    }
+}

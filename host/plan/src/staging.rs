@@ -1,0 +1,75 @@
+//! How large the buffers in shared memory are, which the choice of a route on CPUs depends on.
+
+use oxccl_device::slice::align;
+use oxccl_shared::{Capabilities, ResourceContext};
+
+/// A longer chunk would not stay in a core's own cache.
+const MAX_STAGING_SLOT: usize = 512 << 10;
+
+/// An odd number of line pairs, so that a ring's headers fall in different cache sets.
+const MAX_FLAG_SLOT: usize = 17 * 128;
+
+/// One flag slot of each channel that a rank sends on for one kind of traffic.
+const FLAG_BUDGET: usize = 80 << 10;
+
+/// The parcels that a rank shares with all its peers for one kind of traffic.
+const PARCEL_BUDGET: usize = 1 << 20;
+
+/// Each kind of call has its own channels and buffers, and so makes progress apart from the other.
+#[derive(Clone, Copy, Debug)]
+pub enum Traffic {
+    /// Every operation but sends and receives.
+    Collectives,
+    /// Sends and receives.
+    Messages,
+}
+
+/// The sizes, in bytes, that one kind of traffic has in a communicator.
+#[derive(Clone, Copy, Debug)]
+pub struct Staging {
+    /// One slot of a channel's ring: a header and its inline payload.
+    pub flag_slot: usize,
+    /// One slot of a staging buffer, which has two banks of one slot a rank.
+    pub slot_bytes: usize,
+    /// One eager buffer.
+    pub parcel_bytes: usize,
+}
+
+impl Staging {
+    /// What a header takes of a ring's slot.
+    pub const HEADER_BYTES: usize = 32;
+    /// The eager buffers of a pair of ranks.
+    pub const PARCELS: usize = 4;
+}
+
+impl Traffic {
+    /// The sizes that this traffic has in a communicator of `size` ranks.
+    pub fn staging(self, size: u32) -> Staging {
+        let ranks = size as usize;
+        let budget = match self {
+            Self::Collectives => 3 << 20,
+            Self::Messages => 1 << 20,
+        };
+        let share = |budget: usize, parts: usize| {
+            align::down((budget / parts) as u64, align::SLICE) as usize
+        };
+        Staging {
+            flag_slot: share(FLAG_BUDGET, ranks).min(MAX_FLAG_SLOT),
+            slot_bytes: share(budget, 2 * ranks).min(MAX_STAGING_SLOT),
+            parcel_bytes: share(PARCEL_BUDGET, Staging::PARCELS * (ranks - 1).max(1)),
+        }
+    }
+
+    /// What the kernel is told of them. Its tasks name slots, so it needs no address.
+    pub fn resources(self, size: u32) -> ResourceContext {
+        let staging = self.staging(size);
+        ResourceContext {
+            header: ResourceContext::header(0),
+            staging: 0,
+            staging_bytes: 2 * u64::from(size) * staging.slot_bytes as u64,
+            inline_bytes: (staging.flag_slot - Staging::HEADER_BYTES) as u64,
+            lanes: 1,
+            capabilities: Capabilities::SHARED_MEMORY,
+        }
+    }
+}
