@@ -202,7 +202,7 @@ impl Admission<'_> {
 
         self.rank.check_reach(self.memory, &transfer)?;
         let (start, room) =
-            (self.rank.board.staging(self.rank.number), self.rank.board.staging_bytes);
+            (self.rank.control.staging(self.rank.number), self.rank.control.staging_bytes);
         let is_outside =
             |(end, _): (std::ops::Range<usize>, _)| end.start < start || end.end > start + room;
         if !abilities.contains(Abilities::ANY_LOCAL) && transfer.local_ends().any(is_outside) {
@@ -218,7 +218,7 @@ impl Admission<'_> {
 
     /// Where this process has the `bytes` that `channel` has at `address`.
     fn remote(&self, channel: usize, address: usize, bytes: usize) -> Result<usize> {
-        let (start, room) = (Rank::remote_address(channel), self.rank.board.staging_bytes);
+        let (start, room) = (Rank::remote_address(channel), self.rank.control.staging_bytes);
         let offset = address.wrapping_sub(start);
         if offset > room || bytes > room - offset {
             let channel = self.rank.describe_channel(channel);
@@ -228,7 +228,7 @@ impl Admission<'_> {
                  peer's HCCL buffer, {room} bytes at {start:#x}"
             );
         }
-        Ok(self.rank.board.staging(self.rank.channels[channel].key.peer) + offset)
+        Ok(self.rank.control.staging(self.rank.channels[channel].key.peer) + offset)
     }
 }
 

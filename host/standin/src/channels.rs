@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use oxccl_shared::chip::{self, Protocol, Release};
 
 use crate::assumption::UNLINKED;
-use crate::board::{COPIES, ChannelKey};
+use crate::control::{COPIES, ChannelKey};
 use crate::rank::{Channel, Kind, Rank};
 use crate::report::broken;
 use crate::{Assumption, Card, Engine, Machine, RankId, Result};
@@ -36,7 +36,7 @@ impl Rank {
     /// Opens this end of a channel, unless it is open, and gives its number.
     fn connect(&mut self, card: &Card, key: ChannelKey, notifies: u32) -> Result<usize> {
         let (ChannelKey { peer, protocol, .. }, chip) = (key, card.chip);
-        if peer >= self.board.size || peer == self.number {
+        if peer >= self.control.size || peer == self.number {
             broken!(BadArgument, "{self} can have no channel with rank {peer}");
         }
         let Some(abilities) = chip.channel(protocol) else {
@@ -60,11 +60,11 @@ impl Rank {
     }
 
     /// Why `channel`, whose far end is not open, never will be.
-    fn check_hope(&self, channel: usize, waited: Duration) -> Result {
+    fn check_far_end(&self, channel: usize, waited: Duration) -> Result {
         let (peer, name) = (self.channels[channel].key.peer, self.describe_channel(channel));
-        let (is_here, seconds) = (self.board.is_here(peer), waited.as_secs());
-        self.board.check()?;
-        if let Some(how) = self.board.departure(peer) {
+        let (is_here, seconds) = (self.control.is_here(peer), waited.as_secs());
+        self.control.check()?;
+        if let Some(how) = self.control.departure(peer) {
             broken!(LostPeer, "{self} waits for the peer to acquire {name}, and rank {peer} {how}");
         }
         if is_here && waited > PATIENCE && is_only_thread() {
@@ -123,12 +123,12 @@ impl Machine {
             while let rank = state.rank(id)?
                 && rank.far_end(channel).notifies().is_none()
             {
-                let hope = rank.check_hope(channel, start.elapsed());
+                let hope = rank.check_far_end(channel, start.elapsed());
                 // Looked at again, since a peer may acquire its end and then go.
                 if let Some(report) =
                     hope.err().filter(|_| rank.far_end(channel).notifies().is_none())
                 {
-                    return Err(rank.board.fail(report));
+                    return Err(rank.control.fail(report));
                 }
                 let woken = self.connected.wait_timeout(state, NAP);
                 state = woken.unwrap_or_else(PoisonError::into_inner).0;
@@ -154,7 +154,7 @@ impl Machine {
         if std::mem::replace(&mut rank.has_vendors_channels, true) {
             return Ok(());
         }
-        for peer in 0..rank.board.size {
+        for peer in 0..rank.control.size {
             if let Some(protocol) = rank.graph.usual_protocol(rank.number, peer) {
                 let key = ChannelKey { peer, protocol, engine: Engine::AicpuTs, copy: 0 };
                 rank.connect(&self.card, key, chip::SHARED_NOTIFIES)?;

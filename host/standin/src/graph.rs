@@ -22,7 +22,7 @@ pub struct Place {
 /// How a layer is wired: HCOMM's `CommTopo`.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[repr(u32)]
-pub enum Shape {
+pub enum Topo {
     /// Through switches.
     Clos = 0,
     /// Every pair directly.
@@ -32,13 +32,13 @@ pub enum Shape {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Span {
+enum Scope {
     Server,
     Pod,
     All,
 }
 
-impl Span {
+impl Scope {
     /// The instance that `place` is in.
     fn of(self, place: Place) -> u32 {
         match self {
@@ -52,9 +52,9 @@ impl Span {
 /// One layer, as one rank sees it.
 #[derive(Debug)]
 pub struct Layer {
-    span: Span,
+    scope: Scope,
     /// How it is wired.
-    pub shape: Shape,
+    pub shape: Topo,
     /// The ranks of this rank's instance.
     pub ranks: Vec<Rank>,
     /// The size of every instance, in the order of their first ranks.
@@ -78,38 +78,40 @@ impl Graph {
     /// The graph for `rank` of the ranks at `places`. A2 has no super-pods, and ignores them.
     pub fn new(chip: Chip, network: Network, places: Vec<Place>, rank: Rank) -> Self {
         let own = places[rank as usize];
-        let has_several = |span: Span| places.iter().any(|&place| span.of(place) != span.of(own));
+        let has_several =
+            |scope: Scope| places.iter().any(|&place| scope.of(place) != scope.of(own));
         let has_roce_inside = chip == Chip::A2
             && network.has_roce_between_modules
             && places.iter().any(|place| place.module != own.module);
-        let spans = [
-            (Span::Server, true),
+        let scopes = [
+            (Scope::Server, true),
             (
-                if chip == Chip::A2 { Span::All } else { Span::Pod },
-                has_several(Span::Server) || has_roce_inside,
+                if chip == Chip::A2 { Scope::All } else { Scope::Pod },
+                has_several(Scope::Server) || has_roce_inside,
             ),
-            (Span::All, chip != Chip::A2 && has_several(Span::Pod)),
+            (Scope::All, chip != Chip::A2 && has_several(Scope::Pod)),
         ];
-        let layer = |span: Span| {
+        let layer = |scope: Scope| {
             let members = |instance| {
-                let is_in = move |(_, place): &(Rank, &Place)| span.of(**place) == instance;
+                let is_in = move |(_, place): &(Rank, &Place)| scope.of(**place) == instance;
                 (0..).zip(&places).filter(is_in).map(|(rank, _)| rank)
             };
             let mut instances = Vec::new();
-            for instance in places.iter().map(|&place| span.of(place)) {
+            for instance in places.iter().map(|&place| scope.of(place)) {
                 if !instances.contains(&instance) {
                     instances.push(instance);
                 }
             }
-            let shape = match (span, chip) {
-                (Span::Server, Chip::A3) => Shape::A3Server,
-                (Span::Server, _) => Shape::Mesh,
-                _ => Shape::Clos,
+            let shape = match (scope, chip) {
+                (Scope::Server, Chip::A3) => Topo::A3Server,
+                (Scope::Server, _) => Topo::Mesh,
+                _ => Topo::Clos,
             };
             let sizes = instances.into_iter().map(|one| members(one).count() as u32).collect();
-            Layer { span, shape, ranks: members(span.of(own)).collect(), sizes }
+            Layer { scope, shape, ranks: members(scope.of(own)).collect(), sizes }
         };
-        let layers = spans.into_iter().filter(|span| span.1).map(|span| layer(span.0)).collect();
+        let layers =
+            scopes.into_iter().filter(|scope| scope.1).map(|scope| layer(scope.0)).collect();
         Self { chip, network, rank, places, layers }
     }
 
@@ -118,18 +120,18 @@ impl Graph {
         use Protocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
         let [a, b, own] = [from, to, self.rank].map(|rank| self.places[rank as usize]);
         let crosses_modules = self.network.has_roce_between_modules && a.module != b.module;
-        match (self.chip, layer.span) {
-            _ if from == to || layer.span.of(a) != layer.span.of(b) => &[],
-            (Chip::A2, Span::Server) if a.module == b.module => &[Hccs],
-            (Chip::A2, Span::Server) if from % MODULE_RANKS == to % MODULE_RANKS => &[Pcie],
-            (Chip::A2, Span::All) if a.server != b.server || crosses_modules => &[Roce],
-            (Chip::A3, Span::Server) if a.device / 2 == b.device / 2 => &[Hccs, Sio],
-            (Chip::A3, Span::Server | Span::Pod) => &[Hccs],
-            (Chip::A3, Span::All) if a.pod != b.pod => &[Roce],
+        match (self.chip, layer.scope) {
+            _ if from == to || layer.scope.of(a) != layer.scope.of(b) => &[],
+            (Chip::A2, Scope::Server) if a.module == b.module => &[Hccs],
+            (Chip::A2, Scope::Server) if from % MODULE_RANKS == to % MODULE_RANKS => &[Pcie],
+            (Chip::A2, Scope::All) if a.server != b.server || crosses_modules => &[Roce],
+            (Chip::A3, Scope::Server) if a.device / 2 == b.device / 2 => &[Hccs, Sio],
+            (Chip::A3, Scope::Server | Scope::Pod) => &[Hccs],
+            (Chip::A3, Scope::All) if a.pod != b.pod => &[Roce],
             (Chip::A2 | Chip::A3, _) => &[],
             // A 950 knows only the links of its own server.
             _ if a.server != own.server && b.server != own.server => &[],
-            (Chip::Ascend950, Span::All) => &[Uboe, Roce],
+            (Chip::Ascend950, Scope::All) => &[Uboe, Roce],
             (Chip::Ascend950, _) => &[UbCtp],
         }
     }

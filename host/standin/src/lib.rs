@@ -4,16 +4,16 @@
 //! A process has one [`Machine`], which holds all its ranks under one lock. A primitive is checked
 //! (`admit`, `ring`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded order
 //! (`run`), and watches for waits that cannot end (`watch`). What ranks have in common, which is
-//! staging buffers, channels' notifies and the first failure, is in shared memory (`board`), so
+//! staging buffers, channels' notifies and the first failure, is in shared memory (`control`), so
 //! they may be threads or processes.
 
 mod admit;
 mod assumption;
 mod binary;
-mod board;
 mod card;
 mod channels;
 mod context;
+mod control;
 mod graph;
 mod kernel;
 mod machine;
@@ -31,8 +31,8 @@ pub use assumption::Assumption;
 pub use binary::{Binary, Function};
 pub use card::{Card, lacks};
 pub use channels::ChannelRequest;
-pub use graph::{Graph, Layer, Place, Shape};
-pub use machine::{Counts, Joining, Machine, RankId};
+pub use graph::{Graph, Layer, Place, Topo};
+pub use machine::{Counts, Machine, NewRank, RankId};
 pub use report::{Report, Result, Rule};
 pub use resources::Engine;
 pub use stream::{StreamId, StreamTask};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use crate::board::Board;
+use crate::control::ControlBlock;
 use crate::kernel::Kernel;
 use crate::memory::Memory;
 use crate::rank::Rank;
@@ -33,7 +33,7 @@ pub struct Counts {
 
 /// A rank that is about to join a communicator.
 #[derive(Debug)]
-pub struct Joining {
+pub struct NewRank {
     /// What the communicator's ranks share, and no other running one has.
     pub id: Uuid,
     /// What kernels acquire it by.
@@ -130,29 +130,34 @@ impl Machine {
     }
 
     /// Adds a rank. It waits for no other.
-    pub fn join(&'static self, joining: Joining) -> Result<RankId> {
-        let Joining { id, name, rank: number, device, graph, staging_mib, timeout } = joining;
+    pub fn join(&'static self, new: NewRank) -> Result<RankId> {
+        let NewRank { id, name, rank: number, device, graph, staging_mib, timeout } = new;
         let most = Rank::MAX_STAGING_BYTES as u64 >> 20;
         if staging_mib > most {
             broken!(BadArgument, "an HCCL buffer of {staging_mib} MiB is more than {most} MiB");
         }
-        let board =
-            Board::attach(id, number, graph.places.len() as u32, staging_mib as u32, timeout)?;
+        let control = ControlBlock::attach(
+            id,
+            number,
+            graph.places.len() as u32,
+            staging_mib as u32,
+            timeout,
+        )?;
         let mut state = self.lock();
         if !state.has_runner {
             spawn("oxccl-stand-in", || self.serve())?;
             state.has_runner = true;
         }
         state.serial += 1;
-        let (id, staging) = (RankId(state.serial as u32), board.staging(number));
-        // SAFETY: `leave` removes the block before it drops the board.
-        unsafe { state.memory.insert(device, staging..staging + board.staging_bytes) };
+        let (id, staging) = (RankId(state.serial as u32), control.staging(number));
+        // SAFETY: `leave` removes the block before it drops the control block.
+        unsafe { state.memory.insert(device, staging..staging + control.staging_bytes) };
         let rank = Rank {
             id,
             number,
             device,
             name,
-            board,
+            control,
             graph,
             threads: Vec::new(),
             channels: Vec::new(),
@@ -190,21 +195,21 @@ impl Machine {
             return Ok(());
         }
         let mut rank = state.ranks.remove(&id).ok_or_else(destroyed)?;
-        let landed = rank.land_records(&state.memory).map_err(|report| rank.board.fail(report));
-        state.memory.remove(rank.board.staging(rank.number));
+        let landed = rank.land_records(&state.memory).map_err(|report| rank.control.fail(report));
+        state.memory.remove(rank.control.staging(rank.number));
         rank.contexts.values().for_each(|(block, _)| state.memory.remove(block.start().addr()));
-        if was_sound && had_work { rank.board.check() } else { landed }
+        if was_sound && had_work { rank.control.check() } else { landed }
     }
 
     /// Checks that all the ranks of a communicator are here, once they are known to have joined it.
-    pub fn check_attendance(&self, id: RankId) -> Result {
-        let Some(rank) = self.lock().rank(id)?.board.absentee() else { return Ok(()) };
+    pub fn check_all_attached(&self, id: RankId) -> Result {
+        let Some(rank) = self.lock().rank(id)?.control.missing_rank() else { return Ok(()) };
         broken!(NoResource, "rank {rank} is on another host, or runs without OXCCL_SOC");
     }
 
     /// The first failure of a rank's communicator, on any rank.
     pub fn check(&self, id: RankId) -> Result {
-        self.lock().rank(id)?.board.check()
+        self.lock().rank(id)?.control.check()
     }
 }
 

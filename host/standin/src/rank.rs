@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use oxccl_cpu::Allocation;
 use oxccl_shared::chip::Abilities;
 
-use crate::board::{Board, ChannelKey, End};
+use crate::control::{ChannelEnd, ChannelKey, ControlBlock};
 use crate::report::broken;
-use crate::stream::Host;
+use crate::stream::HostThread;
 use crate::task::{Notify, Task, Transfer};
 use crate::{Engine, Graph, RankId, Result, StreamId, Way};
 
@@ -61,7 +61,7 @@ pub(crate) struct Rank {
     pub number: oxccl_shared::Rank,
     pub device: u32,
     pub name: String,
-    pub board: Board,
+    pub control: ControlBlock,
     pub graph: Arc<Graph>,
     pub threads: Vec<Thread>,
     pub channels: Vec<Channel>,
@@ -76,7 +76,7 @@ pub(crate) struct Rank {
     pub flying: BTreeSet<usize>,
     pub contexts: BTreeMap<(String, Engine), (Allocation, usize)>,
     /// The program's threads that have given it tasks.
-    pub hosts: Vec<Weak<Host>>,
+    pub hosts: Vec<Weak<HostThread>>,
     /// When it was first seen stuck, and its count of changes then.
     pub stuck_since: Option<(Instant, u64)>,
 }
@@ -123,13 +123,13 @@ impl Rank {
         }
     }
 
-    pub fn near_end(&self, channel: usize) -> &End {
-        self.board.end(self.number, self.channels[channel].key)
+    pub fn near_end(&self, channel: usize) -> &ChannelEnd {
+        self.control.end(self.number, self.channels[channel].key)
     }
 
-    pub fn far_end(&self, channel: usize) -> &End {
+    pub fn far_end(&self, channel: usize) -> &ChannelEnd {
         let key = self.channels[channel].key;
-        self.board.end(key.peer, ChannelKey { peer: self.number, ..key })
+        self.control.end(key.peer, ChannelKey { peer: self.number, ..key })
     }
 
     /// Where `channel` has its peer's staging buffer. No two channels agree, and on x86-64 nothing

@@ -152,8 +152,8 @@ impl Machine {
         let rank = state.rank(id)?;
         let start = match channel {
             Some(handle) => Rank::remote_address(rank.channel(handle)?),
-            None => rank.board.staging(rank.number),
+            None => rank.control.staging(rank.number),
         };
-        Ok(start..start + rank.board.staging_bytes)
+        Ok(start..start + rank.control.staging_bytes)
     }
 }

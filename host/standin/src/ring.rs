@@ -85,7 +85,7 @@ impl State {
         }
         self.ranks.values_mut().try_for_each(|rank| {
             let unanswered = rank.unanswered.take_if(|it| it.0 == stream);
-            unanswered.map_or(Ok(()), |(_, report)| Err(rank.board.fail(report)))
+            unanswered.map_or(Ok(()), |(_, report)| Err(rank.control.fail(report)))
         })
     }
 }

@@ -81,7 +81,7 @@ impl Rank {
             Task::Transfer(transfer) => {
                 // Again, since the program may have freed it.
                 self.check_reach(memory, &transfer)?;
-                // SAFETY: local ends are live device memory, and a remote one is in the board.
+                // SAFETY: local ends are live device memory, and a remote one is in the control block.
                 // Admission has seen that they do not overlap.
                 unsafe { transfer.perform() };
                 false
@@ -97,7 +97,7 @@ impl Rank {
                     );
                 }
                 let before = end.set.fetch_or(1 << index, SeqCst);
-                self.board.stir(peer);
+                self.control.note_change(peer);
                 before >> index & 1 == 1
             }
             Task::Wait(Notify::Thread(thread, index), _) => {
@@ -163,11 +163,11 @@ impl Rank {
     /// Takes the outcome of running some of its tasks, and says whether anything has changed.
     fn settle(&mut self, outcome: Result<bool>) -> bool {
         let has_changed = outcome.unwrap_or_else(|report| {
-            self.board.fail(report);
+            self.control.fail(report);
             true
         });
         if has_changed {
-            self.board.stir(self.number);
+            self.control.note_change(self.number);
         }
         has_changed
     }
@@ -180,7 +180,7 @@ impl State {
         let mut has_changed = false;
         let mut busy = Vec::new();
         for rank in ranks.values_mut().filter(|rank| rank.has_tasks() || !rank.flying.is_empty()) {
-            if rank.board.check().is_err() {
+            if rank.control.check().is_err() {
                 rank.threads.iter_mut().for_each(|thread| thread.queue.clear());
                 rank.channels.iter_mut().for_each(|channel| channel.in_flight.clear());
                 rank.flying.clear();

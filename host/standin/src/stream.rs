@@ -27,20 +27,20 @@ pub(crate) enum Awaited {
 
 /// A thread of the program, for as long as it lives.
 #[derive(Debug, Default)]
-pub(crate) struct Host(Mutex<Option<Awaited>>);
+pub(crate) struct HostThread(Mutex<Option<Awaited>>);
 
-impl Host {
+impl HostThread {
     pub fn awaited(&self) -> std::sync::MutexGuard<'_, Option<Awaited>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 thread_local! {
-    static HOST: Arc<Host> = Arc::default();
+    static HOST: Arc<HostThread> = Arc::default();
 }
 
 #[derive(Debug)]
-pub(crate) enum Work {
+pub(crate) enum Action {
     Task(RankId, usize, Task),
     Launch { device: u32, function: Function, arguments: Vec<u8>, timeout: u32 },
     Ended(Result),
@@ -50,15 +50,15 @@ pub(crate) enum Work {
 #[derive(Debug)]
 pub(crate) struct Pending {
     pub stream: StreamId,
-    pub work: Work,
+    pub action: Action,
     /// When its turn came.
     pub since: Option<Instant>,
 }
 
 impl Pending {
     pub fn rank(&self) -> Option<RankId> {
-        match self.work {
-            Work::Task(rank, ..) => Some(rank),
+        match self.action {
+            Action::Task(rank, ..) => Some(rank),
             _ => None,
         }
     }
@@ -103,8 +103,8 @@ impl Machine {
         let mut state = self.lock();
         let rank = state.rank(owner(handle))?;
         let (id, thread) = (rank.id, rank.thread(handle)?);
-        rank.board.check()?;
-        rank.board.stir(rank.number);
+        rank.control.check()?;
+        rank.control.note_change(rank.number);
         rank.hosts.retain(|host| host.strong_count() > 0);
         if let Ok(host) = HOST.try_with(Arc::downgrade)
             && !rank.hosts.iter().any(|known| known.ptr_eq(&host))
@@ -120,7 +120,7 @@ impl Machine {
         }
         let tasks = state.admit(self, (id, thread), primitive)?;
         if let Feed::Stream(stream) = feed {
-            let pend = |task| self.pend(&mut state, stream, Work::Task(id, thread, task));
+            let pend = |task| self.pend(&mut state, stream, Action::Task(id, thread, task));
             return Ok(tasks.into_iter().map(pend).collect());
         }
         let is_full = |state: &mut State| {
@@ -144,12 +144,12 @@ impl Machine {
     ) -> StreamTask {
         let mut state = self.lock();
         state.counts.kernels += 1;
-        self.pend(&mut state, stream, Work::Launch { device, function, arguments, timeout })
+        self.pend(&mut state, stream, Action::Launch { device, function, arguments, timeout })
     }
 
-    fn pend(&'static self, state: &mut State, stream: StreamId, work: Work) -> StreamTask {
+    fn pend(&'static self, state: &mut State, stream: StreamId, action: Action) -> StreamTask {
         state.serial += 1;
-        state.pending.insert(state.serial, Pending { stream, work, since: None });
+        state.pending.insert(state.serial, Pending { stream, action, since: None });
         self.work.notify_one();
         StreamTask { machine: self, ticket: state.serial, stream }
     }
@@ -185,9 +185,9 @@ impl StreamTask {
         let pending = state.pending.get_mut(&self.ticket)?;
         let is_new = pending.since.is_none();
         let since = *pending.since.get_or_insert_with(Instant::now);
-        match &mut pending.work {
-            Work::Ended(outcome) => Some(outcome.clone()),
-            &mut Work::Task(id, thread, task) => {
+        match &mut pending.action {
+            Action::Ended(outcome) => Some(outcome.clone()),
+            &mut Action::Task(id, thread, task) => {
                 let Some(rank) = state.ranks.get_mut(&id) else { return Some(Err(destroyed())) };
                 // The program may exit once its stream has, so peers must have their records now.
                 let ran = rank.attempt(&state.memory, thread, task).and_then(|has_run| {
@@ -199,15 +199,15 @@ impl StreamTask {
                 });
                 match ran {
                     Ok(true) => {
-                        rank.board.stir(rank.number);
+                        rank.control.note_change(rank.number);
                         self.machine.work.notify_one();
                         Some(Ok(()))
                     }
-                    Ok(false) => rank.board.check().err().map(Err),
-                    Err(report) => Some(Err(rank.board.fail(report))),
+                    Ok(false) => rank.control.check().err().map(Err),
+                    Err(report) => Some(Err(rank.control.fail(report))),
                 }
             }
-            Work::Launch { device, function, arguments, .. } if is_new => {
+            Action::Launch { device, function, arguments, .. } if is_new => {
                 let kernel = Kernel::new(function.name().into(), *device, self.stream);
                 let (function, arguments) = (function.clone(), std::mem::take(arguments));
                 state.kernels.insert(self.ticket, kernel);
@@ -219,7 +219,7 @@ impl StreamTask {
                 state.kernels.remove(&ticket);
                 Some(Err(report))
             }
-            Work::Launch { function, timeout, .. } => {
+            Action::Launch { function, timeout, .. } => {
                 if *timeout == 0 || since.elapsed() < Duration::from_secs((*timeout).into()) {
                     return None;
                 }
@@ -242,7 +242,7 @@ fn run(machine: &Machine, ticket: u64, function: &Function, arguments: &[u8]) {
     let mut state = machine.lock();
     let outcome = state.end_kernel(ticket, status);
     if let Some(pending) = state.pending.get_mut(&ticket) {
-        pending.work = Work::Ended(outcome);
+        pending.action = Action::Ended(outcome);
     }
     machine.work.notify_one();
     machine.progress.notify_all();

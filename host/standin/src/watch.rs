@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use crate::board::Board;
+use crate::control::ControlBlock;
 use crate::machine::State;
 use crate::rank::Rank;
-use crate::stream::{Awaited, Pending, Work};
+use crate::stream::{Action, Awaited, Pending};
 use crate::task::Task;
 use crate::{RankId, Report, Rule, StreamId};
 
@@ -49,14 +49,13 @@ impl State {
         let queued = rank.threads.iter().enumerate().filter_map(|(thread, state)| {
             Some(Head { thread, task: *state.queue.front()?, since: state.blocked_since })
         });
-        let on_streams = self.pending.values().filter_map(|pending| match *pending {
-            Pending { work: Work::Task(id, thread, task), since: since @ Some(_), .. }
-                if id == rank.id =>
-            {
-                Some(Head { thread, task, since })
-            }
-            _ => None,
-        });
+        let on_streams =
+            self.pending.values().filter_map(|pending| match *pending {
+                Pending {
+                    action: Action::Task(id, thread, task), since: since @ Some(_), ..
+                } if id == rank.id => Some(Head { thread, task, since }),
+                _ => None,
+            });
         queued.chain(on_streams).collect()
     }
 
@@ -83,10 +82,10 @@ impl State {
     /// Fails each communicator that has a wait which cannot end.
     pub fn watch(&mut self) {
         for id in self.ranks.keys().copied().collect::<Vec<_>>() {
-            if self.ranks[&id].board.check().is_ok()
+            if self.ranks[&id].control.check().is_ok()
                 && let Some(report) = self.hopeless_wait(id).or_else(|| self.deadlock(id))
             {
-                self.ranks[&id].board.fail(report);
+                self.ranks[&id].control.fail(report);
             }
         }
     }
@@ -100,7 +99,7 @@ impl State {
             let waited = head.since?.elapsed();
             // Looked at first, since a peer may record and then go.
             let departure =
-                rank.peer_of(head).and_then(|peer| Some((peer, rank.board.departure(peer)?)));
+                rank.peer_of(head).and_then(|peer| Some((peer, rank.control.departure(peer)?)));
             match (departure, head.task) {
                 _ if rank.is_ready(&head.task) => None,
                 (Some((peer, how)), _) => {
@@ -137,10 +136,10 @@ impl State {
         {
             return None;
         }
-        let streams = self.pending.values().filter(|pending| match pending.work {
-            Work::Task(id, ..) => id == rank.id,
-            Work::Launch { device, .. } => device == rank.device,
-            Work::Ended(_) => false,
+        let streams = self.pending.values().filter(|pending| match pending.action {
+            Action::Task(id, ..) => id == rank.id,
+            Action::Launch { device, .. } => device == rank.device,
+            Action::Ended(_) => false,
         });
         let streams: BTreeSet<_> = streams.map(|pending| pending.stream).collect();
         let colleague = |awaited| {
@@ -148,7 +147,7 @@ impl State {
                 Awaited::Stream(stream) => self.obstacle(stream)?,
                 Awaited::Rank(id) => id,
             };
-            Some(self.ranks.get(&id).filter(|other| other.board.id == rank.board.id)?.number)
+            Some(self.ranks.get(&id).filter(|other| other.control.id == rank.control.id)?.number)
         };
         let colleagues = streams.into_iter().map(Awaited::Stream).chain(hosts).map(colleague);
         colleagues.chain(heads.iter().filter_map(|head| rank.peer_of(head)).map(Some)).collect()
@@ -157,32 +156,33 @@ impl State {
     /// Publishes whether `id` is stuck, and reports the deadlock if it is in one.
     fn deadlock(&mut self, id: RankId) -> Option<Report> {
         let rank = &self.ranks[&id];
-        let changes = rank.board.member(rank.number).changes.load(SeqCst);
+        let changes = rank.control.status(rank.number).changes.load(SeqCst);
         let (needs, rank) = (self.needs(rank), self.ranks.get_mut(&id)?);
         let same = rank.stuck_since.filter(|since| since.1 == changes);
         rank.stuck_since = needs.is_some().then(|| same.unwrap_or((Instant::now(), changes)));
 
         let rank = &self.ranks[&id];
-        let member = rank.board.member(rank.number);
+        let status = rank.control.status(rank.number);
         let is_old = rank.stuck_since.is_some_and(|since| since.0.elapsed() > PATIENCE);
         let Some(needs) = needs.filter(|_| is_old) else {
-            member.stuck_at.store(0, SeqCst);
+            status.stuck_at.store(0, SeqCst);
             return None;
         };
-        for (word, cell) in (0..).zip(&member.needs) {
+        for (word, cell) in (0..).zip(&status.needs) {
             cell.store(
                 needs.range(64 * word..64 * (word + 1)).map(|rank| 1 << (rank % 64)).sum(),
                 SeqCst,
             );
         }
-        member.waits.write(&self.describe_waits(rank));
-        member.stuck_at.store(changes + 1, SeqCst);
+        status.waits.write(&self.describe_waits(rank));
+        status.stuck_at.store(changes + 1, SeqCst);
 
         // Twice, so that all were stuck at one moment.
-        let knot = knot(&rank.board, rank.number)
-            .filter(|first| Some(first) == knot(&rank.board, rank.number).as_ref())?;
-        let lines =
-            knot.keys().map(|&one| format!("rank {one}: {}", rank.board.member(one).waits.read()));
+        let stuck_ranks = stuck_ranks(&rank.control, rank.number)
+            .filter(|first| Some(first) == stuck_ranks(&rank.control, rank.number).as_ref())?;
+        let lines = stuck_ranks
+            .keys()
+            .map(|&one| format!("rank {one}: {}", rank.control.status(one).waits.read()));
         let lines = list(lines.collect(), "\n  ")?;
         Some(
             Rule::Deadlock
@@ -192,19 +192,19 @@ impl State {
 }
 
 /// `first` and all that it depends on, each with its count of changes, if all of them are stuck.
-fn knot(board: &Board, first: u32) -> Option<BTreeMap<u32, u64>> {
+fn stuck_ranks(control: &ControlBlock, first: u32) -> Option<BTreeMap<u32, u64>> {
     let (mut found, mut next) = (BTreeMap::new(), vec![first]);
     while let Some(rank) = next.pop() {
-        let member = board.member(rank);
-        let changes = member.changes.load(SeqCst);
-        if member.stuck_at.load(SeqCst) != changes + 1 {
+        let status = control.status(rank);
+        let changes = status.changes.load(SeqCst);
+        if status.stuck_at.load(SeqCst) != changes + 1 {
             return None;
         }
         if found.insert(rank, changes).is_none() {
             let is_needed = |&other: &u32| {
-                member.needs[other as usize / 64].load(SeqCst) >> (other % 64) & 1 == 1
+                status.needs[other as usize / 64].load(SeqCst) >> (other % 64) & 1 == 1
             };
-            next.extend((0..board.size).filter(is_needed));
+            next.extend((0..control.size).filter(is_needed));
         }
     }
     Some(found)

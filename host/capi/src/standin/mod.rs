@@ -23,7 +23,7 @@ use oxccl_cpu::Generation;
 use oxccl_hccl::ascend::Install;
 use oxccl_hccl::operators::ascend::Installed;
 use oxccl_hccl::operators::check::out;
-use oxccl_standin::{Graph, Joining, Machine, RankId, Report, StreamTask};
+use oxccl_standin::{Graph, Machine, NewRank, RankId, Report, StreamTask};
 use procfs::process::{MMapPath, Process};
 
 use self::records::{CommLink, OxcclStandInCounts};
@@ -128,7 +128,7 @@ impl Seat {
             (0..size).map(place).collect::<Outcome<_>>()?,
             rank,
         ));
-        let joining = Joining {
+        let joining = NewRank {
             id: identity.id,
             name: identity.name.clone(),
             rank,

@@ -242,7 +242,7 @@ exports! { HcclResult, "";
     ) {
         let (seat, engine) = (seat(handle)?, engine(of)?);
         if comm::find(handle)?.visit(|_| ()).is_ok() {
-            seat.machine.check_attendance(seat.id).map_err(problem)?;
+            seat.machine.check_all_attached(seat.id).map_err(problem)?;
         }
         // SAFETY: see the crate.
         let descs =

@@ -62,7 +62,7 @@ impl State {
     pub fn submit(&mut self, (id, thread): ThreadId, tasks: impl IntoIterator<Item = Task>) {
         if let Some(rank) = self.ranks.get_mut(&id) {
             rank.threads[thread].queue.extend(tasks);
-            rank.board.stir(rank.number);
+            rank.control.note_change(rank.number);
             self.fresh_since.get_or_insert_with(Instant::now);
         }
     }
@@ -75,7 +75,7 @@ impl State {
             true => rank.threads.iter().any(|thread| thread.feed == Feed::Stream(*stream)),
             false => ranks.contains(&rank.id),
         });
-        concerned.fold(report, |report, rank| rank.board.fail(report))
+        concerned.fold(report, |report, rank| rank.control.fail(report))
     }
 
     /// Says how the launch ended whose kernel has returned `status`.
@@ -144,11 +144,11 @@ impl Machine {
                 (Duration::from_secs(seconds.into()), status)
             });
         let is_blocked =
-            |state: &mut State| !is_over(state) && state.ranks[&id].board.check().is_ok();
+            |state: &mut State| !is_over(state) && state.ranks[&id].control.check().is_ok();
         let waited = self.progress.wait_timeout_while(state, limit, is_blocked);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.waiters -= 1;
-        let outcome = match state.ranks[&id].board.check() {
+        let outcome = match state.ranks[&id].control.check() {
             Ok(()) if !is_over(&state) => {
                 Err(state.timeout(id, &purpose(), limit.as_secs()).with(status))
             }
@@ -156,7 +156,7 @@ impl Machine {
         };
         state.kernel(ticket).blocked = None;
         let rank = &state.ranks[&id];
-        rank.board.stir(rank.number);
+        rank.control.note_change(rank.number);
         outcome.map(|()| state)
     }
 

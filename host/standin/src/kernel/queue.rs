@@ -26,7 +26,7 @@ impl Machine {
             broken!(BadArgument, "thread {thread} of {rank} is not for kernels on device {device}");
         }
         kernel.ranks.insert(rank.id);
-        rank.board.check()?;
+        rank.control.check()?;
         let chip = self.card.chip;
         if chip.needs_acquire_and_batch() && !kernel.acquired.contains(&rank.id) {
             broken!(

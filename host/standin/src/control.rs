@@ -53,7 +53,7 @@ impl<const N: usize> Text<N> {
 #[repr(C)]
 struct Header {
     /// The number of ranks and the length of a staging buffer, as the first rank had them.
-    terms: AtomicU64,
+    layout: AtomicU64,
     is_failing: AtomicU32,
     /// Set once `failure` has been written.
     status: AtomicU32,
@@ -63,7 +63,7 @@ struct Header {
 /// What a rank tells the others.
 #[derive(Debug)]
 #[repr(C)]
-pub(crate) struct Member {
+pub(crate) struct RankStatus {
     process: [AtomicU64; 2],
     /// Counts whatever may let the rank go on.
     pub changes: AtomicU64,
@@ -76,14 +76,14 @@ pub(crate) struct Member {
 /// One rank's end of a channel.
 #[derive(Debug)]
 #[repr(C)]
-pub(crate) struct End {
+pub(crate) struct ChannelEnd {
     /// A bit for each notify.
     pub set: AtomicU64,
     /// One more than its number of notifies, once it has been acquired.
     acquired: AtomicU32,
 }
 
-impl End {
+impl ChannelEnd {
     pub fn acquire(&self, notifies: u32) {
         self.acquired.store(notifies + 1, SeqCst);
     }
@@ -93,9 +93,9 @@ impl End {
     }
 }
 
-/// A header, a [`Member`] a rank, the [`End`]s, and a staging buffer a rank.
+/// A header, a [`RankStatus`] a rank, the [`ChannelEnd`]s, and a staging buffer a rank.
 #[derive(Debug)]
-pub(crate) struct Board {
+pub(crate) struct ControlBlock {
     memory: CommonMemory,
     process: Uuid,
     pub id: Uuid,
@@ -106,11 +106,11 @@ pub(crate) struct Board {
 /// Where the ends and the staging buffers start.
 fn offsets(size: u32) -> [usize; 2] {
     let size = size as usize;
-    let ends = size_of::<Header>() + size * size_of::<Member>();
-    [ends, (ends + size * size * KINDS * size_of::<End>()).next_multiple_of(1 << 16)]
+    let ends = size_of::<Header>() + size * size_of::<RankStatus>();
+    [ends, (ends + size * size * KINDS * size_of::<ChannelEnd>()).next_multiple_of(1 << 16)]
 }
 
-impl Board {
+impl ControlBlock {
     /// `size` is within the limit, and a staging buffer is `staging_mib` long.
     pub fn attach(
         id: Uuid,
@@ -129,21 +129,21 @@ impl Board {
         let memory = CommonMemory::attach(name, rank as usize, size as usize, bytes, timeout)
             .map_err(system)?;
         let process = CommonMemory::process().map_err(system)?;
-        let board = Self { memory, process, id, size, staging_bytes };
+        let control = Self { memory, process, id, size, staging_bytes };
 
-        let terms = u64::from(size) << 32 | u64::from(staging_mib);
-        let first = board.header().terms.compare_exchange(0, terms, SeqCst, SeqCst);
-        if first.is_err_and(|first| first != terms) || board.memory.bytes().len() != bytes {
-            return Err(board.fail(Rule::BadArgument.report(format_args!(
+        let layout = u64::from(size) << 32 | u64::from(staging_mib);
+        let first = control.header().layout.compare_exchange(0, layout, SeqCst, SeqCst);
+        if first.is_err_and(|first| first != layout) || control.memory.bytes().len() != bytes {
+            return Err(control.fail(Rule::BadArgument.report(format_args!(
                 "rank {rank} asks for {size} ranks with HCCL buffers of {staging_mib} MiB, and \
                  another does not"
             ))));
         }
         let (high, low) = process.as_u64_pair();
         // The high half, which is never 0, goes last.
-        board.member(rank).process[1].store(low, SeqCst);
-        board.member(rank).process[0].store(high, SeqCst);
-        Ok(board)
+        control.status(rank).process[1].store(low, SeqCst);
+        control.status(rank).process[0].store(high, SeqCst);
+        Ok(control)
     }
 
     fn at<T>(&self, offset: usize) -> *mut T {
@@ -157,18 +157,22 @@ impl Board {
         unsafe { &*self.at(0) }
     }
 
-    pub fn member(&self, rank: Rank) -> &Member {
+    pub fn status(&self, rank: Rank) -> &RankStatus {
         // SAFETY: as above.
-        unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<Member>()) }
+        unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<RankStatus>()) }
     }
 
     /// `rank`'s end of one of its channels.
-    pub fn end(&self, rank: Rank, ChannelKey { peer, protocol, engine, copy }: ChannelKey) -> &End {
+    pub fn end(
+        &self,
+        rank: Rank,
+        ChannelKey { peer, protocol, engine, copy }: ChannelKey,
+    ) -> &ChannelEnd {
         let kind =
             (protocol as usize * ENGINES + engine as usize) * COPIES as usize + copy as usize;
         let index = kind * (self.size * self.size) as usize + (rank * self.size + peer) as usize;
         // SAFETY: as above.
-        unsafe { &*self.at(offsets(self.size)[0] + index * size_of::<End>()) }
+        unsafe { &*self.at(offsets(self.size)[0] + index * size_of::<ChannelEnd>()) }
     }
 
     /// The address of `rank`'s staging buffer in this process.
@@ -178,12 +182,12 @@ impl Board {
     }
 
     /// Notes something that may let `rank` go on.
-    pub fn stir(&self, rank: Rank) {
-        self.member(rank).changes.fetch_add(1, SeqCst);
+    pub fn note_change(&self, rank: Rank) {
+        self.status(rank).changes.fetch_add(1, SeqCst);
     }
 
     /// The first rank that has not attached.
-    pub fn absentee(&self) -> Option<Rank> {
+    pub fn missing_rank(&self) -> Option<Rank> {
         (0..self.size).find(|&rank| !self.memory.has_come(rank as usize))
     }
 
@@ -202,7 +206,7 @@ impl Board {
     }
 
     fn process_of(&self, rank: Rank) -> Option<Uuid> {
-        let [high, low] = self.member(rank).process.each_ref().map(|half| half.load(SeqCst));
+        let [high, low] = self.status(rank).process.each_ref().map(|half| half.load(SeqCst));
         (high != 0).then(|| Uuid::from_u64_pair(high, low))
     }
 
