@@ -2,6 +2,9 @@
 
 #include "check.h"
 
+#include <signal.h>
+#include <sys/prctl.h>
+
 static int32_t one = 1;
 
 static HcclResult receive(int32_t *value, const Rank *rank, aclrtStream stream) {
@@ -105,6 +108,36 @@ static void destroying_waits_for_late_messages_but_not_for_ever(void) {
     OK(HcclCommDestroy(ranks[1].comm));
 }
 
+/* The sender raises `signal` when only the start of its message has gone. */
+static void destroy_within_a_message(int signal, const char *cause) {
+    static int32_t values[16 << 20];
+    HcclRootInfo info;
+    OK(HcclGetRootInfo(&info));
+    const pid_t sender = fork();
+    Rank rank = {.rank = sender == 0, .size = 2};
+    OK(aclrtSetDevice(rank.rank));
+    OK(HcclCommInitRootInfo(2, &info, rank.rank, &rank.comm));
+    OK(aclrtCreateStream(&rank.stream));
+    if (sender == 0) {
+        OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+        OK(HcclSend(values, LENGTH(values), INT32, 0, rank.comm, rank.stream));
+        raise(signal);
+    }
+    EQUAL(waitpid(sender, NULL, WUNTRACED), sender);
+    OK(HcclRecv(values, LENGTH(values), INT32, 1, rank.comm, rank.stream));
+    CHECK(HcclCommDestroy(rank.comm) != HCCL_SUCCESS);
+    REFUSED(aclrtSynchronizeStream(rank.stream), ACL_ERROR_RT_AICPU_EXCEPTION, cause);
+}
+
+static void destroying_ends_a_receive_whose_sender_has_died(void) {
+    destroy_within_a_message(SIGKILL, "rank 1 exited or was killed");
+}
+
+static void destroying_ends_a_receive_whose_sender_has_stopped(void) {
+    OK(setenv("HCCL_EXEC_TIMEOUT", "0.05", 1));
+    destroy_within_a_message(SIGSTOP, "timed out");
+}
+
 static void short_sends_end_with_no_receive_posted(void) {
     Rank ranks[2];
     static int32_t sent[1024], received[1024];
@@ -126,6 +159,8 @@ int main(void) {
     RUN(each_kind_of_wait_times_out);
     RUN(a_peer_that_leaves_fails_a_standing_receive_only_when_that_is_polled);
     RUN(destroying_waits_for_late_messages_but_not_for_ever);
+    RUN(destroying_ends_a_receive_whose_sender_has_died);
+    RUN(destroying_ends_a_receive_whose_sender_has_stopped);
     RUN(short_sends_end_with_no_receive_posted);
     return failures;
 }

@@ -118,9 +118,10 @@ impl Queued {
         };
         let (comm, state) = (self.comm, &mut *self.comm.state.lock());
         let is_given_up = state.is_closing && operation == Operation::Receive;
-        let is_awaited = is_awaited || state.is_closing && operation == Operation::Send;
         let is_late =
             is_given_up && state.unmatched_since.get_or_insert_with(Instant::now).elapsed() > GRACE;
+        // A late receive that cannot be cancelled has begun, so it ends or times out as a send does.
+        let is_awaited = is_awaited || is_late || state.is_closing && operation == Operation::Send;
         let outcome = match comm.open(state).transpose()? {
             Ok(open) => {
                 if is_late && open.cancel(ticket) {
