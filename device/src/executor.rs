@@ -138,9 +138,9 @@ impl Cursor {
         lane: Lane,
         most: u64,
     ) -> Progress {
-        // A fabric with flags reclaims a bank when it needs it again. One with one-bit notifies
+        // A fabric with headers reclaims a bank when it needs it again. One with one-bit notifies
         // reclaims each round in the next, since both banks' offers share a notify.
-        let has_flags = plan.can(Capabilities::FUSED);
+        let has_headers = plan.can(Capabilities::FUSED);
         let mut earlier = [None, None];
         for (round, mark) in earlier.iter_mut().zip(self.earlier) {
             if let Some(mark) = mark {
@@ -157,7 +157,7 @@ impl Cursor {
             fabric
                 .begin(lane, Step { chunk: mark.chunk, phase: mark.phase.into(), step: mark.step });
             ready!(resume_until(fabric, &mut self.taken, end, |tasks| {
-                round.iter().filter(|_| has_flags).try_for_each(|older| older.reclaim(tasks))?;
+                round.iter().filter(|_| has_headers).try_for_each(|older| older.reclaim(tasks))?;
                 round.insert(Round::new(plan, program, mark, lane)?).run(tasks, previous.as_ref())
             }))?;
             self.end_round(plan, program);
@@ -165,7 +165,7 @@ impl Cursor {
         if self.state == State::Closing {
             let (is_odd, end) = (self.round.bank() == Bank::Odd, self.end(plan));
             ready!(resume_until(fabric, &mut self.taken, end, |tasks| {
-                for is_odd in [!is_odd, is_odd].into_iter().skip(usize::from(!has_flags)) {
+                for is_odd in [!is_odd, is_odd].into_iter().skip(usize::from(!has_headers)) {
                     by_bank(&mut earlier, is_odd)
                         .iter()
                         .try_for_each(|round| round.reclaim(tasks))?;
@@ -184,17 +184,17 @@ fn by_bank<T>([even, odd]: &mut [T; 2], is_odd: bool) -> &mut T {
 
 /// A collective's closing barrier on each level: with every member of a mesh, or around a ring.
 fn close(plan: &Plan<'_>, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
-    let (param, Program { seating, phases, .. }) = (plan.view.param, &plan.program);
+    let (param, Program { coordinates, phases, .. }) = (plan.view.param, &plan.program);
     let is_message =
         plan.is_batch() || matches!(param.operation, Operation::Send | Operation::Receive);
-    if is_message || param.modes.contains(Modes::CLOSE_BARRIER) {
+    if is_message || param.modes.contains(Modes::NO_BARRIER) {
         return Ok(());
     }
     // Between unequal groups, a rank has no one group.
-    let levels = if seating.spans.is_empty() { seating.tiers.len() } else { 1 };
-    for (depth, tier) in (0..).zip(&seating.tiers).take(levels) {
+    let levels = if coordinates.groups.is_empty() { coordinates.tiers.len() } else { 1 };
+    for (depth, tier) in (0..).zip(&coordinates.tiers).take(levels) {
         let (group, rank) =
-            (tier.group, |member| seating.rank(tier.base + member * tier.level.stride));
+            (tier.group, |member| coordinates.rank(tier.base + member * tier.level.stride));
         if tier.is_cut_off || group.size == 1 {
             continue;
         }

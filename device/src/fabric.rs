@@ -82,10 +82,10 @@ pub enum Buffer {
         /// The channel that reaches it, if it is a peer's.
         rail: Rail,
     },
-    /// The data of the flag last awaited from a peer, until the next wait for that peer. On a
-    /// `STREAM` channel it is read from front to back, each byte once.
+    /// The data of the header last awaited from a peer, until the next wait for that peer. On a
+    /// `FRAMED` channel it is read from front to back, each byte once.
     Announced(Rank),
-    /// The data of the next offer to a peer on a `STREAM` channel, written from front to back. It
+    /// The data of the next offer to a peer on a `FRAMED` channel, written from front to back. It
     /// need not be copied: each source stays as it is until the wait for the offer's release, or
     /// until the peer has read it.
     Outgoing(Rank),
@@ -202,7 +202,7 @@ pub enum Notify {
     Fin,
     /// The sender's data can be read.
     Offer(Bank),
-    /// The receiver has finished with the offer. It does not cross a `STREAM` channel, where the
+    /// The receiver has finished with the offer. It does not cross a `FRAMED` channel, where the
     /// wait for it ends when the offer has left.
     Release(Bank),
     /// The receiver has finished with the offer, and the reduced result can be read.
@@ -238,7 +238,7 @@ pub enum Signal {
         rail: Rail,
         /// Which notify.
         notify: Notify,
-        /// The element count that both ends should have for this pair. A fabric whose flags carry
+        /// The element count that both ends should have for this pair. A fabric whose headers carry
         /// data compares the two.
         count: u64,
     },
@@ -251,12 +251,12 @@ pub enum Signal {
     },
 }
 
-/// What a flag says about its data. The peer reads it as [`Buffer::Announced`].
+/// What a header says about its data. The peer reads it as [`Buffer::Announced`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Payload {
     /// Nothing: the peer knows where to look.
     None,
-    /// A copy of these bytes travels with the flag. Needs `INLINE`.
+    /// A copy of these bytes travels with the header. Needs `INLINE`.
     Inline(Place, u64),
     /// The data is here, in a staging or a mapped buffer. Needs `DIRECT`.
     At(Place),

@@ -3,7 +3,7 @@
 //! Three ideas are kept apart:
 //!
 //! - A [`schedule`] says who exchanges which slices at a step. It is arithmetic on ranks.
-//! - A protocol says how a step crosses a channel: inline with its flag, staged, or read directly
+//! - A protocol says how a step crosses a channel: inline with its header, staged, or read directly
 //!   from a mapped buffer. It owns the notifies and the reuse of staging memory.
 //! - A [`Fabric`] does the work: it moves data, records notifies and waits for them.
 //!
@@ -20,16 +20,16 @@
 pub mod arithmetic;
 pub mod barrier;
 mod batch;
-mod census;
 pub mod costs;
+mod decomposition;
 pub mod executor;
 pub mod fabric;
 pub mod lowering;
 mod plan;
 mod program;
 mod protocol;
-mod recipe;
 pub mod registry;
+mod resource_count;
 pub mod schedule;
 pub mod slice;
 mod tasks;

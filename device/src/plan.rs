@@ -166,7 +166,7 @@ fn check_arguments(param: &OpParam) -> Result<(), Status> {
 struct Used<'a> {
     extent: Extent,
     blocks: &'a [Block],
-    span: Slice,
+    bounds: Slice,
     own: Slice,
 }
 
@@ -193,9 +193,9 @@ impl<'a> Used<'a> {
                 blocks.get(rank as usize).copied().filter(|own| own.count > 0).unwrap_or_default(),
             ),
         };
-        let span = Block { count: end - start, displacement: start };
-        require(span.fits(param.data_type, buffer.bytes))?;
-        if span.count > 0 && buffer.offset == 0 {
+        let bounds = Block { count: end - start, displacement: start };
+        require(bounds.fits(param.data_type, buffer.bytes))?;
+        if bounds.count > 0 && buffer.offset == 0 {
             return Err(Status::Pointer);
         }
         let unit = param.data_type.size();
@@ -203,7 +203,7 @@ impl<'a> Used<'a> {
             offset: buffer.offset + block.displacement * unit,
             bytes: block.count * unit,
         };
-        Ok(Self { extent, blocks, span: place(span), own: place(own) })
+        Ok(Self { extent, blocks, bounds: place(bounds), own: place(own) })
     }
 }
 
@@ -217,9 +217,9 @@ fn check_buffers(view: &ParamView<'_>) -> Result<bool, Status> {
     let output = Used::new(param, shape.output.on(is_root), view.output_blocks, buffer)?;
 
     require(!shape.is_uneven() || input.own.bytes == output.own.bytes)?;
-    let in_place = input.span.overlaps(output.span);
+    let in_place = input.bounds.overlaps(output.bounds);
     if in_place && input.extent == output.extent {
-        require(input.span == output.span && input.blocks == output.blocks)?;
+        require(input.bounds == output.bounds && input.blocks == output.blocks)?;
     } else if in_place {
         require(input.own == output.own)?;
     }

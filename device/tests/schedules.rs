@@ -3,7 +3,7 @@
 use oxccl_device::registry::{self, Template};
 use oxccl_device::schedule::*;
 use oxccl_device::{Leg, outline};
-use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
+use oxccl_shared::{Algorithm, GroupRange, Operation, Route, Status};
 
 fn linked(schedule: &dyn Schedule, size: u32, root: u32) -> Vec<Vec<u32>> {
     let of = |rank| {
@@ -97,7 +97,7 @@ fn an_outline_gives_each_level_its_share() {
     );
     let below = Route::new([4, 2, 1], [Algorithm::TREE, Algorithm::RING, Algorithm::RING]);
     assert_eq!(outline(AllReduce, &below, &[]).err(), Some(Status::NotSupported));
-    let gap = [Span { first: 0, size: 1 }, Span { first: 2, size: 2 }];
+    let gap = [GroupRange { first: 0, size: 1 }, GroupRange { first: 2, size: 2 }];
     assert_eq!(outline(AllReduce, &route, &gap).err(), Some(Status::Parameter));
 }
 
@@ -112,12 +112,12 @@ fn unequal_groups_take_a_turn_for_each_piece() {
             let owned = (0..size).filter(move |member| member * smallest < size);
             owned.map(move |member| (f64::from(member) / f64::from(size)).to_bits())
         });
-        let spans = sizes.iter().scan(0, |end, &size| {
+        let groups = sizes.iter().scan(0, |end, &size| {
             *end += size;
-            Some(Span { first: *end - size, size })
+            Some(GroupRange { first: *end - size, size })
         });
         let route = Route::new([1; 3], [Algorithm::RING; 3]);
-        let legs = outline(Operation::ReduceScatter, &route, &Vec::from_iter(spans)).unwrap();
+        let legs = outline(Operation::ReduceScatter, &route, &Vec::from_iter(groups)).unwrap();
         let pieces = std::collections::BTreeSet::from_iter(bounds).len();
         assert_eq!(legs.last().unwrap().cost.steps as usize, pieces * (sizes.len() - 1));
     }

@@ -42,7 +42,7 @@ enum {
 enum { OXCCL_STAGE_WHOLE = 0, OXCCL_STAGE_REDUCE_SCATTER = 1, OXCCL_STAGE_ALL_GATHER = 2 };
 
 enum {
-    OXCCL_MODE_CLOSE_BARRIER = 1,
+    OXCCL_MODE_NO_BARRIER = 1,
     OXCCL_MODE_INPUT_MAPPED = 2,
     OXCCL_MODE_OUTPUT_MAPPED = 4,
     OXCCL_MODE_STREAM_OUTPUT = 8,
@@ -58,16 +58,16 @@ enum {
     OXCCL_CAPABILITY_FUSED = 4,
     OXCCL_CAPABILITY_INLINE = 8,
     OXCCL_CAPABILITY_DIRECT = 16,
-    OXCCL_CAPABILITY_STREAM = 32,
+    OXCCL_CAPABILITY_FRAMED = 32,
     OXCCL_CAPABILITY_POSTED = 64,
     OXCCL_CAPABILITY_ORDERED = 128
 };
 
-typedef struct OxcclHeader {
+typedef struct OxcclRecordHeader {
     uint32_t magic;
     uint32_t version;
     uint64_t tail_bytes;
-} OxcclHeader;
+} OxcclRecordHeader;
 
 typedef struct OxcclRoute {
     uint32_t sizes[3];
@@ -76,8 +76,13 @@ typedef struct OxcclRoute {
     uint32_t nics;
     uint32_t percent;
     uint32_t slices;
-    uint32_t seats;
-    uint32_t spans;
+    /* The second name of each is that of release 0.1. */
+    __extension__ union {
+        uint32_t rank_map, seats;
+    };
+    __extension__ union {
+        uint32_t groups, spans;
+    };
 } OxcclRoute;
 
 typedef struct OxcclTaskIndex {
@@ -92,9 +97,9 @@ typedef struct OxcclWindow {
 } OxcclWindow;
 
 /* Followed by an OxcclBlock a rank for each uneven buffer, input first; then by the route's slices
- * (also OxcclBlocks), seats and spans; then by a batch's items. */
+ * (also OxcclBlocks), rank map and groups; then by a batch's items. */
 typedef struct OxcclOpParam {
-    OxcclHeader header;
+    OxcclRecordHeader header;
     char comm_name[128];
     char tag[192];
     uint32_t operation;   /* HcclCMDType */
@@ -127,15 +132,15 @@ typedef struct OxcclBlock {
     uint64_t displacement;
 } OxcclBlock;
 
-typedef struct __attribute__((aligned(8))) OxcclSeat {
+typedef struct __attribute__((aligned(8))) OxcclRankMapEntry {
     uint32_t rank;
     uint32_t position;
-} OxcclSeat;
+} OxcclRankMapEntry;
 
-typedef struct __attribute__((aligned(8))) OxcclSpan {
+typedef struct __attribute__((aligned(8))) OxcclGroupRange {
     uint32_t first;
     uint32_t size;
-} OxcclSpan;
+} OxcclGroupRange;
 
 typedef struct OxcclItem {
     uint64_t address;
@@ -146,7 +151,7 @@ typedef struct OxcclItem {
 
 /* Followed by a uint64_t thread handle a lane and an OxcclChannel a rank and rail, or by nothing. */
 typedef struct OxcclResourceContext {
-    OxcclHeader header;
+    OxcclRecordHeader header;
     uint64_t staging;
     uint64_t staging_bytes;
     uint64_t inline_bytes;
@@ -199,5 +204,12 @@ typedef struct OxcclSignatureLog {
     uint64_t has_mismatch;
     OxcclComparison mismatch;
 } OxcclSignatureLog;
+
+/* The names of release 0.1. */
+typedef OxcclRecordHeader OxcclHeader;
+typedef OxcclRankMapEntry OxcclSeat;
+typedef OxcclGroupRange OxcclSpan;
+#define OXCCL_MODE_CLOSE_BARRIER OXCCL_MODE_NO_BARRIER
+#define OXCCL_CAPABILITY_STREAM OXCCL_CAPABILITY_FRAMED
 
 #endif

@@ -7,7 +7,7 @@ use crate::Status;
 /// Says what a record is, and how long its tail is.
 #[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 #[repr(C)]
-pub struct Header {
+pub struct RecordHeader {
     /// The kind of record.
     pub magic: u32,
     /// The version of its layout. Host and kernel must have the same.
@@ -16,7 +16,7 @@ pub struct Header {
     pub tail_bytes: u64,
 }
 
-impl Header {
+impl RecordHeader {
     /// Splits `bytes` into a record of this header's kind and version, and the record's tail.
     pub(crate) fn view<T>(self, bytes: &[u8]) -> Result<(&T, &[u8]), Status>
     where
@@ -49,4 +49,4 @@ macro_rules! pin_layout {
 }
 pub(crate) use pin_layout;
 
-pin_layout!(Header, size 16, align 8, { magic @ 0, version @ 4, tail_bytes @ 8 });
+pin_layout!(RecordHeader, size 16, align 8, { magic @ 0, version @ 4, tail_bytes @ 8 });

@@ -1,7 +1,7 @@
 //! What the host and the kernel agree on.
 //!
 //! The host describes one call in an [`OpParam`], and a communicator's lanes, channels and staging
-//! buffer in a [`ResourceContext`]. Both are C-layout records that start with a [`Header`] and end
+//! buffer in a [`ResourceContext`]. Both are C-layout records that start with a [`RecordHeader`] and end
 //! in a tail. The kernel views them in place, as [`ParamView`] and [`ResourceView`].
 //! `include/oxccl_kernel.h` declares the same records for C.
 
@@ -22,11 +22,11 @@ mod status;
 
 pub use aicpu::{AicpuContext, KernelLog};
 pub use enums::{DataType, DeviceType, Direction, OpMode, Operation, ReduceOp, Stage};
-pub use header::Header;
+pub use header::RecordHeader;
 pub use param::{Block, Item, Modes, OpParam, ParamView, TaskIndex, Window};
 pub use resources::{Capabilities, Channel, ResourceContext, ResourceView};
-pub use route::{Algorithm, Route, Seat, Span};
-pub use shape::{Extent, Shape, Side};
+pub use route::{Algorithm, GroupRange, RankMapEntry, Route};
+pub use shape::{BufferShape, Extent, Shape};
 pub use signature::{Comparison, Signature, SignatureLog};
 pub use status::Status;
 

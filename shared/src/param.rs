@@ -6,20 +6,20 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 use crate::header::pin_layout;
 use crate::limits::{MAX_ITEMS, NAME_BYTES, TAG_BYTES};
 use crate::{
-    DataType, DeviceType, Direction, Extent, Header, OpMode, Operation, Rank, ReduceOp, Route,
-    Seat, Span, Status,
+    DataType, DeviceType, Direction, Extent, GroupRange, OpMode, Operation, Rank, RankMapEntry,
+    RecordHeader, ReduceOp, Route, Status,
 };
 
 /// One call, as the host hands it to the kernel. Addresses are 64-bit numbers on every machine.
 ///
 /// The tail of an uneven operation holds a [`Block`] a rank for the input, then for the output,
-/// leaving out a side that is even. Then come the [`Route`]'s slices, seats and spans, and a
+/// leaving out a side that is even. Then come the [`Route`]'s slices, rank map and groups, and a
 /// batch's [`Item`]s.
 #[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
 #[repr(C)]
 pub struct OpParam {
     /// See [`OpParam::header`].
-    pub header: Header,
+    pub header: RecordHeader,
     /// The communicator's name, padded with NULs.
     pub comm_name: [u8; NAME_BYTES],
     /// The call's tag, padded with NULs.
@@ -83,8 +83,8 @@ pin_layout!(OpParam, size 528, align 8, {
 
 impl OpParam {
     /// The header of a record with `tail_bytes` after it.
-    pub const fn header(tail_bytes: u64) -> Header {
-        Header { magic: u32::from_le_bytes(*b"OXOP"), version: 2, tail_bytes }
+    pub const fn header(tail_bytes: u64) -> RecordHeader {
+        RecordHeader { magic: u32::from_le_bytes(*b"OXOP"), version: 2, tail_bytes }
     }
 }
 
@@ -127,7 +127,7 @@ bitflags! {
     impl Modes: u32 {
         /// Turns off the barrier that ends a template, as upstream's `CloseBarrier` does. All
         /// ranks must agree.
-        const CLOSE_BARRIER = 1;
+        const NO_BARRIER = 1;
         /// Peers can read this rank's input where it is.
         const INPUT_MAPPED = 1 << 1;
         /// Peers can read this rank's output where it is.
@@ -198,10 +198,10 @@ pub struct ParamView<'a> {
     pub output_blocks: &'a [Block],
     /// A block a rank if an all-reduce names its own slices, or else none.
     pub slices: &'a [Block],
-    /// A seat a rank if positions differ from ranks, or else none.
-    pub seats: &'a [Seat],
+    /// An entry a rank if positions differ from ranks, or else none.
+    pub rank_map: &'a [RankMapEntry],
     /// The groups, if they are unequal.
-    pub spans: &'a [Span],
+    pub groups: &'a [GroupRange],
     /// A batch's items.
     pub items: &'a [Item],
 }
@@ -221,20 +221,28 @@ impl<'a> ParamView<'a> {
         let (input_blocks, tail) = list(tail, blocks(shape.input.extent))?;
         let (output_blocks, tail) = list(tail, blocks(shape.output.extent))?;
         let (slices, tail) = list(tail, param.route.slices)?;
-        let (seats, tail) = list(tail, param.route.seats)?;
-        let (spans, tail) = list(tail, param.route.spans)?;
+        let (rank_map, tail) = list(tail, param.route.rank_map)?;
+        let (groups, tail) = list(tail, param.route.groups)?;
         let items = <[Item]>::try_ref_from_bytes(tail).map_err(|_| Status::Parameter)?;
         let most = if param.operation == Operation::BatchSendReceive { MAX_ITEMS } else { 0 };
         if items.len() > most {
             return Err(Status::Parameter);
         }
-        Ok(Self { param, input_blocks, output_blocks, slices, seats, spans, items })
+        Ok(Self { param, input_blocks, output_blocks, slices, rank_map, groups, items })
     }
 
     /// `param` with an empty tail.
     pub const fn of(param: &'a OpParam) -> Self {
         let (input_blocks, output_blocks) = (&[], &[]);
-        Self { param, input_blocks, output_blocks, slices: &[], seats: &[], spans: &[], items: &[] }
+        Self {
+            param,
+            input_blocks,
+            output_blocks,
+            slices: &[],
+            rank_map: &[],
+            groups: &[],
+            items: &[],
+        }
     }
 
     /// Appends the record to `words`, with its header and the route's counts set to suit the tail.
@@ -243,15 +251,15 @@ impl<'a> ParamView<'a> {
             self.input_blocks.as_bytes(),
             self.output_blocks.as_bytes(),
             self.slices.as_bytes(),
-            self.seats.as_bytes(),
-            self.spans.as_bytes(),
+            self.rank_map.as_bytes(),
+            self.groups.as_bytes(),
             self.items.as_bytes(),
         ];
-        let [slices, seats, spans] =
-            [self.slices.len(), self.seats.len(), self.spans.len()].map(|count| count as u32);
+        let [slices, rank_map, groups] =
+            [self.slices.len(), self.rank_map.len(), self.groups.len()].map(|count| count as u32);
         let param = OpParam {
             header: OpParam::header(tail.iter().map(|part| part.len() as u64).sum()),
-            route: Route { slices, seats, spans, ..self.param.route },
+            route: Route { slices, rank_map, groups, ..self.param.route },
             ..*self.param
         };
         for part in [param.as_bytes()].into_iter().chain(tail) {

@@ -4,7 +4,7 @@ use bitflags::bitflags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::header::pin_layout;
-use crate::{Header, Status};
+use crate::{RecordHeader, Status};
 
 /// One rank's lanes, channels and staging buffer. Made once, and named by every
 /// [`OpParam`](crate::OpParam).
@@ -16,12 +16,12 @@ use crate::{Header, Status};
 #[repr(C)]
 pub struct ResourceContext {
     /// See [`ResourceContext::header`].
-    pub header: Header,
+    pub header: RecordHeader,
     /// Where this rank's staging buffer (HCCL's CCL buffer) starts.
     pub staging: u64,
     /// Its length, the same on all ranks.
     pub staging_bytes: u64,
-    /// The most bytes that travel with a flag, given [`Capabilities::INLINE`].
+    /// The most bytes that travel with a header, given [`Capabilities::INLINE`].
     pub inline_bytes: u64,
     /// In-order task queues that run side by side: HCOMM's threads.
     pub lanes: u32,
@@ -35,8 +35,8 @@ pin_layout!(ResourceContext, size 48, align 8, {
 
 impl ResourceContext {
     /// The header of a record with `tail_bytes` after it.
-    pub const fn header(tail_bytes: u64) -> Header {
-        Header { magic: u32::from_le_bytes(*b"OXRC"), version: 1, tail_bytes }
+    pub const fn header(tail_bytes: u64) -> RecordHeader {
+        RecordHeader { magic: u32::from_le_bytes(*b"OXRC"), version: 1, tail_bytes }
     }
 }
 
@@ -55,13 +55,13 @@ bitflags! {
         const READ_REDUCE = 1 << 1;
         /// A move is one pass over all its operands, so a target may also be any of the sources.
         const FUSED = 1 << 2;
-        /// A flag can carry a payload, and the channel queues such flags.
+        /// A header can carry a payload, and the channel queues such headers.
         const INLINE = 1 << 3;
-        /// A flag can point into a mapped buffer, which the peer then reads in place.
+        /// A header can point into a mapped buffer, which the peer then reads in place.
         const DIRECT = 1 << 4;
-        /// The peer's memory is out of reach, and a flag pushes its data, of any length: TCP. Needs
+        /// The peer's memory is out of reach, and a header pushes its data, of any length: TCP. Needs
         /// `FUSED`.
-        const STREAM = 1 << 5;
+        const FRAMED = 1 << 5;
         /// A transfer's task only posts it, and nothing tells when a read has ended: RoCE. So data
         /// is written, and a write has ended once the peer has had the record that follows it.
         const POSTED = 1 << 6;

@@ -66,15 +66,15 @@ impl Algorithm {
 
 /// How a collective is composed. All ranks must give the same.
 ///
-/// Each rank has a *position*: its rank, unless the call lists [`Seat`]s. A position is a number
+/// Each rank has a *position*: its rank, unless the call has a rank map. A position is a number
 /// with a digit a level, level 0 fastest, and a level's groups are found by varying its digit.
 ///
-/// Groups of unequal size are listed as [`Span`]s instead. Level 0 then runs inside each, and
+/// Groups of unequal size are listed as [`GroupRange`]s instead. Level 0 then runs inside each, and
 /// level 1 between them.
 #[derive(Clone, Copy, Debug, Eq, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
 #[repr(C)]
 pub struct Route {
-    /// Members of a group on each level. They multiply to the number of ranks. Ignored with spans.
+    /// Members of a group on each level. They multiply to the number of ranks. Ignored with groups.
     pub sizes: [u32; LEVELS],
     /// The template of each level. That of a level with one member is ignored.
     pub algorithms: [Algorithm; LEVELS],
@@ -87,15 +87,15 @@ pub struct Route {
     pub percent: u32,
     /// The all-reduce's own slices in the tail: none, or a [`Block`](crate::Block) a rank.
     pub slices: u32,
-    /// [`Seat`]s in the tail: none, or one a rank.
-    pub seats: u32,
-    /// [`Span`]s in the tail.
-    pub spans: u32,
+    /// [`RankMapEntry`]s in the tail: none, or one a rank.
+    pub rank_map: u32,
+    /// [`GroupRange`]s in the tail.
+    pub groups: u32,
 }
 
 pin_layout!(Route, size 48, align 4, {
-    sizes @ 0, algorithms @ 12, stage @ 24, nics @ 28, percent @ 32, slices @ 36, seats @ 40,
-    spans @ 44,
+    sizes @ 0, algorithms @ 12, stage @ 24, nics @ 28, percent @ 32, slices @ 36, rank_map @ 40,
+    groups @ 44,
 });
 
 impl Route {
@@ -117,36 +117,36 @@ impl Route {
             nics: 0,
             percent: Self::PERCENT,
             slices: 0,
-            seats: 0,
-            spans: 0,
+            rank_map: 0,
+            groups: 0,
         }
     }
 }
 
-/// Entry `i` of an order of the ranks, with entry `i` of its inverse.
+/// Entry `i` of a *rank map*: an order of the ranks, beside its inverse.
 #[derive(
     Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
 )]
 #[repr(C, align(8))]
-pub struct Seat {
+pub struct RankMapEntry {
     /// The rank at position `i`.
     pub rank: Rank,
     /// The position of rank `i`.
     pub position: u32,
 }
 
-pin_layout!(Seat, size 8, align 8, { rank @ 0, position @ 4 });
+pin_layout!(RankMapEntry, size 8, align 8, { rank @ 0, position @ 4 });
 
-/// A group of consecutive positions. A call's spans cover all positions, in order.
+/// A group of consecutive positions. A call's groups cover all positions, in order.
 #[derive(
     Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
 )]
 #[repr(C, align(8))]
-pub struct Span {
+pub struct GroupRange {
     /// Its first position.
     pub first: u32,
     /// How many it has: at least 1.
     pub size: u32,
 }
 
-pin_layout!(Span, size 8, align 8, { first @ 0, size @ 4 });
+pin_layout!(GroupRange, size 8, align 8, { first @ 0, size @ 4 });

@@ -18,14 +18,14 @@ pub enum Extent {
 
 /// What an operation asks of one buffer.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Side {
+pub struct BufferShape {
     /// Its length.
     pub extent: Extent,
     /// Whether ranks other than the root leave it out.
     pub root_only: bool,
 }
 
-impl Side {
+impl BufferShape {
     /// The buffer's extent on a rank that is, or is not, the root.
     #[inline(always)]
     pub const fn on(self, is_root: bool) -> Extent {
@@ -40,9 +40,9 @@ impl Side {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Shape {
     /// The buffer that is read.
-    pub input: Side,
+    pub input: BufferShape,
     /// The buffer that is written.
-    pub output: Side,
+    pub output: BufferShape,
     /// Whether the call names a root, or a peer.
     pub rooted: bool,
     /// Whether the call names an operator.
@@ -62,11 +62,11 @@ impl Operation {
     #[inline(always)]
     pub const fn shape(self) -> Shape {
         use Extent::{Absent, PerRank, Single, Uneven};
-        const fn all(extent: Extent) -> Side {
-            Side { extent, root_only: false }
+        const fn all(extent: Extent) -> BufferShape {
+            BufferShape { extent, root_only: false }
         }
-        const fn root(extent: Extent) -> Side {
-            Side { extent, root_only: true }
+        const fn root(extent: Extent) -> BufferShape {
+            BufferShape { extent, root_only: true }
         }
         let (input, output, rooted, reduces) = match self {
             Self::AllReduce => (all(Single), all(Single), false, true),

@@ -35,7 +35,7 @@ fn constant(prefix: &str, name: impl ToString, value: u32) -> String {
 
 fn conditions() -> Vec<String> {
     let mut all = [
-        record!(Header { magic, version, tail_bytes }),
+        record!(RecordHeader { magic, version, tail_bytes }),
         record!(OpParam {
             header,
             comm_name,
@@ -75,7 +75,7 @@ fn conditions() -> Vec<String> {
             capabilities
         }),
         record!(Channel { handle, staging, capabilities, reserved }),
-        record!(Route { sizes, algorithms, stage, nics, percent, slices, seats, spans }),
+        record!(Route { sizes, algorithms, stage, nics, percent, slices, rank_map, groups }),
         record!(Window { start, end }),
         record!(TaskIndex { round, task }),
         record!(Signature { count, root, operation, data_type, reduce_op, settings }),
@@ -83,8 +83,8 @@ fn conditions() -> Vec<String> {
         record!(SignatureLog { capacity, filled, compared, has_mismatch, mismatch }),
         record!(AicpuContext { log, signatures, timeout, start }),
         record!(KernelLog { failure, length, entries }),
-        record!(Seat { rank, position }),
-        record!(Span { first, size }),
+        record!(RankMapEntry { rank, position }),
+        record!(GroupRange { first, size }),
     ]
     .concat();
     for (name, header) in
@@ -130,6 +130,16 @@ fn compile(conditions: &[String]) -> Result<(), String> {
 #[test]
 fn the_header_agrees_with_rust_field_by_field() {
     compile(&conditions()).unwrap_or_else(|errors| panic!("{errors}"));
+}
+
+#[test]
+fn the_names_of_release_0_1_still_compile() {
+    let conditions = [
+        "sizeof(OxcclHeader) == 16 && sizeof(OxcclSeat) == 8 && sizeof(OxcclSpan) == 8",
+        "offsetof(OxcclRoute, seats) == 40 && offsetof(OxcclRoute, spans) == 44",
+        "OXCCL_MODE_CLOSE_BARRIER == 1 && OXCCL_CAPABILITY_STREAM == 32",
+    ];
+    compile(&conditions.map(String::from)).unwrap_or_else(|errors| panic!("{errors}"));
 }
 
 #[test]

@@ -56,9 +56,9 @@ fn misaligned_bytes_are_refused() {
 #[test]
 fn a_wrong_field_is_refused() {
     for (offset, value, expected) in [
-        (offset_of!(Header, magic), 7, Status::Parameter),
-        (offset_of!(Header, version), 1, Status::NotSupported),
-        (offset_of!(Header, tail_bytes), u32::MAX, Status::Parameter),
+        (offset_of!(RecordHeader, magic), 7, Status::Parameter),
+        (offset_of!(RecordHeader, version), 1, Status::NotSupported),
+        (offset_of!(RecordHeader, tail_bytes), u32::MAX, Status::Parameter),
         (offset_of!(OpParam, operation), 0, Status::Parameter),
         (offset_of!(OpParam, data_type), 13, Status::Parameter),
         (offset_of!(OpParam, reduce_op), 255, Status::Parameter),

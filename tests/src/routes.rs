@@ -1,7 +1,7 @@
 //! Seeded routes of every shape that the kernel accepts.
 
 use oxccl::{Algorithm, Operation, registry};
-use oxccl_shared::{Route, Seat, Span};
+use oxccl_shared::{GroupRange, RankMapEntry, Route};
 
 /// A route and its tail.
 #[derive(Clone, Debug)]
@@ -9,15 +9,15 @@ pub struct Routing {
     /// Its counts suit the two lists.
     pub route: Route,
     /// The order of the ranks, if they have one.
-    pub seats: Vec<Seat>,
+    pub rank_map: Vec<RankMapEntry>,
     /// The groups, if they are unequal.
-    pub spans: Vec<Span>,
+    pub groups: Vec<GroupRange>,
 }
 
 impl Routing {
     /// `algorithm` on one level.
     pub fn flat(size: u32, algorithm: Algorithm) -> Self {
-        Self { route: Route::flat(size, algorithm), seats: Vec::new(), spans: Vec::new() }
+        Self { route: Route::flat(size, algorithm), rank_map: Vec::new(), groups: Vec::new() }
     }
 
     /// Levels or unequal groups, a template for each, an order and NICs, all drawn from `random`,
@@ -25,7 +25,7 @@ impl Routing {
     pub fn draw(operation: Operation, size: u32, random: &mut fastrand::Rng) -> Self {
         loop {
             let routing = Self::any(operation, size, random);
-            if oxccl_device::outline(operation, &routing.route, &routing.spans).is_ok() {
+            if oxccl_device::outline(operation, &routing.route, &routing.groups).is_ok() {
                 return routing;
             }
         }
@@ -41,36 +41,40 @@ impl Routing {
         let algorithms = [(); 3].map(|()| *random.choice(&ids).unwrap());
         let mut route = Route::new([devices, servers, size / devices / servers], algorithms);
 
-        let mut spans = Vec::new();
+        let mut groups = Vec::new();
         if random.u8(0..4) == 0 {
             let mut first = 0;
             while first < size {
-                spans.push(Span { first, size: random.u32(1..=size - first) });
-                first += spans[spans.len() - 1].size;
+                groups.push(GroupRange { first, size: random.u32(1..=size - first) });
+                first += groups[groups.len() - 1].size;
             }
         }
         let is_sliced =
             matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast);
         let is_whole = |id| [Algorithm::STAR, Algorithm::MESH_ONE_SHOT].contains(id);
-        if is_sliced && spans.is_empty() && !algorithms.iter().any(is_whole) && random.u8(0..4) == 0
+        if is_sliced
+            && groups.is_empty()
+            && !algorithms.iter().any(is_whole)
+            && random.u8(0..4) == 0
         {
             route.nics = random.u32(1..1 << devices);
         }
-        let mut seats = vec![Seat::default(); if random.bool() { size as usize } else { 0 }];
-        let mut ranks: Vec<u32> = (0..seats.len() as u32).collect();
+        let mut rank_map =
+            vec![RankMapEntry::default(); if random.bool() { size as usize } else { 0 }];
+        let mut ranks: Vec<u32> = (0..rank_map.len() as u32).collect();
         random.shuffle(&mut ranks);
         for (position, rank) in (0..).zip(ranks) {
-            seats[position as usize].rank = rank;
-            seats[rank as usize].position = position;
+            rank_map[position as usize].rank = rank;
+            rank_map[rank as usize].position = position;
         }
-        (route.seats, route.spans) = (seats.len() as u32, spans.len() as u32);
-        Self { route, seats, spans }
+        (route.rank_map, route.groups) = (rank_map.len() as u32, groups.len() as u32);
+        Self { route, rank_map, groups }
     }
 
     /// Whether it reduces from left to right in rank order, as the reference does.
     pub fn keeps_order(&self) -> bool {
         let meshes = [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR];
-        let Route { sizes: [_, 1, 1], algorithms: [algorithm, ..], seats: 0, spans: 0, .. } =
+        let Route { sizes: [_, 1, 1], algorithms: [algorithm, ..], rank_map: 0, groups: 0, .. } =
             self.route
         else {
             return false;

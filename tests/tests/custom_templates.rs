@@ -213,8 +213,8 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
     let (ids, mut moves, mut finished, mut refused) = (register(), 0, 0, 0);
     for (operation, size, routing) in calls.into_iter().cycle().take(50_000) {
         let (case, rank) = (draw(operation, size, random.usize(..300), random), random.u32(..size));
-        let Routing { mut route, seats, spans } = routing;
-        let lowest = route.sizes.iter().position(|&size| size > 1 || !spans.is_empty());
+        let Routing { mut route, rank_map, groups } = routing;
+        let lowest = route.sizes.iter().position(|&size| size > 1 || !groups.is_empty());
         for (at, algorithm) in route.algorithms.iter_mut().enumerate() {
             if Some(at) == lowest || random.bool() {
                 *algorithm = *random.choice(&ids).unwrap();
@@ -224,11 +224,11 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
         let param = op_param(&case, rank, Algorithm::MESH, [1 << 20, 1 << 30]);
         let (param, mut record) = (OpParam { modes, route, ..param }, Vec::new());
         let (input_blocks, output_blocks) = (&*layout.input_blocks, &*layout.output_blocks);
-        let (seats, spans) = (&*seats, &*spans);
-        ParamView { input_blocks, output_blocks, seats, spans, ..ParamView::of(&param) }
+        let (rank_map, groups) = (&*rank_map, &*groups);
+        ParamView { input_blocks, output_blocks, rank_map, groups, ..ParamView::of(&param) }
             .write_words(&mut record);
 
-        let stream = C::ANY_LOCAL | C::READ_REDUCE | C::FUSED | C::STREAM;
+        let stream = C::ANY_LOCAL | C::READ_REDUCE | C::FUSED | C::FRAMED;
         let capabilities = random.choice([C::SHARED_MEMORY, stream, C::POSTED]).unwrap();
         let context = ResourceContext {
             header: ResourceContext::header(0),

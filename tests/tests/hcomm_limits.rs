@@ -38,8 +38,8 @@ fn simulate(hardware: Hardware, modes: Modes, calls: &[(Case, Routing)]) -> Simu
             [
                 layout.input_blocks.as_bytes(),
                 layout.output_blocks.as_bytes(),
-                routing.seats.as_bytes(),
-                routing.spans.as_bytes(),
+                routing.rank_map.as_bytes(),
+                routing.groups.as_bytes(),
             ]
             .concat()
         };
@@ -79,7 +79,7 @@ fn every_template_back_to_back() {
                 }
             }
             random.shuffle(&mut calls);
-            let modes = if random.bool() { Modes::CLOSE_BARRIER } else { Modes::empty() };
+            let modes = if random.bool() { Modes::NO_BARRIER } else { Modes::empty() };
             simulate(hardware(size, lanes, capabilities), modes, &calls);
         }
     }
@@ -98,7 +98,7 @@ fn every_kind_of_route_back_to_back() {
             }
             // Some routes need room to land that a slot of 256 bytes does not leave.
             let staging_bytes = 3 * size as usize * SLOT_BYTES * (size as usize + 2) * 4;
-            let modes = if random.bool() { Modes::CLOSE_BARRIER } else { Modes::empty() };
+            let modes = if random.bool() { Modes::NO_BARRIER } else { Modes::empty() };
             simulate(
                 Hardware { staging_bytes, ..hardware(size, lanes, capabilities) },
                 modes,
@@ -147,7 +147,7 @@ fn every_type_and_operator() {
         };
         simulate(
             hardware(3, 3, HCCS),
-            Modes::CLOSE_BARRIER,
+            Modes::NO_BARRIER,
             &arithmetic(operation).into_iter().map(case).collect::<Vec<_>>(),
         );
     }

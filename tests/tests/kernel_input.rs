@@ -166,7 +166,7 @@ fn resources(size: u32, rails: u32, random: &mut fastrand::Rng) -> Vec<u64> {
     use Capabilities as C;
     let bus = C::ANY_LOCAL | C::READ_REDUCE;
     let kinds =
-        [[C::SHARED_MEMORY; 2], [C::SHARED_MEMORY, bus | C::FUSED | C::STREAM], [bus, C::POSTED]];
+        [[C::SHARED_MEMORY; 2], [C::SHARED_MEMORY, bus | C::FUSED | C::FRAMED], [bus, C::POSTED]];
     let kinds = kinds[if rails == 2 { 2 } else { random.usize(0..4).min(2) }];
     let channel = |index| Channel {
         handle: index,
@@ -200,7 +200,7 @@ fn any_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
         draw(if is_lone { Operation::Reduce } else { operation }, size, count, random),
         random.u32(0..size),
     );
-    let Routing { mut route, seats, spans } = match operation {
+    let Routing { mut route, rank_map, groups } = match operation {
         _ if is_lone || operation == Operation::BatchSendReceive => {
             Routing::flat(size, Algorithm::MESH)
         }
@@ -245,8 +245,8 @@ fn any_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
         input_blocks,
         output_blocks,
         slices: &slices,
-        seats: &seats,
-        spans: &spans,
+        rank_map: &rank_map,
+        groups: &groups,
         items: &items,
     }
     .write_words(&mut record);
@@ -299,8 +299,8 @@ fn a_million_mutated_records_never_panic_or_overrun() {
         pool.iter().filter(|[param, _]| has(&ParamView::new(param.as_bytes()).unwrap())).count()
     };
     let kinds = [
-        tails(|view| !view.seats.is_empty()),
-        tails(|view| !view.spans.is_empty()),
+        tails(|view| !view.rank_map.is_empty()),
+        tails(|view| !view.groups.is_empty()),
         tails(|view| !view.slices.is_empty()),
         tails(|view| !view.items.is_empty()),
         tails(|view| !view.input_blocks.is_empty()),

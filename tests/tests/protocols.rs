@@ -100,22 +100,22 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
 
 #[test]
 fn staged_in_tiny_chunks() {
-    exercise(Modes::CLOSE_BARRIER, 256, u64::MAX);
+    exercise(Modes::NO_BARRIER, 256, u64::MAX);
 }
 
 #[test]
 fn direct_in_tiny_chunks() {
-    exercise(Modes::CLOSE_BARRIER, 256, 0);
+    exercise(Modes::NO_BARRIER, 256, 0);
 }
 
 #[test]
 fn direct_only_for_the_longer_transfers_of_a_call() {
-    exercise(Modes::CLOSE_BARRIER, 4096, 3000);
+    exercise(Modes::NO_BARRIER, 4096, 3000);
 }
 
 #[test]
 fn with_streaming_stores() {
-    exercise(Modes::CLOSE_BARRIER | Modes::STREAM_OUTPUT, 4096, 0);
+    exercise(Modes::NO_BARRIER | Modes::STREAM_OUTPUT, 4096, 0);
 }
 
 #[test]

@@ -9,8 +9,8 @@ use oxccl_device::registry::{self, Template};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::chip::ARGUMENT_BYTES;
 use oxccl_shared::{
-    AicpuContext, Header, KernelLog, Modes, OpParam, ParamView, ResourceView, SignatureLog, Status,
-    TaskIndex,
+    AicpuContext, KernelLog, Modes, OpParam, ParamView, RecordHeader, ResourceView, SignatureLog,
+    Status, TaskIndex,
 };
 use zerocopy::FromBytes;
 
@@ -62,9 +62,9 @@ struct Launch<'a> {
 }
 
 /// Why a launch failed.
-enum Failure {
+enum Cause {
     Hcomm(Refusal),
-    Call(Status),
+    Expansion(Status),
 }
 
 /// # Safety
@@ -84,13 +84,13 @@ unsafe fn bytes<'a>(address: u64, length: u64) -> Result<&'a [u8], Status> {
 /// As [`launch`].
 unsafe fn record<'a>(address: u64) -> Result<&'a [u8], Status> {
     // SAFETY: the caller's promise.
-    let header = unsafe { bytes(address, size_of::<Header>() as u64) }?;
-    let header = Header::ref_from_bytes(header).map_err(|_| Status::Parameter)?;
+    let header = unsafe { bytes(address, size_of::<RecordHeader>() as u64) }?;
+    let header = RecordHeader::ref_from_bytes(header).map_err(|_| Status::Parameter)?;
     let length = header.tail_bytes.saturating_add(size_of::<OpParam>() as u64);
     // Another kind or version of record may be shorter. `ParamView` needs only its header.
     let is_ours = *header == OpParam::header(header.tail_bytes) && length <= ARGUMENT_BYTES as u64;
     // SAFETY: the caller's promise.
-    unsafe { bytes(address, if is_ours { length } else { size_of::<Header>() as u64 }) }
+    unsafe { bytes(address, if is_ours { length } else { size_of::<RecordHeader>() as u64 }) }
 }
 
 impl<'a> Launch<'a> {
@@ -172,13 +172,13 @@ impl<'a> Launch<'a> {
         if earlier != 0 {
             return earlier;
         }
-        let outcome = held.map_err(Failure::Hcomm).and_then(|tasks| tasks.map_err(Failure::Call));
+        let outcome = held.map_err(Cause::Hcomm).and_then(|tasks| tasks.map_err(Cause::Expansion));
         let entry = log::entry(|| self.describe(&outcome));
         log::append(log, &entry);
         log.failure = match outcome {
             Ok(_) => return 0,
-            Err(Failure::Hcomm(refusal)) => refusal.status,
-            Err(Failure::Call(status)) => status as u32,
+            Err(Cause::Hcomm(refusal)) => refusal.status,
+            Err(Cause::Expansion(status)) => status as u32,
         };
         log::report(log.failure, &entry);
         log.failure
@@ -207,7 +207,7 @@ impl<'a> Launch<'a> {
 
     // Each argument on a line of its own would hide which is which.
     #[rustfmt::skip]
-    fn describe(&self, outcome: &Result<u64, Failure>) {
+    fn describe(&self, outcome: &Result<u64, Cause>) {
         let OpParam { rank, rank_size, operation, count, data_type, route, .. } = *self.param;
         let (operation, of): (&str, &str) = (operation.into(), data_type.into());
         let ([a, b, c], [x, y, z]) = (route.sizes, route.algorithms.map(registry::name));
@@ -216,11 +216,11 @@ impl<'a> Launch<'a> {
                 "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: queued on levels of {=u32} {=str}, {=u32} {=str}, {=u32} {=str}, in {=u64} tasks",
                 rank, rank_size, operation, count, of, a, x, b, y, c, z, tasks
             ),
-            Err(Failure::Hcomm(Refusal { function, status })) => defmt::error!(
+            Err(Cause::Hcomm(Refusal { function, status })) => defmt::error!(
                 "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: HCOMM refused {=str} with status {=u32}",
                 rank, rank_size, operation, count, of, function, status
             ),
-            Err(Failure::Call(status)) => defmt::error!(
+            Err(Cause::Expansion(status)) => defmt::error!(
                 "rank {=u32} of {=u32}: {=str} of {=u64} {=str}: cannot expand it with these resources: status {=u32}",
                 rank, rank_size, operation, count, of, status as u32
             ),

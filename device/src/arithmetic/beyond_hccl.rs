@@ -46,7 +46,7 @@ pub(crate) fn check(param: &OpParam, capabilities: Capabilities) -> Result<(), S
         return Ok(());
     }
     let is_strict = route.sizes[0] == param.rank_size
-        && route.spans == 0
+        && route.groups == 0
         && Algorithm::MESHES.contains(&route.algorithms[0]);
     let can_reduce = op.takes(data_type) && (is_strict || !op.needs_strict_order());
     let is_possible = capabilities.contains(Capabilities::FUSED)

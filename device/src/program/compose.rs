@@ -4,7 +4,7 @@ use oxccl_shared::limits::{LEVELS, MAX_RANKS};
 use oxccl_shared::{Operation, Status};
 
 use super::levels::Level;
-use crate::recipe::{Pass, Recipe, Role};
+use crate::decomposition::{Decomposition, Pass, Role};
 use crate::schedule::{Exchange, Group, Schedule};
 
 /// Where a phase finds its data, or leaves it.
@@ -87,16 +87,16 @@ pub(crate) fn compose(
 ) -> Result<(), Status> {
     use Operation::{AllToAll, Gather, Scatter};
     let (top, lower) = levels.split_last().ok_or(Status::Internal)?;
-    let recipe = Recipe::of(operation).ok_or(Status::NotSupported)?;
-    let passes = recipe.top(top.template, is_unequal).ok_or(Status::NotSupported)?;
+    let decomposition = Decomposition::of(operation).ok_or(Status::NotSupported)?;
+    let passes = decomposition.top(top.template, is_unequal).ok_or(Status::NotSupported)?;
     let lacks_ahc = matches!(operation, Scatter | Gather | AllToAll);
-    if (!recipe.nests() && !lower.is_empty()) || (is_unequal && lacks_ahc) {
+    if (!decomposition.nests() && !lower.is_empty()) || (is_unequal && lacks_ahc) {
         return Err(Status::NotSupported);
     }
     let (inwards, outwards) = (lower.iter().enumerate(), lower.iter().enumerate().rev());
-    let all = (inwards.filter_map(|level| Some((recipe.before?, level))))
+    let all = (inwards.filter_map(|level| Some((decomposition.before?, level))))
         .chain(passes.iter().map(|&pass| (pass, (lower.len(), top))))
-        .chain(outwards.filter_map(|level| Some((recipe.after?, level))));
+        .chain(outwards.filter_map(|level| Some((decomposition.after?, level))));
     for (pass @ Pass { role, is_mirror }, (depth, level)) in all {
         let schedule = level.template.pattern(pass).ok_or(Status::NotSupported)?;
         let is_reversed = is_mirror && level.template.forwards(pass).is_none();

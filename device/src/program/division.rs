@@ -2,13 +2,13 @@
 
 use oxccl_shared::{Block, Operation, ParamView, Stage, Status};
 
-use super::{Layout, Passage, Phase, Program, Seating};
+use super::{Coordinates, Layout, Passage, Phase, Program};
 use crate::require;
 use crate::slice::{align, prepare_slice_data};
 
 impl<'a> Program<'a> {
     /// Cuts the one block of an all-reduce, reduce or broadcast into a block a rank, and settles
-    /// what flags compare.
+    /// what headers compare.
     pub(super) fn divide(&mut self, view: &ParamView<'a>) -> Result<(), Status> {
         let (param, route) = (view.param, &view.param.route);
         let (count, unit, ranks) = (param.count, param.data_type.size(), param.rank_size);
@@ -45,17 +45,17 @@ impl<'a> Program<'a> {
 
     /// Shortens the chunk where a round's pieces could add up to more than the bank they land in.
     pub(super) fn leave_room_to_land(&mut self, ranks: u32, slot_bytes: u64) -> Result<(), Status> {
-        let Seating { tiers, spans, .. } = &self.seating;
+        let Coordinates { tiers, groups, .. } = &self.coordinates;
         let (Passage::Work, [inner, .., top]) = (self.passage, tiers.as_slice()) else {
             return Ok(());
         };
         let is_wide = self.phases.iter().any(|phase| phase.is_unsliced() && !phase.relays);
         let share = slot_bytes / if is_wide { top.group.size.into() } else { 1 };
         // Each member's share of each unequal group is rounded.
-        let pieces = if spans.is_empty() {
+        let pieces = if groups.is_empty() {
             0
         } else {
-            u64::from(inner.level.size) * (spans.len() as u64 + 1)
+            u64::from(inner.level.size) * (groups.len() as u64 + 1)
         };
         let room = share.saturating_sub(pieces.div_ceil(ranks.into()) * align::SLICE);
         self.chunk_bytes = self.chunk_bytes.min(align::down(room, align::SLICE));
@@ -80,7 +80,7 @@ pub(super) fn check_slicing(view: &ParamView<'_>) -> Result<(), Status> {
     let (param, route, slices) = (view.param, &view.param.route, view.slices);
     if route.nics != 0 {
         let devices = route.sizes[0];
-        require(is_sliced(param.operation) && slices.is_empty() && view.spans.is_empty())?;
+        require(is_sliced(param.operation) && slices.is_empty() && view.groups.is_empty())?;
         require(devices <= u32::BITS && route.nics.unbounded_shr(devices) == 0)?;
     }
     if !slices.is_empty() {

@@ -1,7 +1,7 @@
 //! The levels of a route, and a rank's group on each.
 
 use oxccl_shared::limits::{LEVELS, MAX_KERNEL_RANKS};
-use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
+use oxccl_shared::{Algorithm, GroupRange, Operation, Route, Status};
 
 use crate::registry::{self, Template};
 use crate::require;
@@ -23,14 +23,14 @@ pub(crate) struct Level {
 pub(crate) type Levels = heapless::Vec<Level, LEVELS>;
 
 /// The number of ranks that a route covers, if it is well formed.
-pub(crate) fn ranks(route: &Route, spans: &[Span]) -> Result<u32, Status> {
-    let ranks = if spans.is_empty() {
+pub(crate) fn ranks(route: &Route, groups: &[GroupRange]) -> Result<u32, Status> {
+    let ranks = if groups.is_empty() {
         route.sizes.iter().try_fold(1u32, |product, &size| product.checked_mul(size))
     } else {
-        let follow = |end: u32, span: &Span| {
-            end.checked_add(span.size).filter(|_| span.first == end && span.size > 0)
+        let follow = |end: u32, range: &GroupRange| {
+            end.checked_add(range.size).filter(|_| range.first == end && range.size > 0)
         };
-        spans.iter().try_fold(0, follow)
+        groups.iter().try_fold(0, follow)
     };
     ranks.filter(|ranks| (1..=MAX_KERNEL_RANKS).contains(ranks)).ok_or(Status::Parameter)
 }
@@ -40,23 +40,23 @@ pub(crate) fn ranks(route: &Route, spans: &[Span]) -> Result<u32, Status> {
 pub(crate) fn list(
     operation: Operation,
     route: &Route,
-    spans: &[Span],
+    groups: &[GroupRange],
     levels: &mut Levels,
 ) -> Result<(), Status> {
-    let sizes = match spans.iter().map(|span| span.size).max() {
-        Some(largest) => [largest, spans.len() as u32, 1],
+    let sizes = match groups.iter().map(|range| range.size).max() {
+        Some(largest) => [largest, groups.len() as u32, 1],
         None => route.sizes,
     };
     let mut stride = 1;
     for (number, (size, id)) in (0..).zip(sizes.into_iter().zip(route.algorithms)) {
-        if size == 1 && (spans.is_empty() || number == 2) {
+        if size == 1 && (groups.is_empty() || number == 2) {
             continue;
         }
         let template = registry::find(id).ok_or(Status::NotSupported)?;
         let mut level = Level { number, template, size, stride, inner: 1 };
         stride = stride.saturating_mul(size);
         if template.spans_levels {
-            require(spans.is_empty() && route.nics == 0)?;
+            require(groups.is_empty() && route.nics == 0)?;
             if let Some(lower) = levels.pop() {
                 level = Level {
                     size: size * lower.size,

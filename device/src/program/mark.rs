@@ -4,7 +4,7 @@
 //! of `h` is in charge of the fraction from `i / h` to `(i + 1) / h` of every group's data. Cutting
 //! at all of those bounds gives pieces that each have exactly one owner in every group.
 
-use oxccl_shared::Span;
+use oxccl_shared::GroupRange;
 use oxccl_shared::limits::MAX_KERNEL_RANKS;
 
 use super::{Phase, Program};
@@ -30,10 +30,11 @@ impl Fraction {
         self.above * size / self.below
     }
 
-    /// The next bound of any of `spans`.
-    pub fn next(self, spans: &[Span]) -> Self {
-        let bounds =
-            spans.iter().map(|span| Self { above: self.owner(span.size) + 1, below: span.size });
+    /// The next bound of any of `groups`.
+    pub fn next(self, groups: &[GroupRange]) -> Self {
+        let bounds = groups
+            .iter()
+            .map(|range| Self { above: self.owner(range.size) + 1, below: range.size });
         let least = bounds.min_by(|a, b| (a.above * b.below).cmp(&(b.above * a.below)));
         least.unwrap_or(Self { above: 1, below: 1 })
     }
@@ -43,18 +44,18 @@ impl Fraction {
 ///
 /// In lowest terms, the bounds of a group are the fractions whose denominators divide its size. So
 /// those below `1 / size` are counted once for each such denominator.
-pub(super) fn first_pieces(spans: &[Span], size: u32) -> u32 {
+pub(super) fn first_pieces(groups: &[GroupRange], size: u32) -> u32 {
     let mut seen = [0u64; MAX_KERNEL_RANKS as usize / 64];
     let is_new = |&below: &u32| {
         let (word, bit) = (seen.get_mut((below as usize - 1) / 64), 1 << ((below - 1) % 64));
         word.is_some_and(|word| core::mem::replace(word, *word | bit) & bit == 0)
     };
-    let divisors = |span: &Span| {
-        let size = span.size;
+    let divisors = |range: &GroupRange| {
+        let size = range.size;
         (1..=size).filter(move |&below| size.is_multiple_of(below))
     };
     let bounds = |below: u32| (0..below.div_ceil(size)).filter(|&it| gcd([it, below]) == 1).count();
-    spans.iter().flat_map(divisors).filter(is_new).map(bounds).sum::<usize>() as u32
+    groups.iter().flat_map(divisors).filter(is_new).map(bounds).sum::<usize>() as u32
 }
 
 /// Names one round. The default is the first.
@@ -80,8 +81,8 @@ impl Mark {
 }
 
 impl Program<'_> {
-    pub fn is_between_spans(&self, phase: &Phase) -> bool {
-        phase.depth == 1 && !self.seating.spans.is_empty()
+    pub fn is_between_groups(&self, phase: &Phase) -> bool {
+        phase.depth == 1 && !self.coordinates.groups.is_empty()
     }
 
     /// The round after `mark`, unless that was the last.
@@ -91,8 +92,8 @@ impl Program<'_> {
         if mark.step + 1 < phase.steps {
             return Some(Mark { step: mark.step + 1, ..next });
         }
-        if self.is_between_spans(phase) {
-            let piece = mark.piece.next(self.seating.spans);
+        if self.is_between_groups(phase) {
+            let piece = mark.piece.next(self.coordinates.groups);
             if piece.above < piece.below {
                 return Some(Mark { piece, ..next });
             }

@@ -2,7 +2,7 @@
 
 use oxccl_shared::{Algorithm, Direction, OpParam, ParamView, Rank, Status};
 
-use super::{Layout, Phase, Program, Role, Side, Tier, levels};
+use super::{Layout, Phase, Program, Role, Tier, UserBuffer, levels};
 use crate::fabric::Buffer;
 use crate::schedule::{Group, Mesh, Receive, Schedule, Send};
 
@@ -11,13 +11,16 @@ impl<'a> Program<'a> {
     pub fn of_item(view: &ParamView<'a>, index: u32, chunk_bytes: u64) -> Result<Self, Status> {
         let item = view.items.get(index as usize).ok_or(Status::Internal)?;
         let bytes = item.bytes;
-        let side =
-            |index| Side { buffer: Buffer::Item(index), bytes, layout: Layout::Whole(bytes) };
-        let mut program =
-            Self { input: side(index), output: side(index), ..Self::new(view, chunk_bytes) };
+        let user_buffer =
+            |index| UserBuffer { buffer: Buffer::Item(index), bytes, layout: Layout::Whole(bytes) };
+        let mut program = Self {
+            input: user_buffer(index),
+            output: user_buffer(index),
+            ..Self::new(view, chunk_bytes)
+        };
         if item.peer == view.param.rank {
             let pair = crate::batch::own_pairs(view).find(|&(send, _)| send == index);
-            program.output = side(pair.ok_or(Status::Internal)?.1);
+            program.output = user_buffer(pair.ok_or(Status::Internal)?.1);
             program.single(Phase::new(&Mesh::FromRoot, Role::Scatter, 0), Group::new(0, 1, 0))?;
         } else {
             program.message(view.param, item.direction, item.peer)?;
@@ -46,7 +49,7 @@ impl<'a> Program<'a> {
         let level = levels::flat(Algorithm::MESH, group.size)?;
         let tier =
             Tier { level, group, base: 0, first: 0, width: 1, has_root: true, is_cut_off: false };
-        self.seating.tiers.push(tier).map_err(|_| Status::Internal)?;
+        self.coordinates.tiers.push(tier).map_err(|_| Status::Internal)?;
         self.phases.push(phase).map_err(|_| Status::Internal)?;
         self.count_chunks(group.size);
         Ok(())

@@ -4,16 +4,18 @@
 //! ranks count the same rounds, even those that they sit out.
 
 mod compose;
+mod coordinates;
 mod division;
 mod layout;
 mod levels;
 mod mark;
 mod message;
 pub mod outline;
-mod seating;
 
 pub(crate) use compose::{Area, Phase};
 use compose::{Phases, compose};
+use coordinates::Coordinates;
+pub(crate) use coordinates::Tier;
 pub(crate) use division::fingerprint;
 pub(crate) use layout::Layout;
 pub(crate) use mark::{Fraction, Mark};
@@ -21,11 +23,9 @@ use oxccl_shared::{
     Algorithm, Capabilities, Direction, Extent, Operation, ParamView, Rank, ResourceView, Stage,
     Status,
 };
-use seating::Seating;
-pub(crate) use seating::Tier;
 
+pub(crate) use crate::decomposition::Role;
 use crate::fabric::Buffer;
-pub(crate) use crate::recipe::Role;
 use crate::require;
 use crate::schedule::Group;
 
@@ -50,7 +50,7 @@ impl Audience {
 
 /// One of the caller's buffers.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Side<'a> {
+pub(crate) struct UserBuffer<'a> {
     pub buffer: Buffer,
     pub bytes: u64,
     pub layout: Layout<'a>,
@@ -70,15 +70,15 @@ pub(crate) enum Passage {
 #[derive(Clone, Debug)]
 pub(crate) struct Program<'a> {
     pub phases: Phases,
-    pub seating: Seating<'a>,
-    pub input: Side<'a>,
-    pub output: Side<'a>,
+    pub coordinates: Coordinates<'a>,
+    pub input: UserBuffer<'a>,
+    pub output: UserBuffer<'a>,
     pub passage: Passage,
     pub audience: Audience,
     /// The most bytes of a block in one chunk: whole elements, and at most a slot.
     pub chunk_bytes: u64,
     pub chunks: u64,
-    /// What all ranks' flags should carry, unless each pair compares its own count.
+    /// What all ranks' headers should carry, unless each pair compares its own count.
     pub count: Option<u64>,
     /// Whether a level has a user's template. Nothing then proves that the two ends of a transfer
     /// agree on its length, or that its release is awaited, so all data goes by staging buffers.
@@ -90,20 +90,25 @@ impl<'a> Program<'a> {
     pub fn new(view: &ParamView<'a>, chunk_bytes: u64) -> Self {
         let (param, shape) = (view.param, view.param.operation.shape());
         let unit = param.data_type.size();
-        let side = |buffer, bytes, extent, blocks| {
+        let user_buffer = |buffer, bytes, extent, blocks| {
             let layout = match extent {
                 Extent::Absent => Layout::Whole(0),
                 Extent::Single => Layout::Whole(param.count * unit),
                 Extent::PerRank => Layout::Even(param.count * unit),
                 Extent::Uneven => Layout::Listed(blocks, unit),
             };
-            Side { buffer, bytes, layout }
+            UserBuffer { buffer, bytes, layout }
         };
         Self {
             phases: Phases::new(),
-            seating: Seating::default(),
-            input: side(Buffer::Input, param.input_bytes, shape.input.extent, view.input_blocks),
-            output: side(
+            coordinates: Coordinates::default(),
+            input: user_buffer(
+                Buffer::Input,
+                param.input_bytes,
+                shape.input.extent,
+                view.input_blocks,
+            ),
+            output: user_buffer(
                 Buffer::Output,
                 param.output_bytes,
                 shape.output.extent,
@@ -138,10 +143,10 @@ impl<'a> Program<'a> {
             (Operation::AllReduce, Stage::AllGather) => Operation::AllGather,
             _ => return Err(Status::Parameter),
         };
-        require(levels::ranks(route, view.spans)? == param.rank_size)?;
+        require(levels::ranks(route, view.groups)? == param.rank_size)?;
         division::check_slicing(view)?;
         let mut levels = levels::Levels::new();
-        levels::list(operation, route, view.spans, &mut levels)?;
+        levels::list(operation, route, view.groups, &mut levels)?;
         let capabilities = resources.context.capabilities;
         if levels.iter().any(|level| level.template.has_two_rails) {
             // With no channels listed, the caller is only asking which it will need.
@@ -155,8 +160,8 @@ impl<'a> Program<'a> {
         }
         self.is_custom =
             levels.iter().any(|level| Algorithm::CUSTOM.contains(&level.template.id.0));
-        compose(operation, &levels, !view.spans.is_empty(), &mut self.phases)?;
-        self.seating.seat(view, &levels)?;
+        compose(operation, &levels, !view.groups.is_empty(), &mut self.phases)?;
+        self.coordinates.locate(view, &levels)?;
         self.count_steps()?;
         self.choose_passage(operation, capabilities);
         self.divide(view)?;
@@ -168,12 +173,14 @@ impl<'a> Program<'a> {
     }
 
     fn count_steps(&mut self) -> Result<(), Status> {
-        let Seating { tiers, spans, .. } = &self.seating;
+        let Coordinates { tiers, groups, .. } = &self.coordinates;
         for phase in self.phases.iter_mut().filter(|phase| phase.relays) {
             let group = tiers.get(usize::from(phase.depth)).ok_or(Status::Internal)?.group;
             // Unequal groups all wait for the one with the most.
-            let others =
-                spans.iter().filter(|_| phase.depth == 0).map(|span| Group::new(0, span.size, 0));
+            let others = groups
+                .iter()
+                .filter(|_| phase.depth == 0)
+                .map(|range| Group::new(0, range.size, 0));
             phase.steps =
                 others.chain([group]).map(|group| phase.schedule.steps(group)).fold(1, u32::max);
         }
@@ -183,9 +190,11 @@ impl<'a> Program<'a> {
     fn choose_passage(&mut self, operation: Operation, capabilities: Capabilities) {
         let can = |capability| capabilities.contains(capability);
         let is_mesh =
-            self.seating.tiers.iter().all(|tier| tier.level.template.id == Algorithm::MESH);
+            self.coordinates.tiers.iter().all(|tier| tier.level.template.id == Algorithm::MESH);
         self.passage = match self.phases.as_mut_slice() {
-            phases if self.seating.tiers.len() > 1 || phases.iter().any(|phase| phase.relays) => {
+            phases
+                if self.coordinates.tiers.len() > 1 || phases.iter().any(|phase| phase.relays) =>
+            {
                 Passage::Work
             }
             [first, _]

@@ -1,6 +1,6 @@
 //! A route's phases, for cost functions and for people.
 
-use oxccl_shared::{Algorithm, Operation, Route, Span, Status};
+use oxccl_shared::{Algorithm, GroupRange, Operation, Route, Status};
 
 use super::compose::{Phases, compose};
 use super::{Role, levels, mark};
@@ -33,15 +33,15 @@ pub struct Leg {
 pub fn outline(
     operation: Operation,
     route: &Route,
-    spans: &[Span],
+    groups: &[GroupRange],
 ) -> Result<impl Iterator<Item = Leg> + use<>, Status> {
-    levels::ranks(route, spans)?;
+    levels::ranks(route, groups)?;
     let (mut levels, mut phases) = (levels::Levels::new(), Phases::new());
-    levels::list(operation, route, spans, &mut levels)?;
-    compose(operation, &levels, !spans.is_empty(), &mut phases)?;
+    levels::list(operation, route, groups, &mut levels)?;
+    compose(operation, &levels, !groups.is_empty(), &mut phases)?;
     // The member of the smallest group is in charge of the most pieces, one after another.
-    let smallest = spans.iter().map(|span| span.size).min();
-    let pieces = smallest.map_or(1, |smallest| mark::first_pieces(spans, smallest));
+    let smallest = groups.iter().map(|range| range.size).min();
+    let pieces = smallest.map_or(1, |smallest| mark::first_pieces(groups, smallest));
 
     Ok(phases.into_iter().filter_map(move |phase| {
         let (outer, rest) = levels.split_at_checked(phase.depth.into())?;

@@ -4,11 +4,11 @@
 //! [`Cut`] says which stretches of this *grid* a level's slices are, and the [`Grid`] finds them in
 //! the caller's buffers.
 
-use oxccl_shared::{Operation, Span, Status};
+use oxccl_shared::{GroupRange, Operation, Status};
 
 use crate::fabric::{Bank, Buffer, Place};
 use crate::plan::Plan;
-use crate::program::{Area, Fraction, Layout, Passage, Program, Side};
+use crate::program::{Area, Fraction, Layout, Passage, Program, UserBuffer};
 use crate::schedule::{Part, Slices};
 use crate::slice::{Partition, Slice, align};
 use crate::tasks::Flow;
@@ -81,7 +81,7 @@ impl<'a> Grid<'a> {
 
     /// The buffer that `area` is, or for a bank, the buffer whose blocks it holds.
     #[inline]
-    fn side(&self, area: Area) -> &'a Side<'a> {
+    fn user_buffer(&self, area: Area) -> &'a UserBuffer<'a> {
         let Program { input, output, .. } = self.program;
         match (area, input.layout) {
             (Area::Output, _) | (Area::Work(_) | Area::Scratch, Layout::Whole(_)) => output,
@@ -91,15 +91,15 @@ impl<'a> Grid<'a> {
 
     #[inline]
     fn layout(&self, area: Area) -> &'a Layout<'a> {
-        &self.side(area).layout
+        &self.user_buffer(area).layout
     }
 
     /// All of `block` in `area`, over every chunk.
     #[inline]
     pub fn whole(&self, area: Area, block: u32) -> Slice {
-        let seating = &self.program.seating;
-        let position = seating.position(block);
-        self.layout(area).block(seating.rank(position), position)
+        let coordinates = &self.program.coordinates;
+        let position = coordinates.position(block);
+        self.layout(area).block(coordinates.rank(position), position)
     }
 
     /// The part of that in this chunk.
@@ -128,21 +128,21 @@ impl<'a> Grid<'a> {
         let param = self.plan.view.param;
         let own =
             |bank| Ok(Buffer::Work { owner: param.rank, bank, rail: 0 }.at(self.start(stretch)));
-        let side = match area {
+        let user = match area {
             Area::Work(epoch) => return own(self.bank(epoch)),
             Area::Scratch => return own(Bank::Landing),
-            Area::Input | Area::Output => self.side(area),
+            Area::Input | Area::Output => self.user_buffer(area),
         };
-        let offset = if let Layout::Run(_) = side.layout {
+        let offset = if let Layout::Run(_) = user.layout {
             self.chunk * self.program.chunk_bytes * u64::from(param.rank_size) + self.start(stretch)
         } else {
             self.block(area, stretch.block).offset + stretch.offset
         };
         // Only a wrong schedule can fail this.
-        if stretch.bytes > 0 && offset + stretch.bytes > side.bytes {
+        if stretch.bytes > 0 && offset + stretch.bytes > user.bytes {
             return Err(Status::Internal);
         }
-        Ok(side.buffer.at(offset))
+        Ok(user.buffer.at(offset))
     }
 
     /// Calls `visit` on each stretch of `part` of `slices` that is one run in both `areas`, with
@@ -181,7 +181,7 @@ impl<'a> Grid<'a> {
         let is_run = self.filled.is_some() && areas.iter().all(is_run);
         let rows = match self.cut {
             Cut::Blocks { repeats, .. } => repeats,
-            Cut::Shares => self.program.seating.spans.len() as u32,
+            Cut::Shares => self.program.coordinates.groups.len() as u32,
             Cut::Parts { .. } | Cut::Piece(..) => 1,
         };
         for row in 0..rows {
@@ -224,8 +224,9 @@ impl<'a> Grid<'a> {
     fn stretch(&self, (first, count): (u32, u32), row: u32) -> Result<Stretch, Status> {
         let end =
             first.checked_add(count).filter(|&end| end <= self.slices).ok_or(Status::Internal)?;
-        let span =
-            |index: u32| self.program.seating.spans.get(index as usize).ok_or(Status::Internal);
+        let range = |index: u32| {
+            self.program.coordinates.groups.get(index as usize).ok_or(Status::Internal)
+        };
         Ok(match self.cut {
             Cut::Blocks { first: start, width, .. } => Stretch {
                 block: start + (row * self.slices + first) * width,
@@ -241,20 +242,20 @@ impl<'a> Grid<'a> {
             }
             Cut::Shares => {
                 let bound = |above| Fraction { above, below: self.slices };
-                self.share(span(row)?, bound(first), bound(end))
+                self.share(range(row)?, bound(first), bound(end))
             }
-            Cut::Piece(from, to) => self.share(span(first)?, from, to),
+            Cut::Piece(from, to) => self.share(range(first)?, from, to),
         })
     }
 
-    /// A fraction of the blocks of `span`. A bound between two blocks is exact.
-    fn share(&self, span: &Span, from: Fraction, to: Fraction) -> Stretch {
+    /// A fraction of the blocks of `range`. A bound between two blocks is exact.
+    fn share(&self, range: &GroupRange, from: Fraction, to: Fraction) -> Stretch {
         let bound = |bound: Fraction| {
-            let within = u64::from(bound.above * span.size % bound.below) * self.pitch;
-            u64::from(bound.owner(span.size)) * self.pitch
+            let within = u64::from(bound.above * range.size % bound.below) * self.pitch;
+            u64::from(bound.owner(range.size)) * self.pitch
                 + align::down(within / u64::from(bound.below), align::SLICE)
         };
-        Stretch { block: span.first, offset: bound(from), bytes: bound(to) - bound(from) }
+        Stretch { block: range.first, offset: bound(from), bytes: bound(to) - bound(from) }
     }
 
     /// `stretch` without the room after its data, where that is plain.
@@ -281,7 +282,7 @@ impl<'a> Grid<'a> {
     }
 
     /// Whether a pair has no more chunks once its own block has none: where ranks may not know how
-    /// many the others have, or a flag for nothing would be a large part of the work.
+    /// many the others have, or a header for nothing would be a large part of the work.
     #[inline]
     pub fn ends_by_pair(&self) -> bool {
         self.program.passage != Passage::Work

@@ -5,14 +5,14 @@
 //!
 //! | [`Protocol`] | The offer's data is | The sender learns that it was read |
 //! |---|---|---|
-//! | Inline | in the flag | never: the channel holds the copy |
+//! | Inline | in the header | never: the channel holds the copy |
 //! | Staged | in the sender's staging buffer | by a release |
-//! | Direct | where the flag says: in the sender's mapped buffer, or staged | by a release |
-//! | Stream | behind the flag, on the wire | by a release, from its own end of the channel |
+//! | Direct | where the header says: in the sender's mapped buffer, or staged | by a release |
+//! | Stream | behind the header, on the wire | by a release, from its own end of the channel |
 //! | Pushed | in the receiver's staging buffer | by an answer |
 //!
 //! Rounds alternate between two banks, so a sender stages one chunk while its peers read the one
-//! before. With flags, it *reclaims* a bank only when it needs it again, or at the end. With HCOMM's
+//! before. With headers, it *reclaims* a bank only when it needs it again, or at the end. With HCOMM's
 //! three notifies, it reclaims each round before it makes the next one's offers. Each notify is
 //! answered before it is recorded again, which is what lets it be a single bit, and a call leaves
 //! none set.
@@ -73,7 +73,8 @@ impl<'a> Round<'a> {
         lane: Lane,
     ) -> Result<Self, Status> {
         let phase = program.phases.get(usize::from(mark.phase)).ok_or(Status::Internal)?;
-        let tier = program.seating.tiers.get(usize::from(phase.depth)).ok_or(Status::Internal)?;
+        let tier =
+            program.coordinates.tiers.get(usize::from(phase.depth)).ok_or(Status::Internal)?;
         let (schedule, group) = (phase.schedule, tier.group);
         let (cut, slices, is_owner) = cut(program, phase, tier, mark.piece);
         let takes_part =
@@ -226,14 +227,14 @@ impl<'a> Round<'a> {
 /// `piece`.
 #[inline]
 fn cut(program: &Program<'_>, phase: &Phase, tier: &Tier, piece: Fraction) -> (Cut, u32, bool) {
-    let (&Tier { group, first, width, .. }, seating) = (tier, &program.seating);
-    let earlier = seating.tiers.iter().take(phase.depth.into()).map(|tier| tier.group);
+    let (&Tier { group, first, width, .. }, coordinates) = (tier, &program.coordinates);
+    let earlier = coordinates.tiers.iter().take(phase.depth.into()).map(|tier| tier.group);
     let slices =
         if phase.role == Role::Halving { phase.schedule.slices(group) } else { group.size };
-    let cut = if program.is_between_spans(phase) {
+    let cut = if program.is_between_groups(phase) {
         let is_owner = earlier.into_iter().all(|inside| piece.owner(inside.size) == inside.rank);
-        return (Cut::Piece(piece, piece.next(seating.spans)), slices, is_owner);
-    } else if !seating.spans.is_empty() {
+        return (Cut::Piece(piece, piece.next(coordinates.groups)), slices, is_owner);
+    } else if !coordinates.groups.is_empty() {
         Cut::Shares
     } else if phase.role == Role::AllToAll {
         // Nothing is reduced or left behind, so every level works on all blocks.

@@ -14,7 +14,7 @@ pub(super) enum Protocol {
     Inline,
     Staged,
     Direct,
-    Stream,
+    Framed,
     Pushed,
 }
 
@@ -49,17 +49,18 @@ impl Round<'_> {
         index: u32,
         is_sent: bool,
     ) -> Result<Option<Piece>, Status> {
-        let (transfer, seating) = (strand.get(index), &self.program.seating);
+        let (transfer, coordinates) = (strand.get(index), &self.program.coordinates);
         let (member, slices, part) = (transfer.peer, self.slices(transfer), strand.part);
         let mut rail = if part == Part::SecondFabric { SECOND_FABRIC } else { 0 };
         self.check(transfer)?;
         if rail > 0 && !self.tier.level.template.has_two_rails {
             return Err(Status::Internal);
         }
-        let peer = seating.rank(match (self.grid.cut, seating.spans.get(member as usize)) {
-            (Cut::Piece(from, _), Some(span)) => span.first + from.owner(span.size),
-            _ => self.tier.base + member * self.tier.level.stride,
-        });
+        let peer =
+            coordinates.rank(match (self.grid.cut, coordinates.groups.get(member as usize)) {
+                (Cut::Piece(from, _), Some(range)) => range.first + from.owner(range.size),
+                _ => self.tier.base + member * self.tier.level.stride,
+            });
         let receiver = if is_sent { peer } else { self.rank() };
         if self.is_own(member) || !(self.is_round_trip() || self.is_wanted_by(receiver)) {
             return Ok(None);
@@ -85,8 +86,8 @@ impl Round<'_> {
             }
             protocol = self.shortcut(capabilities, bytes).unwrap_or(protocol);
         }
-        if capabilities.contains(Capabilities::STREAM) {
-            protocol = Protocol::Stream;
+        if capabilities.contains(Capabilities::FRAMED) {
+            protocol = Protocol::Framed;
         } else if self.plan.pushes && capabilities.contains(Capabilities::POSTED) {
             protocol = Protocol::Pushed;
         }

@@ -12,13 +12,15 @@ impl Round<'_> {
     /// Whether the reduction of `piece` is also written to the slot that it came in.
     #[inline]
     pub(super) fn replies_by_slot(&self, piece: &Piece) -> bool {
-        self.is_round_trip() && self.is_wanted_by(piece.peer) && !self.lends(self.target, piece)
+        self.is_round_trip()
+            && self.is_wanted_by(piece.peer)
+            && !self.is_zero_copy(self.target, piece)
     }
 
     /// Says that the reduced piece can be read.
     pub(super) fn reply(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece) -> Flow {
         let payload = if self.is_wanted_by(piece.peer) {
-            self.payload(self.target, piece, self.lends(self.target, piece), piece.peer)?
+            self.payload(self.target, piece, self.is_zero_copy(self.target, piece), piece.peer)?
         } else {
             Payload::None
         };
@@ -45,7 +47,7 @@ impl Round<'_> {
                 })?;
             }
             // The next piece is staged while the slot that has just been read is in this cache.
-            if !next.lends(self.source, piece) {
+            if !next.is_zero_copy(self.source, piece) {
                 next.stage(tasks, piece, false)?;
             }
             if is_direct {
@@ -58,7 +60,7 @@ impl Round<'_> {
     /// Waits for the replies that were lent to be given back.
     pub(super) fn await_returns(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
         self.each_piece(&self.exchange.receives[0], false, |_, piece| {
-            if self.is_wanted_by(piece.peer) && self.lends(self.target, piece) {
+            if self.is_wanted_by(piece.peer) && self.is_zero_copy(self.target, piece) {
                 tasks.wait(self.lane, piece.signal(Notify::Return(self.bank)))?;
             }
             Ok(())

@@ -11,13 +11,13 @@ impl Round<'_> {
     /// Says where each piece that is pulled can be read. Unless all pieces have been `staged`, it
     /// first puts each there.
     pub(super) fn offer(&self, tasks: &mut Tasks<'_, impl Fabric>, staged: bool) -> Flow {
-        self.each_sent(tasks, staged, |tasks, piece, lends| {
+        self.each_sent(tasks, staged, |tasks, piece, is_zero_copy| {
             match piece.protocol {
                 Protocol::Pushed => return Ok(()),
-                Protocol::Stream => self.stream(tasks, piece, lends)?,
+                Protocol::Framed => self.frame(tasks, piece, is_zero_copy)?,
                 _ => {}
             }
-            let payload = self.payload(self.source, piece, lends, self.rank())?;
+            let payload = self.payload(self.source, piece, is_zero_copy, self.rank())?;
             tasks.record(self.lane, piece.signal(Notify::Offer(self.bank)), payload)
         })
     }
@@ -46,12 +46,12 @@ impl Round<'_> {
             let own = strand.with(self.tier.group.rank).filter(|own| self.is_own(own.peer));
             let is_shared = strand.shift == 0 && strand.count - u32::from(own.is_some()) > 1;
             self.each_piece(strand, true, |_, piece| {
-                let lends = self.lends(self.source, piece);
-                if !(is_staged || lends || piece.protocol == Protocol::Inline) {
+                let is_zero_copy = self.is_zero_copy(self.source, piece);
+                if !(is_staged || is_zero_copy || piece.protocol == Protocol::Inline) {
                     self.stage(tasks, piece, is_shared)?;
                     is_staged = is_shared;
                 }
-                visit(tasks, piece, lends)
+                visit(tasks, piece, is_zero_copy)
             })?;
         }
         Ok(())
@@ -98,9 +98,9 @@ impl Round<'_> {
     }
 
     /// Lists the data that follows the offer on the wire.
-    fn stream(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece, lends: bool) -> Flow {
+    fn frame(&self, tasks: &mut Tasks<'_, impl Fabric>, piece: &Piece, is_zero_copy: bool) -> Flow {
         self.grid.each(piece.slices, piece.part, [self.source; 2], |stretch, before| {
-            let source = if lends {
+            let source = if is_zero_copy {
                 self.grid.place(self.source, stretch)?
             } else {
                 self.staged(self.rank(), 0, stretch)
@@ -118,7 +118,7 @@ impl Round<'_> {
     /// Whether `piece` is read from the caller's `area`, where it lies. Only this rank needs to
     /// know.
     #[inline]
-    pub(super) fn lends(&self, area: Area, piece: &Piece) -> bool {
+    pub(super) fn is_zero_copy(&self, area: Area, piece: &Piece) -> bool {
         let mapped = match (piece.protocol, area) {
             (Protocol::Inline | Protocol::Staged | Protocol::Pushed, _)
             | (_, Area::Work(_) | Area::Scratch) => {
@@ -127,7 +127,7 @@ impl Round<'_> {
             (_, Area::Output) if self.is_round_trip() && !self.is_wanted_by(self.rank()) => {
                 return false;
             }
-            (Protocol::Stream, _) => Modes::empty(),
+            (Protocol::Framed, _) => Modes::empty(),
             (_, Area::Input) => Modes::INPUT_MAPPED,
             (_, Area::Output) => Modes::OUTPUT_MAPPED,
         };
@@ -135,28 +135,28 @@ impl Round<'_> {
             self.plan.in_place && matches!(self.phase.role, Role::AllReduce | Role::AllToAll);
         !(is_overwritten || self.program.is_custom)
             && self.plan.view.param.modes.contains(mapped)
-            && (piece.protocol == Protocol::Stream
+            && (piece.protocol == Protocol::Framed
                 || self.grid.block(area, piece.slices.first()).bytes > 0)
     }
 
-    /// What a flag says of `piece` of `area`. Unless that is lent or inline, it is in `stager`'s
+    /// What a header says of `piece` of `area`. Unless that is lent or inline, it is in `stager`'s
     /// slot.
     #[inline]
     pub(super) fn payload(
         &self,
         area: Area,
         piece: &Piece,
-        lends: bool,
+        is_zero_copy: bool,
         stager: u32,
     ) -> Result<Payload, Status> {
-        if matches!(piece.protocol, Protocol::Staged | Protocol::Stream) {
+        if matches!(piece.protocol, Protocol::Staged | Protocol::Framed) {
             return Ok(Payload::None);
         }
         let block = piece.slices.first();
         let stretch = Stretch { block, offset: 0, bytes: self.grid.block(area, block).bytes };
         Ok(match piece.protocol {
             Protocol::Inline => Payload::Inline(self.grid.place(area, stretch)?, stretch.bytes),
-            _ if lends => Payload::At(self.grid.place(area, stretch)?),
+            _ if is_zero_copy => Payload::At(self.grid.place(area, stretch)?),
             _ => Payload::At(self.staged(stager, 0, stretch)),
         })
     }

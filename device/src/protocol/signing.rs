@@ -1,4 +1,4 @@
-//! Which pieces carry their sender's signature, on a fabric whose flags cannot.
+//! Which pieces carry their sender's signature, on a fabric whose headers cannot.
 //!
 //! If any two ranks disagree, so do two neighbours in any graph that connects them all. So only
 //! enough pieces are signed to connect each level's groups, all in the first chunk. Where each pair

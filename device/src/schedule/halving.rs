@@ -21,12 +21,12 @@ pub enum HalvingDoubling {
     Scatter,
 }
 
-/// The block, whose *seats* are numbered from 0 to `b - 1`.
+/// The block. Its members have *virtual ranks*, from 0 to `b - 1`.
 #[derive(Clone, Copy)]
 struct Block {
     size: u32,
     pairs: u32,
-    /// Which of a pair sits in it: 0 for the even one.
+    /// Which of a pair is in the block: 0 for the even one.
     parity: u32,
 }
 
@@ -37,17 +37,17 @@ impl Block {
         Self { size, pairs, parity: if root < 2 * pairs { root % 2 } else { 0 } }
     }
 
-    /// The first member that `seat` stands for.
-    fn start(self, seat: u32) -> Rank {
-        seat + seat.min(self.pairs)
+    /// The first member that `virtual_rank` stands for.
+    fn start(self, virtual_rank: u32) -> Rank {
+        virtual_rank + virtual_rank.min(self.pairs)
     }
 
-    fn member(self, seat: u32) -> Rank {
-        self.start(seat) + if seat < self.pairs { self.parity } else { 0 }
+    fn member(self, virtual_rank: u32) -> Rank {
+        self.start(virtual_rank) + if virtual_rank < self.pairs { self.parity } else { 0 }
     }
 
-    /// The seat that stands for `member`.
-    fn seat(self, member: Rank) -> u32 {
+    /// The virtual rank that stands for `member`.
+    fn virtual_rank(self, member: Rank) -> u32 {
         if member < 2 * self.pairs { member / 2 } else { member - self.pairs }
     }
 }
@@ -71,12 +71,13 @@ impl Schedule for HalvingDoubling {
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {
         let (block, rank) = (Block::new(group), group.rank);
-        let seat = block.seat(rank);
-        let is_seated = block.member(seat) == rank;
-        // From the seated member of a pair to the other.
+        let virtual_rank = block.virtual_rank(rank);
+        let is_in_block = block.member(virtual_rank) == rank;
+        // From the pair's member that is in the block to its partner.
         let outwards = |slices| {
-            let transfer = (seat < block.pairs).then_some(Transfer { peer: rank ^ 1, slices });
-            if is_seated { Exchange::new(transfer, None) } else { Exchange::new(None, transfer) }
+            let transfer =
+                (virtual_rank < block.pairs).then_some(Transfer { peer: rank ^ 1, slices });
+            if is_in_block { Exchange::new(transfer, None) } else { Exchange::new(None, transfer) }
         };
         let Some(halvings) = step.checked_sub(self.pair_steps(block)[0]) else {
             return outwards(Slices::run(0, self.slices(group))).mirrored();
@@ -85,20 +86,24 @@ impl Schedule for HalvingDoubling {
         if half == 0 {
             return Exchange {
                 hands_over: true,
-                ..outwards(Slices::run(block.member(seat) ^ 1, 1))
+                ..outwards(Slices::run(block.member(virtual_rank) ^ 1, 1))
             };
         }
 
-        // The slices of the aligned run of `half` seats that holds `keeper`.
+        // The slices of the aligned run of `half` virtual ranks that holds `keeper`.
         let trade = |keeper: u32| {
-            let start = |seat| if *self == Self::Halving { seat } else { block.start(seat) };
+            let start = |virtual_rank| {
+                if *self == Self::Halving { virtual_rank } else { block.start(virtual_rank) }
+            };
             let (first, end) = (start(keeper & !(half - 1)), start((keeper | (half - 1)) + 1));
-            let holds = |seat: u32| (seat ^ block.seat(group.root)).is_multiple_of(2 * half);
-            (is_seated && (*self != Self::Scatter || holds(keeper ^ half))).then(|| Transfer {
-                peer: block.member(seat ^ half),
+            let holds = |virtual_rank: u32| {
+                (virtual_rank ^ block.virtual_rank(group.root)).is_multiple_of(2 * half)
+            };
+            (is_in_block && (*self != Self::Scatter || holds(keeper ^ half))).then(|| Transfer {
+                peer: block.member(virtual_rank ^ half),
                 slices: Slices::run(first, end - first),
             })
         };
-        Exchange::new(trade(seat ^ half), trade(seat))
+        Exchange::new(trade(virtual_rank ^ half), trade(virtual_rank))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use oxccl::select::{Choice, DeviceType, Platform, Selector};
 use oxccl::{Topology, registry};
-use oxccl_verify::{Call, Case, Machine, Recording, Site, Timeline};
+use oxccl_verify::{Case, Machine, Recording, RoutedCase, Site, Timeline};
 
 use crate::progress;
 
@@ -27,18 +27,18 @@ pub(crate) fn machine(platform: &Platform, topology: &Topology) -> Machine {
     machine
 }
 
-pub(crate) fn call(choice: &Choice<'_>, case: Case) -> Call {
-    Call {
+pub(crate) fn call(choice: &Choice<'_>, case: Case) -> RoutedCase {
+    RoutedCase {
         slices: choice.slices.into(),
-        seats: choice.seats.into(),
-        spans: choice.spans.into(),
+        rank_map: choice.rank_map.into(),
+        groups: choice.groups.into(),
         chunk_bytes: choice.chunk_bytes(),
-        ..Call::new(case, choice.route)
+        ..RoutedCase::new(case, choice.route)
     }
 }
 
 /// Whether the host would open a second channel to each peer for `call`.
-pub(crate) fn needs_second_rail(call: &Call) -> bool {
+pub(crate) fn needs_second_rail(call: &RoutedCase) -> bool {
     registry::needs_second_rail(&call.route)
 }
 

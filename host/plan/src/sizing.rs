@@ -3,7 +3,7 @@
 use std::ptr::{slice_from_raw_parts_mut, without_provenance_mut};
 
 use oxccl_device::Plan;
-use oxccl_shared::{Extent, Side};
+use oxccl_shared::{BufferShape, Extent};
 use zerocopy::IntoBytes;
 
 use crate::raw::{Buffers, Call};
@@ -23,7 +23,7 @@ pub fn count_tasks(
 ) -> Result<u64> {
     validate::size(size, "size")?;
     // The buffers are never touched, and need only be apart.
-    let buffer = |side: Side, start: usize| {
+    let buffer = |side: BufferShape, start: usize| {
         let blocks = if side.extent == Extent::Single { 1 } else { size };
         let bytes = count.saturating_mul(blocks).saturating_mul(data_type.size() as usize);
         slice_from_raw_parts_mut(without_provenance_mut(start), bytes)

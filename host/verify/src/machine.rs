@@ -22,7 +22,7 @@ pub struct Machine {
     pub sites: Vec<Site>,
     /// The length of each rank's staging buffer, less the mailbox that a card's starts with.
     pub staging_bytes: u64,
-    /// The most bytes that travel with a flag, on CPUs.
+    /// The most bytes that travel with a header, on CPUs.
     pub inline_bytes: u64,
     /// Threads that each rank has. A CPU uses one.
     pub lanes: u32,
@@ -34,9 +34,9 @@ pub struct Machine {
 
 /// What joins two ranks.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Link {
+pub(crate) enum Medium {
     SharedMemory,
-    Stream,
+    Tcp,
     Hcomm(Protocol, Abilities),
 }
 
@@ -72,13 +72,13 @@ impl Machine {
         if a.superpod != b.superpod { 2 } else { usize::from(a.module != b.module) }
     }
 
-    pub(crate) fn link(&self, a: Rank, b: Rank, rail: u8) -> Link {
-        self.link_at(self.distance(a, b), rail)
+    pub(crate) fn medium(&self, a: Rank, b: Rank, rail: u8) -> Medium {
+        self.medium_at(self.distance(a, b), rail)
     }
 
-    pub(crate) fn link_at(&self, distance: usize, rail: u8) -> Link {
+    pub(crate) fn medium_at(&self, distance: usize, rail: u8) -> Medium {
         let Some(chip) = self.chip() else {
-            return if distance == 0 { Link::SharedMemory } else { Link::Stream };
+            return if distance == 0 { Medium::SharedMemory } else { Medium::Tcp };
         };
         let protocol = match (chip, distance, rail == SECOND_FABRIC) {
             (Chip::A2, 0, false) | (Chip::A3, 0..=1, false) => Protocol::Hccs,
@@ -86,7 +86,7 @@ impl Machine {
             (Chip::Ascend950, 0..=1, false) => Protocol::UbCtp,
             (Chip::Ascend950, ..) => Protocol::Uboe,
         };
-        Link::Hcomm(protocol, chip.channel(protocol).expect("each chip has these two protocols"))
+        Medium::Hcomm(protocol, chip.channel(protocol).expect("each chip has these two protocols"))
     }
 
     pub(crate) fn has_rail(&self, rail: u8) -> bool {
@@ -102,30 +102,30 @@ impl Machine {
         let farthest = (0..self.size()).map(|rank| self.distance(0, rank)).max().unwrap_or(0);
         let links = (0..=REVERSE)
             .filter(|&rail| self.has_rail(rail))
-            .map(|rail| self.link_at(farthest, rail));
-        links.fold(self.link_at(0, 0).capabilities(), |all, link| all & link.capabilities())
+            .map(|rail| self.medium_at(farthest, rail));
+        links.fold(self.medium_at(0, 0).capabilities(), |all, link| all & link.capabilities())
     }
 }
 
-impl Link {
+impl Medium {
     /// What the kernel is told of it.
     pub fn capabilities(self) -> Capabilities {
         match self {
             Self::SharedMemory => Capabilities::SHARED_MEMORY,
-            Self::Stream => {
+            Self::Tcp => {
                 (Capabilities::SHARED_MEMORY - Capabilities::INLINE - Capabilities::DIRECT)
-                    | Capabilities::STREAM
+                    | Capabilities::FRAMED
             }
             Self::Hcomm(_, abilities) => abilities.capabilities(),
         }
     }
 }
 
-impl std::fmt::Display for Link {
+impl std::fmt::Display for Medium {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::SharedMemory => f.write_str("shared memory"),
-            Self::Stream => f.write_str("TCP"),
+            Self::Tcp => f.write_str("TCP"),
             Self::Hcomm(Protocol::Roce, _) => f.write_str("RoCE"),
             Self::Hcomm(protocol, _) => protocol.fmt(f),
         }

@@ -38,9 +38,9 @@ pub(crate) enum Area {
     Mailbox,
     /// The log in which a card's kernel keeps them.
     Signatures,
-    /// The data of the flag last taken from the owner.
+    /// The data of the header last taken from the owner.
     Announced,
-    /// The data of the next flag to the owner.
+    /// The data of the next header to the owner.
     Outgoing,
     /// An address that the task has no right to.
     Nowhere,
@@ -88,9 +88,9 @@ pub(crate) enum Wire {
     },
 }
 
-/// What a flag says of its data. The lane lists the operand.
+/// What a header says of its data. The lane lists the operand.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Cargo {
+pub(crate) enum Contents {
     None,
     Inline { operand: u32, bytes: u16 },
     At { operand: u32 },
@@ -110,24 +110,24 @@ pub(crate) enum Task {
     Record(Wire, u32),
     Wait(Wire, u32),
 
-    // The CPU's, where each direction of a channel is one queue of flags.
+    // The CPU's, where each direction of a channel is one queue of headers.
     Post {
         peer: Rank,
         notify: Notify,
         count: u64,
-        cargo: Cargo,
+        contents: Contents,
     },
-    /// Waits for the next flag, and frees the one before.
+    /// Waits for the next header, and frees the one before.
     Take {
         peer: Rank,
         notify: Notify,
         count: u64,
     },
-    /// Frees the flag last taken.
+    /// Frees the header last taken.
     Free {
         peer: Rank,
     },
-    /// Waits until the flag last posted for a bank is free.
+    /// Waits until the header last posted for a bank is free.
     Reclaim {
         peer: Rank,
         bank: u8,
@@ -164,7 +164,7 @@ impl Lane {
     }
 
     /// The tasks of `call`.
-    pub fn span(&self, call: u8) -> Range<u32> {
+    pub fn tasks_of(&self, call: u8) -> Range<u32> {
         let first = |call| self.calls.get(call).copied().unwrap_or(self.tasks.len() as u32);
         first(usize::from(call))..first(usize::from(call) + 1)
     }

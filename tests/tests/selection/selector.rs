@@ -51,8 +51,8 @@ fn every_operation_has_a_route_everywhere_and_its_record_carries_it() {
                 choice.write(&Arguments::new(0, bytes, DataType::Uint8), &mut record);
                 let view = ParamView::new(record.as_bytes()).unwrap();
                 assert_eq!(
-                    (view.param.route, view.seats, view.spans),
-                    (choice.route, choice.seats, choice.spans)
+                    (view.param.route, view.rank_map, view.groups),
+                    (choice.route, choice.rank_map, choice.groups)
                 );
                 assert_eq!((view.param.operation, view.param.device_type), (operation, device));
             }
@@ -77,7 +77,7 @@ fn strict_mode_is_the_flat_mesh_in_rank_order_everywhere() {
                 for choice in SIZES.map(|bytes| selector.select(operation, bytes).unwrap()) {
                     assert_eq!(choice.route.sizes, [topology.size(), 1, 1], "{device} {topology}");
                     assert!([A::MESH, A::MESH_ONE_SHOT, A::STAR].contains(&choice.algorithm()));
-                    assert!(choice.seats.is_empty() && choice.spans.is_empty());
+                    assert!(choice.rank_map.is_empty() && choice.groups.is_empty());
                 }
             }
         }
@@ -201,7 +201,7 @@ fn a2_offers_its_pipeline_from_hccls_thresholds() {
 
 #[test]
 fn the_configurators_choices_become_routes() {
-    /// The hardware, HCCL_ALGO, the operation, and the route's sizes, templates and spans.
+    /// The hardware, HCCL_ALGO, the operation, and the route's sizes, templates and groups.
     type Row<'a> = (DeviceType, &'a str, &'a str, Operation, &'a [(u32, A)], usize);
     let rows: &[Row<'_>] = &[
         (A2, "8", "", ReduceScatter, &[(8, A::MESH)], 0),
@@ -227,14 +227,14 @@ fn the_configurators_choices_become_routes() {
         (A3, "2x4/3x4", "level1:ring", AllReduce, &[(20, A::NHR)], 2),
         (A2, "3+5+4", "level0:null;level1:AHC_BROKE", AllGather, &[(12, A::NHR)], 3),
     ];
-    for &(device, text, hccl_algo, operation, levels, spans) in rows {
+    for &(device, text, hccl_algo, operation, levels, groups) in rows {
         let selector = selector(device, text, hccl_algo);
         let choice = selector.select(operation, 8 * MIB).unwrap();
         let found =
             choice.route.sizes.into_iter().zip(choice.route.algorithms).filter(|level| level.0 > 1);
         assert_eq!(
-            (&found.collect::<Vec<_>>()[..], choice.spans.len()),
-            (levels, spans),
+            (&found.collect::<Vec<_>>()[..], choice.groups.len()),
+            (levels, groups),
             "{text} {hccl_algo}"
         );
     }

@@ -40,12 +40,12 @@ fn steps(choice: &Choice<'_>) -> u32 {
 /// The templates from the innermost level outwards, each with the members of a group.
 fn route(choice: &Choice<'_>) -> String {
     let names = choice.route.algorithms.map(registry::name);
-    if let [_, ..] = choice.spans {
+    if let [_, ..] = choice.groups {
         return format!(
             "AHC: {} inside, {} between {} groups",
             names[0],
             names[1],
-            choice.spans.len()
+            choice.groups.len()
         );
     }
     let levels = names.into_iter().zip(choice.route.sizes).filter(|&(_, size)| size > 1);

@@ -28,7 +28,7 @@ pub(super) fn is_listed(operation: Operation) -> bool {
 
 /// The cases that share a selector.
 #[derive(Debug)]
-pub(super) struct Group {
+pub(super) struct Suite {
     pub topology: Topology,
     pub soc: DeviceType,
     pub algo: Algo,
@@ -37,8 +37,8 @@ pub(super) struct Group {
     pub is_single: bool,
 }
 
-impl Group {
-    /// The options that choose `operation` of this group alone.
+impl Suite {
+    /// The options that choose `operation` of this suite alone.
     pub fn options(&self, operation: Operation) -> String {
         let (topology, algo, soc) = (&self.topology, self.algo.name(), soc_name(self.soc));
         format!("--topology {topology} --op {operation} --algo {algo} --soc {soc}")
@@ -54,7 +54,7 @@ impl Group {
 
 impl Verify {
     /// Largest first, so that the threads finish together.
-    pub(super) fn groups(&self) -> Result<Vec<Group>> {
+    pub(super) fn suites(&self) -> Result<Vec<Suite>> {
         self.check_options()?;
         let mut topologies: Vec<Topology> = match &self.topology {
             Some(topology) => vec![topology.clone()],
@@ -67,7 +67,7 @@ impl Verify {
         };
         topologies.sort_by_key(|topology| std::cmp::Reverse(topology.size()));
 
-        let mut groups = Vec::new();
+        let mut suites = Vec::new();
         for topology in topologies {
             let is_large = topology.size() > SMALL;
             let usual = if topology.pods().count() > 1 { DeviceType::A3 } else { DeviceType::A2 };
@@ -88,7 +88,7 @@ impl Verify {
             for (&soc, &algo) in
                 socs.iter().flat_map(|soc| algos.iter().map(move |algo| (soc, algo)))
             {
-                let mut group = Group {
+                let mut suite = Suite {
                     topology: topology.clone(),
                     soc,
                     algo,
@@ -99,13 +99,13 @@ impl Verify {
                     serves(algo, operation)
                         && runs_on(algo, soc)
                         && self.suits(operation, soc)
-                        && group.random(operation, !self.seed).u64(..self.sample) == 0
+                        && suite.random(operation, !self.seed).u64(..self.sample) == 0
                 };
-                group.operations = operations.iter().copied().filter(is_wanted).collect();
-                groups.extend(Some(group).filter(|group| !group.operations.is_empty()));
+                suite.operations = operations.iter().copied().filter(is_wanted).collect();
+                suites.extend(Some(suite).filter(|suite| !suite.operations.is_empty()));
             }
         }
-        Ok(groups)
+        Ok(suites)
     }
 
     /// Whether `soc` has `operation` for the type that was asked.

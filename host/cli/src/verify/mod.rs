@@ -80,15 +80,15 @@ fn algo() -> impl TypedValueParser<Value = Algo> {
 
 impl Verify {
     pub fn run(&self) -> Result<u8> {
-        let groups = self.groups()?;
-        let bar = progress::bar(groups.len(), "shapes and algorithms");
+        let suites = self.suites()?;
+        let bar = progress::bar(suites.len(), "shapes and algorithms");
         bar.enable_steady_tick(progress::TICK);
         let report = Report::new(self, bar.clone());
-        groups.par_iter().with_max_len(1).try_for_each(|group| {
+        suites.par_iter().with_max_len(1).try_for_each(|suite| {
             let checked = |recording: Recording| recording.check().map(|()| recording.tasks());
-            let outcome = group.each_trial(self, |operation, trial| {
+            let outcome = suite.each_trial(self, |operation, trial| {
                 let tasks = Recording::new(&trial.machine, &trial.calls).and_then(checked);
-                report.add(group, operation, &trial, tasks)
+                report.add(suite, operation, &trial, tasks)
             });
             bar.inc(1);
             outcome

@@ -9,9 +9,9 @@ use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use oxccl::select::{DeviceType, Stage};
 use oxccl::{Operation, registry};
-use oxccl_verify::{Call, Case, Failure, Machine, Rule};
+use oxccl_verify::{Case, Finding, Machine, RoutedCase, Rule};
 
-use super::matrix::Group;
+use super::matrix::Suite;
 use super::trials::Trial;
 use super::{Algo, Verify, routes};
 use crate::exit::Misuse;
@@ -54,31 +54,31 @@ impl Report {
     /// `outcome` is the number of tasks that were checked.
     pub fn add(
         &self,
-        group: &Group,
+        suite: &Suite,
         operation: Operation,
         trial: &Trial,
-        outcome: Result<u64, Box<Failure>>,
+        outcome: Result<u64, Box<Finding>>,
     ) -> Result<()> {
-        let options = || group.options(operation) + &self.options;
-        let is_cpu = group.soc == DeviceType::Cpu;
+        let options = || suite.options(operation) + &self.options;
+        let is_cpu = suite.soc == DeviceType::Cpu;
         let mut tallies = self.tallies.lock().expect("no holder panics");
         let is_first = tallies.is_empty();
-        let tally = tallies.entry(group.algo).or_default();
+        let tally = tallies.entry(suite.algo).or_default();
         (tally.cases, tally.calls) = (tally.cases + 1, tally.calls + trial.calls.len() as u64);
         let text = match outcome {
             Ok(tasks) => {
                 tally.tasks += tasks;
-                (group.is_single && is_first)
+                (suite.is_single && is_first)
                     .then(|| format!("{}\n  {}\n", options(), describe(&trial.calls[0], is_cpu)))
             }
-            Err(failure) if failure.rule == Rule::Unverifiable => {
-                bail!(Misuse(format!("{}: {failure}", options())))
+            Err(finding) if finding.rule == Rule::Unverifiable => {
+                bail!(Misuse(format!("{}: {finding}", options())))
             }
-            Err(failure) => {
+            Err(finding) => {
                 tally.failures += 1;
                 (tally.failures <= PRINTED).then(|| {
-                    let setting = setting(trial, &failure, is_cpu);
-                    format!("FAILED: oxccl verify {}\n{failure}\n{setting}", options())
+                    let setting = setting(trial, &finding, is_cpu);
+                    format!("FAILED: oxccl verify {}\n{finding}\n{setting}", options())
                 })
             }
         };
@@ -119,12 +119,12 @@ impl Report {
 }
 
 /// The machine of a trial that failed, and the calls that had a part in that.
-fn setting(trial: &Trial, failure: &Failure, is_cpu: bool) -> String {
+fn setting(trial: &Trial, finding: &Finding, is_cpu: bool) -> String {
     let Machine { staging_bytes, lanes, queue_depth, .. } = trial.machine;
     let mut text =
         format!("with {staging_bytes} B of staging, {lanes} threads and queues of {queue_depth}\n");
     for (number, call) in (0..).zip(&trial.calls) {
-        let culprits = &failure.culprits;
+        let culprits = &finding.culprits;
         if culprits.is_empty() || culprits.iter().any(|culprit| culprit.call == number) {
             text += &format!("  call {number}: {}\n", describe(call, is_cpu));
         }
@@ -133,16 +133,16 @@ fn setting(trial: &Trial, failure: &Failure, is_cpu: bool) -> String {
 }
 
 /// All that sets `call` apart.
-fn describe(call: &Call, is_cpu: bool) -> String {
+fn describe(call: &RoutedCase, is_cpu: bool) -> String {
     let (Case { operation, data_type, op, root, count, in_place, .. }, route) =
         (call.case, &call.route);
     let names: Vec<&str> = routes::levels(route).map(registry::name).collect();
-    let sizes: Vec<u32> = match call.spans.is_empty() {
+    let sizes: Vec<u32> = match call.groups.is_empty() {
         true => route.sizes.into_iter().filter(|&size| size > 1).collect(),
-        false => call.spans.iter().map(|span| span.size).collect(),
+        false => call.groups.iter().map(|range| range.size).collect(),
     };
-    let groups = if call.spans.is_empty() { "levels" } else { "groups" };
-    let seats: Vec<u32> = call.seats.iter().map(|seat| seat.rank).collect();
+    let parts = if call.groups.is_empty() { "levels" } else { "groups" };
+    let order: Vec<u32> = call.rank_map.iter().map(|entry| entry.rank).collect();
     let slices: Vec<_> = call
         .slices
         .iter()
@@ -152,7 +152,7 @@ fn describe(call: &Call, is_cpu: bool) -> String {
         (
             true,
             format!(
-                "{operation} of {count} {data_type} by {} on {groups} of {sizes:?}",
+                "{operation} of {count} {data_type} by {} on {parts} of {sizes:?}",
                 names.join(", ")
             ),
         ),
@@ -178,7 +178,7 @@ fn describe(call: &Call, is_cpu: bool) -> String {
         ),
         (route.nics != 0, format!("NICs {:#b}", route.nics)),
         (route.stage != Stage::Whole, format!("stage {}", route.stage)),
-        (!seats.is_empty(), format!("order {seats:?}")),
+        (!order.is_empty(), format!("order {order:?}")),
         (!slices.is_empty(), format!("slices {slices:?}")),
     ];
     Vec::from_iter(details.into_iter().filter_map(|(applies, text)| applies.then_some(text)))

@@ -5,10 +5,10 @@ use fastrand::Rng;
 use oxccl::configurator::Determinism;
 use oxccl::select::{Block, Platform, Route, Selector, Settings, Stage};
 use oxccl::{Algorithm, Operation, registry};
-use oxccl_verify::{Call, Case};
+use oxccl_verify::{Case, RoutedCase};
 
 use super::Algo;
-use super::matrix::Group;
+use super::matrix::Suite;
 use crate::simulate;
 
 /// The most ranks at which a case takes more routes than the selector's choice.
@@ -16,22 +16,22 @@ const VARIED: u32 = 24;
 
 #[derive(Debug)]
 pub(super) struct Router<'a> {
-    group: &'a Group,
+    suite: &'a Suite,
     pub selector: Selector,
     strict: Option<Selector>,
 }
 
 impl<'a> Router<'a> {
-    pub fn new(group: &'a Group) -> Result<Self> {
-        let platform = Platform::new(group.soc, &group.topology);
-        let selector = |settings| Selector::new(platform, group.topology.clone(), settings);
+    pub fn new(suite: &'a Suite) -> Result<Self> {
+        let platform = Platform::new(suite.soc, &suite.topology);
+        let selector = |settings| Selector::new(platform, suite.topology.clone(), settings);
         let strict = Settings { determinism: Determinism::Strict, ..Settings::default() };
-        let (algorithm, strict) = match group.algo {
+        let (algorithm, strict) = match suite.algo {
             Algo::Template(id) => (Some(id), None),
             Algo::Auto => (None, Some(selector(strict)?)),
         };
         Ok(Self {
-            group,
+            suite,
             selector: selector(Settings { algorithm, ..Settings::default() })?,
             strict,
         })
@@ -39,25 +39,25 @@ impl<'a> Router<'a> {
 
     /// `case` as a communicator would run it. A template must take it: the selector passes over one
     /// that the kernel refuses, and the verifier must not.
-    pub fn chosen(&self, case: Case) -> Result<Call> {
+    pub fn chosen(&self, case: Case) -> Result<RoutedCase> {
         let choice =
             self.selector.select(case.operation, case.count as u64 * case.data_type.size())?;
-        Ok(match self.group.algo {
+        Ok(match self.suite.algo {
             Algo::Template(id) if !levels(&choice.route).any(|level| level == id) => {
-                Call::new(case, Route::flat(case.size, id))
+                RoutedCase::new(case, Route::flat(case.size, id))
             }
             _ => simulate::call(&choice, case),
         })
     }
 
-    /// `case` on every route of this group.
-    pub fn all(&self, case: Case, random: &mut Rng) -> Result<Vec<Call>> {
+    /// `case` on every route of this suite.
+    pub fn all(&self, case: Case, random: &mut Rng) -> Result<Vec<RoutedCase>> {
         let mut calls = vec![self.chosen(case)?];
         if case.size > VARIED {
             return Ok(calls);
         }
-        if let Algo::Template(id) = self.group.algo {
-            calls.push(Call::new(case, Route::flat(case.size, id)));
+        if let Algo::Template(id) = self.suite.algo {
+            calls.push(RoutedCase::new(case, Route::flat(case.size, id)));
             calls.push(mixed(&calls[0], random));
         } else {
             // Some rivals are offered only to large calls.
@@ -70,14 +70,16 @@ impl<'a> Router<'a> {
         if let Some(strict) = self.strict.as_ref().filter(|_| case.operation.shape().reduces) {
             let choices = strict.rivals(case.operation, 0);
             calls.extend(
-                choices.map(|choice| Call { is_strict: true, ..simulate::call(&choice, case) }),
+                choices
+                    .map(|choice| RoutedCase { is_strict: true, ..simulate::call(&choice, case) }),
             );
         }
         // Of two that are alike the later stays, as it may be strict.
-        let mut distinct: Vec<Call> = Vec::new();
+        let mut distinct: Vec<RoutedCase> = Vec::new();
         for call in calls {
             distinct.retain(|other| {
-                (other.route, &other.seats, &other.spans) != (call.route, &call.seats, &call.spans)
+                (other.route, &other.rank_map, &other.groups)
+                    != (call.route, &call.rank_map, &call.groups)
             });
             distinct.push(call);
         }
@@ -89,7 +91,11 @@ impl<'a> Router<'a> {
 pub(super) fn levels(route: &Route) -> impl Iterator<Item = Algorithm> {
     let is_alone = route.sizes == [1; 3];
     let is_used = move |&level: &usize| {
-        if route.spans > 0 { level < 2 } else { route.sizes[level] > 1 || (is_alone && level == 0) }
+        if route.groups > 0 {
+            level < 2
+        } else {
+            route.sizes[level] > 1 || (is_alone && level == 0)
+        }
     };
     (0..3).filter(is_used).map(|level| route.algorithms[level])
 }
@@ -99,9 +105,9 @@ fn spans_levels(route: &Route) -> bool {
 }
 
 /// `call` with other templates on the levels below its top.
-fn mixed(call: &Call, random: &mut Rng) -> Call {
+fn mixed(call: &RoutedCase, random: &mut Rng) -> RoutedCase {
     let (mut call, operation) = (call.clone(), call.case.operation);
-    let top = if call.spans.is_empty() {
+    let top = if call.groups.is_empty() {
         call.route.sizes.iter().rposition(|&size| size > 1).unwrap_or(0)
     } else {
         1
@@ -123,7 +129,7 @@ fn mixed(call: &Call, random: &mut Rng) -> Call {
 
 /// Gives `call` some of a template's parameters: an order of the ranks, owners of NICs, AnyPath's
 /// share, a stage, and slices of its own.
-pub(super) fn twist(call: &mut Call, random: &mut Rng) {
+pub(super) fn twist(call: &mut RoutedCase, random: &mut Rng) {
     let Case { operation, size, count, .. } = call.case;
     if operation == Operation::BatchSendReceive || call.is_strict {
         return;
@@ -131,7 +137,7 @@ pub(super) fn twist(call: &mut Call, random: &mut Rng) {
     if random.bool() {
         let mut order: Vec<u32> = (0..size).collect();
         random.shuffle(&mut order);
-        call.seat(&order);
+        call.reorder(&order);
     }
     call.route.percent = random.choice([0, 50, 87, 90, 100]).unwrap_or_default();
     let is_sliced = levels(&call.route)
@@ -142,7 +148,7 @@ pub(super) fn twist(call: &mut Call, random: &mut Rng) {
     let members = call.route.sizes[0];
     let is_whole =
         matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast);
-    let has_nics = is_whole && members < 32 && call.spans.is_empty() && !spans_levels(&call.route);
+    let has_nics = is_whole && members < 32 && call.groups.is_empty() && !spans_levels(&call.route);
     if has_nics && random.u32(..3) == 0 {
         call.route.nics = random.u32(1..1 << members);
     } else if operation == Operation::AllReduce {

@@ -6,9 +6,9 @@ use fastrand::Rng;
 use oxccl::select::DeviceType;
 use oxccl::{DataType, Operation, ReduceOp, registry};
 use oxccl_shared::chip::{self, Chip};
-use oxccl_verify::{Call, Case, Machine};
+use oxccl_verify::{Case, Machine, RoutedCase};
 
-use super::matrix::Group;
+use super::matrix::Suite;
 use super::routes::{self, Router};
 use super::{Algo, Verify};
 use crate::simulate;
@@ -29,7 +29,7 @@ const USUAL_BYTES: u64 = 64 << 20;
 #[derive(Debug)]
 pub(super) struct Trial {
     pub machine: Machine,
-    pub calls: Vec<Call>,
+    pub calls: Vec<RoutedCase>,
 }
 
 pub(super) fn can_reduce(soc: DeviceType, data_type: DataType, op: ReduceOp) -> bool {
@@ -37,7 +37,7 @@ pub(super) fn can_reduce(soc: DeviceType, data_type: DataType, op: ReduceOp) -> 
         && Chip::of(soc).is_none_or(|chip| chip.joins() || chip::reduces_locally(data_type, op))
 }
 
-impl Group {
+impl Suite {
     /// Gives `run` each trial of each operation.
     pub(super) fn each_trial(
         &self,
@@ -49,7 +49,7 @@ impl Group {
         for &operation in &self.operations {
             let random = self.random(operation, options.seed);
             let mut maker = Maker {
-                group: self,
+                suite: self,
                 options,
                 router: &router,
                 machine: &machine,
@@ -66,7 +66,7 @@ impl Group {
 }
 
 struct Maker<'a> {
-    group: &'a Group,
+    suite: &'a Suite,
     options: &'a Verify,
     router: &'a Router<'a>,
     machine: &'a Machine,
@@ -76,12 +76,12 @@ struct Maker<'a> {
 
 impl Maker<'_> {
     fn trials(&mut self) -> Result<Vec<Trial>> {
-        let (size, is_cpu) = (self.machine.size(), self.group.soc == DeviceType::Cpu);
+        let (size, is_cpu) = (self.machine.size(), self.suite.soc == DeviceType::Cpu);
         if self.operation == Operation::BatchSendReceive && size == 1 && is_cpu {
             // The host copies a message to its own rank.
             return Ok(Vec::new());
         }
-        if let Some(bytes) = self.options.bytes.or(self.group.is_single.then_some(USUAL_BYTES)) {
+        if let Some(bytes) = self.options.bytes.or(self.suite.is_single.then_some(USUAL_BYTES)) {
             return Ok(vec![self.of_size(bytes)?]);
         }
         let mut trials = Vec::new();
@@ -94,7 +94,7 @@ impl Maker<'_> {
                 trials.push(self.drawn_pairs(&call));
             }
         }
-        if self.group.algo == Algo::Auto && size <= BOTH {
+        if self.suite.algo == Algo::Auto && size <= BOTH {
             // As in HCCL's own tests. A CPU's chunks are a thousand times shorter than a chip's.
             let elements = self.pick([1, 13, (1 << 20) - 1, (200 << 20) + 1, 500 << 20]);
             trials.push(self.of_size(if is_cpu { elements.min(1 << 18) } else { elements } * 4)?);
@@ -113,17 +113,17 @@ impl Maker<'_> {
         let mut case = Case { data_type, ..Case::new(self.operation, self.machine.size(), 0) };
         case.count = (bytes / (data_type.size() * case.most_blocks())).max(bytes.min(1)) as usize;
         let mut calls = vec![self.router.chosen(case)?];
-        if !self.group.is_single {
+        if !self.suite.is_single {
             let in_place = self.operation != Operation::BatchSendReceive;
             let case = Case { in_place, root: case.size - 1, is_ragged: true, ..case };
-            calls.push(Call { mapped: u64::MAX, ..self.router.chosen(case)? });
+            calls.push(RoutedCase { mapped: u64::MAX, ..self.router.chosen(case)? });
         }
         Ok(Trial { machine: self.machine.clone(), calls })
     }
 
     /// A machine with slots of a few lines, and sometimes few threads and short queues. AnyPath
     /// leaves short slices whole, so it gets long slots.
-    fn shrunk(&mut self, call: &Call) -> (Machine, u64) {
+    fn shrunk(&mut self, call: &RoutedCase) -> (Machine, u64) {
         let (mut machine, size) = (self.machine.clone(), u64::from(call.case.size));
         let slot =
             if simulate::needs_second_rail(call) { 128 << 10 } else { self.pick([256, 384, 1024]) };
@@ -134,7 +134,7 @@ impl Maker<'_> {
             let is_whole = |template: &registry::Template| !template.serves_below(self.operation);
             let templates: Vec<_> =
                 routes::levels(&call.route).filter_map(registry::find).collect();
-            let is_tight = !call.spans.is_empty()
+            let is_tight = !call.groups.is_empty()
                 || (templates.len() > 1 && templates.into_iter().any(is_whole));
             machine.staging_bytes =
                 3 * size * slot * if is_tight { size } else { 1 } + self.pick([0, 100]);
@@ -149,8 +149,8 @@ impl Maker<'_> {
     }
 
     /// `route`'s call with about `slots` of `slot` bytes in each slice, and everything else drawn.
-    fn draw(&mut self, route: &Call, slot: u64, slots: f64) -> Call {
-        let (operation, size, soc) = (self.operation, route.case.size, self.group.soc);
+    fn draw(&mut self, route: &RoutedCase, slot: u64, slots: f64) -> RoutedCase {
+        let (operation, size, soc) = (self.operation, route.case.size, self.suite.soc);
         let drawn = (
             self.pick([DataType::Fp32, DataType::Fp16, DataType::Int8, DataType::Fp64]),
             self.pick([ReduceOp::Sum, ReduceOp::Max, ReduceOp::Prod]),
@@ -178,7 +178,7 @@ impl Maker<'_> {
             && !routes::levels(&route.route).filter_map(registry::find).all(is_whole);
         let bytes = slots * slot as f64 * f64::from(if is_cut { size } else { 1 });
         case.count = (bytes as u64 / data_type.size() + self.random.u64(..3)) as usize;
-        Call {
+        RoutedCase {
             case,
             chunk_bytes: self.pick([slot, u64::MAX]),
             direct_bytes: self.pick([0, 0, slot, u64::MAX]),
@@ -192,7 +192,7 @@ impl Maker<'_> {
 
     /// A call of three chunks, so that both banks are used and the first again, beside a short one
     /// with a template's parameters. On many ranks: one of two chunks, or a short one.
-    fn cramped(&mut self, route: &Call) -> Trial {
+    fn cramped(&mut self, route: &RoutedCase) -> Trial {
         let (machine, slot) = self.shrunk(route);
         let short = self.pick([0.0, 0.05, 0.6]);
         if route.case.size > BOTH {
@@ -212,19 +212,19 @@ impl Maker<'_> {
     }
 
     /// Batches between a few pairs, and between all. On few ranks one takes several launches.
-    fn drawn_pairs(&mut self, route: &Call) -> Trial {
+    fn drawn_pairs(&mut self, route: &RoutedCase) -> Trial {
         let (machine, slot) = self.shrunk(route);
         let long = if route.case.size <= EVERY_ROOT { 250.0 } else { 2.3 };
         let call = |(density, slots)| {
             let mut call = self.draw(route, slot, slots);
             (call.case.density, call.case.seed) = (density, self.random.u64(..));
-            Call { is_unbatched: false, ..call }
+            RoutedCase { is_unbatched: false, ..call }
         };
         Trial { machine, calls: [(20, long), (100, 1.4), (50, 0.3)].map(call).into() }
     }
 
     /// A call from each root, or two if there is none, and then two with a template's parameters.
-    fn every_root(&mut self, route: &Call) -> Trial {
+    fn every_root(&mut self, route: &RoutedCase) -> Trial {
         let (machine, slot) = self.shrunk(route);
         let is_rooted = self.operation.shape().rooted;
         let plain = if is_rooted { route.case.size } else { 2 };

@@ -49,7 +49,7 @@ impl Planner for Forced {
             operation: call.operation,
             op_mode: OpMode::Single,
             device_type: DeviceType::Cpu,
-            modes: Modes::CLOSE_BARRIER | placement.modes,
+            modes: Modes::NO_BARRIER | placement.modes,
             input: call.input.addr() as u64,
             input_bytes: call.input.len() as u64,
             output: call.output.addr() as u64,

@@ -116,7 +116,7 @@ impl Plane {
         let peers = 0..self.size as Rank;
         if peers.clone().any(&is_remote) {
             context.capabilities -= Capabilities::INLINE | Capabilities::DIRECT;
-            let stream = context.capabilities | Capabilities::STREAM;
+            let stream = context.capabilities | Capabilities::FRAMED;
             // The one lane's thread.
             tail.extend(0u64.as_bytes());
             for peer in peers {

@@ -95,7 +95,7 @@ impl Wiring {
     /// A pair with no link that shares a group on some level of `choice`.
     pub fn gap_in(&self, choice: &Choice<'_>) -> Option<[Rank; 2]> {
         let digits = |rank: Rank| {
-            let mut rest = choice.seats.get(rank as usize).map_or(rank, |seat| seat.position);
+            let mut rest = choice.rank_map.get(rank as usize).map_or(rank, |entry| entry.position);
             choice.route.sizes.map(|size| {
                 let digit = rest % size;
                 rest /= size;
@@ -104,7 +104,7 @@ impl Wiring {
         };
         let share_a_group = |pair: &&[Rank; 2]| {
             let [a, b] = pair.map(digits);
-            !choice.spans.is_empty() || a.iter().zip(b).filter(|&(&a, b)| a != b).count() == 1
+            !choice.groups.is_empty() || a.iter().zip(b).filter(|&(&a, b)| a != b).count() == 1
         };
         self.unlinked.iter().find(share_a_group).copied()
     }

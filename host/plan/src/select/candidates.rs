@@ -85,7 +85,7 @@ impl Lister<'_> {
             let is_strict = |Candidate { path: Path { route, tail }, .. }: &Candidate| {
                 A::MESHES.contains(&route.algorithms[0])
                     && route.sizes[0] == size
-                    && (tail.seats.is_empty() && tail.spans.is_empty())
+                    && (tail.rank_map.is_empty() && tail.groups.is_empty())
             };
             return match (asked.first().is_some_and(is_strict), forced) {
                 (true, _) => menu(Reason::Forced, asked),
@@ -104,7 +104,7 @@ impl Lister<'_> {
 
     /// Refuses a custom template whose cost could not be added up, compared or shown.
     fn check_costs(&self, path: &Path) -> Result<()> {
-        let phases = self.pricer.phases(self.operation, &path.route(), &path.tail.spans);
+        let phases = self.pricer.phases(self.operation, &path.route(), &path.tail.groups);
         for Leg { algorithm, members, cost, .. } in phases.into_iter().flatten().map(|it| it.leg) {
             if A::CUSTOM.contains(&algorithm.0) && !cost.is_possible() {
                 let name = registry::name(algorithm);

@@ -36,7 +36,7 @@ impl Lister<'_> {
 
     /// Whether it has a rank talk directly to many on other hosts.
     fn is_wide(&self, path: &Path) -> bool {
-        let phases = self.pricer.phases(self.operation, &path.route(), &path.tail.spans);
+        let phases = self.pricer.phases(self.operation, &path.route(), &path.tail.groups);
         let mut across = phases.into_iter().flatten().filter(|phase| phase.reach > 0);
         across.any(|phase| !phase.leg.relays && phase.leg.members > FEW_MEMBERS)
     }

@@ -4,7 +4,7 @@
 //! further peer of a step, and the bytes through its bottleneck. Phases add.
 
 use oxccl_device::{Leg, outline};
-use oxccl_shared::{Extent, Rank, Route, Span, Stage};
+use oxccl_shared::{Extent, GroupRange, Rank, Route, Stage};
 
 use super::levels::Path;
 use super::{Link, Platform, Sharing};
@@ -80,7 +80,7 @@ impl Pricer {
     /// The line of `path`, unless the kernel refuses it.
     pub fn line(&self, operation: Operation, path: &Path) -> Option<Line> {
         let (route, algorithm) = (path.route(), path.route.algorithms[0]);
-        let is_flat = route.sizes[0] == self.size && route.spans == 0;
+        let is_flat = route.sizes[0] == self.size && route.groups == 0;
         if is_flat && route.stage == Stage::Whole && !registry::serves(algorithm, operation) {
             return None;
         }
@@ -89,7 +89,7 @@ impl Pricer {
             return is_flat
                 .then_some(Line { fixed: [link.latency; 2], slope: 1.0 / link.bandwidth });
         }
-        let phases = self.phases(operation, &route, &path.tail.spans)?;
+        let phases = self.phases(operation, &route, &path.tail.groups)?;
         if self.platform.is_cpu()
             && is_flat
             && self.modules == 1
@@ -107,14 +107,14 @@ impl Pricer {
         &self,
         operation: Operation,
         route: &Route,
-        spans: &[Span],
+        groups: &[GroupRange],
     ) -> Option<Vec<Phase>> {
         let outlined = match route.stage {
             Stage::Whole => operation,
             Stage::ReduceScatter => Operation::ReduceScatter,
             Stage::AllGather => Operation::AllGather,
         };
-        let legs: Vec<Leg> = outline(outlined, route, spans).ok()?.collect();
+        let legs: Vec<Leg> = outline(outlined, route, groups).ok()?.collect();
         // CPUs have no second fabric, and whole buffers sent directly have no slices to give out.
         let has_two_rails =
             |leg: &Leg| registry::find(leg.algorithm).is_some_and(|t| t.has_two_rails);
@@ -124,7 +124,7 @@ impl Pricer {
         {
             return None;
         }
-        Some(legs.into_iter().map(|leg| self.phase(operation, route, spans, leg)).collect())
+        Some(legs.into_iter().map(|leg| self.phase(operation, route, groups, leg)).collect())
     }
 
     /// The slowest kind of link inside runs of `width` consecutive positions.
@@ -132,11 +132,11 @@ impl Pricer {
         self.runs.iter().take_while(|run| !run.is_multiple_of(width)).count()
     }
 
-    fn phase(&self, operation: Operation, route: &Route, spans: &[Span], leg: Leg) -> Phase {
+    fn phase(&self, operation: Operation, route: &Route, groups: &[GroupRange], leg: Leg) -> Phase {
         let (costs, cost) = (&self.platform.costs, leg.cost);
         let width = route.sizes[..=leg.level].iter().product();
-        let reach = match (spans.len(), leg.level) {
-            (1.., 0) => usize::from(spans.len() != self.modules),
+        let reach = match (groups.len(), leg.level) {
+            (1.., 0) => usize::from(groups.len() != self.modules),
             _ => self.reach(width),
         };
         let link = costs.links[reach];
@@ -145,7 +145,7 @@ impl Pricer {
         let is_flat = leg.members == self.size;
         let is_root_alone = matches!(operation, Operation::Scatter | Operation::Gather)
             || (is_flat && leg.operation.shape().rooted);
-        let smallest = spans.iter().map(|span| span.size).min().filter(|_| leg.level > 0);
+        let smallest = groups.iter().map(|range| range.size).min().filter(|_| leg.level > 0);
         let crowd =
             if is_root_alone { 1 } else { self.largest_server.min(smallest.unwrap_or(u32::MAX)) };
         let home = if is_root_alone { self.smallest_server } else { self.largest_server };

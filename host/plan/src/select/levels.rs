@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oxccl_shared::{Block, Rank, Route, Seat, Span};
+use oxccl_shared::{Block, GroupRange, Rank, RankMapEntry, Route};
 
 use crate::Algorithm;
 use crate::topology::{Layout, Topology};
@@ -10,24 +10,25 @@ use crate::topology::{Layout, Topology};
 /// The lists that follow a route in a record.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Tail {
-    pub seats: Vec<Seat>,
-    pub spans: Vec<Span>,
+    pub rank_map: Vec<RankMapEntry>,
+    pub groups: Vec<GroupRange>,
     pub slices: Vec<Block>,
 }
 
 impl Tail {
-    /// The seats that put `ranks` in that order: none if they are in it already.
-    pub fn seated(ranks: &[Rank]) -> Self {
+    /// The rank map that puts `ranks` in that order: none if they are in it already.
+    pub fn in_order(ranks: &[Rank]) -> Self {
         if ranks.is_sorted() {
             return Self::default();
         }
-        let mut seats: Vec<Seat> = ranks.iter().map(|&rank| Seat { rank, position: 0 }).collect();
-        ranks.iter().zip(0..).for_each(|(&rank, at)| seats[rank as usize].position = at);
-        Self { seats, ..Self::default() }
+        let mut rank_map: Vec<RankMapEntry> =
+            ranks.iter().map(|&rank| RankMapEntry { rank, position: 0 }).collect();
+        ranks.iter().zip(0..).for_each(|(&rank, at)| rank_map[rank as usize].position = at);
+        Self { rank_map, ..Self::default() }
     }
 
     pub fn rank(&self, position: u32) -> Rank {
-        self.seats.get(position as usize).map_or(position, |seat| seat.rank)
+        self.rank_map.get(position as usize).map_or(position, |entry| entry.rank)
     }
 }
 
@@ -41,9 +42,10 @@ pub(super) struct Path {
 impl Path {
     /// The route, with the lengths of its tail.
     pub fn route(&self) -> Route {
-        let Tail { seats, spans, slices } = &*self.tail;
-        let [seats, spans, slices] = [seats.len(), spans.len(), slices.len()].map(|n| n as u32);
-        Route { seats, spans, slices, ..self.route }
+        let Tail { rank_map, groups, slices } = &*self.tail;
+        let [rank_map, groups, slices] =
+            [rank_map.len(), groups.len(), slices.len()].map(|n| n as u32);
+        Route { rank_map, groups, slices, ..self.route }
     }
 }
 
@@ -51,28 +53,28 @@ impl Path {
 #[derive(Debug)]
 pub(super) struct Levels {
     pub sizes: [u32; 3],
-    seated: Arc<Tail>,
-    /// With a span for each module, or for each pod, if those are unequal.
+    ordered: Arc<Tail>,
+    /// With a group for each module, or for each pod, if those are unequal.
     modules: Option<Arc<Tail>>,
     pods: Option<Arc<Tail>>,
 }
 
 impl Levels {
     pub fn new(topology: &Topology, layout: Layout) -> Self {
-        let seated = Tail::seated(topology.order());
-        let spanned = |groups: &mut dyn Iterator<Item = &[Rank]>| {
-            let spans = groups.scan(0, |end, group| {
+        let ordered = Tail::in_order(topology.order());
+        let grouped = |groups: &mut dyn Iterator<Item = &[Rank]>| {
+            let groups = groups.scan(0, |end, group| {
                 let (first, size) = (*end, group.len() as u32);
                 *end += size;
-                Some(Span { first, size })
+                Some(GroupRange { first, size })
             });
-            Arc::new(Tail { spans: spans.collect(), ..seated.clone() })
+            Arc::new(Tail { groups: groups.collect(), ..ordered.clone() })
         };
         Self {
             sizes: topology.hierarchy(layout).sizes(),
-            modules: topology.has_unequal_modules().then(|| spanned(&mut topology.modules())),
-            pods: topology.has_unequal_pods().then(|| spanned(&mut topology.pods())),
-            seated: Arc::new(seated),
+            modules: topology.has_unequal_modules().then(|| grouped(&mut topology.modules())),
+            pods: topology.has_unequal_pods().then(|| grouped(&mut topology.pods())),
+            ordered: Arc::new(ordered),
         }
     }
 
@@ -89,7 +91,7 @@ impl Levels {
     pub fn flat(&self, algorithm: Algorithm) -> Path {
         match is_direct(algorithm) {
             true => self.in_rank_order(algorithm),
-            false => Path { tail: Arc::clone(&self.seated), ..self.in_rank_order(algorithm) },
+            false => Path { tail: Arc::clone(&self.ordered), ..self.in_rank_order(algorithm) },
         }
     }
 
@@ -99,20 +101,20 @@ impl Levels {
         let is_used = |level: usize| self.sizes[level] > 1 || (level == 0 && self.size() == 1);
         let algorithms =
             [0, 1, 2].map(|l| if is_used(l) { algorithms[l] } else { Algorithm::MESH });
-        Path { route: Route::new(self.sizes, algorithms), tail: Arc::clone(&self.seated) }
+        Path { route: Route::new(self.sizes, algorithms), tail: Arc::clone(&self.ordered) }
     }
 
     /// AHC over the modules, if they are unequal.
     pub fn unequal_modules(&self, inside: Algorithm, between: Algorithm) -> Option<Path> {
-        self.modules.as_ref().map(|tail| self.spanned(tail, inside, between))
+        self.modules.as_ref().map(|tail| self.grouped(tail, inside, between))
     }
 
     /// AHC over the pods, if they are unequal.
     pub fn unequal_pods(&self, inside: Algorithm, between: Algorithm) -> Option<Path> {
-        self.pods.as_ref().map(|tail| self.spanned(tail, inside, between))
+        self.pods.as_ref().map(|tail| self.grouped(tail, inside, between))
     }
 
-    fn spanned(&self, tail: &Arc<Tail>, inside: Algorithm, between: Algorithm) -> Path {
+    fn grouped(&self, tail: &Arc<Tail>, inside: Algorithm, between: Algorithm) -> Path {
         let route = Route::new([self.size(), 1, 1], [inside, between, Algorithm::MESH]);
         Path { route, tail: Arc::clone(tail) }
     }

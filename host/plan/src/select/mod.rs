@@ -37,7 +37,7 @@ pub use cost::{Phase, blocks};
 pub use cpu::{CpuPlanner, Hosts};
 use levels::{Levels, Tail};
 pub use oxccl_device::costs::{Costs, Link, Sharing};
-pub use oxccl_shared::{Block, DeviceType, Route, Seat, Span, Stage};
+pub use oxccl_shared::{Block, DeviceType, GroupRange, RankMapEntry, Route, Stage};
 pub use platform::Platform;
 pub use record::Arguments;
 pub use settings::{Forced, Settings};
@@ -76,9 +76,9 @@ pub struct Choice<'a> {
     /// The levels and their templates. Its counts are those of the three lists here.
     pub route: Route,
     /// The order of the ranks, unless it is that of their numbers.
-    pub seats: &'a [Seat],
+    pub rank_map: &'a [RankMapEntry],
     /// The groups, if they are unequal.
-    pub spans: &'a [Span],
+    pub groups: &'a [GroupRange],
     /// An all-reduce's explicit slices.
     pub slices: &'a [Block],
     /// Why the selector takes the route that it does.
@@ -94,13 +94,13 @@ pub struct Choice<'a> {
 impl Choice<'_> {
     /// The phases of a collective, in order. A message has none.
     pub fn phases(&self) -> Vec<Phase> {
-        self.selector.pricer.phases(self.operation, &self.route, self.spans).unwrap_or_default()
+        self.selector.pricer.phases(self.operation, &self.route, self.groups).unwrap_or_default()
     }
 
     /// The template of the outermost level.
     pub fn algorithm(&self) -> Algorithm {
         let top = self.route.sizes.iter().rposition(|&size| size > 1).unwrap_or(0);
-        self.route.algorithms[if self.spans.is_empty() { top } else { 1 }]
+        self.route.algorithms[if self.groups.is_empty() { top } else { 1 }]
     }
 }
 
@@ -238,8 +238,18 @@ impl Selector {
         (candidate, seconds): (&'a Candidate, f64),
         reason: Reason,
     ) -> Choice<'a> {
-        let (route, Tail { seats, spans, slices }) =
+        let (route, Tail { rank_map, groups, slices }) =
             (candidate.path.route(), &*candidate.path.tail);
-        Choice { route, seats, spans, slices, reason, seconds, selector: self, operation, bytes }
+        Choice {
+            route,
+            rank_map,
+            groups,
+            slices,
+            reason,
+            seconds,
+            selector: self,
+            operation,
+            bytes,
+        }
     }
 }

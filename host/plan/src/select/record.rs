@@ -72,7 +72,7 @@ impl<'a> Arguments<'a> {
             reduce_op: ReduceOp::Sum,
             root: 0,
             // Every protocol signals the end of its reads, so no barrier need follow.
-            modes: Modes::CLOSE_BARRIER,
+            modes: Modes::NO_BARRIER,
             input: [0; 2],
             output: [0; 2],
             resources: [0; 2],
@@ -104,7 +104,7 @@ impl Choice<'_> {
         matches!(self.operation, Operation::AllReduce | Operation::Reduce)
             && self.route.algorithms[0] == Algorithm::MESH
             && self.route.sizes[0] == self.selector.topology.size()
-            && self.spans.is_empty()
+            && self.groups.is_empty()
     }
 
     /// The most bytes of one transfer that move at a time. A device takes all that fits its slots.
@@ -160,9 +160,9 @@ impl Choice<'_> {
             sequence: 0,
             window: Window::default(),
         };
-        let Self { slices, seats, spans, .. } = *self;
+        let Self { slices, rank_map, groups, .. } = *self;
         record.clear();
-        ParamView { param: &param, input_blocks, output_blocks, slices, seats, spans, items }
+        ParamView { param: &param, input_blocks, output_blocks, slices, rank_map, groups, items }
             .write_words(record);
     }
 }

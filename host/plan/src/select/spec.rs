@@ -102,7 +102,7 @@ impl RouteSpec {
             let rank = |position: usize| path.tail.rank(position as u32);
             let ranks =
                 (0..levels.size() as usize).map(|at| rank(at - at % group + order[at % group]));
-            path.tail = Arc::new(Tail::seated(&ranks.collect::<Vec<Rank>>()));
+            path.tail = Arc::new(Tail::in_order(&ranks.collect::<Vec<Rank>>()));
         }
         // Indices of members mean nothing in groups of unequal size.
         let is_plain = !self.is_flat && self.ring_order.is_none() && self.nic_ranks.is_none();

@@ -77,7 +77,7 @@ impl Validator {
             refuse!("op", "is {op}, which does not take {data_type}");
         }
 
-        let side = |name, side: oxccl_shared::Side, memory| {
+        let side = |name, side: oxccl_shared::BufferShape, memory| {
             let extent = side.on(root == self.rank);
             Side { name, extent, memory: if extent == Extent::Absent { NONE } else { memory } }
         };

@@ -185,22 +185,22 @@ impl Case {
     pub fn layout(&self, rank: Rank) -> Layout {
         let unit = self.data_type.size() as usize;
         let [input_blocks, output_blocks] = self.divisions(rank);
-        let span = |block: &Block| {
+        let range = |block: &Block| {
             block.displacement as usize * unit..(block.displacement + block.count) as usize * unit
         };
         let length =
-            |blocks: &[Block]| blocks.iter().map(|block| span(block).end).max().unwrap_or(0);
+            |blocks: &[Block]| blocks.iter().map(|block| range(block).end).max().unwrap_or(0);
         let lengths = [length(&input_blocks), length(&output_blocks)];
         let region = |memory, blocks: &[Block], other: &[Block]| match blocks.len() {
             _ if !self.in_place => Region { memory, bytes: 0..lengths[memory] },
-            1 if other.len() > 1 => Region { memory: 0, bytes: span(&other[rank as usize]) },
+            1 if other.len() > 1 => Region { memory: 0, bytes: range(&other[rank as usize]) },
             _ => Region { memory: 0, bytes: 0..lengths[memory] },
         };
         let (input, output) =
             (region(0, &input_blocks, &output_blocks), region(1, &output_blocks, &input_blocks));
         let shape = self.operation.shape();
-        let listed = |side: oxccl_shared::Side, blocks| {
-            if side.extent == Extent::Uneven { blocks } else { vec![] }
+        let listed = |buffer: oxccl_shared::BufferShape, blocks| {
+            if buffer.extent == Extent::Uneven { blocks } else { vec![] }
         };
         Layout {
             memories: if self.in_place { [lengths[0].max(lengths[1]), 0] } else { lengths },

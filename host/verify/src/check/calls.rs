@@ -8,9 +8,9 @@ use super::Checker;
 use super::memory::{Access, Cell, Memory};
 use super::symbol::{Piece, Position, Symbol};
 use crate::case::Origin;
-use crate::failure::Checked;
+use crate::finding::Checked;
 use crate::task::{Area, Event, Operand, Task};
-use crate::{Failure, Rule};
+use crate::{Finding, Rule};
 
 /// The levels of a reduction that a message spells out.
 const DEPTH: u32 = 5;
@@ -100,7 +100,8 @@ impl Checker<'_> {
         for (number, lane) in
             (0..).zip(&self.recording.programs[usize::from(at.rank)].lanes).skip(1)
         {
-            let last = lane.span(at.call).rfind(|&index| lane.tasks[index as usize] != Task::Empty);
+            let last =
+                lane.tasks_of(at.call).rfind(|&index| lane.tasks[index as usize] != Task::Empty);
             let last = last.map(|index| Event { lane: number, index, ..at });
             if let Some(last) = last.filter(|&last| !self.order.precedes(last, at)) {
                 return Err(self.recording.fail(
@@ -193,19 +194,19 @@ impl Checker<'_> {
             Origin::One(rank) => Some(rank),
             Origin::All => None,
         };
-        let span = |position: Position| position.offset()..position.offset() + piece.bytes;
+        let range = |position: Position| position.offset()..position.offset() + piece.bytes;
         let (found, blamed) = match self.symbols.check(piece.symbol, rank) {
             Ok(()) if piece.position == position => return Ok(()),
             Ok(()) if piece.position.call() != at.call => {
                 (format!("the data of call {}", piece.position.call()), None)
             }
-            Ok(()) => (format!("bytes {:?}", span(piece.position)), None),
+            Ok(()) => (format!("bytes {:?}", range(piece.position)), None),
             Err(flaw) => flaw,
         };
         let message = format!(
             "{} should be made from bytes {:?} of {} input, but hold {found}",
             self.recording.bytes(place, place.range(piece.bytes)),
-            span(position),
+            range(position),
             rank.map_or("every rank's".into(), |rank| format!("rank {rank}'s")),
         );
         let mut events: Vec<Event> = [blamed, cell.writer].into_iter().flatten().collect();
@@ -276,7 +277,7 @@ impl Checker<'_> {
         range: Range<u64>,
         cell: &Cell,
         (but, symbol, writer): (&str, Symbol, Option<Event>),
-    ) -> Box<Failure> {
+    ) -> Box<Finding> {
         let [found, wanted] =
             [cell.piece.symbol, symbol].map(|symbol| self.symbols.spell(symbol, DEPTH));
         let message = format!(

@@ -4,15 +4,15 @@
 use oxccl_shared::chip::{self, Abilities, Release};
 
 use crate::Rule;
-use crate::failure::Checked;
-use crate::machine::Link;
+use crate::finding::Checked;
+use crate::machine::Medium;
 use crate::record::Recording;
-use crate::task::{Area, Cargo, Event, Lane, Move, Operand, Task, Wire};
+use crate::task::{Area, Contents, Event, Lane, Move, Operand, Task, Wire};
 
 pub(super) fn check(recording: &Recording) -> Checked {
     for (first, lane) in recording.lanes() {
         for call in 0..recording.calls.len() as u8 {
-            let events = lane.span(call).map(|index| Event { call, index, ..first });
+            let events = lane.tasks_of(call).map(|index| Event { call, index, ..first });
             for at in events.clone() {
                 if let Some((rule, why)) = objection(recording, lane, at) {
                     return Err(recording.fail(rule, why, &[at]));
@@ -72,15 +72,15 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
             };
             if exists { None } else { unsupported("there is no such notify") }
         }
-        Task::Post { cargo: Cargo::Inline { bytes, .. }, .. }
+        Task::Post { contents: Contents::Inline { bytes, .. }, .. }
             if u64::from(bytes) > machine.inline_bytes =>
         {
-            unsupported(format!("a flag carries {} bytes, not {bytes}", machine.inline_bytes))
+            unsupported(format!("a header carries {} bytes, not {bytes}", machine.inline_bytes))
         }
-        Task::Post { peer, cargo: Cargo::At { .. }, .. }
-            if machine.link(at.rank(), peer, 0) == Link::Stream =>
+        Task::Post { peer, contents: Contents::At { .. }, .. }
+            if machine.medium(at.rank(), peer, 0) == Medium::Tcp =>
         {
-            unsupported("a flag on a stream cannot point into memory")
+            unsupported("a header on a stream cannot point into memory")
         }
         Task::Move(task, rail) if machine.chip().is_some() => {
             primitive(recording, lane, at, task, rail)
@@ -88,8 +88,8 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
         Task::Move(task, _) => {
             let is_beyond = |operand: &Operand, wrong_way| match operand.area {
                 area if area == wrong_way => true,
-                Area::Staging => machine.link(at.rank(), operand.owner, 0) == Link::Stream,
-                Area::Outgoing => machine.link(at.rank(), operand.owner, 0) != Link::Stream,
+                Area::Staging => machine.medium(at.rank(), operand.owner, 0) == Medium::Tcp,
+                Area::Outgoing => machine.medium(at.rank(), operand.owner, 0) != Medium::Tcp,
                 _ => false,
             };
             let is_beyond =
@@ -119,7 +119,7 @@ fn primitive(recording: &Recording, lane: &Lane, at: Event, task: Move, rail: u8
             !reduces || has_software || chip::reduces_locally(case.data_type, case.op);
         return if is_possible { None } else { no_reduction() };
     }
-    let link @ Link::Hcomm(_, abilities) = recording.machine.link(at.rank(), far.owner, rail)
+    let link @ Medium::Hcomm(_, abilities) = recording.machine.medium(at.rank(), far.owner, rail)
     else {
         return None;
     };

@@ -17,11 +17,11 @@ use oxccl_device::lowering::mailbox_bytes;
 use rings::Rings;
 use symbol::{Piece, Symbols};
 
-use crate::failure::Checked;
+use crate::finding::Checked;
 use crate::record::Recording;
 use crate::replay::{Ran, Replay};
 use crate::task::{Event, Task, Wire};
-use crate::{Failure, Rule};
+use crate::{Finding, Rule};
 
 impl Recording {
     /// Checks every [`Rule`], for every way in which the tasks can interleave.
@@ -29,7 +29,7 @@ impl Recording {
     /// # Errors
     ///
     /// The first rule found broken.
-    pub fn check(&self) -> Result<(), Box<Failure>> {
+    pub fn check(&self) -> Result<(), Box<Finding>> {
         limits::check(self)?;
         let (mut replay, mut checker) = (Replay::new(self), Checker::new(self)?);
         while let Some(lane) = replay.next_lane() {
@@ -98,7 +98,7 @@ impl<'a> Checker<'a> {
             return Err(self.recording.fail(Rule::DoubleRecord, message, &[cleared, at]));
         }
         match task {
-            Task::Reclaim { peer, bank } if self.is_stream(at, peer) => {
+            Task::Reclaim { peer, bank } if self.is_tcp(at, peer) => {
                 self.reclaim_frames(at, peer, bank);
             }
             _ => cause.into_iter().for_each(|cause| self.order.add(cause, at)),
@@ -116,14 +116,14 @@ impl<'a> Checker<'a> {
                 cause.into_iter().for_each(|record| self.land(record, at));
                 Ok(())
             }
-            Task::Post { peer, notify, cargo, .. } => self.post(at, peer, notify, cargo),
+            Task::Post { peer, notify, contents, .. } => self.post(at, peer, notify, contents),
             Task::Take { peer, .. } => cause.map_or(Ok(()), |post| self.take(at, peer, post)),
             Task::Free { peer } => self.free(at, peer),
             _ => Ok(()),
         }
     }
 
-    fn is_stream(&self, at: Event, peer: u32) -> bool {
-        self.recording.machine.link(at.rank(), peer, 0) == crate::machine::Link::Stream
+    fn is_tcp(&self, at: Event, peer: u32) -> bool {
+        self.recording.machine.medium(at.rank(), peer, 0) == crate::machine::Medium::Tcp
     }
 }

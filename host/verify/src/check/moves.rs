@@ -6,9 +6,9 @@ use super::Checker;
 use super::memory::{Access, Clash, Memory};
 use super::order::Order;
 use super::symbol::{Piece, Symbol};
-use crate::failure::Checked;
+use crate::finding::Checked;
 use crate::task::{Area, Event, Move, Operand};
-use crate::{Failure, Rule};
+use crate::{Finding, Rule};
 
 impl Checker<'_> {
     /// Whether the operands of a move in `call` are reduced in a wider type, and rounded once.
@@ -188,7 +188,7 @@ impl Checker<'_> {
         at: Event,
         operand: Operand,
         (other, range): Clash,
-    ) -> Box<Failure> {
+    ) -> Box<Finding> {
         let message =
             format!("nothing orders these two uses of {}", self.recording.bytes(operand, range));
         self.recording.fail(Rule::Conflict, message, &[other, at])

@@ -1,4 +1,4 @@
-//! Follows the data that a CPU's flags carry or point to.
+//! Follows the data that a CPU's headers carry or point to.
 //!
 //! A move into a frame only names its source. The stream may read that at any time until the frame
 //! has left, which its sender knows from its release, and its receiver from having read it.
@@ -11,10 +11,10 @@ use super::Checker;
 use super::memory::Access;
 use super::symbol::Piece;
 use crate::Rule;
-use crate::failure::Checked;
-use crate::task::{Cargo, Event, Operand, Task};
+use crate::finding::Checked;
+use crate::task::{Contents, Event, Operand, Task};
 
-/// Data that travels with a flag.
+/// Data that travels with a header.
 #[derive(Debug, Default)]
 struct Frame {
     pieces: Vec<Piece>,
@@ -39,7 +39,7 @@ pub(super) struct Offers {
     unreleased: FxHashMap<(Rank, Rank, u8), Vec<Event>>,
     /// By their posts: the frames that are on their way.
     sent: FxHashMap<Event, Frame>,
-    /// By sender and receiver: the flag last taken, and its post.
+    /// By sender and receiver: the header last taken, and its post.
     taken: FxHashMap<(Rank, Rank), (Offer, Event)>,
 }
 
@@ -62,7 +62,13 @@ impl Checker<'_> {
         Ok(())
     }
 
-    pub(super) fn post(&mut self, at: Event, peer: Rank, notify: Notify, cargo: Cargo) -> Checked {
+    pub(super) fn post(
+        &mut self,
+        at: Event,
+        peer: Rank,
+        notify: Notify,
+        contents: Contents,
+    ) -> Checked {
         let mut frame = Frame::default();
         if let Notify::Offer(bank) = notify
             && let Some(unsent) = self.offers.unsent.remove(&(at.rank(), peer))
@@ -74,7 +80,7 @@ impl Checker<'_> {
                 .or_default()
                 .extend(&frame.moves);
         }
-        if let Cargo::Inline { operand, bytes } = cargo {
+        if let Contents::Inline { operand, bytes } = contents {
             let source = self.recording.lane(at).operands[operand as usize];
             self.read(Access { at, is_lazy: false }, source, bytes.into(), &mut frame.pieces)?;
             frame.bytes += u64::from(bytes);
@@ -87,25 +93,25 @@ impl Checker<'_> {
 
     pub(super) fn take(&mut self, at: Event, peer: Rank, post: Event) -> Checked {
         self.free(at, peer)?;
-        let cargo = match self.recording.task(post) {
-            Task::Post { notify, count, cargo, .. }
+        let contents = match self.recording.task(post) {
+            Task::Post { notify, count, contents, .. }
                 if self.recording.task(at) == (Task::Take { peer, notify, count }) =>
             {
-                cargo
+                contents
             }
             _ => {
                 return Err(self.recording.fail(
                     Rule::Mismatch,
-                    "the next flag is not the one awaited",
+                    "the next header is not the one awaited",
                     &[post, at],
                 ));
             }
         };
-        let offer = match (cargo, self.offers.sent.remove(&post)) {
-            (Cargo::At { operand }, _) => {
+        let offer = match (contents, self.offers.sent.remove(&post)) {
+            (Contents::At { operand }, _) => {
                 Offer::At(self.recording.lane(post).operands[operand as usize])
             }
-            (_, Some(frame)) => Offer::Carried(frame, self.is_stream(at, peer).then_some(0)),
+            (_, Some(frame)) => Offer::Carried(frame, self.is_tcp(at, peer).then_some(0)),
             (_, None) => return Ok(()),
         };
         self.offers.taken.insert((peer, at.rank()), (offer, post));

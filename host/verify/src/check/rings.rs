@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::Checker;
 use crate::Rule;
-use crate::failure::Checked;
-use crate::machine::Link;
+use crate::finding::Checked;
+use crate::machine::Medium;
 use crate::record::{PerLane, Recording};
 use crate::task::{Event, Feed, Task, Wire};
 
@@ -41,8 +41,10 @@ impl Recording {
             }
             _ => return None,
         };
-        match self.machine.link(rank, peer, rail) {
-            Link::Hcomm(_, can) if can.contains(Abilities::RING) => Some(((rank, peer, rail), can)),
+        match self.machine.medium(rank, peer, rail) {
+            Medium::Hcomm(_, can) if can.contains(Abilities::RING) => {
+                Some(((rank, peer, rail), can))
+            }
             _ => None,
         }
     }

@@ -11,7 +11,7 @@ use oxccl_shared::{Algorithm, DataType, DeviceType, Operation, Route};
 
 use crate::replay::Replay;
 use crate::task::{Event, Feed, Lane, Move, Task};
-use crate::{Call, Case, Machine, Recording, Rule, Site};
+use crate::{Case, Machine, Recording, RoutedCase, Rule, Site};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Mutation {
@@ -78,19 +78,19 @@ fn draw(
             seed: random.u64(..),
             ..Case::new(operation, size, count)
         };
-        let mut call = Call {
+        let mut call = RoutedCase {
             chunk_bytes: 256,
             mapped: random.u64(..),
             direct_bytes: random.u64(0..2) << 40,
             reduces_in_transit: random.bool(),
-            ..Call::new(case, route)
+            ..RoutedCase::new(case, route)
         };
         // The reference adds in rank order, so only integers suit another.
         call.case.data_type =
             if call.promises_rank_order() { DataType::Fp32 } else { DataType::Int32 };
         call
     });
-    Recording::new(&machine, &calls).unwrap_or_else(|failure| panic!("{failure}\n{calls:?}"))
+    Recording::new(&machine, &calls).unwrap_or_else(|finding| panic!("{finding}\n{calls:?}"))
 }
 
 /// Every task of the kernel's, with the task that it waits for.
@@ -117,7 +117,7 @@ impl Mutation {
             DropTask => true,
             RemoveWait | RemoveHandshake => cause.is_some(),
             Delay => {
-                recording.lane(at).span(at.call).contains(&next.index)
+                recording.lane(at).tasks_of(at.call).contains(&next.index)
                     && recording.task(next) != Task::End
             }
             ShiftOffset => matches!(task, Task::Move(..)),
@@ -187,7 +187,7 @@ fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
             }
             let whole = draw(template.id, operation, device_type, &mut random);
             let name = format!("{operation} by {} on {device_type}", template.name);
-            whole.check().unwrap_or_else(|failure| panic!("{name}: {failure}"));
+            whole.check().unwrap_or_else(|finding| panic!("{name}: {finding}"));
             assert_eq!(oracle::judge(&whole), Ok(()), "{name}");
             let tasks = tasks(&whole);
             for mutation in MUTATIONS.into_iter().cycle().take(8 * MUTATIONS.len()) {
@@ -201,14 +201,14 @@ fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
                 let count = counts.entry(mutation).or_default();
                 match (oracle::judge(&mutant), mutant.check()) {
                     (Err(harm), Ok(())) => panic!("missed {harm}: {}", name()),
-                    (Err(_), Err(failure)) => {
+                    (Err(_), Err(finding)) => {
                         count[0] += 1;
-                        rules.push(failure.rule);
+                        rules.push(finding.rule);
                     }
                     (Ok(()), Ok(())) => count[1] += 1,
-                    (Ok(()), Err(failure)) => assert!(
-                        is_stricter(failure.rule, &failure.message),
-                        "false alarm: {}\n{failure}",
+                    (Ok(()), Err(finding)) => assert!(
+                        is_stricter(finding.rule, &finding.message),
+                        "false alarm: {}\n{finding}",
                         name()
                     ),
                 }

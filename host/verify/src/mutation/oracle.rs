@@ -7,7 +7,7 @@ use std::ops::Range;
 use oxccl_device::fabric::Notify;
 use oxccl_shared::{Capabilities, Rank};
 
-use crate::task::{Area, Cargo, Event, Move, Operand, Task, Wire};
+use crate::task::{Area, Contents, Event, Move, Operand, Task, Wire};
 use crate::{Recording, value};
 
 /// By lane: how many of its tasks are known to have run.
@@ -35,7 +35,7 @@ struct Memory {
 }
 
 #[derive(Clone)]
-struct Flag {
+struct Header {
     number: usize,
     post: Task,
     clock: Clock,
@@ -47,10 +47,10 @@ struct Flag {
 /// One direction of a CPU's channel.
 #[derive(Default)]
 struct Pipe {
-    queue: VecDeque<Flag>,
-    /// The flag last taken, and how much of it has been read.
-    held: Option<(Flag, usize)>,
-    /// By number, the receiver's clock when it freed each flag.
+    queue: VecDeque<Header>,
+    /// The header last taken, and how much of it has been read.
+    held: Option<(Header, usize)>,
+    /// By number, the receiver's clock when it freed each header.
     freed: Vec<Option<Clock>>,
     banks: [Option<usize>; 2],
     /// By bank the frames that have been posted, then the one being written.
@@ -126,7 +126,7 @@ impl Oracle<'_> {
         let user =
             |memory| Operand { owner: rank, area: Area::User { call: at.call, memory }, offset: 0 };
         let can = |peer, rail, what| {
-            recording.machine.link(rank, peer, rail).capabilities().contains(what)
+            recording.machine.medium(rank, peer, rail).capabilities().contains(what)
         };
         // Between calls, the vendor's operators may use a card's staging buffer.
         if recording.machine.chip().is_some() && matches!(task, Task::Begin | Task::End) {
@@ -187,15 +187,15 @@ impl Oracle<'_> {
                     self.end(&holds, (lane, at.index + 1));
                 }
             }
-            Task::Post { peer, notify, cargo, .. } => {
+            Task::Post { peer, notify, contents, .. } => {
                 let (clock, mut data, mut pointer) = (clock.clone(), vec![], None);
-                match cargo {
-                    Cargo::Inline { operand, bytes } => {
+                match contents {
+                    Contents::Inline { operand, bytes } => {
                         data =
                             self.load(lane, rank, tasks.operands[operand as usize], bytes.into())?
                     }
-                    Cargo::At { operand } => pointer = Some(tasks.operands[operand as usize]),
-                    Cargo::None => {}
+                    Contents::At { operand } => pointer = Some(tasks.operands[operand as usize]),
+                    Contents::None => {}
                 }
                 let pipe = self.pipes.entry((rank, peer)).or_default();
                 let holds = std::mem::take(&mut pipe.frames[2]);
@@ -204,7 +204,7 @@ impl Oracle<'_> {
                     pipe.frames[bank as usize].extend(&holds);
                     data.append(&mut pipe.frame);
                 }
-                pipe.queue.push_back(Flag {
+                pipe.queue.push_back(Header {
                     number: pipe.freed.len(),
                     post: task,
                     clock,
@@ -223,31 +223,32 @@ impl Oracle<'_> {
                     return Ok(false);
                 }
                 let next = if takes { pipe.queue.pop_front() } else { None };
-                if let Some(Flag { post: Task::Post { notify, count, .. }, clock: other, .. }) =
-                    &next
+                if let Some(Header {
+                    post: Task::Post { notify, count, .. }, clock: other, ..
+                }) = &next
                 {
                     require(
                         task == Task::Take { peer, notify: *notify, count: *count },
-                        "wrong flag",
+                        "wrong header",
                     )?;
                     merge(clock, other);
                 }
-                if let Some((flag, read)) =
-                    std::mem::replace(&mut pipe.held, next.map(|flag| (flag, 0)))
+                if let Some((header, read)) =
+                    std::mem::replace(&mut pipe.held, next.map(|header| (header, 0)))
                 {
                     require(
-                        read == flag.data.len() || !can(peer, 0, Capabilities::STREAM),
+                        read == header.data.len() || !can(peer, 0, Capabilities::FRAMED),
                         "unread frame",
                     )?;
-                    pipe.freed[flag.number] = Some(clock.clone());
-                    self.end(&flag.holds, (lane, at.index + 1));
+                    pipe.freed[header.number] = Some(clock.clone());
+                    self.end(&header.holds, (lane, at.index + 1));
                 }
             }
             Task::Reclaim { peer, bank } => {
                 let pipe = self.pipes.entry((rank, peer)).or_default();
                 match pipe.banks[usize::from(bank)].map(|number| &pipe.freed[number]) {
                     Some(None) => return Ok(false),
-                    Some(Some(other)) if !can(peer, 0, Capabilities::STREAM) => merge(clock, other),
+                    Some(Some(other)) if !can(peer, 0, Capabilities::FRAMED) => merge(clock, other),
                     _ => {}
                 }
                 let holds = std::mem::take(&mut pipe.frames[usize::from(bank)]);
@@ -296,15 +297,15 @@ impl Oracle<'_> {
         if source.area != Area::Announced {
             return Ok(self.access(lane, source, bytes, false)?.to_vec());
         }
-        let is_stream = self
+        let is_tcp = self
             .recording
             .machine
-            .link(rank, source.owner, 0)
+            .medium(rank, source.owner, 0)
             .capabilities()
-            .contains(Capabilities::STREAM);
-        let (flag, read) =
+            .contains(Capabilities::FRAMED);
+        let (header, read) =
             self.pipes.entry((source.owner, rank)).or_default().held.as_mut().ok_or("no offer")?;
-        if let Some(start) = flag.pointer {
+        if let Some(start) = header.pointer {
             return self.load(
                 lane,
                 rank,
@@ -313,11 +314,8 @@ impl Oracle<'_> {
             );
         }
         let range = source.offset as usize..(source.offset + bytes) as usize;
-        require(
-            std::mem::replace(read, range.end) == range.start || !is_stream,
-            "a gap in a frame",
-        )?;
-        Ok(flag.data.get(range).ok_or("out of range")?.to_vec())
+        require(std::mem::replace(read, range.end) == range.start || !is_tcp, "a gap in a frame")?;
+        Ok(header.data.get(range).ok_or("out of range")?.to_vec())
     }
 
     fn access(

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::replay::Replay;
 use crate::task::{Task, Wire};
-use crate::{Call, Case, Machine, Recording, Rule, Site};
+use crate::{Case, Machine, Recording, RoutedCase, Rule, Site};
 
 fn machine(device_type: DeviceType, servers: u32, members: u32) -> Machine {
     let sites = (0..servers * members).map(|rank| Site { module: rank / members, superpod: 0 });
@@ -18,7 +18,7 @@ fn machine(device_type: DeviceType, servers: u32, members: u32) -> Machine {
 /// A short call that passes.
 fn record(machine: &Machine, operation: Operation) -> Recording {
     let (size, route) = (machine.size(), Route::flat(machine.size(), Algorithm::MESH));
-    let call = Call::new(Case::new(operation, size, 256), route);
+    let call = RoutedCase::new(Case::new(operation, size, 256), route);
     Recording::new(machine, &[call]).and_then(|it| it.check().map(|()| it)).unwrap()
 }
 
@@ -43,8 +43,8 @@ fn rewire(recording: Recording, change: impl Fn(u8, u32) -> Option<(u8, u32)>) -
 
 #[track_caller]
 fn breaks(recording: &Recording, rule: Rule, message: &str) {
-    let failure = recording.check().unwrap_err();
-    assert!(failure.rule == rule && failure.message.contains(message), "{failure}");
+    let finding = recording.check().unwrap_err();
+    assert!(finding.rule == rule && finding.message.contains(message), "{finding}");
 }
 
 #[test]
@@ -79,8 +79,8 @@ fn a_write_over_roce_must_be_answered() {
 fn nothing_is_read_over_roce() {
     let mut pulled = record(&machine(A2, 1, 2), AllReduce);
     pulled.machine = machine(A2, 2, 1);
-    let failure = pulled.check().unwrap_err();
-    assert!(failure.message.contains("over RoCE"), "{failure}");
+    let finding = pulled.check().unwrap_err();
+    assert!(finding.message.contains("over RoCE"), "{finding}");
 }
 
 /// Seconds of the longest chain of tasks, if each takes the 2 µs that Huawei gives for a 950.

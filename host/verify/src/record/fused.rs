@@ -1,4 +1,4 @@
-//! Records the tasks of a CPU, where a move is one pass and a channel is a queue of flags.
+//! Records the tasks of a CPU, where a move is one pass and a channel is a queue of headers.
 
 use std::task::Poll;
 
@@ -10,7 +10,7 @@ use oxccl_shared::{Modes, Rank, Status};
 
 use super::{Writer, operand};
 use crate::Rule;
-use crate::task::{Area, Cargo, Operand, Task};
+use crate::task::{Area, Contents, Operand, Task};
 
 pub(super) fn expand(plan: &Plan<'_>, writer: &mut Writer<'_>) -> Result<(), Status> {
     executor::expand(plan, &mut Recorder { plan, writer, operands: Vec::new() })
@@ -72,9 +72,9 @@ impl Recorder<'_, '_> {
         }
     }
 
-    fn cargo(&mut self, payload: Payload) -> Result<Cargo, Status> {
+    fn contents(&mut self, payload: Payload) -> Result<Contents, Status> {
         let (place, bytes) = match payload {
-            Payload::None => return Ok(Cargo::None),
+            Payload::None => return Ok(Contents::None),
             Payload::Inline(place, bytes) => (place, Some(bytes)),
             Payload::At(place) => (place, None),
         };
@@ -87,8 +87,8 @@ impl Recorder<'_, '_> {
         let operand = self.resolve(place, bytes.unwrap_or(0))?;
         let operand = self.writer.list(0, &[operand])?;
         match bytes.map(u16::try_from) {
-            Some(Ok(bytes)) => Ok(Cargo::Inline { operand, bytes }),
-            None if !is_private => Ok(Cargo::At { operand }),
+            Some(Ok(bytes)) => Ok(Contents::Inline { operand, bytes }),
+            None if !is_private => Ok(Contents::At { operand }),
             _ => Err(self.writer.complain(
                 Rule::Unsupported,
                 0,
@@ -126,7 +126,7 @@ impl Fabric for Recorder<'_, '_> {
         let task = match self.channel(lane, signal)? {
             (peer, Notify::Release(_) | Notify::Return(_), _) => Task::Free { peer },
             (peer, notify, count) => {
-                Task::Post { peer, notify, count, cargo: self.cargo(payload)? }
+                Task::Post { peer, notify, count, contents: self.contents(payload)? }
             }
         };
         Poll::Ready(self.writer.push(lane, task))

@@ -17,9 +17,9 @@ use rayon::prelude::*;
 use writer::Writer;
 use zerocopy::IntoBytes;
 
-use crate::failure::Checked;
+use crate::finding::Checked;
 use crate::task::{Area, Event, Lane, Operand, Program, Task};
-use crate::{Call, Failure, Machine, Rule};
+use crate::{Finding, Machine, RoutedCase, Rule};
 
 /// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
@@ -58,7 +58,7 @@ fn operand(owner: Rank, call: u8, at: u64) -> Operand {
 #[derive(Clone, Debug)]
 pub struct Recording {
     pub(crate) machine: Machine,
-    pub(crate) calls: Vec<Call>,
+    pub(crate) calls: Vec<RoutedCase>,
     /// By rank.
     pub(crate) programs: Vec<Program>,
     /// The most lanes that any rank uses.
@@ -72,8 +72,8 @@ impl Recording {
     ///
     /// [`Rule::Refused`] if the kernel refuses one, and [`Rule::Unverifiable`] if they do not suit
     /// the machine or pass [`MAX_TASKS`] or [`MAX_BYTES`].
-    pub fn new(machine: &Machine, calls: &[Call]) -> Result<Self, Box<Failure>> {
-        admit(machine, calls).map_err(|why| Failure::new(Rule::Unverifiable, why))?;
+    pub fn new(machine: &Machine, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
+        admit(machine, calls).map_err(|why| Finding::new(Rule::Unverifiable, why))?;
         let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
         let mailbox = machine.chip().map_or(0, |_| mailbox_bytes(machine.size()));
         let has_batch = calls.iter().any(|call| call.case.operation == Operation::BatchSendReceive);
@@ -160,7 +160,7 @@ impl<T> std::ops::IndexMut<Event> for PerLane<T> {
     }
 }
 
-fn admit(machine: &Machine, calls: &[Call]) -> Result<(), String> {
+fn admit(machine: &Machine, calls: &[RoutedCase]) -> Result<(), String> {
     let require =
         |condition: bool, why: &dyn Fn() -> String| condition.then_some(()).ok_or_else(why);
     let (size, device) = (machine.size(), machine.device_type);
@@ -180,7 +180,7 @@ fn admit(machine: &Machine, calls: &[Call]) -> Result<(), String> {
     require((1..=u8::MAX.into()).contains(&calls.len()), &|| {
         format!("a recording has 1 to {} calls", u8::MAX)
     })?;
-    for Call { case, is_unbatched, .. } in calls {
+    for RoutedCase { case, is_unbatched, .. } in calls {
         require(case.size == size, &|| {
             format!("a call has {} ranks, and the machine {size}", case.size)
         })?;
@@ -207,7 +207,7 @@ fn resources(machine: &Machine, rank: Rank, context: ResourceContext, last_rail:
     let channel = |(handle, (rail, peer))| Channel {
         handle,
         staging: address(peer, Area::Staging),
-        capabilities: machine.link(rank, peer, rail).capabilities(),
+        capabilities: machine.medium(rank, peer, rail).capabilities(),
         reserved: 0,
     };
     let channels: Vec<Channel> = (0..).zip(ends).map(channel).collect();
@@ -218,7 +218,7 @@ fn resources(machine: &Machine, rank: Rank, context: ResourceContext, last_rail:
 
 fn record(
     machine: &Machine,
-    calls: &[Call],
+    calls: &[RoutedCase],
     resources: &[u64],
     mut writer: Writer<'_>,
 ) -> Checked<Program> {
@@ -249,7 +249,7 @@ fn record(
             writer
                 .complaint
                 .take()
-                .unwrap_or_else(|| Failure::new(Rule::Refused(status), refused()))
+                .unwrap_or_else(|| Finding::new(Rule::Refused(status), refused()))
         })?;
     }
     Ok(writer.finish())

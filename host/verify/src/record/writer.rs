@@ -8,7 +8,7 @@ use oxccl_shared::{Rank, Status};
 
 use super::MAX_TASKS;
 use crate::task::{Feed, Lane, Move, Operand, Program, Task};
-use crate::{Failure, Rule, Step};
+use crate::{Finding, Rule, Step};
 
 /// Tasks between two looks at the total of all ranks.
 const BATCH: u64 = 1024;
@@ -18,7 +18,7 @@ pub(super) struct Writer<'a> {
     pub rank: Rank,
     pub call: u8,
     /// Why a task was not taken.
-    pub complaint: Option<Box<Failure>>,
+    pub complaint: Option<Box<Finding>>,
     /// What has been used of the log of signatures.
     pub signature_bytes: u64,
     program: Program,
@@ -83,10 +83,10 @@ impl<'a> Writer<'a> {
     #[cold]
     pub fn complain(&mut self, rule: Rule, lane: u32, action: String) -> Status {
         let (rank, call, step) = (self.rank, self.call.into(), self.step(lane));
-        let mut failure =
-            Failure::new(rule, "the kernel gave a task that its fabric cannot take".into());
-        failure.culprits.push(crate::Culprit { rank, thread: lane, call, step, action });
-        self.complaint = Some(failure);
+        let mut finding =
+            Finding::new(rule, "the kernel gave a task that its fabric cannot take".into());
+        finding.culprits.push(crate::Culprit { rank, thread: lane, call, step, action });
+        self.complaint = Some(finding);
         Status::Internal
     }
 
@@ -154,7 +154,7 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         let message = format!("a call has about {tasks} tasks, and the limit is {MAX_TASKS}");
-        self.complaint = Some(Failure::new(Rule::Unverifiable, message));
+        self.complaint = Some(Finding::new(Rule::Unverifiable, message));
         Err(Status::Unavailable)
     }
 
@@ -170,7 +170,7 @@ impl<'a> Writer<'a> {
         } else {
             return Ok(());
         };
-        self.complaint = Some(Failure::new(Rule::Unverifiable, message));
+        self.complaint = Some(Finding::new(Rule::Unverifiable, message));
         Err(Status::Unavailable)
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Lanes, Turn};
 use crate::Rule;
-use crate::failure::Checked;
+use crate::finding::Checked;
 use crate::record::Recording;
 use crate::task::{Event, Task, Wire};
 

@@ -5,15 +5,15 @@
 //! reach the end or none does.
 
 mod bits;
-mod flags;
+mod headers;
 
 use std::collections::VecDeque;
 
 use bits::Bits;
-use flags::Flags;
+use headers::Headers;
 
 use crate::Rule;
-use crate::failure::Checked;
+use crate::finding::Checked;
 use crate::record::{PerLane, Recording};
 use crate::task::{Event, Feed, Task, Wire};
 
@@ -99,7 +99,7 @@ pub(crate) struct Replay<'a> {
     /// By rank: the kernel's next feed.
     feeds: Vec<usize>,
     bits: Bits,
-    flags: Flags,
+    headers: Headers,
 }
 
 impl<'a> Replay<'a> {
@@ -113,7 +113,7 @@ impl<'a> Replay<'a> {
             lanes,
             feeds: vec![0; size],
             bits: Bits::default(),
-            flags: Flags::default(),
+            headers: Headers::default(),
         };
         (0..size).for_each(|rank| replay.feed(rank as u16));
         replay
@@ -164,10 +164,12 @@ impl<'a> Replay<'a> {
             }
             Task::Record(wire, index) => self.bits.record(recording, lanes, at, wire, index)?,
             Task::Wait(wire, index) => self.bits.wait(recording, at, wire, index)?,
-            Task::Post { peer, notify, .. } => self.flags.post(recording, lanes, at, peer, notify),
-            Task::Take { peer, .. } => self.flags.take(lanes, at, peer),
-            Task::Free { peer } => self.flags.free(lanes, at, peer),
-            Task::Reclaim { peer, bank } => self.flags.reclaim(at, peer, bank),
+            Task::Post { peer, notify, .. } => {
+                self.headers.post(recording, lanes, at, peer, notify)
+            }
+            Task::Take { peer, .. } => self.headers.take(lanes, at, peer),
+            Task::Free { peer } => self.headers.free(lanes, at, peer),
+            Task::Reclaim { peer, bank } => self.headers.reclaim(at, peer, bank),
         };
         match turn {
             Turn::Runs { cause: Some(cause), .. } if cause.call != at.call => Err(recording.fail(
@@ -233,7 +235,7 @@ impl<'a> Replay<'a> {
                 &Vec::from_iter(listed.take(LISTED)),
             ));
         }
-        let set = self.bits.set().chain(self.flags.posted());
+        let set = self.bits.set().chain(self.headers.posted());
         match set.min_by_key(|at| (at.call, at.rank, at.lane, at.index)) {
             Some(at) => Err(recording.fail(Rule::LeftOver, "no wait clears this notify", &[at])),
             None => Ok(()),

@@ -17,11 +17,11 @@ use oxccl_device::fabric::SECOND_FABRIC;
 use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
-use crate::machine::Link;
+use crate::machine::Medium;
 use crate::record::PerLane;
 use crate::replay::{Ran, Replay};
 use crate::task::{Area, Event, Lane, Move, Task, Wire};
-use crate::{Failure, Recording};
+use crate::{Finding, Recording};
 
 /// When each task of a recording ends, by simulation.
 #[derive(Debug)]
@@ -57,7 +57,7 @@ impl Recording {
         rail: u8,
     ) -> impl Iterator<Item = Crossing> + 'a {
         let is_there = move |owner, area| {
-            area != Area::Announced || self.machine.link(rank, owner, 0) != Link::Stream
+            area != Area::Announced || self.machine.medium(rank, owner, 0) != Medium::Tcp
         };
         let reads =
             lane.sources(task).iter().filter(move |source| is_there(source.owner, source.area));
@@ -72,7 +72,7 @@ impl Recording {
     }
 
     fn link_name(&self, kind: usize) -> String {
-        let link = self.machine.link_at(kind.min(2), (kind == SECOND_RAIL).into());
+        let link = self.machine.medium_at(kind.min(2), (kind == SECOND_RAIL).into());
         let place = match (self.machine.chip(), kind) {
             (None, 0) => "in a host",
             (None, 1) => "between hosts",
@@ -110,11 +110,11 @@ impl Simulation<'_> {
         };
         let flight =
             |peer, rail| self.link(rank, peer, rail).latency - self.link(rank, peer, rail).message;
-        let is_stream = |peer| self.recording.machine.link(rank, peer, 0) == Link::Stream;
+        let is_tcp = |peer| self.recording.machine.medium(rank, peer, 0) == Medium::Tcp;
         let end = match task {
             Task::Move(task, rail) => self.transfer(at, task, rail, start),
             // A frame has left when its move has ended, and no release comes back.
-            Task::Free { peer } | Task::Reclaim { peer, .. } if is_stream(peer) => start,
+            Task::Free { peer } | Task::Reclaim { peer, .. } if is_tcp(peer) => start,
             Task::Record(Wire::Channel { peer, rail }, _) => {
                 start + self.link(rank, peer, rail).message
             }
@@ -163,7 +163,7 @@ impl<'a> Timeline<'a> {
     /// # Errors
     ///
     /// If its waits and records do not pair up. It is not otherwise [checked](Recording::check).
-    pub fn new(recording: &'a Recording, costs: &Costs) -> Result<Self, Box<Failure>> {
+    pub fn new(recording: &'a Recording, costs: &Costs) -> Result<Self, Box<Finding>> {
         let mut simulation = Simulation {
             recording,
             costs,
@@ -210,7 +210,7 @@ impl<'a> Timeline<'a> {
         lanes.flat_map(move |(number, lane)| {
             let first = Event { rank: rank as u16, lane: number, ..Event::default() };
             let calls = (0..lane.calls.len() as u8).flat_map(move |call| {
-                lane.span(call).map(move |index| Event { call, index, ..first })
+                lane.tasks_of(call).map(move |index| Event { call, index, ..first })
             });
             calls.map(move |at| {
                 let (ends, index) = (&self.ends[at], at.index as usize);

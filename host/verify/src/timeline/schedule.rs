@@ -41,7 +41,7 @@ impl Timeline<'_> {
             (self.recording, BTreeMap::<Key, Column>::new(), 1);
         let is_shown = |rank: Rank| rows.rows[rows.of_rank[rank as usize]] == Row::Rank(rank);
         for (first, lane) in recording.lanes() {
-            let (rank, end) = (first.rank(), lane.span(0).end);
+            let (rank, end) = (first.rank(), lane.tasks_of(0).end);
             let ends = lane.steps.iter().skip(1).map(|&(index, _)| index).chain([end]);
             for (&(start, step), stop) in
                 lane.steps.iter().zip(ends).take_while(|((start, _), _)| *start < end)
@@ -103,8 +103,8 @@ impl Timeline<'_> {
         panel.group.append(lines);
         let (mut x, mut dots) = (LEFT, svg::node::element::Group::new());
         for phase in phases {
-            let span = [x, x + width * phase.len().min(most) as f64];
-            self.draw_heading(panel, phase[0].0.phase, span);
+            let range = [x, x + width * phase.len().min(most) as f64];
+            self.draw_heading(panel, phase[0].0.phase, range);
             let skipped = if phase.len() > most { most - 2..phase.len() - 1 } else { 0..0 };
             for (index, (key, column)) in phase.iter().enumerate() {
                 if !skipped.contains(&index) {

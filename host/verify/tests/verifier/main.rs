@@ -4,7 +4,7 @@ mod timeline;
 mod verdicts;
 
 use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
-use oxccl_verify::{Call, Case, Machine, Site};
+use oxccl_verify::{Case, Machine, RoutedCase, Site};
 
 /// `modules` of `members` each, in one super-pod.
 fn machine(device_type: DeviceType, modules: u32, members: u32) -> Machine {
@@ -12,6 +12,6 @@ fn machine(device_type: DeviceType, modules: u32, members: u32) -> Machine {
     Machine::new(device_type, sites.collect())
 }
 
-fn flat(operation: Operation, algorithm: Algorithm, size: u32, count: usize) -> Call {
-    Call::new(Case::new(operation, size, count), Route::flat(size, algorithm))
+fn flat(operation: Operation, algorithm: Algorithm, size: u32, count: usize) -> RoutedCase {
+    RoutedCase::new(Case::new(operation, size, count), Route::flat(size, algorithm))
 }

@@ -4,7 +4,7 @@ use oxccl_device::costs::{Costs, Link, Sharing};
 use oxccl_shared::DeviceType::{A2, Cpu};
 use oxccl_shared::Operation::{AllGather, AllReduce};
 use oxccl_shared::{Algorithm, Route, Signature};
-use oxccl_verify::{Call, Case, Machine, Recording, Timeline};
+use oxccl_verify::{Case, Machine, Recording, RoutedCase, Timeline};
 use serde_json::Value;
 
 use crate::{flat, machine};
@@ -16,7 +16,7 @@ fn costs(latency: f64, bandwidth: f64, sharing: Sharing) -> Costs {
     Costs { links, copy: f64::INFINITY, reduce: f64::INFINITY }
 }
 
-fn seconds(machine: &Machine, call: Call, costs: Costs) -> f64 {
+fn seconds(machine: &Machine, call: RoutedCase, costs: Costs) -> f64 {
     Timeline::new(&Recording::new(machine, &[call]).unwrap(), &costs).unwrap().seconds()
 }
 
@@ -47,7 +47,7 @@ fn times_follow_the_textbook() {
 /// The SVG and the trace of an all-reduce on `modules` of 8.
 fn pictures(modules: u32, count: usize) -> (String, Value, f64) {
     let route = Route::new([8, modules, 1], [Algorithm::MESH, Algorithm::RING, Algorithm::MESH]);
-    let call = Call::new(Case::new(AllReduce, 8 * modules, count), route);
+    let call = RoutedCase::new(Case::new(AllReduce, 8 * modules, count), route);
     let recording = Recording::new(&machine(A2, modules, 8), &[call]).unwrap();
     let timeline = Timeline::new(&recording, &costs(1e-5, 1e10, Sharing::Rank)).unwrap();
     let (mut svg, mut trace) = (Vec::new(), Vec::new());

@@ -5,11 +5,11 @@ use oxccl_device::schedule::{Exchange, Group, Ring, Schedule, Strand, Transfer};
 use oxccl_shared::DeviceType::{A2, Ascend910, Ascend950, Cpu};
 use oxccl_shared::Operation::{AllReduce, Barrier, ReduceScatter};
 use oxccl_shared::{Algorithm, DataType, Status};
-use oxccl_verify::{Call, Failure, Machine, Recording, Rule, Step};
+use oxccl_verify::{Finding, Machine, Recording, RoutedCase, Rule, Step};
 
 use crate::{flat, machine};
 
-fn verify(machine: &Machine, call: Call) -> Result<(), Box<Failure>> {
+fn verify(machine: &Machine, call: RoutedCase) -> Result<(), Box<Finding>> {
     Recording::new(machine, &[call])?.check()
 }
 
@@ -59,90 +59,90 @@ fn register(id: u32, schedule: &'static Faulty) -> Algorithm {
     Algorithm(id)
 }
 
-/// The failure of a reduce-scatter of 256 bytes a rank, on 4 ranks of each kind of channel.
-fn failures(algorithm: Algorithm) -> [Box<Failure>; 4] {
+/// The finding of a reduce-scatter of 256 bytes a rank, on 4 ranks of each kind of channel.
+fn findings(algorithm: Algorithm) -> [Box<Finding>; 4] {
     let machines = [machine(A2, 1, 4), machine(A2, 4, 1), machine(Cpu, 1, 4), machine(Cpu, 4, 1)];
     machines.map(|machine| verify(&machine, flat(ReduceScatter, algorithm, 4, 64)).unwrap_err())
 }
 
 #[track_caller]
-fn blames(failure: &Failure, rank: Option<u32>, step: u32) {
+fn blames(finding: &Finding, rank: Option<u32>, step: u32) {
     let step = Some(Step { chunk: 0, phase: 0, step });
     let mut culprits =
-        failure.culprits.iter().filter(|culprit| rank.is_none_or(|rank| culprit.rank == rank));
+        finding.culprits.iter().filter(|culprit| rank.is_none_or(|rank| culprit.rank == rank));
     assert!(
         culprits.any(|culprit| culprit.step == step && culprit.action.contains("bytes ")),
-        "{failure}"
+        "{finding}"
     );
 }
 
 #[test]
 fn a_missing_input_is_named() {
-    for failure in failures(register(1000, &Faulty::Short)) {
-        let rank = failure.culprits[0].rank;
+    for finding in findings(register(1000, &Faulty::Short)) {
+        let rank = finding.culprits[0].rank;
         let (start, end, next) = (256 * rank, 256 * (rank + 1), (rank + 1) % 4);
         let message = format!(
             "bytes 0..256 of rank {rank}'s output should be made from bytes {start}..{end} of every \
              rank's input, but hold a reduction of 3 inputs, without rank {next}'s"
         );
-        assert_eq!((failure.rule, &failure.message), (Rule::WrongResult, &message));
+        assert_eq!((finding.rule, &finding.message), (Rule::WrongResult, &message));
     }
 }
 
 #[test]
 fn a_barrier_must_hear_from_every_rank() {
     let barrier = flat(Barrier, register(1004, &Faulty::Stops), 4, 0);
-    let failure = verify(&machine(A2, 1, 4), barrier).unwrap_err();
-    assert!(failure.message.contains("may leave the barrier before rank"), "{failure}");
+    let finding = verify(&machine(A2, 1, 4), barrier).unwrap_err();
+    assert!(finding.message.contains("may leave the barrier before rank"), "{finding}");
 }
 
 #[test]
 fn a_doubled_input_is_traced_to_the_step_that_doubled_it() {
-    for failure in failures(register(1001, &Faulty::Repeats)) {
+    for finding in findings(register(1001, &Faulty::Repeats)) {
         assert!(
-            failure.rule == Rule::WrongResult && failure.message.ends_with("input twice"),
-            "{failure}"
+            finding.rule == Rule::WrongResult && finding.message.ends_with("input twice"),
+            "{finding}"
         );
-        blames(&failure, None, 1);
+        blames(&finding, None, 1);
     }
 }
 
 #[test]
 fn a_missing_send_is_traced_to_its_receiver() {
-    for failure in failures(register(1002, &Faulty::Silent)) {
-        // A CPU takes the next flag, and finds it to be another step's. Over RoCE the next step's
+    for finding in findings(register(1002, &Faulty::Silent)) {
+        // A CPU takes the next header, and finds it to be another step's. Over RoCE the next step's
         // piece lands in its place.
         let rules = [Rule::Deadlock, Rule::Mismatch, Rule::WrongResult];
-        assert!(rules.contains(&failure.rule), "{failure}");
-        blames(&failure, Some(3), 1);
+        assert!(rules.contains(&finding.rule), "{finding}");
+        blames(&finding, Some(3), 1);
     }
 }
 
 #[test]
 fn a_misplaced_slice_is_a_race_or_else_a_wrong_result() {
-    let [bus, roce, memory, stream] = failures(register(1003, &Faulty::Misplaces));
-    for failure in [bus, memory] {
+    let [bus, roce, memory, tcp] = findings(register(1003, &Faulty::Misplaces));
+    for finding in [bus, memory] {
         let message = "nothing orders these two uses of bytes 512..768 of rank 1's staging buffer";
-        assert_eq!((failure.rule, &*failure.message), (Rule::Conflict, message));
-        blames(&failure, Some(1), 1);
-        blames(&failure, Some(2), 1);
+        assert_eq!((finding.rule, &*finding.message), (Rule::Conflict, message));
+        blames(&finding, Some(1), 1);
+        blames(&finding, Some(2), 1);
     }
-    for pushed in [roce, stream] {
+    for pushed in [roce, tcp] {
         assert_eq!(pushed.rule, Rule::WrongResult, "{pushed}");
     }
 }
 
 #[test]
 fn only_the_mesh_keeps_strict_order() {
-    let strict = |algorithm| Call { is_strict: true, ..flat(AllReduce, algorithm, 3, 1000) };
+    let strict = |algorithm| RoutedCase { is_strict: true, ..flat(AllReduce, algorithm, 3, 1000) };
     for device_type in [A2, Cpu] {
         let machine = machine(device_type, 1, 3);
         verify(&machine, strict(Algorithm::MESH)).unwrap();
-        let failure = verify(&machine, strict(Algorithm::RING)).unwrap_err();
-        assert_eq!(failure.rule, Rule::WrongOrder);
+        let finding = verify(&machine, strict(Algorithm::RING)).unwrap_err();
+        assert_eq!(finding.rule, Rule::WrongOrder);
         assert!(
-            failure.message.ends_with("as ((x1 + x2) + x0), but rank order is ((x0 + x1) + x2)"),
-            "{failure}"
+            finding.message.ends_with("as ((x1 + x2) + x0), but rank order is ((x0 + x1) + x2)"),
+            "{finding}"
         );
     }
 }

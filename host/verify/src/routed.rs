@@ -2,8 +2,8 @@
 
 use oxccl_device::{Cutter, Plan};
 use oxccl_shared::{
-    Algorithm, Block, DeviceType, Item, Modes, OpParam, Operation, ParamView, Rank, Route, Seat,
-    Span, Stage, Status, chip,
+    Algorithm, Block, DeviceType, GroupRange, Item, Modes, OpParam, Operation, ParamView, Rank,
+    RankMapEntry, Route, Stage, Status, chip,
 };
 use zerocopy::IntoBytes;
 
@@ -12,17 +12,17 @@ use crate::case::{Case, Origin, Run};
 
 /// One call on all ranks, as the host would describe it to the kernel.
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct RoutedCase {
     /// The operation and its buffers.
     pub case: Case,
     /// Its levels and algorithms. The counts of the three lists below are taken from those.
     pub route: Route,
     /// An all-reduce's own slices: none, or one a rank.
     pub slices: Vec<Block>,
-    /// The order of the ranks: none, or a seat a rank.
-    pub seats: Vec<Seat>,
+    /// The order of the ranks: none, or an entry a rank.
+    pub rank_map: Vec<RankMapEntry>,
     /// The groups, if they are unequal.
-    pub spans: Vec<Span>,
+    pub groups: Vec<GroupRange>,
     /// The most bytes of one transfer that move at a time.
     pub chunk_bytes: u64,
     /// The fewest bytes that are read straight from a mapped buffer.
@@ -40,15 +40,15 @@ pub struct Call {
     pub is_strict: bool,
 }
 
-impl Call {
+impl RoutedCase {
     /// `case` on `route`, in the longest chunks that fit, with no buffer mapped.
     pub fn new(case: Case, route: Route) -> Self {
         Self {
             case,
             route,
             slices: Vec::new(),
-            seats: Vec::new(),
-            spans: Vec::new(),
+            rank_map: Vec::new(),
+            groups: Vec::new(),
             chunk_bytes: u64::MAX,
             direct_bytes: 0,
             mapped: 0,
@@ -59,15 +59,15 @@ impl Call {
         }
     }
 
-    /// Seats the ranks in `order`, which names each of them once.
+    /// Puts the ranks in `order`, which names each of them once.
     ///
     /// # Panics
     ///
     /// If it names a rank past its own length.
-    pub fn seat(&mut self, order: &[Rank]) {
-        self.seats = order.iter().map(|&rank| Seat { rank, position: 0 }).collect();
+    pub fn reorder(&mut self, order: &[Rank]) {
+        self.rank_map = order.iter().map(|&rank| RankMapEntry { rank, position: 0 }).collect();
         for (position, &rank) in (0..).zip(order) {
-            self.seats[rank as usize].position = position;
+            self.rank_map[rank as usize].position = position;
         }
     }
 
@@ -78,7 +78,7 @@ impl Call {
             Stage::ReduceScatter => Operation::ReduceScatter,
             Stage::AllGather => Operation::AllGather,
         };
-        let legs = oxccl_device::outline(operation, &self.route, &self.spans);
+        let legs = oxccl_device::outline(operation, &self.route, &self.groups);
         match legs.ok().and_then(|mut legs| legs.nth(phase as usize)) {
             Some(leg) => format!(
                 "{}: {} of {}",
@@ -93,9 +93,9 @@ impl Call {
     /// Whether rank order was asked for, or is what the route is documented to give.
     pub(crate) fn promises_rank_order(&self) -> bool {
         let direct = [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR];
-        let is_flat = self.route.sizes[0] == self.case.size && self.spans.is_empty();
+        let is_flat = self.route.sizes[0] == self.case.size && self.groups.is_empty();
         self.is_strict
-            || (is_flat && self.seats.is_empty() && direct.contains(&self.route.algorithms[0]))
+            || (is_flat && self.rank_map.is_empty() && direct.contains(&self.route.algorithms[0]))
     }
 
     /// What each block of `rank`'s output is made from.
@@ -134,9 +134,9 @@ impl Call {
     ) -> Result<Vec<Vec<u64>>, Status> {
         let (device_type, layout) = (machine.device_type, self.case.layout(rank));
         let (is_cpu, size) = (device_type == DeviceType::Cpu, self.case.size);
-        let bit = |side| is_cpu && self.mapped >> ((2 * rank + side) % 64) & 1 == 1;
+        let bit = |memory| is_cpu && self.mapped >> ((2 * rank + memory) % 64) & 1 == 1;
         let mut modes = Modes::empty();
-        modes.set(Modes::CLOSE_BARRIER, !self.has_barrier);
+        modes.set(Modes::NO_BARRIER, !self.has_barrier);
         let is_software = self.case.operation.shape().reduces
             && !chip::reduces_locally(self.case.data_type, self.case.op);
         modes.set(Modes::LOCAL_REDUCE, (is_software || !self.reduces_in_transit) && !is_cpu);
@@ -156,8 +156,8 @@ impl Call {
                 input_blocks: &layout.input_blocks,
                 output_blocks: &layout.output_blocks,
                 slices: &self.slices,
-                seats: &self.seats,
-                spans: &self.spans,
+                rank_map: &self.rank_map,
+                groups: &self.groups,
                 items,
                 ..ParamView::of(param)
             };

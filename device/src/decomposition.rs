@@ -58,7 +58,7 @@ const ALL_TO_ALL: Pass = Pass::of(Role::AllToAll);
 
 /// How a collective is made.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Recipe {
+pub(crate) struct Decomposition {
     /// What each lower level runs before the top one, and after it. With neither there is no
     /// lower level.
     pub before: Option<Pass>,
@@ -67,7 +67,7 @@ pub(crate) struct Recipe {
     tops: &'static [&'static [Pass]],
 }
 
-impl Recipe {
+impl Decomposition {
     /// That of a collective. A message has none.
     #[inline]
     pub fn of(operation: Operation) -> Option<Self> {
@@ -114,8 +114,8 @@ impl Recipe {
 impl Template {
     /// Whether it can run `operation` on a flat route, or on the top level of a hierarchy.
     pub fn serves(&self, operation: Operation) -> bool {
-        match Recipe::of(operation) {
-            Some(recipe) => recipe.top(self, false).is_some(),
+        match Decomposition::of(operation) {
+            Some(decomposition) => decomposition.top(self, false).is_some(),
             // A message is one edge of the mesh.
             None => self.id == Algorithm::MESH,
         }
@@ -123,8 +123,13 @@ impl Template {
 
     /// Whether it can run `operation` on a level with another above it.
     pub fn serves_below(&self, operation: Operation) -> bool {
-        Recipe::of(operation).is_some_and(|recipe| {
-            recipe.nests() && recipe.before.into_iter().chain(recipe.after).all(|it| self.has(it))
+        Decomposition::of(operation).is_some_and(|decomposition| {
+            decomposition.nests()
+                && decomposition
+                    .before
+                    .into_iter()
+                    .chain(decomposition.after)
+                    .all(|it| self.has(it))
         })
     }
 

@@ -22,7 +22,7 @@ pub enum Rule {
     DoubleRecord,
     /// A notify is still set when its call has ended.
     LeftOver,
-    /// The two ends of a channel disagree about a flag or its data.
+    /// The two ends of a channel disagree about a header or its data.
     Mismatch,
     /// A task names memory that it has no right to.
     OutOfRange,
@@ -42,7 +42,7 @@ pub enum Rule {
 
 /// A broken rule, and the tasks that break it.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct Finding {
     /// The rule.
     pub rule: Rule,
     /// What is wrong, in a sentence.
@@ -51,7 +51,7 @@ pub struct Failure {
     pub culprits: Vec<Culprit>,
 }
 
-/// A task that has a part in a [`Failure`].
+/// A task that has a part in a [`Finding`].
 #[derive(Clone, Debug)]
 pub struct Culprit {
     /// The rank that runs it.
@@ -67,17 +67,17 @@ pub struct Culprit {
 }
 
 /// Boxed, so that a result is as small as its success.
-pub(crate) type Checked<T = ()> = Result<T, Box<Failure>>;
+pub(crate) type Checked<T = ()> = Result<T, Box<Finding>>;
 
-impl Failure {
+impl Finding {
     pub(crate) fn new(rule: Rule, message: String) -> Box<Self> {
         Box::new(Self { rule, message, culprits: Vec::new() })
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for Finding {}
 
-impl fmt::Display for Failure {
+impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rule = match self.rule {
             Rule::Refused(_) => "refused",
@@ -119,7 +119,7 @@ impl Recording {
         rule: Rule,
         message: impl Into<String>,
         events: &[Event],
-    ) -> Box<Failure> {
+    ) -> Box<Finding> {
         let culprit = |&at: &Event| Culprit {
             rank: at.rank(),
             thread: at.lane.into(),
@@ -127,7 +127,7 @@ impl Recording {
             step: self.lane(at).step_of(at.index),
             action: self.action(at) + &self.purpose(at).unwrap_or_default(),
         };
-        Box::new(Failure {
+        Box::new(Finding {
             rule,
             message: message.into(),
             culprits: events.iter().map(culprit).collect(),
@@ -189,7 +189,7 @@ impl Recording {
             Task::Take { peer, notify, count } => {
                 format!("waits for {notify:?} of {count} elements from rank {peer}")
             }
-            Task::Free { peer } => format!("releases the flag of rank {peer}"),
+            Task::Free { peer } => format!("releases the header of rank {peer}"),
             Task::Reclaim { peer, bank } => format!("waits for rank {peer} to release bank {bank}"),
         }
     }
@@ -197,14 +197,14 @@ impl Recording {
     /// The move that a wait holds back or a record announces, so that a notify has its bytes too.
     fn purpose(&self, at: Event) -> Option<String> {
         let lane = self.lane(at);
-        let span = lane.span(at.call);
+        let range = lane.tasks_of(at.call);
         let is_move = |&index: &u32| matches!(lane.tasks[index as usize], Task::Move(task, _) if lane.moves_data(task));
         let (word, index) = match self.task(at) {
             Task::Wait(..) | Task::Take { .. } | Task::Reclaim { .. } => {
-                ("before", (at.index..span.end).find(is_move))
+                ("before", (at.index..range.end).find(is_move))
             }
             Task::Record(..) | Task::Post { .. } => {
-                ("after", (span.start..at.index).rfind(is_move))
+                ("after", (range.start..at.index).rfind(is_move))
             }
             _ => return None,
         };

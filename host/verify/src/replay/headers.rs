@@ -1,4 +1,4 @@
-//! A CPU's channels: each way, a queue of flags, which the receiver takes and frees in order.
+//! A CPU's channels: each way, a queue of headers, which the receiver takes and frees in order.
 //!
 //! A frame on a stream has left, at worst, when its receiver has freed it. So for the purpose of
 //! finding deadlocks, a stream is such a queue too.
@@ -9,27 +9,27 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Lanes, Turn};
-use crate::machine::Link;
+use crate::machine::Medium;
 use crate::record::Recording;
 use crate::task::Event;
 
-/// Flags that a ring in shared memory holds.
+/// Headers that a ring in shared memory holds.
 const RING: usize = 8;
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// The post of each flag, and once it is free, the task that freed it instead.
-    flags: SmallVec<[Event; 4]>,
+    /// The post of each header, and once it is free, the task that freed it instead.
+    headers: SmallVec<[Event; 4]>,
     taken: usize,
     freed: usize,
-    /// The flag last posted for each bank.
+    /// The header last posted for each bank.
     banks: [Option<usize>; 2],
 }
 
 impl Queue {
     fn free(&mut self, lanes: &mut Lanes, at: Event, sender: Rank) {
         if self.freed < self.taken {
-            self.flags[self.freed] = at;
+            self.headers[self.freed] = at;
             self.freed += 1;
             lanes.wake(main(sender));
         }
@@ -42,9 +42,9 @@ fn main(rank: Rank) -> Event {
 
 /// By sender and receiver.
 #[derive(Debug, Default)]
-pub(super) struct Flags(FxHashMap<(Rank, Rank), Queue>);
+pub(super) struct Headers(FxHashMap<(Rank, Rank), Queue>);
 
-impl Flags {
+impl Headers {
     pub fn post(
         &mut self,
         recording: &Recording,
@@ -54,22 +54,22 @@ impl Flags {
         notify: Notify,
     ) -> Turn {
         let queue = self.0.entry((at.rank(), peer)).or_default();
-        if queue.flags.len() - queue.freed >= RING
-            && recording.machine.link(at.rank(), peer, 0) == Link::SharedMemory
+        if queue.headers.len() - queue.freed >= RING
+            && recording.machine.medium(at.rank(), peer, 0) == Medium::SharedMemory
         {
             return Turn::Blocked;
         }
         if let Notify::Offer(bank) | Notify::Reply(bank) = notify {
-            queue.banks[bank as usize & 1] = Some(queue.flags.len());
+            queue.banks[bank as usize & 1] = Some(queue.headers.len());
         }
-        queue.flags.push(at);
+        queue.headers.push(at);
         lanes.wake(main(peer));
         Turn::FREE
     }
 
     pub fn take(&mut self, lanes: &mut Lanes, at: Event, peer: Rank) -> Turn {
         let queue = self.0.entry((peer, at.rank())).or_default();
-        let Some(&post) = queue.flags.get(queue.taken) else { return Turn::Blocked };
+        let Some(&post) = queue.headers.get(queue.taken) else { return Turn::Blocked };
         queue.free(lanes, at, peer);
         queue.taken += 1;
         Turn::Runs { cause: Some(post), cleared: None }
@@ -83,13 +83,15 @@ impl Flags {
     pub fn reclaim(&mut self, at: Event, peer: Rank, bank: u8) -> Turn {
         let queue = self.0.entry((at.rank(), peer)).or_default();
         match queue.banks[usize::from(bank)] {
-            Some(flag) if flag >= queue.freed => Turn::Blocked,
-            flag => Turn::Runs { cause: flag.map(|flag| queue.flags[flag]), cleared: None },
+            Some(header) if header >= queue.freed => Turn::Blocked,
+            header => {
+                Turn::Runs { cause: header.map(|header| queue.headers[header]), cleared: None }
+            }
         }
     }
 
     /// The posts that no wait has taken.
     pub fn posted(&self) -> impl Iterator<Item = Event> {
-        self.0.values().flat_map(|queue| queue.flags[queue.taken..].iter().copied())
+        self.0.values().flat_map(|queue| queue.headers[queue.taken..].iter().copied())
     }
 }

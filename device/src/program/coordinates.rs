@@ -1,10 +1,10 @@
-//! Where one rank sits on each level, and which blocks of the data its group works on.
+//! Where one rank is on each level, and which blocks of the data its group works on.
 //!
 //! The data is a block a rank. Blocks are numbered like positions, but with the digit of the level
 //! that cuts first as the most significant. So every slice of every level is one run of blocks.
 
 use oxccl_shared::limits::LEVELS;
-use oxccl_shared::{ParamView, Rank, Seat, Span, Status};
+use oxccl_shared::{GroupRange, ParamView, Rank, RankMapEntry, Status};
 
 use super::levels::Level;
 use crate::require;
@@ -27,30 +27,31 @@ pub(crate) struct Tier {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seating<'a> {
+pub(crate) struct Coordinates<'a> {
     /// In the order in which they cut the data.
     pub tiers: heapless::Vec<Tier, LEVELS>,
-    seats: &'a [Seat],
-    pub spans: &'a [Span],
+    rank_map: &'a [RankMapEntry],
+    pub groups: &'a [GroupRange],
 }
 
-impl<'a> Seating<'a> {
-    /// Seats the caller on `levels`, which cover all ranks.
-    pub fn seat(&mut self, view: &ParamView<'a>, levels: &[Level]) -> Result<(), Status> {
-        let (param, seats) = (view.param, view.seats);
-        let is_inverse = |(position, seat): (u32, &Seat)| {
-            seats.get(seat.rank as usize).is_some_and(|own| own.position == position)
+impl<'a> Coordinates<'a> {
+    /// Finds the caller on `levels`, which cover all ranks.
+    pub fn locate(&mut self, view: &ParamView<'a>, levels: &[Level]) -> Result<(), Status> {
+        let (param, rank_map) = (view.param, view.rank_map);
+        let is_inverse = |(position, entry): (u32, &RankMapEntry)| {
+            rank_map.get(entry.rank as usize).is_some_and(|own| own.position == position)
         };
-        require(seats.is_empty() || seats.len() == param.rank_size as usize)?;
-        require((0..).zip(seats).all(is_inverse))?;
-        (self.seats, self.spans) = (seats, view.spans);
+        require(rank_map.is_empty() || rank_map.len() == param.rank_size as usize)?;
+        require((0..).zip(rank_map).all(is_inverse))?;
+        (self.rank_map, self.groups) = (rank_map, view.groups);
 
-        let position = |rank: Rank| seats.get(rank as usize).map_or(rank, |seat| seat.position);
+        let position =
+            |rank: Rank| rank_map.get(rank as usize).map_or(rank, |entry| entry.position);
         let own = position(param.rank);
         let root = param.operation.shape().rooted.then(|| position(param.root));
         let tiers = match levels {
-            &[inside, between] if !self.spans.is_empty() => {
-                return self.seat_in_spans([inside, between], own, root);
+            &[inside, between] if !self.groups.is_empty() => {
+                return self.locate_in_groups([inside, between], own, root);
             }
             _ => &mut self.tiers,
         };
@@ -72,23 +73,26 @@ impl<'a> Seating<'a> {
         Ok(())
     }
 
-    fn seat_in_spans(
+    fn locate_in_groups(
         &mut self,
         levels: [Level; 2],
         own: u32,
         root: Option<u32>,
     ) -> Result<(), Status> {
-        let spans = self.spans;
-        let index = |position| spans.partition_point(|span| span.first + span.size <= position);
-        let span = spans.get(index(own)).ok_or(Status::Internal)?;
+        let groups = self.groups;
+        let index = |position| groups.partition_point(|range| range.first + range.size <= position);
+        let range = groups.get(index(own)).ok_or(Status::Internal)?;
         let local_root = root.filter(|&root| index(root) == index(own));
-        let inside =
-            Group::new(own - span.first, span.size, local_root.map_or(0, |root| root - span.first));
+        let inside = Group::new(
+            own - range.first,
+            range.size,
+            local_root.map_or(0, |root| root - range.first),
+        );
         let between =
-            Group::new(index(own) as u32, spans.len() as u32, root.map_or(0, index) as u32);
-        let groups = [(inside, local_root.is_some()), (between, true)];
-        for (level, (group, has_root)) in levels.into_iter().zip(groups) {
-            let (base, is_cut_off) = (span.first, false);
+            Group::new(index(own) as u32, groups.len() as u32, root.map_or(0, index) as u32);
+        let both = [(inside, local_root.is_some()), (between, true)];
+        for (level, (group, has_root)) in levels.into_iter().zip(both) {
+            let (base, is_cut_off) = (range.first, false);
             let tier = Tier { level, group, base, first: 0, width: 0, has_root, is_cut_off };
             self.tiers.push(tier).map_err(|_| Status::Internal)?;
         }
@@ -98,13 +102,13 @@ impl<'a> Seating<'a> {
     /// The rank at `position`.
     #[inline]
     pub fn rank(&self, position: u32) -> Rank {
-        self.seats.get(position as usize).map_or(position, |seat| seat.rank)
+        self.rank_map.get(position as usize).map_or(position, |entry| entry.rank)
     }
 
     /// The position that `block` belongs to.
     #[inline]
     pub fn position(&self, block: u32) -> u32 {
-        let ([outer @ .., last], []) = (self.tiers.as_slice(), self.spans) else { return block };
+        let ([outer @ .., last], []) = (self.tiers.as_slice(), self.groups) else { return block };
         let (mut position, mut rest) = (0, block);
         for tier in outer {
             position += rest / tier.width * tier.level.stride;
