@@ -49,16 +49,17 @@ const BY_HAND: Launcher = Launcher {
     size: "WORLD_SIZE",
     is_in_charge: || true,
     has_one_host: || false,
-    job: Vec::new,
-    job_here: &[MASTER_PORT],
+    job: || values(&[MASTER_PORT]),
+    job_here: &[],
 };
 
 const TORCHRUN: Launcher = Launcher {
     name: "torchrun",
     is_in_charge: || text("TORCHELASTIC_RUN_ID").is_some(),
     has_one_host: || text("LOCAL_WORLD_SIZE") == text("WORLD_SIZE"),
-    job: || values(&["TORCHELASTIC_RUN_ID"]),
-    job_here: &[MASTER_ADDR, MASTER_PORT],
+    // The run's id is "none" unless the user gives one. Hosts may spell the address differently.
+    job: || values(&["TORCHELASTIC_RUN_ID", MASTER_PORT]),
+    job_here: &[MASTER_ADDR],
     ..BY_HAND
 };
 
@@ -169,7 +170,7 @@ pub(super) fn named_job() -> Option<String> {
 pub(super) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
     let counts = |one: &&Launcher| match one.ranks() {
         // Programs set these for other ends too, so they count only for the group that they give.
-        ranks if one.name == BY_HAND.name => is_local && ranks == Some(size),
+        ranks if one.name == BY_HAND.name => ranks == Some(size),
         // A larger group may span several of its jobs, such as one for each host.
         ranks => is_local || ranks.is_some_and(|ranks| ranks >= size),
     };

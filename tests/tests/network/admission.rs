@@ -118,10 +118,11 @@ fn another_user_must_prove_the_secret_and_then_joins_by_tcp() {
 }
 
 /// The variables of a job of two ranks under each launcher, where `job` is all that differs.
-fn launchers(job: &str) -> [Vec<(&str, &str)>; 6] {
+fn launchers(job: &str) -> [Vec<(&str, &str)>; 8] {
     let mpi = [("OMPI_COMM_WORLD_RANK", "0"), ("OMPI_COMM_WORLD_SIZE", "2")];
     let slurm = [("SLURM_PROCID", "0"), ("SLURM_STEP_NUM_TASKS", "2"), ("SLURM_STEP_ID", "0")];
-    let torch = [("RANK", "0"), ("WORLD_SIZE", "2"), ("LOCAL_WORLD_SIZE", "2")];
+    let torch = [("RANK", "0"), ("WORLD_SIZE", "2"), ("MASTER_PORT", job)];
+    let torchrun = |ranks_here| [("TORCHELASTIC_RUN_ID", "none"), ("LOCAL_WORLD_SIZE", ranks_here)];
     // In containers, two jobs have the same host name and process id.
     let twin = [("OMPI_COMM_WORLD_LOCAL_SIZE", "2"), ("PMIX_NAMESPACE", "prterun-node-1@1")];
     [
@@ -130,7 +131,9 @@ fn launchers(job: &str) -> [Vec<(&str, &str)>; 6] {
         [&mpi[..], &[("PMIX_NAMESPACE", job)]].concat(),
         [&mpi[..], &twin, &[("PMIX_SERVER_URI4", job)]].concat(),
         [&slurm[..], &[("SLURM_JOB_ID", job)]].concat(),
-        [&torch[..], &[("TORCHELASTIC_RUN_ID", "none"), ("MASTER_PORT", job)]].concat(),
+        [&torch[..], &torchrun("2")].concat(),
+        [&torch[..], &torchrun("1")].concat(),
+        torch.into(),
     ]
 }
 
