@@ -22,9 +22,9 @@ const ESCALATION: [(Duration, Signal); 2] =
     [(Duration::from_millis(500), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
 
 enum Event {
-    /// This process has had a signal.
-    Own(Signal),
-    /// The launcher has.
+    /// The keeper had a signal at this time.
+    Own(Signal, Instant),
+    /// The launcher had a signal.
     Relayed(Signal),
 }
 
@@ -48,7 +48,7 @@ pub fn keep(run: &Run, launcher: Pid, relayed: PipeReader) -> Result<u8> {
     let (_orphans, witness) = (Orphans::adopt()?, Witness::start()?);
     let (sender, events) = channel();
     let own = sender.clone();
-    system::listen(move |signal| _ = own.send(Event::Own(signal)))?;
+    system::listen(move |signal| _ = own.send(Event::Own(signal, Instant::now())))?;
     std::thread::Builder::new().spawn(move || {
         let numbers = BufReader::new(relayed).bytes().map_while(Result::ok);
         let signals = numbers.filter_map(|number| Signal::from_named_raw(number.into()));
@@ -92,14 +92,15 @@ impl Job {
     fn supervise(&mut self, events: &Receiver<Event>) -> Result<u8> {
         let (mut steps, mut next, mut is_stopping) = (ESCALATION.into_iter(), None, false);
         let mut schedule = || steps.next().map(|(delay, signal)| (Instant::now() + delay, signal));
-        let (mut failures, mut victims) = (Vec::new(), Vec::new());
+        let (mut failures, mut victims, started) = (Vec::new(), Vec::new(), Instant::now());
         while !self.ranks.is_empty() {
             let patience =
                 next.map_or(Duration::MAX, |(due, _): (Instant, _)| due - Instant::now());
             match (events.recv_timeout(patience), next) {
-                (Ok(Event::Own(Signal::CHILD)), _) | (Err(_), None) => {}
-                (Ok(Event::Own(signal)), _) => self.signal(signal),
-                (Ok(Event::Relayed(signal)), _) => self.pass_on(signal),
+                (Ok(Event::Own(Signal::CHILD, _)), _) | (Err(_), None) => {}
+                // Ranks that started after this signal missed it, even if their group had it.
+                (Ok(Event::Own(signal, time)), _) if time < started => self.signal(signal),
+                (Ok(Event::Own(signal, _) | Event::Relayed(signal)), _) => self.pass_on(signal),
                 (Err(_), Some((_, signal))) => {
                     self.signal(signal);
                     (next, is_stopping) = (schedule(), true);
@@ -123,7 +124,7 @@ impl Job {
         Ok(cause.or(failures.first()).map_or(SUCCESS, |&(_, status)| status))
     }
 
-    /// Sends a signal of the launcher's to the ranks that have not had it.
+    /// Sends a signal of the launcher's or the keeper's to the ranks that have not had it.
     fn pass_on(&mut self, signal: Signal) {
         let group = self.witness.has_had(signal).then_some(self.group);
         let has_missed =

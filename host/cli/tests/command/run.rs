@@ -107,6 +107,32 @@ fn a_signal_to_the_group_reaches_each_rank_once() {
 }
 
 #[test]
+fn a_signal_to_the_keeper_and_its_children_reaches_a_rank_once() {
+    // As when a batch system signals each process of a job. The keeper is stopped until the rank
+    // has had the signal, since two that came together would count as one.
+    let script = r#"trap "echo once" USR1; trap "echo end; exit" USR2; echo $PPID
+        sleep 100 >/dev/null & while :; do wait; sleep 0.01; done"#;
+    let mut job = start(1, script);
+    let keeper = pid(&lines(&mut job, 1)[0]);
+    let stat = || procfs::process::Process::new(keeper.as_raw_pid())?.stat();
+    while stat().map(|it| (it.pgrp, it.state)).unwrap() != (keeper.as_raw_pid(), 'S') {
+        std::thread::yield_now();
+    }
+    let mut output = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+    kill_process(keeper, Signal::STOP).unwrap();
+    let all = procfs::process::all_processes().unwrap().filter_map(|one| one.ok()?.stat().ok());
+    for child in all.filter(|one| one.ppid == keeper.as_raw_pid()) {
+        kill_process(Pid::from_raw(child.pid).unwrap(), Signal::USR1).unwrap();
+    }
+    assert_eq!(output.next().unwrap(), "once");
+    kill_process(keeper, Signal::USR1).unwrap();
+    kill_process(keeper, Signal::CONT).unwrap();
+    kill_process(Pid::from_child(&job), Signal::USR2).unwrap();
+    assert_eq!(output.collect::<Vec<_>>(), ["end"]);
+    job.wait().unwrap();
+}
+
+#[test]
 fn nothing_that_a_rank_started_is_left() {
     let mut job = start(2, OFFSPRING);
     let pids = lines(&mut job, 4);
