@@ -40,15 +40,13 @@ impl Communicator {
         operation: Operation,
         algorithm: impl Into<Option<Algorithm>>,
     ) -> Result<()> {
-        self.change(|settings| match algorithm.into() {
-            Some(algorithm) => settings.set(operation, algorithm),
-            None => settings.release(operation),
-        })
+        let forced = algorithm.into().map(Forced::Algorithm);
+        self.change(|settings| settings.set_forced(operation, forced))
     }
 
     /// Forces an algorithm on each level of `operation`.
     pub fn set_alg_type(&mut self, operation: Operation, alg_type: AlgType) -> Result<()> {
-        self.change(|settings| settings.set(operation, alg_type))
+        self.change(|settings| settings.set_forced(operation, Some(alg_type.into())))
     }
 
     /// Changes [`Config::hccl_algo`](crate::Config::hccl_algo).
@@ -58,16 +56,16 @@ impl Communicator {
 
     /// Changes [`Config::determinism`](crate::Config::determinism).
     pub fn set_determinism(&mut self, determinism: Determinism) -> Result<()> {
-        self.change(|settings| settings.determinism = determinism)
+        self.change(|settings| settings.determinism = Some(determinism))
     }
 
     /// Gives `operation` its templates and their parameters. All ranks must call this, as they
     /// check that they agree. After an error nothing has changed.
     pub fn set_route(&mut self, operation: Operation, spec: RouteSpec) -> Result<()> {
         let (old, subject) = (self.selector(), format!("{operation} {spec:?}"));
-        let settings = old.settings().clone().force(operation, Forced::Route(spec));
-        let new = selector(*old.platform(), old.topology().clone(), settings);
-        self.agree("route", &subject, new)
+        let settings = self.config.settings.clone().force(operation, spec);
+        let new = selector(*old.platform(), old.topology().clone(), &settings);
+        self.agree("route", &subject, new).map(|()| self.config.settings = settings)
     }
 
     /// Has the algorithms treat the ranks as grouped so, wherever they really are. Any grouping
@@ -77,7 +75,7 @@ impl Communicator {
         let (size, ranks) = (self.size(), topology.size());
         let new = if ranks as usize == size {
             let hardware = Platform::cpu(&topology, 1.0).hardware;
-            selector(Platform { hardware, ..*old.platform() }, topology, old.settings().clone())
+            selector(Platform { hardware, ..*old.platform() }, topology, &self.config.settings)
         } else {
             Err(Error::invalid("topology", format_args!("has {ranks} ranks, not {size}")))
         };
@@ -86,9 +84,11 @@ impl Communicator {
 
     fn change(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
         let old = self.selector();
-        let mut settings = old.settings().clone();
+        let mut settings = self.config.settings.clone();
         change(&mut settings);
-        self.set_selector(selector(*old.platform(), old.topology().clone(), settings)?)
+        self.set_selector(selector(*old.platform(), old.topology().clone(), &settings)?)?;
+        self.config.settings = settings;
+        Ok(())
     }
 
     /// Takes `new` if every rank has the same `subject`. A rank whose own is wrong still takes
@@ -108,6 +108,6 @@ impl Communicator {
 }
 
 /// All ranks must work out the same costs, whatever their threads' floating-point modes.
-fn selector(platform: Platform, topology: Topology, settings: Settings) -> Result<Selector> {
+fn selector(platform: Platform, topology: Topology, settings: &Settings) -> Result<Selector> {
     in_default_float_mode(|| Selector::new(platform, topology, settings))
 }

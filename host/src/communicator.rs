@@ -87,7 +87,7 @@ impl Communicator {
 
     pub(crate) fn new(
         membership: Membership,
-        config: Config,
+        mut config: Config,
         parent: Option<&Hosts>,
     ) -> Result<Self> {
         let (rank, size) = (membership.rank(), membership.size());
@@ -97,19 +97,22 @@ impl Communicator {
             membership.core_cache(),
             parent,
         );
+        // What is forced on single operations does not pass to a sub-communicator.
+        config.settings.forced.clear();
         // All ranks must work out the same costs.
-        let selector = in_default_float_mode(|| hosts.selector(&config.selection))?;
-        let planner = Box::new(CpuPlanner::new(&selector, rank, &config.name, cache_bytes()));
+        let selector = in_default_float_mode(|| hosts.selector(&config.settings))?;
+        let planner =
+            Box::new(CpuPlanner::new(&selector, rank, config.settings.name(), cache_bytes()));
         let is_crowded = selector.platform().is_crowded();
-        let settings = Settings { timeout: config.timeout, is_crowded };
+        let settings = Settings { timeout: config.settings.timeout(), is_crowded };
         Ok(Self {
             placing: membership.placing().clone(),
-            monitor: membership.monitor(&config.name),
+            monitor: membership.monitor(config.settings.name()),
             runtime: Runtime::new(membership, planner, settings),
             validator: Validator::new(rank as usize, size as usize, selector.steerings()),
             identity: Arc::new(Identity {
                 rank,
-                label: format!("rank {rank} of {:?}", config.name),
+                label: format!("rank {rank} of {:?}", config.settings.name()),
                 has_reported: AtomicBool::new(false),
             }),
             selector,
@@ -149,7 +152,7 @@ impl Communicator {
 
     /// What errors call this communicator.
     pub fn name(&self) -> &str {
-        &self.config.name
+        self.config.settings.name()
     }
 
     /// A handle by which other threads can abort the communicator, or see where its ranks are.
@@ -159,7 +162,7 @@ impl Communicator {
 
     /// Changes [`Config::timeout`] for this rank.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.config.timeout = timeout;
+        self.config.settings.timeout = Some(timeout);
         if let Ok(engine) = self.runtime.engine() {
             engine.set_timeout(timeout);
         }
@@ -173,12 +176,15 @@ impl Communicator {
     pub(crate) fn set_selector(&mut self, selector: Selector) -> Result<()> {
         self.check_idle()?;
         let selector = Arc::new(selector);
-        let planner =
-            CpuPlanner::new(&selector, self.identity.rank, &self.config.name, cache_bytes());
+        let planner = CpuPlanner::new(
+            &selector,
+            self.identity.rank,
+            self.config.settings.name(),
+            cache_bytes(),
+        );
         let engine = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
         engine.set_planner(Box::new(planner));
         self.validator.steerings = selector.steerings();
-        self.config.selection = selector.settings().clone();
         self.selector = selector;
         Ok(())
     }

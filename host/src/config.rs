@@ -1,16 +1,17 @@
 //! A communicator's settings.
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use oxccl_cpu::Network;
+use oxccl_plan::configurator::{Determinism, HcclAlgo};
+use oxccl_plan::network::Secret;
+use oxccl_plan::settings::Settings;
 
 use crate::Algorithm;
-use crate::configurator::{Determinism, HcclAlgo};
-use crate::select;
-use crate::settings::{BadVariable, Settings, Variables, variable};
 
-/// The settings of a communicator. Its sub-communicators inherit them. Each starts as
-/// [the environment](crate::settings) has it.
+/// The settings of a communicator. Its sub-communicators inherit them. Each starts as the
+/// environment has it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -22,81 +23,109 @@ use crate::settings::{BadVariable, Settings, Variables, variable};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
-    pub(crate) name: String,
-    pub(crate) timeout: Duration,
-    pub(crate) join_timeout: Duration,
-    pub(crate) selection: select::Settings,
-    pub(crate) network: Network,
-    /// What the environment asks.
-    settings: Settings,
-    /// Joining fails with this.
-    pub(crate) bad_variable: Option<BadVariable>,
+    pub(crate) settings: Settings,
+    /// The settings before the program gave its own, to which `None` and empty values go back.
+    pub(crate) environment: Arc<Settings>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let parsed = Settings::parse(&Variables(variable));
-        let settings = parsed.clone().unwrap_or_default();
-        Self {
-            name: "world".into(),
-            timeout: settings.exec_timeout.unwrap_or(Duration::from_secs(30 * 60)),
-            join_timeout: settings.connect_timeout.unwrap_or(Duration::from_secs(120)),
-            selection: settings.selection(None, HcclAlgo::default()),
-            network: Network::default(),
-            settings,
-            bad_variable: parsed.err(),
-        }
+        Settings::from_env().into()
+    }
+}
+
+/// For an interface that has read the environment already.
+impl From<Settings> for Config {
+    fn from(settings: Settings) -> Self {
+        Self { environment: Arc::new(settings.clone()), settings }
     }
 }
 
 impl Config {
-    /// The defaults, and what the environment now says in their place.
+    /// The defaults, and what the environment now says in their place. A wrong variable is reported
+    /// when a rank joins.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// What errors call the communicator: 1 to 127 bytes. By default "world".
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.settings.name = Some(name.into());
+        self
     }
 
     /// How long a collective, or a wait for a send or receive, may go without progress. By default
-    /// 30 minutes. A rank that dies is noticed at once whatever this is.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    /// `HCCL_EXEC_TIMEOUT`, or else 30 minutes. A rank that dies is noticed at once whatever this is.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = Some(timeout);
+        self
     }
 
-    /// How long to wait for the other ranks to join. By default 2 minutes.
-    pub fn join_timeout(self, join_timeout: Duration) -> Self {
-        Self { join_timeout, ..self }
+    /// How long to wait for the other ranks to join. By default `HCCL_CONNECT_TIMEOUT`, or else 2
+    /// minutes.
+    pub fn join_timeout(mut self, join_timeout: Duration) -> Self {
+        self.settings.join_timeout = Some(join_timeout);
+        self
     }
 
     /// Sets those of the two timeouts that the environment does not. This is for an interface that
     /// has a default of its own.
     pub fn default_timeouts(self, default: Duration) -> Self {
-        let Settings { exec_timeout, connect_timeout, .. } = self.settings;
-        self.timeout(exec_timeout.unwrap_or(default))
-            .join_timeout(connect_timeout.unwrap_or(default))
+        let Settings { timeout, join_timeout, .. } = *self.environment;
+        self.timeout(timeout.unwrap_or(default)).join_timeout(join_timeout.unwrap_or(default))
     }
 
     /// Forces an algorithm on the operations that it serves. All ranks must force the same. By
     /// default `OXCCL_ALGORITHM`, or else each call gets the cheapest.
     pub fn algorithm(mut self, algorithm: impl Into<Option<Algorithm>>) -> Self {
-        self.selection.algorithm = algorithm.into().or(self.settings.algorithm);
+        self.settings.algorithm = algorithm.into().or(self.environment.algorithm);
         self
     }
 
-    /// Asks for algorithms between hosts, as `HCCL_ALGO` does for the operations that this leaves
-    /// out. All ranks must ask the same.
+    /// Asks for algorithms between hosts. The operations that this leaves out follow `HCCL_ALGO`.
+    /// All ranks must ask the same.
     pub fn hccl_algo(mut self, hccl_algo: HcclAlgo) -> Self {
-        self.selection.hccl_algo = hccl_algo.or(self.settings.hccl_algo.clone());
+        self.settings.hccl_algo = hccl_algo.or(self.environment.hccl_algo.clone());
         self
     }
 
     /// With [`Determinism::Strict`], elements are reduced in rank order across hosts too, whatever
     /// else is asked. All ranks must ask the same. By default `HCCL_DETERMINISTIC`.
     pub fn determinism(mut self, determinism: Determinism) -> Self {
-        self.selection.determinism = determinism;
+        self.settings.determinism = Some(determinism);
+        self
+    }
+
+    /// The address at which ranks on other hosts reach this one. By default `HCCL_IF_IP`, or that
+    /// of the interface in `HCCL_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`, or else the one by which
+    /// this rank reaches the master.
+    pub fn local_address(mut self, address: impl Into<Option<IpAddr>>) -> Self {
+        self.settings.local_address = address.into().or(self.environment.local_address);
+        self
+    }
+
+    /// What a rank must know to be let in. By default `OXCCL_SECRET`. With neither, ranks of other
+    /// hosts or users must have the same key file, `oxccl/key` in the user's configuration folder.
+    pub fn secret(mut self, secret: impl Into<String>) -> Self {
+        let secret = Some(Secret(secret.into())).filter(|secret| !secret.0.is_empty());
+        self.settings.secret = secret.or(self.environment.secret.clone());
+        self
+    }
+
+    /// Tells this job from others that are given the same id, address or store, whose ranks then
+    /// never join its groups. By default `OXCCL_JOB`, or else whatever its launchers call it.
+    pub fn job(mut self, job: impl Into<String>) -> Self {
+        self.settings.job = Some(job.into()).filter(|job| !job.is_empty());
+        self
+    }
+
+    /// Cuts the ranks into runs of these lengths, over and over, and joins the runs by TCP as if
+    /// they were hosts. So `&[1]` forces TCP between all ranks. By default `OXCCL_PRETEND_HOSTS`.
+    pub fn pretend_hosts(mut self, lengths: &[usize]) -> Self {
+        self.settings.pretend_hosts = match lengths {
+            [] => self.environment.pretend_hosts.clone(),
+            _ => lengths.iter().map(|&length| length.try_into().unwrap_or(u32::MAX)).collect(),
+        };
         self
     }
 }

@@ -59,9 +59,7 @@ pub use oxccl_cpu::{Interrupt, Invitation, Monitor, Store, flight_records};
 pub use oxccl_device::registry;
 pub use oxccl_hccl::rank_table;
 use oxccl_plan::validate;
-pub use oxccl_plan::{
-    Blocks, Error, ErrorKind, Result, Topology, configurator, select, settings, topology,
-};
+pub use oxccl_plan::{Blocks, Error, ErrorKind, Result, Topology, configurator, select, topology};
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};
 pub use premultiply::{Float, premultiply, round};

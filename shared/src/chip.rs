@@ -256,3 +256,36 @@ impl Abilities {
 pub const fn reduces_locally(data_type: DataType, op: ReduceOp) -> bool {
     Abilities::empty().reduces(data_type, op)
 }
+
+/// Something that no real card has confirmed. Each variant says what the stand-in does when
+/// `OXCCL_BREAK` names it.
+#[derive(Clone, Copy, Debug, strum::EnumString, Eq, PartialEq)]
+#[strum(serialize_all = "snake_case")]
+pub enum Assumption {
+    /// No kernel can be loaded.
+    Package,
+    /// A read into memory outside the HCCL buffer moves nothing.
+    Read,
+    /// Ranks 0 and 2 get no channel, although the rank graph has their link.
+    Links,
+    /// A local reduction moves nothing.
+    LocalReduce,
+    /// A read that reduces moves nothing.
+    ReadReduce,
+    /// Sums of `fp32` round towards zero.
+    Rounding,
+    /// Sums of `int8` saturate.
+    Overflow,
+    /// `HcommThreadJoin` returns at once.
+    Join,
+    /// A second channel to a peer is the first one again.
+    Batch,
+    /// Every wait times out after a second.
+    LatePeer,
+    /// A kernel that gives one thread more than 512 tasks blocks for ever.
+    Queue,
+    /// A kernel runs out of stack, which kills its process.
+    Stack,
+    /// The vendor's operators leave the notifies of channels set.
+    Sharing,
+}

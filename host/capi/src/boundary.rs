@@ -1,7 +1,7 @@
 //! The edge of the library: statuses and reports, and the environment.
 
 pub(crate) use oxccl_hccl::operators::boundary::*;
-pub(crate) use oxccl_hccl::operators::environment::{bad_variable, environment, variable};
+pub(crate) use oxccl_hccl::operators::environment::{bad_variable, environment};
 
 /// As [`oxccl_hccl::exports`], and lists the signatures for the test of the headers.
 macro_rules! exports {

@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedI64ValueParser, TypedValueParser};
 use oxccl::select::DeviceType;
 use oxccl::{Algorithm, DataType, MAX_RANKS, Topology, registry};
-use oxccl_hccl::operators::environment::chip_named;
+use oxccl_plan::settings::chip_named;
 use oxccl_shared::chip::Chip;
 use strum::VariantArray;
 

@@ -1,9 +1,20 @@
-//! The interfaces and ports that a user can choose.
+//! The values of the network's settings.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
+/// What a rank must know to join. It prints as dots, so that no log or error shows it.
+#[derive(Clone, Eq, PartialEq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("...")
+    }
+}
+
 /// A choice of interfaces by name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Interfaces {
     names: Vec<String>,
     is_exact: bool,
@@ -39,7 +50,7 @@ impl Interfaces {
 }
 
 /// A choice of ports.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Ports(Vec<RangeInclusive<u16>>);
 
 impl Ports {

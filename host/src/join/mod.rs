@@ -21,6 +21,7 @@ use uuid::Uuid;
 use crate::select::Hosts;
 use crate::{Communicator, Config, Error, Result, validate};
 use oxccl_plan::refuse;
+use oxccl_plan::settings::{Scope, check_registered};
 
 /// What [`Config::join_within`] needs of a communicator. Any thread may hold it.
 #[derive(Clone, Debug)]
@@ -108,7 +109,7 @@ impl Config {
     /// As [`Communicator::local`].
     pub fn local(&self, size: usize) -> Result<Vec<Communicator>> {
         self.check(size, 0, ["size", "rank"])?;
-        if self.pretended()?.is_empty() {
+        if self.settings.pretend_hosts.is_empty() {
             let memberships = Membership::all(size as u32)?;
             return memberships
                 .into_iter()
@@ -163,7 +164,7 @@ impl Config {
     /// Starts a master in this process, on a free port, for one communicator. The caller passes the
     /// invitation to its ranks, of which the first must come within the join timeout.
     pub fn invite(&self) -> Result<Invitation> {
-        let invited = Master::invite(&self.network()?, self.join_timeout);
+        let invited = Master::invite(&self.network()?, self.settings.join_timeout());
         let failed = |error| Error::system(None, "listen for ranks", error);
         invited.map_err(failed)
     }
@@ -212,7 +213,8 @@ impl Config {
         };
         self.check(members.len(), rank, ["members", "rank"])?;
         let ranks: Vec<u32> = members.iter().map(|&member| member as u32).collect();
-        let joined = family.placing.join(id, &ranks, rank as u32, self.join_timeout, watch);
+        let joined =
+            family.placing.join(id, &ranks, rank as u32, self.settings.join_timeout(), watch);
         self.communicator(joined, rank, Some(&family.hosts.subset(members)?))
     }
 
@@ -229,7 +231,8 @@ impl Config {
             (network.job, network.launchers) = self.identity(size, false);
             network.job += subject;
         }
-        let joined = join(Client::new(rank as u32, size as u32, &network, self.join_timeout));
+        let joined =
+            join(Client::new(rank as u32, size as u32, &network, self.settings.join_timeout()));
         self.communicator(joined, rank, None)
     }
 
@@ -242,7 +245,8 @@ impl Config {
         match joined {
             Ok(membership) => Communicator::new(membership, self.clone(), parent),
             Err(fault) => {
-                Err(fault.within(format_args!("rank {rank} could not join {:?}", self.name)))
+                Err(fault
+                    .within(format_args!("rank {rank} could not join {:?}", self.settings.name())))
             }
         }
     }
@@ -253,11 +257,14 @@ impl Config {
         rank: usize,
         [size_name, rank_name]: [&'static str; 2],
     ) -> Result<()> {
-        if !(1..NAME_BYTES).contains(&self.name.len()) || self.name.contains('\0') {
+        let (settings, name) = (&self.settings, self.settings.name());
+        if !(1..NAME_BYTES).contains(&name.len()) || name.contains('\0') {
             refuse!("name", "must be 1 to {} bytes, none of them NUL", NAME_BYTES - 1);
+        } else if settings.pretend_hosts.contains(&0) {
+            refuse!("pretend_hosts", "has a host of no ranks");
         }
-        self.bad_variable.clone().map_or(Ok(()), Err)?;
-        self.selection.check()?;
+        settings.check(Scope::Communicator)?;
+        settings.algorithm.map_or(Ok(()), check_registered)?;
         validate::size(size, size_name)?;
         validate::rank(rank, rank_name, size)
     }

@@ -4,15 +4,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
 use oxccl_cpu::Address;
+use oxccl_plan::settings::Settings;
 use uuid::Uuid;
 
-use super::env::{MASTER_ADDR, optional, text};
+use super::env::{MASTER_ADDR, text};
 use super::{Sharing, id_of, launchers, network};
 use crate::rank_table::RankTable;
 use crate::{Communicator, Config, Result};
-
-/// Where rank 0 listens, unless the table or a variable says.
-const BASE_PORT: u16 = 60000;
 
 /// How the ranks of one table find each other.
 #[derive(Debug)]
@@ -53,16 +51,18 @@ impl TableJoin {
     pub fn join(&self, config: Config, rank: usize) -> Result<Communicator> {
         let size = self.host_ips.len();
         let Some(host) = &self.master else { return config.join(&self.digest, rank, size) };
-        let port = match network::ports()? {
-            Some(range) => {
-                range.iter().find(|&port| Some(port) == self.port).or(range.iter().next())
+        let Settings { ports, base_port, local_address, .. } = &config.settings;
+        let port = match ports {
+            Some(ports) => {
+                ports.iter().find(|&port| Some(port) == self.port).or(ports.iter().next())
             }
-            None => self.port.or(optional("HCCL_IF_BASE_PORT")?),
+            None => self.port,
         };
-        let port = port.unwrap_or(BASE_PORT);
+        let port = port.unwrap_or(*base_port);
         network::check_master(host, port, [MASTER_ADDR, "HCCL_IF_BASE_PORT"])?;
         let listed = self.host_ips.get(rank).copied().flatten();
-        let config = config.local_address(listed.filter(|_| text(network::IF_IP).is_none()));
+        let local_address = local_address.or(listed);
+        let config = config.local_address(local_address);
         config.bootstrap(rank, size, Sharing::Shared(&self.digest), |client| {
             client.join(Address::Host(host, port), rank == 0)
         })

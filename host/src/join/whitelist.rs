@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::Path;
 
 use serde::Deserialize;
 
-use super::env::text;
 use crate::{Result, rank_table};
 use oxccl_plan::refuse;
 
-const DISABLE: &str = "HCCL_WHITELIST_DISABLE";
 const FILE: &str = "HCCL_WHITELIST_FILE";
 
 #[derive(Deserialize)]
@@ -17,18 +16,11 @@ struct Whitelist {
     host_ip: Vec<String>,
 }
 
-/// The listed addresses, if the whitelist is on.
-pub(super) fn read() -> Result<Option<BTreeSet<IpAddr>>> {
-    let path = match (text(DISABLE).as_deref(), text(FILE)) {
-        (None | Some("1"), _) => return Ok(None),
-        (Some("0"), Some(path)) => path,
-        (Some("0"), None) => refuse!(FILE, "is not set, but {DISABLE} is 0"),
-        (Some(other), _) => refuse!(DISABLE, "is {other:?}, but must be 0 or 1"),
-    };
-    let path = path.as_str();
+/// The addresses in the file at `path`.
+pub(super) fn read(path: &Path) -> Result<BTreeSet<IpAddr>> {
     let form = r#"{"host_ip": ["ADDRESS", ...]}"#;
     let parse = |json: String| serde_json::from_str(&json).map_err(|error| error.to_string());
-    let json = rank_table::file::read(path.as_ref()).map_err(|error| error.value().to_owned());
+    let json = rank_table::file::read(path).map_err(|error| error.value().to_owned());
     let Whitelist { host_ip } = json
         .and_then(parse)
         .or_else(|error| refuse!(FILE, "is {path:?}, which must hold {form}: {error}"))?;
@@ -36,5 +28,5 @@ pub(super) fn read() -> Result<Option<BTreeSet<IpAddr>>> {
         Ok(address) => Ok(address.to_canonical()),
         Err(_) => refuse!(FILE, "is {path:?}, in which {listed:?} is no IPv4 or IPv6 address"),
     };
-    host_ip.iter().map(address).collect::<Result<_>>().map(Some)
+    host_ip.iter().map(address).collect()
 }

@@ -212,7 +212,7 @@ impl OwnedQueue {
     pub fn set_timeout(&self, timeout: Duration) -> Result<Duration> {
         self.shared.visit(|calls| {
             let communicator = calls.communicator()?;
-            let before = communicator.config.timeout;
+            let before = communicator.config.settings.timeout();
             communicator.set_timeout(timeout);
             Ok(before)
         })?

@@ -4,45 +4,13 @@
 use std::hint::black_box;
 use std::sync::atomic::Ordering::SeqCst;
 
+pub use oxccl_shared::chip::Assumption;
 use oxccl_shared::{DataType, ReduceOp};
-use strum::EnumString;
 
 use crate::task::Transfer;
 use crate::{Card, Machine, RankId, Result, Way};
 
-/// Something that no real card has confirmed. Each variant says what happens when it is broken.
-#[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq)]
-#[strum(serialize_all = "snake_case")]
-pub enum Assumption {
-    /// No kernel can be loaded.
-    Package,
-    /// A read into memory outside the HCCL buffer moves nothing.
-    Read,
-    /// Ranks 0 and 2 get no channel, although the rank graph has their link.
-    Links,
-    /// A local reduction moves nothing.
-    LocalReduce,
-    /// A read that reduces moves nothing.
-    ReadReduce,
-    /// Sums of `fp32` round towards zero.
-    Rounding,
-    /// Sums of `int8` saturate.
-    Overflow,
-    /// `HcommThreadJoin` returns at once.
-    Join,
-    /// A second channel to a peer is the first one again.
-    Batch,
-    /// Every wait times out after a second.
-    LatePeer,
-    /// A kernel that gives one thread more than 512 tasks blocks for ever.
-    Queue,
-    /// A kernel runs out of stack, which kills its process.
-    Stack,
-    /// The vendor's operators leave the notifies of channels set.
-    Sharing,
-}
-
-/// What the variants above say.
+/// The ranks that [`Assumption::Links`] parts, and the tasks of [`Assumption::Queue`].
 pub(crate) const UNLINKED: [u32; 2] = [0, 2];
 pub(crate) const SHORT_QUEUE: usize = 512;
 

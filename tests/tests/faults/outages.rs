@@ -356,7 +356,8 @@ fn closing_ends_though_a_peer_has_vanished() {
 fn a_host_timeout_that_is_no_number_is_refused() {
     Job::act(|_| {
         let error = oxccl_tests::config().pretend_hosts(&[1]).local(2).unwrap_err().to_string();
-        assert!(error.contains("OXCCL_HOST_TIMEOUT is \"1 min\", not 3 to 86400"), "{error}");
+        let words = "`OXCCL_HOST_TIMEOUT` is \"1 min\"; expected whole seconds from 3 to 86400";
+        assert!(error.contains(words), "{error}");
     });
     Job::here(1, |_, rank| _ = rank.env("OXCCL_HOST_TIMEOUT", "1 min")).expect_success([0]);
 }

@@ -62,7 +62,7 @@ fn every_operation_has_a_route_everywhere_and_its_record_carries_it() {
 
 #[test]
 fn strict_mode_is_the_flat_mesh_in_rank_order_everywhere() {
-    let strict = Settings { determinism: Determinism::Strict, ..Settings::default() };
+    let strict = Settings { determinism: Some(Determinism::Strict), ..Settings::default() };
     let asking = Settings {
         hccl_algo: "level1:NB".parse().unwrap(),
         algorithm: Some(A::RING),
@@ -174,8 +174,11 @@ fn a2_offers_its_pipeline_from_hccls_thresholds() {
     let least = |text, has_rdma_lite, determinism, hccl_algo: &str, operation| {
         let mut platform = Platform::new(A2, &shape(text));
         platform.hardware.has_rdma_lite = has_rdma_lite;
-        let settings =
-            Settings { determinism, hccl_algo: hccl_algo.parse().unwrap(), ..Settings::default() };
+        let settings = Settings {
+            determinism: Some(determinism),
+            hccl_algo: hccl_algo.parse().unwrap(),
+            ..Settings::default()
+        };
         let selector = Selector::new(platform, shape(text), settings).unwrap();
         let is_offered =
             |bytes| selector.rivals(operation, bytes).any(|one| one.algorithm() == A::PIPELINE);
@@ -248,7 +251,7 @@ fn the_reason_is_given() {
     assert_eq!(reason(selector(A2, "4x4", "level1:NB")), Reason::Configured);
     assert_eq!(reason(with(Settings::default().force(AllReduce, A::NB))), Reason::Forced);
     assert_eq!(
-        reason(with(Settings { determinism: Determinism::Strict, ..Settings::default() })),
+        reason(with(Settings { determinism: Some(Determinism::Strict), ..Settings::default() })),
         Reason::Strict
     );
     // An algorithm for all operations leaves alone those that it cannot serve.

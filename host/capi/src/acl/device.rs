@@ -8,14 +8,14 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
-use oxccl_hccl::operators::environment::{BadVariable, Environment};
+use oxccl_plan::settings::{Settings, variable};
 use oxccl_shared::limits::MAX_RANKS;
 
 use super::{
     INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, RT_INVALID_DEVICEID, RT_PARAM_INVALID, context, one_of,
     out, stream, string, timeout,
 };
-use crate::boundary::{Outcome, Problem, bad_variable, exports, lock, variable};
+use crate::boundary::{Outcome, Problem, exports, lock};
 use crate::standin::settings;
 
 const VISIBLE: &str = "ASCEND_RT_VISIBLE_DEVICES";
@@ -54,32 +54,11 @@ fn change(index: i32, state: u32, action: impl FnOnce()) {
     tell(state + 1);
 }
 
-/// How many devices there are, visible or not.
-fn count() -> Outcome<u32> {
-    // A mistake in one of HCCL's variables is for HCCL's calls to report.
-    let own = Environment::parse(|name| variable(name).filter(|_| name.starts_with("OXCCL_")));
-    let count = own.as_ref().map_err(bad_variable)?.device_count;
-    let is_given = variable("OXCCL_DEVICE_COUNT").is_some_and(|text| !text.trim().is_empty());
-    Ok(settings::get()?.filter(|_| !is_given).map_or(count, |chip| chip.topology.size()))
-}
-
-/// The devices that `list` names. As on a card, it ends before anything that is not a device.
-fn listed(list: &str, count: u32) -> Outcome<Vec<u32>> {
-    let numbers = list.trim().split(|c: char| !c.is_ascii_digit() && c != ',').next();
-    let device = |item: &str| item.parse().ok().filter(|&device| device < count);
-    let devices: Vec<u32> = numbers.unwrap_or_default().split(',').map_while(device).collect();
-    if !devices.is_sorted_by(|a, b| a < b) {
-        let expected = "device numbers in rising order, joined by commas";
-        return Err(bad_variable(&BadVariable { name: VISIBLE, value: list.into(), expected }));
-    }
-    Ok(devices)
-}
-
 /// The devices that the program can use, by index.
 pub(super) fn visible() -> Outcome<&'static [u32]> {
     static DEVICES: LazyLock<Outcome<Vec<u32>>> = LazyLock::new(|| {
-        let count = count()?;
-        variable(VISIBLE).map_or_else(|| Ok((0..count).collect()), |list| listed(&list, count))
+        let Settings { device_count, visible_devices, .. } = settings::acl()?;
+        Ok(visible_devices.clone().unwrap_or_else(|| (0..*device_count).collect()))
     });
     DEVICES.as_deref().map_err(|problem| problem.clone().with_status(INVALID_PARAM))
 }

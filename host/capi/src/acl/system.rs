@@ -6,7 +6,7 @@ use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-use oxccl_hccl::operators::environment::StandIn;
+use oxccl_plan::settings::StandIn;
 use serde_json::Value;
 
 use super::{INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, device, one_of, out};

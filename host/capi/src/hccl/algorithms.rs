@@ -6,14 +6,13 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Mutex;
 
-use oxccl::configurator::{AlgType, Configurator, Determinism, Hardware};
-use oxccl::{Communicator, Config, Operation, Status, Topology, registry};
+use oxccl::configurator::{AlgType, Configurator, Determinism, Hardware, HcclAlgo};
+use oxccl::{Communicator, Operation, Status, Topology, registry};
 use oxccl_shared::DeviceType;
 use oxccl_shared::limits::NAME_BYTES;
 use strum::VariantArray;
 
 use super::comm::{self, COMMS, Comm};
-use super::config::Settings;
 use super::{HcclComm, name, out};
 use crate::boundary::{Outcome, Problem, environment, exports, lock, log};
 
@@ -24,32 +23,27 @@ static DETERMINISM: Mutex<Determinism> = Mutex::new(Determinism::Off);
 
 /// The mode of a communicator whose config gives none.
 pub(super) fn determinism() -> Outcome<Determinism> {
-    Ok(environment()?.settings.determinism.unwrap_or(*lock(&DETERMINISM)))
+    Ok(environment()?.determinism.unwrap_or(*lock(&DETERMINISM)))
 }
 
-/// Gives `config` what a new communicator's `settings` and the environment ask of its algorithms.
-pub(super) fn configure(config: Config, settings: &Settings) -> Outcome<Config> {
-    let mode = settings.determinism.unwrap_or(determinism()?);
-    let asked = environment()?.settings.selection(Some(mode), settings.hccl_algo.clone());
-    // What CPUs ignore does not depend on where they are.
+/// Logs the parts of `hccl_algo` that CPUs ignore, which do not depend on where the ranks are.
+pub(super) fn warn_of(hccl_algo: &HcclAlgo) -> Outcome {
     let alone = Topology::single(1)?;
-    let configurator =
-        Configurator::new(&Hardware::new(DeviceType::Cpu, &alone), &alone, &asked.hccl_algo)?;
+    let hardware = Hardware::new(DeviceType::Cpu, &alone);
+    let configurator = Configurator::new(&hardware, &alone, hccl_algo)?;
     configurator.warnings().iter().for_each(|warning| log(&format!("oxccl: {warning}")));
-    Ok(config.determinism(asked.determinism).hccl_algo(asked.hccl_algo).algorithm(asked.algorithm))
+    Ok(())
 }
 
 /// Sets the mode of the process and of its communicators, unless the environment gives one.
 pub(super) fn set_determinism(mode: Determinism) -> Outcome {
     let mut current = lock(&DETERMINISM);
-    if environment()?.settings.determinism.is_some() {
+    if environment()?.determinism.is_some() {
         return Ok(());
     }
     // The other two modes run alike here, and a communicator that has failed runs nothing.
     let is_strict = |mode| mode == Determinism::Strict;
-    let is_changed = |open: &mut Communicator| {
-        is_strict(open.selector().settings().determinism) != is_strict(mode)
-    };
+    let is_changed = |open: &mut Communicator| open.selector().is_strict() != is_strict(mode);
     let mut changed = Vec::new();
     for (_, comm) in COMMS.iter().filter(|(_, comm)| comm.failure().is_none()) {
         if comm.visit(is_changed).unwrap_or(is_strict(*current) != is_strict(mode)) {

@@ -1,15 +1,16 @@
 //! `HcclCommConfig`, in each of its versions.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::fmt::Display;
 use std::mem::offset_of;
 use std::time::Duration;
 
 use oxccl::Status;
 use oxccl::configurator::{Determinism, HcclAlgo};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+use oxccl_plan::settings::Settings;
+use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use crate::boundary::{Outcome, Problem, log, text};
+use crate::boundary::{Outcome, Problem, environment, log};
 
 pub(crate) const MAGIC: u32 = 0xf0f0_f0f0;
 pub(crate) const VERSION: u32 = 11;
@@ -40,7 +41,8 @@ pub(crate) struct HcclCommConfig {
     pub hcclChannelSqDepth: u32,
 }
 
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes)]
+/// The start of every version of a config.
+#[derive(Clone, Copy, Debug, FromBytes)]
 #[repr(C)]
 struct Preamble {
     size: usize,
@@ -48,17 +50,19 @@ struct Preamble {
     version: u32,
 }
 
-/// What a config changes on a CPU.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Settings {
-    pub name: Option<String>,
-    pub timeout: Option<Duration>,
-    pub determinism: Option<Determinism>,
-    pub hccl_algo: HcclAlgo,
-    /// These three reach only the stand-in. The mode is numbered as `HcclOpExpansionMode`.
-    pub buffer_mib: Option<u32>,
-    pub expansion_mode: Option<u32>,
-    pub algorithm_text: String,
+/// A program's config, which may be of an older or a newer version than [`HcclCommConfig`].
+struct Fields<'a> {
+    bytes: &'a [u8],
+    version: u32,
+}
+
+/// A field's name, its offset, and the first version that has it.
+type Field = (&'static str, usize, u32);
+
+macro_rules! field {
+    ($name:ident, since $version:literal) => {
+        (stringify!($name), offset_of!(HcclCommConfig, $name), $version)
+    };
 }
 
 fn bad(field: &str, value: impl Display, expect: &str) -> Box<Problem> {
@@ -68,108 +72,89 @@ fn bad(field: &str, value: impl Display, expect: &str) -> Box<Problem> {
     )
 }
 
-impl Settings {
-    /// Checks every field that the config's size and version say that it has.
-    ///
-    /// # Safety
-    ///
-    /// `config` is null, or is as long as its preamble says. Its strings need not be filled.
-    pub unsafe fn read(config: *const HcclCommConfig) -> Outcome<Self> {
-        if config.is_null() {
-            return Err(Problem::null(Status::Parameter, "config"));
-        }
-        let mut preamble = Preamble::new_zeroed();
-        // SAFETY: the caller's promise.
-        unsafe {
-            config.cast::<u8>().copy_to(preamble.as_mut_bytes().as_mut_ptr(), size_of::<Preamble>())
-        };
-        if preamble.magic != MAGIC {
-            return Err(bad(
-                "reserved",
-                format_args!("{:#x}", preamble.magic),
-                "a config set up by HcclCommConfigInit",
-            ));
-        }
-        if preamble.version > VERSION {
-            log(&format!(
-                "oxccl: HcclCommConfig version {} is newer than {VERSION}; its later fields are ignored",
-                preamble.version
-            ));
-        }
-
-        // The field's address, if this config has all of it.
-        macro_rules! field {
-            ($name:ident: $type:ty, since $version:literal) => {{
-                let offset = offset_of!(HcclCommConfig, $name);
-                (preamble.version >= $version && offset + size_of::<$type>() <= preamble.size)
-                    .then(|| config.wrapping_byte_add(offset).cast::<$type>())
-            }};
-        }
-        macro_rules! number {
-            ($name:ident: $type:ty, since $version:literal, $is_valid:expr, $expect:literal) => {
-                let field = field!($name: $type, since $version);
-                // SAFETY: the field lies within the config.
-                if let Some(value) = field.map(|field| unsafe { field.read_unaligned() })
-                    && u32::from(value) != UNSET
-                    && !$is_valid(value)
-                {
-                    return Err(bad(stringify!($name), value, $expect));
-                }
-            };
-        }
-        macro_rules! string {
-            ($name:ident: $bytes:literal, since $version:literal) => {
-                match field!($name: [u8; $bytes], since $version) {
-                    // SAFETY: the field lies within the config.
-                    Some(field) => unsafe { text(field.cast(), $bytes) }.ok_or_else(|| {
-                        let expect = "text that ends within the field";
-                        bad(stringify!($name), "too long, or not UTF-8", expect)
-                    })?,
-                    None => "",
-                }
-            };
-        }
-        number!(hcclBufferSize: u32, since 1, |size| size > 0, "at least 1");
-        number!(hcclDeterministic: u32, since 1, |mode| mode <= 2, "0, 1 or 2");
-        let name = string!(hcclCommName: 128, since 2);
-        let is_class = |class: u32| class < 256 && class.is_multiple_of(4);
-        number!(hcclRdmaTrafficClass: u32, since 5, is_class, "a multiple of 4 below 256");
-        number!(hcclRdmaServiceLevel: u32, since 5, |level| level <= 7, "0 to 7");
-        number!(aclGraphZeroCopyEnable: u8, since 7, |switch| switch <= 1, "0 or 1");
-        let algorithm = string!(hcclAlgo: 1600, since 8);
-        let hccl_algo = HcclAlgo::read(algorithm)
-            .map_err(|expect| bad("hcclAlgo", algorithm.escape_debug(), expect))?;
-        number!(hcclQos: u32, since 10, |level| level <= 7, "0 to 7");
-
-        // SAFETY: the field lies within the config.
-        let timeout = match field!(hcclExecTimeOut: i32, since 8)
-            .map(|field| unsafe { field.read_unaligned() })
-        {
-            Some(0) => Some(Duration::MAX),
-            Some(seconds @ 1..) => Some(Duration::from_secs(seconds as u64)),
-            Some(wrong @ ..=-2) => {
-                log(&format!("oxccl: hcclExecTimeOut is {wrong}, and is ignored"));
-                None
-            }
-            _ => None,
-        };
-        // SAFETY: the fields lie within the config.
-        let read = |field: *const u32| unsafe { field.read_unaligned() };
-        let buffer_mib = field!(hcclBufferSize: u32, since 1).map(read).filter(|&mib| mib != UNSET);
-        let expansion_mode = field!(hcclOpExpansionMode: u32, since 4).and_then(|field| {
-            [2, 0, 1, 6, 4, 5].get(read(field).checked_sub(1)? as usize).copied()
-        });
-        let determinism =
-            field!(hcclDeterministic: u32, since 1).map(read).and_then(Determinism::from_repr);
-        let name = Some(name.to_owned()).filter(|name| !name.is_empty());
-        Ok(Self {
-            name,
-            timeout,
-            determinism,
-            hccl_algo,
-            buffer_mib,
-            expansion_mode,
-            algorithm_text: algorithm.into(),
-        })
+impl<'a> Fields<'a> {
+    /// The field's bytes, if this config has all of them.
+    fn bytes(&self, (_, offset, since): Field, length: usize) -> Option<&'a [u8]> {
+        self.bytes.get(offset..offset + length).filter(|_| self.version >= since)
     }
+
+    fn value<T: FromBytes>(&self, field: Field) -> Option<T> {
+        T::read_from_bytes(self.bytes(field, size_of::<T>())?).ok()
+    }
+
+    /// The field, unless it is absent or unset.
+    fn number(
+        &self,
+        field: Field,
+        is_valid: fn(u32) -> bool,
+        expect: &str,
+    ) -> Outcome<Option<u32>> {
+        match self.value(field).filter(|&value| value != UNSET) {
+            Some(value) if !is_valid(value) => Err(bad(field.0, value, expect)),
+            value => Ok(value),
+        }
+    }
+
+    /// The text in a field of `length` bytes, which is empty if the field is absent.
+    fn text(&self, field: Field, length: usize) -> Outcome<&'a str> {
+        let text = CStr::from_bytes_until_nul(self.bytes(field, length).unwrap_or(&[0]));
+        let wrong = || bad(field.0, "too long, or not UTF-8", "text that ends within the field");
+        text.ok().and_then(|text| text.to_str().ok()).ok_or_else(wrong)
+    }
+}
+
+/// The environment's settings, with a program's config on top. `first` gives that many bytes of the
+/// config, and is asked for no more than the preamble, or than the preamble says that there are.
+pub(super) fn read<'a>(first: impl Fn(usize) -> &'a [u8]) -> Outcome<Settings> {
+    let preamble = Preamble::read_from_bytes(first(size_of::<Preamble>()));
+    let Preamble { size, magic, version } = preamble.expect("the length is a preamble's");
+    if magic != MAGIC {
+        let expect = "a config set up by HcclCommConfigInit";
+        return Err(bad("reserved", format_args!("{magic:#x}"), expect));
+    } else if version > VERSION {
+        log(&format!(
+            "oxccl: HcclCommConfig version {version} is newer than {VERSION}; its later fields are ignored"
+        ));
+    }
+    let config = Fields { bytes: first(size.min(size_of::<HcclCommConfig>())), version };
+
+    let buffer_mib = config.number(field!(hcclBufferSize, since 1), |it| it > 0, "at least 1")?;
+    let mode = config.number(field!(hcclDeterministic, since 1), |it| it <= 2, "0, 1 or 2")?;
+    let name = config.text(field!(hcclCommName, since 2), 128)?;
+    // The fields that have no effect are checked too, so that what a card refuses fails here.
+    let is_class = |class: u32| class < 256 && class.is_multiple_of(4);
+    config.number(field!(hcclRdmaTrafficClass, since 5), is_class, "a multiple of 4 below 256")?;
+    config.number(field!(hcclRdmaServiceLevel, since 5), |it| it <= 7, "0 to 7")?;
+    if let Some(switch @ 2u8..) = config.value(field!(aclGraphZeroCopyEnable, since 7)) {
+        return Err(bad("aclGraphZeroCopyEnable", switch, "0 or 1"));
+    }
+    let comm_algo = config.text(field!(hcclAlgo, since 8), 1600)?;
+    let hccl_algo = HcclAlgo::read(comm_algo)
+        .map_err(|expect| bad("hcclAlgo", comm_algo.escape_debug(), expect))?;
+    config.number(field!(hcclQos, since 10), |it| it <= 7, "0 to 7")?;
+    let timeout = match config.value::<i32>(field!(hcclExecTimeOut, since 8)) {
+        None | Some(-1) => None,
+        Some(0) => Some(Duration::MAX),
+        Some(seconds @ 1..) => Some(Duration::from_secs(seconds as u64)),
+        Some(wrong) => {
+            log(&format!("oxccl: hcclExecTimeOut is {wrong}, and is ignored"));
+            None
+        }
+    };
+    // A config numbers the modes from 1, and in another order than `HcclOpExpansionMode`.
+    let expansion_mode = config
+        .value::<u32>(field!(hcclOpExpansionMode, since 4))
+        .and_then(|mode| [2, 0, 1, 6, 4, 5].get(mode.checked_sub(1)? as usize).copied());
+
+    let environment = environment()?.clone();
+    Ok(Settings {
+        name: Some(name.to_owned()).filter(|name| !name.is_empty()),
+        timeout: timeout.or(environment.timeout),
+        determinism: mode.and_then(Determinism::from_repr).or(environment.determinism),
+        hccl_algo: hccl_algo.or(environment.hccl_algo),
+        comm_algo: comm_algo.into(),
+        buffer_mib: buffer_mib.unwrap_or(environment.buffer_mib),
+        expansion_mode: expansion_mode.or(environment.expansion_mode),
+        ..environment
+    })
 }

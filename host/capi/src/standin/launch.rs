@@ -7,7 +7,7 @@ use std::ptr::without_provenance_mut;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use oxccl_hccl::operators::environment::StandIn;
+use oxccl_plan::settings::StandIn;
 use oxccl_shared::chip::{ARGUMENT_BYTES, ARGUMENTS};
 use oxccl_standin::{Binary, Function, Machine};
 

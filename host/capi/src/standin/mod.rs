@@ -28,7 +28,7 @@ use procfs::process::{MMapPath, Process};
 
 use self::records::{CommLink, OxcclStandInCounts};
 use crate::acl::queue::Task;
-use crate::boundary::{Outcome, Problem, bad_variable, environment, exports, lock};
+use crate::boundary::{Outcome, Problem, environment, exports, lock};
 use crate::handles::Handle;
 use crate::hccl::comm::{self, Identity};
 use crate::hccl::launch::{find_stream, push};
@@ -108,7 +108,6 @@ impl Seat {
         let (Some(settings), Some(machine)) = (settings::get()?, machine()) else {
             return Ok(None);
         };
-        settings.check_expansion_mode().map_err(|bad| bad_variable(&bad))?;
         let (fitting, environment) = (&identity.fitting, environment()?);
         let place = |rank: u32| {
             let number = fitting.places.as_ref().map_or(rank, |places| places[rank as usize]);
@@ -124,7 +123,7 @@ impl Seat {
         };
         let graph = Arc::new(Graph::new(
             settings.chip,
-            settings.network,
+            machine.card().network,
             (0..size).map(place).collect::<Outcome<_>>()?,
             rank,
         ));
@@ -135,7 +134,7 @@ impl Seat {
             device: identity.device,
             graph: Arc::clone(&graph),
             staging_mib: 2 * u64::from(fitting.buffer_mib.unwrap_or(environment.buffer_mib)),
-            timeout: environment.connect_timeout,
+            timeout: environment.join_timeout(),
         };
         let (id, layers) =
             (machine.join(joining).map_err(problem)?, (0..graph.layers.len() as u32).collect());

@@ -4,22 +4,28 @@ use std::ffi::CStr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use oxccl_hccl::operators::environment::{BadVariable, StandIn};
+use oxccl_plan::settings::{Scope, Settings, StandIn};
 use oxccl_shared::chip::{Chip, Release};
-use oxccl_standin::{Assumption, Card, Place};
+use oxccl_standin::{Card, Place};
 
-use crate::boundary::{Outcome, bad_variable, variable};
+use crate::boundary::{Outcome, bad_variable};
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
-/// The settings, if `OXCCL_SOC` is set, as they were when first needed.
-pub(crate) fn get() -> Outcome<Option<&'static StandIn>> {
-    static PARSED: LazyLock<Result<Option<StandIn>, BadVariable>> = LazyLock::new(|| {
-        let settings = StandIn::parse(variable)?;
-        settings.iter().try_for_each(|_| broken().map(drop))?;
-        Ok(settings).inspect(|settings| IS_ON.store(settings.is_some(), Relaxed))
+/// What the environment asked when ACL first needed it. HCCL reads it later, for itself.
+pub(crate) fn acl() -> Outcome<&'static Settings> {
+    static READ: LazyLock<Outcome<Settings>> = LazyLock::new(|| {
+        let settings = Settings::from_env();
+        settings.check(Scope::Acl).map_err(bad_variable)?;
+        IS_ON.store(settings.stand_in.is_some(), Relaxed);
+        Ok(settings)
     });
-    PARSED.as_ref().map(Option::as_ref).map_err(bad_variable)
+    READ.as_ref().map_err(Clone::clone)
+}
+
+/// The stand-in's settings, if `OXCCL_SOC` is set.
+pub(crate) fn get() -> Outcome<Option<&'static StandIn>> {
+    Ok(acl()?.stand_in.as_ref())
 }
 
 /// Whether the stand-in is on. That is known by the time there is a device or a communicator.
@@ -28,22 +34,10 @@ pub(crate) fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
-/// `OXCCL_BREAK`.
-fn broken() -> Result<Option<Assumption>, BadVariable> {
-    let (name, expected) = ("OXCCL_BREAK", "the name of a probe of `oxccl doctor --devices`");
-    let parse = |value: String| value.trim().parse().or(Err(BadVariable { name, value, expected }));
-    variable(name).filter(|value| !value.is_empty()).map(parse).transpose()
-}
-
 pub(super) fn card(settings: &StandIn) -> Card {
-    let StandIn { chip, network, full_queue_seconds, .. } = *settings;
-    Card {
-        chip,
-        release: Release::of(settings.hcomm_version),
-        network,
-        full_queue_seconds,
-        broken: broken().unwrap_or_default(),
-    }
+    let StandIn { chip, full_queue_seconds, broken, .. } = *settings;
+    let network = acl().map(|all| all.links).unwrap_or_default();
+    Card { chip, release: Release::of(settings.hcomm_version), network, full_queue_seconds, broken }
 }
 
 pub(crate) fn soc_name(settings: &StandIn) -> &'static CStr {

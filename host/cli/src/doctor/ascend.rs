@@ -7,7 +7,7 @@ use oxccl::rank_table::RankTable;
 use oxccl::select::{DeviceType, Platform, Selector};
 use oxccl::{Config, env};
 use oxccl_hccl::ascend::Survey;
-use oxccl_hccl::operators::environment::{Environment, chip_named, variable};
+use oxccl_plan::settings::{Settings, chip_named};
 use oxccl_shared::chip::Chip;
 
 use crate::npu::{self, Source};
@@ -58,12 +58,8 @@ pub fn rank_table(path: &Path, chip: Option<Chip>) -> Result<String> {
     if let Some(Ok((_, launched))) = env::is_launched().then(|| Config::new().place_from_env()) {
         ensure!(launched == size as usize, "it has {size} ranks, but the launcher has {launched}");
     }
-    let mut text = format!("{size} ranks, as {topology}");
-    if let Ok(environment) = Environment::parse(variable) {
-        let platform = Platform::new(device_type, &topology);
-        let settings = environment.settings.selection(None, Default::default());
-        let selector = Selector::new(platform, topology, settings)?;
-        text.extend(selector.configurator().warnings().iter().map(|line| format!("; {line}")));
-    }
-    Ok(text)
+    let text = format!("{size} ranks, as {topology}");
+    let platform = Platform::new(device_type, &topology);
+    let selector = Selector::new(platform, topology, Settings::from_env())?;
+    Ok([&[text], selector.configurator().warnings()].concat().join("; "))
 }

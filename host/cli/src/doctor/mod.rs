@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use humansize::{BINARY, format_size};
 use oxccl::{Config, env};
 use oxccl_hccl::ascend::survey;
-use oxccl_hccl::operators::environment::{BadVariable, Environment, StandIn, variable};
+use oxccl_plan::settings::{BadVariable, Settings};
 use rustix::thread::sched_getaffinity;
 
 use crate::exit::{SUCCESS, WRONG};
@@ -126,21 +126,13 @@ fn address() -> Result<String> {
     })
 }
 
-/// Every variable that the C interface refuses, where it would stop at the first.
+/// Every variable that any interface refuses.
 fn settings() -> Vec<Result<String>> {
-    let mut refused: Vec<BadVariable> = Vec::new();
-    loop {
-        let is_refused = |name: &str| refused.iter().any(|bad| bad.name == name);
-        let lookup = |name: &str| variable(name).filter(|_| !is_refused(name));
-        match StandIn::parse(lookup).and_then(|_| Environment::parse(lookup)) {
-            // One that is required is still wrong when it is hidden.
-            Err(bad) if !is_refused(bad.name) => refused.push(bad),
-            _ if refused.is_empty() => return vec![Ok("none is refused".into())],
-            _ => break,
-        }
-    }
-    let problem = |BadVariable { name, value, expected }| {
+    let problem = |BadVariable { name, value, expected, .. }| {
         Err(anyhow::anyhow!("{name} is {value:?}, but must be {expected}"))
     };
-    refused.into_iter().map(problem).collect()
+    match Settings::from_env().refused {
+        refused if refused.is_empty() => vec![Ok("none is refused".into())],
+        refused => refused.into_iter().map(problem).collect(),
+    }
 }

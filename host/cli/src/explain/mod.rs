@@ -113,7 +113,7 @@ impl Explain {
     fn settings(&self) -> Result<Settings> {
         let hccl_algo = self.hccl_algo.clone().unwrap_or_default();
         let settings =
-            Settings { determinism: self.deterministic, hccl_algo, ..Settings::default() };
+            Settings { determinism: Some(self.deterministic), hccl_algo, ..Settings::default() };
         Ok(match self.algo[..] {
             [] => settings,
             [one] => settings.force(self.operation, one),

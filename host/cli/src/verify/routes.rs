@@ -25,7 +25,7 @@ impl<'a> Router<'a> {
     pub fn new(suite: &'a Suite) -> Result<Self> {
         let platform = Platform::new(suite.soc, &suite.topology);
         let selector = |settings| Selector::new(platform, suite.topology.clone(), settings);
-        let strict = Settings { determinism: Determinism::Strict, ..Settings::default() };
+        let strict = Settings { determinism: Some(Determinism::Strict), ..Settings::default() };
         let (algorithm, strict) = match suite.algo {
             Algo::Template(id) => (Some(id), None),
             Algo::Auto => (None, Some(selector(strict)?)),

@@ -64,6 +64,9 @@ fn it_names_every_bad_setting() {
     let found = doctor("HCCL_BUFFSIZE=0 HCCL_ALGO=ring HCCL_WHITELIST_DISABLE=0", 1, "Settings");
     assert_eq!(found.len(), 3, "{found:?}");
     assert_eq!(doctor("OXCCL_SOC=A3 OXCCL_TOPOLOGY=2x OXCCL_SEED=x", 1, "Settings").len(), 2);
+    let others = "OXCCL_HOST_TIMEOUT=1 OXCCL_PRETEND_HOSTS=0 OXCCL_FORCE_KERNEL=on OXCCL_SOC=A3 \
+                  OXCCL_BREAK=all ASCEND_RT_VISIBLE_DEVICES=1,0";
+    assert_eq!(doctor(others, 1, "Settings").len(), 5);
     for words in [r#"HCCL_BUFFSIZE is "0""#, r#"HCCL_ALGO is "ring""#, "HCCL_WHITELIST_FILE is"] {
         assert!(found.iter().any(|line| line.contains(words)), "{found:?}");
     }

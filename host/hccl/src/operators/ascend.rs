@@ -11,7 +11,7 @@ use oxccl_plan::raw::Call;
 use oxccl_plan::{DataType, Operation, Status};
 
 use crate::operators::boundary::{Code, Outcome, Problem, lock, log};
-use crate::operators::environment::{card, environment};
+use crate::operators::environment::environment;
 use crate::operators::types::{HcclComm, aclrtStream};
 use crate::operators::{Graph, Member, Platform, Road, Site, Target, check};
 
@@ -105,15 +105,15 @@ impl<I: Installed> Ascend<I> {
     fn platform() -> Outcome<&'static ascend::Platform> {
         static PLATFORM: OnceLock<Outcome<ascend::Platform>> = OnceLock::new();
         let load = || {
-            let (environment, card) = (environment()?, card()?);
+            let environment = environment()?;
             let settings = Settings {
                 mode: environment.expansion_mode.or(I::MODE),
-                ignores_mode: card.ignores_mode,
-                sees_groups: card.sees_groups.unwrap_or_else(I::sees_groups),
-                network: card.network,
-                timeout: environment.exec_timeout,
+                ignores_mode: environment.forces_kernel,
+                sees_groups: environment.kernel_messages.unwrap_or_else(I::sees_groups),
+                network: environment.links,
+                timeout: environment.timeout(),
                 reduces_in_transit: environment.reduces_in_transit,
-                selection: environment.settings.selection(None, Default::default()),
+                selection: environment.clone(),
                 warn: say_once,
             };
             // SAFETY: those are the libraries that `I` was written to name.

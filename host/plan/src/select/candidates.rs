@@ -4,10 +4,10 @@ use oxccl_device::Leg;
 
 use super::cost::{Line, Pricer};
 use super::levels::{Levels, Path, is_direct};
-use super::settings::check_registered;
 use super::{Forced, Platform, Reason, Settings};
 use crate::configurator::{Determinism, Entry, Name, Rule};
 use crate::refuse;
+use crate::settings::check_registered;
 use crate::{Algorithm as A, Operation, Result, registry};
 
 /// A route that the kernel accepts, and its cost.
@@ -81,7 +81,7 @@ impl Lister<'_> {
             }
             _ => {}
         }
-        if self.settings.determinism == Determinism::Strict && operation.shape().reduces {
+        if self.settings.determinism == Some(Determinism::Strict) && operation.shape().reduces {
             let is_strict = |Candidate { path: Path { route, tail }, .. }: &Candidate| {
                 A::MESHES.contains(&route.algorithms[0])
                     && route.sizes[0] == size

@@ -146,8 +146,10 @@ impl Lister<'_> {
     /// A2's pipeline, from the size at which HCCL takes it.
     fn pipeline(&self) -> Option<Candidate> {
         let (hardware, [devices, modules, _]) = (&self.platform.hardware, self.levels.sizes);
-        let (is_lite, is_ordered) =
-            (hardware.has_rdma_lite, self.settings.determinism != Determinism::Off);
+        let (is_lite, is_ordered) = (
+            hardware.has_rdma_lite,
+            self.settings.determinism.unwrap_or_default() != Determinism::Off,
+        );
         let (kib_a_rank, blocks, passes) = match (self.operation, is_lite, is_ordered) {
             (Operation::AllReduce, false, false) => (2048, self.levels.size(), 2),
             (Operation::AllReduce, ..) => (1024, self.levels.size(), 2),

@@ -57,11 +57,10 @@ impl Hosts {
         Ok(Self { topology: self.topology.subset(members)?, ..*self })
     }
 
-    /// The selector of a new communicator, on which no single operation is forced.
+    /// The selector of a new communicator.
     pub fn selector(self, settings: &Settings) -> Result<Arc<Selector>> {
         let mut platform = Platform::cpu(&self.topology, self.core_share);
         platform.core_cache = self.core_cache.unwrap_or(platform.core_cache);
-        let settings = Settings { forced: Vec::new(), ..settings.clone() };
         Selector::new(platform, self.topology, settings).map(Arc::new)
     }
 }

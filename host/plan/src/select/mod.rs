@@ -27,9 +27,10 @@ mod cpu;
 mod levels;
 mod platform;
 mod record;
-mod settings;
 mod spec;
 mod steering;
+
+use std::borrow::Borrow;
 
 use candidates::{Candidate, Lister, Menu};
 use cost::Pricer;
@@ -40,13 +41,12 @@ pub use oxccl_device::costs::{Costs, Link, Sharing};
 pub use oxccl_shared::{Block, DeviceType, GroupRange, RankMapEntry, Route, Stage};
 pub use platform::Platform;
 pub use record::Arguments;
-pub use settings::{Forced, Settings};
-pub use spec::RouteSpec;
 pub use steering::Steering;
 use strum::{Display, VariantArray};
 
 use crate::configurator::Configurator;
 use crate::refuse;
+pub use crate::settings::{Forced, RouteSpec, Settings};
 use crate::topology::Topology;
 use crate::{Algorithm, MAX_RANKS, Operation, Result};
 
@@ -132,8 +132,13 @@ impl Selector {
     ///
     /// If the configurator refuses the hardware, an algorithm is not registered, or an operation
     /// cannot run as it is [forced](Settings::forced) to.
-    pub fn new(platform: Platform, topology: Topology, settings: Settings) -> Result<Self> {
-        settings.check()?;
+    pub fn new(
+        platform: Platform,
+        topology: Topology,
+        settings: impl Borrow<Settings>,
+    ) -> Result<Self> {
+        let settings = settings.borrow().clone();
+        settings.algorithm.map_or(Ok(()), crate::settings::check_registered)?;
         let mut configurator =
             Configurator::new(&platform.hardware, &topology, &settings.hccl_algo)?;
         let levels = Levels::new(&topology, platform.hardware.layout());
@@ -187,9 +192,9 @@ impl Selector {
         &self.topology
     }
 
-    /// What the user asked.
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    /// Whether every reduction runs in rank order.
+    pub fn is_strict(&self) -> bool {
+        self.settings.determinism == Some(crate::configurator::Determinism::Strict)
     }
 
     /// The choices that do not depend on a call's size.

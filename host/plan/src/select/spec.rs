@@ -1,4 +1,4 @@
-//! A route that the user writes out.
+//! Checks a route that the user has written out, and lays it over a topology.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,76 +7,11 @@ use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Block, Rank, Route, Stage};
 
 use super::levels::{Levels, Path, Tail};
-use super::settings::check_registered;
 use crate::refuse;
-use crate::{Algorithm, Operation, Result};
-
-/// The templates of an operation, and their parameters. They are checked when it is
-/// [forced](super::Settings::force) on a selector, or
-/// given to `Communicator::set_route`.
-///
-/// ```
-/// use oxccl_plan::select::{RouteSpec, Stage};
-///
-/// // The reduce-scatter half of a ring 0, 2, 1, over elements 8..20.
-/// let spec = RouteSpec::flat(oxccl_plan::Algorithm::RING)
-///     .ring_order([0, 2, 1])
-///     .slices(8, [0..2, 2..2, 2..12])
-///     .stage(Stage::ReduceScatter);
-/// ```
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-#[must_use]
-pub struct RouteSpec {
-    algorithms: [Algorithm; 3],
-    is_flat: bool,
-    ring_order: Option<Vec<usize>>,
-    slices: Option<(usize, Vec<Range<usize>>)>,
-    nic_ranks: Option<Vec<usize>>,
-    stage: Stage,
-    percent: Option<u32>,
-}
+use crate::settings::{RouteSpec, check_registered};
+use crate::{Operation, Result};
 
 impl RouteSpec {
-    /// `algorithm` on one level of all ranks, wherever they are.
-    pub fn flat(algorithm: Algorithm) -> Self {
-        Self { is_flat: true, ..Self::levels([algorithm, Algorithm::MESH, Algorithm::MESH]) }
-    }
-
-    /// An algorithm for each level of the topology. That of a level with one member is ignored.
-    pub fn levels(algorithms: [Algorithm; 3]) -> Self {
-        let (ring_order, slices, nic_ranks, percent) = (None, None, None, None);
-        let stage = Stage::Whole;
-        Self { algorithms, is_flat: false, ring_order, slices, nic_ranks, stage, percent }
-    }
-
-    /// The order in which the members of each level 0 group stand: a permutation of their indices,
-    /// which on a flat route are the ranks. It changes who talks to whom, not who gets what.
-    pub fn ring_order(self, order: impl IntoIterator<Item = usize>) -> Self {
-        Self { ring_order: Some(order.into_iter().collect()), ..self }
-    }
-
-    /// The elements of an all-reduce that each rank takes charge of, counted from element `base`.
-    /// They may be empty or leave gaps, but may not overlap.
-    pub fn slices(self, base: usize, slices: impl IntoIterator<Item = Range<usize>>) -> Self {
-        Self { slices: Some((base, slices.into_iter().collect())), ..self }
-    }
-
-    /// The indices of the members of each level 0 group that own a NIC. The others get no slice of
-    /// an all-reduce, reduce or broadcast, and take no part above level 0.
-    pub fn nic_ranks(self, members: impl IntoIterator<Item = usize>) -> Self {
-        Self { nic_ranks: Some(members.into_iter().collect()), ..self }
-    }
-
-    /// The half of an all-reduce that runs alone.
-    pub fn stage(self, stage: Stage) -> Self {
-        Self { stage, ..self }
-    }
-
-    /// The share of each slice, 0 to 100, that [`Algorithm::ANY_PATH`] gives its first fabric.
-    pub fn percent(self, percent: u32) -> Self {
-        Self { percent: Some(percent), ..self }
-    }
-
     /// The ways to lay this over `levels`, best first. The kernel has yet to accept one.
     pub(super) fn paths(&self, operation: Operation, levels: &Levels) -> Result<Vec<Path>> {
         if operation != Operation::AllReduce {

@@ -56,7 +56,7 @@ impl Selector {
             });
         let is_route = matches!(self.settings.forced(operation), Some(Forced::Route(_)));
         let is_strict =
-            self.settings.determinism == Determinism::Strict && operation.shape().reduces;
+            self.settings.determinism == Some(Determinism::Strict) && operation.shape().reduces;
         let menu = self.menu(operation);
         let slices = menu.candidates.iter().flat_map(|candidate| &candidate.path.tail.slices);
         let ends =

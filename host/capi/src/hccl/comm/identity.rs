@@ -5,7 +5,7 @@ use std::sync::Arc;
 use oxccl::rank_table::RankTable;
 use uuid::Uuid;
 
-use crate::hccl::config::Settings;
+use oxccl_plan::settings::Settings;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Identity {
@@ -47,6 +47,7 @@ impl Fitting {
 
     pub(in crate::hccl) fn with(self, settings: &Settings) -> Self {
         let Settings { buffer_mib, expansion_mode, .. } = *settings;
-        Self { buffer_mib, expansion_mode, algorithm: settings.algorithm_text.clone(), ..self }
+        let algorithm = settings.comm_algo.clone();
+        Self { buffer_mib: Some(buffer_mib), expansion_mode, algorithm, ..self }
     }
 }

@@ -10,11 +10,11 @@ use zerocopy::IntoBytes;
 
 use super::{begin, config, generated_name};
 use crate::acl::device;
-use crate::boundary::{Outcome, Problem, lock};
+use crate::boundary::{Outcome, Problem, environment, lock};
 use crate::handles::Handle;
 use crate::hccl::comm::{self, Fitting, Identity, Link};
-use crate::hccl::config::Settings;
 use crate::hccl::{check, group};
+use oxccl_plan::settings::Settings;
 
 /// Checks that `values` are all different.
 fn check_distinct(values: &[u32], name: &'static str) -> Outcome {
@@ -35,7 +35,7 @@ pub(super) fn all_devices(devices: &[i32]) -> Outcome<Vec<Handle>> {
     let id = Uuid::new_v4();
     let (name, mut handles) = (generated_name(id), Vec::new());
     for (communicator, &device) in
-        config(&name, &Settings::default())?.local(devices.len())?.into_iter().zip(&devices)
+        config(&name, environment()?)?.local(devices.len())?.into_iter().zip(&devices)
     {
         let (rank, size) = (communicator.rank() as u32, communicator.size() as u32);
         let identity = Identity { name: name.clone(), device, id, fitting: Fitting::at(&devices) };

@@ -11,11 +11,12 @@ use table::from_table;
 use uuid::Uuid;
 
 use super::comm::{self, Identity, Link};
-use super::config::{HcclCommConfig, Settings};
-use super::{HcclComm, check, group, non_null, out};
+use super::config::HcclCommConfig;
+use super::{HcclComm, algorithms, check, group, non_null, out};
 use crate::acl::device;
 use crate::boundary::{Outcome, Problem, environment, exports};
 use crate::handles::Handle;
+use oxccl_plan::settings::Settings;
 
 pub(super) const WORLD: &str = "hccl_world_group";
 
@@ -29,11 +30,9 @@ pub(crate) struct HcclRootInfo {
 }
 
 fn config(name: &str, settings: &Settings) -> Outcome<Config> {
-    let environment = environment()?;
-    let timeout = settings.timeout.unwrap_or(environment.exec_timeout);
-    let config =
-        Config::new().name(name).timeout(timeout).join_timeout(environment.connect_timeout);
-    super::algorithms::configure(config, settings)
+    algorithms::warn_of(&settings.hccl_algo)?;
+    let determinism = settings.determinism.unwrap_or(algorithms::determinism()?);
+    Ok(Config::from(settings.clone()).name(name).determinism(determinism))
 }
 
 fn current_device() -> Outcome<u32> {
@@ -108,19 +107,26 @@ fn generated_name(id: Uuid) -> String {
     format!("oxccl_{}", id.simple())
 }
 
+/// The settings of a new communicator: the environment's, with its `config` on top.
+///
 /// # Safety
 ///
-/// As [`Settings::read`].
+/// `config` is null, or is as long as its preamble says.
 unsafe fn settings(config: Option<*const HcclCommConfig>) -> Outcome<Settings> {
-    // SAFETY: the caller's promise.
-    config.map_or(Ok(Settings::default()), |config| unsafe { Settings::read(config) })
+    let Some(config) = config else { return environment().cloned() };
+    if config.is_null() {
+        return Err(Problem::null(Status::Parameter, "config"));
+    }
+    // SAFETY: every version starts with the preamble, which gives the length of the whole.
+    let bytes = |length| unsafe { std::slice::from_raw_parts(config.cast::<u8>(), length) };
+    super::config::read(bytes)
 }
 
 exports! { HcclResult, "";
     fn HcclGetRootInfo(result: *mut HcclRootInfo) {
         // SAFETY: see the crate.
         let result = unsafe { out(result, "rootInfo") }?;
-        let invitation = Config::new().join_timeout(environment()?.connect_timeout).invite()?;
+        let invitation = Config::from(environment()?.clone()).invite()?;
         let (mut internal, bytes) = ([0; _], invitation.to_bytes());
         internal[..bytes.len()].copy_from_slice(&bytes);
         result.write(HcclRootInfo { internal });
@@ -198,7 +204,7 @@ exports! { HcclResult, "";
         check::rank(rank, "subCommRankId", size)?;
         non_null(config, "config")?;
         // SAFETY: see the crate.
-        let (result, settings) = unsafe { (out(result, "subComm")?, Settings::read(config)?) };
+        let (result, settings) = unsafe { (out(result, "subComm")?, settings(Some(config))?) };
         // SAFETY: see the crate.
         let ranks = unsafe { std::slice::from_raw_parts(ranks, size as usize) };
         result.write(sub_communicator(parent, ranks, number, rank, &settings)?);

@@ -7,7 +7,7 @@ use oxccl::rank_table::{RankTable, RankTableErrorKind};
 use oxccl::{Config, Status, TableJoin};
 
 use super::{WORLD, begin, current_device, finish, settings};
-use crate::boundary::{Outcome, Problem, environment};
+use crate::boundary::{Outcome, Problem};
 use crate::hccl::comm::{self, Identity};
 use crate::hccl::config::HcclCommConfig;
 use crate::hccl::{HcclComm, check, non_null, out};
@@ -25,7 +25,6 @@ pub(super) unsafe fn from_table(
     // SAFETY: the caller's promise.
     let (result, settings, path) =
         unsafe { (out(result, "comm")?, settings(config)?, CStr::from_ptr(path)) };
-    environment()?;
     let device = current_device()?;
     if settings.name.is_none() && comm::on_device(device, WORLD).is_some() {
         return Err(Problem::new(
