@@ -15,24 +15,22 @@
 mod bootstrap;
 mod driver;
 mod exec;
-mod membership;
+mod health;
 #[cfg(test)]
 mod model;
-mod monitor;
-mod net;
 mod os;
 mod queue;
 mod runtime;
-mod shm;
+mod transport;
 
-pub use bootstrap::{Address, Client, Interrupt, Invitation, Master, Store, Watch};
+pub use bootstrap::{
+    Address, Client, Interrupt, Invitation, Master, Membership, Network, Placing, Store, Watch,
+};
 pub use driver::{Driver, Work};
 pub use exec::{fold, in_default_float_mode, vector_instructions};
-pub use membership::{Membership, Placing};
-pub use monitor::Monitor;
-pub use net::Network;
+pub use health::Monitor;
 pub use os::{Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records};
-use oxccl_plan::{CheckedCall, Error, ErrorKind, Placement, Planner};
+use oxccl_plan::{CheckedCall, Error, ErrorKind, Planner};
 pub use queue::{
     Completion, Engine, Idle, Interest, MAX_PENDING, Patience, Pause, Request, Ticket, Waiter,
 };

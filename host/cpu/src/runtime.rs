@@ -216,7 +216,7 @@ impl Drop for Stream<'_> {
             if let Some(engine) = &mut seat.0 {
                 engine.abandon(ErrorKind::PeerLost, "their queue was dropped");
             }
-            // The thread may be asleep on this engine's bell, which it could not be woken by later.
+            // The thread may be asleep on this engine's doorbell, which it could not be woken by later.
             seat.rouse();
             std::mem::swap(seat, home);
         });

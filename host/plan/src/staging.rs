@@ -7,13 +7,13 @@ use oxccl_shared::{Capabilities, ResourceContext};
 const MAX_STAGING_SLOT: usize = 512 << 10;
 
 /// An odd number of line pairs, so that a ring's headers fall in different cache sets.
-const MAX_FLAG_SLOT: usize = 17 * 128;
+const MAX_RING_SLOT: usize = 17 * 128;
 
-/// One flag slot of each channel that a rank sends on for one kind of traffic.
-const FLAG_BUDGET: usize = 80 << 10;
+/// One ring slot of each channel that a rank sends on for one kind of traffic.
+const RING_BUDGET: usize = 80 << 10;
 
-/// The parcels that a rank shares with all its peers for one kind of traffic.
-const PARCEL_BUDGET: usize = 1 << 20;
+/// The eager buffers that a rank shares with all its peers for one kind of traffic.
+const EAGER_BUDGET: usize = 1 << 20;
 
 /// Each kind of call has its own channels and buffers, and so makes progress apart from the other.
 #[derive(Clone, Copy, Debug)]
@@ -28,18 +28,18 @@ pub enum Traffic {
 #[derive(Clone, Copy, Debug)]
 pub struct Staging {
     /// One slot of a channel's ring: a header and its inline payload.
-    pub flag_slot: usize,
+    pub ring_slot: usize,
     /// One slot of a staging buffer, which has two banks of one slot a rank.
     pub slot_bytes: usize,
     /// One eager buffer.
-    pub parcel_bytes: usize,
+    pub eager_bytes: usize,
 }
 
 impl Staging {
     /// What a header takes of a ring's slot.
     pub const HEADER_BYTES: usize = 32;
     /// The eager buffers of a pair of ranks.
-    pub const PARCELS: usize = 4;
+    pub const EAGER_BUFFERS: usize = 4;
 }
 
 impl Traffic {
@@ -54,9 +54,9 @@ impl Traffic {
             align::down((budget / parts) as u64, align::SLICE) as usize
         };
         Staging {
-            flag_slot: share(FLAG_BUDGET, ranks).min(MAX_FLAG_SLOT),
+            ring_slot: share(RING_BUDGET, ranks).min(MAX_RING_SLOT),
             slot_bytes: share(budget, 2 * ranks).min(MAX_STAGING_SLOT),
-            parcel_bytes: share(PARCEL_BUDGET, Staging::PARCELS * (ranks - 1).max(1)),
+            eager_bytes: share(EAGER_BUDGET, Staging::EAGER_BUFFERS * (ranks - 1).max(1)),
         }
     }
 
@@ -67,7 +67,7 @@ impl Traffic {
             header: ResourceContext::header(0),
             staging: 0,
             staging_bytes: 2 * u64::from(size) * staging.slot_bytes as u64,
-            inline_bytes: (staging.flag_slot - Staging::HEADER_BYTES) as u64,
+            inline_bytes: (staging.ring_slot - Staging::HEADER_BYTES) as u64,
             lanes: 1,
             capabilities: Capabilities::SHARED_MEMORY,
         }

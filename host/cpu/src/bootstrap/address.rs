@@ -7,8 +7,8 @@ use oxccl_shared::Rank;
 use rustix::net::SocketAddrUnix;
 use uuid::Uuid;
 
-use super::Invitation;
-use crate::net::address::resolve;
+use super::invitation::Invitation;
+use super::network::resolve;
 
 /// A way to find a master.
 #[derive(Clone, Copy, Debug)]

@@ -13,14 +13,15 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::net::sockopt::set_socket_passcred;
 use uuid::Uuid;
 
+use super::address::Address;
+use super::key_file;
 use super::listeners::Listeners;
-use super::proof::{Proof, Role, Secrets};
+use super::network::Network;
+use super::proof::{Proof, Prover, Secrets};
 use super::protocol::{CLIENT_BYTES, FromClient, FromMaster, Hello, Job, Refusal};
-use super::{Address, key_file};
-use crate::net::Network;
-use crate::net::connection::{Connection, MAX_STRANGERS};
+use crate::os::connection::{Connection, MAX_STRANGERS};
 use crate::os::{self, Descriptor};
-use crate::shm::VERSION;
+use crate::transport::shm::VERSION;
 
 /// An event's token is a rank, or this for any listener, or above this a stranger's.
 const LISTENERS: u64 = MAX_RANKS as u64;
@@ -177,7 +178,7 @@ impl Admission {
         let Stranger { mut connection, challenge, source, is_own_user } = stranger;
         let (refusal, reason) = match self.secrets.key(is_own_user == Some(true)) {
             Err(error) => (Refusal::Secret, format!("the master has no key: {error}")),
-            Ok(key) if !key.accepts(Role::Client, challenge, hello.job.name, &hello.proof) => {
+            Ok(key) if !key.accepts(Prover::Client, challenge, hello.job.name, &hello.proof) => {
                 (Refusal::Secret, "it has another secret".into())
             }
             Ok(_) if !self.job.is_same(&hello.job) => {
@@ -186,7 +187,7 @@ impl Admission {
             Ok(key) => {
                 let token = EventData::new_u64(hello.rank.into());
                 epoll::modify(&self.poller, &connection, token, INTEREST).ok()?;
-                let proof = key.prove(Role::Master, hello.nonce, self.job.name);
+                let proof = key.prove(Prover::Master, hello.nonce, self.job.name);
                 return Some(Box::new(Admitted { connection, hello, proof, source }));
             }
         };

@@ -3,20 +3,23 @@
 use std::io;
 use std::time::Duration;
 
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use uuid::Uuid;
 
-use super::address::Sockets;
+use super::address::{Address, Sockets};
 use super::deadline::{Deadline, is_interrupted, wait_for};
 use super::listeners::Listeners;
-use super::proof::{Role, Secrets};
+use super::master::Master;
+use super::membership::Membership;
+use super::network::Network;
+use super::proof::{Prover, Secrets};
 use super::protocol::{FromClient, FromMaster, Hello, Job, MASTER_BYTES, Refusal};
 use super::setup::Setup;
-use super::{Address, LINGER, Master, duplicate, interrupted, key_file};
-use crate::net::Network;
-use crate::net::connection::{self, Connection};
-use crate::shm::VERSION;
-use crate::{Error, ErrorKind, Membership, os};
+use super::{LINGER, duplicate, interrupted, key_file};
+use crate::os;
+use crate::os::connection::{self, Connection};
+use crate::transport::shm::VERSION;
 
 /// How long one of a master's addresses gets to answer, at first, before the next is tried.
 const FIRST_TRY: Duration = Duration::from_secs(2);
@@ -162,7 +165,7 @@ impl<'a> Client<'a> {
         let (job, nonce) = (Job::new(self.network, address), Uuid::new_v4());
         let name = job.name;
         connection.send(&FromClient::Hello(Hello {
-            proof: key.prove(Role::Client, challenge, name),
+            proof: key.prove(Prover::Client, challenge, name),
             nonce,
             job,
             rank: self.rank,
@@ -174,7 +177,7 @@ impl<'a> Client<'a> {
         }));
         match hear(&mut connection, self.deadline.left().saturating_add(LINGER)) {
             Ok(FromMaster::Welcome(welcome))
-                if key.accepts(Role::Master, nonce, name, &welcome.proof)
+                if key.accepts(Prover::Master, nonce, name, &welcome.proof)
                     && welcome.master < self.size =>
             {
                 Ok(Setup::new(connection, welcome, endpoint, &sockets.tcp))

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use oxccl_plan::Error;
 use oxccl_shared::Rank;
 
-use crate::Error;
-use crate::net::connection::Connection;
 use oxccl_plan::error::name_ranks;
+
+use crate::os::connection::Connection;
 
 /// How long a wait goes without a look at what cannot wake it, such as an interrupt.
 pub(super) const SLICE: Duration = Duration::from_millis(100);

@@ -6,15 +6,21 @@ use std::time::Duration;
 use rustix::net::{Shutdown, shutdown};
 use uuid::Uuid;
 
-use super::address::unix_socket;
+use super::address::{Address, unix_socket};
+use super::client::Client;
+use super::invitation::Invitation;
 use super::listeners::Listeners;
-use super::proof::{Role, Secrets};
-use super::protocol::*;
-use super::{Address, Client, Invitation, Master};
-use crate::net::Network;
-use crate::net::connection::{self, Connection};
-use crate::net::mutation::{mutant, mutate, rounds};
-use crate::shm::{Presence, VERSION};
+use super::master::Master;
+use super::network::Network;
+use super::proof::{Prover, Secrets};
+use super::protocol::{
+    Attachment, Directory, DirectoryEntry, FromClient, FromMaster, Hello, Job, MASTER_BYTES,
+    Welcome,
+};
+use crate::health::Presence;
+use crate::os::connection::{self, Connection};
+use crate::os::mutation::{mutant, mutate, rounds};
+use crate::transport::shm::VERSION;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -22,7 +28,7 @@ fn hear<M: serde::de::DeserializeOwned>(connection: &mut Connection) -> Option<M
     connection.await_with(PATIENCE, |connection| connection.receive(MASTER_BYTES)).ok()
 }
 
-fn prove(role: Role, challenge: Uuid, address: Address<'_>) -> [u8; 32] {
+fn prove(role: Prover, challenge: Uuid, address: Address<'_>) -> [u8; 32] {
     let network = Network::default();
     let key = Secrets::new(&network, address).key(true).unwrap();
     key.prove(role, challenge, Job::new(&network, address).name)
@@ -31,7 +37,7 @@ fn prove(role: Role, challenge: Uuid, address: Address<'_>) -> [u8; 32] {
 /// That of a job's only rank.
 fn hello(address: Address<'_>, nonce: Uuid) -> FromClient {
     FromClient::Hello(Hello {
-        proof: prove(Role::Client, nonce, address),
+        proof: prove(Prover::Client, nonce, address),
         nonce,
         job: Job::new(&Network::default(), address),
         rank: 0,
@@ -77,7 +83,7 @@ fn a_master_ends_whatever_its_clients_say() {
 
 /// Whether `frame` is a directory with an address other than `ours`, which a client would dial.
 fn leads_elsewhere(frame: &[u8], ours: Option<SocketAddr>) -> bool {
-    let is_foreign = |entry: &Entry| entry.address.is_some() && entry.address != ours;
+    let is_foreign = |entry: &DirectoryEntry| entry.address.is_some() && entry.address != ours;
     let read = frame.get(size_of::<u32>()..).map(postcard::from_bytes);
     matches!(read, Some(Ok(FromMaster::Directory(one))) if one.entries.iter().any(is_foreign))
 }
@@ -99,12 +105,17 @@ fn a_client_ends_whatever_its_master_says() {
             drop(listener);
             master.send(&FromMaster::Challenge { version: VERSION, nonce: Uuid::nil() });
             if let Some(FromClient::Hello(hello)) = hear(&mut master) {
-                let proof = prove(Role::Master, hello.nonce, address);
+                let proof = prove(Prover::Master, hello.nonce, address);
                 let welcome = Welcome { proof, token: hello.nonce, master: 0, outside: None };
                 master.write(&[], &mutant(&FromMaster::Welcome(welcome), &mut random));
                 master.send(&FromMaster::Listen);
-                let entry =
-                    |host| Entry { endpoint: id, host, cores: 1, address: at, source: None };
+                let entry = |host| DirectoryEntry {
+                    endpoint: id,
+                    host,
+                    cores: 1,
+                    address: at,
+                    source: None,
+                };
                 let directory = Directory { entries: vec![entry(0), entry(1)], quota_share: 1.0 };
                 let damaged = mutant(&FromMaster::Directory(directory), &mut random);
                 if !leads_elsewhere(&damaged, at) {

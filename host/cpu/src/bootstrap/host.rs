@@ -6,14 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
+use oxccl_plan::Error;
 use oxccl_shared::Rank;
 use uuid::Uuid;
 
 use super::deadline::SLICE;
 use super::duplicate;
-use crate::Error;
 use crate::os::{Descriptor, Query, Server};
-use crate::shm::Segment;
+use crate::transport::shm::Segment;
 
 pub(super) struct Leader {
     server: Server<Descriptor>,
@@ -29,7 +29,7 @@ impl Leader {
     ) -> Result<(Segment, Self), Error> {
         let (segment, file) =
             Segment::create(size).map_err(|e| Error::system(rank, "create shared memory", e))?;
-        segment.board().draw_id();
+        segment.control().draw_id();
         Ok((segment, Self { server, file }))
     }
 
@@ -90,8 +90,8 @@ pub(super) fn claim(segment: &Segment, rank: Rank, size: u32, endpoint: Uuid) ->
         );
         return Err(Error::new(crate::ErrorKind::Mismatch, rank, message));
     }
-    segment.board().add_cores();
+    segment.control().add_cores();
     // Then some rank that goes on to count the cores sees those of all.
     fence(SeqCst);
-    if segment.member(rank).claim(endpoint) { Ok(()) } else { Err(duplicate(rank)) }
+    if segment.status(rank).claim(endpoint) { Ok(()) } else { Err(duplicate(rank)) }
 }

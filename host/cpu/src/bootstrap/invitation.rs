@@ -3,15 +3,17 @@
 use std::io;
 use std::net::SocketAddr;
 
+use oxccl_plan::Error;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::client::Setback;
+use super::address::Address;
+use super::client::{Client, Setback};
 use super::listeners::Listeners;
+use super::master::Master;
+use super::membership::Membership;
+use super::network::resolve;
 use super::torch::TorchStore;
-use super::{Address, Client, Master};
-use crate::net::address::resolve;
-use crate::{Error, Membership};
 
 const MAGIC: &[u8] = b"oxccl/3\0";
 

@@ -7,11 +7,10 @@ use std::time::Duration;
 use rustix::net::SocketAddrUnix;
 use uuid::Uuid;
 
-use super::address::{Sockets, unix_socket};
-use super::{Address, Invitation};
-use crate::net::Network;
-use crate::net::address::{is_own, is_private_name, resolve};
-use crate::net::connection::{self, Connection};
+use super::address::{Address, Sockets, unix_socket};
+use super::invitation::Invitation;
+use super::network::{Network, is_own, is_private_name, resolve};
+use crate::os::connection::{self, Connection};
 use crate::os::{self, Descriptor};
 
 /// A master's listeners. TCP opens last and closes first, so that no client of this host finds

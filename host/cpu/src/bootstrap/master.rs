@@ -7,20 +7,23 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
 use rustix::event::{PollFd, PollFlags};
 use uuid::Uuid;
 
+use super::address::Address;
 use super::admission::{Admission, Admitted, Event};
 use super::deadline::{Deadline, SLICE};
+use super::invitation::Invitation;
 use super::listeners::Listeners;
+use super::network::Network;
 use super::protocol::{
-    Attachment, CLIENT_BYTES, Directory, Entry, Failure, FromClient, FromMaster, Welcome,
+    Attachment, CLIENT_BYTES, Directory, DirectoryEntry, Failure, FromClient, FromMaster, Welcome,
 };
-use super::{Address, Invitation, LINGER, duplicate, interrupted};
-use crate::net::{Network, connection};
-use crate::{Error, ErrorKind, os};
+use super::{LINGER, duplicate, interrupted};
+use crate::os::{self, connection};
 
 /// A master at work. Dropping it leaves it so, until all have joined or their time is up.
 #[derive(Debug)]
@@ -85,7 +88,7 @@ enum Round {
     Listening,
 }
 
-struct Member {
+struct Participant {
     client: Box<Admitted>,
     deadline: Deadline,
     /// The last round that it has answered.
@@ -97,7 +100,7 @@ struct Member {
 struct Rounds {
     admission: Admission,
     /// By rank. It is empty while there are none, since the first brings the size.
-    members: Vec<Option<Member>>,
+    members: Vec<Option<Participant>>,
     round: Round,
     /// The members that have answered this round.
     answers: usize,
@@ -171,15 +174,15 @@ impl Rounds {
     fn directory(&self) -> Directory {
         let members = || self.members.iter().flatten();
         let mut hosts = HashMap::new();
-        for (rank, Member { attachment, .. }) in (0..).zip(members()) {
+        for (rank, Participant { attachment, .. }) in (0..).zip(members()) {
             let (_, cores) = hosts.entry(attachment.segment).or_insert((rank, 1));
             // The last rank to attach saw the cores of all.
             *cores = attachment.cores.max(*cores);
         }
-        let entry = |Member { client, attachment, address, .. }: &Member| {
+        let entry = |Participant { client, attachment, address, .. }: &Participant| {
             let (host, cores) = hosts[&attachment.segment];
             let (endpoint, source) = (client.hello.endpoint, client.source);
-            Entry { endpoint, host, cores, address: *address, source }
+            DirectoryEntry { endpoint, host, cores, address: *address, source }
         };
         let quota_share = os::quota_share(members().map(|member| &member.attachment.quotas[..]));
         Directory { entries: members().map(entry).collect(), quota_share }
@@ -192,7 +195,7 @@ impl Rounds {
         question: impl Fn(&Admitted) -> FromMaster,
     ) -> Result<(), Error> {
         (self.round, self.answers) = (round, 0);
-        for Member { client, .. } in self.members.iter_mut().flatten() {
+        for Participant { client, .. } in self.members.iter_mut().flatten() {
             let question = question(client);
             client.connection.send(&question);
         }
@@ -267,7 +270,7 @@ impl Rounds {
         }
         let (round, attachment) = (Round::Hello, Attachment::default());
         self.members[rank as usize] =
-            Some(Member { client, deadline, round, attachment, address: None });
+            Some(Participant { client, deadline, round, attachment, address: None });
         self.answers += 1;
         self.hear(rank)
     }

@@ -27,10 +27,12 @@ mod invitation;
 mod key_file;
 mod listeners;
 mod master;
+mod membership;
+mod network;
 mod proof;
 mod protocol;
 mod setup;
-pub(crate) mod subgroup;
+mod subgroup;
 mod torch;
 
 use std::time::Duration;
@@ -40,10 +42,11 @@ pub use client::Client;
 pub use deadline::Interrupt;
 pub use invitation::{Invitation, Store};
 pub use master::Master;
+pub use membership::{Membership, Placing};
+pub use network::Network;
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 pub use subgroup::Watch;
-
-use crate::{Error, ErrorKind};
 
 /// How long a master or leader stays after a mismatch, so that ranks that come later learn of it
 /// too. It is also how long past its timeout a rank waits to be told who was late.

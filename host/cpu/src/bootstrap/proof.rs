@@ -11,14 +11,15 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use uuid::Uuid;
 
-use super::{Address, key_file};
-use crate::net::Network;
+use super::address::Address;
+use super::key_file;
+use super::network::Network;
 
 pub(super) type Proof = [u8; 32];
 
 /// Who gives a proof. One's proof does not serve the other.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Role {
+pub(super) enum Prover {
     Client,
     Master,
 }
@@ -53,15 +54,15 @@ pub(super) struct Key(Hmac<Sha256>);
 
 impl Key {
     /// It covers the `job`, so that a proof cannot be passed on to another job's master.
-    fn digest(&self, role: Role, challenge: Uuid, job: Uuid) -> Hmac<Sha256> {
+    fn digest(&self, role: Prover, challenge: Uuid, job: Uuid) -> Hmac<Sha256> {
         self.0.clone().chain_update([role as u8]).chain_update(challenge).chain_update(job)
     }
 
-    pub fn prove(&self, role: Role, challenge: Uuid, job: Uuid) -> Proof {
+    pub fn prove(&self, role: Prover, challenge: Uuid, job: Uuid) -> Proof {
         self.digest(role, challenge, job).finalize().into_bytes().into()
     }
 
-    pub fn accepts(&self, role: Role, challenge: Uuid, job: Uuid, proof: &Proof) -> bool {
+    pub fn accepts(&self, role: Prover, challenge: Uuid, job: Uuid, proof: &Proof) -> bool {
         self.digest(role, challenge, job).verify_slice(proof).is_ok()
     }
 }

@@ -3,15 +3,15 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Address;
+use super::address::Address;
+use super::network::Network;
 use super::proof::Proof;
-use crate::net::Network;
 use crate::os::Quota;
-use crate::{Error, ErrorKind};
 
 /// The longest message of a client, and of a master.
 pub(super) const CLIENT_BYTES: usize = 2 << 10;
@@ -118,13 +118,13 @@ pub(super) struct Attachment {
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct Directory {
     /// By rank.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<DirectoryEntry>,
     /// The cores that a rank has under the tightest quota.
     pub quota_share: f64,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub(super) struct Entry {
+pub(super) struct DirectoryEntry {
     pub endpoint: Uuid,
     /// The lowest rank of its host, and the cores that the host's ranks have between them.
     pub host: Rank,

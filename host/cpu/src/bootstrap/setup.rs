@@ -4,23 +4,25 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use rustix::event::{PollFd, PollFlags};
 use uuid::Uuid;
 
+use super::client::Client;
 use super::deadline::{Deadline, is_interrupted, slice};
 use super::host::{self, Leader};
+use super::membership::{Membership, Placing};
+use super::network::is_own;
 use super::protocol::{
-    Attachment, Directory, Entry, Failure, FromClient, FromMaster, MASTER_BYTES, Welcome,
+    Attachment, Directory, DirectoryEntry, Failure, FromClient, FromMaster, MASTER_BYTES, Welcome,
 };
-use super::{Client, LINGER, interrupted, listeners};
-use crate::monitor::Lineage;
-use crate::net::Station;
-use crate::net::address::is_own;
-use crate::net::connection::{self, Connection};
+use super::{LINGER, interrupted, listeners};
+use crate::health::RankMap;
+use crate::os::connection::{self, Connection};
 use crate::os::{self, Descriptor};
-use crate::shm::Segment;
-use crate::{Error, ErrorKind, Membership, Placing};
+use crate::transport::shm::Segment;
+use crate::transport::tcp::ConnectionManager;
 
 pub(super) struct Setup {
     connection: Connection,
@@ -45,7 +47,7 @@ impl Setup {
         let (segment, listener, Directory { entries, quota_share }) = outcome
             .inspect_err(|fault| self.connection.send(&FromClient::Failed(Failure::new(fault))))?;
         let addresses: Option<Vec<SocketAddr>> = entries.iter().map(|one| one.address).collect();
-        let is_valid = |entry: &Entry| entry.host < client.size;
+        let is_valid = |entry: &DirectoryEntry| entry.host < client.size;
         if entries.len() != client.size as usize
             || !entries.iter().all(is_valid)
             || listener.is_some() != addresses.is_some()
@@ -55,12 +57,14 @@ impl Setup {
         check_whitelist(client, &entries)?;
         let Welcome { token, master, .. } = self.welcome;
         drop(self);
-        let start = |(listener, addresses)| Station::start(client.rank, token, listener, addresses);
+        let start = |(listener, addresses)| {
+            ConnectionManager::start(client.rank, token, listener, addresses)
+        };
         let station = (listener.zip(addresses).map(start).transpose())
             .map_err(|error| client.system("start its network thread", error))?;
         let processes = entries.iter().map(|entry| entry.endpoint).collect();
         let placing = Placing::new(
-            Lineage::new(Uuid::new_v5(&token, b"job"), processes),
+            RankMap::new(Uuid::new_v5(&token, b"job"), processes),
             entries.iter().map(|entry| (entry.host, entry.cores.max(1))),
             master,
             station,
@@ -84,7 +88,7 @@ impl Setup {
                 None => Ok(()),
             })?;
         host::claim(&segment, rank, size, self.endpoint)?;
-        let (id, cores) = (segment.board().id(), segment.board().cores());
+        let (id, cores) = (segment.control().id(), segment.control().cores());
         self.connection.send(&FromClient::Attached(Attachment { segment: id, cores, quotas }));
 
         let (mut message, mut listener) = (self.hear(rank, deadline, leader)?, None);
@@ -158,7 +162,7 @@ impl Setup {
 }
 
 /// The master has applied its own whitelist, which need not be this rank's.
-fn check_whitelist(client: &Client<'_>, entries: &[Entry]) -> Result<(), Error> {
+fn check_whitelist(client: &Client<'_>, entries: &[DirectoryEntry]) -> Result<(), Error> {
     let own_host = entries[client.rank as usize].host;
     for (rank, entry) in (0..).zip(entries).filter(|(_, entry)| entry.host != own_host) {
         let Some(ip) = entry.address.map(|address| address.ip()) else { continue };

@@ -9,15 +9,16 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use uuid::Uuid;
 
 use super::deadline::{Deadline, SLICE, is_interrupted};
 use super::host::{self, Leader};
 use super::{LINGER, duplicate, interrupted};
+use crate::health::Presence;
 use crate::os::{self, Query, Server};
-use crate::shm::{Presence, Segment};
-use crate::{Error, ErrorKind};
+use crate::transport::shm::Segment;
 
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
@@ -70,7 +71,7 @@ impl Subgroup<'_> {
         }
         // Closed first, so that the name is free for reuse by the time any rank returns.
         drop(leader);
-        segment.board().is_complete.store(true, Release);
+        segment.control().is_complete.store(true, Release);
         wake_all(&segment);
         Ok(segment)
     }
@@ -86,7 +87,7 @@ impl Subgroup<'_> {
         let (mut idle, mut watched) = (Deadline::new(Duration::MAX), Instant::now());
         loop {
             while missing.pop_if(|rank| !is_missing(rank)).is_some() {}
-            if let Some(fault) = segment.board().fault() {
+            if let Some(fault) = segment.control().fault() {
                 return Err(fault);
             } else if missing.is_empty() {
                 return Ok(());
@@ -110,7 +111,7 @@ impl Subgroup<'_> {
     fn follow(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Error> {
         let segment = self.fetch(name, deadline)?;
         self.claim(&segment)?;
-        let (board, bell) = (segment.board(), &segment.member(self.rank).bell);
+        let (board, doorbell) = (segment.control(), &segment.status(self.rank).doorbell);
         let missing = || {
             let ranks = self.near.iter().copied().filter(|&rank| is_missing(&segment, rank));
             Some(ranks.collect::<Vec<_>>())
@@ -118,9 +119,9 @@ impl Subgroup<'_> {
                 .unwrap_or(vec![self.leader()])
         };
         loop {
-            bell.arm();
+            doorbell.arm();
             // Read before the flag: the leader may set that and exit at once.
-            let is_leader_alive = os::is_listening(segment.member(self.leader()).endpoint());
+            let is_leader_alive = os::is_listening(segment.status(self.leader()).endpoint());
             if board.is_complete.load(Acquire) {
                 return Ok(segment);
             } else if let Some(fault) = board.fault() {
@@ -129,7 +130,7 @@ impl Subgroup<'_> {
                 return Err(fail(&segment, self.leader_lost()));
             }
             self.check(deadline, missing).map_err(|fault| fail(&segment, fault))?;
-            bell.sleep(deadline.left().min(SLICE));
+            doorbell.sleep(deadline.left().min(SLICE));
         }
     }
 
@@ -139,7 +140,7 @@ impl Subgroup<'_> {
         let mut query = Query::new(name, self.rank).map_err(system)?;
         // The leader of an earlier try may not have closed yet.
         let is_given_up = |segment: &Segment| {
-            let kind = segment.board().fault().map(|fault| fault.kind());
+            let kind = segment.control().fault().map(|fault| fault.kind());
             matches!(kind, Some(ErrorKind::Timeout | ErrorKind::Aborted))
         };
         loop {
@@ -181,18 +182,18 @@ impl Subgroup<'_> {
 }
 
 fn is_missing(segment: &Segment, rank: Rank) -> bool {
-    matches!(segment.member(rank).presence(), Presence::Absent | Presence::Joining)
+    matches!(segment.status(rank).presence(), Presence::Absent | Presence::Joining)
 }
 
 fn wake_all(segment: &Segment) {
-    // With this no sleeper misses its bell, so it can sleep long.
+    // With this no sleeper misses its doorbell, so it can sleep long.
     fence(SeqCst);
     segment.ring_all();
 }
 
 /// Publishes `fault`, and returns the first one published.
 fn fail(segment: &Segment, fault: Error) -> Error {
-    segment.board().report(&fault, 1);
+    segment.control().report(&fault, 1);
     wake_all(segment);
-    segment.board().fault().unwrap_or(fault)
+    segment.control().fault().unwrap_or(fault)
 }

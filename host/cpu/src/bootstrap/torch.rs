@@ -7,10 +7,10 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use super::Store;
 use super::deadline::wait_for;
-use crate::net::address;
-use crate::net::connection::Connection;
+use super::invitation::Store;
+use super::network;
+use crate::os::connection::Connection;
 
 const VALIDATE: u8 = 0;
 const SET: u8 = 1;
@@ -35,7 +35,7 @@ impl TorchStore {
     /// The launcher listens before it starts any rank, so each address is tried once.
     pub fn connect(host: &str, port: u16, timeout: Duration) -> io::Result<Self> {
         let mut outcome = Err(ErrorKind::NotFound.into());
-        for address in address::resolve(host, port)? {
+        for address in network::resolve(host, port)? {
             outcome = outcome.or_else(|_| {
                 let mut connection = Connection::dial(&address)?;
                 connection.write(&[VALIDATE], &MAGIC.to_ne_bytes());

@@ -1,18 +1,18 @@
-//! The plan cache: the tasks of recent calls, end to end on one tape.
+//! The plan cache: the commands of recent calls, end to end on one list.
 //!
 //! Its memory is reserved once, so no call allocates, cached or not. A look-up takes constant time.
-//! When the tape runs out the cache starts again, empty.
+//! When the list runs out the cache starts again, empty.
 
 use std::ops::Range;
 
+use oxccl_plan::{CheckedCall, Placement};
 use oxccl_shared::Block;
 
-use super::tape::Tape;
-use crate::{CheckedCall, Placement};
+use super::commands::CommandList;
 
 const WAYS: usize = 4;
 
-/// All that a call's tasks depend on, but its blocks. No call has the default key.
+/// All that a call's commands depend on, but its blocks. No call has the default key.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(super) struct Key {
     signature: u64,
@@ -32,20 +32,20 @@ impl Key {
 #[derive(Clone, Debug, Default)]
 struct Entry {
     key: Key,
-    tasks: Range<u32>,
+    commands: Range<u32>,
     /// Where its blocks start. The key says how many there are.
     blocks: u32,
 }
 
 #[derive(Debug)]
 pub(super) struct Cache {
-    pub tape: Tape,
-    /// The lengths of the tape's tasks and operands that belong to entries.
+    pub list: CommandList,
+    /// The lengths of the list's commands and operands that belong to entries.
     kept: (usize, usize),
     blocks: Vec<Block>,
     /// In each set, the newest is first.
     sets: Box<[[Entry; WAYS]]>,
-    /// The most tasks that are recorded at a time.
+    /// The most commands that are recorded at a time.
     window: usize,
 }
 
@@ -54,14 +54,14 @@ impl Cache {
     pub fn new(sets: usize, peers: usize) -> Self {
         // Room for any call that is a single chunk. Most need a small part of it.
         let window = 64 + 12 * peers;
-        let tasks = window * (1 + sets / 2);
+        let commands = window * (1 + sets / 2);
         Self {
-            tape: Tape {
-                tasks: Vec::with_capacity(tasks),
-                operands: Vec::with_capacity(2 * tasks),
+            list: CommandList {
+                commands: Vec::with_capacity(commands),
+                operands: Vec::with_capacity(2 * commands),
             },
             kept: (0, 0),
-            blocks: Vec::with_capacity(tasks),
+            blocks: Vec::with_capacity(commands),
             sets: vec![Default::default(); sets].into(),
             window,
         }
@@ -77,14 +77,14 @@ impl Cache {
         (((hash >> 32) * self.sets.len() as u64) >> 32) as usize
     }
 
-    /// Where a call's tasks are on the tape.
+    /// Where a call's commands are on the list.
     #[inline(always)]
     pub fn find(&self, key: Key, blocks: &[Block]) -> Option<Range<usize>> {
         for entry in &self.sets[self.set(key, blocks)] {
             if entry.key == key
                 && (blocks.is_empty() || self.blocks[entry.blocks as usize..].starts_with(blocks))
             {
-                return Some(entry.tasks.start as usize..entry.tasks.end as usize);
+                return Some(entry.commands.start as usize..entry.commands.end as usize);
             }
         }
         None
@@ -97,28 +97,28 @@ impl Cache {
         self.kept = (0, 0);
     }
 
-    /// Clears the part of the tape that the next tasks go on, and returns it.
+    /// Clears the part of the list that the next commands go on, and returns it.
     pub fn open(&mut self) -> Range<usize> {
         // A window has no more than two operands a task, and a call fewer blocks than a window.
-        let (tasks, operands) = self.kept;
-        if tasks + self.window > self.tape.tasks.capacity()
-            || operands + 2 * self.window > self.tape.operands.capacity()
+        let (commands, operands) = self.kept;
+        if commands + self.window > self.list.commands.capacity()
+            || operands + 2 * self.window > self.list.operands.capacity()
             || self.blocks.len() + self.window > self.blocks.capacity()
         {
             self.clear();
         }
-        self.tape.tasks.truncate(self.kept.0);
-        self.tape.operands.truncate(self.kept.1);
+        self.list.commands.truncate(self.kept.0);
+        self.list.operands.truncate(self.kept.1);
         self.kept.0..self.kept.0 + self.window
     }
 
-    /// Keeps the tasks recorded since [`open`](Self::open), which are the whole of a call.
+    /// Keeps the commands recorded since [`open`](Self::open), which are the whole of a call.
     pub fn keep(&mut self, key: Key, blocks: &[Block]) {
-        let tasks = self.kept.0 as u32..self.tape.tasks.len() as u32;
+        let commands = self.kept.0 as u32..self.list.commands.len() as u32;
         let set = &mut self.sets[self.set(key, blocks)];
         set.rotate_right(1);
-        set[0] = Entry { key, tasks, blocks: self.blocks.len() as u32 };
+        set[0] = Entry { key, commands, blocks: self.blocks.len() as u32 };
         self.blocks.extend_from_slice(blocks);
-        self.kept = (self.tape.tasks.len(), self.tape.operands.len());
+        self.kept = (self.list.commands.len(), self.list.operands.len());
     }
 }

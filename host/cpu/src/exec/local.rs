@@ -5,7 +5,8 @@
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::{DataType, ReduceOp};
 
-use super::{in_default_float_mode, kernels};
+use super::float_mode::in_default_float_mode;
+use super::kernels;
 
 /// Reduces `bytes` at each of `sources`, left to right, into each of `targets`.
 ///

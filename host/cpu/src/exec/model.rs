@@ -1,4 +1,4 @@
-//! Models of whole calls: the kernel's own tapes, played by two ranks on a real segment.
+//! Models of whole calls: the kernel's own lists, played by two ranks on a real segment.
 
 #![allow(unsafe_code)]
 
@@ -8,18 +8,24 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_device::arithmetic::Operands;
+use oxccl_plan::{CheckedCall, ErrorKind, Placement, Planner, Traffic};
 use oxccl_shared::{
     Algorithm, Block, DataType, DeviceType, Modes, OpMode, OpParam, Operation, ParamView, Rank,
     ReduceOp, ResourceContext, Route, Status,
 };
 
-use super::kernels::{self, Kernels, Pair};
-use super::{Borrowed, Effort, Links, Node, Stop, Track};
 use crate::model::memory::{self, AtomicU64, unwatched};
 use crate::model::{check, spawn, until};
-use crate::os::locate;
-use crate::shm::{Presence, Traffic};
-use crate::{Allocation, CheckedCall, ErrorKind, Membership, Placement, Planner};
+
+use super::ExecContext;
+use super::interpreter::Transports;
+use super::kernels::{self, Kernels, Pair};
+use super::runner::PlanRunner;
+use crate::bootstrap::Membership;
+use crate::health::Presence;
+use crate::os::{Allocation, locate};
+use crate::transport::shm::PeerArenas;
+use crate::transport::{Effort, Stop};
 
 /// Small chunks, so that a short call uses both banks, and one of them twice.
 const CHUNK: usize = 128;
@@ -113,9 +119,9 @@ const WATCHED: Kernels = {
 };
 
 struct Player {
-    links: Links,
-    track: Track,
-    node: Node,
+    links: Transports,
+    runner: PlanRunner,
+    context: ExecContext,
     buffer: Rc<Allocation>,
     calls: u32,
 }
@@ -128,7 +134,7 @@ impl Player {
             let memberships: [_; 2] = Membership::all(2).unwrap().try_into().unwrap();
             ALIASES.take();
             memberships.map(|membership| {
-                let (rank, mut borrowed) = (membership.rank, Borrowed::new(2));
+                let (rank, mut borrowed) = (membership.rank, PeerArenas::new(2));
                 let lent = buffers[1 - rank as usize].start();
                 let location = locate(slice_from_raw_parts_mut(lent, BUFFER)).unwrap();
                 let map = || borrowed.address(&membership.segment, 1 - rank, location).unwrap();
@@ -136,14 +142,14 @@ impl Player {
                 let alias = std::iter::repeat_with(map).inspect(yielding).flatten().next().unwrap();
                 ALIASES.with_borrow_mut(|aliases| aliases.push((alias.addr(), lent)));
                 // SAFETY: these are the only links, and the player keeps their membership.
-                let mut links = unsafe { Links::new(&membership, Traffic::Collectives) };
+                let mut links = unsafe { Transports::new(&membership, Traffic::Collectives) };
                 links.kernels = WATCHED;
-                let node = Node {
+                let context = ExecContext {
                     borrowed,
-                    ..Node::new(membership, Box::new(Forced { rank, is_direct }))
+                    ..ExecContext::new(membership, Box::new(Forced { rank, is_direct }))
                 };
                 let buffer = Rc::clone(&buffers[rank as usize]);
-                Self { links, track: Track::new(1, 2), node, buffer, calls: 0 }
+                Self { links, runner: PlanRunner::new(1, 2), context, buffer, calls: 0 }
             })
         })
     }
@@ -169,11 +175,12 @@ impl Player {
         };
         self.calls += 1;
         // SAFETY: the call is valid, and the player keeps its buffer.
-        unsafe { self.track.start(&mut self.node, &self.links, &call, &[], self.calls) }.unwrap();
+        unsafe { self.runner.start(&mut self.context, &self.links, &call, &[], self.calls) }
+            .unwrap();
     }
 
     fn attempt(&mut self) -> Result<(), Stop> {
-        self.track.play(&mut self.node, &mut self.links, Effort { spins: 0, bytes: usize::MAX })
+        self.runner.play(&mut self.context, &mut self.links, Effort { spins: 0, bytes: usize::MAX })
     }
 
     fn finish(&mut self) -> Result<(), Stop> {
@@ -200,7 +207,7 @@ const TWO_SHOT: (Operation, Algorithm) = (Operation::AllReduce, Algorithm::MESH)
 /// Both ranks make `calls` calls, and rewrite their buffers as soon as each returns.
 fn exchange(template: (Operation, Algorithm), bytes: usize, lends: [bool; 2], calls: u8) {
     let play = move |mut player: Player| {
-        let rank = player.node.membership.rank as u8;
+        let rank = player.context.membership.rank as u8;
         for call in 0..calls {
             let value = |rank, index| (index as u8).wrapping_mul(1 + rank).wrapping_add(call);
             (0..).zip(player.bytes(bytes)).for_each(|(index, byte)| *byte = value(rank, index));
@@ -270,7 +277,7 @@ fn model_of_a_lender_that_gives_up() {
         assert!(matches!(lender.attempt(), Err(Stop::Blocked(1))), "it must be lending");
         let _mapped = Rc::clone(&lender.buffer);
         let peer = spawn(move || {
-            lender.node.membership.roster().withdraw(Presence::Failed);
+            lender.context.membership.roster().withdraw(Presence::Failed);
             // SAFETY: the buffer is aligned.
             unsafe { &*lender.buffer.start().add(CHUNK).cast::<AtomicU64>() }.store(1, Relaxed);
         });

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
-use crate::Membership;
+use crate::bootstrap::Membership;
 
 /// Between what such a load takes within a cache, some 30 ns, and from another, 100 ns or more.
 const NEAR: Duration = Duration::from_nanos(65);
@@ -58,7 +58,7 @@ impl Proximity {
         self.bytes = 0;
         self.next = if self.next + 1 < self.peers.len() { self.next + 1 } else { 0 };
         let Some((peer, last)) = self.peers.get_mut(self.next) else { return };
-        let beacon = membership.segment.member(*peer).beacon();
+        let beacon = membership.segment.status(*peer).beacon();
         let time = || {
             let start = Instant::now();
             (black_box(beacon.load(Relaxed)), start.elapsed())

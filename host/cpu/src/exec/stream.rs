@@ -1,4 +1,4 @@
-//! The tasks that cross to another host. A tape on one host has none, and so never tests for them.
+//! The commands that cross to another host. A list on one host has none, and so never tests for them.
 
 #![allow(unsafe_code)]
 
@@ -6,16 +6,17 @@ use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 
 use oxccl_shared::Rank;
 
-use super::tape::{Operand, Tape, base};
-use super::{Links, Stop};
-use crate::shm::Envelope;
+use super::commands::{CommandList, Operand, base};
+use super::interpreter::Transports;
+use crate::transport::Stop;
+use crate::transport::shm::Envelope;
 
 /// The bank of a frame that is no offer.
 pub(super) const NO_BANK: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Stream {
-    /// Adds the tape's operand `source` to the next frame.
+pub(super) enum NetworkCommand {
+    /// Adds the list's operand `source` to the next frame.
     Gather { peer: Rank, source: u32, bytes: usize },
     /// Sends that frame, which becomes the one that `bank` waits on.
     Send { peer: Rank, bank: u8, count: u64 },
@@ -23,13 +24,13 @@ pub(super) enum Stream {
     AwaitSent { peer: Rank, bank: u8 },
     /// Waits for the next frame.
     Take { peer: Rank, count: u64 },
-    /// Reads its next bytes into the tape's operand `target`.
+    /// Reads its next bytes into the list's operand `target`.
     Read { peer: Rank, target: u32, bytes: usize },
     /// Reads the next bytes of each frame that is among these operands of the fold that follows.
     Fill { first: u32, sources: u32, bytes: usize },
 }
 
-impl Links {
+impl Transports {
     /// Runs `task`, and returns how many bytes it moved.
     ///
     /// # Safety
@@ -38,33 +39,35 @@ impl Links {
     #[inline(never)]
     pub(super) unsafe fn stream(
         &mut self,
-        task: Stream,
-        tape: &Tape,
+        task: NetworkCommand,
+        list: &CommandList,
         envelope: &Envelope,
     ) -> Result<usize, Stop> {
         let (Some(wires), bases) = (&mut self.wires, &mut self.bases) else { return Ok(0) };
         let address = |index: u32| {
-            let Operand { base, offset } = tape.operands[index as usize];
+            let Operand { base, offset } = list.operands[index as usize];
             bases[base as usize].wrapping_add(offset)
         };
         match task {
-            Stream::Gather { peer, source, bytes } => {
+            NetworkCommand::Gather { peer, source, bytes } => {
                 // SAFETY: the plan keeps the source within its buffer, and waits for the frame.
                 unsafe { wires.gather(peer, slice_from_raw_parts(address(source), bytes)) };
                 return Ok(bytes);
             }
-            Stream::Send { peer, bank, count } => {
+            NetworkCommand::Send { peer, bank, count } => {
                 wires.send(peer, Envelope { count, ..*envelope }, bank)?
             }
-            Stream::AwaitSent { peer, bank } => wires.await_sent(peer, bank)?,
-            Stream::Take { peer, count } => wires.take(peer, Envelope { count, ..*envelope })?,
-            Stream::Read { peer, target, bytes } => {
+            NetworkCommand::AwaitSent { peer, bank } => wires.await_sent(peer, bank)?,
+            NetworkCommand::Take { peer, count } => {
+                wires.take(peer, Envelope { count, ..*envelope })?
+            }
+            NetworkCommand::Read { peer, target, bytes } => {
                 // SAFETY: the plan keeps the target within its buffer.
                 unsafe { wires.read_into(peer, slice_from_raw_parts_mut(address(target), bytes)) }?;
                 return Ok(bytes);
             }
-            Stream::Fill { first, sources, bytes } => {
-                let operands = tape.operands[first as usize..][..sources as usize].iter();
+            NetworkCommand::Fill { first, sources, bytes } => {
+                let operands = list.operands[first as usize..][..sources as usize].iter();
                 let frames =
                     operands.filter_map(|operand| Some((base::announcer(operand.base)?, operand)));
                 // All before any, since after a stop the task starts again.

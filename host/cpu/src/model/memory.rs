@@ -14,7 +14,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::{Condvar, Mutex};
 
 use super::mutants::weaken;
-use crate::shm::sync::real;
+use crate::health::sync::real;
 
 /// Plain accesses race if they touch the same run of this many bytes.
 pub const GRAIN: usize = 32;

@@ -18,7 +18,7 @@ pub(super) fn weaken(order: Ordering) -> Ordering {
     static SITE: LazyLock<Option<(String, u32)>> = LazyLock::new(|| {
         let site = std::env::var(MUTANT).ok()?;
         let (file, line) = site.split_once(':')?;
-        Some((format!("shm/{file}"), line.parse().ok()?))
+        Some((file.into(), line.parse().ok()?))
     });
     let caller = Location::caller();
     match &*SITE {
@@ -32,7 +32,8 @@ pub(super) fn weaken(order: Ordering) -> Ordering {
 /// The lines of `shm` that order memory, found in the source so that none is forgotten.
 fn sites() -> Vec<String> {
     let mut sites = Vec::new();
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("src/shm").read_dir().unwrap() {
+    let folder = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join(name).read_dir().unwrap();
+    for entry in ["src/health", "src/transport/shm"].into_iter().flat_map(folder) {
         let path = entry.unwrap().path();
         let (name, source) = (path.file_name().unwrap(), std::fs::read_to_string(&path).unwrap());
         let shipped =

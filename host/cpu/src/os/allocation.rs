@@ -4,13 +4,13 @@
 
 use std::io;
 
-use super::arena::Span;
-use super::{Generation, process};
+use super::arena::ArenaBlock;
+use super::process::{self, Generation};
 
 /// Zeroed memory that peers can map, aligned to 128 bytes.
 #[derive(Debug)]
 pub struct Allocation {
-    span: Span,
+    block: ArenaBlock,
     generation: Generation,
 }
 
@@ -23,7 +23,7 @@ impl Allocation {
     /// Allocates `bytes`. Pages take memory when they are first touched.
     pub fn new(bytes: usize) -> io::Result<Self> {
         Ok(Self {
-            span: process::lock().arenas.allocate(bytes)?,
+            block: process::lock().arenas.allocate(bytes)?,
             generation: Generation::current(),
         })
     }
@@ -31,15 +31,15 @@ impl Allocation {
     /// Where the block starts. Never null.
     #[inline]
     pub fn start(&self) -> *mut u8 {
-        self.span.start
+        self.block.start
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         if self.generation.is_current() {
-            // SAFETY: this process allocated the span, and its owner is going away.
-            unsafe { process::lock().arenas.free(&self.span) };
+            // SAFETY: this process allocated the block, and its owner is going away.
+            unsafe { process::lock().arenas.free(&self.block) };
         }
     }
 }

@@ -6,8 +6,6 @@
 
 #![allow(unsafe_code)]
 
-mod fork;
-
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -20,10 +18,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 
-pub(super) use self::fork::Fork;
 use super::cgroup::check_memory;
-use super::mapping::check_room;
-use super::memory_file;
+use super::mapping::{check_room, memory_file};
 use super::zero_copy::any_private_pages;
 
 const FIRST_BYTES: usize = 256 << 20;
@@ -35,58 +31,58 @@ pub(crate) const MAX_ARENAS: usize = 24;
 const ALIGN: usize = 128;
 
 /// Blocks from this size up are whole pages, which are given back when they are freed.
-const PAGED_BYTES: usize = 64 << 10;
+pub(super) const PAGED_BYTES: usize = 64 << 10;
 
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+pub(super) const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Each arena's start and length, for look-up without the lock. The rest have length 0.
-static SPANS: [[AtomicUsize; 2]; MAX_ARENAS] =
+pub(super) static BOUNDS: [[AtomicUsize; 2]; MAX_ARENAS] =
     [const { [const { AtomicUsize::new(0) }; 2] }; MAX_ARENAS];
 
 /// A position in library memory, in terms that peers understand.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[repr(C)]
-pub(crate) struct Location {
+pub(crate) struct ArenaOffset {
     pub arena: u32,
     pub offset: usize,
 }
 
 /// Where `buffer` is, if all of it is library memory.
 #[inline]
-pub(crate) fn locate(buffer: *const [u8]) -> Option<Location> {
-    for (arena, [start, bytes]) in (0..).zip(&SPANS) {
+pub(crate) fn locate(buffer: *const [u8]) -> Option<ArenaOffset> {
+    for (arena, [start, bytes]) in (0..).zip(&BOUNDS) {
         let bytes = Some(bytes.load(Acquire)).filter(|&bytes| bytes > 0)?;
         let offset = buffer.addr().wrapping_sub(start.load(Relaxed));
         if offset < bytes && buffer.len() <= bytes - offset {
-            return Some(Location { arena, offset });
+            return Some(ArenaOffset { arena, offset });
         }
     }
     None
 }
 
-struct Arena {
-    file: OwnedFd,
-    start: *mut u8,
-    free: RangeAllocator<usize>,
+pub(super) struct Arena {
+    pub file: OwnedFd,
+    pub start: *mut u8,
+    pub free: RangeAllocator<usize>,
     in_use: usize,
     /// The addresses that had never been touched when a fork made them private.
-    untouched: RangeSet<usize>,
+    pub untouched: RangeSet<usize>,
 }
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for Arena {}
 
 impl Arena {
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.free.initial_range().end
     }
 
-    fn addresses(&self, offsets: Range<usize>) -> Range<usize> {
+    pub fn addresses(&self, offsets: Range<usize>) -> Range<usize> {
         self.start.addr() + offsets.start..self.start.addr() + offsets.end
     }
 
     /// Gives back the file's pages at `offsets`, and says whether it could.
-    fn punch(&self, offsets: Range<usize>) -> bool {
+    pub fn punch(&self, offsets: Range<usize>) -> bool {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         fallocate(&self.file, flags, offsets.start as u64, offsets.len() as u64).is_ok()
     }
@@ -108,13 +104,13 @@ impl Arena {
 
 /// A block of an arena.
 #[derive(Debug)]
-pub(super) struct Span {
+pub(super) struct ArenaBlock {
     pub start: *mut u8,
     arena: usize,
     range: Range<usize>,
 }
 
-pub(super) struct Arenas(Vec<Arena>);
+pub(super) struct Arenas(pub Vec<Arena>);
 
 impl Arenas {
     pub const fn new() -> Self {
@@ -125,7 +121,7 @@ impl Arenas {
         Some(self.0.get(arena as usize)?.file.as_fd())
     }
 
-    pub fn allocate(&mut self, bytes: usize) -> io::Result<Span> {
+    pub fn allocate(&mut self, bytes: usize) -> io::Result<ArenaBlock> {
         // Arenas are sparse, so nothing else would refuse this until it was touched.
         let system = rustix::system::sysinfo();
         if bytes as u128
@@ -151,7 +147,7 @@ impl Arenas {
                         // SAFETY: the block has no user yet.
                         unsafe { arena.clear(range.clone()) };
                     }
-                    return Ok(Span {
+                    return Ok(ArenaBlock {
                         start: arena.start.wrapping_add(range.start),
                         arena: index,
                         range,
@@ -163,7 +159,7 @@ impl Arenas {
     }
 
     fn grow(&mut self, needed: usize) -> io::Result<()> {
-        let span = SPANS.get(self.0.len()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let block = BOUNDS.get(self.0.len()).ok_or(io::ErrorKind::OutOfMemory)?;
         let bytes = self
             .0
             .last()
@@ -174,8 +170,8 @@ impl Arenas {
         // SAFETY: the kernel picks an unused address.
         let start =
             unsafe { mmap(std::ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &file, 0) }?;
-        span[0].store(start.addr(), Relaxed);
-        span[1].store(bytes, Release);
+        block[0].store(start.addr(), Relaxed);
+        block[1].store(bytes, Release);
         let free = RangeAllocator::new(0..bytes);
         self.0.push(Arena {
             file,
@@ -189,14 +185,14 @@ impl Arenas {
 
     /// # Safety
     ///
-    /// `span` came from `allocate` in this process, and is not used again.
-    pub unsafe fn free(&mut self, span: &Span) {
-        let arena = &mut self.0[span.arena];
-        arena.in_use -= span.range.len();
-        if !arena.retire(&arena.addresses(span.range.clone())) {
+    /// `block` came from `allocate` in this process, and is not used again.
+    pub unsafe fn free(&mut self, block: &ArenaBlock) {
+        let arena = &mut self.0[block.arena];
+        arena.in_use -= block.range.len();
+        if !arena.retire(&arena.addresses(block.range.clone())) {
             // SAFETY: the caller has given the block up.
-            unsafe { arena.clear(span.range.clone()) };
-            arena.free.free_range(span.range.clone());
+            unsafe { arena.clear(block.range.clone()) };
+            arena.free.free_range(block.range.clone());
         }
     }
 }

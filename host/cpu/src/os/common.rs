@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::{
-    Descriptor, Generation, Mapping, Query, Server, endpoint, is_listening, memory_file, spawn,
-};
+use super::descriptor::Descriptor;
+use super::mapping::{Mapping, memory_file};
+use super::process::{Generation, endpoint, spawn};
+use super::socket::{Query, Server, is_listening};
 
 /// The start of the file holds each member's state.
 const ROLL_BYTES: usize = 64 << 10;

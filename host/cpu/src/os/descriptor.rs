@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown};
 
-use super::{Generation, process, standard_streams};
+use super::process::{self, Generation};
+use super::standard_streams;
 
 /// An owned descriptor that is closed in a forked child, where a copy of a socket would hide this
 /// process's death from its peers.

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use uuid::{Uuid, Version};
 
-use super::{Query, memory_file};
+use super::mapping::memory_file;
+use super::socket::Query;
 
 /// The request's number, which no arena has.
 pub(super) const INQUIRY: u32 = u32::MAX;

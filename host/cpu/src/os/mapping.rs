@@ -12,7 +12,8 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use super::{Generation, standard_streams};
+use super::process::Generation;
+use super::standard_streams;
 
 /// Rust ends a process whose heap cannot grow, so this much address space is left for it.
 const HEADROOM: usize = 4 << 20;

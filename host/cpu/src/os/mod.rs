@@ -5,10 +5,14 @@ mod arena;
 mod cache;
 mod cgroup;
 mod common;
+pub(crate) mod connection;
 mod credentials;
 mod descriptor;
+mod fork;
 mod inquiry;
 mod mapping;
+#[cfg(test)]
+pub(crate) mod mutation;
 mod peer_memory;
 mod process;
 mod socket;
@@ -18,7 +22,7 @@ mod zero_copy;
 pub use allocation::Allocation;
 #[cfg(test)]
 pub(crate) use arena::locate;
-pub(crate) use arena::{Location, MAX_ARENAS};
+pub(crate) use arena::{ArenaOffset, MAX_ARENAS};
 pub use cache::{cache_bytes, core_cache_bytes};
 pub(crate) use cgroup::{Quota, cpu_quotas, quota_share};
 pub use common::CommonMemory;

@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Mapping, between_forks, is_listening};
+use super::mapping::Mapping;
+use super::process::between_forks;
+use super::socket::is_listening;
 
 /// How often the control thread looks.
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);

@@ -14,11 +14,12 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::Server;
-use super::arena::{Arenas, Fork};
+use super::arena::Arenas;
+use super::fork::Fork;
 use super::inquiry::{self, INQUIRY};
 use super::mapping::check_room;
 use super::peer_memory::{self, SWEEP_INTERVAL};
+use super::socket::Server;
 use super::zero_copy::Exposures;
 
 const STACK_BYTES: usize = 2 << 20;
@@ -134,7 +135,7 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
             }
             let Some(request) = server.accept(Some(SWEEP_INTERVAL)) else { continue };
             if request.number == INQUIRY {
-                let answer = inquiry::answer(&crate::monitor::own_flight_records());
+                let answer = inquiry::answer(&crate::health::relatives::own_flight_records());
                 answer.iter().for_each(|file| server.answer(&request, file.as_fd()));
             } else if let Some(file) = lock().arenas.file(request.number) {
                 server.answer(&request, file);

@@ -19,7 +19,8 @@ use rustix::net::{
 use uuid::Uuid;
 
 use super::credentials::{self, Received};
-use super::{Descriptor, standard_streams, take_over};
+use super::descriptor::{Descriptor, take_over};
+use super::standard_streams;
 
 /// How long a request goes unanswered before it is sent again.
 const RESEND: Duration = Duration::from_millis(100);
@@ -97,14 +98,14 @@ impl Server {
 
 /// A request that has reached a [`Server`].
 #[derive(Debug)]
-pub(crate) struct Request {
+pub(crate) struct FileRequest {
     pub number: u32,
     client: SocketAddrAny,
 }
 
 impl<S: AsFd> Server<S> {
     /// Waits for a request. May return early without one. Another user's is refused.
-    pub fn accept(&self, timeout: Option<Duration>) -> Option<Request> {
+    pub fn accept(&self, timeout: Option<Duration>) -> Option<FileRequest> {
         wait_readable(&self.0, timeout);
         let Datagram { number, received } = receive(&self.0)?;
         let client = received.sender?;
@@ -112,10 +113,10 @@ impl<S: AsFd> Server<S> {
             let _ = net::sendto(&self.0, &number.to_ne_bytes(), AT_ONCE, &client);
             return None;
         }
-        Some(Request { number, client })
+        Some(FileRequest { number, client })
     }
 
-    pub fn answer(&self, request: &Request, file: BorrowedFd<'_>) {
+    pub fn answer(&self, request: &FileRequest, file: BorrowedFd<'_>) {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         let (files, number) = ([file], request.number.to_ne_bytes());

@@ -12,7 +12,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
 use rangemap::RangeSet;
 
-use super::arena::{Location, locate};
+use super::arena::{ArenaOffset, locate};
 use super::process;
 
 /// The addresses of the pages that a fork has made private.
@@ -74,7 +74,7 @@ impl Exposure {
 
     /// Where peers can read each of `buffers`, if they can. That holds until [`close`](Self::close).
     #[inline(always)]
-    pub fn open(&mut self, buffers: [*const [u8]; 2]) -> [Option<Location>; 2] {
+    pub fn open(&mut self, buffers: [*const [u8]; 2]) -> [Option<ArenaOffset>; 2] {
         let mut locations = buffers.map(locate);
         if locations == [None; 2] {
             return locations;
@@ -93,7 +93,7 @@ impl Exposure {
     }
 
     #[cold]
-    fn drop_private(&self, ranges: &[Range<usize>; 2], locations: &mut [Option<Location>; 2]) {
+    fn drop_private(&self, ranges: &[Range<usize>; 2], locations: &mut [Option<ArenaOffset>; 2]) {
         let private = PRIVATE.try_read();
         let buffers = ranges.iter().zip(locations).zip(&self.published.0);
         for ((range, location), [_, end]) in buffers {

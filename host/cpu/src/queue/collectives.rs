@@ -4,11 +4,12 @@
 
 use std::collections::VecDeque;
 
+use oxccl_plan::Traffic;
 use oxccl_shared::{Block, Operation};
 
-use super::{Pending, Stall, Subject, Survey, Ticket};
-use crate::exec::{Effort, Links, Node, Stop, Track};
-use crate::shm::Traffic;
+use super::{Pending, PollResult, Stall, Subject, Ticket};
+use crate::exec::{ExecContext, PlanRunner, Transports};
+use crate::transport::{Effort, Stop};
 use crate::{CheckedCall, Membership};
 
 /// Enough plans for a training step's distinct calls.
@@ -18,8 +19,8 @@ const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
 pub(super) struct Collectives {
-    pub links: Links,
-    track: Track,
+    pub transports: Transports,
+    runner: PlanRunner,
     /// The number and operation of the last one begun.
     sequence: u64,
     operation: Operation,
@@ -39,12 +40,12 @@ pub(super) struct Collectives {
 impl Collectives {
     /// # Safety
     ///
-    /// As [`Links::new`].
+    /// As [`Transports::new`].
     pub unsafe fn new(membership: &Membership) -> Self {
         Self {
             // SAFETY: the caller's promise.
-            links: unsafe { Links::new(membership, Traffic::Collectives) },
-            track: Track::new(CACHE_SETS, membership.size() as usize),
+            transports: unsafe { Transports::new(membership, Traffic::Collectives) },
+            runner: PlanRunner::new(CACHE_SETS, membership.size() as usize),
             sequence: 0,
             history: 0,
             operation: Operation::Barrier,
@@ -60,38 +61,38 @@ impl Collectives {
     ///
     /// # Safety
     ///
-    /// As [`Track::start`]. No other collective is unfinished.
+    /// As [`PlanRunner::start`]. No other collective is unfinished.
     #[inline(always)]
     pub unsafe fn run(
         &mut self,
-        node: &mut Node,
+        context: &mut ExecContext,
         call: &CheckedCall,
         blocks: &[Block],
         effort: Effort,
     ) -> Result<(), Stop> {
         self.sequence += 1;
         self.operation = call.operation;
-        let membership = &node.membership;
+        let membership = &context.membership;
         // An uneven call's counts differ by design. Its flags compare them pair by pair.
         let (signature, count) = (call.signature(), if blocks.is_empty() { call.count } else { 0 });
         membership.own().start(self.sequence, signature, count);
         let label = (self.history >> 32) as u32;
         self.history =
             (self.history ^ signature.0).wrapping_add(count).wrapping_mul(MIX).rotate_left(5);
-        if membership.segment.board().is_failed(self.sequence)
-            && let Some(fault) = membership.segment.board().fault()
+        if membership.segment.control().is_failed(self.sequence)
+            && let Some(fault) = membership.segment.control().fault()
         {
             return Err(Stop::Failed(fault));
         }
         // SAFETY: the caller's promise.
-        unsafe { self.track.start(node, &self.links, call, blocks, label) }?;
-        self.play(node, effort)
+        unsafe { self.runner.start(context, &self.transports, call, blocks, label) }?;
+        self.play(context, effort)
     }
 
     #[inline(always)]
-    fn play(&mut self, node: &mut Node, effort: Effort) -> Result<(), Stop> {
-        self.track.play(node, &mut self.links, effort)?;
-        node.membership.own().finish(self.sequence);
+    fn play(&mut self, context: &mut ExecContext, effort: Effort) -> Result<(), Stop> {
+        self.runner.play(context, &mut self.transports, effort)?;
+        context.membership.own().finish(self.sequence);
         Ok(())
     }
 
@@ -102,7 +103,7 @@ impl Collectives {
 
     /// Drops the cached plans. No collective is unfinished.
     pub fn forget(&mut self) {
-        self.track.forget();
+        self.runner.forget();
     }
 
     /// Leaves the call that `run` began to `poll`.
@@ -117,7 +118,7 @@ impl Collectives {
 
     /// # Safety
     ///
-    /// As [`Track::start`].
+    /// As [`PlanRunner::start`].
     pub unsafe fn submit(&mut self, ticket: Ticket, call: &CheckedCall, blocks: &[Block]) {
         self.queue.push_back((ticket, *call, blocks.len()));
         self.blocks.extend(blocks);
@@ -126,14 +127,14 @@ impl Collectives {
     /// Advances the first unfinished call.
     pub fn poll(
         &mut self,
-        node: &mut Node,
+        context: &mut ExecContext,
         effort: Effort,
         pending: &mut Pending,
-        survey: &mut Survey,
+        poll_result: &mut PollResult,
     ) {
-        let before = self.track.position();
+        let before = self.runner.position();
         let outcome = if self.active.is_some() {
-            self.play(node, effort)
+            self.play(context, effort)
         } else if let Some((ticket, call, count)) = self.queue.pop_front() {
             self.active = Some(ticket);
             pending.prepare(ticket);
@@ -141,15 +142,15 @@ impl Collectives {
             blocks.clear();
             blocks.extend(self.blocks.drain(..count));
             // SAFETY: the promise made to `submit`.
-            let outcome = unsafe { self.run(node, &call, &blocks, effort) };
+            let outcome = unsafe { self.run(context, &call, &blocks, effort) };
             self.current_blocks = blocks;
             outcome
         } else {
             return;
         };
-        let moved = self.track.position() != before;
+        let moved = self.runner.position() != before;
         self.active.filter(|_| moved).into_iter().for_each(|ticket| pending.note_progress(ticket));
-        if survey.note(self.subject(), &mut self.stall, moved, outcome) {
+        if poll_result.note(self.subject(), &mut self.stall, moved, outcome) {
             self.active.take().into_iter().for_each(|ticket| pending.remove(ticket));
         }
     }

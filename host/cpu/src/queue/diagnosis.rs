@@ -3,16 +3,15 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use oxccl_plan::{Claim, Error, ErrorKind};
 use oxccl_shared::{Operation, Rank};
 
-use super::{Blocked, Subject};
-use crate::exec::{Stop, Surprise};
-use crate::monitor::Roster;
-use crate::net::Line;
-use crate::shm::{HISTORY, Presence, Wait};
-use crate::{Error, ErrorKind};
-use oxccl_plan::Claim;
 use oxccl_plan::error::name_ranks;
+
+use super::{Blocked, Subject};
+use crate::health::{Awaited, HISTORY, Presence, Roster};
+use crate::transport::tcp::Flow;
+use crate::transport::{Stop, Surprise};
 
 /// The news that a rank on another host has gone can overtake its last data by up to this.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
@@ -31,19 +30,19 @@ pub(super) fn hopeless(
 ) -> Option<Error> {
     let is_drained = is_late || stalled >= IN_FLIGHT;
     let line = match call.subject {
-        Subject::Collective(..) => Line::Collectives,
-        Subject::Send { .. } => Line::Outbound,
-        _ => Line::Inbound,
+        Subject::Collective(..) => Flow::Collectives,
+        Subject::Send { .. } => Flow::Outbound,
+        _ => Flow::Inbound,
     };
     // Where there is a connection, its end is surer than the clock.
     let is_spent = |peer| roster.has_ended(peer, line, stalled).unwrap_or(is_drained);
     let gone = |peer| {
-        let is_certain = is_spent(peer) || !roster.member(peer).is_mirror();
+        let is_certain = is_spent(peer) || !roster.status(peer).is_mirror();
         is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
     };
     let Subject::Collective(_, sequence) = call.subject else {
         // A message that is crossing may outlive another call's failure.
-        let failure = roster.board().fault().filter(|_| is_drained);
+        let failure = roster.control().fault().filter(|_| is_drained);
         return failure.or_else(|| match call.subject {
             // A rank that has died may have been the sender. One that has left was not.
             Subject::ReceiveAny { .. } => {
@@ -55,7 +54,7 @@ pub(super) fn hopeless(
         });
     };
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
-    let is_behind = |peer: Rank| match roster.member(peer) {
+    let is_behind = |peer: Rank| match roster.status(peer) {
         // How far it had got died with it, so only a rank that needs more of it can tell.
         member if member.presence() == Presence::Dead && peer == call.peer => is_spent(peer),
         member if member.presence() == Presence::Dead => {
@@ -63,7 +62,7 @@ pub(super) fn hopeless(
         }
         member => member.finished() < sequence,
     };
-    (roster.board().is_failed(sequence).then(|| roster.board().fault()).flatten())
+    (roster.control().is_failed(sequence).then(|| roster.control().fault()).flatten())
         .or_else(|| roster.peers().find_map(|peer| disagreement(roster, peer, recent.clone())))
         .or_else(|| {
             // Checked again once it is known to be gone, since it may have finished in between.
@@ -71,8 +70,8 @@ pub(super) fn hopeless(
                 let fault = lost(roster, peer, format_args!("call {sequence}"), probes)?;
                 is_behind(peer).then_some((peer, fault))
             });
-            // One that has an excuse did not fail first.
-            gone.min_by_key(|&(peer, _)| roster.excuse(peer).is_some()).map(|(_, fault)| fault)
+            // One that has an root_cause did not fail first.
+            gone.min_by_key(|&(peer, _)| roster.root_cause(peer).is_some()).map(|(_, fault)| fault)
         })
 }
 
@@ -80,7 +79,7 @@ pub(super) fn hopeless(
 /// not begun it.
 fn is_unfinished_by_all(roster: Roster<'_>, awaited: Rank, sequence: u64) -> bool {
     let needs_all = roster.needs_all(sequence) == Some(true);
-    let member = roster.member(awaited);
+    let member = roster.status(awaited);
     let is_absent = || member.presence() == Presence::Joined && member.started() < sequence;
     needs_all && is_absent() && roster.refresh([awaited]).is_empty() && is_absent()
 }
@@ -93,7 +92,7 @@ pub(super) fn disagreement(
 ) -> Option<Error> {
     calls.find_map(|sequence| {
         let claim = |rank| {
-            let (signature, count) = roster.member(rank).call(sequence)?;
+            let (signature, count) = roster.status(rank).call(sequence)?;
             Some(Claim { rank, signature, count })
         };
         claim(roster.rank)?.compare(claim(peer)?, || format!("call {sequence}"))
@@ -116,7 +115,12 @@ pub(super) fn lost(
 
 /// The rank awaited may itself be waiting. So this blames those that never came, or else those that
 /// came and have stopped, or else the rank at the end of the chain of waits.
-pub(super) fn timed_out(roster: Roster<'_>, call: Blocked, wait: Wait, timeout: Duration) -> Error {
+pub(super) fn timed_out(
+    roster: Roster<'_>,
+    call: Blocked,
+    wait: Awaited,
+    timeout: Duration,
+) -> Error {
     let blame = |culprit, reason: String| {
         let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
         Error::new(ErrorKind::Timeout, culprit, message)
@@ -126,7 +130,7 @@ pub(super) fn timed_out(roster: Roster<'_>, call: Blocked, wait: Wait, timeout: 
     }
     let mute = roster.refresh(roster.peers());
     let (in_calls, mut silent): (Vec<Rank>, Vec<Rank>) = roster.peers().partition(|peer| {
-        let member = roster.member(*peer);
+        let member = roster.status(*peer);
         !mute.contains(peer) && (member.wait().is_some() || member.started() > member.finished())
     });
     // Others may be calling the roll too.
@@ -135,9 +139,9 @@ pub(super) fn timed_out(roster: Roster<'_>, call: Blocked, wait: Wait, timeout: 
         let (culprit, chain) = follow_waits(roster, call.peer, &silent);
         return blame(culprit, format!(" waiting for rank {}{chain}", call.peer));
     };
-    let started = |peer| roster.member(peer).started();
+    let started = |peer| roster.status(peer).started();
     let unfinished = |peers: &[Rank]| -> Vec<Rank> {
-        peers.iter().copied().filter(|&peer| roster.member(peer).finished() < sequence).collect()
+        peers.iter().copied().filter(|&peer| roster.status(peer).finished() < sequence).collect()
     };
     if let mute @ &[first, ..] = &unfinished(&mute)[..] {
         let mute = name_ranks(mute);
@@ -166,7 +170,7 @@ fn follow_waits(roster: Roster<'_>, first: Rank, silent: &[Rank]) -> (Rank, Stri
     const SHOWN: usize = 8;
     let (mut chain, mut last) = (vec![roster.rank, first], first);
     let mut ending = "";
-    while let Some(wait) = roster.member(last).wait().filter(|_| !silent.contains(&last))
+    while let Some(wait) = roster.status(last).wait().filter(|_| !silent.contains(&last))
         && wait.peer() < roster.size()
     {
         let is_circle = chain.contains(&wait.peer());
@@ -187,7 +191,7 @@ fn follow_waits(roster: Roster<'_>, first: Rank, silent: &[Rank]) -> (Rank, Stri
 pub(super) fn give_up(roster: Roster<'_>, subject: impl Display, fault: Error) -> Error {
     roster.fail(&fault);
     // What this rank saw may only be an effect of the first failure.
-    let cause = roster.board().fault().unwrap_or(fault);
+    let cause = roster.control().fault().unwrap_or(fault);
     let mut message = format!("{subject} failed: {}", cause.message());
     if cause.kind() == ErrorKind::Timeout {
         message = format!("{message}\n{}", roster.flight_record());

@@ -5,12 +5,11 @@
 
 use std::time::{Duration, Instant};
 
+use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 
 use super::{Engine, diagnosis};
-use crate::monitor::Roster;
-use crate::shm::{HISTORY, Presence};
-use crate::{Error, ErrorKind};
+use crate::health::{HISTORY, Presence, Roster};
 
 /// How long peers get to reach this rank's last collective, and how often the rank looks.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -22,13 +21,13 @@ impl Engine {
         let roster = self.membership().roster();
         if let Some(failure) = &self.failure {
             // Closing gives up unmatched messages, so it does not matter which end closed first.
-            let has_left = |rank| roster.member(rank).presence() == Presence::Left;
+            let has_left = |rank| roster.status(rank).presence() == Presence::Left;
             let is_unmatched = failure.kind() == ErrorKind::PeerLost
                 && failure.culprit().is_some_and(has_left)
                 && !self.collectives.is_busy();
             return if is_unmatched { Ok(()) } else { Err(failure.clone()) };
         }
-        let known = || roster.board().fault().filter(|fault| fault.kind() == ErrorKind::Mismatch);
+        let known = || roster.control().fault().filter(|fault| fault.kind() == ErrorKind::Mismatch);
         let can_compare = !self.has_collectives() && roster.own_failure().is_none();
         let found = known().or_else(|| can_compare.then(|| compare(roster))?).or_else(known);
         found.map_or(Ok(()), |fault| Err(self.give_up("close", fault)))
@@ -42,13 +41,13 @@ fn compare(roster: Roster<'_>) -> Option<Error> {
     let first = recent.take_while(|&call| roster.needs_all(call) == Some(false)).last()?;
     // Asking another host takes a connection. If any two ranks differ, then two neighbours do.
     let is_compared = |&peer: &Rank| {
-        !roster.member(peer).is_mirror() || [1, size - 1].contains(&peer.abs_diff(roster.rank))
+        !roster.status(peer).is_mirror() || [1, size - 1].contains(&peer.abs_diff(roster.rank))
     };
     let mut peers: Vec<Rank> = roster.peers().filter(is_compared).collect();
     let start = Instant::now();
     loop {
         let is_behind = |&peer: &Rank| {
-            roster.member(peer).started() < last && roster.fate(peer, true).is_none()
+            roster.status(peer).started() < last && roster.fate(peer, true).is_none()
         };
         let behind: Vec<Rank> = peers.iter().copied().filter(is_behind).collect();
         let differs = |&peer: &Rank| diagnosis::disagreement(roster, peer, first..=last);

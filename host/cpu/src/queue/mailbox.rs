@@ -5,28 +5,24 @@
 
 #![allow(unsafe_code)]
 
-mod by_tag;
-mod inbound;
-mod outbound;
-mod unexpected;
-
 use std::ptr::NonNull;
 
+use oxccl_plan::{CheckedCall, Traffic};
 use oxccl_shared::{Operation, Rank};
 
-use self::by_tag::ByTag;
-use self::inbound::{Inbound, Receive, Shared};
-use self::outbound::Outbound;
-use self::unexpected::Backlog;
-pub(super) use self::unexpected::backlog_is_full;
-use super::{Pending, Stall, Subject, Survey, Ticket};
-use crate::exec::{Effort, Links, Node, Stop};
-use crate::shm::{Pool, Traffic};
-use crate::{CheckedCall, Membership};
+use super::by_tag::ByTag;
+use super::inbound::{Inbound, Receive, Shared};
+use super::outbound::Outbound;
+use super::unexpected::Backlog;
+use super::{Pending, PollResult, Stall, Subject, Ticket};
+use crate::bootstrap::Membership;
+use crate::exec::{ExecContext, Transports};
+use crate::transport::shm::Pool;
+use crate::transport::{Effort, Stop};
 
 #[derive(Debug)]
 pub(super) struct Mailbox {
-    pub links: Links,
+    pub transports: Transports,
     pool: Pool,
     /// By peer, made on first use.
     outbound: Box<[Option<Box<Outbound>>]>,
@@ -40,9 +36,9 @@ pub(super) struct Mailbox {
 
 /// Receives from any rank. One takes a message that no receive from that very peer is waiting for.
 #[derive(Debug, Default)]
-struct Wildcards {
+pub(super) struct Wildcards {
     /// Each with the place for its sender's rank.
-    posted: ByTag<(Receive, NonNull<Rank>)>,
+    pub posted: ByTag<(Receive, NonNull<Rank>)>,
     stall: Stall,
     /// The peer to look at first. It moves on with each match, so that no sender starves.
     first: Rank,
@@ -50,7 +46,7 @@ struct Wildcards {
 
 impl Wildcards {
     /// Makes the oldest with `tag` a receive from `peer`.
-    fn take(&mut self, tag: u32, peer: Rank, pending: &mut Pending) -> Option<Receive> {
+    pub fn take(&mut self, tag: u32, peer: Rank, pending: &mut Pending) -> Option<Receive> {
         let (mut receive, source) = self.posted.pop(tag)?;
         // SAFETY: the promise made to `submit`.
         unsafe { source.write(peer) };
@@ -68,12 +64,12 @@ impl Wildcards {
 impl Mailbox {
     /// # Safety
     ///
-    /// As [`Links::new`].
+    /// As [`Transports::new`].
     pub unsafe fn new(membership: &Membership) -> Self {
         let size = membership.size();
         Self {
             // SAFETY: the caller's promise.
-            links: unsafe { Links::new(membership, Traffic::Messages) },
+            transports: unsafe { Transports::new(membership, Traffic::Messages) },
             // SAFETY: the same.
             pool: unsafe { membership.segment.pool(membership.rank) },
             outbound: (0..size).map(|_| None).collect(),
@@ -89,19 +85,19 @@ impl Mailbox {
     ///
     /// # Safety
     ///
-    /// As [`Track::start`](crate::exec::Track::start), with `any_source` as one more output.
+    /// As [`PlanRunner::start`](crate::exec::PlanRunner::start), with `any_source` as one more output.
     pub unsafe fn submit(
         &mut self,
-        node: &Node,
+        context: &ExecContext,
         ticket: Ticket,
         call: &CheckedCall,
         any_source: Option<NonNull<Rank>>,
         pending: &mut Pending,
-        survey: &mut Survey,
+        poll_result: &mut PollResult,
     ) {
         let (peer, tag, order) = (call.root, call.tag, pending.order(ticket));
         if call.operation == Operation::Send {
-            return self.open_outbound(node, peer).submit(node, ticket, call);
+            return self.open_outbound(context, peer).submit(context, ticket, call);
         }
         let mut receive = Receive { ticket, call: *call };
         self.backlog.model = Some(*call);
@@ -110,29 +106,29 @@ impl Mailbox {
             let has_message = |&peer: &Rank| {
                 self.inbound[peer as usize].as_ref().is_some_and(|one| one.unexpected.contains(tag))
             };
-            let sender = self.wildcards.turns(node.membership.size()).find(has_message);
+            let sender = self.wildcards.turns(context.membership.size()).find(has_message);
             match sender.and_then(|peer| self.wildcards.take(tag, peer, pending)) {
                 Some(matched) => receive = matched,
                 None => return,
             }
         }
         let peer = receive.call.root;
-        let inbound = Inbound::of(&mut self.inbound, node, peer);
+        let inbound = Inbound::of(&mut self.inbound, context, peer);
         match inbound.unexpected.pop(tag) {
             Some(message) => {
                 // SAFETY: the caller's promise.
                 let outcome = unsafe { self.backlog.deliver(&message, &receive.call) };
-                if survey.note(Subject::Receive { peer, tag }, &mut None, true, outcome) {
+                if poll_result.note(Subject::Receive { peer, tag }, &mut None, true, outcome) {
                     pending.remove(ticket);
                 }
             }
-            None => self.open_inbound(node, peer).posted.push(tag, order, receive),
+            None => self.open_inbound(context, peer).posted.push(tag, order, receive),
         }
     }
 
     /// The end that is about to be given work.
-    fn open_outbound(&mut self, node: &Node, peer: Rank) -> &mut Outbound {
-        let outbound = Outbound::of(&mut self.outbound, node, &self.links, peer);
+    fn open_outbound(&mut self, context: &ExecContext, peer: Rank) -> &mut Outbound {
+        let outbound = Outbound::of(&mut self.outbound, context, &self.transports, peer);
         if outbound.is_idle() {
             self.sending.push(peer);
         }
@@ -140,8 +136,8 @@ impl Mailbox {
     }
 
     /// The same for the other direction.
-    fn open_inbound(&mut self, node: &Node, peer: Rank) -> &mut Inbound {
-        let inbound = Inbound::of(&mut self.inbound, node, peer);
+    fn open_inbound(&mut self, context: &ExecContext, peer: Rank) -> &mut Inbound {
+        let inbound = Inbound::of(&mut self.inbound, context, peer);
         if !std::mem::replace(&mut inbound.is_listed, true) {
             self.receiving.push(peer);
         }
@@ -153,29 +149,29 @@ impl Mailbox {
     ///
     /// # Safety
     ///
-    /// As [`Track::start`](crate::exec::Track::start). No other call is unfinished.
+    /// As [`PlanRunner::start`](crate::exec::PlanRunner::start). No other call is unfinished.
     pub unsafe fn run(
         &mut self,
-        node: &mut Node,
+        context: &mut ExecContext,
         call: &CheckedCall,
         effort: Effort,
     ) -> Option<Result<(), Stop>> {
-        let (peer, links) = (call.root, &mut self.links);
+        let (peer, transports) = (call.root, &mut self.transports);
         // SAFETY: the caller's promise.
         unsafe {
             if call.operation == Operation::Send {
-                let outbound = Outbound::of(&mut self.outbound, node, links, peer);
-                return Some(outbound.run(node, links, &mut self.pool, call, effort));
+                let outbound = Outbound::of(&mut self.outbound, context, transports, peer);
+                return Some(outbound.run(context, transports, &mut self.pool, call, effort));
             }
-            Inbound::of(&mut self.inbound, node, peer).run(node, links, call, effort)
+            Inbound::of(&mut self.inbound, context, peer).run(context, transports, call, effort)
         }
     }
 
     /// Leaves the call that `run` began to `poll`.
-    pub fn adopt(&mut self, node: &Node, ticket: Ticket, call: &CheckedCall) {
+    pub fn adopt(&mut self, context: &ExecContext, ticket: Ticket, call: &CheckedCall) {
         match call.operation {
-            Operation::Send => self.open_outbound(node, call.root).adopt(ticket, call.tag),
-            _ => self.open_inbound(node, call.root).adopt(ticket, call.tag),
+            Operation::Send => self.open_outbound(context, call.root).adopt(ticket, call.tag),
+            _ => self.open_inbound(context, call.root).adopt(ticket, call.tag),
         }
     }
 
@@ -195,34 +191,41 @@ impl Mailbox {
     /// Advances every direction that has work.
     pub fn poll(
         &mut self,
-        node: &mut Node,
+        context: &mut ExecContext,
         effort: Effort,
         pending: &mut Pending,
-        survey: &mut Survey,
+        poll_result: &mut PollResult,
     ) {
         self.sending.retain(|&peer| {
-            let outbound = Outbound::of(&mut self.outbound, node, &self.links, peer);
-            outbound.poll(node, &mut self.links, &mut self.pool, effort, pending, survey);
+            let outbound = Outbound::of(&mut self.outbound, context, &self.transports, peer);
+            outbound.poll(
+                context,
+                &mut self.transports,
+                &mut self.pool,
+                effort,
+                pending,
+                poll_result,
+            );
             !outbound.is_idle()
         });
-        let Self { links, backlog, wildcards, inbound: all, receiving, .. } = self;
-        let mut shared = Shared { node, links, backlog, wildcards, pending };
+        let Self { transports, backlog, wildcards, inbound: all, receiving, .. } = self;
+        let mut shared = Shared { context, transports, backlog, wildcards, pending };
         if shared.wildcards.posted.is_empty() {
             return receiving.retain(|&peer| {
-                Inbound::of(all, shared.node, peer).poll(&mut shared, effort, survey)
+                Inbound::of(all, shared.context, peer).poll(&mut shared, effort, poll_result)
             });
         }
         receiving.clear();
         let (effort, mut obstacle) = (Effort { spins: 0, ..effort }, None);
         for peer in shared.wildcards.turns(all.len() as Rank) {
-            let inbound = Inbound::of(all, shared.node, peer);
-            receiving.extend(inbound.poll(&mut shared, effort, survey).then_some(peer));
+            let inbound = Inbound::of(all, shared.context, peer);
+            receiving.extend(inbound.poll(&mut shared, effort, poll_result).then_some(peer));
             obstacle = obstacle.or(inbound.obstacle);
         }
-        let Shared { node, wildcards, .. } = shared;
+        let Shared { context, wildcards, .. } = shared;
         if let Some(tag) = wildcards.posted.tags().next() {
-            let (subject, rank) = (Subject::ReceiveAny { tag }, node.membership.rank);
-            survey.note_blocked(subject, rank, &mut wildcards.stall, obstacle);
+            let (subject, rank) = (Subject::ReceiveAny { tag }, context.membership.rank);
+            poll_result.note_blocked(subject, rank, &mut wildcards.stall, obstacle);
         }
     }
 }

@@ -2,13 +2,17 @@
 
 #![allow(unsafe_code)]
 
+mod by_tag;
 mod collectives;
 mod diagnosis;
+mod inbound;
 mod last_calls;
 mod mailbox;
+mod outbound;
 mod pending;
+mod poll_result;
 mod requests;
-mod survey;
+mod unexpected;
 mod waiters;
 mod waiting;
 mod watchdog;
@@ -21,13 +25,14 @@ use mailbox::Mailbox;
 use oxccl_shared::{Block, Rank};
 use pending::Pending;
 pub use pending::{Completion, Request, Ticket};
-use survey::{Blocked, Stall, Subject, Survey};
+use poll_result::{Blocked, PollResult, Stall, Subject};
 pub use waiters::{Interest, Patience, Waiter};
 pub use waiting::{Idle, Pause};
 use watchdog::{Verdict, Watchdog};
 
-use crate::exec::{Effort, Node, Stop};
-use crate::shm::Presence;
+use crate::exec::ExecContext;
+use crate::health::Presence;
+use crate::transport::{Effort, Stop};
 use crate::{CheckedCall, Error, ErrorKind, Membership, Planner};
 
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
@@ -43,7 +48,7 @@ pub struct Engine {
     /// Made by the first message.
     mailbox: Option<Mailbox>,
     pending: Pending,
-    survey: Survey,
+    poll_result: PollResult,
     watchdog: Watchdog,
     /// Attempts at progress, ever.
     attempts: u32,
@@ -54,7 +59,7 @@ pub struct Engine {
     /// Why nothing more can be done.
     failure: Option<Error>,
     /// Last, because the fields above point into its segment.
-    node: Node,
+    context: ExecContext,
 }
 
 // SAFETY: its pointers are to the segment, which it owns a share of, and to buffers that their
@@ -68,24 +73,24 @@ impl Engine {
         timeout: Duration,
         is_crowded: bool,
     ) -> Self {
-        let node = Node::new(membership, planner);
+        let context = ExecContext::new(membership, planner);
         Self {
             // SAFETY: the engine makes one, and owns the membership.
-            collectives: unsafe { Collectives::new(&node.membership) },
+            collectives: unsafe { Collectives::new(&context.membership) },
             mailbox: None,
             pending: Pending::new(),
-            survey: Survey { blocked: Vec::with_capacity(16), ..Survey::default() },
+            poll_result: PollResult { blocked: Vec::with_capacity(16), ..PollResult::default() },
             watchdog: Watchdog::new(timeout),
             attempts: 0,
             long_waits: 0,
             is_crowded,
             failure: None,
-            node,
+            context,
         }
     }
 
     fn membership(&self) -> &Membership {
-        &self.node.membership
+        &self.context.membership
     }
 
     /// Changes how long calls may go without progress.
@@ -96,7 +101,7 @@ impl Engine {
     /// Replaces the planner, and drops the collectives' cached plans. It is not
     /// [busy](Self::is_busy).
     pub fn set_planner(&mut self, planner: Box<dyn Planner>) {
-        self.node.planner = planner;
+        self.context.planner = planner;
         self.collectives.forget();
     }
 
@@ -173,7 +178,7 @@ impl Engine {
             return unsafe { self.attempt_message(call, Effort { spins, ..effort }) };
         }
         // SAFETY: the caller's promise, and no other call is unfinished.
-        Ok(unsafe { self.collectives.run(&mut self.node, call, blocks, effort) }
+        Ok(unsafe { self.collectives.run(&mut self.context, call, blocks, effort) }
             .err()
             .map(|stop| self.adopt(call, stop)))
     }
@@ -190,7 +195,7 @@ impl Engine {
         let is_well = self.membership().own().presence() == Presence::Joined;
         let mailbox = self.mailbox.as_mut().filter(|_| is_well);
         // SAFETY: the caller's promise.
-        match mailbox.and_then(|mailbox| unsafe { mailbox.run(&mut self.node, call, effort) }) {
+        match mailbox.and_then(|mailbox| unsafe { mailbox.run(&mut self.context, call, effort) }) {
             Some(outcome) => {
                 self.membership().own().note_message(call);
                 Ok(outcome.err().map(|stop| self.adopt(call, stop)))
@@ -206,7 +211,7 @@ impl Engine {
         let mut subject = Subject::of(call);
         let ticket = self.pending.issue(subject);
         match &mut self.mailbox {
-            Some(mailbox) if call.is_message() => mailbox.adopt(&self.node, ticket, call),
+            Some(mailbox) if call.is_message() => mailbox.adopt(&self.context, ticket, call),
             _ => subject = self.collectives.adopt(ticket),
         }
 
@@ -241,9 +246,9 @@ impl Engine {
             if call.is_message() {
                 self.membership().own().note_message(call);
                 let mailbox =
-                    self.mailbox.get_or_insert_with(|| Mailbox::new(&self.node.membership));
-                let (pending, survey) = (&mut self.pending, &mut self.survey);
-                mailbox.submit(&self.node, ticket, call, any_source, pending, survey);
+                    self.mailbox.get_or_insert_with(|| Mailbox::new(&self.context.membership));
+                let (pending, poll_result) = (&mut self.pending, &mut self.poll_result);
+                mailbox.submit(&self.context, ticket, call, any_source, pending, poll_result);
             } else {
                 self.collectives.submit(ticket, call, blocks);
             }
@@ -281,32 +286,32 @@ impl Engine {
             return false;
         }
         let effort = Effort { spins, bytes: QUEUED_BYTES };
-        let survey = &mut self.survey;
-        survey.advanced = false;
-        survey.blocked.clear();
-        self.collectives.poll(&mut self.node, effort, &mut self.pending, survey);
+        let poll_result = &mut self.poll_result;
+        poll_result.advanced = false;
+        poll_result.blocked.clear();
+        self.collectives.poll(&mut self.context, effort, &mut self.pending, poll_result);
         if let Some(mailbox) = &mut self.mailbox {
-            mailbox.poll(&mut self.node, effort, &mut self.pending, survey);
+            mailbox.poll(&mut self.context, effort, &mut self.pending, poll_result);
         }
-        if let Some((subject, stop)) = survey.stopped.take() {
+        if let Some((subject, stop)) = poll_result.stopped.take() {
             self.stop(subject, stop);
             return true;
         }
-        if survey.advanced {
-            self.node.membership.own().stop_waiting();
+        if poll_result.advanced {
+            self.context.membership.own().stop_waiting();
         }
-        survey.advanced
+        poll_result.advanced
     }
 
     /// Does a little of every call in progress, and looks into those that are blocked. Says whether
     /// anything changed.
     pub fn inspect(&mut self) -> bool {
         let now = Instant::now();
-        self.survey.now = Some(now);
+        self.poll_result.now = Some(now);
         let advanced = self.poll(0);
-        self.survey.now = None;
-        let blocked = if self.failure.is_none() { &self.survey.blocked[..] } else { &[] };
-        let (roster, collective) = (self.node.membership.roster(), self.collectives.active);
+        self.poll_result.now = None;
+        let blocked = if self.failure.is_none() { &self.poll_result.blocked[..] } else { &[] };
+        let (roster, collective) = (self.context.membership.roster(), self.collectives.active);
         let Some(Verdict { call, waiter, fault }) =
             self.watchdog.examine(roster, blocked, &mut self.pending, collective, now)
         else {
@@ -315,7 +320,7 @@ impl Engine {
         // A peer may have done its part after the first look, and only then gone.
         self.poll(0);
         let is_stalled = |waiter| self.pending.waiters.is_stalled(waiter);
-        if waiter.map_or_else(|| self.survey.is_still_blocked(call), is_stalled) {
+        if waiter.map_or_else(|| self.poll_result.is_still_blocked(call), is_stalled) {
             self.fail(call.subject, fault);
         }
         true
@@ -336,7 +341,7 @@ impl Engine {
 
     #[cold]
     fn stop(&mut self, subject: Subject, stop: Stop) {
-        self.fail(subject, diagnosis::explain(self.node.membership.roster(), subject, stop));
+        self.fail(subject, diagnosis::explain(self.context.membership.roster(), subject, stop));
     }
 
     /// Gives up every unfinished call. None of their buffers is touched again.
@@ -347,13 +352,13 @@ impl Engine {
         }
         let failure = diagnosis::give_up(self.membership().roster(), subject, fault);
         self.pending.fail_all(self.failure.insert(failure));
-        self.node.borrowed.clear();
+        self.context.borrowed.clear();
     }
 
     /// Gives up every unfinished call, because `reason`.
     pub(crate) fn abandon(&mut self, kind: ErrorKind, reason: &str) {
         if self.is_busy() {
-            let rank = self.node.membership.rank;
+            let rank = self.context.membership.rank;
             self.fail(
                 "a queued call",
                 Error::new(kind, rank, format!("rank {rank} gave up its calls: {reason}")),
@@ -374,9 +379,10 @@ impl Drop for Engine {
         // First, so that peers know why their connections end.
         membership.roster().withdraw(Presence::Left);
         if membership.own().presence() == Presence::Left {
-            let (start, messages) = (Instant::now(), self.mailbox.iter().map(|one| &one.links));
-            for links in messages.chain([&self.collectives.links]) {
-                links.linger(start, self.watchdog.timeout);
+            let (start, messages) =
+                (Instant::now(), self.mailbox.iter().map(|one| &one.transports));
+            for transports in messages.chain([&self.collectives.transports]) {
+                transports.linger(start, self.watchdog.timeout);
             }
         }
     }

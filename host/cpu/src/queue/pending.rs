@@ -8,7 +8,7 @@ use std::time::Duration;
 use oxccl_shared::Rank;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
-use super::survey::Queue;
+use super::poll_result::WaitQueue;
 use super::waiters::Waiters;
 use super::{Interest, Subject};
 use crate::Error;
@@ -80,7 +80,7 @@ impl Pending {
     pub fn issue(&mut self, subject: Subject) -> Ticket {
         self.issued += 1;
         self.has_timed_messages &= !self.is_empty();
-        if matches!(subject.queue(), Queue::Receives(_) | Queue::Wildcards) {
+        if matches!(subject.queue(), WaitQueue::Receives(_) | WaitQueue::Wildcards) {
             self.waiters.note_receive();
         }
         Ticket::new(self.calls.insert(Entry {
@@ -146,7 +146,7 @@ impl Pending {
     /// Whether the program may be unable to go on until a message from `peer` has come.
     pub fn is_blocked_on(&self, peer: Rank) -> bool {
         let is_from_peer = |entry: &Entry| {
-            [Queue::Receives(peer), Queue::Wildcards].contains(&entry.subject.queue())
+            [WaitQueue::Receives(peer), WaitQueue::Wildcards].contains(&entry.subject.queue())
         };
         let mut waits = self.waiters.waits.iter().filter(|wait| wait.is_blocking);
         waits

@@ -1,4 +1,4 @@
-//! How a rank waits: it spins briefly, then yields its core, then sleeps until its bell rings.
+//! How a rank waits: it spins briefly, then yields its core, then sleeps until its doorbell rings.
 //!
 //! Steps are counted, not timed, so a short wait reads no clock.
 
@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use oxccl_shared::Rank;
 
 use super::{Blocked, Engine, Subject};
-use crate::shm::Segment;
+
+use crate::transport::shm::Segment;
 
 /// Looks at a flag in one go: a few microseconds.
 const SPINS: u32 = 200;
@@ -46,7 +47,7 @@ pub(super) fn spins(is_crowded: bool) -> u32 {
     if is_crowded { 0 } else { SPINS }
 }
 
-/// The sleeps of a wait that no bell ends: each an eighth longer than the last.
+/// The sleeps of a wait that no doorbell ends: each an eighth longer than the last.
 const FIRST_BLIND_NAP: Duration = Duration::from_micros(50);
 const LONGEST_BLIND_NAP: Duration = Duration::from_millis(4);
 
@@ -62,7 +63,7 @@ pub struct Idle {
 }
 
 impl Idle {
-    /// The next pause of a wait for something that rings no bell.
+    /// The next pause of a wait for something that rings no doorbell.
     pub fn blind(&mut self) -> Pause {
         self.yields = self.yields.saturating_add(1);
         if self.yields <= YIELDS {
@@ -83,7 +84,7 @@ enum Rest {
     None,
     Yield,
     Nap(Duration),
-    Bell(Arc<Segment>, Rank, Duration),
+    Doorbell(Arc<Segment>, Rank, Duration),
 }
 
 impl Pause {
@@ -101,7 +102,7 @@ impl Pause {
             Rest::None => {}
             Rest::Yield => std::thread::yield_now(),
             Rest::Nap(nap) => std::thread::sleep(nap),
-            Rest::Bell(segment, rank, nap) => segment.member(rank).bell.sleep(nap),
+            Rest::Doorbell(segment, rank, nap) => segment.status(rank).doorbell.sleep(nap),
         }
     }
 }
@@ -114,23 +115,24 @@ impl Engine {
             && (idle.yields >= PATIENT_YIELDS || !self.is_peer_coming());
         let advanced = if is_tired {
             // Armed before the last look, so that whatever comes after it rings.
-            let is_new = self.membership().own().bell.arm();
+            let is_new = self.membership().own().doorbell.arm();
             idle.nap =
                 if is_new { FIRST_NAP } else { (idle.nap * 8).clamp(FIRST_NAP, LONGEST_NAP) };
             self.inspect()
-        } else if self.attempts.is_multiple_of(ATTEMPTS_AN_INSPECTION) && self.survey.advanced {
+        } else if self.attempts.is_multiple_of(ATTEMPTS_AN_INSPECTION) && self.poll_result.advanced
+        {
             self.inspect()
         } else {
             // Spinning on one call would hold up the others.
-            let is_first_try = idle.yields == 0 && self.survey.blocked.len() <= 1;
+            let is_first_try = idle.yields == 0 && self.poll_result.blocked.len() <= 1;
             self.poll(if is_first_try { spins(self.is_crowded) } else { 0 })
         };
         if advanced {
-            self.node.woke_peer |= idle.dozed.is_some_and(|dozed| dozed.elapsed() < BRISK);
+            self.context.woke_peer |= idle.dozed.is_some_and(|dozed| dozed.elapsed() < BRISK);
             *idle = Idle::default();
             Pause::NONE
         } else if is_tired {
-            (idle.yields, self.node.woke_peer) = (PATIENT_YIELDS, false);
+            (idle.yields, self.context.woke_peer) = (PATIENT_YIELDS, false);
             idle.dozed =
                 idle.dozed.or_else(|| self.membership().relay.as_ref().map(|_| Instant::now()));
             if idle.nap > FIRST_NAP && self.long_waits == 0 {
@@ -141,7 +143,7 @@ impl Engine {
                 return Pause(Rest::Yield);
             }
             let (membership, nap) = (self.membership(), idle.nap.min(self.watchdog.remaining()));
-            Pause(Rest::Bell(Arc::clone(&membership.segment), membership.rank, nap))
+            Pause(Rest::Doorbell(Arc::clone(&membership.segment), membership.rank, nap))
         } else {
             idle.yields += 1;
             if idle.yields > YIELDS
@@ -155,17 +157,17 @@ impl Engine {
 
     fn yields(&self) -> u32 {
         let Some(relay) = &self.membership().relay else { return YIELDS };
-        let is_remote = self.survey.blocked.iter().any(|call| relay.is_remote(call.peer));
+        let is_remote = self.poll_result.blocked.iter().any(|call| relay.is_remote(call.peer));
         if is_remote { REMOTE_YIELDS } else { YIELDS }
     }
 
     /// Whether a peer awaited is at work on the same call, or waking up. To sleep then would cost
     /// it a wake in turn, and two ranks can go on waking each other call after call.
     fn is_peer_coming(&self) -> bool {
-        self.node.woke_peer
-            || self.survey.blocked.iter().any(|&Blocked { subject, peer, .. }| match subject {
+        self.context.woke_peer
+            || self.poll_result.blocked.iter().any(|&Blocked { subject, peer, .. }| match subject {
                 Subject::Collective(_, sequence) => {
-                    self.membership().segment.member(peer).started() >= sequence
+                    self.membership().segment.status(peer).started() >= sequence
                 }
                 _ => false,
             })
@@ -173,6 +175,6 @@ impl Engine {
 
     /// Ends the pause of any thread that drives this engine.
     pub(crate) fn rouse(&self) {
-        self.membership().own().bell.ring();
+        self.membership().own().doorbell.ring();
     }
 }

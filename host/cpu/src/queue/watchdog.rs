@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use oxccl_plan::{Error, ErrorKind};
+
 use super::diagnosis::{hopeless, timed_out};
-use super::mailbox::backlog_is_full;
 use super::pending::Entry;
+use super::unexpected::backlog_is_full;
 use super::waiters::Wait;
 use super::{Blocked, Interest, Patience, Pending, Subject, Ticket, Waiter};
-use crate::monitor::Roster;
-use crate::shm;
-use crate::{Error, ErrorKind};
+use crate::health::{Awaited, Roster};
 
 /// Asking the system whether a peer lives costs microseconds, so a wait does it only this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -63,13 +63,13 @@ impl Watched {
             && self.wait.is_some_and(|wait| wait.patience == Patience::Exclusive)
     }
 
-    fn note(&self) -> shm::Wait {
+    fn note(&self) -> Awaited {
         let peer = self.call.peer as u16;
         match self.call.subject {
-            Subject::Collective(..) => shm::Wait::Collective { peer },
-            Subject::Send { tag, .. } => shm::Wait::Send { peer, tag },
-            Subject::Receive { tag, .. } => shm::Wait::Receive { peer, tag },
-            Subject::ReceiveAny { tag } => shm::Wait::Receive { peer: shm::Wait::ANY, tag },
+            Subject::Collective(..) => Awaited::Collective { peer },
+            Subject::Send { tag, .. } => Awaited::Send { peer, tag },
+            Subject::Receive { tag, .. } => Awaited::Receive { peer, tag },
+            Subject::ReceiveAny { tag } => Awaited::Receive { peer: Awaited::ANY, tag },
         }
     }
 }
@@ -99,7 +99,7 @@ impl Watchdog {
         // An abort ends every call, but for a collective that its rank had finished.
         let aborted = blocked.iter().find_map(|&call| {
             let abort =
-                || roster.board().fault().filter(|fault| fault.kind() == ErrorKind::Aborted);
+                || roster.control().fault().filter(|fault| fault.kind() == ErrorKind::Aborted);
             let fault =
                 roster.own_failure().or_else(|| abort().filter(|_| !call.subject.is_collective()));
             Some(Verdict { call, waiter: None, fault: fault? })

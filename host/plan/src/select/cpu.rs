@@ -148,7 +148,7 @@ impl Selector {
         let slot_bytes =
             [self.platform.slot_bytes, Traffic::Messages.staging(size).slot_bytes as u64];
         let mut all = vec![
-            Traffic::Collectives.staging(size).parcel_bytes as u64,
+            Traffic::Collectives.staging(size).eager_bytes as u64,
             inline_bytes,
             SHORTEST_CHUNK,
             PIPELINE_DEPTH * SHORTEST_CHUNK,

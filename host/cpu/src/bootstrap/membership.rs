@@ -1,0 +1,184 @@
+//! A rank's place in a communicator.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use oxccl_plan::Error;
+use oxccl_shared::Rank;
+use oxccl_shared::limits::MAX_RANKS;
+use uuid::Uuid;
+
+use super::subgroup::{Subgroup, Watch};
+use crate::health::{Presence, RankMap, RankStatus, Relative};
+use crate::os::{self, Generation};
+use crate::transport::shm::Segment;
+use crate::transport::tcp::{ConnectionManager, TcpConnector};
+
+/// Where the ranks of a communicator are. Every rank has the same.
+#[derive(Clone, Debug)]
+pub struct Placing {
+    rank_map: Arc<RankMap>,
+    /// By rank: its host, numbered by lowest rank.
+    hosts: Vec<u32>,
+    /// By rank: the cores that the ranks of its host have between them.
+    cores: Vec<u32>,
+    /// The cores that a rank has under the tightest quota of a cgroup.
+    quota_share: f64,
+    master: Rank,
+    /// This rank's, if there are several hosts.
+    station: Option<Arc<ConnectionManager>>,
+}
+
+impl Placing {
+    /// The `places` give each rank's host, by any label below [`MAX_RANKS`], and that host's cores.
+    pub(crate) fn new(
+        rank_map: RankMap,
+        places: impl Iterator<Item = (u32, u32)>,
+        master: Rank,
+        station: Option<Arc<ConnectionManager>>,
+    ) -> Self {
+        let (mut numbers, mut unused) = ([None; MAX_RANKS as usize], 0..);
+        let mut number = |label: u32| {
+            let number = &mut numbers[label as usize];
+            *number = number.or_else(|| unused.next());
+            number.unwrap_or_default()
+        };
+        let (hosts, cores): (Vec<_>, _) =
+            places.map(|(label, cores)| (number(label), cores)).unzip();
+        Self { rank_map: Arc::new(rank_map), hosts, cores, quota_share: f64::MAX, master, station }
+    }
+
+    /// Notes that quotas leave some rank only `share` of a core.
+    pub(crate) fn within(self, share: f64) -> Self {
+        Self { quota_share: share.max(f64::EPSILON), ..self }
+    }
+
+    /// Each rank's host. They are numbered from 0, in the order of their lowest ranks.
+    pub fn hosts(&self) -> &[u32] {
+        &self.hosts
+    }
+
+    /// The rank that ran the master.
+    pub fn master(&self) -> Rank {
+        self.master
+    }
+
+    /// The cores that a rank has on the busiest host, or under the tightest quota.
+    pub fn core_share(&self) -> f64 {
+        let mut ranks = vec![0.0; self.hosts.len()];
+        self.hosts.iter().for_each(|&host| ranks[host as usize] += 1.0);
+        let shares = self.hosts.iter().zip(&self.cores);
+        shares
+            .map(|(&host, &cores)| f64::from(cores) / ranks[host as usize])
+            .fold(self.quota_share, f64::min)
+    }
+
+    /// Makes a communicator of these distinct `members`, as number `rank` among them. No other of
+    /// the job has the same `id`. It waits only for the members on this host.
+    pub fn join(
+        &self,
+        id: Uuid,
+        members: &[Rank],
+        rank: Rank,
+        timeout: Duration,
+        watch: Watch<'_>,
+    ) -> Result<Membership, Error> {
+        let (id, size) = (Uuid::new_v5(&self.rank_map.job, id.as_bytes()), members.len() as u32);
+        let places =
+            members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
+        let mut placing = Self::new(self.rank_map.subset(members), places, 0, self.station.clone());
+        let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
+        let near: Vec<Rank> = (0..size).filter(is_near).collect();
+        if near.len() == members.len() {
+            placing.station = None;
+        } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
+            return Err(Error::forked());
+        }
+        let leader_process = placing.rank_map.processes[near[0] as usize];
+        let segment = (Subgroup { rank, size, near: &near, leader_process, watch }
+            .join(id, timeout))
+        .inspect_err(|fault| {
+            Relative::new(Arc::clone(&placing.rank_map), rank).root_cause(fault)
+        })?;
+        if near.len() == members.len() {
+            placing.cores.fill(segment.control().cores());
+        }
+        Ok(Membership::new(id, Arc::new(segment), rank, placing))
+    }
+}
+
+/// Proves that this rank has joined, and that all others of its host have. Dropping it tells the
+/// others that the rank has left.
+#[derive(Debug)]
+pub struct Membership {
+    pub(crate) segment: Arc<Segment>,
+    pub(crate) rank: Rank,
+    pub(crate) generation: Generation,
+    /// Reaches the ranks of other hosts, if there are any.
+    pub(crate) relay: Option<Arc<TcpConnector>>,
+    pub(crate) relative: Arc<Relative>,
+    placing: Placing,
+}
+
+impl Membership {
+    /// Makes all `size` ranks of a communicator at once, for the threads of this process.
+    pub fn all(size: u32) -> Result<Vec<Self>, Error> {
+        let system = |error| Error::system(0, "set up shared memory", error);
+        let segment = Arc::new(Segment::create(size).map_err(system)?.0);
+        let endpoint = os::endpoint().map_err(system)?;
+        segment.control().draw_id();
+        segment.control().add_cores();
+        segment.members().iter().for_each(|member| _ = member.claim(endpoint));
+        let cores = segment.control().cores();
+        let rank_map = RankMap::new(segment.control().id(), vec![endpoint; size as usize]);
+        let quotas = os::cpu_quotas();
+        let share = os::quota_share((0..size).map(|_| &quotas[..]));
+        let placing = Placing::new(rank_map, (0..size).map(|_| (0, cores)), 0, None).within(share);
+        let new = |rank| Self::new(Uuid::nil(), Arc::clone(&segment), rank, placing.clone());
+        Ok((0..size).map(new).collect())
+    }
+
+    pub(crate) fn new(id: Uuid, segment: Arc<Segment>, rank: Rank, placing: Placing) -> Self {
+        let Placing { hosts, rank_map, station, .. } = &placing;
+        let (members, relative) = (&rank_map.members, Relative::new(Arc::clone(rank_map), rank));
+        let open =
+            |station| TcpConnector::open(station, id, Arc::clone(&segment), rank, members, hosts);
+        let relay = station.clone().map(open).map(Arc::new);
+        Self { segment, rank, generation: Generation::current(), relay, relative, placing }
+    }
+
+    /// This rank's number.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// Ranks in the communicator.
+    pub fn size(&self) -> u32 {
+        self.segment.size()
+    }
+
+    /// The bytes of a core's own cache, if all ranks are on one host and so have one figure for it.
+    pub fn core_cache(&self) -> Option<u64> {
+        let bytes = self.segment.control().core_cache.load(Relaxed);
+        (self.relay.is_none() && bytes > 0).then_some(bytes)
+    }
+
+    /// Where they are.
+    pub fn placing(&self) -> &Placing {
+        &self.placing
+    }
+
+    #[inline(always)]
+    pub(crate) fn own(&self) -> &RankStatus {
+        self.segment.status(self.rank)
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        if self.generation.is_current() {
+            self.roster().withdraw(Presence::Left);
+        }
+    }
+}

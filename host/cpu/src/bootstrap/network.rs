@@ -1,0 +1,191 @@
+//! Which of its host's addresses and ports a rank uses, and which hosts it admits.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::sync::Arc;
+
+use oxccl_plan::network::{Interfaces, Ports};
+use oxccl_shared::Rank;
+
+use crate::os::connection::is_shortage;
+
+/// How a rank uses the network.
+#[derive(Clone, Default)]
+pub struct Network {
+    /// The address at which others reach it.
+    pub local_address: Option<IpAddr>,
+    /// Where to look for that address, if it is not given.
+    pub interfaces: Option<Interfaces>,
+    /// Whether an interface's IPv6 address goes before its IPv4 address.
+    pub prefers_ipv6: bool,
+    /// The ports at which it may listen, if not any.
+    pub ports: Option<Ports>,
+    /// The only other hosts that may join, if not any.
+    pub whitelist: Option<Arc<BTreeSet<IpAddr>>>,
+    /// What a rank must know to join. If it is empty, that is the user's key file.
+    pub secret: String,
+    /// What tells this job from others that are given the same port. It is no secret.
+    pub job: String,
+    /// Each launcher that started the job, and what it calls the job.
+    pub launchers: Vec<(&'static str, String)>,
+    /// Cuts the ranks into runs of these lengths, over and over, that share no memory.
+    pub pretend_hosts: Vec<u32>,
+}
+
+impl Network {
+    /// Whether a rank at `address` may join. Those of this host always may.
+    pub(crate) fn admits(&self, address: IpAddr) -> bool {
+        let is_listed = |list: &Arc<BTreeSet<IpAddr>>| list.contains(&address);
+        let is_here =
+            || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|one| one.ip() == address));
+        self.whitelist.as_ref().is_none_or(is_listed) || address.is_loopback() || is_here()
+    }
+
+    /// Whether the user has chosen to stay on this host.
+    pub(crate) fn is_kept_to_loopback(&self) -> bool {
+        matches!(self.chosen_address(), Ok(Some(address)) if address.is_loopback())
+    }
+
+    /// The address that the user chose, if any.
+    pub(crate) fn chosen_address(&self) -> io::Result<Option<IpAddr>> {
+        match &self.interfaces {
+            Some(interfaces) if self.local_address.is_none() => {
+                self.best(Some(interfaces)).map(Some)
+            }
+            _ => Ok(self.local_address),
+        }
+    }
+
+    /// The address to listen on where no master's is known: the user's choice, or the one by which
+    /// this host reaches `landmark`, or that of its first interface.
+    pub fn own_address(&self, landmark: Option<&str>) -> io::Result<IpAddr> {
+        if let Some(address) = self.chosen_address()? {
+            return Ok(address);
+        }
+        let Some(landmark) = landmark else { return self.best(None) };
+        // Connecting a datagram socket picks a route, and sends nothing. Any port will do.
+        let targets = resolve(landmark, 1)?;
+        let route = |target: &SocketAddr| {
+            let any: IpAddr = if target.is_ipv4() {
+                Ipv4Addr::UNSPECIFIED.into()
+            } else {
+                Ipv6Addr::UNSPECIFIED.into()
+            };
+            let socket = UdpSocket::bind((any, 0))?;
+            socket.connect(target).and_then(|()| socket.local_addr())
+        };
+        match targets.iter().find_map(|target| route(target).ok()) {
+            Some(source) if !is_private_name(landmark, &targets) => Ok(source.ip()),
+            _ => self.best(None),
+        }
+    }
+
+    /// In HCCL's order: ordinary interfaces by name, then Docker's, then loopback.
+    fn best(&self, among: Option<&Interfaces>) -> io::Result<IpAddr> {
+        let ranked = if_addrs::get_if_addrs()?.into_iter().filter_map(|interface| {
+            let place = among.map_or(Some(0), |among| among.place(&interface.name))?;
+            let address = interface.ip();
+            let is_usable = interface.is_oper_up() || address.is_loopback();
+            let kind = (address.is_loopback(), interface.name.starts_with("docker"));
+            let is_other_family = address.is_ipv6() != self.prefers_ipv6;
+            let order = (place, kind, !is_usable, is_other_family);
+            (!interface.is_link_local()).then_some((order, interface.name, address))
+        });
+        let missing = || {
+            io::Error::other(match among {
+                Some(among) => format!("no interface with an address matches {}", among.source),
+                None => "no interface has an address".into(),
+            })
+        };
+        ranked.min().map(|(.., address)| address).ok_or_else(missing)
+    }
+
+    /// The number of the run that `rank` is in.
+    pub(crate) fn pretend_host(&self, rank: Rank) -> u32 {
+        let lengths = self.pretend_hosts.iter().filter(|&&length| length > 0).cycle();
+        let ends = lengths.scan(0, |end: &mut u32, &length| {
+            *end = end.saturating_add(length);
+            Some(*end)
+        });
+        ends.take_while(|&end| end <= rank).count() as u32
+    }
+}
+
+impl std::fmt::Debug for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // Without the secret.
+        (f.debug_struct("Network").field("local_address", &self.local_address))
+            .field("pretend_hosts", &self.pretend_hosts)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The addresses of a host name, or of a literal with or without brackets.
+pub(crate) fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses = Vec::new();
+    for address in (unbracketed(host), port).to_socket_addrs()? {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    Ok(addresses)
+}
+
+fn unbracketed(host: &str) -> &str {
+    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
+}
+
+/// Whether `host` means this host only here, so that other hosts must have been told something
+/// else: `localhost`, 0.0.0.0, or a name that is only loopback, as Debian maps a host's own.
+/// A loopback address in figures is a choice to stay on this host.
+pub(crate) fn is_private_name(host: &str, addresses: &[SocketAddr]) -> bool {
+    match unbracketed(host).parse::<IpAddr>() {
+        Ok(literal) => literal.is_unspecified(),
+        Err(_) => addresses.iter().all(|address| address.ip().is_loopback()),
+    }
+}
+
+/// Whether this host can listen at `address`.
+pub(crate) fn is_own(mut address: SocketAddr) -> bool {
+    address.set_port(0);
+    // A shortage says nothing of the address, and is met again by whoever listens.
+    UdpSocket::bind(address).map_or_else(|error| is_shortage(&error), |_| true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interfaces_match_by_prefix_name_or_exclusion() {
+        let places = |text| {
+            ["eth0", "eth10", "lo"].map(|name| Interfaces::parse(text, "").unwrap().place(name))
+        };
+        assert_eq!(places("lo,eth"), [Some(1), Some(1), Some(0)]);
+        assert_eq!(places("=eth1,eth0"), [Some(1), None, None]);
+        assert_eq!(places("^eth1"), [Some(0), None, Some(0)]);
+        assert_eq!(places("^=eth1,lo"), [Some(0), Some(0), None]);
+        assert!(["", "^", "=", "a,,b"].iter().all(|text| Interfaces::parse(text, "").is_none()));
+    }
+
+    #[test]
+    fn ports_are_listed_in_order_or_refused() {
+        let ports = |text| Ports::parse(text).map(|ports| ports.iter().collect::<Vec<_>>());
+        assert_eq!(ports("65535, 7 - 9,3"), Some(vec![3, 7, 8, 9, 65535]));
+        for text in ["", "0", "65536", "+5", "9-7", "1-5,5", "1,,2", "1-2-3"] {
+            assert_eq!(ports(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn pretend_hosts_repeat() {
+        let hosts = |lengths: &[u32]| {
+            let network = Network { pretend_hosts: lengths.into(), ..Network::default() };
+            [0, 1, 2, 3, 4, 5].map(|rank| network.pretend_host(rank))
+        };
+        assert_eq!(hosts(&[]), [0; 6]);
+        assert_eq!(hosts(&[1]), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(hosts(&[1, 3]), [0, 1, 1, 1, 2, 3]);
+    }
+}

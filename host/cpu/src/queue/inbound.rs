@@ -1,0 +1,285 @@
+//! The receives from one peer.
+//!
+//! A message's envelope comes first. The receiver reads that, and launches the oldest receive with
+//! the same tag. A message that no receive wants is *unexpected*. It hides those behind it, but to
+//! take it into this rank's memory lets its sender run ahead. So past a small allowance it stays
+//! where it is, unless that would keep a receive from its message.
+
+#![allow(unsafe_code)]
+
+use std::hint::spin_loop;
+
+use oxccl_plan::CheckedCall;
+use oxccl_shared::Rank;
+
+use super::by_tag::ByTag;
+use super::mailbox::Wildcards;
+use super::unexpected::{Backlog, Unexpected, copy_message};
+use super::{Pending, PollResult, Stall, Subject, Ticket};
+use crate::exec::{ExecContext, PlanRunner, Transports};
+use crate::health::Presence;
+use crate::transport::shm::{Envelope, Reader, Spilled};
+use crate::transport::{Effort, Stop};
+
+/// A receive that has no message yet.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Receive {
+    pub ticket: Ticket,
+    pub call: CheckedCall,
+}
+
+#[derive(Debug)]
+enum Active {
+    Receive(Ticket, u32),
+    /// With whether it is taken for a receive's sake, and not only because there is room.
+    Unexpected(Unexpected, bool),
+}
+
+/// What the receives from all peers share.
+pub(super) struct Shared<'a> {
+    pub context: &'a mut ExecContext,
+    pub transports: &'a mut Transports,
+    pub backlog: &'a mut Backlog,
+    pub wildcards: &'a mut Wildcards,
+    pub pending: &'a mut Pending,
+}
+
+/// The next message, with its data if it is in its sender's pool.
+type Head = (Envelope, Option<*const [u8]>);
+
+#[derive(Debug)]
+pub(super) struct Inbound {
+    peer: Rank,
+    runner: PlanRunner,
+    active: Option<Active>,
+    stall: Stall,
+    pub posted: ByTag<Receive>,
+    pub unexpected: ByTag<Unexpected>,
+    /// The messages that have begun to cross.
+    taken: u64,
+    /// Unless the peer is on another host.
+    pool: Option<Reader>,
+    /// Whether the mailbox polls it.
+    pub is_listed: bool,
+    /// The tag of the next message, if that is in a receive's way and there is no room for it.
+    pub obstacle: Option<u32>,
+    /// Whether the next message was left where it is.
+    is_holding_back: bool,
+}
+
+impl Inbound {
+    /// That of `peer` among `all`, which is made on first use.
+    #[inline(always)]
+    pub fn of<'a>(
+        all: &'a mut [Option<Box<Self>>],
+        context: &ExecContext,
+        peer: Rank,
+    ) -> &'a mut Self {
+        all[peer as usize].get_or_insert_with(|| Self::new(context, peer))
+    }
+
+    #[cold]
+    fn new(context: &ExecContext, peer: Rank) -> Box<Self> {
+        let membership = &context.membership;
+        let is_local = !membership.roster().status(peer).is_mirror();
+        Box::new(Self {
+            peer,
+            runner: PlanRunner::new(4, 1),
+            active: None,
+            stall: None,
+            posted: ByTag::default(),
+            unexpected: ByTag::default(),
+            taken: 0,
+            // SAFETY: the engine's one mailbox makes this once a peer, and the segment outlives it.
+            pool: is_local.then(|| unsafe { membership.segment.reader(peer, membership.rank) }),
+            is_listed: false,
+            obstacle: None,
+            is_holding_back: false,
+        })
+    }
+
+    /// The serial number of the next message.
+    fn next(&self) -> u32 {
+        (self.taken + 1) as u32
+    }
+
+    #[inline(always)]
+    fn peek(&self, transports: &mut Transports, mut spins: u32) -> Result<Head, Stop> {
+        let Some(pool) = &self.pool else { return Ok((transports.peek(self.peer, 0)?, None)) };
+        loop {
+            // In this order, a message in the pool cannot be missed for a later one's flag.
+            let flag = transports.peek(self.peer, 0);
+            match (pool.peek(self.next()), flag) {
+                (Some(Spilled { envelope, data }), _) => return Ok((envelope, Some(data))),
+                (None, Err(Stop::Blocked(_))) if spins > 0 => spins -= 1,
+                (None, flag) => return Ok((flag?, None)),
+            }
+            spin_loop();
+        }
+    }
+
+    /// Begins to receive the message `head` by `call`.
+    ///
+    /// # Safety
+    ///
+    /// As [`PlanRunner::start`]. `head` is what `peek` has just given.
+    #[inline(always)]
+    unsafe fn begin(
+        &mut self,
+        context: &mut ExecContext,
+        transports: &mut Transports,
+        call: &CheckedCall,
+        head: Head,
+        effort: Effort,
+    ) -> Result<(), Stop> {
+        self.taken += 1;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let ((envelope, Some(data)), Some(pool)) = (head, &mut self.pool) {
+                return copy_message(envelope, data, call).map(|()| pool.pop());
+            }
+            self.runner.start(context, transports, call, &[], call.tag)?;
+        }
+        self.runner.play(context, transports, effort)
+    }
+
+    /// # Safety
+    ///
+    /// As [`Mailbox::run`](super::Mailbox::run).
+    #[inline(always)]
+    pub unsafe fn run(
+        &mut self,
+        context: &mut ExecContext,
+        transports: &mut Transports,
+        call: &CheckedCall,
+        effort: Effort,
+    ) -> Option<Result<(), Stop>> {
+        if self.active.is_some() || !self.unexpected.is_empty() {
+            return None;
+        }
+        match self.peek(transports, effort.spins) {
+            // SAFETY: the caller's promise.
+            Ok(head) if head.0.label == call.tag => unsafe {
+                Some(self.begin(context, transports, call, head, effort))
+            },
+            Ok(_) | Err(Stop::Blocked(_)) => None,
+            Err(stop) => Some(Err(stop)),
+        }
+    }
+
+    pub fn adopt(&mut self, ticket: Ticket, tag: u32) {
+        self.active = Some(Active::Receive(ticket, tag));
+    }
+
+    fn has_work(&self) -> bool {
+        self.active.is_some() || !self.posted.is_empty()
+    }
+
+    /// Plays the message in progress, or the next one. Says whether there is more to do.
+    pub fn poll(
+        &mut self,
+        shared: &mut Shared<'_>,
+        effort: Effort,
+        poll_result: &mut PollResult,
+    ) -> bool {
+        (self.obstacle, self.is_holding_back) = (None, false);
+        if self.has_work() || !shared.wildcards.posted.is_empty() {
+            self.advance(shared, effort, poll_result);
+        }
+        self.is_listed = self.has_work();
+        if !self.is_listed && !self.is_holding_back {
+            self.stall = None;
+        }
+        self.is_listed
+    }
+
+    fn advance(&mut self, shared: &mut Shared<'_>, effort: Effort, poll_result: &mut PollResult) {
+        let before = (self.taken, self.runner.position());
+        let outcome = match self.active {
+            Some(_) => self.runner.play(shared.context, shared.transports, effort),
+            None => self.match_next(shared, effort),
+        };
+        let moved = (self.taken, self.runner.position()) != before;
+        let tag = match self.active {
+            Some(Active::Receive(_, tag)) => tag,
+            Some(Active::Unexpected(ref message, _)) => message.envelope.label,
+            None => self.posted.tags().next().unwrap_or(0),
+        };
+        match self.active {
+            Some(Active::Receive(ticket, _)) if moved => shared.pending.note_progress(ticket),
+            Some(Active::Unexpected(_, true)) if moved => shared.pending.waiters.note_progress(0),
+            _ => {}
+        }
+        let subject = Subject::Receive { peer: self.peer, tag };
+        match outcome.and_then(|()| self.finish(shared)) {
+            Err(Stop::Blocked(_)) if self.is_holding_back => {
+                poll_result.note_blocked(subject, self.peer, &mut self.stall, self.obstacle)
+            }
+            // Only a receive from any rank is waiting, and the mailbox notes that.
+            Err(Stop::Blocked(_)) if !self.has_work() => {}
+            outcome => _ = poll_result.note(subject, &mut self.stall, moved, outcome),
+        }
+    }
+
+    fn take_receive(&mut self, tag: u32, shared: &mut Shared<'_>) -> Option<Receive> {
+        self.posted.pop(tag).or_else(|| shared.wildcards.take(tag, self.peer, shared.pending))
+    }
+
+    fn match_next(&mut self, shared: &mut Shared<'_>, effort: Effort) -> Result<(), Stop> {
+        let head @ (envelope, _) = self.peek(shared.transports, effort.spins)?;
+        let (active, call) = match self.take_receive(envelope.label, shared) {
+            Some(Receive { ticket, call }) => (Active::Receive(ticket, call.tag), call),
+            None => {
+                let is_in_the_way = !shared.backlog.has_allowance_for(envelope);
+                if is_in_the_way && !self.must_pass(shared) {
+                    self.is_holding_back = true;
+                    return Err(Stop::blocked(self.peer));
+                }
+                let Some((message, call)) =
+                    shared.backlog.admit(shared.context, self.peer, envelope)?
+                else {
+                    (self.is_holding_back, self.obstacle) = (true, Some(envelope.label));
+                    return Err(Stop::blocked(self.peer));
+                };
+                (Active::Unexpected(message, is_in_the_way), call)
+            }
+        };
+        self.active = Some(active);
+        // SAFETY: the promise made to `submit`, or the buffer is the unexpected message's own.
+        unsafe { self.begin(shared.context, shared.transports, &call, head, effort) }
+    }
+
+    /// Whether a receive needs the next message, which it does not want, out of its way.
+    fn must_pass(&self, shared: &Shared<'_>) -> bool {
+        let (membership, next) = (&shared.context.membership, self.next());
+        let log = membership.segment.send_log(self.peer, membership.rank);
+        let (named, any) = (&self.posted, &shared.wildcards.posted);
+        let is_wanted = |tag| named.contains(tag) || any.contains(tag);
+        let member = membership.roster().status(self.peer);
+        // The sender may be unable to go on to the message that a caller is blocked for.
+        shared.pending.is_blocked_on(self.peer)
+            // The log of a rank on another host comes no more once it has gone.
+            || member.is_mirror() && member.presence() != Presence::Joined
+            || log.has_after(next, is_wanted, named.tags().chain(any.tags()))
+    }
+
+    fn finish(&mut self, shared: &mut Shared<'_>) -> Result<(), Stop> {
+        match self.active.take() {
+            Some(Active::Receive(ticket, _)) => shared.pending.remove(ticket),
+            Some(Active::Unexpected(message, _)) => {
+                let tag = message.envelope.label;
+                // Its receive may have been posted while it crossed.
+                match self.take_receive(tag, shared) {
+                    Some(Receive { ticket, call }) => {
+                        // SAFETY: the promise made to `submit`.
+                        unsafe { shared.backlog.deliver(&message, &call) }?;
+                        shared.pending.remove(ticket);
+                    }
+                    None => self.unexpected.push(tag, self.taken, message),
+                }
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,398 @@
+//! The channel between two ranks: each way, a ring of flags and a count of those freed.
+//!
+//! A flag is a header and a payload on the same cache line, so a small transfer is one line
+//! changing hands. The header's stamp, written last, is the flag's number. The receiver frees a
+//! flag by releasing it or by taking the next. Its count of freed flags also rides in the flags
+//! that it sends back, so the sender reads the count itself only when it has run out of slots known
+//! to be free, or awaits a release.
+
+#![allow(unsafe_code)]
+
+use std::ptr::copy_nonoverlapping;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use oxccl_plan::Signature;
+
+use super::eager::EagerBuffer;
+use super::line::{copy_short, prefetch_to_write};
+use crate::health::Apart;
+use crate::health::sync::{self, AtomicU32};
+use crate::os::ArenaOffset;
+
+/// Flags in a ring: how far a sender can run ahead.
+const SLOTS: u32 = 8;
+const LINE: usize = 64;
+
+#[repr(C, align(32))]
+struct RawHeader {
+    stamp: AtomicU32,
+    /// The flags that the sender has freed in the other direction.
+    freed: u32,
+    label: u32,
+    skew: u8,
+    kind: Kind,
+    signature: u64,
+    count: u64,
+}
+
+/// The variants of [`ChannelPayload`].
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Kind {
+    Inline,
+    Staged,
+    EagerBuffer,
+    ZeroCopy,
+}
+
+const HEADER_BYTES: usize = size_of::<RawHeader>();
+const _: () = assert!(HEADER_BYTES == oxccl_plan::Staging::HEADER_BYTES);
+
+/// Which call a flag belongs to.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Envelope {
+    /// A hash of the collectives before this one, or a message's tag.
+    pub label: u32,
+    pub signature: Signature,
+    pub count: u64,
+}
+
+impl Envelope {
+    /// The envelope of a send or a receive.
+    pub fn of(call: &oxccl_plan::CheckedCall) -> Self {
+        Self { label: call.tag, signature: call.signature(), count: call.count }
+    }
+}
+
+/// Where a flag's data is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ChannelPayload {
+    /// With the flag. The receiver is not told the length.
+    Inline(*const [u8]),
+    /// At this offset in the segment.
+    Staged(usize),
+    /// In this parcel, which the receiver keeps.
+    EagerBuffer(EagerBuffer),
+    /// In the sender's library memory.
+    ZeroCopy(ArenaOffset),
+}
+
+/// What one end tells the other.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChannelHeader {
+    pub envelope: Envelope,
+    pub cargo: ChannelPayload,
+    /// How far the sender's staging buffer is shifted for this call.
+    pub skew: u8,
+}
+
+/// The memory of one direction.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ring {
+    pub start: *mut u8,
+    pub slot_bytes: usize,
+}
+
+impl Ring {
+    pub const fn bytes(slot_bytes: usize) -> usize {
+        size_of::<Apart<AtomicU32>>() + SLOTS as usize * slot_bytes
+    }
+
+    /// The flags that this ring's sender has freed in the opposite ring.
+    #[inline(always)]
+    fn freed(&self) -> &AtomicU32 {
+        // SAFETY: the ring starts with this counter, and the ends' makers keep it mapped.
+        unsafe { &*self.start.cast() }
+    }
+
+    /// The slot of flag `number`.
+    #[inline(always)]
+    fn slot(&self, number: u32) -> *mut RawHeader {
+        let offset = size_of::<Apart<AtomicU32>>() + (number % SLOTS) as usize * self.slot_bytes;
+        self.start.wrapping_add(offset).cast()
+    }
+}
+
+/// One rank's end. Flags are numbered from 1 each way, and the numbers wrap.
+#[derive(Debug)]
+pub(crate) struct Channel {
+    outgoing: Ring,
+    incoming: Ring,
+    posted: u32,
+    /// The most of those that the peer is known to have freed.
+    acknowledged: u32,
+    taken: u32,
+    freed: u32,
+}
+
+impl Channel {
+    /// Flags that can be out at once.
+    pub const SLOTS: u32 = SLOTS;
+
+    /// # Safety
+    ///
+    /// The rings start as zeros and stay mapped. Their only other user is the opposite end.
+    pub(crate) unsafe fn new(outgoing: Ring, incoming: Ring) -> Self {
+        Self { outgoing, incoming, posted: 0, acknowledged: 0, taken: 0, freed: 0 }
+    }
+
+    #[inline(always)]
+    fn is_acknowledged(&self, number: u32) -> bool {
+        self.acknowledged.wrapping_sub(number) as i32 >= 0
+    }
+
+    /// Whether the peer has freed flag `number`, one of the last few posted.
+    #[inline(always)]
+    pub fn is_released(&mut self, number: u32) -> bool {
+        self.is_acknowledged(number) || {
+            self.acknowledged = self.incoming.freed().load(Acquire);
+            self.is_acknowledged(number)
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_room(&mut self) -> bool {
+        self.is_released(self.posted.wrapping_sub(SLOTS - 1))
+    }
+
+    /// Posts a flag, and returns its number.
+    ///
+    /// # Safety
+    ///
+    /// The channel has room. An inline cargo is readable, and fits a slot.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, ChannelHeader { envelope, cargo, skew }: ChannelHeader) -> u32 {
+        self.posted = self.posted.wrapping_add(1);
+        let header = self.outgoing.slot(self.posted);
+        sync::writes(header.cast(), LINE);
+        // SAFETY: the slot is free, so until the stamp is stored the peer reads only that.
+        unsafe {
+            let payload = header.add(1).cast::<u8>();
+            (*header).kind = match cargo {
+                ChannelPayload::Inline(data) => {
+                    // The peer polls the first line, and takes it back between our stores unless
+                    // they come together. So that line is written last.
+                    let (from, head) = (data.cast::<u8>(), data.len().min(LINE - HEADER_BYTES));
+                    if data.len() > head {
+                        sync::writes(payload.add(head), data.len() - head);
+                        copy_nonoverlapping(from.add(head), payload.add(head), data.len() - head);
+                    }
+                    copy_short(from, payload, head);
+                    Kind::Inline
+                }
+                ChannelPayload::Staged(offset) => {
+                    payload.cast::<usize>().write(offset);
+                    Kind::Staged
+                }
+                ChannelPayload::EagerBuffer(parcel) => {
+                    payload.cast::<EagerBuffer>().write(parcel);
+                    Kind::EagerBuffer
+                }
+                ChannelPayload::ZeroCopy(location) => {
+                    payload.cast::<ArenaOffset>().write(location);
+                    Kind::ZeroCopy
+                }
+            };
+            ((*header).freed, (*header).label, (*header).skew) = (self.freed, envelope.label, skew);
+            ((*header).signature, (*header).count) = (envelope.signature.0, envelope.count);
+            (*header).stamp.store(self.posted, Release);
+        }
+        if let ChannelPayload::Inline(data) = cargo {
+            self.claim_next_slot(data.len());
+        }
+        self.posted
+    }
+
+    /// Takes the lines for another payload of `bytes` back from the peer, which read them last,
+    /// while this rank has nothing to do but wait.
+    #[inline(always)]
+    fn claim_next_slot(&self, bytes: usize) {
+        let next = self.posted.wrapping_add(1);
+        if bytes > LINE - HEADER_BYTES && self.is_acknowledged(next.wrapping_sub(SLOTS)) {
+            let slot = self.outgoing.slot(next).cast::<u8>();
+            for line in 1..(HEADER_BYTES + bytes).div_ceil(LINE) {
+                prefetch_to_write(slot.wrapping_add(line * LINE));
+            }
+        }
+    }
+
+    /// The next flag, if it has come. An inline cargo stays valid until the flag is freed.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<ChannelHeader> {
+        let number = self.taken.wrapping_add(1);
+        let header = self.incoming.slot(number);
+        // SAFETY: once the stamp is this flag's, the peer leaves the slot alone until it is freed.
+        unsafe {
+            if (*header).stamp.load(Acquire) != number {
+                return None;
+            }
+            sync::reads(header.cast(), LINE);
+            let (RawHeader { label, skew, kind, signature, count, .. }, payload) =
+                (&*header, header.add(1));
+            let cargo = match kind {
+                Kind::Inline => {
+                    ChannelPayload::Inline(std::ptr::slice_from_raw_parts(payload.cast(), 0))
+                }
+                Kind::Staged => ChannelPayload::Staged(payload.cast::<usize>().read()),
+                Kind::EagerBuffer => {
+                    ChannelPayload::EagerBuffer(payload.cast::<EagerBuffer>().read())
+                }
+                Kind::ZeroCopy => ChannelPayload::ZeroCopy(payload.cast::<ArenaOffset>().read()),
+            };
+            let envelope =
+                Envelope { label: *label, signature: Signature(*signature), count: *count };
+            Some(ChannelHeader { envelope, cargo, skew: *skew })
+        }
+    }
+
+    /// Takes the next flag, and frees those before it.
+    ///
+    /// # Safety
+    ///
+    /// [`peek`](Self::peek) has shown it.
+    #[inline(always)]
+    pub unsafe fn take(&mut self) {
+        self.release();
+        self.taken = self.taken.wrapping_add(1);
+        let header = self.incoming.slot(self.taken);
+        sync::reads(header.cast(), HEADER_BYTES);
+        // SAFETY: the flag has come, and is not yet freed.
+        let freed = unsafe { (*header).freed };
+        // The flag may be older than the count last read.
+        if self.posted.wrapping_sub(freed) < self.posted.wrapping_sub(self.acknowledged) {
+            self.acknowledged = freed;
+        }
+    }
+
+    /// Frees every flag taken.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.freed = self.taken;
+        self.outgoing.freed().store(self.freed, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SLOT_BYTES: usize = 256;
+    type Memory = [Apart<[u8; Ring::bytes(SLOT_BYTES)]>; 2];
+
+    /// Both ends of a channel whose counters start at `first`.
+    fn ends(memory: &mut Memory, first: u32) -> (Channel, Channel) {
+        let [a, b] = memory
+            .each_mut()
+            .map(|ring| Ring { start: ring.0.as_mut_ptr(), slot_bytes: SLOT_BYTES });
+        let end = |outgoing: Ring, incoming| {
+            outgoing.freed().store(first, Release);
+            for earlier in (0..SLOTS).map(|back| first.wrapping_sub(back)) {
+                // SAFETY: the slot is within `memory`.
+                unsafe { (*outgoing.slot(earlier)).stamp.store(earlier, Release) };
+            }
+            Channel {
+                outgoing,
+                incoming,
+                posted: first,
+                acknowledged: first,
+                taken: first,
+                freed: first,
+            }
+        };
+        (end(a, b), end(b, a))
+    }
+
+    fn post(channel: &mut Channel, envelope: Envelope, data: &[u8]) -> u32 {
+        assert!(channel.has_room() && data.len() <= SLOT_BYTES - HEADER_BYTES);
+        // SAFETY: checked above.
+        unsafe {
+            channel.post(ChannelHeader { envelope, cargo: ChannelPayload::Inline(data), skew: 48 })
+        }
+    }
+
+    fn take(channel: &mut Channel, bytes: usize) -> (Envelope, Vec<u8>) {
+        let Some(ChannelHeader { envelope, cargo: ChannelPayload::Inline(data), skew: 48 }) =
+            channel.peek()
+        else {
+            panic!("no flag")
+        };
+        // SAFETY: the flag has come, and is not yet freed.
+        unsafe {
+            channel.take();
+            sync::reads(data.cast(), bytes);
+            (envelope, std::slice::from_raw_parts(data.cast(), bytes).to_vec())
+        }
+    }
+
+    #[test]
+    fn flags_arrive_whole_and_in_order_across_the_wrap() {
+        let mut memory = [const { Apart([0; _]) }; 2];
+        let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 100);
+        let data: Vec<u8> = (1..=224).collect();
+        for length in 0..=data.len() {
+            let envelope =
+                Envelope { label: length as u32, signature: Signature(7), count: 1 << 48 };
+            assert!(receiver.peek().is_none());
+            let number = post(&mut sender, envelope, &data[..length]);
+            assert_eq!(take(&mut receiver, length), (envelope, data[..length].to_vec()));
+            assert!(!sender.is_released(number));
+            receiver.release();
+            assert!(sender.is_released(number));
+        }
+    }
+
+    /// More flags than slots, so that each slot is written again after it was read.
+    #[test]
+    fn model_of_slots_across_the_wrap() {
+        crate::model::check(2, || {
+            let mut memory = Box::new([const { Apart([0; _]) }; 2]);
+            let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 4);
+            let envelope = |label| Envelope { label, ..Envelope::default() };
+            // The first lap races with nothing.
+            (0..SLOTS - 1).for_each(|label| _ = post(&mut sender, envelope(label), &[7; 100]));
+            let sending = crate::model::spawn(move || {
+                for label in SLOTS - 1..SLOTS + 2 {
+                    crate::model::until(|| sender.has_room());
+                    post(&mut sender, envelope(label), &[7; 100]);
+                }
+            });
+            for label in 0..SLOTS + 2 {
+                crate::model::until(|| receiver.peek().is_some());
+                assert_eq!(take(&mut receiver, 100), (envelope(label), vec![7; 100]));
+            }
+            sending.join().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_sender_stops_when_the_ring_is_full() {
+        let mut memory = [const { Apart([0; _]) }; 2];
+        let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 3);
+        (0..SLOTS).for_each(|_| _ = post(&mut sender, Envelope::default(), &[]));
+        take(&mut receiver, 0);
+        assert!(!sender.has_room(), "the flag taken is still being read");
+        take(&mut receiver, 0);
+        assert!(sender.has_room());
+    }
+
+    #[test]
+    fn a_returning_flag_acknowledges_but_never_backwards() {
+        let mut memory = [const { Apart([0; _]) }; 2];
+        let (mut near, mut far) = ends(&mut memory, u32::MAX - 1);
+        let cross = |near: &mut Channel, far: &mut Channel| {
+            let number = post(near, Envelope::default(), &[]);
+            take(far, 0);
+            far.release();
+            number
+        };
+        let first = cross(&mut near, &mut far);
+        post(&mut far, Envelope::default(), &[]);
+        post(&mut far, Envelope::default(), &[]);
+        take(&mut near, 0);
+        assert!(near.is_acknowledged(first));
+        let second = cross(&mut near, &mut far);
+        assert!(near.is_released(second));
+        take(&mut near, 0);
+        assert!(near.is_acknowledged(second));
+    }
+}

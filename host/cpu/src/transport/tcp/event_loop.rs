@@ -1,0 +1,484 @@
+//! A station's connections. Nothing in this file blocks, and its ranks are those of the job.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use oxccl_shared::Rank;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+use uuid::Uuid;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::communicators::{CommunicatorTable, DataSocket};
+use super::liveness::Liveness;
+use super::protocol::{ControlMessage, Fate, Flow, GREETING_BYTES, Greeting, MESSAGE_BYTES};
+use super::{shutdown, socket};
+use crate::health::StatusReport;
+use crate::os::Descriptor;
+use crate::os::connection::{Connection, MAX_STRANGERS, is_shortage};
+use crate::transport::shm::{SHORT_BYTES, SHORT_MESSAGES};
+
+/// How long a goodbye may trail the end of another connection from the same rank.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// A listener that has too many strangers drops some, so a dial that is cut off is made again.
+const DIALS: u32 = 4;
+
+/// The pause before a data connection to a host that could not be reached is dialed again.
+const REDIAL_PAUSE: Duration = Duration::from_millis(500);
+
+/// How often, and for how long, a listener that is out of descriptors is tried again.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_SHORTAGE: Duration = Duration::from_secs(1);
+
+/// Nothing more is queued for a station that has left this much unread.
+const MAX_BACKLOG: usize = 64 << 10;
+
+/// Room for the short messages that may be sent before any receive, and for their headers.
+const UNREAD_BYTES: usize = SHORT_MESSAGES * SHORT_BYTES * 3 / 2;
+
+/// What an event is about: one of three things, or a connection. Those count up.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Token(u64);
+
+impl Token {
+    pub const ALARM: Self = Self(0);
+    /// Any socket that an engine has.
+    pub const DATA: Self = Self(1);
+    const LISTENER: Self = Self(2);
+}
+
+impl From<Token> for EventData {
+    fn from(token: Token) -> Self {
+        Self::new_u64(token.0)
+    }
+}
+
+impl From<EventData> for Token {
+    fn from(data: EventData) -> Self {
+        Self(data.u64())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum ConnectionRole {
+    /// It was accepted, and has not shown the token.
+    Stranger,
+    /// It was dialed, and has had no answer. `data` is as in a [`Greeting`].
+    Dialing {
+        peer: Rank,
+        data: Option<(Uuid, Flow)>,
+        dials: u32,
+    },
+    Control(Rank),
+}
+
+impl ConnectionRole {
+    /// The peer, if this is a control connection or will become one.
+    fn control_peer(self) -> Option<Rank> {
+        match self {
+            Self::Control(peer) | Self::Dialing { peer, data: None, .. } => Some(peer),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Timer {
+    /// The rank's station has gone.
+    Gone(Rank, Fate),
+    /// The rank has closed a data connection of this communicator.
+    HungUp(Rank, Uuid),
+    /// The listener is tried again.
+    Accept,
+    /// This data connection is dialed again, if it is still wanted.
+    Redial(Rank, Uuid, Flow),
+    CheckHosts,
+}
+
+#[derive(Debug)]
+pub(super) struct EventLoop {
+    rank: Rank,
+    token: Uuid,
+    listener: Option<Descriptor>,
+    addresses: Vec<SocketAddr>,
+    poller: Arc<Descriptor>,
+    connections: BTreeMap<Token, (Connection, ConnectionRole)>,
+    last: Token,
+    timers: Vec<(Instant, Timer)>,
+    /// Since when the listener has had no descriptor to accept with.
+    starved: Option<Instant>,
+    /// Given up to say why, when there is no other.
+    pub spare: Option<Descriptor>,
+    pub communicators: CommunicatorTable,
+    pub liveness: Liveness,
+    /// Ranks that wait for their goodbyes to go out.
+    pub farewells: u32,
+    pub is_closed: bool,
+}
+
+impl EventLoop {
+    pub fn new(
+        rank: Rank,
+        token: Uuid,
+        listener: Descriptor,
+        addresses: Vec<SocketAddr>,
+        poller: Arc<Descriptor>,
+    ) -> io::Result<Self> {
+        epoll::add(
+            &poller,
+            &listener,
+            Token::LISTENER.into(),
+            EventFlags::IN | EventFlags::ONESHOT,
+        )?;
+        Ok(Self {
+            rank,
+            token,
+            listener: Some(listener),
+            addresses,
+            poller,
+            connections: BTreeMap::new(),
+            last: Token::LISTENER,
+            timers: Vec::new(),
+            starved: None,
+            spare: Some(shutdown::spare()?),
+            communicators: CommunicatorTable::default(),
+            liveness: Liveness::from_env()?,
+            farewells: 0,
+            is_closed: false,
+        })
+    }
+
+    pub fn address(&self, rank: Rank) -> SocketAddr {
+        self.addresses[rank as usize]
+    }
+
+    /// The control connection to `peer`, if there is one or it has been dialed.
+    pub fn control(&mut self, peer: Rank) -> Option<&mut Connection> {
+        let mut all = self.connections.values_mut();
+        all.find(|(_, role)| role.control_peer() == Some(peer)).map(|(connection, _)| connection)
+    }
+
+    /// All such connections, each with its peer.
+    pub fn controls(&self) -> impl Iterator<Item = (Rank, &Connection)> {
+        self.connections.values().filter_map(|(one, role)| Some((role.control_peer()?, one)))
+    }
+
+    /// Sends `message` on each of them.
+    pub fn tell_all(&mut self, message: &ControlMessage) {
+        let controls = self.connections.values_mut().filter(|one| one.1.control_peer().is_some());
+        controls.for_each(|(connection, _)| connection.send(message));
+    }
+
+    /// Drops those to `peer`.
+    pub fn disconnect(&mut self, peer: Rank) {
+        self.connections.retain(|_, (_, role)| role.control_peer() != Some(peer));
+    }
+
+    /// Ends the thread, and tells peers that this is no death.
+    pub fn close(&mut self) {
+        self.tell_all(&ControlMessage::Closing);
+        self.is_closed = true;
+    }
+
+    /// Opens a control connection to `peer`, unless there is one.
+    pub fn reach(&mut self, peer: Rank) {
+        if self.control(peer).is_none() {
+            self.dial(peer, None, 1);
+        }
+    }
+
+    pub fn send(&mut self, peer: Rank, message: &ControlMessage) {
+        self.reach(peer);
+        if let Some(connection) = self.control(peer).filter(|one| one.backlog() < MAX_BACKLOG) {
+            connection.send(message);
+        }
+    }
+
+    pub fn bulletin(&self, id: Uuid) -> ControlMessage {
+        ControlMessage::StatusReport(id, self.communicators.bulletin(id).as_bytes().into())
+    }
+
+    pub fn dial(&mut self, peer: Rank, data: Option<(Uuid, Flow)>, dials: u32) {
+        if self.communicators.is_gone(peer) {
+            return;
+        }
+        if data.is_none() {
+            self.liveness.note_dial(peer);
+        }
+        let role = ConnectionRole::Dialing { peer, data, dials };
+        let dialed = self.connect(peer, data).and_then(|connection| self.add(connection, role));
+        dialed.unwrap_or_else(|error| self.end(role, error));
+    }
+
+    pub fn connect(&self, peer: Rank, data: Option<(Uuid, Flow)>) -> io::Result<Connection> {
+        let mut connection = Connection::dial(&self.address(peer))?;
+        if data.is_none() {
+            self.liveness.keep_alive(&connection);
+        }
+        connection.send(&Greeting { token: self.token, from: self.rank, to: peer, data });
+        Ok(connection)
+    }
+
+    fn add(&mut self, connection: Connection, role: ConnectionRole) -> io::Result<()> {
+        self.last.0 += 1;
+        epoll::add(
+            &self.poller,
+            &connection,
+            self.last.into(),
+            EventFlags::IN | EventFlags::OUT | EventFlags::ET,
+        )?;
+        self.connections.insert(self.last, (connection, role));
+        Ok(())
+    }
+
+    pub fn set_timer(&mut self, delay: Duration, timer: Timer) {
+        self.timers.push((Instant::now() + delay, timer));
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.iter().map(|timer| timer.0).min()
+    }
+
+    pub fn run_timers(&mut self) {
+        let now = Instant::now();
+        let due: Vec<Timer> =
+            self.timers.extract_if(.., |timer| timer.0 <= now).map(|timer| timer.1).collect();
+        if due.is_empty() {
+            return;
+        }
+        // This thread may have been kept from running, so first it reads all that has come.
+        self.accept();
+        let tokens: Vec<Token> = self.connections.keys().copied().collect();
+        tokens.into_iter().for_each(|token| self.serve(token));
+        for timer in due {
+            match timer {
+                Timer::Gone(rank, fate) => self.lose(rank, fate),
+                Timer::HungUp(rank, id) => {
+                    _ = self.communicators.view(id).inspect(|view| view.set_dead(rank))
+                }
+                Timer::Accept => {}
+                Timer::Redial(peer, id, line) => {
+                    let slot =
+                        self.communicators.slots(id).and_then(|slots| slots.get(&(peer, line)));
+                    if matches!(slot, Some(DataSocket::Dialing)) {
+                        self.dial(peer, Some((id, line)), 1);
+                    }
+                }
+                Timer::CheckHosts => self.check_hosts(),
+            }
+        }
+    }
+
+    pub fn handle(&mut self, token: Token) {
+        match token {
+            Token::ALARM => {}
+            Token::DATA => self.communicators.views().for_each(|view| view.wake()),
+            Token::LISTENER => self.accept(),
+            _ => self.serve(token),
+        }
+    }
+
+    /// Takes in those that wait.
+    fn accept(&mut self) {
+        let starved = self.starved.take().unwrap_or_else(Instant::now);
+        for _ in 0..MAX_STRANGERS {
+            match self.listener.as_ref().map_or(Ok(None), Connection::accept) {
+                Ok(None) => break,
+                Ok(Some(connection)) => {
+                    self.drop_stranger(MAX_STRANGERS - 1);
+                    if self.add(connection, ConnectionRole::Stranger).is_ok() {
+                        self.serve(self.last);
+                    }
+                }
+                Err(_) if self.drop_stranger(0) => {}
+                Err(_) if starved.elapsed() < LONGEST_SHORTAGE => {
+                    self.starved = Some(starved);
+                    return self.set_timer(SHORTAGE_PAUSE, Timer::Accept);
+                }
+                // Closed last, since peers then take this rank to be dead.
+                Err(error) => {
+                    self.give_up(&error);
+                    self.listener = None;
+                    return;
+                }
+            }
+        }
+        let again = EventFlags::IN | EventFlags::ONESHOT;
+        (self.listener.iter())
+            .for_each(|one| _ = epoll::modify(&self.poller, one, Token::LISTENER.into(), again));
+    }
+
+    /// Drops the oldest stranger if there are more than `most`, and says whether it did.
+    fn drop_stranger(&mut self, most: usize) -> bool {
+        let mut strangers =
+            self.connections.iter().filter(|(_, (_, role))| *role == ConnectionRole::Stranger);
+        let oldest = strangers.clone().next().map(|(&token, _)| token);
+        let is_crowded = strangers.nth(most).is_some();
+        oldest.filter(|_| is_crowded).and_then(|token| self.connections.remove(&token)).is_some()
+    }
+
+    /// Writes what waits, and acts on all that has come.
+    fn serve(&mut self, token: Token) {
+        while let Some((mut connection, role)) = self.connections.remove(&token) {
+            connection.flush();
+            let kept = match role {
+                ConnectionRole::Stranger => match connection.receive(GREETING_BYTES) {
+                    Ok(None) => return self.connections.extend([(token, (connection, role))]),
+                    Ok(Some(greeting)) => self.greet(connection, greeting),
+                    Err(_) => None,
+                },
+                _ => match connection.receive(MESSAGE_BYTES) {
+                    Ok(None) => return self.connections.extend([(token, (connection, role))]),
+                    Ok(Some(message)) => self.hear(connection, role, message),
+                    Err(error) => return self.end(role, error),
+                },
+            };
+            self.connections.extend(kept.map(|kept| (token, kept)));
+        }
+    }
+
+    fn greet(
+        &mut self,
+        mut connection: Connection,
+        greeting: Greeting,
+    ) -> Option<(Connection, ConnectionRole)> {
+        let Greeting { token, from, to, data } = greeting;
+        // One comparison of whole words, whose time does not tell how much of a guess was right.
+        let is_ours = token.as_u128() ^ self.token.as_u128() == 0;
+        if !is_ours || to != self.rank || from as usize >= self.addresses.len() {
+            return None;
+        }
+        let Some((id, line)) = data else {
+            self.liveness.keep_alive(&connection);
+            connection.send(&ControlMessage::Accepted);
+            return Some((connection, ConnectionRole::Control(from)));
+        };
+        // If two ranks have dialed each other, the connection of the lower one is used.
+        let is_wanted = self.communicators.slots(id).is_some_and(|slots| {
+            match slots.get(&(from, line.opposite())) {
+                None | Some(DataSocket::Failed(_)) => true,
+                Some(DataSocket::Dialing) => from < to,
+                Some(DataSocket::Ready(_) | DataSocket::Taken) => false,
+            }
+        });
+        connection.send(if is_wanted {
+            &ControlMessage::Accepted
+        } else {
+            &ControlMessage::Declined
+        });
+        if is_wanted {
+            self.hand_over(from, (id, line.opposite()), Ok(connection));
+        }
+        None
+    }
+
+    fn hear(
+        &mut self,
+        mut connection: Connection,
+        role: ConnectionRole,
+        message: ControlMessage,
+    ) -> Option<(Connection, ConnectionRole)> {
+        match (role, message) {
+            (ConnectionRole::Dialing { peer, data: None, .. }, ControlMessage::Accepted) => {
+                self.liveness.forget_dials(peer);
+                return Some((connection, ConnectionRole::Control(peer)));
+            }
+            (ConnectionRole::Dialing { peer, data: Some(data), .. }, ControlMessage::Accepted) => {
+                self.hand_over(peer, data, Ok(connection));
+                return None;
+            }
+            (ConnectionRole::Control(peer), ControlMessage::Ask(id)) => {
+                if connection.backlog() < MAX_BACKLOG {
+                    if let Some(log) =
+                        self.communicators.view(id).and_then(|view| view.send_log(peer))
+                    {
+                        connection.send(&ControlMessage::SendLog(id, log));
+                    }
+                    connection.send(&self.bulletin(id));
+                }
+                // A rank that waits shows that it lives by looking at its call.
+                self.communicators.view(id).inspect(|view| view.wake());
+            }
+            (ConnectionRole::Control(peer), ControlMessage::StatusReport(id, bytes)) => {
+                self.communicators.post(id, peer, &StatusReport::read_from_bytes(&bytes).ok()?);
+            }
+            (ConnectionRole::Control(peer), ControlMessage::SendLog(id, log)) => {
+                self.communicators.view(id).inspect(|view| view.post_send_log(peer, &log));
+            }
+            (ConnectionRole::Control(peer), ControlMessage::Closing) => {
+                self.liveness.note_closing(peer)
+            }
+            (ConnectionRole::Control(_), ControlMessage::Lost(rank, fate)) => {
+                if rank != self.rank && (rank as usize) < self.addresses.len() {
+                    self.hear_of_loss(rank, fate);
+                }
+            }
+            // A goodbye, or a message that is out of place.
+            _ => return None,
+        }
+        Some((connection, role))
+    }
+
+    /// Leaves a data connection for its engine, or the reason why there is none.
+    fn hand_over(&mut self, peer: Rank, (id, line): (Uuid, Flow), outcome: io::Result<Connection>) {
+        let socket = outcome.and_then(|connection| {
+            epoll::modify(&self.poller, &connection, Token::DATA.into(), EventFlags::ONESHOT)?;
+            if line == Flow::Inbound {
+                socket::reserve_receive_buffer(&connection, UNREAD_BYTES);
+            }
+            Ok(connection.into_socket())
+        });
+        if let Some(slots) = self.communicators.slots(id)
+            && let slot @ (DataSocket::Dialing | DataSocket::Failed(_)) =
+                slots.entry((peer, line)).or_insert(DataSocket::Dialing)
+        {
+            *slot = socket.map_or_else(DataSocket::Failed, DataSocket::Ready);
+        }
+        self.communicators.view(id).inspect(|view| view.wake());
+    }
+
+    /// Works out what the end of a connection says about its peer.
+    fn end(&mut self, role: ConnectionRole, error: io::Error) {
+        use ErrorKind::{
+            BrokenPipe, ConnectionRefused, ConnectionReset, InvalidData, UnexpectedEof,
+        };
+        let is_cut =
+            matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe | InvalidData);
+        match role {
+            ConnectionRole::Dialing { peer, data, dials } if is_cut && dials < DIALS => {
+                self.dial(peer, data, dials + 1)
+            }
+            ConnectionRole::Dialing { peer, .. } if is_cut || error.kind() == ConnectionRefused => {
+                self.set_timer(GRACE, Timer::Gone(peer, Fate::Closed));
+            }
+            ConnectionRole::Control(peer) if is_cut => {
+                self.set_timer(GRACE, Timer::Gone(peer, Fate::Died))
+            }
+            // The system ends a connection in this way only after its probes have gone unanswered.
+            ConnectionRole::Control(peer) if is_outage(&error) => self.lose(peer, Fate::Vanished),
+            // The host may come back. The control connection decides when it is given up.
+            ConnectionRole::Dialing { peer, data: Some((id, line)), .. } if is_outage(&error) => {
+                self.reach(peer);
+                self.set_timer(REDIAL_PAUSE, Timer::Redial(peer, id, line));
+            }
+            ConnectionRole::Dialing { peer, data: Some(data), .. } => {
+                self.hand_over(peer, data, Err(error))
+            }
+            ConnectionRole::Dialing { peer, .. } if is_shortage(&error) => {
+                self.liveness.forget_dials(peer)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether `error` says that packets do not get through.
+fn is_outage(error: &io::Error) -> bool {
+    let kinds =
+        [Errno::TIMEDOUT, Errno::HOSTUNREACH, Errno::HOSTDOWN, Errno::NETUNREACH, Errno::NETDOWN];
+    Errno::from_io_error(error).is_some_and(|kind| kinds.contains(&kind))
+}

@@ -1,0 +1,73 @@
+//! What has been read from a socket, and not yet used.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
+
+/// How far past what is needed a read may go: a small frame comes in one with its header.
+const READ_AHEAD: usize = 16 << 10;
+
+#[derive(Debug, Default)]
+pub(super) struct Inbox {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    /// How much of the current target has been written.
+    delivered: usize,
+    /// Whether the rank has waited for the socket since it last read from it.
+    pub is_awaited: bool,
+}
+
+impl Inbox {
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    pub fn consume(&mut self, bytes: usize) -> &[u8] {
+        self.start += bytes;
+        &self.buffer[self.start - bytes..self.start]
+    }
+
+    /// Reads once, towards holding `bytes`, which it does not yet.
+    pub fn read(&mut self, socket: impl AsFd, bytes: usize) -> Result<usize, Errno> {
+        let room = bytes + READ_AHEAD;
+        if self.start == self.end || self.start + bytes > self.buffer.len() {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            self.buffer.resize(self.buffer.len().max(room), 0);
+        }
+        let limit = self.buffer.len().min(self.start + room);
+        let (count, _) = recv(socket, &mut self.buffer[self.end..limit], RecvFlags::empty())?;
+        (self.end, self.is_awaited) = (self.end + count, false);
+        Ok(count)
+    }
+
+    /// Writes some more of `target`: from the buffer, or once that is empty, from the socket.
+    ///
+    /// # Safety
+    ///
+    /// `target` is valid for writes, and is the same until [`end_delivery`](Self::end_delivery).
+    pub unsafe fn deliver(&mut self, socket: impl AsFd, target: *mut [u8]) -> Result<usize, Errno> {
+        // SAFETY: the caller's promise.
+        let rest = &mut unsafe { &mut *(target as *mut [MaybeUninit<u8>]) }[self.delivered..];
+        let count = match rest.len().min(self.end - self.start) {
+            0 => recv(socket, rest, RecvFlags::empty())?.1,
+            buffered => rest[..buffered].write_copy_of_slice(self.consume(buffered)).len(),
+        };
+        (self.delivered, self.is_awaited) = (self.delivered + count, false);
+        Ok(count)
+    }
+
+    pub fn delivered(&self) -> usize {
+        self.delivered
+    }
+
+    /// Returns how much was delivered.
+    pub fn end_delivery(&mut self) -> usize {
+        std::mem::take(&mut self.delivered)
+    }
+}

@@ -1,0 +1,172 @@
+//! How a station learns that a rank on another host has gone.
+//!
+//! From the start each station keeps control connections to the next ranks of other hosts. When a
+//! process dies its system closes them, and the stations that see that pass the news on to all.
+//!
+//! A host that vanishes closes nothing, so control connections carry TCP's keep-alive probes. The
+//! peer's kernel answers those, and so a rank that is stopped or busy is never taken for dead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use oxccl_shared::Rank;
+use rustix::net::sockopt;
+
+use super::event_loop::{EventLoop, Timer};
+use super::protocol::{ControlMessage, Fate};
+use super::socket;
+use crate::os::connection::Connection;
+
+/// Sets the host timeout: how many seconds a host may be silent before it is given up.
+const HOST_TIMEOUT: &str = "OXCCL_HOST_TIMEOUT";
+
+/// TCP doubles its pause after each loss, so a dial may take a minute to get over a 30 s outage.
+const DEFAULT_SECONDS: u32 = 75;
+
+/// How often a host is probed, and its connections looked at, within the host timeout.
+const CHECKS: u32 = 15;
+
+/// The ranks that a station watches. As many watch it, on average.
+const WATCHED: usize = 2;
+
+#[derive(Debug)]
+pub(super) struct Liveness {
+    pub timeout: Duration,
+    /// The ranks of other hosts, from the next rank round to the one before.
+    ring: Vec<Rank>,
+    /// For each rank that has been dialed in vain, the checks since. They are counted and not
+    /// timed, since a pause of this process says nothing about the peer.
+    unanswered: BTreeMap<Rank, u32>,
+    /// For each rank whose connections are silent, the last trial dial and when that was made.
+    trials: BTreeMap<Rank, (Connection, Instant)>,
+    /// When a trial dial last got through.
+    reached: BTreeMap<Rank, Instant>,
+    /// The ranks whose stations have said that they are closing.
+    closing: BTreeSet<Rank>,
+}
+
+impl Liveness {
+    pub fn from_env() -> io::Result<Self> {
+        let text = std::env::var_os(HOST_TIMEOUT).unwrap_or_default();
+        let seconds = match text.to_string_lossy().trim() {
+            "" => DEFAULT_SECONDS,
+            text => text.parse().ok().filter(|seconds| (3..=86_400).contains(seconds)).ok_or_else(
+                || io::Error::other(format!("{HOST_TIMEOUT} is {text:?}, not 3 to 86400 seconds")),
+            )?,
+        };
+        Ok(Self {
+            timeout: Duration::from_secs(seconds.into()),
+            ring: Vec::new(),
+            unanswered: BTreeMap::new(),
+            trials: BTreeMap::new(),
+            reached: BTreeMap::new(),
+            closing: BTreeSet::new(),
+        })
+    }
+
+    /// Has the system probe an idle connection, and end it after the host timeout.
+    pub fn keep_alive(&self, socket: impl AsFd) {
+        let seconds = self.timeout.as_secs() as u32;
+        let interval = (seconds / CHECKS).max(1);
+        let pause = Duration::from_secs(interval.into());
+        // A connection without probes is still judged by the questions that a waiting rank asks.
+        let _ = sockopt::set_tcp_keepidle(&socket, pause)
+            .and_then(|()| sockopt::set_tcp_keepintvl(&socket, pause))
+            .and_then(|()| sockopt::set_tcp_keepcnt(&socket, seconds.div_ceil(interval) - 1))
+            .and_then(|()| sockopt::set_socket_keepalive(&socket, true));
+    }
+
+    pub fn note_dial(&mut self, peer: Rank) {
+        self.unanswered.entry(peer).or_insert(0);
+    }
+
+    /// `peer` has answered, or this rank's failure to dial says nothing about it.
+    pub fn forget_dials(&mut self, peer: Rank) {
+        self.unanswered.remove(&peer);
+    }
+
+    pub fn note_closing(&mut self, peer: Rank) {
+        self.closing.insert(peer);
+    }
+}
+
+impl EventLoop {
+    /// Starts to watch the first of `ring`. Only the first call counts, which is the whole job's.
+    pub fn watch(&mut self, ring: impl Iterator<Item = Rank>) {
+        if self.liveness.ring.is_empty() {
+            self.liveness.ring.extend(ring);
+            self.check_hosts();
+        }
+    }
+
+    /// Gives up the hosts that have been silent for too long, and dials again where none answered.
+    pub fn check_hosts(&mut self) {
+        let mut silences = BTreeMap::new();
+        for (peer, connection) in self.controls().filter(|(_, one)| one.peer_address().is_some()) {
+            let silence = socket::silence(connection);
+            silences
+                .entry(peer)
+                .and_modify(|least| *least = silence.min(*least))
+                .or_insert(silence);
+        }
+        for (peer, (trial, made)) in std::mem::take(&mut self.liveness.trials) {
+            self.liveness.reached.extend(trial.peer_address().map(|_| (peer, made)));
+        }
+        for (peer, silence) in silences {
+            self.liveness.forget_dials(peer);
+            let reached = self.liveness.reached.get(&peer);
+            if reached.map_or(silence, |at| silence.min(at.elapsed())) >= self.liveness.timeout {
+                self.lose(peer, Fate::Vanished);
+            } else if silence >= self.liveness.timeout / CHECKS {
+                // TCP retries ever more rarely, and could miss the gap between two outages.
+                let trial = Connection::dial(&self.address(peer)).ok();
+                self.liveness.trials.extend(trial.map(|trial| (peer, (trial, Instant::now()))));
+            }
+        }
+        for (peer, checks) in std::mem::take(&mut self.liveness.unanswered) {
+            if checks >= CHECKS {
+                // Others may well reach it, so they are not told.
+                self.mark_gone(peer, Fate::Vanished);
+            } else if !self.communicators.is_gone(peer) {
+                self.liveness.unanswered.insert(peer, checks + 1);
+                self.reach(peer);
+            }
+        }
+        // Ranks that have gone leave gaps, which news could not cross.
+        let living =
+            self.liveness.ring.iter().copied().filter(|&peer| !self.communicators.is_gone(peer));
+        for peer in living.take(WATCHED).collect::<Vec<_>>() {
+            self.reach(peer);
+        }
+        self.set_timer(self.liveness.timeout / CHECKS, Timer::CheckHosts);
+    }
+
+    /// Notes that `peer` has gone, and passes that on if it is news and was not orderly.
+    pub fn lose(&mut self, peer: Rank, fate: Fate) {
+        let fate = if self.liveness.closing.contains(&peer) { Fate::Closed } else { fate };
+        if self.mark_gone(peer, fate) && fate != Fate::Closed {
+            self.tell_all(&ControlMessage::Lost(peer, fate));
+        }
+    }
+
+    /// Another station has lost `peer`. Silence may be the fault of the link between those two, so
+    /// a station that has a connection of its own goes by that.
+    pub fn hear_of_loss(&mut self, peer: Rank, fate: Fate) {
+        let is_watched =
+            self.controls().any(|(rank, one)| rank == peer && one.peer_address().is_some());
+        if fate != Fate::Vanished || !is_watched {
+            self.lose(peer, fate);
+        }
+    }
+
+    /// Says whether this is news.
+    fn mark_gone(&mut self, peer: Rank, fate: Fate) -> bool {
+        self.liveness.forget_dials(peer);
+        if fate == Fate::Vanished {
+            self.disconnect(peer);
+        }
+        self.communicators.set_gone(peer, fate)
+    }
+}
