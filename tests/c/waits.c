@@ -125,7 +125,7 @@ static void destroy_within_a_message(int signal, const char *cause) {
     }
     EQUAL(waitpid(sender, NULL, WUNTRACED), sender);
     OK(HcclRecv(values, LENGTH(values), INT32, 1, rank.comm, rank.stream));
-    CHECK(HcclCommDestroy(rank.comm) != HCCL_SUCCESS);
+    OK(HcclCommDestroy(rank.comm));
     REFUSED(aclrtSynchronizeStream(rank.stream), ACL_ERROR_RT_AICPU_EXCEPTION, cause);
 }
 
