@@ -9,7 +9,6 @@ use core::task::{Poll, ready};
 use oxccl_shared::limits::MAX_LANES;
 use oxccl_shared::{Capabilities, Modes, Operation, Status, TaskIndex};
 
-use crate::barrier::Barrier;
 use crate::batch;
 use crate::fabric::{Bank, DONE, Fabric, Lane, Progress, Step};
 use crate::plan::Plan;
@@ -194,16 +193,15 @@ fn close(plan: &Plan<'_>, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
     let levels = if coordinates.groups.is_empty() { coordinates.tiers.len() } else { 1 };
     for (depth, tier) in (0..).zip(&coordinates.tiers).take(levels) {
         let (group, rank) =
-            (tier.group, |member| coordinates.rank(tier.base + member * tier.level.stride));
+            (tier.group, |member| Some(coordinates.rank(tier.base + member * tier.level.stride)));
         if tier.is_cut_off || group.size == 1 {
             continue;
         }
         if phases.iter().any(|phase| phase.depth == depth && phase.relays) {
-            Barrier::Ring { previous: rank(group.behind(1)), next: rank(group.ahead(1)) }
-                .give(tasks, 0)?;
+            tasks.barrier(0, rank(group.behind(1)), rank(group.ahead(1)))?;
         } else {
             let mut peers = (0..group.size).filter(|&member| member != group.rank);
-            peers.try_for_each(|member| Barrier::Channel(rank(member)).give(tasks, 0))?;
+            peers.try_for_each(|member| tasks.barrier(0, rank(member), rank(member)))?;
         }
     }
     Ok(())

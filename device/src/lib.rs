@@ -18,7 +18,6 @@
 #![deny(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, clippy::expect_used)]
 
 pub mod arithmetic;
-pub mod barrier;
 mod batch;
 pub mod costs;
 mod decomposition;
@@ -33,6 +32,7 @@ mod resource_count;
 pub mod schedule;
 pub mod slice;
 mod tasks;
+pub mod upstream;
 mod window;
 
 pub use batch::Cutter;

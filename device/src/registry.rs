@@ -3,6 +3,7 @@
 use oxccl_shared::{Algorithm, Operation, Route, Status};
 
 use crate::schedule::*;
+use crate::upstream::BinaryBlock;
 
 /// Custom templates that a process can hold.
 pub const MAX_CUSTOM: usize = 32;

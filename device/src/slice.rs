@@ -6,12 +6,8 @@ use oxccl_shared::Status;
 pub mod align {
     /// Slices and chunks, unless an algorithm says otherwise.
     pub const SLICE: u64 = 128;
-    /// Slices of A2's direct-mesh and pipelined algorithms.
-    pub const A2: u64 = 16384;
     /// The split between A3's two fabrics.
     pub const A3: u64 = 16384;
-    /// Slices of an on-chip reduction, where [`A2`] would overrun the buffer.
-    pub const ON_CHIP: u64 = 512;
 
     /// Rounds `bytes` up to a multiple of `alignment`, unless that is 0 or the result overflows.
     pub const fn up(bytes: u64, alignment: u64) -> Option<u64> {
@@ -97,33 +93,6 @@ pub fn prepare_slice_data(
 ) -> Result<Partition, Status> {
     let bytes = count.checked_mul(unit).ok_or(Status::Parameter)?;
     Partition::new(Slice { offset: base, bytes }, parts, align::SLICE)
-}
-
-/// The part of one rank's `segment` that `stream` carries, out of `streams`: an entry of upstream's
-/// `PrepareSliceMeshStreams`. Here an empty part sits at the segment's start.
-pub fn prepare_slice_mesh_stream(
-    segment: Slice,
-    streams: u32,
-    stream: u32,
-) -> Result<Slice, Status> {
-    let part = Partition::new(segment, streams, align::SLICE)?.part(stream);
-    Ok(if part.bytes == 0 { Slice { bytes: 0, ..segment } } else { part })
-}
-
-/// The bytes in all `slices`.
-pub fn sum(slices: &[Slice]) -> Result<u64, Status> {
-    let sum = slices.iter().try_fold(0u64, |sum, slice| sum.checked_add(slice.bytes));
-    sum.ok_or(Status::Parameter)
-}
-
-/// Sets the offsets of `slices` so that they lie back to back from `base`.
-pub fn pack(slices: &mut [Slice], base: u64) -> Result<(), Status> {
-    let mut offset = base;
-    for slice in slices {
-        slice.offset = offset;
-        offset = offset.checked_add(slice.bytes).ok_or(Status::Parameter)?;
-    }
-    Ok(())
 }
 
 /// The bytes of each slot when a staging buffer is shared out between `slots`. A buffer too small

@@ -6,7 +6,7 @@ use core::task::Poll;
 
 use oxccl_shared::{Rank, Status};
 
-use crate::fabric::{Fabric, Lane, Move, Payload, Progress, Signal, Signing};
+use crate::fabric::{Fabric, Lane, Move, Notify, Payload, Progress, Signal, Signing};
 
 /// Why code stopped before its end.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +97,25 @@ impl<F: Fabric> Tasks<'_, F> {
     #[inline]
     pub fn sign(&mut self, lane: Lane, task: Signing) -> Flow {
         self.give(|fabric| fabric.sign(lane, task))
+    }
+
+    /// Records `notify` for rank `to`, and waits for the same notify from rank `from`.
+    pub fn pass(
+        &mut self,
+        lane: Lane,
+        notify: Notify,
+        from: Option<Rank>,
+        to: Option<Rank>,
+    ) -> Flow {
+        let signal = |peer| Signal::Channel { peer, rail: 0, notify, count: 0 };
+        to.map_or(Ok(()), |to| self.record(lane, signal(to), Payload::None))?;
+        from.map_or(Ok(()), |from| self.wait(lane, signal(from)))
+    }
+
+    /// A barrier with two neighbours: "ready" travels backwards, then "done" forwards.
+    pub fn barrier(&mut self, lane: Lane, previous: Option<Rank>, next: Option<Rank>) -> Flow {
+        self.pass(lane, Notify::Ack, next, previous)?;
+        self.pass(lane, Notify::Data, previous, next)
     }
 
     /// Starts lanes 1 to `lanes - 1` after the main one's earlier tasks.

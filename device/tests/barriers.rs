@@ -2,8 +2,8 @@
 
 use std::task::Poll;
 
-use oxccl_device::barrier::Barrier;
 use oxccl_device::fabric::{DONE, Fabric, Lane, Move, Notify, Payload, Progress, Signal};
+use oxccl_device::upstream::Barrier;
 
 /// Takes every second task that it is offered.
 #[derive(Default)]

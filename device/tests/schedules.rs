@@ -2,6 +2,7 @@
 
 use oxccl_device::registry::{self, Template};
 use oxccl_device::schedule::*;
+use oxccl_device::upstream::{BinaryBlock, links};
 use oxccl_device::{Leg, outline};
 use oxccl_shared::{Algorithm, GroupRange, Operation, Route, Status};
 

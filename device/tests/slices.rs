@@ -1,6 +1,7 @@
 //! The slice maths, on cases worked by hand and on seeded random ones.
 
 use oxccl_device::slice::*;
+use oxccl_device::upstream::*;
 use oxccl_shared::Status;
 
 const fn at(offset: u64, bytes: u64) -> Slice {
@@ -28,7 +29,7 @@ fn a_streams_empty_part_sits_at_the_start() {
 #[test]
 fn parts_tile_the_whole_at_every_alignment() {
     let mut random = fastrand::Rng::with_seed(1);
-    for alignment in [align::SLICE, align::ON_CHIP, align::A2, align::A3].repeat(500) {
+    for alignment in [align::SLICE, ON_CHIP_ALIGNMENT, A2_ALIGNMENT, align::A3].repeat(500) {
         let (whole, count) =
             (at(random.u64(..1 << 40), random.u64(..) >> random.u32(16..64)), random.u32(1..70));
         let partition = Partition::new(whole, count, alignment).unwrap();

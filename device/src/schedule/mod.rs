@@ -7,7 +7,6 @@
 //! The files here write `p` for the members of a group, `r` for a member's own number, `k` for the
 //! step and `n` for the bytes in the whole buffer. Numbers of members and slices are modulo `p`.
 
-mod binary_block;
 mod binomial;
 mod cost;
 mod exchange;
@@ -21,7 +20,6 @@ mod pipeline;
 mod ring;
 mod stripe;
 
-pub use binary_block::BinaryBlock;
 pub use binomial::{Binomial, Tree};
 pub use cost::Cost;
 pub use exchange::{Exchange, Part, Slices, Strand, Transfer};
@@ -137,15 +135,4 @@ impl<S: Schedule> Schedule for Mirror<S> {
     fn relays(&self) -> bool {
         self.0.relays()
     }
-}
-
-/// The members that `schedule` gives a member a transfer with, each at least once: upstream's
-/// `CalcLinksRelation`, for any schedule.
-pub fn links(schedule: &dyn Schedule, group: Group) -> impl Iterator<Item = Rank> {
-    (0..schedule.steps(group))
-        .map(move |step| schedule.exchange(group, step))
-        .flat_map(|Exchange { sends, receives, .. }| sends.into_iter().chain(receives))
-        .flat_map(Strand::iter)
-        .map(|transfer| transfer.peer)
-        .filter(move |&peer| peer != group.rank)
 }

@@ -3,9 +3,9 @@
 //! The members form one block for each bit of `p`, the largest first. Every block halves the whole
 //! buffer among its own members. Then each passes its sums to the next larger, from the smallest
 //! up, so the largest ends with the result. No member moves the whole buffer twice, as the pairs of
-//! [`HalvingDoubling`](super::HalvingDoubling) do, unless it is a block on its own.
+//! [`HalvingDoubling`](crate::schedule::HalvingDoubling) do, unless it is a block on its own.
 
-use super::{Exchange, Group, Schedule, Slices, Strand, Transfer};
+use crate::schedule::{Exchange, Group, Schedule, Slices, Strand, Transfer};
 
 /// A reduce-scatter to the members of the largest block.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
