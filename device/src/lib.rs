@@ -28,6 +28,7 @@ mod plan;
 mod program;
 mod protocol;
 pub mod registry;
+mod require;
 mod resource_count;
 pub mod schedule;
 pub mod slice;
@@ -39,8 +40,3 @@ pub use batch::Cutter;
 pub use fabric::Fabric;
 pub use plan::Plan;
 pub use program::outline::{Leg, outline};
-
-/// Refuses a wrong argument.
-fn require(condition: bool) -> Result<(), oxccl_shared::Status> {
-    if condition { Ok(()) } else { Err(oxccl_shared::Status::Parameter) }
-}

@@ -1,16 +1,17 @@
 //! A call that has been checked.
 
+use oxccl_shared::chip::LONGEST_TASK;
 use oxccl_shared::limits::{MAX_BYTES, MAX_KERNEL_RANKS, MAX_LANES};
 use oxccl_shared::{
-    Block, Capabilities, Extent, Modes, OpParam, Operation, ParamView, Rank, ResourceView, Status,
-    Window,
+    Block, Capabilities, Extent, Modes, OpParam, Operation, ParamView, Rank, ResourceView,
+    Signature, Status, Window,
 };
 
+use crate::batch;
 use crate::fabric::Rail;
-use crate::lowering::{LONGEST_TASK, mailbox_bytes};
 use crate::program::Program;
+use crate::require::require;
 use crate::slice::{Slice, align, slot_bytes};
-use crate::{batch, require};
 
 /// A call and its resources. Holding one proves that every task stays inside the declared buffers.
 #[derive(Clone, Debug)]
@@ -49,7 +50,7 @@ impl<'a> Plan<'a> {
         require(context.staging_bytes <= MAX_BYTES)?;
         let is_fused = context.capabilities.contains(Capabilities::FUSED);
         let is_signed = param.modes.contains(Modes::SIGNED) && !is_fused;
-        let mailbox = if is_signed { mailbox_bytes(param.rank_size) } else { 0 };
+        let mailbox = if is_signed { Signature::mailbox_bytes(param.rank_size) } else { 0 };
         let slots = param.rank_size * if is_fused { 2 } else { 3 };
         let slot_bytes = slot_bytes(context.staging_bytes.saturating_sub(mailbox), slots)?;
         let mut chunk_bytes = align::down(param.chunk_bytes, align::SLICE).min(slot_bytes);

@@ -6,13 +6,12 @@
 
 use core::task::Poll;
 
-use oxccl_shared::chip::QUEUE_DEPTH;
+use oxccl_shared::chip::{LONGEST_TASK, QUEUE_DEPTH};
 use oxccl_shared::limits::MAX_LANES;
 use oxccl_shared::{Status, TaskIndex, Window};
 
 use crate::executor::{Cursor, advance};
 use crate::fabric::{DONE, Fabric, Lane, Move, Payload, Progress, Signal, Signing};
-use crate::lowering::LONGEST_TASK;
 use crate::plan::Plan;
 
 /// A launch ends at its first chance once a queue is this full. The other half is for what cannot

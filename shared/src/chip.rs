@@ -20,6 +20,10 @@ pub const BATCH_TASKS: usize = 128;
 /// Bytes in one task: a 950 keeps 32 bits of a length.
 pub const TASK_BYTES: u64 = u32::MAX as u64;
 
+/// Bytes in the longest task that the kernel makes: UB's limit, which is below those of RoCE, HCCS
+/// and a local copy.
+pub const LONGEST_TASK: u64 = 256 << 20;
+
 /// Threads that a communicator can have on one rank, in the latest release.
 pub const THREADS: u32 = 200;
 

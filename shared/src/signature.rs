@@ -35,6 +35,13 @@ pin_layout!(Signature, size 16, align 8, {
     count @ 0, root @ 8, operation @ 10, data_type @ 11, reduce_op @ 12, settings @ 13,
 });
 
+impl Signature {
+    /// The bytes at the start of each staging buffer that signatures cross by, among `size` ranks.
+    pub const fn mailbox_bytes(size: u32) -> u64 {
+        (2 * size_of::<Self>() as u64 * size as u64).next_multiple_of(512)
+    }
+}
+
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { count, root, settings: [a, b, c], .. } = *self;

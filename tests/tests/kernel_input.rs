@@ -8,7 +8,8 @@ use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::Plan;
 use oxccl_device::executor::{Cursor, advance, expand};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
-use oxccl_device::lowering::{LONGEST_TASK, Lowering, Primitive, Queues, Route};
+use oxccl_device::lowering::{Lowering, Primitive, Queues, Route};
+use oxccl_shared::chip::LONGEST_TASK;
 use oxccl_shared::{
     Block, Capabilities, Channel, Direction, Item, Modes, OpParam, ParamView, Rank,
     ResourceContext, ResourceView, Signature, Stage,

@@ -8,17 +8,14 @@ mod signatures;
 use core::cell::Cell;
 use core::task::Poll;
 
+use oxccl_shared::chip::LONGEST_TASK;
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Capabilities, Channel, DataType, Rank, ReduceOp, Signature, Status};
-pub use signatures::mailbox_bytes;
 
 use crate::fabric::{
     Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Signing, Slot,
 };
 use crate::plan::Plan;
-
-/// The most bytes in one task: UB's limit, which is below those of RoCE, HCCS and a local copy.
-pub const LONGEST_TASK: u64 = 256 << 20;
 
 /// The way that data goes.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -105,7 +102,8 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         {
             return Err(Status::Parameter);
         }
-        let banks = if plan.is_signed { mailbox_bytes(plan.view.param.rank_size) } else { 0 };
+        let banks =
+            if plan.is_signed { Signature::mailbox_bytes(plan.view.param.rank_size) } else { 0 };
         Ok(Self { plan, queues, banks, signature: Cell::new(None) })
     }
 

@@ -13,11 +13,6 @@ use crate::program::fingerprint;
 
 const BYTES: u64 = size_of::<Signature>() as u64;
 
-/// The bytes that a signed call keeps at the start of the staging buffer, among `size` ranks.
-pub const fn mailbox_bytes(size: u32) -> u64 {
-    (2 * BYTES * size as u64).next_multiple_of(512)
-}
-
 impl<Q: Queues> Lowering<'_, Q> {
     pub(super) fn push_signing(&mut self, lane: Lane, task: Signing) -> Result<(), Status> {
         let (view, own) = (&self.plan.view, self.plan.resources.context.staging);

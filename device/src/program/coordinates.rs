@@ -7,7 +7,7 @@ use oxccl_shared::limits::LEVELS;
 use oxccl_shared::{GroupRange, ParamView, Rank, RankMapEntry, Status};
 
 use super::levels::Level;
-use crate::require;
+use crate::require::require;
 use crate::schedule::Group;
 
 /// A rank's group on one level.

@@ -3,7 +3,7 @@
 use oxccl_shared::{Block, Operation, ParamView, Stage, Status};
 
 use super::{Coordinates, Layout, Passage, Phase, Program};
-use crate::require;
+use crate::require::require;
 use crate::slice::{align, prepare_slice_data};
 
 impl<'a> Program<'a> {

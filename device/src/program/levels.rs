@@ -4,7 +4,7 @@ use oxccl_shared::limits::{LEVELS, MAX_KERNEL_RANKS};
 use oxccl_shared::{Algorithm, GroupRange, Operation, Route, Status};
 
 use crate::registry::{self, Template};
-use crate::require;
+use crate::require::require;
 
 /// One level that has something to do.
 #[derive(Clone, Copy, Debug)]

@@ -26,7 +26,7 @@ use oxccl_shared::{
 
 pub(crate) use crate::decomposition::Role;
 use crate::fabric::Buffer;
-use crate::require;
+use crate::require::require;
 use crate::schedule::Group;
 
 /// The ranks that want a call's result.

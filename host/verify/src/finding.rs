@@ -1,13 +1,9 @@
-//! What a check reports, and how tasks and memory are named in it.
+//! What a check reports.
 
 use std::fmt;
-use std::ops::Range;
 
+use oxccl_device::fabric::Step;
 use oxccl_shared::{Rank, Status};
-
-use crate::Step;
-use crate::record::Recording;
-use crate::task::{Area, Event, Operand, Task, Wire};
 
 /// A rule that calls can break.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -106,108 +102,5 @@ impl fmt::Display for Culprit {
             write!(f, ", chunk {chunk}, phase {phase}, step {step}")?;
         }
         write!(f, ": {}", self.action)
-    }
-}
-
-/// The operands of one move that a message lists.
-const LISTED: usize = 3;
-
-impl Recording {
-    #[cold]
-    pub(crate) fn fail(
-        &self,
-        rule: Rule,
-        message: impl Into<String>,
-        events: &[Event],
-    ) -> Box<Finding> {
-        let culprit = |&at: &Event| Culprit {
-            rank: at.rank(),
-            thread: at.lane.into(),
-            call: at.call.into(),
-            step: self.lane(at).step_of(at.index),
-            action: self.action(at) + &self.purpose(at).unwrap_or_default(),
-        };
-        Box::new(Finding {
-            rule,
-            message: message.into(),
-            culprits: events.iter().map(culprit).collect(),
-        })
-    }
-
-    /// Names the bytes `range` of the memory that `operand` is in.
-    pub(crate) fn bytes(&self, Operand { owner, area, .. }: Operand, range: Range<u64>) -> String {
-        let memory = match area {
-            Area::Staging => format!("rank {owner}'s staging buffer"),
-            Area::User { call, memory } => {
-                let name = match memory {
-                    _ if self.calls[usize::from(call)].case.in_place => "buffer",
-                    0 => "input",
-                    _ => "output",
-                };
-                format!("rank {owner}'s {name}")
-            }
-            Area::Mailbox => format!("rank {owner}'s mailbox"),
-            Area::Signatures => format!("rank {owner}'s log of signatures"),
-            Area::Announced => format!("the offer from rank {owner}"),
-            Area::Outgoing => format!("the offer to rank {owner}"),
-            Area::Nowhere => "unreachable memory".into(),
-        };
-        format!("bytes {range:?} of {memory}")
-    }
-
-    /// What the task does.
-    pub(crate) fn action(&self, at: Event) -> String {
-        let notify = |wire, index, towards| match wire {
-            Wire::Lane(lane) => format!("notify {index} of thread {lane}"),
-            Wire::Channel { peer, rail: 0 } => format!("notify {index} {towards} rank {peer}"),
-            Wire::Channel { peer, rail } => {
-                format!("notify {index} {towards} rank {peer} on rail {rail}")
-            }
-        };
-        match self.task(at) {
-            Task::Begin => "starts the call".into(),
-            Task::End => "ends the call".into(),
-            Task::Empty => "does nothing".into(),
-            Task::Move(task, _) => {
-                let list = |operands: &[Operand]| {
-                    let names = operands
-                        .iter()
-                        .map(|&operand| self.bytes(operand, operand.range(task.bytes)));
-                    let more =
-                        operands.get(LISTED).map(|_| format!("{} more", operands.len() - LISTED));
-                    names.take(LISTED).chain(more).collect::<Vec<_>>().join(" and ")
-                };
-                let (lane, verb) =
-                    (self.lane(at), if task.sources == 1 { "copies" } else { "reduces" });
-                format!("{verb} {} into {}", list(lane.sources(task)), list(lane.targets(task)))
-            }
-            Task::Record(wire, index) => format!("records {}", notify(wire, index, "for")),
-            Task::Wait(wire, index) => format!("waits for {}", notify(wire, index, "from")),
-            Task::Post { peer, notify, count, .. } => {
-                format!("posts {notify:?} of {count} elements to rank {peer}")
-            }
-            Task::Take { peer, notify, count } => {
-                format!("waits for {notify:?} of {count} elements from rank {peer}")
-            }
-            Task::Free { peer } => format!("releases the header of rank {peer}"),
-            Task::Reclaim { peer, bank } => format!("waits for rank {peer} to release bank {bank}"),
-        }
-    }
-
-    /// The move that a wait holds back or a record announces, so that a notify has its bytes too.
-    fn purpose(&self, at: Event) -> Option<String> {
-        let lane = self.lane(at);
-        let range = lane.tasks_of(at.call);
-        let is_move = |&index: &u32| matches!(lane.tasks[index as usize], Task::Move(task, _) if lane.moves_data(task));
-        let (word, index) = match self.task(at) {
-            Task::Wait(..) | Task::Take { .. } | Task::Reclaim { .. } => {
-                ("before", (at.index..range.end).find(is_move))
-            }
-            Task::Record(..) | Task::Post { .. } => {
-                ("after", (range.start..at.index).rfind(is_move))
-            }
-            _ => return None,
-        };
-        Some(format!(", {word} it {}", self.action(Event { index: index?, ..at })))
     }
 }

@@ -13,7 +13,7 @@ mod symbol;
 use memory::Memory;
 use offers::Offers;
 use order::Order;
-use oxccl_device::lowering::mailbox_bytes;
+use oxccl_shared::Signature;
 use rings::Rings;
 use symbol::{Piece, Symbols};
 
@@ -74,7 +74,7 @@ impl<'a> Checker<'a> {
         let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
         let memories = |_| Memories {
             staging: Memory::new(staging_bytes, None),
-            mailbox: Memory::new(mailbox_bytes(machine.size()), None),
+            mailbox: Memory::new(Signature::mailbox_bytes(machine.size()), None),
             signatures: Memory::new(crate::MAX_BYTES, None),
             user: None,
         };

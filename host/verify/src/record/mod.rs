@@ -2,6 +2,7 @@
 //!
 //! Nothing is judged here. A task that no machine could run is kept too, for the checks to name.
 
+mod describe;
 mod fused;
 mod queued;
 mod writer;
@@ -10,7 +11,7 @@ use std::sync::atomic::AtomicU64;
 
 use oxccl_device::Plan;
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
-use oxccl_device::lowering::mailbox_bytes;
+use oxccl_shared::Signature;
 use oxccl_shared::limits::{MAX_KERNEL_RANKS, MAX_LANES};
 use oxccl_shared::{Channel, DeviceType, Operation, Rank, ResourceContext};
 use rayon::prelude::*;
@@ -75,7 +76,7 @@ impl Recording {
     pub fn new(machine: &Machine, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
         admit(machine, calls).map_err(|why| Finding::new(Rule::Unverifiable, why))?;
         let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
-        let mailbox = machine.chip().map_or(0, |_| mailbox_bytes(machine.size()));
+        let mailbox = machine.chip().map_or(0, |_| Signature::mailbox_bytes(machine.size()));
         let has_batch = calls.iter().any(|call| call.case.operation == Operation::BatchSendReceive);
         let listed = [(has_batch, REVERSE), (true, SECOND_FABRIC)];
         let last_rail =

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use oxccl_device::fabric::{Fabric, Lane, Move, Payload, Progress, Signal, Signing, Step};
-use oxccl_device::lowering::{Lowering, Primitive, Queues, Route, mailbox_bytes};
+use oxccl_device::lowering::{Lowering, Primitive, Queues, Route};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::chip::{self, Chip};
 use oxccl_shared::limits::MAX_LANES;
@@ -96,7 +96,7 @@ impl Recorder<'_, '_> {
 
     /// `operand`, with a staging buffer's mailbox told from its banks.
     fn placed(&self, operand: Operand) -> Operand {
-        match operand.offset.checked_sub(mailbox_bytes(self.size)) {
+        match operand.offset.checked_sub(Signature::mailbox_bytes(self.size)) {
             _ if operand.area != Area::Staging => operand,
             Some(offset) => Operand { offset, ..operand },
             None => Operand { area: Area::Mailbox, ..operand },
