@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
+use core::sync::atomic::AtomicU64;
 
-use oxccl_device::lowering::{Lowering, Primitive, Queues};
+use oxccl_device::lowering::{Lowering, Primitive, Queues, Signatures};
 use oxccl_device::registry::{self, Template};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::chip::ARGUMENT_BYTES;
@@ -16,7 +17,31 @@ use zerocopy::FromBytes;
 
 use crate::log;
 use crate::queues::{Refusal, Session};
-use crate::signatures::Signatures;
+
+/// Exports `LaunchAicpuKernel`, which expands the built-in templates and those listed.
+#[cfg(feature = "binary")]
+#[macro_export]
+macro_rules! entry {
+    ($($template:expr),* $(,)?) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn LaunchAicpuKernel(param: *const $crate::OpParam) -> u32 {
+            // SAFETY: the runtime passes its copy of the launch's arguments.
+            unsafe { $crate::launch(param, &[$($template),*]) }
+        }
+    };
+}
+
+/// Exports `LaunchAicpuKernel`, which expands the built-in templates and those listed, when
+/// `linker/build.sh` builds the crate. A host that links it for its templates gets nothing.
+#[cfg(not(feature = "binary"))]
+#[macro_export]
+macro_rules! entry {
+    ($($template:expr),* $(,)?) => {};
+}
+
+#[cfg(feature = "entry")]
+entry!();
 
 /// Queues the call that `param` describes, and answers with an `HcclResult`. The `custom` templates
 /// of the first launch are registered.
@@ -29,13 +54,12 @@ pub unsafe fn launch(param: *const OpParam, custom: &[&'static Template]) -> u32
     static REGISTERED: spin::Once<Result<(), Status>> = spin::Once::new();
     let registered =
         REGISTERED.call_once(|| custom.iter().copied().try_for_each(registry::register));
-    // SAFETY: the caller's promise.
+    // SAFETY: `Launch::new` asks what this function does.
     let launch = registered
         .map_err(|status| ("custom templates", status))
         .and_then(|()| unsafe { Launch::new(param) });
     match launch {
-        // SAFETY: the caller's promise.
-        Ok(launch) => unsafe { launch.run() },
+        Ok(launch) => launch.run(),
         Err((part, status)) => {
             let entry = log::entry(|| {
                 defmt::error!("cannot use its {=str}: status {=u32}", part, status as u32);
@@ -46,17 +70,18 @@ pub unsafe fn launch(param: *const OpParam, custom: &[&'static Template]) -> u32
     }
 }
 
-/// The records of a launch. Their contents are checked later, so that a failure can be logged.
+/// The records of a launch, whose addresses and handles are valid. The rest of their contents is
+/// checked later, so that a failure can be logged.
 struct Launch<'a> {
     record: &'a [u8],
     resources: &'a [u8],
     param: &'a OpParam,
-    /// The communicator's, and the call's tag.
+    /// The communicator's name, and the call's tag.
     names: [&'a CStr; 2],
     main: u64,
     staging: u64,
     aicpu: &'a AicpuContext,
-    signatures: Option<Signatures>,
+    signatures: Option<Signatures<'a>>,
     /// A batch's number of items.
     items: usize,
 }
@@ -69,28 +94,38 @@ enum Cause {
 
 /// # Safety
 ///
-/// `address` is 0, or valid for `length` bytes.
-unsafe fn bytes<'a>(address: u64, length: u64) -> Result<&'a [u8], Status> {
+/// `address` is 0, or has `count` values of `T`, which is aligned to at most 8.
+unsafe fn slice<'a, T>(address: u64, count: u64) -> Result<&'a [T], Status> {
     if address == 0 || !address.is_multiple_of(8) {
         return Err(Status::Pointer);
     }
-    let length = isize::try_from(length).map_err(|_| Status::Parameter)?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { core::slice::from_raw_parts(address as *const u8, length as usize) })
+    isize::try_from(count.saturating_mul(size_of::<T>() as u64)).or(Err(Status::Parameter))?;
+    // SAFETY: the values are there, aligned, and not too long for a slice.
+    Ok(unsafe { core::slice::from_raw_parts(address as *const T, count as usize) })
 }
 
 /// # Safety
 ///
-/// As [`launch`].
+/// `address` is 0, or has a record that is as long as its header says.
 unsafe fn record<'a>(address: u64) -> Result<&'a [u8], Status> {
-    // SAFETY: the caller's promise.
-    let header = unsafe { bytes(address, size_of::<RecordHeader>() as u64) }?;
-    let header = RecordHeader::ref_from_bytes(header).map_err(|_| Status::Parameter)?;
+    const HEADER_BYTES: u64 = size_of::<RecordHeader>() as u64;
+    // SAFETY: every record starts with a header.
+    let header = RecordHeader::ref_from_bytes(unsafe { slice(address, HEADER_BYTES) }?);
+    let header = header.or(Err(Status::Parameter))?;
     let length = header.tail_bytes.saturating_add(size_of::<OpParam>() as u64);
-    // Another kind or version of record may be shorter. `ParamView` needs only its header.
     let is_ours = *header == OpParam::header(header.tail_bytes) && length <= ARGUMENT_BYTES as u64;
-    // SAFETY: the caller's promise.
-    unsafe { bytes(address, if is_ours { length } else { size_of::<RecordHeader>() as u64 }) }
+    // SAFETY: another kind or version of record may be shorter, so only its header is taken.
+    unsafe { slice(address, if is_ours { length } else { HEADER_BYTES }) }
+}
+
+/// # Safety
+///
+/// `address` is 0, or has a [`SignatureLog`] and its ring.
+unsafe fn signature_log<'a>(address: u64) -> Result<&'a [AtomicU64], Status> {
+    // SAFETY: a log starts with its capacity, which never changes.
+    let capacity = unsafe { slice::<u64>(address, 1) }?.first().ok_or(Status::Internal)?;
+    // SAFETY: the ring follows the log, and has that many words.
+    unsafe { slice(address, capacity.saturating_add(size_of::<SignatureLog>() as u64 / 8)) }
 }
 
 impl<'a> Launch<'a> {
@@ -99,14 +134,14 @@ impl<'a> Launch<'a> {
     /// As [`launch`].
     unsafe fn new(param: *const OpParam) -> Result<Self, (&'static str, Status)> {
         let (in_param, in_resources) = (|s| ("OpParam", s), |s| ("resources", s));
-        // SAFETY: the caller's promise.
+        // SAFETY: `param` is null, or as long as its header says.
         let record = unsafe { record(param as u64) }.map_err(in_param)?;
         let ParamView { param, items, .. } = ParamView::new(record).map_err(in_param)?;
         let text = |bytes| CStr::from_bytes_until_nul(bytes).or(Err(in_param(Status::Parameter)));
         let names = [text(&param.comm_name)?, text(&param.tag)?];
 
-        // SAFETY: the caller's promise.
-        let all = unsafe { bytes(param.resources, param.resources_bytes) }.map_err(in_resources)?;
+        // SAFETY: the record is an `OpParam`, so its addresses are valid.
+        let all = unsafe { slice(param.resources, param.resources_bytes) }.map_err(in_resources)?;
         let malformed = in_resources(Status::Parameter);
         let (resources, aicpu) = AicpuContext::ref_from_suffix(all).or(Err(malformed))?;
         let view = ResourceView::new(resources).map_err(in_resources)?;
@@ -114,8 +149,8 @@ impl<'a> Launch<'a> {
         if aicpu.log == 0 || !aicpu.log.is_multiple_of(8) {
             return Err(("log", Status::Pointer));
         }
-        // SAFETY: the caller's promise. A communicator's launches are ordered as the log needs.
-        let open = || unsafe { Signatures::new(aicpu.signatures, param.sequence) };
+        // SAFETY: the addresses in the resources are valid.
+        let open = || Signatures::new(unsafe { signature_log(aicpu.signatures) }?, param.sequence);
         let signatures = param.modes.contains(Modes::SIGNED).then(open).transpose();
         let signatures = signatures.map_err(|status| ("signatures", status))?;
         Ok(Self {
@@ -131,10 +166,7 @@ impl<'a> Launch<'a> {
         })
     }
 
-    /// # Safety
-    ///
-    /// As [`launch`].
-    unsafe fn run(&self) -> u32 {
+    fn run(&self) -> u32 {
         let (only_compares, signatures) =
             (self.param.modes.contains(Modes::COMPARE_ONLY), self.signatures.as_ref());
         let is_on_stream = only_compares || self.param.sequence == 0;
@@ -152,10 +184,10 @@ impl<'a> Launch<'a> {
             return disagreed;
         }
 
-        // SAFETY: the caller's promise. A communicator's launches queue tasks one at a time.
+        // SAFETY: the address is valid, and a communicator's launches queue tasks one at a time.
         let log = unsafe { &mut *(self.aicpu.log as *mut KernelLog) };
         let earlier = if log.failure == 0 { disagreed } else { log.failure };
-        // SAFETY: the caller's promise, and a plan's tasks stay within what it names.
+        // SAFETY: a plan's tasks use only the handles and memory that the records name.
         let held = unsafe {
             Session::hold(self.names, self.aicpu.timeout, self.staging, signatures, |session| {
                 self.make_room(session)?;
@@ -185,16 +217,11 @@ impl<'a> Launch<'a> {
     }
 
     /// Waits for earlier launches, if this one has run so far ahead that its signatures may not fit.
-    ///
-    /// # Safety
-    ///
-    /// As [`launch`].
-    unsafe fn make_room(&self, session: &mut Session<'_>) -> Result<(), Status> {
+    fn make_room(&self, session: &mut Session<'_>) -> Result<(), Status> {
         let words = SignatureLog::words_of_launch(self.param.rank_size, self.items);
         match &self.signatures {
             Some(log) if self.param.sequence != 0 && !log.has_room(words) => {
-                // SAFETY: the caller's promise.
-                unsafe { session.join(self.main) }.map_err(|refusal| session.refuse(refusal))
+                session.join(self.main).map_err(|refusal| session.refuse(refusal))
             }
             _ => Ok(()),
         }

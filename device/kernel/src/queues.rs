@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
+use core::slice::{from_raw_parts, from_raw_parts_mut};
 
-use oxccl_device::lowering::{Primitive, Queues, Route};
+use oxccl_device::arithmetic::accumulator;
+use oxccl_device::lowering::{Primitive, Queues, Route, Signatures};
 use oxccl_shared::chip::reduces_locally;
 use oxccl_shared::{DataType, Rank, ReduceOp, Signature, Status};
 
-use crate::signatures::Signatures;
-use crate::{hcomm, software};
+use crate::hcomm;
 
 /// Seconds more than a wait may last, for which a full queue is waited on. The wait that fills it
 /// then times out first, and is the one reported.
@@ -29,7 +30,8 @@ macro_rules! call {
     };
 }
 
-/// A communicator that is held, in batch mode.
+/// A communicator that is held, in batch mode. A session exists only within [`Session::hold`], and
+/// so is given only the communicator's handles, and addresses that are valid.
 #[derive(Debug)]
 pub struct Session<'a> {
     tag: &'a CStr,
@@ -38,7 +40,7 @@ pub struct Session<'a> {
     /// An address for the empty task to name.
     staging: u64,
     /// The communicator's, if the call is signed.
-    signatures: Option<&'a Signatures>,
+    signatures: Option<&'a Signatures<'a>>,
     /// The thread that is known to have no task left, if any.
     joined: Option<u64>,
     /// Tasks queued so far.
@@ -53,18 +55,18 @@ impl<'a> Session<'a> {
     ///
     /// # Safety
     ///
-    /// `body` queues only tasks whose handles are the communicator's, and whose memory is valid.
+    /// `body` gives the session only the communicator's handles, and addresses that are valid.
     pub unsafe fn hold<T>(
         [name, tag]: [&'a CStr; 2],
         timeout: u32,
         staging: u64,
-        signatures: Option<&'a Signatures>,
+        signatures: Option<&'a Signatures<'a>>,
         body: impl FnOnce(&mut Self) -> T,
     ) -> Result<T, Refusal> {
         let mut session =
             Self { tag, timeout, staging, signatures, joined: None, tasks: 0, refusal: None };
         let patience = if timeout == 0 { 0 } else { timeout.saturating_add(FULL_QUEUE_GRACE) };
-        // SAFETY: both are C strings.
+        // SAFETY: the name and the tag are C strings.
         unsafe {
             call!(HcommAcquireComm(name.as_ptr()))?;
             // A chip or a release that lacks this keeps its own limit.
@@ -79,14 +81,11 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// # Safety
-    ///
-    /// As [`hold`](Self::hold).
     #[inline(always)]
-    unsafe fn queue(&mut self, on: u64, primitive: Primitive) -> Result<(), Refusal> {
+    fn queue(&mut self, on: u64, primitive: Primitive) -> Result<(), Refusal> {
         use Primitive::*;
         let (seconds, staging, joined) = (self.timeout, self.staging, self.joined.take());
-        // SAFETY: the caller's promise.
+        // SAFETY: a session is given only valid handles and addresses.
         unsafe {
             match primitive {
                 ThreadRecord(owner, index) => {
@@ -124,12 +123,8 @@ impl<'a> Session<'a> {
     }
 
     /// Reduces on this core, at the place in `thread`'s queue where the task would have been.
-    ///
-    /// # Safety
-    ///
-    /// As [`hold`](Self::hold).
     #[inline(never)]
-    unsafe fn reduce(
+    fn reduce(
         &mut self,
         thread: u64,
         [target, source]: [u64; 2],
@@ -137,29 +132,31 @@ impl<'a> Session<'a> {
         data_type: DataType,
         op: ReduceOp,
     ) -> Result<(), Refusal> {
-        let reduce = software::find(data_type, op).ok_or(lacks("this reduction"))?;
-        // SAFETY: the caller's promise. Once the thread is joined, the operands are its alone.
+        let is_apart = target.abs_diff(source) >= bytes;
+        let reduce =
+            accumulator(data_type, op).filter(|_| is_apart).ok_or(lacks("this reduction"))?;
+        self.join(thread)?;
+        let bytes = bytes as usize;
+        // SAFETY: the operands are valid and apart, and no task uses them once the thread is joined.
         unsafe {
-            self.join(thread)?;
-            reduce(target as *mut u8, source as *const u8, bytes as usize);
+            reduce(
+                from_raw_parts_mut(target as *mut u8, bytes),
+                from_raw_parts(source as *const u8, bytes),
+            );
         }
         Ok(())
     }
 
     /// Waits until `thread` has no task left.
-    ///
-    /// # Safety
-    ///
-    /// It is one of the communicator's.
-    pub unsafe fn join(&mut self, thread: u64) -> Result<(), Refusal> {
+    pub fn join(&mut self, thread: u64) -> Result<(), Refusal> {
         if self.joined == Some(thread) {
             return Ok(());
         }
         let join = hcomm::thread_join().ok_or(lacks("HcommThreadJoin"))?;
-        // Here 0 does not mean for ever.
+        // To `HcommThreadJoin`, 0 does not mean for ever.
         let seconds = if self.timeout == 0 { u32::MAX } else { self.timeout };
-        // SAFETY: the caller's promise. The thread may wait for tasks of others, so all are
-        // submitted.
+        // SAFETY: a session is given only valid handles. All tasks are submitted first, since the
+        // thread may wait for those of others.
         unsafe {
             call!(HcommBatchModeEnd(self.tag.as_ptr()))?;
             call!(HcommBatchModeStart(self.tag.as_ptr()))?;
@@ -189,8 +186,7 @@ impl Queues for Session<'_> {
     #[inline(always)]
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
         self.tasks += 1;
-        // SAFETY: a session exists only within `hold`, whose caller promised this.
-        unsafe { self.queue(thread, primitive) }.map_err(|refusal| self.refuse(refusal))
+        self.queue(thread, primitive).map_err(|refusal| self.refuse(refusal))
     }
 
     fn keep(&mut self, all: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {

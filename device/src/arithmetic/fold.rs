@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
+use oxccl_shared::{DataType, ReduceOp};
+
 use super::element::map;
-use super::{Element, Machine, Number, Operator, Walk};
+use super::{Element, Instantiate, Machine, Number, Operator, Portable, Walk, instantiate};
 
 /// The memory of one [`fold`]. Raw, because a target may also be a source. No alignment is needed.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +43,8 @@ impl Operands<'_> {
 /// the same or do not overlap.
 #[inline(always)]
 pub unsafe fn fold<T: Element, O: Operator, M: Machine>(operands: &Operands<'_>) {
-    // SAFETY: the caller's promise. The arms differ only in what the compiler knows: with two ranks
-    // it keeps the pointers in registers, and has no inner loops.
+    // SAFETY: every arm passes the same operands. They differ only in what the compiler knows:
+    // with two ranks it keeps the pointers in registers, and has no inner loops.
     unsafe {
         match (operands.sources, operands.targets) {
             (&[a, b], &[x]) => {
@@ -54,6 +56,29 @@ pub unsafe fn fold<T: Element, O: Operator, M: Machine>(operands: &Operands<'_>)
             _ => sweep::<T, O, M>(*operands),
         }
     }
+}
+
+/// `target = target op source`, on as many elements as both have.
+pub type Accumulate = fn(target: &mut [u8], source: &[u8]);
+
+/// The [`fold`] of two operands for a type and operator of HCCL's, if the type has arithmetic.
+pub fn accumulator(data_type: DataType, op: ReduceOp) -> Option<Accumulate> {
+    struct TwoOperands;
+
+    impl Instantiate for TwoOperands {
+        type Output = Accumulate;
+
+        fn instantiate<T: Element, O: Operator>() -> Accumulate {
+            |target, source| {
+                let (bytes, target) = (target.len().min(source.len()), target.as_mut_ptr());
+                let (sources, targets) = (&[target.cast_const(), source.as_ptr()], &[target]);
+                let operands = Operands { sources, targets, bytes, streaming: false };
+                // SAFETY: both slices have `bytes`, and their borrows keep them apart.
+                unsafe { fold::<T, O, Portable>(&operands) }
+            }
+        }
+    }
+    instantiate::<TwoOperands>(data_type, op)
 }
 
 /// # Safety
@@ -75,7 +100,7 @@ unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
                     let walk = Walk::new(at, end, operands.sources.len());
                     at = walk.end;
                     for at in walk {
-                        // SAFETY: the caller's promise. Whole blocks start after the head.
+                        // SAFETY: the walk stays below `end`, and starts at a line if streaming.
                         unsafe { block::<T, O, M, $elements>(&operands, at, streaming) };
                     }
                 }
@@ -85,11 +110,11 @@ unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
             widths!(128 64 32 16);
         }
         if at + 8 * unit <= end {
-            // SAFETY: the caller's promise.
+            // SAFETY: 8 elements fit before `end`, which is within the operands.
             unsafe { block::<T, O, M, 8>(&operands, at, false) };
             at += 8 * unit;
         } else if at + unit <= end {
-            // SAFETY: the caller's promise.
+            // SAFETY: an element fits before `end`, which is within the operands.
             unsafe { block::<T, O, M, 1>(&operands, at, false) };
             at += unit;
         } else {
@@ -114,7 +139,7 @@ unsafe fn block<T: Element, O: Operator, M: Machine, const N: usize>(
     else {
         return;
     };
-    // SAFETY: the caller's promise. All of the block is read before any of it is written.
+    // SAFETY: each operand has the block, all of which is read before any is written.
     unsafe {
         let mut result = T::widen::<M, N>(first.add(at).cast::<[T::Stored; N]>().read_unaligned());
         for source in sources {

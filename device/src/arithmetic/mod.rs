@@ -11,16 +11,15 @@ mod beyond_hccl;
 mod element;
 mod float16;
 mod fold;
-#[cfg(target_arch = "aarch64")]
-mod neon;
+mod machine;
 mod walk;
 
 pub(crate) use beyond_hccl::check;
 pub use beyond_hccl::instantiate_all;
 pub use element::{Element, Number};
-pub use fold::{Operands, fold};
+pub use fold::{Accumulate, Operands, accumulator, fold};
+pub use machine::{Machine, Portable, by_eights};
 use oxccl_shared::{DataType, ReduceOp};
-
 pub use walk::Walk;
 
 use self::element::{BF16_NANS, Bf16, F16, F16_NANS, Ordinal};
@@ -51,61 +50,6 @@ macro_rules! operators {
 }
 operators!(Sum => sum, Prod => product, Max => larger, Min => smaller);
 use operators;
-
-/// Instructions that a processor may have its own form of.
-pub trait Machine {
-    /// Widens IEEE half-precision floats, given as bits.
-    #[inline(always)]
-    fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
-        #[cfg(target_arch = "aarch64")]
-        if N.is_multiple_of(8) {
-            return by_eights(halves, neon::widen);
-        }
-        element::map(halves, float16::widen)
-    }
-
-    /// Rounds to the nearest IEEE half-precision floats, ties to even.
-    #[inline(always)]
-    fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
-        #[cfg(target_arch = "aarch64")]
-        if N.is_multiple_of(8) {
-            return by_eights(floats, neon::narrow);
-        }
-        element::map(floats, float16::narrow)
-    }
-
-    /// Stores a block that will not be read soon, past the caches if the processor can.
-    ///
-    /// # Safety
-    ///
-    /// `target` is valid for writes, and it and the block's size are multiples of
-    /// [`Operands::LINE`].
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    unsafe fn stream<B: Copy>(target: *mut B, block: B) {
-        // SAFETY: the caller's promise.
-        unsafe { target.write(block) }
-    }
-}
-
-/// Converts a block whose length is a multiple of 8, a vector at a time.
-#[inline(always)]
-pub fn by_eights<A: Copy, B: Copy + Default, const N: usize>(
-    from: [A; N],
-    convert: impl Fn([A; 8]) -> [B; 8],
-) -> [B; N] {
-    let mut to = [B::default(); N];
-    for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
-        *to = convert(*from);
-    }
-    to
-}
-
-/// The machine with only what every processor of its architecture has.
-#[derive(Clone, Copy, Debug)]
-pub struct Portable;
-
-impl Machine for Portable {}
 
 /// Something made for each type and operator, usually a pointer to an instance of [`fold`].
 pub trait Instantiate {

@@ -3,11 +3,13 @@
 //! It turns places into addresses, and a move into a copy and two-operand reductions, each short
 //! enough for one task on any protocol.
 
+mod log;
 mod signatures;
 
 use core::cell::Cell;
 use core::task::Poll;
 
+pub use log::Signatures;
 use oxccl_shared::chip::LONGEST_TASK;
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Capabilities, Channel, DataType, Rank, ReduceOp, Signature, Status};
