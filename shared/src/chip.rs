@@ -86,11 +86,6 @@ impl Release {
             _ => Self::V9_2,
         }
     }
-
-    /// Whether a record over UB follows earlier transfers even if it is not [`FENCED_NOTIFY`].
-    pub const fn fences_every_notify(self) -> bool {
-        matches!(self, Self::V9_2)
-    }
 }
 
 /// What the threads of a communicator can have on one rank.

@@ -16,6 +16,7 @@ pub mod limits;
 mod param;
 mod resources;
 mod route;
+pub mod rules;
 mod shape;
 mod signature;
 mod status;

@@ -1,7 +1,7 @@
 //! The same templates on a fabric with HCOMM's limits.
 
 use oxccl::{Algorithm, Operation, Status};
-use oxccl_device::lowering::{Primitive, Queues, Route};
+use oxccl_device::lowering::{Primitive, Queues, Way};
 use oxccl_shared::{Capabilities, Direction, Item, Modes, OpParam};
 use oxccl_tests::{Routing, arithmetic, draw, op_param, templates};
 use oxccl_verify::{Case, Hardware, Rounding, Simulator, Violation};
@@ -225,11 +225,11 @@ fn the_simulator_reports_each_broken_rule() {
     };
     let read = |target, source, reduces: bool| {
         let reduction = reduces.then_some((oxccl::DataType::Fp32, oxccl::ReduceOp::Sum));
-        vec![Primitive::Transfer { route: Route::Read(1), target, source, bytes: 8, reduction }]
+        vec![Primitive::Transfer { way: Way::Read(1), target, source, bytes: 8, reduction }]
     };
     let write = |target, source| {
         vec![Primitive::Transfer {
-            route: Route::Write(1),
+            way: Way::Write(1),
             target,
             source,
             bytes: 8,

@@ -8,7 +8,7 @@ use oxccl::{Algorithm, Operation, Status};
 use oxccl_device::Plan;
 use oxccl_device::executor::{Cursor, advance, expand};
 use oxccl_device::fabric::{Buffer, DONE, Fabric, Lane, Move, Payload, Place, Progress, Signal};
-use oxccl_device::lowering::{Lowering, Primitive, Queues, Route};
+use oxccl_device::lowering::{Lowering, Primitive, Queues, Way};
 use oxccl_shared::chip::LONGEST_TASK;
 use oxccl_shared::{
     Block, Capabilities, Channel, Direction, Item, Modes, OpParam, ParamView, Rank,
@@ -147,12 +147,12 @@ impl Queues for Addresses<'_> {
 
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
         assert!(self.resources.threads.contains(&thread));
-        if let Primitive::Transfer { route, target, source, bytes, .. } = primitive {
+        if let Primitive::Transfer { way, target, source, bytes, .. } = primitive {
             assert!((1..=LONGEST_TASK).contains(&bytes));
-            let (from, to) = match route {
-                Route::Local => (None, None),
-                Route::Read(channel) => (Some(channel), None),
-                Route::Write(channel) => (None, Some(channel)),
+            let (from, to) = match way {
+                Way::Local => (None, None),
+                Way::Read(channel) => (Some(channel), None),
+                Way::Write(channel) => (None, Some(channel)),
             };
             self.check(from, source, bytes, false);
             self.check(to, target, bytes, true);

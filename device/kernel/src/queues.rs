@@ -6,7 +6,7 @@ use core::ffi::CStr;
 use core::slice::{from_raw_parts, from_raw_parts_mut};
 
 use oxccl_device::arithmetic::accumulator;
-use oxccl_device::lowering::{Primitive, Queues, Route, Signatures};
+use oxccl_device::lowering::{Primitive, Queues, Signatures, Way};
 use oxccl_shared::chip::reduces_locally;
 use oxccl_shared::{DataType, Rank, ReduceOp, Signature, Status};
 
@@ -97,21 +97,21 @@ impl<'a> Session<'a> {
                     call!(HcommChannelNotifyWaitOnThread(on, by, index, seconds))
                 }
                 Empty => call!(HcommLocalCopyOnThread(on, staging, staging, 0)),
-                Transfer { route, target, source, bytes, reduction: None } => match route {
-                    Route::Local => call!(HcommLocalCopyOnThread(on, target, source, bytes)),
-                    Route::Read(by) => call!(HcommReadOnThread(on, by, target, source, bytes)),
-                    Route::Write(by) => call!(HcommWriteOnThread(on, by, target, source, bytes)),
+                Transfer { way, target, source, bytes, reduction: None } => match way {
+                    Way::Local => call!(HcommLocalCopyOnThread(on, target, source, bytes)),
+                    Way::Read(by) => call!(HcommReadOnThread(on, by, target, source, bytes)),
+                    Way::Write(by) => call!(HcommWriteOnThread(on, by, target, source, bytes)),
                 },
-                Transfer { route, target, source, bytes, reduction: Some((of, op)) } => {
+                Transfer { way, target, source, bytes, reduction: Some((of, op)) } => {
                     let count = bytes >> of.size().trailing_zeros();
-                    match (route, reduces_locally(of, op)) {
-                        (Route::Local, true) => {
+                    match (way, reduces_locally(of, op)) {
+                        (Way::Local, true) => {
                             call!(HcommLocalReduceOnThread(on, target, source, count, of, op))
                         }
-                        (Route::Read(by), true) => {
+                        (Way::Read(by), true) => {
                             call!(HcommReadReduceOnThread(on, by, target, source, count, of, op))
                         }
-                        (Route::Local, false) => {
+                        (Way::Local, false) => {
                             self.joined = joined;
                             self.reduce(on, [target, source], bytes, of, op)
                         }

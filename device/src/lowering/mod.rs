@@ -12,23 +12,13 @@ use core::task::Poll;
 pub use log::Signatures;
 use oxccl_shared::chip::LONGEST_TASK;
 use oxccl_shared::limits::MAX_BYTES;
+pub use oxccl_shared::rules::Way;
 use oxccl_shared::{Capabilities, Channel, DataType, Rank, ReduceOp, Signature, Status};
 
 use crate::fabric::{
-    Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Signing, Slot,
+    Buffer, Fabric, Lane, Move, Payload, Place, Progress, Rail, Signal, Signing, Slot, Step,
 };
 use crate::plan::Plan;
-
-/// The way that data goes.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Route {
-    /// Within this rank's memory.
-    Local,
-    /// From the staging buffer at the other end of the channel with this handle.
-    Read(u64),
-    /// To that staging buffer.
-    Write(u64),
-}
 
 /// A task that the hardware has. Threads and channels are named by their handles.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -36,7 +26,7 @@ pub enum Primitive {
     /// `target = source`, or with a reduction `target = target op source`.
     Transfer {
         /// Which end, if any, is remote.
-        route: Route,
+        way: Way,
         /// The address written.
         target: u64,
         /// The address read.
@@ -72,6 +62,9 @@ pub trait Queues {
     fn expect(&mut self, _peer: Rank, _own: Signature) -> Result<u64, Status> {
         Err(Status::NotSupported)
     }
+
+    /// As [`Fabric::begin`].
+    fn begin(&mut self, _lane: Lane, _step: Step) {}
 }
 
 /// The fabric of one plan over some [`Queues`]. It is always ready.
@@ -159,10 +152,10 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         reduces: bool,
     ) -> Result<(), Status> {
         let ((target, to), (source, from)) = (self.resolve(target)?, self.resolve(source)?);
-        let route = match (from, to) {
-            (None, None) => Route::Local,
-            (Some(channel), None) => Route::Read(channel.handle),
-            (None, Some(channel)) => Route::Write(channel.handle),
+        let way = match (from, to) {
+            (None, None) => Way::Local,
+            (Some(channel), None) => Way::Read(channel.handle),
+            (None, Some(channel)) => Way::Write(channel.handle),
             (Some(_), Some(_)) => return Err(Status::Internal),
         };
         let reduction = reduces.then_some((task.data_type, task.reduce_op));
@@ -170,7 +163,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         while done < task.bytes {
             let (target, source) = (target + done, source + done);
             let bytes = LONGEST_TASK.min(task.bytes - done);
-            self.push(lane, Primitive::Transfer { route, target, source, bytes, reduction })?;
+            self.push(lane, Primitive::Transfer { way, target, source, bytes, reduction })?;
             done += bytes;
         }
         Ok(())
@@ -214,5 +207,9 @@ impl<Q: Queues> Fabric for Lowering<'_, Q> {
 
     fn mark(&mut self, lane: Lane) -> Progress {
         Poll::Ready(self.push(lane, Primitive::Empty))
+    }
+
+    fn begin(&mut self, lane: Lane, step: Step) {
+        self.queues.begin(lane, step);
     }
 }

@@ -7,7 +7,7 @@
 use oxccl_shared::{Capabilities, Operation, Rank, Signature, Status};
 use zerocopy::IntoBytes;
 
-use super::{Lowering, Primitive, Queues, Route};
+use super::{Lowering, Primitive, Queues, Way};
 use crate::fabric::{Lane, Signing};
 use crate::program::fingerprint;
 
@@ -22,7 +22,7 @@ impl<Q: Queues> Lowering<'_, Q> {
         let outbox = |to: Rank| BYTES * u64::from(to);
         let inbox = |from: Rank| BYTES * u64::from(size + from);
 
-        let (route, target, source, count) = match task {
+        let (way, target, source, count) = match task {
             // All entries, or a peer that makes a wrong call could match one of an earlier call.
             Signing::Publish => {
                 let pairs = view
@@ -31,29 +31,29 @@ impl<Q: Queues> Lowering<'_, Q> {
                     .filter(|_| view.param.operation == Operation::AllToAllV);
                 let mut counts = pairs.map(|block| block.count);
                 let each = (0..size).map(|_| counts.next().map_or(signature, of_count));
-                (Route::Local, own, self.queues.keep(each)?, size)
+                (Way::Local, own, self.queues.keep(each)?, size)
             }
             Signing::PublishTo { peer, count } => {
                 let kept = self.queues.keep([of_count(count)].into_iter())?;
-                (Route::Local, own + outbox(peer), kept, 1)
+                (Way::Local, own + outbox(peer), kept, 1)
             }
             Signing::Push { peer, rail } => {
                 let channel = self.channel(peer, rail)?;
                 let (target, source) = (channel.staging + inbox(rank), own + outbox(peer));
-                (Route::Write(channel.handle), target, source, 1)
+                (Way::Write(channel.handle), target, source, 1)
             }
             Signing::Fetch { peer, rail, count } => {
                 let channel = self.channel(peer, rail)?;
                 let target = self.queues.expect(peer, count.map_or(signature, of_count))?;
                 if channel.capabilities.contains(Capabilities::POSTED) {
-                    (Route::Local, target, own + inbox(peer), 1)
+                    (Way::Local, target, own + inbox(peer), 1)
                 } else {
-                    (Route::Read(channel.handle), target, channel.staging + outbox(rank), 1)
+                    (Way::Read(channel.handle), target, channel.staging + outbox(rank), 1)
                 }
             }
         };
         let bytes = BYTES * u64::from(count);
-        self.push(lane, Primitive::Transfer { route, target, source, bytes, reduction: None })
+        self.push(lane, Primitive::Transfer { way, target, source, bytes, reduction: None })
     }
 
     fn is_message(&self) -> bool {

@@ -1,15 +1,16 @@
-//! The rules that a primitive must keep to become tasks.
+//! Checks a primitive's handles and addresses, holds it to the [`rules`], and makes tasks of it.
 
 use std::fmt;
 
 use oxccl_shared::Status;
-use oxccl_shared::chip::{self, Abilities, Chip, Protocol};
+use oxccl_shared::chip::{Abilities, Chip, Protocol};
+use oxccl_shared::rules::{self, Restriction};
 
 use crate::memory::Memory;
 use crate::rank::{Feed, Kind, Rank};
 use crate::report::broken;
 use crate::task::{Notify, Task, Transfer};
-use crate::{Amount, Assumption, Card, Primitive, Result, Rule, Way};
+use crate::{Amount, Assumption, Card, Primitive, Report, Result, Rule, Way};
 
 /// A thread that is being given a primitive.
 pub(crate) struct Admission<'a> {
@@ -41,7 +42,7 @@ impl Admission<'_> {
             Primitive::ThreadWait(index, timeout) => {
                 tasks.push(wait(self.thread_notify(self.thread, index)?, timeout));
             }
-            // The far end's number of notifies is checked when this runs.
+            // The far end's number of notifies is checked when the record runs.
             Primitive::ChannelRecord(handle, index) => {
                 tasks.push(Task::Record(Notify::Channel(self.channel(handle)?, index)));
             }
@@ -51,7 +52,7 @@ impl Admission<'_> {
                 let notify = self.within(Notify::Channel(channel, index), index, count);
                 tasks.push(wait(notify.map_err(|report| report.with(Status::Internal))?, timeout));
             }
-            // A channel's transfers keep their order here anyway.
+            // The stand-in keeps a channel's transfers in order with or without a fence.
             Primitive::Fence(handle) => _ = self.channel(handle)?,
             Primitive::Drain(handle) => self.drain(self.channel(handle)?)?,
             Primitive::Batch(handle, ref entries) => {
@@ -87,46 +88,25 @@ impl Admission<'_> {
         Ok(channel)
     }
 
-    fn require(&self, handle: u64, ability: Abilities, what: &str) -> Result<usize> {
+    fn require(&self, handle: u64, ability: Abilities, what: &str) -> Result {
         let channel = self.channel(handle)?;
-        if !self.rank.channels[channel].abilities.contains(ability) {
-            let (chip, channel) = (self.card.chip, self.rank.describe_channel(channel));
-            broken!(MissingPrimitive, "{self} asks for {what} on {channel}, which {chip} lacks");
-        }
-        Ok(channel)
+        let has_it = self.rank.channels[channel].abilities.contains(ability);
+        if has_it { Ok(()) } else { Err(self.missing(what, channel)) }
     }
 
-    /// A 950 does nothing for a drain over RoCE, and every other fails.
+    fn missing(&self, what: &str, channel: usize) -> Report {
+        let (chip, channel) = (self.card.chip, self.rank.describe_channel(channel));
+        Rule::MissingPrimitive
+            .report(format_args!("{self} asks for {what} on {channel}, which {chip} lacks"))
+    }
+
+    /// A drain does nothing on a 950's RoCE, and fails on every other channel.
     fn drain(&self, channel: usize) -> Result {
-        let (chip, name) = (self.card.chip, self.rank.describe_channel(channel));
-        let report = Rule::MissingPrimitive
-            .report(format_args!("{self} asks for a drain on {name}, which {chip} lacks"));
-        match (self.rank.channels[channel].key.protocol, chip) {
+        match (self.rank.channels[channel].key.protocol, self.card.chip) {
             (Protocol::Roce, Chip::Ascend950) => Ok(()),
-            (Protocol::Roce, _) => Err(report.with(Status::Pointer)),
-            _ => Err(report),
+            (Protocol::Roce, _) => Err(self.missing("a drain", channel).with(Status::Pointer)),
+            _ => Err(self.missing("a drain", channel)),
         }
-    }
-
-    /// Refuses a transfer over RoCE whose end no record or answer would tell.
-    fn check_posted(&self, transfer: &Transfer, abilities: Abilities) -> Result {
-        let longest = self.card.network.longest_ordered_write.unwrap_or(u64::MAX);
-        let why = match transfer {
-            _ if abilities.contains(Abilities::READ_AND_WRITE_REDUCE) => return Ok(()),
-            Transfer { way: Way::Read(_), .. } => "nothing tells when a read has finished",
-            Transfer { reduction: Some(_), .. } => {
-                "the next record may arrive before its reduction"
-            }
-            _ if transfer.bytes as u64 > longest => {
-                "the next record may pass it on another queue pair"
-            }
-            _ => return Ok(()),
-        };
-        broken!(
-            UnfinishedTransfer,
-            "{self} queues {}, but {why}",
-            self.rank.describe_transfer(transfer)
-        );
     }
 
     /// The thread that a record to `handle` reaches.
@@ -162,61 +142,42 @@ impl Admission<'_> {
             Amount::Bytes(bytes) => (bytes, None),
             Amount::Elements(count, of, op) => (count.saturating_mul(of.size()), Some((of, op))),
         };
-        if bytes > chip::TASK_BYTES {
-            broken!(
-                BadArgument,
-                "{self} moves {bytes} bytes in one task, which must be under 4 GiB"
-            );
-        }
-        let bytes = bytes as usize;
+        let channel = way.channel().map(|handle| self.channel(handle)).transpose()?;
+        let way = channel.map_or(Way::Local, |channel| way.over(channel));
         let mut transfer =
-            Transfer { way: Way::Local, target, source, bytes, reduction, add: None };
-        let mut abilities = Abilities::ANY_LOCAL | Abilities::READ_AND_WRITE_REDUCE;
-        if let Way::Read(handle) | Way::Write(handle) = way {
-            let channel = self.channel(handle)?;
-            abilities = self.rank.channels[channel].abilities;
-            if way == Way::Write(handle) {
-                (transfer.way, transfer.target) =
-                    (Way::Write(channel), self.remote(channel, target, bytes)?);
-            } else {
-                if reduction.is_some() {
-                    self.require(handle, Abilities::READ_REDUCE, "a read that reduces")?;
-                }
-                (transfer.way, transfer.source) =
-                    (Way::Read(channel), self.remote(channel, source, bytes)?);
-            }
-        } else if target != source && target.abs_diff(source) < bytes {
-            broken!(
-                BadArgument,
-                "{self} queues {}, whose ends overlap",
-                self.rank.describe_transfer(&transfer)
-            );
-        }
-        if let Some((of, op)) = reduction.filter(|&(of, op)| !abilities.reduces(of, op)) {
-            let (chip, transfer) = (self.card.chip, self.rank.describe_transfer(&transfer));
-            broken!(
-                MissingPrimitive,
-                "{self} asks for the {op} of {of} in {transfer}, which {chip} lacks"
-            );
-        }
-
-        self.rank.check_reach(self.memory, &transfer)?;
+            Transfer { way, target, source, bytes: bytes as usize, reduction, add: None };
         let (start, room) =
             (self.rank.control.staging(self.rank.number), self.rank.control.staging_bytes);
-        let is_outside =
-            |(end, _): (std::ops::Range<usize>, _)| end.start < start || end.end > start + room;
-        if !abilities.contains(Abilities::ANY_LOCAL) && transfer.local_ends().any(is_outside) {
-            let transfer = self.rank.describe_transfer(&transfer);
-            broken!(
-                UnreachableAddress,
-                "{self} queues {transfer}, whose local end must be in its own HCCL buffer"
-            );
+        let is_staged =
+            transfer.local_ends().all(|(end, _)| start <= end.start && end.end <= start + room);
+        let over = channel.map_or(Way::Local, |it| way.over(self.rank.channels[it].abilities));
+        rules::check_transfer(&self.card.network, over, bytes, reduction, is_staged)
+            .map_err(|restriction| self.refusal(&transfer, restriction))?;
+
+        match way {
+            Way::Write(channel) => {
+                transfer.target = self.remote(channel, target, transfer.bytes)?
+            }
+            Way::Read(channel) => transfer.source = self.remote(channel, source, transfer.bytes)?,
+            Way::Local if target != source && target.abs_diff(source) < transfer.bytes => {
+                let transfer = self.rank.describe_transfer(&transfer);
+                broken!(BadArgument, "{self} queues {transfer}, whose ends overlap");
+            }
+            Way::Local => {}
         }
-        self.check_posted(&transfer, abilities)?;
-        Ok(self.card.distort(transfer, !transfer.local_ends().any(is_outside)))
+        self.rank.check_reach(self.memory, &transfer)?;
+        Ok(self.card.distort(transfer, is_staged))
     }
 
-    /// Where this process has the `bytes` that `channel` has at `address`.
+    fn refusal(&self, transfer: &Transfer, restriction: Restriction) -> Report {
+        if let (Restriction::ReadReduce, Way::Read(channel)) = (restriction, transfer.way) {
+            return self.missing("a read that reduces", channel);
+        }
+        let transfer = self.rank.describe_transfer(transfer);
+        Report::of(restriction, format_args!("{self} queues {transfer}"))
+    }
+
+    /// This process's address for the peer's `bytes` that `channel` reaches at `address`.
     fn remote(&self, channel: usize, address: usize, bytes: usize) -> Result<usize> {
         let (start, room) = (Rank::remote_address(channel), self.rank.control.staging_bytes);
         let offset = address.wrapping_sub(start);

@@ -1,8 +1,9 @@
-//! What the stand-in has to say.
+//! The reports in which the stand-in names a broken rule.
 
 use std::fmt::{self, Display};
 
 use oxccl_shared::Status;
+use oxccl_shared::rules::Restriction;
 
 /// A kind of mistake. Its name heads the report.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, strum::Display)]
@@ -43,7 +44,7 @@ pub enum Rule {
 pub struct Report {
     /// What HCOMM would return.
     pub status: Status,
-    /// The rule, and the rest.
+    /// The rule's name, then who broke it and how.
     pub text: String,
 }
 
@@ -66,6 +67,20 @@ impl Rule {
 }
 
 impl Report {
+    /// Reports that `action` has broken a rule of the card's.
+    pub(crate) fn of(restriction: Restriction, action: impl Display) -> Self {
+        use Restriction::*;
+        let rule = match restriction {
+            TaskLength => Rule::BadArgument,
+            ReadReduce | Reduction(..) => Rule::MissingPrimitive,
+            LocalEnd => Rule::UnreachableAddress,
+            ReadEnd | ReduceEnd | QueuePairs => Rule::UnfinishedTransfer,
+            FencedNotify | SharedRing => Rule::EarlyRequest,
+            FullQueue => Rule::Timeout,
+        };
+        rule.report(format_args!("{action}, but {restriction}"))
+    }
+
     /// The same report, with the status that a card gives for this case of its rule.
     pub(crate) fn with(self, status: Status) -> Self {
         Self { status, ..self }

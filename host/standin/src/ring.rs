@@ -1,12 +1,12 @@
 //! The rules of a channel with one ring of requests, and of one whose transfers are only posted.
 
-use oxccl_shared::chip::{Abilities, FENCED_NOTIFY};
+use oxccl_shared::chip::Abilities;
+use oxccl_shared::rules::{self, Restriction};
 
 use crate::machine::State;
 use crate::rank::{Feed, Rank};
-use crate::report::broken;
 use crate::task::{Notify, Task};
-use crate::{Card, Result, Rule, StreamId};
+use crate::{Card, Report, Result, Rule, StreamId};
 
 impl Rank {
     /// The channel whose ring `task` enters, if a kernel gives it to `thread`.
@@ -25,35 +25,28 @@ impl Rank {
         channel.ring.push_back(thread);
         let follows_transfer =
             std::mem::replace(&mut channel.ends_in_transfer, matches!(task, Task::Transfer(_)));
-        let is_ub = channel.abilities.contains(Abilities::COMPLETES);
-        match *task {
-            Task::Record(notify @ Notify::Channel(_, index))
-                if follows_transfer
-                    && is_ub
-                    && index != FENCED_NOTIFY
-                    && !card.release.fences_every_notify() =>
-            {
-                let (notify, release) = (self.describe_notify(notify), card.release);
-                broken!(
-                    EarlyRequest,
-                    "thread {thread} of {self} records {notify} after a transfer, which under HCOMM \
-                     {release} only notify {FENCED_NOTIFY} is sure to follow"
-                );
-            }
-            _ => Ok(()),
-        }
+        let (true, &Task::Record(notify @ Notify::Channel(_, index))) = (follows_transfer, task)
+        else {
+            return Ok(());
+        };
+        rules::check_fence(card.release, channel.abilities, index).map_err(|restriction| {
+            let notify = self.describe_notify(notify);
+            Report::of(restriction, format_args!("thread {thread} of {self} records {notify}"))
+        })
     }
 
     /// Rings the doorbell for `task`, as its thread reaches it.
     pub fn ring(&mut self, thread: usize, task: &Task) -> Result {
         let Some(channel) = self.ring_of(thread, task) else { return Ok(()) };
         match self.channels[channel].ring.pop_front() {
-            Some(other) if other != thread => broken!(
-                EarlyRequest,
-                "thread {thread} of {self} rings {}, which also releases a request that thread \
-                 {other} made earlier and has not reached",
-                self.describe_channel(channel)
-            ),
+            Some(other) if other != thread => {
+                let channel = self.describe_channel(channel);
+                let action = format_args!(
+                    "thread {thread} of {self} rings {channel}, which also releases a request that \
+                     thread {other} made earlier"
+                );
+                Err(Report::of(Restriction::SharedRing, action))
+            }
             _ => Ok(()),
         }
     }

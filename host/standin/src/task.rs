@@ -2,18 +2,8 @@
 
 use std::ops::Range;
 
+pub use oxccl_shared::rules::Way;
 use oxccl_shared::{DataType, ReduceOp};
-
-/// Which end of a transfer is remote, and over which channel.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Way<C = u64> {
-    /// Neither.
-    Local,
-    /// The source.
-    Read(C),
-    /// The target.
-    Write(C),
-}
 
 /// How much a transfer moves.
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use oxccl_device::fabric::Step;
+use oxccl_shared::rules::Restriction;
 use oxccl_shared::{Rank, Status};
 
 /// A rule that calls can break.
@@ -34,6 +35,18 @@ pub enum Rule {
     WrongResult,
     /// It is, but not in the promised order.
     WrongOrder,
+}
+
+impl From<Restriction> for Rule {
+    fn from(restriction: Restriction) -> Self {
+        use Restriction::*;
+        match restriction {
+            LocalEnd => Self::OutOfRange,
+            FencedNotify | SharedRing => Self::RingOrder,
+            TaskLength | ReadReduce | Reduction(..) | FullQueue => Self::Unsupported,
+            ReadEnd | ReduceEnd | QueuePairs => Self::Unsupported,
+        }
+    }
 }
 
 /// A broken rule, and the tasks that break it.

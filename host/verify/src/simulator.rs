@@ -8,7 +8,7 @@ use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 
 use oxccl_device::fabric::Notify;
-use oxccl_device::lowering::{Lowering, Primitive, Queues, Route};
+use oxccl_device::lowering::{Lowering, Primitive, Queues, Way};
 use oxccl_device::{Plan, executor};
 use oxccl_shared::{Capabilities, Channel, OpParam, Rank, ResourceContext, Signature, Status};
 use zerocopy::IntoBytes;
@@ -223,19 +223,19 @@ impl Simulator {
     }
 
     fn transfer(&mut self, rank: Rank, task: Primitive) -> Option<()> {
-        let Primitive::Transfer { route, target, source, bytes, reduction } = task else {
+        let Primitive::Transfer { way, target, source, bytes, reduction } = task else {
             return None;
         };
         let can = |capability| self.hardware.capabilities.contains(capability);
-        let near = (rank, route != Route::Local && !can(Capabilities::ANY_LOCAL));
-        let (from, to) = match route {
-            Route::Local => (near, near),
-            Route::Read(_) if can(Capabilities::POSTED) => return None,
-            Route::Read(_) if reduction.is_some() && !can(Capabilities::READ_REDUCE) => {
+        let near = (rank, way != Way::Local && !can(Capabilities::ANY_LOCAL));
+        let (from, to) = match way {
+            Way::Local => (near, near),
+            Way::Read(_) if can(Capabilities::POSTED) => return None,
+            Way::Read(_) if reduction.is_some() && !can(Capabilities::READ_REDUCE) => {
                 return None;
             }
-            Route::Read(peer) => ((peer as Rank, true), near),
-            Route::Write(peer) => (near, (peer as Rank, true)),
+            Way::Read(peer) => ((peer as Rank, true), near),
+            Way::Write(peer) => (near, (peer as Rank, true)),
         };
         let operand = self.memories[from.0 as usize][self.reach(from, source, bytes)?].to_vec();
         let range = self.reach(to, target, bytes)?;

@@ -1,7 +1,8 @@
 //! The rules that a lane's tasks show by themselves: what the hardware has, and how a side thread
 //! starts and ends.
 
-use oxccl_shared::chip::{self, Abilities, Release};
+use oxccl_shared::chip::{self, Network, Release};
+use oxccl_shared::rules::{self, Way};
 
 use crate::Rule;
 use crate::finding::Checked;
@@ -101,40 +102,23 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
     }
 }
 
-/// What HCOMM has against a copy or a reduction.
+/// What a card has against a copy or a reduction.
 fn primitive(recording: &Recording, lane: &Lane, at: Event, task: Move, rail: u8) -> Objection {
-    let case = &recording.calls[usize::from(at.call)].case;
-    let (source, target, reduces) =
-        (*lane.sources(task).last()?, *lane.targets(task).first()?, task.sources > 1);
-    let no_reduction =
-        || unsupported(format!("the hardware has no {} of {}", case.op, case.data_type));
-    if task.bytes > chip::TASK_BYTES {
-        return unsupported(format!("a task moves at most {} bytes", chip::TASK_BYTES));
-    }
+    let (machine, case) = (&recording.machine, &recording.calls[usize::from(at.call)].case);
+    let (source, target) = (*lane.sources(task).last()?, *lane.targets(task).first()?);
     let is_read = source.owner != at.rank();
     let (near, far) = if is_read { (target, source) } else { (source, target) };
-    if far.owner == at.rank() {
-        let has_software = recording.machine.chip().is_some_and(chip::Chip::joins);
-        let is_possible =
-            !reduces || has_software || chip::reduces_locally(case.data_type, case.op);
-        return if is_possible { None } else { no_reduction() };
-    }
-    let link @ Medium::Hcomm(_, abilities) = recording.machine.medium(at.rank(), far.owner, rail)
-    else {
-        return None;
+    let medium = machine.medium(at.rank(), far.owner, rail);
+    let way = match medium {
+        Medium::Hcomm(_, abilities) if is_read => Way::Read(abilities),
+        Medium::Hcomm(_, abilities) if far.owner != at.rank() => Way::Write(abilities),
+        _ => Way::Local,
     };
-    if !near.area.is_shared() && !abilities.contains(Abilities::ANY_LOCAL) {
-        Some((
-            Rule::OutOfRange,
-            format!("both ends of a transfer over {link} must be staging buffers"),
-        ))
-    } else if reduces && is_read && !abilities.contains(Abilities::READ_REDUCE) {
-        unsupported(format!("a read over {link} cannot reduce"))
-    } else if reduces && !abilities.reduces(case.data_type, case.op) {
-        no_reduction()
-    } else if (is_read || reduces) && !abilities.contains(Abilities::READ_AND_WRITE_REDUCE) {
-        unsupported(format!("nothing tells when a read or a reduction over {link} has finished"))
-    } else {
-        None
-    }
+    // A kernel that can join a thread does in software what the hardware cannot.
+    let is_software = way == Way::Local && machine.chip()?.joins();
+    let reduction = (task.sources > 1 && !is_software).then_some((case.data_type, case.op));
+    let (network, is_staged) = (&Network::default(), near.area.is_shared());
+    let broken = rules::check_transfer(network, way, task.bytes, reduction, is_staged).err()?;
+    let place = way.channel().map_or(String::new(), |_| format!("over {medium}, "));
+    Some((broken.into(), format!("{place}{broken}")))
 }

@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 
 use oxccl_shared::Rank;
-use oxccl_shared::chip::{Abilities, FENCED_NOTIFY};
+use oxccl_shared::chip::{Abilities, Release};
+use oxccl_shared::rules::{self, Restriction};
 use rustc_hash::FxHashMap;
 
 use super::Checker;
-use crate::Rule;
+use crate::Finding;
 use crate::finding::Checked;
 use crate::machine::Medium;
 use crate::record::{PerLane, Recording};
@@ -64,10 +65,11 @@ impl Recording {
         })
     }
 
-    /// `at`, with its call.
-    fn dated(&self, at: Event) -> Event {
-        let call = self.lane(at).calls.partition_point(|&first| first <= at.index) - 1;
-        Event { call: call as u8, ..at }
+    /// Blames two requests of one ring, whose events need not name their calls.
+    fn out_of_order(&self, broken: Restriction, requests: [Event; 2]) -> Box<Finding> {
+        let call = |at: Event| self.lane(at).calls.partition_point(|&first| first <= at.index) - 1;
+        let requests = requests.map(|at| Event { call: call(at) as u8, ..at });
+        self.fail(broken.into(), broken.to_string(), &requests)
     }
 }
 
@@ -83,12 +85,10 @@ impl Rings {
                 let Some(before) = latest.insert(end, at) else { continue };
                 if let (Task::Move(..), Task::Record(_, index)) =
                     (recording.task(before), recording.task(at))
-                    && index != FENCED_NOTIFY
-                    && abilities.contains(Abilities::COMPLETES)
+                    // The oldest release promises the least.
+                    && let Err(broken) = rules::check_fence(Release::V9_0, abilities, index)
                 {
-                    let message = "over UB, only a record of notify 1 follows an earlier transfer";
-                    let culprits = [before, at].map(|at| recording.dated(at));
-                    return Err(recording.fail(Rule::RingOrder, message, &culprits));
+                    return Err(recording.out_of_order(broken, [before, at]));
                 }
                 if !before.shares_lane(at) {
                     handovers[at].push_back((at.index, before));
@@ -107,9 +107,7 @@ impl Checker<'_> {
         let handover = self.rings.handovers[at].pop_front_if(|next| next.0 == at.index);
         if let Some((_, before)) = handover.filter(|&(_, before)| !self.order.precedes(before, at))
         {
-            let message = "the second of these may release the first early, as they share a ring";
-            let culprits = [self.recording.dated(before), at];
-            return Err(self.recording.fail(Rule::RingOrder, message, &culprits));
+            return Err(self.recording.out_of_order(Restriction::SharedRing, [before, at]));
         }
         if abilities.contains(Abilities::COMPLETES) {
             return Ok(false);

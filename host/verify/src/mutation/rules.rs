@@ -64,7 +64,7 @@ fn only_notify_1_follows_a_transfer_over_ub() {
             Some((rail, 2 * index))
         })
     };
-    breaks(&renumbered(Ascend950), Rule::RingOrder, "only a record of notify 1");
+    breaks(&renumbered(Ascend950), Rule::RingOrder, "only notify 1");
     renumbered(A3).check().unwrap();
 }
 

@@ -237,7 +237,9 @@ fn record(
                         writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
                     }
                     match machine.chip() {
-                        Some(chip) => queued::launch(chip, param, resources.as_bytes(), writer),
+                        Some(chip) => {
+                            queued::launch(chip, &call.case, param, resources.as_bytes(), writer)
+                        }
                         None => fused::expand(&plan, writer),
                     }
                 },

@@ -16,6 +16,7 @@ const BATCH: u64 = 1024;
 #[derive(Debug)]
 pub(super) struct Writer<'a> {
     pub rank: Rank,
+    pub size: u32,
     pub call: u8,
     /// Why a task was not taken.
     pub complaint: Option<Box<Finding>>,
@@ -35,6 +36,7 @@ impl<'a> Writer<'a> {
     pub fn new(rank: Rank, size: u32, total: &'a AtomicU64) -> Self {
         Self {
             rank,
+            size,
             call: 0,
             complaint: None,
             signature_bytes: 0,
