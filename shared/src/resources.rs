@@ -38,6 +38,44 @@ impl ResourceContext {
     pub const fn header(tail_bytes: u64) -> RecordHeader {
         RecordHeader { magic: u32::from_le_bytes(*b"OXRC"), version: 1, tail_bytes }
     }
+
+    /// Starts a context with no tail: one lane, nothing inline, and a staging buffer at address 0.
+    pub const fn new(staging_bytes: u64, capabilities: Capabilities) -> Self {
+        let header = Self::header(0);
+        Self { header, staging: 0, staging_bytes, inline_bytes: 0, lanes: 1, capabilities }
+    }
+
+    /// The same context, with its staging buffer at `address`.
+    #[must_use]
+    pub const fn at(self, address: u64) -> Self {
+        Self { staging: address, ..self }
+    }
+
+    /// The same context, whose headers carry payloads of up to `inline_bytes`.
+    #[must_use]
+    pub const fn with_inline(self, inline_bytes: u64) -> Self {
+        Self { inline_bytes, ..self }
+    }
+
+    /// The same context, with `lanes` that need no handles.
+    #[must_use]
+    pub const fn with_lanes(self, lanes: u32) -> Self {
+        Self { lanes, ..self }
+    }
+
+    /// The words of the context and its tail. It gets a lane a thread, and loses any capability
+    /// that one of the channels lacks. A channel with none stands for a peer with no link.
+    pub fn with_tail<W: FromIterator<u64>>(self, threads: &[u64], channels: &[Channel]) -> W {
+        let linked = channels.iter().map(|it| it.capabilities).filter(|it| !it.is_empty());
+        let context = Self {
+            header: Self::header((size_of_val(threads) + size_of_val(channels)) as u64),
+            lanes: threads.len() as u32,
+            capabilities: linked.fold(self.capabilities, Capabilities::intersection),
+            ..self
+        };
+        let parts = [context.as_bytes(), threads.as_bytes(), channels.as_bytes()];
+        parts.iter().flat_map(|part| part.as_chunks().0).copied().map(u64::from_ne_bytes).collect()
+    }
 }
 
 /// What a channel can do, beyond copying between the staging buffers at its two ends.
@@ -72,12 +110,15 @@ bitflags! {
 }
 
 impl Capabilities {
+    /// Those of a card's bus: HCCS or UB.
+    pub const BUS: Self = Self::ANY_LOCAL.union(Self::READ_REDUCE);
+
     /// Those of a channel through a CPU's shared memory.
-    pub const SHARED_MEMORY: Self = Self::ANY_LOCAL
-        .union(Self::READ_REDUCE)
-        .union(Self::FUSED)
-        .union(Self::INLINE)
-        .union(Self::DIRECT);
+    pub const SHARED_MEMORY: Self =
+        Self::BUS.union(Self::FUSED).union(Self::INLINE).union(Self::DIRECT);
+
+    /// Those of a TCP connection between CPUs.
+    pub const TCP: Self = Self::BUS.union(Self::FUSED).union(Self::FRAMED);
 }
 
 /// The connection to one peer. The entry for a rank's own number is unused.
@@ -95,6 +136,13 @@ pub struct Channel {
 }
 
 pin_layout!(Channel, size 24, align 8, { handle @ 0, staging @ 8, capabilities @ 16, reserved @ 20 });
+
+impl Channel {
+    /// The channel called `handle`, which reaches the peer's staging buffer at `staging`.
+    pub const fn new(handle: u64, staging: u64, capabilities: Capabilities) -> Self {
+        Self { handle, staging, capabilities, reserved: 0 }
+    }
+}
 
 /// A [`ResourceContext`] and its tail, viewed where they lie.
 #[derive(Clone, Copy, Debug)]

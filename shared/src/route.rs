@@ -137,6 +137,21 @@ pub struct RankMapEntry {
 
 pin_layout!(RankMapEntry, size 8, align 8, { rank @ 0, position @ 4 });
 
+impl RankMapEntry {
+    /// The rank map that puts the ranks in `order`, which names each of them once.
+    ///
+    /// # Panics
+    ///
+    /// If `order` names a rank past its own length.
+    pub fn map<M: FromIterator<Self> + AsMut<[Self]>>(order: &[Rank]) -> M {
+        let mut map: M = order.iter().map(|&rank| Self { rank, position: 0 }).collect();
+        for (position, &rank) in (0..).zip(order) {
+            map.as_mut()[rank as usize].position = position;
+        }
+        map
+    }
+}
+
 /// A group of consecutive positions. A call's groups cover all positions, in order.
 #[derive(
     Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,

@@ -93,7 +93,6 @@ impl Cluster {
                 _ => Protocol::Hccs,
             }
         };
-        let bus = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
         let rails = match choice.operation {
             Operation::BatchSendReceive => 1 + u32::from(REVERSE),
             _ => 1 + u32::from(choice.route.algorithms.contains(&Algorithm::ANY_PATH)),
@@ -102,20 +101,12 @@ impl Cluster {
             let (rail, peer) = (index / size, index % size);
             let capabilities = chip.channel(protocol(rail, peer)).unwrap().capabilities();
             let handle = (rank << 16 | rail << 8 | peer).into();
-            Channel { handle, staging: staging(peer), capabilities, reserved: 0 }
+            Channel::new(handle, staging(peer), capabilities)
         };
         let channels: Vec<_> = (0..rails * size).map(channel).collect();
         let threads: Vec<u64> = (0..self.lanes).map(|lane| (rank << 8 | lane).into()).collect();
-        let tail = [threads.as_bytes(), channels.as_bytes()].concat();
-        let context = ResourceContext {
-            header: ResourceContext::header(tail.len() as u64),
-            staging: staging(rank),
-            staging_bytes: self.staging_bytes,
-            inline_bytes: 0,
-            lanes: self.lanes,
-            capabilities: channels.iter().fold(bus, |common, one| common & one.capabilities),
-        };
-        words(&[context.as_bytes(), &tail].concat())
+        let context = ResourceContext::new(self.staging_bytes, Capabilities::BUS);
+        context.at(staging(rank)).with_tail(&threads, &channels)
     }
 
     /// What follows a resource context on an AICPU.

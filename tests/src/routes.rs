@@ -59,14 +59,9 @@ impl Routing {
         {
             route.nics = random.u32(1..1 << devices);
         }
-        let mut rank_map =
-            vec![RankMapEntry::default(); if random.bool() { size as usize } else { 0 }];
-        let mut ranks: Vec<u32> = (0..rank_map.len() as u32).collect();
-        random.shuffle(&mut ranks);
-        for (position, rank) in (0..).zip(ranks) {
-            rank_map[position as usize].rank = rank;
-            rank_map[rank as usize].position = position;
-        }
+        let mut order = Vec::from_iter(0..if random.bool() { size } else { 0 });
+        random.shuffle(&mut order);
+        let rank_map: Vec<_> = RankMapEntry::map(&order);
         (route.rank_map, route.groups) = (rank_map.len() as u32, groups.len() as u32);
         Self { route, rank_map, groups }
     }

@@ -137,7 +137,7 @@ impl Schedule for Wild {
 /// Checks each move's bounds, and counts them.
 struct Audit<'a> {
     plan: &'a Plan<'a>,
-    is_stream: bool,
+    is_tcp: bool,
     moves: &'a mut u64,
 }
 
@@ -155,8 +155,8 @@ impl Fabric for Audit<'_> {
                     plan.slot_bytes()
                 }
                 Buffer::Work { owner, .. } if owner < param.rank_size => plan.bank_bytes(),
-                // A frame has a length that the runtime checks. What a flag points at has none.
-                Buffer::Announced(_) | Buffer::Outgoing(_) if self.is_stream => u64::MAX,
+                // A frame has a length that the runtime checks. What a header points at has none.
+                Buffer::Announced(_) | Buffer::Outgoing(_) if self.is_tcp => u64::MAX,
                 _ => 0,
             };
             assert!(offset + task.bytes <= length, "{task:?} on {:?}", param.route);
@@ -228,18 +228,10 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
         ParamView { input_blocks, output_blocks, rank_map, groups, ..ParamView::of(&param) }
             .write_words(&mut record);
 
-        let stream = C::ANY_LOCAL | C::READ_REDUCE | C::FUSED | C::FRAMED;
-        let capabilities = random.choice([C::SHARED_MEMORY, stream, C::POSTED]).unwrap();
-        let context = ResourceContext {
-            header: ResourceContext::header(0),
-            staging: 1 << 40,
-            staging_bytes: 16_000,
-            inline_bytes: 64,
-            lanes: 3,
-            capabilities,
-        };
+        let capabilities = random.choice([C::SHARED_MEMORY, C::TCP, C::POSTED]).unwrap();
+        let context = ResourceContext::new(16_000, capabilities).with_inline(64).with_lanes(3);
         let Ok(plan) = Plan::new(record.as_bytes(), context.as_bytes()) else { continue };
-        let mut audit = Audit { plan: &plan, is_stream: capabilities == stream, moves: &mut moves };
+        let mut audit = Audit { plan: &plan, is_tcp: capabilities == C::TCP, moves: &mut moves };
         match executor::expand(&plan, &mut audit) {
             Ok(()) => finished += 1,
             Err(Status::Internal | Status::Parameter | Status::Unavailable) => refused += 1,

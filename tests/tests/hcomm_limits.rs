@@ -228,13 +228,7 @@ fn the_simulator_reports_each_broken_rule() {
         vec![Primitive::Transfer { way: Way::Read(1), target, source, bytes: 8, reduction }]
     };
     let write = |target, source| {
-        vec![Primitive::Transfer {
-            way: Way::Write(1),
-            target,
-            source,
-            bytes: 8,
-            reduction: None,
-        }]
+        vec![Primitive::Transfer { way: Way::Write(1), target, source, bytes: 8, reduction: None }]
     };
     let (record, wait) = (Primitive::ChannelRecord(1, 0), Primitive::ChannelWait(1, 0));
     assert_eq!(

@@ -103,13 +103,13 @@ struct Addresses<'a> {
     resources: ResourceView<'a>,
     budget: usize,
     /// Where signatures have been given room, with its length and whether tasks may write there.
-    lent: Vec<(u64, u64, bool)>,
+    logged: Vec<(u64, u64, bool)>,
 }
 
 impl Addresses<'_> {
-    fn lend(&mut self, signatures: usize, is_written: bool) -> u64 {
-        let start = self.lent.last().map_or(1 << 52, |&(start, bytes, _)| start + bytes + 8);
-        self.lent.push((start, (signatures * size_of::<Signature>()) as u64, is_written));
+    fn log(&mut self, signatures: usize, is_written: bool) -> u64 {
+        let start = self.logged.last().map_or(1 << 52, |&(start, bytes, _)| start + bytes + 8);
+        self.logged.push((start, (signatures * size_of::<Signature>()) as u64, is_written));
         start
     }
 
@@ -123,7 +123,10 @@ impl Addresses<'_> {
             }),
             None => {
                 holds(context.staging, context.staging_bytes)
-                    || self.lent.iter().any(|lent| holds(lent.0, lent.1) && lent.2 == is_written)
+                    || self
+                        .logged
+                        .iter()
+                        .any(|logged| holds(logged.0, logged.1) && logged.2 == is_written)
                     || holds(param.output, param.output_bytes)
                     || (!is_written && holds(param.input, param.input_bytes))
                     || self.view.items.iter().any(|item| {
@@ -138,11 +141,11 @@ impl Addresses<'_> {
 
 impl Queues for Addresses<'_> {
     fn keep(&mut self, all: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {
-        Ok(self.lend(all.len(), false))
+        Ok(self.log(all.len(), false))
     }
 
     fn expect(&mut self, _: Rank, _: Signature) -> Result<u64, Status> {
-        Ok(self.lend(1, true))
+        Ok(self.log(1, true))
     }
 
     fn push(&mut self, thread: u64, primitive: Primitive) -> Result<(), Status> {
@@ -165,31 +168,16 @@ impl Queues for Addresses<'_> {
 /// The resources of a rank: of one CPU host, of several, or of an NPU with buses and RoCE.
 fn resources(size: u32, rails: u32, random: &mut fastrand::Rng) -> Vec<u64> {
     use Capabilities as C;
-    let bus = C::ANY_LOCAL | C::READ_REDUCE;
-    let kinds =
-        [[C::SHARED_MEMORY; 2], [C::SHARED_MEMORY, bus | C::FUSED | C::FRAMED], [bus, C::POSTED]];
+    let kinds = [[C::SHARED_MEMORY; 2], [C::SHARED_MEMORY, C::TCP], [C::BUS, C::POSTED]];
     let kinds = kinds[if rails == 2 { 2 } else { random.usize(0..4).min(2) }];
-    let channel = |index| Channel {
-        handle: index,
-        staging: (index + 2) << 40,
-        capabilities: kinds[usize::from(random.u8(0..4) == 0)],
-        reserved: 0,
-    };
+    let channel =
+        |index| Channel::new(index, (index + 2) << 40, kinds[usize::from(random.u8(0..4) == 0)]);
     let channels: Vec<_> = (0..u64::from(rails * size)).map(channel).collect();
-    let mut tail = [Vec::from_iter(0..u64::from(LANES)).as_bytes(), channels.as_bytes()].concat();
+    let context = ResourceContext::new(16_000, kinds[0]).at(1 << 40).with_inline(64);
     if kinds[0] == kinds[1] {
-        tail.clear();
+        return <[u64]>::ref_from_bytes(context.with_lanes(LANES).as_bytes()).unwrap().into();
     }
-    let context = ResourceContext {
-        header: ResourceContext::header(tail.len() as u64),
-        staging: 1 << 40,
-        staging_bytes: 16_000,
-        inline_bytes: 64,
-        lanes: LANES,
-        capabilities: channels.iter().fold(kinds[0], |common, one| common & one.capabilities),
-    };
-    let bytes = [context.as_bytes(), &tail].concat();
-    bytes.chunks(8).map(|word| u64::read_from_bytes(word).unwrap()).collect()
+    context.with_tail(&Vec::from_iter(0..LANES.into()), &channels)
 }
 
 /// A call and its resources as words, with any kind of route. Most are valid.
@@ -323,7 +311,7 @@ fn a_million_mutated_records_never_panic_or_overrun() {
 
         let resources = ResourceView::new(context.as_bytes()).unwrap();
         let mut addresses =
-            Addresses { view: *plan.view(), resources, budget: BUDGET, lent: Vec::new() };
+            Addresses { view: *plan.view(), resources, budget: BUDGET, logged: Vec::new() };
         if let Ok(mut lowering) = Lowering::new(&plan, &mut addresses) {
             // Hardware has no channel from a rank to itself.
             let outcome = expand(&plan, &mut lowering);

@@ -63,13 +63,8 @@ impl Traffic {
     /// What the kernel is told of them. Its tasks name slots, so it needs no address.
     pub fn resources(self, size: u32) -> ResourceContext {
         let staging = self.staging(size);
-        ResourceContext {
-            header: ResourceContext::header(0),
-            staging: 0,
-            staging_bytes: 2 * u64::from(size) * staging.slot_bytes as u64,
-            inline_bytes: (staging.ring_slot - Staging::HEADER_BYTES) as u64,
-            lanes: 1,
-            capabilities: Capabilities::SHARED_MEMORY,
-        }
+        let staging_bytes = 2 * u64::from(size) * staging.slot_bytes as u64;
+        ResourceContext::new(staging_bytes, Capabilities::SHARED_MEMORY)
+            .with_inline((staging.ring_slot - Staging::HEADER_BYTES) as u64)
     }
 }

@@ -112,10 +112,7 @@ impl Medium {
     pub fn capabilities(self) -> Capabilities {
         match self {
             Self::SharedMemory => Capabilities::SHARED_MEMORY,
-            Self::Tcp => {
-                (Capabilities::SHARED_MEMORY - Capabilities::INLINE - Capabilities::DIRECT)
-                    | Capabilities::FRAMED
-            }
+            Self::Tcp => Capabilities::TCP,
             Self::Hcomm(_, abilities) => abilities.capabilities(),
         }
     }

@@ -59,18 +59,6 @@ impl RoutedCase {
         }
     }
 
-    /// Puts the ranks in `order`, which names each of them once.
-    ///
-    /// # Panics
-    ///
-    /// If it names a rank past its own length.
-    pub fn reorder(&mut self, order: &[Rank]) {
-        self.rank_map = order.iter().map(|&rank| RankMapEntry { rank, position: 0 }).collect();
-        for (position, &rank) in (0..).zip(order) {
-            self.rank_map[rank as usize].position = position;
-        }
-    }
-
     /// What the kernel does in `phase`, for people.
     pub(crate) fn phase_name(&self, phase: u32) -> String {
         let operation = match self.route.stage {

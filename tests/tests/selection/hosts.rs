@@ -6,7 +6,7 @@ use oxccl::{DataType, Topology};
 use oxccl_device::fabric::{Buffer, DONE, Lane, Move, Payload, Progress, Signal};
 use oxccl_device::{Fabric, Plan, executor};
 use oxccl_shared::{Capabilities, ResourceContext};
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::IntoBytes;
 
 use crate::{shape, shuffled};
 
@@ -44,13 +44,7 @@ fn crossings(selector: &Selector, operation: Operation, root: u32) -> f64 {
     let (locations, size) = (selector.topology().locations(), selector.topology().size());
     let (whole, choice) =
         (BYTES * u64::from(blocks(operation, size)), selector.select(operation, BYTES).unwrap());
-    let context = ResourceContext {
-        header: ResourceContext::header(0),
-        staging_bytes: 1 << 30,
-        lanes: 1,
-        capabilities: Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE,
-        ..FromZeros::new_zeroed()
-    };
+    let context = ResourceContext::new(1 << 30, Capabilities::BUS);
     let read_by = |rank: u32| {
         let (mut record, mut reads) = (Vec::new(), Reads(vec![0; size as usize]));
         let (input, output) = ([1 << 50, whole], [1 << 51, whole]);

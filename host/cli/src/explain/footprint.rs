@@ -69,16 +69,10 @@ fn context(call: &Explain, selector: &Selector) -> ResourceContext {
     if selector.platform().hardware.device_type == DeviceType::Cpu {
         return Traffic::Collectives.resources(topology.size());
     }
-    let bus = Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE;
-    ResourceContext {
-        header: ResourceContext::header(0),
-        staging: 0,
-        staging_bytes: 2 * (u64::from(call.buffsize) << 20),
-        inline_bytes: 0,
-        lanes: 1,
-        // Between servers it is RoCE's needs that count.
-        capabilities: if topology.servers().count() == 1 { bus } else { Capabilities::empty() },
-    }
+    // Between servers it is RoCE's needs that count.
+    let is_bus = topology.servers().count() == 1;
+    let capabilities = if is_bus { Capabilities::BUS } else { Capabilities::empty() };
+    ResourceContext::new(2 * (u64::from(call.buffsize) << 20), capabilities)
 }
 
 impl Footprint {

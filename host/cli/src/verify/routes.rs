@@ -5,6 +5,7 @@ use fastrand::Rng;
 use oxccl::configurator::Determinism;
 use oxccl::select::{Block, Platform, Route, Selector, Settings, Stage};
 use oxccl::{Algorithm, Operation, registry};
+use oxccl_shared::RankMapEntry;
 use oxccl_verify::{Case, RoutedCase};
 
 use super::Algo;
@@ -137,7 +138,7 @@ pub(super) fn twist(call: &mut RoutedCase, random: &mut Rng) {
     if random.bool() {
         let mut order: Vec<u32> = (0..size).collect();
         random.shuffle(&mut order);
-        call.reorder(&order);
+        call.rank_map = RankMapEntry::map(&order);
     }
     call.route.percent = random.choice([0, 50, 87, 90, 100]).unwrap_or_default();
     let is_sliced = levels(&call.route)

@@ -78,7 +78,7 @@ impl Channels {
             let kind = self.kind(peer, rail);
             let [handle, staging] = self.acquired.get(&(peer, kind)).copied().unwrap_or_default();
             let capabilities = self.link(peer, kind).map(|link| link.capabilities(self.chip));
-            Channel { handle, staging, capabilities: capabilities.unwrap_or_default(), reserved: 0 }
+            Channel::new(handle, staging, capabilities.unwrap_or_default())
         };
         let size = self.links.len() as Rank;
         (0..rails).flat_map(|rail| (0..size).map(move |peer| (rail, peer))).map(channel).collect()

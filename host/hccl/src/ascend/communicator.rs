@@ -226,14 +226,7 @@ impl Communicator {
         }
         let mut record = Vec::new();
         choice.write(&arguments, &mut record);
-        let staging = ResourceContext {
-            header: ResourceContext::header(0),
-            staging: self.staging.address,
-            staging_bytes: self.staging.bytes,
-            inline_bytes: 0,
-            lanes: 1,
-            capabilities: Capabilities::POSTED,
-        };
+        let staging = ResourceContext::new(self.staging.bytes, Capabilities::POSTED);
         let plan = || Plan::new(record.as_bytes(), staging.as_bytes());
         if size > 1
             && !registry::needs_second_rail(&choice.route)

@@ -13,7 +13,7 @@ use oxccl_shared::{
     AicpuContext, Algorithm, Capabilities, Comparison, KernelLog, OpParam, Operation, ParamView,
     Rank, ResourceContext, SignatureLog, Status, Window,
 };
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::channels::Channels;
 use super::hcomm::{Comm, Region};
@@ -181,22 +181,9 @@ impl Resources {
 
     /// A [`ResourceContext`] and its tail.
     fn words(&self, threads: &[u64], last_rail: Rail) -> Vec<u64> {
-        let channels = self.channels.list(last_rail + 1);
-        let linked = channels.iter().map(|it| it.capabilities).filter(|it| !it.is_empty());
-        let tail = [threads.as_bytes(), channels.as_bytes()].concat();
-        let context = ResourceContext {
-            header: ResourceContext::header(tail.len() as u64),
-            staging: self.staging.address,
-            staging_bytes: self.staging.bytes,
-            inline_bytes: 0,
-            lanes: threads.len() as u32,
-            capabilities: linked.fold(
-                Capabilities::ANY_LOCAL | Capabilities::READ_REDUCE,
-                Capabilities::intersection,
-            ),
-        };
-        let words = context.as_bytes().chunks(8).chain(tail.chunks(8));
-        words.filter_map(|word| u64::read_from_bytes(word).ok()).collect()
+        ResourceContext::new(self.staging.bytes, Capabilities::BUS)
+            .at(self.staging.address)
+            .with_tail(threads, &self.channels.list(last_rail + 1))
     }
 }
 

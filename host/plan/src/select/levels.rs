@@ -21,10 +21,7 @@ impl Tail {
         if ranks.is_sorted() {
             return Self::default();
         }
-        let mut rank_map: Vec<RankMapEntry> =
-            ranks.iter().map(|&rank| RankMapEntry { rank, position: 0 }).collect();
-        ranks.iter().zip(0..).for_each(|(&rank, at)| rank_map[rank as usize].position = at);
-        Self { rank_map, ..Self::default() }
+        Self { rank_map: RankMapEntry::map(ranks), ..Self::default() }
     }
 
     pub fn rank(&self, position: u32) -> Rank {

@@ -11,16 +11,18 @@ use std::sync::atomic::AtomicU64;
 
 use oxccl_device::Plan;
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
-use oxccl_shared::Signature;
 use oxccl_shared::limits::{MAX_KERNEL_RANKS, MAX_LANES};
-use oxccl_shared::{Channel, DeviceType, Operation, Rank, ResourceContext};
+use oxccl_shared::{
+    Capabilities, Channel, DeviceType, Operation, Rank, ResourceContext, Signature, Status,
+};
 use rayon::prelude::*;
 use writer::Writer;
 use zerocopy::IntoBytes;
 
 use crate::finding::Checked;
+use crate::machine::Medium;
 use crate::task::{Area, Event, Lane, Operand, Program, Task};
-use crate::{Finding, Machine, RoutedCase, Rule};
+use crate::{Case, Finding, Machine, RoutedCase, Rule};
 
 /// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
@@ -74,29 +76,32 @@ impl Recording {
     /// [`Rule::Refused`] if the kernel refuses one, and [`Rule::Unverifiable`] if they do not suit
     /// the machine or pass [`MAX_TASKS`] or [`MAX_BYTES`].
     pub fn new(machine: &Machine, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
+        Self::of(machine, calls, |call, resources, writer| {
+            let mut records = call.records(machine, writer.rank, writer.bases(), resources)?;
+            records.iter_mut().try_for_each(|it| launch(machine, &call.case, it, resources, writer))
+        })
+    }
+
+    /// Records what `host` launches for each call on each rank, given the rank's resources.
+    fn of(
+        machine: &Machine,
+        calls: &[RoutedCase],
+        host: impl Fn(&RoutedCase, &[u8], &mut Writer<'_>) -> Result<(), Status> + Sync,
+    ) -> Checked<Self> {
         admit(machine, calls).map_err(|why| Finding::new(Rule::Unverifiable, why))?;
         let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
-        let mailbox = machine.chip().map_or(0, |_| Signature::mailbox_bytes(machine.size()));
         let has_batch = calls.iter().any(|call| call.case.operation == Operation::BatchSendReceive);
         let listed = [(has_batch, REVERSE), (true, SECOND_FABRIC)];
         let last_rail =
             listed.into_iter().find(|&(is_used, rail)| is_used && machine.has_rail(rail));
         let last_rail = last_rail.map_or(0, |(_, rail)| rail);
         let record = |rank| {
-            let context = ResourceContext {
-                header: ResourceContext::header(0),
-                staging: address(rank, Area::Staging),
-                staging_bytes: machine.staging_bytes + mailbox,
-                inline_bytes: machine.inline_bytes,
-                lanes: machine.lanes,
-                capabilities: common,
-            };
-            record(
-                machine,
-                calls,
-                &resources(machine, rank, context, last_rail),
-                Writer::new(rank, machine.size(), &total),
-            )
+            let resources = resources(machine, rank, common, last_rail);
+            let mut writer = Writer::new(rank, machine.size(), &total);
+            for (number, call) in (0..).zip(calls) {
+                writer.call(number, |writer| host(call, resources.as_bytes(), writer))?;
+            }
+            Checked::Ok(writer.finish())
         };
         // The first rank alone, so that a mistake common to all is reported quickly and as rank
         // 0's.
@@ -201,59 +206,40 @@ fn admit(machine: &Machine, calls: &[RoutedCase]) -> Result<(), String> {
     Ok(())
 }
 
-/// `context` and its tail. A thread's handle is its lane, and a channel's is its place in the list.
-fn resources(machine: &Machine, rank: Rank, context: ResourceContext, last_rail: u8) -> Vec<u64> {
-    let threads: Vec<u64> = (0..machine.lanes.into()).collect();
+/// The resources of `rank`, up to `last_rail`. A thread's handle is its lane, and a channel's is its
+/// place in the list.
+fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8) -> Vec<u64> {
     let ends = (0..=last_rail).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
-    let channel = |(handle, (rail, peer))| Channel {
-        handle,
-        staging: address(peer, Area::Staging),
-        capabilities: machine.medium(rank, peer, rail).capabilities(),
-        reserved: 0,
+    let channel = |(handle, (rail, peer))| {
+        let medium = machine.has_rail(rail).then(|| machine.medium(rank, peer, rail));
+        let capabilities = medium.map(Medium::capabilities).unwrap_or_default();
+        Channel::new(handle, address(peer, Area::Staging), capabilities)
     };
-    let channels: Vec<Channel> = (0..).zip(ends).map(channel).collect();
-    let tail = [threads.as_bytes(), channels.as_bytes()].concat();
-    let header = ResourceContext::header(tail.len() as u64);
-    crate::simulator::aligned(ResourceContext { header, ..context }.as_bytes(), &tail)
+    let (threads, channels) =
+        (Vec::from_iter(0..machine.lanes.into()), Vec::from_iter((0..).zip(ends).map(channel)));
+    let mailbox = machine.chip().map_or(0, |_| Signature::mailbox_bytes(machine.size()));
+    ResourceContext::new(machine.staging_bytes + mailbox, common)
+        .at(address(rank, Area::Staging))
+        .with_inline(machine.inline_bytes)
+        .with_tail(&threads, &channels)
 }
 
-fn record(
+/// Expands one record of `case`, as the machine's host would launch it.
+fn launch(
     machine: &Machine,
-    calls: &[RoutedCase],
-    resources: &[u64],
-    mut writer: Writer<'_>,
-) -> Checked<Program> {
-    let rank = writer.rank;
-    for (number, call) in (0..).zip(calls) {
-        let bases = [0, 1].map(|memory| address(rank, Area::User { call: number, memory }));
-        let outcome = writer.call(number, |writer| {
-            call.records(machine, rank, bases, resources.as_bytes())?.iter_mut().try_for_each(
-                |param| {
-                    let plan = Plan::new(param.as_bytes(), resources.as_bytes())?;
-                    if plan.chunks() > FEW_CHUNKS {
-                        // Without a root, every rank has about as many.
-                        let ranks =
-                            if call.case.operation.shape().rooted { 1 } else { machine.size() };
-                        writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
-                    }
-                    match machine.chip() {
-                        Some(chip) => {
-                            queued::launch(chip, &call.case, param, resources.as_bytes(), writer)
-                        }
-                        None => fused::expand(&plan, writer),
-                    }
-                },
-            )
-        });
-        outcome.map_err(|status| {
-            let refused = || {
-                format!("the kernel answered rank {rank}'s call {number} with status `{status}`")
-            };
-            writer
-                .complaint
-                .take()
-                .unwrap_or_else(|| Finding::new(Rule::Refused(status), refused()))
-        })?;
+    case: &Case,
+    record: &mut [u64],
+    resources: &[u8],
+    writer: &mut Writer<'_>,
+) -> Result<(), Status> {
+    let plan = Plan::new(record.as_bytes(), resources)?;
+    if plan.chunks() > FEW_CHUNKS {
+        // Without a root, every rank has about as many tasks.
+        let ranks = if case.operation.shape().rooted { 1 } else { machine.size() };
+        writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
     }
-    Ok(writer.finish())
+    match machine.chip() {
+        Some(chip) => queued::launch(chip, case, record, resources, writer),
+        None => fused::expand(&plan, writer),
+    }
 }

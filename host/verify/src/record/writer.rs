@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxccl_shared::limits::MAX_LANES;
 use oxccl_shared::{Rank, Status};
 
-use super::MAX_TASKS;
-use crate::task::{Feed, Lane, Move, Operand, Program, Task};
+use super::{MAX_TASKS, address};
+use crate::finding::Checked;
+use crate::task::{Area, Feed, Lane, Move, Operand, Program, Task};
 use crate::{Finding, Rule, Step};
 
 /// Tasks between two looks at the total of all ranks.
@@ -19,7 +20,7 @@ pub(super) struct Writer<'a> {
     pub size: u32,
     pub call: u8,
     /// Why a task was not taken.
-    pub complaint: Option<Box<Finding>>,
+    complaint: Option<Box<Finding>>,
     /// What has been used of the log of signatures.
     pub signature_bytes: u64,
     program: Program,
@@ -54,12 +55,23 @@ impl<'a> Writer<'a> {
         &mut self,
         number: u8,
         body: impl FnOnce(&mut Self) -> Result<(), Status>,
-    ) -> Result<(), Status> {
+    ) -> Checked {
         self.call = number;
-        self.push(0, Task::Begin)?;
-        body(self)?;
-        self.steps.fill(None);
-        self.push(0, Task::End)
+        let outcome = self.push(0, Task::Begin).and_then(|()| body(self)).and_then(|()| {
+            self.steps.fill(None);
+            self.push(0, Task::End)
+        });
+        outcome.map_err(|status| {
+            let rank = self.rank;
+            let why =
+                format!("the kernel answered rank {rank}'s call {number} with status `{status}`");
+            self.complaint.take().unwrap_or_else(|| Finding::new(Rule::Refused(status), why))
+        })
+    }
+
+    /// The addresses of the current call's two memories.
+    pub fn bases(&self) -> [u64; 2] {
+        [0, 1].map(|memory| address(self.rank, Area::User { call: self.call, memory }))
     }
 
     pub fn finish(mut self) -> Program {

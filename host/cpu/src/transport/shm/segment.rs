@@ -23,7 +23,6 @@ use oxccl_device::slice::align;
 use oxccl_plan::{Staging, Traffic};
 use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Capabilities, Rank, ResourceContext};
-use zerocopy::{FromZeros, IntoBytes};
 
 use super::channel::{Channel, Ring};
 use super::eager::{self, EagerBuffers};
@@ -112,24 +111,18 @@ impl Plane {
 
     /// That record as words, with a tail that says which peers are remote if any is.
     pub fn context(&self, is_remote: impl Fn(Rank) -> bool) -> Box<[u64]> {
-        let (mut context, mut tail) = (self.resources(), Vec::new());
         let peers = 0..self.size as Rank;
-        if peers.clone().any(&is_remote) {
-            context.capabilities -= Capabilities::INLINE | Capabilities::DIRECT;
-            let stream = context.capabilities | Capabilities::FRAMED;
-            // The one lane's thread.
-            tail.extend(0u64.as_bytes());
-            for peer in peers {
-                let capabilities =
-                    if is_remote(peer) { stream } else { Capabilities::SHARED_MEMORY };
-                tail.extend(
-                    oxccl_shared::Channel { capabilities, ..FromZeros::new_zeroed() }.as_bytes(),
-                );
-            }
-            context.header = ResourceContext::header(tail.len() as u64);
-        }
-        let bytes = [context.as_bytes(), &tail].concat();
-        bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
+        let channel = |peer| {
+            let is_tcp = is_remote(peer);
+            oxccl_shared::Channel::new(
+                0,
+                0,
+                if is_tcp { Capabilities::TCP } else { Capabilities::SHARED_MEMORY },
+            )
+        };
+        // On one host all channels are alike, and need no list.
+        let listed = peers.clone().any(&is_remote).then(|| Vec::from_iter(peers.map(channel)));
+        self.resources().with_tail(&[0], &listed.unwrap_or_default())
     }
 }
 
