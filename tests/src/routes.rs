@@ -2,6 +2,7 @@
 
 use oxccl::{Algorithm, Operation, registry};
 use oxccl_shared::{GroupRange, RankMapEntry, Route};
+use oxccl_verify::{Case, RoutedCase};
 
 /// A route and its tail.
 #[derive(Clone, Debug)]
@@ -66,15 +67,20 @@ impl Routing {
         Self { route, rank_map, groups }
     }
 
+    /// `case` on this route.
+    pub fn with(&self, case: Case) -> RoutedCase {
+        let Self { route, rank_map, groups } = self.clone();
+        RoutedCase { rank_map, groups, ..RoutedCase::new(case, route) }
+    }
+
     /// Whether it reduces from left to right in rank order, as the reference does.
     pub fn keeps_order(&self) -> bool {
-        let meshes = [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR];
         let Route { sizes: [_, 1, 1], algorithms: [algorithm, ..], rank_map: 0, groups: 0, .. } =
             self.route
         else {
             return false;
         };
-        meshes.contains(&algorithm)
+        Algorithm::MESHES.contains(&algorithm)
     }
 
     /// As [`draw`](crate::draw), with arithmetic whose result this route's order cannot change.
@@ -84,7 +90,7 @@ impl Routing {
         size: u32,
         count: usize,
         random: &mut fastrand::Rng,
-    ) -> oxccl_verify::Case {
+    ) -> Case {
         use oxccl::DataType::{Bf16, Fp16, Fp32, Fp64};
         loop {
             let case = crate::draw(operation, size, count, random);

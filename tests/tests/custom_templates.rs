@@ -11,8 +11,8 @@ use oxccl_device::schedule::{
     Cost, Exchange, Group, Part, Ring, Schedule, Slices, Strand, Transfer,
 };
 use oxccl_device::{Plan, executor};
-use oxccl_shared::{Capabilities, Modes, OpParam, ParamView, ResourceContext};
-use oxccl_tests::{Buffers, Routing, config, draw, op_param, templates, threads};
+use oxccl_shared::{Capabilities, Modes, OpParam, ResourceContext};
+use oxccl_tests::{Buffers, Routing, config, draw, templates, threads};
 use zerocopy::IntoBytes;
 
 /// The mesh as a user's template, whose data is always staged, and the collectives that it serves.
@@ -213,20 +213,16 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
     let (ids, mut moves, mut finished, mut refused) = (register(), 0, 0, 0);
     for (operation, size, routing) in calls.into_iter().cycle().take(50_000) {
         let (case, rank) = (draw(operation, size, random.usize(..300), random), random.u32(..size));
-        let Routing { mut route, rank_map, groups } = routing;
-        let lowest = route.sizes.iter().position(|&size| size > 1 || !groups.is_empty());
+        let mut route = routing.route;
+        let lowest = route.sizes.iter().position(|&size| size > 1 || route.groups > 0);
         for (at, algorithm) in route.algorithms.iter_mut().enumerate() {
             if Some(at) == lowest || random.bool() {
                 *algorithm = *random.choice(&ids).unwrap();
             }
         }
-        let (modes, layout) = (Modes::from_bits_truncate(random.u32(..)), case.layout(rank));
-        let param = op_param(&case, rank, Algorithm::MESH, [1 << 20, 1 << 30]);
-        let (param, mut record) = (OpParam { modes, route, ..param }, Vec::new());
-        let (input_blocks, output_blocks) = (&*layout.input_blocks, &*layout.output_blocks);
-        let (rank_map, groups) = (&*rank_map, &*groups);
-        ParamView { input_blocks, output_blocks, rank_map, groups, ..ParamView::of(&param) }
-            .write_words(&mut record);
+        let modes = Modes::from_bits_truncate(random.u32(..));
+        let param = OpParam { modes, ..case.op_param(rank, route, [1 << 20, 1 << 30]) };
+        let record = routing.with(case).record(&param, &[]);
 
         let capabilities = random.choice([C::SHARED_MEMORY, C::TCP, C::POSTED]).unwrap();
         let context = ResourceContext::new(16_000, capabilities).with_inline(64).with_lanes(3);

@@ -15,8 +15,8 @@ use oxccl_shared::{
     ResourceContext, ResourceView, Signature, Stage,
 };
 use oxccl_tests::aicpu::{self, Cluster};
-use oxccl_tests::{Routing, draw, op_param};
-use oxccl_verify::Case;
+use oxccl_tests::{Routing, draw};
+use oxccl_verify::{Case, RoutedCase};
 use strum::VariantArray;
 use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
 
@@ -189,13 +189,14 @@ fn any_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
         draw(if is_lone { Operation::Reduce } else { operation }, size, count, random),
         random.u32(0..size),
     );
-    let Routing { mut route, rank_map, groups } = match operation {
+    let routing = match operation {
         _ if is_lone || operation == Operation::BatchSendReceive => {
             Routing::flat(size, Algorithm::MESH)
         }
         _ => Routing::draw(operation, size, random),
     };
-    let (mut slices, mut rails) = (Vec::new(), 1);
+    let (mut call, mut rails) = (routing.with(case), 1);
+    let RoutedCase { route, slices, .. } = &mut call;
     match random.u8(0..12) {
         0 => (route.algorithms[random.usize(0..2)], rails) = (Algorithm::ANY_PATH, 2),
         1..4 if operation == Operation::AllReduce => {
@@ -220,26 +221,9 @@ fn any_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
         .flat_map(|peer| [item(Direction::Send, peer), item(Direction::Receive, peer)])
         .collect();
 
-    let (modes, layout) = (Modes::from_bits_truncate(random.u32(..)), case.layout(rank));
-    let param = OpParam {
-        operation,
-        modes,
-        route,
-        ..op_param(&case, rank, Algorithm::MESH, [1 << 20, 1 << 30])
-    };
-    let (input_blocks, output_blocks) = (&*layout.input_blocks, &*layout.output_blocks);
-    let mut record = Vec::new();
-    ParamView {
-        param: &param,
-        input_blocks,
-        output_blocks,
-        slices: &slices,
-        rank_map: &rank_map,
-        groups: &groups,
-        items: &items,
-    }
-    .write_words(&mut record);
-    [record, resources(size, rails, random)]
+    let modes = Modes::from_bits_truncate(random.u32(..));
+    let param = OpParam { operation, modes, ..case.op_param(rank, call.route, [1 << 20, 1 << 30]) };
+    [call.record(&param, &items), resources(size, rails, random)]
 }
 
 fn valid_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {

@@ -19,7 +19,7 @@ pub enum Rule {
     DoubleRecord,
     /// A notify is still set when its call has ended.
     LeftOver,
-    /// The two ends of a channel disagree about a header or its data.
+    /// The two ends of a channel disagree about a header, its data or a signature.
     Mismatch,
     /// A task names memory that it has no right to.
     OutOfRange,

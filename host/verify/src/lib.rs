@@ -15,8 +15,7 @@
 //! # Ok::<(), Box<oxccl_verify::Finding>>(())
 //! ```
 //!
-//! A [`Case`] also has real data, and the result that it must give. A [`Simulator`] runs the kernel
-//! on that under HCOMM's limits, in one seeded order.
+//! A [`Case`] also has real data and the result that it must give, for tests that run the kernel.
 
 #![forbid(unsafe_code)]
 
@@ -29,7 +28,6 @@ mod mutation;
 mod record;
 mod replay;
 mod routed;
-mod simulator;
 mod task;
 mod timeline;
 mod value;
@@ -40,7 +38,6 @@ pub use machine::{Machine, Site};
 pub use oxccl_device::fabric::Step;
 pub use record::{MAX_BYTES, MAX_TASKS, Recording};
 pub use routed::RoutedCase;
-pub use simulator::{Hardware, Simulator, Violation};
 pub use timeline::Timeline;
 
 // The names that release 0.1 gave these.

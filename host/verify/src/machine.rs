@@ -2,7 +2,7 @@
 
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
 use oxccl_shared::chip::{self, Abilities, Chip, Protocol, Release};
-use oxccl_shared::{Capabilities, DeviceType, Rank};
+use oxccl_shared::{Capabilities, DeviceType, Rank, Signature};
 
 /// Where a rank's processor is.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -30,6 +30,8 @@ pub struct Machine {
     pub queue_depth: u32,
     /// Whether every pair of chips has a second channel, over the network.
     pub has_second_rail: bool,
+    /// Whether tasks carry signatures, as they do on every card.
+    pub is_signed: bool,
 }
 
 /// What joins two ranks.
@@ -53,6 +55,7 @@ impl Machine {
                 .map_or(1, |chip| chip.thread_limits(Release::V9_2).notifies),
             queue_depth: chip::QUEUE_DEPTH as u32,
             has_second_rail: false,
+            is_signed: !is_cpu,
         }
     }
 
@@ -64,6 +67,11 @@ impl Machine {
     /// The family of its chips, unless it is made of CPUs.
     pub(crate) fn chip(&self) -> Option<Chip> {
         Chip::of(self.device_type)
+    }
+
+    /// The bytes that signatures take at the start of each staging buffer.
+    pub(crate) fn mailbox_bytes(&self) -> u64 {
+        if self.is_signed { Signature::mailbox_bytes(self.size()) } else { 0 }
     }
 
     /// The lowest level that holds both ranks: 0 for a module, 1 for a super-pod, or else 2.

@@ -2,13 +2,13 @@
 
 use oxccl_device::{Cutter, Plan};
 use oxccl_shared::{
-    Algorithm, Block, DeviceType, GroupRange, Item, Modes, OpParam, Operation, ParamView, Rank,
-    RankMapEntry, Route, Stage, Status, chip,
+    Algorithm, Block, DeviceType, Direction, GroupRange, Item, Modes, OpParam, Operation,
+    ParamView, Rank, RankMapEntry, Route, Stage, Status, chip,
 };
 use zerocopy::IntoBytes;
 
 use crate::Machine;
-use crate::case::{Case, Origin, Run};
+use crate::case::{Case, Layout, Origin, Run};
 
 /// One call on all ranks, as the host would describe it to the kernel.
 #[derive(Clone, Debug)]
@@ -80,10 +80,11 @@ impl RoutedCase {
 
     /// Whether rank order was asked for, or is what the route is documented to give.
     pub(crate) fn promises_rank_order(&self) -> bool {
-        let direct = [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR];
         let is_flat = self.route.sizes[0] == self.case.size && self.groups.is_empty();
         self.is_strict
-            || (is_flat && self.rank_map.is_empty() && direct.contains(&self.route.algorithms[0]))
+            || (is_flat
+                && self.rank_map.is_empty()
+                && Algorithm::MESHES.contains(&self.route.algorithms[0]))
     }
 
     /// What each block of `rank`'s output is made from.
@@ -112,7 +113,53 @@ impl RoutedCase {
         })
     }
 
-    /// The records that `rank` gives the kernel, with its two memories at `bases`.
+    /// The call as the host describes it to the kernel of `rank`, whose two memories are at `bases`.
+    pub(crate) fn param(&self, machine: &Machine, rank: Rank, bases: [u64; 2]) -> OpParam {
+        let (case, is_cpu) = (&self.case, machine.device_type == DeviceType::Cpu);
+        let is_mapped = |memory| is_cpu && self.mapped >> ((2 * rank + memory) % 64) & 1 == 1;
+        let is_software =
+            case.operation.shape().reduces && !chip::reduces_locally(case.data_type, case.op);
+        let mut modes = Modes::empty();
+        modes.set(Modes::NO_BARRIER, !self.has_barrier);
+        modes.set(Modes::LOCAL_REDUCE, (is_software || !self.reduces_in_transit) && !is_cpu);
+        modes.set(Modes::SIGNED, machine.is_signed);
+        modes.set(Modes::INPUT_MAPPED, is_mapped(0));
+        modes.set(Modes::OUTPUT_MAPPED, is_mapped(u32::from(!case.in_place)));
+        OpParam {
+            device_type: machine.device_type,
+            modes,
+            chunk_bytes: self.chunk_bytes,
+            direct_bytes: self.direct_bytes,
+            ..case.op_param(rank, self.route, bases)
+        }
+    }
+
+    /// `param` as words, followed by its rank's tail of this call, and by a batch's `items`.
+    pub fn record(&self, param: &OpParam, items: &[Item]) -> Vec<u64> {
+        let Layout { input_blocks, output_blocks, .. } = &self.case.layout(param.rank);
+        let (Self { slices, rank_map, groups, .. }, mut words) = (self, Vec::new());
+        ParamView { param, input_blocks, output_blocks, slices, rank_map, groups, items }
+            .write_words(&mut words);
+        words
+    }
+
+    /// The record of one `item` of the batch `param`, as a lone send or receive.
+    pub(crate) fn message(&self, param: &OpParam, item: &Item) -> Vec<u64> {
+        let is_send = item.direction == Direction::Send;
+        let lone = OpParam {
+            operation: if is_send { Operation::Send } else { Operation::Receive },
+            root: item.peer,
+            count: item.bytes / param.data_type.size(),
+            input: item.address,
+            input_bytes: item.bytes,
+            output: item.address,
+            output_bytes: item.bytes,
+            ..*param
+        };
+        self.record(&lone, &[])
+    }
+
+    /// The records that a host launches for `rank`, whose two memories are at `bases`.
     pub(crate) fn records(
         &self,
         machine: &Machine,
@@ -120,56 +167,21 @@ impl RoutedCase {
         bases: [u64; 2],
         resources: &[u8],
     ) -> Result<Vec<Vec<u64>>, Status> {
-        let (device_type, layout) = (machine.device_type, self.case.layout(rank));
-        let (is_cpu, size) = (device_type == DeviceType::Cpu, self.case.size);
-        let bit = |memory| is_cpu && self.mapped >> ((2 * rank + memory) % 64) & 1 == 1;
-        let mut modes = Modes::empty();
-        modes.set(Modes::NO_BARRIER, !self.has_barrier);
-        let is_software = self.case.operation.shape().reduces
-            && !chip::reduces_locally(self.case.data_type, self.case.op);
-        modes.set(Modes::LOCAL_REDUCE, (is_software || !self.reduces_in_transit) && !is_cpu);
-        modes.set(Modes::SIGNED, !is_cpu);
-        modes.set(Modes::INPUT_MAPPED, bit(0));
-        modes.set(Modes::OUTPUT_MAPPED, bit(u32::from(!self.case.in_place)));
-        let param = OpParam {
-            device_type,
-            modes,
-            chunk_bytes: self.chunk_bytes,
-            direct_bytes: self.direct_bytes,
-            ..self.case.op_param(rank, self.route, bases)
-        };
-        let record = |param: &OpParam, items: &[Item]| {
-            let mut words = Vec::new();
-            let view = ParamView {
-                input_blocks: &layout.input_blocks,
-                output_blocks: &layout.output_blocks,
-                slices: &self.slices,
-                rank_map: &self.rank_map,
-                groups: &self.groups,
-                items,
-                ..ParamView::of(param)
-            };
-            view.write_words(&mut words);
-            words
-        };
+        let param = self.param(machine, rank, bases);
+        let whole = self.record(&param, &[]);
         if self.case.operation != Operation::BatchSendReceive {
-            return Ok(vec![record(&param, &[])]);
+            return Ok(vec![whole]);
         }
-        if !is_cpu && !self.is_unbatched {
-            let chunk_bytes = Plan::new(record(&param, &[]).as_bytes(), resources)?.chunk_bytes();
-            let cutter = Cutter { rank, size, lanes: machine.lanes, chunk_bytes };
-            let (mut items, mut records) = (self.case.items(rank, bases), Vec::new());
-            items.sort_by_key(|item| cutter.order(item));
-            cutter.cut(&items, |items| records.push(record(&param, items)));
-            return Ok(records);
+        let (mut items, mut records) = (self.case.items(rank, bases), Vec::new());
+        if machine.chip().is_none() || self.is_unbatched {
+            // A lone send waits for its receiver, so every other rank receives first.
+            items.sort_by_key(|item| (item.direction == Direction::Send) != rank.is_multiple_of(2));
+            return Ok(items.iter().map(|item| self.message(&param, item)).collect());
         }
-        let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
-        // A lone send waits for its receiver, so every other rank receives first.
-        let (mut send, mut receive) = (param, param);
-        let count = self.case.count as u64;
-        (send.operation, send.root, send.count) = (Operation::Send, next, count);
-        (receive.operation, receive.root, receive.count) = (Operation::Receive, previous, count);
-        let halves = if rank.is_multiple_of(2) { [send, receive] } else { [receive, send] };
-        Ok(halves.iter().map(|half| record(half, &[])).collect())
+        let chunk_bytes = Plan::new(whole.as_bytes(), resources)?.chunk_bytes();
+        let cutter = Cutter { rank, size: self.case.size, lanes: machine.lanes, chunk_bytes };
+        items.sort_by_key(|item| cutter.order(item));
+        cutter.cut(&items, |items| records.push(self.record(&param, items)));
+        Ok(records)
     }
 }

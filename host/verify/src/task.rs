@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use oxccl_device::fabric::{Notify, Step};
-use oxccl_shared::Rank;
+use oxccl_shared::{Rank, Signature};
 
 /// One task, by where it is queued.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
@@ -179,9 +179,21 @@ pub(crate) enum Feed {
     Join { lane: u8 },
 }
 
+/// One signature in a rank's log, or a run of equal ones.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Logged {
+    /// Where it starts in the log.
+    pub offset: u64,
+    pub call: u8,
+    pub signature: Signature,
+    /// The peer whose signature a task is to bring here. `None` if the entry is for peers to take.
+    pub peer: Option<Rank>,
+}
+
 /// All tasks of one rank.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Program {
     pub lanes: Vec<Lane>,
     pub feeds: Vec<Feed>,
+    pub signatures: Vec<Logged>,
 }

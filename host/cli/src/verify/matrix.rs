@@ -127,8 +127,7 @@ impl Verify {
             );
         }
         if let (Some(Algo::Template(id)), Some(topology)) = (self.algo, &self.topology) {
-            let is_mesh =
-                [Algorithm::MESH, Algorithm::MESH_ONE_SHOT, Algorithm::STAR].contains(&id);
+            let is_mesh = Algorithm::MESHES.contains(&id);
             // The selector lays only the sliced mesh over levels.
             let modules = topology.modules().map(<[u32]>::len);
             let widest = match id {

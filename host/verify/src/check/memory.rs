@@ -78,10 +78,13 @@ impl Memory {
     /// `bytes` that hold nothing yet. Every use must follow `writer`.
     pub fn new(bytes: u64, writer: Option<Event>) -> Self {
         let piece = Piece { bytes, symbol: Symbol::UNSET, position: Position::default() };
-        Self {
-            cells: Sorted::new(Cell { piece, writer, is_posted: false, readers: SmallVec::new() }),
-            bytes,
-        }
+        Self::holding(piece, writer)
+    }
+
+    /// A buffer that holds `piece`.
+    pub fn holding(piece: Piece, writer: Option<Event>) -> Self {
+        let cell = Cell { piece, writer, is_posted: false, readers: SmallVec::new() };
+        Self { cells: Sorted::new(cell), bytes: piece.bytes }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = (Range<u64>, &Cell)> {

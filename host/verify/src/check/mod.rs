@@ -7,13 +7,13 @@ mod moves;
 mod offers;
 mod order;
 mod rings;
+mod signatures;
 mod sorted;
 mod symbol;
 
 use memory::Memory;
 use offers::Offers;
 use order::Order;
-use oxccl_shared::Signature;
 use rings::Rings;
 use symbol::{Piece, Symbols};
 
@@ -37,7 +37,8 @@ impl Recording {
                 checker.run(ran)?;
             }
         }
-        replay.finish()
+        replay.finish()?;
+        signatures::check_connected(self)
     }
 }
 
@@ -72,10 +73,10 @@ impl<'a> Checker<'a> {
         // A CPU's banks were measured as its tasks were recorded, and it has one more than it
         // counts.
         let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
-        let memories = |_| Memories {
+        let memories = |rank| Memories {
             staging: Memory::new(staging_bytes, None),
-            mailbox: Memory::new(Signature::mailbox_bytes(machine.size()), None),
-            signatures: Memory::new(crate::MAX_BYTES, None),
+            mailbox: Memory::new(machine.mailbox_bytes(), None),
+            signatures: signatures::log(rank),
             user: None,
         };
         Ok(Self {
@@ -110,7 +111,7 @@ impl<'a> Checker<'a> {
         }
         match task {
             Task::Begin => self.begin(at),
-            Task::End => self.end(at),
+            Task::End => self.end(at).and_then(|()| self.compare_signatures(at)),
             Task::Move(task, _) => self.transfer(at, task, is_posted),
             Task::Wait(Wire::Channel { .. }, _) => {
                 cause.into_iter().for_each(|record| self.land(record, at));

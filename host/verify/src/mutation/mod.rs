@@ -163,12 +163,13 @@ impl Mutation {
     }
 }
 
-/// Whether the verifier may object to what the oracle lets pass. It is stricter about form, and it
-/// sees an order that happens not to show in the data.
+/// Whether the verifier may object to what the oracle lets pass. It is stricter about form, it
+/// alone follows signatures, and it sees an order that happens not to show in the data.
 fn is_stricter(rule: Rule, message: &str) -> bool {
     use Rule::{LeftOver, LooseThread, OutOfRange, RingOrder, WrongOrder};
     matches!(rule, LooseThread | OutOfRange | WrongOrder | LeftOver | RingOrder)
         || message.contains("of one move overlap")
+        || (rule == Rule::Mismatch && message.contains("signature"))
 }
 
 #[test]

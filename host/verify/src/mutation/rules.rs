@@ -83,6 +83,20 @@ fn nothing_is_read_over_roce() {
     assert!(finding.message.contains("over RoCE"), "{finding}");
 }
 
+#[test]
+fn a_signature_must_arrive_and_agree() {
+    let mut changed = record(&machine(A2, 1, 2), AllGather);
+    let mut unfetched = changed.clone();
+    changed.programs[1].signatures[0].signature.count += 1;
+    breaks(&changed, Rule::Mismatch, "rank 1's signature");
+
+    let lane = &mut unfetched.programs[0].lanes[0];
+    let is_signing = |&task: &Task| matches!(task, Task::Move(task, _) if !lane.moves_data(task));
+    let fetch = lane.tasks.iter().rposition(is_signing).unwrap();
+    lane.tasks[fetch] = Task::Empty;
+    breaks(&unfetched, Rule::Mismatch, "rank 1's signature");
+}
+
 /// Seconds of the longest chain of tasks, if each takes the 2 µs that Huawei gives for a 950.
 fn chain_seconds(recording: &Recording) -> f64 {
     let (mut replay, mut ends) = (Replay::new(recording), FxHashMap::default());

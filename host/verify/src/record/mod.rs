@@ -5,6 +5,8 @@
 mod describe;
 mod fused;
 mod queued;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::sync::atomic::AtomicU64;
@@ -12,9 +14,7 @@ use std::sync::atomic::AtomicU64;
 use oxccl_device::Plan;
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
 use oxccl_shared::limits::{MAX_KERNEL_RANKS, MAX_LANES};
-use oxccl_shared::{
-    Capabilities, Channel, DeviceType, Operation, Rank, ResourceContext, Signature, Status,
-};
+use oxccl_shared::{Capabilities, Channel, DeviceType, Operation, Rank, ResourceContext, Status};
 use rayon::prelude::*;
 use writer::Writer;
 use zerocopy::IntoBytes;
@@ -78,7 +78,7 @@ impl Recording {
     pub fn new(machine: &Machine, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
         Self::of(machine, calls, |call, resources, writer| {
             let mut records = call.records(machine, writer.rank, writer.bases(), resources)?;
-            records.iter_mut().try_for_each(|it| launch(machine, &call.case, it, resources, writer))
+            records.iter_mut().try_for_each(|it| launch(&call.case, it, resources, writer))
         })
     }
 
@@ -97,7 +97,7 @@ impl Recording {
         let last_rail = last_rail.map_or(0, |(_, rail)| rail);
         let record = |rank| {
             let resources = resources(machine, rank, common, last_rail);
-            let mut writer = Writer::new(rank, machine.size(), &total);
+            let mut writer = Writer::new(rank, machine, &total);
             for (number, call) in (0..).zip(calls) {
                 writer.call(number, |writer| host(call, resources.as_bytes(), writer))?;
             }
@@ -217,8 +217,7 @@ fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8)
     };
     let (threads, channels) =
         (Vec::from_iter(0..machine.lanes.into()), Vec::from_iter((0..).zip(ends).map(channel)));
-    let mailbox = machine.chip().map_or(0, |_| Signature::mailbox_bytes(machine.size()));
-    ResourceContext::new(machine.staging_bytes + mailbox, common)
+    ResourceContext::new(machine.staging_bytes + machine.mailbox_bytes(), common)
         .at(address(rank, Area::Staging))
         .with_inline(machine.inline_bytes)
         .with_tail(&threads, &channels)
@@ -226,13 +225,12 @@ fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8)
 
 /// Expands one record of `case`, as the machine's host would launch it.
 fn launch(
-    machine: &Machine,
     case: &Case,
     record: &mut [u64],
     resources: &[u8],
     writer: &mut Writer<'_>,
 ) -> Result<(), Status> {
-    let plan = Plan::new(record.as_bytes(), resources)?;
+    let (machine, plan) = (writer.machine, Plan::new(record.as_bytes(), resources)?);
     if plan.chunks() > FEW_CHUNKS {
         // Without a root, every rank has about as many tasks.
         let ranks = if case.operation.shape().rooted { 1 } else { machine.size() };

@@ -10,7 +10,7 @@ use oxccl_shared::{
 };
 use zerocopy::{IntoBytes, TryFromBytes};
 
-use super::{Writer, address, operand};
+use super::{Writer, operand};
 use crate::task::{Area, Operand, Task, Wire};
 use crate::{Case, Rule};
 
@@ -60,27 +60,17 @@ impl<'a, 'w> Recorder<'a, 'w> {
     }
 
     fn channel(&self, handle: u64) -> (Rank, u8) {
-        (
-            (handle % u64::from(self.writer.size)) as Rank,
-            (handle / u64::from(self.writer.size)) as u8,
-        )
+        let size = u64::from(self.writer.machine.size());
+        ((handle % size) as Rank, (handle / size) as u8)
     }
 
     /// `operand`, with a staging buffer's mailbox told from its banks.
     fn placed(&self, operand: Operand) -> Operand {
-        match operand.offset.checked_sub(Signature::mailbox_bytes(self.writer.size)) {
+        match operand.offset.checked_sub(self.writer.machine.mailbox_bytes()) {
             _ if operand.area != Area::Staging => operand,
             Some(offset) => Operand { offset, ..operand },
             None => Operand { area: Area::Mailbox, ..operand },
         }
-    }
-
-    /// The address of `count` signatures that nothing has used.
-    fn reserve(&mut self, count: usize) -> Result<u64, Status> {
-        let writer = &mut *self.writer;
-        let start = address(writer.rank, Area::Signatures) + writer.signature_bytes;
-        writer.signature_bytes += (count * size_of::<Signature>()) as u64;
-        Ok(start)
     }
 
     fn wire(&self, handle: u64) -> Wire {
@@ -144,10 +134,10 @@ impl Queues for Recorder<'_, '_> {
     }
 
     fn keep(&mut self, all: impl ExactSizeIterator<Item = Signature>) -> Result<u64, Status> {
-        self.reserve(all.len())
+        Ok(self.writer.log(all, None))
     }
 
-    fn expect(&mut self, _: Rank, _: Signature) -> Result<u64, Status> {
-        self.reserve(1)
+    fn expect(&mut self, peer: Rank, own: Signature) -> Result<u64, Status> {
+        Ok(self.writer.log([own].into_iter(), Some(peer)))
     }
 }

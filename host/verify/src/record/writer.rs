@@ -4,12 +4,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_shared::limits::MAX_LANES;
-use oxccl_shared::{Rank, Status};
+use oxccl_shared::{Rank, Signature, Status};
 
 use super::{MAX_TASKS, address};
 use crate::finding::Checked;
-use crate::task::{Area, Feed, Lane, Move, Operand, Program, Task};
-use crate::{Finding, Rule, Step};
+use crate::task::{Area, Feed, Lane, Logged, Move, Operand, Program, Task};
+use crate::{Finding, Machine, Rule, Step};
 
 /// Tasks between two looks at the total of all ranks.
 const BATCH: u64 = 1024;
@@ -17,12 +17,12 @@ const BATCH: u64 = 1024;
 #[derive(Debug)]
 pub(super) struct Writer<'a> {
     pub rank: Rank,
-    pub size: u32,
+    pub machine: &'a Machine,
     pub call: u8,
     /// Why a task was not taken.
     complaint: Option<Box<Finding>>,
     /// What has been used of the log of signatures.
-    pub signature_bytes: u64,
+    signature_bytes: u64,
     program: Program,
     /// By lane: the step that its next task belongs to, if not that of the main lane.
     steps: [Option<Step>; MAX_LANES as usize],
@@ -33,11 +33,12 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// `total` counts the tasks of all `size` ranks.
-    pub fn new(rank: Rank, size: u32, total: &'a AtomicU64) -> Self {
+    /// `total` counts the tasks of all ranks.
+    pub fn new(rank: Rank, machine: &'a Machine, total: &'a AtomicU64) -> Self {
+        let size = machine.size();
         Self {
             rank,
-            size,
+            machine,
             call: 0,
             complaint: None,
             signature_bytes: 0,
@@ -136,6 +137,20 @@ impl<'a> Writer<'a> {
     ) -> Result<(), Status> {
         let (first, targets) = (self.list(lane, operands)?, (operands.len() - sources) as u16);
         self.push(lane, Task::Move(Move { bytes, first, sources: sources as u16, targets }, rail))
+    }
+
+    /// Adds `signatures` to the rank's log, and returns their address. With a `peer`, the one
+    /// signature is what that peer's must equal.
+    pub fn log(&mut self, signatures: impl Iterator<Item = Signature>, peer: Option<Rank>) -> u64 {
+        let (start, log) = (self.signature_bytes, &mut self.program.signatures);
+        for signature in signatures {
+            let offset = self.signature_bytes;
+            if offset == start || log.last().is_none_or(|last| last.signature != signature) {
+                log.push(Logged { offset, call: self.call, signature, peer });
+            }
+            self.signature_bytes += size_of::<Signature>() as u64;
+        }
+        address(self.rank, Area::Signatures) + start
     }
 
     /// Has the kernel wait until `lane` is empty.

@@ -26,6 +26,8 @@ enum Faulty {
     Silent,
     /// At step 1, member 2 adds what it gets to the wrong slice.
     Misplaces,
+    /// It claims that no step is needed to connect its members.
+    Unsigned,
 }
 
 impl Schedule for Faulty {
@@ -34,8 +36,12 @@ impl Schedule for Faulty {
             Self::Short => group.size - 2,
             Self::Stops => 1,
             Self::Repeats => group.size,
-            Self::Silent | Self::Misplaces => group.size - 1,
+            Self::Silent | Self::Misplaces | Self::Unsigned => group.size - 1,
         }
+    }
+
+    fn steps_to_connect(&self, group: Group) -> u32 {
+        if matches!(self, Self::Unsigned) { 0 } else { self.steps(group) }
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {
@@ -94,6 +100,14 @@ fn a_barrier_must_hear_from_every_rank() {
     let barrier = flat(Barrier, register(1004, &Faulty::Stops), 4, 0);
     let finding = verify(&machine(A2, 1, 4), barrier).unwrap_err();
     assert!(finding.message.contains("may leave the barrier before rank"), "{finding}");
+}
+
+#[test]
+fn a_cards_signatures_must_connect_all_ranks() {
+    let call = flat(ReduceScatter, register(1005, &Faulty::Unsigned), 4, 64);
+    verify(&machine(Cpu, 1, 4), call.clone()).unwrap();
+    let finding = verify(&machine(A2, 1, 4), call).unwrap_err();
+    assert!(finding.message.ends_with("do not connect ranks 0 and 1"), "{finding}");
 }
 
 #[test]

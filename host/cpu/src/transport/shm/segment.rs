@@ -112,14 +112,9 @@ impl Plane {
     /// That record as words, with a tail that says which peers are remote if any is.
     pub fn context(&self, is_remote: impl Fn(Rank) -> bool) -> Box<[u64]> {
         let peers = 0..self.size as Rank;
-        let channel = |peer| {
-            let is_tcp = is_remote(peer);
-            oxccl_shared::Channel::new(
-                0,
-                0,
-                if is_tcp { Capabilities::TCP } else { Capabilities::SHARED_MEMORY },
-            )
-        };
+        let (local, remote) = (Capabilities::SHARED_MEMORY, Capabilities::TCP);
+        let channel =
+            |peer| oxccl_shared::Channel::new(0, 0, if is_remote(peer) { remote } else { local });
         // On one host all channels are alike, and need no list.
         let listed = peers.clone().any(&is_remote).then(|| Vec::from_iter(peers.map(channel)));
         self.resources().with_tail(&[0], &listed.unwrap_or_default())
