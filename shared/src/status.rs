@@ -62,3 +62,9 @@ pub enum Status {
 }
 
 impl core::error::Error for Status {}
+
+impl From<Status> for u32 {
+    fn from(status: Status) -> Self {
+        status as Self
+    }
+}

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_ulong};
 use std::sync::LazyLock;
 
 use libloading::Library;
-use oxccl_hccl::operators::boundary::Cann;
+use oxccl_hccl::ffi::report::CannLog;
 
 type Text = *const c_char;
 type Predefined =
@@ -50,8 +50,8 @@ fn text(line: &str) -> CString {
 #[derive(Debug)]
 pub(crate) struct Installed;
 
-impl Cann for Installed {
-    fn report(&self, line: &str, argument: Option<[&str; 4]>) {
+impl CannLog for Installed {
+    fn error(&self, line: &str, argument: Option<[&str; 4]>) {
         if let Some((report, fields)) = PREDEFINED.zip(argument) {
             let keys = [c"ccl_op", c"value", c"parameter", c"expect"].map(|key| key.as_ptr());
             let fields = fields.map(text);
@@ -64,7 +64,7 @@ impl Cann for Installed {
         }
     }
 
-    fn log_entry(&self, line: &str) {
+    fn info(&self, line: &str) {
         // SAFETY: the arguments suit the format.
         DLOG.inspect(|log| unsafe { log(RUN_LOG, INFO, c"%s\n".as_ptr(), text(line).as_ptr()) });
     }

@@ -14,8 +14,10 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl_hccl::ascend::Install;
+use oxccl_hccl::ffi::HcclResult;
+use oxccl_hccl::ffi::report::CANN_LOG;
 use oxccl_hccl::operators::ascend::{Ascend, Installed};
-use oxccl_hccl::operators::boundary::{CANN, Code, Outcome, Problem};
+use oxccl_hccl::operators::boundary::{Outcome, Problem};
 use oxccl_hccl::operators::types::HcclComm;
 use oxccl_plan::Status;
 
@@ -50,7 +52,7 @@ static ON_LOAD: extern "C" fn() = {
         // SAFETY: any symbol is an address.
         let found = unsafe { program.get::<*const c_void>("HcclGroupEnd") };
         SEES_GROUPS.store(found.is_ok_and(|found| vendor::is_ours(*found)), Relaxed);
-        let _ = CANN.set(&cann::Installed);
+        let _ = CANN_LOG.set(&cann::Installed);
     }
     on_load
 };
@@ -65,7 +67,7 @@ fn in_hcomm(is_start: bool) -> Outcome {
         || Problem::new(Status::NotSupported, "libhcomm.so cannot be loaded, or has no groups");
     match FOUND[usize::from(is_start)].ok_or_else(missing)?() {
         0 => Ok(()),
-        status => Err(Problem::silent(Code(status))),
+        status => Err(Problem::silent(status)),
     }
 }
 
@@ -75,6 +77,8 @@ oxccl_hccl::export_operators!(Card);
 
 /// The vendor's would ask for streams that the kernel cannot run on.
 mod sizing {
+    use oxccl_hccl::ffi::HcclResult;
+
     oxccl_hccl::export_sizing!(oxccl_hccl::exports, oxccl_hccl::operators::ascend::count_tasks);
 }
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use oxccl_hccl::ascend::Install;
-use oxccl_hccl::operators::boundary::Problem;
+use oxccl_hccl::ffi::{CReturn, HcclResult, report};
 use oxccl_plan::Status;
 
 /// The vendor's `libhccl.so`, or why it is not loaded. That name alone would find the drop-in.
@@ -55,5 +55,5 @@ unsafe extern "C" fn oxccl_refuse(name: *const c_char) -> u32 {
     // SAFETY: `forward.c` passes a literal.
     let name = unsafe { CStr::from_ptr(name) };
     let reason = find(name).err().unwrap_or_default();
-    Problem::new(Status::NotSupported, reason).publish(&name.to_string_lossy())
+    HcclResult::failure(&name.to_string_lossy(), report::error(Status::NotSupported, reason)).0
 }

@@ -61,8 +61,42 @@ struct Details {
     /// A wrong argument fails only its own call, so no other rank is told of it.
     #[serde(skip)]
     argument: Option<&'static str>,
+    /// What a C function returns, if that does not follow from the kind.
+    #[serde(skip)]
+    exact_status: Option<u32>,
+    #[serde(skip)]
+    detail: Detail,
     culprit: Option<Rank>,
     message: String,
+}
+
+/// What the C interfaces must know of an error, beyond its kind, to report it in HCCL's words.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub enum Detail {
+    /// Nothing more.
+    #[default]
+    None,
+    /// A call's input lies over its output, but not as it does in place.
+    InputOverlaps,
+    /// A call's output lies over its input, likewise.
+    OutputOverlaps,
+    /// Two blocks of an uneven buffer overlap.
+    BlocksOverlap,
+    /// The C parameter of this name is null.
+    Null(&'static str),
+    /// A C parameter is wrong.
+    Parameter {
+        /// Its name in the header.
+        name: &'static str,
+        /// What it is.
+        value: String,
+        /// What it may be.
+        expected: String,
+    },
+    /// The message is the whole report, with HCCL's code for it if there is one.
+    Verbatim,
+    /// The status is an answer and not a mistake, so nothing is reported.
+    Silent,
 }
 
 impl Error {
@@ -98,7 +132,9 @@ impl Error {
     /// its number.
     #[cold]
     pub fn new(kind: ErrorKind, culprit: impl Into<Option<Rank>>, message: String) -> Self {
-        Self(Box::new(Details { kind, argument: None, culprit: culprit.into(), message }))
+        let (argument, exact_status, detail) = Default::default();
+        let culprit = culprit.into();
+        Self(Box::new(Details { kind, argument, exact_status, detail, culprit, message }))
     }
 
     /// `argument` is wrong. `complaint` goes on from its name.
@@ -152,10 +188,35 @@ impl Error {
         self.0.culprit
     }
 
+    /// The status that a C function gives for this error, if it has been given one. It is an
+    /// `HcclResult` or an `aclError`, as that function returns.
+    pub fn exact_status(&self) -> Option<u32> {
+        self.0.exact_status
+    }
+
+    /// This error, with an [`exact_status`](Self::exact_status).
+    #[cold]
+    pub fn with_status(mut self, status: impl Into<u32>) -> Self {
+        self.0.exact_status = Some(status.into());
+        self
+    }
+
+    /// What the C interfaces must know to report this error.
+    pub fn detail(&self) -> &Detail {
+        &self.0.detail
+    }
+
+    /// This error, with a [`detail`](Self::detail).
+    #[cold]
+    pub fn with_detail(mut self, detail: Detail) -> Self {
+        self.0.detail = detail;
+        self
+    }
+
     /// This error, with `message` in place of its own.
     #[cold]
     pub fn reworded(&self, message: String) -> Self {
-        Self(Box::new(Details { message, ..*self.0 }))
+        Self(Box::new(Details { message, ..(*self.0).clone() }))
     }
 
     /// Says where the error happened.
@@ -207,9 +268,14 @@ pub fn out_of_line(error: impl FnOnce() -> Error) -> Error {
     error()
 }
 
-/// Returns early with an [`Error::invalid`].
+/// Returns early with an [`Error::invalid`]. A [`Detail`] may come first, before `=>`.
 #[macro_export]
 macro_rules! refuse {
+    ($detail:expr => $argument:expr, $($complaint:tt)*) => {
+        return Err($crate::error::out_of_line(move || {
+            $crate::Error::invalid($argument, format_args!($($complaint)*)).with_detail($detail)
+        }))
+    };
     ($argument:expr, $($complaint:tt)*) => {
         return Err($crate::error::out_of_line(move || {
             $crate::Error::invalid($argument, format_args!($($complaint)*))

@@ -38,7 +38,7 @@ thread_local! {
 }
 
 #[cold]
-fn no_context() -> Box<Problem> {
+fn no_context() -> oxccl_plan::Error {
     Problem::new(RT_CONTEXT_NULL, "this thread has no device; call aclrtSetDevice first")
 }
 
@@ -51,7 +51,7 @@ fn selected() -> Outcome<Selected> {
 
 /// For the calls by which programs ask whether a thread has a context, where "no" is no mistake.
 pub(super) fn quietly<T>(answer: Outcome<T>) -> Outcome<T> {
-    answer.map_err(|problem| match problem.status == RT_CONTEXT_NULL.0 {
+    answer.map_err(|problem| match problem.exact_status() == Some(RT_CONTEXT_NULL) {
         true => Problem::silent(RT_CONTEXT_NULL),
         false => problem,
     })

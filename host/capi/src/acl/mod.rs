@@ -18,24 +18,24 @@ pub(crate) mod unsupported;
 
 use std::ffi::{CStr, c_char};
 
-use crate::boundary::{Code, Outcome, Problem};
+use crate::boundary::{Outcome, Problem};
 use crate::handles::Handle;
 
 pub(crate) type aclrtStream = Handle;
 pub(crate) type aclrtEvent = Handle;
 
-pub(crate) const INVALID_PARAM: Code = Code(100_000);
-pub(crate) const RT_PARAM_INVALID: Code = Code(107_000);
-pub(crate) const RT_INVALID_DEVICEID: Code = Code(107_001);
-pub(crate) const RT_CONTEXT_NULL: Code = Code(107_002);
-pub(crate) const RT_STREAM_SUBSCRIBE: Code = Code(107_011);
-pub(crate) const RT_STREAM_NO_CB_REG: Code = Code(107_015);
-pub(crate) const RT_FEATURE_NOT_SUPPORT: Code = Code(207_000);
-pub(crate) const RT_MEMORY_ALLOCATION: Code = Code(207_001);
-pub(crate) const RT_REPORT_TIMEOUT: Code = Code(507_012);
-pub(crate) const RT_AICPU_EXCEPTION: Code = Code(507_018);
-pub(crate) const RT_STREAM_SYNC_TIMEOUT: Code = Code(507_046);
-pub(crate) const RT_EVENT_SYNC_TIMEOUT: Code = Code(507_047);
+pub(crate) const INVALID_PARAM: u32 = 100_000;
+pub(crate) const RT_PARAM_INVALID: u32 = 107_000;
+pub(crate) const RT_INVALID_DEVICEID: u32 = 107_001;
+pub(crate) const RT_CONTEXT_NULL: u32 = 107_002;
+pub(crate) const RT_STREAM_SUBSCRIBE: u32 = 107_011;
+pub(crate) const RT_STREAM_NO_CB_REG: u32 = 107_015;
+pub(crate) const RT_FEATURE_NOT_SUPPORT: u32 = 207_000;
+pub(crate) const RT_MEMORY_ALLOCATION: u32 = 207_001;
+pub(crate) const RT_REPORT_TIMEOUT: u32 = 507_012;
+pub(crate) const RT_AICPU_EXCEPTION: u32 = 507_018;
+pub(crate) const RT_STREAM_SYNC_TIMEOUT: u32 = 507_046;
+pub(crate) const RT_EVENT_SYNC_TIMEOUT: u32 = 507_047;
 
 /// Where a call puts a result.
 ///
@@ -60,7 +60,7 @@ fn one_of(value: u32, last: u32, name: &'static str) -> Outcome {
 }
 
 #[cold]
-fn unknown(name: &'static str, handle: Handle) -> Box<Problem> {
+fn unknown(name: &'static str, handle: Handle) -> oxccl_plan::Error {
     Problem::argument(
         RT_PARAM_INVALID,
         name,
@@ -70,7 +70,7 @@ fn unknown(name: &'static str, handle: Handle) -> Box<Problem> {
 }
 
 #[cold]
-fn exhausted(what: &str) -> Box<Problem> {
+fn exhausted(what: &str) -> oxccl_plan::Error {
     Problem::new(
         RT_MEMORY_ALLOCATION,
         format_args!("EI0007: a process can have {} {what}", crate::handles::CAPACITY),

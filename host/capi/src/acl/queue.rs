@@ -49,7 +49,7 @@ pub(crate) struct Queue {
     comms: Vec<&'static Comm>,
     /// Tasks that have ever ended.
     ended: u64,
-    failure: Option<Box<Problem>>,
+    failure: Option<oxccl_plan::Error>,
     /// Whether copies and callbacks are skipped until a failure has been reported, since their data
     /// is wrong.
     pub stops_on_failure: bool,
@@ -93,7 +93,7 @@ impl Queue {
     }
 
     /// The failure that the next synchronisation will report.
-    pub fn failure(&self) -> Option<Box<Problem>> {
+    pub fn failure(&self) -> Option<oxccl_plan::Error> {
         self.failure.clone()
     }
 
@@ -104,7 +104,7 @@ impl Queue {
 
     /// Has every task end with `problem`, and wait for nothing. Calls fail their communicators, as
     /// their peers would wait for them in vain.
-    pub fn cancel(&mut self, problem: Box<Problem>) {
+    pub fn cancel(&mut self, problem: oxccl_plan::Error) {
         for (task, _) in &self.tasks {
             if let Task::Call(call) = task {
                 call.abort("a stream was destroyed with its call unfinished");
@@ -115,7 +115,7 @@ impl Queue {
         self.publish();
     }
 
-    pub fn take_failure(&mut self) -> Option<Box<Problem>> {
+    pub fn take_failure(&mut self) -> Option<oxccl_plan::Error> {
         let failure = self.failure.take();
         self.publish();
         failure

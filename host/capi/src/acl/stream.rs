@@ -55,7 +55,7 @@ impl Default for Stream {
     }
 }
 
-fn forked(fault: oxccl::Error) -> Box<Problem> {
+fn forked(fault: oxccl::Error) -> oxccl_plan::Error {
     Problem::new(RT_PARAM_INVALID, fault.message())
 }
 
@@ -140,7 +140,7 @@ impl Stream {
     }
 }
 
-fn report(failure: Option<Box<Problem>>) -> Outcome {
+fn report(failure: Option<oxccl_plan::Error>) -> Outcome {
     failure.map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
 }
 

@@ -12,10 +12,10 @@ use oxccl_hccl::exports;
 use super::queue::Task;
 use super::strided::{Source, StridedCopy, View};
 use super::{RT_FEATURE_NOT_SUPPORT, aclrtStream, exhausted, out, stream, unknown};
-use crate::boundary::{Code, Outcome, Problem, guard, lock};
+use crate::boundary::{Outcome, Problem, guard, lock};
 use crate::handles::{Handle, Table};
 
-const ACLNN_PARAM_INVALID: Code = Code(161_002);
+const ACLNN_PARAM_INVALID: u32 = 161_002;
 
 /// The `aclFormat`s in which strides alone say where an element is.
 const PLAIN_FORMATS: [i32; 7] = [0, 1, 2, 27, 30, 35, 47];
@@ -163,7 +163,7 @@ unsafe extern "C" fn aclCreateTensor(
     handle
 }
 
-exports! { aclError, "";
+exports! { oxccl_hccl::ffi::aclError, "";
     // torch_npu passes the null of a tensor that was refused, too.
     fn aclDestroyTensor(tensor: Handle) {
         let removed = TENSORS.remove(tensor, |slot| *lock(slot) = None);

@@ -109,7 +109,7 @@ macro_rules! refusing {
 
 // The headers declare only those of `aclprof`. The rest are what torch_npu imports or looks up.
 refusing! {
-    u32 = RT_FEATURE_NOT_SUPPORT.0 =>
+    u32 = RT_FEATURE_NOT_SUPPORT =>
         MsprofRegisterCallback MsprofReportAdditionalInfo MsprofReportApi MsprofReportCompactInfo
         aclDestroyDataBuffer aclGetDeviceCapability aclGetTensorDescDimV2 aclSetCompileopt
         aclSetTensorFormat aclSetTensorPlaceMent aclSetTensorShape aclmdlFinalizeDump aclmdlInitDump

@@ -83,7 +83,7 @@ fn lasting(name: impl Display) -> *const c_char {
     kept.as_ptr()
 }
 
-fn unknown(parameter: &'static str, text: &str, names: Vec<String>) -> Box<Problem> {
+fn unknown(parameter: &'static str, text: &str, names: Vec<String>) -> oxccl_plan::Error {
     let expect = format!("one of {}", names.join(", "));
     Problem::argument(Status::Parameter, parameter, text.escape_debug(), expect)
 }

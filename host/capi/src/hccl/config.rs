@@ -65,7 +65,7 @@ macro_rules! field {
     };
 }
 
-fn bad(field: &str, value: impl Display, expect: &str) -> Box<Problem> {
+fn bad(field: &str, value: impl Display, expect: &str) -> oxccl_plan::Error {
     Problem::new(
         Status::Parameter,
         format_args!("EI0016: value[{value}], variable[{field}], expect[{expect}]"),

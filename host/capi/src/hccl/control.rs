@@ -126,7 +126,7 @@ exports! { HcclResult, "";
     fn HcclGetCommAsyncError(handle: HcclComm, result: *mut HcclResult) {
         let failure = comm::find(handle)?.any_failure();
         // SAFETY: see the crate.
-        unsafe { out(result, "asyncError") }?.write(failure.map_or(0, |problem| problem.status));
+        unsafe { out(result, "asyncError") }?.write(failure.map_or(0, |it| oxccl_hccl::ffi::report::status(&it)));
         Ok(())
     }
 

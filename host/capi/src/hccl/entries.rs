@@ -8,7 +8,7 @@ use oxccl_hccl::operators::entries;
 use oxccl_hccl::operators::types::*;
 
 use super::launch::{Cpu, Current, Inner};
-use crate::boundary::{exports, guard, internal};
+use crate::boundary::{exports, guard};
 use crate::standin::{Sdk, settings};
 
 macro_rules! public {
@@ -41,7 +41,7 @@ macro_rules! inner {
             unsafe extern "C" fn inner($($argument: $type),*) -> u32 {
                 // SAFETY: see the crate.
                 let body = || unsafe { entries::$name::<Inner>($($argument),*) };
-                guard(concat!(stringify!($name), "Inner"), internal::HcclResult, body)
+                guard(concat!(stringify!($name), "Inner"), 0, body)
             }
         };)*
 
@@ -51,7 +51,7 @@ macro_rules! inner {
                 unsafe extern "C" fn current($($argument: $type),*) -> u32 {
                     // SAFETY: see the crate.
                     let body = || unsafe { entries::$name::<Current>($($argument),*) };
-                    guard(stringify!($name), internal::HcclResult, body)
+                    guard(stringify!($name), 0, body)
                 }
                 return Some(current as *const c_void);
             })*
@@ -72,7 +72,7 @@ extern "C" fn oxccl_OxcclKernelLaunches() -> u64 {
     Ascend::<Sdk>::launches()
 }
 
-oxccl_hccl::exports! { HcclResult, "oxccl_";
+oxccl_hccl::exports! { oxccl_hccl::ffi::HcclResult, "oxccl_";
     fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {
         // SAFETY: see the crate.
         unsafe { Ascend::<Sdk>::explain(comm, text, room) }

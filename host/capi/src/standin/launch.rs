@@ -56,7 +56,7 @@ fn machine() -> Outcome<&'static Machine> {
     super::require().map_err(|problem| problem.with_status(RT_FEATURE_NOT_SUPPORT))
 }
 
-fn wrong(name: &'static str, handle: *mut c_void, expect: &str) -> Box<Problem> {
+fn wrong(name: &'static str, handle: *mut c_void, expect: &str) -> oxccl_plan::Error {
     Problem::argument(RT_PARAM_INVALID, name, format_args!("{handle:p}"), expect)
 }
 

@@ -33,7 +33,7 @@ use crate::handles::Handle;
 use crate::hccl::comm::{self, Identity};
 use crate::hccl::launch::{find_stream, push};
 
-pub(crate) fn problem(report: Report) -> Box<Problem> {
+pub(crate) fn problem(report: Report) -> oxccl_plan::Error {
     Problem::new(report.status, report)
 }
 
@@ -157,7 +157,7 @@ impl Seat {
         left
     }
 
-    pub fn failure(&self) -> Option<Box<Problem>> {
+    pub fn failure(&self) -> Option<oxccl_plan::Error> {
         self.machine.check(self.id).err().map(problem)
     }
 }

@@ -163,12 +163,12 @@ pub(crate) mod primitives {
     // It is not known whether 9.1.0 takes an integer or a float, so here it takes the older form.
     extern "C" fn set_wait_timeout(seconds: u32) -> u32 {
         // SAFETY: it takes no pointer.
-        unsafe { HcommSetNotifyWaitTimeOut(seconds as f32) }
+        unsafe { HcommSetNotifyWaitTimeOut(seconds as f32) }.0
     }
 
     extern "C" fn set_queue_timeout(seconds: u32) -> u32 {
         // SAFETY: it takes no pointer.
-        unsafe { HcommThreadResAcquireTimeOut(seconds as f32) }
+        unsafe { HcommThreadResAcquireTimeOut(seconds as f32) }.0
     }
 
     indirect! { int32_t;

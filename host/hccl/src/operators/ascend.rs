@@ -10,7 +10,7 @@ use crate::ascend::{self, Failure, Install, Launch, Settings, Work};
 use oxccl_plan::raw::Call;
 use oxccl_plan::{DataType, Operation, Status};
 
-use crate::operators::boundary::{Code, Outcome, Problem, lock, log};
+use crate::operators::boundary::{Outcome, Problem, lock, log};
 use crate::operators::environment::environment;
 use crate::operators::types::{HcclComm, aclrtStream};
 use crate::operators::{Graph, Member, Platform, Road, Site, Target, check};
@@ -40,9 +40,9 @@ pub struct Comm(&'static ascend::Platform, ascend::Member);
 
 static LAUNCHES: AtomicU64 = AtomicU64::new(0);
 
-impl From<Failure> for Box<Problem> {
+impl From<Failure> for oxccl_plan::Error {
     fn from(failure: Failure) -> Self {
-        Problem::new(Code(failure.status), failure.message)
+        Problem::new(failure.status, failure.message)
     }
 }
 

@@ -41,16 +41,9 @@ pub unsafe fn name<'a>(
     parameter: &'static str,
     limit: usize,
 ) -> Outcome<&'a str> {
-    non_null(pointer, parameter)?;
-    let expect = format_args!("1 to {} bytes of UTF-8", limit - 1);
-    // SAFETY: the caller's promise.
-    match unsafe { crate::operators::boundary::text(pointer, limit) } {
-        Some("") => Err(Problem::argument(Status::Parameter, parameter, "empty", expect)),
-        Some(text) => Ok(text),
-        None => {
-            Err(Problem::argument(Status::Parameter, parameter, "too long, or not UTF-8", expect))
-        }
-    }
+    // SAFETY: a `Str` is such a pointer.
+    unsafe { std::mem::transmute::<*const c_char, crate::ffi::Str<'a>>(pointer) }
+        .name(parameter, limit)
 }
 
 /// `call` as a slow path takes it. HCCL's messages have no tags, so nothing changes. But given a
@@ -90,7 +83,7 @@ pub fn data_type(value: u32, name: &'static str, reduces: bool) -> Outcome<DataT
         found: Option<DataType>,
         name: &'static str,
         reduces: bool,
-    ) -> Box<Problem> {
+    ) -> oxccl_plan::Error {
         let allowed = DataType::VARIANTS.iter().filter(|data_type| data_type.is_hccl());
         let allowed = allowed.filter(|data_type| !reduces || data_type.is_reducible());
         let allowed: Vec<_> =

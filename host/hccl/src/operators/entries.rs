@@ -28,7 +28,7 @@ macro_rules! export_operators {
         }
     };
     ($platform:ty; $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {
-        $crate::exports! { HcclResult, "";
+        $crate::exports! { $crate::ffi::HcclResult, "";
             $($(fn $name($($argument: $type),*) {
                 // SAFETY: see the crate.
                 unsafe { $crate::operators::entries::$name::<$platform>($($argument),*) }
@@ -214,7 +214,7 @@ macro_rules! define {
 each_operator!(define, ());
 
 #[cold]
-fn no_other_way() -> Box<Problem> {
+fn no_other_way() -> oxccl_plan::Error {
     Problem::new(
         Status::NotSupported,
         "the kernel cannot run this call, and graph mode has no other way",

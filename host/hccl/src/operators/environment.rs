@@ -24,7 +24,7 @@ pub fn environment() -> Outcome<&'static Settings> {
 
 /// The EI0001 report of a variable.
 #[cold]
-pub fn bad_variable(BadVariable { name, value, expected, .. }: &BadVariable) -> Box<Problem> {
+pub fn bad_variable(BadVariable { name, value, expected, .. }: &BadVariable) -> oxccl_plan::Error {
     let value = value.escape_debug();
     Problem::new(
         Status::Parameter,

@@ -6,7 +6,8 @@ use std::time::Instant;
 use oxccl_plan::raw::Call;
 use oxccl_plan::{DataType, Operation};
 
-use crate::operators::boundary::{CANN, Outcome};
+use crate::ffi::report::CANN_LOG;
+use crate::operators::boundary::Outcome;
 use crate::operators::{Member, Road};
 
 /// Entries of an array on one line.
@@ -25,7 +26,7 @@ pub(super) fn type_name(data_type: DataType) -> &'static str {
 
 fn log(lines: &str) {
     crate::operators::boundary::log(lines);
-    CANN.get().inspect(|cann| lines.lines().for_each(|line| cann.log_entry(line)));
+    CANN_LOG.get().inspect(|cann| lines.lines().for_each(|line| cann.info(line)));
 }
 
 #[derive(Debug)]

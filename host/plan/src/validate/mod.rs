@@ -9,6 +9,7 @@ use std::ptr::slice_from_raw_parts_mut;
 use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
 use oxccl_shared::{Block, Extent};
 
+use crate::error::Detail;
 use crate::raw::{Buffers, Call, NONE};
 use crate::refuse;
 use crate::select::{SLOTS, Steering, slot};
@@ -152,7 +153,10 @@ impl Validator {
         if in_place
             && (narrow.memory.addr() != aligned.addr() || !self.blocks_allow_in_place(operation))
         {
-            refuse!(narrow.name, "overlaps `{}`, but not as a call in place does", wide.name);
+            refuse!(
+                if has_narrow_input { Detail::InputOverlaps } else { Detail::OutputOverlaps } =>
+                narrow.name, "overlaps `{}`, but not as a call in place does", wide.name
+            );
         }
 
         let (input, output) = if has_narrow_input { (narrow, wide) } else { (wide, narrow) };

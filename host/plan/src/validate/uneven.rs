@@ -4,6 +4,7 @@ use oxccl_shared::limits::MAX_BYTES;
 use oxccl_shared::{Block, Extent};
 
 use super::{Validator, overlap};
+use crate::error::Detail;
 use crate::raw::{Buffers, Call};
 use crate::refuse;
 use crate::{Blocks, DataType, Result};
@@ -36,7 +37,10 @@ impl Validator {
             (&self.blocks[self.blocks.len() - self.size..], shape.output.extent != Extent::Uneven);
         let is_written = |rank| !is_input || (rank == self.rank && overlaps_itself(call.buffers));
         if let Some((first, second)) = overlapping(last, is_written) {
-            refuse!(names[1], "places ranks {first} and {second} over each other");
+            refuse!(
+                Detail::BlocksOverlap => names[1],
+                "places ranks {first} and {second} over each other"
+            );
         }
         let (sent, received) = (self.blocks[self.rank], last[self.rank]);
         if sent.count != received.count {

@@ -42,7 +42,7 @@ pub(crate) enum Link {
 struct State {
     link: Link,
     /// The first failure. Every later call gets it too.
-    failure: Option<Box<Problem>>,
+    failure: Option<oxccl_plan::Error>,
     /// The queued calls of each [`line`] that have started. They do so in the order of their calls,
     /// whatever their streams.
     started: Vec<u64>,
@@ -89,7 +89,7 @@ pub(crate) fn find(handle: Handle) -> Outcome<&'static Comm> {
 }
 
 #[cold]
-fn unknown(handle: Handle) -> Box<Problem> {
+fn unknown(handle: Handle) -> oxccl_plan::Error {
     if handle == Handle::NULL {
         return Problem::null(Status::Pointer, "comm");
     }
@@ -174,7 +174,7 @@ pub(crate) fn destroy(handle: Handle) -> Outcome {
         let closed =
             if let Link::Open(communicator) = link { communicator.close() } else { Ok(()) };
         let seat = lock(&comm.seat).take();
-        seat.map_or(Ok(()), |seat| seat.leave()).and_then(|()| Ok(closed?))
+        seat.map_or(Ok(()), |seat| seat.leave()).and(closed)
     };
     COMMS.remove(handle, leave).ok_or_else(|| unknown(handle))?
 }
@@ -215,7 +215,7 @@ impl Comm {
             let text = "a communicator has unfinished calls; synchronise its streams first";
             return Err(Problem::new(Status::Unavailable, text));
         }
-        Ok(self.visit(body)??)
+        self.visit(body)?
     }
 
     #[cold]
@@ -244,13 +244,13 @@ impl Comm {
     }
 
     #[cold]
-    fn fail(&self, state: &mut State, problem: Box<Problem>) -> Box<Problem> {
+    fn fail(&self, state: &mut State, problem: oxccl_plan::Error) -> oxccl_plan::Error {
         self.has_failed.store(true, Relaxed);
         state.failure.get_or_insert(problem).clone()
     }
 
     /// The first failure, if there has been one.
-    pub fn failure(&self) -> Option<Box<Problem>> {
+    pub fn failure(&self) -> Option<oxccl_plan::Error> {
         // A driver may keep the lock for the whole of a long call, and has not failed while it
         // does.
         let mut state = if self.has_failed.load(Relaxed) {
@@ -262,7 +262,7 @@ impl Comm {
     }
 
     /// The first failure of its own calls, or of its tasks on the stand-in.
-    pub fn any_failure(&self) -> Option<Box<Problem>> {
+    pub fn any_failure(&self) -> Option<oxccl_plan::Error> {
         self.is_watched.store(true, Relaxed);
         self.failure().or_else(|| lock(&self.seat).as_ref()?.failure())
     }

@@ -83,7 +83,7 @@ impl Queued {
         }
         let Some(open) = comm.open(state).transpose() else { return false };
         // SAFETY: the program keeps the buffers valid until its stream has finished the call.
-        let started = open.and_then(|open| Ok(unsafe { open.start(&owned.call(), false) }?));
+        let started = open.and_then(|open| unsafe { open.start(&owned.call(), false) });
         state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
         self.phase = match started {
             Ok(Some(ticket)) => Phase::Running(ticket, owned.call.operation),
@@ -132,7 +132,6 @@ impl Queued {
                     open.watch(ticket);
                 }
                 if is_awaited { open.outcome(ticket) } else { open.peek(ticket) }?
-                    .map_err(Into::into)
             }
             Err(problem) => Err(problem),
         };

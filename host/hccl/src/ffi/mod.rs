@@ -1,0 +1,22 @@
+//! The boundary between C and Rust, for every C library of oxccl's.
+//!
+//! A library declares its functions with [`exports`]. Their pointer parameters have types that only
+//! a C caller can make, so their bodies are safe code. A body returns a `Result`, and [`guard`]
+//! turns an error or a panic into a [`report`] and the value that C expects.
+
+mod export;
+mod pointer;
+pub mod report;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use export::{CReturn, HcclResult, aclError, guard, int32_t};
+pub use pointer::{Array, In, InOut, Out, OutArray, Str};
+
+pub use crate::exports;
+
+/// Locks `mutex`, even if it is poisoned: a panic fails only the C call that it happened in.
+#[inline(always)]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
