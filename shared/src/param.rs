@@ -82,6 +82,47 @@ pin_layout!(OpParam, size 528, align 8, {
 });
 
 impl OpParam {
+    /// A sum of `count` elements by `rank`, with no name, buffers or resources. Until a route is
+    /// chosen for it, it is an all-reduce on one CPU rank.
+    pub fn new(rank: Rank, count: u64, data_type: DataType) -> Self {
+        Self {
+            header: Self::header(0),
+            comm_name: [0; NAME_BYTES],
+            tag: [0; TAG_BYTES],
+            operation: Operation::AllReduce,
+            op_mode: OpMode::Single,
+            device_type: DeviceType::Cpu,
+            // Every protocol signals the end of its reads, so no barrier need follow.
+            modes: Modes::NO_BARRIER,
+            input: 0,
+            input_bytes: 0,
+            output: 0,
+            output_bytes: 0,
+            count,
+            data_type,
+            reduce_op: ReduceOp::Sum,
+            root: 0,
+            rank,
+            rank_size: 1,
+            route: Route::flat(1, crate::Algorithm::MESH),
+            reserved: 0,
+            chunk_bytes: crate::limits::MAX_BYTES,
+            direct_bytes: 0,
+            stream: 0,
+            resources: 0,
+            resources_bytes: 0,
+            sequence: 0,
+            window: Window::default(),
+        }
+    }
+
+    /// This record, in the communicator `name`, which is cut short if it does not fit.
+    pub fn named(self, name: &str) -> Self {
+        let (mut comm_name, end) = ([0; NAME_BYTES], name.floor_char_boundary(NAME_BYTES - 1));
+        comm_name[..end].copy_from_slice(&name.as_bytes()[..end]);
+        Self { comm_name, ..self }
+    }
+
     /// The header of a record with `tail_bytes` after it.
     pub const fn header(tail_bytes: u64) -> RecordHeader {
         RecordHeader { magic: u32::from_le_bytes(*b"OXOP"), version: 2, tail_bytes }

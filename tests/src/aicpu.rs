@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use oxccl::select::{Arguments, Choice, DeviceType, Platform, Selector, Settings};
+use oxccl::select::{Choice, DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Topology};
 use oxccl_build::{Language, Target, kernel};
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
 use oxccl_shared::chip::{Chip, Protocol};
 use oxccl_shared::{
-    AicpuContext, Capabilities, Channel, Modes, Rank, ResourceContext, SignatureLog,
+    AicpuContext, Capabilities, Channel, Modes, OpParam, Rank, ResourceContext, SignatureLog,
 };
 use oxccl_verify::Case;
 use zerocopy::{FromBytes, IntoBytes};
@@ -133,22 +133,15 @@ pub fn record(
     let (param, layout) = (crate::op_param(case, rank, Algorithm::MESH, bases), case.layout(rank));
     let is_batch = case.operation == Operation::BatchSendReceive;
     let items = if is_batch { case.items(rank, bases) } else { Vec::new() };
-    let mut arguments = Arguments {
-        comm_name: "cluster",
-        reduce_op: case.op,
-        root: case.root,
-        input: [param.input, param.input_bytes],
-        output: [param.output, param.output_bytes],
-        resources,
+    let param = OpParam {
+        modes: Modes::NO_BARRIER | Modes::LOCAL_REDUCE | Modes::SIGNED,
         stream: (rank << 8 | 255).into(),
-        input_blocks: &layout.input_blocks,
-        output_blocks: &layout.output_blocks,
-        items: &items,
-        ..Arguments::new(rank, param.count, case.data_type)
+        resources: resources[0],
+        resources_bytes: resources[1],
+        ..param.named("cluster")
     };
-    arguments.modes |= Modes::LOCAL_REDUCE | Modes::SIGNED;
-    let mut record = Vec::new();
-    choice.write(&arguments, &mut record);
+    let (blocks, mut record) = ([layout.input_blocks, layout.output_blocks].concat(), Vec::new());
+    choice.write_with(&param, &blocks, &items, &mut record);
     record
 }
 

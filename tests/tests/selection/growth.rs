@@ -1,8 +1,8 @@
 //! How a rank's work grows with the ranks of one host, counted in the kernel's own tasks.
 
 use oxccl::Operation::{self, *};
-use oxccl::select::{Arguments, Platform, Selector, Settings, blocks};
-use oxccl::{DataType, Topology};
+use oxccl::Topology;
+use oxccl::select::{Platform, Selector, Settings, blocks};
 use oxccl_device::fabric::{DONE, Lane, Move, Payload, Progress, Signal};
 use oxccl_device::{Fabric, Plan, executor};
 use oxccl_plan::Traffic;
@@ -35,8 +35,7 @@ fn work(operation: Operation, size: u32, rank: u32, whole: u64) -> Work {
     let topology = Topology::of_servers(vec![0; size as usize]).unwrap();
     let selector = Selector::new(Platform::cpu(&topology, 1.0), topology, Settings::default());
     let bytes = whole / u64::from(blocks(operation, size));
-    let (input, output) = ([1 << 50, whole], [1 << 51, whole]);
-    let arguments = Arguments { input, output, ..Arguments::new(rank, bytes, DataType::Int8) };
+    let arguments = crate::call_of_bytes(rank, bytes, whole);
     let (mut record, mut work) = (Vec::new(), Work::default());
     selector.unwrap().select(operation, bytes).unwrap().write(&arguments, &mut record);
     let context = Traffic::Collectives.resources(size);

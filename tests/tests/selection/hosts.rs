@@ -1,8 +1,8 @@
 //! What the choices for CPU hosts send between them, counted in the kernel's own tasks.
 
 use oxccl::Operation::{self, *};
+use oxccl::Topology;
 use oxccl::select::{Arguments, Platform, Selector, Settings, blocks};
-use oxccl::{DataType, Topology};
 use oxccl_device::fabric::{Buffer, DONE, Lane, Move, Payload, Progress, Signal};
 use oxccl_device::{Fabric, Plan, executor};
 use oxccl_shared::{Capabilities, ResourceContext};
@@ -47,11 +47,7 @@ fn crossings(selector: &Selector, operation: Operation, root: u32) -> f64 {
     let context = ResourceContext::new(1 << 30, Capabilities::BUS);
     let read_by = |rank: u32| {
         let (mut record, mut reads) = (Vec::new(), Reads(vec![0; size as usize]));
-        let (input, output) = ([1 << 50, whole], [1 << 51, whole]);
-        choice.write(
-            &Arguments { input, output, root, ..Arguments::new(rank, BYTES, DataType::Int8) },
-            &mut record,
-        );
+        choice.write(&Arguments { root, ..crate::call_of_bytes(rank, BYTES, whole) }, &mut record);
         executor::expand(&Plan::new(record.as_bytes(), context.as_bytes()).unwrap(), &mut reads)
             .unwrap();
         let here = locations[rank as usize].server;

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::task::Poll;
 
 use anyhow::Result;
-use oxccl::select::{Arguments, Block, Choice, DeviceType, Selector, blocks};
+use oxccl::select::{Block, Choice, DeviceType, Selector, blocks};
 use oxccl_device::fabric::{Buffer, DONE, Lane, Move, Payload, Progress, Signal, Step};
 use oxccl_device::{Fabric, Plan, executor};
 use oxccl_plan::Traffic;
-use oxccl_shared::{Capabilities, Extent, ResourceContext, Status};
+use oxccl_shared::{Capabilities, Extent, OpParam, ResourceContext, Status};
 use zerocopy::IntoBytes;
 
 use super::Explain;
@@ -87,16 +87,17 @@ impl Footprint {
         let even: Vec<Block> =
             (0..size.into()).map(|at: u64| Block { count, displacement: at * count }).collect();
         let listed = |extent| if extent == Extent::Uneven { &even[..] } else { &[] };
-        let arguments = Arguments {
+        let uneven = [listed(shape.input.extent), listed(shape.output.extent)].concat();
+        let param = OpParam {
             // The buffers are never touched, and need only be apart.
-            input: [1 << 50, whole],
-            output: [1 << 51, whole],
-            input_blocks: listed(shape.input.extent),
-            output_blocks: listed(shape.output.extent),
-            ..Arguments::new(0, count, call.datatype)
+            input: 1 << 50,
+            input_bytes: whole,
+            output: 1 << 51,
+            output_bytes: whole,
+            ..OpParam::new(0, count, call.datatype)
         };
         let (mut record, context) = (Vec::new(), context(call, selector));
-        choice.write(&arguments, &mut record);
+        choice.write_with(&param, &uneven, &[], &mut record);
 
         let refused = |status| {
             Misuse(match status {

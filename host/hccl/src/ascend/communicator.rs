@@ -198,8 +198,7 @@ impl Communicator {
     fn describe(&mut self, aicpu: &Aicpu, call: &Call<'_>) -> Result<Result<Vec<u64>, Reason>> {
         let rank = self.validator.rank as u32;
         let (call, blocks) = self.validator.check(call)?;
-        let size = self.selector.topology().size();
-        let mut arguments = Arguments::of(&call, blocks, &self.name, rank, size);
+        let mut arguments = call.op_param(rank).named(&self.name);
         // The AICPU reaches no peer's memory, so what it reduces itself must land first.
         let is_software =
             call.operation.shape().reduces && !reduces_locally(call.data_type, call.reduce_op);
@@ -225,10 +224,10 @@ impl Communicator {
             }
         }
         let mut record = Vec::new();
-        choice.write(&arguments, &mut record);
+        choice.write_with(&arguments, blocks, &[], &mut record);
         let staging = ResourceContext::new(self.staging.bytes, Capabilities::POSTED);
         let plan = || Plan::new(record.as_bytes(), staging.as_bytes());
-        if size > 1
+        if self.selector.topology().size() > 1
             && !registry::needs_second_rail(&choice.route)
             && matches!(plan(), Err(Status::Unavailable))
         {
@@ -264,8 +263,8 @@ impl Communicator {
         let choice = self.selector.select(Operation::BatchSendReceive, 0)?;
         let record = |items: &[Item]| {
             let (plain, mut record) = (Arguments::new(rank, 0, DataType::Uint8), Vec::new());
-            let modes = plain.modes | Modes::SIGNED;
-            choice.write(&Arguments { comm_name: &self.name, items, modes, ..plain }, &mut record);
+            let param = Arguments { modes: plain.modes | Modes::SIGNED, ..plain.named(&self.name) };
+            choice.write_with(&param, &[], items, &mut record);
             record
         };
         let chunk_bytes = resources.plan(&record(&[]))?.chunk_bytes();

@@ -1,111 +1,101 @@
-//! The routes that an operation may take. The cost function then chooses, and the first wins a tie.
+//! Lists the routes that a [`Policy`] leaves an operation, and prices them.
 
-use oxccl_device::Leg;
+use oxccl_device::{Leg, registry};
+use oxccl_shared::Algorithm as A;
 
-use super::cost::{Line, Pricer};
-use super::levels::{Levels, Path, is_direct};
-use super::{Forced, Platform, Reason, Settings};
-use crate::configurator::{Determinism, Entry, Name, Rule};
+use super::cost::{CostModel, LinearCost};
+use super::levels::{Levels, Path, is_direct, meshes};
+use super::policy::{Allowed, Nested, Policy, Wish};
+use super::{Reason, tuning};
+use crate::Result;
 use crate::refuse;
 use crate::settings::check_registered;
-use crate::{Algorithm as A, Operation, Result, registry};
 
 /// A route that the kernel accepts, and its cost.
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub path: Path,
-    pub line: Line,
+    pub cost: LinearCost,
     /// The shortest block for which it is offered.
     pub least_bytes: u64,
 }
 
-/// An operation's candidates.
-#[derive(Clone, Debug)]
-pub(super) struct Menu {
-    pub candidates: Vec<Candidate>,
+/// One operation's candidates. A call takes the cheapest, and the first wins a tie.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Candidates {
+    pub usual: Vec<Candidate>,
+    /// Why a call takes one of the usual candidates.
     pub reason: Reason,
-    /// The candidates of a call that must reduce in rank order.
-    pub ordered: Vec<Candidate>,
-    /// The one algorithm that was asked for, if it serves.
-    pub algorithm: Option<A>,
+    /// The candidates of a call that must reduce in rank order, whatever the settings.
+    pub in_rank_order: Vec<Candidate>,
+    /// The template that the user asked for, if it serves the operation.
+    pub wished: Option<A>,
 }
 
-impl Menu {
-    pub const EMPTY: Self = Self {
-        candidates: Vec::new(),
-        ordered: Vec::new(),
-        reason: Reason::Configured,
-        algorithm: None,
-    };
-}
-
-/// Makes the menu of one operation.
-pub(super) struct Lister<'a> {
-    pub platform: &'a Platform,
-    pub settings: &'a Settings,
+/// Finds one operation's candidates.
+pub(super) struct Search<'a> {
+    pub policy: &'a Policy<'a>,
     pub levels: &'a Levels,
-    pub pricer: &'a Pricer,
-    pub operation: Operation,
-    pub entry: Entry,
+    pub model: &'a CostModel,
 }
 
-impl Lister<'_> {
-    /// The menu is empty if the operation cannot run here, and an error if it cannot run as forced.
-    pub fn menu(&self) -> Result<Menu> {
-        let (operation, size) = (self.operation, self.levels.size());
-        let forced = self.settings.forced(operation);
-        let (algorithm, paths) = match forced {
-            Some(Forced::Route(spec)) => (None, spec.paths(operation, self.levels)?),
-            Some(Forced::AlgType(_)) => (None, Vec::new()),
-            Some(&Forced::Algorithm(algorithm)) => (Some(algorithm), Vec::new()),
-            None => (self.preferred(), Vec::new()),
+impl Search<'_> {
+    /// There are none if the operation cannot run here, and an error if it cannot run as forced.
+    pub fn candidates(&self) -> Result<Candidates> {
+        let Policy { operation, is_strict, wish, .. } = *self.policy;
+        let granted = wish.map(|wish| self.grant(wish)).transpose()?.flatten();
+        let wished = match wish.filter(|_| granted.is_some()) {
+            Some(Wish::Preferred(algorithm) | Wish::Required(algorithm)) => Some(algorithm),
+            _ => None,
         };
-        let asked = self.first(algorithm.map_or(paths, |algorithm| self.everywhere(algorithm)));
-        asked.iter().try_for_each(|candidate| self.check_costs(&candidate.path))?;
-        let algorithm = algorithm.filter(|_| !asked.is_empty());
-        let ordered = if operation.shape().reduces { self.all(self.meshes()) } else { Vec::new() };
-        let menu = |reason, candidates| {
-            Ok(Menu { candidates, reason, ordered: ordered.clone(), algorithm })
+        let in_rank_order = match operation.shape().reduces {
+            true => self.all(self.flat(&meshes(operation))),
+            false => Vec::new(),
         };
-        match forced {
-            Some(Forced::Route(_)) if asked.is_empty() => {
-                refuse!("route", "has a template that cannot serve {operation} where it stands")
+        let (reason, usual) = match granted {
+            Some(one) if !is_strict || one.path.is_in_rank_order() => (Reason::Forced, vec![one]),
+            _ if is_strict && matches!(wish, Some(Wish::Route(_))) => {
+                refuse!("route", "is not the flat mesh in rank order that strict mode needs")
             }
-            Some(Forced::Algorithm(A::ANY_PATH)) if self.platform.is_cpu() => {
+            _ if is_strict => (Reason::Strict, in_rank_order.clone()),
+            _ => match self.allowed(&self.policy.allowed) {
+                several if several.len() > 1 => (Reason::Cheapest, several),
+                only => (Reason::Configured, only),
+            },
+        };
+        Ok(Candidates { usual, reason, in_rank_order, wished })
+    }
+
+    /// The best route that does as the user wishes, if there is one.
+    fn grant(&self, wish: Wish<'_>) -> Result<Option<Candidate>> {
+        let (operation, size) = (self.policy.operation, self.levels.size());
+        let granted = self.first(match wish {
+            Wish::Route(route) => route.paths(operation, self.levels)?,
+            Wish::Preferred(algorithm) | Wish::Required(algorithm) => {
+                check_registered(algorithm)?;
+                self.everywhere(algorithm)
+            }
+        });
+        match (wish, &granted) {
+            (Wish::Required(A::ANY_PATH), _) if self.model.platform.is_cpu() => {
                 refuse!("algorithm", "is any_path, which needs two fabrics, and CPUs have one")
             }
-            Some(&Forced::Algorithm(algorithm)) if asked.is_empty() => {
-                check_registered(algorithm)?;
+            (_, Some(candidate)) => self.check_custom_costs(&candidate.path)?,
+            (Wish::Preferred(_), None) => {}
+            (Wish::Required(algorithm), None) => {
                 let name = registry::name(algorithm);
                 refuse!("algorithm", "is {name}, which does not serve {operation} on {size} ranks")
             }
-            _ => {}
+            (Wish::Route(_), None) => {
+                refuse!("route", "has a template that cannot serve {operation} where it stands")
+            }
         }
-        if self.settings.determinism == Some(Determinism::Strict) && operation.shape().reduces {
-            let is_strict = |Candidate { path: Path { route, tail }, .. }: &Candidate| {
-                A::MESHES.contains(&route.algorithms[0])
-                    && route.sizes[0] == size
-                    && (tail.rank_map.is_empty() && tail.groups.is_empty())
-            };
-            return match (asked.first().is_some_and(is_strict), forced) {
-                (true, _) => menu(Reason::Forced, asked),
-                (false, Some(Forced::Route(_))) => {
-                    refuse!("route", "is not the flat mesh in rank order that strict mode needs")
-                }
-                (false, _) => menu(Reason::Strict, ordered.clone()),
-            };
-        }
-        if !asked.is_empty() {
-            return menu(Reason::Forced, asked);
-        }
-        let candidates = self.configured();
-        menu(if candidates.len() > 1 { Reason::Cheapest } else { Reason::Configured }, candidates)
+        Ok(granted)
     }
 
     /// Refuses a custom template whose cost could not be added up, compared or shown.
-    fn check_costs(&self, path: &Path) -> Result<()> {
-        let phases = self.pricer.phases(self.operation, &path.route(), &path.tail.groups);
-        for Leg { algorithm, members, cost, .. } in phases.into_iter().flatten().map(|it| it.leg) {
+    fn check_custom_costs(&self, path: &Path) -> Result<()> {
+        for Leg { algorithm, members, cost, .. } in self.phases(path).map(|phase| phase.leg) {
             if A::CUSTOM.contains(&algorithm.0) && !cost.is_possible() {
                 let name = registry::name(algorithm);
                 refuse!(
@@ -118,31 +108,87 @@ impl Lister<'_> {
         Ok(())
     }
 
-    /// The algorithm that is asked of many operations, of which this may not be one.
-    fn preferred(&self) -> Option<A> {
-        let is_all_to_all = matches!(self.operation, Operation::AllToAll | Operation::AllToAllV);
-        let named = match self.settings.hccl_algo.levels(Some(self.operation))[1] {
-            Name::Pairwise => Some(A::PAIRWISE),
-            Name::FullMesh => Some(A::MESH),
-            _ => None,
+    /// `algorithm` on as many levels as it can serve, and then on fewer.
+    fn everywhere(&self, algorithm: A) -> Vec<Path> {
+        let (levels, level0) = (self.levels, self.policy.level0);
+        let flat = levels.flat(algorithm);
+        if levels.sizes[0] == levels.size() || (is_direct(algorithm) && algorithm != A::MESH) {
+            return vec![flat];
+        }
+        let nestings = match algorithm {
+            A::PIPELINE | A::ANY_PATH => {
+                vec![[level0, algorithm, A::NHR], [A::MESH, algorithm, A::NHR]]
+            }
+            _ => vec![[algorithm; 3], [level0, algorithm, algorithm], [level0, A::NHR, algorithm]],
         };
-        // Under the other rules, the configurator ignores `HCCL_ALGO`.
-        let is_heeded = matches!(self.entry.rule, Rule::Regular | Rule::UnequalPodsAllToAll);
-        let named = named.filter(|_| is_all_to_all && is_heeded && !self.is_one_group());
-        self.settings.algorithm.or(named)
+        let unequal = nestings.iter().filter_map(|one| levels.unequal_modules(one[0], one[1]));
+        let paths = unequal.chain(nestings.iter().map(|&one| levels.nested(one))).chain([flat]);
+        paths.filter(|path| path.route.algorithms.contains(&algorithm)).collect()
     }
 
-    pub fn is_one_group(&self) -> bool {
-        self.levels.sizes[0] == self.levels.size()
+    /// The allowed routes that the kernel accepts, or if it accepts none, a flat route.
+    fn allowed(&self, Allowed { flat, nested, pipeline_bytes }: &Allowed) -> Vec<Candidate> {
+        let mut candidates = match nested {
+            Some(nested) => self.nested(flat, nested),
+            None => self.all(self.flat(flat)),
+        };
+        if candidates.is_empty() {
+            candidates.extend(self.first(self.flat(&[A::MESH, A::NHR])));
+        }
+        let is_wide = |one: &Candidate| self.phases(&one.path).any(tuning::is_wide);
+        if self.model.platform.is_cpu() && !candidates.iter().all(is_wide) {
+            let least_bytes = tuning::least_wide_bytes(self.policy.operation, self.levels.size());
+            for candidate in candidates.iter_mut().filter(|one| is_wide(one)) {
+                candidate.least_bytes = least_bytes;
+            }
+        }
+        candidates.extend(pipeline_bytes.and_then(|least_bytes| {
+            let pipeline = self.price(self.levels.nested([A::MESH, A::PIPELINE, A::MESH]))?;
+            Some(Candidate { least_bytes, ..pipeline })
+        }));
+        candidates
     }
 
-    pub fn price(&self, path: Path) -> Option<Candidate> {
-        let line = self.pricer.line(self.operation, &path)?;
-        Some(Candidate { path, line, least_bytes: 0 })
+    /// The `flat` templates' routes, and then those of `nested`.
+    fn nested(&self, flat: &[A], nested: &Nested) -> Vec<Candidate> {
+        let (levels, level0) = (self.levels, nested.level0);
+        let whole_groups = nested.level1.iter().flat_map(|&between| {
+            [levels.unequal_modules(level0, between), levels.unequal_pods(A::NHR, between)]
+        });
+        let whole_groups = self.all(whole_groups.flatten());
+        if nested.keeps_groups_whole && !whole_groups.is_empty() {
+            return whole_groups;
+        }
+        let mut paths = self.flat(flat);
+        paths.extend(whole_groups.into_iter().map(|candidate| candidate.path));
+        // A pipeline overlaps its ring with a mesh, whatever the level below would be.
+        let below = |above, own| if above == A::PIPELINE { A::MESH } else { own };
+        for &level1 in &nested.level1 {
+            paths.extend(nested.level2.iter().map(|&level2| {
+                let level2 = if levels.sizes[2] > 1 { level2 } else { A::MESH };
+                let level1 = below(level2, level1);
+                levels.nested([below(level1, level0), level1, level2])
+            }));
+        }
+        self.all(paths.into_iter().chain(self.flat(&nested.flat_rivals)))
+    }
+
+    fn flat(&self, algorithms: &[A]) -> Vec<Path> {
+        algorithms.iter().map(|&one| self.levels.flat(one)).collect()
+    }
+
+    fn phases(&self, path: &Path) -> impl Iterator<Item = super::Phase> + use<> {
+        let phases = self.model.phases(self.policy.operation, &path.route(), &path.tail.groups);
+        phases.into_iter().flatten()
+    }
+
+    fn price(&self, path: Path) -> Option<Candidate> {
+        let cost = self.model.cost(self.policy.operation, &path)?;
+        Some(Candidate { path, cost, least_bytes: 0 })
     }
 
     /// Those of `paths` that the kernel accepts, once each.
-    pub fn all(&self, paths: impl IntoIterator<Item = Path>) -> Vec<Candidate> {
+    fn all(&self, paths: impl IntoIterator<Item = Path>) -> Vec<Candidate> {
         let mut all: Vec<Candidate> = Vec::new();
         for path in paths {
             if all.iter().all(|other| other.path != path) {
@@ -152,36 +198,8 @@ impl Lister<'_> {
         all
     }
 
-    /// The first of them.
-    pub fn first(&self, paths: impl IntoIterator<Item = Path>) -> Vec<Candidate> {
-        paths.into_iter().find_map(|path| self.price(path)).into_iter().collect()
-    }
-
-    pub fn meshes(&self) -> Vec<Path> {
-        // Through a root, these would take two steps where the mesh takes one.
-        let is_useful = |&one: &A| {
-            one != A::STAR || matches!(self.operation, Operation::Reduce | Operation::Broadcast)
-        };
-        A::MESHES.into_iter().filter(is_useful).map(|one| self.levels.flat(one)).collect()
-    }
-
-    /// `algorithm` on as many levels as it can serve, and then on fewer.
-    fn everywhere(&self, algorithm: A) -> Vec<Path> {
-        let (levels, inside) = (self.levels, self.inside());
-        let flat = levels.flat(algorithm);
-        if self.is_one_group() || (is_direct(algorithm) && algorithm != A::MESH) {
-            return vec![flat];
-        }
-        let lower = match algorithm {
-            A::PIPELINE | A::ANY_PATH => {
-                vec![[inside, algorithm, A::NHR], [A::MESH, algorithm, A::NHR]]
-            }
-            _ => vec![[algorithm; 3], [inside, algorithm, algorithm], [inside, A::NHR, algorithm]],
-        };
-        let unequal = lower.iter().filter_map(|one| levels.unequal_modules(one[0], one[1]));
-        let paths = unequal.chain(lower.iter().map(|&one| levels.nested(one))).chain([flat]);
-        paths
-            .filter(|path| algorithm == A::MESH || path.route.algorithms.contains(&algorithm))
-            .collect()
+    /// The first of `paths` that the kernel accepts.
+    fn first(&self, paths: Vec<Path>) -> Option<Candidate> {
+        paths.into_iter().find_map(|path| self.price(path))
     }
 }

@@ -7,20 +7,20 @@ use oxccl_device::{Leg, outline};
 use oxccl_shared::{Extent, GroupRange, Rank, Route, Stage};
 
 use super::levels::Path;
-use super::{Link, Platform, Sharing};
+use super::{Link, Platform, Sharing, tuning};
 use crate::topology::{Topology, gcd};
 use crate::{Algorithm, Operation, registry};
 
-/// A route's time in seconds.
+/// A route's time in seconds, as a function of a block's bytes.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Line {
-    /// For an empty call whose data would travel with its flags, and for one whose would not.
-    fixed: [f64; 2],
-    /// For each byte of a block.
-    slope: f64,
+pub(super) struct LinearCost {
+    /// The time with no data: for a call that is short enough to travel inline, and for a longer one.
+    pub fixed: [f64; 2],
+    /// The time that each byte adds.
+    pub slope: f64,
 }
 
-impl Line {
+impl LinearCost {
     pub fn at(&self, bytes: u64, is_inline: bool) -> f64 {
         self.fixed[usize::from(!is_inline)] + bytes as f64 * self.slope
     }
@@ -41,19 +41,16 @@ pub struct Phase {
     pace: f64,
 }
 
-/// The share of a link that TCP fills when connections take turns on it, as measured at 1 Gbit/s. A
-/// ring keeps one connection busy.
-const UNSTEADY_TCP: f64 = 0.75;
-
 /// Prices the routes of one communicator.
 #[derive(Clone, Debug)]
-pub(super) struct Pricer {
-    platform: Platform,
+pub(super) struct CostModel {
+    pub platform: Platform,
     size: u32,
     modules: usize,
     largest_server: u32,
     smallest_server: u32,
-    /// Groups of consecutive positions stay inside a module, or a pod, if their size divides this.
+    /// The greatest common divisors of the modules' sizes and of the pods'. Groups of consecutive
+    /// positions stay inside a module, or a pod, if their size divides that.
     runs: [u32; 2],
 }
 
@@ -64,7 +61,7 @@ pub fn blocks(operation: Operation, size: u32) -> u32 {
     if is_wide(shape.input.extent) || is_wide(shape.output.extent) { size } else { 1 }
 }
 
-impl Pricer {
+impl CostModel {
     pub fn new(platform: &Platform, topology: &Topology) -> Self {
         let len = |group: &[Rank]| group.len() as u32;
         Self {
@@ -77,8 +74,8 @@ impl Pricer {
         }
     }
 
-    /// The line of `path`, unless the kernel refuses it.
-    pub fn line(&self, operation: Operation, path: &Path) -> Option<Line> {
+    /// The cost of `path`, unless the kernel refuses it.
+    pub fn cost(&self, operation: Operation, path: &Path) -> Option<LinearCost> {
         let (route, algorithm) = (path.route(), path.route.algorithms[0]);
         let is_flat = route.sizes[0] == self.size && route.groups == 0;
         if is_flat && route.stage == Stage::Whole && !registry::serves(algorithm, operation) {
@@ -87,19 +84,23 @@ impl Pricer {
         if matches!(operation, Operation::Send | Operation::Receive | Operation::BatchSendReceive) {
             let link = self.platform.costs.links[self.reach(self.size)];
             return is_flat
-                .then_some(Line { fixed: [link.latency; 2], slope: 1.0 / link.bandwidth });
+                .then_some(LinearCost { fixed: [link.latency; 2], slope: 1.0 / link.bandwidth });
         }
         let phases = self.phases(operation, &route, &path.tail.groups)?;
         if self.platform.is_cpu()
             && is_flat
             && self.modules == 1
-            && let Some(line) = self.one_host(operation, algorithm)
+            && let Some(cost) =
+                tuning::one_host_cost(&self.platform, self.size, operation, algorithm)
         {
-            return Some(line);
+            return Some(cost);
         }
         let (latency, pace) =
             phases.iter().fold((0.0, 0.0), |sum, one| (sum.0 + one.latency, sum.1 + one.pace));
-        Some(Line { fixed: [latency; 2], slope: pace * f64::from(blocks(operation, self.size)) })
+        Some(LinearCost {
+            fixed: [latency; 2],
+            slope: pace * f64::from(blocks(operation, self.size)),
+        })
     }
 
     /// The phases of a collective, unless the kernel refuses its route.
@@ -115,7 +116,8 @@ impl Pricer {
             Stage::AllGather => Operation::AllGather,
         };
         let legs: Vec<Leg> = outline(outlined, route, groups).ok()?.collect();
-        // CPUs have no second fabric, and whole buffers sent directly have no slices to give out.
+        // CPUs have no second rail. And a route that sends whole buffers directly has no slices, so
+        // it cannot follow a list of slices or of NICs.
         let has_two_rails =
             |leg: &Leg| registry::find(leg.algorithm).is_some_and(|t| t.has_two_rails);
         let is_whole = |leg: &Leg| !leg.relays && blocks(leg.operation, 2) == 1 && leg.members > 1;
@@ -141,7 +143,8 @@ impl Pricer {
         };
         let link = costs.links[reach];
 
-        // The members of a server that cross at once, and the share of their transfers that do.
+        // `crowd` is the members of a server that use its NIC at once, and `away` the share of their
+        // transfers that leave the server.
         let is_flat = leg.members == self.size;
         let is_root_alone = matches!(operation, Operation::Scatter | Operation::Gather)
             || (is_flat && leg.operation.shape().rooted);
@@ -173,39 +176,13 @@ impl Pricer {
         } else {
             let load = carry(link, cost.link, cost.port);
             let further = (f64::from(cost.transfers) * away - steps).max(0.0);
-            // A ring would relay a root's slices through other hosts, so it gets no edge there.
-            let is_tcp = self.platform.is_cpu() && reach > 0 && !operation.shape().rooted;
-            let is_steady = !is_tcp || leg.members <= 2 || leg.algorithm == Algorithm::RING;
-            let bandwidth = link.bandwidth * if is_steady { 1.0 } else { UNSTEADY_TCP };
+            let is_tcp = self.platform.is_cpu() && reach > 0;
+            let bandwidth =
+                link.bandwidth * if is_tcp { tuning::tcp_efficiency(operation, &leg) } else { 1.0 };
             (load, steps * link.latency + further * link.message, load / bandwidth)
         };
         let reducing = if leg.operation.shape().reduces { 1.0 / costs.reduce } else { 0.0 };
         let staging = if leg.relays { 1.0 / costs.copy } else { 0.0 };
         Phase { leg, reach, load, latency, pace: pace + cost.port * (reducing + staging) }
-    }
-
-    /// The forms of a mesh that compete on one CPU host, as they measure there: flags take turns,
-    /// and so do the moves of ranks that share a core.
-    fn one_host(&self, operation: Operation, algorithm: Algorithm) -> Option<Line> {
-        use Operation::{AllReduce, Broadcast, Reduce};
-        let (link, ranks) = (self.platform.costs.links[0], f64::from(self.size));
-        let others = ranks - 1.0;
-        // Flags in sequence, of which an offer that is inline needs no release. Then the buffers'
-        // worth that the busiest rank and all ranks move. Staging counts as a move, because it
-        // takes each line back from its last reader.
-        let (flights, busiest, total) = match (algorithm, operation) {
-            (Algorithm::MESH_ONE_SHOT, _) => ([1.0, 2.0], ranks, ranks * ranks),
-            (Algorithm::STAR, Reduce) => ([1.0, 2.0], others, 2.0 * others),
-            (Algorithm::STAR, Broadcast) => ([1.0, 2.0], 1.0, ranks),
-            (Algorithm::MESH, AllReduce | Reduce | Broadcast) => {
-                ([2.0, 2.0], 2.0 * others / ranks, 2.0 * others)
-            }
-            _ => return None,
-        };
-        let cores = self.platform.core_share * ranks;
-        Some(Line {
-            fixed: flights.map(|flights| flights * link.message * others),
-            slope: f64::max(busiest, total / cores) / link.bandwidth,
-        })
     }
 }

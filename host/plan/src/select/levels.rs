@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use oxccl_shared::{Block, GroupRange, Rank, RankMapEntry, Route};
 
-use crate::Algorithm;
 use crate::topology::{Layout, Topology};
+use crate::{Algorithm, Operation};
 
 /// The lists that follow a route in a record.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +37,13 @@ pub(super) struct Path {
 }
 
 impl Path {
+    /// Whether it reduces each element in rank order, as only a flat mesh does.
+    pub fn is_in_rank_order(&self) -> bool {
+        Algorithm::MESHES.contains(&self.route.algorithms[0])
+            && self.route.sizes[1..] == [1, 1]
+            && (self.tail.rank_map.is_empty() && self.tail.groups.is_empty())
+    }
+
     /// The route, with the lengths of its tail.
     pub fn route(&self) -> Route {
         let Tail { rank_map, groups, slices } = &*self.tail;
@@ -117,8 +124,16 @@ impl Levels {
     }
 }
 
-/// Whether its data goes straight to where it is wanted, so that the order of members is moot.
+/// Whether `algorithm` sends data straight to where it is wanted, so that the order of a group's
+/// members does not matter.
 pub(super) fn is_direct(algorithm: Algorithm) -> bool {
     use Algorithm as A;
     [A::MESH, A::MESH_ONE_SHOT, A::STAR, A::PAIRWISE].contains(&algorithm)
+}
+
+/// The forms of the mesh that are worth pricing for `operation`.
+pub(super) fn meshes(operation: Operation) -> Vec<Algorithm> {
+    // Through a root, the other operations would take two steps where the mesh takes one.
+    let has_root = matches!(operation, Operation::Reduce | Operation::Broadcast);
+    Algorithm::MESHES.into_iter().filter(|&one| has_root || one != Algorithm::STAR).collect()
 }

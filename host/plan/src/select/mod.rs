@@ -15,36 +15,46 @@
 //! # Ok::<(), oxccl_plan::Error>(())
 //! ```
 //!
-//! A choice depends only on what all ranks share. All the work is done when a [`Selector`] is made,
-//! so a call only compares a few lines, and allocates nothing.
+//! Settings become routes when a [`Selector`] is made, in three steps for each operation:
+//!
+//! 1. `hccl` translates the [configurator](crate::configurator)'s choice into templates.
+//! 2. `policy` adds what the user has forced, and decides what beats what.
+//! 3. `candidates` lists the routes that the policy leaves, and `cost` prices each.
+//!
+//! A call then only compares a few costs, and allocates nothing. Its choice depends only on what all
+//! ranks share. `tuning` has every rule that was measured on CPUs.
 
 #![forbid(unsafe_code)]
 
 mod candidates;
-mod configured;
 mod cost;
 mod cpu;
+mod hccl;
 mod levels;
 mod platform;
+mod policy;
 mod record;
 mod spec;
 mod steering;
+mod tuning;
 
 use std::borrow::Borrow;
 
-use candidates::{Candidate, Lister, Menu};
-use cost::Pricer;
+use candidates::{Candidate, Candidates, Search};
+use cost::CostModel;
 pub use cost::{Phase, blocks};
 pub use cpu::{CpuPlanner, Hosts};
+use hccl::Translator;
 use levels::{Levels, Tail};
 pub use oxccl_device::costs::{Costs, Link, Sharing};
 pub use oxccl_shared::{Block, DeviceType, GroupRange, RankMapEntry, Route, Stage};
 pub use platform::Platform;
+use policy::Policy;
 pub use record::Arguments;
 pub use steering::Steering;
 use strum::{Display, VariantArray};
 
-use crate::configurator::Configurator;
+use crate::configurator::{Configurator, Determinism};
 use crate::refuse;
 pub use crate::settings::{Forced, RouteSpec, Settings};
 use crate::topology::Topology;
@@ -54,7 +64,7 @@ use crate::{Algorithm, MAX_RANKS, Operation, Result};
 const UNEVEN_BYTES: u64 = 256 << 10;
 
 /// Why a call takes its route.
-#[derive(Clone, Copy, Debug, Display, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Display, Eq, PartialEq)]
 pub enum Reason {
     /// The user forced it.
     #[strum(to_string = "it is forced")]
@@ -63,6 +73,7 @@ pub enum Reason {
     #[strum(to_string = "strict mode needs the flat mesh in rank order")]
     Strict,
     /// The configurator and `HCCL_ALGO` leave no other.
+    #[default]
     #[strum(to_string = "the configurator leaves no other")]
     Configured,
     /// It costs the least of the candidates at this size.
@@ -73,7 +84,7 @@ pub enum Reason {
 /// A route for one call, with its tail.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice<'a> {
-    /// The levels and their templates. Its counts are those of the three lists here.
+    /// The levels and their templates. It holds the lengths of the next three lists.
     pub route: Route,
     /// The order of the ranks, unless it is that of their numbers.
     pub rank_map: &'a [RankMapEntry],
@@ -81,11 +92,11 @@ pub struct Choice<'a> {
     pub groups: &'a [GroupRange],
     /// An all-reduce's explicit slices.
     pub slices: &'a [Block],
-    /// Why the selector takes the route that it does.
+    /// Why the selector chose it.
     pub reason: Reason,
     /// The cost function's estimate.
     pub seconds: f64,
-    /// What it is a route of.
+    /// The operation that it runs.
     pub operation: Operation,
     selector: &'a Selector,
     bytes: u64,
@@ -94,7 +105,7 @@ pub struct Choice<'a> {
 impl Choice<'_> {
     /// The phases of a collective, in order. A message has none.
     pub fn phases(&self) -> Vec<Phase> {
-        self.selector.pricer.phases(self.operation, &self.route, self.groups).unwrap_or_default()
+        self.selector.model.phases(self.operation, &self.route, self.groups).unwrap_or_default()
     }
 
     /// The template of the outermost level.
@@ -107,13 +118,13 @@ impl Choice<'_> {
 /// The choices of one communicator, which are the same on all its ranks.
 #[derive(Clone, Debug)]
 pub struct Selector {
-    platform: Platform,
     topology: Topology,
-    settings: Settings,
     configurator: Configurator,
-    pricer: Pricer,
-    /// By [`slot`].
-    menus: [Menu; SLOTS],
+    model: CostModel,
+    /// These two are indexed by [`slot`].
+    candidates: [Candidates; SLOTS],
+    steerings: [Steering; SLOTS],
+    is_strict: bool,
 }
 
 /// The length of a table with an entry for each operation.
@@ -137,23 +148,23 @@ impl Selector {
         topology: Topology,
         settings: impl Borrow<Settings>,
     ) -> Result<Self> {
-        let settings = settings.borrow().clone();
-        settings.algorithm.map_or(Ok(()), crate::settings::check_registered)?;
-        let mut configurator =
-            Configurator::new(&platform.hardware, &topology, &settings.hccl_algo)?;
-        let levels = Levels::new(&topology, platform.hardware.layout());
-        let pricer = Pricer::new(&platform, &topology);
-        let mut menus = [const { Menu::EMPTY }; SLOTS];
+        let (settings, hardware) = (settings.borrow(), &platform.hardware);
+        let mut configurator = Configurator::new(hardware, &topology, &settings.hccl_algo)?;
+        let levels = Levels::new(&topology, hardware.layout());
+        let model = CostModel::new(&platform, &topology);
+        let (mut candidates, mut steerings): ([Candidates; SLOTS], [_; SLOTS]) = Default::default();
         for &operation in Operation::VARIANTS {
             if let Some(&Forced::AlgType(alg_type)) = settings.forced(operation) {
                 configurator.set_alg_type(operation, alg_type)?;
             }
-            let entry = configurator.entry(operation);
-            let (platform, settings, levels, pricer) = (&platform, &settings, &levels, &pricer);
-            menus[slot(operation)] =
-                Lister { platform, settings, levels, pricer, operation, entry }.menu()?;
+            let (entry, sizes) = (configurator.entry(operation), levels.sizes);
+            let policy = Policy::new(settings, &Translator { operation, entry, hardware, sizes });
+            let found = Search { policy: &policy, levels: &levels, model: &model }.candidates()?;
+            steerings[slot(operation)] = Steering::new(&policy, &found);
+            candidates[slot(operation)] = found;
         }
-        Ok(Self { platform, topology, settings, configurator, pricer, menus })
+        let is_strict = settings.determinism == Some(Determinism::Strict);
+        Ok(Self { topology, configurator, model, candidates, steerings, is_strict })
     }
 
     /// The route of `operation`, where `bytes` is the call's count times the size of an element:
@@ -163,28 +174,29 @@ impl Selector {
     ///
     /// If no route is within the kernel's limits.
     pub fn select(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
-        let menu = self.menu(operation);
-        self.cheapest(operation, bytes, &menu.candidates, menu.reason)
+        let Candidates { usual, reason, .. } = &self.candidates[slot(operation)];
+        self.cheapest(operation, bytes, usual, *reason)
     }
 
     /// As [`select`](Self::select) in strict mode, for an operator that needs all operands at once.
     pub fn select_in_order(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
+        let Candidates { in_rank_order, .. } = &self.candidates[slot(operation)];
         match operation.shape().reduces {
-            true => self.cheapest(operation, bytes, &self.menu(operation).ordered, Reason::Strict),
+            true => self.cheapest(operation, bytes, in_rank_order, Reason::Strict),
             false => self.select(operation, bytes),
         }
     }
 
     /// Every route that [`select`](Self::select) weighs, with its own among them.
     pub fn rivals(&self, operation: Operation, bytes: u64) -> impl Iterator<Item = Choice<'_>> {
-        let menu = self.menu(operation);
-        let offers = self.offers(operation, bytes, &menu.candidates);
-        offers.map(move |offer| self.choice(operation, bytes, offer, menu.reason))
+        let Candidates { usual, reason, .. } = &self.candidates[slot(operation)];
+        let offers = self.offers(operation, bytes, usual);
+        offers.map(move |offer| self.choice(operation, bytes, offer, *reason))
     }
 
     /// The machine.
     pub fn platform(&self) -> &Platform {
-        &self.platform
+        &self.model.platform
     }
 
     /// Where the ranks are.
@@ -194,16 +206,12 @@ impl Selector {
 
     /// Whether every reduction runs in rank order.
     pub fn is_strict(&self) -> bool {
-        self.settings.determinism == Some(crate::configurator::Determinism::Strict)
+        self.is_strict
     }
 
     /// The choices that do not depend on a call's size.
     pub fn configurator(&self) -> &Configurator {
         &self.configurator
-    }
-
-    fn menu(&self, operation: Operation) -> &Menu {
-        &self.menus[slot(operation)]
     }
 
     /// The candidates that are offered at this size, and their seconds.
@@ -214,9 +222,9 @@ impl Selector {
         candidates: &'a [Candidate],
     ) -> impl Iterator<Item = (&'a Candidate, f64)> + use<'a> {
         let bytes = if operation.shape().is_uneven() { UNEVEN_BYTES } else { bytes };
-        let is_inline = bytes <= self.platform.inline_bytes;
+        let is_inline = bytes <= self.platform().inline_bytes;
         let offered = candidates.iter().filter(move |one| one.least_bytes <= bytes);
-        offered.map(move |candidate| (candidate, candidate.line.at(bytes, is_inline)))
+        offered.map(move |candidate| (candidate, candidate.cost.at(bytes, is_inline)))
     }
 
     fn cheapest<'a>(

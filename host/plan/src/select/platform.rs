@@ -4,24 +4,14 @@ use oxccl_device::costs::{Costs, Link, Sharing};
 use oxccl_shared::DeviceType;
 use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
 
+use super::tuning::{self, USUAL_CORE_CACHE};
 use crate::Traffic;
 use crate::configurator::Hardware;
 use crate::topology::Topology;
 
 const GB: f64 = 1e9;
 const GIB: f64 = (1u64 << 30) as f64;
-const MICROSECOND: f64 = 1e-6;
-
-/// Bytes a second between two cores' caches.
-const CACHE_BANDWIDTH: f64 = 32.0 * GIB;
-
-/// What a flag to one peer costs: a cache line's latency, or where ranks share cores, a switch
-/// between processes. These are measured as the bytes that move in that time.
-const FLIGHT: f64 = 1792.0 / CACHE_BANDWIDTH;
-const CROWDED_FLIGHT: f64 = 16384.0 / CACHE_BANDWIDTH;
-
-/// For ranks that have no common measure of it.
-const USUAL_CORE_CACHE: u64 = 512 << 10;
+pub(super) const MICROSECOND: f64 = 1e-6;
 
 /// The machine that a communicator runs on. All ranks must describe the same.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +24,7 @@ pub struct Platform {
     pub core_share: f64,
     /// The bytes of a CPU core's own cache, which a call's chunks are cut to fit.
     pub core_cache: u64,
-    /// The most bytes that travel with a flag.
+    /// The most bytes that travel inline, in a header.
     pub inline_bytes: u64,
     /// The most bytes of a collective's transfer that cross a staging buffer at a time, where that
     /// is known before the kernel runs.
@@ -70,19 +60,10 @@ impl Platform {
 
     /// CPU hosts, on the busiest of which a rank has `core_share` of a core.
     pub fn cpu(topology: &Topology, core_share: f64) -> Self {
-        let flight = if core_share < 1.0 { CROWDED_FLIGHT } else { FLIGHT };
-        let (bandwidth, sharing) = (CACHE_BANDWIDTH, Sharing::Rank);
-        let memory = Link { latency: flight, message: flight, bandwidth, sharing };
-        let tcp = Link {
-            latency: 25.0 * MICROSECOND,
-            message: 5.0 * MICROSECOND,
-            bandwidth: 1.25 * GB,
-            sharing: Sharing::Server,
-        };
         let size = topology.size().min(MAX_RANKS);
         Self {
             hardware: Hardware::new(DeviceType::Cpu, topology),
-            costs: Costs { links: [memory, tcp, tcp], copy: bandwidth, reduce: bandwidth },
+            costs: tuning::costs(core_share),
             core_share: core_share.min(1.0),
             core_cache: USUAL_CORE_CACHE,
             inline_bytes: Traffic::Collectives.resources(size).inline_bytes,

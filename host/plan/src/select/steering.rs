@@ -1,12 +1,13 @@
 //! What a user has asked of each operation, in the form that the CPU's ranks compare.
 
-use strum::VariantArray;
+use super::candidates::Candidates;
+use super::hccl::CODES;
+use super::policy::{Policy, Wish};
+use super::{SLOTS, Selector, slot};
+use crate::{Algorithm, CheckedCall, Operation};
 
-use super::{Forced, SLOTS, Selector, slot};
-use crate::configurator::{AlgType, Determinism, Level0, Level1, Level2};
-use crate::{Algorithm, Operation};
-
-/// Ranks agree on a written-out route when they set it, so here it need only be marked.
+/// The low bits of [`Steering::settings`]. Ranks compare a whole route when they set it, so here one
+/// bit is enough.
 const ROUTE: u16 = 1;
 const STRICT: u16 = 2;
 const FLAGS: u16 = 4;
@@ -26,53 +27,29 @@ impl Steering {
     pub(crate) fn is_route(self) -> bool {
         self.settings & ROUTE != 0
     }
-}
 
-impl Selector {
-    /// The steering of each operation, unless nothing is asked of any operation.
-    pub fn steerings(&self) -> Option<Box<[Steering; SLOTS]>> {
-        let mut all = [Steering::default(); SLOTS];
-        // A message has one route, and its two ends are different operations.
-        let is_collective =
-            |&&one: &&Operation| !matches!(one, Operation::Send | Operation::Receive);
-        for &operation in Operation::VARIANTS.iter().filter(is_collective) {
-            all[slot(operation)] = self.steering(operation);
-        }
-        all.iter().any(|one| *one != Steering::default()).then(|| Box::new(all))
-    }
-
-    fn steering(&self, operation: Operation) -> Steering {
-        let entry = self.configurator.entry(operation);
-        let AlgType(level0, level1, level2) = entry.alg_type;
-        let digits = [
-            (level0 as usize, Level0::VARIANTS.len()),
-            (level1 as usize, Level1::VARIANTS.len()),
-            (level2 as usize, Level2::VARIANTS.len()),
-        ];
-        // A digit a level, which is 0 if nothing was asked of it.
-        let levels =
-            digits.into_iter().zip(entry.is_asked).fold(0, |code, ((digit, base), asked)| {
-                code * (base + 1) + if asked { digit + 1 } else { 0 }
-            });
-        let is_route = matches!(self.settings.forced(operation), Some(Forced::Route(_)));
-        let is_strict =
-            self.settings.determinism == Some(Determinism::Strict) && operation.shape().reduces;
-        let menu = self.menu(operation);
-        let slices = menu.candidates.iter().flat_map(|candidate| &candidate.path.tail.slices);
-        let ends =
-            slices.filter(|slice| slice.count > 0).map(|slice| slice.displacement + slice.count);
-        Steering {
-            algorithm: menu.algorithm,
-            settings: levels as u16 * FLAGS
-                + u16::from(is_route) * ROUTE
-                + u16::from(is_strict) * STRICT,
+    pub(super) fn new(policy: &Policy<'_>, candidates: &Candidates) -> Self {
+        let slices = candidates.usual.iter().flat_map(|candidate| &candidate.path.tail.slices);
+        let ends = slices.filter(|it| it.count > 0).map(|it| it.displacement + it.count);
+        Self {
+            algorithm: candidates.wished,
+            settings: policy.levels_code as u16 * FLAGS
+                + u16::from(matches!(policy.wish, Some(Wish::Route(_)))) * ROUTE
+                + u16::from(policy.is_strict) * STRICT,
             least_count: ends.max().unwrap_or(0),
         }
     }
 }
 
-const _: () = {
-    let levels = (Level0::VARIANTS.len() + 1) * (Level1::VARIANTS.len() + 1);
-    let codes = levels * (Level2::VARIANTS.len() + 1) * FLAGS as usize;
-    assert!(codes <= 1 << crate::CheckedCall::SETTINGS_BITS);
-};
+impl Selector {
+    /// Each operation's steering, unless nothing is asked of any.
+    pub fn steerings(&self) -> Option<Box<[Steering; SLOTS]>> {
+        let mut all = self.steerings;
+        // A message has one route, and its two ends are different operations.
+        all[slot(Operation::Send)] = Steering::default();
+        all[slot(Operation::Receive)] = Steering::default();
+        (all != [Steering::default(); SLOTS]).then(|| Box::new(all))
+    }
+}
+
+const _: () = assert!(CODES * FLAGS as usize <= 1 << CheckedCall::SETTINGS_BITS);
