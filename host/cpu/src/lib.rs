@@ -29,6 +29,7 @@ pub use bootstrap::{
 pub use driver::{Driver, Work};
 pub use exec::{fold, in_default_float_mode, vector_instructions};
 pub use health::Monitor;
+pub use os::standard_streams::guarded;
 pub use os::{Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records};
 use oxccl_plan::{CheckedCall, Error, ErrorKind, Planner};
 pub use queue::{

@@ -35,7 +35,7 @@ pub const PRETEND_HOSTS: &str = "OXCCL_PRETEND_HOSTS";
 #[cold]
 pub(crate) fn tell_launcher() -> Option<usize> {
     let address = SocketAddr::from_abstract_name(text(LAUNCHER)?).ok()?;
-    let socket = UnixDatagram::unbound().ok()?;
+    let socket = oxccl_cpu::guarded(UnixDatagram::unbound).ok()?;
     socket.set_nonblocking(true).ok()?;
     socket.send_to_addr(text(RANK)?.as_bytes(), &address).ok()
 }

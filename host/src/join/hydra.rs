@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use oxccl_cpu::guarded;
 use procfs::process::Process;
 
 use super::env::text;
@@ -58,8 +59,8 @@ fn converse(rank: usize) -> io::Result<usize> {
     }
     // The proxy is on this host, and listens at all its addresses.
     let port = text(PORT).and_then(|place| place.rsplit_once(':')?.1.parse().ok());
-    let proxy =
-        TcpStream::connect((Ipv4Addr::LOCALHOST, port.ok_or(io::ErrorKind::InvalidInput)?))?;
+    let address = (Ipv4Addr::LOCALHOST, port.ok_or(io::ErrorKind::InvalidInput)?);
+    let proxy = guarded(|| TcpStream::connect(address))?;
     proxy.set_read_timeout(Some(PATIENCE))?;
     let mut lines = BufReader::new(&proxy).lines();
     let mut ask = |request: &str, answer: &str| {

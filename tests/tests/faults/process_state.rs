@@ -1,9 +1,12 @@
 //! Results and memory do not depend on the state that a program has put its process or thread in.
 
 use std::hint::black_box;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsRawFd;
 
 use oxccl::ReduceOp::{Avg, Max, Prod, Sum};
 use oxccl::{Buffer, ProcessGroup, f16, premultiply, round};
+use oxccl_tests::Job;
 
 use crate::Net;
 use crate::crew::{Crew, serve};
@@ -78,4 +81,28 @@ fn closed_standard_streams_stay_closed(net: Net) {
         world.barrier().unwrap();
     });
     Crew::start(net, 4, &[]).expect_success(0..4);
+}
+
+#[test]
+fn the_socket_to_hydra_takes_no_closed_standard_stream() {
+    Job::act(|_| {
+        let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        // SAFETY: no other thread of this process uses the environment, or the input.
+        unsafe {
+            std::env::remove_var(oxccl::env::RANK);
+            std::env::set_var("PMI_PORT", proxy.local_addr().unwrap().to_string());
+            libc::close(0);
+        }
+        let rank = std::thread::spawn(|| oxccl::Config::new().place_from_env());
+        // The rank has its socket once this is readable. To accept first would take descriptor 0.
+        let mut ready = libc::pollfd { fd: proxy.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: it is given one record.
+        assert_eq!(unsafe { libc::poll(&mut ready, 1, 60_000) }, 1);
+        let input = std::fs::read_link("/proc/self/fd/0").unwrap_or_default();
+        assert!(!input.to_str().unwrap().starts_with("socket:"), "{input:?}");
+        drop(proxy);
+        rank.join().unwrap().unwrap_err();
+    });
+    let hydra = [("PMI_ID", "0"), ("MPI_LOCALNRANKS", "1")];
+    Job::here(1, |_, rank| _ = rank.envs(hydra)).expect_success([0]);
 }

@@ -13,7 +13,7 @@ const FIRST_OWN: RawFd = 3;
 
 /// Runs `open`, which must not block, while any of the three that is closed is taken. What takes it
 /// can be neither read nor written, so it acts as a closed descriptor does.
-pub(crate) fn guarded<T>(open: impl FnOnce() -> T) -> T {
+pub fn guarded<T>(open: impl FnOnce() -> T) -> T {
     let placeholder = || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
     let _taken: Vec<OwnedFd> =
         from_fn(placeholder).take_while(|taken| taken.as_raw_fd() < FIRST_OWN).collect();
