@@ -74,3 +74,29 @@ impl Ports {
         self.0.iter().cloned().flatten()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interfaces_match_by_prefix_name_or_exclusion() {
+        let places = |text| {
+            ["eth0", "eth10", "lo"].map(|name| Interfaces::parse(text, "").unwrap().place(name))
+        };
+        assert_eq!(places("lo,eth"), [Some(1), Some(1), Some(0)]);
+        assert_eq!(places("=eth1,eth0"), [Some(1), None, None]);
+        assert_eq!(places("^eth1"), [Some(0), None, Some(0)]);
+        assert_eq!(places("^=eth1,lo"), [Some(0), Some(0), None]);
+        assert!(["", "^", "=", "a,,b"].iter().all(|text| Interfaces::parse(text, "").is_none()));
+    }
+
+    #[test]
+    fn ports_are_listed_in_order_or_refused() {
+        let ports = |text| Ports::parse(text).map(|ports| ports.iter().collect::<Vec<_>>());
+        assert_eq!(ports("65535, 7 - 9,3"), Some(vec![3, 7, 8, 9, 65535]));
+        for text in ["", "0", "65536", "+5", "9-7", "1-5,5", "1,,2", "1-2-3"] {
+            assert_eq!(ports(text), None, "{text}");
+        }
+    }
+}

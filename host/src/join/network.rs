@@ -26,21 +26,8 @@ impl Config {
             let name = if is_variable { "HCCL_IF_IP" } else { "local_address" };
             refuse!(name, "is {address}, but must be an address that other ranks can reach");
         }
-        Ok(Network {
-            whitelist: settings
-                .whitelist
-                .as_deref()
-                .map(whitelist::read)
-                .transpose()?
-                .map(Into::into),
-            local_address: settings.local_address,
-            interfaces: settings.interfaces,
-            prefers_ipv6: settings.prefers_ipv6,
-            secret: settings.secret.map(|secret| secret.0).unwrap_or_default(),
-            ports: settings.ports,
-            pretend_hosts: settings.pretend_hosts,
-            ..Network::default()
-        })
+        let whitelist = settings.whitelist.as_deref().map(whitelist::read).transpose()?;
+        Ok(Network { settings, whitelist: whitelist.map(Into::into), ..Network::default() })
     }
 
     /// The job's name and its launchers' names for it, for a group of `size` ranks that `is_local`

@@ -107,7 +107,7 @@ fn at_free_port<T>(
     reserved: Option<u16>,
     open: impl Fn(u16) -> io::Result<T>,
 ) -> io::Result<T> {
-    let Some(allowed) = &network.ports else { return open(0) };
+    let Some(allowed) = &network.settings.ports else { return open(0) };
     let mut ports: Vec<u16> = allowed.iter().filter(|&port| Some(port) != reserved).collect();
     // The ranks of a host start at different places, so that few try the same port.
     let start = Uuid::new_v4().as_fields().0 as usize % ports.len().max(1);

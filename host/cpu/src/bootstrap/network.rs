@@ -5,32 +5,23 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
 
-use oxccl_plan::network::{Interfaces, Ports};
+use oxccl_plan::network::Interfaces;
+use oxccl_plan::settings::Settings;
 use oxccl_shared::Rank;
 
 use crate::os::connection::is_shortage;
 
-/// How a rank uses the network.
-#[derive(Clone, Default)]
+/// How a rank uses the network, and which job it is in.
+#[derive(Clone, Debug, Default)]
 pub struct Network {
-    /// The address at which others reach it.
-    pub local_address: Option<IpAddr>,
-    /// Where to look for that address, if it is not given.
-    pub interfaces: Option<Interfaces>,
-    /// Whether an interface's IPv6 address goes before its IPv4 address.
-    pub prefers_ipv6: bool,
-    /// The ports at which it may listen, if not any.
-    pub ports: Option<Ports>,
-    /// The only other hosts that may join, if not any.
+    /// What the user asks.
+    pub settings: Settings,
+    /// The contents of the whitelist, if it is on: the only other hosts that may join.
     pub whitelist: Option<Arc<BTreeSet<IpAddr>>>,
-    /// What a rank must know to join. If it is empty, that is the user's key file.
-    pub secret: String,
     /// What tells this job from others that are given the same port. It is no secret.
     pub job: String,
     /// Each launcher that started the job, and what it calls the job.
     pub launchers: Vec<(&'static str, String)>,
-    /// Cuts the ranks into runs of these lengths, over and over, that share no memory.
-    pub pretend_hosts: Vec<u32>,
 }
 
 impl Network {
@@ -49,11 +40,11 @@ impl Network {
 
     /// The address that the user chose, if any.
     pub(crate) fn chosen_address(&self) -> io::Result<Option<IpAddr>> {
-        match &self.interfaces {
-            Some(interfaces) if self.local_address.is_none() => {
+        match &self.settings.interfaces {
+            Some(interfaces) if self.settings.local_address.is_none() => {
                 self.best(Some(interfaces)).map(Some)
             }
-            _ => Ok(self.local_address),
+            _ => Ok(self.settings.local_address),
         }
     }
 
@@ -88,7 +79,7 @@ impl Network {
             let address = interface.ip();
             let is_usable = interface.is_oper_up() || address.is_loopback();
             let kind = (address.is_loopback(), interface.name.starts_with("docker"));
-            let is_other_family = address.is_ipv6() != self.prefers_ipv6;
+            let is_other_family = address.is_ipv6() != self.settings.prefers_ipv6;
             let order = (place, kind, !is_usable, is_other_family);
             (!interface.is_link_local()).then_some((order, interface.name, address))
         });
@@ -103,21 +94,12 @@ impl Network {
 
     /// The number of the run that `rank` is in.
     pub(crate) fn pretend_host(&self, rank: Rank) -> u32 {
-        let lengths = self.pretend_hosts.iter().filter(|&&length| length > 0).cycle();
+        let lengths = self.settings.pretend_hosts.iter().filter(|&&length| length > 0).cycle();
         let ends = lengths.scan(0, |end: &mut u32, &length| {
             *end = end.saturating_add(length);
             Some(*end)
         });
         ends.take_while(|&end| end <= rank).count() as u32
-    }
-}
-
-impl std::fmt::Debug for Network {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // Without the secret.
-        (f.debug_struct("Network").field("local_address", &self.local_address))
-            .field("pretend_hosts", &self.pretend_hosts)
-            .finish_non_exhaustive()
     }
 }
 
@@ -158,30 +140,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn interfaces_match_by_prefix_name_or_exclusion() {
-        let places = |text| {
-            ["eth0", "eth10", "lo"].map(|name| Interfaces::parse(text, "").unwrap().place(name))
-        };
-        assert_eq!(places("lo,eth"), [Some(1), Some(1), Some(0)]);
-        assert_eq!(places("=eth1,eth0"), [Some(1), None, None]);
-        assert_eq!(places("^eth1"), [Some(0), None, Some(0)]);
-        assert_eq!(places("^=eth1,lo"), [Some(0), Some(0), None]);
-        assert!(["", "^", "=", "a,,b"].iter().all(|text| Interfaces::parse(text, "").is_none()));
-    }
-
-    #[test]
-    fn ports_are_listed_in_order_or_refused() {
-        let ports = |text| Ports::parse(text).map(|ports| ports.iter().collect::<Vec<_>>());
-        assert_eq!(ports("65535, 7 - 9,3"), Some(vec![3, 7, 8, 9, 65535]));
-        for text in ["", "0", "65536", "+5", "9-7", "1-5,5", "1,,2", "1-2-3"] {
-            assert_eq!(ports(text), None, "{text}");
-        }
-    }
-
-    #[test]
     fn pretend_hosts_repeat() {
         let hosts = |lengths: &[u32]| {
-            let network = Network { pretend_hosts: lengths.into(), ..Network::default() };
+            let mut network = Network::default();
+            network.settings.pretend_hosts = lengths.into();
             [0, 1, 2, 3, 4, 5].map(|rank| network.pretend_host(rank))
         };
         assert_eq!(hosts(&[]), [0; 6]);

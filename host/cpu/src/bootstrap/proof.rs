@@ -33,7 +33,7 @@ pub(super) struct Secrets {
 
 impl Secrets {
     pub fn new(network: &Network, address: Address<'_>) -> Self {
-        let mut given = network.secret.clone();
+        let mut given = network.settings.secret.clone().map(|secret| secret.0).unwrap_or_default();
         if let Address::Invitation(invitation) = address {
             given += &invitation.pass.to_string();
         }

@@ -58,7 +58,8 @@ impl Setup {
         let Welcome { token, master, .. } = self.welcome;
         drop(self);
         let start = |(listener, addresses)| {
-            ConnectionManager::start(client.rank, token, listener, addresses)
+            let host_timeout = client.network.settings.host_timeout;
+            ConnectionManager::start(client.rank, token, listener, addresses, host_timeout)
         };
         let station = (listener.zip(addresses).map(start).transpose())
             .map_err(|error| client.system("start its network thread", error))?;

@@ -126,6 +126,7 @@ impl EventLoop {
         token: Uuid,
         listener: Descriptor,
         addresses: Vec<SocketAddr>,
+        host_timeout: Duration,
         poller: Arc<Descriptor>,
     ) -> io::Result<Self> {
         epoll::add(
@@ -146,7 +147,7 @@ impl EventLoop {
             starved: None,
             spare: Some(shutdown::spare()?),
             communicators: CommunicatorTable::default(),
-            liveness: Liveness::from_env()?,
+            liveness: Liveness::new(host_timeout),
             farewells: 0,
             is_closed: false,
         })

@@ -33,7 +33,14 @@ impl Subject {
         let listener = connection::listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = connection::local_address(&listener).unwrap();
         Self {
-            station: ConnectionManager::start(0, TOKEN, listener, vec![address; 2]).unwrap(),
+            station: ConnectionManager::start(
+                0,
+                TOKEN,
+                listener,
+                vec![address; 2],
+                std::time::Duration::from_secs(75),
+            )
+            .unwrap(),
             address,
         }
     }

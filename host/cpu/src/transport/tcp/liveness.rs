@@ -7,7 +7,6 @@
 //! peer's kernel answers those, and so a rank that is stopped or busy is never taken for dead.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -19,19 +18,13 @@ use super::protocol::{ControlMessage, Fate};
 use super::socket;
 use crate::os::connection::Connection;
 
-/// Sets the host timeout: how many seconds a host may be silent before it is given up.
-const HOST_TIMEOUT: &str = "OXCCL_HOST_TIMEOUT";
-
-/// TCP doubles its pause after each loss, so a dial may take a minute to get over a 30 s outage.
-const DEFAULT_SECONDS: u32 = 75;
-
 /// How often a host is probed, and its connections looked at, within the host timeout.
 const CHECKS: u32 = 15;
 
 /// The ranks that a station watches. As many watch it, on average.
 const WATCHED: usize = 2;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Liveness {
     pub timeout: Duration,
     /// The ranks of other hosts, from the next rank round to the one before.
@@ -48,22 +41,9 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub fn from_env() -> io::Result<Self> {
-        let text = std::env::var_os(HOST_TIMEOUT).unwrap_or_default();
-        let seconds = match text.to_string_lossy().trim() {
-            "" => DEFAULT_SECONDS,
-            text => text.parse().ok().filter(|seconds| (3..=86_400).contains(seconds)).ok_or_else(
-                || io::Error::other(format!("{HOST_TIMEOUT} is {text:?}, not 3 to 86400 seconds")),
-            )?,
-        };
-        Ok(Self {
-            timeout: Duration::from_secs(seconds.into()),
-            ring: Vec::new(),
-            unanswered: BTreeMap::new(),
-            trials: BTreeMap::new(),
-            reached: BTreeMap::new(),
-            closing: BTreeSet::new(),
-        })
+    /// `timeout` is how long a host may be silent before it is given up.
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, ..Self::default() }
     }
 
     /// Has the system probe an idle connection, and end it after the host timeout.

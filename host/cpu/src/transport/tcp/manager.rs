@@ -10,6 +10,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 use std::time::Instant;
 
 use oxccl_shared::Rank;
@@ -44,6 +45,7 @@ impl ConnectionManager {
         token: Uuid,
         listener: Descriptor,
         addresses: Vec<SocketAddr>,
+        host_timeout: Duration,
     ) -> io::Result<Arc<Self>> {
         let poller = Arc::new(Descriptor::new(|| epoll::create(epoll::CreateFlags::CLOEXEC))?);
         let alarm = Descriptor::new(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
@@ -53,7 +55,8 @@ impl ConnectionManager {
             Token::ALARM.into(),
             epoll::EventFlags::IN | epoll::EventFlags::ET,
         )?;
-        let event_loop = EventLoop::new(rank, token, listener, addresses, Arc::clone(&poller))?;
+        let event_loop =
+            EventLoop::new(rank, token, listener, addresses, host_timeout, Arc::clone(&poller))?;
         let shared = Arc::new(Core {
             event_loop: event_loop.into(),
             poller,
