@@ -7,6 +7,7 @@ export OXCCL_TEST_TORCH := $(TORCH)
 export CARGO_TARGET_DIR := $(CURDIR)/target
 BUILT := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
 BUILD := cargo run --quiet --locked -p oxccl-build --
+MANUAL := cargo test --workspace --locked --test manual -- --ignored
 TOOLS := target/tools
 PYTHON := target/python
 MSRV := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
@@ -42,6 +43,7 @@ test: lint $(TORCH)/bin/torchrun
 	python3 tests/bench/peers.py openmpi mpich
 	cargo test --workspace --locked
 	$(MAKE) test-neon test-python
+	$(MANUAL) need_the_wheel
 
 test-neon:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
@@ -64,6 +66,7 @@ TORCH_NPU := 2.10.0 2.10.0.post7
 CLIENTS := $(CURDIR)/target/clients
 test-clients: sdk drop-in $(TORCH_NPU:%=$(CLIENTS)/torch-npu-%)
 	OXCCL_TEST_TORCH_NPU="$(TORCH_NPU)" $(CLIENTS)/torch/bin/python -m pytest tests/clients $(ARGS)
+	OXCCL_TEST_PYTHON=$(CLIENTS)/torch PYTHONPATH=$(CLIENTS)/torch-npu-2.10.0 $(MANUAL) need_torch_npu
 
 # Without its dependencies, since it asks for a build of PyTorch that PyPI does not have.
 $(CLIENTS)/torch-npu-%: | $(CLIENTS)/torch/bin/torchrun

@@ -40,7 +40,7 @@ check_git() {
     cargo new --quiet --vcs none user
     cd user
     cargo add --quiet oxccl --git "$url"
-    sed -n '/^```rust/,/^```$/{//!p}' "$scratch/repository/README.md" >src/main.rs
+    cp "$scratch/repository/host/examples/mean.rs" src/main.rs
     cargo build --quiet
     expect 4 "the mean is 499.5" ../bin/oxccl run -n 4 -- "$CARGO_TARGET_DIR/debug/user"
 }

@@ -78,12 +78,3 @@ pub fn draw(operation: Operation, size: u32, count: usize, random: &mut fastrand
 pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -> OpParam {
     case.op_param(rank, Route::flat(case.size, algorithm), bases)
 }
-
-/// The manual's examples.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/rust.md")]
-#[doc = include_str!("../../docs/algorithms.md")]
-#[doc = include_str!("../../docs/selection.md")]
-#[doc = include_str!("../../docs/network.md")]
-#[doc = include_str!("../../README.md")]
-struct Manual;

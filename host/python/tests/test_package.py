@@ -16,7 +16,6 @@ import torch.distributed as dist
 from jobs import fork
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
 OXCCL = Path(sys.executable).with_name("oxccl")
 
 
@@ -85,12 +84,6 @@ def launch(size: int, script: Callable[[], object]) -> None:
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert fork(size, rank) == [0] * size
-
-
-def test_the_manual_s_examples() -> None:
-    blocks = re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text())
-    assert blocks
-    launch(2, lambda: exec("".join(blocks), {}))
 
 
 def test_the_tensor_parallel_example(capfd: pytest.CaptureFixture[str]) -> None:

@@ -3,7 +3,6 @@
 mod bench;
 mod doctor;
 mod explain;
-mod manual;
 mod run;
 mod verify;
 
