@@ -117,7 +117,14 @@ impl Checkout {
         bash.envs(env::var_os("PYTHONPATH").map(|value| ("PYTHONPATH", value)));
         bash.envs([("HCCL_IF_IP", "127.0.0.1"), ("GLOO_SOCKET_IFNAME", "lo")]);
         bash.env("LIBTORCH_FLAGS", flags.replace('@', torch.to_str().unwrap()));
-        output(bash.args(["600", "bash", "-eo", "pipefail", "-c", &format!("{torchrun}\n{script}")]))
+        output(bash.args([
+            "600",
+            "bash",
+            "-eo",
+            "pipefail",
+            "-c",
+            &format!("{torchrun}\n{script}"),
+        ]))
     }
 }
 
@@ -151,12 +158,17 @@ fn run_page(page: &Page) {
                 checkout.write(file, code);
                 if language == "python" { file.into() } else { format!("./{stem}") }
             }
-            _ => panic!("{path}: a {language:?} block has no file name, or is of no known language"),
+            _ => {
+                panic!("{path}: a {language:?} block has no file name, or is of no known language")
+            }
         };
         assert!(script.contains(&program), "{path}: no console block runs {program}");
     }
     let (printed, shown) = (checkout.shell(&script), shown.concat());
-    assert!(is_as_shown(&printed, &shown), "{path} shows:\n{shown}but this was printed:\n{printed}");
+    assert!(
+        is_as_shown(&printed, &shown),
+        "{path} shows:\n{shown}but this was printed:\n{printed}"
+    );
 }
 
 /// Runs the pages that need `package`: the wheel, torch_npu, or neither.
@@ -257,9 +269,15 @@ fn every_link_leads_to_a_file_or_heading() {
             let file = if file.is_empty() { &page.path } else { &page.path.with_file_name(file) };
             let has_section = || {
                 let prose = Page::read(file.clone()).prose;
-                prose.lines().any(|line| line.starts_with('#') && anchor(line.trim_matches('#')) == section)
+                prose
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line.trim_matches('#')) == section)
             };
-            assert!(file.exists() && (section.is_empty() || has_section()), "{:?}: {link}", page.path);
+            assert!(
+                file.exists() && (section.is_empty() || has_section()),
+                "{:?}: {link}",
+                page.path
+            );
         }
     }
 }
