@@ -55,7 +55,7 @@ impl Checker<'_> {
 /// Checks that each collective's comparisons connect all ranks. No rank can then differ from the
 /// others without some rank seeing it.
 pub(super) fn check_connected(recording: &Recording) -> Checked {
-    for (number, call) in (0..).zip(&recording.calls) {
+    for (number, call) in (0..=u8::MAX).zip(&recording.calls) {
         if !recording.machine.is_signed || call.case.operation == Operation::BatchSendReceive {
             continue;
         }

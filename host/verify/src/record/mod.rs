@@ -98,7 +98,7 @@ impl Recording {
         let record = |rank| {
             let resources = resources(machine, rank, common, last_rail);
             let mut writer = Writer::new(rank, machine, &total);
-            for (number, call) in (0..).zip(calls) {
+            for (number, call) in (0..=u8::MAX).zip(calls) {
                 writer.call(number, |writer| host(call, resources.as_bytes(), writer))?;
             }
             Checked::Ok(writer.finish())
