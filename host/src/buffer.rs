@@ -1,12 +1,11 @@
 //! Memory that peers can map.
 
-#![allow(unsafe_code)]
-
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, slice};
 
 use oxccl_cpu::Allocation;
+use zerocopy::FromBytes;
 
 use crate::{Element, Error, Result};
 use oxccl_plan::refuse;
@@ -22,8 +21,7 @@ use oxccl_plan::refuse;
 /// # Ok::<(), oxccl::Error>(())
 /// ```
 pub struct Buffer<T> {
-    allocation: Allocation,
-    len: usize,
+    bytes: Allocation,
     elements: PhantomData<T>,
 }
 
@@ -33,9 +31,9 @@ impl<T: Element> Buffer<T> {
         let Some(bytes) = T::DATA_TYPE.bytes(len as u64) else {
             refuse!("len", "is {len}, and the size in bytes overflows");
         };
-        let allocation = Allocation::new(bytes as usize)
+        let bytes = Allocation::new(bytes as usize)
             .map_err(|error| Error::system(None, &format!("allocate {bytes} bytes"), error))?;
-        Ok(Self { allocation, len, elements: PhantomData })
+        Ok(Self { bytes, elements: PhantomData })
     }
 
     /// Allocates a copy of `values`.
@@ -50,15 +48,13 @@ impl<T: Element> Deref for Buffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the allocation is aligned, holds `len` elements, and starts as zeros.
-        unsafe { slice::from_raw_parts(self.allocation.start().cast(), self.len) }
+        <[T]>::ref_from_bytes(&self.bytes).expect("the bytes are aligned, and hold whole elements")
     }
 }
 
 impl<T: Element> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above, and `self` is its only owner.
-        unsafe { slice::from_raw_parts_mut(self.allocation.start().cast(), self.len) }
+        <[T]>::mut_from_bytes(&mut self.bytes).expect("as in `deref`")
     }
 }
 

@@ -1,69 +1,37 @@
 //! A rank's handle on its group.
 
-#![allow(unsafe_code)]
-
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxccl_cpu::{
-    Interest, Membership, Monitor, Placing, Runtime, Settings, cache_bytes, in_default_float_mode,
+    Engine, EngineCell, Interest, Membership, Monitor, Placing, RequestQueue, cache_bytes,
+    in_default_float_mode,
 };
 use oxccl_shared::limits::NAME_BYTES;
 use uuid::Uuid;
 
-use crate::lease::Lease;
-use crate::raw::{Call, Idle, Pause, Purpose, Ticket};
+use crate::identity::Identity;
+use crate::raw::{BorrowedCall, Idle, Pause, Purpose, Ticket};
 use crate::select::{CpuPlanner, Hosts, Selector};
+use crate::typed::TypedCall;
 use crate::validate::Validator;
-use crate::{Config, Element, Error, ErrorKind, Family, Operation, Queue, Result};
+use crate::{Config, Element, Error, Family, Operation, Queue, Result};
 
 /// One rank of a group of processes or threads.
 ///
 /// All ranks make the same collective calls in the same order. Dropping a communicator tells the
 /// others that this rank has left; calls that it had finished still succeed for them.
 pub struct Communicator {
-    pub(crate) runtime: Runtime,
+    /// Before the engine, so that its thread has stopped when the rank leaves.
+    pub(crate) queue: RequestQueue,
+    pub(crate) engine: EngineCell,
     pub(crate) validator: Validator,
     pub(crate) identity: Arc<Identity>,
     selector: Arc<Selector>,
     pub(crate) config: Config,
     monitor: Monitor,
     placing: Placing,
-}
-
-/// How errors introduce a rank.
-#[derive(Debug)]
-pub(crate) struct Identity {
-    rank: u32,
-    label: String,
-    /// Whether a caller has been given a failure, so that closing need not repeat it.
-    has_reported: AtomicBool,
-}
-
-impl Identity {
-    #[cold]
-    pub fn refused(&self, operation: Operation, error: Error) -> Error {
-        error.within(format_args!("{}: {operation}", self.label))
-    }
-
-    #[cold]
-    pub fn introduce(&self, error: Error) -> Error {
-        error.within(&self.label)
-    }
-
-    /// The error that tells a caller of `fault`.
-    #[cold]
-    pub fn failed(&self, fault: &Error) -> Error {
-        self.has_reported.fetch_or(fault.kind() != ErrorKind::Cancelled, Relaxed);
-        if matches!(fault.kind(), ErrorKind::PeerLost | ErrorKind::Aborted | ErrorKind::System)
-            && fault.culprit() != Some(self.rank)
-        {
-            crate::env::tell_launcher();
-        }
-        fault.within(&self.label)
-    }
 }
 
 impl Communicator {
@@ -104,17 +72,15 @@ impl Communicator {
         let planner =
             Box::new(CpuPlanner::new(&selector, rank, config.settings.name(), cache_bytes()));
         let is_crowded = selector.platform().is_crowded();
-        let settings = Settings { timeout: config.settings.timeout(), is_crowded };
+        let mut validator = Validator::new(rank as usize, size as usize);
+        validator.steerings = selector.steerings();
         Ok(Self {
             placing: membership.placing().clone(),
             monitor: membership.monitor(config.settings.name()),
-            runtime: Runtime::new(membership, planner, settings),
-            validator: Validator::new(rank as usize, size as usize, selector.steerings()),
-            identity: Arc::new(Identity {
-                rank,
-                label: format!("rank {rank} of {:?}", config.settings.name()),
-                has_reported: AtomicBool::new(false),
-            }),
+            queue: RequestQueue::default(),
+            engine: Engine::new(membership, planner, config.settings.timeout(), is_crowded).into(),
+            validator,
+            identity: Arc::new(Identity::new(rank, config.settings.name())),
             selector,
             config,
         })
@@ -163,7 +129,7 @@ impl Communicator {
     /// Changes [`Config::timeout`] for this rank.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.config.settings.timeout = Some(timeout);
-        if let Ok(engine) = self.runtime.engine() {
+        if let Ok(engine) = self.engine.get() {
             engine.set_timeout(timeout);
         }
     }
@@ -178,11 +144,11 @@ impl Communicator {
         let selector = Arc::new(selector);
         let planner = CpuPlanner::new(
             &selector,
-            self.identity.rank,
+            self.rank() as u32,
             self.config.settings.name(),
             cache_bytes(),
         );
-        let engine = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
+        let engine = self.engine.get().map_err(|error| self.identity.failed(&error))?;
         engine.set_planner(Box::new(planner));
         self.validator.steerings = selector.steerings();
         self.selector = selector;
@@ -191,7 +157,7 @@ impl Communicator {
 
     /// A queued call is signed with the settings of its day, so those must not change under it.
     pub(crate) fn check_idle(&mut self) -> Result<()> {
-        if self.runtime.engine().is_ok_and(|engine| engine.is_busy()) {
+        if self.engine.get().is_ok_and(|engine| engine.is_busy()) {
             let complaint = format_args!("has unfinished calls, so its algorithms cannot change");
             return Err(Error::invalid("communicator", complaint));
         }
@@ -225,7 +191,7 @@ impl Communicator {
         let stem = &self.name()[..self.name().floor_char_boundary(NAME_BYTES - 1 - suffix.len())];
         let config = self.config.clone().name(format!("{stem}{suffix}"));
         let family = self.family();
-        let parent = self.runtime.engine().map_err(|fault| self.identity.failed(&fault))?;
+        let parent = self.engine.get().map_err(|error| self.identity.failed(&error))?;
         let watch = |member: u32| parent.lost(members[member as usize] as u32, "the split");
         let id = Uuid::from_u64_pair(high as u64, low as u64);
         let group = config.join_watching(&family, id, &members, &watch).map_err(|error| {
@@ -237,7 +203,7 @@ impl Communicator {
         if self.hosts().iter().any(|&host| host != 0) {
             // Members that passed it must learn why this one did not, and not only that it left.
             let member = |rank| members.iter().position(|&member| member == rank);
-            self.launch(Lease::<u8>::one(Operation::Barrier, &mut []).step_of(Purpose::Split))
+            self.launch(TypedCall::<u8>::one(Operation::Barrier, &mut []).step_of(Purpose::Split))
                 .inspect_err(|error| group.monitor.fail(&error.renumbered(member)))?;
         }
         Ok(group)
@@ -248,19 +214,9 @@ impl Communicator {
     /// A rank that only sent in its last collectives cannot know that the others agreed with them.
     /// So this gives its peers a second to reach those calls, and compares them.
     pub fn close(mut self) -> Result<()> {
-        self.check_unreported()
-    }
-
-    pub(crate) fn check_unreported(&mut self) -> Result<()> {
-        let Identity { rank, has_reported, .. } = &*self.identity;
         // In a forked child there is nothing to leave.
-        let engine = self.runtime.engine().ok().filter(|_| !has_reported.load(Relaxed));
-        match engine.map_or(Ok(()), |engine| engine.check_last_calls()) {
-            Err(fault) if (fault.kind(), fault.culprit()) != (ErrorKind::Aborted, Some(*rank)) => {
-                Err(self.identity.failed(&fault))
-            }
-            _ => Ok(()),
-        }
+        let check = || self.engine.get().map_or(Ok(()), Engine::check_last_calls);
+        self.identity.check_unreported(check)
     }
 
     /// Runs `body` with a [`Queue`], on which calls return at once and go on in the background.
@@ -289,96 +245,11 @@ impl Communicator {
         &'env mut self,
         body: impl FnOnce(&Queue<'env>) -> Result<T>,
     ) -> Result<T> {
-        let queue = Queue::new(self.runtime.stream(), &mut self.validator, &self.identity);
+        let queue = Queue::new(self);
         match body(&queue) {
             Ok(value) => queue.synchronize().map(|()| value),
             Err(error) => Err(queue.wind_down(error)),
         }
-    }
-
-    /// Runs a call that is described at run time.
-    ///
-    /// # Safety
-    ///
-    /// Until this returns, the input is valid for reads, the output for reads and writes, and
-    /// nothing else writes the one or touches the other.
-    #[inline(always)]
-    pub unsafe fn call(&mut self, call: &Call<'_>) -> Result<()> {
-        let operation = call.operation;
-        let refused = |error| self.identity.refused(operation, error);
-        if matches!(call.operation, Operation::Send | Operation::Receive)
-            && call.root == self.validator.rank
-        {
-            let complaint =
-                format_args!("is this rank, which cannot wait for itself; queue both ends instead");
-            return Err(refused(Error::invalid("peer", complaint)));
-        }
-        let (checked, blocks) = self.validator.check(call).map_err(refused)?;
-        // SAFETY: the call has been validated, and the rest is the caller's promise.
-        unsafe { self.runtime.run(&checked, blocks) }.map_err(|fault| self.identity.failed(&fault))
-    }
-
-    /// Begins a call that is described at run time, and does a bounded amount of it. Unless that
-    /// finishes it, the call has a ticket, and goes on only while the caller drives it. This is for
-    /// bindings that have queues of their own; [`queue`](Self::queue) is its safe form.
-    ///
-    /// If the call `is_awaited`, the caller will start no other until it has ended, so a receive
-    /// may as well wait a few microseconds for its message.
-    ///
-    /// # Safety
-    ///
-    /// As [`call`](Self::call), until the call has ended or the communicator is dropped.
-    #[inline(always)]
-    pub unsafe fn start(&mut self, call: &Call<'_>, is_awaited: bool) -> Result<Option<Ticket>> {
-        let operation = call.operation;
-        let (checked, blocks) =
-            self.validator.check(call).map_err(|error| self.identity.refused(operation, error))?;
-        // SAFETY: the call has been validated, and the rest is the caller's promise.
-        let started = self
-            .runtime
-            .engine()
-            .and_then(|engine| unsafe { engine.start(&checked, blocks, is_awaited) });
-        started.map_err(|fault| self.identity.failed(&fault))
-    }
-
-    /// Makes one bounded attempt at every call that was [started](Self::start), and says what to do
-    /// before the next.
-    pub fn drive(&mut self, idle: &mut Idle) -> Pause {
-        self.runtime.engine().map_or(Pause::NONE, |engine| engine.drive(idle))
-    }
-
-    /// As [`drive`](Self::drive), for a caller that pauses in its own way. Says whether anything
-    /// changed.
-    pub fn poll(&mut self) -> bool {
-        self.runtime.engine().map_or(true, |engine| engine.inspect())
-    }
-
-    /// How the call that was [started](Self::start) with `ticket` ended, if it has. To ask is to
-    /// wait for it, so a send or receive can time out from then on.
-    pub fn outcome(&mut self, ticket: Ticket) -> Option<Result<()>> {
-        self.runtime.engine().into_iter().for_each(|engine| engine.await_to_end(ticket));
-        self.peek(ticket)
-    }
-
-    /// Has the send or receive of `ticket` fail if its peer has gone, though nobody waits for it.
-    pub fn watch(&mut self, ticket: Ticket) {
-        let engine = self.runtime.engine().into_iter();
-        engine.for_each(|engine| engine.note_interest(ticket, Interest::Callback));
-    }
-
-    /// Takes back the receive of `ticket` unless a message has matched it, and says whether it did.
-    /// The ticket then has no outcome to ask for.
-    pub fn cancel(&mut self, ticket: Ticket) -> bool {
-        self.runtime.engine().is_ok_and(|engine| engine.cancel(ticket))
-    }
-
-    /// As [`outcome`](Self::outcome), for a caller that does not wait.
-    pub fn peek(&mut self, ticket: Ticket) -> Option<Result<()>> {
-        let outcome = self
-            .runtime
-            .engine()
-            .map_or_else(|fault| Some(Err(fault)), |engine| engine.outcome(ticket))?;
-        Some(outcome.map_err(|fault| self.identity.failed(&fault)))
     }
 
     /// An all-gather of the library's own.
@@ -388,13 +259,56 @@ impl Communicator {
         own: &[T],
         all: &mut [T],
     ) -> Result<()> {
-        self.launch(Lease::two(Operation::AllGather, own, all).step_of(purpose))
+        self.launch(TypedCall::two(Operation::AllGather, own, all).step_of(purpose))
+    }
+}
+
+/// # Driving it yourself
+///
+/// These are for a binding that orders calls among work of its own, as an ACL stream does. A call
+/// that they start goes on only while the binding drives it.
+impl Communicator {
+    /// Begins `call`, and does a bounded amount of it. Unless that finishes it, it has a ticket.
+    ///
+    /// If the call `is_awaited`, the caller will start no other until it has ended, so a receive
+    /// may as well wait a few microseconds for its message.
+    pub fn start(
+        &mut self,
+        mut call: BorrowedCall<'_>,
+        is_awaited: bool,
+    ) -> Result<Option<Ticket>> {
+        let operation = call.operation;
+        self.validator.adopt(&mut call).map_err(|error| self.identity.refused(operation, error))?;
+        let started = self.engine.get().and_then(|engine| engine.start(&call, is_awaited));
+        started.map_err(|error| self.identity.failed(&error))
     }
 
-    #[inline(always)]
-    pub(crate) fn launch<T>(&mut self, lease: Lease<'_, '_, T>) -> Result<()> {
-        // SAFETY: the lease borrows the call's buffers.
-        unsafe { self.call(lease.call()) }
+    /// Makes one bounded attempt at every call that has started, and says what to do before the
+    /// next.
+    pub fn drive(&mut self, idle: &mut Idle) -> Pause {
+        self.engine.get().map_or(Pause::NONE, |engine| engine.drive(idle))
+    }
+
+    /// As [`drive`](Self::drive), for a caller that pauses in its own way. Says whether anything
+    /// changed.
+    pub fn poll(&mut self) -> bool {
+        self.engine.get().map_or(true, Engine::inspect)
+    }
+
+    /// How the call of `ticket` ended, if it has. `interest` says whether a send or receive can
+    /// fail from now on, by the loss of its peer or by a timeout.
+    pub fn outcome(&mut self, ticket: Ticket, interest: Option<Interest>) -> Option<Result<()>> {
+        let outcome = self.engine.get().map(|engine| {
+            interest.into_iter().for_each(|interest| engine.note_interest(ticket, interest));
+            engine.outcome(ticket)
+        });
+        Some(outcome.transpose()?.flatten().map_err(|error| self.identity.failed(&error)))
+    }
+
+    /// Takes back the receive of `ticket` unless a message has matched it, and says whether it did.
+    /// The ticket then has no outcome to ask for.
+    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        self.engine.get().is_ok_and(|engine| engine.cancel(ticket))
     }
 }
 

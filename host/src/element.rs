@@ -4,7 +4,9 @@ use half::{bf16, f16};
 use oxccl_shared::DataType;
 
 mod sealed {
-    pub trait Sealed {}
+    use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+    pub trait Sealed: FromBytes + IntoBytes + Immutable {}
 }
 
 /// A number that ranks can exchange and reduce. Every bit pattern of one is a value.

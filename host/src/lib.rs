@@ -31,13 +31,13 @@
 //! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
 
 mod algorithms;
-mod any_source;
+mod borrow;
 mod buffer;
 mod communicator;
 mod config;
 mod element;
+mod identity;
 mod join;
-mod lease;
 mod operations;
 mod owned;
 mod premultiply;
@@ -45,7 +45,9 @@ mod process_group;
 mod queue;
 pub mod raw;
 pub mod tensor;
+mod typed;
 
+pub use borrow::{Prepare, Prepared};
 pub use buffer::Buffer;
 pub use communicator::Communicator;
 pub use config::Config;
@@ -54,7 +56,7 @@ pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use join::table::TableJoin;
 pub use join::{Family, env};
-pub use owned::{OwnedQueue, OwnedRequest, Prepare, Prepared};
+pub use owned::{OwnedQueue, OwnedRequest};
 pub use oxccl_cpu::{Interrupt, Invitation, Monitor, Store, flight_records};
 pub use oxccl_device::registry;
 pub use oxccl_hccl::rank_table;

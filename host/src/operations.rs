@@ -1,11 +1,11 @@
 //! The typed operations, written once for the blocking interface and both queues.
 
-use crate::lease::Lease;
+use crate::typed::TypedCall;
 use crate::{
     Blocks, Communicator, Element, Operation, Prepare, Prepared, Queue, ReduceOp, Request, Result,
 };
 
-/// Defines the operations as methods of `$owner`, which has a `launch` that takes a [`Lease`].
+/// Defines the operations as methods of `$owner`, which has a `launch` that takes a [`TypedCall`].
 /// They borrow `self` as `$borrow`, and buffers for `$a`.
 macro_rules! operations {
     (
@@ -17,14 +17,14 @@ macro_rules! operations {
             pub fn all_reduce<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T], op: ReduceOp,
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::AllReduce, input, output).op(op))
+                self.launch(TypedCall::two(Operation::AllReduce, input, output).op(op))
             }
 
             /// Replaces every rank's `buffer` with the reduction of them all.
             pub fn all_reduce_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], op: ReduceOp,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::AllReduce, buffer).op(op))
+                self.launch(TypedCall::one(Operation::AllReduce, buffer).op(op))
             }
 
             /// Reduces all ranks' `input` into the `root`'s `output`. Other ranks' `output` is left
@@ -32,7 +32,7 @@ macro_rules! operations {
             pub fn reduce<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T], op: ReduceOp, root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::Reduce, input, output).op(op).root(root))
+                self.launch(TypedCall::two(Operation::Reduce, input, output).op(op).root(root))
             }
 
             /// Replaces the `root`'s `buffer` with the reduction of all ranks'. The others' are
@@ -40,28 +40,28 @@ macro_rules! operations {
             pub fn reduce_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], op: ReduceOp, root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::Reduce, buffer).op(op).root(root))
+                self.launch(TypedCall::one(Operation::Reduce, buffer).op(op).root(root))
             }
 
             /// Copies the `root`'s `buffer` to every other rank's.
             pub fn broadcast<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::Broadcast, buffer).root(root))
+                self.launch(TypedCall::one(Operation::Broadcast, buffer).root(root))
             }
 
             /// Fills every rank's `output` with all ranks' `input`, in rank order.
             pub fn all_gather<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T],
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::AllGather, input, output))
+                self.launch(TypedCall::two(Operation::AllGather, input, output))
             }
 
             /// An all-gather whose input is this rank's own block of `buffer`.
             pub fn all_gather_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T],
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::AllGather, buffer))
+                self.launch(TypedCall::one(Operation::AllGather, buffer))
             }
 
             /// An all-gather whose inputs differ in length. `blocks` says where each goes in
@@ -72,28 +72,28 @@ macro_rules! operations {
                 output: &$a mut [T],
                 blocks: impl Into<Blocks<'b>>,
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::AllGatherV, input, output).blocks(blocks))
+                self.launch(TypedCall::two(Operation::AllGatherV, input, output).blocks(blocks))
             }
 
             /// An uneven all-gather whose input is this rank's own block of `buffer`.
             pub fn all_gather_v_in_place<'b, T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], blocks: impl Into<Blocks<'b>>,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::AllGatherV, buffer).blocks(blocks))
+                self.launch(TypedCall::one(Operation::AllGatherV, buffer).blocks(blocks))
             }
 
             /// Reduces block `i` of all ranks' `input` into rank `i`'s `output`.
             pub fn reduce_scatter<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T], op: ReduceOp,
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::ReduceScatter, input, output).op(op))
+                self.launch(TypedCall::two(Operation::ReduceScatter, input, output).op(op))
             }
 
             /// A reduce-scatter whose output is this rank's own block of `buffer`.
             pub fn reduce_scatter_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], op: ReduceOp,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::ReduceScatter, buffer).op(op))
+                self.launch(TypedCall::one(Operation::ReduceScatter, buffer).op(op))
             }
 
             /// A reduce-scatter whose outputs differ in length. `blocks` divides `input`.
@@ -104,15 +104,15 @@ macro_rules! operations {
                 blocks: impl Into<Blocks<'b>>,
                 op: ReduceOp,
             ) -> Result<$typed> {
-                let lease = Lease::two(Operation::ReduceScatterV, input, output);
-                self.launch(lease.blocks(blocks).op(op))
+                let call = TypedCall::two(Operation::ReduceScatterV, input, output);
+                self.launch(call.blocks(blocks).op(op))
             }
 
             /// An uneven reduce-scatter whose output is this rank's own block of `buffer`.
             pub fn reduce_scatter_v_in_place<'b, T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], blocks: impl Into<Blocks<'b>>, op: ReduceOp,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::ReduceScatterV, buffer).blocks(blocks).op(op))
+                self.launch(TypedCall::one(Operation::ReduceScatterV, buffer).blocks(blocks).op(op))
             }
 
             /// Copies block `i` of the `root`'s `input` to rank `i`'s `output`. Other ranks'
@@ -120,7 +120,7 @@ macro_rules! operations {
             pub fn scatter<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T], root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::Scatter, input, output).root(root))
+                self.launch(TypedCall::two(Operation::Scatter, input, output).root(root))
             }
 
             /// A scatter in which the `root`'s `buffer` holds every rank's block, and keeps its own
@@ -128,7 +128,7 @@ macro_rules! operations {
             pub fn scatter_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::Scatter, buffer).root(root))
+                self.launch(TypedCall::one(Operation::Scatter, buffer).root(root))
             }
 
             /// Fills the `root`'s `output` with all ranks' `input`, in rank order. Other ranks'
@@ -136,7 +136,7 @@ macro_rules! operations {
             pub fn gather<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T], root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::Gather, input, output).root(root))
+                self.launch(TypedCall::two(Operation::Gather, input, output).root(root))
             }
 
             /// A gather in which the `root`'s `buffer` has room for every rank's block, and already
@@ -144,21 +144,21 @@ macro_rules! operations {
             pub fn gather_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], root: usize,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::Gather, buffer).root(root))
+                self.launch(TypedCall::one(Operation::Gather, buffer).root(root))
             }
 
             /// Copies block `j` of rank `i`'s `input` to block `i` of rank `j`'s `output`.
             pub fn all_to_all<T: Element>(
                 $($borrow)* self, input: &$a [T], output: &$a mut [T],
             ) -> Result<$typed> {
-                self.launch(Lease::two(Operation::AllToAll, input, output))
+                self.launch(TypedCall::two(Operation::AllToAll, input, output))
             }
 
             /// An all-to-all that swaps each block of `buffer` with a peer's.
             pub fn all_to_all_in_place<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T],
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::AllToAll, buffer))
+                self.launch(TypedCall::one(Operation::AllToAll, buffer))
             }
 
             /// An all-to-all with a count for each pair. A rank's `input_blocks` say what it sends
@@ -170,8 +170,8 @@ macro_rules! operations {
                 output: &$a mut [T],
                 output_blocks: impl Into<Blocks<'b>>,
             ) -> Result<$typed> {
-                let lease = Lease::two(Operation::AllToAllV, input, output);
-                self.launch(lease.blocks(input_blocks).output_blocks(output_blocks))
+                let call = TypedCall::two(Operation::AllToAllV, input, output);
+                self.launch(call.blocks(input_blocks).output_blocks(output_blocks))
             }
 
             /// An uneven all-to-all that swaps each block of `buffer` with a peer's of the same
@@ -179,7 +179,7 @@ macro_rules! operations {
             pub fn all_to_all_v_in_place<'b, T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], blocks: impl Into<Blocks<'b>>,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::AllToAllV, buffer).blocks(blocks))
+                self.launch(TypedCall::one(Operation::AllToAllV, buffer).blocks(blocks))
             }
 
             /// Sends `buffer` to `peer`, which receives it with the same `tag`, type and length.
@@ -187,19 +187,19 @@ macro_rules! operations {
             pub fn send<T: Element>(
                 $($borrow)* self, buffer: &$a [T], peer: usize, tag: u32,
             ) -> Result<$typed> {
-                self.launch(Lease::send(buffer).root(peer).tag(tag))
+                self.launch(TypedCall::send(buffer).root(peer).tag(tag))
             }
 
             /// Fills `buffer` with the oldest message from `peer` that has this `tag`.
             pub fn receive<T: Element>(
                 $($borrow)* self, buffer: &$a mut [T], peer: usize, tag: u32,
             ) -> Result<$typed> {
-                self.launch(Lease::one(Operation::Receive, buffer).root(peer).tag(tag))
+                self.launch(TypedCall::one(Operation::Receive, buffer).root(peer).tag(tag))
             }
 
             /// Ends when every rank has called it.
             pub fn barrier($($borrow)* self) -> Result<$untyped> {
-                self.launch(Lease::<u8>::one(Operation::Barrier, &mut []))
+                self.launch(TypedCall::<u8>::one(Operation::Barrier, &mut []))
             }
         }
     };

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use oxccl::Operation;
-use oxccl_cpu::{Membership, Runtime, Settings};
-use oxccl_plan::{CheckedCall, Placement, Planner};
+use oxccl_cpu::{Engine, Membership};
+use oxccl_plan::{BorrowedCall, CheckedCall, Placement, Planner};
 use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Status};
 use oxccl_tests::{Buffers, Routing, each, op_param, templates};
 use oxccl_verify::Case;
@@ -60,8 +60,8 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
         each(Membership::all(size).unwrap(), |membership| {
             let rank = membership.rank();
             let planner = Forced { rank, size, modes, chunk_bytes, direct_bytes };
-            let settings = Settings { timeout: Duration::from_secs(60), is_crowded: true };
-            let mut runtime = Runtime::new(membership, Box::new(planner), settings);
+            let mut engine =
+                Engine::new(membership, Box::new(planner), Duration::from_secs(60), true);
             let mut random = fastrand::Rng::with_seed(size.into());
             for (operation, algorithm) in
                 templates().filter(|template| template.0 != Operation::BatchSendReceive)
@@ -86,10 +86,9 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                         input,
                         output,
                     };
+                    let blocks = [layout.input_blocks, layout.output_blocks].concat();
                     // SAFETY: the case is valid, and its buffers are this thread's.
-                    let outcome = unsafe {
-                        runtime.run(&call, &[layout.input_blocks, layout.output_blocks].concat())
-                    };
+                    let outcome = engine.run(&unsafe { BorrowedCall::new(call, &blocks) });
                     outcome.unwrap_or_else(|fault| panic!("{}\n{buffers:?}", fault.message()));
                     buffers.check();
                 }

@@ -9,30 +9,28 @@
 //! - `bootstrap`: how ranks find each other, and form a communicator.
 //! - `exec`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
 //! - `queue`: sequences collectives, matches messages, waits, and works out what went wrong.
-//! - [`Runtime`] runs an engine on the caller's thread, and a [`Driver`] shares queued work with a
-//!   background one.
+//!   A blocking call runs the [`Engine`] on its caller's thread, and a [`RequestQueue`] shares it.
 
 mod bootstrap;
-mod driver;
 mod exec;
 mod health;
 #[cfg(test)]
 mod model;
 mod os;
 mod queue;
-mod runtime;
 mod transport;
 
 pub use bootstrap::{
     Address, Client, Interrupt, Invitation, Master, Membership, Network, Placing, Store, Watch,
 };
-pub use driver::{Driver, Work};
 pub use exec::{fold, in_default_float_mode, vector_instructions};
 pub use health::Monitor;
 pub use os::standard_streams::guarded;
-pub use os::{Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records};
+pub use os::{
+    Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records, on_exit,
+};
 use oxccl_plan::{CheckedCall, Error, ErrorKind, Planner};
 pub use queue::{
-    Completion, Engine, Idle, Interest, MAX_PENDING, Patience, Pause, Request, Ticket, Waiter,
+    Callers, Completion, Driver, Engine, EngineCell, Idle, Interest, Pause, RequestQueue, Ticket,
+    Work,
 };
-pub use runtime::{Runtime, Settings, Stream};

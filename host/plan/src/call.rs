@@ -63,9 +63,35 @@ pub trait Planner: Debug + Send {
     ) -> Result<(), Status>;
 }
 
+/// Calls of one order run one after another, and apart from all others.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Order {
+    /// All collectives.
+    Collectives,
+    /// The sends to one peer.
+    Sends(Rank),
+    /// The receives from one peer.
+    Receives(Rank),
+    /// The receives from any rank.
+    Wildcards,
+}
+
 impl CheckedCall {
+    /// The [`root`](Self::root) of a receive from any rank.
+    pub const ANY_SOURCE: Rank = Rank::MAX;
+
     /// The width of [`settings`](Self::settings).
     pub const SETTINGS_BITS: u32 = 13;
+
+    /// The calls that it keeps its order with.
+    pub fn order(&self) -> Order {
+        match (self.operation, self.root) {
+            (Operation::Send, peer) => Order::Sends(peer),
+            (Operation::Receive, Self::ANY_SOURCE) => Order::Wildcards,
+            (Operation::Receive, peer) => Order::Receives(peer),
+            _ => Order::Collectives,
+        }
+    }
 
     /// Whether it is a send or a receive.
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use oxccl_shared::{Rank, Status};
 use serde::{Deserialize, Serialize};
-use strum::FromRepr;
+use strum::{FromRepr, IntoStaticStr};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,7 +14,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// After [`InvalidArgument`](Self::InvalidArgument) or [`Cancelled`](Self::Cancelled) nothing has
 /// happened, and the communicator is as it was. After any other error from a call, every later call
 /// fails at once with the same cause.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, FromRepr, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, FromRepr, IntoStaticStr, PartialEq, Serialize)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 #[repr(u32)]
 pub enum ErrorKind {

@@ -7,6 +7,7 @@
 //! Programs use it through the crate `oxccl`.
 
 mod blocks;
+mod borrowed;
 mod call;
 pub mod configurator;
 pub mod error;
@@ -22,7 +23,8 @@ pub mod topology;
 pub mod validate;
 
 pub use blocks::Blocks;
-pub use call::{CheckedCall, Placement, Planner};
+pub use borrowed::BorrowedCall;
+pub use call::{CheckedCall, Order, Placement, Planner};
 pub use error::{Error, ErrorKind, Result};
 pub use intent::{Alias, Intent, Purpose};
 pub use oxccl_device::registry;

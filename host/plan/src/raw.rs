@@ -64,6 +64,6 @@ impl Call<'_> {
     /// later.
     pub fn check(&self, rank: usize, size: usize) -> Result<()> {
         validate::rank(rank, "rank", size)?;
-        Validator::new(rank, size, None).check(self).map(drop)
+        Validator::new(rank, size).check(self).map(drop)
     }
 }

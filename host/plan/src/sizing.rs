@@ -31,7 +31,7 @@ pub fn count_tasks(
     let (shape, counts) = (operation.shape(), vec![count; size]);
     let buffers = Buffers::Two(buffer(shape.input, 1 << 50), buffer(shape.output, 1 << 51));
     let (input_blocks, output_blocks) = (Blocks::packed(&counts), Blocks::packed(&counts));
-    let mut validator = Validator::new(0, size, None);
+    let mut validator = Validator::new(0, size);
     let (call, blocks) = validator.check(&Call {
         input_blocks,
         output_blocks,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from ._errors import error
-from ._exit import closed_at_exit
+from ._exit import closed_at_exit, is_normal_end
 from ._native import Config, Queue, Request
 
 Array: TypeAlias = Any
@@ -178,7 +178,7 @@ class Communicator(Operations[None]):
         self._queue.abort(reason)
 
     def close(self) -> None:
-        """Waits for queued collectives, gives queued messages a second, and leaves.
+        """Finishes queued collectives and sends, gives queued receives a second, and leaves.
 
         It raises a failure that no call or request has, such as that of a queued call.
         """
@@ -187,10 +187,10 @@ class Communicator(Operations[None]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and not issubclass(kind, SystemExit):
+    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        if raised is not None and not isinstance(raised, SystemExit):
             self._queue.note_exception()
-        self._queue.close(kind is None)
+        self._queue.close(is_normal_end(raised))
 
     def __repr__(self) -> str:
         return f"<oxccl.Communicator {self.name!r}, rank {self.rank} of {self.size}>"

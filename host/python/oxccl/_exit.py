@@ -9,6 +9,11 @@ from ._native import Queue
 _open: weakref.WeakSet[Queue] = weakref.WeakSet()
 
 
+def is_normal_end(raised: BaseException | None) -> bool:
+    """Whether a `with` block that `raised` this has succeeded, as it has with `sys.exit(0)`."""
+    return raised is None or (isinstance(raised, SystemExit) and not raised.code)
+
+
 def closed_at_exit(queue: Queue) -> Queue:
     _open.add(queue)
     return queue

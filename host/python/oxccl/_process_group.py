@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ._communicator import Array, OpName
-from ._errors import ArgumentError
+from ._errors import ArgumentError, Error
+from ._exit import is_normal_end
 from ._native import Group
 
 
@@ -72,6 +74,17 @@ class ProcessGroup:
     def abort(self, reason: str = "its caller asked") -> None:
         """Fails the group on every rank, and ends any call. Any thread can call this."""
         self._group.abort(reason)
+
+    def close(self) -> None:
+        """Waits for other threads' calls, leaves, and raises a mismatch that no call has."""
+        self._group.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        with contextlib.nullcontext() if is_normal_end(raised) else contextlib.suppress(Error):
+            self.close()
 
 
 def _first(arrays: Sequence[Array], name: str) -> Array:

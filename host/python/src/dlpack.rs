@@ -1,147 +1,91 @@
-//! The records of DLPack 1, by which array libraries share memory.
+//! What the binding adds to DLPack's records: the types and devices that it knows.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::CStr;
 use std::fmt;
 
+use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDeviceType, DLPackVersion};
 use oxccl::DataType;
 use oxccl::tensor::ScalarType;
-use pyo3::ffi::PyObject;
 
-pub const VERSION: [u32; 2] = [1, 0];
+pub const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 0 };
 
 /// The names of capsules that nobody has consumed.
 pub const VERSIONED: &CStr = c"dltensor_versioned";
 pub const UNVERSIONED: &CStr = c"dltensor";
 pub const EXCHANGE: &CStr = c"dlpack_exchange_api";
 
-pub const CPU: i32 = 1;
 /// The CPU's own memory, and that which CUDA or ROCm has pinned.
-pub const HOST_DEVICES: [i32; 3] = [CPU, 3, 11];
+pub const HOST_DEVICES: [DLDeviceType; 3] =
+    [DLDeviceType::CPU, DLDeviceType::CUDAHOST, DLDeviceType::ROCMHOST];
 
-pub const READ_ONLY: u64 = 1;
-pub const IS_COPIED: u64 = 2;
-
-/// `DLDataType`.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[repr(C)]
-pub struct Dtype {
-    code: u8,
-    bits: u8,
-    lanes: u16,
-}
-
-/// `DLTensor`. Strides are in elements, and null means row-major.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Tensor {
-    pub data: *mut u8,
-    pub device: [i32; 2],
-    pub ndim: i32,
-    pub dtype: Dtype,
-    pub shape: *const i64,
-    pub strides: *const i64,
-    pub byte_offset: u64,
-}
-
-/// `DLManagedTensor`.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Unversioned {
-    pub tensor: Tensor,
-    pub context: *mut c_void,
-    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
-}
-
-/// `DLManagedTensorVersioned`.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Versioned {
-    pub version: [u32; 2],
-    pub context: *mut c_void,
-    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
-    pub flags: u64,
-    pub tensor: Tensor,
-}
-
-/// The start of `DLPackExchangeAPI`, by which a library describes a tensor with no allocation.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Exchange {
-    pub version: [u32; 2],
-    unused: [*const c_void; 4],
-    pub describe: Option<Describe>,
-}
-
-pub type Describe = unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int;
+/// A type of elements, as DLPack describes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Dtype(pub DLDataType);
 
 /// What people call a `DLDeviceType`.
-pub fn device(kind: i32) -> String {
+pub fn device(kind: DLDeviceType) -> String {
     match kind {
-        2 | 13 => "cuda".into(),
-        8 => "mps".into(),
-        10 => "rocm".into(),
-        14 => "xpu".into(),
-        _ => format!("DLPack's device {kind}"),
+        DLDeviceType::CUDA | DLDeviceType::CUDAMANAGED => "cuda".into(),
+        DLDeviceType::METAL => "mps".into(),
+        DLDeviceType::ROCM => "rocm".into(),
+        DLDeviceType::ONEAPI => "xpu".into(),
+        DLDeviceType(number) => format!("DLPack's device {number}"),
     }
 }
 
 /// Each type's code and bits.
-const TYPES: [(u8, u8, ScalarType); 21] = [
-    (Dtype::FLOAT, 32, ScalarType::plain(DataType::Fp32)),
-    (4, 16, ScalarType::plain(DataType::Bf16)),
-    (Dtype::FLOAT, 16, ScalarType::plain(DataType::Fp16)),
-    (Dtype::FLOAT, 64, ScalarType::plain(DataType::Fp64)),
-    (Dtype::INT, 64, ScalarType::plain(DataType::Int64)),
-    (Dtype::INT, 32, ScalarType::plain(DataType::Int32)),
-    (Dtype::INT, 16, ScalarType::plain(DataType::Int16)),
-    (Dtype::INT, 8, ScalarType::plain(DataType::Int8)),
-    (Dtype::UINT, 8, ScalarType::plain(DataType::Uint8)),
-    (Dtype::UINT, 16, ScalarType::plain(DataType::Uint16)),
-    (Dtype::UINT, 32, ScalarType::plain(DataType::Uint32)),
-    (Dtype::UINT, 64, ScalarType::plain(DataType::Uint64)),
-    (Dtype::BOOL, 8, ScalarType::plain(DataType::Bool)),
-    (Dtype::COMPLEX, 32, ScalarType::COMPLEX32),
-    (Dtype::COMPLEX, 64, ScalarType::COMPLEX64),
-    (Dtype::COMPLEX, 128, ScalarType::COMPLEX128),
-    (10, 8, ScalarType::plain(DataType::Fp8e4m3)),
-    (11, 8, ScalarType::FP8E4M3FNUZ),
-    (12, 8, ScalarType::plain(DataType::Fp8e5m2)),
-    (13, 8, ScalarType::FP8E5M2FNUZ),
-    (14, 8, ScalarType::plain(DataType::Fp8e8m0)),
+const TYPES: [(Code, u8, ScalarType); 21] = [
+    (Code::FLOAT, 32, ScalarType::plain(DataType::Fp32)),
+    (Code::BFLOAT, 16, ScalarType::plain(DataType::Bf16)),
+    (Code::FLOAT, 16, ScalarType::plain(DataType::Fp16)),
+    (Code::FLOAT, 64, ScalarType::plain(DataType::Fp64)),
+    (Code::INT, 64, ScalarType::plain(DataType::Int64)),
+    (Code::INT, 32, ScalarType::plain(DataType::Int32)),
+    (Code::INT, 16, ScalarType::plain(DataType::Int16)),
+    (Code::INT, 8, ScalarType::plain(DataType::Int8)),
+    (Code::UINT, 8, ScalarType::plain(DataType::Uint8)),
+    (Code::UINT, 16, ScalarType::plain(DataType::Uint16)),
+    (Code::UINT, 32, ScalarType::plain(DataType::Uint32)),
+    (Code::UINT, 64, ScalarType::plain(DataType::Uint64)),
+    (Code::BOOL, 8, ScalarType::plain(DataType::Bool)),
+    (Code::COMPLEX, 32, ScalarType::COMPLEX32),
+    (Code::COMPLEX, 64, ScalarType::COMPLEX64),
+    (Code::COMPLEX, 128, ScalarType::COMPLEX128),
+    (Code::FLOAT8_E4M3FN, 8, ScalarType::plain(DataType::Fp8e4m3)),
+    (Code::FLOAT8_E4M3FNUZ, 8, ScalarType::FP8E4M3FNUZ),
+    (Code::FLOAT8_E5M2, 8, ScalarType::plain(DataType::Fp8e5m2)),
+    (Code::FLOAT8_E5M2FNUZ, 8, ScalarType::FP8E5M2FNUZ),
+    (Code::FLOAT8_E8M0FNU, 8, ScalarType::plain(DataType::Fp8e8m0)),
 ];
 
 impl Dtype {
-    const INT: u8 = 0;
-    const UINT: u8 = 1;
-    const FLOAT: u8 = 2;
-    const COMPLEX: u8 = 5;
-    const BOOL: u8 = 6;
-
     pub fn named(name: &str) -> Option<Self> {
         let &(code, bits, _) = TYPES.iter().find(|entry| entry.2.to_string() == name)?;
-        Some(Self { code, bits, lanes: 1 })
+        Some(Self(DLDataType { code, bits, lanes: 1 }))
     }
 
     /// The type that the buffer protocol calls `format`, if it is a number in this machine's order.
     pub fn of_format(format: &[u8], bytes: usize) -> Option<Self> {
         let code = match format {
             [b'@' | b'=' | b'<', rest @ ..] => return Self::of_format(rest, bytes),
-            [b'b' | b'h' | b'i' | b'l' | b'q' | b'n'] => Self::INT,
-            [b'B' | b'H' | b'I' | b'L' | b'Q' | b'N' | b'c'] => Self::UINT,
-            [b'e' | b'f' | b'd'] => Self::FLOAT,
-            b"Zf" | b"Zd" => Self::COMPLEX,
-            b"?" => Self::BOOL,
+            [b'b' | b'h' | b'i' | b'l' | b'q' | b'n'] => Code::INT,
+            [b'B' | b'H' | b'I' | b'L' | b'Q' | b'N' | b'c'] => Code::UINT,
+            [b'e' | b'f' | b'd'] => Code::FLOAT,
+            b"Zf" | b"Zd" => Code::COMPLEX,
+            b"?" => Code::BOOL,
             _ => return None,
         };
-        Some(Self { code, bits: u8::try_from(8 * bytes).ok()?, lanes: 1 })
+        Some(Self(DLDataType { code, bits: u8::try_from(8 * bytes).ok()?, lanes: 1 }))
     }
 
     pub fn scalar_type(self) -> Option<ScalarType> {
-        Some(TYPES.iter().find(|&&(code, bits, _)| self == Self { code, bits, lanes: 1 })?.2)
+        Some(
+            TYPES.iter().find(|&&(code, bits, _)| self.0 == DLDataType { code, bits, lanes: 1 })?.2,
+        )
     }
 
     pub fn bytes(self) -> usize {
-        usize::from(self.bits / 8)
+        usize::from(self.0.bits / 8)
     }
 }
 
@@ -149,7 +93,11 @@ impl fmt::Display for Dtype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.scalar_type() {
             Some(known) => known.fmt(f),
-            None => write!(f, "DLPack's type {} of {}x{} bits", self.code, self.lanes, self.bits),
+            None => write!(
+                f,
+                "DLPack's type {} of {}x{} bits",
+                self.0.code.0, self.0.lanes, self.0.bits
+            ),
         }
     }
 }

@@ -2,89 +2,66 @@
 
 use std::fmt::Display;
 
-use oxccl::ErrorKind;
+use oxccl::Error;
 use pyo3::prelude::*;
 
-/// Why a call from Python failed.
+/// What a call from Python raises.
 #[derive(Debug)]
-pub enum Failure {
-    Library(oxccl::Error),
-    /// The binding's own complaint about an argument.
-    Argument(String),
+pub enum Exception {
+    Library(Error),
     Python(PyErr),
 }
 
-pub type Result<T> = std::result::Result<T, Failure>;
+pub type Result<T> = std::result::Result<T, Exception>;
 
 /// Returns early with a complaint about the argument `$name`.
 macro_rules! refuse {
     ($name:expr, $($complaint:tt)*) => {
-        return Err($crate::error::Failure::Argument(
-            format!("`{}` {}", $name, format_args!($($complaint)*)),
-        ))
+        return Err(oxccl::Error::invalid($name, format_args!($($complaint)*)).into())
     };
 }
 pub(crate) use refuse;
 
-impl From<oxccl::Error> for Failure {
-    fn from(error: oxccl::Error) -> Self {
+impl From<Error> for Exception {
+    fn from(error: Error) -> Self {
         Self::Library(error)
     }
 }
 
-impl From<PyErr> for Failure {
+impl From<PyErr> for Exception {
     fn from(error: PyErr) -> Self {
         Self::Python(error)
     }
 }
 
-impl Failure {
-    /// A complaint of the library's about an argument, which does not yet say where it arose.
-    #[cold]
-    pub fn argument(error: oxccl::Error) -> Self {
-        Self::Argument(error.to_string())
-    }
-
-    /// Says where a complaint of the binding's arose, as the library's own errors do.
+impl Exception {
+    /// Says where an error of the library's arose.
     #[cold]
     pub fn within(self, context: impl Display) -> Self {
         match self {
-            Self::Argument(complaint) => Self::Argument(format!("{context}: {complaint}")),
-            other => other,
+            Self::Library(error) => error.within(context).into(),
+            python => python,
         }
     }
 
     /// The exception that `factory` makes of a message, a kind and the rank at fault.
     #[cold]
     pub fn raise(self, factory: &Bound<'_, PyAny>) -> PyErr {
-        let arguments = match self {
-            Self::Library(error) => (error.to_string(), name(error.kind()), error.rank()),
-            Self::Argument(message) => (message, name(ErrorKind::InvalidArgument), None),
-            Self::Python(error) => return error,
-        };
-        factory.call1(arguments).map_or_else(|error| error, PyErr::from_value)
+        match self {
+            Self::Library(error) => factory
+                .call1((error.message(), <&str>::from(error.kind()), error.rank()))
+                .map_or_else(|error| error, PyErr::from_value),
+            Self::Python(error) => error,
+        }
     }
 }
 
 /// Raises the package's own exceptions.
-impl From<Failure> for PyErr {
-    fn from(failure: Failure) -> Self {
+impl From<Exception> for PyErr {
+    fn from(exception: Exception) -> Self {
         Python::attach(|py| match py.import("oxccl._errors").and_then(|m| m.getattr("error")) {
-            Ok(factory) => failure.raise(&factory),
+            Ok(factory) => exception.raise(&factory),
             Err(error) => error,
         })
-    }
-}
-
-fn name(kind: ErrorKind) -> &'static str {
-    match kind {
-        ErrorKind::InvalidArgument => "invalid_argument",
-        ErrorKind::Mismatch => "mismatch",
-        ErrorKind::PeerLost => "peer_lost",
-        ErrorKind::Timeout => "timeout",
-        ErrorKind::Forked => "forked",
-        ErrorKind::Aborted => "aborted",
-        ErrorKind::Cancelled => "cancelled",
-        _ => "system",
     }
 }

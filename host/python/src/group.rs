@@ -1,11 +1,9 @@
 //! The inference server's process group.
 
-#![allow(unsafe_code)]
-
 use std::fmt::Debug;
 use std::ops::Deref;
 
-use oxccl::tensor::{Reduction, ScalarType};
+use oxccl::tensor::Reduction;
 use oxccl::{GroupOptions, ProcessGroup};
 use pyo3::prelude::*;
 
@@ -34,32 +32,13 @@ trait Holder: Deref<Target = ProcessGroup> + Debug + Send + Sync {}
 impl Holder for Box<ProcessGroup> {}
 impl Holder for &'static ProcessGroup {}
 
-/// A list of arrays of one type, each an operand of its own so that none is copied needlessly.
-struct Tensors(Vec<Operand>, ScalarType);
-
-impl Tensors {
-    fn new(list: Vec<Bound<'_, PyAny>>, name: &'static str, is_written: bool) -> Result<Self> {
-        let operands = list.iter().map(|array| operand(array, name, is_written));
-        let operands = operands.collect::<Result<Vec<_>>>()?;
-        let mut types = operands.iter().filter_map(Operand::scalar_type);
-        let Some(first) = types.next() else { refuse!(name, "is empty") };
-        if let Some(other) = types.find(|&other| other != first) {
-            refuse!(name, "holds both {first} and {other}");
-        }
-        Ok(Self(operands, first))
-    }
-
-    /// Runs `call` on their memory.
-    fn lend(
-        &mut self,
-        call: impl FnOnce(ScalarType, Vec<*mut [u8]>) -> oxccl::Result<()>,
-    ) -> Result<()> {
-        let memory = self.0.iter_mut().map(Operand::memory).collect::<oxccl::Result<_>>()?;
-        self.0.iter_mut().for_each(Operand::pack);
-        call(self.1, memory)?;
-        self.0.iter_mut().for_each(Operand::finish);
-        Ok(())
-    }
+/// An operand for each array of the argument `name`, so that none is copied needlessly.
+fn operands(
+    list: &[Bound<'_, PyAny>],
+    name: &'static str,
+    is_written: bool,
+) -> Result<Vec<Operand>> {
+    list.iter().map(|array| operand(array, name, is_written)).collect()
 }
 
 #[pymethods]
@@ -95,37 +74,24 @@ impl Group {
         py.detach(|| self.0.monitor().abort(reason));
     }
 
+    fn close(&self, py: Python<'_>) -> Result<()> {
+        Ok(py.detach(|| self.0.close())?)
+    }
+
     fn all_gather(&self, inputs: Vec<Bound<'_, PyAny>>, output: &Bound<'_, PyAny>) -> Result<()> {
-        let (py, mut inputs) = (output.py(), Tensors::new(inputs, "inputs", false)?);
+        let (py, mut inputs) = (output.py(), operands(&inputs, "inputs", false)?);
         let mut output = operand(output, "output", true)?;
-        if let Some(other) = output.scalar_type().filter(|&other| other != inputs.1) {
-            refuse!("output", "holds {other}, but `inputs` holds {}", inputs.1);
-        }
-        py.detach(|| {
-            let to = output.memory()?;
-            // SAFETY: the operands keep the memory where it is.
-            inputs.lend(|scalar_type, from| unsafe {
-                self.0.all_gather_raw(scalar_type, from, to)
-            })?;
-            output.finish();
-            Ok(())
-        })
+        Ok(py.detach(|| self.0.all_gather_tensors(&mut inputs, &mut output))?)
     }
 
     fn all_reduce(&self, tensors: Vec<Bound<'_, PyAny>>, op: &Bound<'_, PyAny>) -> Result<()> {
-        let (py, mut tensors) = (op.py(), Tensors::new(tensors, "tensors", true)?);
+        let (py, mut tensors) = (op.py(), operands(&tensors, "tensors", true)?);
         let Reduction::Op(op) = reduction(op)? else { refuse!("op", "must be an operator's name") };
-        py.detach(|| {
-            // SAFETY: the operands keep the memory where it is.
-            tensors.lend(|scalar_type, all| unsafe { self.0.all_reduce_raw(scalar_type, all, op) })
-        })
+        Ok(py.detach(|| self.0.update_tensors(&mut tensors, Some(op)))?)
     }
 
     fn broadcast(&self, py: Python<'_>, tensors: Vec<Bound<'_, PyAny>>) -> Result<()> {
-        let mut tensors = Tensors::new(tensors, "tensors", true)?;
-        py.detach(|| {
-            // SAFETY: the operands keep the memory where it is.
-            tensors.lend(|scalar_type, all| unsafe { self.0.broadcast_raw(scalar_type, all) })
-        })
+        let mut tensors = operands(&tensors, "tensors", true)?;
+        Ok(py.detach(|| self.0.update_tensors(&mut tensors, None))?)
     }
 }

@@ -11,7 +11,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::error::{Failure, Result, refuse};
+use crate::error::{Exception, Result, refuse};
 use crate::queue::{Queue, duration};
 use crate::request::SLICE;
 
@@ -51,7 +51,7 @@ pub fn interruptibly<T: Send + 'static>(
 
 impl Config {
     fn queue(&self, py: Python<'_>, joined: Result<Communicator>) -> PyResult<Queue> {
-        let communicator = joined.map_err(|failure| failure.raise(self.errors.bind(py)))?;
+        let communicator = joined.map_err(|exception| exception.raise(self.errors.bind(py)))?;
         Ok(Queue::new(communicator, self.errors.clone_ref(py)))
     }
 
@@ -151,7 +151,7 @@ impl Config {
     }
 
     fn local(&self, py: Python<'_>, size: usize) -> PyResult<Vec<Queue>> {
-        let ranks = self.config.local(size).map_err(Failure::from)?;
+        let ranks = self.config.local(size).map_err(Exception::from)?;
         ranks.into_iter().map(|rank| self.queue(py, Ok(rank))).collect()
     }
 }

@@ -28,6 +28,12 @@ mod native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// Calls `function` with this thread in IEEE 754's default floating-point mode.
+    #[pyfunction]
+    fn in_default_float_mode<'py>(function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        oxccl_cpu::in_default_float_mode(|| function.call0())
+    }
+
     /// Runs the `oxccl` command, and returns its exit status.
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

@@ -6,13 +6,15 @@ use std::ffi::CStr;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use dlpark::DlpackFlags;
+use dlpark::ffi::{DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
 use oxccl::Buffer;
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
 
-use crate::dlpack::{self, Dtype, Tensor, Unversioned, Versioned};
+use crate::dlpack::{self, Dtype};
 use crate::error::{Result, refuse};
 
 /// What an array and its exports share. It holds nothing of Python's, so any thread can free it.
@@ -86,8 +88,8 @@ impl Memory {
         numpy.call_method1(method, (numpy.call_method1("from_dlpack", (slf,))?, dtype))
     }
 
-    fn __dlpack_device__(&self) -> (i32, i32) {
-        (dlpack::CPU, 0)
+    fn __dlpack_device__(&self) -> (u32, i32) {
+        (DLDeviceType::CPU.0, 0)
     }
 
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
@@ -96,7 +98,7 @@ impl Memory {
         py: Python<'py>,
         stream: Option<i64>,
         max_version: Option<(u32, u32)>,
-        dl_device: Option<(i32, i32)>,
+        dl_device: Option<(u32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let is_elsewhere = dl_device.is_some_and(|device| device != self.__dlpack_device__());
@@ -104,21 +106,26 @@ impl Memory {
             return Err(PyBufferError::new_err("library memory is only shared, and on the CPU"));
         }
         let block = &self.0;
-        let tensor = Tensor {
-            data: block.start,
-            device: [dlpack::CPU, 0],
+        let dl_tensor = DLTensor {
+            data: block.start.cast(),
+            device: DLDevice { device_type: DLDeviceType::CPU, device_id: 0 },
             ndim: block.shape.len() as i32,
-            dtype: block.dtype,
-            shape: block.shape.as_ptr(),
-            strides: block.strides.as_ptr(),
+            dtype: block.dtype.0,
+            shape: block.shape.as_ptr().cast_mut(),
+            strides: block.strides.as_ptr().cast_mut(),
             byte_offset: 0,
         };
-        let (version, context) = (dlpack::VERSION, std::ptr::null_mut());
-        if max_version.is_some_and(|(major, _)| major >= version[0]) {
-            let deleter = Some(delete::<Versioned> as _);
-            export(py, Versioned { version, context, deleter, flags: 0, tensor }, block)
+        let (version, manager_ctx) = (dlpack::VERSION, std::ptr::null_mut());
+        if max_version.is_some_and(|(major, _)| major >= version.major) {
+            let (deleter, flags) =
+                (Some(delete::<DLManagedTensorVersioned> as _), DlpackFlags::empty());
+            export(
+                py,
+                DLManagedTensorVersioned { version, manager_ctx, deleter, flags, dl_tensor },
+                block,
+            )
         } else {
-            export(py, Unversioned { tensor, context, deleter: Some(delete) }, block)
+            export(py, DLManagedTensor { dl_tensor, manager_ctx, deleter: Some(delete) }, block)
         }
     }
 }
@@ -128,11 +135,11 @@ trait Record {
     const NAME: &CStr;
 }
 
-impl Record for Versioned {
+impl Record for DLManagedTensorVersioned {
     const NAME: &CStr = dlpack::VERSIONED;
 }
 
-impl Record for Unversioned {
+impl Record for DLManagedTensor {
     const NAME: &CStr = dlpack::UNVERSIONED;
 }
 
@@ -154,7 +161,7 @@ fn export<'py, R: Record>(
 ///
 /// `record` came from [`export`], and is not used again.
 unsafe extern "C" fn delete<R>(record: *mut R) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `export` leaked this box.
     drop(unsafe { Box::from_raw(record.cast::<Export<R>>()) });
 }
 
@@ -162,7 +169,7 @@ unsafe extern "C" fn delete<R>(record: *mut R) {
 ///
 /// `capsule` came from [`export`], and is being destroyed.
 unsafe extern "C" fn destroy<R: Record>(capsule: *mut ffi::PyObject) {
-    // SAFETY: the caller's promise. A consumer that will delete the record renames the capsule.
+    // SAFETY: the capsule still owns the record if it has its name. A consumer that will delete the record renames the capsule.
     unsafe {
         if ffi::PyCapsule_IsValid(capsule, R::NAME.as_ptr()) == 1 {
             delete::<R>(ffi::PyCapsule_GetPointer(capsule, R::NAME.as_ptr()).cast());

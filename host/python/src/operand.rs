@@ -16,7 +16,7 @@ fn is_list(object: &Bound<'_, PyAny>) -> bool {
 /// The operand `object`, which errors call `name`. An entry of a list may be a list in turn.
 pub fn operand(object: &Bound<'_, PyAny>, name: &'static str, is_written: bool) -> Result<Operand> {
     let push = |operand: &mut Operand, array: &Bound<'_, PyAny>| {
-        operand.push(array::view(array, name)?).map_err(crate::error::Failure::argument)
+        Result::Ok(operand.push(array::view(array, name)?)?)
     };
     if !is_list(object) {
         let mut operand = Operand::new(name, is_written);
@@ -30,7 +30,7 @@ pub fn operand(object: &Bound<'_, PyAny>, name: &'static str, is_written: bool) 
             true => entry.try_iter()?.try_for_each(|part| push(&mut operand, &part?)),
             false => push(&mut operand, &entry),
         };
-        pushed.map_err(|failure| failure.within(format_args!("entry {index}")))?;
+        pushed.map_err(|exception| exception.within(format_args!("entry {index}")))?;
     }
     Ok(operand)
 }

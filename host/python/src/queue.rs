@@ -8,11 +8,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::Arguments;
-use crate::error::{Failure, Result, refuse};
+use crate::error::{Exception, Result, refuse};
 use crate::request::{self, Request, SLICE};
-
-/// How long a queue that closes gives its messages, which peers may never match.
-const GRACE: Duration = Duration::from_secs(1);
 
 /// One rank's calls. Any thread may use it, and none holds the GIL while it waits or copies.
 #[derive(Debug)]
@@ -27,7 +24,7 @@ pub struct Queue {
 }
 
 /// A duration that Python gave in seconds, as the argument `name`.
-pub fn duration(seconds: f64, name: &str) -> Result<Duration> {
+pub fn duration(seconds: f64, name: &'static str) -> Result<Duration> {
     match Duration::try_from_secs_f64(seconds) {
         Ok(duration) => Ok(duration),
         Err(_) if seconds > 0.0 => Ok(Duration::MAX),
@@ -41,13 +38,8 @@ impl Queue {
         Self { queue: OwnedQueue::new(communicator), errors, name, calls: AtomicU64::new(0) }
     }
 
-    pub fn raise(&self, py: Python<'_>, failure: impl Into<Failure>) -> PyErr {
-        failure.into().raise(self.errors.bind(py))
-    }
-
-    /// Gives up the communicator after Ctrl-C, so that nothing is written once the call has raised.
-    fn interrupted(&self, py: Python<'_>) {
-        self.abort(py, "a blocking call was interrupted");
+    pub fn raise(&self, py: Python<'_>, exception: impl Into<Exception>) -> PyErr {
+        exception.into().raise(self.errors.bind(py))
     }
 }
 
@@ -93,34 +85,36 @@ impl Queue {
         let (py, this, counts) = (slf.py(), slf.get(), [input_counts, output_counts]);
         let seconds = timeout.map(|timeout| timeout.call_method0(intern!(py, "total_seconds")));
         let seconds: f64 = seconds.transpose()?.map_or(Ok(-1.0), |seconds| seconds.extract())?;
-        let start = || {
+        let convert = || {
             let timeout = (seconds >= 0.0).then(|| duration(seconds, "timeout")).transpose()?;
             let Ok(operation) = operation.parse() else { refuse!("operation", "is not known") };
             let arguments = Arguments { operation, input, output, op, root, tag, counts, step_of };
-            let call = arguments.convert(this.rank(), this.size())?;
-            if this.queue.may_be_full() {
-                py.detach(|| this.queue.wait_for_room(SLICE, request::check_signals))?;
-            }
-            let patience = if is_queued || timeout.is_some() { Duration::ZERO } else { SLICE };
-            py.detach(|| {
-                let request = this.queue.call_on_tensors(call, patience)?;
-                timeout.into_iter().for_each(|timeout| request.set_timeout(timeout));
-                Ok::<_, Failure>(request)
-            })
+            Result::Ok((arguments.convert(this.rank(), this.size())?, timeout))
         };
-        let request = start().map_err(|failure| {
+        let (call, timeout) = convert().map_err(|exception| {
             let context = format_args!("rank {} of {:?}: {operation}", this.rank(), this.name);
-            this.raise(py, failure.within(context))
+            this.raise(py, exception.within(context))
         })?;
+        let patience = if is_queued || timeout.is_some() { Duration::ZERO } else { SLICE };
+        let start = || {
+            if this.queue.may_be_full() {
+                this.queue.wait_for_room(SLICE, request::check_signals)?;
+            }
+            let request = this.queue.call_on_tensors(call, patience)?;
+            timeout.into_iter().for_each(|timeout| request.set_timeout(timeout));
+            Result::Ok(request)
+        };
+        let request = py.detach(start).map_err(|exception| this.raise(py, exception))?;
         this.calls.fetch_add(1, Relaxed);
         if is_queued {
             return Ok(Some(Request::new(request, slf.clone().unbind())));
         }
-        request::wait(py, &request, Duration::MAX).map(|_| None).map_err(|failure| {
-            if matches!(failure, Failure::Python(_)) {
-                this.interrupted(py);
+        request::wait(py, &request, Duration::MAX).map(|_| None).map_err(|exception| {
+            if matches!(exception, Exception::Python(_)) {
+                // After Ctrl-C, so that nothing is written once the call has raised.
+                this.abort(py, "a blocking call was interrupted");
             }
-            this.raise(py, failure)
+            this.raise(py, exception)
         })
     }
 
@@ -131,7 +125,7 @@ impl Queue {
 
     fn set_timeout(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
         let set = |timeout| Ok(py.detach(|| self.queue.set_timeout(timeout).map(drop))?);
-        duration(seconds, "timeout").and_then(set).map_err(|failure| self.raise(py, failure))
+        duration(seconds, "timeout").and_then(set).map_err(|exception| self.raise(py, exception))
     }
 
     fn flight_record(&self, py: Python<'_>) -> Option<String> {
@@ -152,20 +146,15 @@ impl Queue {
         py.detach(|| self.queue.monitor().note_crash("an exception"));
     }
 
-    /// Leaves the communicator. If it `drains`, that is when its collectives have ended, and it
-    /// raises a failure that no call has.
+    /// Leaves the communicator. If it `drains`, it first finishes its calls, and raises a failure
+    /// that no call has.
     fn close(&self, py: Python<'_>, drains: bool) -> PyResult<()> {
-        let mut outcome = Ok(());
-        while drains && outcome.is_ok() && !py.detach(|| self.queue.drain(GRACE)).unwrap_or(true) {
-            outcome = py.check_signals();
-        }
-        let reports = drains && outcome.is_ok();
-        let closed = py.detach(|| {
-            if !reports {
+        let close = || {
+            if !drains {
                 self.queue.leave();
             }
-            self.queue.close()
-        });
-        outcome.and_then(|()| closed.map_err(|error| self.raise(py, error)))
+            self.queue.close_in_slices(SLICE, request::check_signals)
+        };
+        py.detach(close).map_err(|exception| self.raise(py, exception))
     }
 }

@@ -46,14 +46,14 @@ impl Request {
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
         duration(timeout.unwrap_or(f64::INFINITY), "timeout")
             .and_then(|limit| wait(py, &self.request, limit))
-            .map_err(|failure| self.queue.get().raise(py, failure))
+            .map_err(|exception| self.queue.get().raise(py, exception))
     }
 
     /// Gives this call a timeout of its own, longer or shorter than its communicator's.
     fn set_timeout(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
         duration(seconds, "timeout")
             .map(|timeout| py.detach(|| self.request.set_timeout(timeout)))
-            .map_err(|failure| self.queue.get().raise(py, failure))
+            .map_err(|exception| self.queue.get().raise(py, exception))
     }
 
     /// Takes back a receive that no message has matched, and says whether it did. `wait` then

@@ -161,7 +161,11 @@ def test_float8_is_rounded_as_pytorch_rounds_it(dtype: torch.dtype) -> None:
 
 @job(2)
 def test_flushing_denormals_changes_no_result(rank: int, size: int) -> None:
+    tiny = torch.tensor([8], dtype=torch.int32).view(torch.float)
+    sparse = torch.sparse_coo_tensor([[0]], tiny, check_invariants=False)
     assert torch.set_flush_denormal(True)
+    dist.all_reduce(sparse)
+    assert sparse._values().view(torch.int32).tolist() == [16]
     for op, bits in (dist.ReduceOp.SUM, 16), (dist.ReduceOp.PREMUL_SUM(0.5), 8):
         dist.all_reduce((tiny := torch.full((99,), 8, dtype=torch.int32)).view(torch.float), op)
         assert (tiny == bits).all()

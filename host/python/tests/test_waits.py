@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 import oxccl
-from jobs import PATIENCE, job
+from jobs import PATIENCE, free_port, job
 
 BRIEF, AMPLE = timedelta(seconds=0.05), timedelta(seconds=PATIENCE / 2)
 
@@ -141,3 +141,40 @@ def test_a_receive_from_any_rank_names_a_rank_that_raised() -> None:
         )
         with pytest.raises(oxccl.Error, match=r"rank 2 left .* after an exception"):
             server.receive_any(np.zeros(1))
+
+
+@job(2)
+def test_a_wait_for_the_future_of_a_receive_times_out(rank, size):
+    group, value = dist.new_group(), torch.full((1,), rank)
+    if rank == 0:
+        assert dist.irecv(value, 1, group).get_future().wait()[0] == 1
+        dist.set_timeout(BRIEF, group)
+        with pytest.raises(RuntimeError, match="timed out after 50ms waiting for rank 1"):
+            dist.irecv(value, 1, group).get_future().wait()
+    else:
+        dist.send(value, 0, group)
+    dist.barrier()
+
+
+def test_a_block_that_exits_with_success_finishes_its_sends():
+    sender, receiver = oxccl.Communicator.local(2)
+    found = np.zeros(1 << 20)
+
+    def send_and_exit():
+        with pytest.raises(SystemExit), sender:
+            sender.queue.send(np.ones_like(found), 1)
+            sys.exit(0)
+
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(send_and_exit)
+        time.sleep(0.2)
+        receiver.receive(found, 0)
+        sent.result()
+    assert (found == 1).all()
+
+
+def test_a_process_group_is_closed_by_its_block():
+    with oxccl.ProcessGroup(oxccl.GroupOptions("127.0.0.1", free_port(), "", 0, 1, True)) as group:
+        group.broadcast([np.zeros(1)])
+    with pytest.raises(oxccl.Error, match="is closed"):
+        group.broadcast([np.zeros(1)])

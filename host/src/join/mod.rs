@@ -35,14 +35,14 @@ pub struct Family {
 const LAUNCHED: &str = "oxccl/from_env";
 
 /// Whether another job may have been given the same master's address.
-enum Sharing<'a> {
+enum Callers<'a> {
     /// It may. Beside their job, ranks must agree on this text.
     Shared(&'a str),
     /// The address is random, or has the job in it.
     Unique,
 }
 
-const SHARED: Sharing<'_> = Sharing::Shared("");
+const SHARED: Callers<'_> = Callers::Shared("");
 
 /// Makes a process's calls of [`Config::from_env`] take turns, since all use one address. It is no
 /// mutex, which a forked child could find locked for good.
@@ -97,7 +97,7 @@ impl Config {
     /// As [`Communicator::join`].
     pub fn join(&self, id: &str, rank: usize, size: usize) -> Result<Communicator> {
         let address = Address::Local(self.local_id(id, size));
-        self.bootstrap(rank, size, Sharing::Unique, |client| client.join(address, rank == 0))
+        self.bootstrap(rank, size, Callers::Unique, |client| client.join(address, rank == 0))
     }
 
     /// A name for `id` on this host that no other job has, for a group of `size` ranks.
@@ -178,7 +178,7 @@ impl Config {
         size: usize,
     ) -> Result<Communicator> {
         let address = Address::Invitation(invitation);
-        self.bootstrap(rank, size, Sharing::Unique, |client| client.join(address, false))
+        self.bootstrap(rank, size, Callers::Unique, |client| client.join(address, false))
     }
 
     /// Makes a communicator of some `members` of another, in that order. Only they call this, each
@@ -222,12 +222,12 @@ impl Config {
         &self,
         rank: usize,
         size: usize,
-        sharing: Sharing<'_>,
+        sharing: Callers<'_>,
         join: impl FnOnce(Client<'_>) -> Result<Membership, Error>,
     ) -> Result<Communicator> {
         self.check(size, rank, ["size", "rank"])?;
         let mut network = self.network()?;
-        if let Sharing::Shared(subject) = sharing {
+        if let Callers::Shared(subject) = sharing {
             (network.job, network.launchers) = self.identity(size, false);
             network.job += subject;
         }

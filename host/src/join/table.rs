@@ -8,7 +8,7 @@ use oxccl_plan::settings::Settings;
 use uuid::Uuid;
 
 use super::env::{MASTER_ADDR, text};
-use super::{Sharing, id_of, launchers, network};
+use super::{Callers, id_of, launchers, network};
 use crate::rank_table::RankTable;
 use crate::{Communicator, Config, Result};
 
@@ -63,7 +63,7 @@ impl TableJoin {
         let listed = self.host_ips.get(rank).copied().flatten();
         let local_address = local_address.or(listed);
         let config = config.local_address(local_address);
-        config.bootstrap(rank, size, Sharing::Shared(&self.digest), |client| {
+        config.bootstrap(rank, size, Callers::Shared(&self.digest), |client| {
             client.join(Address::Host(host, port), rank == 0)
         })
     }

@@ -1,28 +1,18 @@
-//! Queued calls that own their buffers, and so need no scope.
+//! Queued calls that own their buffers, and so need no scope: the request queue, for any thread.
 
-#![allow(unsafe_code)]
-
-mod callbacks;
-mod calls;
-mod prepare;
 mod request;
-mod wait;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use oxccl_cpu::{Driver, Work};
+use oxccl_cpu::{Callers, Completion, Engine, RequestQueue};
+use oxccl_plan::BorrowedCall;
+use oxccl_plan::validate::Validator;
 
-use self::calls::Calls;
-pub use self::prepare::{Prepare, Prepared};
-pub(crate) use self::request::Hooks;
 pub use self::request::OwnedRequest;
-use self::request::Slot;
-use self::wait::{Timer, Wait};
-use crate::communicator::Identity;
-use crate::raw::Submission;
-use crate::{Communicator, Error, ErrorKind, Monitor, Operation, Result};
+pub(crate) use self::request::{Hooks, Owned};
+use crate::identity::Identity;
+use crate::{Communicator, Error, Monitor, Result};
 
 /// A communicator whose calls own their buffers and go on in the background. Any thread can make
 /// calls, wait for them or abort them. Collectives run in the order in which they were made. A
@@ -51,134 +41,54 @@ use crate::{Communicator, Error, ErrorKind, Monitor, Operation, Result};
 /// Dropping the queue [leaves](Self::leave) the communicator.
 #[derive(Debug)]
 pub struct OwnedQueue {
-    shared: Arc<Shared>,
-    /// Whether the last call made left no room for another.
-    was_full: AtomicBool,
+    requests: RequestQueue,
+    /// Its engine is in `requests`. `None` once the rank has left.
+    communicator: Mutex<Option<Communicator>>,
+    pub(crate) validator: Validator,
+    pub(crate) identity: Arc<Identity>,
     monitor: Monitor,
-    rank: usize,
-    size: usize,
-}
-
-/// What a queue shares with its requests.
-#[derive(Debug)]
-struct Shared {
-    driver: Driver<Calls>,
-    identity: Arc<Identity>,
-}
-
-impl Shared {
-    /// Drives the calls until `outcome` gives one.
-    fn until<T>(&self, mut outcome: impl FnMut(&mut Calls) -> Option<T>) -> Result<T> {
-        let found = self.driver.wait(|calls| Some((outcome(calls)?, calls.take_ended())));
-        // The ended calls' buffers are dropped here, where their destructors hold up nobody.
-        found.map(|(found, _ended)| found)
-    }
-
-    /// Runs `action` once, with the calls to itself.
-    fn visit<T>(&self, action: impl FnOnce(&mut Calls) -> T) -> Result<T> {
-        let mut action = Some(action);
-        self.until(|calls| Some(action.take()?(calls)))
-    }
 }
 
 impl OwnedQueue {
     /// Takes charge of `communicator`.
-    pub fn new(communicator: Communicator) -> Self {
-        let (monitor, rank, size) =
-            (communicator.monitor(), communicator.rank(), communicator.size());
-        let identity = Arc::clone(&communicator.identity);
-        let shared = Arc::new(Shared { driver: Driver::new(Calls::new(communicator)), identity });
-        Self { shared, was_full: AtomicBool::new(false), monitor, rank, size }
+    pub fn new(mut communicator: Communicator) -> Self {
+        communicator.queue.open(&mut communicator.engine, Callers::AnyThread);
+        Self {
+            requests: communicator.queue.clone(),
+            validator: communicator.validator.clone(),
+            identity: Arc::clone(&communicator.identity),
+            monitor: communicator.monitor(),
+            communicator: Mutex::new(Some(communicator)),
+        }
     }
 
     /// This rank's number, from 0.
     pub fn rank(&self) -> usize {
-        self.rank
+        self.validator.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.size
+        self.validator.size
     }
 
-    /// Makes the call that `prepare` describes on `buffers`, and does a bounded amount of it.
-    pub fn submit<B: Send + 'static>(
+    /// Starts `call`, whose buffers `owned` keeps, and works on it for at most `patience`.
+    pub(crate) fn start<B: Send + 'static>(
         &self,
-        buffers: B,
-        prepare: impl for<'a> FnOnce(Prepare<'a>, &'a mut B) -> Result<Prepared<'a>>,
-    ) -> Result<OwnedRequest<B>> {
-        let slot = Slot::new(buffers, Hooks::NONE);
-        let prepared = slot.with(|buffers| Ok::<_, Error>(prepare(Prepare::new(), buffers)?.0))?;
-        // SAFETY: the call borrows from the slot alone, which keeps the buffers until it has ended.
-        unsafe { self.start(&prepared.submission(), slot, Duration::ZERO) }
-    }
-
-    /// Makes a call that is described at run time, and works on it until it has ended or `patience`
-    /// has run out. If it succeeds, `finish` runs before anyone is told so, on any thread, and must
-    /// not use the queue.
-    ///
-    /// # Safety
-    ///
-    /// As [`Communicator::call`], for as long as `owner` lives, wherever it is moved.
-    pub unsafe fn call<B: Send + 'static>(
-        &self,
-        submission: &Submission<'_>,
-        owner: B,
-        finish: fn(&mut B),
+        call: &BorrowedCall<'_>,
+        owned: Arc<Owned<B>>,
         patience: Duration,
     ) -> Result<OwnedRequest<B>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.call_with(submission, owner, Hooks { finish, ..Hooks::NONE }, patience) }
-    }
-
-    /// # Safety
-    ///
-    /// As [`call`](Self::call).
-    pub(crate) unsafe fn call_with<B: Send + 'static>(
-        &self,
-        submission: &Submission<'_>,
-        owner: B,
-        hooks: Hooks<B>,
-        patience: Duration,
-    ) -> Result<OwnedRequest<B>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.start(submission, Slot::new(owner, hooks), patience) }
-    }
-
-    pub(crate) fn refused(&self, operation: Operation, error: Error) -> Error {
-        self.shared.identity.refused(operation, error)
-    }
-
-    /// # Safety
-    ///
-    /// As [`call`](Self::call), with `slot` as the owner.
-    unsafe fn start<B: Send + 'static>(
-        &self,
-        submission: &Submission<'_>,
-        slot: Arc<Slot<B>>,
-        patience: Duration,
-    ) -> Result<OwnedRequest<B>> {
-        let (mut started, mut timer) = (None, Timer::new(patience));
-        let mut wait = Wait::new(None, Duration::MAX);
-        // One visit for both, so that a caller that waits never wakes the background thread.
-        let ticket = self.shared.until(|calls| {
-            let has_room = started.is_none() && !calls.is_full();
-            if started.is_none() && wait.step(calls, has_room) {
-                // SAFETY: the caller's promise.
-                let ticket = started.insert(unsafe { calls.start(submission, &slot) });
-                wait = Wait::new(ticket.as_ref().ok().copied().flatten(), Duration::MAX);
-                self.was_full.store(calls.is_full(), Relaxed);
-            }
-            started.take_if(|started| {
-                wait.step(calls, started.is_err() || slot.has_ended() || timer.is_late())
-            })
-        })??;
-        Ok(OwnedRequest::new(Arc::clone(&self.shared), slot, ticket))
+        let completion: Arc<dyn Completion> = owned.clone();
+        let ticket = self.requests.submit(call, Some(completion), patience);
+        let ticket = ticket.map_err(|error| self.identity.failed(&error))?;
+        let (requests, identity) = (self.requests.clone(), Arc::clone(&self.identity));
+        Ok(OwnedRequest { requests, identity, owned, ticket })
     }
 
     /// Whether the next call may have to wait for room. This does no work, and takes no lock.
     pub fn may_be_full(&self) -> bool {
-        self.was_full.load(Relaxed)
+        self.requests.may_be_full()
     }
 
     /// Works until there is room for another call, and runs `check` after each `slice` of time. An
@@ -188,43 +98,47 @@ impl OwnedQueue {
         slice: Duration,
         check: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
-        let wait = Wait::new(None, Duration::MAX);
-        self.shared.wait_in_slices(wait, slice, |calls| !calls.is_full(), check)
+        self.requests.wait_for_room(slice, check)
     }
 
     /// Works until every collective has ended, and every message too unless `patience` runs out.
     /// Returns false if it runs out while a collective is unfinished.
     pub fn drain(&self, patience: Duration) -> Result<bool> {
-        let (mut wait, mut timer) = (Wait::new(None, patience), Timer::new(patience));
-        self.shared.until(|calls| {
-            let has_collectives = calls.engine().is_some_and(|engine| engine.has_collectives());
-            let is_done = !calls.is_busy();
-            // A caller that will give its messages up does not care if their peers have gone.
-            let is_over = match patience {
-                Duration::MAX => wait.step(calls, is_done),
-                _ => is_done || timer.is_late(),
-            };
-            is_over.then_some(!has_collectives)
-        })
+        self.requests.drain(patience)
     }
 
     /// As [`Communicator::set_timeout`], and returns the timeout that it replaces.
     pub fn set_timeout(&self, timeout: Duration) -> Result<Duration> {
-        self.shared.visit(|calls| {
-            let communicator = calls.communicator()?;
+        self.with_communicator(|communicator| {
             let before = communicator.config.settings.timeout();
             communicator.set_timeout(timeout);
             Ok(before)
-        })?
+        })
     }
 
     /// As [`Communicator::split`]. Other threads' use of the queue waits for it.
     pub fn split(&self, color: u32, key: i64) -> Result<Communicator> {
-        self.shared.visit(|calls| {
-            let child = calls.communicator()?.split(color, key);
-            calls.reap();
-            child
-        })?
+        self.with_communicator(|communicator| communicator.split(color, key))
+    }
+
+    /// Gives the communicator its engine back while `action` runs.
+    fn with_communicator<T>(
+        &self,
+        action: impl FnOnce(&mut Communicator) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = self.requests.with_engine_cell(|engine| {
+            let mut communicator = self.communicator();
+            let communicator = communicator.as_mut().expect("it goes after the engine");
+            std::mem::swap(engine, &mut communicator.engine);
+            let outcome = action(communicator);
+            std::mem::swap(engine, &mut communicator.engine);
+            outcome
+        });
+        outcome.map_err(|error| self.identity.failed(&error))?
+    }
+
+    fn communicator(&self) -> MutexGuard<'_, Option<Communicator>> {
+        self.communicator.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// As [`Communicator::monitor`]: what aborts the calls on every rank, or lists them.
@@ -235,22 +149,35 @@ impl OwnedQueue {
     /// Leaves the communicator. Unfinished and later calls fail, and touch their buffers no more.
     /// Calls that this rank had finished still succeed for the others.
     pub fn leave(&self) {
-        // In a forked child there is nothing to leave.
-        let _ = self.shared.visit(|calls| calls.close(ErrorKind::Aborted, "this rank has left"));
+        // In a forked child there is nothing to leave, and the lock may never be free.
+        if self.requests.close().is_ok() {
+            drop(self.communicator().take());
+        }
     }
 
-    /// [Leaves](Self::leave), and then waits for the callbacks to have run, unless it is one. As
-    /// [`Communicator::close`] does, it reports an earlier failure that no call or request has.
+    /// Finishes the queued calls, [leaves](Self::leave), and then waits for the callbacks to have
+    /// run, unless it is one. As [`Communicator::close`] does, it reports a failure that no call or
+    /// request has.
+    ///
+    /// Receives get a second. A send fails if it makes no progress for 75 s, or for its timeout if
+    /// that is shorter.
     pub fn close(&self) -> Result<()> {
-        let check = |calls: &mut Calls| {
-            let outcome = calls.communicator().map(Communicator::check_unreported);
-            calls.reap();
-            outcome
-        };
+        self.close_in_slices(Duration::MAX, || Ok(()))
+    }
+
+    /// As [`close`](Self::close), for a caller that must run `check` after each `slice` of time.
+    /// After an error from that, it leaves at once.
+    pub fn close_in_slices<E: From<Error>>(
+        &self,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
         // A queue that is closed, or the parent's of this process, has nothing to report.
-        let outcome = self.shared.visit(check).flatten().unwrap_or(Ok(()));
+        let last_calls = || self.requests.with_engine(Engine::check_last_calls).unwrap_or(Ok(()));
+        let flushed = self.requests.flush(slice, check);
+        let outcome = flushed.and_then(|()| Ok(self.identity.check_unreported(last_calls)?));
         self.leave();
-        callbacks::join(&self.shared);
+        self.requests.join_callbacks();
         outcome
     }
 }

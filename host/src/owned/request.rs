@@ -1,16 +1,13 @@
 //! One call of an owned queue.
 
 use std::fmt;
-use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use oxccl_cpu::{Completion, Engine, Interest, Ticket};
+use oxccl_cpu::{Completion, RequestQueue, Ticket};
 use oxccl_shared::Rank;
 
-use super::wait::Wait;
-use super::{Shared, callbacks};
+use crate::identity::Identity;
 use crate::{Error, Result};
 
 /// What is done to a call's buffers just before it reads them, and as it succeeds.
@@ -23,20 +20,20 @@ impl<B> Hooks<B> {
     pub const NONE: Self = Self { prepare: |_| (), finish: |_| () };
 }
 
-/// What a call shares with its request.
-pub(super) struct Slot<B> {
+/// The buffers that a call owns, and how it ended. The call and its request share them.
+pub(crate) struct Owned<B> {
     /// Left alone while the call runs, which points into them.
     buffers: Mutex<Option<B>>,
     hooks: Hooks<B>,
     /// The sender, for a receive from any rank.
-    source: AtomicU32,
+    source: OnceLock<Rank>,
     outcome: OnceLock<Result<(), Error>>,
 }
 
-impl<B> Slot<B> {
+impl<B> Owned<B> {
     pub fn new(buffers: B, hooks: Hooks<B>) -> Arc<Self> {
-        let (buffers, source) = (Mutex::new(Some(buffers)), AtomicU32::new(Rank::MAX));
-        Arc::new(Self { buffers, hooks, source, outcome: OnceLock::new() })
+        let buffers = Mutex::new(Some(buffers));
+        Arc::new(Self { buffers, hooks, source: OnceLock::new(), outcome: OnceLock::new() })
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<B>> {
@@ -47,19 +44,15 @@ impl<B> Slot<B> {
     pub fn with<T>(&self, action: impl FnOnce(&mut B) -> T) -> T {
         action(self.lock().as_mut().expect("only a call that has ended gives up its buffers"))
     }
-
-    pub fn source(&self) -> NonNull<Rank> {
-        NonNull::from(&self.source).cast()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.outcome.get().is_some()
-    }
 }
 
-impl<B: Send> Completion for Slot<B> {
+impl<B: Send> Completion for Owned<B> {
     fn prepare(&self) {
         self.with(self.hooks.prepare);
+    }
+
+    fn note_source(&self, source: Rank) {
+        let _ = self.source.set(source);
     }
 
     fn complete(&self, outcome: Result<(), &Error>) {
@@ -68,64 +61,56 @@ impl<B: Send> Completion for Slot<B> {
     }
 }
 
-impl<B> fmt::Debug for Slot<B> {
+impl<B> fmt::Debug for Owned<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Slot").field("outcome", &self.outcome.get()).finish_non_exhaustive()
+        f.debug_struct("Owned").field("outcome", &self.outcome.get()).finish_non_exhaustive()
     }
 }
 
 /// A call on an [`OwnedQueue`](crate::OwnedQueue). Dropping it does not stop the call.
 #[derive(Debug)]
 pub struct OwnedRequest<B> {
-    shared: Arc<Shared>,
-    slot: Arc<Slot<B>>,
+    pub(super) requests: RequestQueue,
+    pub(super) identity: Arc<Identity>,
+    pub(super) owned: Arc<Owned<B>>,
     /// `None` if the call ended as it was made.
-    ticket: Option<Ticket>,
+    pub(super) ticket: Option<Ticket>,
 }
 
 impl<B: Send + 'static> OwnedRequest<B> {
-    pub(super) fn new(shared: Arc<Shared>, slot: Arc<Slot<B>>, ticket: Option<Ticket>) -> Self {
-        Self { shared, slot, ticket }
-    }
-
-    /// Runs `action` on the call, unless that has ended.
-    fn with_engine<T>(&self, action: impl FnOnce(&mut Engine, Ticket) -> T) -> Result<Option<T>> {
-        let Some(ticket) = self.ticket.filter(|_| !self.has_ended()) else { return Ok(None) };
-        self.shared.visit(|calls| calls.with_engine(|engine| action(engine, ticket)))
+    /// The call's ticket, unless it has ended.
+    fn unfinished(&self) -> Option<Ticket> {
+        self.ticket.filter(|_| !self.has_ended())
     }
 
     /// Gives this call a timeout of its own, longer or shorter than the communicator's.
     pub fn set_timeout(&self, timeout: Duration) {
-        // In a forked child no wait can begin.
-        let _ = self.with_engine(|engine, ticket| engine.set_call_timeout(ticket, timeout));
+        self.unfinished().inspect(|&ticket| self.requests.set_timeout(ticket, timeout));
     }
 
     /// Takes back a receive that no message has matched, and says whether it did. The request then
     /// fails with [`Cancelled`](crate::ErrorKind::Cancelled), and its queue does not. Any other call
     /// goes on.
     pub fn cancel(&self) -> bool {
-        matches!(self.with_engine(Engine::cancel), Ok(Some(true)))
+        self.unfinished().is_some_and(|ticket| self.requests.cancel(ticket))
     }
 
     /// How the call ended, if it is known to have. This does no work.
     pub fn outcome(&self) -> Option<Result<()>> {
-        let outcome = self.slot.outcome.get()?.as_ref();
-        Some(outcome.copied().map_err(|fault| self.shared.identity.failed(fault)))
+        let outcome = self.owned.outcome.get()?.as_ref();
+        Some(outcome.copied().map_err(|error| self.identity.failed(error)))
     }
 
     /// Whether the call is known to have ended, well or badly. This does no work, and leaves a
     /// failure to be reported.
     pub fn has_ended(&self) -> bool {
-        self.slot.has_ended()
+        self.owned.outcome.get().is_some()
     }
 
     /// Does a bounded amount of work, and then is as [`has_ended`](Self::has_ended). It fails only
     /// in a forked child.
     pub fn poll(&self) -> Result<bool> {
-        self.with_engine(|engine, ticket| {
-            engine.note_interest(ticket, Interest::Poll);
-            engine.inspect()
-        })?;
+        self.unfinished().map(|ticket| self.requests.poll(ticket)).transpose()?;
         Ok(self.has_ended())
     }
 
@@ -152,9 +137,8 @@ impl<B: Send + 'static> OwnedRequest<B> {
         slice: Duration,
         check: impl FnMut() -> Result<(), E>,
     ) -> Result<bool, E> {
-        if !self.has_ended() {
-            let wait = Wait::new(self.ticket, patience);
-            self.shared.wait_in_slices(wait, slice, |_| self.has_ended(), check)?;
+        if let Some(ticket) = self.unfinished() {
+            self.requests.wait_in_slices(ticket, patience, slice, check)?;
         }
         Ok(self.outcome().transpose()?.is_some())
     }
@@ -163,7 +147,7 @@ impl<B: Send + 'static> OwnedRequest<B> {
     pub fn wait(self) -> Result<B> {
         self.wait_for(Duration::MAX)?;
         Ok(self
-            .slot
+            .owned
             .lock()
             .take()
             .expect("only this takes the buffers, and it uses the request up"))
@@ -171,10 +155,8 @@ impl<B: Send + 'static> OwnedRequest<B> {
 
     /// The rank that a finished receive from any rank took its message from.
     pub fn source(&self) -> Option<usize> {
-        self.slot.outcome.get()?.as_ref().ok()?;
-        Some(self.slot.source.load(Relaxed))
-            .filter(|&rank| rank != Rank::MAX)
-            .map(|rank| rank as usize)
+        self.owned.outcome.get()?.as_ref().ok()?;
+        self.owned.source.get().map(|&rank| rank as usize)
     }
 
     /// Runs `callback` once the call has ended: here and now if it already has, and otherwise on a
@@ -184,15 +166,20 @@ impl<B: Send + 'static> OwnedRequest<B> {
     /// a time, in the order in which their calls end, but none holds up the next for more than
     /// 50 ms. One that a callback has added is not held up at all.
     pub fn on_end(&self, callback: impl FnOnce() + Send + 'static) {
-        match self.ticket.filter(|_| !self.has_ended()) {
-            Some(ticket) => callbacks::add(&self.shared, ticket, Box::new(callback)),
+        match self.unfinished() {
+            Some(ticket) => self.requests.add_callback(ticket, Box::new(callback)),
             None => callback(),
         }
     }
 
     /// As [`on_end`](Self::on_end), for a callback that takes what [`wait`](Self::wait) gives.
     pub fn then(self, callback: impl FnOnce(Result<B>) + Send + 'static) {
-        let watcher = Self::new(Arc::clone(&self.shared), Arc::clone(&self.slot), self.ticket);
+        let watcher = Self {
+            requests: self.requests.clone(),
+            identity: self.identity.clone(),
+            owned: self.owned.clone(),
+            ..self
+        };
         watcher.on_end(move || callback(self.wait()));
     }
 }

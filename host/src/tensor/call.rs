@@ -7,10 +7,11 @@ use std::time::Duration;
 use oxccl_shared::Extent;
 
 use super::{Operand, ScalarType};
-use crate::owned::Hooks;
-use crate::raw::{Buffers, Call, Purpose, Submission};
+use crate::borrow::borrow;
+use crate::owned::{Hooks, Owned};
+use crate::raw::{Buffers, Call, Purpose};
 use crate::{Blocks, DataType, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
-use oxccl_plan::refuse;
+use oxccl_plan::{CheckedCall, refuse};
 
 /// How a reduction combines tensors.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,21 +63,24 @@ impl OwnedQueue {
         let input = input.unwrap_or_else(|| output.reader());
         let mut operands = Operands { input, output, factor: 1.0 };
         let reduction = Some(reduction).filter(|_| operation.shape().reduces);
-        let refused = |error| self.refused(operation, error);
+        let refused = |error| self.identity.refused(operation, error);
         let (operation, counts) =
             operands.divide(operation, counts, self.size()).map_err(refused)?;
         operands.check_written(operation, root == Some(self.rank())).map_err(refused)?;
         let call = operands.stage(operation, reduction, purpose, self.rank()).map_err(refused)?;
         let [input_blocks, output_blocks] = counts.each_ref().map(|counts| Blocks::packed(counts));
-        let call = Call { tag, input_blocks, output_blocks, ..call };
-        let submission = match root {
-            None if operation == Operation::Receive => Submission::ReceiveAny(call),
-            root => Submission::Call(Call { root: root.unwrap_or(usize::MAX), ..call }),
-        };
-        let hooks = Hooks { prepare: Operands::prepare, finish: Operands::finish };
+        let is_from_any = root.is_none() && operation == Operation::Receive;
+        let root = root.unwrap_or(if is_from_any { 0 } else { usize::MAX });
+        let (call, mut validator) =
+            (Call { root, tag, input_blocks, output_blocks, ..call }, self.validator.clone());
         // SAFETY: the call's buffers are the operands' own copies, or else their views' memory,
         // which the promise made to `View::new` covers. Only writable views are written.
-        unsafe { self.call_with(&submission, operands, hooks, patience) }
+        let mut call = unsafe { borrow(&mut validator, &self.identity, &call) }?;
+        if is_from_any {
+            call.set_source(CheckedCall::ANY_SOURCE);
+        }
+        let hooks = Hooks { prepare: Operands::prepare, finish: Operands::finish };
+        self.start(&call, Owned::new(operands, hooks), patience)
     }
 }
 
@@ -168,7 +172,7 @@ impl<O> Operands<O> {
         let (narrow, wide) = if a.len() <= b.len() { (a, b) } else { (b, a) };
         let own = wide.addr() + if a.len() == b.len() { 0 } else { rank * narrow.len() };
         let is_in_place = narrow.addr() == own && !operation.shape().is_uneven();
-        !is_in_place && a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
+        !is_in_place && oxccl_plan::validate::overlap(a, b)
     }
 
     fn prepare(&mut self) {

@@ -93,7 +93,7 @@ impl<O> Operand<O> {
         Self { views, entries, bytes: self.bytes, ..Self::new("input", false) }
     }
 
-    pub(super) fn is_written(&self) -> bool {
+    pub(crate) fn is_written(&self) -> bool {
         self.is_written
     }
 
@@ -110,7 +110,7 @@ impl<O> Operand<O> {
 
     /// The memory for a raw call: the caller's own, or else room for a copy, which
     /// [`pack`](Self::pack) fills and [`finish`](Self::finish) frees.
-    pub fn memory(&mut self) -> Result<*mut [u8]> {
+    pub(crate) fn memory(&mut self) -> Result<*mut [u8]> {
         self.contiguous().map_or_else(|| self.copy_memory(), Ok)
     }
 
@@ -128,7 +128,7 @@ impl<O> Operand<O> {
     }
 
     /// Fills the copy, if there is one.
-    pub fn pack(&mut self) {
+    pub(crate) fn pack(&mut self) {
         let Some(packed) = self.packed.as_mut().map(Scratch::bytes) else { return };
         self.views.iter().fold(0, |at, view| {
             view.pack(&mut packed[at..]);
@@ -146,7 +146,7 @@ impl<O> Operand<O> {
     }
 
     /// Frees the copies of a call that has succeeded, and first unpacks them if it wrote them.
-    pub fn finish(&mut self) {
+    pub(crate) fn finish(&mut self) {
         let (packed, wide) = (self.packed.take(), self.wide.take());
         let Some(mut packed) = packed.filter(|_| self.is_written) else { return };
         let packed = packed.bytes();

@@ -14,6 +14,8 @@ over_each_net! {
     a_root_learns_what_its_receiver_found
     a_queued_call_that_failed_is_reported_once
     an_own_abort_and_an_unmatched_receive_are_not_failures
+    closing_finishes_a_send_or_reports_it
+    a_closed_process_group_refuses_calls
 }
 
 fn two_roots_of_a_last_broadcast(net: Net) {
@@ -72,4 +74,31 @@ fn an_own_abort_and_an_unmatched_receive_are_not_failures(net: Net) {
     peer.close().unwrap();
     while !request.poll().unwrap() {}
     queue.close().unwrap();
+}
+
+fn closing_finishes_a_send_or_reports_it(net: Net) {
+    const LONG: usize = 32 << 20;
+    let send = |queue: &OwnedQueue| queue.submit(vec![7u8; LONG], |call, all| call.send(all, 1, 0));
+    let [queue, mut late] = net.local();
+    let (queue, mut found) = (OwnedQueue::new(queue), vec![0u8; LONG]);
+    send(&queue).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| queue.close().unwrap());
+        // Longer than the second that receives get.
+        std::thread::sleep(Duration::from_millis(1500));
+        late.receive(&mut found, 0, 0).unwrap();
+    });
+    assert!(found.iter().all(|&byte| byte == 7));
+
+    let [queue, _never] = net.local().map(OwnedQueue::new);
+    send(&queue).unwrap();
+    queue.set_timeout(Duration::from_millis(50)).unwrap();
+    expect(&queue.close().unwrap_err(), ErrorKind::Timeout, &["send to rank 1"]);
+}
+
+fn a_closed_process_group_refuses_calls(net: Net) {
+    let [closed, other] = net.local().map(ProcessGroup::from);
+    closed.close().and_then(|()| closed.close()).unwrap();
+    expect(&closed.broadcast(&mut [&mut [0u8]]).unwrap_err(), ErrorKind::Aborted, &["is closed"]);
+    expect(&other.broadcast(&mut [&mut [0u8]]).unwrap_err(), ErrorKind::PeerLost, &["rank 0 left"]);
 }

@@ -194,13 +194,14 @@ fn a_loss_is_noticed_within_few_yields_on_a_busy_host() {
         Call::new(oxccl::Operation::AllReduce, oxccl::DataType::Uint8, buffers)
     });
     // SAFETY: the buffers outlive the communicators.
-    let ticket = unsafe { peer.start(&theirs, false).and_then(|_| world.start(&ours, false)) };
+    let ticket =
+        unsafe { peer.start_raw(&theirs, false).and_then(|_| world.start_raw(&ours, false)) };
     let (ticket, mut idle) = (ticket.unwrap().unwrap(), Idle::default());
     drop(peer);
     let outcome = (0..200).find_map(|_| {
         let _ = world.drive(&mut idle);
         std::thread::sleep(Duration::from_millis(2));
-        world.outcome(ticket)
+        world.outcome(ticket, Some(oxccl::raw::Interest::Wait))
     });
     expect(&outcome.expect("it is still waiting").unwrap_err(), ErrorKind::PeerLost, &["rank 1"]);
 }

@@ -66,7 +66,7 @@ fn a_timeout_names_a_rank_that_stopped_within_the_call(net: Net) {
     let buffers = oxccl::raw::Buffers::One(&raw mut buffer[..]);
     let call = oxccl::raw::Call::new(oxccl::Operation::AllReduce, oxccl::DataType::Uint8, buffers);
     // SAFETY: the call is never driven again. Some ranks then wait for it, and some for those.
-    unsafe { stopped.start(&call, false) }.unwrap();
+    unsafe { stopped.start_raw(&call, false) }.unwrap();
     each(worlds, |mut world| {
         let error = world.all_reduce_in_place(&mut vec![0u8; 4 << 20], Sum).unwrap_err();
         expect(&error, Timeout, &["rank 3 stopped within call 1"]);

@@ -115,6 +115,11 @@ unsafe extern "C" fn oxccl_group_destroy(group: *mut ProcessGroup) -> Status {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn oxccl_group_close(group: Group<'_>) -> Status {
+    guard(|| Ok(given(group, "group")?.close()?))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn oxccl_group_rank(group: Group<'_>) -> c_int {
     group.map_or(-1, |group| group.rank() as c_int)
 }

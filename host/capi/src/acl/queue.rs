@@ -227,7 +227,7 @@ impl Work for Queue {
     }
 
     // Tasks run in order, so a new one is no reason to wake.
-    fn rouse(&self) {}
+    fn wake(&self) {}
 
     fn abandon(&mut self, error: &std::io::Error) {
         let text = format!(

@@ -175,8 +175,8 @@ impl Player {
         };
         self.calls += 1;
         // SAFETY: the call is valid, and the player keeps its buffer.
-        unsafe { self.runner.start(&mut self.context, &self.links, &call, &[], self.calls) }
-            .unwrap();
+        let call = unsafe { oxccl_plan::BorrowedCall::new(call, &[]) };
+        self.runner.start(&mut self.context, &self.links, &call, self.calls).unwrap();
     }
 
     fn attempt(&mut self) -> Result<(), Stop> {

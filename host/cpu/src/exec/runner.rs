@@ -10,7 +10,7 @@ use std::task::Poll;
 use oxccl_device::Plan;
 use oxccl_device::arithmetic::Operands;
 use oxccl_device::executor::{self, Cursor};
-use oxccl_plan::{CheckedCall, Error, Placement};
+use oxccl_plan::{BorrowedCall, CheckedCall, Error, Placement};
 use oxccl_shared::{Block, Modes, OpParam, Status};
 use zerocopy::IntoBytes;
 
@@ -72,19 +72,16 @@ impl PlanRunner {
 
     /// Makes `call` the current one. Its flags carry `label`.
     ///
-    /// # Safety
-    ///
-    /// The call is valid, and its buffers stay so for as long as it is played. The runner is always
-    /// given the same links.
+    /// A runner is always given the same transports.
     #[inline(always)]
-    pub unsafe fn start(
+    pub fn start(
         &mut self,
         context: &mut ExecContext,
-        links: &Transports,
-        call: &CheckedCall,
-        blocks: &[Block],
+        transports: &Transports,
+        call: &BorrowedCall<'_>,
         label: u32,
     ) -> Result<(), Stop> {
+        let blocks = call.blocks();
         self.frame.envelope = Envelope { label, signature: call.signature(), count: 0 };
         self.frame.buffers = [call.input.cast::<u8>().cast_mut(), call.output.cast()];
 
@@ -92,13 +89,13 @@ impl PlanRunner {
         let first = if call.input.is_empty() { call.output.addr() } else { call.input.addr() };
         self.frame.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
         let longer = call.input.len().max(call.output.len());
-        let is_inline = longer as u64 <= links.resources.inline_bytes;
+        let is_inline = longer as u64 <= transports.resources.inline_bytes;
         let placement =
             if is_inline { Placement::default() } else { self.place(context, call, longer) };
         self.lists += 1;
         match self.cache.find(Key::new(call, placement), blocks) {
             Some(commands) => self.rest = commands,
-            None => self.plan(context, links, call, blocks, placement)?,
+            None => self.plan(context, transports, call, blocks, placement)?,
         }
         Ok(())
     }
@@ -127,7 +124,7 @@ impl PlanRunner {
         mut effort: Effort,
     ) -> Result<(), Stop> {
         loop {
-            // SAFETY: the promises made to `start`. The list is that of a call of the same shape.
+            // SAFETY: `start` was given a borrowed call. The list is that of a call of the same shape.
             unsafe {
                 links.play(context, &self.cache.list, &mut self.rest, &self.frame, &mut effort)
             }

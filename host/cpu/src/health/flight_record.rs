@@ -119,6 +119,9 @@ fn describe_message(MessageRecord { end, signature, count }: MessageRecord) -> S
     let [_, _, (_, data_type), ..] = signature.fields(count);
     match end {
         Awaited::Send { peer, tag } => format!("send({count} {data_type}, to {peer}, tag {tag})"),
+        Awaited::Receive { peer: Awaited::ANY, tag } => {
+            format!("receive({count} {data_type}, from any, tag {tag})")
+        }
         Awaited::Receive { peer, tag } => {
             format!("receive({count} {data_type}, from {peer}, tag {tag})")
         }

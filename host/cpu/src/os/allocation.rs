@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
+use std::ops::{Deref, DerefMut};
+use std::{io, slice};
 
 use super::arena::ArenaBlock;
 use super::process::{self, Generation};
@@ -11,10 +12,11 @@ use super::process::{self, Generation};
 #[derive(Debug)]
 pub struct Allocation {
     block: ArenaBlock,
+    bytes: usize,
     generation: Generation,
 }
 
-// SAFETY: the block belongs to no thread, and this type only hands out its address.
+// SAFETY: the block belongs to no thread, and is shared only as a slice is.
 unsafe impl Send for Allocation {}
 // SAFETY: as above.
 unsafe impl Sync for Allocation {}
@@ -24,6 +26,7 @@ impl Allocation {
     pub fn new(bytes: usize) -> io::Result<Self> {
         Ok(Self {
             block: process::lock().arenas.allocate(bytes)?,
+            bytes,
             generation: Generation::current(),
         })
     }
@@ -32,6 +35,24 @@ impl Allocation {
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.block.start
+    }
+}
+
+impl Deref for Allocation {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the block is at least this long, and starts as zeros.
+        unsafe { slice::from_raw_parts(self.start(), self.bytes) }
+    }
+}
+
+impl DerefMut for Allocation {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and `self` is its only owner.
+        unsafe { slice::from_raw_parts_mut(self.start(), self.bytes) }
     }
 }
 

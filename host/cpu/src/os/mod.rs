@@ -31,7 +31,7 @@ pub(crate) use descriptor::{Descriptor, take_over};
 pub use inquiry::flight_records;
 pub(crate) use mapping::{Mapping, check_file_size, memory_file};
 pub(crate) use peer_memory::Owner;
-pub use process::Generation;
+pub use process::{Generation, on_exit};
 pub(crate) use process::{between_forks, endpoint, spawn};
 pub(crate) use socket::{Query, Server, is_listening};
 pub(crate) use zero_copy::Exposure;

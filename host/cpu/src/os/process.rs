@@ -173,3 +173,17 @@ pub(crate) fn spawn<T: Send + 'static>(
     let _ = start.recv_timeout(LONGEST_START);
     Ok(thread)
 }
+
+/// Has `hook` run as the process exits, after the program's own exit handlers and destructors, which
+/// may still make calls. Only the first hook counts.
+pub fn on_exit(hook: fn()) {
+    static HOOK: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
+    extern "C" fn run() {
+        HOOK.get().inspect(|hook| hook());
+    }
+    // SAFETY: the section is an array of such functions.
+    #[unsafe(link_section = ".fini_array")]
+    #[used]
+    static AT_EXIT: extern "C" fn() = run;
+    HOOK.get_or_init(|| hook);
+}

@@ -4,13 +4,13 @@
 
 use std::collections::VecDeque;
 
-use oxccl_plan::Traffic;
-use oxccl_shared::{Block, Operation};
+use oxccl_plan::{BorrowedCall, Traffic};
+use oxccl_shared::Operation;
 
 use super::{Pending, PollResult, Stall, Subject, Ticket};
+use crate::Membership;
 use crate::exec::{ExecContext, PlanRunner, Transports};
 use crate::transport::{Effort, Stop};
-use crate::{CheckedCall, Membership};
 
 /// Enough plans for a training step's distinct calls.
 const CACHE_SETS: usize = 64;
@@ -30,11 +30,8 @@ pub(super) struct Collectives {
     /// Its ticket, while it is unfinished.
     pub active: Option<Ticket>,
     stall: Stall,
-    /// Calls not yet begun, each with the number of its `blocks`.
-    queue: VecDeque<(Ticket, CheckedCall, usize)>,
-    blocks: VecDeque<Block>,
-    /// The blocks of the call being begun, in one piece.
-    current_blocks: Vec<Block>,
+    /// Calls not yet begun.
+    queue: VecDeque<(Ticket, BorrowedCall<'static>)>,
 }
 
 impl Collectives {
@@ -52,29 +49,23 @@ impl Collectives {
             active: None,
             stall: None,
             queue: VecDeque::new(),
-            blocks: VecDeque::new(),
-            current_blocks: Vec::new(),
         }
     }
 
-    /// Begins `call`, and plays it for as long as `effort` allows.
-    ///
-    /// # Safety
-    ///
-    /// As [`PlanRunner::start`]. No other collective is unfinished.
+    /// Begins `call`, and plays it for as long as `effort` allows. No other is unfinished.
     #[inline(always)]
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
         context: &mut ExecContext,
-        call: &CheckedCall,
-        blocks: &[Block],
+        call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Result<(), Stop> {
         self.sequence += 1;
         self.operation = call.operation;
         let membership = &context.membership;
         // An uneven call's counts differ by design. Its flags compare them pair by pair.
-        let (signature, count) = (call.signature(), if blocks.is_empty() { call.count } else { 0 });
+        let (signature, count) =
+            (call.signature(), if call.blocks().is_empty() { call.count } else { 0 });
         membership.own().start(self.sequence, signature, count);
         let label = (self.history >> 32) as u32;
         self.history =
@@ -84,8 +75,7 @@ impl Collectives {
         {
             return Err(Stop::Failed(fault));
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.runner.start(context, &self.transports, call, blocks, label) }?;
+        self.runner.start(context, &self.transports, call, label)?;
         self.play(context, effort)
     }
 
@@ -116,12 +106,8 @@ impl Collectives {
         Subject::Collective(self.operation, self.sequence)
     }
 
-    /// # Safety
-    ///
-    /// As [`PlanRunner::start`].
-    pub unsafe fn submit(&mut self, ticket: Ticket, call: &CheckedCall, blocks: &[Block]) {
-        self.queue.push_back((ticket, *call, blocks.len()));
-        self.blocks.extend(blocks);
+    pub fn submit(&mut self, ticket: Ticket, call: &BorrowedCall<'_>) {
+        self.queue.push_back((ticket, call.to_queued()));
     }
 
     /// Advances the first unfinished call.
@@ -135,16 +121,10 @@ impl Collectives {
         let before = self.runner.position();
         let outcome = if self.active.is_some() {
             self.play(context, effort)
-        } else if let Some((ticket, call, count)) = self.queue.pop_front() {
+        } else if let Some((ticket, call)) = self.queue.pop_front() {
             self.active = Some(ticket);
             pending.prepare(ticket);
-            let mut blocks = std::mem::take(&mut self.current_blocks);
-            blocks.clear();
-            blocks.extend(self.blocks.drain(..count));
-            // SAFETY: the promise made to `submit`.
-            let outcome = unsafe { self.run(context, &call, &blocks, effort) };
-            self.current_blocks = blocks;
-            outcome
+            self.run(context, &call, effort)
         } else {
             return;
         };

@@ -9,7 +9,7 @@
 
 use std::hint::spin_loop;
 
-use oxccl_plan::CheckedCall;
+use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
 use super::by_tag::ByTag;
@@ -22,10 +22,10 @@ use crate::transport::shm::{Envelope, Reader, Spilled};
 use crate::transport::{Effort, Stop};
 
 /// A receive that has no message yet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Receive {
     pub ticket: Ticket,
-    pub call: CheckedCall,
+    pub call: BorrowedCall<'static>,
 }
 
 #[derive(Debug)]
@@ -118,50 +118,40 @@ impl Inbound {
         }
     }
 
-    /// Begins to receive the message `head` by `call`.
-    ///
-    /// # Safety
-    ///
-    /// As [`PlanRunner::start`]. `head` is what `peek` has just given.
+    /// Begins to receive the message `head`, which `peek` has just given, by `call`.
     #[inline(always)]
-    unsafe fn begin(
+    fn begin(
         &mut self,
         context: &mut ExecContext,
         transports: &mut Transports,
-        call: &CheckedCall,
+        call: &BorrowedCall<'_>,
         head: Head,
         effort: Effort,
     ) -> Result<(), Stop> {
         self.taken += 1;
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let ((envelope, Some(data)), Some(pool)) = (head, &mut self.pool) {
-                return copy_message(envelope, data, call).map(|()| pool.pop());
-            }
-            self.runner.start(context, transports, call, &[], call.tag)?;
+        if let ((envelope, Some(data)), Some(pool)) = (head, &mut self.pool) {
+            // SAFETY: the pool keeps the message that `peek` gave until it is popped.
+            return unsafe { copy_message(envelope, data, call).map(|()| pool.pop()) };
         }
+        self.runner.start(context, transports, call, call.tag)?;
         self.runner.play(context, transports, effort)
     }
 
-    /// # Safety
-    ///
-    /// As [`Mailbox::run`](super::Mailbox::run).
     #[inline(always)]
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
         context: &mut ExecContext,
         transports: &mut Transports,
-        call: &CheckedCall,
+        call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Option<Result<(), Stop>> {
         if self.active.is_some() || !self.unexpected.is_empty() {
             return None;
         }
         match self.peek(transports, effort.spins) {
-            // SAFETY: the caller's promise.
-            Ok(head) if head.0.label == call.tag => unsafe {
+            Ok(head) if head.0.label == call.tag => {
                 Some(self.begin(context, transports, call, head, effort))
-            },
+            }
             Ok(_) | Err(Stop::Blocked(_)) => None,
             Err(stop) => Some(Err(stop)),
         }
@@ -245,8 +235,7 @@ impl Inbound {
             }
         };
         self.active = Some(active);
-        // SAFETY: the promise made to `submit`, or the buffer is the unexpected message's own.
-        unsafe { self.begin(shared.context, shared.transports, &call, head, effort) }
+        self.begin(shared.context, shared.transports, &call, head, effort)
     }
 
     /// Whether a receive needs the next message, which it does not want, out of its way.
@@ -271,8 +260,7 @@ impl Inbound {
                 // Its receive may have been posted while it crossed.
                 match self.take_receive(tag, shared) {
                     Some(Receive { ticket, call }) => {
-                        // SAFETY: the promise made to `submit`.
-                        unsafe { shared.backlog.deliver(&message, &call) }?;
+                        shared.backlog.deliver(&message, &call)?;
                         shared.pending.remove(ticket);
                     }
                     None => self.unexpected.push(tag, self.taken, message),

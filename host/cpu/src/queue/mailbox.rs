@@ -5,9 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr::NonNull;
-
-use oxccl_plan::{CheckedCall, Traffic};
+use oxccl_plan::{BorrowedCall, CheckedCall, Traffic};
 use oxccl_shared::{Operation, Rank};
 
 use super::by_tag::ByTag;
@@ -37,8 +35,7 @@ pub(super) struct Mailbox {
 /// Receives from any rank. One takes a message that no receive from that very peer is waiting for.
 #[derive(Debug, Default)]
 pub(super) struct Wildcards {
-    /// Each with the place for its sender's rank.
-    pub posted: ByTag<(Receive, NonNull<Rank>)>,
+    pub posted: ByTag<Receive>,
     stall: Stall,
     /// The peer to look at first. It moves on with each match, so that no sender starves.
     first: Rank,
@@ -47,11 +44,10 @@ pub(super) struct Wildcards {
 impl Wildcards {
     /// Makes the oldest with `tag` a receive from `peer`.
     pub fn take(&mut self, tag: u32, peer: Rank, pending: &mut Pending) -> Option<Receive> {
-        let (mut receive, source) = self.posted.pop(tag)?;
-        // SAFETY: the promise made to `submit`.
-        unsafe { source.write(peer) };
-        pending.set_subject(receive.ticket, Subject::Receive { peer, tag });
-        (receive.call.root, self.first, self.stall) = (peer, peer + 1, None);
+        let mut receive = self.posted.pop(tag)?;
+        pending.note_source(receive.ticket, peer, tag);
+        receive.call.set_source(peer);
+        (self.first, self.stall) = (peer + 1, None);
         Some(receive)
     }
 
@@ -81,17 +77,12 @@ impl Mailbox {
         }
     }
 
-    /// Queues `call`. With `any_source` it is a receive from any rank, which is written there.
-    ///
-    /// # Safety
-    ///
-    /// As [`PlanRunner::start`](crate::exec::PlanRunner::start), with `any_source` as one more output.
-    pub unsafe fn submit(
+    /// Queues `call`.
+    pub fn submit(
         &mut self,
         context: &ExecContext,
         ticket: Ticket,
-        call: &CheckedCall,
-        any_source: Option<NonNull<Rank>>,
+        call: &BorrowedCall<'_>,
         pending: &mut Pending,
         poll_result: &mut PollResult,
     ) {
@@ -99,10 +90,10 @@ impl Mailbox {
         if call.operation == Operation::Send {
             return self.open_outbound(context, peer).submit(context, ticket, call);
         }
-        let mut receive = Receive { ticket, call: *call };
-        self.backlog.model = Some(*call);
-        if let Some(source) = any_source {
-            self.wildcards.posted.push(tag, order, (receive, source));
+        let mut receive = Receive { ticket, call: call.to_queued() };
+        self.backlog.model = Some(**call);
+        if peer == CheckedCall::ANY_SOURCE {
+            self.wildcards.posted.push(tag, order, receive);
             let has_message = |&peer: &Rank| {
                 self.inbound[peer as usize].as_ref().is_some_and(|one| one.unexpected.contains(tag))
             };
@@ -116,8 +107,7 @@ impl Mailbox {
         let inbound = Inbound::of(&mut self.inbound, context, peer);
         match inbound.unexpected.pop(tag) {
             Some(message) => {
-                // SAFETY: the caller's promise.
-                let outcome = unsafe { self.backlog.deliver(&message, &receive.call) };
+                let outcome = self.backlog.deliver(&message, &receive.call);
                 if poll_result.note(Subject::Receive { peer, tag }, &mut None, true, outcome) {
                     pending.remove(ticket);
                 }
@@ -145,26 +135,19 @@ impl Mailbox {
     }
 
     /// Begins `call` with no queue, and plays it for as long as `effort` allows, unless it is a
-    /// receive whose message is not the next to come.
-    ///
-    /// # Safety
-    ///
-    /// As [`PlanRunner::start`](crate::exec::PlanRunner::start). No other call is unfinished.
-    pub unsafe fn run(
+    /// receive whose message is not the next to come. No other call is unfinished.
+    pub fn run(
         &mut self,
         context: &mut ExecContext,
-        call: &CheckedCall,
+        call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Option<Result<(), Stop>> {
         let (peer, transports) = (call.root, &mut self.transports);
-        // SAFETY: the caller's promise.
-        unsafe {
-            if call.operation == Operation::Send {
-                let outbound = Outbound::of(&mut self.outbound, context, transports, peer);
-                return Some(outbound.run(context, transports, &mut self.pool, call, effort));
-            }
-            Inbound::of(&mut self.inbound, context, peer).run(context, transports, call, effort)
+        if call.operation == Operation::Send {
+            let outbound = Outbound::of(&mut self.outbound, context, transports, peer);
+            return Some(outbound.run(context, transports, &mut self.pool, call, effort));
         }
+        Inbound::of(&mut self.inbound, context, peer).run(context, transports, call, effort)
     }
 
     /// Leaves the call that `run` began to `poll`.

@@ -3,30 +3,37 @@
 #![allow(unsafe_code)]
 
 mod by_tag;
+mod callbacks;
 mod collectives;
 mod diagnosis;
+mod driver;
 mod inbound;
 mod last_calls;
 mod mailbox;
 mod outbound;
 mod pending;
 mod poll_result;
-mod requests;
+mod shared;
 mod unexpected;
+mod wait;
 mod waiters;
 mod waiting;
 mod watchdog;
 
-use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use collectives::Collectives;
+pub use driver::{Driver, Work};
 use mailbox::Mailbox;
-use oxccl_shared::{Block, Rank};
+use oxccl_plan::{BorrowedCall, Order};
+use oxccl_shared::Rank;
 use pending::Pending;
-pub use pending::{Completion, Request, Ticket};
+pub use pending::{Completion, Ticket};
 use poll_result::{Blocked, PollResult, Stall, Subject};
-pub use waiters::{Interest, Patience, Waiter};
+pub use shared::{Callers, EngineCell, RequestQueue};
+pub use waiters::Interest;
+use waiters::{Patience, Waiter};
 pub use waiting::{Idle, Pause};
 use watchdog::{Verdict, Watchdog};
 
@@ -36,7 +43,7 @@ use crate::transport::{Effort, Stop};
 use crate::{CheckedCall, Error, ErrorKind, Membership, Planner};
 
 /// Queued calls that may be unfinished at once, and messages that may wait for their receives.
-pub const MAX_PENDING: usize = 16384;
+const MAX_PENDING: usize = 16384;
 
 /// What a queued call may do at once: some microseconds of work, or one longer move.
 const QUEUED_BYTES: usize = 256 << 10;
@@ -63,11 +70,12 @@ pub struct Engine {
 }
 
 // SAFETY: its pointers are to the segment, which it owns a share of, and to buffers that their
-// owners have lent until the call ends. Neither belongs to a thread.
+// callers have handed over until the call ends. Neither belongs to a thread.
 unsafe impl Send for Engine {}
 
 impl Engine {
-    pub(crate) fn new(
+    /// The engine of a rank that has joined. `is_crowded` says whether ranks outnumber cores.
+    pub fn new(
         membership: Membership,
         planner: Box<dyn Planner>,
         timeout: Duration,
@@ -93,6 +101,16 @@ impl Engine {
         &self.context.membership
     }
 
+    fn rank(&self) -> Rank {
+        self.membership().rank
+    }
+
+    /// Whether this process is a fork of the engine's.
+    #[inline(always)]
+    fn is_forked(&self) -> bool {
+        !self.membership().generation.is_current()
+    }
+
     /// Changes how long calls may go without progress.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.watchdog.timeout = timeout;
@@ -110,98 +128,96 @@ impl Engine {
         !self.pending.is_empty() && self.failure.is_none()
     }
 
+    /// Whether [`MAX_PENDING`] calls are unfinished, so that the next must wait for one to end.
+    fn is_full(&self) -> bool {
+        self.pending.len() >= MAX_PENDING && self.failure.is_none()
+    }
+
+    /// Whether any collective is unfinished and may yet finish.
+    fn has_collectives(&self) -> bool {
+        self.collectives.is_busy() && self.failure.is_none()
+    }
+
     /// Runs `call` to its end on this thread.
-    ///
-    /// # Safety
-    ///
-    /// As [`Runtime::run`](crate::Runtime::run).
     #[inline(always)]
-    pub(crate) unsafe fn run(&mut self, call: &CheckedCall, blocks: &[Block]) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
-        unsafe { self.attempt(call, blocks, usize::MAX, true) }?
-            .map_or(Ok(()), |ticket| self.wait(ticket))
+    pub fn run(&mut self, call: &BorrowedCall<'_>) -> Result<(), Error> {
+        self.attempt(call, usize::MAX, true)?.map_or(Ok(()), |ticket| self.wait(ticket))
+    }
+
+    /// As [`run`](Self::run), for a receive from any rank. Returns that rank.
+    pub fn receive_any(&mut self, call: &BorrowedCall<'_>) -> Result<Rank, Error> {
+        self.run(call).map(|()| self.pending.last_source)
     }
 
     /// Begins or queues `call`, and does a bounded amount of work. Gives a ticket unless that was
     /// enough to finish it. A message waits briefly for its peer only if it `is_awaited`: the
     /// caller will start nothing else until it has ended.
-    ///
-    /// # Safety
-    ///
-    /// As [`Runtime::run`](crate::Runtime::run), until the call has ended or the engine is dropped.
     #[inline(always)]
-    pub unsafe fn start(
+    pub fn start(
         &mut self,
-        call: &CheckedCall,
-        blocks: &[Block],
+        call: &BorrowedCall<'_>,
         is_awaited: bool,
     ) -> Result<Option<Ticket>, Error> {
-        // SAFETY: the caller's promise.
-        unsafe { self.attempt(call, blocks, QUEUED_BYTES, is_awaited) }
+        self.attempt(call, QUEUED_BYTES, is_awaited)
     }
 
-    /// As [`start`](Self::start), for a receive that ignores its peer and takes the first message
-    /// with its tag from any rank. That rank is written to `source` before the call ends.
-    ///
-    /// # Safety
-    ///
-    /// As [`start`](Self::start), with `source` as one more output.
-    pub unsafe fn start_from_any(
+    /// As [`start`](Self::start). Unless the call is refused, `completion` is told of its end.
+    fn submit(
         &mut self,
-        call: &CheckedCall,
-        source: NonNull<Rank>,
+        call: &BorrowedCall<'_>,
+        completion: Option<Arc<dyn Completion>>,
     ) -> Result<Option<Ticket>, Error> {
-        // SAFETY: the caller's promise.
-        unsafe { self.enqueue(call, &[], Some(source)) }
+        let Some(completion) = completion else { return self.start(call, false) };
+        if call.order() == Order::Wildcards || (!call.is_message() && self.has_collectives()) {
+            return self.enqueue(call, Some(completion));
+        }
+        completion.prepare();
+        let started = self.start(call, false)?;
+        match (started, &self.failure) {
+            (None, _) => completion.complete(Ok(())),
+            (Some(_), Some(failure)) => completion.complete(Err(failure)),
+            (Some(ticket), None) => self.pending.attach(ticket, completion),
+        }
+        Ok(started)
     }
 
-    /// # Safety
-    ///
-    /// As [`start`](Self::start).
+    /// Works on `call` for at most `bytes`, if no other is ahead of it, and otherwise queues it.
     // One copy serves every entry. Inlined into each, it outgrows the registers.
     #[inline(never)]
-    unsafe fn attempt(
+    fn attempt(
         &mut self,
-        call: &CheckedCall,
-        blocks: &[Block],
+        call: &BorrowedCall<'_>,
         bytes: usize,
         is_awaited: bool,
     ) -> Result<Option<Ticket>, Error> {
         if !self.pending.is_empty() || self.failure.is_some() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.enqueue(call, blocks, None) };
+            return self.enqueue(call, None);
         }
         let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
         if call.is_message() {
             let spins = if is_awaited { effort.spins } else { 0 };
-            // SAFETY: the caller's promise, and no other call is unfinished.
-            return unsafe { self.attempt_message(call, Effort { spins, ..effort }) };
+            return self.attempt_message(call, Effort { spins, ..effort });
         }
-        // SAFETY: the caller's promise, and no other call is unfinished.
-        Ok(unsafe { self.collectives.run(&mut self.context, call, blocks, effort) }
-            .err()
-            .map(|stop| self.adopt(call, stop)))
+        let outcome = self.collectives.run(&mut self.context, call, effort);
+        Ok(outcome.err().map(|stop| self.adopt(call, stop)))
     }
 
-    /// # Safety
-    ///
-    /// As [`start`](Self::start). No other call is unfinished.
+    /// The part of `attempt` for a send or receive, when no other call is unfinished.
     #[inline(never)]
-    unsafe fn attempt_message(
+    fn attempt_message(
         &mut self,
-        call: &CheckedCall,
+        call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Result<Option<Ticket>, Error> {
         let is_well = self.membership().own().presence() == Presence::Joined;
-        let mailbox = self.mailbox.as_mut().filter(|_| is_well);
-        // SAFETY: the caller's promise.
-        match mailbox.and_then(|mailbox| unsafe { mailbox.run(&mut self.context, call, effort) }) {
+        let mailbox =
+            self.mailbox.as_mut().filter(|_| is_well && call.root != CheckedCall::ANY_SOURCE);
+        match mailbox.and_then(|mailbox| mailbox.run(&mut self.context, call, effort)) {
             Some(outcome) => {
                 self.membership().own().note_message(call);
                 Ok(outcome.err().map(|stop| self.adopt(call, stop)))
             }
-            // SAFETY: the caller's promise.
-            None => unsafe { self.enqueue(call, &[], None) },
+            None => self.enqueue(call, None),
         }
     }
 
@@ -221,15 +237,11 @@ impl Engine {
         ticket
     }
 
-    /// # Safety
-    ///
-    /// As [`start`](Self::start).
     #[inline(never)]
-    unsafe fn enqueue(
+    fn enqueue(
         &mut self,
-        call: &CheckedCall,
-        blocks: &[Block],
-        any_source: Option<NonNull<Rank>>,
+        call: &BorrowedCall<'_>,
+        completion: Option<Arc<dyn Completion>>,
     ) -> Result<Option<Ticket>, Error> {
         if let Some(fault) = self.membership().roster().own_failure() {
             self.fail(call.operation, fault);
@@ -238,20 +250,17 @@ impl Engine {
             return Err(diagnosis::refusal(call.operation, cause));
         }
 
-        let subject =
-            any_source.map_or(Subject::of(call), |_| Subject::ReceiveAny { tag: call.tag });
-        let ticket = self.pending.issue(subject);
-        // SAFETY: the caller's promise. The engine makes one mailbox, and owns the membership.
-        unsafe {
-            if call.is_message() {
-                self.membership().own().note_message(call);
-                let mailbox =
-                    self.mailbox.get_or_insert_with(|| Mailbox::new(&self.context.membership));
-                let (pending, poll_result) = (&mut self.pending, &mut self.poll_result);
-                mailbox.submit(&self.context, ticket, call, any_source, pending, poll_result);
-            } else {
-                self.collectives.submit(ticket, call, blocks);
-            }
+        let ticket = self.pending.issue(Subject::of(call));
+        completion.into_iter().for_each(|completion| self.pending.attach(ticket, completion));
+        if call.is_message() {
+            let membership = &self.context.membership;
+            membership.own().note_message(call);
+            // SAFETY: the engine makes one mailbox, and owns the membership.
+            let mailbox = self.mailbox.get_or_insert_with(|| unsafe { Mailbox::new(membership) });
+            self.pending.prepare(ticket);
+            mailbox.submit(&self.context, ticket, call, &mut self.pending, &mut self.poll_result);
+        } else {
+            self.collectives.submit(ticket, call);
         }
         self.poll(0);
         Ok(Some(ticket).filter(|&ticket| self.pending.contains(ticket)))
@@ -263,13 +272,13 @@ impl Engine {
     }
 
     /// How the calls so far ended, if all have.
-    pub(crate) fn outcome_of_all(&self) -> Option<Result<(), Error>> {
+    fn outcome_of_all(&self) -> Option<Result<(), Error>> {
         if self.pending.is_empty() { Some(Ok(())) } else { self.failure.clone().map(Err) }
     }
 
     /// Drives all calls until that of `ticket` has ended.
     #[inline(never)]
-    pub fn wait(&mut self, ticket: Ticket) -> Result<(), Error> {
+    fn wait(&mut self, ticket: Ticket) -> Result<(), Error> {
         self.begin_wait(Some(ticket), Patience::Exclusive);
         let mut idle = Idle::default();
         loop {
@@ -356,7 +365,7 @@ impl Engine {
     }
 
     /// Gives up every unfinished call, because `reason`.
-    pub(crate) fn abandon(&mut self, kind: ErrorKind, reason: &str) {
+    fn abandon(&mut self, kind: ErrorKind, reason: &str) {
         if self.is_busy() {
             let rank = self.context.membership.rank;
             self.fail(

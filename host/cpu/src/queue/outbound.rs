@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use oxccl_plan::CheckedCall;
+use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
 use super::{Pending, PollResult, Stall, Subject, Ticket};
@@ -20,7 +20,7 @@ pub(super) struct Outbound {
     /// The send that has begun, and its tag.
     active: Option<(Ticket, u32)>,
     stall: Stall,
-    queue: VecDeque<(Ticket, CheckedCall)>,
+    queue: VecDeque<(Ticket, BorrowedCall<'static>)>,
     /// The serial number of the last send that was made. The queue's come up to it.
     serial: u32,
     log: *const SendLog,
@@ -65,30 +65,26 @@ impl Outbound {
         unsafe { &*self.log }.note(tag, self.serial);
     }
 
-    pub fn submit(&mut self, context: &ExecContext, ticket: Ticket, call: &CheckedCall) {
+    pub fn submit(&mut self, context: &ExecContext, ticket: Ticket, call: &BorrowedCall<'_>) {
         self.log(call.tag);
         if !self.is_idle() {
             // The peer may be leaving the message ahead where it is, until it knows of this one.
             context.membership.segment.status(self.peer).doorbell.ring();
         }
-        self.queue.push_back((ticket, *call));
+        self.queue.push_back((ticket, call.to_queued()));
     }
 
-    /// # Safety
-    ///
-    /// As [`Mailbox::run`](super::Mailbox::run).
     #[inline(always)]
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
         context: &mut ExecContext,
         transports: &mut Transports,
         pool: &mut Pool,
-        call: &CheckedCall,
+        call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Result<(), Stop> {
         self.log(call.tag);
-        // SAFETY: the caller's promise.
-        unsafe { self.begin(context, transports, pool, call, self.serial, effort) }
+        self.begin(context, transports, pool, call, self.serial, effort)
     }
 
     pub fn adopt(&mut self, ticket: Ticket, tag: u32) {
@@ -96,31 +92,26 @@ impl Outbound {
     }
 
     /// A short message that would have to wait for its channel goes to the pool instead.
-    ///
-    /// # Safety
-    ///
-    /// As [`PlanRunner::start`].
     #[inline(always)]
-    unsafe fn begin(
+    fn begin(
         &mut self,
         context: &mut ExecContext,
         transports: &mut Transports,
         pool: &mut Pool,
-        call: &CheckedCall,
+        call: &BorrowedCall<'_>,
         serial: u32,
         effort: Effort,
     ) -> Result<(), Stop> {
         let (peer, data) = (self.peer, call.input);
         if data.len() <= SHORT_BYTES
             && self.inline_bytes.is_some_and(|most| data.len() > most || !transports.has_room(peer))
-            // SAFETY: the caller's promise, and it is short.
+            // SAFETY: the call borrows its input, which is short.
             && unsafe { pool.push(peer, serial, Spilled { envelope: Envelope::of(call), data }) }
         {
             context.membership.segment.status(peer).doorbell.ring();
             return Ok(());
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.runner.start(context, transports, call, &[], call.tag) }?;
+        self.runner.start(context, transports, call, call.tag)?;
         self.runner.play(context, transports, effort)
     }
 
@@ -139,10 +130,7 @@ impl Outbound {
             (active, self.runner.play(context, transports, effort))
         } else if let Some((ticket, call)) = self.queue.pop_front() {
             let serial = self.serial.wrapping_sub(self.queue.len() as u32);
-            // SAFETY: the promise made to the mailbox's `submit`.
-            ((ticket, call.tag), unsafe {
-                self.begin(context, transports, pool, &call, serial, effort)
-            })
+            ((ticket, call.tag), self.begin(context, transports, pool, &call, serial, effort))
         } else {
             return;
         };

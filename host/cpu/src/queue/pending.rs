@@ -5,10 +5,10 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oxccl_plan::Order;
 use oxccl_shared::Rank;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
-use super::poll_result::WaitQueue;
 use super::waiters::Waiters;
 use super::{Interest, Subject};
 use crate::Error;
@@ -34,12 +34,15 @@ pub trait Completion: Debug + Send + Sync {
     /// completed by then.
     fn prepare(&self);
 
+    /// Tells a receive from any rank whose message it has matched.
+    fn note_source(&self, source: Rank);
+
     /// Runs once, when the engine touches the call's buffers no more.
     fn complete(&self, outcome: Result<(), &Error>);
 }
 
 /// A call that has a [`Completion`].
-pub type Request = (Ticket, Arc<dyn Completion>);
+pub(super) type Tracked = (Ticket, Arc<dyn Completion>);
 
 /// An unfinished call.
 #[derive(Debug)]
@@ -58,12 +61,14 @@ pub(super) struct Entry {
 pub(super) struct Pending {
     calls: SlotMap<DefaultKey, Entry>,
     issued: u64,
+    /// The sender that a receive from any rank matched last.
+    pub last_source: Rank,
     pub waiters: Waiters,
     /// Whether a send or receive has had a timeout of its own since no call was unfinished.
     pub has_timed_messages: bool,
     /// In the order in which they ended. Their owner drops them, since they may own buffers whose
     /// destructors must not run under its lock.
-    pub completed: Vec<Request>,
+    pub completed: Vec<Tracked>,
 }
 
 impl Pending {
@@ -71,6 +76,7 @@ impl Pending {
         Self {
             calls: SlotMap::with_capacity(16),
             issued: 0,
+            last_source: 0,
             waiters: Waiters::new(),
             has_timed_messages: false,
             completed: Vec::new(),
@@ -80,7 +86,7 @@ impl Pending {
     pub fn issue(&mut self, subject: Subject) -> Ticket {
         self.issued += 1;
         self.has_timed_messages &= !self.is_empty();
-        if matches!(subject.queue(), WaitQueue::Receives(_) | WaitQueue::Wildcards) {
+        if matches!(subject.order(), Order::Receives(_) | Order::Wildcards) {
             self.waiters.note_receive();
         }
         Ticket::new(self.calls.insert(Entry {
@@ -114,9 +120,11 @@ impl Pending {
         self.calls[ticket.key()].order
     }
 
-    /// Renames the unfinished call of `ticket`.
-    pub fn set_subject(&mut self, ticket: Ticket, subject: Subject) {
-        self.calls[ticket.key()].subject = subject;
+    /// The receive from any rank of `ticket` has matched a message from `peer`.
+    pub fn note_source(&mut self, ticket: Ticket, peer: Rank, tag: u32) {
+        let entry = &mut self.calls[ticket.key()];
+        (entry.subject, self.last_source) = (Subject::Receive { peer, tag }, peer);
+        entry.completion.iter().for_each(|completion| completion.note_source(peer));
     }
 
     pub fn set_timeout(&mut self, ticket: Ticket, timeout: Duration) {
@@ -146,7 +154,7 @@ impl Pending {
     /// Whether the program may be unable to go on until a message from `peer` has come.
     pub fn is_blocked_on(&self, peer: Rank) -> bool {
         let is_from_peer = |entry: &Entry| {
-            [WaitQueue::Receives(peer), WaitQueue::Wildcards].contains(&entry.subject.queue())
+            [Order::Receives(peer), Order::Wildcards].contains(&entry.subject.order())
         };
         let mut waits = self.waiters.waits.iter().filter(|wait| wait.is_blocking);
         waits
@@ -178,7 +186,7 @@ impl Pending {
     }
 
     /// Takes the completions of the unfinished calls.
-    pub fn detach_all(&mut self) -> Vec<Request> {
+    pub fn detach_all(&mut self) -> Vec<Tracked> {
         let calls = self.calls.iter_mut();
         calls.filter_map(|(key, call)| Some((Ticket::new(key), call.completion.take()?))).collect()
     }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use oxccl_plan::CheckedCall;
+use oxccl_plan::Order;
 use oxccl_shared::{Operation, Rank};
 
 use crate::transport::Stop;
@@ -16,36 +17,28 @@ pub(super) enum Subject {
     ReceiveAny { tag: u32 },
 }
 
-/// Calls in one queue wait for the same thing, and apart from all others.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum WaitQueue {
-    Collectives,
-    Sends(Rank),
-    Receives(Rank),
-    Wildcards,
-}
-
 impl Subject {
     /// That of a call that has not begun. A collective has no number until then.
     pub fn of(call: &CheckedCall) -> Self {
         let (peer, tag) = (call.root, call.tag);
         match call.operation {
             Operation::Send => Self::Send { peer, tag },
+            Operation::Receive if peer == CheckedCall::ANY_SOURCE => Self::ReceiveAny { tag },
             Operation::Receive => Self::Receive { peer, tag },
             operation => Self::Collective(operation, 0),
         }
     }
 
     pub fn is_collective(self) -> bool {
-        self.queue() == WaitQueue::Collectives
+        self.order() == Order::Collectives
     }
 
-    pub fn queue(self) -> WaitQueue {
+    pub fn order(self) -> Order {
         match self {
-            Self::Collective(..) => WaitQueue::Collectives,
-            Self::Send { peer, .. } => WaitQueue::Sends(peer),
-            Self::Receive { peer, .. } => WaitQueue::Receives(peer),
-            Self::ReceiveAny { .. } => WaitQueue::Wildcards,
+            Self::Collective(..) => Order::Collectives,
+            Self::Send { peer, .. } => Order::Sends(peer),
+            Self::Receive { peer, .. } => Order::Receives(peer),
+            Self::ReceiveAny { .. } => Order::Wildcards,
         }
     }
 }
@@ -125,7 +118,7 @@ impl PollResult {
 
     /// Whether the queue of `call` is still blocked, and has not moved since `call` was noted.
     pub fn is_still_blocked(&self, call: Blocked) -> bool {
-        let state = |call: &Blocked| (call.subject.queue(), call.peer, call.since);
+        let state = |call: &Blocked| (call.subject.order(), call.peer, call.since);
         self.blocked.iter().any(|other| state(other) == state(&call))
     }
 }

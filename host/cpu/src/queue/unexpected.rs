@@ -4,7 +4,7 @@
 
 use std::ptr::{null, slice_from_raw_parts};
 
-use oxccl_plan::{CheckedCall, Error};
+use oxccl_plan::{BorrowedCall, CheckedCall, Error};
 use oxccl_shared::{DataType, Rank};
 
 use super::MAX_PENDING;
@@ -57,7 +57,7 @@ impl Backlog {
         context: &ExecContext,
         peer: Rank,
         envelope: Envelope,
-    ) -> Result<Option<(Unexpected, CheckedCall)>, Stop> {
+    ) -> Result<Option<(Unexpected, BorrowedCall<'static>)>, Stop> {
         let Some(model) = self.model.filter(|_| self.fits(envelope, LIMIT)) else {
             return Ok(None);
         };
@@ -73,17 +73,15 @@ impl Backlog {
         let intent = envelope.signature.intent();
         let call =
             CheckedCall { data_type, intent, root: peer, tag, count, input, output, ..model };
+        // SAFETY: the output is the message's own data, which its peer's `Inbound` keeps meanwhile.
+        let call = unsafe { BorrowedCall::new(call, &[]) };
         Ok(Some((Unexpected { envelope, data }, call)))
     }
 
     /// Completes the receive `call` from `message`, which is then dropped.
-    ///
-    /// # Safety
-    ///
-    /// The call's output is valid for writes.
-    pub unsafe fn deliver(&mut self, message: &Unexpected, call: &CheckedCall) -> Result<(), Stop> {
+    pub fn deliver(&mut self, message: &Unexpected, call: &BorrowedCall<'_>) -> Result<(), Stop> {
         (self.messages, self.bytes) = (self.messages - 1, self.bytes - message.data.len());
-        // SAFETY: the caller's promise.
+        // SAFETY: the data is the message's own.
         unsafe { copy_message(message.envelope, &message.data[..], call) }
     }
 }
@@ -92,18 +90,17 @@ impl Backlog {
 ///
 /// # Safety
 ///
-/// `data` is valid for reads, and is the message of `envelope`. The call's output is valid for
-/// writes.
+/// `data` is valid for reads, and is the message of `envelope`.
 pub(super) unsafe fn copy_message(
     envelope: Envelope,
     data: *const [u8],
-    call: &CheckedCall,
+    call: &BorrowedCall<'_>,
 ) -> Result<(), Stop> {
     if envelope != Envelope::of(call) {
         return Err(Stop::unexpected(call.root, Envelope::of(call), envelope));
     }
     if !data.is_empty() {
-        // SAFETY: the caller's promise, and the two have the same type and count.
+        // SAFETY: the call borrows its output, and the two have the same type and count.
         unsafe { call.output.cast::<u8>().copy_from_nonoverlapping(data.cast(), data.len()) };
     }
     Ok(())

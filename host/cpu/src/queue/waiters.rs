@@ -11,7 +11,7 @@ use crate::Error;
 
 /// How a caller waits.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Patience {
+pub(super) enum Patience {
     /// Until the call ends or times out, and no other thread can make a call meanwhile.
     Exclusive,
     /// Until the call ends or times out.
@@ -22,15 +22,17 @@ pub enum Patience {
 
 /// Names a wait that has begun.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Waiter(u64);
+pub(super) struct Waiter(u64);
 
-/// What has asked for a call's end, short of waiting for it.
+/// How a caller has asked for a call's end.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Interest {
     /// A poll. It counts until the call's peer has been checked once.
     Poll,
     /// A callback. It counts until the call ends.
     Callback,
+    /// A wait until the call ends, in which it can time out too.
+    Wait,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +84,7 @@ impl Waiters {
 impl Engine {
     /// Notes that a caller waits for the call of `ticket`, or with `None` for all calls. The wait
     /// lasts until [`end_wait`](Self::end_wait), or until that one call has ended.
-    pub fn begin_wait(&mut self, ticket: Option<Ticket>, patience: Patience) -> Waiter {
+    pub(super) fn begin_wait(&mut self, ticket: Option<Ticket>, patience: Patience) -> Waiter {
         let (pending, timeout) = (&mut self.pending, self.watchdog.timeout);
         pending.waiters.begun += 1;
         let (waiter, mut order) = (Waiter(pending.waiters.begun), u64::MAX);
@@ -104,29 +106,36 @@ impl Engine {
     }
 
     /// Notes that the caller has stopped waiting.
-    pub fn end_wait(&mut self, waiter: Waiter) {
+    pub(super) fn end_wait(&mut self, waiter: Waiter) {
         self.pending.waiters.waits.retain(|wait| wait.waiter != waiter);
     }
 
-    /// Has the call of `ticket` count as awaited until it ends.
-    pub fn await_to_end(&mut self, ticket: Ticket) {
-        if self.pending.waiters.waits.iter().all(|wait| wait.ticket != Some(ticket)) {
+    /// Has the call of `ticket` fail if its peer has gone, and with [`Interest::Wait`] time out.
+    pub fn note_interest(&mut self, ticket: Ticket, interest: Interest) {
+        if interest != Interest::Wait {
+            let entry = self.pending.entry(ticket).into_iter();
+            entry.for_each(|entry| entry.interest = entry.interest.max(Some(interest)));
+        } else if self.pending.waiters.waits.iter().all(|wait| wait.ticket != Some(ticket)) {
             self.begin_wait(Some(ticket), Patience::Unlimited);
         }
     }
 
-    /// Has the call of `ticket` fail if its peer has gone.
-    pub fn note_interest(&mut self, ticket: Ticket, interest: Interest) {
-        if let Some(entry) = self.pending.entry(ticket) {
-            entry.interest = entry.interest.max(Some(interest));
+    /// Shortens the timeout of every unfinished send to at most `limit`, and lists those sends.
+    pub(super) fn limit_sends(&mut self, limit: Duration) -> Vec<Ticket> {
+        let entries = self.pending.entries();
+        let sends = entries.filter(|(_, entry)| matches!(entry.subject, Subject::Send { .. }));
+        let timeouts: Vec<_> = sends.map(|(ticket, entry)| (ticket, entry.timeout)).collect();
+        for &(ticket, own) in &timeouts {
+            self.set_call_timeout(ticket, own.unwrap_or(self.watchdog.timeout).min(limit));
         }
+        timeouts.into_iter().map(|(ticket, _)| ticket).collect()
     }
 
     /// Gives the call of `ticket` a timeout of its own, in place of the communicator's.
-    pub fn set_call_timeout(&mut self, ticket: Ticket, timeout: Duration) {
+    pub(super) fn set_call_timeout(&mut self, ticket: Ticket, timeout: Duration) {
         self.pending.set_timeout(ticket, timeout);
         // A thread may be asleep until the old one.
-        self.rouse();
+        self.wake();
     }
 
     /// Ends the receive of `ticket` as if it had never been made, unless a message has matched it.
@@ -144,7 +153,7 @@ impl Engine {
     }
 
     /// [Cancels](Self::cancel) every receive that it can.
-    pub fn cancel_receives(&mut self) {
+    pub(super) fn cancel_receives(&mut self) {
         let tickets: Vec<Ticket> = self.pending.entries().map(|(ticket, _)| ticket).collect();
         tickets.into_iter().for_each(|ticket| _ = self.cancel(ticket));
     }

@@ -174,7 +174,7 @@ impl Engine {
     }
 
     /// Ends the pause of any thread that drives this engine.
-    pub(crate) fn rouse(&self) {
+    pub(super) fn wake(&self) {
         self.membership().own().doorbell.ring();
     }
 }

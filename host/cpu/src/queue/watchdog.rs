@@ -162,7 +162,7 @@ impl Watchdog {
         let timeout =
             |entry: &Entry| entry.timeout.unwrap_or(usual).saturating_add(entry.extension);
         let first_of = |subject: Subject| {
-            blocked.iter().find(|call| call.subject.queue() == subject.queue()).copied()
+            blocked.iter().find(|call| call.subject.order() == subject.order()).copied()
         };
         if let Some(entry) = collective.and_then(|ticket| pending.get(ticket))
             && let Some(call) = first_of(entry.subject)
@@ -206,11 +206,11 @@ impl Watchdog {
     fn watch_polled(&mut self, blocked: &[Blocked], pending: &mut Pending) {
         let mut queues = BTreeMap::new();
         for entry in pending.entries_mut().filter(|entry| !entry.subject.is_collective()) {
-            queues.extend(entry.interest.map(|_| (entry.subject.queue(), entry.subject)));
+            queues.extend(entry.interest.map(|_| (entry.subject.order(), entry.subject)));
             entry.interest.take_if(|interest| *interest == Interest::Poll);
         }
         self.watched.extend(blocked.iter().filter_map(|&call| {
-            let subject = *queues.get(&call.subject.queue())?;
+            let subject = *queues.get(&call.subject.order())?;
             Some(Watched { call: Blocked { subject, ..call }, clock: None, wait: None })
         }));
     }

@@ -90,7 +90,7 @@ impl Communicator {
         Ok(Ok(Self {
             comm,
             name: name.into(),
-            validator: Validator::new(rank as usize, size as usize, None),
+            validator: Validator::new(rank as usize, size as usize),
             selector,
             wiring,
             staging,

@@ -33,7 +33,7 @@ pub fn rank(rank: usize, name: &'static str, size: usize) -> Result<()> {
 }
 
 /// Checks the calls of one rank.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Validator {
     /// The rank whose calls it checks.
     pub rank: usize,
@@ -47,7 +47,7 @@ pub struct Validator {
 
 /// One buffer of a call.
 #[derive(Clone, Copy)]
-struct Side {
+struct Operand {
     name: &'static str,
     extent: Extent,
     memory: *mut [u8],
@@ -55,8 +55,8 @@ struct Side {
 
 impl Validator {
     /// The validator of `rank`, of `size`.
-    pub fn new(rank: usize, size: usize, steerings: Option<Box<[Steering; SLOTS]>>) -> Self {
-        Self { rank, size, steerings, blocks: Vec::new() }
+    pub fn new(rank: usize, size: usize) -> Self {
+        Self { rank, size, steerings: None, blocks: Vec::new() }
     }
 
     /// The call as the platforms take it, with its uneven blocks.
@@ -80,7 +80,7 @@ impl Validator {
 
         let side = |name, side: oxccl_shared::BufferShape, memory| {
             let extent = side.on(root == self.rank);
-            Side { name, extent, memory: if extent == Extent::Absent { NONE } else { memory } }
+            Operand { name, extent, memory: if extent == Extent::Absent { NONE } else { memory } }
         };
         let (input, output) = match call.buffers {
             Buffers::Two(from, to) => {
@@ -160,25 +160,37 @@ impl Validator {
         }
 
         let (input, output) = if has_narrow_input { (narrow, wide) } else { (wide, narrow) };
-        let steering = match &self.steerings {
-            Some(all) => check_steering(all[slot(operation)], op, own.count)?,
-            None => Steering::default(),
-        };
-        let checked = crate::CheckedCall {
+        let mut checked = crate::CheckedCall {
             operation,
             data_type: if operation == Operation::Barrier { DataType::Uint8 } else { data_type },
             reduce_op: op,
             intent: call.intent,
             root: root as u32,
             tag: if is_message { call.tag } else { 0 },
-            algorithm: steering.algorithm,
-            settings: steering.settings,
+            algorithm: None,
+            settings: 0,
             in_place,
             count: if operation == Operation::AllToAllV { 0 } else { own.count },
             input: input.memory,
             output: output.memory,
         };
+        self.steer(&mut checked)?;
         Ok((checked, if shape.is_uneven() { &self.blocks } else { &[] }))
+    }
+
+    /// Marks `call` with what the user has asked of its operation, if it can take that route.
+    #[inline(always)]
+    pub(crate) fn steer(&self, call: &mut crate::CheckedCall) -> Result<()> {
+        let Some(all) = &self.steerings else { return Ok(()) };
+        let (steering, op, count) = (all[slot(call.operation)], call.reduce_op, call.count);
+        let end = steering.least_count;
+        if count < end {
+            refuse!("output", "holds {count} elements, but the route's slices reach {end}");
+        } else if steering.is_route() && op.needs_strict_order() {
+            refuse!("op", "is {op}, which cannot take a route that was set");
+        }
+        (call.algorithm, call.settings) = (steering.algorithm, steering.settings);
+        Ok(())
     }
 
     /// In place, an uneven all-to-all swaps each block for another of the same length.
@@ -188,7 +200,7 @@ impl Validator {
     }
 }
 
-impl Side {
+impl Operand {
     #[inline(always)]
     fn elements(self, data_type: DataType) -> Result<usize> {
         let (bytes, unit) = (self.memory.len(), data_type.size() as usize);
@@ -205,18 +217,6 @@ impl Side {
     }
 }
 
-/// Checks that a call of `count` elements can take the route that it was given.
-#[inline(always)]
-fn check_steering(steering: Steering, op: ReduceOp, count: u64) -> Result<Steering> {
-    let end = steering.least_count;
-    if count < end {
-        refuse!("output", "holds {count} elements, but the route's slices reach {end}");
-    } else if steering.is_route() && op.needs_strict_order() {
-        refuse!("op", "is {op}, which cannot take a route that was set");
-    }
-    Ok(steering)
-}
-
 #[cold]
 fn wrong_blocks(name: &'static str, len: usize, size: usize, count: Option<usize>) -> crate::Error {
     let need = count.map_or("the same number".into(), |count| count.to_string());
@@ -226,7 +226,8 @@ fn wrong_blocks(name: &'static str, len: usize, size: usize, count: Option<usize
     )
 }
 
+/// Whether two buffers share a byte.
 #[inline(always)]
-fn overlap(a: *const [u8], b: *const [u8]) -> bool {
+pub fn overlap(a: *const [u8], b: *const [u8]) -> bool {
     a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
 }

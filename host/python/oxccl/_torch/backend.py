@@ -17,7 +17,7 @@ from torch._C import _distributed_c10d as c10d
 from .._native import Request
 from . import rendezvous, sparse
 from .errors import ArgumentError, Error
-from .work import Work
+from .work import Message, Work
 
 T = TypeVar("T")
 Options = Any
@@ -234,13 +234,13 @@ class Backend(c10d.Backend):
     # Messages
 
     def send(self, tensors: list[Tensor], peer: int, tag: int) -> Work:
-        return Work(
+        return Message(
             self._queue, self._call("send", _only(tensors), None, True, None, peer, tag), tensors
         )
 
     def recv(self, tensors: list[Tensor], peer: int | None, tag: int) -> Work:
         request = self._call("receive", None, _only(tensors), True, None, peer, tag)
-        return Work(self._queue, request, tensors, source=peer)
+        return Message(self._queue, request, tensors, source=peer)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)

@@ -6,14 +6,15 @@ from datetime import timedelta
 
 import torch
 
-from .._native import Queue
+from .._native import Queue, in_default_float_mode
 from .errors import ArgumentError
 
 
 def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float, timeout: timedelta) -> None:
     if op != "sum":
         raise ArgumentError(f"all_reduce: `op` is {op}, but sparse tensors can only be summed")
-    own = tensor.coalesce()
+    # Coalescing adds, and every rank must get the same bits whatever its thread flushes.
+    own = in_default_float_mode(tensor.coalesce)
     all_gather = functools.partial(queue.call, "all_gather", step_of="sparse", timeout=timeout)
     facts = torch.tensor([own._nnz(), own.sparse_dim(), *own.shape])
     all_facts = facts.new_empty(queue.size, len(facts))
@@ -33,6 +34,6 @@ def all_reduce(queue: Queue, tensor: torch.Tensor, op: str | float, timeout: tim
         return gathered
 
     indices, values = gather(own.indices().t()).t(), gather(own.values().detach())
-    total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False).coalesce()
+    total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False)
     with torch.no_grad():
-        tensor.copy_(total)
+        tensor.copy_(in_default_float_mode(total.coalesce))

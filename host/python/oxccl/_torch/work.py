@@ -85,6 +85,10 @@ class Work(dist.Work):
         return self._future
 
 
+class Message(Work):
+    """A send or a receive."""
+
+
 def _future(request: Request | None, outputs: list[Any]) -> torch.Future:
     ended = torch.futures.Future()
     if request is None:
@@ -96,6 +100,26 @@ def _future(request: Request | None, outputs: list[Any]) -> torch.Future:
     return future
 
 
+class _MessageFuture(torch.futures.Future):
+    """The future of a send or receive, which times out only if the library knows of a wait."""
+
+    def __init__(self, work: Work) -> None:
+        super().__init__()
+        self._work = work
+        work.get_future().add_done_callback(self._settle)
+
+    def _settle(self, ended: torch.Future) -> None:
+        try:
+            self.set_result(ended.value())
+        except RuntimeError as error:
+            self.set_exception(error)
+
+    def wait(self) -> Any:
+        with contextlib.suppress(Error):
+            self._work.wait()
+        return super().wait()
+
+
 class _Probe(threading.local):
     """While `found` is a list, a `Work` that is asked for its future joins it."""
 
@@ -103,6 +127,7 @@ class _Probe(threading.local):
 
 
 _probe = _Probe()
+_get_future = dist.Work.get_future
 
 
 def _find(holder: dist.Work) -> Work | None:
@@ -112,7 +137,7 @@ def _find(holder: dist.Work) -> Work | None:
     found = _probe.found = []
     try:
         with contextlib.suppress(RuntimeError):
-            holder.get_future()
+            _get_future(holder)
     finally:
         _probe.found = None
     return found[0] if found else None
@@ -142,6 +167,12 @@ def forward_queries() -> None:
         work = _find(holder)
         return work is not None and work.cancel()
 
+    def get_future(holder: dist.Work) -> torch.Future:
+        work = _find(holder)
+        return _MessageFuture(work) if isinstance(work, Message) else _get_future(holder)
+
+    get_future.__doc__ = _get_future.__doc__
+    setattr(dist.Work, "get_future", get_future)  # noqa: B010
     if not hasattr(dist.Work, "cancel"):
         setattr(dist.Work, "cancel", cancel)  # noqa: B010
     for name in "is_completed", "is_success", "exception", "result":

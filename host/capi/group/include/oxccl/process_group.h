@@ -86,6 +86,10 @@ oxccl_status oxccl_group_create(const oxccl_group_options *options, oxccl_group 
  * It reports a mismatch that no call has, and the group is gone all the same. */
 oxccl_status oxccl_group_destroy(oxccl_group *group);
 
+/* Leaves any group, the instance too, once other threads' calls have ended. Later calls fail. It
+ * reports a mismatch that no call has. A group that was created must still be destroyed. */
+oxccl_status oxccl_group_close(oxccl_group *group);
+
 /* Each gives -1 for a NULL group. */
 int oxccl_group_rank(const oxccl_group *group);
 int oxccl_group_size(const oxccl_group *group);

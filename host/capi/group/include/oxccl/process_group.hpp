@@ -129,6 +129,9 @@ public:
     /// Fails the group on every rank, and ends the call that another thread is in.
     void Abort(const std::string &reason) const { Check(oxccl_group_abort(group_, reason.c_str())); }
 
+    /// Leaves the group, and throws a mismatch that no call has. Later calls fail.
+    void Close() const { Check(oxccl_group_close(group_)); }
+
     /// Which ranks have reached which call.
     std::string FlightRecord() const {
         const char *table = nullptr;

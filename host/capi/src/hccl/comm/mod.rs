@@ -287,7 +287,7 @@ impl Comm {
             && let Some(communicator) = self.open(&mut self.state.lock())?
         {
             // SAFETY: the caller's promise.
-            let ticket = unsafe { communicator.start(&call, true) }?;
+            let ticket = unsafe { communicator.start_raw(&call, true) }?;
             return Ok(
                 ticket.map(|ticket| Queued::new(self, Phase::Running(ticket, call.operation)))
             );

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use oxccl::raw::{Call, Ticket};
+use oxccl::raw::{Call, Interest, Ticket};
 use oxccl::{Blocks, Operation, Status};
 
 use super::{Comm, line};
@@ -83,7 +83,7 @@ impl Queued {
         }
         let Some(open) = comm.open(state).transpose() else { return false };
         // SAFETY: the program keeps the buffers valid until its stream has finished the call.
-        let started = open.and_then(|open| unsafe { open.start(&owned.call(), false) });
+        let started = open.and_then(|open| unsafe { open.start_raw(&owned.call(), false) });
         state.started.get_mut(line).into_iter().for_each(|started| *started += 1);
         self.phase = match started {
             Ok(Some(ticket)) => Phase::Running(ticket, owned.call.operation),
@@ -105,7 +105,7 @@ impl Queued {
     /// Has the call report the loss of its peer, if it has started.
     pub fn watch(&self) {
         if let Phase::Running(ticket, Operation::Send | Operation::Receive) = self.phase {
-            drop(self.comm.visit(|open| open.watch(ticket)));
+            drop(self.comm.visit(|open| open.outcome(ticket, Some(Interest::Callback))));
         }
     }
 
@@ -128,10 +128,9 @@ impl Queued {
                     let text =
                         "EI0007: a receive had no message when its communicator was destroyed";
                     return Some(Err(Problem::new(Status::Unavailable, text)));
-                } else if comm.is_watched.load(Relaxed) {
-                    open.watch(ticket);
                 }
-                if is_awaited { open.outcome(ticket) } else { open.peek(ticket) }?
+                let watched = comm.is_watched.load(Relaxed).then_some(Interest::Callback);
+                open.outcome(ticket, is_awaited.then_some(Interest::Wait).or(watched))?
             }
             Err(problem) => Err(problem),
         };

@@ -7,18 +7,18 @@ use crate::raw::{Buffers, Call, Purpose};
 use crate::{Blocks, Element, Operation, ReduceOp};
 
 /// A call, and the borrow for `'a` of the buffers that it points to.
-pub(crate) struct Lease<'a, 'b, T> {
+pub(crate) struct TypedCall<'a, 'b, T> {
     call: Call<'b>,
     output: *mut [T],
     buffers: PhantomData<&'a mut [T]>,
 }
 
 #[inline(always)]
-fn bytes<T>(elements: *const [T]) -> *mut [u8] {
+pub(crate) fn bytes<T>(elements: *const [T]) -> *mut [u8] {
     slice_from_raw_parts_mut(elements.cast::<u8>().cast_mut(), elements.len() * size_of::<T>())
 }
 
-impl<'a, T: Element> Lease<'a, '_, T> {
+impl<'a, T: Element> TypedCall<'a, '_, T> {
     #[inline(always)]
     pub fn two(operation: Operation, input: &'a [T], output: &'a mut [T]) -> Self {
         let output = &raw mut *output;
@@ -42,7 +42,7 @@ impl<'a, T: Element> Lease<'a, '_, T> {
     }
 }
 
-impl<'b, T> Lease<'_, 'b, T> {
+impl<'b, T> TypedCall<'_, 'b, T> {
     #[inline(always)]
     pub fn op(self, op: ReduceOp) -> Self {
         Self { call: Call { op, ..self.call }, ..self }
@@ -76,10 +76,11 @@ impl<'b, T> Lease<'_, 'b, T> {
     }
 
     #[inline(always)]
-    pub fn call(&self) -> &Call<'b> {
+    pub fn raw(&self) -> &Call<'b> {
         &self.call
     }
 
+    /// The buffer that the call writes, which may be empty.
     pub fn output(&self) -> *mut [T] {
         self.output
     }

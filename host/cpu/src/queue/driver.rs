@@ -10,8 +10,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::{Idle, Pause};
 use crate::os::{self, Generation};
-use crate::{Error, Idle, Pause};
+use oxccl_plan::Error;
 
 /// How long queued work lies untouched while its caller computes: at first, and at the most.
 const FIRST_TICK: Duration = Duration::from_micros(250);
@@ -29,7 +30,7 @@ pub trait Work: Send + 'static {
     fn drive(&mut self, idle: &mut Idle) -> Pause;
 
     /// Ends the pause of any thread that drives it.
-    fn rouse(&self);
+    fn wake(&self);
 
     /// Gives it up, because no thread could be started to finish it.
     fn abandon(&mut self, error: &io::Error);
@@ -50,7 +51,7 @@ struct State<W> {
 #[derive(Debug)]
 struct Shared<W> {
     state: Mutex<State<W>>,
-    wake: Condvar,
+    resume: Condvar,
     /// Set while a caller asks for the lock, which would otherwise always go back to its last
     /// holder.
     is_wanted: AtomicBool,
@@ -76,7 +77,7 @@ impl<W: Work> Driver<W> {
         };
         let shared = Shared {
             state: Mutex::new(state),
-            wake: Condvar::new(),
+            resume: Condvar::new(),
             is_wanted: AtomicBool::new(false),
         };
         Self { shared: Arc::new(shared), generation: Generation::current() }
@@ -128,11 +129,11 @@ impl<W: Work> Driver<W> {
             }
         }
         // It may be asleep on behalf of an earlier call.
-        state.work.rouse();
+        state.work.wake();
         state.is_in_use = true;
         if std::mem::take(&mut state.is_parked) {
             drop(state);
-            self.shared.wake.notify_one();
+            self.shared.resume.notify_one();
         }
     }
 }
@@ -177,12 +178,12 @@ impl<W: Work> Shared<W> {
             quiet = if std::mem::take(&mut state.is_in_use) { 0 } else { quiet + 1 };
             if quiet > QUIET_TICKS {
                 state.is_parked = true;
-                state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state = self.resume.wait(state).unwrap_or_else(PoisonError::into_inner);
                 tick = FIRST_TICK;
             }
             // Even when just woken: its waker may be about to wait, and may need this very core.
             let is_running = |state: &mut State<W>| !state.is_stopping;
-            let rest = self.wake.wait_timeout_while(state, tick, is_running);
+            let rest = self.resume.wait_timeout_while(state, tick, is_running);
             state = rest.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
@@ -193,10 +194,10 @@ impl<W: Work> Drop for Driver<W> {
         // In a child the thread's share of the state is never given up, so nothing is freed.
         let Ok(mut state) = self.enter() else { return };
         state.is_stopping = true;
-        state.work.rouse();
+        state.work.wake();
         let thread = state.thread.take();
         drop(state);
-        self.shared.wake.notify_one();
+        self.shared.resume.notify_one();
         thread.map(JoinHandle::join);
     }
 }

@@ -10,15 +10,13 @@
 use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use oxccl_cpu::{Interest, Ticket, Work};
-
-use super::Shared;
-use super::calls::Calls;
+use super::driver::Work;
+use super::shared::State;
+use super::{Interest, RequestQueue, Ticket};
 
 /// How long a callback can hold up the next.
 const TURN: Duration = Duration::from_millis(50);
@@ -100,7 +98,7 @@ impl Callbacks {
     }
 
     /// Sees to it that a runner is free for the next callback, which may be one that `needs_turn`.
-    fn summon(&mut self, shared: &Arc<Shared>, needs_turn: bool) -> io::Result<()> {
+    fn summon(&mut self, queue: &RequestQueue, needs_turn: bool) -> io::Result<()> {
         let can_wait = needs_turn && self.turn.is_some() && self.any_is(Activity::StandingBy);
         if can_wait || self.any_is(Activity::Driving) {
             return Ok(());
@@ -108,9 +106,9 @@ impl Callbacks {
         match self.runners.iter().find(|runner| runner.activity != Activity::InCallback) {
             Some(runner) => runner.thread.unpark(),
             None => {
-                let (shared, index) = (Arc::clone(shared), self.runners.len());
+                let (queue, index) = (queue.clone(), self.runners.len());
                 let builder = thread::Builder::new().name("oxccl-callbacks".into());
-                let handle = builder.spawn(move || serve(&shared, index))?;
+                let handle = builder.spawn(move || serve(&queue, index))?;
                 let (thread, activity) = (handle.thread().clone(), Activity::Parked);
                 self.runners.push(Runner { thread, handle: Some(handle), activity });
             }
@@ -119,7 +117,7 @@ impl Callbacks {
     }
 
     /// What runner `index` does next. With `None` it drives the calls, and asks again.
-    fn next(&mut self, shared: &Arc<Shared>, index: usize, is_closed: bool) -> Option<Next> {
+    fn next(&mut self, queue: &RequestQueue, index: usize, is_closed: bool) -> Option<Next> {
         self.runners[index].activity = Activity::Parked;
         self.turn.take_if(|&mut (holder, end)| holder == index || end <= Instant::now());
         let due = self.nested.due.pop_front().or_else(|| {
@@ -142,52 +140,56 @@ impl Callbacks {
         self.runners[index].activity = activity;
         if activity == Activity::InCallback && !is_empty {
             // With no thread to be had, the rest still run when this callback returns.
-            let _ = self.summon(shared, self.nested.is_empty());
+            let _ = self.summon(queue, self.nested.is_empty());
         }
         next
     }
 }
 
-/// Runs `callback` when the call of `ticket` has ended.
-pub(super) fn add(shared: &Arc<Shared>, ticket: Ticket, callback: Callback) {
-    let mut callback = Some(callback);
-    let _ = shared.visit(|calls| {
-        if calls.engine().is_none_or(|engine| engine.outcome(ticket).is_some()) {
-            return;
-        }
-        calls.engine().into_iter().for_each(|one| one.note_interest(ticket, Interest::Callback));
-        let is_nested = IS_RUNNER.get();
-        if let Err(error) = calls.callbacks.summon(shared, !is_nested) {
-            return calls.abandon(&error);
-        }
-        let Callbacks { ordinary, nested, .. } = &mut calls.callbacks;
-        let backlog = if is_nested { nested } else { ordinary };
-        backlog.waiting.entry(ticket).or_default().extend(callback.take());
-    });
-    // Left over if the call has ended after all, or never will because this is a forked child.
-    callback.into_iter().for_each(|callback| callback());
-}
+impl RequestQueue {
+    /// Runs `callback` when the call of `ticket` has ended.
+    pub fn add_callback(&self, ticket: Ticket, callback: Callback) {
+        let mut callback = Some(callback);
+        let _ = self.visit(|state| {
+            match state.engine() {
+                Ok(engine) if engine.outcome(ticket).is_none() => {
+                    engine.note_interest(ticket, Interest::Callback);
+                }
+                _ => return,
+            }
+            let is_nested = IS_RUNNER.get();
+            if let Err(error) = state.callbacks.summon(self, !is_nested) {
+                return state.abandon(&error);
+            }
+            let Callbacks { ordinary, nested, .. } = &mut state.callbacks;
+            let backlog = if is_nested { nested } else { ordinary };
+            backlog.waiting.entry(ticket).or_default().extend(callback.take());
+        });
+        // Left over if the call has ended after all, or never will because this is a forked child.
+        callback.into_iter().for_each(|callback| callback());
+    }
 
-/// Waits for the runners of a queue that is closed.
-pub(super) fn join(shared: &Shared) {
-    let take = |calls: &mut Calls| {
-        calls.callbacks.runners.iter_mut().find_map(|runner| runner.handle.take())
-    };
-    while !IS_RUNNER.get()
-        && let Ok(Some(handle)) = shared.visit(take)
-    {
-        drop(handle.join());
+    /// Waits until the callbacks of a closed queue have run, unless the caller is one.
+    pub fn join_callbacks(&self) {
+        let take = |state: &mut State| {
+            state.callbacks.runners.iter_mut().find_map(|runner| runner.handle.take())
+        };
+        while !IS_RUNNER.get()
+            && let Ok(Some(handle)) = self.visit(take)
+        {
+            drop(handle.join());
+        }
     }
 }
 
-fn serve(shared: &Arc<Shared>, index: usize) {
+fn serve(queue: &RequestQueue, index: usize) {
     IS_RUNNER.set(true);
-    let next = |calls: &mut Calls| {
-        let is_closed = calls.is_closed();
-        calls.callbacks.next(shared, index, is_closed)
+    let next = |state: &mut State| {
+        let is_closed = state.is_closed();
+        state.callbacks.next(queue, index, is_closed)
     };
     loop {
-        match shared.until(next) {
+        match queue.until(next) {
             // The panic has been reported, and the other callbacks are not to blame.
             Ok(Next::Run(callback)) => drop(catch_unwind(AssertUnwindSafe(callback))),
             Ok(Next::StandBy(rest)) => thread::park_timeout(rest),
