@@ -16,19 +16,19 @@ pub enum Sharing {
 pub struct Link {
     /// Seconds for a step with one peer: from the start of a record until its notify is set.
     pub latency: f64,
-    /// Seconds for each further peer of the step: those for which a record keeps its lane busy.
+    /// Seconds for which a record keeps its lane busy, and so for each further peer of a step.
     pub message: f64,
     /// Bytes a second, each way.
     pub bandwidth: f64,
-    /// Who shares that.
+    /// Who shares the bandwidth.
     pub sharing: Sharing,
 }
 
 /// What a machine's tasks cost. No figure is negative.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Costs {
-    /// Links inside a module, between the modules of a pod, and between pods. A second rail is of
-    /// the last kind.
+    /// Links inside a module, between the modules of a pod, and between pods. A second rail costs
+    /// as much as a link between pods.
     pub links: [Link; 3],
     /// Bytes a second of a local copy.
     pub copy: f64,

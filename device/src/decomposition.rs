@@ -59,8 +59,8 @@ const ALL_TO_ALL: Pass = Pass::of(Role::AllToAll);
 /// How a collective is made.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Decomposition {
-    /// What each lower level runs before the top one, and after it. With neither there is no
-    /// lower level.
+    /// What each lower level runs before the top level, and after it. An operation with neither can
+    /// only run flat.
     pub before: Option<Pass>,
     pub after: Option<Pass>,
     /// What the top level may run, the best first.
@@ -68,7 +68,7 @@ pub(crate) struct Decomposition {
 }
 
 impl Decomposition {
-    /// That of a collective. A message has none.
+    /// The decomposition of a collective. A message has none.
     #[inline]
     pub fn of(operation: Operation) -> Option<Self> {
         use Operation::*;
@@ -79,7 +79,7 @@ impl Decomposition {
             Scatter => (Some(SCATTER), &[&[SCATTER]], None),
             Gather => (None, &[&[GATHER]], Some(GATHER)),
             AllToAll => (Some(ALL_TO_ALL), &[&[ALL_TO_ALL]], None),
-            // A rank does not know the counts of what it would pass on.
+            // Always flat, since a rank would not know the counts of the blocks that it relayed.
             AllToAllV => (None, &[&[ALL_TO_ALL]], None),
             AllReduce => (
                 Some(REDUCE_SCATTER),
@@ -133,7 +133,7 @@ impl Template {
         })
     }
 
-    /// The schedule that was written for `pass` itself, and so does not run backwards.
+    /// The schedule that the template has for the mirrored `pass` itself, if any. It runs forwards.
     pub(crate) fn forwards(&self, pass: Pass) -> Pattern {
         self.all_gather.filter(|_| pass == ALL_GATHER)
     }

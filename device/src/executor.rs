@@ -2,7 +2,7 @@
 //!
 //! A collective has one [`Cursor`], and a round's tasks are given for all its lanes together. A
 //! batch has a cursor for each lane, and they take turns a round at a time. So a fabric that only
-//! queues fills its queues evenly, and none grows behind a wait whose record is not yet queued.
+//! queues fills its queues evenly, and no queue grows behind a wait whose record is not yet queued.
 
 use core::task::{Poll, ready};
 
@@ -21,9 +21,9 @@ use crate::tasks::{Flow, Tasks, resume, resume_until};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
     state: State,
-    /// The batch's item, if the call is one.
+    /// In a batch, the item that this lane is working on.
     item: u32,
-    /// The round in hand, and the number of those before it.
+    /// The current round, and the number of rounds before it.
     round: Mark,
     rounds: u32,
     /// For each bank of notifies, the round that last used it.
@@ -108,7 +108,7 @@ impl Cursor {
         self.taken = start.task;
     }
 
-    /// The task of this round at which the plan's window ends, if it does here.
+    /// The task at which the plan's window ends, or `u32::MAX` if that is not in this round.
     fn end(&self, plan: &Plan<'_>) -> u32 {
         let end = plan.view.param.window.end;
         if end != TaskIndex::default() && end.round == self.rounds { end.task } else { u32::MAX }
@@ -128,7 +128,8 @@ impl Cursor {
         *self = Self { state, item: item.unwrap_or(0), ..Self::default() };
     }
 
-    /// The chunk loop: gives up to `most` rounds of `program`, and its end if it gets there.
+    /// The chunk loop: gives up to `most` rounds of `program`, and the closing tasks if those
+    /// rounds were its last.
     fn walk(
         &mut self,
         plan: &Plan<'_>,
@@ -137,8 +138,8 @@ impl Cursor {
         lane: Lane,
         most: u64,
     ) -> Progress {
-        // A fabric with headers reclaims a bank when it needs it again. One with one-bit notifies
-        // reclaims each round in the next, since both banks' offers share a notify.
+        // A fabric with headers reclaims a bank when it needs it again. A fabric with one-bit
+        // notifies reclaims each round during the next, since both banks' offers share a notify.
         let has_headers = plan.can(Capabilities::FUSED);
         let mut earlier = [None, None];
         for (round, mark) in earlier.iter_mut().zip(self.earlier) {
@@ -189,7 +190,8 @@ fn close(plan: &Plan<'_>, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
     if is_message || param.modes.contains(Modes::NO_BARRIER) {
         return Ok(());
     }
-    // Between unequal groups, a rank has no one group.
+    // Between unequal groups a rank's peers change from piece to piece, so only level 0 has a
+    // barrier.
     let levels = if coordinates.groups.is_empty() { coordinates.tiers.len() } else { 1 };
     for (depth, tier) in (0..).zip(&coordinates.tiers).take(levels) {
         let (group, rank) =

@@ -32,8 +32,8 @@ pub trait Fabric {
     /// Moves data. A move that read a peer's mapped buffer fails if that peer has given up.
     fn transfer(&mut self, lane: Lane, task: &Move<'_>) -> Progress;
 
-    /// A copy into a slot that only `reader` will read, and only where the next offer to it says
-    /// that the slot is. So a fabric may put the data elsewhere.
+    /// Copies data to a slot that only `reader` will read, from wherever the next offer says that
+    /// it is. So a fabric may put the data in an eager buffer instead.
     fn pack(&mut self, lane: Lane, task: &Move<'_>, _reader: Rank) -> Progress {
         self.transfer(lane, task)
     }
@@ -55,8 +55,8 @@ pub trait Fabric {
         DONE
     }
 
-    /// Says that the tasks which follow, on `lane` and those that it forks, belong to `step`. It
-    /// may be said again.
+    /// Says that the tasks which follow, on `lane` and those that it forks, belong to `step`. A
+    /// resumed round repeats the call.
     fn begin(&mut self, _lane: Lane, _step: Step) {}
 }
 
@@ -69,11 +69,11 @@ pub enum Buffer {
     Output,
     /// The buffer of one item of a batch.
     Item(u32),
-    /// One slot of a rank's staging buffer. A peer's is on rail 0.
+    /// One slot of a rank's staging buffer. A peer's slot is reached on rail 0.
     Staging(Slot),
     /// A bank of a rank's staging buffer, as one run of
-    /// [`Plan::bank_bytes`](crate::Plan::bank_bytes). A call uses either these or slots, so the two
-    /// may share their memory.
+    /// [`Plan::bank_bytes`](crate::Plan::bank_bytes). A call uses either work banks or slots, so a
+    /// fabric may give both the same memory.
     Work {
         /// The rank whose buffer it is.
         owner: Rank,
@@ -120,7 +120,8 @@ pub struct Place {
 }
 
 impl Place {
-    /// The same place in the staging buffer of `owner`, if it is in a bank of this rank's.
+    /// The same place in the work bank of `owner`, reached on `rail`. A place outside a work bank
+    /// is unchanged.
     #[must_use]
     pub(crate) const fn of(mut self, owner: Rank, rail: Rail) -> Self {
         if let Buffer::Work { bank, .. } = self.buffer {
@@ -130,32 +131,33 @@ impl Place {
     }
 }
 
-/// A step in a [`Signature`](oxccl_shared::Signature)'s way from a sender to its receiver.
+/// One of the moves that take a [`Signature`](oxccl_shared::Signature) from a sender to its
+/// receiver.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Signing {
     /// Puts a collective's signatures in this rank's staging buffer.
     Publish,
-    /// The same for one message.
+    /// Puts one message's signature in this rank's staging buffer.
     PublishTo {
         /// Its receiver.
         peer: Rank,
         /// Its bytes.
         count: u64,
     },
-    /// Writes one to a peer that cannot read it.
+    /// Writes a signature to a peer whose channel cannot read.
     Push {
         /// The peer.
         peer: Rank,
         /// The channel to it.
         rail: Rail,
     },
-    /// Keeps a peer's, to be compared once the call has finished.
+    /// Fetches a peer's signature, to be compared once the call has finished.
     Fetch {
         /// The peer.
         peer: Rank,
         /// The channel to it.
         rail: Rail,
-        /// The count that it should have, where each pair has its own.
+        /// The count that the signature should have, if counts differ from pair to pair.
         count: Option<u64>,
     },
 }
@@ -216,8 +218,9 @@ impl Notify {
     /// Notifies that each end of one of HCOMM's channels needs.
     pub const COUNT: u32 = chip::SHARED_NOTIFIES;
 
-    /// The notify's number on such a channel. There both banks share one, since an offer is
-    /// released before the next is made. A release must follow the reads before it.
+    /// The notify's number on one of HCOMM's channels. There both banks share a notify, since an
+    /// offer is released before the next is made. A release takes the fenced notify, as it must
+    /// follow the reads before it.
     pub const fn index(self) -> u32 {
         match self {
             Self::Ack | Self::Offer(_) => 0,
@@ -238,8 +241,8 @@ pub enum Signal {
         rail: Rail,
         /// Which notify.
         notify: Notify,
-        /// The element count that both ends should have for this pair. A fabric whose headers carry
-        /// data compares the two.
+        /// The element count that both ends should have for this pair. A CPU sends it in the
+        /// header, and compares the two.
         count: u64,
     },
     /// A notify of one of this rank's lanes.
@@ -251,10 +254,11 @@ pub enum Signal {
     },
 }
 
-/// What a header says about its data. The peer reads it as [`Buffer::Announced`].
+/// What the header of a record says about its data. The peer reads that data as
+/// [`Buffer::Announced`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Payload {
-    /// Nothing: the peer knows where to look.
+    /// Nothing: the data, if there is any, is in the default slot or follows as a frame.
     None,
     /// A copy of these bytes travels with the header. Needs `INLINE`.
     Inline(Place, u64),

@@ -19,9 +19,9 @@ pub struct Plan<'a> {
     pub(crate) view: ParamView<'a>,
     pub(crate) resources: ResourceView<'a>,
     slot_bytes: u64,
-    /// It has no phase in a batch, where each item has a program of its own.
+    /// In a batch this has no phase, since each item has a program of its own.
     pub(crate) program: Program<'a>,
-    /// Where to stop, if before the program's end.
+    /// The chunks to expand: 1 when counting resources, and otherwise all.
     pub(crate) most_chunks: u64,
     pub(crate) in_place: bool,
     /// Whether tasks carry signatures, and the staging buffer starts with their mailbox.
@@ -74,7 +74,7 @@ impl<'a> Plan<'a> {
             return Err(Status::Unavailable);
         }
         let (program, most_chunks) = (Program::new(&view, chunk_bytes), u64::MAX);
-        // A channel that is `POSTED` lacks `ANY_LOCAL`, and then so do all in common.
+        // A `POSTED` channel lacks `ANY_LOCAL`, so if all channels have that, none is posted.
         let pushes = !is_fused && !context.capabilities.contains(Capabilities::ANY_LOCAL);
         let mut plan = Self {
             view,

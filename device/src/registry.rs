@@ -47,7 +47,7 @@ pub struct Template {
     /// Whether the last step of a call lands in the caller's buffer, which saves a copy. That step
     /// must bring a member at most one slice.
     pub is_direct: bool,
-    /// Whether it runs on its level and the one below as one group.
+    /// Whether it treats its level and the level below as one group.
     pub spans_levels: bool,
     /// Whether it needs a second channel to each peer.
     pub has_two_rails: bool,
@@ -182,7 +182,8 @@ pub fn register(template: &'static Template) -> Result<(), Status> {
     if !Algorithm::CUSTOM.contains(&template.id.0) || BUILT_IN.iter().any(clashes) {
         return Err(Status::Internal);
     }
-    // Entries fill in order, so of two threads with one id, the loser meets the winner's.
+    // Entries fill in order, so if two threads register one id, the slower finds the faster one's
+    // entry.
     for entry in &CUSTOM {
         let mut is_ours = false;
         let held = entry.call_once(|| {

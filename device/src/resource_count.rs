@@ -1,4 +1,5 @@
-//! What a call needs, found by expanding its first chunk, which no other exceeds.
+//! Counts the tasks, lanes and channels that a call needs, by expanding its first chunk. No later
+//! chunk needs more.
 
 use oxccl_shared::{Rank, Status};
 
@@ -49,8 +50,8 @@ impl Plan<'_> {
     }
 
     /// Calls `visit` at least once with each channel that the call uses, and returns the number of
-    /// lanes that it uses. The other end of each channel uses it too. The plan's context need list
-    /// no threads or channels for this.
+    /// lanes that it uses. The other end of each channel uses it too. This works even if the plan's
+    /// resource context lists no threads or channels.
     pub fn channels(&self, visit: impl FnMut(Rank, Rail)) -> Result<u32, Status> {
         Ok(self.count_resources(visit)?.lanes)
     }

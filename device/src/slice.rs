@@ -102,7 +102,8 @@ pub fn slot_bytes(staging_bytes: u64, slots: u32) -> Result<u64, Status> {
     Some(align::down(share, align::SLICE)).filter(|&bytes| bytes > 0).ok_or(Status::Unavailable)
 }
 
-/// The greatest common divisor of `numbers`. Zeros change nothing, and that of none is 0.
+/// The greatest common divisor of `numbers`. Zeros change nothing, and the result for no numbers is
+/// 0.
 pub fn gcd(numbers: impl IntoIterator<Item = u32>) -> u32 {
     numbers.into_iter().fold(0, |mut a, mut b| {
         while b != 0 {

@@ -23,19 +23,19 @@ impl From<Status> for Halt {
 
 pub(crate) type Flow = Result<(), Halt>;
 
-/// The fabric, as such code sees it.
+/// A fabric, wrapped so that code which is run again passes over the tasks already taken.
 pub(crate) struct Tasks<'a, F> {
     fabric: &'a mut F,
     /// Tasks so far on this run.
     given: u32,
-    /// Those that earlier runs gave.
+    /// Tasks that the fabric took on earlier runs.
     taken: u32,
-    /// The task at which it is pending, whatever the fabric says.
+    /// The task at which to stop as pending, even if the fabric would take it.
     end: u32,
 }
 
-/// Runs `code`, which gives the same tasks every time, from task `at`. That is 0 at first, and
-/// again once it has finished.
+/// Runs `code`, which gives the same tasks every time, from task `at`. `at` is 0 at first, and
+/// again once the code has finished.
 #[inline]
 pub(crate) fn resume<F: Fabric>(
     fabric: &mut F,
@@ -45,7 +45,7 @@ pub(crate) fn resume<F: Fabric>(
     resume_until(fabric, at, u32::MAX, code)
 }
 
-/// The same, but pending at task `end`.
+/// As [`resume`], but stops as pending at task `end`.
 #[inline]
 pub(crate) fn resume_until<F: Fabric>(
     fabric: &mut F,
@@ -131,7 +131,7 @@ impl<F: Fabric> Tasks<'_, F> {
         })
     }
 
-    /// Holds the main lane until they have finished.
+    /// Holds the main lane until lanes 1 to `lanes - 1` have finished.
     #[inline]
     pub fn join(&mut self, lanes: u32) -> Flow {
         for side in 1..lanes {

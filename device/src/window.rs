@@ -1,8 +1,8 @@
 //! Cuts a long collective into launches, none of which fills a thread's queue.
 //!
 //! An A2 or A3 fails a kernel that has waited a minute for room in a queue, as it would behind a
-//! late peer. A launch starts only once the one before has finished, so with empty queues. The
-//! cuts are a rank's own business: its peers see the same tasks in the same order.
+//! late peer. A launch starts only once the one before has finished, so it starts with empty
+//! queues. Ranks need not agree on the cuts, since peers see the same tasks in the same order.
 
 use core::task::Poll;
 
@@ -43,7 +43,8 @@ impl Gauge {
         DONE
     }
 
-    /// A launch has finished when its main lane has. Others are empty only once they are joined.
+    /// A launch has finished when its main lane has. The side lanes' queues are empty only once
+    /// they are joined.
     fn end_launch(&mut self) {
         if self.is_forked { self.main = 0 } else { *self = Self::EMPTY }
     }
@@ -73,8 +74,8 @@ impl Fabric for Gauge {
 }
 
 impl Plan<'_> {
-    /// Calls `visit` with each launch of a call that is not a batch, and says whether the call is
-    /// so short that it would be one launch with twice the tasks.
+    /// Calls `visit` with each launch of a call that is not a batch, and says whether the call
+    /// would still be one launch if it had twice the tasks.
     pub fn windows(&self, mut visit: impl FnMut(Window)) -> Result<bool, Status> {
         let (mut cursor, mut start) = ([Cursor::default()], TaskIndex::default());
         let mut gauge = Gauge::EMPTY;

@@ -10,7 +10,8 @@ use crate::header::pin_layout;
 pub struct AicpuContext {
     /// Where the communicator's [`KernelLog`] is.
     pub log: u64,
-    /// Where its [`SignatureLog`](crate::SignatureLog) is, or 0 if no call is signed.
+    /// Where the communicator's [`SignatureLog`](crate::SignatureLog) is, or 0 if no call is
+    /// signed.
     pub signatures: u64,
     /// Seconds that a wait may last, or 0 for ever.
     pub timeout: u32,
@@ -20,25 +21,25 @@ pub struct AicpuContext {
 
 pin_layout!(AicpuContext, size 24, align 8, { log @ 0, signatures @ 8, timeout @ 16, start @ 20 });
 
-/// What a communicator's latest launches said. It starts as zeros.
+/// The log of a communicator's latest launches. It starts as zeros.
 ///
-/// An entry is the low 16 bits of the kernel's load address, then a raw `defmt` frame, whose
-/// string index is shifted by them.
+/// An entry is the low 16 bits of the kernel's load address, then a raw `defmt` frame, whose string
+/// index is shifted by those bits.
 #[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 #[repr(C, align(8))]
 pub struct KernelLog {
-    /// The status of the launch that failed, or 0. Its notifies may be in any state, so every later
-    /// launch fails too.
+    /// The status of the launch that failed, or 0. A failed launch leaves notifies in any state, so
+    /// every later launch fails too.
     pub failure: u32,
     /// Bytes of `entries` in use.
     pub length: u32,
-    /// Entries, oldest first. When one does not fit, they start afresh.
+    /// Entries, oldest first. When a new entry does not fit, the older ones are dropped.
     pub entries: [u8; 4088],
 }
 
 pin_layout!(KernelLog, size 4096, align 8, { failure @ 0, length @ 4, entries @ 8 });
 
 impl KernelLog {
-    /// What comes before entries that are written as hexadecimal text.
+    /// The prefix of an entry that is written to the device's log as hexadecimal text.
     pub const MARK: &str = "oxccl-log:";
 }

@@ -1,7 +1,7 @@
 //! What each Ascend chip, and each protocol on it, lets a kernel do.
 //!
-//! The kernel, the verifier and the stand-in all read this one table. Where Huawei's documentation
-//! and code disagree, or are silent, it gives the narrower answer.
+//! The kernel, the host and the [rules](crate::rules) all read this one table. Where Huawei's
+//! documentation and code disagree, or are silent, it gives the narrower answer.
 
 use bitflags::bitflags;
 use strum::{Display, FromRepr, VariantArray};
@@ -61,7 +61,7 @@ pub enum Chip {
 /// The releases of HCOMM that differ in their functions or limits.
 #[derive(Clone, Copy, Debug, Display, Eq, Ord, PartialEq, PartialOrd, VariantArray)]
 pub enum Release {
-    /// 9.0.0, the first that serves operators of others.
+    /// 9.0.0, the first that supports custom operators.
     #[strum(to_string = "9.0.0")]
     V9_0,
     /// 9.1.0-beta.1.
@@ -76,8 +76,8 @@ pub enum Release {
 }
 
 impl Release {
-    /// The release that `aclsysGetVersionNum` numbers so: 9.1.0 is 90100000, and a pre-release is
-    /// slightly below its release.
+    /// The release with this number from `aclsysGetVersionNum`: 9.1.0 is 90100000, and a
+    /// pre-release is slightly below its release.
     pub const fn of(version: i32) -> Self {
         match version {
             ..90_090_000 => Self::V9_0,
@@ -91,11 +91,11 @@ impl Release {
 /// What the threads of a communicator can have on one rank.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct ThreadLimits {
-    /// Their number.
+    /// The most threads.
     pub threads: u32,
-    /// Notifies of one of them.
+    /// The most notifies of one thread.
     pub notifies: u32,
-    /// Notifies of them all.
+    /// The most notifies of all threads together.
     pub all_notifies: u32,
 }
 
@@ -119,7 +119,8 @@ pub enum Protocol {
     Hccs = 0,
     /// RDMA over Ethernet.
     Roce = 1,
-    /// Between the two modules of an A2 server. It names links, and no channel.
+    /// Between the two modules of an A2 server. The rank graph has such links, but no channel can
+    /// be acquired over one.
     Pcie = 2,
     /// Between the two dies of an A3 package.
     Sio = 3,
@@ -149,9 +150,9 @@ bitflags! {
         const WRITE_NOTIFY = 1 << 2;
         /// `HcommBatchTransferOnThread`, for reads and writes.
         const BATCH = 1 << 3;
-        /// The same for every other kind of entry.
+        /// `HcommBatchTransferOnThread`, for every other kind of entry.
         const BATCH_ALL = 1 << 4;
-        /// Reads, and writes that reduce, whose ends can be known.
+        /// Reads, and writes that reduce: a later task can know that they have finished.
         const READ_AND_WRITE_REDUCE = 1 << 5;
         /// A transfer has finished when its thread's next task starts. Otherwise that is known only
         /// from the peer's answer to a record that followed it.
@@ -191,7 +192,8 @@ impl Chip {
         matches!(self, Self::Ascend950)
     }
 
-    /// Whether every `HcclThreadAcquire` starts with the same threads. Otherwise it makes new ones.
+    /// Whether every `HcclThreadAcquire` starts with the same threads. Otherwise each makes new
+    /// threads.
     pub const fn reuses_threads(self, release: Release) -> bool {
         matches!(self, Self::Ascend950) && !matches!(release, Release::V9_0)
     }

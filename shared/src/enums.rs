@@ -156,7 +156,7 @@ wire_enums! {
 }
 
 impl ReduceOp {
-    /// Whether HCCL has it. Only the CPU runs the others.
+    /// Whether HCCL has it. Only the CPU runs the operators that HCCL lacks.
     #[inline(always)]
     pub const fn is_hccl(self) -> bool {
         matches!(self, Self::Sum | Self::Prod | Self::Max | Self::Min)
@@ -196,7 +196,7 @@ impl DataType {
     /// Bytes in one element.
     #[inline(always)]
     pub const fn size(self) -> u64 {
-        // As a match, each use compiles to an indirect jump, and a small call has five.
+        // If this were a match, each use compiles to an indirect jump, and a small call has five.
         const POWERS: [u8; 256] = {
             let (mut powers, mut rest) = ([0; 256], DataType::VARIANTS);
             while let &[data_type, ref others @ ..] = rest {
@@ -207,7 +207,7 @@ impl DataType {
         1 << (POWERS[self as u8 as usize] & 7)
     }
 
-    /// That size as a power of two.
+    /// The base-2 logarithm of an element's size.
     const fn power(self) -> u8 {
         match self {
             Self::Int8 | Self::Uint8 | Self::Bool => 0,
@@ -225,7 +225,7 @@ impl DataType {
         count.checked_mul(self.size()).filter(|&bytes| bytes <= crate::limits::MAX_BYTES)
     }
 
-    /// Whether the type has arithmetic. The others can only be moved.
+    /// Whether the type has arithmetic. A type without it can only be moved.
     #[inline(always)]
     pub const fn is_reducible(self) -> bool {
         !matches!(self, Self::Int128 | Self::Hif8 | Self::Fp8e4m3 | Self::Fp8e5m2 | Self::Fp8e8m0)

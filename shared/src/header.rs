@@ -29,7 +29,7 @@ impl RecordHeader {
         if found.magic != self.magic {
             return Err(Status::Parameter);
         }
-        // Checked before the length, which another version is free to change.
+        // The version is checked before the length, which another version is free to change.
         if found.version != self.version {
             return Err(Status::NotSupported);
         }

@@ -1,8 +1,8 @@
 //! What the host and the kernel agree on.
 //!
 //! The host describes one call in an [`OpParam`], and a communicator's lanes, channels and staging
-//! buffer in a [`ResourceContext`]. Both are C-layout records that start with a [`RecordHeader`] and end
-//! in a tail. The kernel views them in place, as [`ParamView`] and [`ResourceView`].
+//! buffer in a [`ResourceContext`]. Both are C-layout records that start with a [`RecordHeader`],
+//! and end in a tail. The kernel views them in place, as [`ParamView`] and [`ResourceView`].
 //! `include/oxccl_kernel.h` declares the same records for C.
 
 #![no_std]

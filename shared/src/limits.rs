@@ -1,4 +1,4 @@
-//! Fixed capacities. Input past one of them is refused.
+//! Fixed capacities. Input past any of them is refused.
 
 /// Bytes of a communicator's name, with its closing NUL.
 pub const NAME_BYTES: usize = 128;

@@ -13,7 +13,7 @@ use crate::{
 /// One call, as the host hands it to the kernel. Addresses are 64-bit numbers on every machine.
 ///
 /// The tail of an uneven operation holds a [`Block`] a rank for the input, then for the output,
-/// leaving out a side that is even. Then come the [`Route`]'s slices, rank map and groups, and a
+/// leaving out a buffer that is even. Then come the [`Route`]'s slices, rank map and groups, and a
 /// batch's [`Item`]s.
 #[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
 #[repr(C)]
@@ -34,11 +34,11 @@ pub struct OpParam {
     pub modes: Modes,
     /// Where the input starts.
     pub input: u64,
-    /// How much of it the kernel may read.
+    /// The bytes of the input that the kernel may read.
     pub input_bytes: u64,
     /// Where the output starts. A broadcast's one buffer is its output.
     pub output: u64,
-    /// How much of it the kernel may write.
+    /// The bytes of the output that the kernel may write.
     pub output_bytes: u64,
     /// Elements in one rank's block. Uneven operations take their counts from the tail.
     pub count: u64,
@@ -64,10 +64,11 @@ pub struct OpParam {
     pub stream: u64,
     /// Where the [`ResourceContext`](crate::ResourceContext) is.
     pub resources: u64,
-    /// Its length, with its tail.
+    /// The length of the resource context, with its tail.
     pub resources_bytes: u64,
     /// On an AICPU, 0 if the kernel runs on the caller's stream, and so after every earlier call
-    /// has finished. One that runs ahead, on another stream, has a number that grows.
+    /// has finished. A kernel that runs ahead, on another stream, has a number that grows with each
+    /// launch.
     pub sequence: u64,
     /// The part of the call that this launch queues.
     pub window: Window,
@@ -129,7 +130,7 @@ impl OpParam {
     }
 }
 
-/// A run of a call's tasks. The default is all of them.
+/// A range of a call's tasks. The default is the whole call.
 #[derive(
     Clone, Copy, Debug, Default, Eq, PartialEq, FromBytes, Immutable, IntoBytes, KnownLayout,
 )]
@@ -149,9 +150,9 @@ pin_layout!(Window, size 16, align 4, { start @ 0, end @ 8 });
 )]
 #[repr(C)]
 pub struct TaskIndex {
-    /// The rounds before its own. The tasks that close a call count as a last round.
+    /// The number of its round, from 0. The tasks that close a call count as a last round.
     pub round: u32,
-    /// The tasks of that round before it.
+    /// Its number within that round, from 0.
     pub task: u32,
 }
 
@@ -166,8 +167,8 @@ pub struct Modes(u32);
 
 bitflags! {
     impl Modes: u32 {
-        /// Turns off the barrier that ends a template, as upstream's `CloseBarrier` does. All
-        /// ranks must agree.
+        /// Turns off the barrier that ends a collective, as HCCL's `CloseBarrier` does. All ranks
+        /// must agree.
         const NO_BARRIER = 1;
         /// Peers can read this rank's input where it is.
         const INPUT_MAPPED = 1 << 1;
@@ -177,8 +178,8 @@ bitflags! {
         const STREAM_OUTPUT = 1 << 3;
         /// Turns off reduction in transit: no channel counts as having `READ_REDUCE`.
         const LOCAL_REDUCE = 1 << 4;
-        /// Peers' cores share no cache with this one, so what it stages is better written past the
-        /// caches. Otherwise each line must first be taken back from its last reader.
+        /// Peers' cores share no cache with this one, so staged data is better written with
+        /// non-temporal stores. Otherwise each line must first be taken back from its last reader.
         const STREAM_STAGING = 1 << 5;
         /// On a card, tasks also carry the call's [`Signature`](crate::Signature), through the
         /// start of the staging buffer. All ranks must agree.

@@ -11,7 +11,7 @@ use crate::{RecordHeader, Status};
 ///
 /// The tail holds a thread handle (`u64`) a lane, then a [`Channel`] a rank for each rail up to the
 /// last in use: the usual channels, those of a second fabric, and those of messages to a lower
-/// rank. Where all channels are alike and need no handles, it may be left out.
+/// rank. Where all channels are alike and need no handles, the tail may be left out.
 #[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 #[repr(C)]
 pub struct ResourceContext {
@@ -19,7 +19,7 @@ pub struct ResourceContext {
     pub header: RecordHeader,
     /// Where this rank's staging buffer (HCCL's CCL buffer) starts.
     pub staging: u64,
-    /// Its length, the same on all ranks.
+    /// The staging buffer's length, the same on all ranks.
     pub staging_bytes: u64,
     /// The most bytes that travel with a header, given [`Capabilities::INLINE`].
     pub inline_bytes: u64,
@@ -93,12 +93,12 @@ bitflags! {
         const READ_REDUCE = 1 << 1;
         /// A move is one pass over all its operands, so a target may also be any of the sources.
         const FUSED = 1 << 2;
-        /// A header can carry a payload, and the channel queues such headers.
+        /// A message's header can carry a payload, and the channel queues such headers.
         const INLINE = 1 << 3;
         /// A header can point into a mapped buffer, which the peer then reads in place.
         const DIRECT = 1 << 4;
-        /// The peer's memory is out of reach, and a header pushes its data, of any length: TCP. Needs
-        /// `FUSED`.
+        /// The peer's memory is out of reach, so data of any length follows its header on the wire,
+        /// as a frame: TCP. Needs `FUSED`.
         const FRAMED = 1 << 5;
         /// A transfer's task only posts it, and nothing tells when a read has ended: RoCE. So data
         /// is written, and a write has ended once the peer has had the record that follows it.
@@ -125,11 +125,11 @@ impl Capabilities {
 #[derive(Clone, Copy, Debug, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 #[repr(C)]
 pub struct Channel {
-    /// The platform's name for it.
+    /// The platform's handle for the channel.
     pub handle: u64,
     /// Where the peer's staging buffer starts, as this channel addresses it.
     pub staging: u64,
-    /// What it can do. Its two ends agree.
+    /// What the channel can do, which is the same at both ends.
     pub capabilities: Capabilities,
     /// 0.
     pub reserved: u32,

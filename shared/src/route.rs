@@ -74,14 +74,15 @@ impl Algorithm {
 #[derive(Clone, Copy, Debug, Eq, Immutable, IntoBytes, KnownLayout, PartialEq, TryFromBytes)]
 #[repr(C)]
 pub struct Route {
-    /// Members of a group on each level. They multiply to the number of ranks. Ignored with groups.
+    /// Members of a group on each level. They multiply to the number of ranks. Ignored if the tail
+    /// lists unequal groups.
     pub sizes: [u32; LEVELS],
-    /// The template of each level. That of a level with one member is ignored.
+    /// The template of each level. It is ignored on a level with one member.
     pub algorithms: [Algorithm; LEVELS],
     /// The part of an all-reduce that runs.
     pub stage: Stage,
-    /// A bit for each member of a level 0 group that owns a NIC, or 0 if all do. The others get no
-    /// slice of an all-reduce, reduce or broadcast, and take no part above level 0.
+    /// A bit for each member of a level 0 group that owns a NIC, or 0 if all do. Members without
+    /// one get no slice of an all-reduce, reduce or broadcast, and take no part above level 0.
     pub nics: u32,
     /// The share of each slice that [`Algorithm::ANY_PATH`] gives its first fabric.
     pub percent: u32,
@@ -160,7 +161,7 @@ impl RankMapEntry {
 pub struct GroupRange {
     /// Its first position.
     pub first: u32,
-    /// How many it has: at least 1.
+    /// Its number of positions: at least 1.
     pub size: u32,
 }
 

@@ -8,7 +8,8 @@ use crate::Operation;
 pub enum Extent {
     /// The operation has no such buffer.
     Absent,
-    /// One block of `count` elements. Opposite an uneven buffer, this rank's count there.
+    /// One block of `count` elements. If the call's other buffer is uneven, the count is that of
+    /// this rank's block in it.
     Single,
     /// A block of `count` elements a rank, back to back.
     PerRank,

@@ -69,7 +69,7 @@ impl fmt::Display for Signature {
     }
 }
 
-/// A peer's signature, beside what it should be.
+/// A peer's signature, beside this rank's for the same call.
 #[derive(
     Clone, Copy, Debug, Default, Eq, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq,
 )]
@@ -103,9 +103,9 @@ impl fmt::Display for Comparison {
 pub struct SignatureLog {
     /// The words that follow this head.
     pub capacity: u64,
-    /// Words that launches have ever filled, and those of them that are free again.
+    /// Words that launches have ever filled.
     pub filled: u64,
-    /// See `filled`.
+    /// Words that have been compared, and so are free again.
     pub compared: u64,
     /// Not 0 once `mismatch` has been written. Every later launch then fails.
     pub has_mismatch: u64,

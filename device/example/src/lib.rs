@@ -27,7 +27,7 @@ oxccl_kernel::entry!(&PINCER);
 #[derive(Debug)]
 enum Pincer {
     ReduceScatter,
-    /// The same procession, with only the root's slices in it.
+    /// The same steps, in which only the root's slices travel.
     Scatter,
 }
 

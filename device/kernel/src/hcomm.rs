@@ -8,11 +8,11 @@ use oxccl_shared::{DataType, ReduceOp};
 
 type Thread = u64;
 type Channel = u64;
-/// A pointer that HCOMM only notes down for a task.
+/// A pointer that HCOMM stores in a task, and does not follow during the call.
 type Address = u64;
 
-/// Imports functions that may be absent, without which the kernel must still load. Each becomes a
-/// function that gives it, if it is there.
+/// Imports functions that may be absent, without which the kernel must still load. Each gets a
+/// getter, which returns `None` if the function is absent.
 macro_rules! optional {
     ($($(#[$doc:meta])* fn $getter:ident() = $name:ident: $type:ty;)*) => {$(
         core::arch::global_asm!(concat!(".weak ", stringify!($name)));
@@ -23,8 +23,8 @@ macro_rules! optional {
                 fn $name();
             }
             static IMPORT: Option<unsafe extern "C" fn()> = Some($name);
-            // SAFETY: the read is volatile because the compiler holds that no function is null.
-            // The type is the one that the function is declared with.
+            // SAFETY: the read is volatile because the compiler assumes that no function's address
+            // is null. The type is the one that the function is declared with.
             unsafe { (&raw const IMPORT).cast::<Option<$type>>().read_volatile() }
         }
     )*};

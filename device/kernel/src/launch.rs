@@ -193,8 +193,9 @@ impl<'a> Launch<'a> {
                 self.make_room(session)?;
                 session.push(self.main, Primitive::ThreadWait(self.aicpu.start))?;
                 let expanded = if earlier == 0 { self.expand(session) } else { Ok(()) };
-                // The caller's stream must not go on as if it had a result. It reports the failure
-                // of a kernel of its own, as one that compares is, once it has come to its end.
+                // After a failure, the caller's stream is released only if it will report that
+                // failure itself: it does for a kernel that runs on it, such as the one that
+                // compares signatures. Otherwise it would go on as if it had a result.
                 if (earlier == 0 && expanded.is_ok()) || is_on_stream || disagreed != 0 {
                     session.push(self.main, Primitive::ThreadRecord(self.param.stream, 0))?;
                 }

@@ -1,7 +1,7 @@
 //! The `defmt` logger, and the panic handler.
 //!
-//! Launches run side by side and have no storage of their own thread's, so the logger writes to one
-//! place, and [`entry`] takes each frame from there.
+//! Launches run side by side and have no thread-local storage, so the logger writes to one static,
+//! and [`entry`] takes each frame from there.
 
 #![allow(unsafe_code)]
 
@@ -34,7 +34,8 @@ unsafe impl defmt::Logger for Logger {
 
     unsafe fn write(bytes: &[u8]) {
         let frame = &raw mut FRAME;
-        // SAFETY: see the frame. The decoder reports one that was cut short.
+        // SAFETY: only `entry` logs, under its lock. The decoder reports a frame that was cut
+        // short.
         let _ = unsafe { (*frame).extend_from_slice(bytes) };
     }
 }
@@ -47,7 +48,7 @@ unsafe extern "C" {
 }
 
 optional! {
-    /// The device's log library may be absent.
+    /// The device's log function, whose library may be absent.
     fn dlog() = DlogRecord: Dlog;
 }
 
@@ -100,7 +101,7 @@ fn write(status: u32, text: &[u8]) {
     }
 }
 
-/// No input is known to reach this. With nothing to unwind by, it logs and traps.
+/// No input is known to reach this. The binary has no unwinder, so it logs and traps.
 #[cfg(all(feature = "binary", panic = "abort"))]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {

@@ -12,8 +12,8 @@ use oxccl_shared::{DataType, Rank, ReduceOp, Signature, Status};
 
 use crate::hcomm;
 
-/// Seconds more than a wait may last, for which a full queue is waited on. The wait that fills it
-/// then times out first, and is the one reported.
+/// The kernel waits for room in a full queue this many seconds longer than a task may wait. The
+/// task that holds the queue up then times out first, and is the one reported.
 const FULL_QUEUE_GRACE: u32 = 20;
 
 /// What HCOMM refused, and its status.
@@ -39,7 +39,7 @@ pub struct Session<'a> {
     timeout: u32,
     /// An address for the empty task to name.
     staging: u64,
-    /// The communicator's, if the call is signed.
+    /// The communicator's log of signatures, if the call is signed.
     signatures: Option<&'a Signatures<'a>>,
     /// The thread that is known to have no task left, if any.
     joined: Option<u64>,
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
         // SAFETY: the name and the tag are C strings.
         unsafe {
             call!(HcommAcquireComm(name.as_ptr()))?;
-            // A chip or a release that lacks this keeps its own limit.
+            // A chip or a release without this setter keeps its default limit.
             hcomm::set_queue_timeout().map(|set| set(patience, patience as f32));
             let outcome = call!(HcommBatchModeStart(tag.as_ptr())).and_then(|()| {
                 let value = body(&mut session);

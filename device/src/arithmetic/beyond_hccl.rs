@@ -27,7 +27,7 @@ pub fn instantiate_all<I: Instantiate>(data_type: DataType, op: ReduceOp) -> Opt
     use ReduceOp::{BitAnd, BitOr, BitXor, Max, Min, Prod, Sum};
     Some(match (op, data_type) {
         _ if !op.takes(data_type) => return None,
-        // Bits do not care what they are part of, so bytes serve every width.
+        // Bitwise operators do not depend on the element's width, so the code for bytes serves all.
         (BitAnd, _) | (Prod | Min, Bool) => I::instantiate::<u8, And>(),
         (BitOr, _) | (Sum | Max, Bool) => I::instantiate::<u8, Or>(),
         (BitXor, _) => I::instantiate::<u8, Xor>(),

@@ -16,8 +16,8 @@ pub trait Number: Copy + Default {
     fn larger(self, other: Self) -> Self;
     /// The smaller, or NaN if either is. +0 is larger than −0.
     fn smaller(self, other: Self) -> Self;
-    /// The one NaN in place of any other. Which operand's payload survives an operation depends on
-    /// the processor, and on how the compiler ordered them.
+    /// Replaces any NaN by the canonical one. Which operand's payload survives an operation depends
+    /// on the processor, and on how the compiler ordered them.
     fn canonical(self) -> Self;
     /// Divided by `count`, which is at least 1.
     fn share(self, count: usize) -> Self;
@@ -133,14 +133,14 @@ numbers!(i8, i16, i32, i64, u8, u16, u32, u64 => |a, b|
 numbers!(f32, f64 => |a, b|
     a + b,
     a * b,
-    // Each selection is one instruction, and keeps a NaN on its right. With none, they differ at
-    // most in the sign of a zero.
+    // Each selection is one instruction, and keeps a NaN on its right. With no NaN, the two differ
+    // at most in the sign of a zero.
     {
         let (one, other) = (if b > a { b } else { a }, if a > b { a } else { b });
         one.and(other).or(one.xor(other).abs())
     },
     if b < a { b } else { a }.or(if a < b { a } else { b }),
-    // On the bits, because the compiler may treat one NaN as good as another.
+    // Done on the bits, because the compiler may swap one NaN for another.
     Self::from_bits(if a.is_nan() { Self::NAN.to_bits() } else { a.to_bits() }),
     Self::to_bits, Self::from_bits
 );
@@ -200,14 +200,15 @@ impl Element for Bf16 {
 /// A half-precision float as an integer of the same order, so that min and max need no `f32`.
 ///
 /// The NaNs of each sign lie beyond its infinity. Adding `TURN`, which is their number, wraps one
-/// lot round to join the other: at the top if it is negative, and otherwise at the bottom.
+/// sign's NaNs round to join the other's: at the top if `TURN` is negative, and otherwise at the
+/// bottom.
 pub(super) struct Ordinal<const TURN: i16>;
 
 /// The NaNs that a half-precision type has of each sign.
 pub(super) const F16_NANS: i16 = (1 << 10) - 1;
 pub(super) const BF16_NANS: i16 = (1 << 7) - 1;
 
-/// Between a sign and magnitude, and two's complement with −0 as −1. It is its own inverse.
+/// Converts between sign and magnitude, and two's complement with −0 as −1. It is its own inverse.
 #[inline(always)]
 fn mirror(bits: i16) -> i16 {
     bits ^ (bits >> 15) & i16::MAX

@@ -5,7 +5,8 @@
 //! has the same bits, on any processor.
 //!
 //! The code is plain Rust on arrays, which the compiler turns into the vector instructions of
-//! whatever function it is inlined into. A [`Machine`] supplies the few that it cannot find itself.
+//! whatever function it is inlined into. A [`Machine`] supplies the few instructions that the
+//! compiler cannot find.
 
 mod beyond_hccl;
 mod element;

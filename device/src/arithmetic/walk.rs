@@ -18,13 +18,14 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// Two win about half as much, and eight no more.
+    /// Two parts gain about half as much as four, and eight gain no more.
     const PARTS: usize = 4;
 
-    /// Shorter parts end before the fetching ahead has begun.
+    /// A shorter part ends before the prefetcher has started on it.
     const SHORTEST_PART: usize = 1024;
 
-    /// Takes `start..end` of `sources` that are read side by side. More than two are runs enough.
+    /// Walks `start..end` of so many `sources`. More than two already keep enough lines in flight,
+    /// so their range is not split.
     #[inline(always)]
     pub fn new(start: usize, end: usize, sources: usize) -> Self {
         let blocks = (end - start) / Operands::BLOCK;

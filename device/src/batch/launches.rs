@@ -1,15 +1,17 @@
 //! Cuts a batch of any size into launches that the kernel can take.
 //!
-//! A launch has a lane for each line, and must not fill a lane's queue. All ranks take their
-//! messages in one order: by *turn*, which counts the rounds that a line has had, and then by the
-//! distance from sender to receiver. The first unfinished message in that order is then under way
-//! at both of its ends, wherever each has made its cuts.
+//! A *line* is the items with one peer and direction. A launch has a lane for each line, and must
+//! not fill a lane's queue. All ranks take their messages in one order: by *turn*, which counts the
+//! rounds that a line has had, and then by the distance from sender to receiver. The first
+//! unfinished message in that order is then under way at both of its ends, wherever each has made
+//! its cuts.
 
 use oxccl_shared::limits::MAX_ITEMS;
 use oxccl_shared::{Direction, Item, Rank};
 
-/// The most rounds of a line in one turn, but for the part that crosses the turn's end. Twice this,
-/// at seven tasks a round, leaves the main lane's queue room to fork and join every other.
+/// The rounds of a line in one turn. A part that starts in the turn may run past its end, to twice
+/// this. At seven tasks a round, that leaves the main lane's queue room to fork and join every
+/// other lane.
 const TURN_ROUNDS: u64 = 96;
 
 /// The rank that has a batch, and what a launch may use.
@@ -26,7 +28,7 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    /// What items must be sorted by, keeping the order of those that tie.
+    /// The key by which a batch's items must be sorted, with a stable sort.
     pub fn order(&self, item: &Item) -> (u32, u32) {
         let (from, to) = match item.direction {
             Direction::Send => (self.rank, item.peer),
@@ -67,7 +69,7 @@ impl Cutter {
     }
 
     /// The parts of a line's items, each with its turn. An item's parts depend on its length alone,
-    /// so the other end has the same, whatever else its batch holds.
+    /// so the peer cuts it alike, whatever else its batch holds.
     fn parts<'a>(&self, line: &'a [Item]) -> impl Iterator<Item = (u64, Item)> + Clone + use<'a> {
         let (chunk, longest) = (self.chunk_bytes, TURN_ROUNDS.saturating_mul(self.chunk_bytes));
         let parts = line.iter().flat_map(move |&item| {

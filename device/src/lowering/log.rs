@@ -1,8 +1,8 @@
 //! A communicator's [`SignatureLog`]: launches fill its ring, and later ones compare and free it.
 //!
 //! A launch that runs ahead may fill while another compares, so each of the two counts has one
-//! writer, and neither side takes a lock. An entry is a [`Head`] and the words that it counts. None
-//! crosses the ring's end.
+//! writer, and neither launch takes a lock. An entry is a [`Head`] and the words that it counts.
+//! None crosses the ring's end.
 
 use core::mem::offset_of;
 use core::sync::atomic::AtomicU64;

@@ -107,7 +107,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
     }
 
     fn channel(&self, peer: Rank, rail: Rail) -> Result<Channel, Status> {
-        // Only a lone send or receive asks for a channel to its own rank, and there is none.
+        // A lone send or receive may name its own rank, but a card has no such channel.
         let index = u32::from(rail) * self.plan.view.param.rank_size + peer;
         let channel = self.plan.resources.channels.get(index as usize);
         channel.copied().filter(|_| peer != self.plan.view.param.rank).ok_or(Status::NotSupported)

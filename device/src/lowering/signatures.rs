@@ -1,8 +1,8 @@
 //! Turns the tasks that carry signatures into primitives.
 //!
 //! The staging buffer starts with a *mailbox*: an outbox of a signature a rank, which peers read,
-//! and then an inbox of as many, which they write. It lies at the start so that ranks whose buffers
-//! differ in length still find it.
+//! and then an inbox of the same size, which peers write. The mailbox lies at the start so that
+//! ranks whose buffers differ in length still find it.
 
 use oxccl_shared::{Capabilities, Operation, Rank, Signature, Status};
 use zerocopy::IntoBytes;
@@ -18,12 +18,12 @@ impl<Q: Queues> Lowering<'_, Q> {
         let (view, own) = (&self.plan.view, self.plan.resources.context.staging);
         let (rank, size, signature) = (view.param.rank, view.param.rank_size, self.signature());
         let of_count = |count| Signature { count, ..signature };
-        // Where a rank keeps what `to` compares, and where that lands if it is pushed.
+        // The offsets of the signature for rank `to`, and of one that rank `from` has pushed.
         let outbox = |to: Rank| BYTES * u64::from(to);
         let inbox = |from: Rank| BYTES * u64::from(size + from);
 
         let (way, target, source, count) = match task {
-            // All entries, or a peer that makes a wrong call could match one of an earlier call.
+            // Every entry is written, or a peer in a wrong call could match an earlier call's.
             Signing::Publish => {
                 let pairs = view
                     .input_blocks

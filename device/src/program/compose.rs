@@ -13,7 +13,7 @@ pub(crate) enum Area {
     Input,
     Output,
     /// The bank that peers read. Data moves to another *epoch*, in the other bank, where it would
-    /// otherwise overwrite what they are reading.
+    /// otherwise overwrite what peers are reading.
     Work(u8),
     /// The bank that no peer reads.
     Scratch,
@@ -26,7 +26,8 @@ pub(crate) struct Phase {
     pub role: Role,
     /// Whether it does the opposite of its role: all-gather, gather or broadcast.
     pub is_mirror: bool,
-    /// Whether that means running the schedule backwards.
+    /// Whether the schedule runs backwards: in a mirrored phase, unless the template has one
+    /// written for it.
     pub is_reversed: bool,
     pub relays: bool,
     /// Its level's place among those that were composed.
@@ -35,7 +36,8 @@ pub(crate) struct Phase {
     pub epoch: u8,
     pub source: Area,
     pub target: Area,
-    /// Its rounds on every rank, some of which a rank may sit out. The program counts them.
+    /// Its rounds on every rank, some of which a rank may sit out. `Program::count_steps` sets
+    /// this.
     pub steps: u32,
 }
 
@@ -57,7 +59,7 @@ impl Phase {
         }
     }
 
-    /// One member's part in the step that the schedule numbers so.
+    /// One member's part in `step`, as the schedule numbers its steps.
     #[inline]
     pub fn exchange(&self, group: Group, step: u32) -> Exchange {
         let exchange = self.schedule.exchange(group, step);

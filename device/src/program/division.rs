@@ -7,8 +7,8 @@ use crate::require::require;
 use crate::slice::{align, prepare_slice_data};
 
 impl<'a> Program<'a> {
-    /// Cuts the one block of an all-reduce, reduce or broadcast into a block a rank, and settles
-    /// what headers compare.
+    /// Cuts the one block of an all-reduce, reduce or broadcast into a block a rank, and sets the
+    /// count that ranks compare.
     pub(super) fn divide(&mut self, view: &ParamView<'a>) -> Result<(), Status> {
         let (param, route) = (view.param, &view.param.route);
         let (count, unit, ranks) = (param.count, param.data_type.size(), param.rank_size);
@@ -51,7 +51,8 @@ impl<'a> Program<'a> {
         };
         let is_wide = self.phases.iter().any(|phase| phase.is_unsliced() && !phase.relays);
         let share = slot_bytes / if is_wide { top.group.size.into() } else { 1 };
-        // Each member's share of each unequal group is rounded.
+        // Each member's share of each unequal group is rounded up to an alignment, which needs
+        // room.
         let pieces = if groups.is_empty() {
             0
         } else {
@@ -94,7 +95,8 @@ pub(super) fn check_slicing(view: &ParamView<'_>) -> Result<(), Status> {
     Ok(())
 }
 
-/// One number that ranks can compare in place of many. Its top bit, which no count has, is set.
+/// One number that ranks can compare in place of many. Its top bit is set, which tells it from any
+/// count.
 pub(crate) fn fingerprint(numbers: impl Iterator<Item = u64>) -> u64 {
     let mix = |hash: u64, number: u64| {
         (hash.rotate_left(23) ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15)

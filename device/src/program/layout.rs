@@ -6,9 +6,9 @@ use crate::slice::{Partition, Slice};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Layout<'a> {
-    /// Every block is the whole of these bytes.
+    /// Every rank's block is the whole buffer, of this length.
     Whole(u64),
-    /// Blocks of these bytes, back to back.
+    /// Blocks of this length, back to back.
     Even(u64),
     /// Aligned parts, one a rank.
     Parts(Partition),
@@ -17,8 +17,8 @@ pub(crate) enum Layout<'a> {
     Nics { parts: Partition, nics: u32, devices: u32 },
     /// The caller's blocks, and the bytes in an element.
     Listed(&'a [Block], u64),
-    /// These bytes, cut into chunks before blocks. Neighbouring blocks of a chunk then lie
-    /// together, and move as one.
+    /// A buffer of this length that is cut into chunks first, and each chunk into blocks.
+    /// Neighbouring blocks of a chunk then lie together, and move as one.
     Run(u64),
 }
 

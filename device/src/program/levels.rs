@@ -35,8 +35,8 @@ pub(crate) fn ranks(route: &Route, groups: &[GroupRange]) -> Result<u32, Status>
     ranks.filter(|ranks| (1..=MAX_KERNEL_RANKS).contains(ranks)).ok_or(Status::Parameter)
 }
 
-/// Fills `levels` with those of a well-formed route, in the order in which they cut the data of
-/// `operation`.
+/// Fills `levels` with the levels of a well-formed route, in the order in which they cut the data
+/// of `operation`.
 pub(crate) fn list(
     operation: Operation,
     route: &Route,
@@ -68,7 +68,7 @@ pub(crate) fn list(
         }
         levels.push(level).map_err(|_| Status::Internal)?;
     }
-    // Only a single rank has none.
+    // Only a communicator of one rank has no level with work. Its call is a copy.
     if levels.is_empty() {
         let copy = match operation {
             Operation::AllReduce => Algorithm::MESH_ONE_SHOT,

@@ -61,7 +61,7 @@ pub(crate) struct UserBuffer<'a> {
 pub(crate) enum Passage {
     /// A block at a time, each by its own slot, between the caller's buffers.
     Slots,
-    /// The same, with each reduced block written back over the slot that it came by.
+    /// As `Slots`, with each reduced block written back over the slot that it came by.
     RoundTrip,
     /// In a bank that holds the whole chunk, from one phase to the next.
     Work,
@@ -149,7 +149,8 @@ impl<'a> Program<'a> {
         levels::list(operation, route, view.groups, &mut levels)?;
         let capabilities = resources.context.capabilities;
         if levels.iter().any(|level| level.template.has_two_rails) {
-            // With no channels listed, the caller is only asking which it will need.
+            // A context that lists no channels is allowed: the host is only asking which it will
+            // need.
             let channels = resources.channels.len();
             if capabilities.contains(Capabilities::FUSED)
                 || (1..2 * param.rank_size as usize).contains(&channels)
@@ -176,7 +177,7 @@ impl<'a> Program<'a> {
         let Coordinates { tiers, groups, .. } = &self.coordinates;
         for phase in self.phases.iter_mut().filter(|phase| phase.relays) {
             let group = tiers.get(usize::from(phase.depth)).ok_or(Status::Internal)?.group;
-            // Unequal groups all wait for the one with the most.
+            // Unequal groups all count as many steps as the group with the most.
             let others = groups
                 .iter()
                 .filter(|_| phase.depth == 0)
@@ -205,7 +206,7 @@ impl<'a> Program<'a> {
                 Passage::RoundTrip
             }
             // The output can hold the slices between two phases, if every rank has one. On hardware
-            // that reduces two operands at a time, it would take a copy more.
+            // that reduces two operands at a time, that would take one more copy.
             [first, second]
                 if !first.folds()
                     || first.is_unsliced()

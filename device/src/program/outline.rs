@@ -9,7 +9,7 @@ use crate::schedule::{Cost, Group};
 /// One phase of a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Leg {
-    /// The level that it runs on. One that spans two levels gives the upper.
+    /// The level that it runs on. For a template that covers two levels, the upper one.
     pub level: usize,
     /// That level's template.
     pub algorithm: Algorithm,

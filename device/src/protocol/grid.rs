@@ -27,7 +27,7 @@ pub(super) enum Cut {
     /// Each slice is `width` blocks, from block `first` on, and again in each of `repeats` such
     /// rows.
     Blocks { first: u32, width: u32, repeats: u32 },
-    /// The slices are aligned parts of `blocks`.
+    /// The slices are aligned parts of the `blocks` blocks from `first` on.
     Parts { first: u32, blocks: u32 },
     /// Inside an unequal group: each slice is an equal share of every group's blocks.
     Shares,
@@ -44,7 +44,7 @@ pub(super) struct Grid<'a> {
     pub cut: Cut,
     pub slices: u32,
     pitch: u64,
-    /// How much of it is data, if that has no gaps.
+    /// The bytes of the chunk, if its blocks lie back to back with no gaps.
     filled: Option<u64>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Grid<'a> {
         grid
     }
 
-    /// The buffer that `area` is, or for a bank, the buffer whose blocks it holds.
+    /// The caller's buffer that `area` names, or for a bank, the one whose blocks the bank holds.
     #[inline]
     fn user_buffer(&self, area: Area) -> &'a UserBuffer<'a> {
         let Program { input, output, .. } = self.program;
@@ -102,7 +102,7 @@ impl<'a> Grid<'a> {
         self.layout(area).block(coordinates.rank(position), position)
     }
 
-    /// The part of that in this chunk.
+    /// The part of `block` in `area` that belongs to this chunk.
     #[inline]
     pub fn block(&self, area: Area, block: u32) -> Slice {
         self.whole(area, block).piece(self.program.chunk_bytes, self.chunk)
@@ -258,7 +258,8 @@ impl<'a> Grid<'a> {
         Stretch { block: range.first, offset: bound(from), bytes: bound(to) - bound(from) }
     }
 
-    /// `stretch` without the room after its data, where that is plain.
+    /// `stretch`, cut to the end of its data. One that covers several blocks with gaps is left
+    /// whole.
     fn trimmed(&self, stretch: Stretch, area: Area) -> Stretch {
         let room = match self.filled {
             Some(filled) => filled.saturating_sub(self.start(stretch)),
@@ -281,8 +282,8 @@ impl<'a> Grid<'a> {
         Ok(Stretch { offset, bytes, ..stretch })
     }
 
-    /// Whether a pair has no more chunks once its own block has none: where ranks may not know how
-    /// many the others have, or a header for nothing would be a large part of the work.
+    /// Whether a pair stops signalling once its own block has run out. It does where ranks may not
+    /// know each other's counts, or where signals for empty pieces would be much of the work.
     #[inline]
     pub fn ends_by_pair(&self) -> bool {
         self.program.passage != Passage::Work

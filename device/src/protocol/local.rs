@@ -27,7 +27,8 @@ impl Round<'_> {
         self.copy(tasks, held, self.phase.source, self.source)
     }
 
-    /// Takes the result from there to the phase's target, but for what the steps put there.
+    /// Copies the result from the work bank to the phase's target, except slices that a step has
+    /// already put there.
     pub(super) fn unload(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
         let ([_, wanted], size) = (self.before_and_after(), self.grid.slices);
         let arrived =

@@ -8,17 +8,18 @@
 //! | Inline | in the header | never: the channel holds the copy |
 //! | Staged | in the sender's staging buffer | by a release |
 //! | Direct | where the header says: in the sender's mapped buffer, or staged | by a release |
-//! | Stream | behind the header, on the wire | by a release, from its own end of the channel |
+//! | Framed | behind the header, on the wire | by a release, from its own end of the channel |
 //! | Pushed | in the receiver's staging buffer | by an answer |
 //!
 //! Rounds alternate between two banks, so a sender stages one chunk while its peers read the one
-//! before. With headers, it *reclaims* a bank only when it needs it again, or at the end. With HCOMM's
+//! before. On a CPU, it *reclaims* a bank only when it needs it again, or at the end. With HCOMM's
 //! three notifies, it reclaims each round before it makes the next one's offers. Each notify is
 //! answered before it is recorded again, which is what lets it be a single bit, and a call leaves
 //! none set.
 //!
 //! Within a chunk, a slice in a work bank is overwritten without waiting for its release. That is
-//! safe because what overwrites it was made from it, and so has come after its last reader.
+//! safe because the new data was computed from the old, and so arrives after the old data's last
+//! reader has finished.
 
 mod grid;
 mod local;
@@ -60,7 +61,7 @@ pub(crate) struct Round<'a> {
     is_opening: bool,
     is_signed: bool,
     bank: Bank,
-    /// The lane of all but the receives that are shared out.
+    /// The lane of every task, except receives that are spread over side lanes.
     lane: Lane,
 }
 
@@ -88,8 +89,8 @@ impl<'a> Round<'a> {
             _ => Exchange::default(),
         };
         let work = Area::Work(phase.epoch);
-        // What an all-gather both sends and keeps in the bank is put there once, before any peer
-        // reads.
+        // If an all-gather's target is the work bank, the slice that it sends is copied there once,
+        // before any peer reads.
         let keeps_sent =
             phase.is_mirror && phase.role == Role::ReduceScatter && phase.target == work;
         let loads = phase.relays || keeps_sent;
@@ -142,7 +143,7 @@ impl<'a> Round<'a> {
         if self.is_last { self.unload(tasks) } else { Ok(()) }
     }
 
-    /// Waits until no peer reads what this round staged or lent.
+    /// Waits until no peer reads what this round staged, or offered by zero-copy.
     pub fn reclaim(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
         if self.is_round_trip() { self.await_returns(tasks) } else { self.await_releases(tasks) }
     }
@@ -194,8 +195,8 @@ impl<'a> Round<'a> {
         };
         match self.program.passage {
             Passage::Slots => slot(self.bank),
-            // A round trip has its slots back when it ends, so it stays in the bank that is in
-            // cache.
+            // A round trip has its slots back when it ends, so it always uses one bank, which stays
+            // in the cache.
             Passage::RoundTrip => slot(Bank::Even),
             Passage::Work => {
                 let bank = self.grid.bank(self.phase.epoch);

@@ -104,7 +104,7 @@ impl Round<'_> {
         if is_right { Ok(()) } else { Err(Status::Internal) }
     }
 
-    /// The protocol that spares a block of `bytes` its slot, if the channel has one.
+    /// The protocol by which a block of `bytes` can avoid a staging slot, if the channel has one.
     #[inline]
     fn shortcut(&self, capabilities: Capabilities, bytes: u64) -> Option<Protocol> {
         let inline_bytes = self.plan.resources.context.inline_bytes.min(self.program.chunk_bytes);

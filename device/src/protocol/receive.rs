@@ -1,4 +1,4 @@
-//! The receiver's side of a round.
+//! The receiver's part of a round.
 //!
 //! Receives are shared out between lanes, so that all links are busy at once. A piece is stored, or
 //! reduced into its target, on its own lane. Pieces that are the operands of one result are only
@@ -35,7 +35,7 @@ pub(super) enum Use {
 pub(super) struct Intake<'a> {
     strand: &'a Strand,
     pub usage: Use,
-    /// The landing bank has a slot of these bytes for each transfer, from this one on.
+    /// Each transfer has a landing slot of `slot_bytes`, starting with slot number `first_slot`.
     slot_bytes: u64,
     first_slot: u32,
     /// Whether several lanes fetch pieces.
@@ -64,7 +64,7 @@ impl Round<'_> {
             return if self.plan.pushes { self.push(tasks) } else { Ok(()) };
         }
 
-        // The main lane leaves what is pulled to the others, if it has pushed pieces to wait for.
+        // If the main lane has pushed pieces to wait for, side lanes pull all the other pieces.
         let wanted = peers - pushed + u32::from(pushed > 0);
         let lanes = if self.plan.is_batch() { 1 } else { self.plan.lanes().min(wanted) };
         let first_turn = u32::from(pushed > 0 && lanes > 1);
@@ -134,7 +134,8 @@ impl Round<'_> {
         })
     }
 
-    /// Waits for `piece`, and does with it all that needs no other.
+    /// Waits for `piece`, and stores or accumulates it. An operand of a wider reduction is only
+    /// fetched.
     #[inline]
     fn fetch(
         &self,
@@ -182,13 +183,14 @@ impl Round<'_> {
     }
 
     /// Reduces a strand's pieces and this member's own value, in the strand's order.
-    // Its lists of operands are most of the kernel's stack.
+    // Never inlined, since its lists of operands are most of the kernel's stack.
     #[inline(never)]
     fn reduce(&self, tasks: &mut Tasks<'_, impl Fabric>, intake: &Intake<'_>) -> Flow {
         let strand = intake.strand;
         let own =
             strand.with(self.tier.group.rank).map(|_| self.tier.group.rank - strand.first.peer);
-        // Two operands at a time, a target that is also an operand must be the first.
+        // Hardware that reduces two operands at a time needs a target that is also an operand to
+        // come first.
         let leads = self.source == self.target || own.is_none();
         let is_aliased =
             self.plan.in_place && (self.source, self.target) == (Area::Input, Area::Output);
@@ -254,7 +256,8 @@ impl Round<'_> {
         }
         let place = self.staged(piece.peer, piece.rail, self.far(piece, stretch));
         match place.buffer {
-            // A slot is on rail 0, so one that another channel reaches is named by its offset.
+            // `Buffer::Staging` implies rail 0, so a slot on another rail is named by its offset in
+            // the bank.
             Buffer::Staging(slot) if piece.rail == REVERSE => {
                 let bank = Buffer::Work { owner: slot.owner, bank: slot.bank, rail: REVERSE };
                 bank.at(u64::from(slot.number) * self.plan.slot_bytes())
@@ -263,8 +266,8 @@ impl Round<'_> {
         }
     }
 
-    /// `stretch` of `piece`, as the member at its other end numbers it. In an all-to-all each files
-    /// it under the other's number.
+    /// `stretch` of `piece`, as the member at its other end numbers it. In an all-to-all each end
+    /// keeps the piece under the other end's number.
     #[inline]
     pub(super) fn far(&self, piece: &Piece, mut stretch: Stretch) -> Stretch {
         if let (Role::AllToAll, Cut::Blocks { width, .. }) = (self.phase.role, self.grid.cut) {
@@ -274,8 +277,8 @@ impl Round<'_> {
         stretch
     }
 
-    /// A piece lands in this rank's staging buffer if it is pushed. One that is pulled does so
-    /// before a reduction that the channel cannot do, or whose operands several lanes fetch.
+    /// A piece lands in this rank's staging buffer if it is pushed. A pulled piece lands there only
+    /// for a reduction that the channel cannot do, or whose operands several lanes fetch.
     #[inline]
     fn lands(&self, intake: &Intake<'_>, piece: &Piece) -> bool {
         let reduces = piece.capabilities.contains(Capabilities::READ_REDUCE);

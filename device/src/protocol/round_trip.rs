@@ -57,7 +57,7 @@ impl Round<'_> {
         })
     }
 
-    /// Waits for the replies that were lent to be given back.
+    /// Waits until peers have finished reading the zero-copy replies.
     pub(super) fn await_returns(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
         self.each_piece(&self.exchange.receives[0], false, |_, piece| {
             if self.is_wanted_by(piece.peer) && self.is_zero_copy(self.target, piece) {

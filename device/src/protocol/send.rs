@@ -1,4 +1,4 @@
-//! The sender's side of a round.
+//! The sender's part of a round.
 
 use oxccl_shared::{Modes, Status};
 
@@ -8,8 +8,8 @@ use crate::program::{Area, Role};
 use crate::tasks::{Flow, Tasks};
 
 impl Round<'_> {
-    /// Says where each piece that is pulled can be read. Unless all pieces have been `staged`, it
-    /// first puts each there.
+    /// Tells the receiver of each pulled piece where to read it. Unless all pieces have been
+    /// `staged`, it first stages each.
     pub(super) fn offer(&self, tasks: &mut Tasks<'_, impl Fabric>, staged: bool) -> Flow {
         self.each_sent(tasks, staged, |tasks, piece, is_zero_copy| {
             match piece.protocol {
@@ -26,14 +26,15 @@ impl Round<'_> {
         if self.is_staged() { Ok(()) } else { self.each_sent(tasks, false, |_, _, _| Ok(())) }
     }
 
-    /// Whether the pieces are in the staging buffer when the round starts. A round trip staged this
-    /// chunk as it collected the last.
+    /// Whether the pieces are in the staging buffer when the round starts. A round trip stages each
+    /// chunk while it collects the one before.
     #[inline]
     fn is_staged(&self) -> bool {
         matches!(self.source, Area::Work(_)) || (self.is_round_trip() && self.grid.chunk > 0)
     }
 
-    /// Stages each piece that needs it, and shows it to `visit` with whether it is lent.
+    /// Stages each piece that needs it, and calls `visit` with the piece and whether it is
+    /// zero-copy.
     #[inline(always)]
     fn each_sent<F: Fabric>(
         &self,
@@ -115,8 +116,8 @@ impl Round<'_> {
         })
     }
 
-    /// Whether `piece` is read from the caller's `area`, where it lies. Only this rank needs to
-    /// know.
+    /// Whether the peer reads `piece` straight from the caller's buffer `area`. The sender decides
+    /// this alone.
     #[inline]
     pub(super) fn is_zero_copy(&self, area: Area, piece: &Piece) -> bool {
         let mapped = match (piece.protocol, area) {
@@ -139,8 +140,8 @@ impl Round<'_> {
                 || self.grid.block(area, piece.slices.first()).bytes > 0)
     }
 
-    /// What a header says of `piece` of `area`. Unless that is lent or inline, it is in `stager`'s
-    /// slot.
+    /// What the header says of `piece` of `area`. Unless the piece is zero-copy or inline, it is in
+    /// `stager`'s slot.
     #[inline]
     pub(super) fn payload(
         &self,

@@ -1,4 +1,4 @@
-//! Which pieces carry their sender's signature, on a fabric whose headers cannot.
+//! Which pieces carry their sender's signature, on a fabric that has no headers to carry it.
 //!
 //! If any two ranks disagree, so do two neighbours in any graph that connects them all. So only
 //! enough pieces are signed to connect each level's groups, all in the first chunk. Where each pair
@@ -12,7 +12,7 @@ use crate::program::{Area, Mark, Role};
 use crate::schedule::Exchange;
 use crate::tasks::{Flow, Tasks};
 
-/// Steps beyond one a member that may be signed. It bounds what a custom schedule can ask.
+/// At most this many steps more than a group's size are signed, whatever a custom schedule asks.
 const SPARE_STEPS: u32 = 32;
 
 impl Round<'_> {
@@ -21,7 +21,8 @@ impl Round<'_> {
         if !self.plan.is_signed || mark.chunk > 0 || mark.piece.above > 0 {
             return false;
         }
-        // A scatter runs only where the root's data is, and any other phase in every group.
+        // An earlier phase on this level has connected every group, unless it was a scatter, which
+        // runs only where the root's data is.
         let mut earlier = self.program.phases.iter().take(mark.phase.into());
         let is_connected =
             earlier.any(|phase| phase.depth == self.phase.depth && phase.role != Role::Scatter);
@@ -34,7 +35,7 @@ impl Round<'_> {
         self.phase.role == Role::Message || self.plan.view.param.operation == Operation::AllToAllV
     }
 
-    /// Puts this rank's signature where peers take it from, before anything tells them to.
+    /// Puts this rank's signature in its outbox, before the first notify that lets a peer fetch it.
     pub(super) fn publish(&self, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
         if self.phase.role != Role::Message {
             // A batch's copy to the rank itself has no peer.

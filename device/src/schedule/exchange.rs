@@ -21,7 +21,7 @@ impl Exchange {
         Self { sends, receives, hands_over: false }
     }
 
-    /// This step, with the first strands of `other` as its second.
+    /// This step, with the first strands of `other` as its second strands.
     #[must_use]
     pub fn beside(self, other: Self) -> Self {
         let sends = [self.sends[0], other.sends[0]];
@@ -49,7 +49,7 @@ pub struct Strand {
     pub count: u32,
     /// The first.
     pub first: Transfer,
-    /// How far each one's slices are past those of the one before.
+    /// How far each transfer's slices are past those of the transfer before.
     pub shift: u32,
     /// The part of each slice that moves.
     pub part: Part,

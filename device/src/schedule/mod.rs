@@ -87,8 +87,8 @@ pub trait Schedule: core::fmt::Debug + Sync {
     /// What one member sends and receives at `step`.
     fn exchange(&self, group: Group, step: u32) -> Exchange;
 
-    /// The slices that it cuts the buffer into. Only a template's `halving` may have other than one
-    /// a member.
+    /// The slices that it cuts the buffer into. That is one a member, except in a template's
+    /// `halving`.
     fn slices(&self, group: Group) -> u32 {
         group.size
     }

@@ -11,7 +11,7 @@ pub(super) const fn count(size: u32, step: u32) -> u32 {
     (size - 1 + (1 << step)) >> (step + 1)
 }
 
-/// `slices` gives those of a transfer from the number of its receiver.
+/// One step. `slices` gives a transfer's slices from the number of its receiver.
 fn exchange(group: Group, step: u32, slices: impl Fn(u32) -> Slices) -> Exchange {
     let (to, from) = (group.behind(1 << step), group.ahead(1 << step));
     let sent = Transfer { peer: to, slices: slices(to) };
@@ -37,8 +37,8 @@ impl Schedule for Nhr {
     }
 }
 
-/// The same, with the slices reordered so that more of a transfer is one run. An all-reduce can use
-/// it, since it does not matter there which member owns which slice.
+/// NHR's reduce-scatter, with the slices reordered so that more of a transfer is one run. An
+/// all-reduce can use it, since it does not matter there which member owns which slice.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct PackedNhr;
 

@@ -4,8 +4,8 @@
 //! finished when it reaches `j`. Every link carries `n (p - 1) / p` bytes, the least there can be,
 //! at the price of a latency a member.
 //!
-//! A scatter is the same procession with only the root's slices in it: the farthest leaves first,
-//! and each member's own arrives last.
+//! A scatter has the same steps, but only the root's slices travel: the farthest leaves first, and
+//! each member's own arrives last.
 
 use super::{Cost, Exchange, Group, Schedule, Transfer};
 

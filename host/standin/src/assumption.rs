@@ -12,6 +12,8 @@ use crate::{Card, Machine, RankId, Result, Way};
 
 /// The ranks that [`Assumption::Links`] parts, and the tasks of [`Assumption::Queue`].
 pub(crate) const UNLINKED: [u32; 2] = [0, 2];
+
+/// The tasks after which [`Assumption::Queue`] blocks a kernel.
 pub(crate) const SHORT_QUEUE: usize = 512;
 
 impl Card {
@@ -37,7 +39,8 @@ impl Card {
 }
 
 impl Machine {
-    /// Does to a rank what a vendor's operator would, if that cannot share its channels.
+    /// If [`Assumption::Sharing`] is broken, sets every notify of a rank's channels, as a vendor's
+    /// operator then would.
     pub fn disturb_channels(&self, id: RankId) -> Result {
         if self.card.breaks(Assumption::Sharing) {
             let mut state = self.lock();

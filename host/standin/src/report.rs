@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use oxccl_shared::Status;
 use oxccl_shared::rules::Restriction;
 
-/// A kind of mistake. Its name heads the report.
+/// A kind of mistake. A report starts with its name.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, strum::Display)]
 #[strum(serialize_all = "title_case")]
 pub enum Rule {

@@ -33,7 +33,7 @@ pub enum Rule {
     LooseThread,
     /// An output is not made from the right inputs, once each.
     WrongResult,
-    /// It is, but not in the promised order.
+    /// An output is made from the right inputs, but not in the promised order.
     WrongOrder,
 }
 
@@ -49,7 +49,7 @@ impl From<Restriction> for Rule {
     }
 }
 
-/// A broken rule, and the tasks that break it.
+/// What the verifier has found wrong: a broken rule, and the tasks that break it.
 #[derive(Clone, Debug)]
 pub struct Finding {
     /// The rule.
@@ -75,7 +75,7 @@ pub struct Culprit {
     pub action: String,
 }
 
-/// Boxed, so that a result is as small as its success.
+/// The finding is boxed, to keep the result small.
 pub(crate) type Checked<T = ()> = Result<T, Box<Finding>>;
 
 impl Finding {

@@ -116,7 +116,7 @@ impl Machine {
 }
 
 impl Medium {
-    /// What the kernel is told of it.
+    /// What the kernel is told of a channel over this medium.
     pub fn capabilities(self) -> Capabilities {
         match self {
             Self::SharedMemory => Capabilities::SHARED_MEMORY,

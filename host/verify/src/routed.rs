@@ -10,12 +10,13 @@ use zerocopy::IntoBytes;
 use crate::Machine;
 use crate::case::{Case, Layout, Origin, Run};
 
-/// One call on all ranks, as the host would describe it to the kernel.
+/// A [`Case`], with the route and the options that a host would give the kernel for it.
 #[derive(Clone, Debug)]
 pub struct RoutedCase {
     /// The operation and its buffers.
     pub case: Case,
-    /// Its levels and algorithms. The counts of the three lists below are taken from those.
+    /// Its levels and algorithms. Its counts of slices, rank map entries and groups are ignored:
+    /// the lists below give them.
     pub route: Route,
     /// An all-reduce's own slices: none, or one a rank.
     pub slices: Vec<Block>,

@@ -36,7 +36,7 @@ pub(crate) enum Area {
     },
     /// The start of a card's staging buffer, which signatures cross by.
     Mailbox,
-    /// The log in which a card's kernel keeps them.
+    /// The log in which a card's kernel keeps signatures.
     Signatures,
     /// The data of the header last taken from the owner.
     Announced,
@@ -55,7 +55,7 @@ pub(crate) struct Operand {
 }
 
 impl Area {
-    /// Whether peers on cards can reach it.
+    /// Whether a card's peers can reach this memory.
     pub fn is_shared(self) -> bool {
         matches!(self, Self::Staging | Self::Mailbox)
     }
@@ -67,8 +67,8 @@ impl Operand {
     }
 }
 
-/// Reduces its sources from left to right into each of its targets. The lane lists those, from
-/// `first` on.
+/// Reduces its sources from left to right into each of its targets. They are the lane's operands
+/// from `first` on, sources first.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) struct Move {
     pub bytes: u64,
@@ -88,7 +88,7 @@ pub(crate) enum Wire {
     },
 }
 
-/// What a header says of its data. The lane lists the operand.
+/// What a header says of its data. `operand` indexes the lane's operands.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Contents {
     None,
@@ -100,17 +100,17 @@ pub(crate) enum Contents {
 pub(crate) enum Task {
     /// The caller hands over its buffers.
     Begin,
-    /// It takes them back.
+    /// The caller takes its buffers back.
     End,
     Empty,
-    /// With the rail that it takes, if an operand is a peer's.
+    /// A move, and the rail that it takes if an operand is a peer's.
     Move(Move, u8),
 
-    // HCOMM's.
+    // A card's one-bit notifies.
     Record(Wire, u32),
     Wait(Wire, u32),
 
-    // The CPU's, where each direction of a channel is one queue of headers.
+    // A CPU's tasks. Each direction of a channel is one queue of headers.
     Post {
         peer: Rank,
         notify: Notify,
@@ -170,7 +170,7 @@ impl Lane {
     }
 }
 
-/// What the kernel does to its rank's queues.
+/// One step of the kernel's filling of its rank's queues.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Feed {
     /// Fills a lane up to this many tasks.

@@ -29,7 +29,7 @@ struct Tally {
 
 #[derive(Debug)]
 pub(super) struct Report {
-    /// The options that a case's own do not repeat.
+    /// The command's options that a case's own options leave out, for repeating a failure.
     options: String,
     tallies: Mutex<BTreeMap<Algo, Tally>>,
     start: Instant,
@@ -132,7 +132,7 @@ fn setting(trial: &Trial, finding: &Finding, is_cpu: bool) -> String {
     text
 }
 
-/// All that sets `call` apart.
+/// Describes `call`, with every option that is not at its default.
 fn describe(call: &RoutedCase, is_cpu: bool) -> String {
     let (Case { operation, data_type, op, root, count, in_place, .. }, route) =
         (call.case, &call.route);

@@ -38,8 +38,8 @@ impl<'a> Router<'a> {
         })
     }
 
-    /// `case` as a communicator would run it. A template must take it: the selector passes over one
-    /// that the kernel refuses, and the verifier must not.
+    /// `case` as a communicator would run it. A template that was asked for is always used, even
+    /// where the selector would pass over it because the kernel refuses it.
     pub fn chosen(&self, case: Case) -> Result<RoutedCase> {
         let choice =
             self.selector.select(case.operation, case.count as u64 * case.data_type.size())?;
@@ -75,7 +75,7 @@ impl<'a> Router<'a> {
                     .map(|choice| RoutedCase { is_strict: true, ..simulate::call(&choice, case) }),
             );
         }
-        // Of two that are alike the later stays, as it may be strict.
+        // Of two calls on the same route the later is kept, as it may be strict.
         let mut distinct: Vec<RoutedCase> = Vec::new();
         for call in calls {
             distinct.retain(|other| {

@@ -13,7 +13,7 @@ use super::routes::{self, Router};
 use super::{Algo, Verify};
 use crate::simulate;
 
-/// The most ranks at which every root is tried, and at which a case has more than one trial.
+/// The most ranks at which every root is tried.
 const EVERY_ROOT: u32 = 9;
 
 /// The most ranks at which a case gets both a long call and a short one. Tasks grow as the square.
@@ -107,7 +107,7 @@ impl Maker<'_> {
     }
 
     /// The call that a communicator would make for a buffer of `bytes`. Unless the shape is large,
-    /// the same follows in place, from the last root and on mapped buffers.
+    /// a second call follows: in place, from the last root and on mapped buffers.
     fn of_size(&mut self, bytes: u64) -> Result<Trial> {
         let data_type = self.options.datatype.unwrap_or(DataType::Fp32);
         let mut case = Case { data_type, ..Case::new(self.operation, self.machine.size(), 0) };

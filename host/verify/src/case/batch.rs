@@ -10,12 +10,12 @@ impl Case {
         self.operation == oxccl_shared::Operation::BatchSendReceive && self.density > 0
     }
 
-    /// What both ends of a pair draw.
+    /// A generator that gives both ends of a pair the same numbers.
     fn random(&self, from: Rank, to: Rank) -> fastrand::Rng {
         fastrand::Rng::with_seed(self.seed ^ (u64::from(from) << 32 | u64::from(to)) << 8)
     }
 
-    /// The elements that such a batch sends from one rank to another.
+    /// The elements that a batch of drawn pairs sends from one rank to another.
     pub(super) fn pair_count(&self, from: Rank, to: Rank) -> u64 {
         let (mut random, count) = (self.random(from, to), self.count as u64);
         if random.u32(..100) < self.density { random.u64(count / 3..=count + 1) } else { 0 }

@@ -21,7 +21,7 @@ pub enum Rounding {
     Never,
 }
 
-/// A call.
+/// One collective or batch, on all ranks.
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     /// What it does.
@@ -136,7 +136,7 @@ impl Case {
         blocks
     }
 
-    /// How `rank`'s input and output are divided. One that is not has a single block.
+    /// How `rank`'s input and output are divided. A buffer that is not divided has a single block.
     fn divisions(&self, rank: Rank) -> [Vec<Block>; 2] {
         use Operation::*;
         let each = || self.blocks(|rank| rank);
@@ -175,7 +175,7 @@ impl Case {
         }
     }
 
-    /// A length that no buffer passes, unless it overflows.
+    /// An upper bound on the length of any buffer, or `None` if it overflows.
     pub(crate) fn longest_bytes(&self) -> Option<u64> {
         let block = (self.count as u64).checked_add(2 * u64::from(self.has_ragged_blocks()))?;
         block.checked_mul(self.most_blocks() * self.data_type.size())

@@ -15,7 +15,7 @@ use crate::{Finding, Rule};
 /// The levels of a reduction that a message spells out.
 const DEPTH: u32 = 5;
 
-/// How the first rank to end an all-reduce made each run of it: by where the run ends, its
+/// The result of the first rank to end an all-reduce. For each run of bytes: its end, its
 /// expression and its last writer.
 pub(super) type Witness = Vec<(u64, Symbol, Option<Event>)>;
 
@@ -80,7 +80,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Between calls a card's staging buffer is the vendor's operators' too. So no call may use it
+    /// Between calls, the vendor's operators may use a card's staging buffer. So no call may use it
     /// before its owner has begun, or after its owner has ended.
     pub(super) fn share_staging(&mut self, at: Event) -> Checked {
         for area in [Area::Staging, Area::Mailbox] {

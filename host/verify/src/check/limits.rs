@@ -81,7 +81,7 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
         Task::Post { peer, contents: Contents::At { .. }, .. }
             if machine.medium(at.rank(), peer, 0) == Medium::Tcp =>
         {
-            unsupported("a header on a stream cannot point into memory")
+            unsupported("a header over TCP cannot point into memory")
         }
         Task::Move(task, rail) if machine.chip().is_some() => {
             primitive(recording, lane, at, task, rail)

@@ -13,17 +13,17 @@ use crate::task::Event;
 pub(super) struct Cell {
     pub piece: Piece,
     pub writer: Option<Event>,
-    /// Whether the writer was lazy.
+    /// Whether the writer was a posted write, which lasts until it is answered.
     is_posted: bool,
-    /// Those since the writer.
+    /// The reads since the last write.
     readers: SmallVec<[Access; 2]>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Access {
     pub at: Event,
-    /// Whether it only named the bytes, for a frame or a posted write. That uses them until it is
-    /// known to have left.
+    /// Whether the task only queued the bytes, for a frame or a posted write. The access then lasts
+    /// until the data is known to have left.
     pub is_lazy: bool,
 }
 
@@ -58,7 +58,7 @@ impl Cell {
     }
 
     pub fn admit_write(&self, order: &mut Order, at: Event) -> Result<(), Event> {
-        // Readers follow the writer, so where there are any, they stand for it.
+        // Readers follow the writer, so a task that follows every reader follows the writer too.
         if self.readers.is_empty() {
             return self.await_writer(order, at);
         }

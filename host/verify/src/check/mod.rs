@@ -70,8 +70,8 @@ struct Checker<'a> {
 impl<'a> Checker<'a> {
     fn new(recording: &'a Recording) -> Checked<Self> {
         let machine = &recording.machine;
-        // A CPU's banks were measured as its tasks were recorded, and it has one more than it
-        // counts.
+        // A CPU has a third bank beyond its `staging_bytes`. The recorder has already checked that
+        // each of its tasks stays within one bank.
         let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
         let memories = |rank| Memories {
             staging: Memory::new(staging_bytes, None),
@@ -92,7 +92,8 @@ impl<'a> Checker<'a> {
     }
 
     fn run(&mut self, Ran { at, task, cause, cleared }: Ran) -> Checked {
-        // Before this task's own edge is known: a wait must not owe its turn to the record.
+        // This comes before the task's own edge is added: a wait must follow the notify's last
+        // clearing even without the record that it takes.
         if let Some(cleared) = cleared.filter(|&cleared| !self.order.precedes(cleared, at)) {
             let message =
                 "nothing makes the first of these clear its notify before the second uses it";

@@ -1,7 +1,7 @@
 //! Follows the data that a CPU's headers carry or point to.
 //!
-//! A move into a frame only names its source. The stream may read that at any time until the frame
-//! has left, which its sender knows from its release, and its receiver from having read it.
+//! A move into a frame only names its source. The connection may read that at any time until the
+//! frame has left, which its sender knows from its release, and its receiver from having read it.
 
 use oxccl_device::fabric::Notify;
 use oxccl_shared::Rank;
@@ -19,7 +19,7 @@ use crate::task::{Contents, Event, Operand, Task};
 struct Frame {
     pieces: Vec<Piece>,
     bytes: u64,
-    /// The moves that named it, on a stream.
+    /// Over TCP, the moves that named its data.
     moves: Vec<Event>,
 }
 
@@ -27,7 +27,7 @@ struct Frame {
 #[derive(Debug)]
 enum Offer {
     At(Operand),
-    /// With the bytes of it that have been read, if it is on a stream.
+    /// Data that came with the header and, over TCP, how many bytes of it have been read.
     Carried(Frame, Option<u64>),
 }
 
@@ -161,7 +161,7 @@ impl Checker<'_> {
                 into,
             ),
             Some((Offer::Carried(_, Some(read)), post)) if *read != range.start => {
-                fail(Rule::Mismatch, &format!("but the stream is at byte {read}"), Some(*post))
+                fail(Rule::Mismatch, &format!("but the connection is at byte {read}"), Some(*post))
             }
             Some((Offer::Carried(frame, _), post)) if range.end > frame.bytes => {
                 fail(Rule::OutOfRange, &format!("which has {} bytes", frame.bytes), Some(*post))

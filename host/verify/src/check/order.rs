@@ -1,7 +1,7 @@
 //! Whether one task runs before another, however the lanes interleave.
 //!
 //! A clock for each task would take a word for every lane of every rank. This keeps only the edges,
-//! from each record to its wait. Nearly every pair in question is joined by the short way: through
+//! from each record to its wait. Nearly every pair in question is joined by a *short way*: through
 //! its ranks' main lanes, and one of the last few notifies between those ranks. Any other pair gets
 //! a search, so the answer is exact.
 
@@ -26,8 +26,8 @@ struct Edge {
 #[derive(Clone, Debug, Default)]
 struct Lane {
     waits: Vec<Edge>,
-    /// For a side lane, each edge from the main one, and each edge to it: as the place here, then
-    /// the place there.
+    /// For a side lane, the edges from the main lane and the edges to it. Each is an index in this
+    /// lane, then an index in the main lane.
     forks: Vec<(u32, u32)>,
     joins: Vec<(u32, u32)>,
 }
@@ -109,7 +109,8 @@ impl Order {
             return a.index <= b.index;
         }
         let (joins, forks) = (&self.lanes[a].joins, &self.lanes[b].forks);
-        // Joins are in the main lane's order, which need not be this one's: hence the second test.
+        // Joins are in the main lane's order, which need not be this lane's, so the one found is
+        // tested again.
         let joined = || {
             joins
                 .get(joins.partition_point(|join| join.0 < a.index))

@@ -22,7 +22,8 @@ type End = (Rank, Rank, u8);
 
 #[derive(Debug)]
 pub(super) struct Rings {
-    /// Each of a lane's requests that follows one of another lane in its ring, with that one.
+    /// The index of each request that follows another lane's request in its ring, with that earlier
+    /// request.
     handovers: PerLane<VecDeque<(u32, Event)>>,
     /// Writes that have been posted, and that no record has followed yet.
     unannounced: FxHashMap<End, Vec<Event>>,

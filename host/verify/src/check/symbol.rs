@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::task::Event;
 
-/// An expression. The first few stand for the input of the rank of their number.
+/// An expression. Symbol `r`, for `r` below the number of ranks, is rank `r`'s input.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(super) struct Symbol(u32);
 
@@ -58,7 +58,7 @@ impl Piece {
         Self { bytes, position: self.position.plus(start), ..self }
     }
 
-    /// Appends it to `pieces`, as part of the last if it carries that on.
+    /// Appends it to `pieces`, merged into the last piece if it continues that one.
     pub fn append_to(self, pieces: &mut Vec<Self>) {
         match pieces.last_mut() {
             Some(last) if last.part(last.bytes, self.bytes) == self => last.bytes += self.bytes,
@@ -78,7 +78,7 @@ struct Fold {
 #[derive(Clone, Copy, Debug)]
 enum Node {
     Fold(Fold),
-    /// Nothing that a result may hold, and why.
+    /// A value that no result may hold, and why.
     Junk(&'static str),
 }
 
@@ -88,7 +88,7 @@ pub(super) type Flaw = (String, Option<Event>);
 #[derive(Debug)]
 pub(super) struct Symbols {
     ranks: u32,
-    /// Those after the inputs, each with the task that first made it.
+    /// The symbols after the inputs, each with the task that first made it.
     nodes: Vec<(Node, Event)>,
     folds: FxHashMap<Fold, Symbol>,
     /// The symbols that are known to hold every input once.

@@ -30,7 +30,8 @@ type Verdict<T = ()> = Result<T, &'static str>;
 #[derive(Default)]
 struct Memory {
     bytes: Vec<u8>,
-    /// The bytes, whether they are written, and tasks of which each shows that the access is over.
+    /// The bytes, whether they are written, and the tasks after any one of which the access is
+    /// over.
     accesses: Vec<(Range<usize>, bool, Vec<Stamp>)>,
 }
 

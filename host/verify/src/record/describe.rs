@@ -91,7 +91,8 @@ impl Recording {
         }
     }
 
-    /// The move that a wait holds back or a record announces, so that a notify has its bytes too.
+    /// Names the move that a wait holds back or a record announces, so that a finding about a
+    /// notify also names some bytes.
     fn purpose(&self, at: Event) -> Option<String> {
         let lane = self.lane(at);
         let range = lane.tasks_of(at.call);

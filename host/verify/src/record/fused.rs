@@ -23,7 +23,8 @@ struct Recorder<'a, 'w> {
 }
 
 impl Recorder<'_, '_> {
-    /// Slots and banks lie back to back, so a task that leaves its own is stopped here.
+    /// The operand at `place`. Slots and banks lie back to back, so the checks would miss a task
+    /// that overruns one: it is refused here.
     fn resolve(&mut self, place: Place, bytes: u64) -> Result<Operand, Status> {
         let (param, rank, call) = (self.plan.view().param, self.writer.rank, self.writer.call);
         let (slot_bytes, bank_bytes) = (self.plan.slot_bytes(), self.plan.bank_bytes());

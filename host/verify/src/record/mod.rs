@@ -27,7 +27,8 @@ use crate::{Case, Finding, Machine, RoutedCase, Rule};
 /// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
 
-/// A call with more is measured by its first before it is expanded, so that it is refused quickly.
+/// A call with more chunks than this has its tasks estimated from its first chunk, so that one with
+/// too many is refused quickly.
 const FEW_CHUNKS: u64 = 64;
 
 /// An address is the number of a memory above these bits, and an offset below them.
@@ -103,8 +104,8 @@ impl Recording {
             }
             Checked::Ok(writer.finish())
         };
-        // The first rank alone, so that a mistake common to all is reported quickly and as rank
-        // 0's.
+        // Rank 0 is recorded before the others, so that a mistake common to all is reported quickly
+        // and as rank 0's.
         let mut programs = vec![record(0)?];
         let others = (1..machine.size()).into_par_iter().with_min_len(16).map(record);
         programs.extend(others.collect::<Checked<Vec<_>>>()?);

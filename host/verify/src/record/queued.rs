@@ -64,7 +64,7 @@ impl<'a, 'w> Recorder<'a, 'w> {
         ((handle % size) as Rank, (handle / size) as u8)
     }
 
-    /// `operand`, with a staging buffer's mailbox told from its banks.
+    /// `operand`, with an offset in a staging buffer resolved to its mailbox or its banks.
     fn placed(&self, operand: Operand) -> Operand {
         match operand.offset.checked_sub(self.writer.machine.mailbox_bytes()) {
             _ if operand.area != Area::Staging => operand,

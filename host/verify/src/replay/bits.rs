@@ -16,7 +16,8 @@ struct Bit {
     waiter: Option<Event>,
 }
 
-/// One word, as that hashes quickest. `wire` is as the waiting rank names it.
+/// A notify's identity as one word, which is the quickest to hash. `wire` is as the waiting rank
+/// names it.
 fn key(waiter: Rank, wire: Wire, index: u32) -> u64 {
     let (kind, end) = match wire {
         Wire::Lane(lane) => (0, lane.into()),

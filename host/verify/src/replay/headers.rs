@@ -1,7 +1,7 @@
 //! A CPU's channels: each way, a queue of headers, which the receiver takes and frees in order.
 //!
-//! A frame on a stream has left, at worst, when its receiver has freed it. So for the purpose of
-//! finding deadlocks, a stream is such a queue too.
+//! A TCP frame has left its sender, at the latest, when its receiver has freed it. So for finding
+//! deadlocks, a TCP connection is such a queue too.
 
 use oxccl_device::fabric::Notify;
 use oxccl_shared::Rank;
@@ -18,7 +18,7 @@ const RING: usize = 8;
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// The post of each header, and once it is free, the task that freed it instead.
+    /// For each header, the task that posted it or, once it is free, the task that freed it.
     headers: SmallVec<[Event; 4]>,
     taken: usize,
     freed: usize,

@@ -66,10 +66,10 @@ impl Cursor {
 #[derive(Debug)]
 struct Lanes {
     cursors: PerLane<Cursor>,
-    /// By block of ranks, and the blocks that have any.
+    /// The lanes to try in each block of ranks, and the blocks that have such lanes.
     awake: Vec<VecDeque<Event>>,
     blocks: VecDeque<usize>,
-    /// The block that has the turn, which is not among those.
+    /// The block that is running, which is not in `blocks`.
     current: usize,
 }
 
@@ -119,8 +119,8 @@ impl<'a> Replay<'a> {
         replay
     }
 
-    /// A lane that may be able to run. It is the caller's until [`step`](Self::step) finds it
-    /// stuck.
+    /// A lane that may be able to run. It is not offered again until [`step`](Self::step) has found
+    /// it stuck.
     pub fn next_lane(&mut self) -> Option<Event> {
         self.lanes.next()
     }

@@ -48,7 +48,8 @@ impl Recording {
         if rail == SECOND_FABRIC { SECOND_RAIL } else { self.machine.distance(a, b) }
     }
 
-    /// A stream's bytes cross when they are written, and any others when a peer's are named.
+    /// The parts of `task` that cross a link. Over TCP bytes cross as they are sent, and otherwise
+    /// in the move that names a peer's memory.
     fn crossings<'a>(
         &'a self,
         lane: &'a Lane,

@@ -17,7 +17,7 @@ use crate::task::{Area, Task};
 /// The most steps that are drawn, unless there are so many phases that each has only three.
 const STEPS: usize = 24;
 
-/// A step, or the replies that end one. Those do the work of the next phase.
+/// A step, or the replies that end one. Replies do the work of the next phase.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 struct Key {
     phase: u32,
@@ -64,7 +64,7 @@ impl Timeline<'_> {
                             .reducers
                             .insert(rows.of_rank[rank as usize]);
                     }
-                    // In shared memory receivers pull, so a write to a peer's is a reply.
+                    // In shared memory receivers pull, so a write to a peer's memory is a reply.
                     let is_pushed = recording.machine.chip().is_some()
                         || lane.targets(task).iter().any(|target| target.area == Area::Outgoing);
                     for Crossing { from, to, kind } in recording
@@ -93,7 +93,7 @@ impl Timeline<'_> {
         let columns: Vec<(Key, Column)> = columns.into_iter().collect();
         let phases: Vec<&[(Key, Column)]> =
             columns.chunk_by(|a, b| a.0.phase == b.0.phase).collect();
-        // The longest phases give up their middles, each for one column that counts them.
+        // A phase that is too long has its middle steps replaced by one column that counts them.
         let slots = |most: usize| phases.iter().map(|phase| phase.len().min(most)).sum::<usize>();
         let most = (3..=STEPS).rfind(|&most| slots(most) <= STEPS).unwrap_or(3);
         let width = ((RIGHT - LEFT) / slots(most).max(1) as f64).min(320.0);
