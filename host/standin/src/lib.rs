@@ -23,6 +23,7 @@ mod report;
 mod resources;
 mod ring;
 mod run;
+mod running;
 mod stream;
 mod task;
 mod watch;

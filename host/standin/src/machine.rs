@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use crate::control::ControlBlock;
-use crate::kernel::Kernel;
 use crate::memory::Memory;
 use crate::rank::Rank;
 use crate::report::broken;
+use crate::running::Kernel;
 use crate::stream::{Awaited, Pending};
 use crate::{Card, Graph, Report, Result, Rule};
 

@@ -7,10 +7,10 @@ use oxccl_shared::chip::QUEUE_DEPTH;
 
 use crate::admit::Admission;
 use crate::assumption::overflow_stack;
-use crate::kernel::{CURRENT, Kernel};
 use crate::machine::{State, destroyed, spawn};
 use crate::rank::{Feed, owner};
 use crate::report::broken;
+use crate::running::{CURRENT, Kernel};
 use crate::task::Task;
 use crate::{Assumption, Function, Machine, Primitive, RankId, Result, Rule};
 

@@ -1,115 +1,19 @@
-//! A kernel while it runs: what it has acquired, its batch, and the calls in which it blocks.
+//! The calls that a running kernel makes into HCOMM, and how it blocks in them.
 //!
 //! Each launch has an OS thread of its own, so a kernel that blocks holds up only its stream.
 
 mod queue;
 mod sequence;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::PoisonError;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use oxccl_shared::Status;
 
 use crate::machine::{Guard, State};
-use crate::rank::Feed;
 use crate::report::broken;
-use crate::task::{Notify, Task};
-use crate::{Machine, RankId, Report, Result, Rule, StreamId};
-
-thread_local! {
-    /// The ticket of the kernel that this thread runs.
-    pub(crate) static CURRENT: Cell<Option<u64>> = const { Cell::new(None) };
-}
-
-type ThreadId = (RankId, usize);
-
-#[derive(Debug, Default)]
-pub(crate) struct Kernel {
-    pub name: String,
-    pub device: u32,
-    pub stream: StreamId,
-    /// The ranks that it has used, and those of them that it has acquired.
-    pub ranks: BTreeSet<RankId>,
-    acquired: BTreeSet<RankId>,
-    /// The tag of its batch, and the tasks that this holds back.
-    batch: Option<String>,
-    held: BTreeMap<ThreadId, Vec<Task>>,
-    /// The tasks that it has given each thread, counted only if queues are broken.
-    given: BTreeMap<ThreadId, usize>,
-    /// What each thread has recorded since it last waited, and so cannot know to have been taken.
-    unanswered: BTreeMap<ThreadId, BTreeSet<Notify>>,
-    /// The seconds for which it has asked to wait for room in a queue, or 0 for ever.
-    queue_timeout: Option<u32>,
-    /// The rank whose tasks it waits for, and why.
-    pub blocked: Option<(RankId, String)>,
-    /// The first rule that it broke.
-    broken: Option<Report>,
-}
-
-impl State {
-    fn kernel(&mut self, ticket: u64) -> &mut Kernel {
-        self.kernels.get_mut(&ticket).expect("a kernel's record outlives its thread")
-    }
-
-    /// Submits what a kernel's batch holds for `thread`.
-    fn submit_held(&mut self, ticket: u64, thread: ThreadId) {
-        let tasks = self.kernel(ticket).held.remove(&thread).unwrap_or_default();
-        self.submit(thread, tasks);
-    }
-
-    pub fn submit(&mut self, (id, thread): ThreadId, tasks: impl IntoIterator<Item = Task>) {
-        if let Some(rank) = self.ranks.get_mut(&id) {
-            rank.threads[thread].queue.extend(tasks);
-            rank.control.note_change(rank.number);
-            self.fresh_since.get_or_insert_with(Instant::now);
-        }
-    }
-
-    /// Fails the communicators of a kernel. If it has used none, the program has most likely queued
-    /// a wait for it on one of those that have a thread on its stream.
-    pub fn fail_kernel(&self, ticket: u64, report: Report) -> Report {
-        let Some(Kernel { ranks, stream, .. }) = self.kernels.get(&ticket) else { return report };
-        let concerned = self.ranks.values().filter(|rank| match ranks.is_empty() {
-            true => rank.threads.iter().any(|thread| thread.feed == Feed::Stream(*stream)),
-            false => ranks.contains(&rank.id),
-        });
-        concerned.fold(report, |report, rank| rank.control.fail(report))
-    }
-
-    /// Says how the launch ended whose kernel has returned `status`.
-    pub fn end_kernel(&mut self, ticket: u64, status: u32) -> Result {
-        let kernel = &self.kernels[&ticket];
-        let name = format!("kernel {:?} on device {}", kernel.name, kernel.device);
-        let report =
-            kernel.broken.clone().or_else(|| match (&kernel.batch, kernel.acquired.first()) {
-                _ if status != 0 => {
-                    Some(Rule::FailedKernel.report(format_args!("{name} returned {status}")))
-                }
-                (Some(tag), _) => Some(
-                    Rule::BatchMode.report(format_args!("{name} returned with batch {tag:?} open")),
-                ),
-                (_, Some(id)) => {
-                    let rank = &self.ranks[id];
-                    Some(
-                        Rule::MissingRelease
-                            .report(format_args!("{name} returned with {rank} acquired")),
-                    )
-                }
-                _ => None,
-            });
-        let report = report.map(|report| self.fail_kernel(ticket, report));
-        self.kernels.remove(&ticket);
-        report.map_or(Ok(()), Err)
-    }
-}
-
-impl Kernel {
-    pub fn new(name: String, device: u32, stream: StreamId) -> Self {
-        Self { name, device, stream, ..Self::default() }
-    }
-}
+use crate::running::CURRENT;
+use crate::{Machine, RankId, Result};
 
 impl Machine {
     /// Runs `body` if a kernel is calling. A rule that it breaks fails the launch, whatever the
@@ -123,8 +27,8 @@ impl Machine {
         })
     }
 
-    /// Blocks a kernel until `is_over`, or the communicator of `id` fails. A `timeout` is its
-    /// seconds, and the status that it gives.
+    /// Blocks a kernel until `is_over`, or the communicator of `id` fails. `timeout` is the most
+    /// seconds to wait, and the status to give after them.
     fn block<'a>(
         &self,
         mut state: Guard<'a>,

@@ -3,11 +3,11 @@
 use oxccl_shared::Status;
 use oxccl_shared::chip::{BATCH_TASKS, QUEUE_DEPTH};
 
-use super::{CURRENT, ThreadId};
 use crate::assumption::SHORT_QUEUE;
 use crate::machine::{Guard, State, destroyed};
 use crate::rank::{Feed, owner};
 use crate::report::broken;
+use crate::running::{CURRENT, ThreadId};
 use crate::task::Task;
 use crate::{Assumption, Machine, Result};
 
