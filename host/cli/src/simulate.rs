@@ -16,9 +16,6 @@ pub(crate) fn machine(platform: &Platform, topology: &Topology) -> Machine {
     let sites = topology.locations().iter().map(|at| Site { module: at.module, superpod: at.pod });
     let mut machine = Machine::new(platform.hardware.device_type, sites.collect());
     if machine.device_type == DeviceType::Cpu {
-        // Two banks, of a slot a rank.
-        machine.staging_bytes = 2 * u64::from(topology.size()) * platform.slot_bytes;
-        machine.inline_bytes = platform.inline_bytes;
         // The modules of a host share its memory.
         for (site, at) in machine.sites.iter_mut().zip(topology.locations()) {
             site.module = at.server;

@@ -14,6 +14,7 @@ pub mod error;
 mod intent;
 pub mod network;
 pub mod raw;
+pub mod reuse;
 pub mod select;
 pub mod settings;
 mod signature;

@@ -38,6 +38,8 @@ pub struct Staging {
 impl Staging {
     /// What a header takes of a ring's slot.
     pub const HEADER_BYTES: usize = 32;
+    /// Headers in a channel's ring: how far a sender can run ahead.
+    pub const RING_SLOTS: u32 = 8;
     /// The eager buffers of a pair of ranks.
     pub const EAGER_BUFFERS: usize = 4;
 }

@@ -1,8 +1,9 @@
 //! The machines that calls are checked on.
 
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
+use oxccl_plan::{MAX_RANKS, Traffic};
 use oxccl_shared::chip::{self, Abilities, Chip, Protocol, Release};
-use oxccl_shared::{Capabilities, DeviceType, Rank, Signature};
+use oxccl_shared::{Capabilities, DeviceType, Rank, ResourceContext, Signature};
 
 /// Where a rank's processor is.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -24,6 +25,8 @@ pub struct Machine {
     pub staging_bytes: u64,
     /// The most bytes that travel with a header, on CPUs.
     pub inline_bytes: u64,
+    /// The length of an eager buffer, on CPUs.
+    pub eager_bytes: u64,
     /// Threads that each rank has. A CPU uses one.
     pub lanes: u32,
     /// Tasks that a thread's queue holds. The kernel stalls when it would add another.
@@ -45,18 +48,31 @@ pub(crate) enum Medium {
 impl Machine {
     /// Processors at `sites`, with the staging buffer and threads that they have by default.
     pub fn new(device_type: DeviceType, sites: Vec<Site>) -> Self {
-        let is_cpu = device_type == DeviceType::Cpu;
-        Self {
+        let chip = Chip::of(device_type);
+        let card = Self {
             device_type,
             sites,
-            staging_bytes: if is_cpu { 3 << 20 } else { 400 << 20 },
-            inline_bytes: if is_cpu { 2048 } else { 0 },
-            lanes: Chip::of(device_type)
-                .map_or(1, |chip| chip.thread_limits(Release::V9_2).notifies),
+            staging_bytes: 400 << 20,
+            inline_bytes: 0,
+            eager_bytes: 0,
+            lanes: chip.map_or(1, |chip| chip.thread_limits(Release::V9_2).notifies),
             queue_depth: chip::QUEUE_DEPTH as u32,
             has_second_rail: false,
-            is_signed: !is_cpu,
+            is_signed: chip.is_some(),
+        };
+        card.sized_for(Traffic::Collectives)
+    }
+
+    /// The same machine, with the sizes that the CPU runtime gives `traffic`. A card is unchanged.
+    #[must_use]
+    pub fn sized_for(self, traffic: Traffic) -> Self {
+        if self.device_type != DeviceType::Cpu {
+            return self;
         }
+        let size = self.size().clamp(1, MAX_RANKS);
+        let ResourceContext { staging_bytes, inline_bytes, .. } = traffic.resources(size);
+        let eager_bytes = traffic.staging(size).eager_bytes as u64;
+        Self { staging_bytes, inline_bytes, eager_bytes, ..self }
     }
 
     /// The number of ranks.

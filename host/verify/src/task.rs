@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use oxccl_device::fabric::{Notify, Step};
 use oxccl_shared::{Rank, Signature};
+use rustc_hash::FxHashMap;
 
 /// One task, by where it is queued.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
@@ -38,6 +39,11 @@ pub(crate) enum Area {
     Mailbox,
     /// The log in which a card's kernel keeps signatures.
     Signatures,
+    /// One of the eager buffers that a CPU shares with `peer`. The owner is the rank that fills it.
+    Eager {
+        peer: u16,
+        number: u8,
+    },
     /// The data of the header last taken from the owner.
     Announced,
     /// The data of the next header to the owner.
@@ -132,6 +138,11 @@ pub(crate) enum Task {
         peer: Rank,
         bank: u8,
     },
+    /// Waits until the first `headers` that were posted to the peer are free.
+    Settle {
+        peer: Rank,
+        headers: u32,
+    },
 }
 
 /// One in-order queue of tasks, over all calls.
@@ -161,6 +172,11 @@ impl Lane {
 
     pub fn step_of(&self, index: u32) -> Option<Step> {
         self.steps[..self.steps.partition_point(|&(first, _)| first <= index)].last()?.1
+    }
+
+    /// The call of task `index`.
+    pub fn call_of(&self, index: u32) -> u8 {
+        (self.calls.partition_point(|&first| first <= index) - 1) as u8
     }
 
     /// The tasks of `call`.
@@ -196,4 +212,6 @@ pub(crate) struct Program {
     pub lanes: Vec<Lane>,
     pub feeds: Vec<Feed>,
     pub signatures: Vec<Logged>,
+    /// By task, on a CPU: the reader of each copy that may go to an eager buffer.
+    pub packs: FxHashMap<u32, Rank>,
 }

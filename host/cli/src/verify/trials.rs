@@ -5,6 +5,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use oxccl::select::DeviceType;
 use oxccl::{DataType, Operation, ReduceOp, registry};
+use oxccl_plan::Traffic;
 use oxccl_shared::chip::{self, Chip};
 use oxccl_verify::{Case, Machine, RoutedCase};
 
@@ -118,7 +119,9 @@ impl Maker<'_> {
             let case = Case { in_place, root: case.size - 1, is_ragged: true, ..case };
             calls.push(RoutedCase { mapped: u64::MAX, ..self.router.chosen(case)? });
         }
-        Ok(Trial { machine: self.machine.clone(), calls })
+        let is_batch = self.operation == Operation::BatchSendReceive;
+        let traffic = if is_batch { Traffic::Messages } else { Traffic::Collectives };
+        Ok(Trial { machine: self.machine.clone().sized_for(traffic), calls })
     }
 
     /// A machine with slots of a few lines, and sometimes few threads and short queues. AnyPath
@@ -129,6 +132,7 @@ impl Maker<'_> {
             if simulate::needs_second_rail(call) { 128 << 10 } else { self.pick([256, 384, 1024]) };
         if machine.device_type == DeviceType::Cpu {
             (machine.staging_bytes, machine.inline_bytes) = (2 * size * slot, self.pick([32, 96]));
+            machine.eager_bytes = self.pick([0, 128, slot]);
         } else {
             // Above level 0, whole buffers and unequal shares need more room to land in.
             let is_whole = |template: &registry::Template| !template.serves_below(self.operation);

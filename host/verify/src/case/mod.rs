@@ -6,8 +6,7 @@ mod data;
 use std::ops::Range;
 
 use oxccl_shared::{
-    Block, DataType, DeviceType, Extent, Modes, OpMode, OpParam, Operation, Rank, ReduceOp, Route,
-    Window,
+    Block, DataType, DeviceType, Extent, Modes, OpParam, Operation, Rank, ReduceOp, Route,
 };
 
 /// When a half-precision reduction is rounded.
@@ -251,32 +250,19 @@ impl Case {
             _ => self.block_count(rank),
         };
         OpParam {
-            header: OpParam::header(0),
-            comm_name: [0; _],
-            tag: [0; _],
             operation: self.operation,
-            op_mode: OpMode::Single,
             device_type: DeviceType::A3,
             modes: Modes::empty(),
             input,
             input_bytes,
             output,
             output_bytes,
-            count,
-            data_type: self.data_type,
             reduce_op: self.op,
             root: self.root,
-            rank,
             rank_size: self.size,
             route,
-            reserved: 0,
             chunk_bytes: u64::MAX,
-            direct_bytes: 0,
-            stream: 0,
-            resources: 0,
-            resources_bytes: 0,
-            sequence: 0,
-            window: Window::default(),
+            ..OpParam::new(rank, count, self.data_type)
         }
     }
 }

@@ -14,7 +14,9 @@ mod symbol;
 use memory::Memory;
 use offers::Offers;
 use order::Order;
+use oxccl_shared::Rank;
 use rings::Rings;
+use rustc_hash::FxHashMap;
 use symbol::{Piece, Symbols};
 
 use crate::finding::Checked;
@@ -45,7 +47,8 @@ impl Recording {
 /// The shadows of one rank's memory.
 #[derive(Debug)]
 struct Memories {
-    staging: Memory,
+    /// By [plane](Recording::plane).
+    staging: [Memory; 2],
     mailbox: Memory,
     signatures: Memory,
     /// The call that has begun and not ended, and its two memories.
@@ -59,6 +62,8 @@ struct Checker<'a> {
     symbols: Symbols,
     /// By rank.
     memories: Vec<Memories>,
+    /// By the lower rank, the higher, the plane and the number.
+    eager: FxHashMap<(Rank, Rank, usize, u8), Memory>,
     offers: Offers,
     rings: Rings,
     /// By call: the first all-reduce result that was seen, which every rank's must equal.
@@ -74,7 +79,7 @@ impl<'a> Checker<'a> {
         // each of its tasks stays within one bank.
         let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
         let memories = |rank| Memories {
-            staging: Memory::new(staging_bytes, None),
+            staging: [(); 2].map(|()| Memory::new(staging_bytes, None)),
             mailbox: Memory::new(machine.mailbox_bytes(), None),
             signatures: signatures::log(rank),
             user: None,
@@ -84,6 +89,7 @@ impl<'a> Checker<'a> {
             order: Order::new(recording),
             symbols: Symbols::new(machine.size()),
             memories: (0..machine.size()).map(memories).collect(),
+            eager: FxHashMap::default(),
             offers: Offers::default(),
             rings: Rings::new(recording)?,
             results: recording.calls.iter().map(|_| None).collect(),

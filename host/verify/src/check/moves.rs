@@ -115,7 +115,12 @@ impl Checker<'_> {
         let (recording, memories) = (self.recording, &mut self.memories[operand.owner as usize]);
         let named = || recording.bytes(operand, operand.range(bytes));
         let memory = match (operand.area, &mut memories.user) {
-            (Area::Staging, _) => &mut memories.staging,
+            (Area::Staging, _) => &mut memories.staging[recording.plane(at)],
+            (Area::Eager { peer, number }, _) => {
+                let (a, b) = (operand.owner, peer.into());
+                let buffer = self.eager.entry((a.min(b), a.max(b), recording.plane(at), number));
+                buffer.or_insert_with(|| Memory::new(recording.machine.eager_bytes, None))
+            }
             (Area::Mailbox, _) => &mut memories.mailbox,
             (Area::Signatures, _) => &mut memories.signatures,
             (Area::User { call, memory }, Some((current, user))) if call == *current => {

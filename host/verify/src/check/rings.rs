@@ -68,8 +68,7 @@ impl Recording {
 
     /// Blames two requests of one ring, whose events need not name their calls.
     fn out_of_order(&self, broken: Restriction, requests: [Event; 2]) -> Box<Finding> {
-        let call = |at: Event| self.lane(at).calls.partition_point(|&first| first <= at.index) - 1;
-        let requests = requests.map(|at| Event { call: call(at) as u8, ..at });
+        let requests = requests.map(|at| Event { call: self.lane(at).call_of(at.index), ..at });
         self.fail(broken.into(), broken.to_string(), &requests)
     }
 }

@@ -10,7 +10,7 @@ use oxccl_device::registry;
 use oxccl_shared::{Algorithm, DataType, DeviceType, Operation, Route};
 
 use crate::replay::Replay;
-use crate::task::{Event, Feed, Lane, Move, Task};
+use crate::task::{Area, Event, Feed, Lane, Move, Task};
 use crate::{Case, Machine, Recording, RoutedCase, Rule, Site};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -23,6 +23,10 @@ enum Mutation {
     Delay,
     ShiftOffset,
     DoubleReduction,
+    /// A CPU writes to its staging buffer without waiting for its earlier readers.
+    SkipSettle,
+    /// A CPU fills and sends an eager buffer other than the one that it should.
+    SwapEager,
 }
 use Mutation::*;
 
@@ -122,6 +126,9 @@ impl Mutation {
             }
             ShiftOffset => matches!(task, Task::Move(..)),
             DoubleReduction => matches!(task, Task::Move(Move { sources: 2.., .. }, _)),
+            SkipSettle => matches!(task, Task::Settle { .. }),
+            SwapEager => matches!(task, Task::Move(task, _)
+                if matches!(recording.lane(at).targets(task)[0].area, Area::Eager { .. })),
         }
     }
 
@@ -145,6 +152,16 @@ impl Mutation {
                 let shift = random.choice([1, 4, 128, 256, task.bytes]).unwrap();
                 *offset =
                     offset.checked_sub(shift).filter(|_| random.bool()).unwrap_or(*offset + shift);
+            }
+            (SwapEager, Task::Move(task, _)) => {
+                let (later, step) = (&mut operands[task.first as usize + 1..], random.u8(1..4));
+                let right = later[0].area;
+                // The copy's target, and then what the header names.
+                for operand in later.iter_mut().filter(|operand| operand.area == right).take(2) {
+                    if let Area::Eager { number, .. } = &mut operand.area {
+                        *number ^= step;
+                    }
+                }
             }
             (DoubleReduction, Task::Move(task, rail)) if is_fused => {
                 let (first, old) = (operands.len() as u32, task.first as usize);
@@ -172,12 +189,76 @@ fn is_stricter(rule: Rule, message: &str) -> bool {
         || (rule == Rule::Mismatch && message.contains("signature"))
 }
 
+/// What the verifier and the oracle have made of mutants.
+#[derive(Default)]
+struct Tally {
+    /// By mutation: the mutants that the oracle found harmful, and those that both found harmless.
+    counts: BTreeMap<Mutation, [u32; 2]>,
+    /// The rules that the harmful ones broke.
+    rules: Vec<Rule>,
+}
+
+impl Tally {
+    /// Checks that `whole` passes, and that the two judges agree on 8 mutants of each kind.
+    fn mutate(&mut self, name: &str, whole: &Recording, mutations: &[Mutation], random: &mut Rng) {
+        whole.check().unwrap_or_else(|finding| panic!("{name}: {finding}"));
+        assert_eq!(oracle::judge(whole), Ok(()), "{name}");
+        let tasks = tasks(whole);
+        for mutation in mutations.repeat(8) {
+            let places: Vec<_> =
+                tasks.iter().filter(|&&place| mutation.suits(whole, place)).collect();
+            let Some(&place) = random.choice(places) else { continue };
+            let mut mutant = whole.clone();
+            mutation.apply(&mut mutant, place, random);
+            let name =
+                || format!("{name}, {mutation:?} at {:?}: {}", place.0, whole.action(place.0));
+            let count = self.counts.entry(mutation).or_default();
+            match (oracle::judge(&mutant), mutant.check()) {
+                (Err(harm), Ok(())) => panic!("missed {harm}: {}", name()),
+                (Err(_), Err(finding)) => {
+                    count[0] += 1;
+                    self.rules.push(finding.rule);
+                }
+                (Ok(()), Ok(())) => count[1] += 1,
+                (Ok(()), Err(finding)) => assert!(
+                    is_stricter(finding.rule, &finding.message),
+                    "false alarm: {}\n{finding}",
+                    name()
+                ),
+            }
+        }
+    }
+}
+
+#[test]
+fn every_harmful_reuse_of_shared_memory_is_caught() {
+    let (mut random, mut tally) = (Rng::with_seed(6), Tally::default());
+    for (operation, size) in
+        OPERATIONS.into_iter().flat_map(|it| [2, 2, 2, 3, 3, 4].map(|size| (it, size)))
+    {
+        let machine = Machine {
+            staging_bytes: 2 * 256 * u64::from(size),
+            inline_bytes: 32,
+            eager_bytes: random.choice([128, 256]).unwrap(),
+            ..Machine::new(DeviceType::Cpu, vec![Site::default(); size as usize])
+        };
+        // The last is so long that a channel's ring comes round.
+        let calls = [30, 150, 20, 700].map(|count| {
+            let case = Case { root: random.u32(..size), ..Case::new(operation, size, count) };
+            RoutedCase::new(case, Route::flat(size, Algorithm::MESH))
+        });
+        let (name, whole) = (format!("{operation} of {size}"), Recording::new(&machine, &calls));
+        tally.mutate(&name, &whole.unwrap(), &[SkipSettle, SwapEager], &mut random);
+    }
+    let Tally { counts, rules } = tally;
+    println!("harmful and harmless: {counts:?}");
+    assert!([SkipSettle, SwapEager].iter().all(|mutation| counts[mutation][0] >= 50), "{counts:?}");
+    assert!(rules.contains(&Rule::Conflict));
+}
+
 #[test]
 fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
-    let mut random = Rng::with_seed(5);
-    // By mutation: those that the oracle found harmful, and those that both found harmless.
-    let mut counts: BTreeMap<Mutation, [u32; 2]> = BTreeMap::new();
-    let mut rules = Vec::new();
+    let (mut random, mut tally) = (Rng::with_seed(5), Tally::default());
     let served = |template: &'static registry::Template| {
         OPERATIONS.into_iter().filter(|&o| template.serves(o)).map(move |o| (template, o))
     };
@@ -188,34 +269,10 @@ fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
             }
             let whole = draw(template.id, operation, device_type, &mut random);
             let name = format!("{operation} by {} on {device_type}", template.name);
-            whole.check().unwrap_or_else(|finding| panic!("{name}: {finding}"));
-            assert_eq!(oracle::judge(&whole), Ok(()), "{name}");
-            let tasks = tasks(&whole);
-            for mutation in MUTATIONS.into_iter().cycle().take(8 * MUTATIONS.len()) {
-                let places: Vec<_> =
-                    tasks.iter().filter(|&&place| mutation.suits(&whole, place)).collect();
-                let Some(&place) = random.choice(places) else { continue };
-                let mut mutant = whole.clone();
-                mutation.apply(&mut mutant, place, &mut random);
-                let name =
-                    || format!("{name}, {mutation:?} at {:?}: {}", place.0, whole.action(place.0));
-                let count = counts.entry(mutation).or_default();
-                match (oracle::judge(&mutant), mutant.check()) {
-                    (Err(harm), Ok(())) => panic!("missed {harm}: {}", name()),
-                    (Err(_), Err(finding)) => {
-                        count[0] += 1;
-                        rules.push(finding.rule);
-                    }
-                    (Ok(()), Ok(())) => count[1] += 1,
-                    (Ok(()), Err(finding)) => assert!(
-                        is_stricter(finding.rule, &finding.message),
-                        "false alarm: {}\n{finding}",
-                        name()
-                    ),
-                }
-            }
+            tally.mutate(&name, &whole, &MUTATIONS, &mut random);
         }
     }
+    let Tally { counts, rules } = tally;
     println!("harmful and harmless: {counts:?}");
     assert!(MUTATIONS.iter().all(|mutation| counts[mutation][0] >= 50), "{counts:?}");
     assert!(counts[&Delay][1] >= 10, "{counts:?}");

@@ -24,6 +24,7 @@ type Hold = ((Rank, usize), usize);
 type Bit = (Option<Clock>, Option<Stamp>, Vec<Hold>);
 
 const FIRST_USER: usize = 3;
+const FIRST_EAGER: usize = 1 << 10;
 
 type Verdict<T = ()> = Result<T, &'static str>;
 
@@ -152,7 +153,9 @@ impl Oracle<'_> {
                 let first = self.access(lane, user(0), lengths[0] as u64, true)?.to_vec();
                 case.check(rank, [&first, self.access(lane, user(1), lengths[1] as u64, true)?])
                     .or(Err("wrong result"))?;
-                self.memories.retain(|&(owner, memory), _| owner != rank || memory < FIRST_USER);
+                self.memories.retain(|&(owner, memory), _| {
+                    owner != rank || !(FIRST_USER..FIRST_EAGER).contains(&memory)
+                });
             }
             Task::Move(task, rail) => {
                 self.transfer(lane, at, task)?;
@@ -245,6 +248,11 @@ impl Oracle<'_> {
                     self.end(&header.holds, (lane, at.index + 1));
                 }
             }
+            Task::Settle { peer, headers } => {
+                let freed = &self.pipes.entry((rank, peer)).or_default().freed;
+                let Some(Some(other)) = freed.get(headers as usize - 1) else { return Ok(false) };
+                merge(clock, other);
+            }
             Task::Reclaim { peer, bank } => {
                 let pipe = self.pipes.entry((rank, peer)).or_default();
                 match pipe.banks[usize::from(bank)].map(|number| &pipe.freed[number]) {
@@ -326,6 +334,10 @@ impl Oracle<'_> {
         bytes: u64,
         writes: bool,
     ) -> Verdict<&mut [u8]> {
+        if let Area::Eager { .. } = operand.area {
+            let memory = self.memories.entry(key(operand)?).or_default();
+            memory.bytes.resize(self.recording.machine.eager_bytes as usize, 0xa4);
+        }
         let (memory, clock) =
             (self.memories.get_mut(&key(operand)?).ok_or("outside its call")?, &self.clocks[lane]);
         let range = operand.offset as usize..(operand.offset + bytes) as usize;
@@ -354,6 +366,10 @@ fn key(Operand { owner, area, .. }: Operand) -> Verdict<(Rank, usize)> {
         Area::Signatures => Ok((owner, 2)),
         Area::User { call, memory } => {
             Ok((owner, FIRST_USER + 2 * usize::from(call) + usize::from(memory)))
+        }
+        Area::Eager { peer, number } => {
+            let (low, high) = (owner.min(peer.into()), owner.max(peer.into()));
+            Ok((low, FIRST_EAGER + 256 * high as usize + usize::from(number)))
         }
         _ => Err("out of range"),
     }

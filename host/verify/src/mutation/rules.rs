@@ -1,13 +1,15 @@
-//! Breaks each rule of a card's channels and queues on purpose, and prices the signatures.
+//! Breaks each rule of a card's channels, and of a CPU's shared memory, on purpose, and prices the signatures.
 
 use oxccl_device::fabric::REVERSE;
-use oxccl_shared::DeviceType::{A2, A3, Ascend950};
-use oxccl_shared::Operation::{AllGather, AllReduce, BatchSendReceive, Broadcast, ReduceScatter};
+use oxccl_shared::DeviceType::{A2, A3, Ascend950, Cpu};
+use oxccl_shared::Operation::{
+    AllGather, AllReduce, BatchSendReceive, Broadcast, ReduceScatter, Scatter,
+};
 use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
 use rustc_hash::FxHashMap;
 
 use crate::replay::Replay;
-use crate::task::{Task, Wire};
+use crate::task::{Area, Task, Wire};
 use crate::{Case, Machine, Recording, RoutedCase, Rule, Site};
 
 fn machine(device_type: DeviceType, servers: u32, members: u32) -> Machine {
@@ -95,6 +97,36 @@ fn a_signature_must_arrive_and_agree() {
     let fetch = lane.tasks.iter().rposition(is_signing).unwrap();
     lane.tasks[fetch] = Task::Empty;
     breaks(&unfetched, Rule::Mismatch, "rank 1's signature");
+}
+
+#[test]
+fn a_one_way_flow_spends_its_eager_buffers_and_then_settles_for_its_slots() {
+    let call = RoutedCase::new(Case::new(Scatter, 2, 1024), Route::flat(2, Algorithm::MESH));
+    let flow = Recording::new(&machine(Cpu, 1, 2), &vec![call; 4]).unwrap();
+    flow.check().unwrap();
+    let lane = &flow.programs[0].lanes[0];
+    let reuses = lane.tasks.iter().filter_map(|&task| match task {
+        Task::Move(task, _) => match lane.targets(task)[0].area {
+            Area::Eager { .. } => Some("eager"),
+            area => (area == Area::Staging).then_some("slot"),
+        },
+        Task::Settle { .. } | Task::Reclaim { .. } => Some("wait"),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(reuses), ["eager", "eager", "slot", "wait", "slot"]);
+
+    let skip = |task| if matches!(task, Task::Settle { .. }) { Task::Empty } else { task };
+    breaks(&edit(flow, skip), Rule::Conflict, "rank 0's staging buffer");
+}
+
+#[test]
+fn a_cpus_messages_and_collectives_do_not_wait_for_each_other() {
+    let call = |operation, algorithm| {
+        RoutedCase::new(Case::new(operation, 4, 1024), Route::flat(4, algorithm))
+    };
+    let pair = [call(Broadcast, Algorithm::NHR), call(BatchSendReceive, Algorithm::MESH)];
+    let machine = Machine { eager_bytes: 0, ..machine(Cpu, 1, 4) };
+    Recording::new(&machine, &[pair.clone(), pair].concat()).unwrap().check().unwrap();
 }
 
 /// Seconds of the longest chain of tasks, if each takes the 2 µs that Huawei gives for a 950.

@@ -45,6 +45,9 @@ impl Recording {
             }
             Area::Mailbox => format!("rank {owner}'s mailbox"),
             Area::Signatures => format!("rank {owner}'s log of signatures"),
+            Area::Eager { peer, number } => {
+                format!("eager buffer {number} of ranks {owner} and {peer}")
+            }
             Area::Announced => format!("the offer from rank {owner}"),
             Area::Outgoing => format!("the offer to rank {owner}"),
             Area::Nowhere => "unreachable memory".into(),
@@ -88,6 +91,9 @@ impl Recording {
             }
             Task::Free { peer } => format!("releases the header of rank {peer}"),
             Task::Reclaim { peer, bank } => format!("waits for rank {peer} to release bank {bank}"),
+            Task::Settle { peer, headers } => {
+                format!("waits for rank {peer} to release header {headers}")
+            }
         }
     }
 
@@ -98,7 +104,7 @@ impl Recording {
         let range = lane.tasks_of(at.call);
         let is_move = |&index: &u32| matches!(lane.tasks[index as usize], Task::Move(task, _) if lane.moves_data(task));
         let (word, index) = match self.task(at) {
-            Task::Wait(..) | Task::Take { .. } | Task::Reclaim { .. } => {
+            Task::Wait(..) | Task::Take { .. } | Task::Reclaim { .. } | Task::Settle { .. } => {
                 ("before", (at.index..range.end).find(is_move))
             }
             Task::Record(..) | Task::Post { .. } => {

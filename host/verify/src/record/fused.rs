@@ -1,25 +1,32 @@
 //! Records the tasks of a CPU, where a move is one pass and a channel is a queue of headers.
 
-use std::task::Poll;
+use std::collections::BTreeSet;
+use std::task::{Poll, ready};
 
 use oxccl_device::fabric::{
-    Bank, Buffer, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal, Slot, Step,
+    Bank, Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal, Slot, Step,
 };
 use oxccl_device::{Plan, executor};
-use oxccl_shared::{Modes, Rank, Status};
+use oxccl_plan::reuse::Settlement;
+use oxccl_shared::{Modes, Operation, Rank, Status};
 
 use super::{Writer, operand};
 use crate::Rule;
+use crate::machine::Medium;
 use crate::task::{Area, Contents, Operand, Task};
 
 pub(super) fn expand(plan: &Plan<'_>, writer: &mut Writer<'_>) -> Result<(), Status> {
-    executor::expand(plan, &mut Recorder { plan, writer, operands: Vec::new() })
+    executor::expand(
+        plan,
+        &mut Recorder { plan, writer, operands: Vec::new(), settlement: Settlement::default() },
+    )
 }
 
 struct Recorder<'a, 'w> {
     plan: &'a Plan<'a>,
     writer: &'a mut Writer<'w>,
     operands: Vec<Operand>,
+    settlement: Settlement,
 }
 
 impl Recorder<'_, '_> {
@@ -60,6 +67,13 @@ impl Recorder<'_, '_> {
                 format!("names bytes {range:?} of {:?}", place.buffer),
             )
         })
+    }
+
+    /// The peers whose offers have been reclaimed since the rank last settled with them.
+    fn unsettled(&mut self) -> &mut BTreeSet<Rank> {
+        let operation = self.plan.view().param.operation;
+        let is_message = matches!(operation, Operation::Send | Operation::Receive);
+        &mut self.writer.unsettled[usize::from(is_message)]
     }
 
     fn channel(&mut self, lane: Lane, signal: Signal) -> Result<(Rank, Notify, u64), Status> {
@@ -115,12 +129,26 @@ impl Fabric for Recorder<'_, '_> {
                 format!("gives {task:?}"),
             )));
         }
+        if let Some(peers) = self.settlement.due(param, task) {
+            self.settlement.is_settled = true;
+            for peer in Vec::from_iter(self.unsettled().extract_if(peers, |_| true)) {
+                self.writer.push(lane, Task::Settle { peer, headers: 0 })?;
+            }
+        }
         self.operands.clear();
         for &place in task.sources.iter().chain(task.targets) {
             let operand = self.resolve(place, task.bytes)?;
             self.operands.push(operand);
         }
         Poll::Ready(self.writer.push_move(lane, &self.operands, task.sources.len(), task.bytes, 0))
+    }
+
+    fn pack(&mut self, lane: Lane, task: &Move<'_>, reader: Rank) -> Progress {
+        ready!(self.transfer(lane, task))?;
+        if task.bytes <= self.writer.machine.eager_bytes {
+            self.writer.pack(reader);
+        }
+        DONE
     }
 
     fn record(&mut self, lane: Lane, signal: Signal, payload: Payload) -> Progress {
@@ -136,6 +164,10 @@ impl Fabric for Recorder<'_, '_> {
     fn wait(&mut self, lane: Lane, signal: Signal) -> Progress {
         let task = match self.channel(lane, signal)? {
             (peer, Notify::Release(bank) | Notify::Return(bank), _) => {
+                if self.writer.machine.medium(self.writer.rank, peer, 0) == Medium::SharedMemory {
+                    self.settlement.is_settled = false;
+                    self.unsettled().insert(peer);
+                }
                 Task::Reclaim { peer, bank: bank as u8 & 1 }
             }
             (peer, notify, count) => Task::Take { peer, notify, count },

@@ -5,6 +5,7 @@
 mod describe;
 mod fused;
 mod queued;
+mod reuse;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -110,7 +111,12 @@ impl Recording {
         let others = (1..machine.size()).into_par_iter().with_min_len(16).map(record);
         programs.extend(others.collect::<Checked<Vec<_>>>()?);
         let width = programs.iter().map(|program| program.lanes.len()).max().unwrap_or(1);
-        Ok(Self { machine: machine.clone(), calls: calls.to_vec(), programs, width })
+        let mut recording =
+            Self { machine: machine.clone(), calls: calls.to_vec(), programs, width };
+        if machine.chip().is_none() {
+            recording.resolve_reuse();
+        }
+        Ok(recording)
     }
 
     /// The number of tasks, over all ranks.
@@ -121,6 +127,13 @@ impl Recording {
     /// The first call's root.
     pub(crate) fn root(&self) -> Rank {
         self.calls[0].case.root
+    }
+
+    /// Which set of channels and buffers the task at `at` uses. A CPU's messages have their own, 1.
+    pub(crate) fn plane(&self, at: Event) -> usize {
+        let is_batch =
+            self.calls[usize::from(at.call)].case.operation == Operation::BatchSendReceive;
+        usize::from(is_batch && self.machine.chip().is_none())
     }
 
     /// Every lane, with the event of its first task.

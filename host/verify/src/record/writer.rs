@@ -1,5 +1,6 @@
 //! Appends tasks to one rank's program.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,6 +24,8 @@ pub(super) struct Writer<'a> {
     complaint: Option<Box<Finding>>,
     /// What has been used of the log of signatures.
     signature_bytes: u64,
+    /// On a CPU, for collectives and for messages: the peers that may owe a release.
+    pub unsettled: [BTreeSet<Rank>; 2],
     program: Program,
     /// By lane: the step that its next task belongs to, if not that of the main lane.
     steps: [Option<Step>; MAX_LANES as usize],
@@ -42,6 +45,7 @@ impl<'a> Writer<'a> {
             call: 0,
             complaint: None,
             signature_bytes: 0,
+            unsettled: Default::default(),
             program: Program::default(),
             steps: [None; _],
             tasks: 0,
@@ -151,6 +155,12 @@ impl<'a> Writer<'a> {
             self.signature_bytes += size_of::<Signature>() as u64;
         }
         address(self.rank, Area::Signatures) + start
+    }
+
+    /// Notes that the main lane's last task may copy to an eager buffer for `reader`.
+    pub fn pack(&mut self, reader: Rank) {
+        let index = self.program.lanes[0].tasks.len() as u32 - 1;
+        self.program.packs.insert(index, reader);
     }
 
     /// Has the kernel wait until `lane` is empty.

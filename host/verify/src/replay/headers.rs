@@ -4,6 +4,7 @@
 //! deadlocks, a TCP connection is such a queue too.
 
 use oxccl_device::fabric::Notify;
+use oxccl_plan::Staging;
 use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -12,9 +13,6 @@ use super::{Lanes, Turn};
 use crate::machine::Medium;
 use crate::record::Recording;
 use crate::task::Event;
-
-/// Headers that a ring in shared memory holds.
-const RING: usize = 8;
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -54,7 +52,7 @@ impl Headers {
         notify: Notify,
     ) -> Turn {
         let queue = self.0.entry((at.rank(), peer)).or_default();
-        if queue.headers.len() - queue.freed >= RING
+        if queue.headers.len() - queue.freed >= Staging::RING_SLOTS as usize
             && recording.machine.medium(at.rank(), peer, 0) == Medium::SharedMemory
         {
             return Turn::Blocked;
@@ -87,6 +85,14 @@ impl Headers {
             header => {
                 Turn::Runs { cause: header.map(|header| queue.headers[header]), cleared: None }
             }
+        }
+    }
+
+    pub fn settle(&mut self, at: Event, peer: Rank, headers: u32) -> Turn {
+        let queue = self.0.entry((at.rank(), peer)).or_default();
+        match queue.headers[..queue.freed].get(headers as usize - 1) {
+            Some(&freer) => Turn::Runs { cause: Some(freer), cleared: None },
+            None => Turn::Blocked,
         }
     }
 

@@ -99,7 +99,8 @@ pub(crate) struct Replay<'a> {
     /// By rank: the kernel's next feed.
     feeds: Vec<usize>,
     bits: Bits,
-    headers: Headers,
+    /// By [plane](Recording::plane).
+    headers: [Headers; 2],
 }
 
 impl<'a> Replay<'a> {
@@ -113,7 +114,7 @@ impl<'a> Replay<'a> {
             lanes,
             feeds: vec![0; size],
             bits: Bits::default(),
-            headers: Headers::default(),
+            headers: Default::default(),
         };
         (0..size).for_each(|rank| replay.feed(rank as u16));
         replay
@@ -158,18 +159,19 @@ impl<'a> Replay<'a> {
     #[inline]
     fn turn(&mut self, at: Event, task: Task) -> Checked<Turn> {
         let (recording, lanes) = (self.recording, &mut self.lanes);
+        let headers = &mut self.headers[recording.plane(at)];
         let turn = match task {
             Task::Begin | Task::End | Task::Empty | Task::Move(..) => {
                 return Ok(Turn::FREE);
             }
             Task::Record(wire, index) => self.bits.record(recording, lanes, at, wire, index)?,
             Task::Wait(wire, index) => self.bits.wait(recording, at, wire, index)?,
-            Task::Post { peer, notify, .. } => {
-                self.headers.post(recording, lanes, at, peer, notify)
-            }
-            Task::Take { peer, .. } => self.headers.take(lanes, at, peer),
-            Task::Free { peer } => self.headers.free(lanes, at, peer),
-            Task::Reclaim { peer, bank } => self.headers.reclaim(at, peer, bank),
+            Task::Post { peer, notify, .. } => headers.post(recording, lanes, at, peer, notify),
+            Task::Take { peer, .. } => headers.take(lanes, at, peer),
+            Task::Free { peer } => headers.free(lanes, at, peer),
+            Task::Reclaim { peer, bank } => headers.reclaim(at, peer, bank),
+            // Only this wait may be for an earlier call.
+            Task::Settle { peer, headers: count } => return Ok(headers.settle(at, peer, count)),
         };
         match turn {
             Turn::Runs { cause: Some(cause), .. } if cause.call != at.call => Err(recording.fail(
@@ -235,7 +237,7 @@ impl<'a> Replay<'a> {
                 &Vec::from_iter(listed.take(LISTED)),
             ));
         }
-        let set = self.bits.set().chain(self.headers.posted());
+        let set = self.bits.set().chain(self.headers.iter().flat_map(Headers::posted));
         match set.min_by_key(|at| (at.call, at.rank, at.lane, at.index)) {
             Some(at) => Err(recording.fail(Rule::LeftOver, "no wait clears this notify", &[at])),
             None => Ok(()),

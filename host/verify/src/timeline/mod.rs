@@ -123,7 +123,7 @@ impl Simulation<'_> {
                 start + self.link(rank, peer, 0).message
             }
             Task::Wait(Wire::Channel { peer, rail }, _) => arrival(flight(peer, rail).max(0.0)),
-            Task::Take { peer, .. } | Task::Reclaim { peer, .. } => {
+            Task::Take { peer, .. } | Task::Reclaim { peer, .. } | Task::Settle { peer, .. } => {
                 arrival(flight(peer, 0).max(0.0))
             }
             _ => arrival(0.0),
