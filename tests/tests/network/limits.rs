@@ -30,6 +30,7 @@ fn a_cgroups_memory_limit_bounds_library_memory() {
         let mut held: Vec<_> = (0..100).map(|_| allocate(1).unwrap()).collect();
         expect(&allocate(1).unwrap_err(), ErrorKind::System, &words);
         held.truncate(40);
+        assert_eq!(oxccl_cpu::Allocation::free_and_total().unwrap(), (60 << 20, 100 << 20));
         allocate(60).unwrap();
     });
     let hosts = Hosts::new(1);

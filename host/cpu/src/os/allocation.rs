@@ -5,7 +5,10 @@
 use std::ops::{Deref, DerefMut};
 use std::{io, slice};
 
+use procfs::{Current, Meminfo};
+
 use super::arena::ArenaBlock;
+use super::cgroup::memory_capacities;
 use super::process::{self, Generation};
 
 /// Zeroed memory that peers can map, aligned to 128 bytes.
@@ -31,10 +34,24 @@ impl Allocation {
         })
     }
 
+    /// The bytes of memory that this process can still have, and the most that it could. Both are
+    /// the least of the host's and its cgroups', and leave out swap.
+    pub fn free_and_total() -> io::Result<(u64, u64)> {
+        let host = Meminfo::current().map_err(io::Error::other)?;
+        let host = (host.mem_available.unwrap_or(host.mem_free), host.mem_total);
+        let in_use = process::lock().arenas.in_use();
+        Ok(memory_capacities(in_use).fold(host, |a, b| (a.0.min(b.0), a.1.min(b.1))))
+    }
+
     /// Where the block starts. Never null.
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.block.start
+    }
+
+    /// The block's length, which is at least what was asked for.
+    pub fn bytes(&self) -> usize {
+        self.block.range.len()
     }
 }
 

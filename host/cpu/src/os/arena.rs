@@ -107,7 +107,7 @@ impl Arena {
 pub(super) struct ArenaBlock {
     pub start: *mut u8,
     arena: usize,
-    range: Range<usize>,
+    pub range: Range<usize>,
 }
 
 pub(super) struct Arenas(pub Vec<Arena>);
@@ -121,6 +121,11 @@ impl Arenas {
         Some(self.0.get(arena as usize)?.file.as_fd())
     }
 
+    /// The bytes of all blocks.
+    pub fn in_use(&self) -> u64 {
+        self.0.iter().map(|arena| arena.in_use as u64).sum()
+    }
+
     pub fn allocate(&mut self, bytes: usize) -> io::Result<ArenaBlock> {
         // Arenas are sparse, so nothing else would refuse this until it was touched.
         let system = rustix::system::sysinfo();
@@ -132,9 +137,8 @@ impl Arenas {
         }
         let align = if bytes >= PAGED_BYTES { page_size() } else { ALIGN };
         let bytes = bytes.max(1).next_multiple_of(align);
-        let in_use: usize = self.0.iter().map(|arena| arena.in_use).sum();
         let swap = system.totalswap * u64::from(system.mem_unit);
-        check_memory(bytes as u64, in_use as u64, swap)?;
+        check_memory(bytes as u64, self.in_use(), swap)?;
         loop {
             for (index, arena) in self.0.iter_mut().enumerate() {
                 if let Ok(range) = arena.free.allocate_range_aligned(bytes, align) {

@@ -65,6 +65,13 @@ pub(super) fn check_memory(bytes: u64, in_use: u64, swap: u64) -> io::Result<()>
     }
 }
 
+/// The free and the total bytes of each of this process's cgroups that limits memory. `in_use` is
+/// the process's library memory, which a cgroup counts only once it has been touched.
+pub(super) fn memory_capacities(in_use: u64) -> impl Iterator<Item = (u64, u64)> {
+    let folders = folders("memory").unwrap_or_default();
+    folders.into_iter().filter_map(move |folder| capacity_in(&folder, in_use))
+}
+
 /// This process's cgroup for `controller`, then those above it, as far as they are mounted.
 fn folders(controller: &str) -> Option<Vec<PathBuf>> {
     let process = Process::myself().ok()?;
@@ -107,6 +114,16 @@ fn limit_in(folder: &Path, swap: u64) -> Option<u64> {
     }
 }
 
+fn capacity_in(folder: &Path, in_use: u64) -> Option<(u64, u64)> {
+    let (total, read) = (limit_in(folder, 0)?, |file| number(folder, file, 0));
+    let charged = read("memory.current").or_else(|| read("memory.usage_in_bytes")).unwrap_or(0);
+    // The charge includes cached files, which the system drops when memory runs short.
+    let stat = std::fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
+    let field = |name: &str| stat.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+    let cached = field("total_inactive_file ").or_else(|| field("inactive_file ")).unwrap_or(0);
+    Some((total.saturating_sub(charged.saturating_sub(cached).max(in_use)), total))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -129,6 +146,19 @@ mod tests {
             Some(0.5)
         );
         assert_eq!(quota(&[("cpu.cfs_quota_us", "-1\n"), ("cpu.cfs_period_us", "1000\n")]), None);
+    }
+
+    #[test]
+    fn free_memory_of_both_versions_counts_cached_files_as_free() {
+        let capacity = |files, in_use| capacity_in(cgroup(files).path(), in_use);
+        let stat = ("memory.stat", "anon 40\ninactive_file 30\n");
+        let second = [("memory.max", "100\n"), ("memory.current", "70\n"), stat];
+        assert_eq!(capacity(&second, 10), Some((60, 100)));
+        assert_eq!(capacity(&second, 90), Some((10, 100)));
+        let stat = ("memory.stat", "inactive_file 1\ntotal_inactive_file 20\n");
+        let first = [("memory.limit_in_bytes", "100\n"), ("memory.usage_in_bytes", "70\n"), stat];
+        assert_eq!(capacity(&first, 0), Some((50, 100)));
+        assert_eq!(capacity(&[("memory.max", "max\n")], 0), None);
     }
 
     #[test]
