@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::c_void;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -56,18 +57,22 @@ impl Function {
     }
 }
 
-/// A card's loader refuses a library that needs a function which its HCOMM lacks. This one's would
-/// bind the name to null.
-fn check_imports(library: &Path, release: Release) -> std::result::Result<(), Box<dyn Error>> {
-    let bytes = std::fs::read(library).map_err(|error| format!("{library:?}: {error}"))?;
-    let file =
-        elf::ElfBytes::<AnyEndian>::minimal_parse(&bytes).map_err(|error| error.to_string())?;
-    let Ok(Some((symbols, names))) = file.dynamic_symbol_table() else { return Ok(()) };
+/// The symbols that the ELF `file` imports, but for weak ones.
+pub fn needed_symbols(file: &Path) -> io::Result<Vec<String>> {
+    let bytes = std::fs::read(file)?;
+    let file = elf::ElfBytes::<AnyEndian>::minimal_parse(&bytes).map_err(io::Error::other)?;
+    let Ok(Some((symbols, names))) = file.dynamic_symbol_table() else { return Ok(Vec::new()) };
     let strong =
         symbols.iter().filter(|it| it.is_undefined() && it.st_bind() != elf::abi::STB_WEAK);
-    let mut imports = strong.filter_map(|symbol| names.get(symbol.st_name as usize).ok());
-    match imports.find(|name| crate::lacks(release, name)) {
-        Some(name) => Err(format!("undefined symbol {name}, which HCOMM {release} lacks").into()),
+    Ok(strong.filter_map(|it| Some(names.get(it.st_name as usize).ok()?.into())).collect())
+}
+
+/// Refuses a library that needs a function which `release` lacks, as a card's loader does. This
+/// host's loader would accept it, since the SDK exports every name.
+fn check_imports(library: &Path, release: Release) -> std::result::Result<(), String> {
+    let needed = needed_symbols(library).map_err(|error| format!("{library:?}: {error}"))?;
+    match needed.iter().find(|name| crate::lacks(release, name)) {
+        Some(name) => Err(format!("undefined symbol {name}, which HCOMM {release} lacks")),
         None => Ok(()),
     }
 }

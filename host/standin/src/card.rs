@@ -1,4 +1,4 @@
-//! What the stand-in plays: a chip, a release of HCOMM, and the settings of its network.
+//! What the stand-in models: a chip, a release of HCOMM, and the settings of its network.
 
 use oxccl_shared::chip::{Chip, Network, Release};
 
@@ -13,12 +13,12 @@ pub struct Card {
     pub network: Network,
     /// Seconds for which an A2 or A3 waits for room in a queue.
     pub full_queue_seconds: u32,
-    /// What it has been told is false.
+    /// The assumption that `OXCCL_BREAK` makes false.
     pub broken: Option<crate::Assumption>,
 }
 
-/// The functions that some release lacks, each with the first that has it. Where that is not known,
-/// it is the later.
+/// The functions that some release lacks, each with the first release that has it. Where two
+/// releases could be the first, the later is listed.
 const INTRODUCED: [(&str, Release); 11] = [
     ("HcommThreadJoin", Release::V9_1Beta),
     ("HcclThreadResGetInfo", Release::V9_1Beta),

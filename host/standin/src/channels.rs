@@ -12,10 +12,11 @@ use crate::rank::{Channel, Kind, Rank};
 use crate::report::broken;
 use crate::{Assumption, Card, Engine, Machine, RankId, Result};
 
-/// How often a blocked call looks at what other processes have done.
+/// How often a blocked call polls what other processes have done.
 const NAP: Duration = Duration::from_millis(5);
 
-/// How long a program's only thread waits before it is told so. A new one may be about to start.
+/// How long a program's only thread waits before that counts as a deadlock. Another thread may be
+/// about to start.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 const ONE_THREAD: &str = "one thread cannot acquire both ends of a channel, so give each rank a \
@@ -50,7 +51,7 @@ impl Rank {
         if notifies > chip::CHANNEL_NOTIFIES {
             broken!(BadArgument, "a channel has at most {} notifies", chip::CHANNEL_NOTIFIES);
         }
-        // One that is used again keeps its notifies, however many are asked for.
+        // A channel that is acquired again keeps its notifies, however many are asked for.
         if let Some(known) = self.channels.iter().position(|old| old.key == key) {
             return Ok(known);
         }
@@ -59,7 +60,7 @@ impl Rank {
         Ok(self.channels.len() - 1)
     }
 
-    /// Why `channel`, whose far end is not open, never will be.
+    /// Fails if the far end of `channel`, which is not open, never will be.
     fn check_far_end(&self, channel: usize, waited: Duration) -> Result {
         let (peer, name) = (self.channels[channel].key.peer, self.describe_channel(channel));
         let (is_here, seconds) = (self.control.is_here(peer), waited.as_secs());
@@ -123,10 +124,10 @@ impl Machine {
             while let rank = state.rank(id)?
                 && rank.far_end(channel).notifies().is_none()
             {
-                let hope = rank.check_far_end(channel, start.elapsed());
-                // Looked at again, since a peer may acquire its end and then go.
+                let checked = rank.check_far_end(channel, start.elapsed());
+                // The far end is read again, since a peer may acquire its end and then go.
                 if let Some(report) =
-                    hope.err().filter(|_| rank.far_end(channel).notifies().is_none())
+                    checked.err().filter(|_| rank.far_end(channel).notifies().is_none())
                 {
                     return Err(rank.control.fail(report));
                 }

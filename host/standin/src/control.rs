@@ -1,7 +1,8 @@
-//! What a communicator's ranks have in common. The memory is sparse, so only what is used costs.
+//! The shared memory of a communicator's ranks. It is sparse, so only the pages in use take room.
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use oxccl_shared::{Rank, Status};
 use strum::VariantArray;
 use uuid::Uuid;
 
-use crate::{Engine, Report, Result, Rule};
+use crate::{Engine, Region, Report, Result, Rule};
 
 /// The most channels that one request gets by repeating a descriptor.
 pub(crate) const COPIES: u8 = 4;
@@ -29,7 +30,7 @@ pub(crate) struct ChannelKey {
     pub peer: Rank,
     pub protocol: Protocol,
     pub engine: Engine,
-    /// The equal descriptors that came before its own, in one request.
+    /// How many equal descriptors came before this channel's in its request.
     pub copy: u8,
 }
 
@@ -60,15 +61,16 @@ struct Header {
     failure: Text<{ 16 << 10 }>,
 }
 
-/// What a rank tells the others.
+/// What a rank publishes to the others.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct RankStatus {
     process: [AtomicU64; 2],
-    /// Counts whatever may let the rank go on.
+    /// Counts the events that may unblock the rank.
     pub changes: AtomicU64,
-    /// One more than `changes`, while the rank can go on only after one of those that it `needs`.
+    /// `changes` + 1 while the rank is stuck, which only a rank in `needs` can end.
     pub stuck_at: AtomicU64,
+    /// A bit for each rank.
     pub needs: [AtomicU64; MAX_RANKS as usize / 64],
     pub waits: Text<1024>,
 }
@@ -96,10 +98,12 @@ impl ChannelEnd {
 /// A header, a [`RankStatus`] a rank, the [`ChannelEnd`]s, and a staging buffer a rank.
 #[derive(Debug)]
 pub(crate) struct ControlBlock {
-    memory: CommonMemory,
+    memory: Arc<CommonMemory>,
     process: Uuid,
     pub id: Uuid,
     pub size: u32,
+    /// All ranks' staging buffers, and the length of each.
+    pub staging_buffers: Region,
     pub staging_bytes: usize,
 }
 
@@ -129,11 +133,14 @@ impl ControlBlock {
         let memory = CommonMemory::attach(name, rank as usize, size as usize, bytes, timeout)
             .map_err(system)?;
         let process = CommonMemory::process().map_err(system)?;
-        let control = Self { memory, process, id, size, staging_bytes };
+        let (mapped, memory) = (memory.bytes().len(), Arc::new(memory));
+        let staging_buffers =
+            Region::shared(Arc::clone(&memory)).part(offsets(size)[1].min(mapped)..mapped);
+        let control = Self { memory, process, id, size, staging_buffers, staging_bytes };
 
         let layout = u64::from(size) << 32 | u64::from(staging_mib);
         let first = control.header().layout.compare_exchange(0, layout, SeqCst, SeqCst);
-        if first.is_err_and(|first| first != layout) || control.memory.bytes().len() != bytes {
+        if first.is_err_and(|first| first != layout) || mapped != bytes {
             return Err(control.fail(Rule::BadArgument.report(format_args!(
                 "rank {rank} asks for {size} ranks with HCCL buffers of {staging_mib} MiB, and \
                  another does not"
@@ -153,12 +160,12 @@ impl ControlBlock {
     }
 
     fn header(&self) -> &Header {
-        // SAFETY: it is in the memory, aligned, and all atomics.
+        // SAFETY: the record is in the mapping, aligned, and all atomics.
         unsafe { &*self.at(0) }
     }
 
     pub fn status(&self, rank: Rank) -> &RankStatus {
-        // SAFETY: as above.
+        // SAFETY: the record is in the mapping, aligned, and all atomics.
         unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<RankStatus>()) }
     }
 
@@ -171,17 +178,22 @@ impl ControlBlock {
         let kind =
             (protocol as usize * ENGINES + engine as usize) * COPIES as usize + copy as usize;
         let index = kind * (self.size * self.size) as usize + (rank * self.size + peer) as usize;
-        // SAFETY: as above.
+        // SAFETY: the record is in the mapping, aligned, and all atomics.
         unsafe { &*self.at(offsets(self.size)[0] + index * size_of::<ChannelEnd>()) }
+    }
+
+    /// `rank`'s staging buffer.
+    pub fn staging_region(&self, rank: Rank) -> Region {
+        let start = rank as usize * self.staging_bytes;
+        self.staging_buffers.part(start..start + self.staging_bytes)
     }
 
     /// The address of `rank`'s staging buffer in this process.
     pub fn staging(&self, rank: Rank) -> usize {
-        self.at::<u8>(offsets(self.size)[1] + rank as usize * self.staging_bytes)
-            .expose_provenance()
+        self.staging_buffers.range().start + rank as usize * self.staging_bytes
     }
 
-    /// Notes something that may let `rank` go on.
+    /// Counts an event that may unblock `rank`.
     pub fn note_change(&self, rank: Rank) {
         self.status(rank).changes.fetch_add(1, SeqCst);
     }
@@ -191,7 +203,7 @@ impl ControlBlock {
         (0..self.size).find(|&rank| !self.memory.has_come(rank as usize))
     }
 
-    /// How `rank` went, if it has.
+    /// If `rank` has gone, the words that say how.
     pub fn departure(&self, rank: Rank) -> Option<&'static str> {
         if self.memory.has_left(rank as usize) {
             return Some("has destroyed its communicator");

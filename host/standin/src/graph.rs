@@ -6,7 +6,7 @@ use oxccl_shared::chip::{Chip, Network, Protocol};
 /// Across the modules of an A2 server, a PCIE link joins ranks that differ by a multiple of this.
 const MODULE_RANKS: Rank = 8;
 
-/// Where a device is.
+/// Where a device is in the cluster.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Place {
     /// Its super-pod.
@@ -32,13 +32,13 @@ pub enum Topo {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Scope {
+enum Extent {
     Server,
     Pod,
     All,
 }
 
-impl Scope {
+impl Extent {
     /// The instance that `place` is in.
     fn of(self, place: Place) -> u32 {
         match self {
@@ -52,7 +52,7 @@ impl Scope {
 /// One layer, as one rank sees it.
 #[derive(Debug)]
 pub struct Layer {
-    scope: Scope,
+    extent: Extent,
     /// How it is wired.
     pub shape: Topo,
     /// The ranks of this rank's instance.
@@ -79,39 +79,39 @@ impl Graph {
     pub fn new(chip: Chip, network: Network, places: Vec<Place>, rank: Rank) -> Self {
         let own = places[rank as usize];
         let has_several =
-            |scope: Scope| places.iter().any(|&place| scope.of(place) != scope.of(own));
+            |extent: Extent| places.iter().any(|&place| extent.of(place) != extent.of(own));
         let has_roce_inside = chip == Chip::A2
             && network.has_roce_between_modules
             && places.iter().any(|place| place.module != own.module);
-        let scopes = [
-            (Scope::Server, true),
+        let extents = [
+            (Extent::Server, true),
             (
-                if chip == Chip::A2 { Scope::All } else { Scope::Pod },
-                has_several(Scope::Server) || has_roce_inside,
+                if chip == Chip::A2 { Extent::All } else { Extent::Pod },
+                has_several(Extent::Server) || has_roce_inside,
             ),
-            (Scope::All, chip != Chip::A2 && has_several(Scope::Pod)),
+            (Extent::All, chip != Chip::A2 && has_several(Extent::Pod)),
         ];
-        let layer = |scope: Scope| {
+        let layer = |extent: Extent| {
             let members = |instance| {
-                let is_in = move |(_, place): &(Rank, &Place)| scope.of(**place) == instance;
+                let is_in = move |(_, place): &(Rank, &Place)| extent.of(**place) == instance;
                 (0..).zip(&places).filter(is_in).map(|(rank, _)| rank)
             };
             let mut instances = Vec::new();
-            for instance in places.iter().map(|&place| scope.of(place)) {
+            for instance in places.iter().map(|&place| extent.of(place)) {
                 if !instances.contains(&instance) {
                     instances.push(instance);
                 }
             }
-            let shape = match (scope, chip) {
-                (Scope::Server, Chip::A3) => Topo::A3Server,
-                (Scope::Server, _) => Topo::Mesh,
+            let shape = match (extent, chip) {
+                (Extent::Server, Chip::A3) => Topo::A3Server,
+                (Extent::Server, _) => Topo::Mesh,
                 _ => Topo::Clos,
             };
             let sizes = instances.into_iter().map(|one| members(one).count() as u32).collect();
-            Layer { scope, shape, ranks: members(scope.of(own)).collect(), sizes }
+            Layer { extent, shape, ranks: members(extent.of(own)).collect(), sizes }
         };
         let layers =
-            scopes.into_iter().filter(|scope| scope.1).map(|scope| layer(scope.0)).collect();
+            extents.into_iter().filter(|extent| extent.1).map(|extent| layer(extent.0)).collect();
         Self { chip, network, rank, places, layers }
     }
 
@@ -120,18 +120,18 @@ impl Graph {
         use Protocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
         let [a, b, own] = [from, to, self.rank].map(|rank| self.places[rank as usize]);
         let crosses_modules = self.network.has_roce_between_modules && a.module != b.module;
-        match (self.chip, layer.scope) {
-            _ if from == to || layer.scope.of(a) != layer.scope.of(b) => &[],
-            (Chip::A2, Scope::Server) if a.module == b.module => &[Hccs],
-            (Chip::A2, Scope::Server) if from % MODULE_RANKS == to % MODULE_RANKS => &[Pcie],
-            (Chip::A2, Scope::All) if a.server != b.server || crosses_modules => &[Roce],
-            (Chip::A3, Scope::Server) if a.device / 2 == b.device / 2 => &[Hccs, Sio],
-            (Chip::A3, Scope::Server | Scope::Pod) => &[Hccs],
-            (Chip::A3, Scope::All) if a.pod != b.pod => &[Roce],
+        match (self.chip, layer.extent) {
+            _ if from == to || layer.extent.of(a) != layer.extent.of(b) => &[],
+            (Chip::A2, Extent::Server) if a.module == b.module => &[Hccs],
+            (Chip::A2, Extent::Server) if from % MODULE_RANKS == to % MODULE_RANKS => &[Pcie],
+            (Chip::A2, Extent::All) if a.server != b.server || crosses_modules => &[Roce],
+            (Chip::A3, Extent::Server) if a.device / 2 == b.device / 2 => &[Hccs, Sio],
+            (Chip::A3, Extent::Server | Extent::Pod) => &[Hccs],
+            (Chip::A3, Extent::All) if a.pod != b.pod => &[Roce],
             (Chip::A2 | Chip::A3, _) => &[],
             // A 950 knows only the links of its own server.
             _ if a.server != own.server && b.server != own.server => &[],
-            (Chip::Ascend950, Scope::All) => &[Uboe, Roce],
+            (Chip::Ascend950, Extent::All) => &[Uboe, Roce],
             (Chip::Ascend950, _) => &[UbCtp],
         }
     }

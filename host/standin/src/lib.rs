@@ -3,9 +3,9 @@
 //!
 //! A process has one [`Machine`], which holds all its ranks under one lock. A primitive is checked
 //! (`admit`, `ring`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded order
-//! (`run`), and watches for waits that cannot end (`watch`). What ranks have in common, which is
-//! staging buffers, channels' notifies and the first failure, is in shared memory (`control`), so
-//! they may be threads or processes.
+//! (`run`), and watches for waits that cannot end (`watch`). The staging buffers, the channels'
+//! notifies and the first failure are in shared memory (`control`), so ranks may be threads or
+//! processes.
 
 mod admit;
 mod assumption;
@@ -29,11 +29,12 @@ mod task;
 mod watch;
 
 pub use assumption::Assumption;
-pub use binary::{Binary, Function};
+pub use binary::{Binary, Function, needed_symbols};
 pub use card::{Card, lacks};
 pub use channels::ChannelRequest;
 pub use graph::{Graph, Layer, Place, Topo};
-pub use machine::{Counts, Machine, NewRank, RankId};
+pub use machine::{Counts, NewRank, Machine, RankId};
+pub use memory::Region;
 pub use report::{Report, Result, Rule};
 pub use resources::Engine;
 pub use stream::{StreamId, StreamTask};

@@ -1,7 +1,5 @@
 //! The state of a process's devices, and the coming and going of ranks.
 
-#![allow(unsafe_code)]
-
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,7 +12,7 @@ use crate::rank::Rank;
 use crate::report::broken;
 use crate::running::Kernel;
 use crate::stream::{Awaited, Pending};
-use crate::{Card, Graph, Report, Result, Rule};
+use crate::{Card, Graph, Region, Report, Result, Rule};
 
 /// A rank in a [`Machine`].
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -34,9 +32,9 @@ pub struct Counts {
 /// A rank that is about to join a communicator.
 #[derive(Debug)]
 pub struct NewRank {
-    /// What the communicator's ranks share, and no other running one has.
+    /// The communicator's id: the same on all its ranks, and unique among running communicators.
     pub id: Uuid,
-    /// What kernels acquire it by.
+    /// The communicator's name, which kernels give to `HcommAcquireComm`.
     pub name: String,
     /// The rank's number.
     pub rank: oxccl_shared::Rank,
@@ -61,7 +59,7 @@ pub(crate) struct State {
     pub serial: u64,
     /// Threads, of the program or of kernels, that wait for tasks to run.
     pub waiters: u32,
-    /// When the first task came that has not been looked at.
+    /// When the oldest task was queued that the scheduler has not yet tried.
     pub fresh_since: Option<Instant>,
     pub has_runner: bool,
     pub random: fastrand::Rng,
@@ -115,18 +113,28 @@ impl Machine {
         Self { card, state: Mutex::new(state), work, progress, connected }
     }
 
-    /// What it stands in for.
+    /// The card that it models.
     pub fn card(&self) -> &Card {
         &self.card
     }
 
-    /// What has been asked of it.
+    /// What the process has asked of it so far.
     pub fn counts(&self) -> Counts {
         self.lock().counts
     }
 
     pub(crate) fn lock(&self) -> Guard<'_> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes `region` memory of `device`, which tasks can reach.
+    pub fn add_memory(&self, device: u32, region: Region) {
+        self.lock().memory.insert(device, region);
+    }
+
+    /// Takes back the region at `start`, if there is one. A task that still names it is reported.
+    pub fn remove_memory(&self, start: usize) {
+        self.lock().memory.remove(start);
     }
 
     /// Adds a rank. It waits for no other.
@@ -149,9 +157,8 @@ impl Machine {
             state.has_runner = true;
         }
         state.serial += 1;
-        let (id, staging) = (RankId(state.serial as u32), control.staging(number));
-        // SAFETY: `leave` removes the block before it drops the control block.
-        unsafe { state.memory.insert(device, staging..staging + control.staging_bytes) };
+        let id = RankId(state.serial as u32);
+        state.memory.insert(device, control.staging_region(number));
         let rank = Rank {
             id,
             number,
@@ -190,18 +197,18 @@ impl Machine {
 
         let state = &mut *self.lock();
         if state.kernels.values().any(|kernel| kernel.ranks.contains(&id)) {
-            // One that outran its timeout cannot be stopped, so its memory must stay.
+            // A kernel that outran its timeout cannot be stopped, so the rank's memory must stay.
             state.rank(id)?.name.clear();
             return Ok(());
         }
         let mut rank = state.ranks.remove(&id).ok_or_else(destroyed)?;
         let landed = rank.land_records(&state.memory).map_err(|report| rank.control.fail(report));
         state.memory.remove(rank.control.staging(rank.number));
-        rank.contexts.values().for_each(|(block, _)| state.memory.remove(block.start().addr()));
+        rank.contexts.values().for_each(|region| state.memory.remove(region.range().start));
         if was_sound && had_work { rank.control.check() } else { landed }
     }
 
-    /// Checks that all the ranks of a communicator are here, once they are known to have joined it.
+    /// Checks that every rank of a communicator that has formed is on this host's stand-in.
     pub fn check_all_attached(&self, id: RankId) -> Result {
         let Some(rank) = self.lock().rank(id)?.control.missing_rank() else { return Ok(()) };
         broken!(NoResource, "rank {rank} is on another host, or runs without OXCCL_SOC");

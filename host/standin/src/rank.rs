@@ -5,35 +5,35 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use oxccl_cpu::Allocation;
 use oxccl_shared::chip::Abilities;
 
 use crate::control::{ChannelEnd, ChannelKey, ControlBlock};
 use crate::report::broken;
 use crate::stream::HostThread;
 use crate::task::{Notify, Task, Transfer};
-use crate::{Engine, Graph, RankId, Result, StreamId, Way};
+use crate::{Engine, Graph, RankId, Region, Result, StreamId, Way};
 
 /// Who gives a thread its tasks.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Feed {
     Kernel,
     Host,
-    /// The host, and they run in the order of this stream.
+    /// The host, through this stream, in whose order the tasks run.
     Stream(StreamId),
 }
 
 #[derive(Debug)]
 pub(crate) struct Thread {
-    /// The feed that it was acquired with, and the one that it has.
+    /// The feed that it was acquired with. A later request for that feed may reuse the thread.
     pub pool: Feed,
+    /// Its feed now, which differs once a host's thread has been given a stream.
     pub feed: Feed,
     pub notifies: u32,
     pub set: BTreeSet<u32>,
     pub queue: VecDeque<Task>,
     /// Since when its first task could not run.
     pub blocked_since: Option<Instant>,
-    /// Passes that it sits out, so that others get ahead.
+    /// How many more passes of the scheduler skip it, so that other threads get ahead.
     pub rest: u32,
 }
 
@@ -68,13 +68,13 @@ pub(crate) struct Rank {
     /// The channel that each handle stands for.
     pub channel_handles: Vec<usize>,
     pub has_vendors_channels: bool,
-    /// The stream of its latest launch and what to report, if that left a transfer in flight.
+    /// If its latest launch left a transfer in flight: the launch's stream, and the report to give.
     pub unanswered: Option<(StreamId, crate::Report)>,
     /// How long it waits for a peer to acquire a channel.
     pub connect_timeout: Duration,
     /// The channels that have anything in flight.
     pub flying: BTreeSet<usize>,
-    pub contexts: BTreeMap<(String, Engine), (Allocation, usize)>,
+    pub contexts: BTreeMap<(String, Engine), Region>,
     /// The program's threads that have given it tasks.
     pub hosts: Vec<Weak<HostThread>>,
     /// When it was first seen stuck, and its count of changes then.
@@ -86,12 +86,13 @@ pub(crate) struct Rank {
 #[repr(u8)]
 pub(crate) enum Kind {
     Thread = 0x71,
-    /// A thread, as the other of host and AICPU records to it.
+    /// A host's thread exported to kernels, or a kernel's exported to the host.
     Exported = 0x72,
     Channel = 0x73,
 }
 
-/// A handle is a kind, a rank's id and a number. Ids are not used again.
+/// The rank that `handle` belongs to. A handle is a kind, a rank's id and a number, and ids are not
+/// used again.
 pub(crate) fn owner(handle: u64) -> RankId {
     RankId((handle >> 24) as u32)
 }
@@ -132,8 +133,8 @@ impl Rank {
         self.control.end(key.peer, ChannelKey { peer: self.number, ..key })
     }
 
-    /// Where `channel` has its peer's staging buffer. No two channels agree, and on x86-64 nothing
-    /// can be mapped there.
+    /// The made-up address of the peer's staging buffer on `channel`. Each channel has its own, and
+    /// on x86-64 nothing can be mapped there, so a kernel that reads it directly faults.
     pub fn remote_address(channel: usize) -> usize {
         (1 << 47) + channel * Self::MAX_STAGING_BYTES
     }

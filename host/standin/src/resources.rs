@@ -32,8 +32,8 @@ impl Engine {
 }
 
 impl Rank {
-    /// Gives the threads of `feed` these numbers of notifies, or more. They are the first ones if
-    /// `reuses`, and otherwise new.
+    /// A thread of `feed` for each entry of `notifies`, with at least that many notifies. If
+    /// `reuses`, the rank's existing threads of that feed are taken before new ones are made.
     fn provide(
         &mut self,
         card: &Card,
@@ -125,7 +125,7 @@ impl Machine {
         threads.iter().map(export).collect()
     }
 
-    /// The stream of a host's thread, which is `new` unless it has one. Only a 950 tells it.
+    /// The stream of a host's thread, which `new` makes if the thread has none. Only a 950 has this.
     pub fn stream_of<E>(
         &self,
         id: RankId,
@@ -146,7 +146,7 @@ impl Machine {
         Ok(stream.inspect(|&stream| rank.threads[thread].feed = Feed::Stream(stream)))
     }
 
-    /// The addresses of a rank's staging buffer, or of its peer's as `channel` has it.
+    /// The addresses of a rank's staging buffer, or with `channel`, of its peer's.
     pub fn staging(&self, id: RankId, channel: Option<u64>) -> Result<Range<usize>> {
         let mut state = self.lock();
         let rank = state.rank(id)?;

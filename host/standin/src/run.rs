@@ -1,9 +1,7 @@
 //! Running tasks: late, and in an order that lets any thread get far ahead of any other.
 //!
-//! On a channel that does not complete its transfers, they stay in flight until nothing else can
-//! run and a record lies behind them.
-
-#![allow(unsafe_code)]
+//! On a channel that only posts its transfers, a transfer stays in flight until a record has been
+//! queued after it and no other task can run.
 
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::SeqCst;
@@ -18,10 +16,10 @@ use crate::report::broken;
 use crate::task::{Notify, Task};
 use crate::{Machine, Result};
 
-/// How long tasks lie while nobody waits for them, or while a kernel may still add to them.
+/// How long new tasks are held back while nobody waits for them, or a kernel may add to them.
 const HOLD: Duration = Duration::from_millis(10);
 
-/// The sleeps between looks at what other processes have done.
+/// The sleeps between polls of what other processes have done.
 const FIRST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 
@@ -79,11 +77,9 @@ impl Rank {
     fn complete(&mut self, memory: &Memory, task: Task) -> Result {
         let is_double = match task {
             Task::Transfer(transfer) => {
-                // Again, since the program may have freed it.
+                // Checked at admission too, but the program may have freed the memory since.
                 self.check_reach(memory, &transfer)?;
-                // SAFETY: local ends are live device memory, and a remote one is in the control block.
-                // Admission has seen that they do not overlap.
-                unsafe { transfer.perform() };
+                memory.perform(&transfer, &self.control.staging_buffers);
                 false
             }
             Task::Record(Notify::Thread(thread, index)) => !self.threads[thread].set.insert(index),
@@ -130,7 +126,7 @@ impl Rank {
         Ok(())
     }
 
-    /// Each channel with a record in flight, and how many tasks must land for the first to.
+    /// Each channel with a record in flight, and its number of tasks up to and with the first record.
     pub fn records_in_flight(&self) -> impl Iterator<Item = (usize, usize)> {
         self.flying.iter().filter_map(|&channel| {
             let mut tasks = self.channels[channel].in_flight.iter();
@@ -160,8 +156,8 @@ impl Rank {
         Ok(self.threads[thread].queue.len() < before)
     }
 
-    /// Takes the outcome of running some of its tasks, and says whether anything has changed.
-    fn settle(&mut self, outcome: Result<bool>) -> bool {
+    /// Publishes the outcome of running some of the rank's tasks, and says whether anything changed.
+    fn publish(&mut self, outcome: Result<bool>) -> bool {
         let has_changed = outcome.unwrap_or_else(|report| {
             self.control.fail(report);
             true
@@ -204,7 +200,7 @@ impl State {
                 };
                 if !(is_resting && has_changed) {
                     let outcome = rank.burst(memory, thread, 1 << random.u32(..8));
-                    has_changed |= rank.settle(outcome);
+                    has_changed |= rank.publish(outcome);
                 }
             }
         }
@@ -220,7 +216,7 @@ impl State {
         for &(id, (channel, count)) in &records[..records.len().div_ceil(2)] {
             let rank = self.ranks.get_mut(&id).expect("it was just listed");
             let outcome = rank.land(&self.memory, channel, count).map(|()| true);
-            rank.settle(outcome);
+            rank.publish(outcome);
         }
         !records.is_empty()
     }
@@ -230,7 +226,7 @@ impl State {
         self.pending.is_empty() && self.kernels.is_empty() && !self.ranks.values().any(is_busy)
     }
 
-    /// How much longer new tasks are to lie.
+    /// How much longer new tasks are held back.
     fn hold(&self) -> Option<Duration> {
         let is_expanding = self.kernels.values().any(|kernel| kernel.blocked.is_none());
         HOLD.checked_sub(self.fresh_since.filter(|_| self.waiters == 0 || is_expanding)?.elapsed())
@@ -257,7 +253,7 @@ impl Machine {
                 if watched.elapsed() > WATCH_INTERVAL {
                     state.watch();
                     watched = Instant::now();
-                    // Also for a failure that another process has published.
+                    // Waiters must also see a failure that another process has published.
                     self.progress.notify_all();
                 }
                 nap = LONGEST_NAP.min(nap + nap / 8);

@@ -1,4 +1,4 @@
-//! The host's side: primitives and launches, which take their turns on the program's streams.
+//! What the host queues: primitives and kernel launches, which run in the order of their streams.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ pub(crate) enum Awaited {
     Rank(RankId),
 }
 
-/// A thread of the program, for as long as it lives.
+/// What a thread of the program is waiting for, if anything. It is dropped when the thread ends.
 #[derive(Debug, Default)]
 pub(crate) struct HostThread(Mutex<Option<Awaited>>);
 
@@ -51,7 +51,7 @@ pub(crate) enum Action {
 pub(crate) struct Pending {
     pub stream: StreamId,
     pub action: Action,
-    /// When its turn came.
+    /// When it reached the front of its stream.
     pub since: Option<Instant>,
 }
 
@@ -154,8 +154,9 @@ impl Machine {
         StreamTask { machine: self, ticket: state.serial, stream }
     }
 
-    /// Runs `wait`, in which the calling thread waits for `stream`. Tasks are held back until some
-    /// thread does, and a deadlock is one only once the program can add nothing to end it.
+    /// Runs `wait`, in which the calling thread waits for `stream`. The machine must know of the
+    /// wait: it holds tasks back until some thread waits, and reports a deadlock only when no
+    /// thread of the program is free to end it.
     pub fn synchronizing<T>(&self, stream: StreamId, wait: impl FnOnce() -> T) -> Result<T> {
         let outcome = self.awaiting(Awaited::Stream(stream), wait);
         self.lock().check_end_of_calls(stream).map(|()| outcome)

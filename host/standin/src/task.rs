@@ -58,7 +58,7 @@ pub(crate) enum Notify {
 /// Adds the elements of its second argument to those of its first.
 pub(crate) type Add = fn(&mut [u8], &[u8]);
 
-/// Its addresses are this process's.
+/// A copy or a reduction that has been admitted. Both its addresses are in this process.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer {
     pub way: Way<usize>,

@@ -15,7 +15,8 @@ use crate::stream::{Action, Awaited, Pending};
 use crate::task::Task;
 use crate::{RankId, Report, Rule, StreamId};
 
-/// How long a rank is stuck before it says so. A thread that it has not met may yet bring tasks.
+/// How long a rank is stuck before it publishes that. A thread of the program that has given it no
+/// task so far may still do so.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The most waits of one rank, and the most ranks, that a report lists.
@@ -62,7 +63,7 @@ impl State {
     fn describe_waits(&self, rank: &Rank) -> String {
         let mut heads = self.heads(rank);
         heads.retain(|head| !rank.is_ready(&head.task));
-        // Waits for a peer say the most.
+        // Waits for a peer come first, as they are the likeliest cause.
         heads.sort_by_key(|head| rank.peer_of(head).is_none());
         let kernels = self.kernels.values().filter_map(|kernel| kernel.blocked.as_ref());
         let kernels =
@@ -83,21 +84,21 @@ impl State {
     pub fn watch(&mut self) {
         for id in self.ranks.keys().copied().collect::<Vec<_>>() {
             if self.ranks[&id].control.check().is_ok()
-                && let Some(report) = self.hopeless_wait(id).or_else(|| self.deadlock(id))
+                && let Some(report) = self.failed_wait(id).or_else(|| self.deadlock(id))
             {
                 self.ranks[&id].control.fail(report);
             }
         }
     }
 
-    fn hopeless_wait(&self, id: RankId) -> Option<Report> {
+    fn failed_wait(&self, id: RankId) -> Option<Report> {
         let rank = &self.ranks[&id];
         let mut heads = self.heads(rank);
         // The wait for a peer is the cause, and the local ones that began with it only follow.
         heads.sort_by_key(|head| rank.peer_of(head).is_none());
         heads.iter().find_map(|head| {
             let waited = head.since?.elapsed();
-            // Looked at first, since a peer may record and then go.
+            // Read before the notify, since a peer may record and then go.
             let departure =
                 rank.peer_of(head).and_then(|peer| Some((peer, rank.control.departure(peer)?)));
             match (departure, head.task) {
@@ -125,7 +126,7 @@ impl State {
         first.rank().or_else(|| Some(self.kernels.get(ticket)?.blocked.as_ref()?.0))
     }
 
-    /// If `rank` is stuck, the ranks that could set it going.
+    /// If `rank` is stuck, the ranks that could unblock it.
     fn needs(&self, rank: &Rank) -> Option<BTreeSet<u32>> {
         let (heads, hosts) =
             (self.heads(rank), rank.hosts.iter().filter_map(|host| host.upgrade()));
@@ -142,15 +143,15 @@ impl State {
             Action::Ended(_) => false,
         });
         let streams: BTreeSet<_> = streams.map(|pending| pending.stream).collect();
-        let colleague = |awaited| {
+        let awaited_rank = |awaited| {
             let id = match awaited {
                 Awaited::Stream(stream) => self.obstacle(stream)?,
                 Awaited::Rank(id) => id,
             };
             Some(self.ranks.get(&id).filter(|other| other.control.id == rank.control.id)?.number)
         };
-        let colleagues = streams.into_iter().map(Awaited::Stream).chain(hosts).map(colleague);
-        colleagues.chain(heads.iter().filter_map(|head| rank.peer_of(head)).map(Some)).collect()
+        let awaited = streams.into_iter().map(Awaited::Stream).chain(hosts).map(awaited_rank);
+        awaited.chain(heads.iter().filter_map(|head| rank.peer_of(head)).map(Some)).collect()
     }
 
     /// Publishes whether `id` is stuck, and reports the deadlock if it is in one.
@@ -177,12 +178,11 @@ impl State {
         status.waits.write(&self.describe_waits(rank));
         status.stuck_at.store(changes + 1, SeqCst);
 
-        // Twice, so that all were stuck at one moment.
-        let stuck_ranks = stuck_ranks(&rank.control, rank.number)
+        // Two equal readings show that all these ranks were stuck at one moment.
+        let stuck = stuck_ranks(&rank.control, rank.number)
             .filter(|first| Some(first) == stuck_ranks(&rank.control, rank.number).as_ref())?;
-        let lines = stuck_ranks
-            .keys()
-            .map(|&one| format!("rank {one}: {}", rank.control.status(one).waits.read()));
+        let lines =
+            stuck.keys().map(|&one| format!("rank {one}: {}", rank.control.status(one).waits.read()));
         let lines = list(lines.collect(), "\n  ")?;
         Some(
             Rule::Deadlock
