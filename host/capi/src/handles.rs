@@ -1,4 +1,4 @@
-//! Handles that are safe to be wrong about.
+//! The handles that C holds. A wrong one gives an error, and never a crash.
 //!
 //! A handle is a number, never an address: a slot, a kind, and a serial that is not used again.
 //! Slots are reused but never freed, so a look-up takes no lock, and a handle that is stale,
@@ -10,62 +10,57 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, OnceLock};
 
 use oxccl_cpu::Generation;
-use oxccl_standin::StreamId;
-
-use crate::boundary::lock;
+use oxccl_hccl::ffi::lock;
 
 /// Objects of one kind that can exist at once.
 pub(crate) const CAPACITY: usize = 1 << 16;
 
-/// What C holds.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+/// What C holds as a pointer.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[repr(transparent)]
-pub(crate) struct Handle(*mut c_void);
-
-// SAFETY: it is only a number.
-unsafe impl Send for Handle {}
+pub(crate) struct Handle(usize);
 
 impl Handle {
-    pub const NULL: Self = Self(std::ptr::null_mut());
+    pub const NULL: Self = Self(0);
 
     pub fn index(self) -> usize {
-        self.0.addr() % CAPACITY
+        self.0 % CAPACITY
     }
 
-    /// What the slot of a live handle holds. It is never 0.
+    /// The value in the handle's slot while it is live: never 0, and different after a fork.
     #[inline(always)]
     fn key(self) -> u64 {
-        self.0.addr() as u64 ^ u64::from(Generation::forks() % 256) << 48
+        self.0 as u64 ^ u64::from(Generation::forks() % 256) << 48
     }
 }
 
 impl From<*mut c_void> for Handle {
     fn from(pointer: *mut c_void) -> Self {
-        Self(pointer)
+        Self(pointer.addr())
     }
 }
 
 impl From<Handle> for *mut c_void {
     fn from(handle: Handle) -> Self {
+        std::ptr::without_provenance_mut(handle.0)
+    }
+}
+
+impl From<Handle> for usize {
+    fn from(handle: Handle) -> Self {
         handle.0
     }
 }
 
-impl From<Handle> for StreamId {
-    fn from(handle: Handle) -> Self {
-        Self(handle.0.addr())
-    }
-}
-
-impl From<StreamId> for Handle {
-    fn from(id: StreamId) -> Self {
-        Self(std::ptr::without_provenance_mut(id.0))
+impl From<usize> for Handle {
+    fn from(number: usize) -> Self {
+        Self(number)
     }
 }
 
 impl std::fmt::Display for Handle {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:p}", self.0)
+        write!(f, "{:#x}", self.0)
     }
 }
 
@@ -75,7 +70,7 @@ struct Slot<T> {
     value: T,
 }
 
-/// The objects of one kind. Each is made once, and set up anew for each of its lives.
+/// The objects of one kind. A slot's object is made once, and set up anew for each handle.
 pub(crate) struct Table<T, const KIND: u8> {
     slots: [OnceLock<Box<Slot<T>>>; CAPACITY],
     spare: Mutex<Spare>,
@@ -98,12 +93,12 @@ impl<T: Default, const KIND: u8> Table<T, KIND> {
     pub fn insert(&'static self, set_up: impl FnOnce(&'static T)) -> Option<Handle> {
         let mut spare = lock(&self.spare);
         Generation::current();
-        // What the parent made may have a thread, and a child has not.
+        // A forked child cannot reuse its parent's slots, as it lacks the objects' threads.
         if std::mem::replace(&mut spare.forks, Generation::forks()) != spare.forks {
             spare.freed.clear();
         }
         let number = match spare.freed.pop() {
-            Some(last) => last.0.addr() & !0 << 48 | (last.0.addr() + CAPACITY) & !(!0 << 48),
+            Some(last) => last.0 & !0 << 48 | (last.0 + CAPACITY) & !(!0 << 48),
             None if spare.used < CAPACITY => {
                 spare.used += 1;
                 usize::from(KIND) << 56 | (spare.used - 1)
@@ -111,7 +106,7 @@ impl<T: Default, const KIND: u8> Table<T, KIND> {
             None => return None,
         };
         drop(spare);
-        let handle = Handle(std::ptr::without_provenance_mut(number));
+        let handle = Handle(number);
         let slot = self.slots[handle.index()].get_or_init(Box::default);
         set_up(&slot.value);
         slot.key.store(handle.key(), Release);
@@ -121,11 +116,11 @@ impl<T: Default, const KIND: u8> Table<T, KIND> {
     #[inline(always)]
     pub fn get(&'static self, handle: Handle) -> Option<&'static T> {
         let slot = self.slots[handle.index()].get()?;
-        (handle.0.addr() >> 56 == usize::from(KIND) && slot.key.load(Acquire) == handle.key())
+        (handle.0 >> 56 == usize::from(KIND) && slot.key.load(Acquire) == handle.key())
             .then_some(&slot.value)
     }
 
-    /// Ends the life of `handle`, if it has one, and frees its slot once `tear_down` has run.
+    /// Invalidates `handle`, if it is live, and frees its slot once `tear_down` has run.
     pub fn remove<R>(
         &'static self,
         handle: Handle,
@@ -143,7 +138,7 @@ impl<T: Default, const KIND: u8> Table<T, KIND> {
         let used = lock(&self.spare).used;
         self.slots[..used].iter().filter_map(|slot| {
             let number = slot.get()?.key.load(Acquire) as usize & !(0xff << 48);
-            let handle = Handle(std::ptr::without_provenance_mut(number));
+            let handle = Handle(number);
             Some((handle, self.get(handle)?))
         })
     }

@@ -11,14 +11,12 @@ use oxccl_shared::chip::Protocol;
 use strum::VariantArray;
 
 use crate::acl::system::aclCANNPackageVersion;
+use crate::exports::Signature;
 use crate::hccl::config::{self, HcclCommConfig};
 use crate::hccl::control::{self, HcclConfigValue};
 use crate::hccl::init::HcclRootInfo;
-use crate::standin::records::*;
-use crate::{acl, hccl, standin};
-
-/// A function's name, return type and parameter types, as Rust spells them.
-pub(crate) type Signature = (&'static str, &'static str, &'static [&'static str]);
+use crate::records::*;
+use crate::{acl, hcomm};
 
 const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include");
 const HEADERS: &[&str] = &[
@@ -40,55 +38,29 @@ const HEADERS: &[&str] = &[
     "acl/acl_rt.h",
 ];
 
-fn signatures() -> Vec<Signature> {
-    // The few that return no status.
-    let others: &[Signature] = &[
-        ("aclrtGetSocName", "*const c_char", &[]),
-        ("aclGetRecentErrMsg", "*const c_char", &[]),
-        ("HcclGetErrorString", "*const c_char", &["HcclResult"]),
-        ("HcclGetCommConfigCapability", "u32", &[]),
-        ("aclprofCreateStepInfo", "*mut aclprofStepInfo", &[]),
-        ("aclprofDestroyStepInfo", "c_void", &["*mut aclprofStepInfo"]),
-        (
-            "aclprofCreateConfig",
-            "*mut aclprofConfig",
-            &["*mut u32", "u32", "aclprofAicoreMetrics", "*const aclprofAicoreEvents", "u64"],
-        ),
-    ];
-    [
-        others,
-        acl::callback::SIGNATURES,
-        acl::context::SIGNATURES,
-        acl::device::SIGNATURES,
-        acl::event::SIGNATURES,
-        acl::memory::SIGNATURES,
-        acl::stream::SIGNATURES,
-        acl::system::SIGNATURES,
-        acl::timeout::SIGNATURES,
-        acl::unsupported::SIGNATURES,
-        hccl::algorithms::SIGNATURES,
-        hccl::control::SIGNATURES,
-        hccl::entries::SIGNATURES,
-        hccl::graph::SIGNATURES,
-        hccl::group::SIGNATURES,
-        hccl::init::SIGNATURES,
-        hccl::sizing::SIGNATURES,
-        acl::capture::SIGNATURES,
-        hccl::entries::INNER_SIGNATURES,
-        standin::SIGNATURES,
-        standin::absent::SIGNATURES,
-        standin::context::SIGNATURES,
-        standin::launch::SIGNATURES,
-        standin::primitives::SIGNATURES,
-        standin::rank_graph::SIGNATURES,
-        standin::releases::host::SIGNATURES,
-        standin::releases::primitives::SIGNATURES,
-        standin::resources::SIGNATURES,
-    ]
-    .concat()
+/// What the library exports and none of [`HEADERS`] declares, by the start of its name.
+const UNDECLARED: &[&str] = &[
+    "OxcclExplainKernel",
+    "OxcclKernelLaunches",
+    "ReportPredefinedErrMsgForC",
+    "aclCreateTensor",
+    "aclDestroyTensor",
+    "aclnn",
+    "oxccl_report_error",
+];
+
+fn signatures() -> impl Iterator<Item = &'static Signature> {
+    let is_declared = |it: &&Signature| !UNDECLARED.iter().any(|name| it.name.starts_with(name));
+    inventory::iter::<Signature>.into_iter().filter(is_declared)
 }
 
 fn c_type(rust: &str) -> String {
+    let rust = rust.trim();
+    if let Some((pointer, pointee)) = rust.strip_suffix('>').and_then(|it| it.split_once('<')) {
+        let pointee = pointee.split_once(',').map_or("c_char", |(_lifetime, pointee)| pointee);
+        let is_const = ["In", "Str"].contains(&pointer.trim());
+        return c_type(&format!("*{} {pointee}", if is_const { "const" } else { "mut" }));
+    }
     match rust.trim_start_matches('*').trim().split_once(' ').unwrap_or(("", rust)) {
         ("mut", pointee) => format!("{} *", c_type(pointee)),
         ("const", pointee) => format!("{} const *", c_type(pointee)),
@@ -96,6 +68,7 @@ fn c_type(rust: &str) -> String {
         (_, name @ ("i32" | "i64")) => format!("int{}_t", &name[1..]),
         (_, "usize") => "size_t".into(),
         (_, "f32") => "float".into(),
+        (_, "()" | "Byte") => "void".into(),
         (_, name) => name.trim_start_matches("c_").into(),
     }
 }
@@ -146,7 +119,6 @@ fn conditions() -> Vec<String> {
         record!(aclrtBinaryLoadOptions { options, numOpt }),
         record!(aclrtLaunchKernelAttr { id, value }),
         record!(aclrtLaunchKernelCfg { attrs, numAttrs }),
-        record!(OxcclStandInCounts { kernels, innerCalls, tasks, acquisitions }),
         record!(HcclSendRecvItem { sendRecvType, buf, count, dataType, remoteRank }),
         record!(HcclCommConfig {
             reserved,
@@ -171,7 +143,7 @@ fn conditions() -> Vec<String> {
         }),
     ]
     .concat();
-    all.extend(signatures().into_iter().map(|(name, result, parameters)| {
+    all.extend(signatures().map(|Signature { name, result, parameters }| {
         let parameters: Vec<_> = parameters.iter().map(|parameter| c_type(parameter)).collect();
         format!(
             "std::is_same<decltype({name}), {} ({})>::value",
@@ -211,8 +183,8 @@ fn conditions() -> Vec<String> {
         ("ACL_ERROR_RT_FEATURE_NOT_SUPPORT", acl::RT_FEATURE_NOT_SUPPORT),
         ("ACL_ERROR_RT_MEMORY_ALLOCATION", acl::RT_MEMORY_ALLOCATION),
         ("ACL_ERROR_RT_AICPU_EXCEPTION", acl::RT_AICPU_EXCEPTION),
-        ("ACL_RT_BINARY_LOAD_OPT_CPU_KERNEL_MODE", standin::launch::CPU_KERNEL_MODE),
-        ("ACL_RT_LAUNCH_KERNEL_ATTR_TIMEOUT", standin::launch::TIMEOUT),
+        ("ACL_RT_BINARY_LOAD_OPT_CPU_KERNEL_MODE", hcomm::launch::CPU_KERNEL_MODE),
+        ("ACL_RT_LAUNCH_KERNEL_ATTR_TIMEOUT", hcomm::launch::TIMEOUT),
         // The sizes in CANN 9.2.
         ("sizeof(ThreadConfig)", 32),
         ("sizeof(EndpointDesc)", 160),
@@ -297,7 +269,7 @@ fn every_function_declared_is_exported() {
     let names = names.chain(inner);
     assert_eq!(
         names.collect::<BTreeSet<_>>(),
-        signatures().iter().map(|signature| signature.0).collect()
+        signatures().map(|signature| signature.name).collect()
     );
 }
 

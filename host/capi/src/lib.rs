@@ -4,16 +4,24 @@
 //! exported as `oxccl_Hccl<Op>`, and the SDK's thin `libhccl.so` gives them their public names.
 //! The headers in `include/` document each function, and a test checks them against this crate.
 //!
-//! # Safety
+//! From the bottom up, each folder importing only those before it:
 //!
-//! A pointer that C passes is null, or valid for what its header says. A handle may be any value.
+//! - `device`: the one trait for what runs the work, the CPU or the stand-in, and the choice of it.
+//! - `comm`: a communicator, and a call on it that has not ended.
+//! - `acl`: ACL's devices, contexts, memory, streams and events.
+//! - `hccl`: HCCL's operators, groups, and the ways to make a communicator.
+//! - `hcomm`: HCOMM and ACL's kernel launch, which only the stand-in has.
 
 #![allow(unsafe_code, non_snake_case, non_camel_case_types)]
 
 mod acl;
-mod boundary;
+mod comm;
+mod device;
+mod exports;
 mod handles;
 mod hccl;
+mod hcomm;
 #[cfg(test)]
 mod headers;
-mod standin;
+mod identity;
+mod records;

@@ -33,7 +33,7 @@ pub use binary::{Binary, Function, needed_symbols};
 pub use card::{Card, lacks};
 pub use channels::ChannelRequest;
 pub use graph::{Graph, Layer, Place, Topo};
-pub use machine::{Counts, NewRank, Machine, RankId};
+pub use machine::{Counts, Machine, NewRank, RankId};
 pub use memory::Region;
 pub use report::{Report, Result, Rule};
 pub use resources::Engine;

@@ -181,8 +181,9 @@ impl State {
         // Two equal readings show that all these ranks were stuck at one moment.
         let stuck = stuck_ranks(&rank.control, rank.number)
             .filter(|first| Some(first) == stuck_ranks(&rank.control, rank.number).as_ref())?;
-        let lines =
-            stuck.keys().map(|&one| format!("rank {one}: {}", rank.control.status(one).waits.read()));
+        let lines = stuck
+            .keys()
+            .map(|&one| format!("rank {one}: {}", rank.control.status(one).waits.read()));
         let lines = list(lines.collect(), "\n  ")?;
         Some(
             Rule::Deadlock

@@ -38,6 +38,21 @@ static void a_kernel_that_needs_one_does_not_load(void) {
     OK(load("kernel.json", &binary));
 }
 
+/* This program is linked to the function. The dynamic linker may bind it only now. */
+static void a_call_of_a_missing_function_is_refused(void) {
+    release("950", V9_0);
+    CHECK(!find("HcommThreadJoin"));
+    REFUSED(HcommThreadJoin(0, 1), HCCL_E_NOT_SUPPORT, "HCOMM 9.0.0 has no HcommThreadJoin");
+    CHECK(!find("HcommThreadJoin"));
+}
+
+/* The same in a library that is opened once the release is known. */
+static void a_library_that_is_linked_to_one_gets_the_refusal(void) {
+    release("950", V9_0);
+    int (*launch)(void *) = dlsym(dlopen("./libjoining.so", RTLD_NOW), "RunBody");
+    REFUSED(launch(&(Call){0}), HCCL_E_NOT_SUPPORT, "HCOMM 9.0.0 has no HcommThreadJoin");
+}
+
 /* Whichever of the two that the release takes has 1 second, and the other is out of range. */
 static int waits_by_default(const Call *call) {
     int (*set)(uint32_t, float) = find("HcommSetNotifyWaitTimeOut");
@@ -128,6 +143,8 @@ static void inner_never_runs_in_a_group_of_9_1(void) { sums_in_a_group(V9_1, 1);
 int main(void) {
     RUN(later_functions_are_missing);
     RUN(a_kernel_that_needs_one_does_not_load);
+    RUN(a_call_of_a_missing_function_is_refused);
+    RUN(a_library_that_is_linked_to_one_gets_the_refusal);
     RUN(a_timeout_is_an_integer_in_9_1), RUN(a_timeout_is_a_float_in_9_2);
     RUN(threads_in_9_0), RUN(threads_in_the_beta);
     RUN(only_notify_1_follows_a_transfer_in_the_beta), RUN(every_notify_does_in_9_2);

@@ -1,18 +1,19 @@
-//! Stream capture, on the stand-in. A stream under capture runs nothing: its copies and `Inner`
+//! Stream capture, on devices that have it. A stream under capture runs nothing: its copies and `Inner`
 //! operators go into a model, which can be run any number of times.
 
 use std::sync::Mutex;
 
+use oxccl_hccl::ffi::{Out, aclError, lock, report};
+use oxccl_plan::Result;
+
 use super::memory::Copy;
 use super::queue::Task;
 use super::stream::{self, Stream};
-use super::{
-    RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, aclrtStream, exhausted, one_of, out, unknown,
-};
-use crate::boundary::{Outcome, Problem, exports, lock};
+use super::{RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, aclrtStream, exhausted, one_of, unknown};
+use crate::comm::{self, OwnedCall};
+use crate::device;
+use crate::exports::exports;
 use crate::handles::{Handle, Table};
-use crate::hccl::comm::{self, Owned};
-use crate::standin::settings;
 
 type aclmdlRI = Handle;
 type aclmdlRICaptureMode = u32;
@@ -24,43 +25,33 @@ static MODELS: Table<Mutex<Vec<Step>>, 0xca> = Table::new();
 pub(crate) enum Step {
     Copy(Copy),
     /// Calls on one communicator, to run side by side.
-    Calls(Handle, Vec<Owned>),
+    Calls(Handle, Vec<OwnedCall>),
 }
-
-// SAFETY: its pointers are to buffers that the program lends to each run of the model.
-unsafe impl Send for Step {}
 
 impl Stream {
     /// The model that it is being captured into.
-    #[inline(always)]
     pub fn model(&self) -> Option<&'static Mutex<Vec<Step>>> {
-        if settings::is_on() { MODELS.get((*lock(&self.capture))?) } else { None }
+        MODELS.get((*lock(&self.capture))?)
     }
 
     /// Refuses what a model cannot hold.
-    pub fn refuse_capture(&self) -> Outcome {
+    pub fn refuse_capture(&self) -> Result<()> {
         let text = "a stream under capture takes only copies and Inner operators, outside groups";
-        self.model().map_or(Ok(()), |_| Err(Problem::new(RT_FEATURE_NOT_SUPPORT, text)))
+        self.model().map_or(Ok(()), |_| Err(report::error(RT_FEATURE_NOT_SUPPORT, text)))
     }
 }
 
 exports! { aclError, "";
-    // The modes say which other calls a card forbids meanwhile.
+    // A mode only says which other calls a card forbids during the capture, so it is ignored.
     fn aclmdlRICaptureBegin(on: aclrtStream, mode: aclmdlRICaptureMode) {
         let mut capture = lock(&stream::or_default(on)?.capture);
         one_of(mode, 2, "mode")?;
-        if !settings::is_on() {
-            return Err(Problem::new(
-                RT_FEATURE_NOT_SUPPORT,
-                "streams are captured only under OXCCL_SOC",
-            ));
+        if !device::properties().captures_streams {
+            let text = "streams are captured only under OXCCL_SOC";
+            return Err(report::error(RT_FEATURE_NOT_SUPPORT, text));
         } else if capture.is_some() {
-            return Err(Problem::argument(
-                RT_PARAM_INVALID,
-                "stream",
-                on,
-                "one that is not under capture",
-            ));
+            let expect = "one that is not under capture";
+            return Err(report::invalid(RT_PARAM_INVALID, "stream", on, expect));
         }
         *capture = Some(MODELS.insert(|_| ()).ok_or_else(|| exhausted("models"))?);
         Ok(())
@@ -68,25 +59,19 @@ exports! { aclError, "";
 
     fn aclmdlRICaptureGetInfo(
         on: aclrtStream,
-        status: *mut aclmdlRICaptureStatus,
-        model: *mut aclmdlRI,
+        status: Out<'_, aclmdlRICaptureStatus>,
+        model: Out<'_, aclmdlRI>,
     ) {
         let capture = *lock(&stream::or_default(on)?.capture);
-        // SAFETY: see the crate.
-        unsafe {
-            out(status, "status")?.write(capture.is_some().into());
-            if !model.is_null() {
-                model.write(capture.unwrap_or(Handle::NULL));
-            }
-        }
+        status.required("status")?.write(capture.is_some().into());
+        model.write(capture.unwrap_or(Handle::NULL));
         Ok(())
     }
 
-    fn aclmdlRICaptureEnd(on: aclrtStream, model: *mut aclmdlRI) {
-        // SAFETY: see the crate.
-        let model = unsafe { out(model, "modelRI") }?;
+    fn aclmdlRICaptureEnd(on: aclrtStream, model: Out<'_, aclmdlRI>) {
+        let model = model.required("modelRI")?;
         let idle =
-            || Problem::argument(RT_PARAM_INVALID, "stream", on, "one that is under capture");
+            || report::invalid(RT_PARAM_INVALID, "stream", on, "one that is under capture");
         model.write(lock(&stream::or_default(on)?.capture).take().ok_or_else(idle)?);
         Ok(())
     }
@@ -99,7 +84,7 @@ exports! { aclError, "";
             Step::Copy(copy) => stream.push([Task::Copy(copy)]).map(drop),
             Step::Calls(handle, calls) => {
                 let comm = comm::find(handle).and_then(|comm| comm.admit().map(|()| comm));
-                let comm = comm.map_err(|problem| problem.with_status(RT_PARAM_INVALID))?;
+                let comm = comm.map_err(|error| error.with_status(RT_PARAM_INVALID))?;
                 stream.push(calls.into_iter().map(|call| Task::Call(comm.defer(call)))).map(drop)
             }
         })

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use oxccl_hccl::ffi::{Out, aclError, lock, report};
+use oxccl_plan::{Error, Result};
+
 use super::system::{self, OPTIONS, aclSysParamOpt};
-use super::{
-    RT_CONTEXT_NULL, RT_PARAM_INVALID, aclrtStream, device, exhausted, out, stream, unknown,
-};
-use crate::boundary::{Outcome, Problem, exports, lock};
+use super::{RT_CONTEXT_NULL, RT_PARAM_INVALID, aclrtStream, device, exhausted, stream, unknown};
+use crate::exports::exports;
 use crate::handles::{Handle, Table};
 
 type aclrtContext = Handle;
@@ -26,7 +27,7 @@ struct Context {
     options: Mutex<[Option<i64>; OPTIONS]>,
 }
 
-/// A thread's choice of context. A primary one is named by its device, which outlives a fork.
+/// A thread's context. A primary one is kept as its device's number, since a fork ends handles.
 #[derive(Clone, Copy, Debug)]
 enum Selected {
     Primary(u32),
@@ -38,22 +39,22 @@ thread_local! {
 }
 
 #[cold]
-fn no_context() -> oxccl_plan::Error {
-    Problem::new(RT_CONTEXT_NULL, "this thread has no device; call aclrtSetDevice first")
+fn no_context() -> Error {
+    report::error(RT_CONTEXT_NULL, "this thread has no device; call aclrtSetDevice first")
 }
 
-fn selected() -> Outcome<Selected> {
+fn selected() -> Result<Selected> {
     SELECTED
         .get()
         .or_else(|| system::default_device().map(Selected::Primary))
         .ok_or_else(no_context)
 }
 
-/// For the calls by which programs ask whether a thread has a context, where "no" is no mistake.
-pub(super) fn quietly<T>(answer: Outcome<T>) -> Outcome<T> {
-    answer.map_err(|problem| match problem.exact_status() == Some(RT_CONTEXT_NULL) {
-        true => Problem::silent(RT_CONTEXT_NULL),
-        false => problem,
+/// Logs no error for a missing context. Programs call some functions just to learn if there is one.
+pub(super) fn quietly<T>(answer: Result<T>) -> Result<T> {
+    answer.map_err(|error| match report::status(&error) == RT_CONTEXT_NULL {
+        true => report::silent(RT_CONTEXT_NULL),
+        false => error,
     })
 }
 
@@ -63,14 +64,14 @@ pub(super) fn select(device: Option<u32>) {
 }
 
 /// The device of the calling thread's context.
-pub(super) fn current_device() -> Outcome<u32> {
+pub(super) fn current_device() -> Result<u32> {
     match selected()? {
         Selected::Primary(device) => Ok(device),
         Selected::Created(_) => Ok(current()?.1.device.load(Relaxed)),
     }
 }
 
-fn create(device: u32) -> Outcome<Handle> {
+fn create(device: u32) -> Result<Handle> {
     let handle = CONTEXTS.insert(|context| {
         context.device.store(device, Relaxed);
         *lock(&context.default_stream) = None;
@@ -79,7 +80,7 @@ fn create(device: u32) -> Outcome<Handle> {
     handle.ok_or_else(|| exhausted("contexts"))
 }
 
-fn primary(device: u32) -> Outcome<Handle> {
+fn primary(device: u32) -> Result<Handle> {
     let mut primaries = lock(&PRIMARIES);
     let live = primaries.get(&device).copied().filter(|&handle| CONTEXTS.get(handle).is_some());
     let handle = live.map_or_else(|| create(device), Ok)?;
@@ -87,7 +88,7 @@ fn primary(device: u32) -> Outcome<Handle> {
     Ok(handle)
 }
 
-fn current() -> Outcome<(Handle, &'static Context)> {
+fn current() -> Result<(Handle, &'static Context)> {
     let handle = match selected()? {
         Selected::Primary(device) => primary(device)?,
         Selected::Created(handle) => handle,
@@ -96,7 +97,7 @@ fn current() -> Outcome<(Handle, &'static Context)> {
 }
 
 /// How a thread selects the context of `handle`.
-fn find(handle: Handle) -> Outcome<Selected> {
+fn find(handle: Handle) -> Result<Selected> {
     let context = CONTEXTS.get(handle).ok_or_else(|| unknown("context", handle))?;
     let device = context.device.load(Relaxed);
     let is_primary = lock(&PRIMARIES).get(&device) == Some(&handle);
@@ -105,7 +106,7 @@ fn find(handle: Handle) -> Outcome<Selected> {
 
 /// What a null stream stands for on the calling thread.
 #[cold]
-pub(super) fn default_stream() -> Outcome<Handle> {
+pub(super) fn default_stream() -> Result<Handle> {
     let (_, context) = current()?;
     let mut default = lock(&context.default_stream);
     let live = default.filter(|&handle| stream::STREAMS.get(handle).is_some());
@@ -114,19 +115,19 @@ pub(super) fn default_stream() -> Outcome<Handle> {
 }
 
 exports! { aclError, "";
-    fn aclrtCreateContext(result: *mut aclrtContext, device: i32) {
-        // SAFETY: see the crate.
-        let result = unsafe { out(result, "context") }?;
-        let handle = *result.write(create(device::check(device, "deviceId")?)?);
+    fn aclrtCreateContext(result: Out<'_, aclrtContext>, device: i32) {
+        let result = result.required("context")?;
+        let handle = create(device::check(device, "deviceId")?)?;
+        result.write(handle);
         SELECTED.set(Some(Selected::Created(handle)));
         Ok(())
     }
 
-    // Streams, events and memory belong to the device, so all but the default stream stay.
+    // Only its default stream is destroyed. Other streams, events and memory are the device's.
     fn aclrtDestroyContext(handle: aclrtContext) {
         if let Selected::Primary(_) = find(handle)? {
             let expect = "one from aclrtCreateContext";
-            return Err(Problem::argument(RT_PARAM_INVALID, "context", handle, expect));
+            return Err(report::invalid(RT_PARAM_INVALID, "context", handle, expect));
         }
         let default = CONTEXTS.remove(handle, |context| lock(&context.default_stream).take());
         let default = default.ok_or_else(|| unknown("context", handle))?;
@@ -138,15 +139,13 @@ exports! { aclError, "";
         Ok(())
     }
 
-    fn aclrtGetCurrentContext(result: *mut aclrtContext) {
-        // SAFETY: see the crate.
-        unsafe { out(result, "context") }?.write(quietly(current())?.0);
+    fn aclrtGetCurrentContext(result: Out<'_, aclrtContext>) {
+        result.required("context")?.write(quietly(current())?.0);
         Ok(())
     }
 
-    fn aclrtCtxGetCurrentDefaultStream(result: *mut aclrtStream) {
-        // SAFETY: see the crate.
-        unsafe { out(result, "stream") }?.write(default_stream()?);
+    fn aclrtCtxGetCurrentDefaultStream(result: Out<'_, aclrtStream>) {
+        result.required("stream")?.write(default_stream()?);
         Ok(())
     }
 
@@ -155,10 +154,9 @@ exports! { aclError, "";
         Ok(())
     }
 
-    fn aclrtCtxGetSysParamOpt(option: aclSysParamOpt, result: *mut i64) {
-        // SAFETY: see the crate.
-        let result = unsafe { out(result, "value") }?;
-        let unset = || Problem::argument(RT_PARAM_INVALID, "opt", option, "one that has been set");
+    fn aclrtCtxGetSysParamOpt(option: aclSysParamOpt, result: Out<'_, i64>) {
+        let result = result.required("value")?;
+        let unset = || report::invalid(RT_PARAM_INVALID, "opt", option, "one that has been set");
         result.write(lock(&current()?.1.options)[system::option_index(option)?].ok_or_else(unset)?);
         Ok(())
     }

@@ -5,7 +5,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// Positions in a stream. A wait with no time limit is never given up, so they only grow.
+/// The positions in a stream up to which its tasks are awaited, and polled. They only grow, since a
+/// wait with no time limit is never given up.
 #[derive(Debug, Default)]
 pub(crate) struct Demand {
     awaited: AtomicU64,
@@ -13,7 +14,7 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
-    /// Something needs the tasks before `position`. It waits with no limit, or else only asks.
+    /// Notes that the tasks before `position` are polled. With `has_no_limit` they are awaited too.
     pub fn raise(&self, position: u64, has_no_limit: bool) {
         self.watched.fetch_max(position, Relaxed);
         if has_no_limit {

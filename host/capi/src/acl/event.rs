@@ -4,34 +4,38 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
+use oxccl_hccl::ffi::{Out, aclError, lock, report};
+use oxccl_plan::Result;
+
 use super::queue::Task;
 use super::stream::{self, Stream};
 use super::{
     RT_AICPU_EXCEPTION, RT_EVENT_SYNC_TIMEOUT, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID,
-    aclrtEvent, aclrtStream, device, exhausted, out, timeout, unknown,
+    aclrtEvent, aclrtStream, device, exhausted, timeout, unknown,
 };
-use crate::boundary::{Outcome, Problem, exports, lock};
+use crate::exports::exports;
 use crate::handles::{Handle, Table};
 
 type aclrtEventRecordedStatus = u32;
 type aclrtEventWaitStatus = u32;
 
-/// `ACL_EVENT_SYNC`: a wait needs a record, even one that is queued after it, until the next reset.
+/// `ACL_EVENT_SYNC`. A wait for such an event, if it has not been recorded since its last reset,
+/// lasts until it is.
 pub(crate) const SYNC: u32 = 1;
 
 static EVENTS: Table<Mutex<Event>, 0xce> = Table::new();
 
-/// One `aclrtRecordEvent`. A wait is for a record, so recording the event again does not end it.
+/// One `aclrtRecordEvent`. A wait is bound to one record, so a later record does not end it.
 #[derive(Debug, Default)]
 pub(crate) struct Record {
     /// Its stream, and its position there.
     place: OnceLock<(&'static Stream, u64)>,
     /// When it ran, and how the tasks before it had ended.
-    end: OnceLock<(Instant, Outcome)>,
+    end: OnceLock<(Instant, Result<()>)>,
 }
 
 impl Record {
-    pub fn complete(&self, outcome: Outcome) {
+    pub fn complete(&self, outcome: Result<()>) {
         self.end.get_or_init(|| (Instant::now(), outcome));
     }
 
@@ -40,7 +44,7 @@ impl Record {
         self.place.get().inspect(|(stream, position)| stream.demand.raise(*position, has_no_limit));
     }
 
-    pub fn outcome(&self) -> Option<Outcome> {
+    pub fn outcome(&self) -> Option<Result<()>> {
         Some(self.end.get()?.1.clone())
     }
 }
@@ -52,28 +56,28 @@ pub(crate) struct Wait {
     limit: Option<Duration>,
     /// When its turn came, if it has a limit.
     since: Option<Instant>,
-    /// A share of its event's [`Event::waits`].
+    /// Counts this wait in its event's [`Event::waits`].
     _counted: Option<Arc<()>>,
 }
 
 impl Wait {
-    /// A wait with no limit, for a record of no event.
+    /// A wait with no time limit, for a record that belongs to no event.
     pub fn new(record: Arc<Record>) -> Self {
         Self { record, limit: None, since: None, _counted: None }
     }
 
     /// How it ended, if it has. If it `is_awaited`, then so is the record.
-    pub fn advance(&mut self, is_awaited: bool) -> Option<Outcome> {
+    pub fn advance(&mut self, is_awaited: bool) -> Option<Result<()>> {
         self.record.demand(is_awaited && self.limit.is_none());
         if let Some(outcome) = self.record.outcome() {
-            // A card is not known to pass one stream's failure on to another.
-            return Some(if crate::standin::settings::is_on() { Ok(()) } else { outcome });
+            let is_forwarded = crate::device::properties().forwards_failures;
+            return Some(if is_forwarded { outcome } else { Ok(()) });
         }
         let limit = self.limit?;
         (self.since.get_or_insert_with(Instant::now).elapsed() > limit).then(|| {
             let text =
                 format!("EI0002: an event did not happen in aclrtSetOpWaitTimeout's {limit:?}");
-            Err(Problem::new(RT_AICPU_EXCEPTION, text))
+            Err(report::error(RT_AICPU_EXCEPTION, text))
         })
     }
 }
@@ -89,7 +93,7 @@ enum Kind {
     Extended,
 }
 
-/// The state that the calls so far will leave, whether or not their tasks have run.
+/// An event, in the state that it will have once the tasks queued so far have run.
 #[derive(Debug, Default)]
 struct Event {
     kind: Kind,
@@ -127,7 +131,7 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         for (record, _) in &self.promised {
-            record.complete(Err(Problem::new(
+            record.complete(Err(report::error(
                 RT_PARAM_INVALID,
                 "an event was destroyed while a stream waited for it",
             )));
@@ -135,62 +139,55 @@ impl Drop for Event {
     }
 }
 
-fn find(handle: Handle, name: &'static str) -> Outcome<MutexGuard<'static, Event>> {
+fn find(handle: Handle, name: &'static str) -> Result<MutexGuard<'static, Event>> {
     Ok(lock(EVENTS.get(handle).ok_or_else(|| unknown(name, handle))?))
 }
 
-/// # Safety
-///
-/// `result` is null or valid for writes.
-unsafe fn create(result: *mut aclrtEvent, kind: Kind) -> Outcome {
-    // SAFETY: the caller's promise.
-    let result = unsafe { out(result, "event") }?;
+fn create(result: Out<'_, aclrtEvent>, kind: Kind) -> Result<()> {
+    let result = result.required("event")?;
     device::current()?;
     let event = Event { kind, latest: None, promised: VecDeque::new(), waits: Arc::default() };
     result.write(EVENTS.insert(|slot| *lock(slot) = event).ok_or_else(|| exhausted("events"))?);
     Ok(())
 }
 
-fn time(handle: Handle, name: &'static str) -> Outcome<Instant> {
+fn time(handle: Handle, name: &'static str) -> Result<Instant> {
     let time = find(handle, name)?.latest.as_ref().and_then(|record| Some(record.end.get()?.0));
     time.ok_or_else(|| {
-        Problem::argument(RT_PARAM_INVALID, name, handle, "an event whose record has run")
+        report::invalid(RT_PARAM_INVALID, name, handle, "an event whose record has run")
     })
 }
 
 /// How the tasks before the event's latest record ended, if they have.
-fn outcome(record: Option<&Record>) -> Option<Outcome> {
+fn outcome(record: Option<&Record>) -> Option<Result<()>> {
     record.inspect(|record| record.demand(false));
     let outcome = record.map_or(Some(Ok(())), Record::outcome)?;
-    Some(outcome.map_err(|problem| problem.with_status(RT_AICPU_EXCEPTION)))
+    Some(outcome.map_err(|error| error.with_status(RT_AICPU_EXCEPTION)))
 }
 
-fn synchronize(handle: Handle, deadline: Option<Instant>) -> Outcome {
+fn synchronize(handle: Handle, deadline: Option<Instant>) -> Result<()> {
     let record = find(handle, "event")?.latest.clone();
     if let Some(&(stream, position)) = record.as_ref().and_then(|record| record.place.get())
         && !stream.reach_by(position, deadline)?
     {
-        return Err(Problem::new(RT_EVENT_SYNC_TIMEOUT, "the event did not happen in time"));
+        return Err(report::error(RT_EVENT_SYNC_TIMEOUT, "the event did not happen in time"));
     }
     outcome(record.as_deref()).unwrap_or(Ok(()))
 }
 
 exports! { aclError, "";
-    fn aclrtCreateEvent(result: *mut aclrtEvent) {
-        // SAFETY: see the crate.
-        unsafe { create(result, Kind::Plain) }
+    fn aclrtCreateEvent(result: Out<'_, aclrtEvent>) {
+        create(result, Kind::Plain)
     }
 
-    // The other flags ask for what every event here can do.
-    fn aclrtCreateEventWithFlag(result: *mut aclrtEvent, flag: u32) {
-        // SAFETY: see the crate.
-        unsafe { create(result, if flag & SYNC == 0 { Kind::Plain } else { Kind::Sync }) }
+    // The flags but `ACL_EVENT_SYNC` ask for abilities that every event here has.
+    fn aclrtCreateEventWithFlag(result: Out<'_, aclrtEvent>, flag: u32) {
+        create(result, if flag & SYNC == 0 { Kind::Plain } else { Kind::Sync })
     }
 
     // Such an event is never reset: a wait is for the latest record, if there is one.
-    fn aclrtCreateEventExWithFlag(result: *mut aclrtEvent, _flag: u32) {
-        // SAFETY: see the crate.
-        unsafe { create(result, Kind::Extended) }
+    fn aclrtCreateEventExWithFlag(result: Out<'_, aclrtEvent>, _flag: u32) {
+        create(result, Kind::Extended)
     }
 
     fn aclrtDestroyEvent(handle: aclrtEvent) {
@@ -231,30 +228,27 @@ exports! { aclError, "";
         synchronize(handle, timeout::deadline(milliseconds)?)
     }
 
-    // A program that polls may never synchronise, so this reports a failure too.
-    fn aclrtQueryEventStatus(handle: aclrtEvent, result: *mut aclrtEventRecordedStatus) {
-        // SAFETY: see the crate.
-        let result = unsafe { out(result, "status") }?;
+    // It reports a failure too, since a program that polls may never synchronise.
+    fn aclrtQueryEventStatus(handle: aclrtEvent, result: Out<'_, aclrtEventRecordedStatus>) {
+        let result = result.required("status")?;
         let outcome = outcome(find(handle, "event")?.latest.as_deref());
         result.write(outcome.is_some().into());
         outcome.unwrap_or(Ok(()))
     }
 
-    fn aclrtQueryEventWaitStatus(handle: aclrtEvent, result: *mut aclrtEventWaitStatus) {
-        // SAFETY: see the crate.
-        let result = unsafe { out(result, "status") }?;
+    fn aclrtQueryEventWaitStatus(handle: aclrtEvent, result: Out<'_, aclrtEventWaitStatus>) {
+        let result = result.required("status")?;
         let mut event = find(handle, "event")?;
         if event.kind == Kind::Extended {
             let expect = "one that is not from aclrtCreateEventExWithFlag";
-            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "event", handle, expect));
+            return Err(report::invalid(RT_FEATURE_NOT_SUPPORT, "event", handle, expect));
         }
         result.write(Arc::get_mut(&mut event.waits).is_none().into());
         Ok(())
     }
 
-    fn aclrtEventElapsedTime(milliseconds: *mut f32, start: aclrtEvent, end: aclrtEvent) {
-        // SAFETY: see the crate.
-        let milliseconds = unsafe { out(milliseconds, "ms") }?;
+    fn aclrtEventElapsedTime(milliseconds: Out<'_, f32>, start: aclrtEvent, end: aclrtEvent) {
+        let milliseconds = milliseconds.required("ms")?;
         let (start, end) = (time(start, "startEvent")?, time(end, "endEvent")?);
         milliseconds.write(1000.0 * ((end - start).as_secs_f32() - (start - end).as_secs_f32()));
         Ok(())

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use oxccl_cpu::Allocation;
-use procfs::Current;
+use oxccl_hccl::ffi::{Out, aclError, lock, report};
+use oxccl_plan::Result;
 
 use super::capture::Step;
 use super::queue::Task;
 use super::{
-    INVALID_PARAM, RT_MEMORY_ALLOCATION, RT_PARAM_INVALID, aclrtStream, device, one_of, out, stream,
+    INVALID_PARAM, RT_MEMORY_ALLOCATION, RT_PARAM_INVALID, aclrtStream, device, one_of, stream,
 };
-use crate::boundary::{Outcome, Problem, exports, lock};
-use crate::standin;
+use crate::exports::exports;
 
 type aclrtMemMallocPolicy = u32;
 type aclrtMemcpyKind = u32;
@@ -27,50 +27,34 @@ const LAST_KIND: u32 = 7;
 const LAST_ATTR: u32 = 17;
 
 /// Every live allocation and its length, by address.
-static ALLOCATIONS: Mutex<BTreeMap<usize, (Allocation, usize)>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<usize, (Arc<Allocation>, usize)>> = Mutex::new(BTreeMap::new());
 
-/// # Safety
-///
-/// `result` is null or valid for writes.
-unsafe fn allocate(
-    result: *mut *mut c_void,
-    name: &'static str,
-    size: usize,
-    device: Option<u32>,
-) -> Outcome {
-    // SAFETY: the caller's promise.
-    let result = unsafe { out(result, name) }?;
+/// Allocates memory of the device with that `number`, or else of the host.
+fn allocate(result: Out<'_, *mut c_void>, size: usize, number: Option<u32>) -> Result<()> {
+    let result = result.required(if number.is_some() { "devPtr" } else { "hostPtr" })?;
     if size == 0 {
-        return Err(Problem::argument(INVALID_PARAM, "size", 0, "at least 1"));
+        return Err(report::invalid(INVALID_PARAM, "size", 0, "at least 1"));
     }
-    let allocation = Allocation::new(size).map_err(|error| {
-        Problem::new(
-            RT_MEMORY_ALLOCATION,
-            format_args!("EI0011: could not allocate {size} bytes: {error}"),
-        )
-    })?;
-    if let (Some(device), Some(machine)) = (device, standin::machine()) {
-        let block = std::ptr::slice_from_raw_parts_mut(allocation.start(), size);
-        // SAFETY: `free` removes the block first.
-        unsafe { machine.add_memory(device, block) };
-    }
+    let allocation = Arc::new(Allocation::new(size).map_err(|error| {
+        let text = format_args!("EI0011: could not allocate {size} bytes: {error}");
+        report::error(RT_MEMORY_ALLOCATION, text)
+    })?);
+    number.inspect(|&number| crate::device::get().add_memory(number, &allocation, size));
     result.write(allocation.start().cast());
     lock(&ALLOCATIONS).insert(allocation.start().addr(), (allocation, size));
     Ok(())
 }
 
-fn free(pointer: *mut c_void, name: &'static str) -> Outcome {
+fn free(pointer: *mut c_void, name: &'static str) -> Result<()> {
     if pointer.is_null() {
-        return Err(Problem::null(INVALID_PARAM, name));
-    }
-    let allocation = lock(&ALLOCATIONS).remove(&pointer.addr());
-    if let (Some(_), Some(machine)) = (&allocation, standin::machine()) {
-        machine.remove_memory(pointer.addr());
+        return Err(report::null(name));
     }
     let unknown = || {
-        Problem::argument(RT_PARAM_INVALID, name, format_args!("{pointer:p}"), "a live allocation")
+        report::invalid(RT_PARAM_INVALID, name, format_args!("{pointer:p}"), "a live allocation")
     };
-    allocation.map(drop).ok_or_else(unknown)
+    let _allocation = lock(&ALLOCATIONS).remove(&pointer.addr()).ok_or_else(unknown)?;
+    crate::device::get().remove_memory(pointer.addr());
+    Ok(())
 }
 
 /// Whether `address` is in memory that ACL did not give, which a card cannot reach by itself.
@@ -82,7 +66,7 @@ fn is_pageable(address: usize) -> bool {
         .is_none_or(|(start, (_, size))| address - start >= *size)
 }
 
-/// A copy or a fill, whose arguments have been checked.
+/// A copy or a fill, whose arguments have been checked and whose memory is valid.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Copy {
     target: *mut u8,
@@ -96,30 +80,39 @@ enum Source {
     Byte(u8),
 }
 
+// SAFETY: the memory that it points to belongs to no thread.
+unsafe impl Send for Copy {}
+
 impl Copy {
-    fn new(
+    /// # Safety
+    ///
+    /// Each end is null, or has `bytes` whenever the copy or a clone of it runs.
+    unsafe fn new(
         target: *mut c_void,
         room: usize,
         source: *const c_void,
         bytes: usize,
         kind: u32,
-    ) -> Outcome<Self> {
+    ) -> Result<Self> {
         check_target(target, ["dst", "destMax"], room, bytes)?;
         if source.is_null() && bytes > 0 {
-            return Err(Problem::null(INVALID_PARAM, "src"));
+            return Err(report::null("src"));
         }
         one_of(kind, LAST_KIND, "kind")?;
         Ok(Self { target: target.cast(), source: Source::Memory(source.cast()), bytes })
     }
 
-    fn fill(target: *mut c_void, room: usize, value: i32, bytes: usize) -> Outcome<Self> {
+    /// # Safety
+    ///
+    /// As [`new`](Self::new).
+    unsafe fn fill(target: *mut c_void, room: usize, value: i32, bytes: usize) -> Result<Self> {
         check_target(target, ["devPtr", "maxCount"], room, bytes)?;
         Ok(Self { target: target.cast(), source: Source::Byte(value as u8), bytes })
     }
 
     /// Adds it to the stream's model if that is under capture. Else queues it, and waits for it if
     /// `is_awaited` says so.
-    fn queue(self, handle: aclrtStream, is_awaited: impl FnOnce() -> bool) -> Outcome {
+    fn queue(self, handle: aclrtStream, is_awaited: impl FnOnce() -> bool) -> Result<()> {
         let stream = stream::or_default(handle)?;
         if let Some(model) = stream.model() {
             lock(model).push(Step::Copy(self));
@@ -131,11 +124,7 @@ impl Copy {
 
     /// Copies one piece, so that its stream is not held for long, and says whether that was the
     /// last.
-    ///
-    /// # Safety
-    ///
-    /// Both ends are valid.
-    pub unsafe fn advance(&mut self) -> bool {
+    pub fn advance(&mut self) -> bool {
         let bytes = self.bytes.min(256 << 10);
         self.bytes -= bytes;
         // Where the ends overlap, the piece that would be written over goes first.
@@ -148,21 +137,17 @@ impl Copy {
             };
             Self { target: self.target.wrapping_add(offset), source, bytes }
         };
-        // SAFETY: the caller's promise.
-        unsafe { at(piece, bytes).run() };
+        at(piece, bytes).run();
         *self = at(rest, self.bytes);
         self.bytes == 0
     }
 
-    /// # Safety
-    ///
-    /// Both ends are valid.
-    unsafe fn run(self) {
+    fn run(self) {
         match self.source {
             _ if self.bytes == 0 => {}
-            // SAFETY: the caller's promise.
+            // SAFETY: the promise made to the constructor.
             Source::Memory(from) => unsafe { self.target.copy_from(from, self.bytes) },
-            // SAFETY: the caller's promise.
+            // SAFETY: the promise made to the constructor.
             Source::Byte(value) => unsafe { self.target.write_bytes(value, self.bytes) },
         }
     }
@@ -173,12 +158,12 @@ fn check_target(
     [name, limit]: [&'static str; 2],
     room: usize,
     bytes: usize,
-) -> Outcome {
+) -> Result<()> {
     if target.is_null() && bytes > 0 {
-        return Err(Problem::null(INVALID_PARAM, name));
+        return Err(report::null(name));
     }
     if bytes > room {
-        return Err(Problem::argument(
+        return Err(report::invalid(
             INVALID_PARAM,
             "count",
             bytes,
@@ -189,23 +174,19 @@ fn check_target(
 }
 
 exports! { aclError, "";
-    // The policies choose between sizes of page on a card, which takes any number for one.
-    fn aclrtMalloc(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
-        let device = device::current()?;
-        // SAFETY: see the crate.
-        unsafe { allocate(result, "devPtr", size, Some(device)) }
+    // On a card a policy chooses the page size, and any number is accepted. Here it is ignored.
+    fn aclrtMalloc(result: Out<'_, *mut c_void>, size: usize, _policy: aclrtMemMallocPolicy) {
+        allocate(result, size, Some(device::current()?))
     }
 
     // On a card the size is rounded up, and the program may use all of that.
-    fn aclrtMallocAlign32(result: *mut *mut c_void, size: usize, _policy: aclrtMemMallocPolicy) {
-        let (device, size) = (device::current()?, size.checked_next_multiple_of(32).unwrap_or(size));
-        // SAFETY: see the crate.
-        unsafe { allocate(result, "devPtr", size, Some(device)) }
+    fn aclrtMallocAlign32(result: Out<'_, *mut c_void>, size: usize, _policy: aclrtMemMallocPolicy) {
+        let size = size.checked_next_multiple_of(32).unwrap_or(size);
+        allocate(result, size, Some(device::current()?))
     }
 
-    fn aclrtMallocHost(result: *mut *mut c_void, size: usize) {
-        // SAFETY: see the crate.
-        unsafe { allocate(result, "hostPtr", size, None) }
+    fn aclrtMallocHost(result: Out<'_, *mut c_void>, size: usize) {
+        allocate(result, size, None)
     }
 
     fn aclrtFree(pointer: *mut c_void) {
@@ -223,9 +204,8 @@ exports! { aclError, "";
         count: usize,
         kind: aclrtMemcpyKind,
     ) {
-        // SAFETY: see the crate.
-        unsafe { Copy::new(dst, room, src, count, kind)?.run() };
-        Ok(())
+        // SAFETY: the header asks for `count` bytes at each end.
+        unsafe { Copy::new(dst, room, src, count, kind) }.map(Copy::run)
     }
 
     fn aclrtMemcpyAsync(
@@ -236,8 +216,10 @@ exports! { aclError, "";
         kind: aclrtMemcpyKind,
         handle: aclrtStream,
     ) {
+        // SAFETY: the program keeps both ends until the stream has run the copy.
+        let copy = unsafe { Copy::new(dst, room, src, count, kind) }?;
         // As on a card, the caller may use or free ordinary host memory once this has returned.
-        Copy::new(dst, room, src, count, kind)?.queue(handle, || match kind {
+        copy.queue(handle, || match kind {
             HOST_TO_DEVICE => is_pageable(src.addr()),
             DEVICE_TO_HOST => is_pageable(dst.addr()),
             _ => false,
@@ -245,9 +227,8 @@ exports! { aclError, "";
     }
 
     fn aclrtMemset(target: *mut c_void, room: usize, value: i32, count: usize) {
-        // SAFETY: see the crate.
-        unsafe { Copy::fill(target, room, value, count)?.run() };
-        Ok(())
+        // SAFETY: the header asks for `count` bytes.
+        unsafe { Copy::fill(target, room, value, count) }.map(Copy::run)
     }
 
     fn aclrtMemsetAsync(
@@ -257,18 +238,18 @@ exports! { aclError, "";
         count: usize,
         handle: aclrtStream,
     ) {
-        Copy::fill(target, room, value, count)?.queue(handle, || false)
+        // SAFETY: the program keeps the target until the stream has run the fill.
+        unsafe { Copy::fill(target, room, value, count) }?.queue(handle, || false)
     }
 
-    // Every kind of memory is the host's.
-    fn aclrtGetMemInfo(kind: aclrtMemAttr, free: *mut usize, total: *mut usize) {
+    // Every kind of memory is the host's, as far as the process's cgroups allow.
+    fn aclrtGetMemInfo(kind: aclrtMemAttr, free: Out<'_, usize>, total: Out<'_, usize>) {
         one_of(kind, LAST_ATTR, "attr")?;
-        // SAFETY: see the crate.
-        let (free, total) = unsafe { (out(free, "free")?, out(total, "total")?) };
-        let memory = procfs::Meminfo::current()
-            .map_err(|error| Problem::new(RT_MEMORY_ALLOCATION, error))?;
-        free.write(memory.mem_available.unwrap_or(memory.mem_free) as usize);
-        total.write(memory.mem_total as usize);
+        let (free, total) = (free.required("free")?, total.required("total")?);
+        let bytes = Allocation::free_and_total();
+        let bytes = bytes.map_err(|error| report::error(RT_MEMORY_ALLOCATION, error))?;
+        free.write(bytes.0 as usize);
+        total.write(bytes.1 as usize);
         Ok(())
     }
 }

@@ -10,46 +10,43 @@ use std::sync::atomic::{AtomicBool, Ordering::Release};
 use oxccl::Status;
 use oxccl::raw::{Idle, Pause};
 use oxccl_cpu::Work;
-use oxccl_standin::StreamTask;
+use oxccl_hccl::ffi::report;
+use oxccl_plan::{Error, Result};
 
 use super::callback::Callback;
 use super::demand::Demand;
 use super::event::{Record, Wait};
 use super::memory::Copy;
 use super::strided::StridedCopy;
-use crate::boundary::{Outcome, Problem};
-use crate::hccl::comm::{Comm, Queued};
+use crate::comm::{Comm, QueuedCall};
+use crate::device::DeviceTask;
 
-/// Unfinished tasks on one stream.
+/// The most unfinished tasks on one stream. A communicator limits only the calls that have begun.
 const MAX_TASKS: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) enum Task {
-    Call(Queued),
+    Call(QueuedCall),
     Copy(Copy),
     StridedCopy(Box<StridedCopy>),
     Record(Arc<Record>),
     Wait(Wait),
     Callback(Callback),
-    /// A launch or a primitive, on the stand-in.
-    OnChip(StreamTask),
+    Device(Box<dyn DeviceTask>),
 }
 
-// SAFETY: its pointers are to buffers that the program has lent until the task ends.
-unsafe impl Send for Task {}
-
 #[derive(Debug)]
-pub(crate) struct Queue {
+pub(crate) struct Tasks {
     /// Each with whether it is the last of its batch.
     tasks: VecDeque<(Task, bool)>,
     /// How many at the front are the running batch, and how many of those cannot start yet.
     batch: usize,
     waiting: usize,
-    /// The communicators that those run on.
+    /// The communicators of the running batch.
     comms: Vec<&'static Comm>,
-    /// Tasks that have ever ended.
+    /// How many tasks have ever ended, which is the position of the first.
     ended: u64,
-    failure: Option<oxccl_plan::Error>,
+    failure: Option<Error>,
     /// Whether copies and callbacks are skipped until a failure has been reported, since their data
     /// is wrong.
     pub stops_on_failure: bool,
@@ -61,7 +58,7 @@ pub(crate) struct Queue {
     is_batch_watched: bool,
 }
 
-impl Queue {
+impl Tasks {
     pub(super) fn new(is_active: Arc<AtomicBool>, demand: Arc<Demand>) -> Self {
         let (tasks, comms) = (VecDeque::with_capacity(8), Vec::with_capacity(1));
         Self {
@@ -93,29 +90,28 @@ impl Queue {
     }
 
     /// The failure that the next synchronisation will report.
-    pub fn failure(&self) -> Option<oxccl_plan::Error> {
+    pub fn failure(&self) -> Option<Error> {
         self.failure.clone()
     }
 
-    /// Whether it has a launch or a primitive of the stand-in's.
-    pub fn has_chip_tasks(&self) -> bool {
-        self.tasks.iter().any(|(task, _)| matches!(task, Task::OnChip(_)))
+    pub fn has_device_tasks(&self) -> bool {
+        self.tasks.iter().any(|(task, _)| matches!(task, Task::Device(_)))
     }
 
-    /// Has every task end with `problem`, and wait for nothing. Calls fail their communicators, as
+    /// Has every task end with `error`, and wait for nothing. Calls fail their communicators, as
     /// their peers would wait for them in vain.
-    pub fn cancel(&mut self, problem: oxccl_plan::Error) {
+    pub fn cancel(&mut self, error: Error) {
         for (task, _) in &self.tasks {
             if let Task::Call(call) = task {
                 call.abort("a stream was destroyed with its call unfinished");
             }
         }
         self.cancelled = self.end();
-        self.failure.get_or_insert(problem);
+        self.failure.get_or_insert(error);
         self.publish();
     }
 
-    pub fn take_failure(&mut self) -> Option<oxccl_plan::Error> {
+    pub fn take_failure(&mut self) -> Option<Error> {
         let failure = self.failure.take();
         self.publish();
         failure
@@ -125,8 +121,8 @@ impl Queue {
     pub fn push(&mut self, batch: impl IntoIterator<Item = Task>) -> u64 {
         let (was_empty, start) = (self.tasks.is_empty(), self.end());
         for task in batch {
-            // Other ranks, or other streams' calls, may be waiting for a call that is held up.
-            if !was_empty && matches!(task, Task::Call(_) | Task::Callback(_) | Task::OnChip(_)) {
+            // Other ranks or streams may wait for this task, and so for the tasks ahead of it.
+            if !was_empty && matches!(task, Task::Call(_) | Task::Callback(_) | Task::Device(_)) {
                 self.demand.raise(start, !matches!(task, Task::Callback(_)));
             }
             self.tasks.push_back((task, false));
@@ -184,7 +180,7 @@ impl Queue {
     }
 
     /// Does a little of the first task, and says how it ended if it has.
-    fn advance_first(&mut self) -> Option<Outcome> {
+    fn advance_first(&mut self) -> Option<Result<()>> {
         let is_stopped = self.stops_on_failure && self.failure.is_some();
         let is_awaited = self.demand.is_awaited(self.ended);
         match &mut self.tasks.front_mut()?.0 {
@@ -192,19 +188,17 @@ impl Queue {
             Task::Record(record) => record.complete(self.failure.clone().map_or(Ok(()), Err)),
             _ if self.ended < self.cancelled => {}
             Task::Wait(wait) => return wait.advance(is_awaited),
-            Task::OnChip(task) => return Some(task.advance()?.map_err(crate::standin::problem)),
+            Task::Device(task) => return task.advance(),
             Task::Copy(_) | Task::StridedCopy(_) | Task::Callback(_) if is_stopped => {}
-            // SAFETY: the program keeps both ends valid until the copy has run.
-            Task::Copy(copy) => unsafe { copy.advance() }.then_some(())?,
-            // SAFETY: the same.
-            Task::StridedCopy(copy) => unsafe { copy.advance() }.then_some(())?,
+            Task::Copy(copy) => copy.advance().then_some(())?,
+            Task::StridedCopy(copy) => copy.advance().then_some(())?,
             Task::Callback(callback) => callback.post(),
         }
         Some(Ok(()))
     }
 }
 
-impl Work for Queue {
+impl Work for Tasks {
     fn is_busy(&self) -> bool {
         !self.tasks.is_empty()
     }
@@ -212,14 +206,14 @@ impl Work for Queue {
     fn drive(&mut self, idle: &mut Idle) -> Pause {
         if let (&[comm], true) = (&self.comms[..], self.batch > 0 && self.waiting == 0) {
             let pause = comm.drive(idle);
-            // Looked at even if nothing advanced: another stream may have finished the call.
+            // Step even if the engine did not advance: another stream may have finished the call.
             if !self.step() {
                 return pause;
             }
         } else if !(self.step()
             || self.comms.iter().fold(false, |changed, comm| comm.poll() | changed))
         {
-            // No one bell rings for several communicators, an event, or a call's turn.
+            // No single doorbell covers several communicators, an event or a call's turn, so poll.
             return idle.blind();
         }
         *idle = Idle::default();
@@ -233,6 +227,6 @@ impl Work for Queue {
         let text = format!(
             "EI0007: no thread could be started, so tasks ran only while waited for: {error}"
         );
-        self.failure.get_or_insert(Problem::new(Status::Syscall, text));
+        self.failure.get_or_insert(report::error(Status::Syscall, text));
     }
 }

@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Instant;
 
 use oxccl_cpu::{Driver, Work};
-use oxccl_standin::StreamId;
+use oxccl_hccl::ffi::{Out, aclError, lock, report};
+use oxccl_plan::{Error, Result};
 
 use super::callback::Subscriber;
 use super::demand::Demand;
-use super::queue::{Queue, Task};
+use super::queue::{Task, Tasks};
 use super::{
     RT_AICPU_EXCEPTION, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, RT_STREAM_SYNC_TIMEOUT,
-    aclrtStream, context, device, exhausted, one_of, out, timeout, unknown,
+    aclrtStream, context, device, exhausted, one_of, timeout, unknown,
 };
-use crate::boundary::{Outcome, Problem, exports, lock};
+use crate::exports::exports;
 use crate::handles::{Handle, Table};
-use crate::standin;
 
 type aclrtStreamStatus = u32;
 
@@ -30,14 +30,14 @@ pub(crate) static STREAMS: Table<Stream, 0xc5> = Table::new();
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub device: AtomicU32,
-    /// Its handle, and that of the model that it is being captured into.
-    id: AtomicUsize,
+    handle: AtomicUsize,
+    /// The model that it is being captured into.
     pub(super) capture: Mutex<Option<Handle>>,
     pub(super) subscriber: Mutex<Option<Subscriber>>,
     /// Whether there is a task or a failure on it. While there is neither, a call need not lock it.
     is_active: Arc<AtomicBool>,
     pub(super) demand: Arc<Demand>,
-    driver: Driver<Queue>,
+    driver: Driver<Tasks>,
 }
 
 impl Default for Stream {
@@ -45,18 +45,19 @@ impl Default for Stream {
         let (is_active, demand) = (Arc::default(), Arc::default());
         Self {
             device: AtomicU32::new(0),
-            id: AtomicUsize::new(0),
+            handle: AtomicUsize::new(0),
             capture: Mutex::new(None),
             subscriber: Mutex::new(None),
-            driver: Driver::new(Queue::new(Arc::clone(&is_active), Arc::clone(&demand))),
+            driver: Driver::new(Tasks::new(Arc::clone(&is_active), Arc::clone(&demand))),
             demand,
             is_active,
         }
     }
 }
 
-fn forked(fault: oxccl::Error) -> oxccl_plan::Error {
-    Problem::new(RT_PARAM_INVALID, fault.message())
+/// The driver's one error: the stream is the parent's of this process.
+fn forked(error: Error) -> Error {
+    report::error(RT_PARAM_INVALID, error)
 }
 
 impl Stream {
@@ -68,9 +69,9 @@ impl Stream {
 
     /// Queues `tasks`, to run side by side, and returns the position after them. It waits only if
     /// the stream is full.
-    pub fn push(&self, tasks: impl IntoIterator<Item = Task>) -> Outcome<u64> {
+    pub fn push(&self, tasks: impl IntoIterator<Item = Task>) -> Result<u64> {
         let mut tasks = Some(tasks);
-        let push = |queue: &mut Queue| {
+        let push = |queue: &mut Tasks| {
             if queue.is_full() {
                 self.demand.raise(queue.end(), true);
                 return None;
@@ -80,46 +81,48 @@ impl Stream {
         self.driver.wait(push).map_err(forked)
     }
 
-    pub fn id(&self) -> StreamId {
-        StreamId(self.id.load(Relaxed))
+    pub fn handle(&self) -> Handle {
+        self.handle.load(Relaxed).into()
     }
 
-    /// Works until `outcome` gives one, or gives none at `deadline`.
+    /// Runs tasks until `outcome` gives a value, or until `deadline`.
     fn wait<T>(
         &self,
         deadline: Option<Instant>,
-        mut outcome: impl FnMut(&mut Queue) -> Option<T>,
-    ) -> Outcome<Option<T>> {
+        mut outcome: impl FnMut(&mut Tasks) -> Option<T>,
+    ) -> Result<Option<T>> {
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let end =
-            |queue: &mut Queue| outcome(queue).map(Some).or_else(|| is_late().then_some(None));
-        let wait = || self.driver.wait(end).map_err(forked);
-        // A thread that will stop waiting is no part of a deadlock.
-        match (standin::settings::is_on() && deadline.is_none()).then(standin::machine).flatten() {
-            Some(machine) => machine.synchronizing(self.id(), wait).map_err(standin::problem)?,
-            None => wait(),
+        let mut end =
+            |queue: &mut Tasks| outcome(queue).map(Some).or_else(|| is_late().then_some(None));
+        // A wait with a deadline is no part of a deadlock, so the device need not know of it.
+        let mut ended = Ok(None);
+        let mut wait = || ended = self.driver.wait(&mut end).map_err(forked);
+        match deadline {
+            Some(_) => wait(),
+            None => crate::device::get().synchronize(self.handle(), &mut wait)?,
         }
+        ended
     }
 
     /// Works until the tasks before `position` have ended.
-    pub fn reach(&self, position: u64) -> Outcome {
+    pub fn reach(&self, position: u64) -> Result<()> {
         self.reach_by(position, None).map(drop)
     }
 
     /// As [`reach`](Self::reach), and says whether they had by `deadline`.
-    pub fn reach_by(&self, position: u64, deadline: Option<Instant>) -> Outcome<bool> {
+    pub fn reach_by(&self, position: u64, deadline: Option<Instant>) -> Result<bool> {
         self.demand.raise(position, deadline.is_none());
         Ok(self.wait(deadline, |queue| queue.has_reached(position).then_some(()))?.is_some())
     }
 
     /// Works until the tasks queued so far have ended, and reports the first that failed.
     #[inline(always)]
-    fn synchronize(&self, deadline: Option<Instant>) -> Outcome {
+    fn synchronize(&self, deadline: Option<Instant>) -> Result<()> {
         if self.is_idle() { Ok(()) } else { self.drain(deadline) }
     }
 
     #[inline(never)]
-    fn drain(&self, deadline: Option<Instant>) -> Outcome {
+    fn drain(&self, deadline: Option<Instant>) -> Result<()> {
         let mut end = None;
         let failure = self.wait(deadline, |queue| {
             let end = *end.get_or_insert_with(|| {
@@ -128,66 +131,75 @@ impl Stream {
             });
             queue.has_reached(end).then(|| queue.take_failure())
         });
-        let late = || Problem::new(RT_STREAM_SYNC_TIMEOUT, "a stream did not finish in time");
-        report(failure?.ok_or_else(late)?)
+        let late = || report::error(RT_STREAM_SYNC_TIMEOUT, "a stream did not finish in time");
+        task_failure(failure?.ok_or_else(late)?)
     }
 
     /// Finishes its tasks, and leaves it as a new stream is, even if that reports a failure.
-    fn close(&self) -> Outcome {
+    fn close(&self) -> Result<()> {
         let outcome = self.synchronize(None);
         *lock(&self.subscriber) = None;
         self.driver.visit(|queue| queue.stops_on_failure = false).map_err(forked).and(outcome)
     }
 }
 
-fn report(failure: Option<oxccl_plan::Error>) -> Outcome {
-    failure.map_or(Ok(()), |problem| Err(problem.with_status(RT_AICPU_EXCEPTION)))
+fn task_failure(failure: Option<Error>) -> Result<()> {
+    failure.map_or(Ok(()), |error| Err(error.with_status(RT_AICPU_EXCEPTION)))
 }
 
-pub(crate) fn create(device: u32) -> Outcome<Handle> {
+pub(crate) fn create(device: u32) -> Result<Handle> {
     let handle = STREAMS.insert(|stream| {
         stream.device.store(device, Relaxed);
         *lock(&stream.capture) = None;
     });
     let handle = handle.ok_or_else(|| exhausted("streams"))?;
-    STREAMS.get(handle).inspect(|stream| stream.id.store(StreamId::from(handle).0, Relaxed));
+    STREAMS.get(handle).inspect(|stream| stream.handle.store(handle.into(), Relaxed));
     Ok(handle)
 }
 
-pub(crate) fn destroy(handle: Handle) -> Outcome {
+pub(crate) fn destroy(handle: Handle) -> Result<()> {
     STREAMS.remove(handle, Stream::close).ok_or_else(|| unknown("stream", handle))?
+}
+
+/// A stream that the library made for its own use. Dropping this destroys it.
+#[derive(Debug)]
+pub(crate) struct OwnedStream(pub Handle);
+
+impl Drop for OwnedStream {
+    fn drop(&mut self) {
+        // Its failure is also its communicator's, and the program may have destroyed it already.
+        drop(destroy(self.0));
+    }
 }
 
 /// `handle`, or if that is null, the default stream of the calling thread's context.
 #[inline(always)]
-fn resolve(handle: Handle) -> Outcome<Handle> {
+fn resolve(handle: Handle) -> Result<Handle> {
     if handle == Handle::NULL { context::default_stream() } else { Ok(handle) }
 }
 
 #[inline(always)]
-pub(crate) fn or_default(handle: Handle) -> Outcome<&'static Stream> {
+pub(crate) fn or_default(handle: Handle) -> Result<&'static Stream> {
     STREAMS.get(resolve(handle)?).ok_or_else(|| unknown("stream", handle))
 }
 
-pub(super) fn synchronize_device(device: u32, deadline: Option<Instant>) -> Outcome {
+pub(super) fn synchronize_device(device: u32, deadline: Option<Instant>) -> Result<()> {
     let streams = STREAMS.iter().filter(|(_, stream)| stream.device.load(Relaxed) == device);
     streams.map(|(_, stream)| stream.synchronize(deadline)).fold(Ok(()), Result::and)
 }
 
 exports! { aclError, "";
-    fn aclrtCreateStream(result: *mut aclrtStream) {
-        // SAFETY: see the crate.
-        unsafe { out(result, "stream") }?.write(create(device::current()?)?);
+    fn aclrtCreateStream(result: Out<'_, aclrtStream>) {
+        result.required("stream")?.write(create(device::current()?)?);
         Ok(())
     }
 
     // ACL ignores the priority too, and the other flags only trade memory for speed.
-    fn aclrtCreateStreamWithConfig(result: *mut aclrtStream, _priority: u32, flags: u32) {
-        // SAFETY: see the crate.
-        let result = unsafe { out(result, "stream") }?;
+    fn aclrtCreateStreamWithConfig(result: Out<'_, aclrtStream>, _priority: u32, flags: u32) {
+        let result = result.required("stream")?;
         if flags & NOT_FOR_THE_HOST != 0 {
             let expect = "none of ACL_STREAM_PERSISTENT, _CPU_SCHEDULE and _DEVICE_USE_ONLY";
-            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "flag", flags, expect));
+            return Err(report::invalid(RT_FEATURE_NOT_SUPPORT, "flag", flags, expect));
         }
         result.write(create(device::current()?)?);
         Ok(())
@@ -200,14 +212,14 @@ exports! { aclError, "";
     fn aclrtDestroyStreamForce(handle: aclrtStream) {
         let stream = STREAMS.get(handle).ok_or_else(|| unknown("stream", handle))?;
         // Dropping them would leave notifies set, which a later call would take for its own.
-        if stream.driver.visit(|queue| queue.has_chip_tasks()).map_err(forked)? {
+        if stream.driver.visit(|queue| queue.has_device_tasks()).map_err(forked)? {
             let text = "the stand-in cannot give up a kernel's tasks; synchronise the stream first";
-            return Err(Problem::new(RT_FEATURE_NOT_SUPPORT, text));
+            return Err(report::error(RT_FEATURE_NOT_SUPPORT, text));
         }
         let cancel = |stream: &Stream| {
-            let problem = Problem::new(RT_AICPU_EXCEPTION, "a stream was destroyed by force");
-            let cancelled = stream.driver.visit(|queue| queue.cancel(problem)).map_err(forked);
-            // The caller has asked for this failure.
+            let error = report::error(RT_AICPU_EXCEPTION, "a stream was destroyed by force");
+            let cancelled = stream.driver.visit(|queue| queue.cancel(error)).map_err(forked);
+            // The failure that closing reports is the one that the caller asked for.
             drop(stream.close());
             cancelled
         };
@@ -222,23 +234,21 @@ exports! { aclError, "";
         or_default(handle)?.synchronize(timeout::deadline(milliseconds)?)
     }
 
-    // A program that polls may never synchronise, so this reports a failure too.
-    fn aclrtStreamQuery(handle: aclrtStream, result: *mut aclrtStreamStatus) {
-        // SAFETY: see the crate.
-        let (stream, result) = (or_default(handle)?, unsafe { out(result, "status") }?);
-        let look = |queue: &mut Queue| {
+    // It reports a failure too, since a program that polls may never synchronise.
+    fn aclrtStreamQuery(handle: aclrtStream, result: Out<'_, aclrtStreamStatus>) {
+        let (stream, result) = (or_default(handle)?, result.required("status")?);
+        let look = |queue: &mut Tasks| {
             stream.demand.raise(queue.end(), false);
             (queue.is_busy(), queue.failure())
         };
         let (is_busy, failure) = stream.driver.visit(look).map_err(forked)?;
         result.write(is_busy.into());
-        report(failure)
+        task_failure(failure)
     }
 
-    fn aclrtStreamGetId(handle: aclrtStream, result: *mut i32) {
+    fn aclrtStreamGetId(handle: aclrtStream, result: Out<'_, i32>) {
         or_default(handle)?;
-        // SAFETY: see the crate.
-        unsafe { out(result, "streamId") }?.write(resolve(handle)?.index() as i32);
+        result.required("streamId")?.write(resolve(handle)?.index() as i32);
         Ok(())
     }
 

@@ -22,11 +22,11 @@ impl View {
 #[derive(Debug)]
 pub(super) enum Source {
     View(View),
-    /// The bytes of every element, and padding.
+    /// One value for every element, padded with zeros.
     Element([u8; 16]),
 }
 
-/// It moves a run at a time: as many of the last dimensions as are contiguous at both ends.
+/// A copy that moves one *run* at a time: the last dimensions, as far as both ends are contiguous.
 #[derive(Debug)]
 pub(crate) struct StridedCopy {
     target: View,
@@ -38,7 +38,11 @@ pub(crate) struct StridedCopy {
 }
 
 impl StridedCopy {
-    pub(super) fn new(
+    /// # Safety
+    ///
+    /// Both views have that `shape`, and stay valid until the copy has ended or is dropped. A
+    /// [`Source::Element`] holds `element_bytes`.
+    pub(super) unsafe fn new(
         mut shape: Vec<usize>,
         element_bytes: usize,
         target: View,
@@ -57,11 +61,7 @@ impl StridedCopy {
     }
 
     /// Copies a few runs, so that its stream is not held for long, and says whether it has ended.
-    ///
-    /// # Safety
-    ///
-    /// Both tensors are valid.
-    pub unsafe fn advance(&mut self) -> bool {
+    pub fn advance(&mut self) -> bool {
         let Some(index) = &mut self.next else { return true };
         for _ in 0..STEP_BYTES.div_ceil(self.run_bytes) {
             let from = match &self.source {
@@ -69,7 +69,7 @@ impl StridedCopy {
                 Source::Element(bytes) => bytes.as_ptr(),
             };
             let to = with_exposed_provenance_mut::<u8>(self.target.address_of(index));
-            // SAFETY: the caller's promise. A run of `Source::Element` is one element.
+            // SAFETY: the promise made to `new`. A run of `Source::Element` is one element.
             unsafe { to.copy_from(from, self.run_bytes) };
 
             let has_room = |&axis: &usize| index[axis] + 1 < self.shape[axis];

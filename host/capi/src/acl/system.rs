@@ -6,16 +6,19 @@ use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-use oxccl_plan::settings::StandIn;
+use oxccl_hccl::ffi::{Out, Str, aclError, lock, report};
+use oxccl_plan::Result;
 use serde_json::Value;
 
-use super::{INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, device, one_of, out};
-use crate::boundary::{Outcome, Problem, exports, guard, lock, log, take_recent};
-use crate::standin::settings;
+use super::{INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, device, one_of};
+use crate::device::checked;
+use crate::exports::exports;
 
 pub(super) type aclSysParamOpt = u32;
 type aclCANNPackageName = u32;
 type aclrtRunMode = u32;
+/// A `char *` that is only read.
+type MutStr<'a> = Str<'a>;
 
 /// How many values `aclSysParamOpt` has.
 pub(crate) const OPTIONS: usize = 3;
@@ -60,7 +63,11 @@ impl aclCANNPackageVersion {
     }
 }
 
-pub(super) fn option_index(option: aclSysParamOpt) -> Outcome<usize> {
+fn cann_version() -> Result<i32> {
+    Ok(checked().map_err(|error| error.with_status(INVALID_PARAM))?.properties().cann_version)
+}
+
+pub(super) fn option_index(option: aclSysParamOpt) -> Result<usize> {
     one_of(option, OPTIONS as u32 - 1, "opt").map(|()| option as usize)
 }
 
@@ -71,13 +78,14 @@ pub(super) fn default_device() -> Option<u32> {
 
 /// The one setting of `aclInit`'s file that applies here. The others are for dumps and profiles, so
 /// a program can do without the file.
-fn read_default_device(path: &CStr) -> Outcome<Option<u32>> {
+fn read_default_device(path: &CStr) -> Result<Option<u32>> {
     let read = || -> io::Result<Value> {
         Ok(serde_json::from_reader(BufReader::new(File::open(OsStr::from_bytes(
             path.to_bytes(),
         ))?))?)
     };
-    let config = read().inspect_err(|error| log(&format!("aclInit ignores {path:?}: {error}")));
+    let config =
+        read().inspect_err(|error| report::log(&format!("aclInit ignores {path:?}: {error}")));
     let config = config.unwrap_or_default();
     let index = match &config["defaultDevice"]["default_device"] {
         Value::Null => return Ok(None),
@@ -85,16 +93,14 @@ fn read_default_device(path: &CStr) -> Outcome<Option<u32>> {
         other => other.to_string(),
     };
     let wrong =
-        |_| Problem::argument(INVALID_PARAM, "default_device", index.escape_debug(), "a number");
+        |_| report::invalid(INVALID_PARAM, "default_device", index.escape_debug(), "a number");
     device::check(index.trim().parse().map_err(wrong)?, "default_device").map(Some)
 }
 
 exports! { aclError, "";
-    fn aclInit(config_path: *const c_char) {
+    fn aclInit(config_path: Str<'_>) {
         device::visible()?;
-        // SAFETY: see the crate.
-        let path = (!config_path.is_null()).then(|| unsafe { CStr::from_ptr(config_path) });
-        if let Some(path) = path.filter(|path| !path.is_empty())
+        if let Some(path) = config_path.optional().filter(|path| !path.is_empty())
             && let Some(device) = read_default_device(path)?
         {
             *lock(&DEFAULT_DEVICE) = Some(device);
@@ -107,50 +113,50 @@ exports! { aclError, "";
         Ok(())
     }
 
-    // Frameworks choose their calls by it, so it is the version whose behaviour the SDK has.
-    fn aclsysGetCANNVersion(package: aclCANNPackageName, result: *mut aclCANNPackageVersion) {
+    // Frameworks choose their calls by the version, so this gives that of the CANN that it imitates.
+    fn aclsysGetCANNVersion(package: aclCANNPackageName, result: Out<'_, aclCANNPackageVersion>) {
         one_of(package, LAST_PACKAGE, "name")?;
-        // SAFETY: see the crate.
-        let result = unsafe { out(result, "version") }?;
+        let result = result.required("version")?;
         if !PACKAGES.contains(&package) {
-            return Err(Problem::silent(RT_FEATURE_NOT_SUPPORT));
+            return Err(report::silent(RT_FEATURE_NOT_SUPPORT));
         }
-        let settings = settings::get().map_err(|problem| problem.with_status(INVALID_PARAM))?;
-        let number = settings.map_or(StandIn::HCOMM_VERSION, |settings| settings.hcomm_version);
-        result.write(aclCANNPackageVersion::new(number));
+        result.write(aclCANNPackageVersion::new(cann_version()?));
         Ok(())
     }
 
-    fn aclrtGetRunMode(result: *mut aclrtRunMode) {
-        // SAFETY: see the crate.
-        unsafe { out(result, "runMode") }?.write(RUNS_ON_HOST);
+    fn aclsysGetVersionNum(package: MutStr<'_>, result: Out<'_, i32>) {
+        let (package, result) = (package.get("pkgName")?, result.required("versionNum")?);
+        if package != c"hcomm" {
+            let package = format_args!("{package:?}");
+            return Err(report::invalid(INVALID_PARAM, "pkgName", package, "hcomm"));
+        }
+        result.write(cann_version()?);
         Ok(())
     }
 
-    // The options are for compute operators. Collectives repeat bit for bit whatever they are.
+    fn aclrtGetRunMode(result: Out<'_, aclrtRunMode>) {
+        result.required("runMode")?.write(RUNS_ON_HOST);
+        Ok(())
+    }
+
+    // The options are for compute operators. Collectives are repeatable whatever their values.
     fn aclrtSetSysParamOpt(option: aclSysParamOpt, value: i64) {
         lock(&OPTION_VALUES)[option_index(option)?] = value;
         Ok(())
     }
 
-    fn aclrtGetSysParamOpt(option: aclSysParamOpt, result: *mut i64) {
-        // SAFETY: see the crate.
-        unsafe { out(result, "value") }?.write(lock(&OPTION_VALUES)[option_index(option)?]);
+    fn aclrtGetSysParamOpt(option: aclSysParamOpt, result: Out<'_, i64>) {
+        result.required("value")?.write(lock(&OPTION_VALUES)[option_index(option)?]);
         Ok(())
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn aclrtGetSocName() -> *const c_char {
-    let mut name = std::ptr::null();
-    guard("aclrtGetSocName", INVALID_PARAM, || {
-        name = settings::get()?.map_or(c"CPU", settings::soc_name).as_ptr();
-        Ok(())
-    });
-    name
-}
+exports! { *const c_char, "";
+    fn aclrtGetSocName() {
+        Ok(checked()?.properties().soc_name.as_ptr())
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn aclGetRecentErrMsg() -> *const c_char {
-    std::panic::catch_unwind(take_recent).unwrap_or(std::ptr::null())
+    fn aclGetRecentErrMsg() {
+        Ok(report::take_recent())
+    }
 }

@@ -7,12 +7,13 @@
 use std::ffi::c_void;
 use std::sync::Mutex;
 
-use oxccl_hccl::exports;
+use oxccl_hccl::ffi::{Array, In, Out, aclError, lock, report};
+use oxccl_plan::Result;
 
 use super::queue::Task;
 use super::strided::{Source, StridedCopy, View};
-use super::{RT_FEATURE_NOT_SUPPORT, aclrtStream, exhausted, out, stream, unknown};
-use crate::boundary::{Outcome, Problem, guard, lock};
+use super::{RT_FEATURE_NOT_SUPPORT, aclrtStream, exhausted, stream, unknown};
+use crate::exports::exports;
 use crate::handles::{Handle, Table};
 
 const ACLNN_PARAM_INVALID: u32 = 161_002;
@@ -31,7 +32,7 @@ struct Tensor {
 }
 
 /// The size of an `aclDataType`'s elements, and the bits of its 1.
-fn element(data_type: i32) -> Outcome<(usize, u128)> {
+fn element(data_type: i32) -> Result<(usize, u128)> {
     let (single, double) = (1_f32.to_bits().into(), 1_f64.to_bits().into());
     Ok(match data_type {
         // Integers, and bool.
@@ -50,39 +51,33 @@ fn element(data_type: i32) -> Outcome<(usize, u128)> {
         17 => (16, double),
         _ => {
             let expect = "an integer, bool, or a usual float of whole bytes";
-            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "dataType", data_type, expect));
+            return Err(report::invalid(RT_FEATURE_NOT_SUPPORT, "dataType", data_type, expect));
         }
     })
 }
 
-/// # Safety
-///
-/// `values` is null or has `count` entries.
-unsafe fn sizes(values: *const i64, count: u64, name: &'static str) -> Outcome<Vec<usize>> {
-    if values.is_null() && count > 0 {
-        return Err(Problem::null(ACLNN_PARAM_INVALID, name));
-    }
-    // SAFETY: the caller's promise.
-    (0..count as usize).map(|index| size(unsafe { values.add(index).read() }, name)).collect()
+fn sizes(values: Array<'_, i64>, name: &'static str) -> Result<Vec<usize>> {
+    let values = values.get(name).map_err(|error| error.with_status(ACLNN_PARAM_INVALID))?;
+    values.iter().map(|&value| size(value, name)).collect()
 }
 
-fn size(value: i64, name: &'static str) -> Outcome<usize> {
-    value.try_into().map_err(|_| Problem::argument(ACLNN_PARAM_INVALID, name, value, "0 or more"))
+fn size(value: i64, name: &'static str) -> Result<usize> {
+    value.try_into().map_err(|_| report::invalid(ACLNN_PARAM_INVALID, name, value, "0 or more"))
 }
 
-fn find(handle: Handle, name: &'static str) -> Outcome<Tensor> {
+fn find(handle: Handle, name: &'static str) -> Result<Tensor> {
     TENSORS.get(handle).and_then(|slot| lock(slot).clone()).ok_or_else(|| unknown(name, handle))
 }
 
 /// `source` as a tensor of `target`'s shape, which repeats the dimensions that it lacks or has as 1.
-fn broadcast(source: Tensor, target: &Tensor) -> Outcome<View> {
+fn broadcast(source: Tensor, target: &Tensor) -> Result<View> {
     if source.data_type != target.data_type {
         let text = "a copy that converts its elements is not supported on a CPU";
-        return Err(Problem::new(RT_FEATURE_NOT_SUPPORT, text));
+        return Err(report::error(RT_FEATURE_NOT_SUPPORT, text));
     }
     let misfit = || {
         let expect = format_args!("a shape that broadcasts to {:?}", target.shape);
-        Problem::argument(ACLNN_PARAM_INVALID, "src", format_args!("{:?}", source.shape), expect)
+        report::invalid(ACLNN_PARAM_INVALID, "src", format_args!("{:?}", source.shape), expect)
     };
     let lacking = target.shape.len().checked_sub(source.shape.len()).ok_or_else(misfit)?;
     let mut strides = vec![0; lacking];
@@ -95,23 +90,20 @@ fn broadcast(source: Tensor, target: &Tensor) -> Outcome<View> {
     Ok(View { strides, ..source.view })
 }
 
-/// The first call of each operator. `source` is given the target.
-///
-/// # Safety
-///
-/// `workspace` and `executor` are null or valid for writes.
-unsafe fn prepare(
+/// The first call of each operator. `source` makes the copy's source from its target.
+fn prepare(
     target: Handle,
-    source: impl FnOnce(&Tensor) -> Outcome<Source>,
-    workspace: *mut u64,
-    executor: *mut Handle,
-) -> Outcome {
-    // SAFETY: the caller's promise.
+    source: impl FnOnce(&Tensor) -> Result<Source>,
+    workspace: Out<'_, u64>,
+    executor: Out<'_, Handle>,
+) -> Result<()> {
     let (workspace, executor) =
-        unsafe { (out(workspace, "workspaceSize")?, out(executor, "executor")?) };
+        (workspace.required("workspaceSize")?, executor.required("executor")?);
     let target = find(target, "selfRef")?;
     let (source, (bytes, _)) = (source(&target)?, element(target.data_type)?);
-    let copy = StridedCopy::new(target.shape, bytes, target.view, source);
+    // SAFETY: the program keeps a tensor's memory, as it described that to `aclCreateTensor`, until
+    // its operators have run. `broadcast` gives a source the target's shape.
+    let copy = unsafe { StridedCopy::new(target.shape, bytes, target.view, source) };
     let handle = EXECUTORS.insert(|slot| *lock(slot) = Some(copy));
     executor.write(handle.ok_or_else(|| exhausted("executors"))?);
     workspace.write(0);
@@ -119,7 +111,7 @@ unsafe fn prepare(
 }
 
 /// The second call of each operator, which uses its executor up.
-fn execute(executor: Handle, on: aclrtStream) -> Outcome {
+fn execute(executor: Handle, on: aclrtStream) -> Result<()> {
     let copy = EXECUTORS.remove(executor, |slot| lock(slot).take()).flatten();
     let (copy, stream) =
         (copy.ok_or_else(|| unknown("executor", executor))?, stream::or_default(on)?);
@@ -127,44 +119,36 @@ fn execute(executor: Handle, on: aclrtStream) -> Outcome {
     stream.push([Task::StridedCopy(Box::new(copy))]).map(drop)
 }
 
-/// Gives null if it refuses. The offset and strides are in elements.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn aclCreateTensor(
-    shape: *const i64,
-    dimensions: u64,
-    data_type: i32,
-    strides: *const i64,
-    offset: i64,
-    format: i32,
-    _storage_shape: *const i64,
-    _storage_dimensions: u64,
-    data: *mut c_void,
-) -> Handle {
-    let mut handle = Handle::NULL;
-    guard("aclCreateTensor", ACLNN_PARAM_INVALID, || {
+exports! { *mut c_void, "";
+    // The offset and the strides count elements.
+    fn aclCreateTensor(
+        #[len(dimensions)] shape: In<'_, i64>,
+        dimensions: u64,
+        data_type: i32,
+        #[len(dimensions)] strides: In<'_, i64>,
+        offset: i64,
+        format: i32,
+        _storage_shape: *const i64,
+        _storage_dimensions: u64,
+        data: *mut c_void,
+    ) {
         if !PLAIN_FORMATS.contains(&format) {
             let expect = "one without tiles, such as ACL_FORMAT_ND";
-            return Err(Problem::argument(RT_FEATURE_NOT_SUPPORT, "format", format, expect));
+            return Err(report::invalid(RT_FEATURE_NOT_SUPPORT, "format", format, expect));
         }
-        // SAFETY: see the crate.
-        let (shape, strides) = unsafe {
-            (sizes(shape, dimensions, "viewDims")?, sizes(strides, dimensions, "stride")?)
-        };
+        let (shape, strides) = (sizes(shape, "viewDims")?, sizes(strides, "stride")?);
         let (bytes, _) = element(data_type)?;
         let view = View {
             address: data.expose_provenance() + size(offset, "offset")? * bytes,
             strides: strides.into_iter().map(|stride| stride * bytes).collect(),
         };
-        let tensor = Tensor { data_type, shape, view };
-        let made = TENSORS.insert(|slot| *lock(slot) = Some(tensor));
-        handle = made.ok_or_else(|| exhausted("tensors"))?;
-        Ok(())
-    });
-    handle
+        let handle = TENSORS.insert(|slot| *lock(slot) = Some(Tensor { data_type, shape, view }));
+        handle.map(Into::into).ok_or_else(|| exhausted("tensors"))
+    }
 }
 
-exports! { oxccl_hccl::ffi::aclError, "";
-    // torch_npu passes the null of a tensor that was refused, too.
+exports! { aclError, "";
+    // Null is accepted, since torch_npu also destroys what `aclCreateTensor` refused to make.
     fn aclDestroyTensor(tensor: Handle) {
         let removed = TENSORS.remove(tensor, |slot| *lock(slot) = None);
         removed.or((tensor == Handle::NULL).then_some(())).ok_or_else(|| unknown("tensor", tensor))
@@ -173,23 +157,20 @@ exports! { oxccl_hccl::ffi::aclError, "";
     fn aclnnInplaceCopyGetWorkspaceSize(
         target: Handle,
         source: Handle,
-        workspace: *mut u64,
-        executor: *mut Handle,
+        workspace: Out<'_, u64>,
+        executor: Out<'_, Handle>,
     ) {
         let source = |target: &Tensor| broadcast(find(source, "src")?, target).map(Source::View);
-        // SAFETY: see the crate.
-        unsafe { prepare(target, source, workspace, executor) }
+        prepare(target, source, workspace, executor)
     }
 
-    fn aclnnInplaceOneGetWorkspaceSize(target: Handle, workspace: *mut u64, executor: *mut Handle) {
+    fn aclnnInplaceOneGetWorkspaceSize(target: Handle, workspace: Out<'_, u64>, executor: Out<'_, Handle>) {
         let one = |target: &Tensor| Ok(Source::Element(element(target.data_type)?.1.to_le_bytes()));
-        // SAFETY: see the crate.
-        unsafe { prepare(target, one, workspace, executor) }
+        prepare(target, one, workspace, executor)
     }
 
-    fn aclnnInplaceZeroGetWorkspaceSize(target: Handle, workspace: *mut u64, executor: *mut Handle) {
-        // SAFETY: see the crate.
-        unsafe { prepare(target, |_| Ok(Source::Element([0; _])), workspace, executor) }
+    fn aclnnInplaceZeroGetWorkspaceSize(target: Handle, workspace: Out<'_, u64>, executor: Out<'_, Handle>) {
+        prepare(target, |_| Ok(Source::Element([0; _])), workspace, executor)
     }
 
     fn aclnnInplaceCopy(_workspace: *mut c_void, _size: u64, executor: Handle, on: aclrtStream) {

@@ -3,21 +3,24 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use oxccl_hccl::ffi::{aclError, report};
+use oxccl_plan::Result;
+
 use super::RT_PARAM_INVALID;
-use crate::boundary::{Outcome, Problem, exports};
+use crate::exports::exports;
 
 /// In seconds, with 0 for no limit.
 static EVENT_WAIT: AtomicU32 = AtomicU32::new(0);
 static KERNEL: AtomicU32 = AtomicU32::new(0);
 
 /// When the host gives up a wait, or `None` for never, from a timeout in milliseconds.
-pub(super) fn deadline(timeout: i32) -> Outcome<Option<Instant>> {
+pub(super) fn deadline(timeout: i32) -> Result<Option<Instant>> {
     match timeout {
         -1 => Ok(None),
         1.. => Ok(Some(Instant::now() + Duration::from_millis(timeout as u64))),
         _ => {
             let expect = "-1 for no limit, or milliseconds from 1";
-            Err(Problem::argument(RT_PARAM_INVALID, "timeout", timeout, expect))
+            Err(report::invalid(RT_PARAM_INVALID, "timeout", timeout, expect))
         }
     }
 }

@@ -1,114 +1,63 @@
 //! Functions that exist so that programs link and load: virtual memory management, profiling, and
 //! compute operators. None succeeds.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
-use super::{RT_FEATURE_NOT_SUPPORT, aclrtStream};
-use crate::boundary::{Outcome, Problem, exports, guard};
+use oxccl_hccl::ffi::{aclError, report};
+use oxccl_plan::{Error, Result};
 
-type aclrtDrvMemHandle = *mut c_void;
-type aclrtPhysicalMemProp = c_void;
-type aclrtMemGranularityOptions = u32;
+use super::RT_FEATURE_NOT_SUPPORT;
+use crate::exports::unsupported;
+
 type aclprofConfig = c_void;
 type aclprofStepInfo = c_void;
-type aclprofStepTag = u32;
 
-fn refuse() -> Outcome {
-    Err(Problem::new(
-        RT_FEATURE_NOT_SUPPORT,
-        "this is not supported on a CPU: oxccl's SDK has only what communication needs",
-    ))
+fn refusal() -> Error {
+    let text = "this is not supported on a CPU: oxccl's SDK has only what communication needs";
+    report::error(RT_FEATURE_NOT_SUPPORT, text)
 }
 
-exports! { aclError, "";
-    fn aclrtReserveMemAddress(
-        _result: *mut *mut c_void,
-        _size: usize,
-        _alignment: usize,
-        _at: *mut c_void,
-        _flags: u64,
-    ) {
-        refuse()
-    }
-
-    fn aclrtReleaseMemAddress(_address: *mut c_void) {
-        refuse()
-    }
-
-    fn aclrtMallocPhysical(
-        _result: *mut aclrtDrvMemHandle,
-        _size: usize,
-        _kind: *const aclrtPhysicalMemProp,
-        _flags: u64,
-    ) {
-        refuse()
-    }
-
-    fn aclrtFreePhysical(_memory: aclrtDrvMemHandle) {
-        refuse()
-    }
-
-    fn aclrtMapMem(
-        _address: *mut c_void,
-        _size: usize,
-        _offset: usize,
-        _memory: aclrtDrvMemHandle,
-        _flags: u64,
-    ) {
-        refuse()
-    }
-
-    fn aclrtUnmapMem(_address: *mut c_void) {
-        refuse()
-    }
-
-    fn aclrtMemGetAllocationGranularity(
-        _kind: *mut aclrtPhysicalMemProp,
-        _option: aclrtMemGranularityOptions,
-        _result: *mut usize,
-    ) {
-        refuse()
-    }
-
-    fn aclprofInit(_path: *const c_char, _length: usize) {
-        refuse()
-    }
-
-    fn aclprofFinalize() {
-        refuse()
-    }
-
-    fn aclprofStart(_config: *const aclprofConfig) {
-        refuse()
-    }
-
-    fn aclprofStop(_config: *const aclprofConfig) {
-        refuse()
-    }
-
-    fn aclprofDestroyConfig(_config: *const aclprofConfig) {
-        refuse()
-    }
-
-    fn aclprofGetStepTimestamp(_step: *mut aclprofStepInfo, _tag: aclprofStepTag, _on: aclrtStream) {
-        refuse()
-    }
+fn refuse<T>(_function: &str) -> Result<T> {
+    Err(refusal())
 }
 
-/// Exports functions that report the refusal and return `$result`. They declare no parameters,
-/// which is sound on x86-64 and AArch64, where the caller removes its arguments.
-macro_rules! refusing {
-    ($($type:ty = $result:expr => $($name:ident)*;)*) => {$($(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() -> $type {
-            guard(stringify!($name), RT_FEATURE_NOT_SUPPORT, refuse);
-            $result
+unsupported! { aclError, refuse;
+    aclrtReserveMemAddress(*mut *mut c_void, usize, usize, *mut c_void, u64);
+    aclrtReleaseMemAddress(*mut c_void);
+    aclrtMallocPhysical(*mut aclrtDrvMemHandle, usize, *const aclrtPhysicalMemProp, u64);
+    aclrtFreePhysical(aclrtDrvMemHandle);
+    aclrtMapMem(*mut c_void, usize, usize, aclrtDrvMemHandle, u64);
+    aclrtUnmapMem(*mut c_void);
+    aclrtMemGetAllocationGranularity(
+        *mut aclrtPhysicalMemProp, aclrtMemGranularityOptions, *mut usize
+    );
+    aclprofInit(*const c_char, usize);
+    aclprofFinalize();
+    aclprofStart(*const aclprofConfig);
+    aclprofStop(*const aclprofConfig);
+    aclprofDestroyConfig(*const aclprofConfig);
+    aclprofGetStepTimestamp(*mut aclprofStepInfo, aclprofStepTag, aclrtStream);
+}
+unsupported! { *mut aclprofConfig, refuse;
+    aclprofCreateConfig(*mut u32, u32, aclprofAicoreMetrics, *const aclprofAicoreEvents, u64);
+}
+unsupported! { *mut aclprofStepInfo, refuse; aclprofCreateStepInfo(); }
+unsupported! { (), refuse; aclprofDestroyStepInfo(*mut aclprofStepInfo); }
+
+/// As [`unsupported`], for what torch_npu imports or looks up and no header declares. Each reports
+/// the refusal and returns `$value`.
+macro_rules! undeclared {
+    ($($type:ty = $value:expr => $($name:ident)*;)*) => {$(
+        oxccl_hccl::ffi::exports! { $type, "";
+            $(fn $name() {
+                report::publish(stringify!($name), &refusal());
+                Ok($value)
+            })*
         }
-    )*)*};
+    )*};
 }
 
-// The headers declare only those of `aclprof`. The rest are what torch_npu imports or looks up.
-refusing! {
+undeclared! {
     u32 = RT_FEATURE_NOT_SUPPORT =>
         MsprofRegisterCallback MsprofReportAdditionalInfo MsprofReportApi MsprofReportCompactInfo
         aclDestroyDataBuffer aclGetDeviceCapability aclGetTensorDescDimV2 aclSetCompileopt
@@ -119,11 +68,9 @@ refusing! {
         aclrtGetFunctionAddr aclrtMemExportToShareableHandle aclrtMemImportFromShareableHandle
         aclrtMemSetPidToShareableHandle rtDevBinaryRegister rtFunctionRegister rtGetC2cCtrlAddr
         rtKernelLaunch;
-    *mut c_void = std::ptr::null_mut() =>
-        aclCreateDataBuffer aclCreateTensorDesc aclopCreateAttr aclprofCreateConfig
-        aclprofCreateStepInfo;
-    // ACL_FORMAT_UNDEFINED and ACL_DT_UNDEFINED.
-    i32 = -1 => aclGetTensorDescFormat aclGetTensorDescType;
+    *mut c_void = std::ptr::null_mut() => aclCreateDataBuffer aclCreateTensorDesc aclopCreateAttr;
+    // -1: ACL_FORMAT_UNDEFINED and ACL_DT_UNDEFINED.
+    u32 = u32::MAX => aclGetTensorDescFormat aclGetTensorDescType;
     u64 = 0 => MsprofGetHashId MsprofSysCycleTime aclGetTensorDescNumDims;
-    () = () => aclDestroyTensorDesc aclSetTensorDescName aclopDestroyAttr aclprofDestroyStepInfo;
+    () = () => aclDestroyTensorDesc aclSetTensorDescName aclopDestroyAttr;
 }

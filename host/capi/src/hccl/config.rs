@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use oxccl::Status;
 use oxccl::configurator::{Determinism, HcclAlgo};
+use oxccl_hccl::ffi::report;
+use oxccl_hccl::operators::environment::environment;
 use oxccl_plan::settings::Settings;
+use oxccl_plan::{Error, Result};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
-
-use crate::boundary::{Outcome, Problem, environment, log};
 
 pub(crate) const MAGIC: u32 = 0xf0f0_f0f0;
 pub(crate) const VERSION: u32 = 11;
@@ -65,8 +66,8 @@ macro_rules! field {
     };
 }
 
-fn bad(field: &str, value: impl Display, expect: &str) -> oxccl_plan::Error {
-    Problem::new(
+fn bad(field: &str, value: impl Display, expect: &str) -> Error {
+    report::error(
         Status::Parameter,
         format_args!("EI0016: value[{value}], variable[{field}], expect[{expect}]"),
     )
@@ -83,12 +84,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The field, unless it is absent or unset.
-    fn number(
-        &self,
-        field: Field,
-        is_valid: fn(u32) -> bool,
-        expect: &str,
-    ) -> Outcome<Option<u32>> {
+    fn number(&self, field: Field, is_valid: fn(u32) -> bool, expect: &str) -> Result<Option<u32>> {
         match self.value(field).filter(|&value| value != UNSET) {
             Some(value) if !is_valid(value) => Err(bad(field.0, value, expect)),
             value => Ok(value),
@@ -96,7 +92,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The text in a field of `length` bytes, which is empty if the field is absent.
-    fn text(&self, field: Field, length: usize) -> Outcome<&'a str> {
+    fn text(&self, field: Field, length: usize) -> Result<&'a str> {
         let text = CStr::from_bytes_until_nul(self.bytes(field, length).unwrap_or(&[0]));
         let wrong = || bad(field.0, "too long, or not UTF-8", "text that ends within the field");
         text.ok().and_then(|text| text.to_str().ok()).ok_or_else(wrong)
@@ -105,14 +101,14 @@ impl<'a> Fields<'a> {
 
 /// The environment's settings, with a program's config on top. `first` gives that many bytes of the
 /// config, and is asked for no more than the preamble, or than the preamble says that there are.
-pub(super) fn read<'a>(first: impl Fn(usize) -> &'a [u8]) -> Outcome<Settings> {
+pub(super) fn read<'a>(first: impl Fn(usize) -> &'a [u8]) -> Result<Settings> {
     let preamble = Preamble::read_from_bytes(first(size_of::<Preamble>()));
     let Preamble { size, magic, version } = preamble.expect("the length is a preamble's");
     if magic != MAGIC {
         let expect = "a config set up by HcclCommConfigInit";
         return Err(bad("reserved", format_args!("{magic:#x}"), expect));
     } else if version > VERSION {
-        log(&format!(
+        report::log(&format!(
             "oxccl: HcclCommConfig version {version} is newer than {VERSION}; its later fields are ignored"
         ));
     }
@@ -137,7 +133,7 @@ pub(super) fn read<'a>(first: impl Fn(usize) -> &'a [u8]) -> Outcome<Settings> {
         Some(0) => Some(Duration::MAX),
         Some(seconds @ 1..) => Some(Duration::from_secs(seconds as u64)),
         Some(wrong) => {
-            log(&format!("oxccl: hcclExecTimeOut is {wrong}, and is ignored"));
+            report::log(&format!("oxccl: hcclExecTimeOut is {wrong}, and is ignored"));
             None
         }
     };

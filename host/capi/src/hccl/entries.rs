@@ -1,15 +1,17 @@
-//! The operators' C entries, and those of the vendor's operators, which the CPU plays.
+//! The operators' C entries, and those of the vendor's operators, which the CPU runtime imitates.
 
 use std::ffi::CStr;
 
 use oxccl_hccl::each_operator;
-use oxccl_hccl::operators::ascend::Ascend;
+use oxccl_hccl::ffi::{HcclResult, guard};
 use oxccl_hccl::operators::entries;
 use oxccl_hccl::operators::types::*;
+use oxccl_plan::Result;
 
 use super::launch::{Cpu, Current, Inner};
-use crate::boundary::{exports, guard};
-use crate::standin::{Sdk, settings};
+use super::on_chip::OnChip;
+use crate::device;
+use crate::exports::{exports, signature};
 
 macro_rules! public {
     ((); $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {
@@ -18,13 +20,13 @@ macro_rules! public {
                 #[cold]
                 #[allow(clippy::too_many_arguments)]
                 #[inline(never)]
-                unsafe fn on_chip($($argument: $type),*) -> crate::boundary::Outcome {
+                unsafe fn on_chip($($argument: $type),*) -> Result<()> {
                     // SAFETY: see the crate.
-                    unsafe { entries::$name::<Ascend<Sdk>>($($argument),*) }
+                    unsafe { entries::$name::<OnChip>($($argument),*) }
                 }
                 // SAFETY: see the crate.
                 unsafe {
-                    if settings::is_on() {
+                    if device::runs_kernels() {
                         return on_chip($($argument),*);
                     }
                     entries::$name::<Cpu>($($argument),*)
@@ -38,43 +40,51 @@ macro_rules! inner {
     ((); [$($name:ident($($argument:ident: $type:ty),*) $body:block)*] $graph:tt) => {
         $(const _: () = {
             #[unsafe(export_name = concat!(stringify!($name), "Inner"))]
-            unsafe extern "C" fn inner($($argument: $type),*) -> u32 {
+            unsafe extern "C" fn inner($($argument: $type),*) -> HcclResult {
                 // SAFETY: see the crate.
                 let body = || unsafe { entries::$name::<Inner>($($argument),*) };
-                guard(concat!(stringify!($name), "Inner"), 0, body)
+                guard(concat!(stringify!($name), "Inner"), body)
             }
+            signature!(concat!(stringify!($name), "Inner"), HcclResult, $($type),*);
         };)*
 
-        /// The operator of that `name` in the vendor's `libhccl.so`, as the stand-in plays it.
+        /// The operator of that `name` in the vendor's `libhccl.so`, as the stand-in imitates it.
         pub(crate) fn current(name: &CStr) -> Option<*const c_void> {
             $(if name.to_bytes() == stringify!($name).as_bytes() {
-                unsafe extern "C" fn current($($argument: $type),*) -> u32 {
+                unsafe extern "C" fn current($($argument: $type),*) -> HcclResult {
                     // SAFETY: see the crate.
                     let body = || unsafe { entries::$name::<Current>($($argument),*) };
-                    guard(stringify!($name), 0, body)
+                    guard(stringify!($name), body)
                 }
                 return Some(current as *const c_void);
             })*
             None
         }
-
-        #[cfg(test)]
-        pub(crate) const INNER_SIGNATURES: &[crate::headers::Signature] =
-            &[$((concat!(stringify!($name), "Inner"), "HcclResult", &[$(stringify!($type)),*])),*];
     };
 }
 
 each_operator!(public, ());
 each_operator!(inner, ());
 
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_OxcclKernelLaunches() -> u64 {
-    Ascend::<Sdk>::launches()
+exports! { u64, "oxccl_";
+    fn OxcclKernelLaunches() {
+        Ok(OnChip::launches())
+    }
 }
 
-oxccl_hccl::exports! { oxccl_hccl::ffi::HcclResult, "oxccl_";
+exports! { HcclResult, "oxccl_";
     fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {
-        // SAFETY: see the crate.
-        unsafe { Ascend::<Sdk>::explain(comm, text, room) }
+        // SAFETY: the header asks for that much room.
+        unsafe { OnChip::explain(comm, text, room) }
     }
+}
+
+mod sizing {
+    use oxccl_hccl::ffi::HcclResult;
+    use oxccl_hccl::operators::ascend;
+
+    oxccl_hccl::export_sizing!(
+        crate::exports::exports,
+        if crate::device::runs_kernels() { ascend::count_tasks } else { oxccl::raw::count_tasks }
+    );
 }

@@ -5,30 +5,32 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use oxccl::Status;
-use oxccl_hccl::operators::ascend::Ascend;
+use oxccl_hccl::ffi::{HcclResult, report};
+use oxccl_plan::Result;
 
-use super::comm::{self, Owned};
 use super::launch::{find_stream, push};
+use super::on_chip::OnChip;
 use crate::acl::queue::Task;
 use crate::acl::stream::Stream;
-use crate::boundary::{Outcome, Problem, exports};
+use crate::comm::{self, OwnedCall};
+use crate::exports::exports;
 use crate::handles::Handle;
-use crate::standin::Sdk;
 
+/// What a thread's open group holds back.
 #[derive(Debug, Default)]
-struct Group {
+struct Held {
     depth: u64,
     /// Each with its communicator and stream.
-    calls: Vec<(Handle, Handle, Owned)>,
+    calls: Vec<(Handle, Handle, OwnedCall)>,
     joining: Vec<Handle>,
     leaving: Vec<Handle>,
 }
 
 thread_local! {
-    static GROUP: RefCell<Group> = RefCell::default();
+    static GROUP: RefCell<Held> = RefCell::default();
 }
 
-/// Threads with a group open. While there is none, no call needs its thread's own state.
+/// Threads with a group open. While there is none, no call reads thread-local storage.
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 #[inline(always)]
@@ -36,7 +38,7 @@ pub(crate) fn is_open() -> bool {
     OPEN.load(Relaxed) > 0 && GROUP.with_borrow(|group| group.depth > 0)
 }
 
-pub(super) fn hold(comm: Handle, stream: Handle, calls: Vec<Owned>) {
+pub(super) fn hold(comm: Handle, stream: Handle, calls: Vec<OwnedCall>) {
     GROUP.with_borrow_mut(|group| {
         group.calls.extend(calls.into_iter().map(|call| (comm, stream, call)))
     });
@@ -52,21 +54,21 @@ pub(super) fn hold_destroy(comm: Handle) {
     GROUP.with_borrow_mut(|group| group.leaving.push(comm));
 }
 
-impl Group {
-    fn end(mut self) -> Outcome {
+impl Held {
+    fn end(mut self) -> Result<()> {
         let leaving = std::mem::take(&mut self.leaving);
         let launched = self.launch();
         leaving.into_iter().map(comm::destroy).fold(launched, Result::and)
     }
 
-    fn launch(self) -> Outcome {
-        // One that another thread has destroyed has nothing to wait for.
+    fn launch(self) -> Result<()> {
+        // A communicator that another thread has destroyed is skipped.
         let comms = self.joining.into_iter().filter_map(|handle| comm::find(handle).ok());
         comms.map(comm::Comm::await_ranks).fold(Ok(()), Result::and)?;
 
-        // All are checked before any takes a turn, which it could not give back.
+        // Every handle is checked before any call takes its turn, which cannot be undone.
         let resolve = |(comm, stream, call)| Ok((comm::find(comm)?, find_stream(stream)?, call));
-        let calls = self.calls.into_iter().map(resolve).collect::<Outcome<Vec<_>>>()?;
+        let calls = self.calls.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
         let mut batches: Vec<(&Stream, Vec<Task>)> = Vec::new();
         for (comm, stream, call) in calls {
             let task = Task::Call(comm.defer(call));
@@ -80,9 +82,9 @@ impl Group {
 }
 
 exports! { HcclResult, "";
-    // On the stand-in the SDK's operators are oxccl's, and these two are theirs as well as HCOMM's.
+    // The Ascend backend holds back calls of its own, so it hears of both ends of a group too.
     fn HcclGroupStart() {
-        Ascend::<Sdk>::start_group();
+        OnChip::start_group();
         GROUP.with_borrow_mut(|group| {
             OPEN.fetch_add(usize::from(group.depth == 0), Relaxed);
             group.depth += 1;
@@ -92,7 +94,7 @@ exports! { HcclResult, "";
 
     fn HcclGroupEnd() {
         let closed = match GROUP.with_borrow(|group| group.depth) {
-            0 => Err(Problem::new(Status::NotSupported, "this thread has no group open")),
+            0 => Err(report::error(Status::NotSupported, "this thread has no group open")),
             1 => {
                 OPEN.fetch_sub(1, Relaxed);
                 GROUP.take().end()
@@ -102,7 +104,6 @@ exports! { HcclResult, "";
                 Ok(())
             }
         };
-        closed.and(Ascend::<Sdk>::end_group())
+        closed.and(OnChip::end_group())
     }
-
 }

@@ -1,20 +1,22 @@
-//! The CPU as a platform: the road from a checked call to its stream.
+//! The operators on the CPU runtime: from a checked call to its stream.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
-use oxccl::Status;
 use oxccl::raw::Call;
+use oxccl::{Operation, Status};
+use oxccl_hccl::ffi::{lock, report};
+use oxccl_hccl::operators::environment::environment;
 use oxccl_hccl::operators::{Member, Platform, Road, Site, Target};
+use oxccl_plan::Result;
 
-use super::comm::{self, Comm, Owned};
-use super::{graph, group};
+use super::{group, names};
 use crate::acl::capture::Step;
 use crate::acl::queue::Task;
 use crate::acl::stream::{STREAMS, Stream};
-use crate::boundary::{Outcome, Problem, environment, lock};
+use crate::comm::{self, Comm};
+use crate::device::VendorCall;
 use crate::handles::Handle;
-use crate::standin::vendor;
 
 impl Member for &'static Comm {
     #[inline(always)]
@@ -32,7 +34,7 @@ impl Member for &'static Comm {
     }
 }
 
-/// Its algorithms need neither graph mode's streams nor its scratch memory.
+/// The CPU's operators. They need neither graph mode's streams nor its scratch memory.
 #[derive(Debug)]
 pub(super) struct Cpu<const IS_VENDOR: bool = false, const IS_INNER: bool = false>;
 
@@ -46,22 +48,22 @@ impl<const IS_VENDOR: bool, const IS_INNER: bool> Platform for Cpu<IS_VENDOR, IS
     type Stream = &'static Stream;
 
     #[inline(always)]
-    fn logs_entries() -> Outcome<bool> {
+    fn logs_entries() -> Result<bool> {
         Ok(environment()?.logs_entries && !IS_VENDOR)
     }
 
     #[inline(always)]
-    fn comm(handle: *mut c_void) -> Outcome<Self::Comm> {
+    fn comm(handle: *mut c_void) -> Result<Self::Comm> {
         comm::find(handle.into())
     }
 
     #[inline(always)]
-    fn stream(handle: *mut c_void) -> Outcome<Self::Stream> {
+    fn stream(handle: *mut c_void) -> Result<Self::Stream> {
         find_stream(handle.into())
     }
 
-    fn group(name: &str) -> Outcome<*mut c_void> {
-        graph::find(name).map(Into::into)
+    fn group(name: &str) -> Result<*mut c_void> {
+        names::find_group(name).map(Into::into)
     }
 
     fn numbers(handle: *mut c_void, stream: Self::Stream) -> (i32, i32) {
@@ -72,19 +74,26 @@ impl<const IS_VENDOR: bool, const IS_INNER: bool> Platform for Cpu<IS_VENDOR, IS
         site: &Site<Self>,
         (comm, stream): Target<Self>,
         calls: &[Call<'_>],
-    ) -> Outcome<Road> {
+    ) -> Result<Road> {
         comm.admit()?;
         let model = IS_VENDOR.then(|| stream.model()).flatten();
-        if IS_VENDOR && !vendor::admit(site.api, comm, calls, IS_INNER)? {
-            return Ok(Road::Queued);
+        if IS_VENDOR && let Some(rank) = comm.device_rank() {
+            let is_scatter = matches!(calls, [Call { operation: Operation::Scatter, .. }]);
+            let (name, is_in_group) = (site.api, group::is_open());
+            let call = VendorCall { name, is_inner: IS_INNER, is_in_group, is_scatter };
+            if !rank.begin_vendor_call(call)? {
+                return Ok(Road::Queued);
+            }
         }
+        // SAFETY: the caller's promise. A program keeps a captured call's buffers for every run.
+        let validate = |call| unsafe { comm.validate(call) };
         if let ([call], false, None) = (calls, group::is_open(), model) {
-            push(stream, [Task::Call(comm.defer(Owned::new(comm, call)?))])?;
+            push(stream, [Task::Call(comm.defer(validate(call)?))])?;
             return Ok(Road::Queued);
         }
-        let calls = calls.iter().map(|call| Owned::new(comm, call)).collect::<Outcome<Vec<_>>>()?;
+        let calls = calls.iter().map(validate).collect::<Result<Vec<_>>>()?;
         if group::is_open() {
-            stream.refuse_capture().map_err(|problem| problem.with_status(Status::NotSupported))?;
+            stream.refuse_capture().map_err(|error| error.with_status(Status::NotSupported))?;
             group::hold(site.comm.into(), site.stream.into(), calls);
         } else if let Some(model) = model {
             lock(model).push(Step::Calls(site.comm.into(), calls));
@@ -94,35 +103,35 @@ impl<const IS_VENDOR: bool, const IS_INNER: bool> Platform for Cpu<IS_VENDOR, IS
         Ok(Road::Queued)
     }
 
-    // The usual case. A call that finishes within its first effort never meets the queue.
+    // The usual case. A call that ends within the work that it may do at once is never queued.
     #[inline(always)]
-    unsafe fn shortcut((comm, stream): Target<Self>, call: Call<'_>) -> Option<Outcome> {
+    unsafe fn shortcut((comm, stream): Target<Self>, call: Call<'_>) -> Option<Result<()>> {
         if IS_VENDOR || !stream.is_idle() || group::is_open() {
             return None;
         }
-        if let Err(problem) = comm.admit() {
-            return Some(Err(problem));
+        if let Err(error) = comm.admit() {
+            return Some(Err(error));
         }
         // SAFETY: the caller's promise.
         Some(match unsafe { comm.begin(call) } {
             Ok(Some(rest)) => push(stream, [Task::Call(rest)]),
-            // Spelled out, or the whole of an absent call is moved and dropped.
+            // Without this arm the compiler moves and drops a whole `Option<QueuedCall>`.
             Ok(None) => Ok(()),
-            Err(problem) => Err(problem),
+            Err(error) => Err(error),
         })
     }
 }
 
 #[inline(never)]
-pub(crate) fn push(stream: &Stream, tasks: impl IntoIterator<Item = Task>) -> Outcome {
-    stream.push(tasks).map(drop).map_err(|problem| problem.with_status(Status::Runtime))
+pub(crate) fn push(stream: &Stream, tasks: impl IntoIterator<Item = Task>) -> Result<()> {
+    stream.push(tasks).map(drop).map_err(|error| error.with_status(Status::Runtime))
 }
 
 #[inline(always)]
-pub(crate) fn find_stream(handle: Handle) -> Outcome<&'static Stream> {
+pub(crate) fn find_stream(handle: Handle) -> Result<&'static Stream> {
     STREAMS.get(handle).ok_or_else(|| match handle {
-        Handle::NULL => Problem::null(Status::Pointer, "stream"),
-        _ => Problem::argument(
+        Handle::NULL => report::null("stream"),
+        _ => report::invalid(
             Status::Parameter,
             "stream",
             handle,

@@ -1,20 +1,20 @@
 //! HCCL's interface.
 //!
-//! `oxccl_hccl::operators` checks an operator's arguments, and `launch` gives the call to its
-//! communicator, at once or through its stream's queue.
+//! `oxccl_hccl` checks an operator's arguments, and `launch` gives the call to its communicator, at
+//! once or through its stream.
 
-pub(crate) mod algorithms;
-pub(crate) mod comm;
+mod algorithms;
 pub(crate) mod config;
 pub(crate) mod control;
-pub(crate) mod entries;
-pub(crate) mod graph;
+mod entries;
 pub(crate) mod group;
 pub(crate) mod init;
 pub(crate) mod launch;
-pub(crate) mod sizing;
+mod members;
+mod names;
+mod on_chip;
 
-use oxccl_hccl::operators::check::{self, name, non_null, out};
+pub(crate) use names::named;
 
 use crate::handles::Handle;
 

@@ -1,4 +1,4 @@
-//! The C records of HCOMM and of ACL's kernel launch. A union is its largest member.
+//! The C records of HCOMM and of ACL's kernel launch. A union is given as an array of its size.
 
 use oxccl_shared::chip::Protocol;
 use oxccl_standin::Place;
@@ -31,10 +31,9 @@ records! { (Eq, FromBytes, Immutable, IntoBytes, PartialEq)
         dstEndpointDesc: EndpointDesc,
         linkAttr: [u32; 32],
     }
-    OxcclStandInCounts { kernels: u64, innerCalls: u64, tasks: u64, acquisitions: u64 }
 }
 
-// Callers leave parts of these unset, so they are read a field at a time.
+// These have padding.
 records! { ()
     HcclChannelDesc {
         header: CommAbiHeader,
