@@ -28,7 +28,8 @@
 //!   elements are reduced left to right in rank order, and `f16` and `bf16` are rounded once.
 //! - NaN wins in min and max. Integers wrap.
 //! - Inputs are never changed, and nothing touches a buffer once its call has ended.
-//! - Ranks that disagree about a call get an [`Error`], never a wrong result, and every wait ends.
+//! - Ranks that disagree about a call get an [`Error`], and every wait ends. A rank that only sends
+//!   may succeed, and learns of a mismatch in a later call or when it closes.
 
 mod algorithms;
 mod borrow;
@@ -44,6 +45,7 @@ mod premultiply;
 mod process_group;
 mod queue;
 pub mod raw;
+mod split;
 pub mod tensor;
 mod typed;
 

@@ -181,9 +181,12 @@ int main(int argc, char **argv) {
     double mean = rank + 1;
     OK(reduce(world, &mean, OXCCL_FP64, OXCCL_AVG));
     CHECK(mean == 2);
+    /* The instance is left as its process exits. */
     if (rank != 2) {
-        FAILS(reduce(world, &mean, OXCCL_FP64, OXCCL_SUM), OXCCL_PEER_LOST, "rank 2 exited");
+        FAILS(reduce(world, &mean, OXCCL_FP64, OXCCL_SUM), OXCCL_PEER_LOST, "rank 2 left");
         CHECK(oxccl_last_error_rank() == 2);
+        OK(oxccl_group_close(world));
+        FAILS(reduce(world, &mean, OXCCL_FP64, OXCCL_SUM), OXCCL_ABORTED, "is closed");
     }
     puts("passed");
 }

@@ -58,7 +58,7 @@ fn closing_ends_waits_and_runs_callbacks() {
     assert!(!request.test().unwrap() && !request.wait_for(Duration::from_millis(1)).unwrap());
     std::thread::scope(|scope| {
         scope.spawn(|| assert_eq!(request.wait().unwrap_err().kind(), ErrorKind::Aborted));
-        queue.close().unwrap();
+        assert!(queue.close().unwrap_err().to_string().contains("a collective unfinished"));
     });
     assert_eq!(result.try_recv().unwrap().unwrap_err().kind(), ErrorKind::Aborted);
     assert!(barrier().unwrap_err().to_string().contains("this rank has left"));

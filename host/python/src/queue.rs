@@ -150,10 +150,14 @@ impl Queue {
     /// that no call has.
     fn close(&self, py: Python<'_>, drains: bool) -> PyResult<()> {
         let close = || {
-            if !drains {
+            let mut signalled = Ok(());
+            while drains && signalled.is_ok() && !self.queue.drain(SLICE).unwrap_or(true) {
+                signalled = request::check_signals();
+            }
+            if !drains || signalled.is_err() {
                 self.queue.leave();
             }
-            self.queue.close_in_slices(SLICE, request::check_signals)
+            signalled.and(self.queue.close_in_slices(SLICE, request::check_signals))
         };
         py.detach(close).map_err(|exception| self.raise(py, exception))
     }

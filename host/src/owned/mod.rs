@@ -12,7 +12,7 @@ use oxccl_plan::validate::Validator;
 pub use self::request::OwnedRequest;
 pub(crate) use self::request::{Hooks, Owned};
 use crate::identity::Identity;
-use crate::{Communicator, Error, Monitor, Result};
+use crate::{Communicator, Error, ErrorKind, Monitor, Result};
 
 /// A communicator whose calls own their buffers and go on in the background. Any thread can make
 /// calls, wait for them or abort them. Collectives run in the order in which they were made. A
@@ -159,8 +159,9 @@ impl OwnedQueue {
     /// run, unless it is one. As [`Communicator::close`] does, it reports a failure that no call or
     /// request has.
     ///
-    /// Receives get a second. A send fails if it makes no progress for 75 s, or for its timeout if
-    /// that is shorter.
+    /// A send fails if it makes no progress for 75 s, or for its timeout if that is shorter. Other
+    /// calls get a second, so [`drain`](Self::drain) first if a collective may need longer. To give
+    /// up a collective is an error, and to give up a receive is not.
     pub fn close(&self) -> Result<()> {
         self.close_in_slices(Duration::MAX, || Ok(()))
     }
@@ -174,8 +175,12 @@ impl OwnedQueue {
     ) -> Result<(), E> {
         // A queue that is closed, or the parent's of this process, has nothing to report.
         let last_calls = || self.requests.with_engine(Engine::check_last_calls).unwrap_or(Ok(()));
-        let flushed = self.requests.flush(slice, check);
-        let outcome = flushed.and_then(|()| Ok(self.identity.check_unreported(last_calls)?));
+        let outcome = self.requests.flush(slice, check).and_then(|is_flushed| {
+            self.identity.check_unreported(last_calls)?;
+            let message = "this rank closed with a collective unfinished".into();
+            let unfinished = Error::new(ErrorKind::Aborted, self.rank() as u32, message);
+            if is_flushed { Ok(()) } else { Err(self.identity.failed(&unfinished).into()) }
+        });
         self.leave();
         self.requests.join_callbacks();
         outcome

@@ -75,6 +75,11 @@ impl ProcessGroup {
         }
     }
 
+    /// The process's own group, if it has been joined. This never waits.
+    pub fn joined_instance() -> Option<&'static Self> {
+        INSTANCE.get()
+    }
+
     /// The first of `nodes`, the addresses of a job's hosts, that is among this host's `own`.
     /// Addresses are compared as text.
     pub fn local_host_ip<'a>(

@@ -1,35 +1,27 @@
 //! [`ProcessGroup`] for C. `include/oxccl/process_group.h` documents each function.
-//!
-//! Every entry is unsafe in the same way: each pointer is null, or what the header says it is.
 
 #![allow(unsafe_code)]
 
-mod boundary;
+mod status;
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
-use std::mem::MaybeUninit;
 use std::ptr::{from_ref, slice_from_raw_parts_mut};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::time::Duration;
 
-use boundary::{
-    LAST, Outcome, Problem, Status, guard, list, memory, scalar_type, text, unsigned, variant,
-};
 use oxccl::tensor::ScalarType;
-use oxccl::{GroupOptions, ProcessGroup};
+use oxccl::{DataType, Error, GroupOptions, ProcessGroup, Result};
+use oxccl_hccl::ffi::{Array, In, Out, Str, exports};
+use status::{LAST, Status, c_string};
+use zerocopy::{IntoBytes, TryFromBytes};
 
-type Group<'a> = Option<&'a ProcessGroup>;
-type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
-
-/// The process's own group, which is never destroyed.
-static INSTANCE: AtomicPtr<ProcessGroup> = AtomicPtr::new(std::ptr::null_mut());
+type Handle<'a> = In<'a, ProcessGroup>;
 
 /// `oxccl_group_options`.
 #[repr(C)]
-struct Options {
-    master_address: *const c_char,
-    local_address: *const c_char,
+struct Options<'a> {
+    master_address: Str<'a>,
+    local_address: Str<'a>,
     master_port: u16,
     rank: c_int,
     world_size: c_int,
@@ -37,15 +29,16 @@ struct Options {
     timeout_seconds: c_int,
 }
 
-impl Options {
-    unsafe fn read(&self) -> Outcome<GroupOptions> {
-        // SAFETY: see the crate.
-        let (master, local) =
-            unsafe { (text(self.master_address, "master_address")?, text(self.local_address, "")) };
+impl Options<'_> {
+    fn convert(&self) -> Result<GroupOptions> {
+        let unsigned = |number: c_int, name| {
+            usize::try_from(number).map_err(|_| Error::invalid(name, format_args!("is {number}")))
+        };
+        let master = text(self.master_address, "master_address")?;
         let (rank, size) = (unsigned(self.rank, "rank")?, unsigned(self.world_size, "world_size")?);
         let mut options =
             GroupOptions::new(master, self.master_port, rank, size, self.is_master != 0);
-        options.local_address = local.unwrap_or_default();
+        options.local_address = text(self.local_address, "").unwrap_or_default();
         if let seconds @ 1.. = unsigned(self.timeout_seconds, "timeout_seconds")? {
             options.timeout = Duration::from_secs(seconds as u64);
         }
@@ -53,188 +46,165 @@ impl Options {
     }
 }
 
-fn given<T>(argument: Option<T>, name: &str) -> Outcome<T> {
-    argument.ok_or_else(|| Problem::null(name))
+fn text(text: Str<'_>, name: &'static str) -> Result<String> {
+    Ok(text.get(name)?.to_string_lossy().into())
 }
 
-/// The `k` tensors of a call, and their type.
-unsafe fn tensors(
-    starts: *const *mut u8,
-    k: usize,
-    count: usize,
-    data_type: u32,
-) -> Outcome<(ScalarType, impl Iterator<Item = *mut [u8]>)> {
-    let data_type = scalar_type(data_type)?;
-    let bytes = memory(std::ptr::null_mut(), count, data_type)?.len();
-    // SAFETY: see the crate.
-    let starts = unsafe { list(starts, k, "tensors") }?;
-    Ok((data_type, starts.iter().map(move |&start| slice_from_raw_parts_mut(start, bytes))))
+/// One of the header's enums.
+fn variant<T: TryFromBytes>(number: u32, name: &'static str) -> Result<T> {
+    T::try_read_from_bytes(number.as_bytes())
+        .map_err(|_| Error::invalid(name, format_args!("is {number}, which stands for nothing")))
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_instance(
-    options: Option<&Options>,
-    group: Out<'_, *const ProcessGroup>,
-) -> Status {
-    guard(|| {
-        let group = given(group, "group")?;
-        // Once it has been joined, even options that are wrong are ignored.
-        let options = options.filter(|_| INSTANCE.load(Relaxed).is_null());
-        // SAFETY: see the crate.
-        let options = options.map(|options| unsafe { options.read() }).transpose()?;
-        let instance = from_ref(ProcessGroup::instance(options.as_ref())?);
-        INSTANCE.store(instance.cast_mut(), Relaxed);
-        group.write(instance);
-        Ok(())
+/// The bytes in `count` elements.
+fn length(count: usize, scalar_type: ScalarType) -> Result<usize> {
+    let numbers = (count as u64).saturating_mul(1 + u64::from(scalar_type.is_complex()));
+    let bytes = scalar_type.data_type().bytes(numbers).map(|bytes| bytes as usize);
+    bytes.ok_or_else(|| {
+        Error::invalid("count", format_args!("is too large: the size in bytes overflows"))
     })
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_create(
-    options: Option<&Options>,
-    group: Out<'_, *mut ProcessGroup>,
-) -> Status {
-    guard(|| {
-        // SAFETY: see the crate.
-        let (options, group) =
-            (unsafe { given(options, "options")?.read() }?, given(group, "group")?);
+/// The type of a call's tensors, from its `oxccl_data_type`, and their memory.
+fn tensors(
+    starts: Array<'_, *mut u8>,
+    count: usize,
+    data_type: u32,
+) -> Result<(ScalarType, impl Iterator<Item = *mut [u8]>)> {
+    let scalar_type = match data_type {
+        256 => ScalarType::COMPLEX32,
+        257 => ScalarType::COMPLEX64,
+        258 => ScalarType::COMPLEX128,
+        259 => ScalarType::FP8E4M3FNUZ,
+        260 => ScalarType::FP8E5M2FNUZ,
+        _ => variant::<DataType>(data_type, "type")?.into(),
+    };
+    let (bytes, starts) = (length(count, scalar_type)?, starts.get("tensors")?);
+    Ok((scalar_type, starts.iter().map(move |&start| slice_from_raw_parts_mut(start, bytes))))
+}
+
+exports! { Status, "oxccl_";
+    fn group_instance(options: In<'_, Options<'_>>, group: Out<'_, *const ProcessGroup>) {
+        let group = group.required("group")?;
+        // Once it has been joined, even options that are wrong are ignored.
+        let options = options.optional().filter(|_| ProcessGroup::joined_instance().is_none());
+        group.write(ProcessGroup::instance(options.map(Options::convert).transpose()?.as_ref())?);
+        Ok(())
+    }
+
+    fn group_create(options: In<'_, Options<'_>>, group: Out<'_, *mut ProcessGroup>) {
+        let (options, group) = (options.get("options")?.convert()?, group.required("group")?);
         group.write(Box::into_raw(Box::new(ProcessGroup::new(&options)?)));
         Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_destroy(group: *mut ProcessGroup) -> Status {
-    guard(|| {
-        if !group.is_null() && group != INSTANCE.load(Relaxed) {
-            // SAFETY: see the crate. Any other group came from a box.
-            unsafe { Box::from_raw(group) }.close()?;
-        }
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_group_close(group: Group<'_>) -> Status {
-    guard(|| Ok(given(group, "group")?.close()?))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_group_rank(group: Group<'_>) -> c_int {
-    group.map_or(-1, |group| group.rank() as c_int)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_group_size(group: Group<'_>) -> c_int {
-    group.map_or(-1, |group| group.size() as c_int)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_group_master(group: Group<'_>) -> c_int {
-    group.map_or(-1, |group| group.master() as c_int)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_all_gather(
-    group: Group<'_>,
-    inputs: *const *mut u8,
-    k: usize,
-    count: usize,
-    data_type: u32,
-    output: *mut u8,
-) -> Status {
-    // SAFETY: see the crate.
-    guard(|| unsafe {
-        let (group, (data_type, inputs)) =
-            (given(group, "group")?, tensors(inputs, k, count, data_type)?);
-        let output =
-            memory(output, count.saturating_mul(k).saturating_mul(group.size()), data_type)?;
-        Ok(group.all_gather_raw(data_type, inputs, output)?)
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_all_reduce(
-    group: Group<'_>,
-    starts: *const *mut u8,
-    k: usize,
-    count: usize,
-    data_type: u32,
-    op: u32,
-) -> Status {
-    // SAFETY: see the crate.
-    guard(|| unsafe {
-        let (data_type, tensors) = tensors(starts, k, count, data_type)?;
-        Ok(given(group, "group")?.all_reduce_raw(data_type, tensors, variant(op, "op")?)?)
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_broadcast(
-    group: Group<'_>,
-    starts: *const *mut u8,
-    k: usize,
-    count: usize,
-    data_type: u32,
-) -> Status {
-    // SAFETY: see the crate.
-    guard(|| unsafe {
-        let (data_type, tensors) = tensors(starts, k, count, data_type)?;
-        Ok(given(group, "group")?.broadcast_raw(data_type, tensors)?)
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_group_abort(group: Group<'_>, reason: *const c_char) -> Status {
-    guard(|| {
-        // SAFETY: see the crate.
-        given(group, "group")?.monitor().abort(&unsafe { text(reason, "reason") }?);
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_group_flight_record(group: Group<'_>, table: Out<'_, *const c_char>) -> Status {
-    thread_local! {
-        static LENT: RefCell<CString> = RefCell::default();
     }
-    guard(|| {
-        let (group, table) = (given(group, "group")?, given(table, "table")?);
-        let forked =
-            || Problem::new(oxccl::ErrorKind::Forked, "the group is this process's parent's");
-        LENT.set(boundary::c_string(&group.monitor().flight_record().ok_or_else(forked)?));
-        table.write(LENT.with_borrow(|lent| lent.as_ptr()));
-        Ok(())
-    })
-}
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_local_host_ip(
-    nodes: *const *const c_char,
-    node_count: usize,
-    own: *const *const c_char,
-    own_count: usize,
-    index: Out<'_, usize>,
-) -> Status {
-    // SAFETY: see the crate.
-    let texts = |start, len, name| unsafe {
-        list(start, len, name)?.iter().map(|&one| text(one, name)).collect::<Outcome<Vec<_>>>()
-    };
-    guard(|| {
-        let (nodes, own) = (texts(nodes, node_count, "nodes")?, texts(own, own_count, "own")?);
+    fn group_destroy(group: *mut ProcessGroup) {
+        let instance = ProcessGroup::joined_instance().map(from_ref);
+        if group.is_null() || instance == Some(group) {
+            return Ok(());
+        }
+        // SAFETY: any other group came from `group_create`, and C uses it no more.
+        unsafe { Box::from_raw(group) }.close()
+    }
+
+    fn group_close(group: Handle<'_>) {
+        group.get("group")?.close()
+    }
+
+    fn group_all_gather(
+        group: Handle<'_>,
+        #[len(k)] inputs: In<'_, *mut u8>,
+        k: usize,
+        count: usize,
+        data_type: u32,
+        output: *mut u8,
+    ) {
+        let group = group.get("group")?;
+        let (scalar_type, inputs) = tensors(inputs, count, data_type)?;
+        let bytes = length(count.saturating_mul(k).saturating_mul(group.size()), scalar_type)?;
+        let output = slice_from_raw_parts_mut(output, bytes);
+        // SAFETY: the header asks for tensors of these lengths, which nothing else uses meanwhile.
+        unsafe { group.all_gather_raw(scalar_type, inputs, output) }
+    }
+
+    fn group_all_reduce(
+        group: Handle<'_>,
+        #[len(k)] starts: In<'_, *mut u8>,
+        k: usize,
+        count: usize,
+        data_type: u32,
+        op: u32,
+    ) {
+        let (scalar_type, tensors) = tensors(starts, count, data_type)?;
+        // SAFETY: as in `group_all_gather`.
+        unsafe { group.get("group")?.all_reduce_raw(scalar_type, tensors, variant(op, "op")?) }
+    }
+
+    fn group_broadcast(
+        group: Handle<'_>,
+        #[len(k)] starts: In<'_, *mut u8>,
+        k: usize,
+        count: usize,
+        data_type: u32,
+    ) {
+        let (scalar_type, tensors) = tensors(starts, count, data_type)?;
+        // SAFETY: as in `group_all_gather`.
+        unsafe { group.get("group")?.broadcast_raw(scalar_type, tensors) }
+    }
+
+    fn group_abort(group: Handle<'_>, reason: Str<'_>) {
+        group.get("group")?.monitor().abort(&text(reason, "reason")?);
+        Ok(())
+    }
+
+    fn group_flight_record(group: Handle<'_>, table: Out<'_, *const c_char>) {
+        thread_local! {
+            /// The table that C was last given a pointer to.
+            static TABLE: RefCell<CString> = RefCell::default();
+        }
+        let (group, table) = (group.get("group")?, table.required("table")?);
+        TABLE.set(c_string(&group.monitor().flight_record().ok_or_else(Error::forked)?));
+        table.write(TABLE.with_borrow(|table| table.as_ptr()));
+        Ok(())
+    }
+
+    fn local_host_ip(
+        #[len(node_count)] nodes: In<'_, Str<'_>>,
+        node_count: usize,
+        #[len(own_count)] own: In<'_, Str<'_>>,
+        own_count: usize,
+        index: Out<'_, usize>,
+    ) {
+        let texts = |list: Array<'_, Str<'_>>, name| -> Result<Vec<String>> {
+            list.get(name)?.iter().map(|&one| text(one, name)).collect()
+        };
+        let (nodes, own) = (texts(nodes, "nodes")?, texts(own, "own")?);
         let found = ProcessGroup::local_host_ip(&nodes, &own)?;
-        given(index, "index")?.write(nodes.iter().take_while(|node| *node != found).count());
+        index.required("index")?.write(nodes.iter().take_while(|node| *node != found).count());
         Ok(())
-    })
+    }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_last_error() -> *const c_char {
-    let message = LAST.try_with(|last| last.borrow().as_ref().map(|last| last.message.as_ptr()));
-    message.ok().flatten().unwrap_or(c"".as_ptr())
+exports! { c_int, "oxccl_";
+    fn group_rank(group: Handle<'_>) {
+        Ok(group.optional().map_or(-1, |group| group.rank() as c_int))
+    }
+
+    fn group_size(group: Handle<'_>) {
+        Ok(group.optional().map_or(-1, |group| group.size() as c_int))
+    }
+
+    fn group_master(group: Handle<'_>) {
+        Ok(group.optional().map_or(-1, |group| group.master() as c_int))
+    }
+
+    fn last_error_rank() {
+        Ok(LAST.try_with(|last| last.borrow().1).unwrap_or(-1))
+    }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn oxccl_last_error_rank() -> c_int {
-    LAST.try_with(|last| last.borrow().as_ref().map(|last| last.rank)).ok().flatten().unwrap_or(-1)
+exports! { *const c_char, "oxccl_";
+    fn last_error() {
+        Ok(LAST.try_with(|last| last.borrow().0.as_ptr()).unwrap_or(c"".as_ptr()))
+    }
 }

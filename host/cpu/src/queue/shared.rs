@@ -15,8 +15,8 @@ use super::driver::{Driver, Work};
 use super::wait::{Timer, Wait};
 use super::{Completion, Engine, Idle, Interest, Patience, Pause, Ticket};
 
-/// How long a queue that closes gives its receives, which peers may never match.
-const RECEIVE_GRACE: Duration = Duration::from_secs(1);
+/// How long a queue that closes gives its collectives and receives, which peers may never match.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// How long a send may go without progress as its queue closes: enough for an outage of 30 s.
 const SEND_GRACE: Duration = Duration::from_secs(75);
@@ -335,21 +335,24 @@ impl RequestQueue {
     }
 
     /// As [`wait_in_slices`](Self::wait_in_slices), for a queue that is about to close: until the
-    /// collectives and sends have ended, and the receives have had their grace.
+    /// sends have ended, and the other calls have had their grace. Says whether every collective has
+    /// ended.
     pub fn flush<E: From<Error>>(
         &self,
         slice: Duration,
         mut check: impl FnMut() -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<bool, E> {
         if self.with_engine(|_| ()).is_err() {
-            return Ok(());
+            return Ok(true);
         }
-        let mut grace = Timer::new(RECEIVE_GRACE);
-        let is_busy = |one: &Engine| (one.is_busy() && !grace.is_late()) || one.has_collectives();
+        let mut grace = Timer::new(GRACE);
+        let is_busy = |one: &Engine| one.is_busy() && !grace.is_late();
         self.work_while(is_busy, None, slice, &mut check)?;
         let sends = self.with_engine(|engine| engine.limit_sends(SEND_GRACE)).unwrap_or_default();
-        let mut wait = |send| self.wait_in_slices(send, Duration::MAX, slice, &mut check);
-        sends.into_iter().try_for_each(&mut wait)
+        for send in sends {
+            self.wait_in_slices(send, Duration::MAX, slice, &mut check)?;
+        }
+        Ok(self.drain(Duration::ZERO)?)
     }
 
     /// Works while `condition` holds and `wait` is not over. Without a `wait`, the engine is not

@@ -92,7 +92,7 @@ macro_rules! plain_values {
     )*};
 }
 
-plain_values!(for<T> (*const T), for<T> (*mut T), (u32), (u64), (()));
+plain_values!(for<T> (*const T), for<T> (*mut T), (i32), (u32), (u64), (()));
 
 /// Runs the body of the exported `function`.
 #[inline(always)]
