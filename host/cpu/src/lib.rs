@@ -1,13 +1,13 @@
 //! Runs oxccl's kernel on Linux CPUs, over shared memory and TCP.
 //!
-//! From the bottom up:
+//! From the bottom up, each folder using only those before it:
 //!
 //! - `os`: memory files, the sockets that pass them between processes, library memory, and forks.
-//! - `shm`: a communicator's segment. It holds a ring of flags for each pair of ranks, a staging
-//!   buffer for each rank, and a board on which ranks publish their calls and failures.
-//! - `net`: the connections between hosts.
+//! - `health`: the control block, in which ranks publish their calls and failures, and its mirrors
+//!   of the ranks on other hosts.
+//! - `transport`: how data crosses between two ranks, through shared memory or TCP.
 //! - `bootstrap`: how ranks find each other, and form a communicator.
-//! - `exec`: the kernel expands a call onto a *tape* of tasks, which is cached and played.
+//! - `exec`: the kernel expands a call into a command list, which is cached and interpreted.
 //! - `queue`: sequences collectives, matches messages, waits, and works out what went wrong.
 //!   A blocking call runs the [`Engine`] on its caller's thread, and a [`RequestQueue`] shares it.
 

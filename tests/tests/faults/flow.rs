@@ -13,6 +13,7 @@ use crate::{Net, expect};
 
 over_each_net! {
     short_sends_return_with_no_receive_posted
+    short_sends_return_behind_a_long_one
     short_sends_arrive_after_their_sender_has_exited
     messages_of_all_lengths_keep_their_order
     a_receive_for_another_tag_keeps_the_back_pressure
@@ -35,7 +36,7 @@ fn message(number: usize, len: usize) -> Vec<u8> {
 
 /// One thread is both ends, so a send that waited would time out.
 fn short_sends_return_with_no_receive_posted(net: Net) {
-    // With more than 37 ranks a flag holds less than a short message.
+    // With more than 37 ranks a header holds less than a short message.
     for size in [3, if net == Net::Shm { 40 } else { 4 }] {
         let mut worlds = net.config().local(size).unwrap();
         for (len, peer) in [(0, 1), (8, 2), (SHORT_BYTES, 1), (SHORT_BYTES, 2)] {
@@ -50,6 +51,23 @@ fn short_sends_return_with_no_receive_posted(net: Net) {
             }
         }
     }
+}
+
+fn short_sends_return_behind_a_long_one(net: Net) {
+    net.threads(3, |world| {
+        // Ranks 0 and 2 send to each other, and rank 1 to itself.
+        let (peer, queue) = (2 - world.rank(), OwnedQueue::new(world));
+        let long = send(&queue, vec![9; LONG], peer, 0);
+        for number in 0..SHORT_SENDS {
+            send(&queue, message(number, SHORT_BYTES), peer, 0).wait().unwrap().fill(0);
+        }
+        assert!(receive(&queue, LONG, peer, 0).wait().unwrap() == vec![9; LONG]);
+        long.wait().unwrap();
+        for number in 0..SHORT_SENDS {
+            let data = receive(&queue, SHORT_BYTES, peer, 0).wait().unwrap();
+            assert!(data == message(number, SHORT_BYTES), "message {number}");
+        }
+    });
 }
 
 fn short_sends_arrive_after_their_sender_has_exited(net: Net) {

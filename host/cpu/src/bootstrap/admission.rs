@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
-use rustix::buffer::spare_capacity;
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::epoll::EventFlags;
 use rustix::net::sockopt::set_socket_passcred;
 use uuid::Uuid;
 
@@ -19,14 +17,12 @@ use super::listeners::Listeners;
 use super::network::Network;
 use super::proof::{Proof, Prover, Secrets};
 use super::protocol::{CLIENT_BYTES, FromClient, FromMaster, Hello, Job, Refusal};
+use crate::health::VERSION;
 use crate::os::connection::{Connection, MAX_STRANGERS};
-use crate::os::{self, Descriptor};
-use crate::transport::shm::VERSION;
+use crate::os::{self, EVERY_CHANGE, Poller};
 
 /// An event's token is a rank, or this for any listener, or above this a stranger's.
 const LISTENERS: u64 = MAX_RANKS as u64;
-
-const INTEREST: EventFlags = EventFlags::IN.union(EventFlags::OUT).union(EventFlags::ET);
 
 /// A client that has proved the secret, and is of this job.
 pub(super) struct Admitted {
@@ -53,7 +49,7 @@ struct Stranger {
 
 pub(super) struct Admission {
     listeners: Listeners,
-    poller: Descriptor,
+    poller: Poller,
     network: Network,
     secrets: Secrets,
     job: Job,
@@ -66,9 +62,9 @@ pub(super) struct Admission {
 
 impl Admission {
     pub fn new(listeners: Listeners, network: &Network, address: Address<'_>) -> io::Result<Self> {
-        let poller = Descriptor::new(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
+        let poller = Poller::new()?;
         for listener in listeners.iter() {
-            epoll::add(&poller, listener, EventData::new_u64(LISTENERS), EventFlags::IN)?;
+            poller.add(listener, LISTENERS, EventFlags::IN)?;
         }
         Ok(Self {
             listeners,
@@ -90,7 +86,7 @@ impl Admission {
     pub fn close(&mut self) {
         let listeners = std::mem::take(&mut self.listeners);
         // A child that is just starting has copies, which would keep them in the poller.
-        listeners.iter().for_each(|listener| _ = epoll::delete(&self.poller, listener));
+        listeners.iter().for_each(|listener| self.poller.remove(listener));
         drop(listeners);
         for mut stranger in std::mem::take(&mut self.strangers).into_values() {
             stranger.connection.send(&FromMaster::Closing);
@@ -100,11 +96,8 @@ impl Admission {
     /// Waits up to `patience` for events. There is room for the `expected` ranks beside strangers.
     /// It fails if it has no descriptor with which to accept, and no stranger to drop for one.
     pub fn poll(&mut self, patience: Duration, expected: usize) -> io::Result<Vec<Event>> {
-        let (mut ready, mut events) = (Vec::with_capacity(64), Vec::new());
-        let patience = Timespec::try_from(patience).ok();
-        let _ = epoll::wait(&self.poller, spare_capacity(&mut ready), patience.as_ref());
-        let mut is_dialed = false;
-        for token in ready.iter().map(|event: &epoll::Event| event.data.u64()) {
+        let (mut events, mut is_dialed) = (Vec::new(), false);
+        for token in self.poller.wait(Some(patience)) {
             match token {
                 ..LISTENERS => events.push(Event::Ready(token as Rank)),
                 LISTENERS => is_dialed = true,
@@ -148,7 +141,7 @@ impl Admission {
         let challenge = Uuid::new_v4();
         connection.send(&FromMaster::Challenge { version: VERSION, nonce: challenge });
         self.last_token += 1;
-        epoll::add(&self.poller, &connection, EventData::new_u64(self.last_token), INTEREST)?;
+        self.poller.add(&connection, self.last_token, EVERY_CHANGE)?;
         let is_own_user = source.map(|_| false);
         self.strangers
             .insert(self.last_token, Stranger { connection, challenge, source, is_own_user });
@@ -185,8 +178,7 @@ impl Admission {
                 (Refusal::Job, "it belongs to another job".into())
             }
             Ok(key) => {
-                let token = EventData::new_u64(hello.rank.into());
-                epoll::modify(&self.poller, &connection, token, INTEREST).ok()?;
+                self.poller.modify(&connection, hello.rank.into(), EVERY_CHANGE).ok()?;
                 let proof = key.prove(Prover::Master, hello.nonce, self.job.name);
                 return Some(Box::new(Admitted { connection, hello, proof, source }));
             }

@@ -17,9 +17,9 @@ use super::proof::{Prover, Secrets};
 use super::protocol::{FromClient, FromMaster, Hello, Job, MASTER_BYTES, Refusal};
 use super::setup::Setup;
 use super::{LINGER, duplicate, interrupted, key_file};
+use crate::health::VERSION;
 use crate::os;
 use crate::os::connection::{self, Connection};
-use crate::transport::shm::VERSION;
 
 /// How long one of a master's addresses gets to answer, at first, before the next is tried.
 const FIRST_TRY: Duration = Duration::from_secs(2);
@@ -182,7 +182,7 @@ impl<'a> Client<'a> {
             {
                 Ok(Setup::new(connection, welcome, endpoint, &sockets.tcp))
             }
-            Ok(FromMaster::Failed(failure)) => Err(Setback::Fatal(failure.fault())),
+            Ok(FromMaster::Failed(failure)) => Err(Setback::Fatal(failure)),
             Ok(FromMaster::Closing) => Err(absent(address, io::Error::other("it closed"))),
             Ok(FromMaster::Refused(refusal)) => Err(refused(refusal)),
             Ok(_) => Err(refused(Refusal::Secret)),

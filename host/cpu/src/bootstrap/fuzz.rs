@@ -17,10 +17,9 @@ use super::protocol::{
     Attachment, Directory, DirectoryEntry, FromClient, FromMaster, Hello, Job, MASTER_BYTES,
     Welcome,
 };
-use crate::health::Presence;
+use crate::health::{Presence, VERSION};
 use crate::os::connection::{self, Connection};
 use crate::os::mutation::{mutant, mutate, rounds};
-use crate::transport::shm::VERSION;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -29,7 +29,6 @@ impl Leader {
     ) -> Result<(Segment, Self), Error> {
         let (segment, file) =
             Segment::create(size).map_err(|e| Error::system(rank, "create shared memory", e))?;
-        segment.control().draw_id();
         Ok((segment, Self { server, file }))
     }
 
@@ -83,15 +82,15 @@ pub(super) fn elect(
 
 /// Takes the place of `rank` in `segment`, for the process `endpoint`.
 pub(super) fn claim(segment: &Segment, rank: Rank, size: u32, endpoint: Uuid) -> Result<(), Error> {
-    if segment.size() != size {
+    if segment.control.size() != size {
         let message = format!(
             "ranks disagree about the size of the communicator: rank {rank} has {size}, another has {}",
-            segment.size()
+            segment.control.size()
         );
         return Err(Error::new(crate::ErrorKind::Mismatch, rank, message));
     }
-    segment.control().add_cores();
+    segment.control.add_cores();
     // Then some rank that goes on to count the cores sees those of all.
     fence(SeqCst);
-    if segment.status(rank).claim(endpoint) { Ok(()) } else { Err(duplicate(rank)) }
+    if segment.control.status(rank).claim(endpoint) { Ok(()) } else { Err(duplicate(rank)) }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
-use rustix::event::{PollFd, PollFlags};
+
 use uuid::Uuid;
 
 use super::address::Address;
@@ -20,7 +20,7 @@ use super::invitation::Invitation;
 use super::listeners::Listeners;
 use super::network::Network;
 use super::protocol::{
-    Attachment, CLIENT_BYTES, Directory, DirectoryEntry, Failure, FromClient, FromMaster, Welcome,
+    Attachment, CLIENT_BYTES, Directory, DirectoryEntry, FromClient, FromMaster, Welcome, abridged,
 };
 use super::{LINGER, duplicate, interrupted};
 use crate::os::{self, connection};
@@ -118,7 +118,7 @@ impl Rounds {
             if !(allows_retries && is_gathering && fault.kind() == ErrorKind::Timeout) {
                 break fault;
             }
-            self.dismiss(&FromMaster::Failed(Failure::new(&fault)));
+            self.dismiss(&FromMaster::Failed(abridged(&fault)));
         };
         // It stays for the ranks still on their way. Its own rank waits for this, and is owed news
         // of a death within a second.
@@ -134,7 +134,7 @@ impl Rounds {
         let is_withdrawn = self.round == Round::Hello && fault.kind() == ErrorKind::Aborted;
         let last = match is_withdrawn {
             true => FromMaster::Closing,
-            false => FromMaster::Failed(Failure::new(&fault)),
+            false => FromMaster::Failed(abridged(&fault)),
         };
         self.dismiss(&last);
         let stay = Deadline::new(stay);
@@ -221,7 +221,7 @@ impl Rounds {
                     (Event::Ready(rank), Ok(())) => outcome = self.hear(rank),
                     (Event::Admitted(client), Ok(())) => outcome = self.enrol(client),
                     (Event::Admitted(mut client), Err(fault)) => {
-                        client.connection.send(&FromMaster::Failed(Failure::new(fault)))
+                        client.connection.send(&FromMaster::Failed(abridged(fault)))
                     }
                     (Event::Ready(_), Err(_)) => {}
                 }
@@ -261,9 +261,8 @@ impl Rounds {
             Some(Some(_)) => Err(duplicate(rank)),
             _ => Ok(()),
         };
-        (heard.and(clash)).inspect_err(|fault| {
-            client.connection.send(&FromMaster::Failed(Failure::new(fault)))
-        })?;
+        (heard.and(clash))
+            .inspect_err(|fault| client.connection.send(&FromMaster::Failed(abridged(fault))))?;
         let deadline = Deadline::after(client.hello.patience, client.hello.timeout);
         if self.answers == 0 || deadline.left() < self.deadline.left() {
             self.deadline = deadline;
@@ -290,7 +289,7 @@ impl Rounds {
                     break;
                 }
                 Ok(Some(FromClient::Withdraw)) => return Err(interrupted(rank)),
-                Ok(Some(FromClient::Failed(failure))) => return Err(failure.fault()),
+                Ok(Some(FromClient::Failed(failure))) => return Err(failure),
                 Ok(Some(_)) | Err(_) => {
                     let message = format!("rank {rank} exited or was killed before all had joined");
                     return Err(Error::new(ErrorKind::PeerLost, rank, message));
@@ -323,13 +322,7 @@ impl Rounds {
         for mut clients in [theirs, ours] {
             clients.iter_mut().for_each(|client| client.connection.write(&[], &bytes));
             let deadline = Deadline::new(LINGER);
-            for connection in clients.iter_mut().map(|client| &mut client.connection) {
-                while connection.backlog() > 0 && !deadline.is_over() {
-                    let room = PollFd::new(connection, PollFlags::OUT);
-                    connection::wait(&mut [room], deadline.left());
-                    connection.flush();
-                }
-            }
+            clients.iter_mut().for_each(|client| client.connection.drain(deadline.left()));
         }
         (self.answers, self.deadline) = (0, idle(self.timeout));
     }

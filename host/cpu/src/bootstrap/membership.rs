@@ -1,19 +1,23 @@
 //! A rank's place in a communicator.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::time::Duration;
 
-use oxccl_plan::Error;
+use oxccl_plan::{Error, Traffic};
 use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
 use uuid::Uuid;
 
+use super::host;
 use super::subgroup::{Subgroup, Watch};
-use crate::health::{Presence, RankMap, RankStatus, Relative};
+use crate::health::{
+    Monitor, Presence, RankMap, RankStatus, Roster, StatusTable, spread_root_cause,
+};
 use crate::os::{self, Generation};
 use crate::transport::shm::Segment;
 use crate::transport::tcp::{ConnectionManager, TcpConnector};
+use crate::transport::{Connector, NetworkTransport};
 
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
@@ -26,8 +30,8 @@ pub struct Placing {
     /// The cores that a rank has under the tightest quota of a cgroup.
     quota_share: f64,
     master: Rank,
-    /// This rank's, if there are several hosts.
-    station: Option<Arc<ConnectionManager>>,
+    /// This rank's connections, if there are several hosts.
+    manager: Option<Arc<ConnectionManager>>,
 }
 
 impl Placing {
@@ -36,7 +40,7 @@ impl Placing {
         rank_map: RankMap,
         places: impl Iterator<Item = (u32, u32)>,
         master: Rank,
-        station: Option<Arc<ConnectionManager>>,
+        manager: Option<Arc<ConnectionManager>>,
     ) -> Self {
         let (mut numbers, mut unused) = ([None; MAX_RANKS as usize], 0..);
         let mut number = |label: u32| {
@@ -46,7 +50,7 @@ impl Placing {
         };
         let (hosts, cores): (Vec<_>, _) =
             places.map(|(label, cores)| (number(label), cores)).unzip();
-        Self { rank_map: Arc::new(rank_map), hosts, cores, quota_share: f64::MAX, master, station }
+        Self { rank_map: Arc::new(rank_map), hosts, cores, quota_share: f64::MAX, master, manager }
     }
 
     /// Notes that quotas leave some rank only `share` of a core.
@@ -87,24 +91,22 @@ impl Placing {
         let (id, size) = (Uuid::new_v5(&self.rank_map.job, id.as_bytes()), members.len() as u32);
         let places =
             members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
-        let mut placing = Self::new(self.rank_map.subset(members), places, 0, self.station.clone());
+        let mut placing = Self::new(self.rank_map.subset(members), places, 0, self.manager.clone());
         let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
         let near: Vec<Rank> = (0..size).filter(is_near).collect();
         if near.len() == members.len() {
-            placing.station = None;
-        } else if self.station.as_ref().is_some_and(|station| station.is_inherited()) {
+            placing.manager = None;
+        } else if self.manager.as_ref().is_some_and(|manager| manager.is_inherited()) {
             return Err(Error::forked());
         }
         let leader_process = placing.rank_map.processes[near[0] as usize];
         let segment = (Subgroup { rank, size, near: &near, leader_process, watch }
             .join(id, timeout))
-        .inspect_err(|fault| {
-            Relative::new(Arc::clone(&placing.rank_map), rank).root_cause(fault)
-        })?;
+        .inspect_err(|fault| spread_root_cause(&placing.rank_map, rank, None, fault))?;
         if near.len() == members.len() {
-            placing.cores.fill(segment.control().cores());
+            placing.cores.fill(segment.control.cores());
         }
-        Ok(Membership::new(id, Arc::new(segment), rank, placing))
+        Ok(Membership::new(id, segment, rank, placing))
     }
 }
 
@@ -112,12 +114,12 @@ impl Placing {
 /// others that the rank has left.
 #[derive(Debug)]
 pub struct Membership {
-    pub(crate) segment: Arc<Segment>,
+    pub(crate) segment: Segment,
     pub(crate) rank: Rank,
     pub(crate) generation: Generation,
-    /// Reaches the ranks of other hosts, if there are any.
-    pub(crate) relay: Option<Arc<TcpConnector>>,
-    pub(crate) relative: Arc<Relative>,
+    roster: Arc<Roster>,
+    /// `None` if all ranks are on this host.
+    connector: Option<Arc<dyn Connector>>,
     placing: Placing,
 }
 
@@ -125,27 +127,47 @@ impl Membership {
     /// Makes all `size` ranks of a communicator at once, for the threads of this process.
     pub fn all(size: u32) -> Result<Vec<Self>, Error> {
         let system = |error| Error::system(0, "set up shared memory", error);
-        let segment = Arc::new(Segment::create(size).map_err(system)?.0);
+        let (segment, _) = Segment::create(size).map_err(system)?;
         let endpoint = os::endpoint().map_err(system)?;
-        segment.control().draw_id();
-        segment.control().add_cores();
-        segment.members().iter().for_each(|member| _ = member.claim(endpoint));
-        let cores = segment.control().cores();
-        let rank_map = RankMap::new(segment.control().id(), vec![endpoint; size as usize]);
+        (0..size).try_for_each(|rank| host::claim(&segment, rank, size, endpoint))?;
+        let cores = segment.control.cores();
+        let rank_map = RankMap::new(segment.control.id(), vec![endpoint; size as usize]);
         let quotas = os::cpu_quotas();
         let share = os::quota_share((0..size).map(|_| &quotas[..]));
         let placing = Placing::new(rank_map, (0..size).map(|_| (0, cores)), 0, None).within(share);
-        let new = |rank| Self::new(Uuid::nil(), Arc::clone(&segment), rank, placing.clone());
+        let new = |rank| Self::new(Uuid::nil(), segment.clone(), rank, placing.clone());
         Ok((0..size).map(new).collect())
     }
 
-    pub(crate) fn new(id: Uuid, segment: Arc<Segment>, rank: Rank, placing: Placing) -> Self {
-        let Placing { hosts, rank_map, station, .. } = &placing;
-        let (members, relative) = (&rank_map.members, Relative::new(Arc::clone(rank_map), rank));
-        let open =
-            |station| TcpConnector::open(station, id, Arc::clone(&segment), rank, members, hosts);
-        let relay = station.clone().map(open).map(Arc::new);
-        Self { segment, rank, generation: Generation::current(), relay, relative, placing }
+    pub(crate) fn new(id: Uuid, segment: Segment, rank: Rank, placing: Placing) -> Self {
+        let Placing { hosts, rank_map, master, manager, .. } = &placing;
+        let table =
+            Arc::new(StatusTable::new(segment.control.clone(), rank, rank_map.clone(), hosts));
+        let tcp = manager.clone().map(|manager| TcpConnector::open(manager, id, table.clone()));
+        let roster = Arc::new(Roster::new(table, tcp.clone().map(|tcp| tcp as _), *master));
+        // This picks the transport that carries data between hosts.
+        let connector = tcp.map(|tcp| tcp as _);
+        Self { segment, rank, generation: Generation::current(), roster, connector, placing }
+    }
+
+    /// The transport to `peer`, if that is on another host.
+    pub(crate) fn connect(
+        &self,
+        peer: Rank,
+        traffic: Traffic,
+    ) -> Option<Box<dyn NetworkTransport>> {
+        let connector = self.connector.as_ref().filter(|_| self.roster.is_remote(peer))?;
+        Some(Arc::clone(connector).connect(peer, traffic))
+    }
+
+    /// A monitor of this rank, in the communicator that is from now on called `name`.
+    pub fn monitor(&self, name: &str) -> Monitor {
+        Monitor::new(&self.roster, self.generation, name)
+    }
+
+    #[inline(always)]
+    pub(crate) fn roster(&self) -> &Roster {
+        &self.roster
     }
 
     /// This rank's number.
@@ -155,23 +177,22 @@ impl Membership {
 
     /// Ranks in the communicator.
     pub fn size(&self) -> u32 {
-        self.segment.size()
+        self.segment.control.size()
     }
 
     /// The bytes of a core's own cache, if all ranks are on one host and so have one figure for it.
     pub fn core_cache(&self) -> Option<u64> {
-        let bytes = self.segment.control().core_cache.load(Relaxed);
-        (self.relay.is_none() && bytes > 0).then_some(bytes)
+        self.segment.control.core_cache().filter(|_| !self.roster.has_several_hosts())
     }
 
-    /// Where they are.
+    /// Where the ranks are.
     pub fn placing(&self) -> &Placing {
         &self.placing
     }
 
     #[inline(always)]
     pub(crate) fn own(&self) -> &RankStatus {
-        self.segment.status(self.rank)
+        self.segment.control.status(self.rank)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use oxccl_plan::{Error, ErrorKind};
+use oxccl_plan::Error;
 use oxccl_shared::Rank;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -17,8 +17,8 @@ use crate::os::Quota;
 pub(super) const CLIENT_BYTES: usize = 2 << 10;
 pub(super) const MASTER_BYTES: usize = 64 << 10;
 
-/// The most of a fault's message that is passed on.
-const FAULT_BYTES: usize = 1 << 10;
+/// The most of an error's message that is passed on.
+const ERROR_BYTES: usize = 1 << 10;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) enum FromMaster {
@@ -34,7 +34,7 @@ pub(super) enum FromMaster {
     /// There are several hosts.
     Listen,
     Directory(Directory),
-    Failed(Failure),
+    Failed(Error),
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -44,7 +44,7 @@ pub(super) enum FromClient {
     Withdraw,
     Attached(Attachment),
     Listening(SocketAddr),
-    Failed(Failure),
+    Failed(Error),
 }
 
 /// Why a client was not let in.
@@ -135,21 +135,8 @@ pub(super) struct DirectoryEntry {
     pub source: Option<IpAddr>,
 }
 
-/// A [`Error`] in transit.
-#[derive(Debug, Deserialize, Serialize)]
-pub(super) struct Failure(u32, Option<Rank>, String);
-
-impl Failure {
-    pub fn new(error: &Error) -> Self {
-        let message = error.message();
-        Self(
-            error.kind() as u32,
-            error.culprit(),
-            message[..message.floor_char_boundary(FAULT_BYTES)].into(),
-        )
-    }
-
-    pub fn fault(self) -> Error {
-        Error::new(ErrorKind::from_repr(self.0).unwrap_or(ErrorKind::System), self.1, self.2)
-    }
+/// `error`, with its message cut to what fits a message of the protocol.
+pub(super) fn abridged(error: &Error) -> Error {
+    let message = error.message();
+    error.reworded(message[..message.floor_char_boundary(ERROR_BYTES)].into())
 }

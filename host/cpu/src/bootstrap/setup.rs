@@ -15,7 +15,7 @@ use super::host::{self, Leader};
 use super::membership::{Membership, Placing};
 use super::network::is_own;
 use super::protocol::{
-    Attachment, Directory, DirectoryEntry, Failure, FromClient, FromMaster, MASTER_BYTES, Welcome,
+    Attachment, Directory, DirectoryEntry, FromClient, FromMaster, MASTER_BYTES, Welcome, abridged,
 };
 use super::{LINGER, interrupted, listeners};
 use crate::health::RankMap;
@@ -45,7 +45,7 @@ impl Setup {
     pub fn run(mut self, client: &Client<'_>) -> Result<Membership, Error> {
         let outcome = self.take_part(client);
         let (segment, listener, Directory { entries, quota_share }) = outcome
-            .inspect_err(|fault| self.connection.send(&FromClient::Failed(Failure::new(fault))))?;
+            .inspect_err(|fault| self.connection.send(&FromClient::Failed(abridged(fault))))?;
         let addresses: Option<Vec<SocketAddr>> = entries.iter().map(|one| one.address).collect();
         let is_valid = |entry: &DirectoryEntry| entry.host < client.size;
         if entries.len() != client.size as usize
@@ -61,16 +61,16 @@ impl Setup {
             let host_timeout = client.network.settings.host_timeout;
             ConnectionManager::start(client.rank, token, listener, addresses, host_timeout)
         };
-        let station = (listener.zip(addresses).map(start).transpose())
+        let manager = (listener.zip(addresses).map(start).transpose())
             .map_err(|error| client.system("start its network thread", error))?;
         let processes = entries.iter().map(|entry| entry.endpoint).collect();
         let placing = Placing::new(
             RankMap::new(Uuid::new_v5(&token, b"job"), processes),
             entries.iter().map(|entry| (entry.host, entry.cores.max(1))),
             master,
-            station,
+            manager,
         );
-        Ok(Membership::new(Uuid::nil(), segment.into(), client.rank, placing.within(quota_share)))
+        Ok(Membership::new(Uuid::nil(), segment, client.rank, placing.within(quota_share)))
     }
 
     /// Answers the master's rounds, up to its last message.
@@ -89,7 +89,7 @@ impl Setup {
                 None => Ok(()),
             })?;
         host::claim(&segment, rank, size, self.endpoint)?;
-        let (id, cores) = (segment.control().id(), segment.control().cores());
+        let (id, cores) = (segment.control.id(), segment.control.cores());
         self.connection.send(&FromClient::Attached(Attachment { segment: id, cores, quotas }));
 
         let (mut message, mut listener) = (self.hear(rank, deadline, leader)?, None);
@@ -108,7 +108,7 @@ impl Setup {
     fn look(&mut self, rank: Rank, deadline: Deadline) -> Result<Option<FromMaster>, Error> {
         self.connection.flush();
         match self.connection.receive(MASTER_BYTES).map_err(|error| self.master_lost(error))? {
-            Some(FromMaster::Failed(failure)) => Err(failure.fault()),
+            Some(FromMaster::Failed(failure)) => Err(failure),
             None if is_interrupted() => Err(interrupted(rank)),
             None if deadline.is_over() => Err(self.master_lost(io::ErrorKind::TimedOut.into())),
             message => Ok(message),

@@ -71,7 +71,7 @@ impl Subgroup<'_> {
         }
         // Closed first, so that the name is free for reuse by the time any rank returns.
         drop(leader);
-        segment.control().is_complete.store(true, Release);
+        segment.control.is_complete().store(true, Release);
         wake_all(&segment);
         Ok(segment)
     }
@@ -87,7 +87,7 @@ impl Subgroup<'_> {
         let (mut idle, mut watched) = (Deadline::new(Duration::MAX), Instant::now());
         loop {
             while missing.pop_if(|rank| !is_missing(rank)).is_some() {}
-            if let Some(fault) = segment.control().fault() {
+            if let Some(fault) = segment.control.failure() {
                 return Err(fault);
             } else if missing.is_empty() {
                 return Ok(());
@@ -111,7 +111,7 @@ impl Subgroup<'_> {
     fn follow(&self, name: Uuid, deadline: Deadline) -> Result<Segment, Error> {
         let segment = self.fetch(name, deadline)?;
         self.claim(&segment)?;
-        let (board, doorbell) = (segment.control(), &segment.status(self.rank).doorbell);
+        let (control, doorbell) = (&segment.control, &segment.control.status(self.rank).doorbell);
         let missing = || {
             let ranks = self.near.iter().copied().filter(|&rank| is_missing(&segment, rank));
             Some(ranks.collect::<Vec<_>>())
@@ -120,11 +120,12 @@ impl Subgroup<'_> {
         };
         loop {
             doorbell.arm();
-            // Read before the flag: the leader may set that and exit at once.
-            let is_leader_alive = os::is_listening(segment.status(self.leader()).endpoint());
-            if board.is_complete.load(Acquire) {
+            // This is read first, since the leader may mark the segment complete and exit at once.
+            let is_leader_alive =
+                os::is_listening(segment.control.status(self.leader()).endpoint());
+            if control.is_complete().load(Acquire) {
                 return Ok(segment);
-            } else if let Some(fault) = board.fault() {
+            } else if let Some(fault) = control.failure() {
                 return Err(fault);
             } else if !is_leader_alive {
                 return Err(fail(&segment, self.leader_lost()));
@@ -140,7 +141,7 @@ impl Subgroup<'_> {
         let mut query = Query::new(name, self.rank).map_err(system)?;
         // The leader of an earlier try may not have closed yet.
         let is_given_up = |segment: &Segment| {
-            let kind = segment.control().fault().map(|fault| fault.kind());
+            let kind = segment.control.failure().map(|fault| fault.kind());
             matches!(kind, Some(ErrorKind::Timeout | ErrorKind::Aborted))
         };
         loop {
@@ -182,18 +183,18 @@ impl Subgroup<'_> {
 }
 
 fn is_missing(segment: &Segment, rank: Rank) -> bool {
-    matches!(segment.status(rank).presence(), Presence::Absent | Presence::Joining)
+    matches!(segment.control.status(rank).presence(), Presence::Absent | Presence::Joining)
 }
 
 fn wake_all(segment: &Segment) {
     // With this no sleeper misses its doorbell, so it can sleep long.
     fence(SeqCst);
-    segment.ring_all();
+    segment.control.ring_all();
 }
 
 /// Publishes `fault`, and returns the first one published.
 fn fail(segment: &Segment, fault: Error) -> Error {
-    segment.control().report(&fault, 1);
+    segment.control.report(&fault, 1);
     wake_all(segment);
-    segment.control().fault().unwrap_or(fault)
+    segment.control.failure().unwrap_or(fault)
 }

@@ -1,4 +1,4 @@
-//! The plan cache: the commands of recent calls, end to end on one list.
+//! The plan cache: the commands of recent calls, end to end in one list.
 //!
 //! Its memory is reserved once, so no call allocates, cached or not. A look-up takes constant time.
 //! When the list runs out the cache starts again, empty.
@@ -77,7 +77,7 @@ impl Cache {
         (((hash >> 32) * self.sets.len() as u64) >> 32) as usize
     }
 
-    /// Where a call's commands are on the list.
+    /// Where a call's commands are in the list.
     #[inline(always)]
     pub fn find(&self, key: Key, blocks: &[Block]) -> Option<Range<usize>> {
         for entry in &self.sets[self.set(key, blocks)] {
@@ -97,9 +97,9 @@ impl Cache {
         self.kept = (0, 0);
     }
 
-    /// Clears the part of the list that the next commands go on, and returns it.
+    /// Clears the part of the list that the next commands go in, and returns it.
     pub fn open(&mut self) -> Range<usize> {
-        // A window has no more than two operands a task, and a call fewer blocks than a window.
+        // A window has no more than two operands a command, and a call fewer blocks than a window.
         let (commands, operands) = self.kept;
         if commands + self.window > self.list.commands.capacity()
             || operands + 2 * self.window > self.list.operands.capacity()

@@ -1,189 +1,186 @@
-//! A rank's channels in one plane, and the loop that plays a list on them.
+//! The loop that runs a command list.
 
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::ptr::{null_mut, slice_from_raw_parts};
-use std::time::{Duration, Instant};
 
 use oxccl_device::arithmetic::Operands;
-use oxccl_plan::{Error, Traffic};
-use oxccl_shared::{Rank, ResourceContext};
+use oxccl_shared::Rank;
 
-use super::ExecContext;
-use super::commands::{Command, CommandList, Operand, PayloadOperand, base};
+use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand, base};
+use super::context::ExecContext;
 use super::float_mode::in_default_float_mode;
 use super::kernels::{self, Kernels, Pair};
-use crate::bootstrap::Membership;
-use crate::health::DIED;
+use super::runner::PlanRunner;
+use super::transports::Transports;
 use crate::os::ArenaOffset;
-use crate::transport::shm::{ChannelHeader, ChannelPayload, Envelope, Plane, ShmTransport};
-use crate::transport::tcp::Wires;
-use crate::transport::{Effort, Stop, spin};
+use crate::transport::shm::ShmTransport;
+use crate::transport::{Effort, Envelope, SendBuffer, Source, Stop, Transport};
 
-/// What a list is played with: the parts of a call that may change from launch to launch.
-#[derive(Clone, Copy, Debug)]
+/// What a command list leaves open: the parts of a call that change from launch to launch.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bindings {
-    /// Its count is set by each task.
+    /// Each command sets its own count.
     pub envelope: Envelope,
     /// The input, then the output.
     pub buffers: [*mut u8; 2],
-    /// Where they are in library memory, if they are.
-    pub locations: [ArenaOffset; 2],
+    /// Where those are in library memory, if they are.
+    pub arena_offsets: [ArenaOffset; 2],
     /// How far this rank shifts its staging buffer, so that slots start where the caller's buffers
     /// do within a cache line. Then no copy between them splits a line on either side.
     pub skew: u8,
 }
 
-/// One rank's end of one plane.
+/// Runs the command lists of one kind of traffic.
 #[derive(Debug)]
-pub(crate) struct Transports {
-    pub(super) plane: Plane,
-    pub(super) kernels: Kernels,
-    pub(super) resources: ResourceContext,
-    /// The same with its tail, as words so that it is aligned.
-    pub(super) context: Box<[u64]>,
-    /// The connections to other hosts, if there are any.
-    pub(super) wires: Option<Box<Wires>>,
-    links: Box<[ShmTransport]>,
+pub(super) struct Interpreter {
+    pub transports: Transports,
+    pub kernels: Kernels,
+    rank: Rank,
     /// By the numbers in [`base`].
-    pub(super) bases: Box<[*mut u8]>,
+    bases: Box<[*mut u8]>,
     /// The addresses of a fold's operands.
     scratch: Box<[*mut u8]>,
     /// The peers whose own buffers the next move reads.
-    lenders: Vec<Rank>,
+    zero_copy_peers: Vec<Rank>,
 }
 
-impl Transports {
-    /// # Safety
-    ///
-    /// Made once for each traffic of a membership, and not used after that is dropped.
-    pub unsafe fn new(membership: &Membership, traffic: Traffic) -> Self {
-        let (segment, rank, size) = (&membership.segment, membership.rank, membership.size());
-        let plane = Plane::new(size, traffic);
-        // SAFETY: the caller's promise.
-        let link = |peer| unsafe { ShmTransport::new(segment, &plane, rank, peer) };
-        let mut bases = vec![null_mut(); base::staging(size) as usize];
-        // A custom schedule may read a peer's staging before any flag has come from it.
-        for peer in 0..size {
-            bases[base::staging(peer) as usize] = segment.at(plane.column(peer));
-        }
-        let wires = membership.relay.clone().map(|group| Wires::new(group, rank, size, traffic));
-        Self {
-            context: plane.context(|peer| wires.as_ref().is_some_and(|wires| wires.reaches(peer))),
-            wires: wires.map(Box::new),
-            plane,
-            kernels: kernels::select(),
-            resources: plane.resources(),
-            links: (0..size).map(link).collect(),
-            bases: bases.into(),
-            scratch: vec![null_mut(); 2 * size as usize].into(),
-            lenders: Vec::with_capacity(size as usize),
-        }
-    }
-
-    /// The envelope of the next flag from `peer`.
-    pub fn peek(&mut self, peer: Rank, spins: u32) -> Result<Envelope, Stop> {
-        if let Some(wires) = self.wires.as_mut().filter(|wires| wires.reaches(peer)) {
-            return wires.peek(peer);
-        }
-        let channel = &self.links[peer as usize].channel;
-        Ok(spin(spins, peer, || channel.peek())?.envelope)
-    }
-
-    /// The most that crosses in a flag to `peer`, unless that is on another host.
-    pub fn inline_bytes(&self, peer: Rank) -> Option<usize> {
-        let is_remote = self.wires.as_ref().is_some_and(|wires| wires.reaches(peer));
-        (!is_remote).then_some(self.resources.inline_bytes as usize)
-    }
-
-    /// Whether a flag can be posted at once to `peer`, which is on this host.
+/// The commands that a runner has left are those of the call that it has bound, recorded for its
+/// context. That call borrows its buffers until it has ended.
+impl PlanRunner {
+    /// Runs the commands that are left in the window.
     #[inline(always)]
-    pub fn has_room(&mut self, peer: Rank) -> bool {
-        self.links[peer as usize].channel.has_room()
-    }
-
-    /// As [`Wires::linger`].
-    pub fn linger(&self, start: Instant, patience: Duration) {
-        self.wires.iter().for_each(|wires| wires.linger(start, patience));
-    }
-
-    /// Plays the commands `rest` of `list`, and takes off those that it has played.
-    ///
-    /// # Safety
-    ///
-    /// The list was recorded for this plane, from a plan that the frame's buffers fit.
-    #[inline(always)]
-    pub(super) unsafe fn play(
+    pub(super) fn run_commands(
         &mut self,
         context: &mut ExecContext,
-        list: &CommandList,
-        rest: &mut Range<usize>,
-        frame: &Bindings,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
-        [*self.base(base::INPUT), *self.base(base::OUTPUT)] = frame.buffers;
-        let rank = context.membership.rank;
-        *self.base(base::staging(rank)) = self.link(rank).staging.wrapping_add(frame.skew.into());
-        for task in &list.commands[rest.clone()] {
-            match *task {
-                Command::Post { peer, bank, count, ref load } => {
-                    let flag = ChannelHeader {
-                        envelope: Envelope { count, ..frame.envelope },
-                        cargo: self.cargo(context, peer, load, frame),
-                        skew: frame.skew,
-                    };
-                    // SAFETY: the plan keeps inline data within a slot.
-                    unsafe { self.link(peer).post(context, flag, bank, effort.spins) }?;
+        let interpreter = &mut context.interpreters[self.traffic as usize];
+        if !self.is_local {
+            return self.run_across_hosts(interpreter, effort);
+        }
+        // SAFETY: the commands fit the bound call, and name only peers on this host.
+        unsafe {
+            interpreter.run(
+                Interpreter::shm,
+                &self.cache.list,
+                &mut self.rest,
+                &self.bindings,
+                effort,
+            )
+        }
+    }
+
+    /// If the call has to stop, its frames are kept moving, and their bytes count as progress.
+    #[inline(never)]
+    fn run_across_hosts(
+        &mut self,
+        interpreter: &mut Interpreter,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        let (list, rest, bindings) = (&self.cache.list, &mut self.rest, &self.bindings);
+        // SAFETY: the commands fit the bound call.
+        let outcome = unsafe {
+            interpreter.run(|one, peer| one.transports.any(peer), list, rest, bindings, effort)
+        };
+        if let Err(Stop::Blocked(_) | Stop::Spent) = outcome {
+            self.steps += u64::from(interpreter.transports.flush()?);
+        }
+        outcome
+    }
+}
+
+impl Interpreter {
+    pub fn new(rank: Rank, transports: Transports) -> Self {
+        let size = transports.shm.len();
+        // A custom schedule may read a peer's staging before any header has come from that peer.
+        let of_peers = transports.shm.iter().flat_map(|peer| [peer.staging, null_mut()]);
+        let bases = [null_mut(); 2].into_iter().chain(of_peers).collect();
+        let (scratch, zero_copy_peers) =
+            (vec![null_mut(); 2 * size].into(), Vec::with_capacity(size));
+        Self { transports, kernels: kernels::select(), rank, bases, scratch, zero_copy_peers }
+    }
+
+    /// Runs the commands `rest` of `list` on each peer's `transport`, and takes those that have
+    /// finished off `rest`.
+    ///
+    /// # Safety
+    ///
+    /// The list was recorded for these transports, from a plan that the bound buffers fit. Those
+    /// stay valid until the list has finished or is given up. A plan keeps every operand within its
+    /// buffer, and any two the same or apart.
+    #[inline(always)]
+    unsafe fn run<T: Transport + ?Sized>(
+        &mut self,
+        transport: impl Fn(&mut Self, Rank) -> &mut T,
+        list: &CommandList,
+        rest: &mut Range<usize>,
+        bindings: &Bindings,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        [*self.base(base::INPUT), *self.base(base::OUTPUT)] = bindings.buffers;
+        self.shift_staging(self.rank, bindings.skew);
+        for command in &list.commands[rest.clone()] {
+            match *command {
+                Command::Post { peer, bank, count, ref payload } => {
+                    let envelope = Envelope { count, ..bindings.envelope };
+                    let source = self.source(payload, bindings);
+                    transport(self, peer).post(
+                        envelope,
+                        source,
+                        bindings.skew,
+                        bank,
+                        effort.spins,
+                    )?;
                 }
                 Command::Take { peer, count } => {
-                    self.take(context, peer, Envelope { count, ..frame.envelope }, effort.spins)?
-                }
-                Command::Release { peer } => self.link(peer).release(context),
-                Command::Reclaim { peer, bank } => self.link(peer).reclaim(bank, effort.spins)?,
-                Command::Settle { first, end } => {
-                    for peer in first..end {
-                        self.link(peer).settle(effort.spins)?;
+                    let expected = Envelope { count, ..bindings.envelope };
+                    let arrival = transport(self, peer).take(expected, effort.spins)?;
+                    self.shift_staging(peer, arrival.skew);
+                    *self.base(base::announced(peer)) = arrival.payload;
+                    if arrival.is_zero_copy {
+                        self.zero_copy_peers.push(peer);
                     }
                 }
-                Command::NetworkCommand(task) => {
-                    // SAFETY: the caller's promise.
-                    let bytes = unsafe { self.stream(task, list, &frame.envelope) }?;
+                Command::Release { peer } => transport(self, peer).release(),
+                Command::Reclaim { peer, bank } => {
+                    transport(self, peer).reclaim(bank, effort.spins)?
+                }
+                Command::Settle { first, end } => {
+                    for peer in first..end {
+                        self.shm(peer).settle(effort.spins)?;
+                    }
+                }
+                Command::Frame { peer, access, first, bytes } => {
+                    let moved =
+                        self.access_frame(peer, access, list.operands[first as usize], bytes)?;
                     rest.start += 1;
-                    effort.bytes = effort.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
+                    effort.spend(moved)?;
                     continue;
                 }
                 Command::Copy { first, is_double, bytes, streaming } => {
-                    let pair = self.pair(list, first);
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        self.copy(
-                            pair,
-                            is_double.then(|| self.pair(list, first + 2)),
-                            bytes,
-                            streaming,
-                        )
-                    };
-                    self.moved(context, bytes, rest, effort)?;
+                    let second = is_double.then(|| self.pair(list, first + 2));
+                    self.copy(self.pair(list, first), second, bytes, streaming);
+                    self.end_move(bytes, rest, effort)?;
                     continue;
                 }
                 Command::Pack { peer, first, bytes, streaming } => {
                     let (source, slot) = self.pair(list, first);
-                    let parcel = self.link(peer).parcels.open(source, bytes);
-                    let (target, is_warm) = parcel.unwrap_or((slot, false));
-                    let streaming = streaming && !is_warm;
-                    // SAFETY: the caller's promise. The recorder saw that it fits a parcel.
-                    unsafe { self.copy((source, target), None, bytes, streaming) };
-                    self.moved(context, bytes, rest, effort)?;
+                    // The recorder has checked that the bytes fit an eager buffer.
+                    let eager = self.shm(peer).eager.open(source, bytes);
+                    let (target, is_cached) = eager.unwrap_or((slot, false));
+                    self.copy((source, target), None, bytes, streaming && !is_cached);
+                    self.end_move(bytes, rest, effort)?;
                     continue;
                 }
                 Command::Fold { kernel, first, sources, targets, bytes, streaming } => {
                     let operands = &list.operands[first as usize..][..(sources + targets) as usize];
-                    let pair;
+                    let three;
                     let addresses = if let &[a, b, target] = operands {
-                        // Two ranks, with no loop.
-                        pair = [self.address(a), self.address(b), self.address(target)];
-                        &pair[..]
+                        // Two ranks need no loop.
+                        three = [self.address(a), self.address(b), self.address(target)];
+                        &three[..]
                     } else {
                         for (index, &operand) in operands.iter().enumerate() {
                             self.scratch[index] = self.address(operand);
@@ -191,8 +188,7 @@ impl Transports {
                         &self.scratch[..operands.len()]
                     };
                     let (from, targets) = addresses.split_at(sources as usize);
-                    // SAFETY: the two kinds of pointer have one layout. The plan keeps every
-                    // operand within its buffer, and any two the same or apart.
+                    // SAFETY: the two kinds of pointer have one layout, and the plan checks operands.
                     unsafe {
                         let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
                         let operands = &Operands { sources, targets, bytes, streaming };
@@ -201,7 +197,7 @@ impl Transports {
                     if streaming {
                         kernels::finish_streaming();
                     }
-                    self.moved(context, bytes, rest, effort)?;
+                    self.end_move(bytes, rest, effort)?;
                     continue;
                 }
             }
@@ -209,29 +205,35 @@ impl Transports {
         }
         Ok(())
     }
+}
 
-    // These serve `play` alone, whose list names only this plane's ranks. Checking that again
-    // would cost a tenth of a small call.
-
+/// These are private parts of `run`, and are given only what its list holds. To check that list's
+/// ranks and bases again would cost a tenth of a small call.
+impl Interpreter {
     #[inline(always)]
-    fn link(&mut self, peer: Rank) -> &mut ShmTransport {
-        // SAFETY: see above.
-        unsafe { self.links.get_unchecked_mut(peer as usize) }
+    fn shm(&mut self, peer: Rank) -> &mut ShmTransport {
+        // SAFETY: the list names only ranks of the communicator.
+        unsafe { self.transports.shm.get_unchecked_mut(peer as usize) }
     }
 
     #[inline(always)]
     fn base(&mut self, base: u32) -> &mut *mut u8 {
-        // SAFETY: see above.
+        // SAFETY: there are two bases for each rank of the communicator.
         unsafe { self.bases.get_unchecked_mut(base as usize) }
     }
 
     #[inline(always)]
     fn address(&self, operand: Operand) -> *mut u8 {
-        // SAFETY: see above.
+        // SAFETY: there are two bases for each rank of the communicator.
         unsafe { self.bases.get_unchecked(operand.base as usize) }.wrapping_add(operand.offset)
     }
 
-    /// The list's operand `first`, and the next.
+    #[inline(always)]
+    fn shift_staging(&mut self, rank: Rank, skew: u8) {
+        *self.base(base::staging(rank)) = self.shm(rank).staging.wrapping_add(skew.into());
+    }
+
+    /// The addresses of the list's operand `first`, and of the next.
     #[inline(always)]
     fn pair(&self, list: &CommandList, first: u32) -> Pair {
         let [source, target] =
@@ -239,12 +241,9 @@ impl Transports {
         (source, target)
     }
 
-    /// # Safety
-    ///
-    /// Every operand has `bytes`. A pair's two are apart, and any other two the same or apart.
     #[inline(always)]
-    unsafe fn copy(&self, first: Pair, second: Option<Pair>, bytes: usize, streaming: bool) {
-        // SAFETY: the caller's promise.
+    fn copy(&self, first: Pair, second: Option<Pair>, bytes: usize, streaming: bool) {
+        // SAFETY: the plan gives each operand `bytes`, and keeps a source apart from its target.
         unsafe {
             match second {
                 Some(second) => (self.kernels.copy_both)([first, second], bytes, streaming),
@@ -257,95 +256,69 @@ impl Transports {
     }
 
     #[inline(always)]
-    fn cargo(
-        &mut self,
-        context: &ExecContext,
-        peer: Rank,
-        load: &PayloadOperand,
-        frame: &Bindings,
-    ) -> ChannelPayload {
-        match *load {
+    fn send_buffer(&self, operand: Operand, bytes: usize) -> SendBuffer {
+        // SAFETY: the plan keeps the operand within its buffer, and reclaims its header before
+        // anything writes there or the call ends.
+        unsafe { SendBuffer::new(slice_from_raw_parts(self.address(operand), bytes)) }
+    }
+
+    #[inline(always)]
+    fn source(&self, payload: &PayloadOperand, bindings: &Bindings) -> Source {
+        match *payload {
             PayloadOperand::Inline(operand, bytes) => {
-                ChannelPayload::Inline(slice_from_raw_parts(self.address(operand), bytes as usize))
+                Source::Inline(self.send_buffer(operand, bytes as usize))
             }
             PayloadOperand::At(Operand { base: base @ (base::INPUT | base::OUTPUT), offset }) => {
-                let buffer = frame.locations[base as usize];
-                ChannelPayload::ZeroCopy(ArenaOffset { offset: buffer.offset + offset, ..buffer })
+                let buffer = bindings.arena_offsets[base as usize];
+                Source::ZeroCopy(ArenaOffset { offset: buffer.offset + offset, ..buffer })
             }
-            PayloadOperand::At(slot) => match self.link(peer).parcels.outgoing {
-                Some(parcel) => ChannelPayload::EagerBuffer(parcel),
-                None => ChannelPayload::Staged(
-                    self.address(slot).addr() - context.membership.segment.at(0).addr(),
-                ),
-            },
+            PayloadOperand::At(slot) => Source::Staged(self.address(slot)),
         }
     }
 
-    #[inline(always)]
-    fn take(
+    /// Returns the bytes that count against the effort.
+    #[inline(never)]
+    fn access_frame(
         &mut self,
-        context: &mut ExecContext,
         peer: Rank,
-        expected: Envelope,
-        spins: u32,
-    ) -> Result<(), Stop> {
-        let channel = &self.link(peer).channel;
-        let ChannelHeader { envelope: found, cargo, skew } = spin(spins, peer, || channel.peek())?;
-        if found != expected {
-            return Err(Stop::unexpected(peer, expected, found));
+        access: FrameAccess,
+        operand: Operand,
+        bytes: usize,
+    ) -> Result<usize, Stop> {
+        match access {
+            FrameAccess::Gather => {
+                let data = self.send_buffer(operand, bytes);
+                self.transports.network(peer).gather(data);
+            }
+            FrameAccess::ReadInto if bytes == 0 => {}
+            FrameAccess::ReadInto => {
+                // SAFETY: the plan keeps the target within its buffer, which only this call uses.
+                let target =
+                    unsafe { std::slice::from_raw_parts_mut(self.address(operand).cast(), bytes) };
+                self.transports.network(peer).read_into(target)?;
+            }
+            FrameAccess::Read => {
+                let data = self.transports.network(peer).read(bytes)?.as_ptr().cast_mut();
+                *self.base(operand.base) = data.wrapping_sub(operand.offset);
+                // The fold counts them, and must follow before the peer's transport is read again.
+                return Ok(0);
+            }
         }
-        *self.base(base::staging(peer)) = self.link(peer).staging.wrapping_add(skew.into());
-        *self.base(base::announced(peer)) = match cargo {
-            ChannelPayload::Inline(data) => data.cast::<u8>().cast_mut(),
-            ChannelPayload::Staged(offset) => context.membership.segment.at(offset),
-            ChannelPayload::EagerBuffer(parcel) => {
-                let parcels = &mut self.link(peer).parcels;
-                parcels.incoming = Some(parcel);
-                parcels.address(parcel)
-            }
-            ChannelPayload::ZeroCopy(location) => {
-                let address = borrow(context, peer, location)?;
-                self.lenders.push(peer);
-                address
-            }
-        };
-        let link = self.link(peer);
-        // SAFETY: the flag has come.
-        unsafe { link.channel.take() };
-        // That freed a slot, which the peer may be waiting for.
-        link.ring(context);
-        Ok(())
+        Ok(bytes)
     }
 
-    /// Ends a move: checks that what it read was still on loan, and counts it against the effort.
+    /// Checks that the peers whose buffers a move has read still held them, and counts the move.
     #[inline(always)]
-    fn moved(
+    fn end_move(
         &mut self,
-        context: &ExecContext,
         bytes: usize,
         rest: &mut Range<usize>,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
-        while let Some(peer) = self.lenders.pop() {
-            if !context.membership.segment.status(peer).still_lends() {
-                return Err(Stop::withdrawn(peer, "gave up"));
-            } else if context.borrowed.has_died(peer) {
-                return Err(Stop::withdrawn(peer, DIED));
-            }
+        while let Some(peer) = self.zero_copy_peers.pop() {
+            self.shm(peer).check_zero_copy()?;
         }
         rest.start += 1;
-        effort.bytes = effort.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
-        Ok(())
-    }
-}
-
-fn borrow(context: &mut ExecContext, peer: Rank, location: ArenaOffset) -> Result<*mut u8, Stop> {
-    match context.borrowed.address(&context.membership.segment, peer, location) {
-        Ok(address) => address.ok_or(Stop::blocked(peer)),
-        Err(error) => Err(Stop::Failed(Error::system(
-            context.membership.rank,
-            &format!("map rank {peer}'s memory"),
-            error,
-        ))),
+        effort.spend(bytes)
     }
 }

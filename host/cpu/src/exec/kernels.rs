@@ -8,6 +8,8 @@ use multiversion::{inherit_target, multiversion};
 use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator, Walk};
 use oxccl_shared::{DataType, ReduceOp};
 
+use super::float_mode::in_default_float_mode;
+
 /// An instance of [`arithmetic::fold`], with its safety rules.
 pub(super) type Kernel = unsafe fn(&Operands<'_>);
 
@@ -40,13 +42,13 @@ pub(super) fn select() -> Kernels {
 
     #[inherit_target]
     unsafe fn fold<T: Element, O: Operator>(operands: &Operands<'_>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the same function, compiled for the processor's instructions.
         unsafe { arithmetic::fold::<T, O, Here>(operands) };
     }
 
     #[inherit_target]
     unsafe fn copy_one(pair: Pair, bytes: usize, streaming: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the conditions of `copy` cover libc's too.
         unsafe {
             if bytes < SHORTEST_LOOPED {
                 return pair.1.copy_from_nonoverlapping(pair.0, bytes);
@@ -57,7 +59,7 @@ pub(super) fn select() -> Kernels {
 
     #[inherit_target]
     unsafe fn copy_both(pairs: [Pair; 2], bytes: usize, streaming: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the same function, compiled for the processor's instructions.
         unsafe { copy::<Here, 2>(pairs, bytes, streaming) };
     }
 
@@ -86,6 +88,26 @@ pub fn vector_instructions() -> &'static str {
     (select().name)()
 }
 
+/// Reduces `bytes` at each of `sources`, left to right, into each of `targets`.
+///
+/// # Safety
+///
+/// The operator [takes](ReduceOp::takes) the type, and there is a source. Sources are valid for
+/// reads and targets for writes, and any two are the same or apart.
+pub unsafe fn fold(
+    data_type: DataType,
+    op: ReduceOp,
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    bytes: usize,
+) {
+    if let Some(kernel) = (select().fold)(data_type, op) {
+        let operands = Operands { sources, targets, bytes, streaming: false };
+        // SAFETY: this function's conditions are the kernel's.
+        in_default_float_mode(|| unsafe { kernel(&operands) });
+    }
+}
+
 /// Copies `bytes` for each pair, all in one pass. With `streaming`, the first target bypasses the
 /// caches.
 ///
@@ -104,7 +126,7 @@ unsafe fn copy<M: Machine, const N: usize>(pairs: [Pair; N], bytes: usize, strea
     let streaming = streaming && (pairs[0].1.addr() + head).is_multiple_of(Operands::LINE);
     let walk = Walk::new(head, bytes, N);
     let tail = walk.end;
-    // SAFETY: the caller's promise. Each part lies within `bytes`, and has its pairs done in order.
+    // SAFETY: each part lies within `bytes`, and has its pairs done in order.
     unsafe {
         let edge = |start: usize, end: usize| {
             for (source, target) in pairs.into_iter().filter(|_| start < end) {
@@ -172,7 +194,7 @@ mod avx2 {
                 floats,
                 #[inline(always)]
                 |floats| {
-                    // SAFETY: as above.
+                    // SAFETY: the processor has F16C, and every bit pattern is a value.
                     unsafe {
                         let floats = transmute::<[f32; 8], __m256>(floats);
                         transmute(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats))
@@ -185,7 +207,7 @@ mod avx2 {
         unsafe fn stream<B: Copy>(target: *mut B, block: B) {
             let (from, to) = ((&raw const block).cast::<__m256i>(), target.cast::<__m256i>());
             for vector in 0..size_of::<B>() / size_of::<__m256i>() {
-                // SAFETY: the caller's promise, and the processor has AVX.
+                // SAFETY: the target is an aligned block, and the processor has AVX.
                 unsafe { _mm256_stream_si256(to.add(vector), from.add(vector).read_unaligned()) };
             }
         }

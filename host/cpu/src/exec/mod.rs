@@ -1,49 +1,24 @@
-//! Launching one call.
+//! Running one call.
 //!
-//! On the CPU, as on HCOMM, the kernel's fabric is a queue: the executor fills a
-//! [`CommandList`](commands::CommandList) until it is full, and [`Transports`] play it. A call that fits one list stays in
-//! the plan cache, and its next launch plays the list again with no selection or expansion. A
-//! longer call refills it.
+//! On the CPU, as on HCOMM, the kernel's fabric is a queue. The kernel's executor fills a window of
+//! a command list, and the interpreter runs it on the rank's transports. A call that fits one
+//! window stays in the plan cache, and its next launch runs the same commands with no selection or
+//! expansion. A longer call fills the window again and again.
 
 mod cache;
 mod commands;
+mod context;
 mod float_mode;
 mod interpreter;
 mod kernels;
-mod local;
 #[cfg(test)]
 mod model;
 mod proximity;
+mod recorder;
 mod runner;
-mod stream;
+mod transports;
 
-use oxccl_plan::Planner;
-
+pub(crate) use context::{ExecContext, NextMessage};
 pub use float_mode::in_default_float_mode;
-pub(crate) use interpreter::Transports;
-pub use kernels::vector_instructions;
-pub use local::fold;
+pub use kernels::{fold, vector_instructions};
 pub(crate) use runner::PlanRunner;
-
-use crate::bootstrap::Membership;
-use crate::transport::shm::PeerArenas;
-use proximity::Proximity;
-
-/// What all of a rank's launches share.
-#[derive(Debug)]
-pub(crate) struct ExecContext {
-    pub membership: Membership,
-    pub planner: Box<dyn Planner>,
-    pub borrowed: PeerArenas,
-    proximity: Proximity,
-    /// Whether a peer has been woken since this rank last slept.
-    pub woke_peer: bool,
-}
-
-impl ExecContext {
-    pub fn new(membership: Membership, planner: Box<dyn Planner>) -> Self {
-        let (borrowed, proximity) =
-            (PeerArenas::new(membership.size()), Proximity::new(&membership));
-        Self { membership, planner, borrowed, proximity, woke_peer: false }
-    }
-}

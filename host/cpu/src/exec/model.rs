@@ -1,4 +1,4 @@
-//! Models of whole calls: the kernel's own lists, played by two ranks on a real segment.
+//! Models of whole calls: the kernel's own commands, run by two ranks on a real segment.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_device::arithmetic::Operands;
-use oxccl_plan::{CheckedCall, ErrorKind, Placement, Planner, Traffic};
+use oxccl_plan::{BorrowedCall, CheckedCall, ErrorKind, Placement, Planner};
 use oxccl_shared::{
     Algorithm, Block, DataType, DeviceType, Modes, OpMode, OpParam, Operation, ParamView, Rank,
     ReduceOp, ResourceContext, Route, Status,
@@ -17,20 +17,18 @@ use oxccl_shared::{
 use crate::model::memory::{self, AtomicU64, unwatched};
 use crate::model::{check, spawn, until};
 
-use super::ExecContext;
-use super::interpreter::Transports;
+use super::context::ExecContext;
 use super::kernels::{self, Kernels, Pair};
 use super::runner::PlanRunner;
 use crate::bootstrap::Membership;
 use crate::health::Presence;
 use crate::os::{Allocation, locate};
-use crate::transport::shm::PeerArenas;
 use crate::transport::{Effort, Stop};
 
 /// Small chunks, so that a short call uses both banks, and one of them twice.
 const CHUNK: usize = 128;
 
-/// Longer than any inline payload, as a buffer must be for it to be lent.
+/// Longer than any inline payload, as a buffer must be to be sent with no copy.
 const BUFFER: usize = 4096;
 
 #[derive(Debug)]
@@ -83,7 +81,7 @@ impl Planner for Forced {
 }
 
 thread_local! {
-    /// Each lent buffer, as its borrower maps it and as its owner does.
+    /// Each zero-copy buffer, as its reader maps it and as its owner does.
     static ALIASES: RefCell<Vec<(usize, *mut u8)>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -102,31 +100,30 @@ const WATCHED: Kernels = {
     unsafe fn copy((from, to): Pair, bytes: usize, streaming: bool) {
         memory::reads(canonical(from), bytes);
         memory::writes(to, bytes);
-        // SAFETY: the caller's promise.
+        // SAFETY: this has the conditions of the kernel that it stands for.
         unsafe { (kernels::select().copy)((from, to), bytes, streaming) };
     }
     unsafe fn copy_both(pairs: [Pair; 2], bytes: usize, streaming: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this has the conditions of the kernel that it stands for.
         pairs.into_iter().for_each(|pair| unsafe { copy(pair, bytes, streaming) });
     }
     unsafe fn sum(operands: &Operands<'_>) {
         operands.sources.iter().for_each(|&from| memory::reads(canonical(from), operands.bytes));
         operands.targets.iter().for_each(|&to| memory::writes(to, operands.bytes));
-        // SAFETY: the caller's promise.
+        // SAFETY: this has the conditions of the kernel that it stands for.
         unsafe { (kernels::select().fold)(DataType::Uint8, ReduceOp::Sum).unwrap()(operands) };
     }
     Kernels { name: || "watched", fold: |_, _| Some(sum), copy, copy_both }
 };
 
-struct Player {
-    links: Transports,
+struct ModelRank {
     runner: PlanRunner,
     context: ExecContext,
     buffer: Rc<Allocation>,
     calls: u32,
 }
 
-impl Player {
+impl ModelRank {
     /// Two ranks that have each other's buffer mapped, which would otherwise take a real thread.
     fn pair(is_direct: bool) -> [Self; 2] {
         unwatched(|| {
@@ -134,30 +131,32 @@ impl Player {
             let memberships: [_; 2] = Membership::all(2).unwrap().try_into().unwrap();
             ALIASES.take();
             memberships.map(|membership| {
-                let (rank, mut borrowed) = (membership.rank, PeerArenas::new(2));
-                let lent = buffers[1 - rank as usize].start();
-                let location = locate(slice_from_raw_parts_mut(lent, BUFFER)).unwrap();
-                let map = || borrowed.address(&membership.segment, 1 - rank, location).unwrap();
+                let rank = membership.rank;
+                let mut context =
+                    ExecContext::new(membership, Box::new(Forced { rank, is_direct }));
+                let interpreter = &mut context.interpreters[0];
+                let theirs = buffers[1 - rank as usize].start();
+                let offset = locate(slice_from_raw_parts_mut(theirs, BUFFER)).unwrap();
+                let map = || interpreter.transports.shm[1 - rank as usize].map(offset).ok();
                 let yielding = |_: &_| std::thread::yield_now();
                 let alias = std::iter::repeat_with(map).inspect(yielding).flatten().next().unwrap();
-                ALIASES.with_borrow_mut(|aliases| aliases.push((alias.addr(), lent)));
-                // SAFETY: these are the only links, and the player keeps their membership.
-                let mut links = unsafe { Transports::new(&membership, Traffic::Collectives) };
-                links.kernels = WATCHED;
-                let context = ExecContext {
-                    borrowed,
-                    ..ExecContext::new(membership, Box::new(Forced { rank, is_direct }))
-                };
+                ALIASES.with_borrow_mut(|aliases| aliases.push((alias.addr(), theirs)));
+                interpreter.kernels = WATCHED;
                 let buffer = Rc::clone(&buffers[rank as usize]);
-                Self { links, runner: PlanRunner::new(1, 2), context, buffer, calls: 0 }
+                Self { runner: PlanRunner::for_collectives(&context), context, buffer, calls: 0 }
             })
         })
     }
 
     /// Begins a call in place on the buffer's first `bytes`.
-    fn start(&mut self, (operation, algorithm): (Operation, Algorithm), bytes: usize, lends: bool) {
+    fn start(
+        &mut self,
+        (operation, algorithm): (Operation, Algorithm),
+        bytes: usize,
+        is_mapped: bool,
+    ) {
         let buffer =
-            slice_from_raw_parts_mut(self.buffer.start(), if lends { BUFFER } else { bytes });
+            slice_from_raw_parts_mut(self.buffer.start(), if is_mapped { BUFFER } else { bytes });
         let is_broadcast = operation == Operation::Broadcast;
         let call = CheckedCall {
             operation,
@@ -174,13 +173,13 @@ impl Player {
             output: buffer,
         };
         self.calls += 1;
-        // SAFETY: the call is valid, and the player keeps its buffer.
-        let call = unsafe { oxccl_plan::BorrowedCall::new(call, &[]) };
-        self.runner.start(&mut self.context, &self.links, &call, self.calls).unwrap();
+        // SAFETY: the call is valid, and the model keeps its buffer.
+        let call = unsafe { BorrowedCall::new(call, &[]) };
+        self.runner.start(&mut self.context, &call, self.calls).unwrap();
     }
 
     fn attempt(&mut self) -> Result<(), Stop> {
-        self.runner.play(&mut self.context, &mut self.links, Effort { spins: 0, bytes: usize::MAX })
+        self.runner.advance(&mut self.context, Effort { spins: 0, bytes: usize::MAX })
     }
 
     fn finish(&mut self) -> Result<(), Stop> {
@@ -205,23 +204,23 @@ const ONE_SHOT: (Operation, Algorithm) = (Operation::AllReduce, Algorithm::MESH_
 const TWO_SHOT: (Operation, Algorithm) = (Operation::AllReduce, Algorithm::MESH);
 
 /// Both ranks make `calls` calls, and rewrite their buffers as soon as each returns.
-fn exchange(template: (Operation, Algorithm), bytes: usize, lends: [bool; 2], calls: u8) {
-    let play = move |mut player: Player| {
-        let rank = player.context.membership.rank as u8;
+fn exchange(template: (Operation, Algorithm), bytes: usize, is_mapped: [bool; 2], calls: u8) {
+    let play = move |mut model: ModelRank| {
+        let rank = model.context.membership.rank as u8;
         for call in 0..calls {
             let value = |rank, index| (index as u8).wrapping_mul(1 + rank).wrapping_add(call);
-            (0..).zip(player.bytes(bytes)).for_each(|(index, byte)| *byte = value(rank, index));
-            player.start(template, bytes, lends[rank as usize]);
-            player.finish().unwrap();
-            for (index, &mut byte) in (0..).zip(player.bytes(bytes)) {
+            (0..).zip(model.bytes(bytes)).for_each(|(index, byte)| *byte = value(rank, index));
+            model.start(template, bytes, is_mapped[rank as usize]);
+            model.finish().unwrap();
+            for (index, &mut byte) in (0..).zip(model.bytes(bytes)) {
                 let other = if template == BROADCAST { 0 } else { value(1, index) };
                 assert_eq!(byte, value(0, index).wrapping_add(other));
             }
         }
-        player
+        model
     };
     check(1, move || {
-        let [first, second] = Player::pair(lends.contains(&true));
+        let [first, second] = ModelRank::pair(is_mapped.contains(&true));
         // Both outlive the calls, as their buffers must.
         let kept = Rc::new(RefCell::new(None));
         let slot = Rc::clone(&kept);
@@ -242,11 +241,11 @@ fn model_of_staged_calls() {
     exchange(ONE_SHOT, 2 * CHUNK, [false; 2], 1);
 }
 
-/// Neither can lend: a call in place overwrites its input, and this root's buffer is not mapped.
+/// Neither can be zero-copy: a call in place overwrites its input, and this root's buffer is not mapped.
 #[test]
-fn model_of_parcels() {
+fn model_of_eager_buffers() {
     exchange(ONE_SHOT, 3 * CHUNK, [true; 2], 1);
-    // The root runs out of parcels, and goes on with its slots.
+    // The root runs out of eager buffers, and goes on with its slots.
     exchange(BROADCAST, 5 * CHUNK, [false, true], 1);
 }
 
@@ -262,27 +261,27 @@ fn model_of_direct_calls() {
     exchange(TWO_SHOT, 4 * CHUNK, [true, false], 1);
 }
 
-/// The lender's next write does race with the borrower's read, so here the buffer is an atomic.
+/// The owner's next write does race with the reader's read, so here the buffer is an atomic.
 #[test]
-fn model_of_a_lender_that_gives_up() {
+fn model_of_an_owner_that_gives_up() {
     unsafe fn racy_copy((from, to): Pair, _: usize, _: bool) {
         // SAFETY: both are aligned, and within buffers.
         unsafe { to.cast::<u64>().write((*canonical(from).cast::<AtomicU64>()).load(Relaxed)) };
     }
     check(4, || {
-        let [mut lender, mut borrower] = Player::pair(true);
-        borrower.links.kernels.copy = racy_copy;
-        lender.start(BROADCAST, 2 * CHUNK, true);
-        borrower.start(BROADCAST, 2 * CHUNK, true);
-        assert!(matches!(lender.attempt(), Err(Stop::Blocked(1))), "it must be lending");
-        let _mapped = Rc::clone(&lender.buffer);
+        let [mut owner, mut reader] = ModelRank::pair(true);
+        reader.context.interpreters[0].kernels.copy = racy_copy;
+        owner.start(BROADCAST, 2 * CHUNK, true);
+        reader.start(BROADCAST, 2 * CHUNK, true);
+        assert!(matches!(owner.attempt(), Err(Stop::Blocked(1))), "its buffer must be on offer");
+        let _mapped = Rc::clone(&owner.buffer);
         let peer = spawn(move || {
-            lender.context.membership.roster().withdraw(Presence::Failed);
+            owner.context.membership.roster().withdraw(Presence::Failed);
             // SAFETY: the buffer is aligned.
-            unsafe { &*lender.buffer.start().add(CHUNK).cast::<AtomicU64>() }.store(1, Relaxed);
+            unsafe { &*owner.buffer.start().add(CHUNK).cast::<AtomicU64>() }.store(1, Relaxed);
         });
-        match borrower.finish() {
-            Ok(()) => assert_eq!(borrower.bytes(2 * CHUNK)[CHUNK], 0, "stale data passed"),
+        match reader.finish() {
+            Ok(()) => assert_eq!(reader.bytes(2 * CHUNK)[CHUNK], 0, "stale data passed"),
             Err(stop) => {
                 assert!(matches!(stop, Stop::Failed(f) if f.kind() == ErrorKind::PeerLost))
             }

@@ -58,7 +58,7 @@ impl Proximity {
         self.bytes = 0;
         self.next = if self.next + 1 < self.peers.len() { self.next + 1 } else { 0 };
         let Some((peer, last)) = self.peers.get_mut(self.next) else { return };
-        let beacon = membership.segment.status(*peer).beacon();
+        let beacon = membership.segment.control.status(*peer).beacon();
         let time = || {
             let start = Instant::now();
             (black_box(beacon.load(Relaxed)), start.elapsed())

@@ -1,62 +1,76 @@
-//! Runs calls one after another: finds or records each one's list, and plays it.
-
-#![allow(unsafe_code)]
+//! Runs calls one after another: finds or records each one's commands, and has them interpreted.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
+
 use std::task::Poll;
 
 use oxccl_device::Plan;
 use oxccl_device::arithmetic::Operands;
 use oxccl_device::executor::{self, Cursor};
-use oxccl_plan::{BorrowedCall, CheckedCall, Error, Placement};
-use oxccl_shared::{Block, Modes, OpParam, Status};
+use oxccl_plan::{BorrowedCall, CheckedCall, Error, Placement, Traffic};
+use oxccl_shared::{Block, Modes, OpParam, Rank, Status};
 use zerocopy::IntoBytes;
 
-use super::ExecContext;
 use super::cache::{Cache, Key};
-use super::commands::CommandRecorder;
+use super::context::ExecContext;
 use super::float_mode::in_default_float_mode;
-use super::interpreter::{Bindings, Transports};
+use super::interpreter::Bindings;
+use super::recorder::CommandRecorder;
 use crate::os::Exposure;
-use crate::transport::shm::Envelope;
-use crate::transport::{Effort, Stop};
+use crate::transport::{Effort, Envelope, Stop};
 
+/// Enough plans for a training step's distinct collectives, and for one peer's messages.
+const COLLECTIVE_SETS: usize = 64;
+const MESSAGE_SETS: usize = 4;
+
+/// Runs the calls of one queue. It is always given the context that it was made for.
 #[derive(Debug)]
 pub(crate) struct PlanRunner {
-    cache: Cache,
-    frame: Bindings,
+    pub(super) traffic: Traffic,
+    /// Whether all its peers are on this host.
+    pub(super) is_local: bool,
+    /// Buffers up to this long travel inside their headers.
+    inline_bytes: u64,
+    pub(super) cache: Cache,
+    pub(super) bindings: Bindings,
     exposure: Exposure,
-    /// The current call's commands on the cache's list that are still to be played.
-    rest: Range<usize>,
-    /// Where the executor stopped, if the call has more commands than are on the list.
+    /// The current call's commands in the cache's list that have still to run.
+    pub(super) rest: Range<usize>,
+    /// Where the executor stopped, if the call has more commands than are in the list.
     cursor: Option<Cursor>,
     /// The `OpParam` and its tail, as words so that it is aligned.
     param: Vec<u64>,
-    /// Counts lists begun, and progress within a task. With `rest` it tells whether the runner has
-    /// moved.
-    lists: u64,
+    /// Counts the windows begun, and the attempts that moved part of a command's bytes.
+    pub(super) steps: u64,
 }
 
 impl PlanRunner {
-    /// A runner for calls that involve `peers`, whose plan cache has `sets` sets.
-    pub fn new(sets: usize, peers: usize) -> Self {
+    pub fn for_collectives(context: &ExecContext) -> Self {
+        let (size, roster) = (context.membership.size(), context.membership.roster());
+        let cache = Cache::new(COLLECTIVE_SETS, size as usize);
+        Self::new(Traffic::Collectives, size, !roster.has_several_hosts(), cache, size as usize)
+    }
+
+    /// A runner of the messages to `peer`, or of those from it.
+    pub fn for_messages(context: &ExecContext, peer: Rank) -> Self {
+        let (size, roster) = (context.membership.size(), context.membership.roster());
+        Self::new(Traffic::Messages, size, !roster.is_remote(peer), Cache::new(MESSAGE_SETS, 1), 1)
+    }
+
+    fn new(traffic: Traffic, size: u32, is_local: bool, cache: Cache, peers: usize) -> Self {
+        let param_bytes = size_of::<OpParam>() + 3 * peers * size_of::<Block>();
         Self {
-            cache: Cache::new(sets, peers),
-            frame: Bindings {
-                envelope: Envelope::default(),
-                buffers: [null_mut(); 2],
-                locations: Default::default(),
-                skew: 0,
-            },
+            traffic,
+            is_local,
+            inline_bytes: traffic.resources(size).inline_bytes,
+            cache,
+            bindings: Bindings::default(),
             exposure: Exposure::new(),
             rest: 0..0,
             cursor: None,
-            param: Vec::with_capacity(
-                (size_of::<OpParam>() + 3 * peers * size_of::<Block>()) / size_of::<u64>(),
-            ),
-            lists: 0,
+            param: Vec::with_capacity(param_bytes / size_of::<u64>()),
+            steps: 0,
         }
     }
 
@@ -67,35 +81,33 @@ impl PlanRunner {
 
     /// Changes whenever the runner makes progress.
     pub fn position(&self) -> (u64, usize) {
-        (self.lists, self.rest.start)
+        (self.steps, self.rest.start)
     }
 
-    /// Makes `call` the current one. Its flags carry `label`.
-    ///
-    /// A runner is always given the same transports.
+    /// Makes `call` the current one. Its headers carry `label`.
     #[inline(always)]
     pub fn start(
         &mut self,
         context: &mut ExecContext,
-        transports: &Transports,
+
         call: &BorrowedCall<'_>,
         label: u32,
     ) -> Result<(), Stop> {
         let blocks = call.blocks();
-        self.frame.envelope = Envelope { label, signature: call.signature(), count: 0 };
-        self.frame.buffers = [call.input.cast::<u8>().cast_mut(), call.output.cast()];
+        self.bindings.envelope = Envelope { label, signature: call.signature(), count: 0 };
+        self.bindings.buffers = [call.input.cast::<u8>().cast_mut(), call.output.cast()];
 
-        // Messages share their staging buffer with others in flight, so cannot shift it.
+        // Messages share their staging buffer with others in flight, so they cannot shift it.
         let first = if call.input.is_empty() { call.output.addr() } else { call.input.addr() };
-        self.frame.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
+        self.bindings.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
         let longer = call.input.len().max(call.output.len());
-        let is_inline = longer as u64 <= transports.resources.inline_bytes;
+        let is_inline = longer as u64 <= self.inline_bytes;
         let placement =
             if is_inline { Placement::default() } else { self.place(context, call, longer) };
-        self.lists += 1;
+        self.steps += 1;
         match self.cache.find(Key::new(call, placement), blocks) {
             Some(commands) => self.rest = commands,
-            None => self.plan(context, transports, call, blocks, placement)?,
+            None => self.plan(context, call, blocks, placement)?,
         }
         Ok(())
     }
@@ -106,7 +118,7 @@ impl PlanRunner {
         let mut modes = Modes::empty();
         let found = self.exposure.open([call.input, call.output.cast_const()]);
         let buffers = found.into_iter().zip([Modes::INPUT_MAPPED, Modes::OUTPUT_MAPPED]);
-        for (slot, (location, mode)) in self.frame.locations.iter_mut().zip(buffers) {
+        for (slot, (location, mode)) in self.bindings.arena_offsets.iter_mut().zip(buffers) {
             if let Some(location) = location {
                 (*slot, modes) = (location, modes | mode);
             }
@@ -115,56 +127,36 @@ impl PlanRunner {
         Placement { modes, is_near: context.proximity.is_near }
     }
 
-    /// Plays the current call, to its end if it can.
+    /// Runs the current call, to its end if it can.
     #[inline(always)]
-    pub fn play(
-        &mut self,
-        context: &mut ExecContext,
-        links: &mut Transports,
-        mut effort: Effort,
-    ) -> Result<(), Stop> {
+    pub fn advance(&mut self, context: &mut ExecContext, mut effort: Effort) -> Result<(), Stop> {
         loop {
-            // SAFETY: `start` was given a borrowed call. The list is that of a call of the same shape.
-            unsafe {
-                links.play(context, &self.cache.list, &mut self.rest, &self.frame, &mut effort)
-            }
-            .map_err(|stop| self.stopped(links, stop))?;
+            self.run_commands(context, &mut effort)?;
             if self.cursor.is_none() {
                 self.exposure.close();
                 return Ok(());
             }
-            self.record(context, links)?;
+            self.record(context)?;
         }
-    }
-
-    /// Keeps frames moving while the call waits, and counts their bytes as progress.
-    #[cold]
-    fn stopped(&mut self, links: &mut Transports, stop: Stop) -> Stop {
-        let (Some(wires), Stop::Blocked(_) | Stop::Spent) = (&mut links.wires, &stop) else {
-            return stop;
-        };
-        let flushed = wires.flush();
-        self.lists += u64::from(wires.has_moved());
-        flushed.err().unwrap_or(stop)
     }
 
     #[inline(never)]
     fn plan(
         &mut self,
         context: &ExecContext,
-        links: &Transports,
+
         call: &CheckedCall,
         blocks: &[Block],
         placement: Placement,
     ) -> Result<(), Stop> {
-        let (resources, param) = (&links.resources, &mut self.param);
+        let (resources, param) =
+            (&self.traffic.resources(context.membership.size()), &mut self.param);
         contained(context, || {
             context.planner.write_record(call, blocks, placement, resources, param)
         })?
-        .map_err(|status| Error::system(context.membership.rank, "select an algorithm", status))
-        .map_err(Stop::Failed)?;
+        .map_err(|status| Error::system(context.membership.rank, "select an algorithm", status))?;
         self.cursor = Some(Cursor::default());
-        self.record(context, links)?;
+        self.record(context)?;
         if self.cursor.is_none() {
             self.cache.keep(Key::new(call, placement), blocks);
         }
@@ -173,23 +165,28 @@ impl PlanRunner {
 
     /// Has the kernel fill the list with the call's next commands.
     #[inline(never)]
-    fn record(&mut self, context: &ExecContext, links: &Transports) -> Result<(), Stop> {
-        let refused = |status: Status| {
-            Stop::Failed(Error::system(context.membership.rank, "launch the kernel", status))
-        };
-        let plan =
-            contained(context, || Plan::new(self.param.as_bytes(), links.context.as_bytes()))?;
+    fn record(&mut self, context: &ExecContext) -> Result<(), Stop> {
+        let interpreter = &context.interpreters[self.traffic as usize];
+        let refused =
+            |status: Status| Error::system(context.membership.rank, "launch the kernel", status);
+        let plan = contained(context, || {
+            Plan::new(self.param.as_bytes(), interpreter.transports.resources.as_bytes())
+        })?;
         let plan = plan.map_err(refused)?;
         let window = self.cache.open();
-        let mut recorder =
-            CommandRecorder::new(&mut self.cache.list, window.clone(), links, plan.view().param);
+        let mut recorder = CommandRecorder::new(
+            &mut self.cache.list,
+            window.clone(),
+            interpreter,
+            plan.view().param,
+        );
         let advance = || executor::advance(&plan, self.cursor.as_mut_slice(), &mut recorder);
         if let Poll::Ready(result) = contained(context, advance)? {
             self.cursor = None;
             result.map_err(refused)?;
         }
         self.rest = window.start..self.cache.list.commands.len();
-        self.lists += 1;
+        self.steps += 1;
         Ok(())
     }
 }

@@ -1,121 +1,191 @@
-//! What the ranks of a host share about their communicator: its size, their cores, and the first
-//! failure. All of it is valid as zeros.
+//! The start of a communicator's memory file on one host: the fields that its ranks have in
+//! common, then a status for each rank, then a send log for each ordered pair of ranks.
 
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use oxccl_plan::{Error, ErrorKind};
+use oxccl_plan::Error;
 use oxccl_shared::Rank;
+use oxccl_shared::limits::MAX_RANKS;
 use rustix::thread::CpuSet;
 use uuid::Uuid;
 
+use super::send_log::SendLog;
+use super::shared_error::SharedError;
+use super::status::RankStatus;
 use super::{Apart, sync};
+use crate::os::{self, Mapping};
 
-/// The most of a fault's message that other ranks are told.
-pub(crate) const MESSAGE_BYTES: usize = 512;
+/// Changes with anything that two processes must agree on, the choice of algorithm included.
+pub(crate) const VERSION: u32 = 5;
 
-const CPU_WORDS: usize = CpuSet::MAX_CPU / 64;
-
-/// The part that belongs to no one rank.
+/// The fields that belong to no one rank. They start as zeros.
 #[derive(Debug)]
 #[repr(C, align(128))]
-pub(crate) struct ControlBlock {
-    /// The layout's version. It stays first, and the size second, in every version.
-    pub version: AtomicU32,
-    pub size: AtomicU32,
-    /// The bytes of a core's own cache, as the segment's maker found them, or 0.
-    pub core_cache: AtomicU64,
-    /// Set once all ranks have joined.
-    pub is_complete: AtomicBool,
+struct Common {
+    /// The version stays first, and the size second, in every version.
+    version: AtomicU32,
+    size: AtomicU32,
+    core_cache: AtomicU64,
+    is_complete: AtomicBool,
     /// The first collective that a failure affects, with its bits inverted.
     failed_at: sync::AtomicU64,
-    /// The cores that any rank may run on.
-    cpus: Apart<[AtomicU64; CPU_WORDS]>,
+    /// A bit for each core that some rank may run on.
+    cpus: Apart<[AtomicU64; CpuSet::MAX_CPU / 64]>,
     id: [AtomicU64; 2],
-    is_fault_claimed: sync::AtomicU32,
-    is_fault_published: sync::AtomicU32,
-    fault_kind: sync::AtomicU32,
-    fault_rank: sync::AtomicU32,
-    fault_message: [sync::AtomicU64; MESSAGE_BYTES / 8],
+    is_failure_claimed: sync::AtomicU32,
+    is_failure_published: sync::AtomicU32,
+    failure: SharedError,
+}
+
+/// A handle on the control block, which keeps the whole file mapped.
+#[derive(Clone, Debug)]
+pub(crate) struct ControlBlock {
+    /// It is writable, and at least [`bytes`](Self::bytes) long.
+    mapping: Arc<Mapping>,
+    size: u32,
 }
 
 impl ControlBlock {
-    /// The first collective that is past succeeding on all ranks, or `u64::MAX`.
+    /// The length of the control block of `size` ranks.
+    pub fn bytes(size: u32) -> usize {
+        Self::send_logs_offset(size) + (size as usize).pow(2) * size_of::<SendLog>()
+    }
+
+    #[inline(always)]
+    fn send_logs_offset(size: u32) -> usize {
+        size_of::<Common>() + size as usize * size_of::<RankStatus>()
+    }
+
+    /// Sets up a control block for `size` ranks in a new file's `mapping`.
+    pub fn create(mapping: Mapping, size: u32) -> Self {
+        assert!(mapping.bytes() >= Self::bytes(size));
+        let control = Self { mapping: mapping.into(), size };
+        let (common, (high, low)) = (control.common(), Uuid::new_v4().as_u64_pair());
+        common.version.store(VERSION, Relaxed);
+        common.size.store(size, Relaxed);
+        common.core_cache.store(os::core_cache_bytes().unwrap_or(0), Relaxed);
+        common.id.iter().zip([high, low]).for_each(|(cell, word)| cell.store(word, Relaxed));
+        control
+    }
+
+    /// The control block in `mapping`, unless another version of the library made it.
+    pub fn open(mapping: Mapping) -> Option<Self> {
+        let bytes = mapping.bytes();
+        let empty = (bytes >= Self::bytes(0)).then(|| Self { mapping: mapping.into(), size: 0 })?;
+        let size = empty.common().size.load(Relaxed);
+        let is_valid = empty.common().version.load(Relaxed) == VERSION
+            && (1..=MAX_RANKS).contains(&size)
+            && bytes >= Self::bytes(size);
+        is_valid.then_some(Self { size, ..empty })
+    }
+
+    #[inline(always)]
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+
+    /// Ranks in the communicator, on all hosts.
+    #[inline(always)]
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline(always)]
+    fn common(&self) -> &Common {
+        // SAFETY: the mapping starts with these fields, which are all atomics.
+        unsafe { &*self.mapping.start().cast() }
+    }
+
+    /// The status of `rank`. It stays zeros if that rank is on another host.
+    #[inline(always)]
+    pub fn status(&self, rank: Rank) -> &RankStatus {
+        assert!(rank < self.size);
+        // SAFETY: the status lies within the mapping, and is all atomics.
+        unsafe {
+            &*self.mapping.start().add(size_of::<Common>()).cast::<RankStatus>().add(rank as _)
+        }
+    }
+
+    /// The log of the messages `from` one rank `to` another. If the sender is on another host, it is
+    /// a copy that the receiver keeps.
+    #[inline(always)]
+    pub fn send_log(&self, from: Rank, to: Rank) -> &SendLog {
+        assert!(from < self.size && to < self.size);
+        let logs = self.mapping.start().wrapping_add(Self::send_logs_offset(self.size));
+        // SAFETY: the log lies within the mapping, and is all atomics.
+        unsafe { &*logs.cast::<SendLog>().add((to * self.size + from) as usize) }
+    }
+
+    /// Wakes every rank of the host, after a change that any of them may be waiting for.
+    pub fn ring_all(&self) {
+        (0..self.size).for_each(|rank| _ = self.status(rank).doorbell.ring());
+    }
+
+    /// A random id, which tells this file from that of any other host or communicator.
+    pub fn id(&self) -> Uuid {
+        let [high, low] = self.common().id.each_ref().map(|cell| cell.load(Relaxed));
+        Uuid::from_u64_pair(high, low)
+    }
+
+    /// The bytes of a core's own cache, if the rank that made the file could find them.
+    pub fn core_cache(&self) -> Option<u64> {
+        Some(self.common().core_cache.load(Relaxed)).filter(|&bytes| bytes > 0)
+    }
+
+    /// Set once all the ranks that a sub-communicator has on this host have joined it.
+    pub fn is_complete(&self) -> &AtomicBool {
+        &self.common().is_complete
+    }
+
+    /// The first collective that can no longer succeed on all ranks, or `u64::MAX`.
     #[inline(always)]
     pub fn failed_at(&self) -> u64 {
-        !self.failed_at.load(Relaxed)
+        !self.common().failed_at.load(Relaxed)
     }
 
-    /// Whether collective `sequence` is past succeeding on all ranks.
+    /// The communicator's failure, if that affects collective `sequence`.
     #[inline(always)]
-    pub fn is_failed(&self, sequence: u64) -> bool {
-        self.failed_at() <= sequence
+    pub fn failure_of(&self, sequence: u64) -> Option<Error> {
+        if self.failed_at() <= sequence { self.failure() } else { None }
     }
 
-    /// Fails the collectives from `sequence` on. If `fault` is the first, all ranks report it.
-    pub fn report(&self, fault: &Error, sequence: u64) {
-        if self.is_fault_claimed.swap(1, Relaxed) == 0 {
-            self.fault_kind.store(fault.kind() as u32, Relaxed);
-            self.fault_rank.store(fault.culprit().unwrap_or(Rank::MAX), Relaxed);
-            for (cell, bytes) in self.fault_message.iter().zip(fault.message().as_bytes().chunks(8))
-            {
-                let mut word = [0; 8];
-                word[..bytes.len()].copy_from_slice(bytes);
-                cell.store(u64::from_ne_bytes(word), Relaxed);
-            }
-            self.is_fault_published.store(1, Release);
+    /// Fails the collectives from `sequence` on. If `error` is the first, all ranks report it.
+    pub fn report(&self, error: &Error, sequence: u64) {
+        let common = self.common();
+        if common.is_failure_claimed.swap(1, Relaxed) == 0 {
+            common.failure.store(error);
+            common.is_failure_published.store(1, Release);
         } else {
-            // Lets the first finish writing, so that nobody blames this rank for giving up. It may
-            // have been killed as it wrote.
-            let unpublished = (0..500).take_while(|_| self.is_fault_published.load(Relaxed) == 0);
-            unpublished.for_each(|_| sync::sleep(Duration::from_millis(1)));
+            // Lets the first rank finish writing, so that nobody blames this one for giving up. The
+            // wait has a limit, since that rank may have been killed as it wrote.
+            let waits = (0..500).take_while(|_| common.is_failure_published.load(Relaxed) == 0);
+            waits.for_each(|_| sync::sleep(Duration::from_millis(1)));
         }
-        self.failed_at.fetch_max(!sequence, Relaxed);
+        common.failed_at.fetch_max(!sequence, Relaxed);
     }
 
-    /// The first failure.
-    pub fn fault(&self) -> Option<Error> {
-        if self.is_fault_published.load(Acquire) == 0 {
-            return None;
-        }
-        let bytes = self.fault_message.iter().flat_map(|cell| cell.load(Relaxed).to_ne_bytes());
-        decode_fault(self.fault_kind.load(Relaxed), self.fault_rank.load(Relaxed), bytes)
+    /// The first failure that any rank has reported.
+    pub fn failure(&self) -> Option<Error> {
+        let common = self.common();
+        (common.is_failure_published.load(Acquire) != 0).then(|| common.failure.load())?
     }
 
-    /// Gives the communicator an [`id`](Self::id), before any other rank has the board.
-    pub fn draw_id(&self) {
-        let (high, low) = Uuid::new_v4().as_u64_pair();
-        self.id.iter().zip([high, low]).for_each(|(cell, word)| cell.store(word, Relaxed));
-    }
-
-    /// Tells this communicator from all others, even those of the same name and processes.
-    pub fn id(&self) -> Uuid {
-        Uuid::from_u64_pair(self.id[0].load(Relaxed), self.id[1].load(Relaxed))
-    }
-
-    /// Adds the cores that the calling thread may use.
+    /// Adds the cores that the calling thread may use to the host's.
     pub fn add_cores(&self) {
         let Ok(allowed) = rustix::thread::sched_getaffinity(None) else { return };
         for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
-            self.cpus.0[cpu / 64].fetch_or(1 << (cpu % 64), Relaxed);
+            self.common().cpus.0[cpu / 64].fetch_or(1 << (cpu % 64), Relaxed);
         }
     }
 
-    /// The cores that the ranks have between them. Launchers often bind each rank to one.
+    /// The cores that the host's ranks have between them. Launchers often bind each rank to one.
     pub fn cores(&self) -> u32 {
-        let allowed: u32 = self.cpus.0.iter().map(|word| word.load(Relaxed).count_ones()).sum();
-        allowed.max(1)
+        let words = self.common().cpus.0.iter();
+        words.map(|word| word.load(Relaxed).count_ones()).sum::<u32>().max(1)
     }
-}
-
-/// A fault from the form in which ranks pass it on.
-pub(crate) fn decode_fault(
-    kind: u32,
-    rank: Rank,
-    message: impl IntoIterator<Item = u8>,
-) -> Option<Error> {
-    let message: Vec<u8> = message.into_iter().take_while(|&byte| byte != 0).collect();
-    let rank = Some(rank).filter(|&rank| rank != Rank::MAX);
-    Some(Error::new(ErrorKind::from_repr(kind)?, rank, String::from_utf8_lossy(&message).into()))
 }

@@ -10,16 +10,16 @@ use std::time::Duration;
 
 use super::sync::{self, AtomicU32, fence};
 
-#[derive(Debug)]
+#[derive(Debug, zerocopy::FromZeros)]
 #[repr(C, align(128))]
 pub(crate) struct Doorbell(AtomicU32);
 
 impl Doorbell {
-    /// Asks to be woken, and says whether that is new.
+    /// Asks to be woken, and says whether the doorbell was unarmed.
     pub fn arm(&self) -> bool {
-        let was_silent = self.0.swap(1, Relaxed) == 0;
+        let was_unarmed = self.0.swap(1, Relaxed) == 0;
         fence(SeqCst);
-        was_silent
+        was_unarmed
     }
 
     /// Whether a sleeper has asked to be woken, and has not been.

@@ -1,4 +1,4 @@
-//! The flight record: the board, as a table.
+//! The flight record: every rank's status, as a table.
 //!
 //! ```text
 //!   call 11     barrier: finished by ranks 0, 1, 2
@@ -17,12 +17,12 @@ use oxccl_plan::error::name_ranks;
 use super::roster::Roster;
 use super::status::{Awaited, MessageRecord};
 
-/// The calls shown up to where the slowest rank is, and the most in all.
+/// How many calls are shown up to the one that the slowest rank is in, and the most shown in all.
 const LEADING_CALLS: u64 = 4;
 const MAX_CALLS: usize = 12;
 
-impl Roster<'_> {
-    pub fn flight_record(self) -> String {
+impl Roster {
+    pub fn flight_record(&self) -> String {
         let silent = self.refresh(self.peers());
         let started: Vec<u64> = (0..self.size()).map(|rank| self.status(rank).started()).collect();
         let slowest = started.iter().copied().min().unwrap_or(0);
@@ -35,10 +35,10 @@ impl Roster<'_> {
         for sequence in sequences.take(MAX_CALLS) {
             rows.extend(self.call_rows(sequence, &started));
         }
-        for (state, ranks) in group(0..self.size(), |rank| self.state(rank, &silent)) {
+        for (state, ranks) in group_by(0..self.size(), |rank| self.state(rank, &silent)) {
             rows.push((name_ranks(&ranks), state));
         }
-        rows.extend(self.control().fault().map(|fault| ("failure".into(), fault.to_string())));
+        rows.extend(self.control.failure().map(|error| ("failure".into(), error.to_string())));
         let width = rows.iter().map(|(key, _)| key.len()).max().unwrap_or(0).min(24);
         let lines: Vec<_> =
             rows.iter().map(|(key, text)| format!("  {key:width$}  {text}")).collect();
@@ -46,10 +46,10 @@ impl Roster<'_> {
     }
 
     /// One row for each version that ranks have of collective `sequence`.
-    fn call_rows(self, sequence: u64, started: &[u64]) -> Vec<(String, String)> {
+    fn call_rows(&self, sequence: u64, started: &[u64]) -> Vec<(String, String)> {
         let (reached, absent): (Vec<Rank>, Vec<Rank>) =
             (0..self.size()).partition(|&rank| started[rank as usize] >= sequence);
-        let versions = group(reached, |rank| self.status(rank).call(sequence));
+        let versions = group_by(reached, |rank| self.status(rank).call(sequence));
         let row = |(call, ranks): (Option<(Signature, u64)>, Vec<Rank>)| {
             let (finished, begun): (Vec<Rank>, Vec<Rank>) =
                 ranks.into_iter().partition(|&rank| self.status(rank).finished() >= sequence);
@@ -64,10 +64,10 @@ impl Roster<'_> {
         versions.into_iter().map(row).collect()
     }
 
-    fn state(self, rank: Rank, silent: &[Rank]) -> String {
-        let member = self.status(rank);
-        let wait = member.wait().map(|wait| match wait {
-            Awaited::Collective { peer } => format!("rank {peer} in call {}", member.started()),
+    fn state(&self, rank: Rank, silent: &[Rank]) -> String {
+        let status = self.status(rank);
+        let wait = status.wait().map(|wait| match wait {
+            Awaited::Collective { peer } => format!("rank {peer} in call {}", status.started()),
             Awaited::Send { peer, tag } => format!("rank {peer} to receive tag {tag}"),
             Awaited::Receive { peer: Awaited::ANY, tag } => format!("any rank to send tag {tag}"),
             Awaited::Receive { peer, tag } => format!("rank {peer} to send tag {tag}"),
@@ -79,7 +79,7 @@ impl Roster<'_> {
             (None, Some(wait)) => format!("waiting for {wait}"),
             (None, None) => "not waiting".into(),
         };
-        let messages: Vec<_> = member.messages().map(describe_message).collect();
+        let messages: Vec<_> = status.messages().map(describe_message).collect();
         if messages.is_empty() {
             return state;
         }
@@ -88,7 +88,7 @@ impl Roster<'_> {
 }
 
 /// `ranks` by their `key`, in the order in which the keys first occur.
-fn group<K: PartialEq>(
+fn group_by<K: PartialEq>(
     ranks: impl IntoIterator<Item = Rank>,
     key: impl Fn(Rank) -> K,
 ) -> Vec<(K, Vec<Rank>)> {

@@ -1,28 +1,38 @@
-//! What ranks know of each other, and how they learn of failures.
+//! What the ranks of a communicator know of each other, and how they learn of a failure.
+//!
+//! Each rank publishes its [`RankStatus`] in the [`ControlBlock`], which the ranks of its host
+//! share. Of a rank on another host it keeps a [`Mirror`], which a [`ControlPlane`] updates from
+//! that rank's [`StatusReport`]s. The [`Roster`] answers questions about any rank, wherever it is.
 
 mod control_block;
+mod control_plane;
 mod doorbell;
 mod flight_record;
+mod mirror;
 #[cfg(test)]
 mod model;
 mod monitor;
-pub(crate) mod relatives;
-mod report;
-mod root_cause;
+mod rank_map;
+mod registry;
 mod roster;
 mod send_log;
+mod shared_error;
 mod status;
 pub(crate) mod sync;
+mod table;
 
-pub(crate) use control_block::ControlBlock;
+pub(crate) use control_block::{ControlBlock, VERSION};
+pub(crate) use control_plane::{Audience, ControlPlane};
+pub(crate) use mirror::{Fate, Flow, StatusReport};
 pub use monitor::Monitor;
-pub(crate) use relatives::{RankMap, Relative};
-pub(crate) use report::StatusReport;
+pub(crate) use rank_map::RankMap;
+pub(crate) use registry::spread_root_cause;
 pub(crate) use roster::{DIED, Roster};
-pub(crate) use send_log::{SendLog, Snapshot};
+pub(crate) use send_log::Snapshot;
 pub(crate) use status::{Awaited, HISTORY, Presence, RankStatus};
+pub(crate) use table::StatusTable;
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
-#[derive(Debug)]
+#[derive(Debug, zerocopy::FromZeros)]
 #[repr(C, align(128))]
 pub(crate) struct Apart<T>(pub T);

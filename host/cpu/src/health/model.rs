@@ -1,4 +1,4 @@
-//! Models of the doorbell and the board.
+//! Models of the doorbell and the control block.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,26 +10,27 @@ use uuid::Uuid;
 use crate::model::memory::unwatched;
 use crate::model::{check, spawn};
 
+use super::control_block::ControlBlock;
 use super::status::{HISTORY, Presence};
 use super::sync::AtomicU32;
-use crate::transport::shm::Segment;
+use crate::os::{self, Mapping};
 
 const PROCESS: Uuid = Uuid::from_u64_pair(3, 4);
 
-/// Two handles on a segment in which rank 0 has joined, and rank 1 has not.
-fn segment() -> [Rc<Segment>; 2] {
-    let segment = Rc::new(unwatched(|| {
-        let segment = Segment::create(2).unwrap().0;
-        segment.status(0).claim(PROCESS);
-        segment
-    }));
-    [Rc::clone(&segment), segment]
+/// Two handles on a control block in which rank 0 has joined, and rank 1 has not.
+fn control_block() -> [ControlBlock; 2] {
+    unwatched(|| {
+        let file = os::memory_file("oxccl-model", ControlBlock::bytes(2)).unwrap();
+        let control = ControlBlock::create(Mapping::writable(file).unwrap(), 2);
+        control.status(0).claim(PROCESS);
+        [control.clone(), control]
+    })
 }
 
 #[test]
 fn model_of_a_sleeper_whose_peer_withdraws() {
     check(4, || {
-        let [ours, theirs] = segment();
+        let [ours, theirs] = control_block();
         let peer = spawn(move || {
             theirs.status(0).withdraw(Presence::Left);
             theirs.status(1).doorbell.ring();
@@ -45,11 +46,11 @@ fn model_of_a_sleeper_whose_peer_withdraws() {
     });
 }
 
-/// A call's ring may be missed. One that is heard brings its news with it.
+/// A ring may be missed. A sleeper that hears one must see what the ringer wrote before it.
 #[test]
 fn model_of_a_sleeper_that_is_rung() {
     check(4, || {
-        let ([ours, theirs], news) = (segment(), Rc::new(AtomicU32::default()));
+        let ([ours, theirs], news) = (control_block(), Rc::new(AtomicU32::default()));
         let (doorbell, told) = (&ours.status(1).doorbell, Rc::clone(&news));
         doorbell.arm();
         let peer = spawn(move || {
@@ -66,7 +67,7 @@ fn model_of_a_sleeper_that_is_rung() {
 #[test]
 fn model_of_joining_and_leaving() {
     check(4, || {
-        let [ours, theirs] = segment();
+        let [ours, theirs] = control_block();
         let peer = spawn(move || {
             theirs.status(1).claim(PROCESS);
             theirs.status(1).finish(1);
@@ -86,7 +87,7 @@ fn model_of_joining_and_leaving() {
 #[test]
 fn model_of_an_entry_that_is_read_as_it_is_written_and_replaced() {
     check(4, || {
-        let [ours, theirs] = segment();
+        let [ours, theirs] = control_block();
         let peer = spawn(move || {
             for sequence in [1, HISTORY, HISTORY + 1] {
                 theirs.status(0).start(sequence, Signature(sequence), sequence);
@@ -103,12 +104,12 @@ fn model_of_an_entry_that_is_read_as_it_is_written_and_replaced() {
 fn model_of_two_ranks_that_fail_at_once() {
     check(4, || {
         let fault = |rank| Error::new(ErrorKind::Timeout, rank, format!("rank {rank} is late"));
-        let [ours, theirs] = segment();
-        let peer = spawn(move || theirs.control().report(&fault(1), 7));
-        ours.control().report(&fault(0), 5);
-        let first = ours.control().fault();
+        let [ours, theirs] = control_block();
+        let peer = spawn(move || theirs.report(&fault(1), 7));
+        ours.report(&fault(0), 5);
+        let first = ours.failure();
         peer.join().unwrap();
         assert!(first == Some(fault(0)) || first == Some(fault(1)));
-        assert_eq!((ours.control().fault(), ours.control().failed_at()), (first, 5));
+        assert_eq!((ours.failure(), ours.failed_at()), (first, 5));
     });
 }

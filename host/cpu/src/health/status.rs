@@ -3,23 +3,25 @@
 //! Peers read this only when they join or have waited a while, so a rank's own lines stay in its
 //! cache and publishing costs a call a few stores. All of it is valid as zeros.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use oxccl_plan::{CheckedCall, Signature};
+use oxccl_plan::{CheckedCall, Error, Signature};
 use oxccl_shared::{Operation, Rank};
 use strum::FromRepr;
 use uuid::Uuid;
+use zerocopy::FromZeros;
 
 use super::Apart;
 use super::doorbell::Doorbell;
-use super::root_cause::RootCause;
+use super::shared_error::SharedError;
 use super::sync::{AtomicU32, AtomicU64, fence};
 
 /// Collectives that a rank remembers.
 pub(crate) const HISTORY: u64 = 64;
 
 /// Sends and receives that a rank remembers.
-pub(crate) const MESSAGES: usize = 4;
+const MESSAGES: usize = 4;
 
 /// Where a rank stands. A process that dies leaves this as it was.
 #[derive(Clone, Copy, Debug, Eq, FromRepr, PartialEq)]
@@ -28,14 +30,14 @@ pub(crate) enum Presence {
     Absent,
     Joining,
     Joined,
-    /// It has given up its calls, and their buffers may be in other use.
+    /// The rank has given up its calls, and their buffers may be in other use.
     Failed,
     Left,
-    /// It is on another host, and its connection ended with no goodbye.
+    /// The rank is on another host, and its connection ended with no shutdown notice.
     Dead,
 }
 
-/// What a rank needs of a peer.
+/// What a blocked rank waits for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Awaited {
     Collective { peer: u16 },
@@ -73,35 +75,34 @@ impl Awaited {
     }
 }
 
-/// Only speed depends on it, so the models leave it out.
+/// A plain atomic, which the models do not watch, since only speed depends on it.
 type Beacon = std::sync::atomic::AtomicU32;
 
 /// A send or receive that a rank has begun.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct MessageRecord {
+pub(super) struct MessageRecord {
     pub end: Awaited,
     pub signature: Signature,
     pub count: u64,
 }
 
-/// One rank's part of the board. That of a rank on another host is a *mirror*, which is as old as
-/// its last [`StatusReport`](super::StatusReport).
-#[derive(Debug)]
+/// One rank's part of the control block, or the copy of that in a [`Mirror`](super::Mirror).
+#[derive(Debug, FromZeros)]
 #[repr(C)]
 pub(crate) struct RankStatus {
     pub doorbell: Doorbell,
     presence: AtomicU32,
-    /// For a mirror, 1 more than the bulletins posted to it.
-    bulletins: AtomicU32,
+    /// Whether the rank has opened its ends of the channels in shared memory.
+    pub has_opened_channels: AtomicBool,
     endpoint: [AtomicU64; 2],
     calls: Apart<Calls>,
     beacon: Apart<Beacon>,
-    pub(crate) root_cause: RootCause,
-    /// For a mirror, that of the newest bulletin posted to it.
-    pub(crate) serial: std::sync::atomic::AtomicU64,
+    root_cause: SharedError,
+    /// The rank's [`stamp`](Self::stamp) when it published that root cause.
+    root_cause_stamp: [AtomicU64; 2],
 }
 
-#[derive(Debug)]
+#[derive(Debug, FromZeros)]
 #[repr(C)]
 struct Calls {
     started: AtomicU64,
@@ -109,21 +110,22 @@ struct Calls {
     notes: Notes,
     /// The signature and count of recent collectives, by sequence number.
     recent: [[AtomicU64; 2]; HISTORY as usize],
+    expects_peer: AtomicBool,
 }
 
-/// What only words an error or a flight record, and so may be read torn.
-#[derive(Debug)]
+/// Fields that are read only for the text of an error or a flight record, and so may be read torn.
+#[derive(Debug, FromZeros)]
 #[repr(C)]
 struct Notes {
     /// Counts the times that the rank has looked into a blocked call.
-    beats: AtomicU64,
+    heartbeats: AtomicU64,
     wait: AtomicU64,
     /// Counts its sends and receives. The last few follow.
     messages: AtomicU64,
     recent: [[AtomicU64; 3]; MESSAGES],
 }
 
-pub(crate) const NOTE_WORDS: usize = size_of::<Notes>() / 8;
+pub(super) const NOTE_WORDS: usize = size_of::<Notes>() / 8;
 
 impl RankStatus {
     /// A line that peers time the load of, to find how far away this rank is.
@@ -132,7 +134,7 @@ impl RankStatus {
         &self.beacon.0
     }
 
-    /// Takes this place for the process `endpoint`, unless it is taken.
+    /// Joins as this rank, for the process `endpoint`. Gives false if another has done so.
     pub fn claim(&self, endpoint: Uuid) -> bool {
         if !self.shift(Presence::Absent, Presence::Joining) {
             return false;
@@ -159,14 +161,14 @@ impl RankStatus {
     /// Ends the rank's part, unless something else has. Says whether this did.
     pub fn withdraw(&self, presence: Presence) -> bool {
         let is_first = self.shift(Presence::Joined, presence);
-        // Whoever sees the caller's next write to a buffer that it lent must see this too. So must
-        // whoever arms a doorbell that the caller then finds silent.
+        // A zero-copy reader that sees the caller's next write to its buffer must see this store too.
+        // So must a peer that arms its doorbell after the caller has found that unarmed.
         fence(SeqCst);
         is_first
     }
 
     /// Whether what was just read from this rank's buffers was read before it gave them up.
-    pub fn still_lends(&self) -> bool {
+    pub fn still_holds_buffers(&self) -> bool {
         fence(Acquire);
         self.presence.load(Relaxed) == Presence::Joined as u32
     }
@@ -207,10 +209,16 @@ impl RankStatus {
         (has_begun && is_kept && signature != Signature::default()).then_some((signature, count))
     }
 
+    /// Whether this rank has woken a peer, or expects one soon, since it last slept. Only the rank
+    /// itself uses this, to decide how long to yield before it sleeps.
+    pub fn expects_peer(&self) -> &AtomicBool {
+        &self.calls.0.expects_peer
+    }
+
     /// Shows that the rank lives, and what it waits for.
-    pub fn beat(&self, wait: Awaited) {
+    pub fn heartbeat(&self, wait: Awaited) {
         self.calls.0.notes.wait.store(wait.pack(), Relaxed);
-        self.calls.0.notes.beats.fetch_add(1, Relaxed);
+        self.calls.0.notes.heartbeats.fetch_add(1, Relaxed);
     }
 
     #[inline(always)]
@@ -218,8 +226,8 @@ impl RankStatus {
         self.calls.0.notes.wait.store(0, Relaxed);
     }
 
-    pub fn beats(&self) -> u64 {
-        self.calls.0.notes.beats.load(Relaxed)
+    pub fn heartbeats(&self) -> u64 {
+        self.calls.0.notes.heartbeats.load(Relaxed)
     }
 
     /// What the rank was waiting for when it last looked, unless it has moved since.
@@ -243,12 +251,12 @@ impl RankStatus {
         notes.messages.store(number + 1, Relaxed);
     }
 
-    pub(crate) fn message_count(&self) -> u64 {
+    fn message_count(&self) -> u64 {
         self.calls.0.notes.messages.load(Relaxed)
     }
 
     /// The last few sends and receives, oldest first.
-    pub fn messages(&self) -> impl Iterator<Item = MessageRecord> {
+    pub(super) fn messages(&self) -> impl Iterator<Item = MessageRecord> {
         let notes = &self.calls.0.notes;
         let oldest = self.message_count() as usize % MESSAGES;
         notes.recent.iter().cycle().skip(oldest).take(MESSAGES).filter_map(|entry| {
@@ -261,40 +269,41 @@ impl RankStatus {
         })
     }
 
-    pub(crate) fn notes(&self) -> impl Iterator<Item = &AtomicU64> {
-        let Notes { beats, wait, messages, recent } = &self.calls.0.notes;
-        [beats, wait, messages].into_iter().chain(recent.as_flattened())
-    }
-}
-
-/// Mirrors.
-impl RankStatus {
-    /// Makes this the mirror of a rank that has joined on another host.
-    pub fn mirror(&self) {
-        self.bulletins.fetch_max(1, Relaxed);
-        self.shift(Presence::Absent, Presence::Joined);
+    fn notes(&self) -> impl Iterator<Item = &AtomicU64> {
+        let Notes { heartbeats, wait, messages, recent } = &self.calls.0.notes;
+        [heartbeats, wait, messages].into_iter().chain(recent.as_flattened())
     }
 
-    pub fn is_mirror(&self) -> bool {
-        self.bulletins() != 0
+    pub(super) fn load_notes(&self) -> [u64; NOTE_WORDS] {
+        let mut notes = self.notes();
+        std::array::from_fn(|_| notes.next().map_or(0, |note| note.load(Relaxed)))
     }
 
-    /// Changes with each bulletin.
-    pub fn bulletins(&self) -> u32 {
-        self.bulletins.load(Relaxed)
+    pub(super) fn store_notes(&self, words: [u64; NOTE_WORDS]) {
+        self.notes().zip(words).for_each(|(note, word)| note.store(word, Relaxed));
     }
 
-    pub(crate) fn count_bulletin(&self) {
-        self.bulletins.store(self.bulletins().checked_add(1).unwrap_or(1), Relaxed);
+    /// Changes with each call that the rank begins, and is never zeros.
+    fn stamp(&self) -> [u64; 2] {
+        [!self.started(), self.message_count()]
     }
 
-    /// Notes that the rank's connection has ended, unless a bulletin has said why.
-    pub fn set_dead(&self) {
-        self.withdraw(Presence::Dead);
+    /// The failure that the rank has met on another communicator since its last call on this one.
+    /// That does not fail this communicator, so peers read it only once the rank has gone.
+    pub(super) fn root_cause(&self) -> Option<Error> {
+        let stamp = self.root_cause_stamp.each_ref().map(|cell| cell.load(Relaxed));
+        (stamp == self.stamp()).then(|| self.root_cause.load())?
     }
 
-    /// Moves on to collective `sequence`, with no memory of it or any before.
-    pub(crate) fn skip_to(&self, sequence: u64) {
+    pub(super) fn set_root_cause(&self, cause: Option<&Error>) {
+        cause.inspect(|cause| self.root_cause.store(cause));
+        // The stamp goes last, so that a rank that is killed as it writes has no root cause.
+        let stamp = cause.map_or([0; 2], |_| self.stamp());
+        self.root_cause_stamp.iter().zip(stamp).for_each(|(cell, word)| cell.store(word, Relaxed));
+    }
+
+    /// Moves a mirror on to collective `sequence`, with no memory of it or any before.
+    pub(super) fn skip_to(&self, sequence: u64) {
         self.calls.0.recent.iter().for_each(|entry| entry[0].store(0, Relaxed));
         self.start(sequence, Signature::default(), 0);
     }

@@ -7,14 +7,14 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::{self as real, Ordering, Ordering::Relaxed};
 use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::sync::{Condvar, Mutex};
 
 use super::mutants::weaken;
-use crate::health::sync::real;
+use crate::os::futex;
 
 /// Plain accesses race if they touch the same run of this many bytes.
 pub const GRAIN: usize = 32;
@@ -72,7 +72,7 @@ pub fn unwatched<T>(setup: impl FnOnce() -> T) -> T {
 
 macro_rules! atomics {
     ($($atomic:ident($word:ty)),*) => {$(
-        #[derive(Debug, Default)]
+        #[derive(Debug, Default, zerocopy::FromZeros)]
         #[repr(transparent)]
         pub struct $atomic(real::$atomic);
 
@@ -152,12 +152,12 @@ pub fn fence(order: Ordering) {
 }
 
 pub fn sleep(nap: Duration) {
-    if execution().is_some() { loom::thread::yield_now() } else { real::sleep(nap) }
+    if execution().is_some() { loom::thread::yield_now() } else { std::thread::sleep(nap) }
 }
 
 /// In a model it has no time limit, so a wake that is lost shows as a deadlock.
 pub fn wait(word: &AtomicU32, value: u32, nap: Duration) {
-    let Some(execution) = execution() else { return real::wait(&word.0, value, nap) };
+    let Some(execution) = execution() else { return futex::wait(&word.0, value, nap) };
     let queue = execution.futex.0.lock().unwrap();
     if word.load(Relaxed) == value {
         drop(execution.futex.1.wait(queue));
@@ -165,7 +165,7 @@ pub fn wait(word: &AtomicU32, value: u32, nap: Duration) {
 }
 
 pub fn wake(word: &AtomicU32) {
-    let Some(execution) = execution() else { return real::wake(&word.0) };
+    let Some(execution) = execution() else { return futex::wake(&word.0) };
     let _queue = execution.futex.0.lock().unwrap();
     execution.futex.1.notify_all();
 }

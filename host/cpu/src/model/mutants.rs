@@ -1,4 +1,5 @@
-//! Shows that the models need every ordering in `shm`: with any one weakened, one of them fails.
+//! Shows that the models need every ordering in `health` and `transport/shm`: with any one
+//! weakened, one of them fails.
 
 use std::panic::Location;
 use std::path::Path;
@@ -29,7 +30,7 @@ pub(super) fn weaken(order: Ordering) -> Ordering {
     }
 }
 
-/// The lines of `shm` that order memory, found in the source so that none is forgotten.
+/// The lines that order memory, found in the source so that none is forgotten.
 fn sites() -> Vec<String> {
     let mut sites = Vec::new();
     let folder = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join(name).read_dir().unwrap();
@@ -65,7 +66,7 @@ fn failure(site: &str, arguments: &[&str]) -> Option<String> {
 fn weakening_any_one_ordering_fails_a_model() {
     let list = Command::new(std::env::current_exe().unwrap()).args(["--list", "::model_"]).output();
     let list = String::from_utf8(list.unwrap().stdout).unwrap();
-    // Backwards, so that the small models of `shm` come first.
+    // Backwards, so that the models of whole calls, in `exec`, come last.
     let models: Vec<&str> =
         list.lines().rev().filter_map(|line| line.strip_suffix(": test")).collect();
     let sites = sites();

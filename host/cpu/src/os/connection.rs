@@ -138,6 +138,16 @@ impl Connection {
         }
     }
 
+    /// Blocks until the socket has taken all that was sent, for up to `patience`.
+    pub fn drain(&mut self, patience: Duration) {
+        let start = Instant::now();
+        while let Some(left) = patience.checked_sub(start.elapsed()).filter(|_| self.backlog() > 0)
+        {
+            wait(&mut [PollFd::new(self, PollFlags::OUT)], left);
+            self.flush();
+        }
+    }
+
     /// Bytes that were sent, and that the socket has not taken.
     pub fn backlog(&self) -> usize {
         self.outgoing.len()

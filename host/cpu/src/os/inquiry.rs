@@ -5,11 +5,13 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use uuid::{Uuid, Version};
 
 use super::mapping::memory_file;
+use super::process::between_forks;
 use super::socket::Query;
 
 /// The request's number, which no arena has.
@@ -18,7 +20,15 @@ pub(super) const INQUIRY: u32 = u32::MAX;
 /// Each of its communicators may wait for ranks on other hosts.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub(super) fn answer(text: &str) -> io::Result<OwnedFd> {
+static DESCRIBE: Mutex<fn() -> String> = Mutex::new(String::new);
+
+/// Has this process answer inquiries with the text that `describe` gives.
+pub(crate) fn answer_inquiries_with(describe: fn() -> String) {
+    between_forks(&DESCRIBE, |current| *current = describe);
+}
+
+pub(super) fn answer() -> io::Result<OwnedFd> {
+    let text = between_forks(&DESCRIBE, |describe| *describe)();
     let file = File::from(memory_file("oxccl-answer", text.len())?);
     file.write_all_at(text.as_bytes(), 0).map(|()| file.into())
 }

@@ -9,28 +9,32 @@ pub(crate) mod connection;
 mod credentials;
 mod descriptor;
 mod fork;
+pub(crate) mod futex;
 mod inquiry;
 mod mapping;
 #[cfg(test)]
 pub(crate) mod mutation;
 mod peer_memory;
+mod poller;
 mod process;
 mod socket;
 pub(crate) mod standard_streams;
 mod zero_copy;
 
 pub use allocation::Allocation;
+pub(crate) use arena::ArenaOffset;
 #[cfg(test)]
 pub(crate) use arena::locate;
-pub(crate) use arena::{ArenaOffset, MAX_ARENAS};
 pub use cache::{cache_bytes, core_cache_bytes};
 pub(crate) use cgroup::{Quota, cpu_quotas, quota_share};
 pub use common::CommonMemory;
 pub(crate) use credentials::is_from_own_user;
 pub(crate) use descriptor::{Descriptor, take_over};
+pub(crate) use inquiry::answer_inquiries_with;
 pub use inquiry::flight_records;
 pub(crate) use mapping::{Mapping, check_file_size, memory_file};
-pub(crate) use peer_memory::Owner;
+pub(crate) use peer_memory::PeerArenas;
+pub(crate) use poller::{EVERY_CHANGE, Poller};
 pub use process::{Generation, on_exit};
 pub(crate) use process::{between_forks, endpoint, spawn};
 pub(crate) use socket::{Query, Server, is_listening};

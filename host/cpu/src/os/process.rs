@@ -109,10 +109,10 @@ pub(super) fn lock() -> MutexGuard<'static, Process> {
     PROCESS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs `action` with forks held off, so that no child inherits a lock that it takes.
-pub(crate) fn between_forks<T>(action: impl FnOnce() -> T) -> T {
+/// Runs `action` on what `shared` guards, with forks held off so that no child finds it locked.
+pub(crate) fn between_forks<S, T>(shared: &Mutex<S>, action: impl FnOnce(&mut S) -> T) -> T {
     let _process = lock();
-    action()
+    action(&mut shared.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// The id by which peers ask this process for its arenas, and see that it lives. The first call
@@ -135,7 +135,7 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
             }
             let Some(request) = server.accept(Some(SWEEP_INTERVAL)) else { continue };
             if request.number == INQUIRY {
-                let answer = inquiry::answer(&crate::health::relatives::own_flight_records());
+                let answer = inquiry::answer();
                 answer.iter().for_each(|file| server.answer(&request, file.as_fd()));
             } else if let Some(file) = lock().arenas.file(request.number) {
                 server.answer(&request, file);

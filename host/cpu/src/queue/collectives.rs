@@ -1,31 +1,24 @@
 //! Collectives run one at a time, in the order of their calls, and are numbered in that order.
 
-#![allow(unsafe_code)]
-
 use std::collections::VecDeque;
 
-use oxccl_plan::{BorrowedCall, Traffic};
+use oxccl_plan::BorrowedCall;
 use oxccl_shared::Operation;
 
 use super::{Pending, PollResult, Stall, Subject, Ticket};
-use crate::Membership;
-use crate::exec::{ExecContext, PlanRunner, Transports};
-use crate::transport::{Effort, Stop};
 
-/// Enough plans for a training step's distinct calls.
-const CACHE_SETS: usize = 64;
+use crate::exec::{ExecContext, PlanRunner};
+use crate::transport::{Effort, Stop};
 
 const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
 pub(super) struct Collectives {
-    pub transports: Transports,
     runner: PlanRunner,
     /// The number and operation of the last one begun.
     sequence: u64,
     operation: Operation,
-    /// A hash of all that have begun. It labels the next one's flags, so a disagreement that no
-    /// flag showed at the time shows in the next that one rank takes from the other.
+    /// A hash of all that have begun. It labels the next one's headers, so a disagreement that no header showed at the time shows in the next that one rank takes from the other.
     history: u64,
     /// Its ticket, while it is unfinished.
     pub active: Option<Ticket>,
@@ -35,14 +28,9 @@ pub(super) struct Collectives {
 }
 
 impl Collectives {
-    /// # Safety
-    ///
-    /// As [`Transports::new`].
-    pub unsafe fn new(membership: &Membership) -> Self {
+    pub fn new(context: &ExecContext) -> Self {
         Self {
-            // SAFETY: the caller's promise.
-            transports: unsafe { Transports::new(membership, Traffic::Collectives) },
-            runner: PlanRunner::new(CACHE_SETS, membership.size() as usize),
+            runner: PlanRunner::for_collectives(context),
             sequence: 0,
             history: 0,
             operation: Operation::Barrier,
@@ -63,25 +51,23 @@ impl Collectives {
         self.sequence += 1;
         self.operation = call.operation;
         let membership = &context.membership;
-        // An uneven call's counts differ by design. Its flags compare them pair by pair.
+        // An uneven call's counts differ by design. Its headers compare them pair by pair.
         let (signature, count) =
             (call.signature(), if call.blocks().is_empty() { call.count } else { 0 });
         membership.own().start(self.sequence, signature, count);
         let label = (self.history >> 32) as u32;
         self.history =
             (self.history ^ signature.0).wrapping_add(count).wrapping_mul(MIX).rotate_left(5);
-        if membership.segment.control().is_failed(self.sequence)
-            && let Some(fault) = membership.segment.control().fault()
-        {
+        if let Some(fault) = membership.segment.control.failure_of(self.sequence) {
             return Err(Stop::Failed(fault));
         }
-        self.runner.start(context, &self.transports, call, label)?;
+        self.runner.start(context, call, label)?;
         self.play(context, effort)
     }
 
     #[inline(always)]
     fn play(&mut self, context: &mut ExecContext, effort: Effort) -> Result<(), Stop> {
-        self.runner.play(context, &mut self.transports, effort)?;
+        self.runner.advance(context, effort)?;
         context.membership.own().finish(self.sequence);
         Ok(())
     }

@@ -9,9 +9,8 @@ use oxccl_shared::{Operation, Rank};
 use oxccl_plan::error::name_ranks;
 
 use super::{Blocked, Subject};
-use crate::health::{Awaited, HISTORY, Presence, Roster};
-use crate::transport::tcp::Flow;
-use crate::transport::{Stop, Surprise};
+use crate::health::{Awaited, Flow, HISTORY, Presence, Roster};
+use crate::transport::{Stop, WrongHeader};
 
 /// The news that a rank on another host has gone can overtake its last data by up to this.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
@@ -22,7 +21,7 @@ const CALLS_COMPARED: u64 = 3;
 /// Why `call` can never go on, if that is so. It has not moved for `stalled`, and if it `is_late`
 /// it will not wait for anything that is still on its way.
 pub(super) fn hopeless(
-    roster: Roster<'_>,
+    roster: &Roster,
     call: Blocked,
     probes: bool,
     stalled: Duration,
@@ -37,12 +36,12 @@ pub(super) fn hopeless(
     // Where there is a connection, its end is surer than the clock.
     let is_spent = |peer| roster.has_ended(peer, line, stalled).unwrap_or(is_drained);
     let gone = |peer| {
-        let is_certain = is_spent(peer) || !roster.status(peer).is_mirror();
+        let is_certain = is_spent(peer) || !roster.is_remote(peer);
         is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
     };
     let Subject::Collective(_, sequence) = call.subject else {
         // A message that is crossing may outlive another call's failure.
-        let failure = roster.control().fault().filter(|_| is_drained);
+        let failure = roster.control.failure().filter(|_| is_drained);
         return failure.or_else(|| match call.subject {
             // A rank that has died may have been the sender. One that has left was not.
             Subject::ReceiveAny { .. } => {
@@ -62,7 +61,7 @@ pub(super) fn hopeless(
         }
         member => member.finished() < sequence,
     };
-    (roster.control().is_failed(sequence).then(|| roster.control().fault()).flatten())
+    (roster.control.failure_of(sequence))
         .or_else(|| roster.peers().find_map(|peer| disagreement(roster, peer, recent.clone())))
         .or_else(|| {
             // Checked again once it is known to be gone, since it may have finished in between.
@@ -77,7 +76,7 @@ pub(super) fn hopeless(
 
 /// Whether no rank can have finished collective `sequence`, because all need `awaited`, which has
 /// not begun it.
-fn is_unfinished_by_all(roster: Roster<'_>, awaited: Rank, sequence: u64) -> bool {
+fn is_unfinished_by_all(roster: &Roster, awaited: Rank, sequence: u64) -> bool {
     let needs_all = roster.needs_all(sequence) == Some(true);
     let member = roster.status(awaited);
     let is_absent = || member.presence() == Presence::Joined && member.started() < sequence;
@@ -86,7 +85,7 @@ fn is_unfinished_by_all(roster: Roster<'_>, awaited: Rank, sequence: u64) -> boo
 
 /// The first of `calls` on which this rank and `peer` differ.
 pub(super) fn disagreement(
-    roster: Roster<'_>,
+    roster: &Roster,
     peer: Rank,
     mut calls: impl Iterator<Item = u64>,
 ) -> Option<Error> {
@@ -100,12 +99,7 @@ pub(super) fn disagreement(
 }
 
 /// The fault, if `peer` is gone and so will never finish `work`.
-pub(super) fn lost(
-    roster: Roster<'_>,
-    peer: Rank,
-    work: impl Display,
-    probes: bool,
-) -> Option<Error> {
+pub(super) fn lost(roster: &Roster, peer: Rank, work: impl Display, probes: bool) -> Option<Error> {
     let fate = roster.fate(peer, probes)?;
     let peer = roster.culprit(peer);
     let evidence = roster.silence(peer).map(|silence| format!(": {silence}")).unwrap_or_default();
@@ -115,12 +109,7 @@ pub(super) fn lost(
 
 /// The rank awaited may itself be waiting. So this blames those that never came, or else those that
 /// came and have stopped, or else the rank at the end of the chain of waits.
-pub(super) fn timed_out(
-    roster: Roster<'_>,
-    call: Blocked,
-    wait: Awaited,
-    timeout: Duration,
-) -> Error {
+pub(super) fn timed_out(roster: &Roster, call: Blocked, wait: Awaited, timeout: Duration) -> Error {
     let blame = |culprit, reason: String| {
         let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
         Error::new(ErrorKind::Timeout, culprit, message)
@@ -134,7 +123,7 @@ pub(super) fn timed_out(
         !mute.contains(peer) && (member.wait().is_some() || member.started() > member.finished())
     });
     // Others may be calling the roll too.
-    silent.extend(roster.roll_call(in_calls, || roster.own().beat(wait)));
+    silent.extend(roster.without_heartbeat(in_calls, || roster.own().heartbeat(wait)));
     let Subject::Collective(_, sequence) = call.subject else {
         let (culprit, chain) = follow_waits(roster, call.peer, &silent);
         return blame(culprit, format!(" waiting for rank {}{chain}", call.peer));
@@ -166,7 +155,7 @@ pub(super) fn timed_out(
 
 /// Goes from `first` to the rank that it waits for, and so on, until one is `silent` or the waits
 /// form a circle. Returns the last, and the way there in words.
-fn follow_waits(roster: Roster<'_>, first: Rank, silent: &[Rank]) -> (Rank, String) {
+fn follow_waits(roster: &Roster, first: Rank, silent: &[Rank]) -> (Rank, String) {
     const SHOWN: usize = 8;
     let (mut chain, mut last) = (vec![roster.rank, first], first);
     let mut ending = "";
@@ -188,10 +177,10 @@ fn follow_waits(roster: Roster<'_>, first: Rank, silent: &[Rank]) -> (Rank, Stri
 }
 
 /// Tells the other ranks that this one gives up, and returns the error of `subject`.
-pub(super) fn give_up(roster: Roster<'_>, subject: impl Display, fault: Error) -> Error {
+pub(super) fn give_up(roster: &Roster, subject: impl Display, fault: Error) -> Error {
     roster.fail(&fault);
     // What this rank saw may only be an effect of the first failure.
-    let cause = roster.control().fault().unwrap_or(fault);
+    let cause = roster.control.failure().unwrap_or(fault);
     let mut message = format!("{subject} failed: {}", cause.message());
     if cause.kind() == ErrorKind::Timeout {
         message = format!("{message}\n{}", roster.flight_record());
@@ -207,10 +196,10 @@ pub(super) fn refusal(operation: Operation, cause: &Error) -> Error {
 }
 
 /// The fault behind a launch that stopped for good.
-pub(super) fn explain(roster: Roster<'_>, subject: Subject, stop: Stop) -> Error {
-    let Surprise { peer, expected, found } = match stop {
+pub(super) fn explain(roster: &Roster, subject: Subject, stop: Stop) -> Error {
+    let WrongHeader { peer, expected, found } = match stop {
         Stop::Failed(fault) => return fault,
-        Stop::Unexpected(surprise) => *surprise,
+        Stop::Unexpected(wrong) => *wrong,
         Stop::Spent | Stop::Blocked(_) => {
             return Error::system(roster.rank, "go on", "no cause");
         }

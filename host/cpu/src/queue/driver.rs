@@ -11,8 +11,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Idle, Pause};
-use crate::os::{self, Generation};
 use oxccl_plan::Error;
+
+use crate::os::{self, Generation};
 
 /// How long queued work lies untouched while its caller computes: at first, and at the most.
 const FIRST_TICK: Duration = Duration::from_micros(250);

@@ -5,20 +5,14 @@
 //! take it into this rank's memory lets its sender run ahead. So past a small allowance it stays
 //! where it is, unless that would keep a receive from its message.
 
-#![allow(unsafe_code)]
-
-use std::hint::spin_loop;
-
 use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
 use super::by_tag::ByTag;
 use super::mailbox::Wildcards;
-use super::unexpected::{Backlog, Unexpected, copy_message};
-use super::{Pending, PollResult, Stall, Subject, Ticket};
-use crate::exec::{ExecContext, PlanRunner, Transports};
-use crate::health::Presence;
-use crate::transport::shm::{Envelope, Reader, Spilled};
+use super::unexpected::{Backlog, Unexpected};
+use super::{Pending, PollResult, Stall, Subject, Ticket, message_copy};
+use crate::exec::{ExecContext, NextMessage, PlanRunner};
 use crate::transport::{Effort, Stop};
 
 /// A receive that has no message yet.
@@ -31,21 +25,19 @@ pub(super) struct Receive {
 #[derive(Debug)]
 enum Active {
     Receive(Ticket, u32),
-    /// With whether it is taken for a receive's sake, and not only because there is room.
+    /// The boolean says whether it is taken in to reach a later message, and not only because there is
+    /// room.
     Unexpected(Unexpected, bool),
 }
 
 /// What the receives from all peers share.
 pub(super) struct Shared<'a> {
     pub context: &'a mut ExecContext,
-    pub transports: &'a mut Transports,
+
     pub backlog: &'a mut Backlog,
     pub wildcards: &'a mut Wildcards,
     pub pending: &'a mut Pending,
 }
-
-/// The next message, with its data if it is in its sender's pool.
-type Head = (Envelope, Option<*const [u8]>);
 
 #[derive(Debug)]
 pub(super) struct Inbound {
@@ -57,8 +49,7 @@ pub(super) struct Inbound {
     pub unexpected: ByTag<Unexpected>,
     /// The messages that have begun to cross.
     taken: u64,
-    /// Unless the peer is on another host.
-    pool: Option<Reader>,
+
     /// Whether the mailbox polls it.
     pub is_listed: bool,
     /// The tag of the next message, if that is in a receive's way and there is no room for it.
@@ -68,7 +59,7 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
-    /// That of `peer` among `all`, which is made on first use.
+    /// The one for `peer` among `all`, which is made on first use.
     #[inline(always)]
     pub fn of<'a>(
         all: &'a mut [Option<Box<Self>>],
@@ -80,18 +71,14 @@ impl Inbound {
 
     #[cold]
     fn new(context: &ExecContext, peer: Rank) -> Box<Self> {
-        let membership = &context.membership;
-        let is_local = !membership.roster().status(peer).is_mirror();
         Box::new(Self {
             peer,
-            runner: PlanRunner::new(4, 1),
+            runner: PlanRunner::for_messages(context, peer),
             active: None,
             stall: None,
             posted: ByTag::default(),
             unexpected: ByTag::default(),
             taken: 0,
-            // SAFETY: the engine's one mailbox makes this once a peer, and the segment outlives it.
-            pool: is_local.then(|| unsafe { membership.segment.reader(peer, membership.rank) }),
             is_listed: false,
             obstacle: None,
             is_holding_back: false,
@@ -103,54 +90,41 @@ impl Inbound {
         (self.taken + 1) as u32
     }
 
-    #[inline(always)]
-    fn peek(&self, transports: &mut Transports, mut spins: u32) -> Result<Head, Stop> {
-        let Some(pool) = &self.pool else { return Ok((transports.peek(self.peer, 0)?, None)) };
-        loop {
-            // In this order, a message in the pool cannot be missed for a later one's flag.
-            let flag = transports.peek(self.peer, 0);
-            match (pool.peek(self.next()), flag) {
-                (Some(Spilled { envelope, data }), _) => return Ok((envelope, Some(data))),
-                (None, Err(Stop::Blocked(_))) if spins > 0 => spins -= 1,
-                (None, flag) => return Ok((flag?, None)),
-            }
-            spin_loop();
-        }
-    }
-
     /// Begins to receive the message `head`, which `peek` has just given, by `call`.
     #[inline(always)]
     fn begin(
         &mut self,
         context: &mut ExecContext,
-        transports: &mut Transports,
+
         call: &BorrowedCall<'_>,
-        head: Head,
+        head: NextMessage,
         effort: Effort,
     ) -> Result<(), Stop> {
         self.taken += 1;
-        if let ((envelope, Some(data)), Some(pool)) = (head, &mut self.pool) {
-            // SAFETY: the pool keeps the message that `peek` gave until it is popped.
-            return unsafe { copy_message(envelope, data, call).map(|()| pool.pop()) };
+        if head.has_overflowed {
+            let deliver = |data: &[u8]| message_copy::deliver(head.envelope, data, call);
+            return context
+                .pop_overflowed(self.peer, self.taken as u32, deliver)
+                .expect("it was peeked");
         }
-        self.runner.start(context, transports, call, call.tag)?;
-        self.runner.play(context, transports, effort)
+        self.runner.start(context, call, call.tag)?;
+        self.runner.advance(context, effort)
     }
 
     #[inline(always)]
     pub fn run(
         &mut self,
         context: &mut ExecContext,
-        transports: &mut Transports,
+
         call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Option<Result<(), Stop>> {
         if self.active.is_some() || !self.unexpected.is_empty() {
             return None;
         }
-        match self.peek(transports, effort.spins) {
-            Ok(head) if head.0.label == call.tag => {
-                Some(self.begin(context, transports, call, head, effort))
+        match context.peek(self.peer, self.next(), effort.spins) {
+            Ok(head) if head.envelope.label == call.tag => {
+                Some(self.begin(context, call, head, effort))
             }
             Ok(_) | Err(Stop::Blocked(_)) => None,
             Err(stop) => Some(Err(stop)),
@@ -165,7 +139,7 @@ impl Inbound {
         self.active.is_some() || !self.posted.is_empty()
     }
 
-    /// Plays the message in progress, or the next one. Says whether there is more to do.
+    /// Advances the message in progress, or the next one. Says whether there is more to do.
     pub fn poll(
         &mut self,
         shared: &mut Shared<'_>,
@@ -186,7 +160,7 @@ impl Inbound {
     fn advance(&mut self, shared: &mut Shared<'_>, effort: Effort, poll_result: &mut PollResult) {
         let before = (self.taken, self.runner.position());
         let outcome = match self.active {
-            Some(_) => self.runner.play(shared.context, shared.transports, effort),
+            Some(_) => self.runner.advance(shared.context, effort),
             None => self.match_next(shared, effort),
         };
         let moved = (self.taken, self.runner.position()) != before;
@@ -216,7 +190,8 @@ impl Inbound {
     }
 
     fn match_next(&mut self, shared: &mut Shared<'_>, effort: Effort) -> Result<(), Stop> {
-        let head @ (envelope, _) = self.peek(shared.transports, effort.spins)?;
+        let head @ NextMessage { envelope, .. } =
+            shared.context.peek(self.peer, self.next(), effort.spins)?;
         let (active, call) = match self.take_receive(envelope.label, shared) {
             Some(Receive { ticket, call }) => (Active::Receive(ticket, call.tag), call),
             None => {
@@ -235,20 +210,20 @@ impl Inbound {
             }
         };
         self.active = Some(active);
-        self.begin(shared.context, shared.transports, &call, head, effort)
+        self.begin(shared.context, &call, head, effort)
     }
 
     /// Whether a receive needs the next message, which it does not want, out of its way.
     fn must_pass(&self, shared: &Shared<'_>) -> bool {
         let (membership, next) = (&shared.context.membership, self.next());
-        let log = membership.segment.send_log(self.peer, membership.rank);
+        let log = membership.segment.control.send_log(self.peer, membership.rank);
         let (named, any) = (&self.posted, &shared.wildcards.posted);
         let is_wanted = |tag| named.contains(tag) || any.contains(tag);
-        let member = membership.roster().status(self.peer);
+        let roster = membership.roster();
         // The sender may be unable to go on to the message that a caller is blocked for.
         shared.pending.is_blocked_on(self.peer)
-            // The log of a rank on another host comes no more once it has gone.
-            || member.is_mirror() && member.presence() != Presence::Joined
+            // A rank on another host that has gone sends no more copies of its log.
+            || roster.is_remote(self.peer) && !roster.may_answer(self.peer)
             || log.has_after(next, is_wanted, named.tags().chain(any.tags()))
     }
 

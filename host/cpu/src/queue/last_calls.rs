@@ -27,7 +27,7 @@ impl Engine {
                 && !self.collectives.is_busy();
             return if is_unmatched { Ok(()) } else { Err(failure.clone()) };
         }
-        let known = || roster.control().fault().filter(|fault| fault.kind() == ErrorKind::Mismatch);
+        let known = || roster.control.failure().filter(|fault| fault.kind() == ErrorKind::Mismatch);
         let can_compare = !self.has_collectives() && roster.own_failure().is_none();
         let found = known().or_else(|| can_compare.then(|| compare(roster))?).or_else(known);
         found.map_or(Ok(()), |fault| Err(self.give_up("close", fault)))
@@ -35,13 +35,13 @@ impl Engine {
 }
 
 /// Compares the collectives since the last one that every rank had to agree on.
-fn compare(roster: Roster<'_>) -> Option<Error> {
+fn compare(roster: &Roster) -> Option<Error> {
     let (last, size) = (roster.own().finished(), roster.size());
     let recent = (last.saturating_sub(HISTORY) + 1..=last).rev();
     let first = recent.take_while(|&call| roster.needs_all(call) == Some(false)).last()?;
     // Asking another host takes a connection. If any two ranks differ, then two neighbours do.
     let is_compared = |&peer: &Rank| {
-        !roster.status(peer).is_mirror() || [1, size - 1].contains(&peer.abs_diff(roster.rank))
+        !roster.is_remote(peer) || [1, size - 1].contains(&peer.abs_diff(roster.rank))
     };
     let mut peers: Vec<Rank> = roster.peers().filter(is_compared).collect();
     let start = Instant::now();

@@ -3,9 +3,7 @@
 //! Messages between two ranks cross in the order sent, and are numbered in that order. Each
 //! direction of each pair makes progress apart from all the others.
 
-#![allow(unsafe_code)]
-
-use oxccl_plan::{BorrowedCall, CheckedCall, Traffic};
+use oxccl_plan::{BorrowedCall, CheckedCall};
 use oxccl_shared::{Operation, Rank};
 
 use super::by_tag::ByTag;
@@ -13,26 +11,22 @@ use super::inbound::{Inbound, Receive, Shared};
 use super::outbound::Outbound;
 use super::unexpected::Backlog;
 use super::{Pending, PollResult, Stall, Subject, Ticket};
-use crate::bootstrap::Membership;
-use crate::exec::{ExecContext, Transports};
-use crate::transport::shm::Pool;
+use crate::exec::ExecContext;
 use crate::transport::{Effort, Stop};
 
 #[derive(Debug)]
 pub(super) struct Mailbox {
-    pub transports: Transports,
-    pool: Pool,
     /// By peer, made on first use.
     outbound: Box<[Option<Box<Outbound>>]>,
     inbound: Box<[Option<Box<Inbound>>]>,
-    /// The peers of those that have work.
+    /// The peers whose outbound and inbound ends have work.
     sending: Vec<Rank>,
     receiving: Vec<Rank>,
     backlog: Backlog,
     wildcards: Wildcards,
 }
 
-/// Receives from any rank. One takes a message that no receive from that very peer is waiting for.
+/// Receives from any rank. They take only messages that no receive naming the sender waits for.
 #[derive(Debug, Default)]
 pub(super) struct Wildcards {
     pub posted: ByTag<Receive>,
@@ -42,7 +36,7 @@ pub(super) struct Wildcards {
 }
 
 impl Wildcards {
-    /// Makes the oldest with `tag` a receive from `peer`.
+    /// Turns the oldest of these receives with `tag` into a receive from `peer`.
     pub fn take(&mut self, tag: u32, peer: Rank, pending: &mut Pending) -> Option<Receive> {
         let mut receive = self.posted.pop(tag)?;
         pending.note_source(receive.ticket, peer, tag);
@@ -58,16 +52,8 @@ impl Wildcards {
 }
 
 impl Mailbox {
-    /// # Safety
-    ///
-    /// As [`Transports::new`].
-    pub unsafe fn new(membership: &Membership) -> Self {
-        let size = membership.size();
+    pub fn new(size: u32) -> Self {
         Self {
-            // SAFETY: the caller's promise.
-            transports: unsafe { Transports::new(membership, Traffic::Messages) },
-            // SAFETY: the same.
-            pool: unsafe { membership.segment.pool(membership.rank) },
             outbound: (0..size).map(|_| None).collect(),
             inbound: (0..size).map(|_| None).collect(),
             sending: Vec::with_capacity(size as usize),
@@ -88,7 +74,7 @@ impl Mailbox {
     ) {
         let (peer, tag, order) = (call.root, call.tag, pending.order(ticket));
         if call.operation == Operation::Send {
-            return self.open_outbound(context, peer).submit(context, ticket, call);
+            return self.open_outbound(context, peer).submit(context, ticket, call, pending);
         }
         let mut receive = Receive { ticket, call: call.to_queued() };
         self.backlog.model = Some(**call);
@@ -116,16 +102,16 @@ impl Mailbox {
         }
     }
 
-    /// The end that is about to be given work.
+    /// The sends to `peer`, listed for polling since they are about to get work.
     fn open_outbound(&mut self, context: &ExecContext, peer: Rank) -> &mut Outbound {
-        let outbound = Outbound::of(&mut self.outbound, context, &self.transports, peer);
+        let outbound = Outbound::of(&mut self.outbound, context, peer);
         if outbound.is_idle() {
             self.sending.push(peer);
         }
         outbound
     }
 
-    /// The same for the other direction.
+    /// The receives from `peer`, listed likewise.
     fn open_inbound(&mut self, context: &ExecContext, peer: Rank) -> &mut Inbound {
         let inbound = Inbound::of(&mut self.inbound, context, peer);
         if !std::mem::replace(&mut inbound.is_listed, true) {
@@ -134,7 +120,7 @@ impl Mailbox {
         inbound
     }
 
-    /// Begins `call` with no queue, and plays it for as long as `effort` allows, unless it is a
+    /// Begins `call` with no queue, and runs it for as long as `effort` allows, unless it is a
     /// receive whose message is not the next to come. No other call is unfinished.
     pub fn run(
         &mut self,
@@ -142,18 +128,18 @@ impl Mailbox {
         call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Option<Result<(), Stop>> {
-        let (peer, transports) = (call.root, &mut self.transports);
+        let peer = call.root;
         if call.operation == Operation::Send {
-            let outbound = Outbound::of(&mut self.outbound, context, transports, peer);
-            return Some(outbound.run(context, transports, &mut self.pool, call, effort));
+            let outbound = Outbound::of(&mut self.outbound, context, peer);
+            return Some(outbound.run(context, call, effort));
         }
-        Inbound::of(&mut self.inbound, context, peer).run(context, transports, call, effort)
+        Inbound::of(&mut self.inbound, context, peer).run(context, call, effort)
     }
 
     /// Leaves the call that `run` began to `poll`.
-    pub fn adopt(&mut self, context: &ExecContext, ticket: Ticket, call: &CheckedCall) {
+    pub fn adopt(&mut self, context: &ExecContext, ticket: Ticket, call: &BorrowedCall<'_>) {
         match call.operation {
-            Operation::Send => self.open_outbound(context, call.root).adopt(ticket, call.tag),
+            Operation::Send => self.open_outbound(context, call.root).adopt(ticket, call),
             _ => self.open_inbound(context, call.root).adopt(ticket, call.tag),
         }
     }
@@ -180,19 +166,12 @@ impl Mailbox {
         poll_result: &mut PollResult,
     ) {
         self.sending.retain(|&peer| {
-            let outbound = Outbound::of(&mut self.outbound, context, &self.transports, peer);
-            outbound.poll(
-                context,
-                &mut self.transports,
-                &mut self.pool,
-                effort,
-                pending,
-                poll_result,
-            );
+            let outbound = Outbound::of(&mut self.outbound, context, peer);
+            outbound.poll(context, effort, pending, poll_result);
             !outbound.is_idle()
         });
-        let Self { transports, backlog, wildcards, inbound: all, receiving, .. } = self;
-        let mut shared = Shared { context, transports, backlog, wildcards, pending };
+        let Self { backlog, wildcards, inbound: all, receiving, .. } = self;
+        let mut shared = Shared { context, backlog, wildcards, pending };
         if shared.wildcards.posted.is_empty() {
             return receiving.retain(|&peer| {
                 Inbound::of(all, shared.context, peer).poll(&mut shared, effort, poll_result)

@@ -10,6 +10,7 @@ mod driver;
 mod inbound;
 mod last_calls;
 mod mailbox;
+mod message_copy;
 mod outbound;
 mod pending;
 mod poll_result;
@@ -65,7 +66,6 @@ pub struct Engine {
     is_crowded: bool,
     /// Why nothing more can be done.
     failure: Option<Error>,
-    /// Last, because the fields above point into its segment.
     context: ExecContext,
 }
 
@@ -83,8 +83,7 @@ impl Engine {
     ) -> Self {
         let context = ExecContext::new(membership, planner);
         Self {
-            // SAFETY: the engine makes one, and owns the membership.
-            collectives: unsafe { Collectives::new(&context.membership) },
+            collectives: Collectives::new(&context),
             mailbox: None,
             pending: Pending::new(),
             poll_result: PollResult { blocked: Vec::with_capacity(16), ..PollResult::default() },
@@ -223,7 +222,7 @@ impl Engine {
 
     /// Gives a ticket to the call that `attempt` could not finish at once.
     #[inline(never)]
-    fn adopt(&mut self, call: &CheckedCall, stop: Stop) -> Ticket {
+    fn adopt(&mut self, call: &BorrowedCall<'_>, stop: Stop) -> Ticket {
         let mut subject = Subject::of(call);
         let ticket = self.pending.issue(subject);
         match &mut self.mailbox {
@@ -255,8 +254,7 @@ impl Engine {
         if call.is_message() {
             let membership = &self.context.membership;
             membership.own().note_message(call);
-            // SAFETY: the engine makes one mailbox, and owns the membership.
-            let mailbox = self.mailbox.get_or_insert_with(|| unsafe { Mailbox::new(membership) });
+            let mailbox = self.mailbox.get_or_insert_with(|| Mailbox::new(membership.size()));
             self.pending.prepare(ticket);
             mailbox.submit(&self.context, ticket, call, &mut self.pending, &mut self.poll_result);
         } else {
@@ -361,7 +359,7 @@ impl Engine {
         }
         let failure = diagnosis::give_up(self.membership().roster(), subject, fault);
         self.pending.fail_all(self.failure.insert(failure));
-        self.context.borrowed.clear();
+        self.context.unmap_peers();
     }
 
     /// Gives up every unfinished call, because `reason`.
@@ -388,11 +386,7 @@ impl Drop for Engine {
         // First, so that peers know why their connections end.
         membership.roster().withdraw(Presence::Left);
         if membership.own().presence() == Presence::Left {
-            let (start, messages) =
-                (Instant::now(), self.mailbox.iter().map(|one| &one.transports));
-            for transports in messages.chain([&self.collectives.transports]) {
-                transports.linger(start, self.watchdog.timeout);
-            }
+            self.context.linger(self.watchdog.timeout);
         }
     }
 }

@@ -1,148 +1,167 @@
 //! The sends to one peer.
-
-#![allow(unsafe_code)]
+//!
+//! A short send must not wait for its receive, even behind a long one that does. So it is copied and
+//! ends at once, and the long send ends only when the copies behind it have gone too. A rank that
+//! has finished its sends then has none left to make.
 
 use std::collections::VecDeque;
 
 use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
+use super::message_copy::MessageCopy;
 use super::{Pending, PollResult, Stall, Subject, Ticket};
-use crate::exec::{ExecContext, PlanRunner, Transports};
-use crate::health::SendLog;
-use crate::transport::shm::{Envelope, Pool, SHORT_BYTES, Spilled};
-use crate::transport::{Effort, Stop};
+use crate::exec::{ExecContext, PlanRunner};
+use crate::transport::{Effort, SHORT_BYTES, SHORT_MESSAGES, Stop};
+
+#[derive(Debug)]
+struct QueuedSend {
+    /// For a copy, that of the long send ahead of it.
+    ticket: Ticket,
+    call: BorrowedCall<'static>,
+    copy: Option<MessageCopy>,
+}
 
 #[derive(Debug)]
 pub(super) struct Outbound {
     peer: Rank,
     runner: PlanRunner,
-    /// The send that has begun, and its tag.
-    active: Option<(Ticket, u32)>,
+    active: Option<QueuedSend>,
     stall: Stall,
-    queue: VecDeque<(Ticket, BorrowedCall<'static>)>,
-    /// The serial number of the last send that was made. The queue's come up to it.
+    /// The sends that have not begun.
+    queue: VecDeque<QueuedSend>,
+    /// The serial number of the last send that was made.
     serial: u32,
-    log: *const SendLog,
-    /// In shared memory, the longest message that crosses in a flag.
-    inline_bytes: Option<usize>,
+    /// The last send that has a ticket, if that is long.
+    long_send: Option<Ticket>,
+    /// The copies in the queue.
+    copies: usize,
 }
 
 impl Outbound {
-    /// That of `peer` among `all`, which is made on first use.
+    /// The one for `peer` among `all`, which is made on first use.
     #[inline(always)]
     pub fn of<'a>(
         all: &'a mut [Option<Box<Self>>],
         context: &ExecContext,
-        transports: &Transports,
         peer: Rank,
     ) -> &'a mut Self {
-        all[peer as usize].get_or_insert_with(|| Self::new(context, transports, peer))
+        all[peer as usize].get_or_insert_with(|| Self::new(context, peer))
     }
 
     #[cold]
-    fn new(context: &ExecContext, transports: &Transports, peer: Rank) -> Box<Self> {
-        Box::new(Self {
-            peer,
-            runner: PlanRunner::new(4, 1),
-            active: None,
-            stall: None,
-            queue: VecDeque::new(),
-            serial: 0,
-            log: context.membership.segment.send_log(context.membership.rank, peer),
-            inline_bytes: transports.inline_bytes(peer),
-        })
+    fn new(context: &ExecContext, peer: Rank) -> Box<Self> {
+        let runner = PlanRunner::for_messages(context, peer);
+        let (active, stall, queue, serial, long_send, copies) = Default::default();
+        Box::new(Self { peer, runner, active, stall, queue, serial, long_send, copies })
     }
 
     pub fn is_idle(&self) -> bool {
         self.active.is_none() && self.queue.is_empty()
     }
 
+    /// Gives the next serial number to a send with `tag`, and notes it in the send log.
     #[inline(always)]
-    fn log(&mut self, tag: u32) {
+    fn number(&mut self, context: &ExecContext, tag: u32) {
         self.serial = self.serial.wrapping_add(1);
-        // SAFETY: the engine keeps the segment mapped for longer than its mailbox.
-        unsafe { &*self.log }.note(tag, self.serial);
+        let membership = &context.membership;
+        membership.segment.control.send_log(membership.rank, self.peer).note(tag, self.serial);
     }
 
-    pub fn submit(&mut self, context: &ExecContext, ticket: Ticket, call: &BorrowedCall<'_>) {
-        self.log(call.tag);
+    /// Queues `call`, and ends its `ticket` if it is copied.
+    pub fn submit(
+        &mut self,
+        context: &ExecContext,
+        ticket: Ticket,
+        call: &BorrowedCall<'_>,
+        pending: &mut Pending,
+    ) {
+        self.number(context, call.tag);
         if !self.is_idle() {
             // The peer may be leaving the message ahead where it is, until it knows of this one.
-            context.membership.segment.status(self.peer).doorbell.ring();
+            context.membership.segment.control.status(self.peer).doorbell.ring();
         }
-        self.queue.push_back((ticket, call.to_queued()));
+        let send = match self.long_send {
+            Some(long_send) if call.input.len() <= SHORT_BYTES && self.copies < SHORT_MESSAGES => {
+                let (copy, call) = MessageCopy::of_send(call);
+                self.copies += 1;
+                pending.remove(ticket);
+                QueuedSend { ticket: long_send, call, copy: Some(copy) }
+            }
+            _ => self.with_ticket(ticket, call),
+        };
+        self.queue.push_back(send);
     }
 
+    fn with_ticket(&mut self, ticket: Ticket, call: &BorrowedCall<'_>) -> QueuedSend {
+        self.long_send = (call.input.len() > SHORT_BYTES).then_some(ticket);
+        QueuedSend { ticket, call: call.to_queued(), copy: None }
+    }
+
+    /// Runs `call`, which no other send is ahead of, for as long as `effort` allows.
     #[inline(always)]
     pub fn run(
         &mut self,
         context: &mut ExecContext,
-        transports: &mut Transports,
-        pool: &mut Pool,
         call: &BorrowedCall<'_>,
         effort: Effort,
     ) -> Result<(), Stop> {
-        self.log(call.tag);
-        self.begin(context, transports, pool, call, self.serial, effort)
+        self.number(context, call.tag);
+        begin(&mut self.runner, context, call, self.serial, effort)
     }
 
-    pub fn adopt(&mut self, ticket: Ticket, tag: u32) {
-        self.active = Some((ticket, tag));
+    /// Leaves the `call` that `run` could not finish to `poll`.
+    pub fn adopt(&mut self, ticket: Ticket, call: &BorrowedCall<'_>) {
+        self.active = Some(self.with_ticket(ticket, call));
     }
 
-    /// A short message that would have to wait for its channel goes to the pool instead.
-    #[inline(always)]
-    fn begin(
-        &mut self,
-        context: &mut ExecContext,
-        transports: &mut Transports,
-        pool: &mut Pool,
-        call: &BorrowedCall<'_>,
-        serial: u32,
-        effort: Effort,
-    ) -> Result<(), Stop> {
-        let (peer, data) = (self.peer, call.input);
-        if data.len() <= SHORT_BYTES
-            && self.inline_bytes.is_some_and(|most| data.len() > most || !transports.has_room(peer))
-            // SAFETY: the call borrows its input, which is short.
-            && unsafe { pool.push(peer, serial, Spilled { envelope: Envelope::of(call), data }) }
-        {
-            context.membership.segment.status(peer).doorbell.ring();
-            return Ok(());
-        }
-        self.runner.start(context, transports, call, call.tag)?;
-        self.runner.play(context, transports, effort)
-    }
-
-    /// Plays the send in progress, or the next one.
+    /// Advances the send in progress, or the next one.
     pub fn poll(
         &mut self,
         context: &mut ExecContext,
-        transports: &mut Transports,
-        pool: &mut Pool,
         effort: Effort,
         pending: &mut Pending,
         poll_result: &mut PollResult,
     ) {
         let before = self.runner.position();
-        let ((ticket, tag), outcome) = if let Some(active) = self.active {
-            (active, self.runner.play(context, transports, effort))
-        } else if let Some((ticket, call)) = self.queue.pop_front() {
+        let (outcome, send) = if let Some(send) = &self.active {
+            (self.runner.advance(context, effort), send)
+        } else if let Some(send) = self.queue.pop_front() {
+            self.copies -= usize::from(send.copy.is_some());
             let serial = self.serial.wrapping_sub(self.queue.len() as u32);
-            ((ticket, call.tag), self.begin(context, transports, pool, &call, serial, effort))
+            let send = &*self.active.insert(send);
+            (begin(&mut self.runner, context, &send.call, serial, effort), send)
         } else {
             return;
         };
-        let (subject, moved) =
-            (Subject::Send { peer: self.peer, tag }, self.runner.position() != before);
+        let (ticket, subject) =
+            (send.ticket, Subject::Send { peer: self.peer, tag: send.call.tag });
+        let moved = self.runner.position() != before || outcome.is_ok();
         if moved {
             pending.note_progress(ticket);
         }
-        let has_ended = poll_result.note(subject, &mut self.stall, moved, outcome);
-        self.active = (!has_ended).then_some((ticket, tag));
-        if has_ended {
-            pending.remove(ticket);
+        if poll_result.note(subject, &mut self.stall, moved, outcome) {
+            self.active = None;
+            if self.queue.front().is_none_or(|next| next.ticket != ticket) {
+                self.long_send.take_if(|long_send| *long_send == ticket);
+                pending.remove(ticket);
+            }
         }
     }
+}
+
+/// Begins the send `call`, which is number `serial`.
+#[inline(always)]
+fn begin(
+    runner: &mut PlanRunner,
+    context: &mut ExecContext,
+    call: &BorrowedCall<'_>,
+    serial: u32,
+    effort: Effort,
+) -> Result<(), Stop> {
+    if context.try_overflow(call, serial) {
+        return Ok(());
+    }
+    runner.start(context, call, call.tag)?;
+    runner.advance(context, effort)
 }

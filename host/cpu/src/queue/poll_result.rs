@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use oxccl_plan::CheckedCall;
-use oxccl_plan::Order;
+use oxccl_plan::{CheckedCall, Order};
 use oxccl_shared::{Operation, Rank};
 
 use crate::transport::Stop;

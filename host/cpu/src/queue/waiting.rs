@@ -2,16 +2,16 @@
 //!
 //! Steps are counted, not timed, so a short wait reads no clock.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
 
 use super::{Blocked, Engine, Subject};
 
-use crate::transport::shm::Segment;
+use crate::health::ControlBlock;
 
-/// Looks at a flag in one go: a few microseconds.
+/// Looks at a header in one go: a few microseconds.
 const SPINS: u32 = 200;
 
 /// Yields before a rank sleeps: about what one sleep and wake would cost.
@@ -84,7 +84,7 @@ enum Rest {
     None,
     Yield,
     Nap(Duration),
-    Doorbell(Arc<Segment>, Rank, Duration),
+    Doorbell(ControlBlock, Rank, Duration),
 }
 
 impl Pause {
@@ -102,7 +102,7 @@ impl Pause {
             Rest::None => {}
             Rest::Yield => std::thread::yield_now(),
             Rest::Nap(nap) => std::thread::sleep(nap),
-            Rest::Doorbell(segment, rank, nap) => segment.status(rank).doorbell.sleep(nap),
+            Rest::Doorbell(control, rank, nap) => control.status(rank).doorbell.sleep(nap),
         }
     }
 }
@@ -128,13 +128,17 @@ impl Engine {
             self.poll(if is_first_try { spins(self.is_crowded) } else { 0 })
         };
         if advanced {
-            self.context.woke_peer |= idle.dozed.is_some_and(|dozed| dozed.elapsed() < BRISK);
+            if idle.dozed.is_some_and(|dozed| dozed.elapsed() < BRISK) {
+                self.membership().own().expects_peer().store(true, Relaxed);
+            }
             *idle = Idle::default();
             Pause::NONE
         } else if is_tired {
-            (idle.yields, self.context.woke_peer) = (PATIENT_YIELDS, false);
-            idle.dozed =
-                idle.dozed.or_else(|| self.membership().relay.as_ref().map(|_| Instant::now()));
+            idle.yields = PATIENT_YIELDS;
+            self.membership().own().expects_peer().store(false, Relaxed);
+            idle.dozed = idle
+                .dozed
+                .or_else(|| self.membership().roster().has_several_hosts().then(Instant::now));
             if idle.nap > FIRST_NAP && self.long_waits == 0 {
                 self.long_waits = LONG_WAITS;
             } else if idle.nap == FIRST_NAP && self.long_waits > 0 {
@@ -143,7 +147,7 @@ impl Engine {
                 return Pause(Rest::Yield);
             }
             let (membership, nap) = (self.membership(), idle.nap.min(self.watchdog.remaining()));
-            Pause(Rest::Doorbell(Arc::clone(&membership.segment), membership.rank, nap))
+            Pause(Rest::Doorbell(membership.segment.control.clone(), membership.rank, nap))
         } else {
             idle.yields += 1;
             if idle.yields > YIELDS
@@ -156,18 +160,18 @@ impl Engine {
     }
 
     fn yields(&self) -> u32 {
-        let Some(relay) = &self.membership().relay else { return YIELDS };
-        let is_remote = self.poll_result.blocked.iter().any(|call| relay.is_remote(call.peer));
+        let roster = self.membership().roster();
+        let is_remote = self.poll_result.blocked.iter().any(|call| roster.is_remote(call.peer));
         if is_remote { REMOTE_YIELDS } else { YIELDS }
     }
 
     /// Whether a peer awaited is at work on the same call, or waking up. To sleep then would cost
     /// it a wake in turn, and two ranks can go on waking each other call after call.
     fn is_peer_coming(&self) -> bool {
-        self.context.woke_peer
+        self.membership().own().expects_peer().load(Relaxed)
             || self.poll_result.blocked.iter().any(|&Blocked { subject, peer, .. }| match subject {
                 Subject::Collective(_, sequence) => {
-                    self.membership().segment.status(peer).started() >= sequence
+                    self.membership().segment.control.status(peer).started() >= sequence
                 }
                 _ => false,
             })

@@ -89,7 +89,7 @@ impl Watchdog {
     /// The first of the `blocked` calls that has no hope, and why. `collective` has begun.
     pub fn examine(
         &mut self,
-        roster: Roster<'_>,
+        roster: &Roster,
         blocked: &[Blocked],
         pending: &mut Pending,
         collective: Option<Ticket>,
@@ -99,7 +99,7 @@ impl Watchdog {
         // An abort ends every call, but for a collective that its rank had finished.
         let aborted = blocked.iter().find_map(|&call| {
             let abort =
-                || roster.control().fault().filter(|fault| fault.kind() == ErrorKind::Aborted);
+                || roster.control.failure().filter(|fault| fault.kind() == ErrorKind::Aborted);
             let fault =
                 roster.own_failure().or_else(|| abort().filter(|_| !call.subject.is_collective()));
             Some(Verdict { call, waiter: None, fault: fault? })
@@ -110,7 +110,7 @@ impl Watchdog {
         self.watch_awaited(blocked, pending, collective, now);
         let awaited = self.watched.iter().filter(|one| one.is_awaited());
         match awaited.min_by_key(|one| one.call.since) {
-            Some(oldest) => roster.own().beat(oldest.note()),
+            Some(oldest) => roster.own().heartbeat(oldest.note()),
             None => roster.own().stop_waiting(),
         }
         let is_over = |one: &&Watched| one.remaining(now).is_zero() || one.is_stuck();
@@ -129,7 +129,7 @@ impl Watchdog {
                     .iter()
                     .map(|call| call.peer)
                     .chain(remote)
-                    .for_each(|peer| roster.ask(peer));
+                    .for_each(|peer| roster.request_report(peer));
             }
         }
         let hopeless = self.watched.iter().find_map(|&Watched { call, .. }| {

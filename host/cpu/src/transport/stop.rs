@@ -2,34 +2,43 @@
 
 use std::hint::spin_loop;
 
-use oxccl_plan::{Error, ErrorKind};
+use oxccl_plan::Error;
 use oxccl_shared::Rank;
 
-use crate::transport::shm::Envelope;
+use super::Envelope;
 
 /// How much one attempt at progress may do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Effort {
-    /// Looks at a flag that has not come.
+    /// How many more times to look for a header that has not come.
     pub spins: u32,
-    /// Bytes to move, give or take the last move.
+    /// How many bytes to move. The last move may go past this.
     pub bytes: usize,
 }
 
-/// Why a call could not be played to its end. Each payload is one word, so it returns in registers.
+impl Effort {
+    /// Counts a move of `bytes` that has been made.
+    #[inline(always)]
+    pub fn spend(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.bytes = self.bytes.checked_sub(bytes).ok_or(Stop::Spent)?;
+        Ok(())
+    }
+}
+
+/// Why a call could not be run to its end. Each variant holds one word, so it returns in registers.
 #[derive(Debug)]
 pub(crate) enum Stop {
     /// The effort is spent.
     Spent,
-    /// It needs something of the peer of this rank.
+    /// The call waits for the peer with this rank.
     Blocked(usize),
-    Unexpected(Box<Surprise>),
+    Unexpected(Box<WrongHeader>),
     Failed(Error),
 }
 
-/// A peer's next flag is not the one expected.
+/// A peer's next header is not the one expected.
 #[derive(Debug)]
-pub(crate) struct Surprise {
+pub(crate) struct WrongHeader {
     pub peer: Rank,
     pub expected: Envelope,
     pub found: Envelope,
@@ -43,13 +52,13 @@ impl Stop {
 
     #[cold]
     pub fn unexpected(peer: Rank, expected: Envelope, found: Envelope) -> Self {
-        Self::Unexpected(Box::new(Surprise { peer, expected, found }))
+        Self::Unexpected(Box::new(WrongHeader { peer, expected, found }))
     }
+}
 
-    #[cold]
-    pub fn withdrawn(peer: Rank, fate: &str) -> Self {
-        let message = format!("rank {peer} {fate} while its buffer was being read");
-        Self::Failed(Error::new(ErrorKind::PeerLost, peer, message))
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
     }
 }
 

@@ -1,8 +1,8 @@
-//! The channel between two ranks: each way, a ring of flags and a count of those freed.
+//! The channel between two ranks: each way, a ring of headers and a count of those freed.
 //!
-//! A flag is a header and a payload on the same cache line, so a small transfer is one line
-//! changing hands. The header's stamp, written last, is the flag's number. The receiver frees a
-//! flag by releasing it or by taking the next. Its count of freed flags also rides in the flags
+//! A header and the start of its payload share a cache line, so a small transfer is one line
+//! changing hands. A header's stamp, written last, is its number. The receiver frees a
+//! header by releasing it or by taking the next. Its count of freed headers also rides in the headers
 //! that it sends back, so the sender reads the count itself only when it has run out of slots known
 //! to be free, or awaits a release.
 
@@ -18,15 +18,16 @@ use super::line::{copy_short, prefetch_to_write};
 use crate::health::Apart;
 use crate::health::sync::{self, AtomicU32};
 use crate::os::ArenaOffset;
+use crate::transport::Envelope;
 
-/// Flags in a ring: how far a sender can run ahead.
+/// Headers in a ring: how far a sender can run ahead.
 const SLOTS: u32 = 8;
 const LINE: usize = 64;
 
 #[repr(C, align(32))]
 struct RawHeader {
     stamp: AtomicU32,
-    /// The flags that the sender has freed in the other direction.
+    /// The headers that the sender has freed in the other direction.
     freed: u32,
     label: u32,
     skew: u8,
@@ -48,30 +49,14 @@ enum Kind {
 const HEADER_BYTES: usize = size_of::<RawHeader>();
 const _: () = assert!(HEADER_BYTES == oxccl_plan::Staging::HEADER_BYTES);
 
-/// Which call a flag belongs to.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(crate) struct Envelope {
-    /// A hash of the collectives before this one, or a message's tag.
-    pub label: u32,
-    pub signature: Signature,
-    pub count: u64,
-}
-
-impl Envelope {
-    /// The envelope of a send or a receive.
-    pub fn of(call: &oxccl_plan::CheckedCall) -> Self {
-        Self { label: call.tag, signature: call.signature(), count: call.count }
-    }
-}
-
-/// Where a flag's data is.
+/// Where a header's data is.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum ChannelPayload {
-    /// With the flag. The receiver is not told the length.
+pub(super) enum ChannelPayload {
+    /// With the header. The receiver is not told the length.
     Inline(*const [u8]),
     /// At this offset in the segment.
     Staged(usize),
-    /// In this parcel, which the receiver keeps.
+    /// In this eager buffer, which the receiver keeps.
     EagerBuffer(EagerBuffer),
     /// In the sender's library memory.
     ZeroCopy(ArenaOffset),
@@ -79,16 +64,16 @@ pub(crate) enum ChannelPayload {
 
 /// What one end tells the other.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ChannelHeader {
+pub(super) struct ChannelHeader {
     pub envelope: Envelope,
-    pub cargo: ChannelPayload,
+    pub payload: ChannelPayload,
     /// How far the sender's staging buffer is shifted for this call.
     pub skew: u8,
 }
 
 /// The memory of one direction.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ring {
+pub(super) struct Ring {
     pub start: *mut u8,
     pub slot_bytes: usize,
 }
@@ -98,14 +83,14 @@ impl Ring {
         size_of::<Apart<AtomicU32>>() + SLOTS as usize * slot_bytes
     }
 
-    /// The flags that this ring's sender has freed in the opposite ring.
+    /// The headers that this ring's sender has freed in the opposite ring.
     #[inline(always)]
     fn freed(&self) -> &AtomicU32 {
         // SAFETY: the ring starts with this counter, and the ends' makers keep it mapped.
         unsafe { &*self.start.cast() }
     }
 
-    /// The slot of flag `number`.
+    /// The slot of header `number`.
     #[inline(always)]
     fn slot(&self, number: u32) -> *mut RawHeader {
         let offset = size_of::<Apart<AtomicU32>>() + (number % SLOTS) as usize * self.slot_bytes;
@@ -113,9 +98,9 @@ impl Ring {
     }
 }
 
-/// One rank's end. Flags are numbered from 1 each way, and the numbers wrap.
+/// One rank's end. Headers are numbered from 1 each way, and the numbers wrap.
 #[derive(Debug)]
-pub(crate) struct Channel {
+pub(super) struct Channel {
     outgoing: Ring,
     incoming: Ring,
     posted: u32,
@@ -126,13 +111,13 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    /// Flags that can be out at once.
+    /// Headers that can be out at once.
     pub const SLOTS: u32 = SLOTS;
 
     /// # Safety
     ///
     /// The rings start as zeros and stay mapped. Their only other user is the opposite end.
-    pub(crate) unsafe fn new(outgoing: Ring, incoming: Ring) -> Self {
+    pub(super) unsafe fn new(outgoing: Ring, incoming: Ring) -> Self {
         Self { outgoing, incoming, posted: 0, acknowledged: 0, taken: 0, freed: 0 }
     }
 
@@ -141,7 +126,7 @@ impl Channel {
         self.acknowledged.wrapping_sub(number) as i32 >= 0
     }
 
-    /// Whether the peer has freed flag `number`, one of the last few posted.
+    /// Whether the peer has freed header `number`, one of the last few posted.
     #[inline(always)]
     pub fn is_released(&mut self, number: u32) -> bool {
         self.is_acknowledged(number) || {
@@ -151,45 +136,50 @@ impl Channel {
     }
 
     #[inline(always)]
+    pub fn fits_inline(&self, bytes: usize) -> bool {
+        bytes <= self.outgoing.slot_bytes - HEADER_BYTES
+    }
+
+    #[inline(always)]
     pub fn has_room(&mut self) -> bool {
         self.is_released(self.posted.wrapping_sub(SLOTS - 1))
     }
 
-    /// Posts a flag, and returns its number.
+    /// Posts a header, and returns its number.
     ///
     /// # Safety
     ///
-    /// The channel has room. An inline cargo is readable, and fits a slot.
+    /// The channel has room. An inline payload is readable, and fits a slot.
     #[inline(always)]
-    pub unsafe fn post(&mut self, ChannelHeader { envelope, cargo, skew }: ChannelHeader) -> u32 {
+    pub unsafe fn post(&mut self, ChannelHeader { envelope, payload, skew }: ChannelHeader) -> u32 {
         self.posted = self.posted.wrapping_add(1);
         let header = self.outgoing.slot(self.posted);
         sync::writes(header.cast(), LINE);
         // SAFETY: the slot is free, so until the stamp is stored the peer reads only that.
         unsafe {
-            let payload = header.add(1).cast::<u8>();
-            (*header).kind = match cargo {
+            let body = header.add(1).cast::<u8>();
+            (*header).kind = match payload {
                 ChannelPayload::Inline(data) => {
                     // The peer polls the first line, and takes it back between our stores unless
                     // they come together. So that line is written last.
                     let (from, head) = (data.cast::<u8>(), data.len().min(LINE - HEADER_BYTES));
                     if data.len() > head {
-                        sync::writes(payload.add(head), data.len() - head);
-                        copy_nonoverlapping(from.add(head), payload.add(head), data.len() - head);
+                        sync::writes(body.add(head), data.len() - head);
+                        copy_nonoverlapping(from.add(head), body.add(head), data.len() - head);
                     }
-                    copy_short(from, payload, head);
+                    copy_short(from, body, head);
                     Kind::Inline
                 }
                 ChannelPayload::Staged(offset) => {
-                    payload.cast::<usize>().write(offset);
+                    body.cast::<usize>().write(offset);
                     Kind::Staged
                 }
-                ChannelPayload::EagerBuffer(parcel) => {
-                    payload.cast::<EagerBuffer>().write(parcel);
+                ChannelPayload::EagerBuffer(buffer) => {
+                    body.cast::<EagerBuffer>().write(buffer);
                     Kind::EagerBuffer
                 }
                 ChannelPayload::ZeroCopy(location) => {
-                    payload.cast::<ArenaOffset>().write(location);
+                    body.cast::<ArenaOffset>().write(location);
                     Kind::ZeroCopy
                 }
             };
@@ -197,7 +187,7 @@ impl Channel {
             ((*header).signature, (*header).count) = (envelope.signature.0, envelope.count);
             (*header).stamp.store(self.posted, Release);
         }
-        if let ChannelPayload::Inline(data) = cargo {
+        if let ChannelPayload::Inline(data) = payload {
             self.claim_next_slot(data.len());
         }
         self.posted
@@ -216,36 +206,34 @@ impl Channel {
         }
     }
 
-    /// The next flag, if it has come. An inline cargo stays valid until the flag is freed.
+    /// The next header, if it has come. An inline payload stays valid until the header is freed.
     #[inline(always)]
     pub fn peek(&self) -> Option<ChannelHeader> {
         let number = self.taken.wrapping_add(1);
         let header = self.incoming.slot(number);
-        // SAFETY: once the stamp is this flag's, the peer leaves the slot alone until it is freed.
+        // SAFETY: once the stamp is this header's, the peer leaves the slot alone until it is freed.
         unsafe {
             if (*header).stamp.load(Acquire) != number {
                 return None;
             }
             sync::reads(header.cast(), LINE);
-            let (RawHeader { label, skew, kind, signature, count, .. }, payload) =
+            let (RawHeader { label, skew, kind, signature, count, .. }, body) =
                 (&*header, header.add(1));
-            let cargo = match kind {
+            let payload = match kind {
                 Kind::Inline => {
-                    ChannelPayload::Inline(std::ptr::slice_from_raw_parts(payload.cast(), 0))
+                    ChannelPayload::Inline(std::ptr::slice_from_raw_parts(body.cast(), 0))
                 }
-                Kind::Staged => ChannelPayload::Staged(payload.cast::<usize>().read()),
-                Kind::EagerBuffer => {
-                    ChannelPayload::EagerBuffer(payload.cast::<EagerBuffer>().read())
-                }
-                Kind::ZeroCopy => ChannelPayload::ZeroCopy(payload.cast::<ArenaOffset>().read()),
+                Kind::Staged => ChannelPayload::Staged(body.cast::<usize>().read()),
+                Kind::EagerBuffer => ChannelPayload::EagerBuffer(body.cast::<EagerBuffer>().read()),
+                Kind::ZeroCopy => ChannelPayload::ZeroCopy(body.cast::<ArenaOffset>().read()),
             };
             let envelope =
                 Envelope { label: *label, signature: Signature(*signature), count: *count };
-            Some(ChannelHeader { envelope, cargo, skew: *skew })
+            Some(ChannelHeader { envelope, payload, skew: *skew })
         }
     }
 
-    /// Takes the next flag, and frees those before it.
+    /// Takes the next header, and frees those before it.
     ///
     /// # Safety
     ///
@@ -256,15 +244,15 @@ impl Channel {
         self.taken = self.taken.wrapping_add(1);
         let header = self.incoming.slot(self.taken);
         sync::reads(header.cast(), HEADER_BYTES);
-        // SAFETY: the flag has come, and is not yet freed.
+        // SAFETY: the header has come, and is not yet freed.
         let freed = unsafe { (*header).freed };
-        // The flag may be older than the count last read.
+        // The header may be older than the count last read.
         if self.posted.wrapping_sub(freed) < self.posted.wrapping_sub(self.acknowledged) {
             self.acknowledged = freed;
         }
     }
 
-    /// Frees every flag taken.
+    /// Frees every header taken.
     #[inline(always)]
     pub fn release(&mut self) {
         self.freed = self.taken;
@@ -306,17 +294,21 @@ mod tests {
         assert!(channel.has_room() && data.len() <= SLOT_BYTES - HEADER_BYTES);
         // SAFETY: checked above.
         unsafe {
-            channel.post(ChannelHeader { envelope, cargo: ChannelPayload::Inline(data), skew: 48 })
+            channel.post(ChannelHeader {
+                envelope,
+                payload: ChannelPayload::Inline(data),
+                skew: 48,
+            })
         }
     }
 
     fn take(channel: &mut Channel, bytes: usize) -> (Envelope, Vec<u8>) {
-        let Some(ChannelHeader { envelope, cargo: ChannelPayload::Inline(data), skew: 48 }) =
+        let Some(ChannelHeader { envelope, payload: ChannelPayload::Inline(data), skew: 48 }) =
             channel.peek()
         else {
-            panic!("no flag")
+            panic!("no header")
         };
-        // SAFETY: the flag has come, and is not yet freed.
+        // SAFETY: the header has come, and is not yet freed.
         unsafe {
             channel.take();
             sync::reads(data.cast(), bytes);
@@ -325,7 +317,7 @@ mod tests {
     }
 
     #[test]
-    fn flags_arrive_whole_and_in_order_across_the_wrap() {
+    fn headers_arrive_whole_and_in_order_across_the_wrap() {
         let mut memory = [const { Apart([0; _]) }; 2];
         let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 100);
         let data: Vec<u8> = (1..=224).collect();
@@ -341,7 +333,7 @@ mod tests {
         }
     }
 
-    /// More flags than slots, so that each slot is written again after it was read.
+    /// More headers than slots, so that each slot is written again after it was read.
     #[test]
     fn model_of_slots_across_the_wrap() {
         crate::model::check(2, || {
@@ -370,13 +362,13 @@ mod tests {
         let (mut sender, mut receiver) = ends(&mut memory, u32::MAX - 3);
         (0..SLOTS).for_each(|_| _ = post(&mut sender, Envelope::default(), &[]));
         take(&mut receiver, 0);
-        assert!(!sender.has_room(), "the flag taken is still being read");
+        assert!(!sender.has_room(), "the header taken is still being read");
         take(&mut receiver, 0);
         assert!(sender.has_room());
     }
 
     #[test]
-    fn a_returning_flag_acknowledges_but_never_backwards() {
+    fn a_returning_header_acknowledges_but_never_backwards() {
         let mut memory = [const { Apart([0; _]) }; 2];
         let (mut near, mut far) = ends(&mut memory, u32::MAX - 1);
         let cross = |near: &mut Channel, far: &mut Channel| {

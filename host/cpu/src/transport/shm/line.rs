@@ -6,7 +6,7 @@ use std::ptr::copy_nonoverlapping;
 
 /// Starts to take `line` from any other core that has it.
 #[inline(always)]
-pub(crate) fn prefetch_to_write(line: *mut u8) {
+pub(super) fn prefetch_to_write(line: *mut u8) {
     // SAFETY: a prefetch is only a hint, and processors that lack this one skip it.
     #[cfg(target_arch = "x86_64")]
     unsafe {
@@ -25,7 +25,7 @@ pub(crate) fn prefetch_to_write(line: *mut u8) {
 ///
 /// As [`copy_nonoverlapping`], and `bytes` is at most 64.
 #[inline(always)]
-pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
+pub(super) unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: each arm's width is at most `bytes`, and at least half of it.
     let ends = |width: usize| unsafe {
         copy_nonoverlapping(from, to, width);

@@ -13,17 +13,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use oxccl_plan::Signature;
 use oxccl_shared::Rank;
 
-use super::channel::Envelope;
 use crate::health::Apart;
 use crate::health::sync::{self, AtomicU32};
+use crate::transport::{Envelope, SHORT_BYTES, SHORT_MESSAGES};
 
-/// The longest message that counts as short.
-pub(crate) const SHORT_BYTES: usize = 2 << 10;
-
-/// Short messages that a rank can always have unreceived, to all its peers together.
-pub(crate) const SHORT_MESSAGES: usize = 1024;
-
-/// Room for two of the longest.
+/// Room for two of the longest short messages.
 const BLOCK_BYTES: usize = 2 * (size_of::<MessageHeader>() + SHORT_BYTES);
 
 /// What comes before a message's data. The link has a place of its own, since it is written while
@@ -46,7 +40,7 @@ struct NextOffset(usize);
 /// The list of one direction of one pair. It is valid as zeros.
 #[derive(Debug)]
 #[repr(C)]
-pub(crate) struct List {
+pub(super) struct List {
     written: Apart<AtomicU32>,
     read: Apart<AtomicU32>,
     first: NextOffset,
@@ -54,7 +48,7 @@ pub(crate) struct List {
 
 /// A message in a pool.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spilled {
+pub(super) struct Spilled {
     pub envelope: Envelope,
     pub data: *const [u8],
 }
@@ -73,7 +67,7 @@ struct Tail {
 
 /// A rank's own pool.
 #[derive(Debug)]
-pub(crate) struct Pool {
+pub(super) struct Pool {
     start: *mut u8,
     tails: Box<[Tail]>,
     /// For each block that has been used: its peer, and the count of that list up to its end.
@@ -84,11 +78,11 @@ pub(crate) struct Pool {
 
 impl Pool {
     /// The blocks of a rank with `peers`. Each list may hold two that are mostly empty.
-    pub(crate) const fn blocks(peers: usize) -> usize {
+    pub(super) const fn blocks(peers: usize) -> usize {
         SHORT_MESSAGES / 2 + 2 * peers
     }
 
-    pub(crate) const fn bytes(blocks: usize) -> usize {
+    pub(super) const fn bytes(blocks: usize) -> usize {
         blocks * BLOCK_BYTES
     }
 
@@ -96,7 +90,7 @@ impl Pool {
     ///
     /// The memory of `blocks` at `start`, and the `lists`, stay mapped. The lists start as zeros.
     /// The only other user of each is its [`Reader`].
-    pub(crate) unsafe fn new(
+    pub(super) unsafe fn new(
         start: *mut u8,
         blocks: usize,
         lists: impl Iterator<Item = *mut List>,
@@ -169,7 +163,7 @@ impl Pool {
 
 /// The receiver's end of a [`List`].
 #[derive(Debug)]
-pub(crate) struct Reader {
+pub(super) struct Reader {
     pool: *const u8,
     list: *const List,
     /// Where the next message's offset is, once there is one.
@@ -181,7 +175,7 @@ impl Reader {
     /// # Safety
     ///
     /// As [`Pool::new`], for the sender's `pool`. There is one reader of `list`.
-    pub(crate) unsafe fn new(pool: *const u8, list: *const List) -> Self {
+    pub(super) unsafe fn new(pool: *const u8, list: *const List) -> Self {
         // SAFETY: the list is mapped.
         Self { pool, list, link: unsafe { &raw const (*list).first }, read: 0 }
     }

@@ -1,114 +1,172 @@
-//! All that a rank has with one peer in shared memory, and what that peer may still be reading.
+//! The transport to one peer on this host, and what that peer may still be reading.
 
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 
+use oxccl_plan::{Error, ErrorKind, Traffic};
 use oxccl_shared::Rank;
 
 use super::channel::{Channel, ChannelHeader, ChannelPayload};
 use super::eager::EagerBuffers;
+use super::overflow::{Pool, Reader, Spilled};
 use super::segment::{Plane, Segment};
-use crate::exec::ExecContext;
-use crate::health::RankStatus;
-use crate::transport::{Stop, spin};
+use crate::health::{DIED, RankStatus};
+use crate::os::{ArenaOffset, PeerArenas};
+use crate::transport::{Arrival, Envelope, SHORT_BYTES, SendBuffer, Source, Stop, Transport, spin};
 
-/// The sender's memory that a flag points into.
+/// What a header that has been posted points into.
 #[derive(Clone, Copy, Debug)]
 enum Reference {
     Nothing,
-    Slot,
-    Buffer,
+    StagingSlot,
+    CallerBuffer,
 }
 
 #[derive(Debug)]
 pub(crate) struct ShmTransport {
-    pub channel: Channel,
-    pub parcels: EagerBuffers,
+    channel: Channel,
+    pub eager: EagerBuffers,
     /// The peer's staging buffer, before its skew.
     pub staging: *mut u8,
+    rank: Rank,
     peer: Rank,
-    /// The peer's place on the board.
-    member: NonNull<RankStatus>,
-    /// The flag last posted for each bank.
+    /// The peer's, in `segment`.
+    status: NonNull<RankStatus>,
+    /// The number of the header last posted for each bank.
     banks: [(u32, Reference); 2],
-    /// The last flag that pointed into staging and was reclaimed, while it may not be freed yet.
+    /// The last header that pointed into staging and was reclaimed, until the peer has freed it.
     owed: Option<u32>,
+    /// Made by the first zero-copy payload.
+    arenas: Option<Box<PeerArenas>>,
+    segment: Segment,
 }
 
-impl ShmTransport {
-    /// # Safety
-    ///
-    /// As [`Segment::channel`].
-    pub unsafe fn new(segment: &Segment, plane: &Plane, rank: Rank, peer: Rank) -> Self {
-        Self {
-            // SAFETY: the caller's promise.
-            channel: unsafe { segment.channel(plane, rank, peer) },
-            parcels: segment.parcels(plane, rank, peer),
+/// Opens `rank`'s transports to every rank, for collectives and for messages, and its overflow
+/// lists. A rank does so once.
+pub(crate) fn open_transports(
+    segment: &Segment,
+    rank: Rank,
+) -> ([Box<[ShmTransport]>; 2], Overflow) {
+    let (control, size) = (&segment.control, segment.control.size());
+    assert!(!control.status(rank).has_opened_channels.swap(true, Relaxed));
+    let transports = [Traffic::Collectives, Traffic::Messages].map(|traffic| {
+        let plane = Plane::new(size, traffic);
+        let ring = |from, to| segment.ring(&plane, from, to);
+        let transport = |peer| ShmTransport {
+            // SAFETY: this is the rank's only end, and the transport keeps the segment mapped.
+            channel: unsafe { Channel::new(ring(rank, peer), ring(peer, rank)) },
+            eager: segment.eager_buffers(&plane, rank, peer),
             staging: segment.at(plane.column(peer)),
+            rank,
             peer,
-            member: segment.status(peer).into(),
+            status: control.status(peer).into(),
             banks: [(0, Reference::Nothing); 2],
             owed: None,
-        }
-    }
+            arenas: None,
+            segment: segment.clone(),
+        };
+        (0..size).map(transport).collect()
+    });
+    // SAFETY: these are the rank's only ends, and the `Overflow` keeps the segment mapped.
+    let (pool, readers) = unsafe {
+        let lists = (0..size).map(|peer| segment.list(rank, peer));
+        let reader = |peer| Reader::new(segment.pool(peer), segment.list(peer, rank));
+        (Pool::new(segment.pool(rank), Pool::blocks(size as usize), lists), (0..size).map(reader))
+    };
+    (transports, Overflow { pool, readers: readers.collect(), _segment: segment.clone() })
+}
 
-    /// Posts `flag` if there is room, as the one that `bank` waits on.
-    ///
-    /// # Safety
-    ///
-    /// An inline cargo is readable, and fits a slot.
+impl Transport for ShmTransport {
     #[inline(always)]
-    pub unsafe fn post(
+    fn post(
         &mut self,
-        context: &mut ExecContext,
-        flag: ChannelHeader,
+        envelope: Envelope,
+        source: Source,
+        skew: u8,
         bank: Option<u8>,
         spins: u32,
     ) -> Result<(), Stop> {
         spin(spins, self.peer, || self.channel.has_room().then_some(()))?;
-        // SAFETY: there is room, and the rest is the caller's promise.
-        let number = unsafe { self.channel.post(flag) };
-        let loan = match flag.cargo {
-            // A flag that says nothing stands for a slot that its reader knows.
-            ChannelPayload::Inline(_) | ChannelPayload::Staged(_) => Reference::Slot,
-            ChannelPayload::ZeroCopy(_) => Reference::Buffer,
-            ChannelPayload::EagerBuffer(_) => {
-                self.parcels.outgoing = None;
-                Reference::Nothing
+        let (payload, reference) = match source {
+            Source::Inline(data) => {
+                assert!(self.channel.fits_inline(data.as_ptr().len()));
+                (ChannelPayload::Inline(data.as_ptr()), Reference::StagingSlot)
             }
+            Source::ZeroCopy(offset) => (ChannelPayload::ZeroCopy(offset), Reference::CallerBuffer),
+            Source::Staged(slot) => match self.eager.outgoing.take() {
+                Some(buffer) => (ChannelPayload::EagerBuffer(buffer), Reference::Nothing),
+                None => {
+                    let offset = slot.addr() - self.segment.at(0).addr();
+                    (ChannelPayload::Staged(offset), Reference::StagingSlot)
+                }
+            },
         };
+        // SAFETY: there is room, an inline payload fits, and a `SendBuffer` is readable.
+        let number = unsafe { self.channel.post(ChannelHeader { envelope, payload, skew }) };
         if let Some(bank) = bank {
-            self.banks[usize::from(bank & 1)] = (number, loan);
+            self.banks[usize::from(bank & 1)] = (number, reference);
         }
-        // Forgotten once its slot is reused, so that its number cannot come round again.
+        // A header whose slot has been reused was freed. Its number must not be awaited after the
+        // numbers have wrapped.
         if self.owed == Some(number.wrapping_sub(Channel::SLOTS)) {
             self.owed = None;
         }
-        self.ring(context);
+        self.wake_peer();
         Ok(())
     }
 
-    /// See [`Command::Release`](super::tape::Command::Release).
     #[inline(always)]
-    pub fn release(&mut self, context: &mut ExecContext) {
-        self.channel.release();
-        self.parcels.keep();
-        self.ring(context);
+    fn peek(&mut self) -> Result<Envelope, Stop> {
+        spin(0, self.peer, || self.channel.peek()).map(|header| header.envelope)
     }
 
-    /// See [`Command::Reclaim`](super::tape::Command::Reclaim).
     #[inline(always)]
-    pub fn reclaim(&mut self, bank: u8, spins: u32) -> Result<(), Stop> {
+    fn take(&mut self, expected: Envelope, spins: u32) -> Result<Arrival, Stop> {
+        let ChannelHeader { envelope, payload, skew } =
+            spin(spins, self.peer, || self.channel.peek())?;
+        if envelope != expected {
+            return Err(Stop::unexpected(self.peer, expected, envelope));
+        }
+        let (payload, is_zero_copy) = match payload {
+            ChannelPayload::Inline(data) => (data.cast::<u8>().cast_mut(), false),
+            ChannelPayload::Staged(offset) => (self.segment.at(offset), false),
+            ChannelPayload::EagerBuffer(buffer) => {
+                self.eager.incoming = Some(buffer);
+                (self.eager.address(buffer), false)
+            }
+            ChannelPayload::ZeroCopy(offset) => (self.map(offset)?, true),
+        };
+        // SAFETY: `peek` has shown the header.
+        unsafe { self.channel.take() };
+        // That freed a slot of the ring, which the peer may be waiting for.
+        self.wake_peer();
+        Ok(Arrival { payload, skew, is_zero_copy })
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        self.channel.release();
+        self.eager.keep();
+        self.wake_peer();
+    }
+
+    /// A header that points into staging is only noted, for [`settle`](Self::settle). So a sender
+    /// can return before its readers have read.
+    #[inline(always)]
+    fn reclaim(&mut self, bank: u8, spins: u32) -> Result<(), Stop> {
         match self.banks[usize::from(bank & 1)] {
-            (number, Reference::Buffer) => self.await_release(number, spins)?,
-            (number, Reference::Slot) => self.owed = Some(number),
+            (number, Reference::CallerBuffer) => self.await_release(number, spins)?,
+            (number, Reference::StagingSlot) => self.owed = Some(number),
             (_, Reference::Nothing) => {}
         }
         Ok(())
     }
+}
 
-    /// See [`Command::Settle`](super::tape::Command::Settle).
+impl ShmTransport {
+    /// Waits until the peer has finished with the staging slots that have been reclaimed.
     #[inline(always)]
     pub fn settle(&mut self, spins: u32) -> Result<(), Stop> {
         if let Some(number) = self.owed {
@@ -123,12 +181,90 @@ impl ShmTransport {
         spin(spins, self.peer, || self.channel.is_released(number).then_some(()))
     }
 
-    /// Wakes the peer, if it sleeps.
     #[inline(always)]
-    pub fn ring(&self, context: &mut ExecContext) {
-        // SAFETY: links are not used after their segment is gone.
-        if unsafe { self.member.as_ref() }.doorbell.ring() {
-            context.woke_peer = true;
+    fn status(&self) -> &RankStatus {
+        // SAFETY: it lies in the segment, which this transport keeps mapped.
+        unsafe { self.status.as_ref() }
+    }
+
+    #[inline(always)]
+    fn wake_peer(&self) {
+        if self.status().doorbell.ring() {
+            self.segment.control.status(self.rank).expects_peer().store(true, Relaxed);
         }
+    }
+
+    /// The address here of `offset` in the peer's library memory. It is blocked until the peer's
+    /// control thread has sent that arena.
+    pub fn map(&mut self, offset: ArenaOffset) -> Result<*mut u8, Stop> {
+        let (rank, peer, control) = (self.rank, self.peer, &self.segment.control);
+        let new = || PeerArenas::new(control.status(peer).endpoint());
+        let address = self.arenas.get_or_insert_with(new).address(offset);
+        let failed = |error| Error::system(rank, &format!("map rank {peer}'s memory"), error);
+        address.map_err(failed)?.ok_or(Stop::blocked(peer))
+    }
+
+    /// Fails if the zero-copy payload that has just been read may have changed during the read.
+    pub fn check_zero_copy(&self) -> Result<(), Stop> {
+        let fate = match &self.arenas {
+            _ if !self.status().still_holds_buffers() => "gave up",
+            Some(arenas) if arenas.has_died() => DIED,
+            _ => return Ok(()),
+        };
+        let message = format!("rank {} {fate} while its buffer was being read", self.peer);
+        Err(Error::new(ErrorKind::PeerLost, self.peer, message).into())
+    }
+
+    /// Lets go of the peer's library memory, including files that it has sent and were not taken.
+    pub fn unmap(&mut self) {
+        self.arenas = None;
+    }
+}
+
+/// A rank's ends of the lists that hold short messages which the channels cannot take at once.
+///
+/// A message is in its list or in its channel, and has a serial number that counts both.
+#[derive(Debug)]
+pub(crate) struct Overflow {
+    pool: Pool,
+    /// By peer.
+    readers: Box<[Reader]>,
+    _segment: Segment,
+}
+
+impl Overflow {
+    /// Puts message number `serial` in the list for the peer of `transport`, if it is short and
+    /// would otherwise have to wait for that peer. Says whether it did.
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        transport: &mut ShmTransport,
+        serial: u32,
+        envelope: impl FnOnce() -> Envelope,
+        data: SendBuffer,
+    ) -> bool {
+        let (data, channel) = (data.as_ptr(), &mut transport.channel);
+        let is_sent = data.len() <= SHORT_BYTES
+            && !(channel.fits_inline(data.len()) && channel.has_room())
+            // SAFETY: the data is short, and a `SendBuffer` is readable.
+            && unsafe { self.pool.push(transport.peer, serial, Spilled { envelope: envelope(), data }) };
+        if is_sent {
+            transport.status().doorbell.ring();
+        }
+        is_sent
+    }
+
+    /// The envelope of message number `serial` from `peer`, if that is the first in its list.
+    #[inline(always)]
+    pub fn peek(&self, peer: Rank, serial: u32) -> Option<Envelope> {
+        self.readers[peer as usize].peek(serial).map(|message| message.envelope)
+    }
+
+    /// Gives the data of that message to `read`, and then takes it off the list.
+    pub fn pop<T>(&mut self, peer: Rank, serial: u32, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let reader = &mut self.readers[peer as usize];
+        let data = reader.peek(serial)?.data;
+        // SAFETY: `peek` has shown the message, whose sender leaves it alone until it is popped.
+        unsafe { Some(read(&*data)).inspect(|_| reader.pop()) }
     }
 }

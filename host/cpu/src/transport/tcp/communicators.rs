@@ -1,5 +1,5 @@
-//! What a station knows of each communicator. Its ranks make and drop theirs with no word to each
-//! other, so peers may speak of one before it is open here, or after it has closed.
+//! What a connection manager knows of each communicator. Ranks make and drop a communicator without
+//! telling each other, so a peer may speak of one before it is open here, or after it has closed.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
@@ -7,11 +7,8 @@ use std::sync::Arc;
 
 use oxccl_shared::Rank;
 use uuid::Uuid;
-use zerocopy::FromZeros;
 
-use super::connector::StatusTable;
-use super::protocol::{Fate, Flow};
-use crate::health::StatusReport;
+use crate::health::{Fate, Flow, StatusReport, StatusTable};
 use crate::os::Descriptor;
 
 /// Communicators that are remembered while they are not open.
@@ -27,52 +24,54 @@ pub(super) enum DataSocket {
 }
 
 #[derive(Debug)]
-enum State {
-    /// With the last bulletin of each peer that has sent one.
+enum Stage {
+    /// Not yet open here. It holds the last report of each peer that has sent one.
     Expected(HashMap<Rank, StatusReport>),
     Open(Arc<StatusTable>),
+    /// It holds this rank's last report.
     Closed(Box<StatusReport>),
 }
 
 #[derive(Debug)]
-struct Entry {
-    state: State,
-    slots: HashMap<(Rank, Flow), DataSocket>,
+struct TableEntry {
+    stage: Stage,
+    sockets: HashMap<(Rank, Flow), DataSocket>,
 }
 
-impl Entry {
-    fn view(&self) -> Option<&StatusTable> {
-        if let State::Open(view) = &self.state { Some(view) } else { None }
+impl TableEntry {
+    fn table(&self) -> Option<&StatusTable> {
+        if let Stage::Open(table) = &self.stage { Some(table) } else { None }
     }
 }
 
-/// Its ranks are those of the job.
+/// The communicators of a job, by id. Ranks are numbered as in the job.
 #[derive(Debug, Default)]
 pub(super) struct CommunicatorTable {
-    /// A hash table would double under the endless turnover, though it holds no more.
-    entries: BTreeMap<Uuid, Entry>,
-    /// Those that were not open when last listed, oldest first.
+    /// Not a hash table, which would grow as entries come and go although it held no more.
+    entries: BTreeMap<Uuid, TableEntry>,
+    /// The ids of entries that may be dropped to make room, oldest first.
     remembered: VecDeque<Uuid>,
-    /// The ranks whose stations have gone.
+    /// The ranks whose connection managers have gone.
     gone: BTreeMap<Rank, Fate>,
 }
 
 impl CommunicatorTable {
-    fn entry(&mut self, id: Uuid) -> &mut Entry {
+    fn entry(&mut self, id: Uuid) -> &mut TableEntry {
         if !self.entries.contains_key(&id) {
             self.remember(id);
         }
-        let expected = || Entry { state: State::Expected(HashMap::new()), slots: HashMap::new() };
+        let expected =
+            || TableEntry { stage: Stage::Expected(HashMap::new()), sockets: HashMap::new() };
         self.entries.entry(id).or_insert_with(expected)
     }
 
     fn remember(&mut self, id: Uuid) {
         self.remembered.retain(|&listed| listed != id);
-        // One with connections holds data that its sender takes to be delivered.
+        // An entry with connections is kept, since they hold data that the sender takes to be delivered.
         if self.remembered.len() >= MAX_REMEMBERED
             && let Some(oldest) = self.remembered.pop_front()
             && (self.entries.get(&oldest)).is_some_and(|entry| {
-                entry.slots.is_empty() && !matches!(entry.state, State::Open(_))
+                entry.sockets.is_empty() && !matches!(entry.stage, Stage::Open(_))
             })
         {
             self.entries.remove(&oldest);
@@ -80,56 +79,57 @@ impl CommunicatorTable {
         self.remembered.push_back(id);
     }
 
-    pub fn open(&mut self, id: Uuid, view: &Arc<StatusTable>) {
-        let before = std::mem::replace(&mut self.entry(id).state, State::Open(Arc::clone(view)));
-        if let State::Expected(bulletins) = before {
-            bulletins.iter().for_each(|(&from, bulletin)| view.post(from, bulletin));
+    pub fn open(&mut self, id: Uuid, table: &Arc<StatusTable>) {
+        let before = std::mem::replace(&mut self.entry(id).stage, Stage::Open(Arc::clone(table)));
+        if let Stage::Expected(reports) = before {
+            reports.iter().for_each(|(&from, report)| table.apply(from, report));
         }
-        self.gone.iter().for_each(|(&rank, &fate)| view.set_gone(rank, fate));
+        self.gone.iter().for_each(|(&rank, &fate)| table.set_gone(rank, fate));
     }
 
     pub fn close(&mut self, id: Uuid) {
-        let state = State::Closed(Box::new(self.bulletin(id)));
-        self.entries.insert(id, Entry { state, slots: HashMap::new() });
+        let stage = Stage::Closed(Box::new(self.report(id)));
+        self.entries.insert(id, TableEntry { stage, sockets: HashMap::new() });
         self.remember(id);
     }
 
-    pub fn views(&self) -> impl Iterator<Item = &StatusTable> {
-        self.entries.values().filter_map(Entry::view)
+    pub fn tables(&self) -> impl Iterator<Item = &StatusTable> {
+        self.entries.values().filter_map(TableEntry::table)
     }
 
     pub fn open_ids(&self) -> Vec<Uuid> {
-        self.entries.iter().filter_map(|(&id, entry)| entry.view().map(|_| id)).collect()
+        self.entries.iter().filter_map(|(&id, entry)| entry.table().map(|_| id)).collect()
     }
 
-    pub fn view(&self, id: Uuid) -> Option<&StatusTable> {
-        self.entries.get(&id)?.view()
+    pub fn table(&self, id: Uuid) -> Option<&StatusTable> {
+        self.entries.get(&id)?.table()
     }
 
     /// The data connections of `id`, unless it has closed.
-    pub fn slots(&mut self, id: Uuid) -> Option<&mut HashMap<(Rank, Flow), DataSocket>> {
+    pub fn sockets(&mut self, id: Uuid) -> Option<&mut HashMap<(Rank, Flow), DataSocket>> {
         let entry = self.entry(id);
-        (!matches!(entry.state, State::Closed(_))).then_some(&mut entry.slots)
+        (!matches!(entry.stage, Stage::Closed(_))).then_some(&mut entry.sockets)
     }
 
-    /// This rank's own.
-    pub fn bulletin(&self, id: Uuid) -> StatusReport {
-        match self.entries.get(&id).map(|entry| &entry.state) {
-            Some(State::Open(view)) => view.bulletin(),
-            Some(State::Closed(last)) => **last,
-            Some(State::Expected(_)) | None => StatusReport::new_zeroed(),
+    /// This rank's report for `id`.
+    pub fn report(&self, id: Uuid) -> StatusReport {
+        match self.entries.get(&id).map(|entry| &entry.stage) {
+            Some(Stage::Open(table)) => table.report(),
+            Some(Stage::Closed(last)) => (**last).clone(),
+            Some(Stage::Expected(_)) | None => StatusReport::default(),
         }
     }
 
-    pub fn post(&mut self, id: Uuid, from: Rank, bulletin: &StatusReport) {
-        match &mut self.entry(id).state {
-            State::Expected(bulletins) => {
-                if bulletins.get(&from).is_none_or(|known| known.serial <= bulletin.serial) {
-                    bulletins.insert(from, *bulletin);
+    /// Takes in a peer's `report`, or keeps it until the communicator is open.
+    pub fn apply(&mut self, id: Uuid, from: Rank, report: &StatusReport) {
+        match &mut self.entry(id).stage {
+            Stage::Expected(reports) => {
+                if reports.get(&from).is_none_or(|known| known.serial <= report.serial) {
+                    reports.insert(from, report.clone());
                 }
             }
-            State::Open(view) => view.post(from, bulletin),
-            State::Closed(_) => {}
+            Stage::Open(table) => table.apply(from, report),
+            Stage::Closed(_) => {}
         }
     }
 
@@ -137,13 +137,13 @@ impl CommunicatorTable {
         self.gone.contains_key(&rank)
     }
 
-    /// Says whether this is news. A rank that seemed to have closed may turn out to have died.
+    /// Notes that `rank` has gone, and says whether that is news. A rank that seemed to have closed may turn out to have died.
     pub fn set_gone(&mut self, rank: Rank, fate: Fate) -> bool {
         let is_news =
             self.gone.get(&rank).is_none_or(|&known| known == Fate::Closed && fate != known);
         if is_news {
             self.gone.insert(rank, fate);
-            self.views().for_each(|view| view.set_gone(rank, fate));
+            self.tables().for_each(|table| table.set_gone(rank, fate));
         }
         is_news
     }

@@ -1,4 +1,4 @@
-//! A station's connections. Nothing in this file blocks, and its ranks are those of the job.
+//! A connection manager's connections. Nothing in this file blocks, and its ranks are those of the job.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -7,19 +7,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
-use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use uuid::Uuid;
-use zerocopy::{FromBytes, IntoBytes};
 
 use super::communicators::{CommunicatorTable, DataSocket};
 use super::liveness::Liveness;
-use super::protocol::{ControlMessage, Fate, Flow, GREETING_BYTES, Greeting, MESSAGE_BYTES};
+use super::protocol::{ControlMessage, GREETING_BYTES, Greeting, MESSAGE_BYTES};
 use super::{shutdown, socket};
-use crate::health::StatusReport;
-use crate::os::Descriptor;
+use crate::health::{Fate, Flow};
 use crate::os::connection::{Connection, MAX_STRANGERS, is_shortage};
-use crate::transport::shm::{SHORT_BYTES, SHORT_MESSAGES};
+use crate::os::{Descriptor, EVERY_CHANGE, Poller};
+use crate::transport::{SHORT_BYTES, SHORT_MESSAGES};
 
 /// How long a goodbye may trail the end of another connection from the same rank.
 const GRACE: Duration = Duration::from_millis(100);
@@ -34,34 +33,17 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(500);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_SHORTAGE: Duration = Duration::from_secs(1);
 
-/// Nothing more is queued for a station that has left this much unread.
+/// Nothing more is queued for a peer that has left this much unread.
 const MAX_BACKLOG: usize = 64 << 10;
 
 /// Room for the short messages that may be sent before any receive, and for their headers.
 const UNREAD_BYTES: usize = SHORT_MESSAGES * SHORT_BYTES * 3 / 2;
 
-/// What an event is about: one of three things, or a connection. Those count up.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) struct Token(u64);
-
-impl Token {
-    pub const ALARM: Self = Self(0);
-    /// Any socket that an engine has.
-    pub const DATA: Self = Self(1);
-    const LISTENER: Self = Self(2);
-}
-
-impl From<Token> for EventData {
-    fn from(token: Token) -> Self {
-        Self::new_u64(token.0)
-    }
-}
-
-impl From<EventData> for Token {
-    fn from(data: EventData) -> Self {
-        Self(data.u64())
-    }
-}
+/// The poller's tokens for the manager's alarm, for any data connection that a transport has, and
+/// for the listener. Those of the loop's own connections count up from there.
+pub(super) const ALARM: u64 = 0;
+pub(super) const DATA: u64 = 1;
+const LISTENER: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ConnectionRole {
@@ -88,7 +70,7 @@ impl ConnectionRole {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Timer {
-    /// The rank's station has gone.
+    /// The rank's connection manager has gone.
     Gone(Rank, Fate),
     /// The rank has closed a data connection of this communicator.
     HungUp(Rank, Uuid),
@@ -105,18 +87,18 @@ pub(super) struct EventLoop {
     token: Uuid,
     listener: Option<Descriptor>,
     addresses: Vec<SocketAddr>,
-    poller: Arc<Descriptor>,
-    connections: BTreeMap<Token, (Connection, ConnectionRole)>,
-    last: Token,
+    poller: Arc<Poller>,
+    connections: BTreeMap<u64, (Connection, ConnectionRole)>,
+    last: u64,
     timers: Vec<(Instant, Timer)>,
     /// Since when the listener has had no descriptor to accept with.
     starved: Option<Instant>,
-    /// Given up to say why, when there is no other.
+    /// Closed when a shutdown notice needs a descriptor and there is no other.
     pub spare: Option<Descriptor>,
     pub communicators: CommunicatorTable,
     pub liveness: Liveness,
-    /// Ranks that wait for their goodbyes to go out.
-    pub farewells: u32,
+    /// Threads that wait for their reports to go out.
+    pub senders_waiting: u32,
     pub is_closed: bool,
 }
 
@@ -127,14 +109,9 @@ impl EventLoop {
         listener: Descriptor,
         addresses: Vec<SocketAddr>,
         host_timeout: Duration,
-        poller: Arc<Descriptor>,
+        poller: Arc<Poller>,
     ) -> io::Result<Self> {
-        epoll::add(
-            &poller,
-            &listener,
-            Token::LISTENER.into(),
-            EventFlags::IN | EventFlags::ONESHOT,
-        )?;
+        poller.add(&listener, LISTENER, EventFlags::IN | EventFlags::ONESHOT)?;
         Ok(Self {
             rank,
             token,
@@ -142,13 +119,13 @@ impl EventLoop {
             addresses,
             poller,
             connections: BTreeMap::new(),
-            last: Token::LISTENER,
+            last: LISTENER,
             timers: Vec::new(),
             starved: None,
             spare: Some(shutdown::spare()?),
             communicators: CommunicatorTable::default(),
             liveness: Liveness::new(host_timeout),
-            farewells: 0,
+            senders_waiting: 0,
             is_closed: false,
         })
     }
@@ -163,18 +140,18 @@ impl EventLoop {
         all.find(|(_, role)| role.control_peer() == Some(peer)).map(|(connection, _)| connection)
     }
 
-    /// All such connections, each with its peer.
+    /// All control connections, each with its peer.
     pub fn controls(&self) -> impl Iterator<Item = (Rank, &Connection)> {
         self.connections.values().filter_map(|(one, role)| Some((role.control_peer()?, one)))
     }
 
-    /// Sends `message` on each of them.
+    /// Sends `message` on each control connection.
     pub fn tell_all(&mut self, message: &ControlMessage) {
         let controls = self.connections.values_mut().filter(|one| one.1.control_peer().is_some());
         controls.for_each(|(connection, _)| connection.send(message));
     }
 
-    /// Drops those to `peer`.
+    /// Drops the control connections to `peer`.
     pub fn disconnect(&mut self, peer: Rank) {
         self.connections.retain(|_, (_, role)| role.control_peer() != Some(peer));
     }
@@ -199,8 +176,8 @@ impl EventLoop {
         }
     }
 
-    pub fn bulletin(&self, id: Uuid) -> ControlMessage {
-        ControlMessage::StatusReport(id, self.communicators.bulletin(id).as_bytes().into())
+    pub fn report(&self, id: Uuid) -> ControlMessage {
+        ControlMessage::Status(id, self.communicators.report(id).into())
     }
 
     pub fn dial(&mut self, peer: Rank, data: Option<(Uuid, Flow)>, dials: u32) {
@@ -225,13 +202,8 @@ impl EventLoop {
     }
 
     fn add(&mut self, connection: Connection, role: ConnectionRole) -> io::Result<()> {
-        self.last.0 += 1;
-        epoll::add(
-            &self.poller,
-            &connection,
-            self.last.into(),
-            EventFlags::IN | EventFlags::OUT | EventFlags::ET,
-        )?;
+        self.last += 1;
+        self.poller.add(&connection, self.last, EVERY_CHANGE)?;
         self.connections.insert(self.last, (connection, role));
         Ok(())
     }
@@ -253,20 +225,25 @@ impl EventLoop {
         }
         // This thread may have been kept from running, so first it reads all that has come.
         self.accept();
-        let tokens: Vec<Token> = self.connections.keys().copied().collect();
+        let tokens: Vec<u64> = self.connections.keys().copied().collect();
         tokens.into_iter().for_each(|token| self.serve(token));
         for timer in due {
             match timer {
                 Timer::Gone(rank, fate) => self.lose(rank, fate),
                 Timer::HungUp(rank, id) => {
-                    _ = self.communicators.view(id).inspect(|view| view.set_dead(rank))
+                    _ = self
+                        .communicators
+                        .table(id)
+                        .inspect(|table| table.set_gone(rank, Fate::Closed))
                 }
                 Timer::Accept => {}
-                Timer::Redial(peer, id, line) => {
-                    let slot =
-                        self.communicators.slots(id).and_then(|slots| slots.get(&(peer, line)));
-                    if matches!(slot, Some(DataSocket::Dialing)) {
-                        self.dial(peer, Some((id, line)), 1);
+                Timer::Redial(peer, id, flow) => {
+                    let state = self
+                        .communicators
+                        .sockets(id)
+                        .and_then(|sockets| sockets.get(&(peer, flow)));
+                    if matches!(state, Some(DataSocket::Dialing)) {
+                        self.dial(peer, Some((id, flow)), 1);
                     }
                 }
                 Timer::CheckHosts => self.check_hosts(),
@@ -274,16 +251,16 @@ impl EventLoop {
         }
     }
 
-    pub fn handle(&mut self, token: Token) {
+    pub fn handle(&mut self, token: u64) {
         match token {
-            Token::ALARM => {}
-            Token::DATA => self.communicators.views().for_each(|view| view.wake()),
-            Token::LISTENER => self.accept(),
+            ALARM => {}
+            DATA => self.communicators.tables().for_each(|table| table.wake()),
+            LISTENER => self.accept(),
             _ => self.serve(token),
         }
     }
 
-    /// Takes in those that wait.
+    /// Accepts the connections that wait at the listener.
     fn accept(&mut self) {
         let starved = self.starved.take().unwrap_or_else(Instant::now);
         for _ in 0..MAX_STRANGERS {
@@ -300,7 +277,7 @@ impl EventLoop {
                     self.starved = Some(starved);
                     return self.set_timer(SHORTAGE_PAUSE, Timer::Accept);
                 }
-                // Closed last, since peers then take this rank to be dead.
+                // The listener is closed last, since peers then take this rank to be dead.
                 Err(error) => {
                     self.give_up(&error);
                     self.listener = None;
@@ -309,8 +286,7 @@ impl EventLoop {
             }
         }
         let again = EventFlags::IN | EventFlags::ONESHOT;
-        (self.listener.iter())
-            .for_each(|one| _ = epoll::modify(&self.poller, one, Token::LISTENER.into(), again));
+        (self.listener.iter()).for_each(|one| _ = self.poller.modify(one, LISTENER, again));
     }
 
     /// Drops the oldest stranger if there are more than `most`, and says whether it did.
@@ -323,7 +299,7 @@ impl EventLoop {
     }
 
     /// Writes what waits, and acts on all that has come.
-    fn serve(&mut self, token: Token) {
+    fn serve(&mut self, token: u64) {
         while let Some((mut connection, role)) = self.connections.remove(&token) {
             connection.flush();
             let kept = match role {
@@ -353,14 +329,14 @@ impl EventLoop {
         if !is_ours || to != self.rank || from as usize >= self.addresses.len() {
             return None;
         }
-        let Some((id, line)) = data else {
+        let Some((id, flow)) = data else {
             self.liveness.keep_alive(&connection);
             connection.send(&ControlMessage::Accepted);
             return Some((connection, ConnectionRole::Control(from)));
         };
         // If two ranks have dialed each other, the connection of the lower one is used.
-        let is_wanted = self.communicators.slots(id).is_some_and(|slots| {
-            match slots.get(&(from, line.opposite())) {
+        let is_wanted = self.communicators.sockets(id).is_some_and(|sockets| {
+            match sockets.get(&(from, flow.opposite())) {
                 None | Some(DataSocket::Failed(_)) => true,
                 Some(DataSocket::Dialing) => from < to,
                 Some(DataSocket::Ready(_) | DataSocket::Taken) => false,
@@ -372,7 +348,7 @@ impl EventLoop {
             &ControlMessage::Declined
         });
         if is_wanted {
-            self.hand_over(from, (id, line.opposite()), Ok(connection));
+            self.hand_over(from, (id, flow.opposite()), Ok(connection));
         }
         None
     }
@@ -395,20 +371,20 @@ impl EventLoop {
             (ConnectionRole::Control(peer), ControlMessage::Ask(id)) => {
                 if connection.backlog() < MAX_BACKLOG {
                     if let Some(log) =
-                        self.communicators.view(id).and_then(|view| view.send_log(peer))
+                        self.communicators.table(id).and_then(|table| table.send_log(peer))
                     {
                         connection.send(&ControlMessage::SendLog(id, log));
                     }
-                    connection.send(&self.bulletin(id));
+                    connection.send(&self.report(id));
                 }
-                // A rank that waits shows that it lives by looking at its call.
-                self.communicators.view(id).inspect(|view| view.wake());
+                // A blocked rank that is woken gives a heartbeat, which shows that it lives.
+                self.communicators.table(id).inspect(|table| table.wake());
             }
-            (ConnectionRole::Control(peer), ControlMessage::StatusReport(id, bytes)) => {
-                self.communicators.post(id, peer, &StatusReport::read_from_bytes(&bytes).ok()?);
+            (ConnectionRole::Control(peer), ControlMessage::Status(id, report)) => {
+                self.communicators.apply(id, peer, &report);
             }
             (ConnectionRole::Control(peer), ControlMessage::SendLog(id, log)) => {
-                self.communicators.view(id).inspect(|view| view.post_send_log(peer, &log));
+                self.communicators.table(id).inspect(|table| table.apply_send_log(peer, &log));
             }
             (ConnectionRole::Control(peer), ControlMessage::Closing) => {
                 self.liveness.note_closing(peer)
@@ -424,22 +400,22 @@ impl EventLoop {
         Some((connection, role))
     }
 
-    /// Leaves a data connection for its engine, or the reason why there is none.
-    fn hand_over(&mut self, peer: Rank, (id, line): (Uuid, Flow), outcome: io::Result<Connection>) {
+    /// Leaves a data connection for its transport, or the reason why there is none.
+    fn hand_over(&mut self, peer: Rank, (id, flow): (Uuid, Flow), outcome: io::Result<Connection>) {
         let socket = outcome.and_then(|connection| {
-            epoll::modify(&self.poller, &connection, Token::DATA.into(), EventFlags::ONESHOT)?;
-            if line == Flow::Inbound {
+            self.poller.modify(&connection, DATA, EventFlags::ONESHOT)?;
+            if flow == Flow::Inbound {
                 socket::reserve_receive_buffer(&connection, UNREAD_BYTES);
             }
             Ok(connection.into_socket())
         });
-        if let Some(slots) = self.communicators.slots(id)
-            && let slot @ (DataSocket::Dialing | DataSocket::Failed(_)) =
-                slots.entry((peer, line)).or_insert(DataSocket::Dialing)
+        if let Some(sockets) = self.communicators.sockets(id)
+            && let state @ (DataSocket::Dialing | DataSocket::Failed(_)) =
+                sockets.entry((peer, flow)).or_insert(DataSocket::Dialing)
         {
-            *slot = socket.map_or_else(DataSocket::Failed, DataSocket::Ready);
+            *state = socket.map_or_else(DataSocket::Failed, DataSocket::Ready);
         }
-        self.communicators.view(id).inspect(|view| view.wake());
+        self.communicators.table(id).inspect(|table| table.wake());
     }
 
     /// Works out what the end of a connection says about its peer.
@@ -462,9 +438,9 @@ impl EventLoop {
             // The system ends a connection in this way only after its probes have gone unanswered.
             ConnectionRole::Control(peer) if is_outage(&error) => self.lose(peer, Fate::Vanished),
             // The host may come back. The control connection decides when it is given up.
-            ConnectionRole::Dialing { peer, data: Some((id, line)), .. } if is_outage(&error) => {
+            ConnectionRole::Dialing { peer, data: Some((id, flow)), .. } if is_outage(&error) => {
                 self.reach(peer);
-                self.set_timer(REDIAL_PAUSE, Timer::Redial(peer, id, line));
+                self.set_timer(REDIAL_PAUSE, Timer::Redial(peer, id, flow));
             }
             ConnectionRole::Dialing { peer, data: Some(data), .. } => {
                 self.hand_over(peer, data, Err(error))

@@ -1,56 +1,44 @@
-//! A station and its wires, against a peer that has the token and sends damaged messages.
-
-#![allow(unsafe_code)]
+//! A connection manager and its transports, against a peer that has the token and sends damaged messages.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use oxccl_plan::Traffic;
+use oxccl_plan::{Error, ErrorKind, Signature, Traffic};
 use uuid::Uuid;
+
 use zerocopy::IntoBytes;
 
 use super::connector::TcpConnector;
 use super::manager::ConnectionManager;
-use super::protocol::{ControlMessage, Flow, Greeting};
-use super::transport::Wires;
-use crate::health::StatusReport;
+use super::protocol::{ControlMessage, Greeting};
+use crate::health::{Flow, RankMap, StatusTable};
 use crate::os::connection;
 use crate::os::mutation::{mutant, mutate, rounds};
-use crate::transport::Stop;
-use crate::transport::shm::{Envelope, Segment};
+use crate::transport::shm::Segment;
+use crate::transport::{Connector, Envelope, NetworkTransport, Stop};
 
 const TOKEN: Uuid = Uuid::max();
 
 /// Rank 0 of two. What it dials for rank 1 is its own listener, which refuses that.
-struct Subject {
-    station: Arc<ConnectionManager>,
+struct Target {
+    manager: Arc<ConnectionManager>,
     address: SocketAddr,
 }
 
-impl Subject {
+impl Target {
     fn new() -> Self {
         let listener = connection::listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = connection::local_address(&listener).unwrap();
-        Self {
-            station: ConnectionManager::start(
-                0,
-                TOKEN,
-                listener,
-                vec![address; 2],
-                std::time::Duration::from_secs(75),
-            )
-            .unwrap(),
-            address,
-        }
+        let host_timeout = std::time::Duration::from_secs(75);
+        let manager = ConnectionManager::start(0, TOKEN, listener, vec![address; 2], host_timeout);
+        Self { manager: manager.unwrap(), address }
     }
 
-    fn open(&self, id: Uuid) -> (Arc<Segment>, TcpConnector) {
-        let segment = Arc::new(Segment::create(2).unwrap().0);
-        (
-            Arc::clone(&segment),
-            TcpConnector::open(Arc::clone(&self.station), id, segment, 0, &[0, 1], &[0, 1]),
-        )
+    fn open(&self, id: Uuid) -> Arc<TcpConnector> {
+        let (segment, rank_map) = (Segment::create(2).unwrap().0, RankMap::new(id, vec![id; 2]));
+        let table = StatusTable::new(segment.control, 0, rank_map.into(), &[0, 1]);
+        TcpConnector::open(Arc::clone(&self.manager), id, table.into())
     }
 
     /// Sends `bytes`, and no more.
@@ -62,25 +50,32 @@ impl Subject {
 }
 
 #[test]
-fn a_station_goes_on_whatever_it_is_told() {
-    let (subject, mut answered, mut all) = (Subject::new(), 0, 0);
+fn a_manager_goes_on_whatever_it_is_told() {
+    let (rank, mut answered, mut all) = (Target::new(), 0, 0);
     for mut random in rounds() {
         let id = Uuid::from_u128(random.u128(..));
-        let (segment, group) = subject.open(id);
-        let mut bulletin =
-            StatusReport::new(segment.control(), segment.status(1)).as_bytes().to_vec();
-        (0..random.usize(..200))
-            .for_each(|_| bulletin[random.usize(..size_of::<StatusReport>())] = random.u8(..));
+        let connector = rank.open(id);
+        // A report with every part, in which some bytes are replaced.
+        let (own, error) =
+            (connector.table.own(), Error::new(ErrorKind::Timeout, 1, "late".into()));
+        (1..random.u64(1..100)).for_each(|call| own.start(call, Signature(random.u64(..)), call));
+        connector.table.report_failure(&error);
+        let mut report = postcard::to_allocvec(&connector.table.report()).unwrap();
+        for _ in 0..random.usize(..8) {
+            let at = random.usize(..report.len());
+            report[at] = random.u8(..);
+        }
+        let report = postcard::from_bytes(&report).unwrap_or_default();
         let mut bytes = mutant(&Greeting { token: TOKEN, from: 1, to: 0, data: None }, &mut random);
-        for message in [ControlMessage::StatusReport(id, bulletin), ControlMessage::Ask(id)] {
+        for message in [ControlMessage::Status(id, report), ControlMessage::Ask(id)] {
             bytes.extend(mutant(&message, &mut random));
         }
         let mut answer = Vec::new();
         // A data connection is kept open, so only its answer is read.
-        let _ = subject.send(&bytes).take(6).read_to_end(&mut answer);
+        let _ = rank.send(&bytes).take(6).read_to_end(&mut answer);
         (answered, all) = (answered + usize::from(answer.len() == 6), all + 1);
-        drop(group);
-        assert!(!subject.station.thread.as_ref().unwrap().is_finished());
+        drop(connector);
+        assert!(!rank.manager.thread.as_ref().unwrap().is_finished());
     }
     assert!((1..all).contains(&answered), "{answered} of {all} were answered");
 }
@@ -88,29 +83,30 @@ fn a_station_goes_on_whatever_it_is_told() {
 #[test]
 fn a_frame_is_read_within_its_target_or_refused() {
     const BYTES: usize = 40;
-    let (subject, mut delivered, mut all) = (Subject::new(), 0, 0);
+    let (rank, mut delivered, mut all) = (Target::new(), 0, 0);
     for mut random in rounds() {
         let id = Uuid::from_u128(random.u128(..));
-        let mut wires = Wires::new(Arc::new(subject.open(id).1), 0, 2, Traffic::Collectives);
+        let connector = rank.open(id);
+        let mut transport = Arc::clone(&connector).connect(1, Traffic::Collectives);
         let greeting =
             Greeting { token: TOKEN, from: 1, to: 0, data: Some((id, Flow::Collectives)) };
         let greeting = postcard::to_allocvec(&greeting).unwrap();
         let frame = [[0, 0, 0, 2 * BYTES as u64].as_bytes(), &[7; 2 * BYTES]].concat();
         let damaged = mutate(frame.clone(), &mut random);
         let bytes = [&(greeting.len() as u32).to_le_bytes()[..], &greeting, &damaged].concat();
-        let _open = subject.send(&bytes);
+        let _open = rank.send(&bytes);
 
         let mut target = [0xee; 3 * BYTES];
-        let mut finish = |step: &mut dyn FnMut(&mut Wires) -> Result<(), Stop>| loop {
-            match step(&mut wires) {
-                Err(Stop::Blocked(_)) if !wires.has_ended(1) => std::thread::yield_now(),
+        let has_ended = || connector.table.mirror(1).unwrap().has_ended(Flow::Collectives);
+        let mut finish = |step: &mut dyn FnMut(&mut dyn NetworkTransport) -> Result<(), Stop>| loop {
+            match step(&mut *transport) {
+                Err(Stop::Blocked(_)) if has_ended() != Some(true) => std::thread::yield_now(),
                 outcome => return outcome.is_ok(),
             }
         };
-        let is_read = finish(&mut |wires| wires.take(1, Envelope::default()))
-            // SAFETY: the target is this test's.
-            && finish(&mut |wires| unsafe { wires.read_into(1, &raw mut target[BYTES..2 * BYTES]) })
-            && finish(&mut |wires| wires.fill(1, BYTES));
+        let is_read = finish(&mut |one| one.take(Envelope::default(), 0).map(drop))
+            && finish(&mut |one| one.read_into(&mut target[BYTES..2 * BYTES]))
+            && finish(&mut |one| one.read(BYTES).map(drop));
         assert!(target[..BYTES].iter().chain(&target[2 * BYTES..]).all(|&byte| byte == 0xee));
         assert!(is_read || damaged != frame);
         if is_read {

@@ -1,8 +1,5 @@
 //! What has been read from a socket, and not yet used.
 
-#![allow(unsafe_code)]
-
-use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
@@ -17,7 +14,7 @@ pub(super) struct Inbox {
     start: usize,
     end: usize,
     /// How much of the current target has been written.
-    delivered: usize,
+    pub delivered: usize,
     /// Whether the rank has waited for the socket since it last read from it.
     pub is_awaited: bool,
 }
@@ -32,7 +29,7 @@ impl Inbox {
         &self.buffer[self.start - bytes..self.start]
     }
 
-    /// Reads once, towards holding `bytes`, which it does not yet.
+    /// Reads from the socket once. The inbox holds fewer than `bytes`, and makes room for that many.
     pub fn read(&mut self, socket: impl AsFd, bytes: usize) -> Result<usize, Errno> {
         let room = bytes + READ_AHEAD;
         if self.start == self.end || self.start + bytes > self.buffer.len() {
@@ -47,27 +44,17 @@ impl Inbox {
     }
 
     /// Writes some more of `target`: from the buffer, or once that is empty, from the socket.
-    ///
-    /// # Safety
-    ///
-    /// `target` is valid for writes, and is the same until [`end_delivery`](Self::end_delivery).
-    pub unsafe fn deliver(&mut self, socket: impl AsFd, target: *mut [u8]) -> Result<usize, Errno> {
-        // SAFETY: the caller's promise.
-        let rest = &mut unsafe { &mut *(target as *mut [MaybeUninit<u8>]) }[self.delivered..];
+    /// It is given the same target until that is full.
+    pub fn deliver(&mut self, socket: impl AsFd, target: &mut [u8]) -> Result<usize, Errno> {
+        let rest = &mut target[self.delivered..];
         let count = match rest.len().min(self.end - self.start) {
             0 => recv(socket, rest, RecvFlags::empty())?.1,
-            buffered => rest[..buffered].write_copy_of_slice(self.consume(buffered)).len(),
+            buffered => {
+                rest[..buffered].copy_from_slice(self.consume(buffered));
+                buffered
+            }
         };
         (self.delivered, self.is_awaited) = (self.delivered + count, false);
         Ok(count)
-    }
-
-    pub fn delivered(&self) -> usize {
-        self.delivered
-    }
-
-    /// Returns how much was delivered.
-    pub fn end_delivery(&mut self) -> usize {
-        std::mem::take(&mut self.delivered)
     }
 }

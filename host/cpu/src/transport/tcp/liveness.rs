@@ -1,7 +1,7 @@
-//! How a station learns that a rank on another host has gone.
+//! How a rank learns that a rank on another host has gone.
 //!
-//! From the start each station keeps control connections to the next ranks of other hosts. When a
-//! process dies its system closes them, and the stations that see that pass the news on to all.
+//! From the start each rank keeps control connections to the next ranks of other hosts. When a
+//! process dies its system closes them, and the ranks that see that pass the news on to all.
 //!
 //! A host that vanishes closes nothing, so control connections carry TCP's keep-alive probes. The
 //! peer's kernel answers those, and so a rank that is stopped or busy is never taken for dead.
@@ -14,14 +14,15 @@ use oxccl_shared::Rank;
 use rustix::net::sockopt;
 
 use super::event_loop::{EventLoop, Timer};
-use super::protocol::{ControlMessage, Fate};
+use super::protocol::ControlMessage;
 use super::socket;
+use crate::health::Fate;
 use crate::os::connection::Connection;
 
 /// How often a host is probed, and its connections looked at, within the host timeout.
 const CHECKS: u32 = 15;
 
-/// The ranks that a station watches. As many watch it, on average.
+/// How many ranks each rank watches. As many watch it, on average.
 const WATCHED: usize = 2;
 
 #[derive(Debug, Default)]
@@ -36,7 +37,7 @@ pub(super) struct Liveness {
     trials: BTreeMap<Rank, (Connection, Instant)>,
     /// When a trial dial last got through.
     reached: BTreeMap<Rank, Instant>,
-    /// The ranks whose stations have said that they are closing.
+    /// The ranks that have said that they are closing.
     closing: BTreeSet<Rank>,
 }
 
@@ -73,7 +74,8 @@ impl Liveness {
 }
 
 impl EventLoop {
-    /// Starts to watch the first of `ring`. Only the first call counts, which is the whole job's.
+    /// Starts to watch the first of `ring`. Only the first call counts, which is made for the
+    /// communicator of the whole job.
     pub fn watch(&mut self, ring: impl Iterator<Item = Rank>) {
         if self.liveness.ring.is_empty() {
             self.liveness.ring.extend(ring);
@@ -131,8 +133,8 @@ impl EventLoop {
         }
     }
 
-    /// Another station has lost `peer`. Silence may be the fault of the link between those two, so
-    /// a station that has a connection of its own goes by that.
+    /// Another rank has lost `peer`. Silence may be the fault of the link between those two, so
+    /// a rank that has its own connection to `peer` goes by that.
     pub fn hear_of_loss(&mut self, peer: Rank, fate: Fate) {
         let is_watched =
             self.controls().any(|(rank, one)| rank == peer && one.peer_address().is_some());
@@ -141,7 +143,7 @@ impl EventLoop {
         }
     }
 
-    /// Says whether this is news.
+    /// Notes that `peer` has gone, and says whether that is news.
     fn mark_gone(&mut self, peer: Rank, fate: Fate) -> bool {
         self.liveness.forget_dials(peer);
         if fate == Fate::Vanished {

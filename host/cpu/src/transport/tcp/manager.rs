@@ -1,45 +1,39 @@
-//! A rank's presence on the network: one listener and one thread, which all the communicators of a
-//! job share.
-//!
-//! No data passes through a third rank, so any rank may leave at any time. A *data* connection
-//! belongs to one communicator. It is opened on first use, and goes to the engine once both ends
-//! have agreed on it. A *control* connection joins two stations, and carries bulletins and news of
-//! deaths. The thread also rings the doorbell of a rank that sleeps while a socket becomes ready.
+//! The thread that runs a rank's event loop, and the way in for other threads.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use oxccl_shared::Rank;
-use rustix::buffer::spare_capacity;
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::event::epoll::EventFlags;
+use rustix::event::{EventfdFlags, eventfd};
 use uuid::Uuid;
 
-use super::event_loop::{EventLoop, Token};
-use crate::os::{self, Descriptor, Generation};
+use super::event_loop::{ALARM, EventLoop};
+use crate::os::{self, Descriptor, Generation, Poller};
 
 #[derive(Debug)]
-pub(super) struct Core {
+struct Core {
     event_loop: Mutex<EventLoop>,
-    pub(super) poller: Arc<Descriptor>,
+    poller: Arc<Poller>,
     /// Makes the thread look at its timers again.
     alarm: Descriptor,
-    /// Signalled whenever the thread has worked, while a rank waits for its goodbye to go out.
-    pub(super) progress: Condvar,
+    /// Signalled whenever the thread has worked, while another waits for a report to go out.
+    progress: Condvar,
 }
 
+/// One rank's listener and connections, for all the communicators of a job.
 #[derive(Debug)]
 pub(crate) struct ConnectionManager {
-    pub(super) shared: Arc<Core>,
+    shared: Arc<Core>,
     pub(super) thread: Option<JoinHandle<()>>,
     generation: Generation,
 }
 
 impl ConnectionManager {
-    /// Starts that of `rank`. Its ranks are those of the job, and listen at `addresses`.
+    /// Starts the manager of `rank`. The job's ranks listen at `addresses`, and prove `token`.
     pub fn start(
         rank: Rank,
         token: Uuid,
@@ -47,14 +41,9 @@ impl ConnectionManager {
         addresses: Vec<SocketAddr>,
         host_timeout: Duration,
     ) -> io::Result<Arc<Self>> {
-        let poller = Arc::new(Descriptor::new(|| epoll::create(epoll::CreateFlags::CLOEXEC))?);
+        let poller = Arc::new(Poller::new()?);
         let alarm = Descriptor::new(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
-        epoll::add(
-            &poller,
-            &alarm,
-            Token::ALARM.into(),
-            epoll::EventFlags::IN | epoll::EventFlags::ET,
-        )?;
+        poller.add(&alarm, ALARM, EventFlags::IN | EventFlags::ET)?;
         let event_loop =
             EventLoop::new(rank, token, listener, addresses, host_timeout, Arc::clone(&poller))?;
         let shared = Arc::new(Core {
@@ -72,40 +61,52 @@ impl ConnectionManager {
     pub fn is_inherited(&self) -> bool {
         !self.generation.is_current()
     }
-}
 
-impl Core {
-    pub fn lock(&self) -> MutexGuard<'_, EventLoop> {
-        self.event_loop.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn poller(&self) -> &Poller {
+        &self.shared.poller
     }
 
-    /// Runs `action` on a thread other than the station's.
-    pub fn visit<T>(&self, action: impl FnOnce(&mut EventLoop) -> T) -> T {
-        let mut event_loop = self.lock();
+    /// Runs `action` on the calling thread, and has the manager's thread see what it changed.
+    pub(super) fn visit<T>(&self, action: impl FnOnce(&mut EventLoop) -> T) -> T {
+        let mut event_loop = self.shared.lock();
         let (before, result) = (event_loop.next_timer(), action(&mut event_loop));
         if event_loop.next_timer() != before || event_loop.is_closed {
-            let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+            let _ = rustix::io::write(&self.shared.alarm, &1u64.to_ne_bytes());
         }
         result
     }
 
+    /// Waits up to `patience` until the sockets have taken all control messages for `peers`.
+    pub(super) fn await_sent(&self, peers: &[Rank], patience: Duration) {
+        let is_unsent = |event_loop: &mut EventLoop| {
+            peers.iter().any(|&peer| event_loop.control(peer).is_some_and(|one| one.backlog() > 0))
+        };
+        let mut event_loop = self.shared.lock();
+        event_loop.senders_waiting += 1;
+        let waited = self.shared.progress.wait_timeout_while(event_loop, patience, is_unsent);
+        waited.unwrap_or_else(PoisonError::into_inner).0.senders_waiting -= 1;
+    }
+}
+
+impl Core {
+    fn lock(&self) -> MutexGuard<'_, EventLoop> {
+        self.event_loop.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn serve(&self) {
-        let mut events = Vec::<epoll::Event>::with_capacity(64);
+        let mut nap = Some(Duration::ZERO);
         loop {
+            let ready = self.poller.wait(nap);
             let mut event_loop = self.lock();
-            events.drain(..).for_each(|event| event_loop.handle(event.data.into()));
+            ready.for_each(|token| event_loop.handle(token));
             event_loop.run_timers();
             if event_loop.is_closed {
                 return;
             }
-            let nap =
-                event_loop.next_timer().map(|due| due.saturating_duration_since(Instant::now()));
-            if event_loop.farewells > 0 {
+            nap = event_loop.next_timer().map(|due| due.saturating_duration_since(Instant::now()));
+            if event_loop.senders_waiting > 0 {
                 self.progress.notify_all();
             }
-            drop(event_loop);
-            let nap = nap.and_then(|nap| Timespec::try_from(nap).ok());
-            let _ = epoll::wait(&self.poller, spare_capacity(&mut events), nap.as_ref());
         }
     }
 }
@@ -114,7 +115,7 @@ impl Drop for ConnectionManager {
     fn drop(&mut self) {
         let thread = self.thread.take();
         if !self.is_inherited() {
-            self.shared.visit(EventLoop::close);
+            self.visit(EventLoop::close);
             thread.map(JoinHandle::join);
         } else {
             // A child has no such thread, and the lock may be held by it.

@@ -1,4 +1,13 @@
-//! The transport between hosts.
+//! The transport between hosts, and the control plane that runs beside any such transport.
+//!
+//! Each rank has one [`ConnectionManager`], a listener and a thread that all the communicators of
+//! its job share. It opens two kinds of connection, each on first use:
+//!
+//! - A *data* connection belongs to one communicator. Once both ends have agreed on it, the manager
+//!   hands it to that communicator's transport, and only rings the rank's doorbell when it is ready.
+//! - A *control* connection joins two managers, and carries status reports and news of deaths.
+//!
+//! No data passes through a third rank, so any rank may leave at any time.
 
 mod communicators;
 mod connector;
@@ -6,7 +15,6 @@ mod event_loop;
 #[cfg(test)]
 mod fuzz;
 mod inbox;
-mod linger;
 mod liveness;
 mod manager;
 mod outbox;
@@ -17,6 +25,3 @@ mod transport;
 
 pub(crate) use connector::TcpConnector;
 pub(crate) use manager::ConnectionManager;
-pub(crate) use protocol::{Fate, Flow};
-pub(crate) use shutdown::Audience;
-pub(crate) use transport::Wires;

@@ -1,7 +1,5 @@
 //! Frames that a socket has not yet taken. Their data stays where it is.
 
-#![allow(unsafe_code)]
-
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::os::fd::AsFd;
@@ -10,9 +8,9 @@ use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use zerocopy::IntoBytes;
 
+use super::protocol::FrameHeader;
 use super::socket;
-use super::transport::FrameHeader;
-use crate::transport::shm::Envelope;
+use crate::transport::{Envelope, SendBuffer};
 
 /// The most parts in one write.
 const PARTS: usize = 64;
@@ -28,13 +26,13 @@ const UNSENT_BYTES: u64 = 16 << 10;
 #[derive(Debug)]
 enum Part {
     FrameHeader(FrameHeader),
-    Data(*const [u8]),
+    Data(SendBuffer),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     /// The data of the next frame.
-    gathered: Vec<*const [u8]>,
+    gathered: Vec<SendBuffer>,
     parts: VecDeque<Part>,
     /// How much of the first part has been written.
     skip: usize,
@@ -46,28 +44,21 @@ pub(super) struct Outbox {
     window_end: u64,
     /// The socket counts as ready only when it has less than this to send. 0 is no limit.
     throttle: u64,
-    /// Where the last frame of each bank ends. The third is for frames of no bank.
+    /// Where the last frame of each bank ends. The third is that of [`NO_BANK`](crate::transport::NO_BANK).
     ends: [u64; 3],
     joined: Vec<u8>,
 }
 
 impl Outbox {
-    /// # Safety
-    ///
-    /// As [`Wires::gather`](super::Wires::gather).
-    pub unsafe fn gather(&mut self, data: *const [u8]) {
+    /// Adds `data` to the next frame.
+    pub fn gather(&mut self, data: SendBuffer) {
         self.gathered.push(data);
     }
 
     /// Queues what has been gathered as one frame.
-    pub fn seal(&mut self, Envelope { label, signature, count }: Envelope, bank: u8) {
-        let bytes = self.gathered.iter().map(|data| data.len() as u64).sum();
-        self.parts.push_back(Part::FrameHeader(FrameHeader {
-            label: label.into(),
-            signature: signature.0,
-            count,
-            bytes,
-        }));
+    pub fn seal(&mut self, envelope: Envelope, bank: u8) {
+        let bytes = self.gathered.iter().map(|data| data.bytes().len() as u64).sum();
+        self.parts.push_back(Part::FrameHeader(FrameHeader::new(envelope, bytes)));
         self.parts.extend(self.gathered.drain(..).map(Part::Data));
         self.queued += size_of::<FrameHeader>() as u64 + bytes;
         self.ends[usize::from(bank)] = self.queued;
@@ -99,7 +90,7 @@ impl Outbox {
             self.window_end = self.window_end.max(acknowledged + socket::window(&socket));
         }
         match self.left() - before {
-            // Those counts do not show a connection that has broken.
+            // The counts above do not show a broken connection, and an empty write does.
             0 => send(socket, &[], SendFlags::NOSIGNAL).and(Err(Errno::AGAIN)),
             gained => Ok(gained as usize),
         }
@@ -110,8 +101,8 @@ impl Outbox {
         (self.written + 1).saturating_sub(socket::unacknowledged(socket)) >= self.left()
     }
 
-    /// Makes the socket ready when this could go on, and says whether it `is_awaited` or has more
-    /// to write.
+    /// Sets when the socket counts as writable, and says whether the rank should be woken then: if
+    /// there is more to write, or if it waits for a frame to leave (`is_awaited`).
     pub fn prepare_to_sleep(&mut self, socket: impl AsFd, is_awaited: bool) -> bool {
         let is_draining = is_awaited && self.is_empty();
         let unsent = if self.window_end < self.written { 1 } else { UNSENT_BYTES };
@@ -160,8 +151,7 @@ impl Part {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::FrameHeader(header) => header.as_bytes(),
-            // SAFETY: the promise made to `gather`.
-            Self::Data(data) => unsafe { &**data },
+            Self::Data(data) => data.bytes(),
         }
     }
 }
@@ -190,12 +180,11 @@ mod tests {
             // Left to itself, the system makes room for many megabytes.
             rustix::net::sockopt::set_socket_recv_buffer_size(&listener, 64 << 10).unwrap();
             let sender = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-            let (receiver, data) = (listener.accept().unwrap().0, vec![0u8; len]);
+            let (receiver, data) = (listener.accept().unwrap().0, &*vec![0u8; len].leak());
             sender.set_nodelay(true).and_then(|()| sender.set_nonblocking(true)).unwrap();
             let (mut outbox, mut left) = (Outbox::default(), 0);
             while outbox.queued == left && left < 1 << 20 {
-                // SAFETY: the data outlives the outbox.
-                unsafe { outbox.gather(&data[..]) };
+                outbox.gather(data.into());
                 outbox.seal(Envelope { label: 0, signature: Default::default(), count: 0 }, 0);
                 if eventually(100, || {
                     while !outbox.has_sent(0) && outbox.push(&sender, 0).is_ok() {}

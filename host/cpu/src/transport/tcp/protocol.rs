@@ -1,10 +1,13 @@
-//! What stations say to each other.
+//! What ranks say to each other over TCP.
 
+use oxccl_plan::Signature;
 use oxccl_shared::Rank;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::health::Snapshot;
+use crate::health::{Fate, Flow, Snapshot, StatusReport};
+use crate::transport::Envelope;
 
 /// The longest first message of a connection, and the longest later one.
 pub(super) const GREETING_BYTES: usize = 128;
@@ -20,19 +23,8 @@ pub(super) struct Greeting {
     pub data: Option<(Uuid, Flow)>,
 }
 
-/// One of the data connections between two ranks of a communicator.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
-pub(crate) enum Flow {
-    /// Both ways, so that data carries the acknowledgements.
-    Collectives,
-    /// Messages have a connection each way. Data that came to a sender after its exit would reset
-    /// the connection, and so lose what it had sent.
-    Outbound,
-    Inbound,
-}
-
 impl Flow {
-    /// What it is to the other end.
+    /// What this connection is to its other end.
     pub(super) fn opposite(self) -> Self {
         match self {
             Self::Collectives => Self::Collectives,
@@ -48,26 +40,38 @@ pub(super) enum ControlMessage {
     Accepted,
     /// The other answer: the two have dialed each other, or the communicator is gone.
     Declined,
-    /// Asks for the bulletin of a communicator.
+    /// Asks for the peer's status in a communicator.
     Ask(Uuid),
-    StatusReport(Uuid, Vec<u8>),
-    /// Goes before the bulletin that was asked for: the log of the messages for the asker.
+    Status(Uuid, Box<StatusReport>),
+    /// The log of the messages for the rank that asked. It goes before the status.
     SendLog(Uuid, Box<Snapshot>),
-    /// The connection ends, but its station does not.
+    /// The connection ends, but its rank does not.
     Goodbye,
-    /// The station is about to end, and its rank has left all its communicators.
+    /// The rank has left all its communicators, and its connections are about to end.
     Closing,
-    /// News of a third rank.
+    /// A third rank has gone.
     Lost(Rank, Fate),
 }
 
-/// How a rank's station has gone.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
-pub(crate) enum Fate {
-    /// It closed, or it was gone before this station could see how.
-    Closed,
-    /// Its process ended with the station open.
-    Died,
-    /// Its host has been silent for the host timeout.
-    Vanished,
+/// The start of a frame on a data connection. It is little-endian, as are the elements after it.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub(super) struct FrameHeader {
+    label: u64,
+    signature: u64,
+    count: u64,
+    /// The length of the payload.
+    pub bytes: u64,
+}
+
+impl FrameHeader {
+    pub fn new(Envelope { label, signature, count }: Envelope, bytes: u64) -> Self {
+        Self { label: label.into(), signature: signature.0, count, bytes }
+    }
+
+    /// `None` if no rank would have sent this header.
+    pub fn envelope(self) -> Option<Envelope> {
+        let (label, signature) = (self.label.try_into().ok()?, Signature(self.signature));
+        Some(Envelope { label, signature, count: self.count })
+    }
 }

@@ -1,4 +1,5 @@
-//! A rank's last words. They go out even if it has run out of descriptors.
+//! Shutdown notices: the reports that a rank sends as it fails or leaves. They go out even if it has
+//! run out of descriptors.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -10,43 +11,36 @@ use uuid::Uuid;
 
 use super::event_loop::EventLoop;
 use super::protocol::ControlMessage;
+use crate::health::{Audience, Presence};
 use crate::os::Descriptor;
 
-/// How long a rank that fails or leaves waits for its last bulletins to go out.
-pub(super) const FAREWELL: Duration = Duration::from_millis(300);
+/// How long a rank that fails or leaves waits for its last reports to go out.
+pub(super) const NOTICE_PATIENCE: Duration = Duration::from_millis(300);
 
-/// Who is sent a bulletin, beside the ranks to which a connection is open. Others get it if they
-/// ask in time.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Audience {
-    /// The ranks of other hosts that watch this one.
-    Neighbours = 8,
-    /// As many as all ranks can dial at once, and still have descriptors to recover with.
-    Wide = 64,
-    All = oxccl_shared::limits::MAX_RANKS as isize,
-}
-
-/// A descriptor that only keeps a place.
+/// A descriptor that is held only so that it can be closed when another is needed.
 pub(super) fn spare() -> io::Result<Descriptor> {
     Descriptor::new(|| eventfd(0, EventfdFlags::CLOEXEC))
 }
 
 impl EventLoop {
-    /// Sends the bulletin of communicator `id`, and returns the ranks that it is for. It blocks
-    /// only if no connection can be kept, and then for the [`FAREWELL`] that `began`.
+    /// Sends the report of communicator `id`, and returns the ranks that it is for. It blocks only
+    /// if no connection can be kept open, and then until [`NOTICE_PATIENCE`] after `began`.
     pub fn announce(&mut self, id: Uuid, audience: Audience, began: Instant) -> Vec<Rank> {
-        let remote =
-            self.communicators.view(id).map_or(Vec::new(), |view| view.remote().rev().collect());
+        let remote = self
+            .communicators
+            .table(id)
+            .map_or(Vec::new(), |table| table.remote_job_ranks().rev().collect());
         let listeners = remote.into_iter().enumerate().filter(|&(distance, peer)| {
             distance < audience as usize || self.control(peer).is_some()
         });
         let listeners: Vec<Rank> = listeners.map(|(_, peer)| peer).collect();
-        let bulletin = self.bulletin(id);
+        let report = self.report(id);
         for &peer in &listeners {
-            self.send(peer, &bulletin);
+            self.send(peer, &report);
             if self.control(peer).is_none() && !self.communicators.is_gone(peer) {
                 self.spare = None;
-                let _ = self.call_once(peer, &bulletin, FAREWELL.saturating_sub(began.elapsed()));
+                let _ =
+                    self.call_once(peer, &report, NOTICE_PATIENCE.saturating_sub(began.elapsed()));
                 self.spare = spare().ok();
             }
         }
@@ -63,15 +57,17 @@ impl EventLoop {
         let mut connection = self.connect(peer, None)?;
         connection.send(message);
         connection.send(&ControlMessage::Goodbye);
-        connection.await_with(patience, |one| Ok((one.backlog() == 0).then_some(())))
+        connection.drain(patience);
+        Ok(())
     }
 
     /// Fails every communicator, because the listener cannot go on.
     pub fn give_up(&mut self, error: &io::Error) {
         let began = Instant::now();
         for id in self.communicators.open_ids() {
-            if let Some(view) = self.communicators.view(id) {
-                view.fail(&Error::system(view.rank, "accept a connection", error));
+            if let Some(table) = self.communicators.table(id) {
+                table.report_failure(&Error::system(table.rank, "accept a connection", error));
+                table.withdraw(Presence::Failed);
             }
             self.announce(id, Audience::All, began);
         }
