@@ -8,13 +8,14 @@ use oxccl_cpu::{
     Engine, EngineCell, Interest, Membership, Monitor, Placing, RequestQueue, cache_bytes,
     in_default_float_mode,
 };
+use oxccl_plan::CpuPlanner;
 
 use crate::identity::Identity;
 use crate::raw::{BorrowedCall, Idle, Pause, Purpose, Ticket};
-use crate::select::{CpuPlanner, Hosts, Selector};
+use crate::select::{Platform, Selector};
 use crate::typed::TypedCall;
 use crate::validate::Validator;
-use crate::{Config, Element, Error, Family, Operation, Queue, Result};
+use crate::{Config, Element, Error, Family, Operation, Queue, Result, Topology};
 
 /// One rank of a group of processes or threads.
 ///
@@ -51,27 +52,35 @@ impl Communicator {
         Config::new().local(size)
     }
 
+    /// A sub-communicator has its `parent`'s selector, and its members' ranks in that parent.
     pub(crate) fn new(
         membership: Membership,
         mut config: Config,
-        parent: Option<&Hosts>,
+        parent: Option<(&Selector, &[usize])>,
     ) -> Result<Self> {
         let (rank, size) = (membership.rank(), membership.size());
-        let hosts = Hosts::new(
-            membership.placing().hosts(),
-            membership.placing().core_share(),
-            membership.core_cache(),
-            parent,
-        );
+        let (placing, core_cache) = (membership.placing(), membership.core_cache());
+        let (topology, core_share) = match parent {
+            // The members keep their places, and still share their cores with the parent's others.
+            Some((parent, members)) => (
+                parent.topology().subset(members)?,
+                parent.platform().core_share.min(placing.core_share()),
+            ),
+            None => (Topology::of_servers(placing.hosts())?, placing.core_share()),
+        };
+        let mut platform = Platform::cpu(&topology, core_share);
+        platform.core_cache = core_cache.unwrap_or(platform.core_cache);
         // What is forced on single operations does not pass to a sub-communicator.
         config.settings.forced.clear();
         // All ranks must work out the same costs.
-        let selector = in_default_float_mode(|| hosts.selector(&config.settings))?;
+        let selector =
+            in_default_float_mode(|| Selector::new(platform, topology, &config.settings));
+        let selector = Arc::new(selector?);
         let planner =
             Box::new(CpuPlanner::new(&selector, rank, config.settings.name(), cache_bytes()));
         let is_crowded = selector.platform().is_crowded();
         let mut validator = Validator::new(rank as usize, size as usize);
-        validator.steerings = selector.steerings();
+        validator.overrides = selector.overrides();
         Ok(Self {
             placing: membership.placing().clone(),
             monitor: membership.monitor(config.settings.name()),
@@ -109,7 +118,7 @@ impl Communicator {
     pub fn family(&self) -> Family {
         Family {
             placing: self.placing.clone(),
-            hosts: Hosts::of(&self.selector),
+            selector: Arc::clone(&self.selector),
             rank: self.rank(),
         }
     }
@@ -132,7 +141,7 @@ impl Communicator {
         }
     }
 
-    /// What chooses each call's algorithm, with the topology and settings that it goes by.
+    /// What chooses each call's algorithm, with the topology that it goes by.
     pub fn selector(&self) -> &Selector {
         &self.selector
     }
@@ -148,7 +157,7 @@ impl Communicator {
         );
         let engine = self.engine.get().map_err(|error| self.identity.failed(&error))?;
         engine.set_planner(Box::new(planner));
-        self.validator.steerings = selector.steerings();
+        self.validator.overrides = selector.overrides();
         self.selector = selector;
         Ok(())
     }
@@ -160,13 +169,6 @@ impl Communicator {
             return Err(Error::invalid("communicator", complaint));
         }
         Ok(())
-    }
-
-    /// The lengths of a block, in bytes, at which a call starts to take another protocol, algorithm
-    /// or number of chunks. For tests, which try both sides of each.
-    #[doc(hidden)]
-    pub fn thresholds(&self) -> Vec<u64> {
-        self.selector.thresholds()
     }
 
     /// Leaves the communicator, as dropping it does, and reports a failure that no call has.

@@ -55,9 +55,7 @@ pub use communicator::Communicator;
 pub use config::Config;
 pub use element::Element;
 pub use half::{bf16, f16};
-#[doc(hidden)]
-pub use join::table::TableJoin;
-pub use join::{Family, env};
+pub use join::{Family, TableJoin, env};
 pub use owned::{OwnedQueue, OwnedRequest};
 pub use oxccl_cpu::{Interrupt, Invitation, Monitor, Store, flight_records};
 pub use oxccl_device::registry;

@@ -4,5 +4,5 @@
 //! [`Queue::call`](crate::Queue::call). The typed methods do just that.
 
 pub use oxccl_cpu::{Idle, Interest, Pause, Ticket};
-pub use oxccl_plan::raw::{Buffers, Call, NONE, count_tasks};
-pub use oxccl_plan::{Alias, BorrowedCall, Intent, Purpose};
+pub use oxccl_plan::raw::{Buffers, Call, NONE};
+pub use oxccl_plan::{Alias, BorrowedCall, Intent, Purpose, count_tasks};

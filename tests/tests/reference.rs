@@ -16,7 +16,7 @@ fn at_every_size(cases: impl Fn(Operation, u32, &[u64], &mut fastrand::Rng) -> V
     }) {
         each(config().algorithm(algorithm).local(size as usize).unwrap(), |mut world| {
             let (thresholds, mut random) =
-                (world.thresholds(), fastrand::Rng::with_seed(size.into()));
+                (world.selector().thresholds(), fastrand::Rng::with_seed(size.into()));
             for case in
                 of(algorithm).flat_map(|operation| cases(operation, size, &thresholds, &mut random))
             {

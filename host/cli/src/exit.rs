@@ -5,13 +5,14 @@ use std::{fmt, io};
 pub const SUCCESS: u8 = 0;
 /// A check was made, and failed.
 pub const WRONG: u8 = 1;
-/// Also clap's, for the mistakes that it finds.
+/// The command line is wrong. clap gives the same status for the mistakes that it finds.
 const MISUSE: u8 = 2;
+/// The work could not be done.
 const TROUBLE: u8 = 3;
-/// What a shell reports of other programs whose reader has left.
+/// The output's reader has left. A shell reports this status for a program that SIGPIPE ends.
 pub const UNREAD: u8 = 128 + libc::SIGPIPE as u8;
 
-/// The command line asks for what cannot be.
+/// The command line asks for something impossible.
 #[derive(Debug)]
 pub struct Misuse(pub String);
 

@@ -1,8 +1,8 @@
 //! The parsers of values that several subcommands take.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedI64ValueParser, TypedValueParser};
-use oxccl::select::DeviceType;
-use oxccl::{Algorithm, DataType, MAX_RANKS, Topology, registry};
+use oxccl::select::{DeviceType, blocks};
+use oxccl::{Algorithm, DataType, MAX_RANKS, Operation, Topology, registry};
 use oxccl_plan::settings::chip_named;
 use oxccl_shared::chip::Chip;
 use strum::VariantArray;
@@ -31,7 +31,7 @@ pub fn one_of<T: Copy + Send + Sync + 'static>(
     })
 }
 
-/// The variants of one of the library's enums that `allows`.
+/// A variant of one of the library's enums, for which `allows` is true.
 pub fn named<T>(allows: fn(&T) -> bool) -> impl TypedValueParser<Value = T>
 where
     T: VariantArray + Copy + Into<&'static str> + Send + Sync,
@@ -69,7 +69,7 @@ pub fn device_type(chip: Chip) -> DeviceType {
     }
 }
 
-/// All that [`soc`] can give.
+/// Every processor that [`soc`] can give.
 pub fn socs() -> impl Iterator<Item = DeviceType> {
     SOCS.into_iter().map(|(soc, _)| soc)
 }
@@ -86,6 +86,22 @@ pub fn check_topology(topology: &Topology, soc: DeviceType) -> anyhow::Result<()
         "the topology has {size} ranks, and CPUs take at most {MAX_RANKS}"
     );
     Ok(())
+}
+
+/// The elements in one block of `operation`, for a whole buffer of about `bytes` on `ranks`. There is
+/// at least one, unless the buffer is empty.
+pub fn block_count(
+    operation: Operation,
+    data_type: DataType,
+    ranks: u32,
+    bytes: u64,
+) -> anyhow::Result<u64> {
+    require!(
+        data_type.is_reducible() || !operation.shape().reduces,
+        "--datatype {data_type} cannot be reduced"
+    );
+    let stride = data_type.size() * u64::from(blocks(operation, ranks));
+    Ok(if operation == Operation::Barrier { 0 } else { (bytes / stride).max(bytes.min(1)) })
 }
 
 pub fn ranks() -> RangedI64ValueParser<u32> {

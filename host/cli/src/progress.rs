@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// How often a thread redraws one that no step has.
+/// How often a thread redraws a bar or spinner between steps.
 pub const TICK: Duration = Duration::from_millis(200);
 
 /// A bar for `steps`, which vanishes when it is dropped. Print through its `suspend`.
@@ -16,7 +16,7 @@ pub fn bar(steps: usize, unit: &'static str) -> ProgressBar {
     )
 }
 
-/// The same, for work that has no steps.
+/// A spinner for `work` that has no steps, which vanishes when it is dropped.
 pub fn spinner(work: &'static str) -> ProgressBar {
     let spinner = styled(ProgressBar::no_length(), "{elapsed} {spinner} {msg}", work);
     spinner.enable_steady_tick(TICK);

@@ -78,6 +78,6 @@ impl Validator {
 
     /// Gives a call that another validator checked the algorithm that this one's user has asked for.
     pub fn adopt(&self, call: &mut BorrowedCall<'_>) -> Result<()> {
-        self.steer(&mut call.call)
+        self.apply_override(&mut call.call)
     }
 }

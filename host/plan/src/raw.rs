@@ -2,7 +2,6 @@
 
 use std::ptr::{null_mut, slice_from_raw_parts_mut};
 
-pub use crate::sizing::count_tasks;
 use crate::validate::{self, Validator};
 use crate::{Blocks, DataType, Intent, Operation, ReduceOp, Result};
 

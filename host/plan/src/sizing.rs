@@ -8,7 +8,8 @@ use zerocopy::IntoBytes;
 
 use crate::raw::{Buffers, Call};
 use crate::refuse;
-use crate::select::{CpuPlanner, Platform, Selector, Settings};
+use crate::select::cpu::CpuPlanner;
+use crate::select::{Platform, Selector, Settings};
 use crate::topology::Topology;
 use crate::validate::{self, Validator};
 use crate::{Blocks, DataType, Operation, Placement, Planner, Result, Traffic};

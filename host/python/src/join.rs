@@ -55,7 +55,7 @@ impl Config {
         Ok(Queue::new(communicator, self.errors.clone_ref(py)))
     }
 
-    fn meet(
+    fn join_by(
         &self,
         py: Python<'_>,
         how: impl FnOnce(oxccl::Config) -> oxccl::Result<Communicator> + Send + 'static,
@@ -67,7 +67,7 @@ impl Config {
 
 #[pymethods]
 impl Config {
-    /// A `default_timeout` stands for both timeouts, unless the environment or they give one.
+    /// `default_timeout` is for each timeout that neither an argument nor the environment gives.
     #[new]
     #[pyo3(signature = (
         errors, *, name = None, timeout = None, join_timeout = None, default_timeout = None,
@@ -113,11 +113,11 @@ impl Config {
     }
 
     fn launched(&self, py: Python<'_>) -> PyResult<Queue> {
-        self.meet(py, |config| config.from_env())
+        self.join_by(py, |config| config.from_env())
     }
 
     fn join(&self, py: Python<'_>, id: String, rank: usize, size: usize) -> PyResult<Queue> {
-        self.meet(py, move |config| config.join(&id, rank, size))
+        self.join_by(py, move |config| config.join(&id, rank, size))
     }
 
     fn join_master(
@@ -128,7 +128,7 @@ impl Config {
         rank: usize,
         size: usize,
     ) -> PyResult<Queue> {
-        self.meet(py, move |config| config.join_master(&address, port, rank == 0, rank, size))
+        self.join_by(py, move |config| config.join_master(&address, port, rank == 0, rank, size))
     }
 
     /// `store` has `set(key, value)`, a `get(key)` that does not wait, and `host`.
@@ -140,12 +140,14 @@ impl Config {
         size: usize,
     ) -> PyResult<Queue> {
         let (py, host) = (store.py(), store.getattr("host")?.extract()?);
-        let loan = Arc::new(Mutex::new(Loan::Open(store.clone().unbind())));
-        let store = Store { loan: Arc::clone(&loan), host };
-        let joined = self.meet(py, move |config| config.join_store(&store, &key, rank, size));
+        let access = Arc::new(Mutex::new(Access::Open(store.clone().unbind())));
+        let store = Store { access: Arc::clone(&access), host };
+        let joined = self.join_by(py, move |config| config.join_store(&store, &key, rank, size));
         // After Ctrl-C the thread may go on, and must not be in Python when the interpreter stops.
-        match py.detach(|| loan.lock().map(|mut loan| replace(&mut *loan, Loan::Over)).ok()) {
-            Some(Loan::Failed(error)) => Err(error),
+        match py
+            .detach(|| access.lock().map(|mut access| replace(&mut *access, Access::Closed)).ok())
+        {
+            Some(Access::Failed(error)) => Err(error),
             _ => joined,
         }
     }
@@ -156,27 +158,28 @@ impl Config {
     }
 }
 
-/// A key-value store of Python's, lent to the thread that joins.
+/// A key-value store of Python's, as the thread that joins uses it.
 #[derive(Debug)]
 struct Store {
-    loan: Arc<Mutex<Loan>>,
+    access: Arc<Mutex<Access>>,
     host: Option<String>,
 }
 
 #[derive(Debug)]
-enum Loan {
+enum Access {
     Open(Py<PyAny>),
-    /// The store raised this, which the caller should get as it is.
+    /// The store raised this exception, which the caller gets unchanged.
     Failed(PyErr),
-    Over,
+    /// The Python call that was joining has returned.
+    Closed,
 }
 
 impl Store {
     fn ask<T>(&self, request: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> io::Result<T> {
-        let mut loan = self.loan.lock().unwrap_or_else(PoisonError::into_inner);
-        let Loan::Open(store) = &*loan else { return Err(io::ErrorKind::Interrupted.into()) };
+        let mut access = self.access.lock().unwrap_or_else(PoisonError::into_inner);
+        let Access::Open(store) = &*access else { return Err(io::ErrorKind::Interrupted.into()) };
         Python::attach(|py| request(store.bind(py))).map_err(|error| {
-            *loan = Loan::Failed(error);
+            *access = Access::Failed(error);
             io::Error::other("it raised an exception")
         })
     }

@@ -7,9 +7,11 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::str::FromStr;
 
+use oxccl_plan::refuse;
+use oxccl_plan::settings::variable;
+
 pub use super::launchers::is_launched;
 use crate::Result;
-use oxccl_plan::refuse;
 
 /// The process's rank.
 pub const RANK: &str = "OXCCL_RANK";
@@ -21,7 +23,7 @@ pub const JOB: &str = "OXCCL_JOB";
 /// Optional: a datagram socket in the abstract namespace. A process whose call fails through
 /// another rank's fault sends its own rank there, so that the launcher can tell cause from effect.
 pub const LAUNCHER: &str = "OXCCL_LAUNCHER";
-/// For a job on several hosts: the name or address of rank 0's.
+/// For a job on several hosts: the name or address of rank 0's host.
 pub const MASTER_ADDR: &str = "MASTER_ADDR";
 /// The port at which rank 0 listens there.
 pub const MASTER_PORT: &str = "MASTER_PORT";
@@ -31,7 +33,7 @@ pub const SECRET: &str = "OXCCL_SECRET";
 /// joined by commas.
 pub const PRETEND_HOSTS: &str = "OXCCL_PRETEND_HOSTS";
 
-/// See [`LAUNCHER`].
+/// Tells the [`LAUNCHER`] that this rank's failure is another's fault.
 #[cold]
 pub(crate) fn tell_launcher() -> Option<usize> {
     let address = SocketAddr::from_abstract_name(text(LAUNCHER)?).ok()?;
@@ -40,10 +42,9 @@ pub(crate) fn tell_launcher() -> Option<usize> {
     socket.send_to_addr(text(RANK)?.as_bytes(), &address).ok()
 }
 
-/// Without the spaces around it. Empty is unset.
+/// The variable without the spaces around it. An empty variable counts as unset.
 pub(super) fn text(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned())
-        .filter(|text| !text.is_empty())
+    Some(variable(name)?.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 pub(super) fn optional<T: FromStr<Err: Display>>(name: &'static str) -> Result<Option<T>> {

@@ -16,12 +16,12 @@ pub(super) const LOCAL_SIZE: &str = "MPI_LOCALNRANKS";
 /// With `-pmi-port`: the host and port of this host's proxy.
 pub(super) const PORT: &str = "PMI_PORT";
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 static SIZE: OnceLock<usize> = OnceLock::new();
 
 /// Hydra names no job. But the proxy that started this process is told where `mpiexec` listens,
-/// which is the same on all hosts. Intel's variant sets a variable.
+/// which is the same on all hosts. Intel MPI's Hydra does name the job, in a variable.
 pub(super) fn job() -> Option<String> {
     let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
     let control_port = |process: Process| {
@@ -42,7 +42,7 @@ pub(super) fn known_size() -> Option<usize> {
 pub(super) fn ask_size(rank: usize) -> Result<usize> {
     let failed =
         |error| Error::system(None, &format!("ask Hydra at {PORT} for the number of ranks"), error);
-    let ask = || converse(rank).map(|size| *SIZE.get_or_init(|| size)).map_err(failed);
+    let ask = || ask_proxy(rank).map(|size| *SIZE.get_or_init(|| size)).map_err(failed);
     known_size().map_or_else(ask, Ok)
 }
 
@@ -50,7 +50,7 @@ fn has_mpi() -> bool {
     std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libmpi"))
 }
 
-fn converse(rank: usize) -> io::Result<usize> {
+fn ask_proxy(rank: usize) -> io::Result<usize> {
     // The proxy takes a second client of one rank for the first, and then fails MPI's own calls.
     if has_mpi() {
         return Err(io::Error::other(
@@ -61,7 +61,7 @@ fn converse(rank: usize) -> io::Result<usize> {
     let port = text(PORT).and_then(|place| place.rsplit_once(':')?.1.parse().ok());
     let address = (Ipv4Addr::LOCALHOST, port.ok_or(io::ErrorKind::InvalidInput)?);
     let proxy = guarded(|| TcpStream::connect(address))?;
-    proxy.set_read_timeout(Some(PATIENCE))?;
+    proxy.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     let mut lines = BufReader::new(&proxy).lines();
     let mut ask = |request: &str, answer: &str| {
         (&proxy).write_all(format!("{request}\n").as_bytes())?;

@@ -10,15 +10,16 @@ use oxccl_plan::refuse;
 
 struct Launcher {
     name: &'static str,
+    /// The variables that hold the rank and the size.
     rank: &'static str,
     size: &'static str,
-    /// Whether it started this process, given that those two are set.
+    /// Whether this launcher started the process, given that its rank and size are set.
     is_in_charge: fn() -> bool,
-    /// Whether it says that the job has only this host.
+    /// Whether the launcher says that the job has only this host.
     has_one_host: fn() -> bool,
-    /// What tells the job from others, and is the same on all its hosts.
+    /// The values that tell the job from others, and are the same on all its hosts.
     job: fn() -> Vec<String>,
-    /// What else does so, but may differ between hosts.
+    /// More variables that tell the job from others, but may differ between its hosts.
     job_here: &'static [&'static str],
 }
 
@@ -27,7 +28,7 @@ const OXCCL_RUN: Launcher = Launcher {
     rank: RANK,
     size: SIZE,
     is_in_charge: || text(JOB).is_some() && named_job().is_none(),
-    // It passes on its own environment, in which a master would be another job's.
+    // A `MASTER_ADDR` that its ranks inherit belongs to some other job.
     has_one_host: || true,
     job: || values(&[JOB]),
     job_here: &[],
@@ -79,7 +80,7 @@ const HYDRA: Launcher = Launcher {
     name: "Hydra",
     rank: "PMI_RANK",
     size: "PMI_SIZE",
-    // Slurm's PMI-2 sets the first two as well.
+    // Slurm's PMI-2 sets `PMI_RANK` and `PMI_SIZE` too, but not this.
     is_in_charge: || text(hydra::LOCAL_SIZE).is_some(),
     has_one_host: || text(hydra::LOCAL_SIZE) == text("PMI_SIZE"),
     job: || hydra::job().into_iter().collect(),
@@ -109,7 +110,7 @@ const SLURM: Launcher = Launcher {
     job_here: &[],
 };
 
-/// Each goes before those that may have started it.
+/// The first that is present counts, so each comes before the launchers that may have started it.
 const LAUNCHERS: [Launcher; 8] =
     [OXCCL_RUN, SCRIPT, TORCHRUN, OPEN_MPI, HYDRA, BY_HAND, HYDRA_PORT, SLURM];
 
@@ -128,18 +129,18 @@ fn has_outside_master() -> bool {
 
 impl Launcher {
     fn is_present(&self) -> bool {
-        // One of oxccl's own is enough, so that an error names the other.
+        // `OXCCL_RANK` is enough, so that a missing `OXCCL_SIZE` gets an error that names it.
         let is_set = text(self.rank).is_some() && (self.rank == RANK || text(self.size).is_some());
         is_set && (self.is_in_charge)()
     }
 
-    /// Its number of ranks, as far as it is known without asking.
+    /// The number of ranks that it started, as far as that is known without asking Hydra.
     fn ranks(&self) -> Option<usize> {
         let asked = hydra::known_size().filter(|_| self.name == HYDRA_PORT.name);
         asked.or_else(|| text(self.size)?.parse().ok())
     }
 
-    /// Whether it started one process, which has given its children ranks of their own.
+    /// Whether it started only one process, which has given its children a `RANK` each.
     fn is_overruled(&self) -> bool {
         let has_children = BY_HAND.is_present() && BY_HAND.ranks().is_some_and(|ranks| ranks > 1);
         has_children && self.ranks() == Some(1) && self.name != SCRIPT.name
@@ -155,12 +156,13 @@ pub fn is_launched() -> bool {
     launcher().is_some()
 }
 
-/// Whether `oxccl run` started this process among `size`, all of which are then on this host.
+/// Whether `oxccl run` started this process as one of `size`, which are then all on this host.
 pub(super) fn has_run_all(size: usize) -> bool {
     OXCCL_RUN.is_present() && OXCCL_RUN.ranks() == Some(size)
 }
 
-/// The name that the user gave the job. `oxccl run` sets the same variable, to its socket's name.
+/// The name that the user gave the job. `oxccl run` sets that variable too, but to the same text as
+/// [`LAUNCHER`].
 pub(super) fn named_job() -> Option<String> {
     text(JOB).filter(|job| text(LAUNCHER).as_ref() != Some(job))
 }
@@ -169,9 +171,9 @@ pub(super) fn named_job() -> Option<String> {
 /// host or may not be.
 pub(super) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
     let counts = |one: &&Launcher| match one.ranks() {
-        // Programs set these for other ends too, so they count only for the group that they give.
+        // Programs set `RANK` for other purposes too, so it counts only in a group of `WORLD_SIZE`.
         ranks if one.name == BY_HAND.name => ranks == Some(size),
-        // A larger group may span several of its jobs, such as one for each host.
+        // A group that is larger than a launcher's job may join several jobs, such as one a host.
         ranks => is_local || ranks.is_some_and(|ranks| ranks >= size),
     };
     let job = |one: &Launcher| {
@@ -183,23 +185,25 @@ pub(super) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
 }
 
 /// How a job's ranks find their master.
-pub(super) enum Way {
+pub(super) enum Rendezvous {
+    /// By an id, on this host.
     Local,
+    /// At this address and port, where rank 0 listens.
     Master(String, u16),
-    /// Through the store that the launcher keeps at that port.
+    /// Through the store that torchrun keeps at this address and port.
     Torchrun(String, u16),
 }
 
-/// What the launcher says.
-pub(super) struct Launch {
+/// This process's place in its job, as its launcher gives it.
+pub(super) struct Assignment {
     pub rank: usize,
     pub size: usize,
     /// The variables that gave the size and the rank.
     pub names: [&'static str; 2],
-    pub way: Way,
+    pub rendezvous: Rendezvous,
 }
 
-impl Launch {
+impl Assignment {
     pub(super) fn read() -> Result<Self> {
         let launcher = launcher().unwrap_or(&SCRIPT);
         let start = "start the program with `oxccl run -n RANKS -- PROGRAM`, torchrun, mpirun, mpiexec or srun";
@@ -209,8 +213,8 @@ impl Launch {
             false => required(launcher.size, start)?,
         };
         let is_ours = launcher.rank == RANK;
-        let way = if (launcher.has_one_host)() && (is_ours || text(MASTER_ADDR).is_none()) {
-            Way::Local
+        let rendezvous = if (launcher.has_one_host)() && (is_ours || text(MASTER_ADDR).is_none()) {
+            Rendezvous::Local
         } else {
             if is_ours && text(MASTER_ADDR).is_none() {
                 refuse!(JOB, "is not set, nor is {MASTER_ADDR}; {start}");
@@ -220,10 +224,10 @@ impl Launch {
             let port = required(MASTER_PORT, "set it to a port that is free on rank 0's host")?;
             check_master(&address, port, [MASTER_ADDR, MASTER_PORT])?;
             match text("TORCHELASTIC_USE_AGENT_STORE").as_deref() {
-                Some("True") => Way::Torchrun(address, port),
-                _ => Way::Master(address, port),
+                Some("True") => Rendezvous::Torchrun(address, port),
+                _ => Rendezvous::Master(address, port),
             }
         };
-        Ok(Self { rank, size, names: [launcher.size, launcher.rank], way })
+        Ok(Self { rank, size, names: [launcher.size, launcher.rank], rendezvous })
     }
 }

@@ -4,56 +4,60 @@ pub mod env;
 mod hydra;
 mod launchers;
 mod network;
-pub mod table;
+mod table;
 mod whitelist;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
-use launchers::{Launch, Way};
+use launchers::{Assignment, Rendezvous};
 use oxccl_cpu::{
     Address, Client, Generation, Invitation, Master, Membership, Placing, Store, Watch,
 };
-use oxccl_shared::limits::NAME_BYTES;
-use uuid::Uuid;
-
-use crate::select::Hosts;
-use crate::{Communicator, Config, Error, Result, validate};
 use oxccl_plan::refuse;
 use oxccl_plan::settings::{Scope, check_registered};
+use oxccl_shared::limits::NAME_BYTES;
+pub use table::TableJoin;
+use uuid::Uuid;
+
+use crate::select::Selector;
+use crate::{Communicator, Config, Error, Result, validate};
 
 /// What [`Config::join_within`] needs of a communicator. Any thread may hold it.
 #[derive(Clone, Debug)]
 pub struct Family {
     pub(crate) placing: Placing,
-    pub(crate) hosts: Hosts,
+    pub(crate) selector: Arc<Selector>,
     pub(crate) rank: usize,
 }
 
-/// The id or key of [`Config::from_env`]. It is free again once a join has ended, however it did.
+/// The id or key of [`Config::from_env`]. It can be used again once a join has ended, even in an
+/// error.
 const LAUNCHED: &str = "oxccl/from_env";
 
 /// Whether another job may have been given the same master's address.
-enum Callers<'a> {
-    /// It may. Beside their job, ranks must agree on this text.
+enum AddressUse<'a> {
+    /// Another may have, so the ranks compare their jobs, and also this text.
     Shared(&'a str),
-    /// The address is random, or has the job in it.
-    Unique,
+    /// None can have, since the address is random or has the job's name in it.
+    Exclusive,
 }
 
-const SHARED: Callers<'_> = Callers::Shared("");
+const SHARED: AddressUse<'_> = AddressUse::Shared("");
 
-/// Makes a process's calls of [`Config::from_env`] take turns, since all use one address. It is no
-/// mutex, which a forked child could find locked for good.
+/// A lock that makes a process's calls of [`Config::from_env`] take turns, since all use one address.
+/// It is not a mutex, because a forked child could find that locked for good.
 struct Turn;
 
-/// 0, or one more than the forks of the process that has the turn.
+/// 0 while the lock is free. Otherwise the holder's count of forks plus 1, so that a child never
+/// takes its parent's hold for its own.
 static TURN: AtomicU32 = AtomicU32::new(0);
 
 impl Turn {
     fn take() -> Self {
-        // This starts the counting of forks.
+        // Forks are counted only from the first call of this.
         Generation::current();
         let own = Generation::forks() + 1;
         while TURN.swap(own, Acquire) == own {
@@ -76,13 +80,15 @@ fn id_of(text: &str) -> Uuid {
 impl Config {
     /// As [`Communicator::from_env`].
     pub fn from_env(&self) -> Result<Communicator> {
-        let Launch { rank, size, names, way } = Launch::read()?;
+        let Assignment { rank, size, names, rendezvous } = Assignment::read()?;
         self.check(size, rank, names)?;
         let _turn = Turn::take();
-        match way {
-            Way::Local => self.join(LAUNCHED, rank, size),
-            Way::Master(address, port) => self.join_master(&address, port, rank == 0, rank, size),
-            Way::Torchrun(address, port) => self.bootstrap(rank, size, SHARED, |client| {
+        match rendezvous {
+            Rendezvous::Local => self.join(LAUNCHED, rank, size),
+            Rendezvous::Master(address, port) => {
+                self.join_master(&address, port, rank == 0, rank, size)
+            }
+            Rendezvous::Torchrun(address, port) => self.bootstrap(rank, size, SHARED, |client| {
                 client.join_torchrun(&address, port, LAUNCHED)
             }),
         }
@@ -90,14 +96,14 @@ impl Config {
 
     /// The rank and size with which [`from_env`](Self::from_env) would join. It joins nothing.
     pub fn place_from_env(&self) -> Result<(usize, usize)> {
-        let Launch { rank, size, names, .. } = Launch::read()?;
+        let Assignment { rank, size, names, .. } = Assignment::read()?;
         self.check(size, rank, names).map(|()| (rank, size))
     }
 
     /// As [`Communicator::join`].
     pub fn join(&self, id: &str, rank: usize, size: usize) -> Result<Communicator> {
         let address = Address::Local(self.local_id(id, size));
-        self.bootstrap(rank, size, Callers::Unique, |client| client.join(address, rank == 0))
+        self.bootstrap(rank, size, AddressUse::Exclusive, |client| client.join(address, rank == 0))
     }
 
     /// A name for `id` on this host that no other job has, for a group of `size` ranks.
@@ -178,13 +184,14 @@ impl Config {
         size: usize,
     ) -> Result<Communicator> {
         let address = Address::Invitation(invitation);
-        self.bootstrap(rank, size, Callers::Unique, |client| client.join(address, false))
+        self.bootstrap(rank, size, AddressUse::Exclusive, |client| client.join(address, false))
     }
 
     /// Makes a communicator of some `members` of another, in that order. Only they call this, each
     /// with the same `id`, which no other communicator of the job has had.
     ///
-    /// It waits for the members on this host. The first call waits for the rest.
+    /// This waits only for the members on this host. The new communicator's first call waits for
+    /// the others.
     pub fn join_within(
         &self,
         family: &Family,
@@ -194,6 +201,8 @@ impl Config {
         self.join_watching(family, id_of(id), members, &|_| None)
     }
 
+    /// As [`join_within`](Self::join_within). The wait ends early if `watch` gives an error for a
+    /// member that has not come.
     pub(crate) fn join_watching(
         &self,
         family: &Family,
@@ -215,19 +224,19 @@ impl Config {
         let ranks: Vec<u32> = members.iter().map(|&member| member as u32).collect();
         let joined =
             family.placing.join(id, &ranks, rank as u32, self.settings.join_timeout(), watch);
-        self.communicator(joined, rank, Some(&family.hosts.subset(members)?))
+        self.communicator(joined, rank, Some((&family.selector, members)))
     }
 
     fn bootstrap(
         &self,
         rank: usize,
         size: usize,
-        sharing: Callers<'_>,
+        address_use: AddressUse<'_>,
         join: impl FnOnce(Client<'_>) -> Result<Membership, Error>,
     ) -> Result<Communicator> {
         self.check(size, rank, ["size", "rank"])?;
         let mut network = self.network()?;
-        if let Callers::Shared(subject) = sharing {
+        if let AddressUse::Shared(subject) = address_use {
             (network.job, network.launchers) = self.identity(size, false);
             network.job += subject;
         }
@@ -240,7 +249,7 @@ impl Config {
         &self,
         joined: Result<Membership, Error>,
         rank: usize,
-        parent: Option<&Hosts>,
+        parent: Option<(&Selector, &[usize])>,
     ) -> Result<Communicator> {
         match joined {
             Ok(membership) => Communicator::new(membership, self.clone(), parent),
@@ -251,6 +260,7 @@ impl Config {
         }
     }
 
+    /// Checks the settings, and a size and rank that errors call by those names.
     fn check(
         &self,
         size: usize,

@@ -8,7 +8,7 @@ use oxccl_plan::settings::Settings;
 use uuid::Uuid;
 
 use super::env::{MASTER_ADDR, text};
-use super::{Callers, id_of, launchers, network};
+use super::{AddressUse, id_of, launchers, network};
 use crate::rank_table::RankTable;
 use crate::{Communicator, Config, Result};
 
@@ -19,12 +19,13 @@ pub struct TableJoin {
     /// The host of rank 0, unless all ranks are on this one.
     master: Option<String>,
     port: Option<u16>,
-    /// By rank.
+    /// Each rank's `host_ip` in the table.
     host_ips: Vec<Option<IpAddr>>,
 }
 
 impl TableJoin {
-    /// For the ranks of `table` that give the same `key`. The caller may know that all `are_here`.
+    /// For the ranks of `table` that give the same `key`. With `are_here`, they are all on this host
+    /// whatever the table says.
     pub fn new(table: &RankTable, key: &str, are_here: bool) -> Self {
         let (mut hasher, ranks) = (DefaultHasher::new(), table.ranks());
         (table, key).hash(&mut hasher);
@@ -39,7 +40,7 @@ impl TableJoin {
         }
     }
 
-    /// A name that all those ranks have. On one host it tells their job from all others.
+    /// An id that is the same on all those ranks. If they are on one host, no other job has it.
     pub fn id(&self) -> Uuid {
         match self.master {
             Some(_) => id_of(&self.digest),
@@ -63,7 +64,7 @@ impl TableJoin {
         let listed = self.host_ips.get(rank).copied().flatten();
         let local_address = local_address.or(listed);
         let config = config.local_address(local_address);
-        config.bootstrap(rank, size, Callers::Shared(&self.digest), |client| {
+        config.bootstrap(rank, size, AddressUse::Shared(&self.digest), |client| {
             client.join(Address::Host(host, port), rank == 0)
         })
     }

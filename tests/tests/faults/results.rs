@@ -62,7 +62,7 @@ fn past_2_gib() {
 fn either_side_of_each_buffer_size(net: Net) {
     for size in [2, 3] {
         net.threads(size, |mut world| {
-            let mut edges = world.thresholds();
+            let mut edges = world.selector().thresholds();
             edges.retain(|&bytes| bytes < 2 << 20);
             let counts = edges.iter().flat_map(|bytes| [0, 1, 2].map(|more| bytes / 8 + more - 1));
             for count in counts.chain([(11 << 20) / 8]) {

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 
 #[derive(Debug, Default)]
 struct Work {
-    flags: u64,
+    headers: u64,
     bytes_read: u64,
 }
 
@@ -21,7 +21,7 @@ impl Fabric for Work {
     }
 
     fn record(&mut self, _: Lane, _: Signal, _: Payload) -> Progress {
-        self.flags += 1;
+        self.headers += 1;
         DONE
     }
 
@@ -63,13 +63,13 @@ fn a_long_call_reads_its_buffer_at_most_three_times_on_any_number_of_ranks() {
 }
 
 #[test]
-fn a_short_call_sends_each_peer_at_most_one_flag() {
+fn a_short_call_sends_each_peer_at_most_one_header() {
     for (operation, size) in OPERATIONS.into_iter().flat_map(|op| [2, 8, 64].map(|size| (op, size)))
     {
-        let flags = [0, size - 1].map(|rank| work(operation, size, rank, 64).flags);
+        let headers = [0, size - 1].map(|rank| work(operation, size, rank, 64).headers);
         assert!(
-            (1..size.into()).contains(&flags[0].max(flags[1])),
-            "{operation}, {size}: {flags:?}"
+            (1..size.into()).contains(&headers[0].max(headers[1])),
+            "{operation}, {size}: {headers:?}"
         );
     }
 }

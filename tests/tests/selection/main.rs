@@ -5,6 +5,7 @@ mod growth;
 mod hosts;
 mod runs;
 mod selector;
+mod settings;
 mod topology;
 
 use oxccl::{DataType, Error, ErrorKind, Topology};

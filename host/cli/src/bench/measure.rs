@@ -22,7 +22,7 @@ const ROUND_TIME: Duration = Duration::from_millis(8);
 /// after it. Otherwise buffers that nobody touches stay in every core's cache, as no real one does.
 const BACK_TO_BACK_BYTES: usize = 1024;
 
-pub struct Outcome {
+pub struct Timing {
     /// Seconds a call.
     pub time: f64,
     /// Whether every rank's result was right.
@@ -49,7 +49,7 @@ struct Workload<'a> {
     counts: Vec<usize>,
 }
 
-pub fn measure(world: &mut Communicator, case: &Case, memory: Memory) -> Result<Outcome> {
+pub fn measure(world: &mut Communicator, case: &Case, memory: Memory) -> Result<Timing> {
     let rank = world.rank() as u32;
     let layout = case.layout(rank);
     let allocate = |bytes| -> Result<Box<dyn DerefMut<Target = [u8]>>> {
@@ -70,7 +70,7 @@ pub fn measure(world: &mut Communicator, case: &Case, memory: Memory) -> Result<
         (0..ROUNDS).map(|_| workload.round(world, calls)).collect::<Result<Vec<_>>>()?;
     times.sort_by(f64::total_cmp);
     is_right &= workload.check(world)?;
-    Ok(Outcome { time: times[ROUNDS / 2], is_right })
+    Ok(Timing { time: times[ROUNDS / 2], is_right })
 }
 
 impl Workload<'_> {
@@ -86,12 +86,12 @@ impl Workload<'_> {
 
     /// The slowest rank's seconds a call, over `calls`.
     fn round(&mut self, world: &mut Communicator, calls: u32) -> Result<f64> {
-        let Case { count, data_type, operation, size, .. } = *self.case;
-        let bytes = count as u64 * data_type.size() * super::report::blocks(operation, size);
+        let (operation, bytes) = (self.case.operation, super::report::whole_bytes(self.case));
         let batch = if bytes > BACK_TO_BACK_BYTES as u64 { 1 } else { calls };
         let mut spent = Duration::ZERO;
         for _ in 0..calls / batch {
-            // Zeros, which no number of calls in place turns into slow subnormals.
+            // The input is zeros, because repeated calls in place could turn other values into slow
+            // subnormals.
             let written = if operation == Operation::Broadcast {
                 &self.layout.output
             } else {
@@ -102,7 +102,7 @@ impl Workload<'_> {
             let start = Instant::now();
             self.call(world, batch)?;
             spent += start.elapsed();
-            // So that on a shared core no rank's reading counts as another's call.
+            // On a shared core, one rank's reading must not be timed as part of another's call.
             world.barrier()?;
             let output =
                 &self.memories[self.layout.output.memory][self.layout.output.bytes.clone()];

@@ -12,7 +12,7 @@ use report::Report;
 use serde::Serialize;
 
 use crate::exit::{SUCCESS, require};
-use crate::options::{self, algorithm, data_type, named, size};
+use crate::options::{self, algorithm, block_count, data_type, named, size};
 use crate::run::Run;
 
 const DEFAULT_RANKS: u32 = 2;
@@ -93,7 +93,8 @@ impl Bench {
         let ranks = self.ranks.unwrap_or(DEFAULT_RANKS);
         // Checked here too, so that a mistake is reported once.
         self.cases(ranks)?;
-        // By its name and not its file, which tells Python what environment it is in.
+        // The ranks run this program by its name and not by its resolved path, because Python finds
+        // its virtual environment from the name.
         Run { ranks, command: std::env::args_os().collect() }.run()
     }
 
@@ -119,11 +120,11 @@ impl Bench {
                 break;
             }
             let case = if is_in_order { case } else { Case { rounding: Rounding::Never, ..case } };
-            let outcome = measure::measure(&mut world, &case, self.memory)?;
+            let timing = measure::measure(&mut world, &case, self.memory)?;
             if let Ok(Some(table)) = &mut report {
                 let block_bytes = case.count * case.data_type.size() as usize;
                 let algorithm = registry::name(world.algorithm(case.operation, block_bytes));
-                report = table.add(&case, algorithm, &outcome).and(report);
+                report = table.add(&case, algorithm, &timing).and(report);
             }
         }
         // Rank 0 alone fails for a wrong result, so that it is not stopped before it has said so.
@@ -139,10 +140,6 @@ impl Bench {
         require!(first <= last, "--minbytes ({first}) is above --maxbytes ({last})");
         require!(stepfactor > 1.0, "--stepfactor is {stepfactor}, but must be above 1");
         require!(root < ranks, "--root is {root}, but there are {ranks} ranks");
-        require!(
-            data_type.is_reducible() || !operation.shape().reduces,
-            "--datatype {data_type} cannot be reduced"
-        );
         require!(
             !in_place || operation != Operation::BatchSendReceive,
             "--in-place does not apply to {operation}"
@@ -163,14 +160,10 @@ impl Bench {
 
         let next = |&bytes: &u64| Some(((bytes as f64 * stepfactor) as u64).max(bytes + 1));
         let sizes = std::iter::successors(Some(first), next).take_while(|&bytes| bytes <= last);
-        let stride = data_type.size() * report::blocks(operation, ranks);
-        let mut counts: Vec<u64> =
-            sizes.take(MAX_SIZES + 1).map(|bytes| (bytes / stride).max(bytes.min(1))).collect();
+        let count = |bytes| block_count(operation, data_type, ranks, bytes);
+        let mut counts = sizes.take(MAX_SIZES + 1).map(count).collect::<Result<Vec<u64>>>()?;
         require!(counts.len() <= MAX_SIZES, "--stepfactor gives more than {MAX_SIZES} sizes");
         counts.dedup();
-        if operation == Operation::Barrier {
-            counts = vec![0];
-        }
         let case = |count| Case {
             data_type,
             op,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use oxccl_verify::{Case, Rounding};
 
 use super::Bench;
-use super::measure::Outcome;
+use super::measure::Timing;
 use super::report::Report;
 use crate::exit::{complain, require};
 use crate::npu::Cards;
@@ -25,8 +25,8 @@ pub fn run(bench: &Bench, ranks: u32) -> Result<u8> {
         let trial = cards.run(&Case { rounding: Rounding::Never, ..case }, REPEATS)?;
         trial.fault.iter().for_each(complain);
         let time = trial.time.as_secs_f64() / f64::from(REPEATS);
-        let outcome = Outcome { time, is_right: trial.fault.is_none() };
-        report.add(&case, if trial.is_kernel { "kernel" } else { "Inner" }, &outcome)?;
+        let timing = Timing { time, is_right: trial.fault.is_none() };
+        report.add(&case, if trial.is_kernel { "kernel" } else { "Inner" }, &timing)?;
     }
     let status = report.end()?;
     cards.close()?;

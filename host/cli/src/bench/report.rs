@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use indicatif::ProgressBar;
 use oxccl::Operation;
+use oxccl::select::blocks;
 use oxccl_verify::Case;
 use serde::Serialize;
 
-use super::measure::Outcome;
+use super::measure::Timing;
 use super::{Bench, Memory};
 use crate::exit::{SUCCESS, WRONG, complain};
 use crate::progress;
@@ -40,13 +41,9 @@ struct Row {
     correct: bool,
 }
 
-/// Blocks in the larger buffer of `operation`.
-pub fn blocks(operation: Operation, ranks: u32) -> u64 {
-    use Operation::*;
-    match operation {
-        AllReduce | Reduce | Broadcast | Barrier | Send | Receive | BatchSendReceive => 1,
-        _ => ranks.into(),
-    }
+/// The length of a rank's larger buffer in `case`.
+pub fn whole_bytes(case: &Case) -> u64 {
+    case.count as u64 * case.data_type.size() * u64::from(blocks(case.operation, case.size))
 }
 
 /// The share of the size that the busiest rank must send or receive, which makes bandwidths
@@ -99,22 +96,17 @@ impl Report {
         Ok(report)
     }
 
-    pub fn add(
-        &mut self,
-        case: &Case,
-        algorithm: &'static str,
-        outcome: &Outcome,
-    ) -> io::Result<()> {
-        let bytes = case.count as u64 * case.data_type.size() * blocks(case.operation, self.ranks);
-        let bandwidth = bytes as f64 / outcome.time / 1e9;
+    pub fn add(&mut self, case: &Case, algorithm: &'static str, timing: &Timing) -> io::Result<()> {
+        let bytes = whole_bytes(case);
+        let bandwidth = bytes as f64 / timing.time / 1e9;
         let row = Row {
             bytes,
             count: case.count,
-            time_us: outcome.time * 1e6,
+            time_us: timing.time * 1e6,
             algorithm_bandwidth_gb_s: bandwidth,
             bus_bandwidth_gb_s: bandwidth * bus_factor(case.operation, self.ranks),
             algorithm,
-            correct: outcome.is_right,
+            correct: timing.is_right,
         };
         if !self.is_json {
             self.progress.suspend(|| {

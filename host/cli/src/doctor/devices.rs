@@ -10,7 +10,7 @@ use oxccl::MAX_RANKS;
 use oxccl_shared::chip::Chip;
 
 use super::probes::{CLEARED, FORCED, JOINING, NOT_PROBED, PROBES, Probe};
-use super::process::{self, Ending, Message, Run};
+use super::process::{self, Ending, Message, ProbeRun};
 use crate::exit::{SUCCESS, WRONG};
 use crate::npu::{Cards, Provider, Results};
 use crate::options::one_of;
@@ -111,8 +111,9 @@ impl Devices {
         Ok(status)
     }
 
-    fn run(&self, probe: &Probe, provider: Provider) -> Result<Run> {
-        // By its name and not its file, which tells Python what environment it is in.
+    fn run(&self, probe: &Probe, provider: Provider) -> Result<ProbeRun> {
+        // This program is run by its name and not by its resolved path, because Python finds its
+        // virtual environment from the name.
         let mut arguments = std::env::args_os();
         let mut command = Command::new(arguments.next().unwrap_or_default());
         let by = PROVIDERS.iter().find(|one| one.0 == provider).map(|one| one.1);
@@ -126,7 +127,7 @@ impl Devices {
     }
 }
 
-/// The two cells that are no problem. Those that are have capitals.
+/// The two verdicts that are not problems. The others are written in capitals.
 const OK: &str = "ok";
 const FELL_BACK: &str = "fell back";
 
@@ -139,7 +140,7 @@ struct Verdict {
 
 impl Verdict {
     /// `vendor` is the vendor's run of the same probe, if `run` is oxccl's.
-    fn of(run: &Run, vendor: Option<&Run>) -> Self {
+    fn of(run: &ProbeRun, vendor: Option<&ProbeRun>) -> Self {
         let (word, reason) = match &run.ending {
             Ending::Finished(Results { is_kernel: false, fault: None, .. }) => {
                 (FELL_BACK, "the kernel did not run every call".into())

@@ -61,7 +61,7 @@ pub enum Ending {
 }
 
 #[derive(Debug)]
-pub struct Run {
+pub struct ProbeRun {
     pub ending: Ending,
     /// Whether it got as far as a communicator.
     pub has_started: bool,
@@ -70,11 +70,11 @@ pub struct Run {
 }
 
 /// Runs `command`, which has `limit` to end once it has sent [`Message::Started`].
-pub fn run(mut command: Command, limit: Duration) -> Result<Run> {
+pub fn run(mut command: Command, limit: Duration) -> Result<ProbeRun> {
     let (reader, writer) = io::pipe()?;
     tie(command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer));
     let mut child = command.spawn()?;
-    // It holds the pipe's other end.
+    // The command holds the pipe's writing end, which must close for the reader to end.
     drop(command);
     let lines = lines_until_exit(reader, Pid::from_child(&child));
 
@@ -115,7 +115,7 @@ pub fn run(mut command: Command, limit: Duration) -> Result<Run> {
             }
         }
     };
-    Ok(Run { ending, has_started, log })
+    Ok(ProbeRun { ending, has_started, log })
 }
 
 /// The lines of `reader`. The channel closes once `process` has exited, which leaves it unreaped.

@@ -10,13 +10,15 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use oxccl::configurator::{Determinism, HcclAlgo};
 use oxccl::rank_table::RankTable;
-use oxccl::select::{DeviceType, Platform, RouteSpec, Selector, Settings, blocks};
+use oxccl::select::{DeviceType, Platform, RouteSpec, Selector, Settings};
 use oxccl::{Algorithm, DataType, Operation, Topology};
 use oxccl_shared::limits::MAX_BYTES;
 use oxccl_verify::Case;
 
 use crate::exit::{Misuse, SUCCESS, require};
-use crate::options::{SOC_HELP, algorithm, check_topology, data_type, named, size, soc};
+use crate::options::{
+    SOC_HELP, algorithm, block_count, check_topology, data_type, named, size, soc,
+};
 use crate::simulate::Pictures;
 use footprint::Footprint;
 use report::Report;
@@ -72,7 +74,9 @@ impl Explain {
             self.topology = RankTable::load(path)?.topology(self.soc)?;
         }
         check_topology(&self.topology, self.soc)?;
-        let (operation, count) = (self.operation, self.count()?);
+        let Self { operation, bytes, .. } = self;
+        require!(bytes <= MAX_BYTES, "--bytes is {bytes}, and a buffer holds at most {MAX_BYTES}");
+        let count = block_count(operation, self.datatype, self.topology.size(), bytes)?;
         let selector = self.selector(self.settings()?)?;
         let block_bytes = count * self.datatype.size();
         let choice = selector.select(operation, block_bytes)?;
@@ -96,18 +100,6 @@ impl Explain {
         }
         io::stdout().write_all(text.as_bytes())?;
         Ok(SUCCESS)
-    }
-
-    /// The elements in a block: at least one, unless the buffer is empty.
-    fn count(&self) -> Result<u64> {
-        let Self { operation, bytes, datatype, .. } = *self;
-        require!(bytes <= MAX_BYTES, "--bytes is {bytes}, and a buffer holds at most {MAX_BYTES}");
-        require!(
-            datatype.is_reducible() || !operation.shape().reduces,
-            "--datatype {datatype} cannot be reduced"
-        );
-        let stride = datatype.size() * u64::from(blocks(operation, self.topology.size()));
-        Ok(if operation == Operation::Barrier { 0 } else { (bytes / stride).max(bytes.min(1)) })
     }
 
     fn settings(&self) -> Result<Settings> {

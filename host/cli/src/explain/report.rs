@@ -17,7 +17,7 @@ const REACHES: [&str; 3] = ["in a module", "between modules", "between pods"];
 pub(super) struct Report<'a> {
     pub call: &'a Explain,
     pub selector: &'a Selector,
-    /// The same, with nothing asked of it.
+    /// The selector that the same machine has with no settings.
     pub free: &'a Selector,
     pub choice: Choice<'a>,
     pub footprint: Footprint,

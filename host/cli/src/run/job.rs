@@ -31,7 +31,7 @@ enum Event {
 struct Job {
     /// The process that the user started.
     launcher: Pid,
-    /// Its process group, in which the ranks start.
+    /// The launcher's process group, in which the ranks start.
     group: Pid,
     witness: Witness,
     /// The ranks that are running.
@@ -43,7 +43,7 @@ struct Job {
 /// Runs the job until its ranks or its `launcher` have ended, and returns its status. The
 /// launcher's signals are `relayed` as a byte each.
 pub fn keep(run: &Run, launcher: Pid, relayed: PipeReader) -> Result<u8> {
-    // So that `killall oxccl` leaves this process to clean up.
+    // With another name, this process outlives `killall oxccl` and cleans up.
     rustix::thread::set_name(c"rank-keeper")?;
     let (_orphans, witness) = (Orphans::adopt()?, Witness::start()?);
     let (sender, events) = channel();
@@ -70,7 +70,7 @@ pub fn keep(run: &Run, launcher: Pid, relayed: PipeReader) -> Result<u8> {
             }
         }
     }
-    // So that it outlives a kill of the whole group, and passes on no signal that ranks got too.
+    // The keeper leaves the ranks' process group, so that it outlives a kill of that group.
     process::setsid()?;
     job.supervise(&events)
 }

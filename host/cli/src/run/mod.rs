@@ -44,14 +44,14 @@ pub struct Run {
 impl Run {
     pub fn run(&self) -> Result<u8> {
         let (_orphans, launcher) = (Orphans::adopt()?, process::getpid());
-        // Not by signals, which the keeper could not tell from those that it gets itself.
+        // Signals are relayed through a pipe, so that the keeper can tell them from its own.
         let ((relayed, mut relay), (sender, signals)) = (io::pipe()?, channel());
         let keeper = system::fork(|| exit::report(job::keep(self, launcher, relayed)))
             .context("could not start a process")?;
         system::listen(move |signal| _ = sender.send(signal))?;
         for signal in signals {
             if signal != Signal::CHILD {
-                // If the keeper has gone, its own signal follows.
+                // This fails only if the keeper has gone, and then a SIGCHLD follows.
                 let _ = relay.write_all(&[signal.as_raw() as u8]);
             } else if let Some((_, ending)) = process::waitpid(Some(keeper), WaitOptions::NOHANG)? {
                 return Ok(status(ending));
@@ -61,7 +61,7 @@ impl Run {
     }
 }
 
-/// As a shell would give it.
+/// A process's exit status, as a shell would give it.
 fn status(ending: WaitStatus) -> u8 {
     ending.terminating_signal().map_or(ending.exit_status().unwrap_or(1), |signal| 128 + signal)
         as u8

@@ -18,7 +18,7 @@ pub fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     set_mask(libc::sigfillset);
     // SAFETY: the command has started no thread, so the child inherits no lock that is held.
     match unsafe {
-        // If it came ignored, the child's status would be lost.
+        // If this process inherited SIGCHLD as ignored, the child's status would be lost.
         libc::signal(SIGCHLD, libc::SIG_DFL);
         libc::fork()
     } {
@@ -31,7 +31,7 @@ pub fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
 
 /// Has a thread `tell` of SIGCHLD, and of each signal that this process gets and the ranks should.
 pub fn listen(tell: impl Fn(Signal) + Send + 'static) -> Result<()> {
-    // One that is ignored, as under nohup, stays so for the ranks.
+    // A signal that is ignored, as under nohup, stays ignored for the ranks.
     let ignored = procfs::process::Process::myself()?.status()?.sigign;
     let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
     let wanted = passed_on.into_iter().filter(|signal| ignored & 1 << (signal - 1) == 0);

@@ -34,7 +34,7 @@ enum Scope {
 /// `levels` is `levelK:name` items joined by `;`. Spaces are dropped, and empty text asks nothing.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct HcclAlgo {
-    /// The first that applies counts.
+    /// An operation takes the first entry whose scope includes it.
     entries: Vec<(Scope, [Name; 3])>,
 }
 
@@ -97,7 +97,7 @@ impl FromStr for HcclAlgo {
     }
 }
 
-/// No layout has a level 3, which is checked and dropped.
+/// Level 3 is checked and dropped, since no layout has one.
 fn levels(text: &str) -> Result<[Name; 3], &'static str> {
     let mut names = [None; LEVELS.len()];
     for item in text.split(';') {

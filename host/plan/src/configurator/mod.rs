@@ -21,7 +21,7 @@ use crate::{Operation, Result};
 /// Why an operation has its [`AlgType`]. The first that applies counts.
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq)]
 pub enum Rule {
-    /// [`Configurator::set_alg_type`] gave it.
+    /// [`Configurator::set_alg_type`] set the algorithms.
     #[strum(to_string = "it was set")]
     Set,
     /// A heterogeneous communicator keeps `WHOLE_RING`.
@@ -33,7 +33,7 @@ pub enum Rule {
     /// Equal modules in unequal pods take AHC, where it serves.
     #[strum(to_string = "the pods are unequal")]
     UnequalPods,
-    /// A3's all-to-all then takes `WHOLE_RING`, unless level 0 or 1 is asked for.
+    /// On equal modules in unequal A3 pods, all-to-all takes `WHOLE_RING`, unless level 0 or 1 is asked for.
     #[strum(to_string = "the pods are unequal")]
     UnequalPodsAllToAll,
     /// Other unequal modules or pods take `WHOLE_RING`.
@@ -42,7 +42,7 @@ pub enum Rule {
     /// A CPU among devices takes Star.
     #[strum(to_string = "a CPU is a rank among devices")]
     CpuRank,
-    /// Level 0 follows the links, and the others `HCCL_ALGO` or the number of modules.
+    /// Level 0 follows the links, and the other levels follow `HCCL_ALGO` or the number of modules.
     #[strum(to_string = "by the links and the number of modules")]
     Regular,
 }
@@ -61,7 +61,7 @@ pub struct Entry {
     pub alg_type: AlgType,
     /// For each level, whether the user asked for its algorithm.
     pub is_asked: [bool; 3],
-    /// Why they were chosen.
+    /// Why the algorithms were chosen.
     pub rule: Rule,
 }
 
@@ -95,7 +95,7 @@ impl Configurator {
         })
     }
 
-    /// All that it holds for `operation`.
+    /// The algorithms of `operation`, and why it has them.
     pub fn entry(&self, operation: Operation) -> Entry {
         self.entries[self.position(operation)].1
     }

@@ -18,7 +18,7 @@ pub(super) struct Rules<'a> {
     pub warnings: Vec<String>,
 }
 
-/// Whether AHC serves it. `None` is the communicator as a whole.
+/// Whether AHC serves `operation`. `None` is the communicator as a whole.
 fn is_sliced(operation: Option<Operation>) -> bool {
     use Operation::{AllGather, AllReduce, ReduceScatter};
     matches!(operation, None | Some(AllGather | AllReduce | ReduceScatter))
@@ -28,7 +28,7 @@ fn is_all_to_all(operation: Option<Operation>) -> bool {
     matches!(operation, Some(Operation::AllToAll | Operation::AllToAllV))
 }
 
-/// Refuses the pair that no executor has.
+/// Refuses the one pair of levels 0 and 1 that HCCL cannot run.
 pub(super) fn check_pair(alg_type: AlgType) -> Result<()> {
     if let AlgType(Level0::WholeRing, Level1::HalvingDoubling, _) = alg_type {
         refuse!("algorithm", "is HD at level 1, which cannot follow WHOLE_RING at level 0");
@@ -83,7 +83,7 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// The choice for `operation`, of whose levels `HCCL_ALGO` asks `names`.
+    /// The choice for `operation`, where `HCCL_ALGO` gives `names` for its levels.
     pub fn entry(&mut self, operation: Option<Operation>, names: [Name; 3]) -> Result<Entry> {
         let rule = self.rule(operation, names[0]);
         let fixed = |level0, level1| {

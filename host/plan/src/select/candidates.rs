@@ -8,6 +8,7 @@ use super::levels::{Levels, Path, is_direct, meshes};
 use super::policy::{Allowed, Nested, Policy, Wish};
 use super::{Reason, tuning};
 use crate::Result;
+use crate::overrides::Override;
 use crate::refuse;
 use crate::settings::check_registered;
 
@@ -28,8 +29,8 @@ pub(super) struct Candidates {
     pub reason: Reason,
     /// The candidates of a call that must reduce in rank order, whatever the settings.
     pub in_rank_order: Vec<Candidate>,
-    /// The template that the user asked for, if it serves the operation.
-    pub wished: Option<A>,
+    /// What the user has asked, as far as it has an effect.
+    pub asked: Override,
 }
 
 /// Finds one operation's candidates.
@@ -42,9 +43,9 @@ pub(super) struct Search<'a> {
 impl Search<'_> {
     /// There are none if the operation cannot run here, and an error if it cannot run as forced.
     pub fn candidates(&self) -> Result<Candidates> {
-        let Policy { operation, is_strict, wish, .. } = *self.policy;
+        let Policy { operation, is_strict, wish, levels_code, .. } = *self.policy;
         let granted = wish.map(|wish| self.grant(wish)).transpose()?.flatten();
-        let wished = match wish.filter(|_| granted.is_some()) {
+        let algorithm = match wish.filter(|_| granted.is_some()) {
             Some(Wish::Preferred(algorithm) | Wish::Required(algorithm)) => Some(algorithm),
             _ => None,
         };
@@ -52,9 +53,10 @@ impl Search<'_> {
             true => self.all(self.flat(&meshes(operation))),
             false => Vec::new(),
         };
+        let is_route = matches!(wish, Some(Wish::Route(_)));
         let (reason, usual) = match granted {
             Some(one) if !is_strict || one.path.is_in_rank_order() => (Reason::Forced, vec![one]),
-            _ if is_strict && matches!(wish, Some(Wish::Route(_))) => {
+            _ if is_strict && is_route => {
                 refuse!("route", "is not the flat mesh in rank order that strict mode needs")
             }
             _ if is_strict => (Reason::Strict, in_rank_order.clone()),
@@ -63,7 +65,11 @@ impl Search<'_> {
                 only => (Reason::Configured, only),
             },
         };
-        Ok(Candidates { usual, reason, in_rank_order, wished })
+        let slices = usual.iter().flat_map(|candidate| &candidate.path.tail.slices);
+        let ends = slices.filter(|it| it.count > 0).map(|it| it.displacement + it.count);
+        let code = Override::code(levels_code, is_route, is_strict);
+        let asked = Override { algorithm, code, least_count: ends.max().unwrap_or(0) };
+        Ok(Candidates { usual, reason, in_rank_order, asked })
     }
 
     /// The best route that does as the user wishes, if there is one.

@@ -4,61 +4,9 @@ use std::sync::Arc;
 
 use oxccl_shared::{Block, Rank, ResourceContext, Status};
 
+use super::Selector;
 use super::tuning::SharedCache;
-use super::{Platform, Selector, Settings};
-use crate::topology::Topology;
 use crate::{CheckedCall, Placement, Planner, Result};
-
-/// Where the ranks of a communicator on CPUs are, and the share of a core that each can count on.
-#[derive(Clone, Debug)]
-pub struct Hosts {
-    topology: Topology,
-    core_share: f64,
-    core_cache: Option<u64>,
-}
-
-impl Hosts {
-    /// Those of a rank that has joined. The ranks of a sub-communicator keep their places, and
-    /// still share their cores with the rest of the parent.
-    pub fn new(
-        hosts: &[u32],
-        core_share: f64,
-        core_cache: Option<u64>,
-        inherited: Option<&Self>,
-    ) -> Self {
-        match inherited {
-            Some(hosts) => {
-                Self { core_share: core_share.min(hosts.core_share), core_cache, ..hosts.clone() }
-            }
-            None => Self {
-                topology: Topology::of_servers(hosts).expect("a size in range"),
-                core_share,
-                core_cache,
-            },
-        }
-    }
-
-    /// Those that `selector` goes by.
-    pub fn of(selector: &Selector) -> Self {
-        Self {
-            topology: selector.topology.clone(),
-            core_share: selector.platform().core_share,
-            core_cache: Some(selector.platform().core_cache),
-        }
-    }
-
-    /// What a sub-communicator of `members` inherits.
-    pub fn subset(&self, members: &[usize]) -> Result<Self> {
-        Ok(Self { topology: self.topology.subset(members)?, ..*self })
-    }
-
-    /// The selector of a new communicator.
-    pub fn selector(self, settings: &Settings) -> Result<Arc<Selector>> {
-        let mut platform = Platform::cpu(&self.topology, self.core_share);
-        platform.core_cache = self.core_cache.unwrap_or(platform.core_cache);
-        Selector::new(platform, self.topology, settings).map(Arc::new)
-    }
-}
 
 /// Writes the records of one rank's calls on CPUs.
 #[derive(Debug)]

@@ -7,16 +7,20 @@ use strum::VariantArray;
 
 use super::levels::meshes;
 use super::policy::{Allowed, Nested};
+use crate::CheckedCall;
 use crate::configurator::{
     AlgType, Determinism, Entry, Hardware, HcclAlgo, Level0, Level1, Level2, Name, Rule,
 };
+use crate::overrides::LOW_BITS;
 
 /// The most tasks that HCCL lets a pipelined call have.
 const PIPELINE_TASKS: u64 = 65535;
 
 /// The number of values that [`Translator::code`] can have.
-pub(super) const CODES: usize =
+const CODES: usize =
     (Level0::VARIANTS.len() + 1) * (Level1::VARIANTS.len() + 1) * (Level2::VARIANTS.len() + 1);
+
+const _: () = assert!(CODES << LOW_BITS <= 1 << CheckedCall::SETTINGS_BITS);
 
 /// Translates the configurator's `entry` for one operation.
 pub(super) struct Translator<'a> {

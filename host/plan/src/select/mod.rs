@@ -28,14 +28,13 @@
 
 mod candidates;
 mod cost;
-mod cpu;
+pub(crate) mod cpu;
 mod hccl;
 mod levels;
 mod platform;
 mod policy;
 mod record;
 mod spec;
-mod steering;
 mod tuning;
 
 use std::borrow::Borrow;
@@ -43,7 +42,6 @@ use std::borrow::Borrow;
 use candidates::{Candidate, Candidates, Search};
 use cost::CostModel;
 pub use cost::{Phase, blocks};
-pub use cpu::{CpuPlanner, Hosts};
 use hccl::Translator;
 use levels::{Levels, Tail};
 pub use oxccl_device::costs::{Costs, Link, Sharing};
@@ -51,10 +49,10 @@ pub use oxccl_shared::{Block, DeviceType, GroupRange, RankMapEntry, Route, Stage
 pub use platform::Platform;
 use policy::Policy;
 pub use record::Arguments;
-pub use steering::Steering;
 use strum::{Display, VariantArray};
 
 use crate::configurator::{Configurator, Determinism};
+use crate::overrides::{Override, PerOperation};
 use crate::refuse;
 pub use crate::settings::{Forced, RouteSpec, Settings};
 use crate::topology::Topology;
@@ -121,19 +119,8 @@ pub struct Selector {
     topology: Topology,
     configurator: Configurator,
     model: CostModel,
-    /// These two are indexed by [`slot`].
-    candidates: [Candidates; SLOTS],
-    steerings: [Steering; SLOTS],
+    candidates: PerOperation<Candidates>,
     is_strict: bool,
-}
-
-/// The length of a table with an entry for each operation.
-pub const SLOTS: usize = Operation::ReduceScatterV as usize + 1;
-
-/// Where `operation` is in a table. No operation has the number 0.
-#[inline(always)]
-pub(crate) const fn slot(operation: Operation) -> usize {
-    if matches!(operation, Operation::Barrier) { 0 } else { operation as usize }
 }
 
 impl Selector {
@@ -152,19 +139,18 @@ impl Selector {
         let mut configurator = Configurator::new(hardware, &topology, &settings.hccl_algo)?;
         let levels = Levels::new(&topology, hardware.layout());
         let model = CostModel::new(&platform, &topology);
-        let (mut candidates, mut steerings): ([Candidates; SLOTS], [_; SLOTS]) = Default::default();
+        let mut candidates = PerOperation::default();
         for &operation in Operation::VARIANTS {
             if let Some(&Forced::AlgType(alg_type)) = settings.forced(operation) {
                 configurator.set_alg_type(operation, alg_type)?;
             }
             let (entry, sizes) = (configurator.entry(operation), levels.sizes);
             let policy = Policy::new(settings, &Translator { operation, entry, hardware, sizes });
-            let found = Search { policy: &policy, levels: &levels, model: &model }.candidates()?;
-            steerings[slot(operation)] = Steering::new(&policy, &found);
-            candidates[slot(operation)] = found;
+            candidates[operation] =
+                Search { policy: &policy, levels: &levels, model: &model }.candidates()?;
         }
         let is_strict = settings.determinism == Some(Determinism::Strict);
-        Ok(Self { topology, configurator, model, candidates, steerings, is_strict })
+        Ok(Self { topology, configurator, model, candidates, is_strict })
     }
 
     /// The route of `operation`, where `bytes` is the call's count times the size of an element:
@@ -174,13 +160,13 @@ impl Selector {
     ///
     /// If no route is within the kernel's limits.
     pub fn select(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
-        let Candidates { usual, reason, .. } = &self.candidates[slot(operation)];
+        let Candidates { usual, reason, .. } = &self.candidates[operation];
         self.cheapest(operation, bytes, usual, *reason)
     }
 
     /// As [`select`](Self::select) in strict mode, for an operator that needs all operands at once.
     pub fn select_in_order(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
-        let Candidates { in_rank_order, .. } = &self.candidates[slot(operation)];
+        let Candidates { in_rank_order, .. } = &self.candidates[operation];
         match operation.shape().reduces {
             true => self.cheapest(operation, bytes, in_rank_order, Reason::Strict),
             false => self.select(operation, bytes),
@@ -189,9 +175,21 @@ impl Selector {
 
     /// Every route that [`select`](Self::select) weighs, with its own among them.
     pub fn rivals(&self, operation: Operation, bytes: u64) -> impl Iterator<Item = Choice<'_>> {
-        let Candidates { usual, reason, .. } = &self.candidates[slot(operation)];
+        let Candidates { usual, reason, .. } = &self.candidates[operation];
         let offers = self.offers(operation, bytes, usual);
         offers.map(move |offer| self.choice(operation, bytes, offer, *reason))
+    }
+
+    /// What the user has asked of each operation, unless that is nothing of any.
+    pub fn overrides(&self) -> Option<Box<PerOperation<Override>>> {
+        let mut all = PerOperation::default();
+        // A message has one route, and its two ends are different operations that must sign alike.
+        for &operation in Operation::VARIANTS {
+            if !matches!(operation, Operation::Send | Operation::Receive) {
+                all[operation] = self.candidates[operation].asked;
+            }
+        }
+        (all != PerOperation::default()).then(|| Box::new(all))
     }
 
     /// The machine.

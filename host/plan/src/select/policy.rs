@@ -55,7 +55,7 @@ pub(super) struct Policy<'a> {
     /// Level 0's template, under a wished one that serves only the levels above.
     pub level0: Algorithm,
     /// A number for what was asked of the levels, by which ranks see that they differ.
-    pub levels_code: usize,
+    pub levels_code: u16,
 }
 
 impl<'a> Policy<'a> {
@@ -74,7 +74,7 @@ impl<'a> Policy<'a> {
             wish,
             allowed: hccl.allowed(determinism),
             level0: hccl.level0(),
-            levels_code: hccl.code(),
+            levels_code: hccl.code() as u16,
         }
     }
 }

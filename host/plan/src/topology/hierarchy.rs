@@ -27,15 +27,15 @@ impl Layout {
 
 /// A topology cut into levels whose groups are all of one size.
 ///
-/// A rank's *seat* is `x0 + s0 * (x1 + s1 * x2)`, for coordinates `x` and sizes `s`. Its group at a
+/// A rank's *position* is `x0 + s0 * (x1 + s1 * x2)`, for coordinates `x` and sizes `s`. Its group at a
 /// level is the ranks that differ from it in that coordinate alone.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Hierarchy {
     layout: Layout,
     sizes: [u32; 3],
-    /// The rank in each seat, and the seat of each rank.
+    /// The rank at each position, and the position of each rank.
     ranks: Vec<Rank>,
-    seats: Vec<u32>,
+    positions: Vec<u32>,
 }
 
 impl Topology {
@@ -52,14 +52,14 @@ impl Topology {
             Layout::Flattened => (0..size).collect(),
             _ => self.order.to_vec(),
         };
-        let mut seats = vec![0; ranks.len()];
-        ranks.iter().zip(0..).for_each(|(&rank, seat)| seats[rank as usize] = seat);
-        Hierarchy { layout, sizes: [inner, middle / inner, size / middle], ranks, seats }
+        let mut positions = vec![0; ranks.len()];
+        ranks.iter().zip(0..).for_each(|(&rank, position)| positions[rank as usize] = position);
+        Hierarchy { layout, sizes: [inner, middle / inner, size / middle], ranks, positions }
     }
 }
 
 impl Hierarchy {
-    /// The layout that it was cut by.
+    /// The layout that gave its levels.
     pub fn layout(&self) -> Layout {
         self.layout
     }
@@ -69,16 +69,16 @@ impl Hierarchy {
         self.sizes
     }
 
-    /// The rank in each seat.
+    /// The rank at each position.
     pub fn ranks(&self) -> &[Rank] {
         &self.ranks
     }
 
     /// The index of `rank` in its group at each level.
     pub fn coordinates(&self, rank: Rank) -> Result<[u32; 3]> {
-        validate::rank(rank as usize, "rank", self.seats.len())?;
-        let seat = self.seats[rank as usize];
-        Ok([0, 1, 2].map(|level| seat / self.stride(level) % self.sizes[level]))
+        validate::rank(rank as usize, "rank", self.positions.len())?;
+        let position = self.positions[rank as usize];
+        Ok([0, 1, 2].map(|level| position / self.stride(level) % self.sizes[level]))
     }
 
     /// The index of `rank` in its group at `level`: HCCL's `GetSubCommRankByUserRank`.
@@ -93,7 +93,7 @@ impl Hierarchy {
     /// The ranks of `rank`'s group at `level`, by their index.
     pub fn group(&self, rank: Rank, level: usize) -> Result<impl Iterator<Item = Rank>> {
         let (index, stride) = (self.index(rank, level)?, self.stride(level));
-        let first = self.seats[rank as usize] - index * stride;
+        let first = self.positions[rank as usize] - index * stride;
         Ok((0..self.sizes[level]).map(move |index| self.ranks[(first + index * stride) as usize]))
     }
 

@@ -71,14 +71,14 @@ impl Topology {
         Self::of_pods(servers.into_iter().map(|server| ((), server)))
     }
 
-    /// From each rank's pod, and its server there.
+    /// From a label for each rank's pod, and one for its server in that pod.
     pub fn of_pods(
         ranks: impl IntoIterator<Item = (impl Eq + Hash, impl Eq + Hash)>,
     ) -> Result<Self> {
         Self::of_modules(ranks.into_iter().map(|(pod, server)| (pod, server, ())))
     }
 
-    /// From each rank's pod, its server there, and its module in that.
+    /// From labels for each rank's pod, its server in that pod, and its module in that server.
     pub fn of_modules(
         ranks: impl IntoIterator<Item = (impl Eq + Hash, impl Eq + Hash, impl Eq + Hash)>,
     ) -> Result<Self> {
@@ -126,7 +126,7 @@ impl Topology {
         &self.order
     }
 
-    /// Whether that is the order of their numbers.
+    /// Whether [`order`](Self::order) is the order of the ranks' numbers.
     pub fn is_consecutive(&self) -> bool {
         self.order.is_sorted()
     }

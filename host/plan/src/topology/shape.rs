@@ -13,7 +13,7 @@ type Servers = (usize, Vec<usize>);
 
 fn number(text: &str) -> Option<usize> {
     let is_digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    // One too long for a word is past the limit, like any other large one.
+    // A number that overflows is past the limit on ranks, like any other large number.
     is_digits.then(|| text.parse().unwrap_or(usize::MAX)).filter(|&number| number > 0)
 }
 
@@ -32,7 +32,7 @@ fn pods(text: &str) -> Option<Vec<(usize, Vec<Servers>)>> {
         .collect()
 }
 
-/// Each item as often as it says, numbered from 0.
+/// Each item repeated by its count, with the copies numbered from 0.
 fn unroll<T>(items: &[(usize, T)]) -> impl Iterator<Item = (usize, &T)> {
     items.iter().flat_map(|(count, item)| repeat_n(item, *count)).enumerate()
 }

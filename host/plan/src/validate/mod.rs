@@ -10,9 +10,9 @@ use oxccl_shared::limits::{MAX_BYTES, MAX_RANKS};
 use oxccl_shared::{Block, Extent};
 
 use crate::error::Detail;
+use crate::overrides::{Override, PerOperation};
 use crate::raw::{Buffers, Call, NONE};
 use crate::refuse;
-use crate::select::{SLOTS, Steering, slot};
 use crate::{DataType, Operation, ReduceOp, Result};
 
 /// Checks that the argument `name` is a possible number of ranks.
@@ -40,7 +40,7 @@ pub struct Validator {
     /// The number of ranks.
     pub size: usize,
     /// What is asked of each operation, if anything is of any.
-    pub steerings: Option<Box<[Steering; SLOTS]>>,
+    pub overrides: Option<Box<PerOperation<Override>>>,
     /// The last uneven call's blocks: the input's, then the output's.
     blocks: Vec<Block>,
 }
@@ -56,7 +56,7 @@ struct Operand {
 impl Validator {
     /// The validator of `rank`, of `size`.
     pub fn new(rank: usize, size: usize) -> Self {
-        Self { rank, size, steerings: None, blocks: Vec::new() }
+        Self { rank, size, overrides: None, blocks: Vec::new() }
     }
 
     /// The call as the platforms take it, with its uneven blocks.
@@ -174,22 +174,22 @@ impl Validator {
             input: input.memory,
             output: output.memory,
         };
-        self.steer(&mut checked)?;
+        self.apply_override(&mut checked)?;
         Ok((checked, if shape.is_uneven() { &self.blocks } else { &[] }))
     }
 
     /// Marks `call` with what the user has asked of its operation, if it can take that route.
     #[inline(always)]
-    pub(crate) fn steer(&self, call: &mut crate::CheckedCall) -> Result<()> {
-        let Some(all) = &self.steerings else { return Ok(()) };
-        let (steering, op, count) = (all[slot(call.operation)], call.reduce_op, call.count);
-        let end = steering.least_count;
+    pub(crate) fn apply_override(&self, call: &mut crate::CheckedCall) -> Result<()> {
+        let Some(all) = &self.overrides else { return Ok(()) };
+        let (asked, op, count) = (all[call.operation], call.reduce_op, call.count);
+        let end = asked.least_count;
         if count < end {
             refuse!("output", "holds {count} elements, but the route's slices reach {end}");
-        } else if steering.is_route() && op.needs_strict_order() {
+        } else if asked.is_route() && op.needs_strict_order() {
             refuse!("op", "is {op}, which cannot take a route that was set");
         }
-        (call.algorithm, call.settings) = (steering.algorithm, steering.settings);
+        (call.algorithm, call.settings) = (asked.algorithm, asked.code);
         Ok(())
     }
 
