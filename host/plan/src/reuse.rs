@@ -45,9 +45,9 @@ pub enum Reference {
     #[default]
     Nothing,
     /// Its staging buffer. A header that names no place refers to the receiver's default slot.
-    Slot,
+    StagingSlot,
     /// The caller's buffer, which the peer reads in place.
-    Buffer,
+    CallerBuffer,
 }
 
 /// What one peer may still be reading of a rank's memory. Headers are numbered from 1.
@@ -78,8 +78,8 @@ impl Unreleased {
     #[inline(always)]
     pub fn reclaim(&mut self, bank: u8) -> Option<u32> {
         match self.banks[usize::from(bank & 1)] {
-            (number, Reference::Buffer) => return Some(number),
-            (number, Reference::Slot) => self.owed = Some(number),
+            (number, Reference::CallerBuffer) => return Some(number),
+            (number, Reference::StagingSlot) => self.owed = Some(number),
             (_, Reference::Nothing) => {}
         }
         None

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::task::{Poll, ready};
 
 use oxccl_device::fabric::{
-    Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal, Slot,
+    Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal,
 };
-use oxccl_shared::{Modes, OpParam, Operation, Rank, Status};
+use oxccl_plan::reuse::Settlement;
+use oxccl_shared::{Modes, OpParam, Rank, Status};
 
 use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand, base};
 use super::interpreter::Interpreter;
@@ -22,8 +23,7 @@ pub(super) struct CommandRecorder<'a> {
     interpreter: &'a Interpreter,
     window: Range<usize>,
     param: &'a OpParam,
-    /// Whether no peer can still be reading this rank's staging at this point of the list.
-    is_settled: bool,
+    settlement: Settlement,
 }
 
 impl<'a> CommandRecorder<'a> {
@@ -34,7 +34,7 @@ impl<'a> CommandRecorder<'a> {
         interpreter: &'a Interpreter,
         param: &'a OpParam,
     ) -> Self {
-        Self { list, interpreter, window, param, is_settled: false }
+        Self { list, interpreter, window, param, settlement: Settlement::default() }
     }
 
     /// Adds the command that `make` gives, if the window has room for that and for the `before`
@@ -56,31 +56,17 @@ impl<'a> CommandRecorder<'a> {
         self.interpreter.transports.is_remote(peer)
     }
 
-    /// Whether `place` is in this rank's staging buffer.
-    fn is_staging(&self, place: &Place) -> bool {
-        let (Buffer::Staging(Slot { owner, .. }) | Buffer::Work { owner, .. }) = place.buffer
-        else {
-            return false;
-        };
-        owner == self.param.rank
-    }
-
     /// The peer, if `place` is in a frame from another host.
     fn sender(&self, place: &Place) -> Option<Rank> {
         let Buffer::Announced(peer) = place.buffer else { return None };
         self.is_remote(peer).then_some(peer)
     }
 
-    /// Waits, once, until no peer reads what earlier rounds staged.
-    fn settle(&mut self) -> Progress {
-        if !self.is_settled {
-            // A message has its receiver's slot, and must not wait for any other rank.
-            let (first, end) = match self.param.operation {
-                Operation::Send => (self.param.root, self.param.root + 1),
-                _ => (0, self.param.rank_size),
-            };
+    /// Waits, if `task` needs it, until no peer reads what earlier rounds staged.
+    fn settle(&mut self, task: &Move<'_>) -> Progress {
+        if let Some(Range { start: first, end }) = self.settlement.due(self.param, task) {
             ready!(self.push(0, |_| Ok(Command::Settle { first, end })))?;
-            self.is_settled = true;
+            self.settlement.is_settled = true;
         }
         DONE
     }
@@ -174,9 +160,7 @@ fn channel(signal: Signal) -> Result<(Rank, Notify, u64), Status> {
 
 impl Fabric for CommandRecorder<'_> {
     fn transfer(&mut self, _: Lane, task: &Move<'_>) -> Progress {
-        if task.targets.iter().any(|target| self.is_staging(target)) {
-            ready!(self.settle())?;
-        }
+        ready!(self.settle(task))?;
         let frames = task.sources.iter().filter(|source| self.sender(source).is_some());
         self.push(frames.count(), |recorder| recorder.compile(task))
     }
@@ -186,7 +170,7 @@ impl Fabric for CommandRecorder<'_> {
         if bytes > self.interpreter.transports.plane.eager_bytes {
             return self.transfer(lane, task);
         }
-        ready!(self.settle())?;
+        ready!(self.settle(task))?;
         self.push(0, |recorder| {
             Ok(Command::Pack {
                 peer,
@@ -234,7 +218,7 @@ impl Fabric for CommandRecorder<'_> {
         let (peer, notify, count) = channel(signal)?;
         self.push(0, |recorder| match notify {
             Notify::Release(bank) | Notify::Return(bank) => {
-                recorder.is_settled &= recorder.is_remote(peer);
+                recorder.settlement.is_settled &= recorder.is_remote(peer);
                 Ok(Command::Reclaim { peer, bank: bank as u8 })
             }
             _ => Ok(Command::Take { peer, count }),

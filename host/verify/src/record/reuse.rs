@@ -81,11 +81,11 @@ impl Recording {
                 }
             }
             Task::Post { notify, contents, .. } => {
-                let (mut reference, mut sent) = (Reference::Slot, None);
+                let (mut reference, mut sent) = (Reference::StagingSlot, None);
                 if let Contents::At { operand } = contents {
                     let operand = &mut lane.operands[operand as usize];
                     if operand.area != Area::Staging {
-                        reference = Reference::Buffer;
+                        reference = Reference::CallerBuffer;
                     } else if let Some(number) = end.eager.outgoing.take() {
                         (reference, sent, *operand) =
                             (Reference::Nothing, Some(number), eager(number));

@@ -21,7 +21,7 @@ use crate::os::ArenaOffset;
 use crate::transport::Envelope;
 
 /// Headers in a ring: how far a sender can run ahead.
-const SLOTS: u32 = 8;
+const SLOTS: u32 = oxccl_plan::Staging::RING_SLOTS;
 const LINE: usize = 64;
 
 #[repr(C, align(32))]
@@ -111,9 +111,6 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    /// Headers that can be out at once.
-    pub const SLOTS: u32 = SLOTS;
-
     /// # Safety
     ///
     /// The rings start as zeros and stay mapped. Their only other user is the opposite end.

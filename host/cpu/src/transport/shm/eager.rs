@@ -6,6 +6,7 @@
 //! one end, and the other uses its slots.
 
 use oxccl_device::arithmetic::Operands;
+use oxccl_plan::reuse::EagerPool;
 use oxccl_shared::Rank;
 
 /// How many a pair of ranks has. Each end starts with half: one for each bank.
@@ -26,21 +27,13 @@ pub(super) struct EagerBuffer {
 pub(crate) struct EagerBuffers {
     start: *mut u8,
     stride: usize,
-    /// The buffers that this rank holds, the last one read on top.
-    held: heapless::Vec<EagerBuffer, COUNT>,
-    /// The one that is being filled for the next header.
-    pub(super) outgoing: Option<EagerBuffer>,
-    /// The one that came with the last header, while it is read.
-    pub(super) incoming: Option<EagerBuffer>,
+    pub(super) pool: EagerPool<EagerBuffer>,
 }
 
 impl EagerBuffers {
     pub(super) fn new(start: *mut u8, stride: usize, rank: Rank, peer: Rank) -> Self {
-        let half = COUNT as u8 / 2;
-        let first = if rank > peer { half } else { 0 };
-        let held =
-            (first..first + half).map(|index| EagerBuffer { index, skew: 0, bytes: 0 }).collect();
-        Self { start, stride, held, outgoing: None, incoming: None }
+        let pool = EagerPool::new(rank, peer, |index| EagerBuffer { index, skew: 0, bytes: 0 });
+        Self { start, stride, pool }
     }
 
     #[inline(always)]
@@ -53,19 +46,10 @@ impl EagerBuffers {
     /// those lines.
     #[inline(always)]
     pub fn open(&mut self, source: *const u8, bytes: usize) -> Option<(*mut u8, bool)> {
-        let last = self.held.pop()?;
-        let buffer = EagerBuffer {
-            skew: (source.addr() % Operands::LINE) as u8,
-            bytes: bytes as u32,
-            ..last
-        };
-        self.outgoing = Some(buffer);
+        let outgoing = self.pool.open()?;
+        let (last, skew) = (*outgoing, (source.addr() % Operands::LINE) as u8);
+        let buffer = EagerBuffer { skew, bytes: bytes as u32, ..last };
+        *outgoing = buffer;
         Some((self.address(buffer), last.bytes > buffer.bytes / 2))
-    }
-
-    /// Keeps the buffer that has been read, if the last header brought one.
-    #[inline(always)]
-    pub(super) fn keep(&mut self) {
-        self.held.extend(self.incoming.take());
     }
 }

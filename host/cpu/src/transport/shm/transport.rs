@@ -5,6 +5,7 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
+use oxccl_plan::reuse::{Reference, Unreleased};
 use oxccl_plan::{Error, ErrorKind, Traffic};
 use oxccl_shared::Rank;
 
@@ -16,14 +17,6 @@ use crate::health::{DIED, RankStatus};
 use crate::os::{ArenaOffset, PeerArenas};
 use crate::transport::{Arrival, Envelope, SHORT_BYTES, SendBuffer, Source, Stop, Transport, spin};
 
-/// What a header that has been posted points into.
-#[derive(Clone, Copy, Debug)]
-enum Reference {
-    Nothing,
-    StagingSlot,
-    CallerBuffer,
-}
-
 #[derive(Debug)]
 pub(crate) struct ShmTransport {
     channel: Channel,
@@ -34,10 +27,7 @@ pub(crate) struct ShmTransport {
     peer: Rank,
     /// The peer's, in `segment`.
     status: NonNull<RankStatus>,
-    /// The number of the header last posted for each bank.
-    banks: [(u32, Reference); 2],
-    /// The last header that pointed into staging and was reclaimed, until the peer has freed it.
-    owed: Option<u32>,
+    unreleased: Unreleased,
     /// Made by the first zero-copy payload.
     arenas: Option<Box<PeerArenas>>,
     segment: Segment,
@@ -62,8 +52,7 @@ pub(crate) fn open_transports(
             rank,
             peer,
             status: control.status(peer).into(),
-            banks: [(0, Reference::Nothing); 2],
-            owed: None,
+            unreleased: Unreleased::default(),
             arenas: None,
             segment: segment.clone(),
         };
@@ -95,7 +84,7 @@ impl Transport for ShmTransport {
                 (ChannelPayload::Inline(data.as_ptr()), Reference::StagingSlot)
             }
             Source::ZeroCopy(offset) => (ChannelPayload::ZeroCopy(offset), Reference::CallerBuffer),
-            Source::Staged(slot) => match self.eager.outgoing.take() {
+            Source::Staged(slot) => match self.eager.pool.outgoing.take() {
                 Some(buffer) => (ChannelPayload::EagerBuffer(buffer), Reference::Nothing),
                 None => {
                     let offset = slot.addr() - self.segment.at(0).addr();
@@ -105,14 +94,7 @@ impl Transport for ShmTransport {
         };
         // SAFETY: there is room, an inline payload fits, and a `SendBuffer` is readable.
         let number = unsafe { self.channel.post(ChannelHeader { envelope, payload, skew }) };
-        if let Some(bank) = bank {
-            self.banks[usize::from(bank & 1)] = (number, reference);
-        }
-        // A header whose slot has been reused was freed. Its number must not be awaited after the
-        // numbers have wrapped.
-        if self.owed == Some(number.wrapping_sub(Channel::SLOTS)) {
-            self.owed = None;
-        }
+        self.unreleased.post(number, bank, reference);
         self.wake_peer();
         Ok(())
     }
@@ -133,7 +115,7 @@ impl Transport for ShmTransport {
             ChannelPayload::Inline(data) => (data.cast::<u8>().cast_mut(), false),
             ChannelPayload::Staged(offset) => (self.segment.at(offset), false),
             ChannelPayload::EagerBuffer(buffer) => {
-                self.eager.incoming = Some(buffer);
+                self.eager.pool.incoming = Some(buffer);
                 (self.eager.address(buffer), false)
             }
             ChannelPayload::ZeroCopy(offset) => (self.map(offset)?, true),
@@ -148,7 +130,7 @@ impl Transport for ShmTransport {
     #[inline(always)]
     fn release(&mut self) {
         self.channel.release();
-        self.eager.keep();
+        self.eager.pool.keep();
         self.wake_peer();
     }
 
@@ -156,12 +138,7 @@ impl Transport for ShmTransport {
     /// can return before its readers have read.
     #[inline(always)]
     fn reclaim(&mut self, bank: u8, spins: u32) -> Result<(), Stop> {
-        match self.banks[usize::from(bank & 1)] {
-            (number, Reference::CallerBuffer) => self.await_release(number, spins)?,
-            (number, Reference::StagingSlot) => self.owed = Some(number),
-            (_, Reference::Nothing) => {}
-        }
-        Ok(())
+        self.unreleased.reclaim(bank).map_or(Ok(()), |number| self.await_release(number, spins))
     }
 }
 
@@ -169,9 +146,9 @@ impl ShmTransport {
     /// Waits until the peer has finished with the staging slots that have been reclaimed.
     #[inline(always)]
     pub fn settle(&mut self, spins: u32) -> Result<(), Stop> {
-        if let Some(number) = self.owed {
+        if let Some(number) = self.unreleased.owed {
             self.await_release(number, spins)?;
-            self.owed = None;
+            self.unreleased.owed = None;
         }
         Ok(())
     }
