@@ -7,7 +7,7 @@
 use core::task::{Poll, ready};
 
 use oxccl_shared::limits::MAX_LANES;
-use oxccl_shared::{Capabilities, Modes, Operation, Status, TaskIndex};
+use oxccl_shared::{Capabilities, Modes, Status, TaskIndex};
 
 use crate::batch;
 use crate::fabric::{Bank, DONE, Fabric, Lane, Progress, Step};
@@ -185,8 +185,7 @@ fn by_bank<T>([even, odd]: &mut [T; 2], is_odd: bool) -> &mut T {
 /// A collective's closing barrier on each level: with every member of a mesh, or around a ring.
 fn close(plan: &Plan<'_>, tasks: &mut Tasks<'_, impl Fabric>) -> Flow {
     let (param, Program { coordinates, phases, .. }) = (plan.view.param, &plan.program);
-    let is_message =
-        plan.is_batch() || matches!(param.operation, Operation::Send | Operation::Receive);
+    let is_message = plan.is_batch() || param.operation.is_message();
     if is_message || param.modes.contains(Modes::NO_BARRIER) {
         return Ok(());
     }

@@ -267,7 +267,7 @@ pub enum Payload {
 }
 
 /// Which part of a call some tasks belong to.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Step {
     /// The chunk of the data.
     pub chunk: u64,

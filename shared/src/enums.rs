@@ -155,6 +155,17 @@ wire_enums! {
     }
 }
 
+impl Stage {
+    /// The operation that this part of `operation` amounts to.
+    pub const fn of(self, operation: Operation) -> Operation {
+        match self {
+            Self::Whole => operation,
+            Self::ReduceScatter => Operation::ReduceScatter,
+            Self::AllGather => Operation::AllGather,
+        }
+    }
+}
+
 impl ReduceOp {
     /// Whether HCCL has it. Only the CPU runs the operators that HCCL lacks.
     #[inline(always)]

@@ -59,6 +59,12 @@ impl Shape {
 }
 
 impl Operation {
+    /// Whether it is a send or a receive.
+    #[inline(always)]
+    pub const fn is_message(self) -> bool {
+        matches!(self, Self::Send | Self::Receive)
+    }
+
     /// What this operation asks of its arguments.
     #[inline(always)]
     pub const fn shape(self) -> Shape {

@@ -6,12 +6,11 @@ use std::process::Command;
 use oxccl::select::{Choice, DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Topology};
 use oxccl_build::{Language, Target, kernel};
-use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
-use oxccl_shared::chip::{Chip, Protocol};
+use oxccl_device::fabric::REVERSE;
 use oxccl_shared::{
     AicpuContext, Capabilities, Channel, Modes, OpParam, Rank, ResourceContext, SignatureLog,
 };
-use oxccl_verify::Case;
+use oxccl_verify::{Case, Machine};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The workspace.
@@ -81,25 +80,16 @@ impl Cluster {
         rank: Rank,
         staging: impl Fn(Rank) -> u64,
     ) -> Vec<u64> {
-        let (size, at) = (self.size(), self.selector.topology().locations());
-        let chip = Chip::of(self.selector.platform().hardware.device_type).unwrap();
-        let protocol = |rail, peer: Rank| {
-            let (here, there) = (at[rank as usize], at[peer as usize]);
-            match chip {
-                Chip::Ascend950 => Protocol::UbCtp,
-                _ if rail == u32::from(SECOND_FABRIC) => Protocol::Roce,
-                Chip::A2 if here.server != there.server => Protocol::Roce,
-                Chip::A3 if here.pod != there.pod => Protocol::Roce,
-                _ => Protocol::Hccs,
-            }
-        };
+        let (size, selector) = (self.size(), &self.selector);
+        let machine = Machine::of(selector.platform().hardware.device_type, selector.topology());
+        let machine = Machine { has_second_rail: true, ..machine };
         let rails = match choice.operation {
             Operation::BatchSendReceive => 1 + u32::from(REVERSE),
             _ => 1 + u32::from(choice.route.algorithms.contains(&Algorithm::ANY_PATH)),
         };
         let channel = |index: u32| {
             let (rail, peer) = (index / size, index % size);
-            let capabilities = chip.channel(protocol(rail, peer)).unwrap().capabilities();
+            let capabilities = machine.capabilities(rank, peer, rail as u8);
             let handle = (rank << 16 | rail << 8 | peer).into();
             Channel::new(handle, staging(peer), capabilities)
         };
@@ -130,7 +120,7 @@ pub fn record(
     bases: [u64; 2],
     resources: [u64; 2],
 ) -> Vec<u64> {
-    let (param, layout) = (crate::op_param(case, rank, Algorithm::MESH, bases), case.layout(rank));
+    let (param, layout) = (case.op_param(rank, choice.route, bases), case.layout(rank));
     let is_batch = case.operation == Operation::BatchSendReceive;
     let items = if is_batch { case.items(rank, bases) } else { Vec::new() };
     let param = OpParam {

@@ -13,10 +13,9 @@ use std::time::Duration;
 pub use buffers::Buffers;
 pub use hosts::{Hosts, free_port, loopback};
 use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
-use oxccl_shared::{OpParam, Route};
 use oxccl_verify::Case;
 pub use processes::{Job, kill_self};
-pub use routes::Routing;
+pub use routes::draw_route;
 use strum::VariantArray;
 
 /// Settings under which a test that hangs fails soon.
@@ -72,9 +71,4 @@ pub fn draw(operation: Operation, size: u32, count: usize, random: &mut fastrand
         seed: random.u64(..),
         ..Case::new(operation, size, count)
     }
-}
-
-/// The `OpParam` of one rank of `case`, whose two memories start at `bases`.
-pub fn op_param(case: &Case, rank: u32, algorithm: Algorithm, bases: [u64; 2]) -> OpParam {
-    case.op_param(rank, Route::flat(case.size, algorithm), bases)
 }

@@ -12,7 +12,8 @@ use oxccl_device::schedule::{
 };
 use oxccl_device::{Plan, executor};
 use oxccl_shared::{Capabilities, Modes, OpParam, ResourceContext};
-use oxccl_tests::{Buffers, Routing, config, draw, templates, threads};
+use oxccl_tests::{Buffers, config, draw, draw_route, templates, threads};
+use oxccl_verify::{Case, RoutedCase};
 use zerocopy::IntoBytes;
 
 /// The mesh as a user's template, whose data is always staged, and the collectives that it serves.
@@ -207,14 +208,15 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
     let random = &mut fastrand::Rng::with_seed(2);
     let call = |_| {
         let (operation, size) = (*random.choice(operations).unwrap(), random.u32(2..9));
-        (operation, size, Routing::draw(operation, size, random))
+        draw_route(Case::new(operation, size, 0), random)
     };
     let calls: Vec<_> = (0..2000).map(call).collect();
     let (ids, mut moves, mut finished, mut refused) = (register(), 0, 0, 0);
-    for (operation, size, routing) in calls.into_iter().cycle().take(50_000) {
+    for call in calls.into_iter().cycle().take(50_000) {
+        let Case { operation, size, .. } = call.case;
         let (case, rank) = (draw(operation, size, random.usize(..300), random), random.u32(..size));
-        let mut route = routing.route;
-        let lowest = route.sizes.iter().position(|&size| size > 1 || route.groups > 0);
+        let mut route = call.route;
+        let lowest = route.sizes.iter().position(|&size| size > 1 || !call.groups.is_empty());
         for (at, algorithm) in route.algorithms.iter_mut().enumerate() {
             if Some(at) == lowest || random.bool() {
                 *algorithm = *random.choice(&ids).unwrap();
@@ -222,7 +224,7 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
         }
         let modes = Modes::from_bits_truncate(random.u32(..));
         let param = OpParam { modes, ..case.op_param(rank, route, [1 << 20, 1 << 30]) };
-        let record = routing.with(case).record(&param, &[]);
+        let record = RoutedCase { case, ..call }.record(&param, &[]);
 
         let capabilities = random.choice([C::SHARED_MEMORY, C::TCP, C::POSTED]).unwrap();
         let context = ResourceContext::new(16_000, capabilities).with_inline(64).with_lanes(3);

@@ -5,7 +5,7 @@
 use oxccl::{Algorithm, DataType, Operation, ReduceOp, Status};
 use oxccl_shared::DeviceType::{self, A2, Ascend950};
 use oxccl_shared::chip::reduces_locally;
-use oxccl_tests::{Routing, arithmetic, draw, templates};
+use oxccl_tests::{arithmetic, draw, draw_route, templates};
 use oxccl_verify::{Case, Machine, Recording, RoutedCase, Rule, Site};
 
 /// A chip, and whether each rank has a module of its own.
@@ -61,9 +61,8 @@ fn every_template_back_to_back() {
                     let case = draw(operation, size, 0, &mut random);
                     let count = (slots * SLOT_BYTES / case.data_type.size()) as usize;
                     calls.extend(
-                        [count.saturating_sub(1), count, count + 1].map(|count| {
-                            Routing::flat(size, algorithm).with(Case { count, ..case })
-                        }),
+                        [count.saturating_sub(1), count, count + 1]
+                            .map(|count| RoutedCase::flat(Case { count, ..case }, algorithm)),
                     );
                 }
             }
@@ -81,9 +80,8 @@ fn every_kind_of_route_back_to_back() {
         for (lanes, links) in [(1, HCCS), (2, ROCE), (12, HCCS), (12, ROCE), (12, UB)] {
             let mut calls = Vec::new();
             for (operation, _) in templates().filter(|t| t.0 != Operation::BatchSendReceive) {
-                let routing = Routing::draw(operation, size, &mut random);
                 let count = random.usize(0..600) >> random.u32(0..4).pow(2);
-                calls.push(routing.with(draw(operation, size, count, &mut random)));
+                calls.push(draw_route(draw(operation, size, count, &mut random), &mut random));
             }
             let machine =
                 Machine { is_signed: random.bool(), ..roomy(machine(size, lanes, links)) };
@@ -98,12 +96,10 @@ fn the_signatures_that_are_compared_agree_and_connect_all_ranks() {
     let mut random = fastrand::Rng::with_seed(4);
     for size in (2..=12).chain([16, 18]) {
         for (operation, algorithm) in templates().filter(|t| t.0 != Operation::BatchSendReceive) {
-            for routing in
-                [Routing::flat(size, algorithm), Routing::draw(operation, size, &mut random)]
-            {
-                let case = draw(operation, size, random.choice([0, 1, 200]).unwrap(), &mut random);
+            let case = draw(operation, size, random.choice([0, 1, 200]).unwrap(), &mut random);
+            for call in [RoutedCase::flat(case, algorithm), draw_route(case, &mut random)] {
                 let machine = roomy(machine(size, 4, random.choice([HCCS, ROCE]).unwrap()));
-                verify(&Machine { is_signed: true, ..machine }, true, vec![routing.with(case)]);
+                verify(&Machine { is_signed: true, ..machine }, true, vec![call]);
             }
         }
     }
@@ -115,7 +111,7 @@ fn every_type_and_operator() {
     for (operation, algorithm) in templates().filter(|t| Algorithm::MESHES.contains(&t.1)) {
         let call = |(data_type, op)| {
             let case = Case { data_type, op, ..draw(operation, 3, 131, &mut random) };
-            Routing::flat(3, algorithm).with(case)
+            RoutedCase::flat(case, algorithm)
         };
         verify(&machine(3, 3, UB), false, arithmetic(operation).into_iter().map(call).collect());
     }
@@ -124,7 +120,7 @@ fn every_type_and_operator() {
 #[test]
 fn too_few_lanes_or_too_little_staging_is_refused() {
     let rule = |machine: Machine, operation| {
-        let call = Routing::flat(3, Algorithm::MESH).with(Case::new(operation, 3, 0));
+        let call = RoutedCase::flat(Case::new(operation, 3, 0), Algorithm::MESH);
         Recording::new(&machine, &[call]).unwrap_err().rule
     };
     let refused = Rule::Refused(Status::Unavailable);

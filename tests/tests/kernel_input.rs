@@ -15,7 +15,7 @@ use oxccl_shared::{
     ResourceContext, ResourceView, Signature, Stage,
 };
 use oxccl_tests::aicpu::{self, Cluster};
-use oxccl_tests::{Routing, draw};
+use oxccl_tests::{draw, draw_route};
 use oxccl_verify::{Case, RoutedCase};
 use strum::VariantArray;
 use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
@@ -189,13 +189,9 @@ fn any_records(random: &mut fastrand::Rng) -> [Vec<u64>; 2] {
         draw(if is_lone { Operation::Reduce } else { operation }, size, count, random),
         random.u32(0..size),
     );
-    let routing = match operation {
-        _ if is_lone || operation == Operation::BatchSendReceive => {
-            Routing::flat(size, Algorithm::MESH)
-        }
-        _ => Routing::draw(operation, size, random),
-    };
-    let (mut call, mut rails) = (routing.with(case), 1);
+    let has_route = !is_lone && operation != Operation::BatchSendReceive;
+    let call = has_route.then(|| draw_route(case, random));
+    let (mut call, mut rails) = (call.unwrap_or(RoutedCase::flat(case, Algorithm::MESH)), 1);
     let RoutedCase { route, slices, .. } = &mut call;
     match random.u8(0..12) {
         0 => (route.algorithms[random.usize(0..2)], rails) = (Algorithm::ANY_PATH, 2),

@@ -1,17 +1,16 @@
-//! The CPU runtime under settings that the selector would seldom choose: tiny chunks, every buffer
-//! lent, streaming stores and closing barriers. Small calls then take every path that large ones
-//! do.
+//! The CPU runtime under settings that the selector would seldom choose: tiny chunks, zero-copy for
+//! every buffer, streaming stores and closing barriers. Small calls then take every path that large
+//! ones do.
 
 #![allow(unsafe_code)]
 
 use std::time::Duration;
 
-use oxccl::Operation;
+use oxccl::{Algorithm, Operation};
 use oxccl_cpu::{Engine, Membership};
 use oxccl_plan::{BorrowedCall, CheckedCall, Placement, Planner};
-use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Status};
-use oxccl_tests::{Buffers, Routing, each, op_param, templates};
-use oxccl_verify::Case;
+use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Route, Status};
+use oxccl_tests::{Buffers, draw, each, templates};
 
 #[derive(Debug)]
 struct Forced {
@@ -31,25 +30,17 @@ impl Planner for Forced {
         _: &ResourceContext,
         record: &mut Vec<u64>,
     ) -> Result<(), Status> {
-        let case = Case {
-            data_type: call.data_type,
-            op: call.reduce_op,
-            root: call.root,
-            ..Case::new(call.operation, self.size, 0)
-        };
         let param = OpParam {
+            operation: call.operation,
             modes: self.modes | placement.modes,
-            input: call.input.addr() as u64,
-            input_bytes: call.input.len() as u64,
-            output: call.output.addr() as u64,
-            output_bytes: call.output.len() as u64,
-            count: call.count,
+            rank_size: self.size,
+            route: Route::flat(self.size, call.algorithm.unwrap()),
             chunk_bytes: self.chunk_bytes,
             direct_bytes: self.direct_bytes,
-            ..op_param(&case, self.rank, call.algorithm.unwrap(), [0; 2])
+            ..call.op_param(self.rank)
         };
         record.clear();
-        // The two sides' blocks lie end to end in the tail.
+        // The two buffers' blocks lie end to end in the tail.
         ParamView { input_blocks: blocks, ..ParamView::of(&param) }.write_words(record);
         Ok(())
     }
@@ -67,8 +58,12 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                 templates().filter(|template| template.0 != Operation::BatchSendReceive)
             {
                 for count in [0, 1, 129, 2500, 2500, 2500, 4097, 4097, 9001] {
-                    let case =
-                        Routing::flat(size, algorithm).case(operation, size, count, &mut random);
+                    // The reference adds in rank order, so only integers suit another.
+                    let keeps_order =
+                        Algorithm::MESHES.contains(&algorithm) || !operation.shape().reduces;
+                    let mut cases =
+                        std::iter::repeat_with(|| draw(operation, size, count, &mut random));
+                    let case = cases.find(|it| keeps_order || !it.data_type.is_float()).unwrap();
                     let (layout, mut buffers) =
                         (case.layout(rank), Buffers::new(case, rank as usize));
                     let [input, output] = buffers.pointers();
@@ -82,7 +77,7 @@ fn exercise(modes: Modes, chunk_bytes: u64, direct_bytes: u64) {
                         algorithm: Some(algorithm),
                         settings: 0,
                         in_place: case.in_place,
-                        count: op_param(&case, rank, algorithm, [0; 2]).count,
+                        count: case.op_param(rank, Route::flat(size, algorithm), [0; 2]).count,
                         input,
                         output,
                     };

@@ -6,7 +6,6 @@
 mod log;
 mod signatures;
 
-use core::cell::Cell;
 use core::task::Poll;
 
 pub use log::Signatures;
@@ -74,7 +73,8 @@ pub struct Lowering<'a, Q> {
     queues: &'a mut Q,
     /// Where the first bank is in every staging buffer.
     banks: u64,
-    signature: Cell<Option<Signature>>,
+    /// The call's signature, worked out when it is first needed.
+    signature: Option<Signature>,
 }
 
 impl<'a, Q: Queues> Lowering<'a, Q> {
@@ -99,7 +99,7 @@ impl<'a, Q: Queues> Lowering<'a, Q> {
         }
         let banks =
             if plan.is_signed { Signature::mailbox_bytes(plan.view.param.rank_size) } else { 0 };
-        Ok(Self { plan, queues, banks, signature: Cell::new(None) })
+        Ok(Self { plan, queues, banks, signature: None })
     }
 
     fn thread(&self, lane: Lane) -> Result<u64, Status> {

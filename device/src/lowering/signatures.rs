@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::{Lowering, Primitive, Queues, Way};
 use crate::fabric::{Lane, Signing};
+use crate::plan::Plan;
 use crate::program::fingerprint;
 
 const BYTES: u64 = size_of::<Signature>() as u64;
@@ -16,7 +17,8 @@ const BYTES: u64 = size_of::<Signature>() as u64;
 impl<Q: Queues> Lowering<'_, Q> {
     pub(super) fn push_signing(&mut self, lane: Lane, task: Signing) -> Result<(), Status> {
         let (view, own) = (&self.plan.view, self.plan.resources.context.staging);
-        let (rank, size, signature) = (view.param.rank, view.param.rank_size, self.signature());
+        let (rank, size) = (view.param.rank, view.param.rank_size);
+        let signature = *self.signature.get_or_insert_with(|| signature_of(self.plan));
         let of_count = |count| Signature { count, ..signature };
         // The offsets of the signature for rank `to`, and of one that rank `from` has pushed.
         let outbox = |to: Rank| BYTES * u64::from(to);
@@ -55,45 +57,31 @@ impl<Q: Queues> Lowering<'_, Q> {
         let bytes = BYTES * u64::from(count);
         self.push(lane, Primitive::Transfer { way, target, source, bytes, reduction: None })
     }
+}
 
-    fn is_message(&self) -> bool {
-        use Operation::{BatchSendReceive, Receive, Send};
-        matches!(self.plan.view.param.operation, Send | Receive | BatchSendReceive)
+fn signature_of(plan: &Plan<'_>) -> Signature {
+    let view = &plan.view;
+    let (param, shape) = (view.param, view.param.operation.shape());
+    let hash = |route: &[u8]| {
+        let words = route.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+        let lengths = [plan.resources.context.staging_bytes, plan.chunk_bytes()];
+        let [.., a, b, c, _] = fingerprint(words.chain(lengths)).to_le_bytes();
+        [a, b, c]
+    };
+    if plan.is_batch() || param.operation.is_message() {
+        let operation = Operation::Send as u8;
+        return Signature { operation, settings: hash(&[]), ..Signature::default() };
     }
-
-    /// The call's signature, worked out when it is first needed.
-    fn signature(&self) -> Signature {
-        self.signature.get().unwrap_or_else(|| {
-            let signature = self.new_signature();
-            self.signature.set(Some(signature));
-            signature
-        })
-    }
-
-    fn new_signature(&self) -> Signature {
-        let (view, plan) = (&self.plan.view, self.plan);
-        let (param, shape) = (view.param, view.param.operation.shape());
-        let hash = |route: &[u8]| {
-            let words = route.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-            let lengths = [plan.resources.context.staging_bytes, plan.chunk_bytes()];
-            let [.., a, b, c, _] = fingerprint(words.chain(lengths)).to_le_bytes();
-            [a, b, c]
-        };
-        if self.is_message() {
-            let operation = Operation::Send as u8;
-            return Signature { operation, settings: hash(&[]), ..Signature::default() };
-        }
-        let counts = view.input_blocks.iter().chain(view.output_blocks).map(|block| block.count);
-        Signature {
-            count: match param.operation {
-                Operation::AllGatherV | Operation::ReduceScatterV => fingerprint(counts),
-                _ => param.count,
-            },
-            root: if shape.rooted { param.root as u16 } else { 0 },
-            operation: param.operation as u8,
-            data_type: param.data_type as u8,
-            reduce_op: if shape.reduces { param.reduce_op as u8 } else { 0 },
-            settings: hash(param.route.as_bytes()),
-        }
+    let counts = view.input_blocks.iter().chain(view.output_blocks).map(|block| block.count);
+    Signature {
+        count: match param.operation {
+            Operation::AllGatherV | Operation::ReduceScatterV => fingerprint(counts),
+            _ => param.count,
+        },
+        root: if shape.rooted { param.root as u16 } else { 0 },
+        operation: param.operation as u8,
+        data_type: param.data_type as u8,
+        reduce_op: if shape.reduces { param.reduce_op as u8 } else { 0 },
+        settings: hash(param.route.as_bytes()),
     }
 }

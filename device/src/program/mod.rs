@@ -20,8 +20,8 @@ pub(crate) use division::fingerprint;
 pub(crate) use layout::Layout;
 pub(crate) use mark::{Fraction, Mark};
 use oxccl_shared::{
-    Algorithm, Capabilities, Direction, Extent, Operation, ParamView, Rank, ResourceView, Stage,
-    Status,
+    Algorithm, BufferShape, Capabilities, Direction, Extent, Operation, ParamView, Rank,
+    ResourceView, Stage, Status,
 };
 
 pub(crate) use crate::decomposition::Role;
@@ -90,8 +90,8 @@ impl<'a> Program<'a> {
     pub fn new(view: &ParamView<'a>, chunk_bytes: u64) -> Self {
         let (param, shape) = (view.param, view.param.operation.shape());
         let unit = param.data_type.size();
-        let user_buffer = |buffer, bytes, extent, blocks| {
-            let layout = match extent {
+        let user = |buffer, bytes, shape: BufferShape, blocks| {
+            let layout = match shape.extent {
                 Extent::Absent => Layout::Whole(0),
                 Extent::Single => Layout::Whole(param.count * unit),
                 Extent::PerRank => Layout::Even(param.count * unit),
@@ -102,18 +102,8 @@ impl<'a> Program<'a> {
         Self {
             phases: Phases::new(),
             coordinates: Coordinates::default(),
-            input: user_buffer(
-                Buffer::Input,
-                param.input_bytes,
-                shape.input.extent,
-                view.input_blocks,
-            ),
-            output: user_buffer(
-                Buffer::Output,
-                param.output_bytes,
-                shape.output.extent,
-                view.output_blocks,
-            ),
+            input: user(Buffer::Input, param.input_bytes, shape.input, view.input_blocks),
+            output: user(Buffer::Output, param.output_bytes, shape.output, view.output_blocks),
             passage: Passage::Slots,
             audience: match param.operation {
                 Operation::Reduce => Audience::Only(param.root),
@@ -138,9 +128,7 @@ impl<'a> Program<'a> {
         let operation = match (param.operation, route.stage) {
             (Operation::Send, _) => return self.message(param, Direction::Send, param.root),
             (Operation::Receive, _) => return self.message(param, Direction::Receive, param.root),
-            (operation, Stage::Whole) => operation,
-            (Operation::AllReduce, Stage::ReduceScatter) => Operation::ReduceScatter,
-            (Operation::AllReduce, Stage::AllGather) => Operation::AllGather,
+            (_, Stage::Whole) | (Operation::AllReduce, _) => route.stage.of(param.operation),
             _ => return Err(Status::Parameter),
         };
         require(levels::ranks(route, view.groups)? == param.rank_size)?;

@@ -5,24 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oxccl::select::{Choice, DeviceType, Platform, Selector};
-use oxccl::{Topology, registry};
-use oxccl_verify::{Case, Machine, Recording, RoutedCase, Site, Timeline};
+use oxccl::registry;
+use oxccl::select::{Choice, Selector};
+use oxccl_verify::{Case, Machine, Recording, RoutedCase, Timeline};
 
 use crate::progress;
-
-/// The ranks of `topology`, with the staging buffers that they have by default.
-pub(crate) fn machine(platform: &Platform, topology: &Topology) -> Machine {
-    let sites = topology.locations().iter().map(|at| Site { module: at.module, superpod: at.pod });
-    let mut machine = Machine::new(platform.hardware.device_type, sites.collect());
-    if machine.device_type == DeviceType::Cpu {
-        // The modules of a host share its memory.
-        for (site, at) in machine.sites.iter_mut().zip(topology.locations()) {
-            site.module = at.server;
-        }
-    }
-    machine
-}
 
 pub(crate) fn call(choice: &Choice<'_>, case: Case) -> RoutedCase {
     RoutedCase {
@@ -64,7 +51,7 @@ impl Pictures {
         }
         let _spinner = progress::spinner("simulating every task");
         let call = call(choice, case);
-        let machine = machine(selector.platform(), selector.topology());
+        let machine = Machine::of(selector.platform().hardware.device_type, selector.topology());
         let machine =
             Machine { staging_bytes, has_second_rail: needs_second_rail(&call), ..machine };
         let recording = Recording::new(&machine, &[call]).context("could not simulate the call")?;

@@ -62,11 +62,8 @@ impl Admission<'_> {
                         entry,
                         Primitive::Transfer { amount: Amount::Bytes(_), notify: None, .. }
                     ) {
-                        self.require(
-                            handle,
-                            Abilities::BATCH_ALL,
-                            "a batch with more than reads and writes",
-                        )?;
+                        let what = "a batch with more than reads and writes";
+                        self.require(handle, Abilities::BATCH_ALL, what)?;
                     }
                     self.admit(entry, tasks)?;
                 }
@@ -128,11 +125,8 @@ impl Admission<'_> {
 
     fn within(&self, notify: Notify, index: u32, count: u32) -> Result<Notify> {
         if index >= count {
-            broken!(
-                BadArgument,
-                "{self} names {}, which has {count}",
-                self.rank.describe_notify(notify)
-            );
+            let notify = self.rank.describe_notify(notify);
+            broken!(BadArgument, "{self} names {notify}, which has {count}");
         }
         Ok(notify)
     }

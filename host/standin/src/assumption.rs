@@ -10,7 +10,7 @@ use oxccl_shared::{DataType, ReduceOp};
 use crate::task::Transfer;
 use crate::{Card, Machine, RankId, Result, Way};
 
-/// The ranks that [`Assumption::Links`] parts, and the tasks of [`Assumption::Queue`].
+/// The ranks that [`Assumption::Links`] leaves with no channel.
 pub(crate) const UNLINKED: [u32; 2] = [0, 2];
 
 /// The tasks after which [`Assumption::Queue`] blocks a kernel.

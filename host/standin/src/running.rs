@@ -74,20 +74,13 @@ impl State {
     pub fn end_kernel(&mut self, ticket: u64, status: u32) -> Result {
         let kernel = &self.kernels[&ticket];
         let name = format!("kernel {:?} on device {}", kernel.name, kernel.device);
+        let found = |rule: Rule, how| Some(rule.report(format_args!("{name} returned {how}")));
         let report =
             kernel.broken.clone().or_else(|| match (&kernel.batch, kernel.acquired.first()) {
-                _ if status != 0 => {
-                    Some(Rule::FailedKernel.report(format_args!("{name} returned {status}")))
-                }
-                (Some(tag), _) => Some(
-                    Rule::BatchMode.report(format_args!("{name} returned with batch {tag:?} open")),
-                ),
+                _ if status != 0 => found(Rule::FailedKernel, status.to_string()),
+                (Some(tag), _) => found(Rule::BatchMode, format!("with batch {tag:?} open")),
                 (_, Some(id)) => {
-                    let rank = &self.ranks[id];
-                    Some(
-                        Rule::MissingRelease
-                            .report(format_args!("{name} returned with {rank} acquired")),
-                    )
+                    found(Rule::MissingRelease, format!("with {} acquired", self.ranks[id]))
                 }
                 _ => None,
             });

@@ -10,7 +10,7 @@
 //!
 //! let machine = Machine::new(DeviceType::A2, vec![Site::default(); 8]);
 //! let case = Case::new(Operation::AllReduce, 8, 1 << 30);
-//! let call = RoutedCase::new(case, Route::flat(8, Algorithm::MESH));
+//! let call = RoutedCase::flat(case, Algorithm::MESH);
 //! Recording::new(&machine, &[call])?.check()?;
 //! # Ok::<(), Box<oxccl_verify::Finding>>(())
 //! ```

@@ -1,7 +1,8 @@
 //! The machines that calls are checked on.
 
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
-use oxccl_plan::{MAX_RANKS, Traffic};
+use oxccl_plan::topology::Location;
+use oxccl_plan::{MAX_RANKS, Topology, Traffic};
 use oxccl_shared::chip::{self, Abilities, Chip, Protocol, Release};
 use oxccl_shared::{Capabilities, DeviceType, Rank, ResourceContext, Signature};
 
@@ -63,6 +64,17 @@ impl Machine {
         card.sized_for(Traffic::Collectives)
     }
 
+    /// As [`new`](Self::new), for the ranks of `topology`.
+    pub fn of(device_type: DeviceType, topology: &Topology) -> Self {
+        // The modules of a CPU host share its memory.
+        let is_cpu = device_type == DeviceType::Cpu;
+        let site = |at: &Location| Site {
+            module: if is_cpu { at.server } else { at.module },
+            superpod: at.pod,
+        };
+        Self::new(device_type, topology.locations().iter().map(site).collect())
+    }
+
     /// The same machine, with the sizes that the CPU runtime gives `traffic`. A card is unchanged.
     #[must_use]
     pub fn sized_for(self, traffic: Traffic) -> Self {
@@ -111,6 +123,17 @@ impl Machine {
             (Chip::Ascend950, ..) => Protocol::Uboe,
         };
         Medium::Hcomm(protocol, chip.channel(protocol).expect("each chip has these two protocols"))
+    }
+
+    /// Whether two ranks are CPUs on different hosts.
+    pub(crate) fn is_tcp(&self, a: Rank, b: Rank) -> bool {
+        self.medium(a, b, 0) == Medium::Tcp
+    }
+
+    /// What the channel between two ranks on `rail` can do. It is empty if there is none.
+    pub fn capabilities(&self, a: Rank, b: Rank, rail: u8) -> Capabilities {
+        let medium = self.has_rail(rail).then(|| self.medium(a, b, rail));
+        medium.map(Medium::capabilities).unwrap_or_default()
     }
 
     pub(crate) fn has_rail(&self, rail: u8) -> bool {

@@ -1,6 +1,6 @@
 //! A case, the route that it takes, and what is promised of its result.
 
-use oxccl_device::{Cutter, Plan};
+use oxccl_device::{Cutter, Plan, registry};
 use oxccl_shared::{
     Algorithm, Block, DeviceType, Direction, GroupRange, Item, Modes, OpParam, Operation,
     ParamView, Rank, RankMapEntry, Route, Stage, Status, chip,
@@ -60,23 +60,19 @@ impl RoutedCase {
         }
     }
 
+    /// `case` on one level that runs `algorithm`.
+    pub fn flat(case: Case, algorithm: Algorithm) -> Self {
+        Self::new(case, Route::flat(case.size, algorithm))
+    }
+
     /// What the kernel does in `phase`, for people.
     pub(crate) fn phase_name(&self, phase: u32) -> String {
-        let operation = match self.route.stage {
-            Stage::Whole => self.case.operation,
-            Stage::ReduceScatter => Operation::ReduceScatter,
-            Stage::AllGather => Operation::AllGather,
-        };
+        let operation = self.route.stage.of(self.case.operation);
         let legs = oxccl_device::outline(operation, &self.route, &self.groups);
-        match legs.ok().and_then(|mut legs| legs.nth(phase as usize)) {
-            Some(leg) => format!(
-                "{}: {} of {}",
-                leg.operation,
-                oxccl_device::registry::name(leg.algorithm),
-                leg.members
-            ),
-            None => operation.to_string(),
-        }
+        let Some(leg) = legs.ok().and_then(|mut legs| legs.nth(phase as usize)) else {
+            return operation.to_string();
+        };
+        format!("{}: {} of {}", leg.operation, registry::name(leg.algorithm), leg.members)
     }
 
     /// Whether rank order was asked for, or is what the route is documented to give.

@@ -7,7 +7,7 @@ use oxccl_shared::{Rank, Signature};
 use rustc_hash::FxHashMap;
 
 /// One task, by where it is queued.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Event {
     pub rank: u16,
     pub lane: u8,

@@ -21,11 +21,6 @@ const CLUSTERS: &str = "2x1 3x1 4x1 5x1 6x1 7x1 8x1 2x2 2x3 2x4 2x5 2x6 2x7 2x8 
     1+3 2+4+6+8 1+7+3+3+2+1 8+7+6+5+4+3+2 8+7+6+5+4+3+2+1 2+3+4+5+6+7+8+1 2+3/4+5 5+2+3/4 \
     7x3 13x1 2x2/3x2 2x4:4";
 
-/// Lone sends and receives are checked as a batch that is launched message by message.
-pub(super) fn is_listed(operation: Operation) -> bool {
-    !matches!(operation, Operation::Send | Operation::Receive)
-}
-
 /// The cases that share a selector.
 #[derive(Debug)]
 pub(super) struct Suite {
@@ -71,30 +66,19 @@ impl Verify {
         for topology in topologies {
             let is_large = topology.size() > SMALL;
             let usual = if topology.pods().count() > 1 { DeviceType::A3 } else { DeviceType::A2 };
-            fn values<T>(
-                fixed: Option<T>,
-                usual: Option<T>,
-                all: impl Iterator<Item = T>,
-            ) -> Vec<T> {
-                fixed.or(usual).map_or_else(|| all.collect(), |value| vec![value])
-            }
             // The matrix's own large shapes get every template and operation.
             let is_single = is_large && self.topology.is_some();
-            let socs = values(self.soc, is_large.then_some(usual), socs());
-            let algos = values(self.algo, is_single.then_some(Algo::Auto), Algo::all());
+            let socs = values(self.soc.or(is_large.then_some(usual)), socs());
+            let algos = values(self.algo.or(is_single.then_some(Algo::Auto)), Algo::all());
+            // Lone sends and receives are checked as a batch that is launched message by message.
             let listed =
-                Operation::VARIANTS.iter().copied().filter(|&operation| is_listed(operation));
-            let operations = values(self.op, is_single.then_some(Operation::AllReduce), listed);
+                Operation::VARIANTS.iter().copied().filter(|&operation| !operation.is_message());
+            let operations = values(self.op.or(is_single.then_some(Operation::AllReduce)), listed);
             for (&soc, &algo) in
                 socs.iter().flat_map(|soc| algos.iter().map(move |algo| (soc, algo)))
             {
-                let mut suite = Suite {
-                    topology: topology.clone(),
-                    soc,
-                    algo,
-                    operations: Vec::new(),
-                    is_single,
-                };
+                let topology = topology.clone();
+                let mut suite = Suite { topology, soc, algo, operations: Vec::new(), is_single };
                 let is_wanted = |&operation: &Operation| {
                     serves(algo, operation)
                         && runs_on(algo, soc)
@@ -155,6 +139,11 @@ impl Verify {
         require!(self.bytes.is_none_or(|bytes| bytes <= most), "--bytes is at most {most}");
         Ok(())
     }
+}
+
+/// The values of a dimension: the one that it is fixed at, or else all.
+fn values<T>(fixed: Option<T>, all: impl Iterator<Item = T>) -> Vec<T> {
+    fixed.map_or_else(|| all.collect(), |value| vec![value])
 }
 
 fn serves(algo: Algo, operation: Operation) -> bool {

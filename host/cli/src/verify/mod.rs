@@ -36,7 +36,7 @@ pub struct Verify {
     bytes: Option<u64>,
     /// The operation. batch_send_receive has each rank send to the next, and covers send and
     /// receive
-    #[arg(long, value_parser = named(|&operation| matrix::is_listed(operation)))]
+    #[arg(long, value_parser = named(|operation: &Operation| !operation.is_message()))]
     op: Option<Operation>,
     /// A template, or the selector's own choices
     #[arg(short, long, value_parser = algo(), visible_alias = "algorithm")]

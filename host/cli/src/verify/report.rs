@@ -91,30 +91,22 @@ impl Report {
     /// Prints the table, and returns the number of cases and of failures.
     pub fn end(self) -> io::Result<(u64, u64)> {
         self.progress.finish_and_clear();
-        let (tallies, out) =
-            (self.tallies.into_inner().expect("no holder panics"), &mut io::stdout());
-        let sum = |part: fn(&Tally) -> u64| tallies.values().map(part).sum::<u64>();
-        let (cases, failures, seconds) = (
-            sum(|tally| tally.cases),
-            sum(|tally| tally.failures),
-            self.start.elapsed().as_secs_f64(),
-        );
-        if cases > 0 {
-            writeln!(
-                out,
-                "{:<18} {:>7} {:>7} {:>11} {:>7}",
-                "algorithm", "cases", "calls", "tasks", "failed"
-            )?;
-            for (algo, Tally { cases, calls, tasks, failures }) in &tallies {
-                writeln!(
-                    out,
-                    "{:<18} {cases:>7} {calls:>7} {tasks:>11} {failures:>7}",
-                    algo.name()
-                )?;
-            }
-            writeln!(out, "{} of {cases} cases passed, in {seconds:.1} s", cases - failures)?;
+        let (tallies, seconds) = (self.tallies.into_inner(), self.start.elapsed().as_secs_f64());
+        let mut table = String::from("algorithm            cases   calls       tasks  failed\n");
+        let (mut all, mut failed) = (0, 0);
+        for (algo, Tally { cases, calls, tasks, failures }) in tallies.expect("no holder panics") {
+            let name = algo.name();
+            table += &format!("{name:<18} {cases:>7} {calls:>7} {tasks:>11} {failures:>7}\n");
+            (all, failed) = (all + cases, failed + failures);
         }
-        Ok((cases, failures))
+        if all > 0 {
+            writeln!(
+                io::stdout(),
+                "{table}{} of {all} cases passed, in {seconds:.1} s",
+                all - failed
+            )?;
+        }
+        Ok((all, failed))
     }
 }
 
@@ -134,52 +126,34 @@ fn setting(trial: &Trial, finding: &Finding, is_cpu: bool) -> String {
 
 /// Describes `call`, with every option that is not at its default.
 fn describe(call: &RoutedCase, is_cpu: bool) -> String {
-    let (Case { operation, data_type, op, root, count, in_place, .. }, route) =
-        (call.case, &call.route);
-    let names: Vec<&str> = routes::levels(route).map(registry::name).collect();
-    let sizes: Vec<u32> = match call.groups.is_empty() {
-        true => route.sizes.into_iter().filter(|&size| size > 1).collect(),
-        false => call.groups.iter().map(|range| range.size).collect(),
+    let RoutedCase { case, route, chunk_bytes, mapped, direct_bytes, .. } = *call;
+    let Case { operation, data_type, op, root, count, in_place, density, seed, .. } = case;
+    let names = Vec::from_iter(routes::levels(&route).map(registry::name)).join(", ");
+    let (parts, sizes): (_, Vec<u32>) = match call.groups.is_empty() {
+        true => ("levels", route.sizes.into_iter().filter(|&size| size > 1).collect()),
+        false => ("groups", call.groups.iter().map(|range| range.size).collect()),
     };
-    let parts = if call.groups.is_empty() { "levels" } else { "groups" };
-    let order: Vec<u32> = call.rank_map.iter().map(|entry| entry.rank).collect();
-    let slices: Vec<_> = call
-        .slices
-        .iter()
-        .map(|slice| slice.displacement..slice.displacement + slice.count)
-        .collect();
+    let order = Vec::from_iter(call.rank_map.iter().map(|entry| entry.rank));
+    let slices =
+        call.slices.iter().map(|slice| slice.displacement..slice.displacement + slice.count);
+    let is_batch = operation == Operation::BatchSendReceive;
     let details = [
-        (
-            true,
-            format!(
-                "{operation} of {count} {data_type} by {} on {parts} of {sizes:?}",
-                names.join(", ")
-            ),
-        ),
+        (true, format!("{operation} of {count} {data_type} by {names} on {parts} of {sizes:?}")),
         (operation.shape().reduces, op.to_string()),
         (operation.shape().rooted, format!("root {root}")),
         (in_place, "in place".into()),
         (call.is_strict, "strict".into()),
         (call.has_barrier, "with a barrier".into()),
-        (
-            call.is_unbatched && operation == Operation::BatchSendReceive,
-            "message by message".into(),
-        ),
-        (call.chunk_bytes < oxccl_verify::MAX_BYTES, format!("chunks of {} B", call.chunk_bytes)),
-        (
-            call.mapped != 0 && is_cpu,
-            format!("mapped {:#x} from {} B", call.mapped, call.direct_bytes),
-        ),
-        (crate::simulate::needs_second_rail(call), format!("{}% on rail 0", route.percent)),
+        (call.is_unbatched && is_batch, "message by message".into()),
+        (chunk_bytes < oxccl_verify::MAX_BYTES, format!("chunks of {chunk_bytes} B")),
+        (mapped != 0 && is_cpu, format!("mapped {mapped:#x} from {direct_bytes} B")),
+        (registry::needs_second_rail(&route), format!("{}% on rail 0", route.percent)),
         (call.reduces_in_transit, "reducing in transit".into()),
-        (
-            call.case.density > 0,
-            format!("{}% of pairs, from seed {}", call.case.density, call.case.seed),
-        ),
+        (density > 0, format!("{density}% of pairs, from seed {seed}")),
         (route.nics != 0, format!("NICs {:#b}", route.nics)),
         (route.stage != Stage::Whole, format!("stage {}", route.stage)),
         (!order.is_empty(), format!("order {order:?}")),
-        (!slices.is_empty(), format!("slices {slices:?}")),
+        (!call.slices.is_empty(), format!("slices {:?}", Vec::from_iter(slices))),
     ];
     Vec::from_iter(details.into_iter().filter_map(|(applies, text)| applies.then_some(text)))
         .join(", ")

@@ -18,7 +18,7 @@ const VARIED: u32 = 24;
 #[derive(Debug)]
 pub(super) struct Router<'a> {
     suite: &'a Suite,
-    pub selector: Selector,
+    selector: Selector,
     strict: Option<Selector>,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Router<'a> {
             self.selector.select(case.operation, case.count as u64 * case.data_type.size())?;
         Ok(match self.suite.algo {
             Algo::Template(id) if !levels(&choice.route).any(|level| level == id) => {
-                RoutedCase::new(case, Route::flat(case.size, id))
+                RoutedCase::flat(case, id)
             }
             _ => simulate::call(&choice, case),
         })
@@ -58,7 +58,7 @@ impl<'a> Router<'a> {
             return Ok(calls);
         }
         if let Algo::Template(id) = self.suite.algo {
-            calls.push(RoutedCase::new(case, Route::flat(case.size, id)));
+            calls.push(RoutedCase::flat(case, id));
             calls.push(mixed(&calls[0], random));
         } else {
             // Some rivals are offered only to large calls.

@@ -45,18 +45,10 @@ impl Suite {
         options: &Verify,
         mut run: impl FnMut(Operation, Trial) -> Result<()>,
     ) -> Result<()> {
-        let router = Router::new(self)?;
-        let machine = simulate::machine(router.selector.platform(), &self.topology);
+        let (router, machine) = (&Router::new(self)?, &Machine::of(self.soc, &self.topology));
         for &operation in &self.operations {
             let random = self.random(operation, options.seed);
-            let mut maker = Maker {
-                suite: self,
-                options,
-                router: &router,
-                machine: &machine,
-                operation,
-                random,
-            };
+            let mut maker = Maker { suite: self, options, router, machine, operation, random };
             for mut trial in maker.trials()? {
                 trial.machine.has_second_rail = trial.calls.iter().any(simulate::needs_second_rail);
                 run(operation, trial)?;

@@ -110,12 +110,7 @@ impl CostModel {
         route: &Route,
         groups: &[GroupRange],
     ) -> Option<Vec<Phase>> {
-        let outlined = match route.stage {
-            Stage::Whole => operation,
-            Stage::ReduceScatter => Operation::ReduceScatter,
-            Stage::AllGather => Operation::AllGather,
-        };
-        let legs: Vec<Leg> = outline(outlined, route, groups).ok()?.collect();
+        let legs: Vec<Leg> = outline(route.stage.of(operation), route, groups).ok()?.collect();
         // CPUs have no second rail. And a route that sends whole buffers directly has no slices, so
         // it cannot follow a list of slices or of NICs.
         let has_two_rails =

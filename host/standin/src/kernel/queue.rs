@@ -9,7 +9,7 @@ use crate::rank::{Feed, owner};
 use crate::report::broken;
 use crate::running::{CURRENT, ThreadId};
 use crate::task::Task;
-use crate::{Assumption, Machine, Result};
+use crate::{Assumption, Machine, Result, Rule};
 
 /// Seconds that a kernel on a 950 waits for room in a queue, unless it sets another limit.
 const QUEUE_TIMEOUT: u32 = 1856;
@@ -28,19 +28,14 @@ impl Machine {
         kernel.ranks.insert(rank.id);
         rank.control.check()?;
         let chip = self.card.chip;
-        if chip.needs_acquire_and_batch() && !kernel.acquired.contains(&rank.id) {
-            broken!(
-                MissingAcquire,
-                "kernel {name:?} uses {rank} without HcommAcquireComm, which {chip} needs"
-            );
-        }
-        if chip.needs_acquire_and_batch() && kernel.batch.is_none() {
-            broken!(
-                BatchMode,
-                "kernel {name:?} uses {rank} without HcommBatchModeStart, which {chip} needs"
-            );
-        }
-        Ok((rank.id, thread))
+        let (rule, call) = match (kernel.acquired.contains(&rank.id), &kernel.batch) {
+            _ if !chip.needs_acquire_and_batch() => return Ok((rank.id, thread)),
+            (true, Some(_)) => return Ok((rank.id, thread)),
+            (false, _) => (Rule::MissingAcquire, "HcommAcquireComm"),
+            (_, None) => (Rule::BatchMode, "HcommBatchModeStart"),
+        };
+        Err(rule
+            .report(format_args!("kernel {name:?} uses {rank} without {call}, which {chip} needs")))
     }
 
     /// Queues a kernel's `tasks`, waiting for room if need be.

@@ -30,21 +30,13 @@ impl Machine {
         self.in_kernel(|ticket| {
             let mut state = self.lock();
             let id = named(&state, ticket, name)?;
-            if !state.kernel(ticket).acquired.remove(&id) {
-                broken!(
-                    MissingAcquire,
-                    "a kernel releases {}, which it has not acquired",
-                    state.ranks[&id]
-                );
+            let was_acquired = state.kernel(ticket).acquired.remove(&id);
+            let (rank, kernel) = (&state.ranks[&id], &state.kernels[&ticket]);
+            if !was_acquired {
+                broken!(MissingAcquire, "a kernel releases {rank}, which it has not acquired");
             }
-            if self.card.chip.needs_acquire_and_batch()
-                && state.kernel(ticket).held.keys().any(|held| held.0 == id)
-            {
-                broken!(
-                    BatchMode,
-                    "a kernel releases {} before it ends its batch",
-                    state.ranks[&id]
-                );
+            if self.card.chip.needs_acquire_and_batch() && kernel.held.keys().any(|it| it.0 == id) {
+                broken!(BatchMode, "a kernel releases {rank} before it ends its batch");
             }
             self.progress.notify_all();
             Ok(())

@@ -6,11 +6,11 @@ use oxccl_shared::{Operation, Stage};
 
 use super::Checker;
 use super::memory::{Access, Cell, Memory};
-use super::symbol::{Piece, Position, Symbol};
+use super::symbol::{Piece, Position, Symbol, Symbols};
+use crate::Rule;
 use crate::case::Origin;
 use crate::finding::Checked;
 use crate::task::{Area, Event, Operand, Task};
-use crate::{Finding, Rule};
 
 /// The levels of a reduction that a message spells out.
 const DEPTH: u32 = 5;
@@ -104,11 +104,8 @@ impl Checker<'_> {
                 lane.tasks_of(at.call).rfind(|&index| lane.tasks[index as usize] != Task::Empty);
             let last = last.map(|index| Event { lane: number, index, ..at });
             if let Some(last) = last.filter(|&last| !self.order.precedes(last, at)) {
-                return Err(self.recording.fail(
-                    Rule::LooseThread,
-                    "it may outlive its call",
-                    &[last, at],
-                ));
+                let message = "it may outlive its call";
+                return Err(self.recording.fail(Rule::LooseThread, message, &[last, at]));
             }
         }
         Ok(())
@@ -127,14 +124,11 @@ impl Checker<'_> {
             }
             missing == 0
         });
-        match arrived.iter().position(|&has_arrived| !has_arrived) {
-            Some(rank) => Err(self.recording.fail(
-                Rule::WrongResult,
-                format!("a rank may leave the barrier before rank {rank} arrives"),
-                &[at],
-            )),
-            None => Ok(()),
-        }
+        let Some(rank) = arrived.iter().position(|&has_arrived| !has_arrived) else {
+            return Ok(());
+        };
+        let message = format!("a rank may leave the barrier before rank {rank} arrives");
+        Err(self.recording.fail(Rule::WrongResult, message, &[at]))
     }
 
     /// Checks that nothing still uses `memory`, that it holds what is wanted, and that the rest of
@@ -234,14 +228,18 @@ impl Checker<'_> {
                 cell.writer.is_some_and(|writer| recording.task(writer) != Task::Begin)
             })
         };
+        let disorder = |symbols: &Symbols, range, cell: &Cell, but, symbol, writer| {
+            let [found, wanted] = [cell.piece.symbol, symbol].map(|it| symbols.spell(it, DEPTH));
+            let bytes = recording.bytes(place, range);
+            let message = format!("{bytes} are reduced as {found}, but {but} {wanted}");
+            let culprits = Vec::from_iter([cell.writer, writer].into_iter().flatten());
+            Err(recording.fail(Rule::WrongOrder, message, &culprits))
+        };
         if call.promises_rank_order() {
             let promised = self.symbols.in_rank_order(self.widens(at.call));
-            return match cells().find(|(_, cell)| cell.piece.symbol != promised) {
-                Some((range, cell)) => {
-                    Err(self.disorder(place, range, cell, ("rank order is", promised, None)))
-                }
-                None => Ok(()),
-            };
+            let wrong = cells().find(|(_, cell)| cell.piece.symbol != promised);
+            let Some((range, cell)) = wrong else { return Ok(()) };
+            return disorder(&self.symbols, range, cell, "rank order is", promised, None);
         }
         if call.case.operation != Operation::AllReduce || call.route.stage != Stage::Whole {
             return Ok(());
@@ -256,38 +254,20 @@ impl Checker<'_> {
             let mut start = range.start;
             while let Some(&&(end, symbol, writer)) = theirs.peek().filter(|_| start < range.end) {
                 if symbol != cell.piece.symbol {
-                    return Err(self.disorder(
-                        place,
-                        start..end.min(range.end),
+                    let range = start..end.min(range.end);
+                    return disorder(
+                        &self.symbols,
+                        range,
                         cell,
-                        ("another rank has", symbol, writer),
-                    ));
+                        "another rank has",
+                        symbol,
+                        writer,
+                    );
                 }
                 theirs.next_if(|_| end <= range.end);
                 start = end;
             }
         }
         Ok(())
-    }
-
-    #[cold]
-    fn disorder(
-        &self,
-        place: Operand,
-        range: Range<u64>,
-        cell: &Cell,
-        (but, symbol, writer): (&str, Symbol, Option<Event>),
-    ) -> Box<Finding> {
-        let [found, wanted] =
-            [cell.piece.symbol, symbol].map(|symbol| self.symbols.spell(symbol, DEPTH));
-        let message = format!(
-            "{} are reduced as {found}, but {but} {wanted}",
-            self.recording.bytes(place, range)
-        );
-        self.recording.fail(
-            Rule::WrongOrder,
-            message,
-            &Vec::from_iter([cell.writer, writer].into_iter().flatten()),
-        )
     }
 }

@@ -14,44 +14,29 @@ pub(super) fn check(recording: &Recording) -> Checked {
     for (first, lane) in recording.lanes() {
         for call in 0..recording.calls.len() as u8 {
             let events = lane.tasks_of(call).map(|index| Event { call, index, ..first });
-            for at in events.clone() {
-                if let Some((rule, why)) = objection(recording, lane, at) {
-                    return Err(recording.fail(rule, why, &[at]));
-                }
-            }
-            if first.lane > 0 {
-                check_ends(recording, events)?;
+            let mut work = events.clone().filter(|&at| recording.task(at) != Task::Empty);
+            let ends = [work.clone().next(), work.next_back()];
+            for at in events {
+                let why =
+                    objection(recording, lane, at).or_else(|| loose(recording.task(at), at, ends));
+                why.map_or(Ok(()), |(rule, why)| Err(recording.fail(rule, why, &[at])))?;
             }
         }
     }
     Ok(())
 }
 
-fn check_ends(
-    recording: &Recording,
-    events: impl DoubleEndedIterator<Item = Event> + Clone,
-) -> Checked {
-    let mut events = events.filter(|&at| !matches!(recording.task(at), Task::Empty));
-    match (events.clone().next(), events.next_back()) {
-        (Some(at), _) if !matches!(recording.task(at), Task::Wait(Wire::Lane(_), _)) => {
-            Err(recording.fail(
-                Rule::LooseThread,
-                "its first task is not a wait for another thread",
-                &[at],
-            ))
-        }
-        (_, Some(at)) if !matches!(recording.task(at), Task::Record(Wire::Lane(_), _)) => {
-            Err(recording.fail(
-                Rule::LooseThread,
-                "its last task is not a record for another thread",
-                &[at],
-            ))
-        }
-        _ => Ok(()),
-    }
-}
-
 type Objection = Option<(Rule, String)>;
+
+/// What is wrong with `task`, if it is one of the two `ends` of a side thread's part in a call.
+fn loose(task: Task, at: Event, ends: [Option<Event>; 2]) -> Objection {
+    let why = match ends.map(|end| at.lane > 0 && end == Some(at)) {
+        [true, _] if !matches!(task, Task::Wait(Wire::Lane(_), _)) => "first task is not a wait",
+        [_, true] if !matches!(task, Task::Record(Wire::Lane(_), _)) => "last task is not a record",
+        _ => return None,
+    };
+    Some((Rule::LooseThread, format!("its {why} for another thread")))
+}
 
 fn unsupported(why: impl Into<String>) -> Objection {
     Some((Rule::Unsupported, why.into()))
@@ -79,7 +64,7 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
             unsupported(format!("a header carries {} bytes, not {bytes}", machine.inline_bytes))
         }
         Task::Post { peer, contents: Contents::At { .. }, .. }
-            if machine.medium(at.rank(), peer, 0) == Medium::Tcp =>
+            if machine.is_tcp(at.rank(), peer) =>
         {
             unsupported("a header over TCP cannot point into memory")
         }
@@ -89,8 +74,8 @@ fn objection(recording: &Recording, lane: &Lane, at: Event) -> Objection {
         Task::Move(task, _) => {
             let is_beyond = |operand: &Operand, wrong_way| match operand.area {
                 area if area == wrong_way => true,
-                Area::Staging => machine.medium(at.rank(), operand.owner, 0) == Medium::Tcp,
-                Area::Outgoing => machine.medium(at.rank(), operand.owner, 0) != Medium::Tcp,
+                Area::Staging => machine.is_tcp(at.rank(), operand.owner),
+                Area::Outgoing => !machine.is_tcp(at.rank(), operand.owner),
                 _ => false,
             };
             let is_beyond =

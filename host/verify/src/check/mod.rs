@@ -22,7 +22,7 @@ use symbol::{Piece, Symbols};
 use crate::finding::Checked;
 use crate::record::Recording;
 use crate::replay::{Ran, Replay};
-use crate::task::{Event, Task, Wire};
+use crate::task::{Task, Wire};
 use crate::{Finding, Rule};
 
 impl Recording {
@@ -106,7 +106,7 @@ impl<'a> Checker<'a> {
             return Err(self.recording.fail(Rule::DoubleRecord, message, &[cleared, at]));
         }
         match task {
-            Task::Reclaim { peer, bank } if self.is_tcp(at, peer) => {
+            Task::Reclaim { peer, bank } if self.recording.machine.is_tcp(at.rank(), peer) => {
                 self.reclaim_frames(at, peer, bank);
             }
             _ => cause.into_iter().for_each(|cause| self.order.add(cause, at)),
@@ -129,9 +129,5 @@ impl<'a> Checker<'a> {
             Task::Free { peer } => self.free(at, peer),
             _ => Ok(()),
         }
-    }
-
-    fn is_tcp(&self, at: Event, peer: u32) -> bool {
-        self.recording.machine.medium(at.rank(), peer, 0) == crate::machine::Medium::Tcp
     }
 }

@@ -127,18 +127,12 @@ impl Checker<'_> {
                 &mut user[usize::from(memory)]
             }
             (Area::User { .. }, _) => {
-                return Err(recording.fail(
-                    Rule::Conflict,
-                    format!("{} are used outside its call", named()),
-                    &[at],
-                ));
+                let message = format!("{} are used outside its call", named());
+                return Err(recording.fail(Rule::Conflict, message, &[at]));
             }
             _ => {
-                return Err(recording.fail(
-                    Rule::OutOfRange,
-                    format!("a task names {}", named()),
-                    &[at],
-                ));
+                let message = format!("a task names {}", named());
+                return Err(recording.fail(Rule::OutOfRange, message, &[at]));
             }
         };
         if operand.range(bytes).end > memory.bytes {

@@ -100,18 +100,17 @@ impl Checker<'_> {
                 contents
             }
             _ => {
-                return Err(self.recording.fail(
-                    Rule::Mismatch,
-                    "the next header is not the one awaited",
-                    &[post, at],
-                ));
+                let message = "the next header is not the one awaited";
+                return Err(self.recording.fail(Rule::Mismatch, message, &[post, at]));
             }
         };
         let offer = match (contents, self.offers.sent.remove(&post)) {
             (Contents::At { operand }, _) => {
                 Offer::At(self.recording.lane(post).operands[operand as usize])
             }
-            (_, Some(frame)) => Offer::Carried(frame, self.is_tcp(at, peer).then_some(0)),
+            (_, Some(frame)) => {
+                Offer::Carried(frame, self.recording.machine.is_tcp(at.rank(), peer).then_some(0))
+            }
             (_, None) => return Ok(()),
         };
         self.offers.taken.insert((peer, at.rank()), (offer, post));

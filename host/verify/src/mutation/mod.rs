@@ -245,7 +245,7 @@ fn every_harmful_reuse_of_shared_memory_is_caught() {
         // The last is so long that a channel's ring comes round.
         let calls = [30, 150, 20, 700].map(|count| {
             let case = Case { root: random.u32(..size), ..Case::new(operation, size, count) };
-            RoutedCase::new(case, Route::flat(size, Algorithm::MESH))
+            RoutedCase::flat(case, Algorithm::MESH)
         });
         let (name, whole) = (format!("{operation} of {size}"), Recording::new(&machine, &calls));
         tally.mutate(&name, &whole.unwrap(), &[SkipSettle, SwapEager], &mut random);

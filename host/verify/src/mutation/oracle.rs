@@ -127,9 +127,8 @@ impl Oracle<'_> {
         let (case, tasks) = (&recording.calls[usize::from(at.call)].case, recording.lane(at));
         let user =
             |memory| Operand { owner: rank, area: Area::User { call: at.call, memory }, offset: 0 };
-        let can = |peer, rail, what| {
-            recording.machine.medium(rank, peer, rail).capabilities().contains(what)
-        };
+        let can =
+            |peer, rail, what| recording.machine.capabilities(rank, peer, rail).contains(what);
         // Between calls, the vendor's operators may use a card's staging buffer.
         if recording.machine.chip().is_some() && matches!(task, Task::Begin | Task::End) {
             for area in [Area::Staging, Area::Mailbox] {
@@ -306,12 +305,7 @@ impl Oracle<'_> {
         if source.area != Area::Announced {
             return Ok(self.access(lane, source, bytes, false)?.to_vec());
         }
-        let is_tcp = self
-            .recording
-            .machine
-            .medium(rank, source.owner, 0)
-            .capabilities()
-            .contains(Capabilities::FRAMED);
+        let is_tcp = self.recording.machine.is_tcp(rank, source.owner);
         let (header, read) =
             self.pipes.entry((source.owner, rank)).or_default().held.as_mut().ok_or("no offer")?;
         if let Some(start) = header.pointer {

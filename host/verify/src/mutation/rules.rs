@@ -5,7 +5,7 @@ use oxccl_shared::DeviceType::{A2, A3, Ascend950, Cpu};
 use oxccl_shared::Operation::{
     AllGather, AllReduce, BatchSendReceive, Broadcast, ReduceScatter, Scatter,
 };
-use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
+use oxccl_shared::{Algorithm, DeviceType, Operation};
 use rustc_hash::FxHashMap;
 
 use crate::replay::Replay;
@@ -19,8 +19,7 @@ fn machine(device_type: DeviceType, servers: u32, members: u32) -> Machine {
 
 /// A short call that passes.
 fn record(machine: &Machine, operation: Operation) -> Recording {
-    let (size, route) = (machine.size(), Route::flat(machine.size(), Algorithm::MESH));
-    let call = RoutedCase::new(Case::new(operation, size, 256), route);
+    let call = RoutedCase::flat(Case::new(operation, machine.size(), 256), Algorithm::MESH);
     Recording::new(machine, &[call]).and_then(|it| it.check().map(|()| it)).unwrap()
 }
 
@@ -101,7 +100,7 @@ fn a_signature_must_arrive_and_agree() {
 
 #[test]
 fn a_one_way_flow_spends_its_eager_buffers_and_then_settles_for_its_slots() {
-    let call = RoutedCase::new(Case::new(Scatter, 2, 1024), Route::flat(2, Algorithm::MESH));
+    let call = RoutedCase::flat(Case::new(Scatter, 2, 1024), Algorithm::MESH);
     let flow = Recording::new(&machine(Cpu, 1, 2), &vec![call; 4]).unwrap();
     flow.check().unwrap();
     let lane = &flow.programs[0].lanes[0];
@@ -121,9 +120,7 @@ fn a_one_way_flow_spends_its_eager_buffers_and_then_settles_for_its_slots() {
 
 #[test]
 fn a_cpus_messages_and_collectives_do_not_wait_for_each_other() {
-    let call = |operation, algorithm| {
-        RoutedCase::new(Case::new(operation, 4, 1024), Route::flat(4, algorithm))
-    };
+    let call = |operation, algorithm| RoutedCase::flat(Case::new(operation, 4, 1024), algorithm);
     let pair = [call(Broadcast, Algorithm::NHR), call(BatchSendReceive, Algorithm::MESH)];
     let machine = Machine { eager_bytes: 0, ..machine(Cpu, 1, 4) };
     Recording::new(&machine, &[pair.clone(), pair].concat()).unwrap().check().unwrap();

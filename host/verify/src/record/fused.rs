@@ -8,11 +8,10 @@ use oxccl_device::fabric::{
 };
 use oxccl_device::{Plan, executor};
 use oxccl_plan::reuse::Settlement;
-use oxccl_shared::{Modes, Operation, Rank, Status};
+use oxccl_shared::{Modes, Rank, Status};
 
 use super::{Writer, operand};
 use crate::Rule;
-use crate::machine::Medium;
 use crate::task::{Area, Contents, Operand, Task};
 
 pub(super) fn expand(plan: &Plan<'_>, writer: &mut Writer<'_>) -> Result<(), Status> {
@@ -61,19 +60,14 @@ impl Recorder<'_, '_> {
         };
         found.filter(|operand| operand.owner < param.rank_size).ok_or_else(|| {
             let range = place.offset..place.offset.saturating_add(bytes);
-            self.writer.complain(
-                Rule::OutOfRange,
-                0,
-                format!("names bytes {range:?} of {:?}", place.buffer),
-            )
+            let action = format!("names bytes {range:?} of {:?}", place.buffer);
+            self.writer.complain(Rule::OutOfRange, 0, action)
         })
     }
 
     /// The peers whose offers have been reclaimed since the rank last settled with them.
     fn unsettled(&mut self) -> &mut BTreeSet<Rank> {
-        let operation = self.plan.view().param.operation;
-        let is_message = matches!(operation, Operation::Send | Operation::Receive);
-        &mut self.writer.unsettled[usize::from(is_message)]
+        &mut self.writer.unsettled[usize::from(self.plan.view().param.operation.is_message())]
     }
 
     fn channel(&mut self, lane: Lane, signal: Signal) -> Result<(Rank, Notify, u64), Status> {
@@ -104,11 +98,10 @@ impl Recorder<'_, '_> {
         match bytes.map(u16::try_from) {
             Some(Ok(bytes)) => Ok(Contents::Inline { operand, bytes }),
             None if !is_private => Ok(Contents::At { operand }),
-            _ => Err(self.writer.complain(
-                Rule::Unsupported,
-                0,
-                format!("offers {payload:?}, which no peer can read"),
-            )),
+            _ => {
+                let action = format!("offers {payload:?}, which no peer can read");
+                Err(self.writer.complain(Rule::Unsupported, 0, action))
+            }
         }
     }
 }
@@ -123,11 +116,8 @@ impl Fabric for Recorder<'_, '_> {
         let is_ours = task.sources.len() == 1
             || (task.data_type, task.reduce_op) == (param.data_type, param.reduce_op);
         if !is_ours || task.sources.is_empty() || task.targets.is_empty() || task.bytes == 0 {
-            return Poll::Ready(Err(self.writer.complain(
-                Rule::Unsupported,
-                lane,
-                format!("gives {task:?}"),
-            )));
+            let action = format!("gives {task:?}");
+            return Poll::Ready(Err(self.writer.complain(Rule::Unsupported, lane, action)));
         }
         if let Some(peers) = self.settlement.due(param, task) {
             self.settlement.is_settled = true;
@@ -164,7 +154,7 @@ impl Fabric for Recorder<'_, '_> {
     fn wait(&mut self, lane: Lane, signal: Signal) -> Progress {
         let task = match self.channel(lane, signal)? {
             (peer, Notify::Release(bank) | Notify::Return(bank), _) => {
-                if self.writer.machine.medium(self.writer.rank, peer, 0) == Medium::SharedMemory {
+                if !self.writer.machine.is_tcp(self.writer.rank, peer) {
                     self.settlement.is_settled = false;
                     self.unsettled().insert(peer);
                 }

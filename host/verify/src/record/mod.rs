@@ -12,16 +12,18 @@ mod writer;
 
 use std::sync::atomic::AtomicU64;
 
-use oxccl_device::Plan;
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
+use oxccl_device::lowering::Lowering;
+use oxccl_device::{Plan, executor};
 use oxccl_shared::limits::{MAX_KERNEL_RANKS, MAX_LANES};
-use oxccl_shared::{Capabilities, Channel, DeviceType, Operation, Rank, ResourceContext, Status};
+use oxccl_shared::{
+    Capabilities, Channel, DeviceType, OpParam, Operation, Rank, ResourceContext, Status,
+};
 use rayon::prelude::*;
 use writer::Writer;
-use zerocopy::IntoBytes;
+use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::finding::Checked;
-use crate::machine::Medium;
 use crate::task::{Area, Event, Lane, Operand, Program, Task};
 use crate::{Case, Finding, Machine, RoutedCase, Rule};
 
@@ -78,30 +80,32 @@ impl Recording {
     /// [`Rule::Refused`] if the kernel refuses one, and [`Rule::Unverifiable`] if they do not suit
     /// the machine or pass [`MAX_TASKS`] or [`MAX_BYTES`].
     pub fn new(machine: &Machine, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
-        Self::of(machine, calls, |call, resources, writer| {
-            let mut records = call.records(machine, writer.rank, writer.bases(), resources)?;
-            records.iter_mut().try_for_each(|it| launch(&call.case, it, resources, writer))
+        Self::of(machine, calls, |call, writer| {
+            let mut records =
+                call.records(machine, writer.rank, writer.bases(), writer.resources)?;
+            records.iter_mut().try_for_each(|record| launch(&call.case, record, writer))
         })
     }
 
-    /// Records what `host` launches for each call on each rank, given the rank's resources.
+    /// Records what `host` launches for each call on each rank.
     fn of(
         machine: &Machine,
         calls: &[RoutedCase],
-        host: impl Fn(&RoutedCase, &[u8], &mut Writer<'_>) -> Result<(), Status> + Sync,
+        host: impl Fn(&RoutedCase, &mut Writer<'_>) -> Result<(), Status> + Sync,
     ) -> Checked<Self> {
-        admit(machine, calls).map_err(|why| Finding::new(Rule::Unverifiable, why))?;
+        admit(machine, calls)?;
         let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
         let has_batch = calls.iter().any(|call| call.case.operation == Operation::BatchSendReceive);
-        let listed = [(has_batch, REVERSE), (true, SECOND_FABRIC)];
-        let last_rail =
-            listed.into_iter().find(|&(is_used, rail)| is_used && machine.has_rail(rail));
-        let last_rail = last_rail.map_or(0, |(_, rail)| rail);
+        let last_rail = match machine.has_rail(SECOND_FABRIC) {
+            _ if has_batch && machine.has_rail(REVERSE) => REVERSE,
+            true => SECOND_FABRIC,
+            false => 0,
+        };
         let record = |rank| {
             let resources = resources(machine, rank, common, last_rail);
-            let mut writer = Writer::new(rank, machine, &total);
+            let mut writer = Writer::new(rank, machine, resources.as_bytes(), &total);
             for (number, call) in (0..=u8::MAX).zip(calls) {
-                writer.call(number, |writer| host(call, resources.as_bytes(), writer))?;
+                writer.call(number, |writer| host(call, writer))?;
             }
             Checked::Ok(writer.finish())
         };
@@ -180,42 +184,35 @@ impl<T> std::ops::IndexMut<Event> for PerLane<T> {
     }
 }
 
-fn admit(machine: &Machine, calls: &[RoutedCase]) -> Result<(), String> {
-    let require =
-        |condition: bool, why: &dyn Fn() -> String| condition.then_some(()).ok_or_else(why);
-    let (size, device) = (machine.size(), machine.device_type);
-    require(machine.chip().is_some() || device == DeviceType::Cpu, &|| {
-        format!("an {device} runs no kernel")
-    })?;
-    require((1..=MAX_KERNEL_RANKS).contains(&size), &|| {
-        format!("a machine has 1 to {MAX_KERNEL_RANKS} ranks, not {size}")
-    })?;
-    require((1..=MAX_LANES).contains(&machine.lanes), &|| {
-        format!("a rank has 1 to {MAX_LANES} threads")
-    })?;
-    require(machine.queue_depth > 0, &|| "a queue must hold a task".into())?;
-    require(machine.staging_bytes <= MAX_BYTES, &|| {
-        format!("a staging buffer has at most {MAX_BYTES} bytes")
-    })?;
-    require((1..=u8::MAX.into()).contains(&calls.len()), &|| {
-        format!("a recording has 1 to {} calls", u8::MAX)
-    })?;
+/// Refuses calls that do not suit `machine`, or that a recording cannot hold.
+fn admit(machine: &Machine, calls: &[RoutedCase]) -> Checked {
+    macro_rules! require {
+        ($condition:expr, $($why:tt)*) => {
+            if !$condition {
+                return Err(Finding::new(Rule::Unverifiable, format!($($why)*)));
+            }
+        };
+    }
+    let Machine { device_type, staging_bytes, lanes, queue_depth, .. } = *machine;
+    let (size, is_card) = (machine.size(), machine.chip().is_some());
+    require!(is_card || device_type == DeviceType::Cpu, "an {device_type} runs no kernel");
+    let most = MAX_KERNEL_RANKS;
+    require!((1..=most).contains(&size), "a machine has 1 to {most} ranks, not {size}");
+    require!((1..=MAX_LANES).contains(&lanes), "a rank has 1 to {MAX_LANES} threads");
+    require!(queue_depth > 0, "a queue must hold a task");
+    require!(staging_bytes <= MAX_BYTES, "a staging buffer has at most {MAX_BYTES} bytes");
+    require!((1..=u8::MAX.into()).contains(&calls.len()), "a recording has 1 to {} calls", u8::MAX);
     for RoutedCase { case, is_unbatched, .. } in calls {
-        require(case.size == size, &|| {
-            format!("a call has {} ranks, and the machine {size}", case.size)
-        })?;
-        require(case.root < size, &|| {
-            format!("the root is {}, but there are {size} ranks", case.root)
-        })?;
-        require(!matches!(case.operation, Operation::Send | Operation::Receive), &|| {
-            "sends and receives are verified as a batch, launched message by message".into()
-        })?;
-        require(case.density == 0 || (machine.chip().is_some() && !is_unbatched), &|| {
-            "only a ring's batch can be launched message by message".into()
-        })?;
-        require(case.longest_bytes().is_some_and(|bytes| bytes <= MAX_BYTES), &|| {
-            format!("a buffer has at most {MAX_BYTES} bytes")
-        })?;
+        require!(case.size == size, "a call has {} ranks, and the machine {size}", case.size);
+        require!(case.root < size, "the root is {}, but there are {size} ranks", case.root);
+        require!(
+            !case.operation.is_message(),
+            "sends and receives are verified as a batch, launched message by message"
+        );
+        let can_launch = case.density == 0 || (is_card && !is_unbatched);
+        require!(can_launch, "only a ring's batch can be launched message by message");
+        let fits = case.longest_bytes().is_some_and(|bytes| bytes <= MAX_BYTES);
+        require!(fits, "a buffer has at most {MAX_BYTES} bytes");
     }
     Ok(())
 }
@@ -225,9 +222,7 @@ fn admit(machine: &Machine, calls: &[RoutedCase]) -> Result<(), String> {
 fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8) -> Vec<u64> {
     let ends = (0..=last_rail).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
     let channel = |(handle, (rail, peer))| {
-        let medium = machine.has_rail(rail).then(|| machine.medium(rank, peer, rail));
-        let capabilities = medium.map(Medium::capabilities).unwrap_or_default();
-        Channel::new(handle, address(peer, Area::Staging), capabilities)
+        Channel::new(handle, address(peer, Area::Staging), machine.capabilities(rank, peer, rail))
     };
     let (threads, channels) =
         (Vec::from_iter(0..machine.lanes.into()), Vec::from_iter((0..).zip(ends).map(channel)));
@@ -238,20 +233,31 @@ fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8)
 }
 
 /// Expands one record of `case`, as the machine's host would launch it.
-fn launch(
-    case: &Case,
-    record: &mut [u64],
-    resources: &[u8],
-    writer: &mut Writer<'_>,
-) -> Result<(), Status> {
-    let (machine, plan) = (writer.machine, Plan::new(record.as_bytes(), resources)?);
+fn launch(case: &Case, record: &mut [u64], writer: &mut Writer<'_>) -> Result<(), Status> {
+    let (machine, plan) = (writer.machine, Plan::new(record.as_bytes(), writer.resources)?);
     if plan.chunks() > FEW_CHUNKS {
         // Without a root, every rank has about as many tasks.
         let ranks = if case.operation.shape().rooted { 1 } else { machine.size() };
-        writer.expect(plan.count_tasks()?.saturating_mul(ranks.into()))?;
+        let tasks = plan.count_tasks()?.saturating_mul(ranks.into());
+        if tasks > MAX_TASKS {
+            return writer
+                .give_up(format!("a call has about {tasks} tasks, and the limit is {MAX_TASKS}"));
+        }
     }
-    match machine.chip() {
-        Some(chip) => queued::launch(chip, case, record, resources, writer),
-        None => fused::expand(&plan, writer),
+    let Some(chip) = machine.chip() else { return fused::expand(&plan, writer) };
+    let mut windows = Vec::new();
+    if chip.waits_for_room() || case.operation == Operation::BatchSendReceive {
+        windows.push(Default::default());
+    } else {
+        plan.windows(|window| windows.push(window))?;
     }
+    for window in windows {
+        let param =
+            OpParam::try_mut_from_prefix(record.as_mut_bytes()).or(Err(Status::Parameter))?;
+        param.0.window = window;
+        let plan = Plan::new(record.as_bytes(), writer.resources)?;
+        let recorder = &mut queued::Recorder::new(chip, case, writer);
+        executor::expand(&plan, &mut Lowering::new(&plan, recorder)?)?;
+    }
+    Ok(())
 }

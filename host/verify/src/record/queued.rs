@@ -1,14 +1,10 @@
 //! Records the primitives that the kernel queues on an Ascend chip.
 
 use oxccl_device::fabric::{Lane, Step};
-use oxccl_device::lowering::{Lowering, Primitive, Queues, Way};
-use oxccl_device::{Plan, executor};
+use oxccl_device::lowering::{Primitive, Queues, Way};
 use oxccl_shared::chip::{self, Chip};
 use oxccl_shared::limits::MAX_LANES;
-use oxccl_shared::{
-    DataType, OpParam, Operation, Rank, ReduceOp, Signature, Status, Window, rules,
-};
-use zerocopy::{IntoBytes, TryFromBytes};
+use oxccl_shared::{DataType, Rank, ReduceOp, Signature, Status, rules};
 
 use super::{Writer, operand};
 use crate::task::{Area, Operand, Task, Wire};
@@ -16,33 +12,6 @@ use crate::{Case, Rule};
 
 /// The main thread's wait for the caller's stream, and its record for it.
 const HANDSHAKE_TASKS: usize = 2;
-
-/// Expands `record` in as many launches as a host would make of it.
-pub(super) fn launch(
-    chip: Chip,
-    case: &Case,
-    record: &mut [u64],
-    resources: &[u8],
-    writer: &mut Writer<'_>,
-) -> Result<(), Status> {
-    let (plan, mut windows) = (Plan::new(record.as_bytes(), resources)?, Vec::new());
-    if chip.waits_for_room() || plan.view().param.operation == Operation::BatchSendReceive {
-        windows.push(Window::default());
-    } else {
-        plan.windows(|window| windows.push(window))?;
-    }
-    for window in windows {
-        let (param, _) =
-            OpParam::try_mut_from_prefix(record.as_mut_bytes()).or(Err(Status::Parameter))?;
-        param.window = window;
-        let plan = Plan::new(record.as_bytes(), resources)?;
-        executor::expand(
-            &plan,
-            &mut Lowering::new(&plan, &mut Recorder::new(chip, case, writer))?,
-        )?;
-    }
-    Ok(())
-}
 
 pub(super) struct Recorder<'a, 'w> {
     chip: Chip,
@@ -64,12 +33,14 @@ impl<'a, 'w> Recorder<'a, 'w> {
         ((handle % size) as Rank, (handle / size) as u8)
     }
 
-    /// `operand`, with an offset in a staging buffer resolved to its mailbox or its banks.
-    fn placed(&self, operand: Operand) -> Operand {
-        match operand.offset.checked_sub(self.writer.machine.mailbox_bytes()) {
-            _ if operand.area != Area::Staging => operand,
-            Some(offset) => Operand { offset, ..operand },
-            None => Operand { area: Area::Mailbox, ..operand },
+    /// The operand at `address`: the rank's own, or in the staging buffer of `peer`.
+    fn resolve(&self, peer: Option<Rank>, address: u64) -> Operand {
+        let found = operand(peer.unwrap_or(self.writer.rank), self.writer.call, address);
+        match (found.area, found.offset.checked_sub(self.writer.machine.mailbox_bytes())) {
+            (Area::Staging, Some(offset)) => Operand { offset, ..found },
+            (Area::Staging, None) => Operand { area: Area::Mailbox, ..found },
+            _ if peer.is_some() => Operand { area: Area::Nowhere, ..found },
+            _ => found,
         }
     }
 
@@ -100,28 +71,12 @@ impl Queues for Recorder<'_, '_> {
             Primitive::Empty | Primitive::Transfer { bytes: 0, .. } => Task::Empty,
             Primitive::Transfer { way, target, source, bytes, reduction } => {
                 if reduction.is_some_and(|pair| pair != self.arithmetic) {
-                    return Err(self.writer.complain(
-                        Rule::WrongResult,
-                        lane,
-                        format!("reduces with {reduction:?}"),
-                    ));
+                    let action = format!("reduces with {reduction:?}");
+                    return Err(self.writer.complain(Rule::WrongResult, lane, action));
                 }
-                let near = |address| operand(self.writer.rank, self.writer.call, address);
-                let far = |handle, address| match operand(
-                    self.channel(handle).0,
-                    self.writer.call,
-                    address,
-                ) {
-                    staged @ Operand { area: Area::Staging, .. } => staged,
-                    other => Operand { area: Area::Nowhere, ..other },
-                };
-                let (source, target, handle) = match way {
-                    Way::Local => (near(source), near(target), 0),
-                    Way::Read(handle) => (far(handle, source), near(target), handle),
-                    Way::Write(handle) => (near(source), far(handle, target), handle),
-                };
-                let (source, target) = (self.placed(source), self.placed(target));
-                let (_, rail) = self.channel(handle);
+                let (peer, rail) = self.channel(way.channel().unwrap_or(0));
+                let source = self.resolve(matches!(way, Way::Read(_)).then_some(peer), source);
+                let target = self.resolve(matches!(way, Way::Write(_)).then_some(peer), target);
                 let operands = &[target, source, target][usize::from(reduction.is_none())..];
                 self.writer.push_move(lane, operands, operands.len() - 1, bytes, rail)?;
                 if reduction.is_some_and(|(data_type, op)| !chip::reduces_locally(data_type, op)) {

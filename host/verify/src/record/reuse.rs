@@ -13,7 +13,6 @@ use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
 use super::Recording;
-use crate::machine::Medium;
 use crate::task::{Area, Contents, Event, Operand, Program, Task};
 
 /// One rank's end of a channel in shared memory.
@@ -66,7 +65,7 @@ impl Recording {
             Task::Reclaim { peer, .. } | Task::Settle { peer, .. } => Some(peer),
             _ => packs.get(&at.index).copied(),
         };
-        let is_near = |&peer: &Rank| self.machine.medium(rank, peer, 0) == Medium::SharedMemory;
+        let is_near = |&peer: &Rank| !self.machine.is_tcp(rank, peer);
         let Some(peer) = peer.filter(is_near) else { return Some(()) };
         let end = ends.get(rank, peer, plane);
         let eager = |number| Operand {

@@ -1,11 +1,10 @@
 //! Launches that no host makes: tasks written by hand, calls left uncut, and batches taken apart.
 
-use oxccl_device::executor;
 use oxccl_device::lowering::Primitive::{ChannelRecord, ChannelWait, Empty, Transfer};
-use oxccl_device::lowering::{Lowering, Primitive, Queues, Way};
+use oxccl_device::lowering::{Primitive, Queues, Way};
 use oxccl_shared::DeviceType::{A2, A3, Ascend950};
 use oxccl_shared::chip::QUEUE_DEPTH;
-use oxccl_shared::{Algorithm, Direction, Item, Route};
+use oxccl_shared::{Algorithm, Direction, Item};
 
 use super::queued::Recorder;
 use super::*;
@@ -20,8 +19,8 @@ fn machine(device_type: DeviceType, size: u32, members: u32) -> Machine {
 /// Checks the main threads' `tasks`, as a reduction of `count` floats to rank 0.
 fn script(machine: &Machine, count: usize, tasks: [&[Primitive]; 2]) -> Checked {
     let case = Case::new(Operation::Reduce, 2, count);
-    let call = RoutedCase::new(case, Route::flat(2, Algorithm::MESH));
-    let recording = Recording::of(machine, &[call], |_, _, writer| {
+    let call = RoutedCase::flat(case, Algorithm::MESH);
+    let recording = Recording::of(machine, &[call], |_, writer| {
         let tasks = tasks[writer.rank as usize];
         let mut recorder = Recorder::new(machine.chip().unwrap(), &case, writer);
         tasks.iter().try_for_each(|&task| recorder.push(0, task))
@@ -82,14 +81,13 @@ fn only_a_950_may_overfill_a_queue_in_one_launch() {
 #[test]
 fn a_long_call_fits_an_a2_only_once_it_is_cut_into_launches() {
     let case = Case::new(Operation::AllGather, 2, 32 * QUEUE_DEPTH);
-    let route = Route::flat(2, Algorithm::RING);
-    let calls = [RoutedCase { chunk_bytes: 128, ..RoutedCase::new(case, route) }];
+    let calls = [RoutedCase { chunk_bytes: 128, ..RoutedCase::flat(case, Algorithm::RING) }];
     let machine = machine(A2, 2, 2);
     Recording::new(&machine, &calls).unwrap().check().unwrap();
 
-    let uncut = Recording::of(&machine, &calls, |call, resources, writer| {
+    let uncut = Recording::of(&machine, &calls, |call, writer| {
         let record = call.record(&call.param(&machine, writer.rank, writer.bases()), &[]);
-        let plan = Plan::new(record.as_bytes(), resources)?;
+        let plan = Plan::new(record.as_bytes(), writer.resources)?;
         let mut recorder = Recorder::new(machine.chip().unwrap(), &case, writer);
         executor::expand(&plan, &mut Lowering::new(&plan, &mut recorder)?)
     });
@@ -102,11 +100,10 @@ fn a_batch_serves_each_peer_when_that_peer_is_ready() {
     // Rank 0 lists rank 2 first, which is not ready until rank 1 has finished with rank 0.
     const PEERS: [[Rank; 3]; 3] = [[2, 0, 1], [0, 1, 2], [1, 2, 0]];
     let case = Case { density: 100, ..Case::new(Operation::BatchSendReceive, 3, 375) };
-    let route = Route::flat(3, Algorithm::MESH);
-    let calls = [RoutedCase { chunk_bytes: 256, ..RoutedCase::new(case, route) }];
+    let calls = [RoutedCase { chunk_bytes: 256, ..RoutedCase::flat(case, Algorithm::MESH) }];
     let machine = Machine { is_signed: true, ..machine(A2, 3, 3) };
     let verdict = |batched: Option<Rank>| {
-        let recording = Recording::of(&machine, &calls, |call, resources, writer| {
+        let recording = Recording::of(&machine, &calls, |call, writer| {
             let (rank, mut items) = (writer.rank, case.items(writer.rank, writer.bases()));
             let turn = |item: &Item| PEERS[rank as usize].iter().position(|&it| it == item.peer);
             // Of two ranks that launch their messages one by one, the lower sends first.
@@ -121,7 +118,7 @@ fn a_batch_serves_each_peer_when_that_peer_is_ready() {
                     [item] => call.message(&param, item),
                     _ => call.record(&param, items),
                 };
-                launch(&case, &mut record, resources, writer)
+                launch(&case, &mut record, writer)
             })
         });
         rule(recording.unwrap().check())

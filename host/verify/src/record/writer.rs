@@ -19,6 +19,9 @@ const BATCH: u64 = 1024;
 pub(super) struct Writer<'a> {
     pub rank: Rank,
     pub machine: &'a Machine,
+    /// The rank's resource context.
+    pub resources: &'a [u8],
+    /// The number of the current call.
     pub call: u8,
     /// Why a task was not taken.
     complaint: Option<Box<Finding>>,
@@ -37,11 +40,17 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// `total` counts the tasks of all ranks.
-    pub fn new(rank: Rank, machine: &'a Machine, total: &'a AtomicU64) -> Self {
+    pub fn new(
+        rank: Rank,
+        machine: &'a Machine,
+        resources: &'a [u8],
+        total: &'a AtomicU64,
+    ) -> Self {
         let size = machine.size();
         Self {
             rank,
             machine,
+            resources,
             call: 0,
             complaint: None,
             signature_bytes: 0,
@@ -56,11 +65,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes the tasks of `body` as call `number`.
-    pub fn call(
-        &mut self,
-        number: u8,
-        body: impl FnOnce(&mut Self) -> Result<(), Status>,
-    ) -> Checked {
+    pub fn call(&mut self, number: u8, body: impl Fn(&mut Self) -> Result<(), Status>) -> Checked {
         self.call = number;
         let outcome = self.push(0, Task::Begin).and_then(|()| body(self)).and_then(|()| {
             self.steps.fill(None);
@@ -111,11 +116,8 @@ impl<'a> Writer<'a> {
 
     fn lane(&mut self, lane: u32) -> Result<&mut Lane, Status> {
         if lane >= MAX_LANES {
-            return Err(self.complain(
-                Rule::Unsupported,
-                lane,
-                "uses a thread that the rank lacks".into(),
-            ));
+            let action = "uses a thread that the rank lacks".into();
+            return Err(self.complain(Rule::Unsupported, lane, action));
         }
         if self.program.lanes.len() <= lane as usize {
             self.program.lanes.resize_with(lane as usize + 1, Lane::default);
@@ -187,29 +189,24 @@ impl<'a> Writer<'a> {
         if self.tasks.is_multiple_of(BATCH) { self.count() } else { Ok(()) }
     }
 
-    /// Refuses a call that is foreseen to have too many `tasks`.
-    pub fn expect(&mut self, tasks: u64) -> Result<(), Status> {
-        if tasks <= MAX_TASKS {
-            return Ok(());
-        }
-        let message = format!("a call has about {tasks} tasks, and the limit is {MAX_TASKS}");
+    /// Stops the kernel, because the calls are past what a recording holds.
+    #[cold]
+    pub fn give_up(&mut self, message: String) -> Result<(), Status> {
         self.complaint = Some(Finding::new(Rule::Unverifiable, message));
         Err(Status::Unavailable)
     }
 
     #[cold]
     fn count(&mut self) -> Result<(), Status> {
-        let message = if self.total.fetch_add(BATCH, Relaxed) > MAX_TASKS {
-            format!("the calls have more than {MAX_TASKS} tasks")
-        } else if self.tasks > self.share {
-            format!(
-                "rank {} has more than {} tasks, and all ranks together may have {MAX_TASKS}",
-                self.rank, self.share
-            )
+        let Self { rank, share, .. } = *self;
+        if self.total.fetch_add(BATCH, Relaxed) > MAX_TASKS {
+            self.give_up(format!("the calls have more than {MAX_TASKS} tasks"))
+        } else if self.tasks > share {
+            self.give_up(format!(
+                "rank {rank} has more than {share} tasks, and all ranks together may have {MAX_TASKS}"
+            ))
         } else {
-            return Ok(());
-        };
-        self.complaint = Some(Finding::new(Rule::Unverifiable, message));
-        Err(Status::Unavailable)
+            Ok(())
+        }
     }
 }

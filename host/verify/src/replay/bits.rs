@@ -35,18 +35,10 @@ pub(super) fn unmatched(recording: &Recording, stuck: Event) -> Option<Event> {
     let all = |rank: Rank, task: Task| {
         let lanes = recording.lanes().filter(move |(lane, _)| lane.rank() == rank);
         lanes.flat_map(move |(lane, tasks)| {
-            let start = tasks.calls.get(usize::from(stuck.call)).copied().unwrap_or(u32::MAX);
-            let end = tasks.calls.get(usize::from(stuck.call) + 1).copied().unwrap_or(u32::MAX);
-            let found = (0..)
-                .zip(&tasks.tasks)
-                .filter(move |&(index, &one)| one == task && (start..end).contains(&index));
-            found.filter_map(move |(index, _)| {
-                let step = tasks.step_of(index)?;
-                Some((
-                    (step.chunk, step.phase, step.step),
-                    Event { index, call: stuck.call, ..lane },
-                ))
-            })
+            let found =
+                tasks.tasks_of(stuck.call).filter(move |&at| tasks.tasks[at as usize] == task);
+            let found = found.map(move |index| Event { index, call: stuck.call, ..lane });
+            found.filter_map(|at| Some((tasks.step_of(at.index)?, at)))
         })
     };
     let record = Task::Record(Wire::Channel { peer: stuck.rank(), rail }, index);
@@ -75,11 +67,8 @@ impl Bits {
         };
         let bit = self.0.entry(key).or_default();
         if let Some(earlier) = bit.set_by.replace(at) {
-            return Err(recording.fail(
-                Rule::DoubleRecord,
-                "a notify is recorded while it is set",
-                &[earlier, at],
-            ));
+            let message = "a notify is recorded while it is set";
+            return Err(recording.fail(Rule::DoubleRecord, message, &[earlier, at]));
         }
         bit.waiter.inspect(|&waiter| lanes.wake(waiter));
         Ok(Turn::Runs { cause: None, cleared: bit.cleared_by })
@@ -94,11 +83,8 @@ impl Bits {
     ) -> Checked<Turn> {
         let bit = self.0.entry(key(at.rank(), wire, index)).or_default();
         if let Some(other) = bit.waiter.replace(at).filter(|&other| other != at) {
-            return Err(recording.fail(
-                Rule::DoubleRecord,
-                "two threads wait for one notify at once",
-                &[other, at],
-            ));
+            let message = "two threads wait for one notify at once";
+            return Err(recording.fail(Rule::DoubleRecord, message, &[other, at]));
         }
         let Some(cause) = bit.set_by.take() else { return Ok(Turn::Blocked) };
         bit.waiter = None;

@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Lanes, Turn};
-use crate::machine::Medium;
 use crate::record::Recording;
 use crate::task::Event;
 
@@ -53,7 +52,7 @@ impl Headers {
     ) -> Turn {
         let queue = self.0.entry((at.rank(), peer)).or_default();
         if queue.headers.len() - queue.freed >= Staging::RING_SLOTS as usize
-            && recording.machine.medium(at.rank(), peer, 0) == Medium::SharedMemory
+            && !recording.machine.is_tcp(at.rank(), peer)
         {
             return Turn::Blocked;
         }

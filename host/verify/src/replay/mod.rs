@@ -109,13 +109,8 @@ impl<'a> Replay<'a> {
         let size = recording.programs.len();
         let awake = vec![VecDeque::new(); size.div_ceil(BLOCK)];
         let lanes = Lanes { cursors, awake, blocks: VecDeque::new(), current: 0 };
-        let mut replay = Self {
-            recording,
-            lanes,
-            feeds: vec![0; size],
-            bits: Bits::default(),
-            headers: Default::default(),
-        };
+        let (bits, headers) = Default::default();
+        let mut replay = Self { recording, lanes, feeds: vec![0; size], bits, headers };
         (0..size).for_each(|rank| replay.feed(rank as u16));
         replay
     }
@@ -173,14 +168,13 @@ impl<'a> Replay<'a> {
             // Only this wait may be for an earlier call.
             Task::Settle { peer, headers: count } => return Ok(headers.settle(at, peer, count)),
         };
-        match turn {
-            Turn::Runs { cause: Some(cause), .. } if cause.call != at.call => Err(recording.fail(
-                Rule::LeftOver,
-                "one call's notify ends another call's wait",
-                &[cause, at],
-            )),
-            _ => Ok(turn),
+        if let Turn::Runs { cause: Some(cause), .. } = turn
+            && cause.call != at.call
+        {
+            let message = "one call's notify ends another call's wait";
+            return Err(recording.fail(Rule::LeftOver, message, &[cause, at]));
         }
+        Ok(turn)
     }
 
     /// Has the kernel of `rank` queue tasks until one of its queues is full.
@@ -219,9 +213,7 @@ impl<'a> Replay<'a> {
         if !stuck.is_empty() {
             // The first to stop are the likeliest cause, and a wait for a peer says most.
             let is_local = |at| matches!(recording.task(at), Task::Wait(Wire::Lane(_), _));
-            let step = |at: Event| {
-                recording.lane(at).step_of(at.index).map(|at| (at.chunk, at.phase, at.step))
-            };
+            let step = |at: Event| recording.lane(at).step_of(at.index);
             stuck.sort_by_cached_key(|&at| (at.call, is_local(at), step(at)));
             let mut message = format!("{} of the threads wait for ever", stuck.len());
             if let Some(at) = unqueued.first() {
@@ -231,11 +223,8 @@ impl<'a> Replay<'a> {
             stuck.truncate(LISTED);
             let listed =
                 stuck.iter().flat_map(|&at| bits::unmatched(recording, at).into_iter().chain([at]));
-            return Err(recording.fail(
-                Rule::Deadlock,
-                message,
-                &Vec::from_iter(listed.take(LISTED)),
-            ));
+            let culprits = Vec::from_iter(listed.take(LISTED));
+            return Err(recording.fail(Rule::Deadlock, message, &culprits));
         }
         let set = self.bits.set().chain(self.headers.iter().flat_map(Headers::posted));
         match set.min_by_key(|at| (at.call, at.rank, at.lane, at.index)) {

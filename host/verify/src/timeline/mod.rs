@@ -17,7 +17,6 @@ use oxccl_device::fabric::SECOND_FABRIC;
 use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
-use crate::machine::Medium;
 use crate::record::PerLane;
 use crate::replay::{Ran, Replay};
 use crate::task::{Area, Event, Lane, Move, Task, Wire};
@@ -57,9 +56,8 @@ impl Recording {
         task: Move,
         rail: u8,
     ) -> impl Iterator<Item = Crossing> + 'a {
-        let is_there = move |owner, area| {
-            area != Area::Announced || self.machine.medium(rank, owner, 0) != Medium::Tcp
-        };
+        let is_there =
+            move |owner, area| area != Area::Announced || !self.machine.is_tcp(rank, owner);
         let reads =
             lane.sources(task).iter().filter(move |source| is_there(source.owner, source.area));
         let pairs = reads
@@ -111,7 +109,7 @@ impl Simulation<'_> {
         };
         let flight =
             |peer, rail| self.link(rank, peer, rail).latency - self.link(rank, peer, rail).message;
-        let is_tcp = |peer| self.recording.machine.medium(rank, peer, 0) == Medium::Tcp;
+        let is_tcp = |peer| self.recording.machine.is_tcp(rank, peer);
         let end = match task {
             Task::Move(task, rail) => self.transfer(at, task, rail, start),
             // A frame has left when its move has ended, and no release comes back.
@@ -173,23 +171,15 @@ impl<'a> Timeline<'a> {
         };
         let (mut replay, mut moves) = (Replay::new(recording), BinaryHeap::new());
         // Moves get their links in the order of their starts. All other tasks can run ahead.
-        while let Some((lane, mut has_turn)) =
-            replay.next_lane().map(|lane| (lane, false)).or_else(|| {
-                moves.pop().map(|Reverse((_, rank, lane))| {
-                    (Event { rank, lane, ..Event::default() }, true)
-                })
-            })
+        while let Some((lane, mut has_turn)) = (replay.next_lane().map(|lane| (lane, false)))
+            .or_else(|| moves.pop().map(|Reverse((_, lane))| (lane, true)))
         {
             loop {
                 if !std::mem::take(&mut has_turn)
                     && matches!(replay.peek(lane), Some((_, Task::Move(..))))
                 {
                     // The bits of times, which are not negative, sort as the times do.
-                    break moves.push(Reverse((
-                        simulation.now(lane).to_bits(),
-                        lane.rank,
-                        lane.lane,
-                    )));
+                    break moves.push(Reverse((simulation.now(lane).to_bits(), lane)));
                 }
                 let Some(ran) = replay.step(lane)? else { break };
                 simulation.run(ran);

@@ -3,7 +3,7 @@
 mod timeline;
 mod verdicts;
 
-use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
+use oxccl_shared::{Algorithm, DeviceType, Operation};
 use oxccl_verify::{Case, Machine, RoutedCase, Site};
 
 /// `modules` of `members` each, in one super-pod.
@@ -13,5 +13,5 @@ fn machine(device_type: DeviceType, modules: u32, members: u32) -> Machine {
 }
 
 fn flat(operation: Operation, algorithm: Algorithm, size: u32, count: usize) -> RoutedCase {
-    RoutedCase::new(Case::new(operation, size, count), Route::flat(size, algorithm))
+    RoutedCase::flat(Case::new(operation, size, count), algorithm)
 }
