@@ -15,7 +15,7 @@ use crate::raw::{BorrowedCall, Idle, Pause, Purpose, Ticket};
 use crate::select::{Platform, Selector};
 use crate::typed::TypedCall;
 use crate::validate::Validator;
-use crate::{Config, Element, Error, Family, Operation, Queue, Result, Topology};
+use crate::{Config, Element, Error, Operation, Queue, Result, Topology};
 
 /// One rank of a group of processes or threads.
 ///
@@ -27,10 +27,10 @@ pub struct Communicator {
     pub(crate) engine: EngineCell,
     pub(crate) validator: Validator,
     pub(crate) identity: Arc<Identity>,
-    selector: Arc<Selector>,
+    pub(crate) selector: Arc<Selector>,
     pub(crate) config: Config,
     monitor: Monitor,
-    placing: Placing,
+    pub(crate) placing: Placing,
 }
 
 impl Communicator {
@@ -112,15 +112,6 @@ impl Communicator {
     /// The rank that was the master in [`Config::join_master`], or else 0.
     pub fn master(&self) -> usize {
         self.placing.master() as usize
-    }
-
-    /// What [`Config::join_within`] needs to make sub-communicators.
-    pub fn family(&self) -> Family {
-        Family {
-            placing: self.placing.clone(),
-            selector: Arc::clone(&self.selector),
-            rank: self.rank(),
-        }
     }
 
     /// What errors call this communicator.

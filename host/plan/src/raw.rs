@@ -2,8 +2,7 @@
 
 use std::ptr::{null_mut, slice_from_raw_parts_mut};
 
-use crate::validate::{self, Validator};
-use crate::{Blocks, DataType, Intent, Operation, ReduceOp, Result};
+use crate::{Blocks, DataType, Intent, Operation, ReduceOp};
 
 /// A buffer that a call does not have.
 pub const NONE: *mut [u8] = slice_from_raw_parts_mut(null_mut(), 0);
@@ -57,12 +56,5 @@ impl Call<'_> {
             input_blocks,
             output_blocks,
         }
-    }
-
-    /// Checks the arguments as rank `rank` of `size` would, for a caller that starts the call
-    /// later.
-    pub fn check(&self, rank: usize, size: usize) -> Result<()> {
-        validate::rank(rank, "rank", size)?;
-        Validator::new(rank, size).check(self).map(drop)
     }
 }

@@ -5,7 +5,6 @@ mod hydra;
 mod launchers;
 mod network;
 mod table;
-mod whitelist;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -28,9 +27,16 @@ use crate::{Communicator, Config, Error, Result, validate};
 /// What [`Config::join_within`] needs of a communicator. Any thread may hold it.
 #[derive(Clone, Debug)]
 pub struct Family {
-    pub(crate) placing: Placing,
-    pub(crate) selector: Arc<Selector>,
-    pub(crate) rank: usize,
+    placing: Placing,
+    selector: Arc<Selector>,
+    rank: usize,
+}
+
+impl Communicator {
+    /// What [`Config::join_within`] needs to make sub-communicators.
+    pub fn family(&self) -> Family {
+        Family { placing: self.placing.clone(), selector: self.selector.clone(), rank: self.rank() }
+    }
 }
 
 /// The id or key of [`Config::from_env`]. It can be used again once a join has ended, even in an
@@ -116,11 +122,8 @@ impl Config {
     pub fn local(&self, size: usize) -> Result<Vec<Communicator>> {
         self.check(size, 0, ["size", "rank"])?;
         if self.settings.pretend_hosts.is_empty() {
-            let memberships = Membership::all(size as u32)?;
-            return memberships
-                .into_iter()
-                .map(|one| Communicator::new(one, self.clone(), None))
-                .collect();
+            let communicator = |one| Communicator::new(one, self.clone(), None);
+            return Membership::all(size as u32)?.into_iter().map(communicator).collect();
         }
         let id = &Uuid::new_v4().to_string();
         std::thread::scope(|scope| {

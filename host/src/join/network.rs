@@ -1,14 +1,16 @@
 //! What a rank tells the bootstrap of its network and its job.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
 use oxccl_cpu::Network;
 use oxccl_plan::refuse;
 use oxccl_plan::settings::Scope;
 
 use super::env::{MASTER_ADDR, text};
-use super::{launchers, whitelist};
-use crate::{Config, Error, Result};
+use super::launchers;
+use crate::{Config, Error, Result, rank_table};
 
 impl Config {
     /// The address at which this host would listen for other hosts, in a job whose master is at
@@ -26,7 +28,7 @@ impl Config {
             let name = if is_variable { "HCCL_IF_IP" } else { "local_address" };
             refuse!(name, "is {address}, but must be an address that other ranks can reach");
         }
-        let whitelist = settings.whitelist.as_deref().map(whitelist::read).transpose()?;
+        let whitelist = settings.whitelist.as_deref().map(read_whitelist).transpose()?;
         Ok(Network { settings, whitelist: whitelist.map(Into::into), ..Network::default() })
     }
 
@@ -67,4 +69,24 @@ pub(super) fn check_master(
         refuse!(port_name, "is 0, but must be 1 to 65535");
     }
     Ok(())
+}
+
+/// The addresses in HCCL's whitelist: a JSON file that lists the hosts that may join.
+fn read_whitelist(path: &Path) -> Result<BTreeSet<IpAddr>> {
+    const FILE: &str = "HCCL_WHITELIST_FILE";
+    #[derive(serde::Deserialize)]
+    struct Whitelist {
+        host_ip: Vec<String>,
+    }
+    let form = r#"{"host_ip": ["ADDRESS", ...]}"#;
+    let parse = |json: String| serde_json::from_str(&json).map_err(|error| error.to_string());
+    let json = rank_table::file::read(path).map_err(|error| error.value().to_owned());
+    let Whitelist { host_ip } = json
+        .and_then(parse)
+        .or_else(|error| refuse!(FILE, "is {path:?}, which must hold {form}: {error}"))?;
+    let address = |listed: &String| match listed.trim().parse::<IpAddr>() {
+        Ok(address) => Ok(address.to_canonical()),
+        Err(_) => refuse!(FILE, "is {path:?}, in which {listed:?} is no IPv4 or IPv6 address"),
+    };
+    host_ip.iter().map(address).collect()
 }

@@ -1,42 +1,11 @@
 //! What the choices for CPU hosts send between them, counted in the kernel's own tasks.
 
 use oxccl::Operation::{self, *};
-use oxccl::Topology;
-use oxccl::select::{Arguments, Platform, Selector, Settings, blocks};
-use oxccl_device::fabric::{Buffer, DONE, Lane, Move, Payload, Progress, Signal};
-use oxccl_device::{Fabric, Plan, executor};
+use oxccl::select::{Selector, blocks};
 use oxccl_shared::{Capabilities, ResourceContext};
-use zerocopy::IntoBytes;
 
+use crate::tally::{Tally, on_cpus};
 use crate::{shape, shuffled};
-
-fn selector(topology: Topology) -> Selector {
-    Selector::new(Platform::cpu(&topology, 1.0), topology, Settings::default()).unwrap()
-}
-
-/// Adds up the bytes that one rank reads of each.
-struct Reads(Vec<u64>);
-
-impl Fabric for Reads {
-    fn transfer(&mut self, _: Lane, task: &Move<'_>) -> Progress {
-        for source in task.sources {
-            match source.buffer {
-                Buffer::Staging(slot) => self.0[slot.owner as usize] += task.bytes,
-                Buffer::Work { owner, .. } => self.0[owner as usize] += task.bytes,
-                _ => {}
-            }
-        }
-        DONE
-    }
-
-    fn record(&mut self, _: Lane, _: Signal, _: Payload) -> Progress {
-        DONE
-    }
-
-    fn wait(&mut self, _: Lane, _: Signal) -> Progress {
-        DONE
-    }
-}
 
 /// The bytes that cross between hosts in all, as a multiple of the whole buffer.
 fn crossings(selector: &Selector, operation: Operation, root: u32) -> f64 {
@@ -46,18 +15,9 @@ fn crossings(selector: &Selector, operation: Operation, root: u32) -> f64 {
         (BYTES * u64::from(blocks(operation, size)), selector.select(operation, BYTES).unwrap());
     let context = ResourceContext::new(1 << 30, Capabilities::BUS);
     let read_by = |rank: u32| {
-        let (mut record, mut reads) = (Vec::new(), Reads(vec![0; size as usize]));
-        choice.write(&Arguments { root, ..crate::call_of_bytes(rank, BYTES, whole) }, &mut record);
-        executor::expand(&Plan::new(record.as_bytes(), context.as_bytes()).unwrap(), &mut reads)
-            .unwrap();
-        let here = locations[rank as usize].server;
-        reads
-            .0
-            .into_iter()
-            .zip(locations)
-            .filter(|(_, at)| at.server != here)
-            .map(|read| read.0)
-            .sum::<u64>()
+        let reads = Tally::of(&choice, context, [rank, root], [BYTES, whole]).staged_reads;
+        let server = |rank: u32| locations[rank as usize].server;
+        reads.iter().filter(|read| server(read.0) != server(rank)).map(|read| read.1).sum::<u64>()
     };
     (0..size).map(read_by).sum::<u64>() as f64 / whole as f64
 }
@@ -65,7 +25,7 @@ fn crossings(selector: &Selector, operation: Operation, root: u32) -> f64 {
 #[test]
 fn large_calls_cross_between_hosts_once() {
     for text in ["2x4", "3x3", "10x2", "3+5", "1+7", "4+6+2"] {
-        for selector in [shape(text), shuffled(text)].map(selector) {
+        for selector in [shape(text), shuffled(text)].map(on_cpus) {
             let topology = selector.topology();
             let hosts = topology.servers().count() as f64;
             // Every other host gives or gets each byte once. On more than two hosts, a reduce or
@@ -94,7 +54,7 @@ fn large_calls_cross_between_hosts_once() {
 #[test]
 fn small_calls_between_hosts_take_one_round_or_log_n() {
     let across = |text: &str, operation| {
-        let selector = selector(shape(text));
+        let selector = on_cpus(shape(text));
         let phases = selector.select(operation, 8).unwrap().phases();
         let costs = phases.into_iter().filter(|phase| phase.reach > 0).map(|phase| phase.leg.cost);
         costs.fold((0, 0), |sum, cost| (sum.0 + cost.steps, sum.1 + cost.transfers))

@@ -6,16 +6,10 @@ mod hosts;
 mod runs;
 mod selector;
 mod settings;
+mod tally;
 mod topology;
 
-use oxccl::{DataType, Error, ErrorKind, Topology};
-use oxccl_shared::OpParam;
-
-/// A call on `count` bytes, in buffers of `whole` bytes that are never touched.
-fn call_of_bytes(rank: u32, count: u64, whole: u64) -> OpParam {
-    let call = OpParam::new(rank, count, DataType::Int8);
-    OpParam { input: 1 << 50, input_bytes: whole, output: 1 << 51, output_bytes: whole, ..call }
-}
+use oxccl::{Error, ErrorKind, Topology};
 
 fn shape(text: &str) -> Topology {
     text.parse().unwrap_or_else(|error| panic!("{error}"))

@@ -25,10 +25,21 @@ fn selector(device: DeviceType, text: &str, hccl_algo: &str) -> Selector {
     attempt(device, shape(text), settings).unwrap()
 }
 
-fn topologies() -> impl Iterator<Item = Topology> {
+/// Each kind of topology, in order and shuffled, on each device.
+fn machines() -> impl Iterator<Item = (DeviceType, Topology)> {
     let shapes =
         ["1", "3", "8", "5x1", "2x8", "2x8:8", "2x3x4", "3+5", "4+8", "2+3/4+5", "2x4/3x4"];
-    shapes.into_iter().flat_map(|text| [shape(text), shuffled(text)])
+    let topologies = shapes.into_iter().flat_map(|text| [shape(text), shuffled(text)]);
+    topologies.flat_map(|one| DEVICES.map(|device| (device, one.clone())))
+}
+
+/// Each operation at each size.
+fn calls() -> impl Iterator<Item = (Operation, u64)> {
+    Operation::VARIANTS.iter().flat_map(|&one| SIZES.map(|bytes| (one, bytes)))
+}
+
+fn strict() -> Settings {
+    Settings { determinism: Some(Determinism::Strict), ..Settings::default() }
 }
 
 fn top(selector: &Selector, operation: Operation, bytes: u64) -> A {
@@ -38,13 +49,9 @@ fn top(selector: &Selector, operation: Operation, bytes: u64) -> A {
 #[test]
 fn every_operation_has_a_route_everywhere_and_its_record_carries_it() {
     let mut record = Vec::new();
-    for (device, topology) in
-        topologies().flat_map(|one| DEVICES.map(|device| (device, one.clone())))
-    {
+    for (device, topology) in machines() {
         let selector = attempt(device, topology, Settings::default()).unwrap();
-        for (&operation, bytes) in
-            Operation::VARIANTS.iter().flat_map(|one| SIZES.map(|n| (one, n)))
-        {
+        for (operation, bytes) in calls() {
             let choice = selector.select(operation, bytes).unwrap();
             assert!(selector.rivals(operation, bytes).all(|rival| choice.seconds <= rival.seconds));
             if !operation.shape().is_uneven() {
@@ -62,16 +69,10 @@ fn every_operation_has_a_route_everywhere_and_its_record_carries_it() {
 
 #[test]
 fn strict_mode_is_the_flat_mesh_in_rank_order_everywhere() {
-    let strict = Settings { determinism: Some(Determinism::Strict), ..Settings::default() };
-    let asking = Settings {
-        hccl_algo: "level1:NB".parse().unwrap(),
-        algorithm: Some(A::RING),
-        ..strict.clone()
-    };
-    for (device, topology) in
-        topologies().flat_map(|one| DEVICES.map(|device| (device, one.clone())))
-    {
-        for settings in [strict.clone(), asking.clone().force(AllReduce, A::NHR)] {
+    let asking =
+        Settings { hccl_algo: "level1:NB".parse().unwrap(), algorithm: Some(A::RING), ..strict() };
+    for (device, topology) in machines() {
+        for settings in [strict(), asking.clone().force(AllReduce, A::NHR)] {
             let selector = attempt(device, topology.clone(), settings).unwrap();
             for operation in [AllReduce, Reduce, ReduceScatter, ReduceScatterV] {
                 for choice in SIZES.map(|bytes| selector.select(operation, bytes).unwrap()) {
@@ -82,10 +83,10 @@ fn strict_mode_is_the_flat_mesh_in_rank_order_everywhere() {
             }
         }
     }
-    let large = attempt(A3, shape("65x8"), strict.clone()).unwrap();
+    let large = attempt(A3, shape("65x8"), strict()).unwrap();
     refused(large.select(AllReduce, 8), "topology", "at most 512");
     large.select(AllGather, 8).unwrap();
-    let ring = strict.force(AllReduce, RouteSpec::flat(A::RING));
+    let ring = strict().force(AllReduce, RouteSpec::flat(A::RING));
     refused(attempt(A3, shape("4"), ring), "route", "strict mode");
 }
 
@@ -128,9 +129,7 @@ fn a_selection_allocates_nothing() {
         [selector(Cpu, "2", ""), attempt(Cpu, shuffled("2+3/4+5"), Settings::default()).unwrap()]
     {
         let allocations = allocation_counter::measure(|| {
-            for (&operation, bytes) in
-                Operation::VARIANTS.iter().flat_map(|one| SIZES.map(|n| (one, n)))
-            {
+            for (operation, bytes) in calls() {
                 let choice = selector.select(operation, bytes).unwrap();
                 choice.write(&Arguments::new(0, bytes, DataType::Uint8), &mut record);
             }
@@ -250,68 +249,43 @@ fn the_reason_is_given() {
     assert_eq!(reason(selector(A2, "4x4", "")), Reason::Cheapest);
     assert_eq!(reason(selector(A2, "4x4", "level1:NB")), Reason::Configured);
     assert_eq!(reason(with(Settings::default().force(AllReduce, A::NB))), Reason::Forced);
-    assert_eq!(
-        reason(with(Settings { determinism: Some(Determinism::Strict), ..Settings::default() })),
-        Reason::Strict
-    );
+    assert_eq!(reason(with(strict())), Reason::Strict);
     // An algorithm for all operations leaves alone those that it cannot serve.
-    assert_eq!(
-        reason(with(Settings { algorithm: Some(A::PAIRWISE), ..Settings::default() })),
-        Reason::Cheapest
-    );
+    let pairwise = Settings { algorithm: Some(A::PAIRWISE), ..Settings::default() };
+    assert_eq!(reason(with(pairwise)), Reason::Cheapest);
 }
 
 #[test]
 fn wrong_parameters_are_named() {
     let (ring, levels) = (|| RouteSpec::flat(A::RING), || RouteSpec::levels([A::RING; 3]));
+    let check = |operation, forced: Forced, argument, part| {
+        let settings = Settings::default().force(operation, forced);
+        refused(attempt(A3, shape("2x2"), settings), argument, part);
+    };
+    check(AllReduce, A::PAIRWISE.into(), "algorithm", "pairwise, which does not serve all_reduce");
+    check(AllReduce, A(1500).into(), "algorithm", "id 1500");
+    let singles = || [0..1, 1..2, 2..3, 3..4];
     #[allow(clippy::reversed_empty_ranges)]
-    let rows: Vec<(Operation, Forced, &str, &str)> = vec![
-        (AllReduce, A::PAIRWISE.into(), "algorithm", "pairwise, which does not serve all_reduce"),
-        (AllReduce, A(1500).into(), "algorithm", "id 1500"),
-        (AllReduce, RouteSpec::flat(A(1500)).into(), "algorithm", "id 1500"),
-        (AllReduce, RouteSpec::levels([A::TREE; 3]).into(), "route", "cannot serve all_reduce"),
-        (
-            AllReduce,
-            ring().ring_order([0, 1]).into(),
-            "ring_order",
-            "2 entries, but the ring has 4",
-        ),
-        (
-            AllReduce,
-            levels().ring_order(0..4).into(),
-            "ring_order",
-            "4 entries, but the ring has 2",
-        ),
-        (AllReduce, ring().ring_order([0, 1, 2, 4]).into(), "ring_order", "has 4, but"),
-        (AllReduce, ring().ring_order([0, 1, 1, 2]).into(), "ring_order", "1 twice"),
-        (AllReduce, ring().slices(0, [0..1, 1..2]).into(), "slices", "2 entries, but there are 4"),
-        (AllReduce, ring().slices(0, [0..1, 3..2, 4..4, 4..4]).into(), "slices", "ends before"),
-        (AllReduce, ring().slices(0, [5..9, 0..1, 7..7, 1..6]).into(), "slices", "ranks 3 and 0"),
-        (
-            AllReduce,
-            ring().slices(usize::MAX, [0..1, 1..2, 2..3, 3..4]).into(),
-            "slices",
-            "overflows",
-        ),
-        (AllGather, ring().slices(0, [0..1, 1..2, 2..3, 3..4]).into(), "slices", "only all_reduce"),
-        (Reduce, ring().stage(Stage::AllGather).into(), "stage", "only all_reduce"),
-        (AllReduce, levels().nic_ranks([]).into(), "nic_ranks", "empty"),
-        (AllReduce, levels().nic_ranks([2]).into(), "nic_ranks", "has 2, but"),
-        (
-            AllReduce,
-            levels().nic_ranks([0]).slices(0, [0..1, 1..2, 2..3, 3..4]).into(),
-            "nic_ranks",
-            "`slices`",
-        ),
-        (AllGather, levels().nic_ranks([0]).into(), "nic_ranks", "every rank has a block"),
-        (AllReduce, ring().percent(101).into(), "percent", "101"),
-    ];
-    for (operation, forced, argument, part) in rows {
-        refused(
-            attempt(A3, shape("2x2"), Settings::default().force(operation, forced)),
-            argument,
-            part,
-        );
+    for (operation, spec, argument, part) in [
+        (AllReduce, RouteSpec::flat(A(1500)), "algorithm", "id 1500"),
+        (AllReduce, RouteSpec::levels([A::TREE; 3]), "route", "cannot serve all_reduce"),
+        (AllReduce, ring().ring_order([0, 1]), "ring_order", "2 entries, but the ring has 4"),
+        (AllReduce, levels().ring_order(0..4), "ring_order", "4 entries, but the ring has 2"),
+        (AllReduce, ring().ring_order([0, 1, 2, 4]), "ring_order", "has 4, but"),
+        (AllReduce, ring().ring_order([0, 1, 1, 2]), "ring_order", "1 twice"),
+        (AllReduce, ring().slices(0, [0..1, 1..2]), "slices", "2 entries, but there are 4"),
+        (AllReduce, ring().slices(0, [0..1, 3..2, 4..4, 4..4]), "slices", "ends before"),
+        (AllReduce, ring().slices(0, [5..9, 0..1, 7..7, 1..6]), "slices", "ranks 3 and 0"),
+        (AllReduce, ring().slices(usize::MAX, singles()), "slices", "overflows"),
+        (AllGather, ring().slices(0, singles()), "slices", "only all_reduce"),
+        (Reduce, ring().stage(Stage::AllGather), "stage", "only all_reduce"),
+        (AllReduce, levels().nic_ranks([]), "nic_ranks", "empty"),
+        (AllReduce, levels().nic_ranks([2]), "nic_ranks", "has 2, but"),
+        (AllReduce, levels().nic_ranks([0]).slices(0, singles()), "nic_ranks", "`slices`"),
+        (AllGather, levels().nic_ranks([0]), "nic_ranks", "every rank has a block"),
+        (AllReduce, ring().percent(101), "percent", "101"),
+    ] {
+        check(operation, spec.into(), argument, part);
     }
     refused(oxccl::Config::new().algorithm(A(1500)).local(1), "algorithm", "id 1500");
     let any_path = Settings::default().force(AllReduce, A::ANY_PATH);

@@ -31,19 +31,13 @@ pub struct Devices {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     timeout: u16,
     /// Makes this process the one that runs the last probe named
-    #[arg(long, hide = true, requires = "probe", value_parser = provider())]
+    #[arg(long, hide = true, requires = "probe", value_enum)]
     provider: Option<Provider>,
 }
-
-const PROVIDERS: [(Provider, &str); 2] = [(Provider::Oxccl, "oxccl"), (Provider::Vendor, "vendor")];
 
 fn probe() -> impl TypedValueParser<Value = &'static Probe> {
     let listed = PROBES.iter().map(|probe| (probe, PossibleValue::new(probe.name)));
     one_of(listed.chain([(&JOINING, PossibleValue::new(JOINING.name).hide(true))]))
-}
-
-fn provider() -> impl TypedValueParser<Value = Provider> {
-    one_of(PROVIDERS.into_iter().map(|(provider, name)| (provider, PossibleValue::new(name))))
 }
 
 impl Devices {
@@ -97,7 +91,8 @@ impl Devices {
             let ours = self.run(probe, Provider::Oxccl)?;
             let verdicts = [Verdict::of(&ours, Some(&vendor)), Verdict::of(&vendor, None)];
             row([probe.name, verdicts[0].word, verdicts[1].word, probe.assumption])?;
-            for ((verdict, run), (_, by)) in verdicts.iter().zip([&ours, &vendor]).zip(PROVIDERS) {
+            for (verdict, (run, by)) in verdicts.iter().zip([(&ours, "oxccl"), (&vendor, "vendor")])
+            {
                 let Some(reason) = &verdict.reason else { continue };
                 notes += &format!("\n{} by {by}: {reason}\n", probe.name);
                 notes.extend(run.log.iter().map(|line| format!("    {line}\n")));
@@ -116,8 +111,7 @@ impl Devices {
         // virtual environment from the name.
         let mut arguments = std::env::args_os();
         let mut command = Command::new(arguments.next().unwrap_or_default());
-        let by = PROVIDERS.iter().find(|one| one.0 == provider).map(|one| one.1);
-        command.args(arguments).args(["--probe", probe.name, "--provider"]).args(by);
+        command.args(arguments).args(["--probe", probe.name, "--provider", provider.into()]);
         CLEARED.iter().for_each(|name| _ = command.env_remove(name));
         // So that a wait on the device ends by itself, and says what it was for.
         let waits = probe.delay + Duration::from_secs(self.timeout.div_ceil(2).into());

@@ -47,7 +47,8 @@ pub struct Trial {
 }
 
 /// Whose operator a call goes to.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Provider {
     /// That of `liboxccl_ascend.so`, which may fall back.
     Oxccl,

@@ -41,6 +41,14 @@ fn pid(text: &str) -> Pid {
     Pid::from_raw(text.parse().unwrap()).unwrap()
 }
 
+/// Waits until `keeper` has started the ranks, left their process group, and gone to sleep.
+fn await_start(keeper: Pid) {
+    let process = procfs::process::Process::new(keeper.as_raw_pid()).unwrap();
+    while process.stat().map(|it| (it.pgrp, it.state)).unwrap() != (process.pid, 'S') {
+        std::thread::yield_now();
+    }
+}
+
 /// Prints the ids of a process in a session of its own, and of a grandchild.
 const OFFSPRING: &str = "setsid sleep 100 & echo $!
     echo $( (sleep 100 >/dev/null & echo $!; exec >/dev/null; wait) & )";
@@ -91,10 +99,7 @@ fn a_signal_to_the_group_reaches_each_rank_once() {
         if [ $OXCCL_RANK = 0 ]; then exec sh -c "$BODY"; else exec setsid sh -c "$BODY"; fi"#;
     let mut job = start(2, script);
     let (keeper, launcher) = (lines(&mut job, 2).remove(0), Pid::from_child(&job));
-    let keeper_stat = || procfs::process::Process::new(keeper.parse().unwrap())?.stat();
-    while keeper_stat().unwrap().pgrp == launcher.as_raw_pid() {
-        std::thread::yield_now();
-    }
+    await_start(pid(&keeper));
     let mut output = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
     kill_process(pid(&keeper), Signal::STOP).unwrap();
     kill_process_group(launcher, Signal::USR1).unwrap();
@@ -114,10 +119,7 @@ fn a_signal_to_the_keeper_and_its_children_reaches_a_rank_once() {
         sleep 100 >/dev/null & while :; do wait; sleep 0.01; done"#;
     let mut job = start(1, script);
     let keeper = pid(&lines(&mut job, 1)[0]);
-    let stat = || procfs::process::Process::new(keeper.as_raw_pid())?.stat();
-    while stat().map(|it| (it.pgrp, it.state)).unwrap() != (keeper.as_raw_pid(), 'S') {
-        std::thread::yield_now();
-    }
+    await_start(keeper);
     let mut output = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
     kill_process(keeper, Signal::STOP).unwrap();
     let all = procfs::process::all_processes().unwrap().filter_map(|one| one.ok()?.stat().ok());
@@ -145,10 +147,7 @@ fn nothing_is_left_when_the_command_is_killed_outright() {
     for victim in ["launcher", "group", "keeper"] {
         let mut job = start(1, &format!("echo $PPID; echo $$; {OFFSPRING}; exec sleep 100"));
         let (pids, launcher) = (lines(&mut job, 4), Pid::from_child(&job));
-        let keeper = procfs::process::Process::new(pids[0].parse().unwrap()).unwrap();
-        while keeper.stat().unwrap().pgrp == launcher.as_raw_pid() {
-            std::thread::yield_now();
-        }
+        await_start(pid(&pids[0]));
         match victim {
             "launcher" => kill_process(launcher, Signal::KILL).unwrap(),
             "group" => kill_process_group(launcher, Signal::KILL).unwrap(),

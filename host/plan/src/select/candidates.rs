@@ -159,7 +159,7 @@ impl Search<'_> {
     fn nested(&self, flat: &[A], nested: &Nested) -> Vec<Candidate> {
         let (levels, level0) = (self.levels, nested.level0);
         let whole_groups = nested.level1.iter().flat_map(|&between| {
-            [levels.unequal_modules(level0, between), levels.unequal_pods(A::NHR, between)]
+            [levels.unequal_modules(level0, between), levels.unequal_pods(between)]
         });
         let whole_groups = self.all(whole_groups.flatten());
         if nested.keeps_groups_whole && !whole_groups.is_empty() {

@@ -18,10 +18,8 @@ pub(super) struct Tail {
 impl Tail {
     /// The rank map that puts `ranks` in that order: none if they are in it already.
     pub fn in_order(ranks: &[Rank]) -> Self {
-        if ranks.is_sorted() {
-            return Self::default();
-        }
-        Self { rank_map: RankMapEntry::map(ranks), ..Self::default() }
+        let rank_map = if ranks.is_sorted() { Vec::new() } else { RankMapEntry::map(ranks) };
+        Self { rank_map, ..Self::default() }
     }
 
     pub fn rank(&self, position: u32) -> Rank {
@@ -110,17 +108,14 @@ impl Levels {
 
     /// AHC over the modules, if they are unequal.
     pub fn unequal_modules(&self, inside: Algorithm, between: Algorithm) -> Option<Path> {
-        self.modules.as_ref().map(|tail| self.grouped(tail, inside, between))
-    }
-
-    /// AHC over the pods, if they are unequal.
-    pub fn unequal_pods(&self, inside: Algorithm, between: Algorithm) -> Option<Path> {
-        self.pods.as_ref().map(|tail| self.grouped(tail, inside, between))
-    }
-
-    fn grouped(&self, tail: &Arc<Tail>, inside: Algorithm, between: Algorithm) -> Path {
         let route = Route::new([self.size(), 1, 1], [inside, between, Algorithm::MESH]);
-        Path { route, tail: Arc::clone(tail) }
+        Some(Path { route, tail: self.modules.clone()? })
+    }
+
+    /// AHC over the pods, if they are unequal, with NHR inside each.
+    pub fn unequal_pods(&self, between: Algorithm) -> Option<Path> {
+        let route = Route::new([self.size(), 1, 1], [Algorithm::NHR, between, Algorithm::MESH]);
+        Some(Path { route, tail: self.pods.clone()? })
     }
 }
 

@@ -161,14 +161,14 @@ impl Selector {
     /// If no route is within the kernel's limits.
     pub fn select(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
         let Candidates { usual, reason, .. } = &self.candidates[operation];
-        self.cheapest(operation, bytes, usual, *reason)
+        self.cheapest((operation, bytes), usual, *reason)
     }
 
     /// As [`select`](Self::select) in strict mode, for an operator that needs all operands at once.
     pub fn select_in_order(&self, operation: Operation, bytes: u64) -> Result<Choice<'_>> {
         let Candidates { in_rank_order, .. } = &self.candidates[operation];
         match operation.shape().reduces {
-            true => self.cheapest(operation, bytes, in_rank_order, Reason::Strict),
+            true => self.cheapest((operation, bytes), in_rank_order, Reason::Strict),
             false => self.select(operation, bytes),
         }
     }
@@ -176,8 +176,7 @@ impl Selector {
     /// Every route that [`select`](Self::select) weighs, with its own among them.
     pub fn rivals(&self, operation: Operation, bytes: u64) -> impl Iterator<Item = Choice<'_>> {
         let Candidates { usual, reason, .. } = &self.candidates[operation];
-        let offers = self.offers(operation, bytes, usual);
-        offers.map(move |offer| self.choice(operation, bytes, offer, *reason))
+        self.choices((operation, bytes), usual, *reason)
     }
 
     /// What the user has asked of each operation, unless that is nothing of any.
@@ -212,55 +211,35 @@ impl Selector {
         &self.configurator
     }
 
-    /// The candidates that are offered at this size, and their seconds.
-    fn offers<'a>(
-        &self,
-        operation: Operation,
-        bytes: u64,
+    /// The candidates that are offered at this size, with their costs.
+    fn choices<'a>(
+        &'a self,
+        (operation, bytes): (Operation, u64),
         candidates: &'a [Candidate],
-    ) -> impl Iterator<Item = (&'a Candidate, f64)> + use<'a> {
-        let bytes = if operation.shape().is_uneven() { UNEVEN_BYTES } else { bytes };
-        let is_inline = bytes <= self.platform().inline_bytes;
-        let offered = candidates.iter().filter(move |one| one.least_bytes <= bytes);
-        offered.map(move |candidate| (candidate, candidate.cost.at(bytes, is_inline)))
+        reason: Reason,
+    ) -> impl Iterator<Item = Choice<'a>> {
+        let priced = if operation.shape().is_uneven() { UNEVEN_BYTES } else { bytes };
+        let (is_inline, selector) = (priced <= self.platform().inline_bytes, self);
+        candidates.iter().filter(move |one| one.least_bytes <= priced).map(move |one| {
+            let (route, seconds) = (one.path.route(), one.cost.at(priced, is_inline));
+            let Tail { rank_map, groups, slices } = &*one.path.tail;
+            Choice { route, rank_map, groups, slices, reason, seconds, selector, operation, bytes }
+        })
     }
 
     fn cheapest<'a>(
         &'a self,
-        operation: Operation,
-        bytes: u64,
+        call @ (operation, _): (Operation, u64),
         candidates: &'a [Candidate],
         reason: Reason,
     ) -> Result<Choice<'a>> {
-        let size = self.topology.size();
-        match self.offers(operation, bytes, candidates).min_by(|a, b| a.1.total_cmp(&b.1)) {
-            Some(offer) => Ok(self.choice(operation, bytes, offer, reason)),
+        let (size, choices) = (self.topology.size(), self.choices(call, candidates, reason));
+        match choices.min_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
+            Some(choice) => Ok(choice),
             None if reason == Reason::Strict => {
                 refuse!("topology", "has {size} ranks, and strict mode takes at most {MAX_RANKS}")
             }
             None => refuse!("topology", "has {size} ranks, too many for {operation}"),
-        }
-    }
-
-    fn choice<'a>(
-        &'a self,
-        operation: Operation,
-        bytes: u64,
-        (candidate, seconds): (&'a Candidate, f64),
-        reason: Reason,
-    ) -> Choice<'a> {
-        let (route, Tail { rank_map, groups, slices }) =
-            (candidate.path.route(), &*candidate.path.tail);
-        Choice {
-            route,
-            rank_map,
-            groups,
-            slices,
-            reason,
-            seconds,
-            selector: self,
-            operation,
-            bytes,
         }
     }
 }

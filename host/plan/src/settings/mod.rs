@@ -130,7 +130,7 @@ impl Settings {
     pub fn parse(lookup: impl Fn(&str) -> Option<String>) -> Self {
         // Each reader says which interfaces fail on a wrong value of the variables that it reads.
         let refused = Default::default();
-        let reader = |scopes| Reader::new(&lookup, scopes, &refused);
+        let reader = |scopes| Reader { lookup: &lookup, scopes, refused: &refused };
         let every = reader(&[Scope::Communicator, Scope::Hccl]);
         let (join, network) = (reader(&[Scope::Join]), reader(&[Scope::Join, Scope::Hccl]));
         let (hccl, acl, vendor) = (reader(&[Scope::Hccl]), reader(&[Scope::Acl]), reader(&[]));

@@ -48,20 +48,12 @@ pub fn variable(name: &str) -> Option<String> {
 /// Reads the variables whose wrong values fail `scopes`. With no scope, a wrong value is ignored.
 /// Each method gives `None` for a variable that is unset or wrong.
 pub(super) struct Reader<'a> {
-    lookup: &'a dyn Fn(&str) -> Option<String>,
-    scopes: &'static [Scope],
-    refused: &'a RefCell<Vec<BadVariable>>,
+    pub lookup: &'a dyn Fn(&str) -> Option<String>,
+    pub scopes: &'static [Scope],
+    pub refused: &'a RefCell<Vec<BadVariable>>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(
-        lookup: &'a dyn Fn(&str) -> Option<String>,
-        scopes: &'static [Scope],
-        refused: &'a RefCell<Vec<BadVariable>>,
-    ) -> Self {
-        Self { lookup, scopes, refused }
-    }
-
+impl Reader<'_> {
     /// The value without the spaces around it. An empty variable counts as unset.
     pub fn text(&self, name: &str) -> Option<String> {
         (self.lookup)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
@@ -119,15 +111,11 @@ impl<'a> Reader<'a> {
         value: String,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
-        let scopes = self.scopes;
-        match parse(&value) {
-            Ok(parsed) => return Some(parsed),
-            Err(_) if scopes.is_empty() => {}
-            Err(expected) => {
-                let expected = expected.to_string();
-                self.refused.borrow_mut().push(BadVariable { name, value, expected, scopes });
-            }
+        let (parsed, scopes) = (parse(&value), self.scopes);
+        if let (Err(expected), [_, ..]) = (&parsed, scopes) {
+            let expected = expected.to_string();
+            self.refused.borrow_mut().push(BadVariable { name, value, expected, scopes });
         }
-        None
+        parsed.ok()
     }
 }

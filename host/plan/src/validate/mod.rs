@@ -53,6 +53,15 @@ struct Operand {
     memory: *mut [u8],
 }
 
+impl Call<'_> {
+    /// Checks the arguments as rank `rank` of `size` would, for a caller that starts the call
+    /// later.
+    pub fn check(&self, rank: usize, size: usize) -> Result<()> {
+        self::rank(rank, "rank", size)?;
+        Validator::new(rank, size).check(self).map(drop)
+    }
+}
+
 impl Validator {
     /// The validator of `rank`, of `size`.
     pub fn new(rank: usize, size: usize) -> Self {
