@@ -14,7 +14,7 @@ MSRV := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 OLD_RUST ?= $(CURDIR)/target/rust-$(MSRV)
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 
-.PHONY: all install uninstall sdk drop-in kernel ascend test lint soak sanitize test-neon test-python
+.PHONY: all install uninstall sdk drop-in headers kernel ascend test lint soak sanitize test-neon test-python
 .PHONY: test-clients bench bench-python bench-kernel bench-group bench-tcp
 .PHONY: release-check check-msrv check-licences check-packages
 
@@ -138,6 +138,10 @@ drop-in:
 
 bench-group: sdk $(TORCH)/bin/torchrun
 	$(TORCH)/bin/python tests/bench/group.py $(ARGS)
+
+# The declarations in oxccl's own C headers, from the Rust.
+headers:
+	OXCCL_WRITE_HEADERS=1 cargo test --locked -p oxccl-capi our_own_headers
 
 kernel:
 	$(BUILD) kernel aarch64 target/ascend

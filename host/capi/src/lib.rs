@@ -18,6 +18,8 @@ mod acl;
 mod comm;
 mod device;
 mod exports;
+#[cfg(test)]
+mod generated_headers;
 mod handles;
 mod hccl;
 mod hcomm;

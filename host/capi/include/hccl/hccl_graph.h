@@ -4,7 +4,7 @@
  * A graph form takes its operator's leading parameters, then `group`, the name of a communicator of
  * the current device, and a `tag` of 1 to 191 bytes for the log, which it always writes. No
  * algorithm needs the auxiliary `streams` or the scratch memory, so sizing asks for none. A CPU
- * leaves any that are lent unused, and an Ascend chip refuses them with HCCL_E_NOT_SUPPORT.
+ * leaves any that it is given unused, and an Ascend chip refuses them with HCCL_E_NOT_SUPPORT.
  */
 
 #ifndef OXCCL_HCCL_GRAPH_H

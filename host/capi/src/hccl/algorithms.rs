@@ -1,11 +1,4 @@
-//! Reading and changing the algorithms of a live communicator. These are oxccl's own, not HCCL's.
-//!
-//! A setter drops the communicator's cached plans. It gives HCCL_E_UNAVAIL while a call on the
-//! communicator is unfinished, so synchronise its streams first. All ranks must set the same before
-//! their next call of that operation, or the call fails. Each name that a getter gives lasts as long
-//! as the process.
-//!
-//! They serve CPU communicators, and give HCCL_E_NOT_SUPPORT on the stand-in for a chip.
+//! Reading and changing the algorithms of live communicators: `oxccl/algorithms.h`.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};

@@ -63,67 +63,136 @@ typedef enum oxccl_reduce_op {
     OXCCL_BIT_XOR = 131
 } oxccl_reduce_op;
 
-typedef struct oxccl_group_options {
-    const char *master_address; /* A host name, or an IPv4 or IPv6 address. */
-    const char *local_address;  /* NULL or "": the address by which this rank reaches the master. */
-    uint16_t master_port;
-    int rank;
-    int world_size;
-    bool is_master;      /* One rank is, whatever its number. */
-    int timeout_seconds; /* For joining, and for a call that makes no progress. 0 means 120. */
-} oxccl_group_options;
-
 typedef struct oxccl_group oxccl_group;
-
-/* Gives the process's own group. The first call that succeeds joins it, and later calls' options
- * are ignored. Until then, NULL options are an error. */
-oxccl_status oxccl_group_instance(const oxccl_group_options *options, oxccl_group **group);
-
-/* Joins another group, at a port of its own. */
-oxccl_status oxccl_group_create(const oxccl_group_options *options, oxccl_group **group);
-
-/* Leaves a group that was created. No thread may be using it. NULL and the instance are ignored.
- * It reports a mismatch that no call has, and the group is gone all the same. */
-oxccl_status oxccl_group_destroy(oxccl_group *group);
-
-/* Leaves any group, the instance too, once other threads' calls have ended. Later calls fail. It
- * reports a mismatch that no call has. A group that was created must still be destroyed. */
-oxccl_status oxccl_group_close(oxccl_group *group);
-
-/* Each gives -1 for a NULL group. */
-int oxccl_group_rank(const oxccl_group *group);
-int oxccl_group_size(const oxccl_group *group);
-int oxccl_group_master(const oxccl_group *group);
 
 /* The three collectives take a list of k tensors, each of `count` elements. Calls from several
  * threads take turns, and all ranks must make them in the same order. */
 
-/* Fills `output` with k * size tensors, of which number r * k + j is input j of rank r. */
-oxccl_status oxccl_group_all_gather(const oxccl_group *group, const void *const *inputs, size_t k,
-                                    size_t count, oxccl_data_type type, void *output);
+/* `make headers` generates what follows from the Rust. */
 
-/* Replaces each tensor with the reduction of all tensors of all ranks. */
-oxccl_status oxccl_group_all_reduce(const oxccl_group *group, void *const *tensors, size_t k,
-                                    size_t count, oxccl_data_type type, oxccl_reduce_op op);
+/**
+ * Where a rank finds its group, and who it is there.
+ */
+typedef struct oxccl_group_options {
+    /**
+     * A host name, or an IPv4 or IPv6 address.
+     */
+    const char *master_address;
+    /**
+     * NULL or "" for the address by which this rank reaches the master.
+     */
+    const char *local_address;
+    uint16_t master_port;
+    int rank;
+    int world_size;
+    /**
+     * Whether this rank is the master. Exactly one is, whatever its number.
+     */
+    bool is_master;
+    /**
+     * The timeout of joining, and of a call that makes no progress. 0 means 120.
+     */
+    int timeout_seconds;
+} oxccl_group_options;
 
-/* Replaces each tensor with the master's first. */
-oxccl_status oxccl_group_broadcast(const oxccl_group *group, void *const *tensors, size_t k,
-                                   size_t count, oxccl_data_type type);
+/**
+ * Gives the process's own group. The first call that succeeds joins it, and later calls'
+ * options are ignored. Until then, NULL options are an error.
+ */
+oxccl_status oxccl_group_instance(const struct oxccl_group_options *options, oxccl_group **group);
 
-/* Fails the group on every rank. It ends another thread's call, and does not wait for its turn. */
+/**
+ * Joins another group, at a port of its own.
+ */
+oxccl_status oxccl_group_create(const struct oxccl_group_options *options, oxccl_group **group);
+
+/**
+ * Leaves a group that was created. No thread may be using it. NULL and the instance are
+ * ignored. It reports a mismatch that no call has, and the group is gone all the same.
+ */
+oxccl_status oxccl_group_destroy(oxccl_group *group);
+
+/**
+ * Leaves any group, the instance too, once other threads' calls have ended. Later calls fail.
+ * It reports a mismatch that no call has. A group that was created must still be destroyed.
+ */
+oxccl_status oxccl_group_close(const oxccl_group *group);
+
+/**
+ * Fills `output` with k * size tensors, of which number r * k + j is input j of rank r.
+ */
+oxccl_status oxccl_group_all_gather(const oxccl_group *group,
+                                    const void *const *inputs,
+                                    size_t k,
+                                    size_t count,
+                                    oxccl_data_type type,
+                                    void *output);
+
+/**
+ * Replaces each tensor with the reduction of all tensors of all ranks.
+ */
+oxccl_status oxccl_group_all_reduce(const oxccl_group *group,
+                                    void *const *tensors,
+                                    size_t k,
+                                    size_t count,
+                                    oxccl_data_type type,
+                                    oxccl_reduce_op op);
+
+/**
+ * Replaces each tensor with the master's first.
+ */
+oxccl_status oxccl_group_broadcast(const oxccl_group *group,
+                                   void *const *tensors,
+                                   size_t k,
+                                   size_t count,
+                                   oxccl_data_type type);
+
+/**
+ * Fails the group on every rank. It ends another thread's call, and does not wait for its turn.
+ */
 oxccl_status oxccl_group_abort(const oxccl_group *group, const char *reason);
 
-/* Gives a table of which ranks have reached which call, without waiting for its turn. The text is
- * valid until this thread asks again. */
+/**
+ * Gives a table of which ranks have reached which call, without waiting for its turn. The text
+ * is valid until this thread asks again.
+ */
 oxccl_status oxccl_group_flight_record(const oxccl_group *group, const char **table);
 
-/* Finds the first of `nodes`, the addresses of a job's hosts, that is among this host's `own`. */
-oxccl_status oxccl_local_host_ip(const char *const *nodes, size_t node_count,
-                                 const char *const *own, size_t own_count, size_t *index);
+/**
+ * Finds the first of `nodes`, the addresses of a job's hosts, that is among this host's `own`.
+ */
+oxccl_status oxccl_local_host_ip(const char *const *nodes,
+                                 size_t node_count,
+                                 const char *const *own,
+                                 size_t own_count,
+                                 size_t *index);
 
-/* This thread's last error, valid until its next, and the rank at fault in it or -1. */
-const char *oxccl_last_error(void);
+/**
+ * Gives this process's rank, or -1 for a NULL group.
+ */
+int oxccl_group_rank(const oxccl_group *group);
+
+/**
+ * Gives the number of ranks, or -1 for a NULL group.
+ */
+int oxccl_group_size(const oxccl_group *group);
+
+/**
+ * Gives the master's rank, or -1 for a NULL group.
+ */
+int oxccl_group_master(const oxccl_group *group);
+
+/**
+ * Gives the rank at fault in this thread's last error, or -1.
+ */
 int oxccl_last_error_rank(void);
+
+/**
+ * Gives this thread's last error, which is valid until its next.
+ */
+const char *oxccl_last_error(void);
+
+/* The end of what is generated. */
 
 #ifdef __cplusplus
 }
