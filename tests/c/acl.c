@@ -23,7 +23,7 @@ static void *check_fresh_thread(void *unused) {
     return unused;
 }
 
-static void the_device_and_the_message_belong_to_a_thread(void) {
+CASE(the_device_and_the_message_belong_to_a_thread) {
     uint32_t count;
     int32_t device;
     pthread_t thread;
@@ -55,7 +55,7 @@ static void note(int32_t device, aclrtDeviceState state, void *notes) {
     sprintf(strchr(notes, 0), "%d:%d ", device, state);
 }
 
-static void a_callback_hears_of_sets_and_resets(void) {
+CASE(a_callback_hears_of_sets_and_resets) {
     char notes[100] = "";
     OK(aclrtRegDeviceStateCallback("test", note, notes));
     REFUSED(aclrtRegDeviceStateCallback("test", note, notes), ACL_ERROR_RT_PARAM_INVALID, "regName");
@@ -64,7 +64,7 @@ static void a_callback_hears_of_sets_and_resets(void) {
     CHECK(!strcmp(notes, "3:0 3:1 3:2 3:3 "));
 }
 
-static void the_device_count_is_configurable(void) {
+CASE(the_device_count_is_configurable) {
     uint32_t count;
     OK(setenv("OXCCL_DEVICE_COUNT", "3", 1));
     OK(aclrtGetDeviceCount(&count));
@@ -72,7 +72,7 @@ static void the_device_count_is_configurable(void) {
     EQUAL(aclrtSetDevice(3), ACL_ERROR_RT_INVALID_DEVICEID);
 }
 
-static void copies_stay_within_their_bounds(void) {
+CASE(copies_stay_within_their_bounds) {
     char *device, *host;
     OK(aclrtSetDevice(0));
     OK(aclrtMalloc((void **)&device, 8, POLICY));
@@ -92,7 +92,7 @@ static void copies_stay_within_their_bounds(void) {
     EQUAL(aclrtFreeHost(host), BAD_HANDLE);
 }
 
-static void every_policy_and_kind_of_acls_is_taken(void) {
+CASE(every_policy_and_kind_of_acls_is_taken) {
     void *memory;
     size_t value = 7, free, total;
     OK(aclrtSetDevice(0));
@@ -104,7 +104,7 @@ static void every_policy_and_kind_of_acls_is_taken(void) {
     OK(aclrtMalloc(&memory, 8, (aclrtMemMallocPolicy)77));
 }
 
-static void memory_is_finite(void) {
+CASE(memory_is_finite) {
     size_t available = 0, total = 0;
     void *memory;
     OK(aclrtSetDevice(0));
@@ -114,7 +114,7 @@ static void memory_is_finite(void) {
     EQUAL(aclrtMallocHost(&memory, SIZE_MAX), ACL_ERROR_RT_MEMORY_ALLOCATION);
 }
 
-static void null_pointers_and_unknown_enums_are_refused(void) {
+CASE(null_pointers_and_unknown_enums_are_refused) {
     void *handle;
     size_t size = 0, other = 0;
     OK(aclrtSetDevice(0));
@@ -141,14 +141,13 @@ static void null_pointers_and_unknown_enums_are_refused(void) {
     EQUAL(aclrtSetStreamFailureMode(NULL, 2), BAD_ARGUMENT);
 }
 
-static void stale_and_foreign_handles_are_refused(void) {
+CASE(stale_and_foreign_handles_are_refused) {
     Rank rank;
-    aclrtStream stale_stream;
     aclrtEvent stale_event, event;
     int32_t id, other_id;
     float time;
     OK(aclrtSetDevice(0));
-    OK(aclrtCreateStream(&stale_stream));
+    aclrtStream stale_stream = new_stream();
     OK(aclrtStreamGetId(stale_stream, &other_id));
     OK(aclrtDestroyStream(stale_stream));
     OK(aclrtCreateEvent(&stale_event));
@@ -189,7 +188,7 @@ static void stale_and_foreign_handles_are_refused(void) {
     check_usable(&rank);
 }
 
-static void stubs_never_succeed(void) {
+CASE(stubs_never_succeed) {
     aclrtPhysicalMemProp properties = {0};
     void *handle = NULL;
     size_t size;
@@ -218,15 +217,4 @@ static void stubs_never_succeed(void) {
     CHECK(!aclCreateTensorDesc());
 }
 
-int main(void) {
-    RUN(the_device_and_the_message_belong_to_a_thread);
-    RUN(a_callback_hears_of_sets_and_resets);
-    RUN(the_device_count_is_configurable);
-    RUN(copies_stay_within_their_bounds);
-    RUN(every_policy_and_kind_of_acls_is_taken);
-    RUN(memory_is_finite);
-    RUN(null_pointers_and_unknown_enums_are_refused);
-    RUN(stale_and_foreign_handles_are_refused);
-    RUN(stubs_never_succeed);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -20,10 +20,9 @@ static void check_level1(HcclComm comm, HcclCMDType op, const char *expected, ui
     EQUAL(flag, is_default);
 }
 
-static void an_algorithm_is_set_and_taken_back(void) {
-    Rank ranks[3];
+CASE(an_algorithm_is_set_and_taken_back) {
     const char *name;
-    make_ranks(3, ranks);
+    Rank *ranks = new_ranks(3);
     OK(OxcclCommGetTopoType(ranks[0].comm, &name));
     SAME(name, "NP_MESH");
     const char *settings[] = {NULL, "ring", "NHR", NULL};
@@ -44,11 +43,10 @@ static void an_algorithm_is_set_and_taken_back(void) {
     check_usable(ranks);
 }
 
-static void wrong_arguments_are_named(void) {
-    Rank ranks[2];
+CASE(wrong_arguments_are_named) {
     const char *name;
     uint32_t flag;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     const HcclComm comm = ranks[0].comm;
     const HcclCMDType op = HCCL_CMD_ALLREDUCE;
     REFUSED(OxcclCommSetAlgorithm(comm, op, "spiral"), HCCL_E_PARA, "spiral", "mesh, ring");
@@ -62,10 +60,9 @@ static void wrong_arguments_are_named(void) {
     check_usable(ranks);
 }
 
-static void nothing_changes_under_an_unfinished_call(void) {
-    Rank ranks[2];
+CASE(nothing_changes_under_an_unfinished_call) {
     int32_t values[2] = {1, 2};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(sum(&values[0], &ranks[0]));
     REFUSED(OxcclCommSetAlgorithm(ranks[0].comm, HCCL_CMD_ALLREDUCE, "ring"), HCCL_E_UNAVAIL,
             "unfinished");
@@ -75,20 +72,18 @@ static void nothing_changes_under_an_unfinished_call(void) {
     EQUAL(values[0], 3);
 }
 
-static void ranks_that_set_differently_get_an_error(void) {
-    Rank ranks[2];
+CASE(ranks_that_set_differently_get_an_error) {
     int32_t values[2] = {1, 2};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(OxcclCommSetAlgorithm(ranks[0].comm, HCCL_CMD_ALLREDUCE, "ring"));
     const bool is_refused = sum(&values[0], &ranks[0]) | sum(&values[1], &ranks[1]);
     CHECK(is_refused || aclrtSynchronizeStream(ranks[1].stream) != 0);
     CONTAINS(aclGetRecentErrMsg(), "forced algorithm", "ring");
 }
 
-static void strict_mode_beats_the_forced_algorithm_of_live_communicators(void) {
-    Rank ranks[3];
+CASE(strict_mode_beats_the_forced_algorithm_of_live_communicators) {
     OK(setenv("OXCCL_ALGORITHM", "ring", 1));
-    make_ranks(3, ranks);
+    Rank *ranks = new_ranks(3);
     SAME(algorithm(ranks[0].comm, HCCL_CMD_REDUCE_SCATTER, 64), "ring");
     OK(HcclSetConfig(HCCL_DETERMINISTIC, (HcclConfigValue){2}));
     SAME(algorithm(ranks[0].comm, HCCL_CMD_REDUCE_SCATTER, 64), "mesh");
@@ -96,14 +91,13 @@ static void strict_mode_beats_the_forced_algorithm_of_live_communicators(void) {
     check_usable(ranks);
 }
 
-static void a_config_beats_the_variables(void) {
-    HcclCommConfig config;
+CASE(a_config_beats_the_variables) {
     HcclComm comm;
     OK(setenv("HCCL_ALGO", "level1:NB", 1));
     OK(setenv("HCCL_DETERMINISTIC", "false", 1));
     OK(setenv("OXCCL_ALGORITHM", "ring", 1));
     OK(aclrtSetDevice(0));
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     strcpy(config.hcclAlgo, "allgather=level1:H-D_R/scatter=level1:NA");
     config.hcclDeterministic = 2;
     OK(join_alone(&config, &comm));
@@ -113,7 +107,7 @@ static void a_config_beats_the_variables(void) {
     SAME(algorithm(comm, HCCL_CMD_REDUCE_SCATTER, 64), "mesh");
 }
 
-static void what_is_ignored_is_logged(void) {
+CASE(what_is_ignored_is_logged) {
     HcclComm comm;
     OK(setenv("HCCL_ALGO", "level0:ring", 1));
     OK(aclrtSetDevice(0));
@@ -122,7 +116,7 @@ static void what_is_ignored_is_logged(void) {
     CONTAINS(logged(), "level0:ring is ignored");
 }
 
-static void the_stand_in_refuses_what_would_have_no_effect(void) {
+CASE(the_stand_in_refuses_what_would_have_no_effect) {
     HcclComm comm;
     OK(setenv("OXCCL_SOC", "A2", 1));
     OK(aclrtSetDevice(0));
@@ -130,14 +124,4 @@ static void the_stand_in_refuses_what_would_have_no_effect(void) {
     REFUSED(OxcclCommSetAlgorithm(comm, HCCL_CMD_ALLREDUCE, "ring"), HCCL_E_NOT_SUPPORT, "on a chip");
 }
 
-int main(void) {
-    RUN(an_algorithm_is_set_and_taken_back);
-    RUN(wrong_arguments_are_named);
-    RUN(nothing_changes_under_an_unfinished_call);
-    RUN(ranks_that_set_differently_get_an_error);
-    RUN(strict_mode_beats_the_forced_algorithm_of_live_communicators);
-    RUN(a_config_beats_the_variables);
-    RUN(what_is_ignored_is_logged);
-    RUN(the_stand_in_refuses_what_would_have_no_effect);
-    return failures;
-}
+int main(void) { return run_cases(); }

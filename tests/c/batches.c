@@ -9,8 +9,7 @@ static HcclResult batch(const Rank *rank, HcclSendRecvItem *items, int length) {
 }
 
 static void check_sorted_pairs(int receiver) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     int32_t sent[] = {1, 2, 3, 4, 5}, received[5] = {0};
     HcclSendRecvItem items[] = {
         {HCCL_SEND, &sent[0], 1, INT32, receiver}, {HCCL_SEND, &sent[1], 1, UINT32, receiver},
@@ -29,12 +28,11 @@ static void check_sorted_pairs(int receiver) {
     CHECK(memcmp(received, sent, sizeof sent) == 0);
 }
 
-static void items_pair_by_count_then_type_then_order(void) { check_sorted_pairs(1); }
-static void items_with_oneself_pair_likewise(void) { check_sorted_pairs(0); }
+CASE(items_pair_by_count_then_type_then_order) { check_sorted_pairs(1); }
+CASE(items_with_oneself_pair_likewise) { check_sorted_pairs(0); }
 
-static void unpaired_items_with_oneself_are_refused(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(unpaired_items_with_oneself_are_refused) {
+    Rank *ranks = new_ranks(2);
     int32_t sent[2] = {1, 2}, received[2] = {0};
     HcclSendRecvItem items[] = {{HCCL_SEND, sent, 2, INT32, 0}, {HCCL_RECV, received, 1, INT32, 0}};
     REFUSED(batch(ranks, items, 1), HCCL_E_PARA, "EI0003");
@@ -46,9 +44,8 @@ static void unpaired_items_with_oneself_are_refused(void) {
     EQUAL(received[0], 0);
 }
 
-static void empty_messages_need_no_partner(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(empty_messages_need_no_partner) {
+    Rank *ranks = new_ranks(2);
     HcclSendRecvItem items[] = {{HCCL_SEND, NULL, 0, INT32, 0}, {HCCL_RECV, NULL, 0, INT32, 1}};
     OK(batch(ranks, items, 2));
     OK(batch(ranks, items, 0));
@@ -81,13 +78,6 @@ static void exchange_with_all(const Rank *rank) {
     }
 }
 
-static void sends_and_receives_progress_together(void) { in_threads(3, exchange_with_all); }
+CASE(sends_and_receives_progress_together) { in_threads(3, exchange_with_all); }
 
-int main(void) {
-    RUN(items_pair_by_count_then_type_then_order);
-    RUN(items_with_oneself_pair_likewise);
-    RUN(unpaired_items_with_oneself_are_refused);
-    RUN(empty_messages_need_no_partner);
-    RUN(sends_and_receives_progress_together);
-    return failures;
-}
+int main(void) { return run_cases(); }

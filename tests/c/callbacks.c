@@ -23,7 +23,7 @@ static void fill(Witness *witness, char value, aclrtStream stream) {
     OK(aclrtMemsetAsync(&witness->byte, 1, value, 1, stream));
 }
 
-static void a_blocking_callback_holds_its_stream(void) {
+CASE(a_blocking_callback_holds_its_stream) {
     const Gate gate = closed_gate();
     Witness witness = {0};
     OK(aclrtSubscribeReport(pthread_self(), gate.stream));
@@ -39,7 +39,7 @@ static void a_blocking_callback_holds_its_stream(void) {
     CHECK(!strcmp(witness.seen, "ab") && pthread_equal(witness.thread, pthread_self()));
 }
 
-static void another_does_not_and_is_never_lost(void) {
+CASE(another_does_not_and_is_never_lost) {
     Witness witness = {0};
     OK(aclrtSetDevice(0) || aclrtSubscribeReport(pthread_self(), NULL));
     OK(aclrtLaunchCallback(look, &witness, ACL_CALLBACK_NO_BLOCK, NULL));
@@ -55,7 +55,7 @@ static void *process_two(void *unused) {
     return unused;
 }
 
-static void one_thread_serves_several_streams(void) {
+CASE(one_thread_serves_several_streams) {
     Witness witness = {0};
     aclrtStream streams[2];
     pthread_t thread;
@@ -69,7 +69,7 @@ static void one_thread_serves_several_streams(void) {
     OK(pthread_join(thread, NULL));
 }
 
-static void a_stream_has_one_subscriber(void) {
+CASE(a_stream_has_one_subscriber) {
     const uint64_t self = pthread_self();
     aclrtStream stream;
     OK(aclrtSetDevice(0) || aclrtCreateStream(&stream));
@@ -90,7 +90,7 @@ static pid_t callback_thread;
 
 static void note_thread(void *unused) { (void)unused, callback_thread = gettid(); }
 
-static void host_functions_have_a_thread_until_their_stream_goes(void) {
+CASE(host_functions_have_a_thread_until_their_stream_goes) {
     Witness witness = {0};
     aclrtStream stream;
     char path[40];
@@ -106,10 +106,9 @@ static void host_functions_have_a_thread_until_their_stream_goes(void) {
     EVENTUALLY(access(path, F_OK) != 0);
 }
 
-static void a_stream_that_has_stopped_calls_nothing(void) {
-    Rank ranks[2];
+CASE(a_stream_that_has_stopped_calls_nothing) {
     Witness witness = {0};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(aclrtSetStreamFailureMode(ranks[0].stream, ACL_STOP_ON_FAILURE));
     OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
     OK(aclrtLaunchHostFunc(ranks[0].stream, look, &witness));
@@ -118,12 +117,4 @@ static void a_stream_that_has_stopped_calls_nothing(void) {
     EQUAL(witness.calls, 0);
 }
 
-int main(void) {
-    RUN(a_blocking_callback_holds_its_stream);
-    RUN(another_does_not_and_is_never_lost);
-    RUN(one_thread_serves_several_streams);
-    RUN(a_stream_has_one_subscriber);
-    RUN(host_functions_have_a_thread_until_their_stream_goes);
-    RUN(a_stream_that_has_stopped_calls_nothing);
-    return failures;
-}
+int main(void) { return run_cases(); }

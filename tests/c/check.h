@@ -90,6 +90,44 @@ static inline void make_ranks(int size, Rank *ranks) {
     }
 }
 
+static inline Rank *new_ranks(int size) {
+    Rank *ranks = calloc(size, sizeof *ranks);
+    make_ranks(size, ranks);
+    return ranks;
+}
+
+static inline aclrtStream new_stream(void) {
+    aclrtStream stream;
+    OK(aclrtCreateStream(&stream));
+    return stream;
+}
+
+static inline aclrtEvent new_event(void) {
+    aclrtEvent event;
+    OK(aclrtCreateEvent(&event));
+    return event;
+}
+
+static inline HcclCommConfig new_config(void) {
+    HcclCommConfig config;
+    HcclCommConfigInit(&config);
+    return config;
+}
+
+static inline HcclRootInfo new_root_info(void) {
+    HcclRootInfo info;
+    OK(HcclGetRootInfo(&info));
+    return info;
+}
+
+/* Joins as rank `number` of `size`, on the device with that number. */
+static inline Rank join_rank(const HcclRootInfo *info, int number, int size) {
+    OK(aclrtSetDevice(number));
+    Rank rank = {number, size, NULL, new_stream()};
+    OK(HcclCommInitRootInfo(size, info, number, &rank.comm));
+    return rank;
+}
+
 static inline void synchronize(const Rank *ranks) {
     for (int rank = 0; rank < ranks->size; rank++) {
         OK(aclrtSynchronizeStream(ranks[rank].stream));
@@ -153,8 +191,7 @@ static inline void in_threads(int size, void (*body)(const Rank *)) {
 
 /* Joins a communicator of one rank on the current device. */
 static inline HcclResult join_alone(const HcclCommConfig *config, HcclComm *comm) {
-    HcclRootInfo info;
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     return config ? HcclCommInitRootInfoConfig(1, &info, 0, config, comm)
                   : HcclCommInitRootInfo(1, &info, 0, comm);
 }
@@ -197,5 +234,29 @@ static inline bool passes(const char *name, void (*body)(void)) {
 
 static int failures __attribute__((unused));
 #define RUN(body) (failures += !passes(#body, body))
+
+/* Defines a case for `run_cases`, which fails if there is none. */
+#define CASE(name)                                              \
+    static void name(void);                                     \
+    __attribute__((constructor)) static void add_##name(void) { \
+        CHECK(case_count < LENGTH(cases));                      \
+        cases[case_count++] = (Case){#name, name};              \
+    }                                                           \
+    static void name(void)
+
+typedef struct {
+    const char *name;
+    void (*body)(void);
+} Case;
+
+static Case cases[64];
+static int case_count;
+
+static inline int run_cases(void) {
+    for (const Case *one = cases; one < cases + case_count; one++) {
+        failures += !passes(one->name, one->body);
+    }
+    return failures > 0 || case_count == 0;
+}
 
 #endif

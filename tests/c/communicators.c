@@ -2,11 +2,10 @@
 
 #include "check.h"
 
-static void creation_checks_its_arguments(void) {
+CASE(creation_checks_its_arguments) {
     HcclRootInfo info, garbage;
-    HcclCommConfig config;
     HcclComm comms[2];
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     memset(&garbage, 0xaa, sizeof garbage);
     OK(aclrtSetDevice(0));
     OK(HcclGetRootInfo(&info));
@@ -35,23 +34,21 @@ static void *join_without_device(void *info) {
     return NULL;
 }
 
-static void creation_needs_a_device(void) {
-    HcclRootInfo info;
+CASE(creation_needs_a_device) {
     pthread_t thread;
     OK(aclrtSetDevice(0));
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     OK(pthread_create(&thread, NULL, join_without_device, &info));
     OK(pthread_join(thread, NULL));
 }
 
-static void bad_handles_are_refused(void) {
+CASE(bad_handles_are_refused) {
     Rank stale, live;
-    HcclCommConfig config;
     HcclComm child;
     HcclResult error;
     uint32_t number = 0;
     char name[COMM_NAME_MAX_LENGTH];
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     make_ranks(1, &stale);
     OK(HcclCommDestroy(stale.comm));
     /* It may get the stale one's place, and must not answer to its handle. */
@@ -76,11 +73,10 @@ static void bad_handles_are_refused(void) {
     check_usable(&live);
 }
 
-static void names_are_unique_on_a_device(void) {
-    HcclCommConfig config;
+CASE(names_are_unique_on_a_device) {
     HcclComm first, second, found;
     HcclCommStatus status;
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     strcpy(config.hcclCommName, "model");
     OK(aclrtSetDevice(0));
     OK(join_alone(&config, &first));
@@ -102,8 +98,7 @@ static void names_are_unique_on_a_device(void) {
 }
 
 static void split(const Rank *parents, uint32_t *members, int size, uint64_t id, Rank *children) {
-    HcclCommConfig config;
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     for (int rank = 0; rank < size; rank++) {
         Rank parent = parents[members[rank]], *child = &children[rank];
         uint32_t number;
@@ -116,7 +111,7 @@ static void split(const Rank *parents, uint32_t *members, int size, uint64_t id,
     }
 }
 
-static void one_thread_splits_and_splits_again(void) {
+CASE(one_thread_splits_and_splits_again) {
     Rank world[4], three[3], two[2];
     char parent[COMM_NAME_MAX_LENGTH], child[COMM_NAME_MAX_LENGTH];
     make_ranks(4, world);
@@ -137,7 +132,7 @@ static void one_thread_splits_and_splits_again(void) {
     check_usable(three);
 }
 
-static void splitting_checks_its_arguments(void) {
+CASE(splitting_checks_its_arguments) {
     Rank world[2];
     HcclCommConfig config;
     HcclComm child = &config, *parent = &world[0].comm;
@@ -157,12 +152,11 @@ static void splitting_checks_its_arguments(void) {
     CHECK(child == &config);
 }
 
-static void a_suspended_communicator_refuses_operators(void) {
-    Rank ranks[2];
+CASE(a_suspended_communicator_refuses_operators) {
     HcclCommStatus status;
     char name[COMM_NAME_MAX_LENGTH];
     int32_t value = 0;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclGetCommName(ranks[0].comm, name));
     OK(HcclCommSuspend(ranks[0].comm));
     OK(HcclCommGetStatus(name, &status));
@@ -176,10 +170,9 @@ static void a_suspended_communicator_refuses_operators(void) {
     check_usable(ranks);
 }
 
-static void destroying_waits_for_queued_calls(void) {
-    Rank ranks[2];
+CASE(destroying_waits_for_queued_calls) {
     int32_t values[] = {1, 2};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(sum(&values[0], &ranks[0]));
     OK(sum(&values[1], &ranks[1]));
     for (int rank = 0; rank < 2; rank++) {
@@ -189,7 +182,7 @@ static void destroying_waits_for_queued_calls(void) {
     synchronize(ranks);
 }
 
-static void every_status_has_a_text(void) {
+CASE(every_status_has_a_text) {
     const char *unknown = HcclGetErrorString((HcclResult)-1);
     CHECK(unknown && *unknown);
     for (HcclResult code = HCCL_SUCCESS; code <= HCCL_E_OOM; code++) {
@@ -197,7 +190,7 @@ static void every_status_has_a_text(void) {
     }
 }
 
-static void stubs_never_succeed(void) {
+CASE(stubs_never_succeed) {
     Rank rank;
     HcclCommSymWindow window = NULL;
     char memory[8];
@@ -210,16 +203,4 @@ static void stubs_never_succeed(void) {
     EQUAL(HcclCommSymWinDeregister(window), HCCL_E_NOT_SUPPORT);
 }
 
-int main(void) {
-    RUN(creation_checks_its_arguments);
-    RUN(creation_needs_a_device);
-    RUN(bad_handles_are_refused);
-    RUN(names_are_unique_on_a_device);
-    RUN(one_thread_splits_and_splits_again);
-    RUN(splitting_checks_its_arguments);
-    RUN(a_suspended_communicator_refuses_operators);
-    RUN(destroying_waits_for_queued_calls);
-    RUN(every_status_has_a_text);
-    RUN(stubs_never_succeed);
-    return failures;
-}
+int main(void) { return run_cases(); }

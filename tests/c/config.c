@@ -43,7 +43,7 @@ static HcclResult try_config(const HcclCommConfig *config) {
     return status;
 }
 
-static void newer_fields_are_ignored(void) {
+CASE(newer_fields_are_ignored) {
     OK(aclrtSetDevice(0));
     for (uint32_t version = 1; version <= HCCL_COMM_CONFIG_VERSION; version++) {
         CONTEXT("version %u", version);
@@ -62,7 +62,7 @@ static void newer_fields_are_ignored(void) {
     }
 }
 
-static void nothing_is_read_past_the_stored_size(void) {
+CASE(nothing_is_read_past_the_stored_size) {
     const size_t page = sysconf(_SC_PAGESIZE);
     char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(pages != MAP_FAILED);
@@ -92,7 +92,7 @@ static void nothing_is_read_past_the_stored_size(void) {
         REFUSED(try_config(&config), HCCL_E_PARA, "EI0016", #field); \
     } while (0)
 
-static void values_are_checked(void) {
+CASE(values_are_checked) {
     ACCEPTS(hcclBufferSize, 1);
     REFUSES(hcclBufferSize, 0);
     ACCEPTS(hcclDeterministic, 2);
@@ -133,7 +133,7 @@ static int32_t deterministic(void) {
     return setting.value;
 }
 
-static void the_process_has_one_setting(void) {
+CASE(the_process_has_one_setting) {
     for (int32_t value = 0; value <= 2; value++) {
         OK(HcclSetConfig(HCCL_DETERMINISTIC, (HcclConfigValue){value}));
         EQUAL(deterministic(), value);
@@ -147,17 +147,10 @@ static void the_process_has_one_setting(void) {
     EQUAL(deterministic(), 2);
 }
 
-static void the_environment_fixes_that_setting(void) {
+CASE(the_environment_fixes_that_setting) {
     OK(setenv("HCCL_DETERMINISTIC", "True", 1));
     OK(HcclSetConfig(HCCL_DETERMINISTIC, (HcclConfigValue){0}));
     EQUAL(deterministic(), 1);
 }
 
-int main(void) {
-    RUN(newer_fields_are_ignored);
-    RUN(nothing_is_read_past_the_stored_size);
-    RUN(values_are_checked);
-    RUN(the_process_has_one_setting);
-    RUN(the_environment_fixes_that_setting);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -36,7 +36,7 @@ static void *adopt(void *given) {
     return NULL;
 }
 
-static void a_device_has_one_primary_context(void) {
+CASE(a_device_has_one_primary_context) {
     aclrtContext first, other, again;
     int32_t is_active;
     OK(aclrtGetPrimaryCtxState(3, NULL, &is_active));
@@ -51,7 +51,7 @@ static void a_device_has_one_primary_context(void) {
     REFUSED(aclrtDestroyContext(first), BAD_HANDLE, "aclrtCreateContext");
 }
 
-static void a_created_context_has_its_own_default_stream(void) {
+CASE(a_created_context_has_its_own_default_stream) {
     aclrtContext primary, created;
     HcclComm comm;
     int32_t value = 7, id, null_id;
@@ -90,15 +90,14 @@ static aclError init_with(const char *config) {
 }
 
 static void *use_the_default_device(void *unused) {
-    aclrtStream stream;
     EQUAL(current_device(), 2);
-    OK(aclrtCreateStream(&stream));
+    new_stream();
     OK(aclrtSetDevice(1));
     EQUAL(current_device(), 1);
     return unused;
 }
 
-static void a_file_can_name_a_default_device(void) {
+CASE(a_file_can_name_a_default_device) {
     int32_t device;
     capture_log();
     OK(aclInit("") || init_with("{\"dump\": {}}"));
@@ -119,7 +118,7 @@ static void note(int32_t device, aclrtDeviceState state, void *last) {
     *(int32_t *)last = device;
 }
 
-static void visible_devices_are_numbered_from_0(void) {
+CASE(visible_devices_are_numbered_from_0) {
     uint32_t count;
     int32_t told = -1;
     HcclComm comms[2];
@@ -153,7 +152,7 @@ static void count_visible_devices(void) {
     EQUAL(aclrtSetDevice(count), ACL_ERROR_RT_INVALID_DEVICEID);
 }
 
-static void options_are_kept_by_process_and_by_context(void) {
+CASE(options_are_kept_by_process_and_by_context) {
     aclrtContext other;
     int64_t value = -1;
     OK(aclrtGetSysParamOpt(ACL_OPT_DETERMINISTIC, &value));
@@ -170,7 +169,7 @@ static void options_are_kept_by_process_and_by_context(void) {
     EQUAL(aclrtSetSysParamOpt((aclSysParamOpt)3, 1), ACL_ERROR_INVALID_PARAM);
 }
 
-static void only_cpu_devices_share_their_memory(void) {
+CASE(only_cpu_devices_share_their_memory) {
     const bool is_cpu = !getenv("OXCCL_SOC");
     int32_t can = -1;
     aclrtRunMode mode = ACL_DEVICE;
@@ -182,7 +181,7 @@ static void only_cpu_devices_share_their_memory(void) {
     EQUAL(mode, ACL_HOST);
 }
 
-static void the_version_is_that_of_the_interface(void) {
+CASE(the_version_is_that_of_the_interface) {
     aclCANNPackageVersion got;
     const bool is_cpu = !getenv("OXCCL_SOC");
     OK(setenv("OXCCL_HCOMM_VERSION", "90000000", 1));
@@ -195,14 +194,6 @@ static void the_version_is_that_of_the_interface(void) {
 }
 
 int main(void) {
-    RUN(a_device_has_one_primary_context);
-    RUN(a_created_context_has_its_own_default_stream);
-    RUN(a_file_can_name_a_default_device);
-    RUN(visible_devices_are_numbered_from_0);
-    RUN(options_are_kept_by_process_and_by_context);
-    RUN(only_cpu_devices_share_their_memory);
-    RUN(the_version_is_that_of_the_interface);
-
     /* As on a card, a list ends before anything that is not one of the 16 devices. */
     const struct {
         const char *list;
@@ -213,5 +204,5 @@ int main(void) {
         list = lists[i].list, expected_count = lists[i].count;
         RUN(count_visible_devices);
     }
-    return failures;
+    return run_cases();
 }

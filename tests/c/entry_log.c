@@ -15,7 +15,7 @@ static void set_up(void) {
     capture_log();
 }
 
-static void each_call_is_logged_with_its_arguments(void) {
+CASE(each_call_is_logged_with_its_arguments) {
     set_up();
     const Rank *rank = &ranks[1];
     int32_t id;
@@ -33,7 +33,7 @@ static void each_call_is_logged_with_its_arguments(void) {
     }
 }
 
-static void a_message_is_tagged_with_both_ends(void) {
+CASE(a_message_is_tagged_with_both_ends) {
     set_up();
     OK(HcclSend(input, 1, INT32, 1, ranks[0].comm, ranks[0].stream));
     CONTAINS(logged(), "Entry-HcclSend:", FORMAT("tag[SendRecv_%s_0_1]", name), "destRank[1]");
@@ -41,7 +41,7 @@ static void a_message_is_tagged_with_both_ends(void) {
     CONTAINS(logged(), "Entry-HcclRecv:", FORMAT("tag[SendRecv_%s_0_1]", name), "srcRank[0]");
 }
 
-static void arrays_follow_on_their_own_lines(void) {
+CASE(arrays_follow_on_their_own_lines) {
     const uint64_t counts[] = {2, 3}, displs[] = {0, 4};
     set_up();
     OK(HcclAlltoAllV(input, counts, displs, INT32, output, counts, displs, INT32, ranks[0].comm,
@@ -50,24 +50,17 @@ static void arrays_follow_on_their_own_lines(void) {
              "rdispls[0..1]/2=[0, 4]\n");
 }
 
-static void a_refused_call_is_not_logged(void) {
+CASE(a_refused_call_is_not_logged) {
     set_up();
     EQUAL(sum(NULL, ranks), HCCL_E_PTR);
     CHECK(!strstr(logged(), "Entry-"));
 }
 
-static void the_log_is_off_by_default(void) {
+CASE(the_log_is_off_by_default) {
     capture_log();
     make_ranks(2, ranks);
     check_usable(ranks);
     CHECK(!*logged());
 }
 
-int main(void) {
-    RUN(each_call_is_logged_with_its_arguments);
-    RUN(a_message_is_tagged_with_both_ends);
-    RUN(arrays_follow_on_their_own_lines);
-    RUN(a_refused_call_is_not_logged);
-    RUN(the_log_is_off_by_default);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -21,9 +21,8 @@ static void check_failed(const Rank *rank, HcclResult status, const char *code) 
 /* Rank 0 sums one int32, and rank 1 does this. */
 static void disagree(uint64_t count, HcclDataType type, HcclReduceOp op) {
     CONTEXT("count %d, type %d, operator %d", (int)count, type, op);
-    Rank ranks[2];
     int32_t values[2][2] = {0};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     /* Agreeing once must not turn the comparison off. */
     check_usable(ranks);
     EQUAL(async_error(ranks), HCCL_SUCCESS);
@@ -33,18 +32,17 @@ static void disagree(uint64_t count, HcclDataType type, HcclReduceOp op) {
     check_failed(&ranks[1], HCCL_E_PARA, "EI0005");
 }
 
-static void ranks_disagree(void) {
+CASE(ranks_disagree) {
     disagree(2, INT32, SUM);
     disagree(1, HCCL_DATA_TYPE_FP32, SUM);
     disagree(1, INT32, HCCL_REDUCE_MAX);
 }
 
-static void only_one_rank_is_empty(void) { disagree(0, INT32, SUM); }
+CASE(only_one_rank_is_empty) { disagree(0, INT32, SUM); }
 
-static void two_roots_of_a_last_broadcast(void) {
-    Rank ranks[2];
+CASE(two_roots_of_a_last_broadcast) {
     int32_t values[2] = {0};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     for (int root = 0; root < 2; root++) {
         OK(HcclBroadcast(&values[root], 1, INT32, root, ranks[root].comm, ranks[root].stream));
     }
@@ -53,19 +51,17 @@ static void two_roots_of_a_last_broadcast(void) {
     REFUSED(HcclCommDestroy(ranks[1].comm), HCCL_E_PARA, "EI0005", "root");
 }
 
-static void a_peer_leaves(void) {
-    Rank ranks[2];
+CASE(a_peer_leaves) {
     int32_t value = 0;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(sum(&value, ranks));
     OK(HcclCommDestroy(ranks[1].comm));
     check_failed(ranks, HCCL_E_REMOTE, "rank 1");
 }
 
-static void a_peer_never_calls(void) {
-    Rank ranks[2];
+CASE(a_peer_never_calls) {
     OK(setenv("HCCL_EXEC_TIMEOUT", "0.05", 1));
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
     while (async_error(ranks) == HCCL_SUCCESS) {
         usleep(1000);
@@ -73,15 +69,13 @@ static void a_peer_never_calls(void) {
     check_failed(ranks, HCCL_E_TIMEOUT, "EI0002");
 }
 
-static void the_configured_timeout_beats_the_environment(void) {
+CASE(the_configured_timeout_beats_the_environment) {
     Rank ranks[2];
-    HcclRootInfo info;
-    HcclCommConfig config;
     OK(setenv("HCCL_EXEC_TIMEOUT", "0", 1));
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     config.hcclExecTimeOut = 1;
     OK(aclrtSetDevice(0));
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     OK(aclrtCreateStream(&ranks[0].stream));
     OK(HcclGroupStart());
     for (int rank = 0; rank < 2; rank++) {
@@ -93,22 +87,20 @@ static void the_configured_timeout_beats_the_environment(void) {
     check_failed(ranks, HCCL_E_TIMEOUT, "EI0002");
 }
 
-static void a_peer_never_joins(void) {
-    HcclRootInfo info;
+CASE(a_peer_never_joins) {
     HcclComm comm;
     OK(setenv("HCCL_CONNECT_TIMEOUT", "1", 1));
     OK(aclrtSetDevice(0));
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     REFUSED(HcclCommInitRootInfo(2, &info, 0, &comm), HCCL_E_TIMEOUT, "EI0006");
 }
 
-static void a_sub_communicator_that_timed_out_can_be_made_again(void) {
+CASE(a_sub_communicator_that_timed_out_can_be_made_again) {
     Rank world[2], pair[2];
-    HcclCommConfig config;
     uint32_t both[] = {0, 1};
     int32_t value = 0;
     OK(setenv("HCCL_CONNECT_TIMEOUT", "2", 1));
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     make_ranks(2, world);
     pair[0] = world[0], pair[1] = world[1];
     OK(HcclCreateSubCommConfig(&world[0].comm, 2, both, 1, 0, &config, &pair[0].comm));
@@ -121,7 +113,7 @@ static void a_sub_communicator_that_timed_out_can_be_made_again(void) {
     check_usable(pair);
 }
 
-static void the_environment_is_checked_before_the_pointers(void) {
+CASE(the_environment_is_checked_before_the_pointers) {
     HcclComm comm;
     OK(setenv("HCCL_BUFFSIZE", "lots", 1));
     OK(aclrtSetDevice(0));
@@ -130,15 +122,4 @@ static void the_environment_is_checked_before_the_pointers(void) {
     REFUSED(HcclReduce(NULL, NULL, 1, INT32, SUM, 0, NULL, NULL), HCCL_E_PARA, "EI0001");
 }
 
-int main(void) {
-    RUN(ranks_disagree);
-    RUN(only_one_rank_is_empty);
-    RUN(two_roots_of_a_last_broadcast);
-    RUN(a_peer_leaves);
-    RUN(a_peer_never_calls);
-    RUN(the_configured_timeout_beats_the_environment);
-    RUN(a_peer_never_joins);
-    RUN(a_sub_communicator_that_timed_out_can_be_made_again);
-    RUN(the_environment_is_checked_before_the_pointers);
-    return failures;
-}
+int main(void) { return run_cases(); }

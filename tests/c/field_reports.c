@@ -59,17 +59,13 @@ static void mismatched_calls(void) {
 
 /* Runs `body` as each of `size` processes. The `victim` is not waited for, but killed at the end. */
 static void in_processes(int size, int victim, void (*body)(const Rank *)) {
-    HcclRootInfo info;
     pid_t children[MAX_RANKS];
     OK(aclrtSetDevice(0));
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     for (int number = 0; number < size; number++) {
         if ((children[number] = fork()) == 0) {
-            Rank rank = {.rank = number, .size = size};
             alarm(HANG_SECONDS);
-            OK(aclrtSetDevice(number));
-            OK(aclrtCreateStream(&rank.stream));
-            OK(HcclCommInitRootInfo(size, &info, number, &rank.comm));
+            const Rank rank = join_rank(&info, number, size);
             OK(HcclBarrier(rank.comm, rank.stream));
             finish(&rank);
             body(&rank);
@@ -172,10 +168,9 @@ static void silent_errors_rank(const Rank *rank) {
 static void silent_errors(void) { in_threads(4, silent_errors_rank); }
 
 static void a_forked_child(void) {
-    Rank ranks[2];
     int32_t value = 0;
     int status;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     check_usable(ranks);
     const pid_t child = fork();
     if (child == 0) {

@@ -2,11 +2,10 @@
 
 #include "check.h"
 
-static void groups_are_found_on_the_current_device(void) {
-    Rank ranks[2];
+CASE(groups_are_found_on_the_current_device) {
     char name[COMM_NAME_MAX_LENGTH];
     HcclComm found;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclGetCommName(ranks[0].comm, name));
     for (int rank = 0; rank < 2; rank++) {
         OK(aclrtSetDevice(rank));
@@ -29,7 +28,7 @@ static HcclResult tagged(const Rank *rank, const char *tag) {
                                   sizeof scratch);
 }
 
-static void tags_hold_191_bytes_and_are_always_logged(void) {
+CASE(tags_hold_191_bytes_and_are_always_logged) {
     Rank rank;
     char tag[193] = {0};
     make_ranks(1, &rank);
@@ -73,7 +72,7 @@ static uint32_t count_tasks(const char *type, uint64_t count) {
     return tasks[0];
 }
 
-static void calls_need_only_tasks(void) {
+CASE(calls_need_only_tasks) {
     const char *types[] = {"HcomAllReduce", "HcomReduce", "HcomAllToAllV"};
     for (int i = 0; i < LENGTH(types); i++) {
         CHECK(count_tasks(types[i], 1024) > 0);
@@ -81,7 +80,7 @@ static void calls_need_only_tasks(void) {
     CHECK(count_tasks("HcomAllReduce", 1 << 28) > count_tasks("HcomAllReduce", 1024));
 }
 
-static void sizing_refuses_bad_arguments(void) {
+CASE(sizing_refuses_bad_arguments) {
     OpParamGraphMode *param = describe("HcomAllReduce", 1), *stale = describe("HcomReduce", 1);
     uint64_t wide = 1;
     uint32_t n = 1;
@@ -111,10 +110,4 @@ static void sizing_refuses_bad_arguments(void) {
     EQUAL(HcclCalcOpResOnlineGraphMode(param, &wide, &n, &n, NULL), HCCL_E_PTR);
 }
 
-int main(void) {
-    RUN(groups_are_found_on_the_current_device);
-    RUN(tags_hold_191_bytes_and_are_always_logged);
-    RUN(calls_need_only_tasks);
-    RUN(sizing_refuses_bad_arguments);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -18,7 +18,7 @@ static void *check_other_thread(void *unused) {
     return unused;
 }
 
-static void groups_nest_and_belong_to_a_thread(void) {
+CASE(groups_nest_and_belong_to_a_thread) {
     Rank rank;
     pthread_t other;
     int32_t in = 7, out = 0;
@@ -42,12 +42,11 @@ static void groups_nest_and_belong_to_a_thread(void) {
     check_outside();
 }
 
-static void one_thread_joins_and_destroys_all_ranks(void) {
+CASE(one_thread_joins_and_destroys_all_ranks) {
     Rank ranks[3];
-    HcclRootInfo info;
     uint32_t id;
     OK(aclrtSetDevice(0));
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     OK(HcclGroupStart());
     for (int rank = 0; rank < 3; rank++) {
         ranks[rank] = (Rank){rank, 3, NULL, NULL};
@@ -66,10 +65,9 @@ static void one_thread_joins_and_destroys_all_ranks(void) {
     EQUAL(HcclGetRankId(ranks[2].comm, &id), HCCL_E_PARA);
 }
 
-static void collectives_keep_their_arguments_and_order(void) {
-    Rank ranks[2];
+CASE(collectives_keep_their_arguments_and_order) {
     int32_t values[2][2] = {{3, 8}, {5, 2}};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclGroupStart());
     for (Rank *r = ranks; r < ranks + 2; r++) {
         int32_t *own = values[r->rank];
@@ -105,12 +103,6 @@ static void exchange(const Rank *rank) {
     }
 }
 
-static void messages_run_together(void) { in_threads(2, exchange); }
+CASE(messages_run_together) { in_threads(2, exchange); }
 
-int main(void) {
-    RUN(groups_nest_and_belong_to_a_thread);
-    RUN(one_thread_joins_and_destroys_all_ranks);
-    RUN(collectives_keep_their_arguments_and_order);
-    RUN(messages_run_together);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -14,10 +14,9 @@ int main(int argc, char **argv) {
     CHECK(argc == 3);
     const int rank = atoi(argv[1]);
     HcclComm world, rooted, pair;
-    aclrtStream stream;
     alarm(HANG_SECONDS);
     OK(aclrtSetDevice(rank));
-    OK(aclrtCreateStream(&stream));
+    aclrtStream stream = new_stream();
     OK(HcclCommInitClusterInfo(argv[2], rank, &world));
     check_sum(world, stream, rank + 1, 6);
 
@@ -29,8 +28,7 @@ int main(int argc, char **argv) {
     check_sum(rooted, stream, 10 * rank, 30);
 
     if (rank != 1) {
-        HcclCommConfig config;
-        HcclCommConfigInit(&config);
+        HcclCommConfig config = new_config();
         OK(HcclCreateSubCommConfig(&world, 2, (uint32_t[]){2, 0}, 1, rank == 0, &config, &pair));
         int32_t value = rank;
         OK(rank ? HcclSend(&value, 1, INT32, 1, pair, stream)

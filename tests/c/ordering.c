@@ -4,29 +4,20 @@
 
 static const aclrtMemcpyKind COPY = ACL_MEMCPY_DEFAULT;
 
-static aclrtStream new_stream(void) {
-    aclrtStream stream;
-    OK(aclrtCreateStream(&stream));
-    return stream;
-}
-
 static Rank sub_communicator(Rank parent, const char *name) {
     uint32_t members[] = {0, 1};
-    HcclCommConfig config;
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     strcpy(config.hcclCommName, name);
     Rank sub = parent;
     OK(HcclCreateSubCommConfig(&parent.comm, 2, members, 5, parent.rank, &config, &sub.comm));
     return sub;
 }
 
-static void a_wait_is_for_the_record_before_it(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(a_wait_is_for_the_record_before_it) {
+    Rank *ranks = new_ranks(2);
     aclrtStream waiting = new_stream();
-    aclrtEvent event;
     int32_t values[] = {1, 2}, copy = 0;
-    OK(aclrtCreateEvent(&event));
+    aclrtEvent event = new_event();
     OK(sum(&values[0], &ranks[0]));
     OK(aclrtRecordEvent(event, ranks[0].stream));
     OK(aclrtStreamWaitEvent(waiting, event));
@@ -38,9 +29,8 @@ static void a_wait_is_for_the_record_before_it(void) {
     EQUAL(copy, 3);
 }
 
-static void a_sync_event_can_be_used_again_before_its_waits_run(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(a_sync_event_can_be_used_again_before_its_waits_run) {
+    Rank *ranks = new_ranks(2);
     aclrtEvent event;
     int32_t values[] = {1, 2};
     OK(aclrtCreateEventWithFlag(&event, ACL_EVENT_SYNC));
@@ -58,13 +48,11 @@ static void a_sync_event_can_be_used_again_before_its_waits_run(void) {
     REFUSED(aclrtSynchronizeStream(ranks[0].stream), ACL_ERROR_RT_AICPU_EXCEPTION, "destroyed");
 }
 
-static void a_failure_reaches_those_who_wait_by_event(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(a_failure_reaches_those_who_wait_by_event) {
+    Rank *ranks = new_ranks(2);
     aclrtStream waiting = new_stream();
-    aclrtEvent event;
     int32_t one[1] = {0}, two[2] = {0};
-    OK(aclrtCreateEvent(&event));
+    aclrtEvent event = new_event();
     OK(sum(one, &ranks[0]));
     OK(aclrtRecordEvent(event, ranks[0].stream));
     OK(aclrtStreamWaitEvent(waiting, event));
@@ -74,9 +62,8 @@ static void a_failure_reaches_those_who_wait_by_event(void) {
     REFUSED(aclrtDestroyStream(ranks[0].stream), ACL_ERROR_RT_AICPU_EXCEPTION, "EI0005");
 }
 
-static void messages_keep_their_order_across_streams(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(messages_keep_their_order_across_streams) {
+    Rank *ranks = new_ranks(2);
     int32_t values[] = {1, 2}, sent[] = {10, 20}, received[2];
     OK(sum(&values[0], &ranks[0]));
     OK(HcclSend(&sent[0], 1, INT32, 1, ranks[0].comm, ranks[0].stream));
@@ -89,11 +76,10 @@ static void messages_keep_their_order_across_streams(void) {
     CHECK(received[0] == 10 && received[1] == 20);
 }
 
-static void one_device_can_be_far_ahead_of_another(void) {
+CASE(one_device_can_be_far_ahead_of_another) {
     enum { CALLS = 40000 };
     static int32_t values[2][CALLS];
-    Rank ranks[2];
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     for (int rank = 0; rank < 2; rank++) {
         for (int call = 0; call < CALLS; call++) {
             values[rank][call] = call;
@@ -104,7 +90,7 @@ static void one_device_can_be_far_ahead_of_another(void) {
     EQUAL(values[0][CALLS - 1], 2 * (CALLS - 1));
 }
 
-static void a_long_copy_may_overlap_either_way(void) {
+CASE(a_long_copy_may_overlap_either_way) {
     enum { COUNT = 300000, BYTES = 4 * COUNT };
     static int32_t values[COUNT + 3];
     OK(aclrtSetDevice(0));
@@ -119,7 +105,7 @@ static void a_long_copy_may_overlap_either_way(void) {
     }
 }
 
-static void sub_communicators_with_one_id_stay_apart(void) {
+CASE(sub_communicators_with_one_id_stay_apart) {
     Rank ranks[2], first[2], second[2];
     make_ranks(2, ranks);
     for (int rank = 0; rank < 2; rank++) {
@@ -130,9 +116,8 @@ static void sub_communicators_with_one_id_stay_apart(void) {
     check_usable(second);
 }
 
-static void a_call_that_waits_for_its_ranks_holds_up_no_other(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(a_call_that_waits_for_its_ranks_holds_up_no_other) {
+    Rank *ranks = new_ranks(2);
     Rank lonely = sub_communicator(ranks[0], "");
     int32_t value = 7, received = 0;
     OK(HcclGroupStart());
@@ -147,9 +132,8 @@ static void a_call_that_waits_for_its_ranks_holds_up_no_other(void) {
     REFUSED(aclrtSynchronizeStream(lonely.stream), ACL_ERROR_RT_AICPU_EXCEPTION, "EI0006");
 }
 
-static void a_group_destroys_after_its_calls(void) {
-    Rank ranks[2];
-    make_ranks(2, ranks);
+CASE(a_group_destroys_after_its_calls) {
+    Rank *ranks = new_ranks(2);
     int32_t values[] = {1, 2};
     OK(HcclGroupStart());
     for (int rank = 0; rank < 2; rank++) {
@@ -162,15 +146,4 @@ static void a_group_destroys_after_its_calls(void) {
     EQUAL(sum(values, &ranks[0]), HCCL_E_PARA);
 }
 
-int main(void) {
-    RUN(a_wait_is_for_the_record_before_it);
-    RUN(a_sync_event_can_be_used_again_before_its_waits_run);
-    RUN(a_failure_reaches_those_who_wait_by_event);
-    RUN(messages_keep_their_order_across_streams);
-    RUN(one_device_can_be_far_ahead_of_another);
-    RUN(a_long_copy_may_overlap_either_way);
-    RUN(sub_communicators_with_one_id_stay_apart);
-    RUN(a_call_that_waits_for_its_ranks_holds_up_no_other);
-    RUN(a_group_destroys_after_its_calls);
-    return failures;
-}
+int main(void) { return run_cases(); }

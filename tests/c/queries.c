@@ -19,7 +19,7 @@ static bool is_awaited(aclrtEvent event) {
     return status == ACL_EVENT_WAIT_STATUS_NOT_READY;
 }
 
-static void polling_alone_sees_work_end(void) {
+CASE(polling_alone_sees_work_end) {
     const Gate gate = closed_gate();
     aclrtEvent event;
     aclrtEventWaitStatus status;
@@ -33,13 +33,11 @@ static void polling_alone_sees_work_end(void) {
     EQUAL(aclrtQueryEventWaitStatus(event, &status), ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
 }
 
-static void polling_reports_a_failure(void) {
-    Rank ranks[2];
-    aclrtEvent event;
+CASE(polling_reports_a_failure) {
     aclrtEventRecordedStatus recorded;
     aclrtStreamStatus status;
-    make_ranks(2, ranks);
-    OK(aclrtCreateEvent(&event));
+    Rank *ranks = new_ranks(2);
+    aclrtEvent event = new_event();
     OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
     OK(aclrtRecordEvent(event, ranks[0].stream));
     OK(HcclCommDestroy(ranks[1].comm));
@@ -49,11 +47,10 @@ static void polling_reports_a_failure(void) {
     CHECK(is_complete(ranks[0].stream));
 }
 
-static void a_wait_can_give_up_and_the_work_goes_on(void) {
+CASE(a_wait_can_give_up_and_the_work_goes_on) {
     const Gate gate = closed_gate();
-    aclrtEvent event;
     char byte = 0;
-    OK(aclrtCreateEvent(&event));
+    aclrtEvent event = new_event();
     OK(aclrtMemsetAsync(&byte, 1, 9, 1, gate.stream));
     OK(aclrtRecordEvent(event, gate.stream));
     EQUAL(aclrtSynchronizeStreamWithTimeout(gate.stream, 5), ACL_ERROR_RT_STREAM_SYNC_TIMEOUT);
@@ -68,7 +65,7 @@ static void a_wait_can_give_up_and_the_work_goes_on(void) {
     OK(aclrtSynchronizeStreamWithTimeout(gate.stream, -1) || aclrtSynchronizeDeviceWithTimeout(-1));
 }
 
-static void only_later_event_waits_take_the_limit(void) {
+CASE(only_later_event_waits_take_the_limit) {
     const Gate earlier = closed_gate();
     OK(aclrtSetOpWaitTimeout(1));
     const Gate later = closed_gate();
@@ -76,7 +73,7 @@ static void only_later_event_waits_take_the_limit(void) {
     CHECK(!is_complete(earlier.stream));
 }
 
-static void a_fill_takes_its_turn(void) {
+CASE(a_fill_takes_its_turn) {
     /* Longer than the piece that a stream does at a time. */
     enum { BYTES = 700001 };
     const Gate gate = closed_gate();
@@ -94,7 +91,7 @@ static void a_fill_takes_its_turn(void) {
     }
 }
 
-static void streams_that_the_host_cannot_start_are_refused(void) {
+CASE(streams_that_the_host_cannot_start_are_refused) {
     const uint32_t flags[] = {ACL_STREAM_PERSISTENT, ACL_STREAM_CPU_SCHEDULE,
                               ACL_STREAM_DEVICE_USE_ONLY};
     aclrtStream stream;
@@ -104,12 +101,11 @@ static void streams_that_the_host_cannot_start_are_refused(void) {
     }
 }
 
-static void force_gives_up_a_streams_work(void) {
+CASE(force_gives_up_a_streams_work) {
     const Gate gate = closed_gate();
-    aclrtEvent event;
     aclrtStream next;
     char byte = 0;
-    OK(aclrtCreateEvent(&event));
+    aclrtEvent event = new_event();
     OK(aclrtMemsetAsync(&byte, 1, 9, 1, gate.stream));
     OK(aclrtRecordEvent(event, gate.stream));
     OK(aclrtDestroyStreamForce(gate.stream));
@@ -123,11 +119,10 @@ static void force_gives_up_a_streams_work(void) {
     EQUAL(byte, 3);
 }
 
-static void force_fails_unfinished_calls_on_every_rank(void) {
-    Rank ranks[2];
+CASE(force_fails_unfinished_calls_on_every_rank) {
     int32_t values[] = {1, 2, 3};
     HcclResult error;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclRecv(&values[0], 1, INT32, 1, ranks[0].comm, ranks[0].stream));
     OK(sum(&values[1], &ranks[0]));
     OK(sum(&values[2], &ranks[1]));
@@ -138,7 +133,7 @@ static void force_fails_unfinished_calls_on_every_rank(void) {
     OK(HcclCommDestroy(ranks[0].comm));
 }
 
-static void force_is_refused_while_the_stand_in_has_tasks(void) {
+CASE(force_is_refused_while_the_stand_in_has_tasks) {
     Rank rank;
     ThreadHandle thread;
     OK(setenv("OXCCL_SOC", "A3", 1));
@@ -149,15 +144,4 @@ static void force_is_refused_while_the_stand_in_has_tasks(void) {
     CHECK(!is_complete(rank.stream));
 }
 
-int main(void) {
-    RUN(polling_alone_sees_work_end);
-    RUN(polling_reports_a_failure);
-    RUN(a_wait_can_give_up_and_the_work_goes_on);
-    RUN(only_later_event_waits_take_the_limit);
-    RUN(a_fill_takes_its_turn);
-    RUN(streams_that_the_host_cannot_start_are_refused);
-    RUN(force_gives_up_a_streams_work);
-    RUN(force_fails_unfinished_calls_on_every_rank);
-    RUN(force_is_refused_while_the_stand_in_has_tasks);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -8,7 +8,7 @@
 
 #define RANK_0 "\"rank_id\": \"0\", \"device_id\": \"0\""
 
-static void a_device_has_one_world(void) {
+CASE(a_device_has_one_world) {
     HcclComm world, other;
     OK(aclrtSetDevice(0));
     OK(join_table(TABLE("1.0", RANK_0), 0, NULL, &world));
@@ -19,10 +19,9 @@ static void a_device_has_one_world(void) {
     OK(join_table(TABLE("1.0", RANK_0), 0, NULL, &world));
 }
 
-static void a_config_names_the_communicator(void) {
-    HcclCommConfig config;
+CASE(a_config_names_the_communicator) {
     HcclComm comm, found;
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     strcpy(config.hcclCommName, "named");
     OK(aclrtSetDevice(0));
     OK(join_table(TABLE("1.0", RANK_0), 0, &config, &comm));
@@ -30,7 +29,7 @@ static void a_config_names_the_communicator(void) {
     CHECK(found == comm);
 }
 
-static void bad_tables_are_refused(void) {
+CASE(bad_tables_are_refused) {
     HcclComm comm;
     OK(aclrtSetDevice(0));
     REFUSED(HcclCommInitClusterInfo("absent.json", 0, &comm), HCCL_E_INTERNAL, "EI0004", "absent");
@@ -118,8 +117,5 @@ int main(void) {
     for (network = NETWORKS; network < NETWORKS + LENGTH(NETWORKS); network++) {
         RUN(the_stand_in_takes_its_servers_and_pods_from_the_table);
     }
-    RUN(a_device_has_one_world);
-    RUN(a_config_names_the_communicator);
-    RUN(bad_tables_are_refused);
-    return failures;
+    return run_cases();
 }

@@ -9,7 +9,7 @@ static aclError copy(int32_t *to, const int32_t *from, aclrtStream stream) {
 /* Gives work that should be held the chance to run early. No right result depends on it. */
 static void dawdle(void) { usleep(20000); }
 
-static void a_stream_orders_calls_across_communicators(void) {
+CASE(a_stream_orders_calls_across_communicators) {
     Rank first[2], second[2];
     int32_t values[] = {1, 2}, copied = 0;
     make_ranks(2, first);
@@ -30,10 +30,9 @@ static void a_stream_orders_calls_across_communicators(void) {
     EQUAL(copied, 13);
 }
 
-static void one_communicator_serves_two_streams(void) {
-    Rank ranks[2];
+CASE(one_communicator_serves_two_streams) {
     int32_t values[2][2] = {{1, 10}, {2, 20}};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     Rank aside = ranks[0];
     OK(aclrtCreateStream(&aside.stream));
     OK(sum(&values[0][0], &ranks[0]));
@@ -45,10 +44,9 @@ static void one_communicator_serves_two_streams(void) {
     CHECK(values[0][0] == 3 && values[0][1] == 30);
 }
 
-static void queued_calls_finish_with_nobody_waiting(void) {
-    Rank ranks[2];
+CASE(queued_calls_finish_with_nobody_waiting) {
     int32_t values[] = {1, 2};
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(sum(&values[0], &ranks[0]));
     OK(sum(&values[1], &ranks[1]));
     for (int rank = 0; rank < 2; rank++) {
@@ -59,10 +57,9 @@ static void queued_calls_finish_with_nobody_waiting(void) {
     synchronize(ranks);
 }
 
-static void a_barrier_holds_the_stream(void) {
-    Rank ranks[2];
+CASE(a_barrier_holds_the_stream) {
     int32_t value = 0, seen = 0;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
     OK(copy(&seen, &value, ranks[0].stream));
     dawdle();
@@ -73,14 +70,12 @@ static void a_barrier_holds_the_stream(void) {
     EQUAL(seen, 5);
 }
 
-static void an_event_orders_two_streams(void) {
-    Rank ranks[2];
-    aclrtStream aside;
+CASE(an_event_orders_two_streams) {
     aclrtEvent start, end;
     int32_t values[] = {1, 2}, seen = 0;
     float milliseconds = -1;
-    make_ranks(2, ranks);
-    OK(aclrtCreateStream(&aside));
+    Rank *ranks = new_ranks(2);
+    aclrtStream aside = new_stream();
     OK(aclrtCreateEvent(&start));
     OK(aclrtCreateEvent(&end));
     OK(aclrtStreamWaitEvent(aside, end));
@@ -102,7 +97,7 @@ static void an_event_orders_two_streams(void) {
     synchronize(ranks);
 }
 
-static void a_sync_event_holds_a_stream_before_it_is_recorded(void) {
+CASE(a_sync_event_holds_a_stream_before_it_is_recorded) {
     aclrtStream held, other;
     aclrtEvent event;
     int32_t value = 0, seen = 0;
@@ -129,10 +124,9 @@ static void *arrive_late(void *rank) {
 }
 
 /* Each copy is behind a barrier, whose other rank comes only later. */
-static void only_a_copy_of_ordinary_host_memory_is_waited_for(void) {
-    Rank ranks[2];
+CASE(only_a_copy_of_ordinary_host_memory_is_waited_for) {
     int32_t *device, *pinned, ordinary = 5;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     const aclrtStream stream = ranks[0].stream;
     OK(aclrtMalloc((void **)&device, 4, ACL_MEM_MALLOC_HUGE_FIRST));
     OK(aclrtMallocHost((void **)&pinned, 8));
@@ -150,11 +144,10 @@ static void only_a_copy_of_ordinary_host_memory_is_waited_for(void) {
     synchronize(ranks);
 }
 
-static void a_stream_can_stop_after_a_failure(void) {
+CASE(a_stream_can_stop_after_a_failure) {
     for (int stops = 0; stops < 2; stops++) {
-        Rank ranks[2];
         int32_t value = 1, seen = 0;
-        make_ranks(2, ranks);
+        Rank *ranks = new_ranks(2);
         OK(aclrtSetStreamFailureMode(ranks[0].stream, stops));
         OK(HcclBarrier(ranks[0].comm, ranks[0].stream));
         OK(copy(&seen, &value, ranks[0].stream));
@@ -164,10 +157,9 @@ static void a_stream_can_stop_after_a_failure(void) {
     }
 }
 
-static void other_ways_to_wait(void) {
-    Rank ranks[2];
+CASE(other_ways_to_wait) {
     int32_t values[] = {1, 2}, seen = 0;
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(sum(&values[0], &ranks[0]));
     OK(sum(&values[1], &ranks[1]));
     OK(aclrtSynchronizeDevice());
@@ -180,15 +172,4 @@ static void other_ways_to_wait(void) {
     EQUAL(seen, 3);
 }
 
-int main(void) {
-    RUN(a_stream_orders_calls_across_communicators);
-    RUN(one_communicator_serves_two_streams);
-    RUN(queued_calls_finish_with_nobody_waiting);
-    RUN(a_barrier_holds_the_stream);
-    RUN(an_event_orders_two_streams);
-    RUN(a_sync_event_holds_a_stream_before_it_is_recorded);
-    RUN(only_a_copy_of_ordinary_host_memory_is_waited_for);
-    RUN(a_stream_can_stop_after_a_failure);
-    RUN(other_ways_to_wait);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -32,7 +32,7 @@ static int copy(void *target, void *source, aclrtStream stream) {
     return status;
 }
 
-static void a_copy_follows_strides_and_takes_its_turn(void) {
+CASE(a_copy_follows_strides_and_takes_its_turn) {
     /* More than a stream does in one step. */
     enum { ROWS = 300, COLUMNS = 401 };
     static int32_t source[ROWS][COLUMNS], transposed[COLUMNS][ROWS], inner[ROWS][COLUMNS];
@@ -55,7 +55,7 @@ static void a_copy_follows_strides_and_takes_its_turn(void) {
     }
 }
 
-static void a_source_is_broadcast(void) {
+CASE(a_source_is_broadcast) {
     int32_t source[] = {1, 2}, target[12] = {0};
     OK(aclrtSetDevice(0));
     OK(copy(TENSOR(target, INT, 0, LIST(2, 2, 3), LIST(6, 3, 1)),
@@ -68,7 +68,7 @@ static void a_source_is_broadcast(void) {
     CHECK(!memcmp(target, (int32_t[]){1, 1, 1, 2, 2, 2, 1, 1, 1, 2, 2, 1}, sizeof target));
 }
 
-static void fills_have_their_types_values(void) {
+CASE(fills_have_their_types_values) {
     double doubles[] = {5, 5, 5};
     uint16_t halves[] = {5, 5, 5};
     uint64_t size;
@@ -85,7 +85,7 @@ static void fills_have_their_types_values(void) {
     CHECK(halves[0] == 0x3f80 && halves[1] == 0 && halves[2] == 0x3f80);
 }
 
-static void what_would_be_computing_is_refused(void) {
+CASE(what_would_be_computing_is_refused) {
     int32_t data[6];
     OK(aclrtSetDevice(0));
     REFUSED(copy(TENSOR(data, INT, 0, LIST(3), LIST(1)), TENSOR(data, FLOAT, 3, LIST(3), LIST(1)),
@@ -99,10 +99,4 @@ static void what_would_be_computing_is_refused(void) {
     EQUAL(copy(NULL, NULL, NULL), ACL_ERROR_RT_PARAM_INVALID);
 }
 
-int main(void) {
-    RUN(a_copy_follows_strides_and_takes_its_turn);
-    RUN(a_source_is_broadcast);
-    RUN(fills_have_their_types_values);
-    RUN(what_would_be_computing_is_refused);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -64,11 +64,7 @@ static void move_each(const Rank *rank) {
     }
 }
 
-static void reductions(void) { in_threads(2, reduce_each); }
-static void movement(void) { in_threads(2, move_each); }
+CASE(reductions) { in_threads(2, reduce_each); }
+CASE(movement) { in_threads(2, move_each); }
 
-int main(void) {
-    RUN(reductions);
-    RUN(movement);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -245,7 +245,7 @@ static void check_order(const char *api, HcclResult (*call)(Arguments), const St
     }
 }
 
-static void plain_forms(void) {
+CASE(plain_forms) {
     set_up();
     for (int row = 0; row < LENGTH(rows); row++) {
         check_order(rows[row].api, rows[row].plain, rows[row].steps);
@@ -261,7 +261,7 @@ static bool has_step(int row, Fault fault) {
     return step->fault == fault;
 }
 
-static void graph_forms(void) {
+CASE(graph_forms) {
     set_up();
     for (int row = 0; row < LENGTH(rows); row++) {
         if (!rows[row].graph) {
@@ -289,15 +289,14 @@ static void graph_forms(void) {
     check_usable(ranks);
 }
 
-static void handles_are_checked_even_if_nothing_moves(void) {
+CASE(handles_are_checked_even_if_nothing_moves) {
     static uint64_t zeros[4];
     set_up();
     Rank stale;
-    aclrtEvent event;
     make_ranks(1, &stale);
     OK(HcclCommDestroy(stale.comm));
     OK(aclrtDestroyStream(stale.stream));
-    OK(aclrtCreateEvent(&event));
+    aclrtEvent event = new_event();
     void *comms[] = {NULL, stale.comm, ranks[0].stream, event, zeros, (void *)1, (void *)-1};
     void *streams[] = {NULL, stale.stream, ranks[0].comm, event, zeros, (void *)1, (void *)-1};
 
@@ -320,7 +319,7 @@ static void handles_are_checked_even_if_nothing_moves(void) {
     check_usable(ranks);
 }
 
-static void enums_out_of_range(void) {
+CASE(enums_out_of_range) {
     const int types[] = {13, 18, 254, 256, 256 + INT32, -1, INT32_MIN};
     const int ops[] = {4, 254, 256, -1, INT32_MIN};
     const HcclDataType only_moved[] = {HCCL_DATA_TYPE_INT128, HCCL_DATA_TYPE_HIF8,
@@ -347,7 +346,7 @@ static void enums_out_of_range(void) {
     check_usable(ranks);
 }
 
-static void reduce_needs_an_output_off_the_root(void) {
+CASE(reduce_needs_an_output_off_the_root) {
     set_up();
     Arguments a = right_arguments();
     a.root = 1;
@@ -355,7 +354,7 @@ static void reduce_needs_an_output_off_the_root(void) {
     REFUSED(Reduce(a), HCCL_E_PTR, "parameter[recvBuf]");
 }
 
-static void a_refusal_is_one_line_and_is_read_once(void) {
+CASE(a_refusal_is_one_line_and_is_read_once) {
     const char *report = "EI0003: ccl_op[HcclAllReduce], value[nullptr], parameter[sendBuf], "
                          "expect[non-null pointer]";
     set_up();
@@ -371,12 +370,4 @@ static void a_refusal_is_one_line_and_is_read_once(void) {
     CHECK(strchr(log, '\n') == log + strlen(log) - 1);
 }
 
-int main(void) {
-    RUN(plain_forms);
-    RUN(graph_forms);
-    RUN(handles_are_checked_even_if_nothing_moves);
-    RUN(enums_out_of_range);
-    RUN(reduce_needs_an_output_off_the_root);
-    RUN(a_refusal_is_one_line_and_is_read_once);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -15,14 +15,12 @@ static HcclResult send_one(const Rank *rank) {
     return HcclSend(&one, 1, INT32, 1 - rank->rank, rank->comm, rank->stream);
 }
 
-static void a_standing_receive_outlives_the_timeout(void) {
-    Rank ranks[2];
-    aclrtEvent event;
+CASE(a_standing_receive_outlives_the_timeout) {
     aclrtEventRecordedStatus status = ACL_EVENT_RECORDED_STATUS_NOT_READY;
     int32_t value = 0;
     OK(setenv("HCCL_EXEC_TIMEOUT", "0.05", 1));
-    make_ranks(2, ranks);
-    OK(aclrtCreateEvent(&event));
+    Rank *ranks = new_ranks(2);
+    aclrtEvent event = new_event();
     OK(receive(&value, ranks, ranks->stream));
     OK(aclrtRecordEvent(event, ranks->stream));
     usleep(300000);
@@ -36,17 +34,14 @@ static void a_standing_receive_outlives_the_timeout(void) {
     EQUAL(value, 1);
 }
 
-static void each_kind_of_wait_times_out(void) {
+CASE(each_kind_of_wait_times_out) {
     OK(setenv("HCCL_EXEC_TIMEOUT", "0.05", 1));
     for (int kind = 0; kind < 4; kind++) {
         CONTEXT("kind %d", kind);
-        Rank ranks[2];
-        aclrtStream other;
-        aclrtEvent event;
         int32_t values[3] = {0};
-        make_ranks(2, ranks);
-        OK(aclrtCreateStream(&other));
-        OK(aclrtCreateEvent(&event));
+        Rank *ranks = new_ranks(2);
+        aclrtStream other = new_stream();
+        aclrtEvent event = new_event();
         OK(receive(&values[0], ranks, ranks->stream));
         OK(aclrtRecordEvent(event, ranks->stream));
         if (kind == 2) {
@@ -65,13 +60,11 @@ static void each_kind_of_wait_times_out(void) {
     }
 }
 
-static void a_peer_that_leaves_fails_a_standing_receive_only_when_that_is_polled(void) {
-    Rank ranks[2];
-    aclrtStream other;
+CASE(a_peer_that_leaves_fails_a_standing_receive_only_when_that_is_polled) {
     aclrtStreamStatus status;
     int32_t never = 0, value = 0;
-    make_ranks(2, ranks);
-    OK(aclrtCreateStream(&other));
+    Rank *ranks = new_ranks(2);
+    aclrtStream other = new_stream();
     OK(receive(&never, ranks, other));
     OK(HcclBroadcast(&one, 1, INT32, 1, ranks[1].comm, ranks[1].stream));
     OK(HcclCommDestroy(ranks[1].comm));
@@ -91,12 +84,11 @@ static void *send_late(void *rank) {
     return NULL;
 }
 
-static void destroying_waits_for_late_messages_but_not_for_ever(void) {
-    Rank ranks[2];
+CASE(destroying_waits_for_late_messages_but_not_for_ever) {
     pthread_t sender;
     int32_t values[4] = {0};
     OK(setenv("HCCL_EXEC_TIMEOUT", "0", 1));
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     for (int index = 0; index < LENGTH(values); index++) {
         OK(receive(&values[index], ranks, ranks->stream));
     }
@@ -111,13 +103,9 @@ static void destroying_waits_for_late_messages_but_not_for_ever(void) {
 /* The sender raises `signal` when only the start of its message has gone. */
 static void destroy_within_a_message(int signal, const char *cause) {
     static int32_t values[16 << 20];
-    HcclRootInfo info;
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     const pid_t sender = fork();
-    Rank rank = {.rank = sender == 0, .size = 2};
-    OK(aclrtSetDevice(rank.rank));
-    OK(HcclCommInitRootInfo(2, &info, rank.rank, &rank.comm));
-    OK(aclrtCreateStream(&rank.stream));
+    const Rank rank = join_rank(&info, sender == 0, 2);
     if (sender == 0) {
         OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
         OK(HcclSend(values, LENGTH(values), INT32, 0, rank.comm, rank.stream));
@@ -129,19 +117,18 @@ static void destroy_within_a_message(int signal, const char *cause) {
     REFUSED(aclrtSynchronizeStream(rank.stream), ACL_ERROR_RT_AICPU_EXCEPTION, cause);
 }
 
-static void destroying_ends_a_receive_whose_sender_has_died(void) {
+CASE(destroying_ends_a_receive_whose_sender_has_died) {
     destroy_within_a_message(SIGKILL, "rank 1 exited or was killed");
 }
 
-static void destroying_ends_a_receive_whose_sender_has_stopped(void) {
+CASE(destroying_ends_a_receive_whose_sender_has_stopped) {
     OK(setenv("HCCL_EXEC_TIMEOUT", "0.05", 1));
     destroy_within_a_message(SIGSTOP, "timed out");
 }
 
-static void short_sends_end_with_no_receive_posted(void) {
-    Rank ranks[2];
+CASE(short_sends_end_with_no_receive_posted) {
     static int32_t sent[1024], received[1024];
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     for (int index = 0; index < LENGTH(sent); index++) {
         sent[index] = index;
         OK(HcclSend(&sent[index], 1, INT32, 1, ranks->comm, ranks->stream));
@@ -154,13 +141,4 @@ static void short_sends_end_with_no_receive_posted(void) {
     CHECK(memcmp(sent, received, sizeof sent) == 0);
 }
 
-int main(void) {
-    RUN(a_standing_receive_outlives_the_timeout);
-    RUN(each_kind_of_wait_times_out);
-    RUN(a_peer_that_leaves_fails_a_standing_receive_only_when_that_is_polled);
-    RUN(destroying_waits_for_late_messages_but_not_for_ever);
-    RUN(destroying_ends_a_receive_whose_sender_has_died);
-    RUN(destroying_ends_a_receive_whose_sender_has_stopped);
-    RUN(short_sends_end_with_no_receive_posted);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -5,7 +5,7 @@
 #define CONNECT(rank, engine, descs, count, got) \
     HcclChannelAcquire((rank)->comm, COMM_ENGINE_##engine, descs, count, got)
 
-static void bad_requests(void) {
+CASE(bad_requests) {
     ChannelHandle got[2];
     stand_in("A2", "2x2");
     const Rank rank = {.comm = world(0)};
@@ -25,7 +25,7 @@ static void bad_requests(void) {
     REFUSED(CONNECT(&rank, AICPU, descs + 1, 1, got), PARA, "HcclChannelDescInit");
 }
 
-static void a_950_needs_endpoints(void) {
+CASE(a_950_needs_endpoints) {
     ChannelHandle got;
     stand_in("950", "1x3");
     const Rank rank = {.comm = world(0)};
@@ -34,10 +34,9 @@ static void a_950_needs_endpoints(void) {
     REFUSED(CONNECT(&rank, AICPU, &desc, 1, &got), PARA, "remoteEndpoint");
 }
 
-static void a_rank_without_the_chip(void) {
-    HcclRootInfo info;
+CASE(a_rank_without_the_chip) {
     ChannelHandle got[1];
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     Rank rank = {.rank = fork() == 0};
     stand_in(rank.rank == 0 ? "A2" : "", "1x2");
     OK(aclrtSetDevice(rank.rank));
@@ -48,7 +47,7 @@ static void a_rank_without_the_chip(void) {
             "rank 1 is on another host, or runs without");
 }
 
-static void one_thread_cannot_acquire_both_ends(void) {
+CASE(one_thread_cannot_acquire_both_ends) {
     ChannelHandle got;
     stand_in("A3", "1x2");
     const Rank rank = {.comm = world(0)};
@@ -66,7 +65,7 @@ static void acquires_alone(const Rank *rank) {
     }
 }
 
-static void acquiring_gives_up_on_a_peer_that_never_asks(void) {
+CASE(acquiring_gives_up_on_a_peer_that_never_asks) {
     stand_in("A3", "1x2");
     setenv("HCCL_CONNECT_TIMEOUT", "1", 1);
     in_threads(2, acquires_alone);
@@ -86,7 +85,7 @@ static void acquires_again(const Rank *rank) {
 
 BODY(waits_past_the_notifies, WAIT(NOTIFIES))
 
-static void a_channel_is_reused_by_engine_peer_and_protocol_with_its_first_notifies(void) {
+CASE(a_channel_is_reused_by_engine_peer_and_protocol_with_its_first_notifies) {
     stand_in("A3", "2x1");
     make_pair(HCCS);
     on_each((Rank[]){pair[0].rank, pair[1].rank}, acquires_again);
@@ -122,7 +121,7 @@ BODY(uses_a_second_channel, TRY(records_out_of_turn(call, twins[call->rank][1]))
 
 #define EARLY "early request", "also releases a request that thread 1 made earlier"
 
-static void a_repeated_descriptor_gives_a_950_a_second_ring(void) {
+CASE(a_repeated_descriptor_gives_a_950_a_second_ring) {
     stand_in("950", "1x2");
     make_pair(UB);
     on_each((Rank[]){pair[0].rank, pair[1].rank}, acquires_twins);
@@ -131,7 +130,7 @@ static void a_repeated_descriptor_gives_a_950_a_second_ring(void) {
     FAILS(&pair[0], INTERNAL, EARLY);
 }
 
-static void roce_has_one_ring_and_hccs_none(void) {
+CASE(roce_has_one_ring_and_hccs_none) {
     stand_in("A3", "2x1");
     REPORTED(ROCE, shares_a_channel, INTERNAL, EARLY);
     make_pair(HCCS);
@@ -148,7 +147,7 @@ BODY(ends_unanswered, WRITE(call->remote, call->own); RECORD(DONE))
 BODY(writes_a_long_way, TRY(HcommWriteOnThread(call->main, call->channel, call->remote, call->own,
                                                (512 << 10) + 1)))
 
-static void roce_only_writes_and_is_answered(void) {
+CASE(roce_only_writes_and_is_answered) {
     const char *rule = "unfinished transfer";
     stand_in("A2", "2x1");
     setenv("HCCL_RDMA_QPS_PER_CONNECTION", "2", 1);
@@ -169,22 +168,10 @@ BODY(reads_and_reduces, TRY(HcommReadReduceOnThread(call->main, call->channel, c
                                                     HCOMM_REDUCE_SUM)))
 BODY(writes_its_input, WRITE(call->remote, call->input))
 
-static void roce_on_a_950(void) {
+CASE(roce_on_a_950) {
     stand_in("950", "2x1x1");
     REPORTED(ROCE, reads_and_reduces, HCCL_E_NOT_SUPPORT, "a read that reduces on the ROCE");
     REPORTED(ROCE, writes_its_input, INTERNAL, "must be in its own HCCL buffer");
 }
 
-int main(void) {
-    RUN(bad_requests);
-    RUN(a_950_needs_endpoints);
-    RUN(a_rank_without_the_chip);
-    RUN(one_thread_cannot_acquire_both_ends);
-    RUN(acquiring_gives_up_on_a_peer_that_never_asks);
-    RUN(a_channel_is_reused_by_engine_peer_and_protocol_with_its_first_notifies);
-    RUN(a_repeated_descriptor_gives_a_950_a_second_ring);
-    RUN(roce_has_one_ring_and_hccs_none);
-    RUN(roce_only_writes_and_is_answered);
-    RUN(roce_on_a_950);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -110,18 +110,18 @@ static void sums(CommProtocol protocol, Body *body) {
     OK(HcclCommDestroy(pair[1].rank.comm));
 }
 
-static void on_a2(void) {
+CASE(on_a2) {
     stand_in("A2", "2x1");
     sums(ROCE, pushes);
 }
 
-static void on_a3(void) {
+CASE(on_a3) {
     stand_in("A3", "1x2");
     sums(HCCS, pulls);
     sums(COMM_PROTOCOL_SIO, pushes_and_reduces);
 }
 
-static void on_950(void) {
+CASE(on_950) {
     stand_in("950", "2x1");
     sums(UB, pulls);
     sums(UB, pushes_with_notify);
@@ -130,7 +130,7 @@ static void on_950(void) {
 }
 
 /* Neither destroys its communicator, and one starts later than a deadlock takes to be reported. */
-static void in_processes(void) {
+CASE(in_processes) {
     stand_in("A3", "2x1");
     Operator *self = fork_pair(ROCE);
     for (int call = 0; call < 20; call++) {
@@ -166,7 +166,7 @@ static int outruns_its_queue(const Call *call) {
     return 0;
 }
 
-static void batches_and_queues(void) {
+CASE(batches_and_queues) {
     OxcclStandInCounts counts;
     stand_in("A2", "1x2");
     make_pair(HCCS);
@@ -190,7 +190,7 @@ static int races(const Call *call) {
     return HcommThreadNotifyWaitOnThread(call->main, JOIN, FOREVER);
 }
 
-static void a_race_goes_both_ways(void) {
+CASE(a_race_goes_both_ways) {
     int wins[2] = {0};
     stand_in("A2", "1x2");
     make_pair(HCCS);
@@ -201,14 +201,13 @@ static void a_race_goes_both_ways(void) {
     CHECK(wins[0] && wins[1]);
 }
 
-static void captured_calls_run_only_with_their_model(void) {
-    Rank ranks[2];
+CASE(captured_calls_run_only_with_their_model) {
     aclmdlRI models[2];
     aclmdlRICaptureStatus status;
     OxcclStandInCounts counts;
     int32_t values[2] = {1, 2}, copies[2] = {0, 0};
     stand_in("A3", "1x2");
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     for (int rank = 0; rank < 2; rank++) {
         const aclrtStream stream = ranks[rank].stream;
         int32_t *value = &values[rank];
@@ -238,13 +237,4 @@ static void captured_calls_run_only_with_their_model(void) {
     CHECK(counts.innerCalls == 2 && counts.kernels == 0);
 }
 
-int main(void) {
-    RUN(on_a2);
-    RUN(on_a3);
-    RUN(on_950);
-    RUN(in_processes);
-    RUN(batches_and_queues);
-    RUN(a_race_goes_both_ways);
-    RUN(captured_calls_run_only_with_their_model);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -113,13 +113,10 @@ static inline void make_pair(CommProtocol protocol) {
 
 /* Makes two processes, each with its own one of `pair`, and returns that. */
 static inline Operator *fork_pair(CommProtocol protocol) {
-    HcclRootInfo info;
-    OK(HcclGetRootInfo(&info));
-    Rank rank = {.rank = fork() == 0, .size = 2};
+    const HcclRootInfo info = new_root_info();
+    const bool is_child = fork() == 0;
     alarm(HANG_SECONDS);
-    OK(aclrtSetDevice(rank.rank));
-    OK(HcclCommInitRootInfo(2, &info, rank.rank, &rank.comm));
-    OK(aclrtCreateStream(&rank.stream));
+    const Rank rank = join_rank(&info, is_child, 2);
     equip(&pair[rank.rank], rank, protocol);
     return &pair[rank.rank];
 }

@@ -29,7 +29,7 @@ static void check_graph(HcclComm comm, int from, int to, const char *expected) {
     EQUAL(strlen(text), strlen(expected));
 }
 
-static void a2_graph(void) {
+CASE(a2_graph) {
     stand_in("A2", "3+5");
     const HcclComm comm = world(4);
     CONTAINS(aclrtGetSocName(), "Ascend910B");
@@ -37,27 +37,25 @@ static void a2_graph(void) {
     check_graph(comm, 4, 0, "[1: 3-7 / 3 5 /][0: 0-7 / 8 / ROCE]");
 }
 
-static void pcie_joins_only_ranks_that_differ_by_8(void) {
+CASE(pcie_joins_only_ranks_that_differ_by_8) {
     HcclComm comm, sub;
-    HcclCommConfig config;
     stand_in("A2", "1x8:8");
     check_graph(comm = world(1), 1, 9, "[1: 0-15 / 16 / PCIE]");
     check_graph(comm, 1, 10, "[1: 0-15 / 16 /]");
 
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     OK(HcclCreateSubCommConfig(&comm, 2, (uint32_t[]){1, 9}, 1, 0, &config, &sub));
     check_graph(sub, 0, 1, "[1: 0-1 / 2 /]");
 }
 
-static void roce_joins_modules_on_request(void) {
+CASE(roce_joins_modules_on_request) {
     stand_in("A2", "1x2:2");
     setenv("HCCL_INTRA_ROCE_ENABLE", "1", 1);
     check_graph(world(0), 0, 3, "[1: 0-3 / 4 /][0: 0-3 / 4 / ROCE]");
 }
 
-static void a3_graph(void) {
+CASE(a3_graph) {
     HcclComm comm, sub;
-    HcclCommConfig config;
     EndpointDesc ends[2];
     uint32_t count = 2;
     stand_in("A3", "2x2x4");
@@ -72,12 +70,12 @@ static void a3_graph(void) {
     REFUSED(HcclRankGraphGetRankSizeByLayer(comm, 3, &count), PARA, "netLayer", "0 to 2");
 
     /* A sub-communicator's ranks stay where they are. */
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     OK(HcclCreateSubCommConfig(&comm, 3, (uint32_t[]){0, 4, 6}, 1, 1, &config, &sub));
     check_graph(sub, 1, 2, "[2: 1-2 / 1 2 / HCCS][0: 0-2 / 3 / HCCS]");
 }
 
-static void a_950_knows_only_the_links_of_its_server(void) {
+CASE(a_950_knows_only_the_links_of_its_server) {
     CommLink *links;
     uint32_t count;
     stand_in("950", "2x2x1");
@@ -88,11 +86,4 @@ static void a_950_knows_only_the_links_of_its_server(void) {
     REFUSED(HcclRankGraphGetLinks(comm, 1, 0, 0, &links, &count), PARA, "dstRank");
 }
 
-int main(void) {
-    RUN(a2_graph);
-    RUN(pcie_joins_only_ranks_that_differ_by_8);
-    RUN(roce_joins_modules_on_request);
-    RUN(a3_graph);
-    RUN(a_950_knows_only_the_links_of_its_server);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -16,7 +16,7 @@ static void release(const char *soc, const char *version) {
 
 static void *find(const char *name) { return dlsym(dlopen("libhcomm.so", RTLD_NOW), name); }
 
-static void later_functions_are_missing(void) {
+CASE(later_functions_are_missing) {
     const char *versions[] = {V9_0, V9_1_BETA, V9_1, V9_2};
     const char *added[] = {"HcclGroupStart", "HcommThreadJoin", "HcclGroupStatusGet",
                            "HcommChannelDrainOnThread"};
@@ -29,7 +29,7 @@ static void later_functions_are_missing(void) {
     }
 }
 
-static void a_kernel_that_needs_one_does_not_load(void) {
+CASE(a_kernel_that_needs_one_does_not_load) {
     aclrtBinHandle binary;
     release("950", V9_0);
     OK(aclrtSetDevice(0));
@@ -39,7 +39,7 @@ static void a_kernel_that_needs_one_does_not_load(void) {
 }
 
 /* This program is linked to the function. The dynamic linker may bind it only now. */
-static void a_call_of_a_missing_function_is_refused(void) {
+CASE(a_call_of_a_missing_function_is_refused) {
     release("950", V9_0);
     CHECK(!find("HcommThreadJoin"));
     REFUSED(HcommThreadJoin(0, 1), HCCL_E_NOT_SUPPORT, "HCOMM 9.0.0 has no HcommThreadJoin");
@@ -47,7 +47,7 @@ static void a_call_of_a_missing_function_is_refused(void) {
 }
 
 /* The same in a library that is opened once the release is known. */
-static void a_library_that_is_linked_to_one_gets_the_refusal(void) {
+CASE(a_library_that_is_linked_to_one_gets_the_refusal) {
     release("950", V9_0);
     int (*launch)(void *) = dlsym(dlopen("./libjoining.so", RTLD_NOW), "RunBody");
     REFUSED(launch(&(Call){0}), HCCL_E_NOT_SUPPORT, "HCOMM 9.0.0 has no HcommThreadJoin");
@@ -66,8 +66,8 @@ static void sets_a_timeout(const char *version) {
     REPORTED(HCCS, waits_by_default, HCCL_E_TIMEOUT, "timeout: after 1 s");
 }
 
-static void a_timeout_is_an_integer_in_9_1(void) { sets_a_timeout(V9_1); }
-static void a_timeout_is_a_float_in_9_2(void) { sets_a_timeout(V9_2); }
+CASE(a_timeout_is_an_integer_in_9_1) { sets_a_timeout(V9_1); }
+CASE(a_timeout_is_a_float_in_9_2) { sets_a_timeout(V9_2); }
 
 static ThreadHandle acquired[41];
 static uint32_t wanted;
@@ -81,7 +81,7 @@ static void truncates(uint32_t notifies, const char *report) {
     FAILS(&pair[0], PARA, report);
 }
 
-static void threads_in_9_0(void) {
+CASE(threads_in_9_0) {
     release("950", V9_0);
     truncates(30, "which has 29");
     const HcclComm comm = world(0);
@@ -94,7 +94,7 @@ static void threads_in_9_0(void) {
     CHECK(acquired[0] != acquired[1]);
 }
 
-static void threads_in_the_beta(void) {
+CASE(threads_in_the_beta) {
     release("950", V9_1_BETA);
     truncates(185, "which has 184");
 }
@@ -102,14 +102,14 @@ static void threads_in_the_beta(void) {
 BODY(signals_by_1, WRITE(call->remote + COUNT, call->own); RECORD(DONE); WAIT(DONE))
 BODY(signals_by_2, WRITE(call->remote + COUNT, call->own); RECORD(SPARE); WAIT(SPARE))
 
-static void only_notify_1_follows_a_transfer_in_the_beta(void) {
+CASE(only_notify_1_follows_a_transfer_in_the_beta) {
     release("950", V9_1_BETA);
     make_pair(UB);
     run_pair(signals_by_1);
     REPORTED(UB, signals_by_2, INTERNAL, "early request", "only notify 1 is sure to follow");
 }
 
-static void every_notify_does_in_9_2(void) {
+CASE(every_notify_does_in_9_2) {
     release("950", V9_2);
     make_pair(UB);
     run_pair(signals_by_2);
@@ -117,13 +117,12 @@ static void every_notify_does_in_9_2(void) {
 
 /* What a grouped `Inner` all-reduce of 1 and 1 leaves, and then the public operator's. */
 static void sums_in_a_group(const char *version, int32_t by_inner) {
-    Rank ranks[2];
     int32_t values[2][2] = {{1, 1}, {1, 1}};
     uint64_t current;
     OxcclStandInCounts counts;
     release("950", version);
     setenv("HCCL_OP_EXPANSION_MODE", "CCU_MS", 1);
-    make_ranks(2, ranks);
+    Rank *ranks = new_ranks(2);
     OK(HcclGroupStart());
     for (const Rank *rank = ranks; rank < ranks + 2; rank++) {
         int32_t *own = values[rank->rank];
@@ -137,17 +136,7 @@ static void sums_in_a_group(const char *version, int32_t by_inner) {
     CHECK(counts.innerCalls == 2 && current == 2);
 }
 
-static void inner_runs_in_a_group_of_the_beta(void) { sums_in_a_group(V9_1_BETA, 2); }
-static void inner_never_runs_in_a_group_of_9_1(void) { sums_in_a_group(V9_1, 1); }
+CASE(inner_runs_in_a_group_of_the_beta) { sums_in_a_group(V9_1_BETA, 2); }
+CASE(inner_never_runs_in_a_group_of_9_1) { sums_in_a_group(V9_1, 1); }
 
-int main(void) {
-    RUN(later_functions_are_missing);
-    RUN(a_kernel_that_needs_one_does_not_load);
-    RUN(a_call_of_a_missing_function_is_refused);
-    RUN(a_library_that_is_linked_to_one_gets_the_refusal);
-    RUN(a_timeout_is_an_integer_in_9_1), RUN(a_timeout_is_a_float_in_9_2);
-    RUN(threads_in_9_0), RUN(threads_in_the_beta);
-    RUN(only_notify_1_follows_a_transfer_in_the_beta), RUN(every_notify_does_in_9_2);
-    RUN(inner_runs_in_a_group_of_the_beta), RUN(inner_never_runs_in_a_group_of_9_1);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -14,7 +14,7 @@ BODY(records_on_two_threads, RECORD(READY);
      TRY(HcommThreadNotifyWaitOnThread(call->main, JOIN, FOREVER)))
 BODY(forks, TRY(HcommThreadNotifyRecordOnThread(call->main, call->side, 0)))
 
-static void double_record(void) {
+CASE(double_record) {
     stand_in("A2", "1x2");
     REPORTED(HCCS, records_twice, INTERNAL, "double record", "thread 0 of rank 0",
              "notify 0 of the HCCS channel with rank 1 twice with no wait between");
@@ -40,7 +40,7 @@ BODY(writes_past_staging, WRITE(call->remote + call->staging_bytes / 4 - COUNT +
 BODY(reads_into_output, READ(call->output, call->remote))
 BODY(copies_and_frees, COPY(call->output, call->input); TRY(aclrtFree(call->input)))
 
-static void unreachable_address(void) {
+CASE(unreachable_address) {
     const char *rule = "unreachable address";
     stand_in("A3", "2x1");
     REPORTED(HCCS, copies_host_memory, INTERNAL, rule, "whose source is not device memory");
@@ -68,7 +68,7 @@ BODY(joins, TRY(HcommThreadJoin(call->main, 100)))
 /* It ignores the status, and fails all the same. */
 BODY(reads_nbi, HcommReadNbiOnThread(call->main, call->channel, call->own, call->remote, 4))
 
-static void missing_primitive(void) {
+CASE(missing_primitive) {
     const char *rule = "missing primitive";
     const int status = HCCL_E_NOT_SUPPORT;
     stand_in("A3", "2x1");
@@ -87,7 +87,7 @@ static void omit(int steps, CommProtocol protocol) {
     launch(&pair[0], nothing);
 }
 
-static void call_sequence(void) {
+CASE(call_sequence) {
     stand_in("A2", "1x2");
     omit(ACQUIRE | RELEASE, HCCS);
     FAILS(&pair[0], INTERNAL, "missing acquire", "kernel \"Launch\" uses rank 0", "A2 needs");
@@ -108,7 +108,7 @@ static int holds(const Call *call) {
     return (void)call, --holders;
 }
 
-static void a_kernel_waits_for_another_to_release(void) {
+CASE(a_kernel_waits_for_another_to_release) {
     stand_in("A2", "1x2");
     make_pair(HCCS);
     Operator other = pair[0];
@@ -124,7 +124,7 @@ static void a_kernel_waits_for_another_to_release(void) {
     OK(aclrtSynchronizeStream(pair[0].rank.stream) || aclrtSynchronizeStream(other.rank.stream));
 }
 
-static void call_sequence_on_950(void) {
+CASE(call_sequence_on_950) {
     stand_in("950", "1x2");
     omit(ACQUIRE | BATCH_START | BATCH_END | RELEASE, UB);
     OK(aclrtSynchronizeStream(pair[0].rank.stream));
@@ -142,7 +142,7 @@ BODY(uses_the_peers_thread, TRY(HcommThreadNotifyWaitOnThread(pair[1].call.main,
 BODY(overlaps, COPY(call->own + 1, call->own))
 BODY(moves_4_gib, TRY(HcommLocalCopyOnThread(call->main, call->own, call->input, 1ULL << 32)))
 
-static void bad_argument(void) {
+CASE(bad_argument) {
     const char *rule = "bad argument";
     stand_in("A2", "1x2");
     REPORTED(HCCS, waits_past_the_notifies, INTERNAL, rule, "notify 3", "which has 3");
@@ -156,7 +156,7 @@ static void bad_argument(void) {
 static int gives_up(const Call *call) { return call->rank + 7; }
 BODY(sleeps, while (true) pause())
 
-static void failed_kernel(void) {
+CASE(failed_kernel) {
     stand_in("A3", "1x2");
     REPORTED(HCCS, gives_up, INTERNAL, "failed kernel", "\"Launch\" on device 0 returned 7");
     OK(HcclCommDestroy(pair[0].rank.comm));
@@ -174,7 +174,7 @@ BODY(waits_before_it_records, WAIT(READY); RECORD(READY))
     "deadlock", "rank 0: thread 0 waits for notify 0 of the HCCS channel with rank 1", \
         "rank 1: thread 0 waits for notify 0 of the HCCS channel with rank 0"
 
-static void deadlock(void) {
+CASE(deadlock) {
     stand_in("A2", "1x2");
     make_pair(HCCS);
     launch(&pair[0], waits_before_it_records);
@@ -183,7 +183,7 @@ static void deadlock(void) {
     FAILS(&pair[1], HCCL_E_TIMEOUT, CYCLE);
 }
 
-static void deadlock_of_processes(void) {
+CASE(deadlock_of_processes) {
     stand_in("A2", "1x2");
     Operator *self = fork_pair(HCCS);
     launch(self, waits_before_it_records);
@@ -191,7 +191,7 @@ static void deadlock_of_processes(void) {
     join_pair(self);
 }
 
-static void deadlock_on_a_record_that_never_comes(void) {
+CASE(deadlock_on_a_record_that_never_comes) {
     stand_in("A2", "1x2");
     make_pair(HCCS);
     launch(&pair[0], waits);
@@ -208,7 +208,7 @@ static int fills_a_queue(const Call *call) {
     return forks(call);
 }
 
-static void deadlock_on_a_full_queue(void) {
+CASE(deadlock_on_a_full_queue) {
     stand_in("A2", "1x2");
     REPORTED(HCCS, fills_a_queue, HCCL_E_TIMEOUT, "deadlock", "room in the full queue of thread 1",
              "thread 1 waits for notify 0 of thread 1");
@@ -221,7 +221,7 @@ BODY(waits_by_default, TRY(HcommSetNotifyWaitTimeOut(1.9f));
 BODY(waits_for_room, TRY(HcommThreadResAcquireTimeOut(1)); TRY(fills_a_queue(call)))
 
 /* Rank 1 has been given nothing yet, so it may only be late. */
-static void timeout(void) {
+CASE(timeout) {
     const char *wait = "thread 0 waits for notify 1 of the HCCS channel with rank 1";
     stand_in("A2", "1x2");
     REPORTED(HCCS, waits_a_second, HCCL_E_TIMEOUT, "timeout: after 1 s on rank 0", wait);
@@ -239,18 +239,18 @@ static void gives_up_on_room(CommProtocol protocol, HcclResult status, const cha
     FAILS(&pair[0], status, when, "room in the full queue of thread 1");
 }
 
-static void a_950_waits_for_room_as_long_as_it_asks(void) {
+CASE(a_950_waits_for_room_as_long_as_it_asks) {
     stand_in("950", "1x2");
     gives_up_on_room(UB, HCCL_E_TIMEOUT, "timeout: after 1 s");
 }
 
-static void an_a2_waits_for_room_for_a_fixed_time(void) {
+CASE(an_a2_waits_for_room_for_a_fixed_time) {
     stand_in("A2", "1x2");
     setenv("OXCCL_FULL_QUEUE_SECONDS", "2", 1);
     gives_up_on_room(HCCS, HCCL_E_AGAIN, "timeout: after 2 s");
 }
 
-static void lost_peer(void) {
+CASE(lost_peer) {
     stand_in("A2", "1x2");
     Operator *self = fork_pair(HCCS);
     join_pair(self);
@@ -263,22 +263,4 @@ static void lost_peer(void) {
     FAILS(&pair[0], HCCL_E_REMOTE, "lost peer", "rank 1 has destroyed its communicator");
 }
 
-int main(void) {
-    RUN(double_record);
-    RUN(unreachable_address);
-    RUN(missing_primitive);
-    RUN(call_sequence);
-    RUN(a_kernel_waits_for_another_to_release);
-    RUN(call_sequence_on_950);
-    RUN(bad_argument);
-    RUN(failed_kernel);
-    RUN(deadlock);
-    RUN(deadlock_of_processes);
-    RUN(deadlock_on_a_record_that_never_comes);
-    RUN(deadlock_on_a_full_queue);
-    RUN(timeout);
-    RUN(a_950_waits_for_room_as_long_as_it_asks);
-    RUN(an_a2_waits_for_room_for_a_fixed_time);
-    RUN(lost_peer);
-    return failures;
-}
+int main(void) { return run_cases(); }

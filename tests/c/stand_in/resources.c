@@ -38,13 +38,11 @@ static void check_threads_and_contexts(bool is_950) {
     REFUSED(HcommThreadNotifyWaitOnThread(second[0], 0, 0), PARA, "destroyed");
 }
 
-static void threads_and_contexts_on_a3(void) { check_threads_and_contexts(false); }
-static void threads_and_contexts_on_950(void) { check_threads_and_contexts(true); }
+CASE(threads_and_contexts_on_a3) { check_threads_and_contexts(false); }
+CASE(threads_and_contexts_on_950) { check_threads_and_contexts(true); }
 
-static void settings(void) {
-    HcclCommConfig config;
+CASE(settings) {
     HcclComm comm;
-    HcclRootInfo info;
     int32_t number;
     void *buffer;
     uint64_t size;
@@ -56,26 +54,24 @@ static void settings(void) {
     OK(HcclGetHcclBuffer(comm, &buffer, &size));
     CHECK(number == HCCL_OP_EXPANSION_MODE_AI_CPU && size == 2 << 20);
 
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     config.hcclBufferSize = 3, config.hcclOpExpansionMode = 3;
     OK(join_alone(&config, &comm));
     OK(HcclConfigGetInfo(comm, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, 4, &number));
     OK(HcclGetHcclBuffer(comm, &buffer, &size));
     CHECK(number == HCCL_OP_EXPANSION_MODE_AIV && size == 6 << 20);
 
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     REFUSED(HcclCommInitRootInfo(2, &info, 0, &comm), PARA, "OXCCL_TOPOLOGY has 1 devices");
 }
 
-static void ranks_that_disagree_about_the_buffer(void) {
-    HcclCommConfig config;
-    HcclRootInfo info;
+CASE(ranks_that_disagree_about_the_buffer) {
     HcclComm comms[2];
     HcclResult failure;
     stand_in("A2", "1x2");
-    HcclCommConfigInit(&config);
+    HcclCommConfig config = new_config();
     config.hcclBufferSize = 2;
-    OK(HcclGetRootInfo(&info));
+    HcclRootInfo info = new_root_info();
     OK(HcclGroupStart());
     OK(aclrtSetDevice(0));
     OK(HcclCommInitRootInfo(2, &info, 0, &comms[0]));
@@ -95,20 +91,20 @@ static void refuses_mode(const char *soc, const char *mode) {
     REFUSED(HcclCommInitAll(1, (int32_t[]){0}, &comm), PARA, "HCCL_OP_EXPANSION_MODE", mode);
 }
 
-static void a_950_has_no_host_mode(void) { refuses_mode("950", "HOST_TS"); }
-static void an_a3_has_no_ccu_mode(void) { refuses_mode("A3", "CCU_MS"); }
+CASE(a_950_has_no_host_mode) { refuses_mode("950", "HOST_TS"); }
+CASE(an_a3_has_no_ccu_mode) { refuses_mode("A3", "CCU_MS"); }
 
-static void unknown_chip(void) {
+CASE(unknown_chip) {
     stand_in("310P", "1x1");
     REFUSED(aclInit(NULL), ACL_ERROR_INVALID_PARAM, "OXCCL_SOC", "A2, A3 or 950");
 }
 
-static void unknown_shape(void) {
+CASE(unknown_shape) {
     stand_in("A2", "2x512");
     REFUSED(aclInit(NULL), ACL_ERROR_INVALID_PARAM, "OXCCL_TOPOLOGY", "at most 512 devices");
 }
 
-static void without_a_chip(void) {
+CASE(without_a_chip) {
     ThreadHandle thread;
     aclrtBinHandle binary;
     REFUSED(HcclThreadAcquire(world(0), COMM_ENGINE_AICPU_TS, 1, 1, &thread), HCCL_E_NOT_SUPPORT,
@@ -116,7 +112,7 @@ static void without_a_chip(void) {
     REFUSED(load("kernel.json", &binary), ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "set OXCCL_SOC");
 }
 
-static void loading_and_arguments(void) {
+CASE(loading_and_arguments) {
     static char large[64 << 10];
     const int invalid = ACL_ERROR_RT_PARAM_INVALID;
     aclrtBinHandle binary;
@@ -138,15 +134,4 @@ static void loading_and_arguments(void) {
             "finalised");
 }
 
-int main(void) {
-    RUN(threads_and_contexts_on_a3);
-    RUN(threads_and_contexts_on_950);
-    RUN(settings);
-    RUN(ranks_that_disagree_about_the_buffer);
-    RUN(a_950_has_no_host_mode), RUN(an_a3_has_no_ccu_mode);
-    RUN(unknown_chip);
-    RUN(unknown_shape);
-    RUN(without_a_chip);
-    RUN(loading_and_arguments);
-    return failures;
-}
+int main(void) { return run_cases(); }
