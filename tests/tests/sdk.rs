@@ -125,7 +125,7 @@ macro_rules! stand_in_tests {
 
 stand_in_tests! { channels execution links releases reports resources }
 
-/// Every way to make a communicator takes its seats there, and `Inner` does as the CPU does.
+/// Every way to make a communicator works on the stand-in, whose `Inner` operators match the CPU's.
 #[test]
 fn communicators_on_the_stand_in() {
     let chip = [("OXCCL_SOC", "A3"), ("OXCCL_TOPOLOGY", "2x8"), ("HCCL_OP_EXPANSION_MODE", "HOST")];
@@ -140,10 +140,11 @@ fn communicators_on_the_stand_in() {
 #[test]
 fn each_header_stands_alone_in_c_and_cpp() {
     let include = root().join("host/capi/include");
-    let headers: Vec<_> = ["acl", "hccl"]
+    let headers: Vec<_> = ["acl", "hccl", "oxccl"]
         .iter()
         .flat_map(|folder| fs::read_dir(include.join(folder)).unwrap())
         .map(|entry| entry.unwrap().path())
+        .chain([include.join("securec.h")])
         .collect();
     for (language, name, standards) in [(C, "c", ["c99", "c11"]), (Cpp, "c++", ["c++11", "c++17"])]
     {

@@ -1,4 +1,4 @@
-//! The macros that export this library's functions, and list them for the test of the headers.
+//! The macros that define what C sees of this library, and list it for the test of the headers.
 
 /// What a `void *` with a length in bytes points to.
 pub(crate) type Byte = u8;
@@ -11,8 +11,18 @@ pub(crate) struct Signature {
     pub parameters: &'static [&'static str],
 }
 
+/// A C record, with the offset of each field.
+#[cfg(test)]
+pub(crate) struct Layout {
+    pub name: &'static str,
+    pub size_and_alignment: [usize; 2],
+    pub fields: &'static [(&'static str, usize)],
+}
+
 #[cfg(test)]
 inventory::collect!(Signature);
+#[cfg(test)]
+inventory::collect!(Layout);
 
 /// As [`oxccl_hccl::ffi::exports`], and lists each function's signature.
 macro_rules! exports {
@@ -52,4 +62,30 @@ macro_rules! unsupported {
     };
 }
 
-pub(crate) use {exports, signature, unsupported};
+/// Defines C records with those derives, and lists their layouts.
+macro_rules! records {
+    ($derives:tt $($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Clone, Copy, Debug)]
+        #[derive $derives]
+        #[repr(C)]
+        pub(crate) struct $name {
+            $(pub $field: $type),*
+        }
+        $crate::exports::layout!($name { $($field),* });
+    )*};
+}
+
+macro_rules! layout {
+    ($name:ident { $($field:ident),* }) => {
+        // The pattern makes a field that is left out a compile error.
+        const _: fn($name) = |$name { $($field: _),* }| ();
+        #[cfg(test)]
+        inventory::submit!($crate::exports::Layout {
+            name: stringify!($name),
+            size_and_alignment: [size_of::<$name>(), align_of::<$name>()],
+            fields: &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],
+        });
+    };
+}
+
+pub(crate) use {exports, layout, records, signature, unsupported};

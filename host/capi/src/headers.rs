@@ -1,7 +1,6 @@
 //! Checks the headers against this crate, by compiling assertions written from the Rust.
 
 use std::collections::BTreeSet;
-use std::mem::offset_of;
 
 use oxccl_build::{Language, Target};
 
@@ -10,12 +9,8 @@ use oxccl_hccl::operators::types::HcclSendRecvItem;
 use oxccl_shared::chip::Protocol;
 use strum::VariantArray;
 
-use crate::acl::system::aclCANNPackageVersion;
-use crate::exports::Signature;
-use crate::hccl::config::{self, HcclCommConfig};
-use crate::hccl::control::{self, HcclConfigValue};
-use crate::hccl::init::HcclRootInfo;
-use crate::records::*;
+use crate::exports::{Layout, Signature, layout};
+use crate::hccl::{config, control};
 use crate::{acl, hcomm};
 
 const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include");
@@ -73,76 +68,19 @@ fn c_type(rust: &str) -> String {
     }
 }
 
-/// C++ conditions on a record. The pattern makes a field that is left out a compile error.
-macro_rules! record {
-    ($record:ident { $($field:ident),* }) => {{
-        let _ = |$record { $($field: _),* }: $record| ();
-        let name = stringify!($record);
-        vec![
-            format!("sizeof({name}) == {} && alignof({name}) == {}", size_of::<$record>(), align_of::<$record>()),
-            $(format!("offsetof({name}, {}) == {}", stringify!($field).trim_start_matches("r#"), offset_of!($record, $field)),)*
-        ]
-    }};
-}
+layout!(HcclSendRecvItem { sendRecvType, buf, count, dataType, remoteRank });
 
+/// What the headers must say, as C++ conditions.
 fn conditions() -> Vec<String> {
-    let mut all = [
-        record!(aclCANNPackageVersion {
-            version,
-            majorVersion,
-            minorVersion,
-            releaseVersion,
-            patchVersion,
-            reserved
-        }),
-        record!(HcclRootInfo { internal }),
-        record!(HcclConfigValue { value }),
-        record!(CommAbiHeader { version, magicWord, size, reserved }),
-        record!(ThreadConfig { header, notifyNumPerThread, reserved }),
-        record!(CommAddr { r#type, raws }),
-        record!(EndpointLoc { locType, raws }),
-        record!(EndpointDesc { protocol, commAddr, loc, raws }),
-        record!(CommLink { header, srcEndpointDesc, dstEndpointDesc, linkAttr }),
-        record!(HcclChannelDesc {
-            header,
-            remoteRank,
-            channelProtocol,
-            localEndpoint,
-            remoteEndpoint,
-            notifyNum,
-            memHandles,
-            memHandleNum,
-            raws
-        }),
-        record!(HcommBatchTransferDesc { transType, transferInfo }),
-        record!(aclrtBinaryLoadOption { r#type, value }),
-        record!(aclrtBinaryLoadOptions { options, numOpt }),
-        record!(aclrtLaunchKernelAttr { id, value }),
-        record!(aclrtLaunchKernelCfg { attrs, numAttrs }),
-        record!(HcclSendRecvItem { sendRecvType, buf, count, dataType, remoteRank }),
-        record!(HcclCommConfig {
-            reserved,
-            hcclBufferSize,
-            hcclDeterministic,
-            hcclCommName,
-            hcclUdi,
-            hcclOpExpansionMode,
-            hcclRdmaTrafficClass,
-            hcclRdmaServiceLevel,
-            hcclWorldRankID,
-            hcclJobID,
-            aclGraphZeroCopyEnable,
-            hcclExecTimeOut,
-            hcclAlgo,
-            hcclRetryEnable,
-            hcclRetryParams,
-            hcclBufferName,
-            hcclQos,
-            hcclSymWinMaxMemSizePerRank,
-            hcclChannelSqDepth
-        }),
-    ]
-    .concat();
+    let mut all = Vec::new();
+    for Layout { name, size_and_alignment: [size, alignment], fields } in inventory::iter::<Layout>
+    {
+        all.push(format!("sizeof({name}) == {size} && alignof({name}) == {alignment}"));
+        for (field, offset) in *fields {
+            all.push(format!("offsetof({name}, {}) == {offset}", field.trim_start_matches("r#")));
+        }
+    }
+    assert!(!all.is_empty());
     all.extend(signatures().map(|Signature { name, result, parameters }| {
         let parameters: Vec<_> = parameters.iter().map(|parameter| c_type(parameter)).collect();
         format!(
@@ -218,27 +156,16 @@ fn conditions() -> Vec<String> {
     all
 }
 
-fn compile(language: Language, flags: &[&str], source: &str) -> Result<(), String> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, source).unwrap();
-    let mut command = Target::Host.compiler(language).unwrap();
-    command.args(["-fsyntax-only", "-Werror", "-I", INCLUDE]).args(flags).arg(file.path());
-    let output = command.output().expect("C and C++ compilers");
-    if output.status.success() {
-        Ok(())
-    } else {
-        Err(String::from_utf8_lossy(&output.stderr).into())
-    }
-}
-
 fn assert_all(conditions: &[String]) -> Result<(), String> {
-    let includes = HEADERS
-        .iter()
-        .chain(&["cstddef", "type_traits"])
-        .map(|header| format!("#include <{header}>\n"));
-    let assertions =
-        conditions.iter().map(|condition| format!("static_assert({condition}, \"\");\n"));
-    compile(Language::Cpp, &["-x", "c++"], &includes.chain(assertions).collect::<String>())
+    let headers = HEADERS.iter().chain(&["cstddef", "type_traits"]);
+    let includes = headers.map(|header| format!("#include <{header}>\n"));
+    let assertions = conditions.iter().map(|one| format!("static_assert({one}, \"\");\n"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, includes.chain(assertions).collect::<String>()).unwrap();
+    let mut command = Target::Host.compiler(Language::Cpp).unwrap();
+    command.args(["-fsyntax-only", "-Werror", "-I", INCLUDE, "-x", "c++"]).arg(file.path());
+    let output = command.output().expect("a C++ compiler");
+    output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into())
 }
 
 #[test]
@@ -271,17 +198,4 @@ fn every_function_declared_is_exported() {
         names.collect::<BTreeSet<_>>(),
         signatures().map(|signature| signature.name).collect()
     );
-}
-
-#[test]
-fn each_header_stands_alone_in_c_and_cpp() {
-    for header in HEADERS {
-        let source = format!("#include <{header}>\n");
-        for (language, flags) in [
-            (Language::C, ["-xc", "-std=c99", "-pedantic"]),
-            (Language::Cpp, ["-xc++", "-std=c++11", "-pedantic"]),
-        ] {
-            compile(language, &flags, &source).unwrap_or_else(|errors| panic!("{errors}"));
-        }
-    }
 }

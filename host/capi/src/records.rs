@@ -4,20 +4,11 @@ use oxccl_shared::chip::Protocol;
 use oxccl_standin::Place;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::exports::records;
+
 pub(crate) const CHANNEL_MAGIC: u32 = 0x0f0f_0f0f;
 pub(crate) const LINK_MAGIC: u32 = 0x0f0e_0f0f;
 pub(crate) const THREAD_MAGIC: u32 = 0x0f0f_0f2f;
-
-macro_rules! records {
-    ($derives:tt $($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
-        #[derive(Clone, Copy, Debug)]
-        #[derive $derives]
-        #[repr(C)]
-        pub(crate) struct $name {
-            $(pub $field: $type),*
-        }
-    )*};
-}
 
 records! { (Eq, FromBytes, Immutable, IntoBytes, PartialEq)
     CommAbiHeader { version: u32, magicWord: u32, size: u32, reserved: u32 }

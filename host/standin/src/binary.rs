@@ -77,58 +77,46 @@ fn check_imports(library: &Path, release: Release) -> std::result::Result<(), St
     }
 }
 
-/// The kernels of one descriptor. Their libraries stay loaded for good.
-#[derive(Clone, Debug, Default)]
-pub struct Binary(BTreeMap<String, Function>);
-
-impl Binary {
-    /// Loads every kernel that `descriptor` lists. A library is in `../kernel` from it, where a
-    /// card has its package, or else beside it. If `is_beside`, the library is named as the
-    /// descriptor is.
-    ///
-    /// # Safety
-    ///
-    /// The libraries are sound to load, and their entries to call on what they are given.
-    pub unsafe fn load(descriptor: &Path, is_beside: bool, release: Release) -> Result<Self> {
-        let load = || -> std::result::Result<_, Box<dyn Error>> {
-            let descriptor = std::path::absolute(descriptor)?;
-            let entries: BTreeMap<String, Entry> =
-                serde_json::from_slice(&std::fs::read(&descriptor)?)?;
-            let mut functions = BTreeMap::new();
-            for (name, Entry { op_info: info }) in entries {
-                if !LIBRARIES.contains(&&*info.op_kernel_lib) || info.kernel_so.contains('/') {
-                    let kinds = LIBRARIES.join(", ");
-                    Err(format!(
-                        "{name:?} needs a bare kernelSo, and an opKernelLib among {kinds}"
-                    ))?;
-                }
-                let packaged = descriptor.with_file_name("../kernel").join(&info.kernel_so);
-                let path = match is_beside {
-                    true => descriptor.with_extension("so"),
-                    false if packaged.exists() => packaged,
-                    false => descriptor.with_file_name(&info.kernel_so),
-                };
-                check_imports(&path, release)?;
-                // SAFETY: the caller's promise.
-                let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }?;
-                // SAFETY: likewise. The library is never closed.
-                let entry = *unsafe { library.get(info.function_name.as_bytes()) }?;
-                library.into_raw();
-                functions.insert(name.clone(), Function { name: name.into(), entry });
+/// Loads every kernel that `descriptor` lists, for good. A library is in `../kernel` from it, where
+/// a card has its package, or else beside it. If `is_beside`, the library is named as the
+/// descriptor is.
+///
+/// # Safety
+///
+/// The libraries are sound to load, and their entries to call on what they are given.
+pub unsafe fn load_kernels(
+    descriptor: &Path,
+    is_beside: bool,
+    release: Release,
+) -> Result<Vec<Function>> {
+    let load = || -> std::result::Result<_, Box<dyn Error>> {
+        let descriptor = std::path::absolute(descriptor)?;
+        let entries: BTreeMap<String, Entry> =
+            serde_json::from_slice(&std::fs::read(&descriptor)?)?;
+        let mut functions = Vec::new();
+        for (name, Entry { op_info: info }) in entries {
+            if !LIBRARIES.contains(&&*info.op_kernel_lib) || info.kernel_so.contains('/') {
+                let kinds = LIBRARIES.join(", ");
+                Err(format!("{name:?} needs a bare kernelSo, and an opKernelLib among {kinds}"))?;
             }
-            Ok(Self(functions))
-        };
-        load().map_err(|error| {
-            let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
-            Rule::BadArgument
-                .report(format_args!("{descriptor:?} cannot be loaded: {error}{cause}"))
-        })
-    }
-
-    /// The kernel that the descriptor calls `name`.
-    pub fn function(&self, name: &str) -> Result<Function> {
-        let unknown =
-            || Rule::BadArgument.report(format_args!("the descriptor has no kernel {name:?}"));
-        self.0.get(name).cloned().ok_or_else(unknown)
-    }
+            let packaged = descriptor.with_file_name("../kernel").join(&info.kernel_so);
+            let path = match is_beside {
+                true => descriptor.with_extension("so"),
+                false if packaged.exists() => packaged,
+                false => descriptor.with_file_name(&info.kernel_so),
+            };
+            check_imports(&path, release)?;
+            // SAFETY: the caller vouches for the library.
+            let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }?;
+            // SAFETY: the caller vouches for the entry, and the library is never closed.
+            let entry = *unsafe { library.get(info.function_name.as_bytes()) }?;
+            library.into_raw();
+            functions.push(Function { name: name.into(), entry });
+        }
+        Ok(functions)
+    };
+    load().map_err(|error| {
+        let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
+        Rule::BadArgument.report(format_args!("{descriptor:?} cannot be loaded: {error}{cause}"))
+    })
 }

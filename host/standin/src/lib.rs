@@ -2,8 +2,8 @@
 //! real kernel binaries. It is stricter than the hardware, and says which rule a kernel broke.
 //!
 //! A process has one [`Machine`], which holds all its ranks under one lock. A primitive is checked
-//! (`admit`, `ring`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded order
-//! (`run`), and watches for waits that cannot end (`watch`). The staging buffers, the channels'
+//! (`admit`, `ring`) and queued (`kernel`, `stream`). One thread runs the queues late, in a seeded
+//! order (`run`), and watches for waits that cannot end (`watch`). The staging buffers, the channels'
 //! notifies and the first failure are in shared memory (`control`), so ranks may be threads or
 //! processes.
 
@@ -29,7 +29,7 @@ mod task;
 mod watch;
 
 pub use assumption::Assumption;
-pub use binary::{Binary, Function, needed_symbols};
+pub use binary::{Function, load_kernels, needed_symbols};
 pub use card::{Card, lacks};
 pub use channels::ChannelRequest;
 pub use graph::{Graph, Layer, Place, Topo};

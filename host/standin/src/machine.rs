@@ -48,7 +48,7 @@ pub struct NewRank {
     pub timeout: Duration,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct State {
     pub ranks: BTreeMap<RankId, Rank>,
     pub memory: Memory,
@@ -96,19 +96,8 @@ pub(crate) fn destroyed() -> Report {
 impl Machine {
     /// An idle machine. `seed` decides the order of its tasks.
     pub fn new(card: Card, seed: u64) -> Self {
-        let state = State {
-            ranks: BTreeMap::new(),
-            memory: Memory::default(),
-            pending: BTreeMap::new(),
-            kernels: BTreeMap::new(),
-            serial: 0,
-            waiters: 0,
-            fresh_since: None,
-            has_runner: false,
-            random: fastrand::Rng::with_seed(seed),
-            counts: Counts::default(),
-            wait_timeout: 1836,
-        };
+        let random = fastrand::Rng::with_seed(seed);
+        let state = State { random, wait_timeout: 1836, ..State::default() };
         let [work, progress, connected] = Default::default();
         Self { card, state: Mutex::new(state), work, progress, connected }
     }

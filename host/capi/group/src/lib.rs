@@ -88,7 +88,10 @@ fn memory<P: Copy>(
         _ => variant::<DataType>(data_type, "type")?.into(),
     };
     let (bytes, starts) = (length(count, scalar_type)?, starts.get("tensors")?);
-    Ok((scalar_type, starts.iter().map(move |&start| slice_from_raw_parts_mut(pointer(start).cast(), bytes))))
+    Ok((
+        scalar_type,
+        starts.iter().map(move |&start| slice_from_raw_parts_mut(pointer(start).cast(), bytes)),
+    ))
 }
 
 exports! { Status, "oxccl_";

@@ -35,7 +35,7 @@ pub(crate) enum Task {
     Device(Box<dyn DeviceTask>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Tasks {
     /// Each with whether it is the last of its batch.
     tasks: VecDeque<(Task, bool)>,
@@ -61,19 +61,7 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub(super) fn new(is_active: Arc<AtomicBool>, demand: Arc<Demand>) -> Self {
         let (tasks, comms) = (VecDeque::with_capacity(8), Vec::with_capacity(1));
-        Self {
-            tasks,
-            batch: 0,
-            waiting: 0,
-            comms,
-            ended: 0,
-            failure: None,
-            stops_on_failure: false,
-            cancelled: 0,
-            is_active,
-            demand,
-            is_batch_watched: false,
-        }
+        Self { tasks, comms, is_active, demand, ..Self::default() }
     }
 
     pub fn is_full(&self) -> bool {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{INVALID_PARAM, RT_FEATURE_NOT_SUPPORT, device, one_of};
 use crate::device::checked;
-use crate::exports::exports;
+use crate::exports::{exports, records};
 
 pub(super) type aclSysParamOpt = u32;
 type aclCANNPackageName = u32;
@@ -32,15 +32,15 @@ pub(crate) const RUNS_ON_HOST: aclrtRunMode = 1;
 static OPTION_VALUES: Mutex<[i64; OPTIONS]> = Mutex::new([0; OPTIONS]);
 static DEFAULT_DEVICE: Mutex<Option<u32>> = Mutex::new(None);
 
-#[derive(Debug)]
-#[repr(C)]
-pub(crate) struct aclCANNPackageVersion {
-    pub version: [u8; 128],
-    pub majorVersion: [u8; 64],
-    pub minorVersion: [u8; 64],
-    pub releaseVersion: [u8; 64],
-    pub patchVersion: [u8; 64],
-    pub reserved: [u8; 128],
+records! { ()
+    aclCANNPackageVersion {
+        version: [u8; 128],
+        majorVersion: [u8; 64],
+        minorVersion: [u8; 64],
+        releaseVersion: [u8; 64],
+        patchVersion: [u8; 64],
+        reserved: [u8; 128],
+    }
 }
 
 impl aclCANNPackageVersion {

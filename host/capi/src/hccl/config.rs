@@ -11,35 +11,37 @@ use oxccl_hccl::ffi::report;
 use oxccl_hccl::operators::environment::environment;
 use oxccl_plan::settings::Settings;
 use oxccl_plan::{Error, Result};
-use zerocopy::{FromBytes, Immutable, KnownLayout};
+use zerocopy::FromBytes;
+
+use crate::exports::records;
 
 pub(crate) const MAGIC: u32 = 0xf0f0_f0f0;
 pub(crate) const VERSION: u32 = 11;
 const UNSET: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub(crate) struct HcclCommConfig {
-    /// Its size, the magic and its version.
-    pub reserved: [u8; 24],
-    pub hcclBufferSize: u32,
-    pub hcclDeterministic: u32,
-    pub hcclCommName: [c_char; 128],
-    pub hcclUdi: [c_char; 128],
-    pub hcclOpExpansionMode: u32,
-    pub hcclRdmaTrafficClass: u32,
-    pub hcclRdmaServiceLevel: u32,
-    pub hcclWorldRankID: u32,
-    pub hcclJobID: u64,
-    pub aclGraphZeroCopyEnable: u8,
-    pub hcclExecTimeOut: i32,
-    pub hcclAlgo: [c_char; 1600],
-    pub hcclRetryEnable: [c_char; 50],
-    pub hcclRetryParams: [c_char; 128],
-    pub hcclBufferName: [c_char; 128],
-    pub hcclQos: u32,
-    pub hcclSymWinMaxMemSizePerRank: u64,
-    pub hcclChannelSqDepth: u32,
+records! { ()
+    HcclCommConfig {
+        // Its size, the magic and its version.
+        reserved: [u8; 24],
+        hcclBufferSize: u32,
+        hcclDeterministic: u32,
+        hcclCommName: [c_char; 128],
+        hcclUdi: [c_char; 128],
+        hcclOpExpansionMode: u32,
+        hcclRdmaTrafficClass: u32,
+        hcclRdmaServiceLevel: u32,
+        hcclWorldRankID: u32,
+        hcclJobID: u64,
+        aclGraphZeroCopyEnable: u8,
+        hcclExecTimeOut: i32,
+        hcclAlgo: [c_char; 1600],
+        hcclRetryEnable: [c_char; 50],
+        hcclRetryParams: [c_char; 128],
+        hcclBufferName: [c_char; 128],
+        hcclQos: u32,
+        hcclSymWinMaxMemSizePerRank: u64,
+        hcclChannelSqDepth: u32,
+    }
 }
 
 /// The start of every version of a config.

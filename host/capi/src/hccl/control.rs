@@ -11,15 +11,11 @@ use strum::VariantArray;
 
 use super::{HcclComm, algorithms};
 use crate::comm;
-use crate::exports::{exports, unsupported};
+use crate::exports::{exports, records, unsupported};
 
 type HcclConfig = u32;
 
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub(crate) struct HcclConfigValue {
-    pub value: i32,
-}
+records! { () HcclConfigValue { value: i32 } }
 
 /// `HCCL_COMM_CONFIG_RESERVED`: every field of a config is understood.
 pub(crate) const CAPABILITY: u32 = 12;

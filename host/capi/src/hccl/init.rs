@@ -17,7 +17,7 @@ use super::members::{all_devices, sub_communicator};
 use super::names::WORLD;
 use super::{HcclComm, algorithms, group};
 use crate::comm::{self, Lifecycle};
-use crate::exports::exports;
+use crate::exports::{exports, records};
 use crate::handles::Handle;
 use crate::identity::Identity;
 use crate::{acl, device};
@@ -25,11 +25,7 @@ use crate::{acl, device};
 /// A rank that is not in a sub-communicator gives this as its id.
 const NOT_A_MEMBER: u64 = 0xffff_ffff;
 
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub(crate) struct HcclRootInfo {
-    pub internal: [u8; 4108],
-}
+records! { () HcclRootInfo { internal: [u8; 4108] } }
 
 pub(super) fn config(name: &str, settings: &Settings) -> Result<Config> {
     algorithms::warn_of(&settings.hccl_algo)?;

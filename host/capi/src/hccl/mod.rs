@@ -8,7 +8,7 @@ pub(crate) mod config;
 pub(crate) mod control;
 mod entries;
 pub(crate) mod group;
-pub(crate) mod init;
+mod init;
 pub(crate) mod launch;
 mod members;
 mod names;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxccl_hccl::ffi::{InOut, Out, Str, aclError, lock, report};
 use oxccl_plan::{Error, Result};
 use oxccl_shared::chip::{ARGUMENT_BYTES, ARGUMENTS};
-use oxccl_standin::{Assumption, Binary, Function, Machine, StreamId};
+use oxccl_standin::{Assumption, Function, Machine, Rule, StreamId, load_kernels};
 
 use super::enqueue;
 use super::releases::loading_kernel;
@@ -29,13 +29,13 @@ type aclrtParamHandle = *mut c_void;
 pub(crate) const CPU_KERNEL_MODE: u32 = 3;
 pub(crate) const TIMEOUT: u32 = 7;
 
-/// A handle is one of these plus an index. Nothing is ever unloaded.
+/// A binary's handle is `BINARY` plus its index. A function's is `FUNCTION`, its binary's index times
+/// 2^32, and its own index there.
 const BINARY: usize = 0xb1 << 56;
 const FUNCTION: usize = 0xbf << 56;
 
-static BINARIES: Mutex<Vec<Binary>> = Mutex::new(Vec::new());
-/// Each with its binary's handle.
-static FUNCTIONS: Mutex<Vec<(usize, Function)>> = Mutex::new(Vec::new());
+/// The kernels of each binary. None is ever unloaded.
+static BINARIES: Mutex<Vec<Vec<Function>>> = Mutex::new(Vec::new());
 
 #[derive(Debug, Default)]
 struct Arguments {
@@ -63,7 +63,8 @@ fn wrong(name: &'static str, handle: *mut c_void, expect: &str) -> Error {
 }
 
 fn function(handle: aclrtFuncHandle) -> Result<Function> {
-    let found = lock(&FUNCTIONS).get(handle.addr() ^ FUNCTION).map(|entry| entry.1.clone());
+    let (binary, index) = ((handle.addr() ^ FUNCTION) >> 32, handle.addr() as u32 as usize);
+    let found = lock(&BINARIES).get(binary).and_then(|kernels| kernels.get(index)).cloned();
     found.ok_or_else(|| wrong("funcHandle", handle, "one from aclrtBinaryGetFunction"))
 }
 
@@ -114,7 +115,7 @@ exports! { aclError, "";
         }
         let path = OsStr::from_bytes(path.to_bytes()).as_ref();
         // SAFETY: a program vouches for the kernels that it loads.
-        let binary = loading_kernel(|| unsafe { Binary::load(path, mode == 1, card.release) });
+        let binary = loading_kernel(|| unsafe { load_kernels(path, mode == 1, card.release) });
         let binary = binary.map_err(|report| to_error(report).with_status(RT_PARAM_INVALID))?;
         let mut binaries = lock(&BINARIES);
         result.write(without_provenance_mut(BINARY | binaries.len()));
@@ -128,18 +129,14 @@ exports! { aclError, "";
         result: Out<'_, aclrtFuncHandle>,
     ) {
         let (name, result) = (name.get("kernelName")?, result.required("funcHandle")?);
-        let found = lock(&BINARIES)
-            .get(binary.addr() ^ BINARY)
-            .map(|one| one.function(&name.to_string_lossy()));
-        let found =
-            found.ok_or_else(|| wrong("binHandle", binary, "one from aclrtBinaryLoadFromFile"))?;
-        let function = found.map_err(|report| to_error(report).with_status(RT_PARAM_INVALID))?;
-        let mut functions = lock(&FUNCTIONS);
-        let known = functions
-            .iter()
-            .position(|old| old.0 == binary.addr() && old.1.name() == function.name());
-        result.write(without_provenance_mut(FUNCTION | known.unwrap_or(functions.len())));
-        functions.extend(known.is_none().then_some((binary.addr(), function)));
+        let (binaries, number) = (lock(&BINARIES), binary.addr() ^ BINARY);
+        let unloaded = || wrong("binHandle", binary, "one from aclrtBinaryLoadFromFile");
+        let mut kernels = binaries.get(number).ok_or_else(unloaded)?.iter();
+        let index = kernels.position(|it| it.name().as_bytes() == name.to_bytes()).ok_or_else(|| {
+            let text = format_args!("the descriptor has no kernel {name:?}");
+            to_error(Rule::BadArgument.report(text)).with_status(RT_PARAM_INVALID)
+        })?;
+        result.write(without_provenance_mut(FUNCTION | number << 32 | index));
         Ok(())
     }
 
