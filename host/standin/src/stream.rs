@@ -190,7 +190,7 @@ impl StreamTask {
             Action::Ended(outcome) => Some(outcome.clone()),
             &mut Action::Task(id, thread, task) => {
                 let Some(rank) = state.ranks.get_mut(&id) else { return Some(Err(destroyed())) };
-                // The program may exit once its stream has, so peers must have their records now.
+                // The program may exit once its stream is empty, so records must reach peers now.
                 let ran = rank.attempt(&state.memory, thread, task).and_then(|has_run| {
                     if has_run {
                         rank.land_records(&state.memory).map(|()| true)

@@ -70,7 +70,8 @@ aclError aclsysGetVersionNum(char *pkgName, int32_t *versionNum);
 
 /*
  * Loads the kernels that a JSON descriptor lists, built for this host. In mode 0 each kernelSo is
- * in ../kernel from the descriptor, or else beside it. In mode 1 the library is named as it is.
+ * in ../kernel from the descriptor, or else beside it. In mode 1 the library has the descriptor's
+ * name, with .so for its extension.
  */
 aclError aclrtBinaryLoadFromFile(const char *binPath, aclrtBinaryLoadOptions *options,
                                  aclrtBinHandle *binHandle);
@@ -79,13 +80,19 @@ aclError aclrtBinaryLoadFromFile(const char *binPath, aclrtBinaryLoadOptions *op
 aclError aclrtBinaryGetFunction(aclrtBinHandle binHandle, const char *kernelName,
                                 aclrtFuncHandle *funcHandle);
 
-/* Build a launch's arguments, in the one handle of this thread: 128 and 64 KiB, not padded. */
+/*
+ * Build a launch's arguments. A thread has one handle for them, which holds up to 128 arguments of
+ * 64 KiB in all, with no padding between them.
+ */
 aclError aclrtKernelArgsInit(aclrtFuncHandle funcHandle, aclrtArgsHandle *argsHandle);
 aclError aclrtKernelArgsAppend(aclrtArgsHandle argsHandle, void *param, size_t paramSize,
                                aclrtParamHandle *paramHandle);
 aclError aclrtKernelArgsFinalize(aclrtArgsHandle argsHandle);
 
-/* Queues one block of a kernel, on a copy of the arguments. `cfg` may be null, and `reserve` is. */
+/*
+ * Queues one block of a kernel, on a copy of the arguments. `cfg` may be null, and `reserve` must
+ * be.
+ */
 aclError aclrtLaunchKernelWithConfig(aclrtFuncHandle funcHandle, uint32_t numBlocks,
                                      aclrtStream stream, aclrtLaunchKernelCfg *cfg,
                                      aclrtArgsHandle argsHandle, void *reserve);

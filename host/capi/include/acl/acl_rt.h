@@ -44,7 +44,7 @@ typedef void *aclrtDrvMemHandle;
 
 /* An event with this flag holds a stream that waits for it even before it is recorded. */
 #define ACL_EVENT_SYNC 1U
-/* Every event here can do what these ask for. */
+/* These flags are accepted, and ask for abilities that every event here has. */
 #define ACL_EVENT_CAPTURE_STREAM_PROGRESS 2U
 #define ACL_EVENT_TIME_LINE 8U
 
@@ -165,10 +165,16 @@ aclError aclrtGetDeviceCount(uint32_t *count);
 /* Makes a device's primary context current on this thread. */
 aclError aclrtSetDevice(int32_t deviceId);
 
-/* Undoes one aclrtSetDevice. The last leaves this thread without it. What was made stays. */
+/*
+ * Undoes one aclrtSetDevice. When the last is undone, this thread has no device. The device's
+ * streams, events and memory stay.
+ */
 aclError aclrtResetDevice(int32_t deviceId);
 
-/* Has `callback` called around each of those two. A name serves once, until a null frees it. */
+/*
+ * Has `callback` called before and after each aclrtSetDevice and aclrtResetDevice. Each callback
+ * needs a name of its own, and a null callback removes the one with that name.
+ */
 aclError aclrtRegDeviceStateCallback(const char *regName, aclrtDeviceStateCallback callback,
                                      void *args);
 
@@ -199,7 +205,10 @@ aclError aclrtGetRunMode(aclrtRunMode *runMode);
 /* Makes a context, and makes it current on this thread. */
 aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId);
 
-/* Frees such a context, after its default stream's work. What else was made stays. */
+/*
+ * Frees a context from aclrtCreateContext, once its default stream's work has ended. Other streams,
+ * events and memory stay.
+ */
 aclError aclrtDestroyContext(aclrtContext context);
 
 /* Makes a context current on this thread, and so its device. */
@@ -215,8 +224,9 @@ aclError aclrtCtxGetCurrentDefaultStream(aclrtStream *stream);
 aclError aclrtGetPrimaryCtxState(int32_t deviceId, uint32_t *flags, int32_t *active);
 
 /*
- * Keep and give options for compute operators, of the process or of the current context. The
- * process's start as 0, and a context's unset. Collectives repeat bit for bit whatever they are.
+ * Set and get options for compute operators, of the process or of the current context. The
+ * process's options start as 0, and a context's start unset. Collectives are repeatable whatever
+ * their values.
  */
 aclError aclrtSetSysParamOpt(aclSysParamOpt opt, int64_t value);
 aclError aclrtGetSysParamOpt(aclSysParamOpt opt, int64_t *value);
@@ -229,13 +239,16 @@ aclError aclrtSetOpWaitTimeout(uint32_t timeout);
 /* Sets the seconds that a kernel may run if its launch does not say. 0 is for ever. */
 aclError aclrtSetOpExecuteTimeOut(uint32_t timeout);
 
-/* Allocates memory that other ranks can map, which spares collectives a copy. Every policy does. */
+/*
+ * Allocates memory that other ranks can map, which spares collectives a copy. The policy is
+ * ignored.
+ */
 aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
 
 /* The same, with the size rounded up to a multiple of 32. */
 aclError aclrtMallocAlign32(void **devPtr, size_t size, aclrtMemMallocPolicy policy);
 
-/* Frees what those two gave. */
+/* Frees what aclrtMalloc or aclrtMallocAlign32 gave. */
 aclError aclrtFree(void *devPtr);
 
 /* Allocates host memory. */
@@ -244,7 +257,10 @@ aclError aclrtMallocHost(void **hostPtr, size_t size);
 /* Frees what aclrtMallocHost gave. */
 aclError aclrtFreeHost(void *hostPtr);
 
-/* Gives the host's available and total memory in bytes, whatever `attr` is. */
+/*
+ * Gives the free and the total memory in bytes: the host's, or a cgroup's if that is less. Every
+ * `attr` has the same.
+ */
 aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t *free, size_t *total);
 
 /* Copies `count` bytes, which must not exceed destMax, at once: it waits for no stream. */
@@ -319,16 +335,22 @@ aclError aclrtSynchronizeEvent(aclrtEvent event);
 /* The same, or ACL_ERROR_RT_EVENT_SYNC_TIMEOUT. */
 aclError aclrtSynchronizeEventWithTimeout(aclrtEvent event, int32_t timeout);
 
-/* Tells whether the work before its latest record, if any, has ended, and reports its failure. */
+/*
+ * Tells whether the work before the event's latest record, if any, has ended, and reports a failure
+ * of that work.
+ */
 aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus *status);
 
-/* Tells whether no stream waits for it. Not for an event from aclrtCreateEventExWithFlag. */
+/* Tells whether no stream waits for the event. It refuses one from aclrtCreateEventExWithFlag. */
 aclError aclrtQueryEventWaitStatus(aclrtEvent event, aclrtEventWaitStatus *status);
 
 /* Gives the milliseconds between two events that have happened. */
 aclError aclrtEventElapsedTime(float *ms, aclrtEvent start, aclrtEvent end);
 
-/* Has the thread with that pthread_t run the stream's callbacks, or no longer. A stream has one. */
+/*
+ * Subscribe and unsubscribe the thread with that pthread_t, to run the stream's callbacks. A stream
+ * has at most one such thread.
+ */
 aclError aclrtSubscribeReport(uint64_t threadId, aclrtStream stream);
 aclError aclrtUnSubscribeReport(uint64_t threadId, aclrtStream stream);
 

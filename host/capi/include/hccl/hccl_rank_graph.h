@@ -1,6 +1,7 @@
 /*
  * A communicator's network on the stand-in, in layers from the server outwards. Each layer has
- * instances, such as the servers. Lists last as long as the communicator, but for links.
+ * instances, such as the servers. A list that a function gives lasts as long as the communicator,
+ * except a list of links.
  */
 
 #ifndef OXCCL_HCCL_RANK_GRAPH_H
@@ -41,7 +42,7 @@ typedef struct {
     } linkAttr;
 } CommLink;
 
-/* Leaves `count` links unset, and of one hop. */
+/* Initialises `count` links: each has one hop, and its other fields are unset. */
 static inline HcclResult CommLinkInit(CommLink *links, uint32_t count) {
     for (uint32_t i = 0; links && i < count; i++) {
         oxcclRecordInit(&links[i], sizeof *links, 0xff, 0x0f0e0f0f);
@@ -75,7 +76,10 @@ HcclResult HcclRankGraphGetTopoType(HcclComm comm, uint32_t netLayer, uint32_t t
 HcclResult HcclRankGraphGetRanksByTopoInst(HcclComm comm, uint32_t netLayer, uint32_t topoInstId,
                                            uint32_t **ranks, uint32_t *num);
 
-/* The caller has an endpoint there for each protocol. descNum first says how many fit. */
+/*
+ * The caller has an endpoint in the instance for each protocol. On entry descNum is the room in the
+ * array, and on return the number written.
+ */
 HcclResult HcclRankGraphGetEndpointNum(HcclComm comm, uint32_t netLayer, uint32_t topoInstId,
                                        uint32_t *num);
 HcclResult HcclRankGraphGetEndpointDesc(HcclComm comm, uint32_t netLayer, uint32_t topoInstId,

@@ -155,7 +155,10 @@ static inline HcclResult HcclChannelDescInit(HcclChannelDesc *descs, uint32_t co
     return descs ? HCCL_SUCCESS : HCCL_E_PTR;
 }
 
-/* Gives threads: new ones on A2 and A3, and under HCOMM 9.0.0; the same first ones on a 950. */
+/*
+ * Gives threads. On A2 and A3, and under HCOMM 9.0.0, they are new. Otherwise a 950 gives the
+ * communicator's existing threads first.
+ */
 HcclResult HcclThreadAcquire(HcclComm comm, CommEngine engine, uint32_t threadNum,
                              uint32_t notifyNumPerThread, ThreadHandle *threads);
 
@@ -164,7 +167,10 @@ HcclResult HcclThreadAcquireWithConfig(HcclComm comm, CommEngine engine, uint32_
                                        ThreadType type, const ThreadConfig *config,
                                        ThreadHandle *threads);
 
-/* Gives the CPU_TS thread whose tasks run in the order of a stream. Its notifies only grow. */
+/*
+ * Gives the CPU_TS thread whose tasks run in the order of a stream. Asking again gives the same
+ * thread, with more notifies if more are asked for.
+ */
 HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtStream stream,
                                        uint32_t notifyNum, ThreadHandle *thread);
 
@@ -180,19 +186,27 @@ HcclResult HcclChannelAcquire(HcclComm comm, CommEngine engine, const HcclChanne
 /* Gives this rank's staging buffer: twice hcclBufferSize, or else twice HCCL_BUFFSIZE. */
 HcclResult HcclGetHcclBuffer(HcclComm comm, void **buffer, uint64_t *size);
 
-/* Gives the peer's. Only primitives on that channel can use the address. */
+/*
+ * Gives the staging buffer of the channel's peer. Only primitives on that channel can use the
+ * address.
+ */
 HcclResult HcclChannelGetHcclBuffer(HcclComm comm, ChannelHandle channel, void **buffer,
                                     uint64_t *size);
 
-/* Makes a block, not cleared, that is kept by its engine and a tag of up to 255 bytes. */
+/*
+ * Makes a context: a block of memory, not cleared, that is found by its engine and a tag of up to
+ * 255 bytes.
+ */
 HcclResult HcclEngineCtxCreate(HcclComm comm, const char *ctxTag, CommEngine engine, uint64_t size,
                                void **ctx);
 
-/* Finds one. A miss writes nothing, and gives HCCL_E_NOT_FOUND on a 950, or else HCCL_E_PARA. */
+/*
+ * Finds a context. A miss writes nothing, and gives HCCL_E_NOT_FOUND on a 950, or else HCCL_E_PARA.
+ */
 HcclResult HcclEngineCtxGet(HcclComm comm, const char *ctxTag, CommEngine engine, void **ctx,
                             uint64_t *size);
 
-/* Copies host memory into one. */
+/* Copies host memory into a context. */
 HcclResult HcclEngineCtxCopy(HcclComm comm, CommEngine engine, const char *ctxTag,
                              const void *srcCtx, uint64_t size, uint64_t dstCtxOffset);
 

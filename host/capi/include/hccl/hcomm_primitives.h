@@ -1,7 +1,8 @@
 /*
- * HCOMM's primitives, on the stand-in that OXCCL_SOC turns on. Each queues a task on a thread, and
- * 0 means only that. `len` is in bytes, `count` in elements, and a timeout in seconds, of which 0
- * is for ever. A kernel that breaks a rule gets a status, and its launch fails with a report.
+ * HCOMM's primitives, on the stand-in that OXCCL_SOC turns on. Each queues a task on a thread, so a
+ * status of 0 says only that the task was queued. `len` is in bytes, `count` in elements, and a
+ * timeout in seconds, of which 0 is for ever. A kernel that breaks a rule gets a status, and its
+ * launch fails with a report.
  */
 
 #ifndef OXCCL_HCOMM_PRIMITIVES_H
@@ -50,7 +51,7 @@ typedef enum {
     HCOMM_DATA_TYPE_RESERVED = 255
 } HcommDataType;
 
-/* Each with its member of transferInfo. */
+/* The kinds of entry in a batch. Each uses its own member of transferInfo. */
 typedef enum {
     HCOMM_TRANSFER_TYPE_INVALID = -1,
     HCOMM_TRANSFER_TYPE_WRITE = 0,                    /* write */
@@ -94,7 +95,10 @@ typedef struct {
 int32_t HcommAcquireComm(const char *commId);
 int32_t HcommReleaseComm(const char *commId);
 
-/* Holds tasks back until the end, or a thread has 128. A2 and A3 need it. A tag may be null. */
+/*
+ * Batch mode holds a thread's tasks back until the batch ends, or the thread has 128. A2 and A3
+ * need it. A tag may be null.
+ */
 int32_t HcommBatchModeStart(const char *batchTag);
 int32_t HcommBatchModeEnd(const char *batchTag);
 
@@ -102,7 +106,10 @@ int32_t HcommBatchModeEnd(const char *batchTag);
 int32_t HcommSetNotifyWaitTimeOut(float timeOut);
 int32_t HcommThreadResAcquireTimeOut(float timeOut);
 
-/* Blocks a kernel on a 950 until the thread's submitted tasks have run. 0 is not for ever. */
+/*
+ * Blocks a kernel on a 950 until the thread's submitted tasks have run. Here a timeout of 0 does
+ * not mean for ever.
+ */
 int32_t HcommThreadJoin(ThreadHandle thread, uint32_t timeout);
 
 /* Copies, or sets dst to `dst op src`, within the device's memory. */
@@ -139,7 +146,7 @@ int32_t HcommBatchTransferOnThread(ThreadHandle thread, ChannelHandle channel,
 /* Has a channel's later transfers follow its earlier ones. */
 int32_t HcommChannelFenceOnThread(ThreadHandle thread, ChannelHandle channel);
 
-/* Of no use: it fails on A2 and A3, and does nothing on a 950's RoCE. From HCOMM 9.2. */
+/* Waits for nothing: it fails on A2 and A3, and does nothing on a 950's RoCE. From HCOMM 9.2. */
 int32_t HcommChannelDrainOnThread(ThreadHandle thread, ChannelHandle channel);
 
 /* Sets a notify of another thread. Between host and kernel, dstThread must have been exported. */

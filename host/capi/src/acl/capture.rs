@@ -1,5 +1,5 @@
-//! Stream capture, on devices that have it. A stream under capture runs nothing: its copies and `Inner`
-//! operators go into a model, which can be run any number of times.
+//! Stream capture, on devices that have it. A stream under capture runs nothing: its copies and
+//! `Inner` operators go into a model, which can be run any number of times.
 
 use std::sync::Mutex;
 
@@ -34,7 +34,7 @@ impl Stream {
         MODELS.get((*lock(&self.capture))?)
     }
 
-    /// Refuses what a model cannot hold.
+    /// Fails if the stream is under capture, for a task that a model cannot hold.
     pub fn refuse_capture(&self) -> Result<()> {
         let text = "a stream under capture takes only copies and Inner operators, outside groups";
         self.model().map_or(Ok(()), |_| Err(report::error(RT_FEATURE_NOT_SUPPORT, text)))

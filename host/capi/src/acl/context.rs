@@ -96,7 +96,7 @@ fn current() -> Result<(Handle, &'static Context)> {
     Ok((handle, CONTEXTS.get(handle).ok_or_else(no_context)?))
 }
 
-/// How a thread selects the context of `handle`.
+/// The value of [`SELECTED`] that stands for the context of `handle`.
 fn find(handle: Handle) -> Result<Selected> {
     let context = CONTEXTS.get(handle).ok_or_else(|| unknown("context", handle))?;
     let device = context.device.load(Relaxed);

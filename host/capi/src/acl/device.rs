@@ -23,7 +23,7 @@ const VISIBLE: &str = "ASCEND_RT_VISIBLE_DEVICES";
 
 type aclrtFloatOverflowMode = u32;
 
-/// The `aclrtDeviceState` before a device is set, and before it is reset. One more is after each.
+/// The `aclrtDeviceState`s just before a device is set, and reset. The state just after is the next.
 pub(crate) const SET_PRE: u32 = 0;
 pub(crate) const RESET_PRE: u32 = 2;
 

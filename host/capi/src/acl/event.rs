@@ -180,7 +180,7 @@ exports! { aclError, "";
         create(result, Kind::Plain)
     }
 
-    // The flags but `ACL_EVENT_SYNC` ask for abilities that every event here has.
+    // All flags other than `ACL_EVENT_SYNC` ask for abilities that every event here has.
     fn aclrtCreateEventWithFlag(result: Out<'_, aclrtEvent>, flag: u32) {
         create(result, if flag & SYNC == 0 { Kind::Plain } else { Kind::Sync })
     }

@@ -208,7 +208,7 @@ impl Work for Tasks {
         Pause::NONE
     }
 
-    // Tasks run in order, so a new one is no reason to wake.
+    // Tasks run in order, so a new task cannot unblock the thread that waits for an earlier one.
     fn wake(&self) {}
 
     fn abandon(&mut self, error: &std::io::Error) {

@@ -55,7 +55,7 @@ impl Default for Stream {
     }
 }
 
-/// The driver's one error: the stream is the parent's of this process.
+/// The driver's only error: the stream was inherited through a fork.
 fn forked(error: Error) -> Error {
     report::error(RT_PARAM_INVALID, error)
 }
@@ -211,7 +211,7 @@ exports! { aclError, "";
 
     fn aclrtDestroyStreamForce(handle: aclrtStream) {
         let stream = STREAMS.get(handle).ok_or_else(|| unknown("stream", handle))?;
-        // Dropping them would leave notifies set, which a later call would take for its own.
+        // Dropping a device's tasks would leave notifies set, which a later call would consume.
         if stream.driver.visit(|queue| queue.has_device_tasks()).map_err(forked)? {
             let text = "the stand-in cannot give up a kernel's tasks; synchronise the stream first";
             return Err(report::error(RT_FEATURE_NOT_SUPPORT, text));

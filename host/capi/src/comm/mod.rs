@@ -43,8 +43,9 @@ struct State {
     lifecycle: Lifecycle,
     /// The first failure. Every later call gets it too.
     failure: Option<Error>,
-    /// Whether it is being destroyed, and since when that has waited for receives alone.
+    /// Whether `HcclCommDestroy` is waiting for its calls.
     is_closing: bool,
+    /// While it is closing: since when a stream has waited for a receive, with no call ending.
     unmatched_since: Option<Instant>,
 }
 

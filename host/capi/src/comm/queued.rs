@@ -83,7 +83,7 @@ impl Comm {
 }
 
 impl QueuedCall {
-    /// Hands the call to the engine if its turn has come, and says whether it has left the wait.
+    /// Hands the call to the engine if its turn has come, and says whether it has begun or ended.
     pub fn start(&mut self) -> bool {
         let Progress::Waiting(call, turn) = &self.progress else { return true };
         let (comm, state) = (self.comm, &mut *self.comm.state.lock());

@@ -29,8 +29,8 @@ type aclrtParamHandle = *mut c_void;
 pub(crate) const CPU_KERNEL_MODE: u32 = 3;
 pub(crate) const TIMEOUT: u32 = 7;
 
-/// A binary's handle is `BINARY` plus its index. A function's is `FUNCTION`, its binary's index times
-/// 2^32, and its own index there.
+/// A binary's handle is `BINARY` plus its index. A function's is `FUNCTION`, plus its binary's index
+/// times 2^32, plus its own index there.
 const BINARY: usize = 0xb1 << 56;
 const FUNCTION: usize = 0xbf << 56;
 
