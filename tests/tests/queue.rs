@@ -141,15 +141,15 @@ fn a_full_queue_waits_for_room() {
 #[test]
 fn a_panic_gives_up_the_queue_and_tells_the_peers() {
     let [mut first, mut second] = config().local(2).unwrap().try_into().unwrap();
-    let mut lent = Buffer::from_slice(&pattern(0, 1_000_000)).unwrap();
+    let mut mapped = Buffer::from_slice(&pattern(0, 1_000_000)).unwrap();
     let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         first.queue::<()>(|queue| {
-            queue.broadcast(&mut lent, 0)?;
+            queue.broadcast(&mut mapped, 0)?;
             std::panic::resume_unwind(Box::new(()))
         })
     }));
     assert!(unwound.is_err());
-    lent.fill(0);
+    mapped.fill(0);
     for world in [&mut second, &mut first] {
         let error = world.broadcast(&mut vec![0u32; 1_000_000], 0).unwrap_err();
         assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerLost, Some(0)), "{error}");
@@ -159,10 +159,10 @@ fn a_panic_gives_up_the_queue_and_tells_the_peers() {
 #[test]
 fn a_buffer_that_its_owner_has_given_up_is_never_taken_for_data() {
     let [mut sender, mut receiver] = config().local(2).unwrap().try_into().unwrap();
-    let mut lent = Buffer::from_slice(&pattern(0, 4000)).unwrap();
+    let mut mapped = Buffer::from_slice(&pattern(0, 4000)).unwrap();
     sender.set_timeout(Duration::from_millis(20));
-    assert_eq!(sender.send(&lent, 1, 0).unwrap_err().kind(), ErrorKind::Timeout);
-    lent.fill(0);
+    assert_eq!(sender.send(&mapped, 1, 0).unwrap_err().kind(), ErrorKind::Timeout);
+    mapped.fill(0);
     // The offer is still in the channel, and points at the buffer.
     assert_eq!(receiver.receive(&mut [0u32; 4000], 0, 0).unwrap_err().kind(), ErrorKind::Timeout);
 }

@@ -20,15 +20,11 @@ mod os;
 mod queue;
 mod transport;
 
-pub use bootstrap::{
-    Address, Client, Interrupt, Invitation, Master, Membership, Network, Placing, Store, Watch,
-};
+pub use bootstrap::{Address, Client, Interrupt, Invitation, Membership, Network, Placing, Store};
 pub use exec::{fold, in_default_float_mode, vector_instructions};
 pub use health::Monitor;
 pub use os::standard_streams::guarded;
-pub use os::{
-    Allocation, CommonMemory, Generation, cache_bytes, core_cache_bytes, flight_records, on_exit,
-};
+pub use os::{Allocation, CommonMemory, Generation, cache_bytes, flight_records, on_exit};
 use oxccl_plan::{CheckedCall, Error, ErrorKind, Planner};
 pub use queue::{
     Callers, Completion, Driver, Engine, EngineCell, Idle, Interest, Pause, RequestQueue, Ticket,

@@ -12,9 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use launchers::{Assignment, Rendezvous};
-use oxccl_cpu::{
-    Address, Client, Generation, Invitation, Master, Membership, Placing, Store, Watch,
-};
+use oxccl_cpu::{Address, Client, Generation, Invitation, Membership, Placing, Store};
 use oxccl_plan::refuse;
 use oxccl_plan::settings::{Scope, check_registered};
 use oxccl_shared::limits::NAME_BYTES;
@@ -173,7 +171,7 @@ impl Config {
     /// Starts a master in this process, on a free port, for one communicator. The caller passes the
     /// invitation to its ranks, of which the first must come within the join timeout.
     pub fn invite(&self) -> Result<Invitation> {
-        let invited = Master::invite(&self.network()?, self.settings.join_timeout());
+        let invited = Invitation::issue(&self.network()?, self.settings.join_timeout());
         let failed = |error| Error::system(None, "listen for ranks", error);
         invited.map_err(failed)
     }
@@ -211,7 +209,7 @@ impl Config {
         family: &Family,
         id: Uuid,
         members: &[usize],
-        watch: Watch<'_>,
+        watch: &dyn Fn(u32) -> Option<crate::Error>,
     ) -> Result<Communicator> {
         let mut is_listed = vec![false; family.placing.hosts().len()];
         for &member in members {

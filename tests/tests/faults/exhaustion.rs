@@ -26,7 +26,7 @@ fn cap_memory(more: u64) {
     limit(Resource::As, Some((mapped << 10) + more));
 }
 
-/// Does all that takes resources: joining, lending, messages, a background thread and a split.
+/// Does all that takes resources: joining, zero-copy, messages, a background thread and a split.
 fn work(place: &Place, values: &mut [u32]) -> Result<()> {
     let (rank, size) = (place.rank, place.size);
     let config = place.net.config().join_timeout(Duration::from_secs(2));

@@ -105,6 +105,29 @@ fn the_same_holds_under_gvisor() {
     assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 2 passed"), "{output:?}");
 }
 
+/// The blocks of memory that the first arena's file holds.
+fn arena_blocks() -> i64 {
+    let is_arena = |entry: &std::fs::DirEntry| {
+        entry.path().read_link().is_ok_and(|to| to.to_string_lossy().contains("oxccl-arena"))
+    };
+    let arena = std::fs::read_dir("/proc/self/fd").unwrap().flatten().find(is_arena).unwrap();
+    rustix::fs::stat(arena.path()).unwrap().st_blocks as _
+}
+
+#[test]
+fn a_buffer_that_was_untouched_at_a_fork_is_not_held_twice_for_long() {
+    run(Net::Shm, 1, |_world| {
+        let mut buffer = Buffer::<u8>::zeroed(16 * MIB).unwrap();
+        let child = Child::fork(|| assert!(holds(&buffer, 0)));
+        buffer.fill(1);
+        while arena_blocks() > 0 {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        assert!(holds(&buffer, 1));
+        child.check();
+    });
+}
+
 #[test]
 fn children_share_their_parents_pages() {
     run(Net::Shm, 1, |mut world| {
@@ -118,11 +141,7 @@ fn children_share_their_parents_pages() {
             })
         });
         // Nor does the parent hold them twice.
-        let is_arena = |entry: &std::fs::DirEntry| {
-            entry.path().read_link().is_ok_and(|to| to.to_string_lossy().contains("oxccl-arena"))
-        };
-        let arena = std::fs::read_dir("/proc/self/fd").unwrap().flatten().find(is_arena).unwrap();
-        assert_eq!(rustix::fs::stat(arena.path()).unwrap().st_blocks, 0);
+        assert_eq!(arena_blocks(), 0);
         children.into_iter().for_each(Child::check);
     });
 }

@@ -97,7 +97,7 @@ fn a_rank_that_has_carried_on_has_no_excuse(net: Net) {
             group.monitor().abort("a test");
         }
         expect_cause(&group.barrier().unwrap_err(), Aborted, 2, &[]);
-        // The first gets the excuses to all, and the second needs no bulletin.
+        // The first gets the root causes to all, and the second needs no report.
         world.barrier().and_then(|()| world.barrier()).unwrap();
         if place.rank == 1 {
             kill_self();

@@ -175,6 +175,20 @@ fn two_jobs_with_one_store() {
 }
 
 #[test]
+fn jobs_of_different_launchers_never_mix() {
+    serve();
+    let (hosts, [_, _, mpi, _, slurm, torchrun, ..]) = (Hosts::new(1), launchers("1"));
+    let group = Group::new(&hosts, Way::Address, 2);
+    let first = group.start(0, 0, &mpi);
+    group.await_master();
+    for other in [slurm, torchrun] {
+        group.start(1, 0, &other).expect_error(Mismatch, &["another job", JOB]);
+    }
+    group.start(1, 0, &mpi).expect_joined(&[0, 0]);
+    first.expect_joined(&[0, 0]);
+}
+
+#[test]
 fn a_script_may_name_a_job_of_several_hosts() {
     Job::act(|_| assert_eq!(oxccl_tests::config().from_env().unwrap().hosts(), [0, 1]));
     Job::on(Hosts::new(2), &[1, 1], |_, rank| _ = rank.env(JOB, "named")).expect_success(0..2);

@@ -1,8 +1,8 @@
 //! The ways to join, and how a join fails.
 
 use std::collections::HashMap;
-use std::io;
-use std::net::TcpListener;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -202,6 +202,42 @@ fn sixty_four_ranks_and_twenty_subgroups_open_only_the_sockets_that_they_use() {
         rank.env(env::MASTER_PORT, at.port().to_string());
     });
     job.expect_success(0..RANKS);
+}
+
+/// Passes the bootstrap's messages on until `from` closes, and counts them.
+fn relay(mut from: &TcpStream, mut to: &TcpStream) -> usize {
+    let (mut length, mut count) = ([0; 4], 0);
+    while from.read_exact(&mut length).is_ok() {
+        let mut body = vec![0; u32::from_le_bytes(length) as usize];
+        from.read_exact(&mut body).unwrap();
+        to.write_all(&[&length, &body[..]].concat()).unwrap();
+        count += 1;
+    }
+    let _ = to.shutdown(Shutdown::Write);
+    count
+}
+
+#[test]
+fn a_rank_exchanges_as_many_messages_to_join_a_large_job_as_a_small_one() {
+    let counts = [3, 24].map(|size| {
+        let (config, master) = (tcp().secret("ours"), loopback());
+        let counts = each(0..size, |rank| {
+            if rank == 0 {
+                return join(&config, master, 0, size).map(|_| None).unwrap();
+            }
+            // The relay listens only once the master has answered, so the rank dials it just once.
+            let dial = || TcpStream::connect(master).inspect_err(|_| std::thread::yield_now()).ok();
+            let upstream = &std::iter::repeat_with(dial).flatten().next().unwrap();
+            let listener = TcpListener::bind((master.ip(), 0)).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| join(&config, listener.local_addr().unwrap(), rank, size).unwrap());
+                let client = listener.accept().unwrap().0;
+                Some(each([(&client, upstream), (upstream, &client)], |(from, to)| relay(from, to)))
+            })
+        });
+        counts.into_iter().flatten().collect::<std::collections::BTreeSet<_>>()
+    });
+    assert!(counts[0].len() == 1 && counts[0] == counts[1], "{counts:?}");
 }
 
 /// `make bench-tcp` measures how the cost of this grows.

@@ -39,6 +39,20 @@ fn a_cgroups_memory_limit_bounds_library_memory() {
 }
 
 #[test]
+fn what_a_cgroups_other_processes_hold_counts_against_its_limit() {
+    Job::act(|_| {
+        let words = ["62914560 bytes are in use", "limit is 104857600"];
+        expect(&Buffer::<u8>::zeroed(41 << 20).unwrap_err(), ErrorKind::System, &words);
+        Buffer::<u8>::zeroed(40 << 20).unwrap();
+    });
+    let hosts = Hosts::new(1);
+    let folder = cgroup(&hosts, &[0], "memory.max", "104857600\n");
+    let held = "anon 10485760\nfile 90000000\nshmem 52428800\nanon_thp 4096\n";
+    std::fs::write(folder.path().join("memory.stat"), held).unwrap();
+    Job::on(hosts, &[1], |_, _| ()).expect_success([0]);
+}
+
+#[test]
 fn a_file_size_limit_gives_an_error_and_no_signal() {
     Job::act(|_| {
         let limit = |current| {

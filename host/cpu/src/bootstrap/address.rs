@@ -7,7 +7,7 @@ use oxccl_shared::Rank;
 use rustix::net::SocketAddrUnix;
 use uuid::Uuid;
 
-use super::invitation::Invitation;
+use super::Invitation;
 use super::network::resolve;
 
 /// A way to find a master.

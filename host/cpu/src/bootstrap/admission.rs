@@ -11,24 +11,22 @@ use rustix::event::epoll::EventFlags;
 use rustix::net::sockopt::set_socket_passcred;
 use uuid::Uuid;
 
-use super::address::Address;
-use super::key_file;
 use super::listeners::Listeners;
-use super::network::Network;
 use super::proof::{Proof, Prover, Secrets};
 use super::protocol::{CLIENT_BYTES, FromClient, FromMaster, Hello, Job, Refusal};
+use super::{Address, Network, key_file};
 use crate::health::VERSION;
 use crate::os::connection::{Connection, MAX_STRANGERS};
 use crate::os::{self, EVERY_CHANGE, Poller};
 
-/// An event's token is a rank, or this for any listener, or above this a stranger's.
+/// The poller's token for every listener. Lower tokens are ranks, and higher ones strangers.
 const LISTENERS: u64 = MAX_RANKS as u64;
 
 /// A client that has proved the secret, and is of this job.
 pub(super) struct Admitted {
     pub connection: Connection,
     pub hello: Hello,
-    /// The master's answer to its challenge.
+    /// The master's answer to the client's challenge.
     pub proof: Proof,
     pub source: Option<IpAddr>,
 }
@@ -43,7 +41,7 @@ struct Stranger {
     connection: Connection,
     challenge: Uuid,
     source: Option<IpAddr>,
-    /// Whether the system vouches for it, once it has sent something.
+    /// Whether the system says that it is of this user. That is known once it has sent something.
     is_own_user: Option<bool>,
 }
 
@@ -104,7 +102,7 @@ impl Admission {
                 _ => events.extend(self.hear(token).map(Event::Admitted)),
             }
         }
-        // The listeners stay ready, so those who were admitted are seen to first.
+        // The listeners stay ready, so the ranks that were admitted are served first.
         if is_dialed && events.is_empty() {
             self.accept(MAX_STRANGERS + expected)?;
         }
@@ -135,7 +133,7 @@ impl Admission {
                 return Ok(());
             }
             Some(_) => {}
-            // Linux passes this on from the listener, but does not promise to.
+            // Linux passes this option on from the listener, but does not promise to.
             None => set_socket_passcred(&connection, true)?,
         }
         let challenge = Uuid::new_v4();
@@ -158,20 +156,20 @@ impl Admission {
         let message = is_own_user.map_or(Ok(None), |_| connection.receive(CLIENT_BYTES));
         match message {
             Ok(None) => self.strangers.insert(token, stranger).and(None),
-            Ok(Some(FromClient::Hello(hello)))
+            Ok(Some(FromClient::Hello(hello, proof)))
                 if hello.rank < hello.size && hello.size <= MAX_RANKS =>
             {
-                self.admit(stranger, hello)
+                self.admit(stranger, hello, proof)
             }
             Ok(Some(_)) | Err(_) => None,
         }
     }
 
-    fn admit(&mut self, stranger: Stranger, hello: Hello) -> Option<Box<Admitted>> {
+    fn admit(&mut self, stranger: Stranger, hello: Hello, proof: Proof) -> Option<Box<Admitted>> {
         let Stranger { mut connection, challenge, source, is_own_user } = stranger;
         let (refusal, reason) = match self.secrets.key(is_own_user == Some(true)) {
             Err(error) => (Refusal::Secret, format!("the master has no key: {error}")),
-            Ok(key) if !key.accepts(Prover::Client, challenge, hello.job.name, &hello.proof) => {
+            Ok(key) if !key.accepts(Prover::Client, challenge, &hello, &proof) => {
                 (Refusal::Secret, "it has another secret".into())
             }
             Ok(_) if !self.job.is_same(&hello.job) => {
@@ -179,7 +177,7 @@ impl Admission {
             }
             Ok(key) => {
                 self.poller.modify(&connection, hello.rank.into(), EVERY_CHANGE).ok()?;
-                let proof = key.prove(Prover::Master, hello.nonce, self.job.name);
+                let proof = key.prove(Prover::Master, hello.nonce, &hello);
                 return Some(Box::new(Admitted { connection, hello, proof, source }));
             }
         };

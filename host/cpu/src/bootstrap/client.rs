@@ -7,16 +7,14 @@ use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use uuid::Uuid;
 
-use super::address::{Address, Sockets};
+use super::address::Sockets;
 use super::deadline::{Deadline, is_interrupted, wait_for};
 use super::listeners::Listeners;
 use super::master::Master;
-use super::membership::Membership;
-use super::network::Network;
 use super::proof::{Prover, Secrets};
 use super::protocol::{FromClient, FromMaster, Hello, Job, MASTER_BYTES, Refusal};
 use super::setup::Setup;
-use super::{LINGER, duplicate, interrupted, key_file};
+use super::{Address, LINGER, Membership, Network, duplicate, interrupted, key_file};
 use crate::health::VERSION;
 use crate::os;
 use crate::os::connection::{self, Connection};
@@ -24,11 +22,11 @@ use crate::os::connection::{self, Connection};
 /// How long one of a master's addresses gets to answer, at first, before the next is tried.
 const FIRST_TRY: Duration = Duration::from_secs(2);
 
-/// Between tries, each of which may ask a name server or a store.
+/// The longest pause between tries, each of which may ask a name server or a store.
 const LONGEST_NAP: Duration = Duration::from_millis(500);
 
 /// A rank that is about to join. `rank` is below `size`, which is within the limit.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Client<'a> {
     pub(super) rank: Rank,
     pub(super) size: u32,
@@ -38,7 +36,7 @@ pub struct Client<'a> {
 
 /// Why one try to get in failed.
 pub(super) enum Setback {
-    /// A later one may succeed.
+    /// No master answered, and a later try may succeed.
     Absent(io::Error),
     /// A master is there, but will not have this rank. The text goes on from "the master".
     Refused(String),
@@ -87,7 +85,9 @@ impl<'a> Client<'a> {
     fn open(&self, address: Address<'_>, sockets: &Sockets) -> Result<Master, Error> {
         let Self { network, deadline, .. } = *self;
         Listeners::at(address, sockets, network, deadline.left())
-            .and_then(|listeners| Master::open(listeners, network, address, deadline.timeout))
+            .and_then(|listeners| {
+                Master::start(listeners, network, address, deadline.timeout, false)
+            })
             .map_err(|error| match address {
                 Address::Local(_) if error.kind() == io::ErrorKind::AddrInUse => {
                     duplicate(self.rank)
@@ -100,8 +100,8 @@ impl<'a> Client<'a> {
     pub(super) fn retry(
         &self,
         master: Option<Rank>,
-        mut enter: impl FnMut() -> Result<Setup, Setback>,
-    ) -> Result<Setup, Error> {
+        mut enter: impl FnMut() -> Result<Setup<'a>, Setback>,
+    ) -> Result<Setup<'a>, Error> {
         loop {
             let complaint = match enter() {
                 Ok(setup) => return Ok(setup),
@@ -124,15 +124,16 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Takes a rank that has `entered` through the remaining rounds, and sees its own `master` out.
+    /// Takes a rank that has `entered` through the remaining rounds, and waits for its own `master`
+    /// to end.
     pub(super) fn finish(
         &self,
         master: Option<Master>,
-        entered: Result<Setup, Error>,
+        entered: Result<Setup<'a>, Error>,
     ) -> Result<Membership, Error> {
-        let outcome = entered.and_then(|setup| setup.run(self));
+        let outcome = entered.and_then(Setup::run);
         match master.and_then(|master| master.finish(outcome.as_ref().err())) {
-            // It may have had no descriptor with which to tell even this rank.
+            // The master may have had no descriptor with which to tell even this rank.
             Some(fault) if fault.kind() == ErrorKind::System => Err(Error::new(
                 fault.kind(),
                 fault.culprit().or(Some(self.rank)),
@@ -153,7 +154,7 @@ impl<'a> Client<'a> {
         address: Address<'_>,
         sockets: &Sockets,
         is_master: bool,
-    ) -> Result<Setup, Setback> {
+    ) -> Result<Setup<'a>, Setback> {
         let fatal = |attempt, error| Setback::Fatal(self.system(attempt, error));
         let endpoint =
             os::endpoint().map_err(|error| fatal("start its control thread", error.to_string()))?;
@@ -162,25 +163,26 @@ impl<'a> Client<'a> {
             let attempt = "get the secret that the ranks of other hosts and users need";
             fatal(attempt, format!("{error}; {}", key_file::advice()))
         })?;
-        let (job, nonce) = (Job::new(self.network, address), Uuid::new_v4());
-        let name = job.name;
-        connection.send(&FromClient::Hello(Hello {
-            proof: key.prove(Prover::Client, challenge, name),
-            nonce,
-            job,
+        let hello = Hello {
+            nonce: Uuid::new_v4(),
+            job: Job::new(self.network, address),
             rank: self.rank,
             size: self.size,
             is_master,
             endpoint,
             timeout: self.deadline.timeout,
             patience: self.deadline.left(),
-        }));
-        match hear(&mut connection, self.deadline.left().saturating_add(LINGER)) {
+        };
+        let proof = key.prove(Prover::Client, challenge, &hello);
+        connection.send(&FromClient::Hello(hello.clone(), proof));
+        let deadline = Deadline::new(self.deadline.left().saturating_add(LINGER));
+        match hear(&mut connection, deadline.left()) {
             Ok(FromMaster::Welcome(welcome))
-                if key.accepts(Prover::Master, nonce, name, &welcome.proof)
+                if key.accepts(Prover::Master, hello.nonce, &hello, &welcome.proof)
                     && welcome.master < self.size =>
             {
-                Ok(Setup::new(connection, welcome, endpoint, &sockets.tcp))
+                let (client, master_addresses) = (Self { deadline, ..*self }, sockets.tcp.clone());
+                Ok(Setup { client, connection, welcome, endpoint, master_addresses })
             }
             Ok(FromMaster::Failed(failure)) => Err(Setback::Fatal(failure)),
             Ok(FromMaster::Closing) => Err(absent(address, io::Error::other("it closed"))),
@@ -191,7 +193,8 @@ impl<'a> Client<'a> {
                 Err(Setback::Fatal(interrupted(self.rank)))
             }
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(absent(address, error)),
-            // A master that has too many strangers drops some, so a second try tells.
+            // A master that has too many strangers drops some, so a second dial tells whether it
+            // is still there.
             Err(error) => Err(match self.dial(address, sockets) {
                 Err(Setback::Absent(_)) => {
                     let message =
@@ -211,7 +214,7 @@ impl<'a> Client<'a> {
         let mut complaint = io::Error::from(io::ErrorKind::ConnectionRefused);
         let mut attempt = |dialed| match self.await_challenge(dialed) {
             Ok(challenged) => Ok(Some(challenged)),
-            // Anything else says more than a refused connection does.
+            // Any other error tells the user more than a refused connection does.
             Err(Setback::Absent(error)) => {
                 if complaint.kind() == io::ErrorKind::ConnectionRefused {
                     complaint = error;

@@ -11,7 +11,7 @@ use oxccl_shared::Rank;
 
 use oxccl_plan::error::name_ranks;
 
-use crate::os::connection::Connection;
+use crate::os::connection::{self, Connection};
 
 /// How long a wait goes without a look at what cannot wake it, such as an interrupt.
 pub(super) const SLICE: Duration = Duration::from_millis(100);
@@ -65,12 +65,15 @@ pub(super) fn wait_for<T>(
 ) -> io::Result<T> {
     let deadline = Deadline::new(patience);
     loop {
-        match connection.await_with(slice(deadline.left()), &read) {
-            Err(error) if error.kind() != ErrorKind::TimedOut => return Err(error),
-            Err(_) if is_interrupted() => return Err(ErrorKind::Interrupted.into()),
-            Err(_) if !deadline.is_over() => {}
-            outcome => return outcome,
+        connection.flush();
+        if let Some(found) = read(connection)? {
+            return Ok(found);
+        } else if is_interrupted() {
+            return Err(ErrorKind::Interrupted.into());
+        } else if deadline.is_over() {
+            return Err(io::Error::new(ErrorKind::TimedOut, "it did not answer"));
         }
+        connection::wait(&mut [connection.interest()], slice(deadline.left()));
     }
 }
 
@@ -87,7 +90,7 @@ impl Deadline {
         Self::after(timeout, timeout)
     }
 
-    /// One that ends after `patience`, which stands for the user's `timeout`.
+    /// A deadline that ends after `patience`, and whose errors name the user's `timeout`.
     pub fn after(patience: Duration, timeout: Duration) -> Self {
         Self { began: Instant::now(), patience, timeout }
     }
@@ -109,7 +112,7 @@ impl Deadline {
         slice((self.elapsed() / 8).min(self.left()).clamp(SHORTEST_NAP, longest))
     }
 
-    /// The fault of the `missing` ranks, of which there is at least one.
+    /// The error that names the `missing` ranks, of which there is at least one.
     pub fn missed_by(self, missing: &[Rank]) -> Error {
         let message = format!("{} did not join within {:?}", name_ranks(missing), self.timeout);
         Error::new(crate::ErrorKind::Timeout, missing[0], message)

@@ -6,17 +6,16 @@ use std::time::Duration;
 use rustix::net::{Shutdown, shutdown};
 use uuid::Uuid;
 
-use super::address::{Address, unix_socket};
-use super::client::Client;
-use super::invitation::Invitation;
+use super::address::unix_socket;
+use super::deadline::wait_for;
 use super::listeners::Listeners;
 use super::master::Master;
-use super::network::Network;
 use super::proof::{Prover, Secrets};
 use super::protocol::{
     Attachment, Directory, DirectoryEntry, FromClient, FromMaster, Hello, Job, MASTER_BYTES,
-    Welcome,
+    Refusal, Welcome,
 };
+use super::{Address, Client, Invitation, Network};
 use crate::health::{Presence, VERSION};
 use crate::os::connection::{self, Connection};
 use crate::os::mutation::{mutant, mutate, rounds};
@@ -24,43 +23,58 @@ use crate::os::mutation::{mutant, mutate, rounds};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn hear<M: serde::de::DeserializeOwned>(connection: &mut Connection) -> Option<M> {
-    connection.await_with(PATIENCE, |connection| connection.receive(MASTER_BYTES)).ok()
+    wait_for(connection, PATIENCE, |connection| connection.receive(MASTER_BYTES)).ok()
 }
 
-fn prove(role: Prover, challenge: Uuid, address: Address<'_>) -> [u8; 32] {
+fn prove(role: Prover, challenge: Uuid, address: Address<'_>, hello: &Hello) -> [u8; 32] {
+    Secrets::new(&Network::default(), address).key(true).unwrap().prove(role, challenge, hello)
+}
+
+/// The hello of a job's only rank, to which `change` is made after its proof.
+fn hello(address: Address<'_>, nonce: Uuid, change: impl FnOnce(&mut Hello)) -> FromClient {
+    let job = Job::new(&Network::default(), address);
+    let (rank, size, is_master, timeout, patience) = (0, 1, true, PATIENCE, PATIENCE);
+    let mut hello = Hello { nonce, job, rank, size, is_master, endpoint: nonce, timeout, patience };
+    let proof = prove(Prover::Client, nonce, address, &hello);
+    change(&mut hello);
+    FromClient::Hello(hello, proof)
+}
+
+fn master(address: Address<'_>) -> Master {
     let network = Network::default();
-    let key = Secrets::new(&network, address).key(true).unwrap();
-    key.prove(role, challenge, Job::new(&network, address).name)
+    let listeners = Listeners::at(address, &address.sockets().unwrap(), &network, PATIENCE);
+    Master::start(listeners.unwrap(), &network, address, PATIENCE, false).unwrap()
 }
 
-/// That of a job's only rank.
-fn hello(address: Address<'_>, nonce: Uuid) -> FromClient {
-    FromClient::Hello(Hello {
-        proof: prove(Prover::Client, nonce, address),
-        nonce,
-        job: Job::new(&Network::default(), address),
-        rank: 0,
-        size: 1,
-        is_master: true,
-        endpoint: nonce,
-        timeout: PATIENCE,
-        patience: PATIENCE,
-    })
+#[test]
+fn a_proof_serves_only_the_hello_that_it_was_made_for() {
+    let id = Uuid::new_v4();
+    let (address, launchers) = (Address::Local(id), vec![("Slurm", "7".into())]);
+    let (_master, launched) = (master(address), Network { launchers, ..Network::default() });
+    let is_welcome = |change: &dyn Fn(&mut Hello)| {
+        let mut client = Connection::dial(&unix_socket(id)).unwrap();
+        let Some(FromMaster::Challenge { nonce, .. }) = hear(&mut client) else { panic!() };
+        client.send(&hello(address, nonce, change));
+        !matches!(hear(&mut client).unwrap(), FromMaster::Refused(Refusal::Secret))
+    };
+    assert!(!is_welcome(&|hello| hello.job = Job::new(&launched, address)));
+    assert!(!is_welcome(&|hello| (hello.rank, hello.size) = (1, 2)));
+    assert!(is_welcome(&|_| ()));
 }
 
 #[test]
 fn a_master_ends_whatever_its_clients_say() {
-    let (network, mut joined, mut all) = (Network::default(), 0, 0);
+    let (mut joined, mut all) = (0, 0);
     for mut random in rounds() {
         let id = Uuid::new_v4();
-        let address = Address::Local(id);
-        let listeners = Listeners::at(address, &address.sockets().unwrap(), &network, PATIENCE);
-        let master = Master::open(listeners.unwrap(), &network, address, PATIENCE).unwrap();
+        let (address, master) = (Address::Local(id), master(Address::Local(id)));
         // A second client, with nothing damaged, ends a master that has dropped the first.
         for is_damaged in [true, false] {
             let Ok(mut client) = Connection::dial(&unix_socket(id)) else { break };
             let Some(FromMaster::Challenge { nonce, .. }) = hear(&mut client) else { break };
-            for message in [hello(address, nonce), FromClient::Attached(Attachment::default())] {
+            for message in
+                [hello(address, nonce, |_| ()), FromClient::Attached(Attachment::default())]
+            {
                 if is_damaged {
                     client.write(&[], &mutant(&message, &mut random))
                 } else {
@@ -68,7 +82,7 @@ fn a_master_ends_whatever_its_clients_say() {
                 }
                 // A message that was cut short gets no answer.
                 let patience = if is_damaged { Duration::from_millis(20) } else { PATIENCE };
-                let answer = client.await_with(patience, |one| one.receive(MASTER_BYTES));
+                let answer = wait_for(&mut client, patience, |one| one.receive(MASTER_BYTES));
                 joined += usize::from(is_damaged && matches!(answer, Ok(FromMaster::Directory(_))));
             }
             let _ = shutdown(&client, Shutdown::Write);
@@ -103,8 +117,8 @@ fn a_client_ends_whatever_its_master_says() {
             let mut master = std::iter::repeat_with(accept).flatten().next().unwrap();
             drop(listener);
             master.send(&FromMaster::Challenge { version: VERSION, nonce: Uuid::nil() });
-            if let Some(FromClient::Hello(hello)) = hear(&mut master) {
-                let proof = prove(Prover::Master, hello.nonce, address);
+            if let Some(FromClient::Hello(hello, _)) = hear(&mut master) {
+                let proof = prove(Prover::Master, hello.nonce, address, &hello);
                 let welcome = Welcome { proof, token: hello.nonce, master: 0, outside: None };
                 master.write(&[], &mutant(&FromMaster::Welcome(welcome), &mut random));
                 master.send(&FromMaster::Listen);

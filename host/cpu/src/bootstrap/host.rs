@@ -2,9 +2,8 @@
 //! hands its file to any process of the same user that asks for it by name.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
 use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::time::Duration;
 
 use oxccl_plan::Error;
 use oxccl_shared::Rank;
@@ -12,37 +11,18 @@ use uuid::Uuid;
 
 use super::deadline::SLICE;
 use super::duplicate;
-use crate::os::{Descriptor, Query, Server};
+use crate::os::{Descriptor, FileServer, Query, Server};
 use crate::transport::shm::Segment;
 
-pub(super) struct Leader {
+/// Makes the segment of `size` ranks, for `server` to hand out.
+pub(super) fn lead(
     server: Server<Descriptor>,
-    file: OwnedFd,
-}
-
-impl Leader {
-    /// Makes the segment of `size` ranks that `server` hands out.
-    pub fn new(
-        server: Server<Descriptor>,
-        rank: Rank,
-        size: u32,
-    ) -> Result<(Segment, Self), Error> {
-        let (segment, file) =
-            Segment::create(size).map_err(|e| Error::system(rank, "create shared memory", e))?;
-        Ok((segment, Self { server, file }))
-    }
-
-    /// Answers a request, if one comes within `patience`, and says whether one did.
-    pub fn serve(&self, patience: Duration) -> bool {
-        let request = self.server.accept(Some(patience));
-        request.map(|request| self.server.answer(&request, self.file.as_fd())).is_some()
-    }
-}
-
-impl AsFd for Leader {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.server.0.as_fd()
-    }
+    rank: Rank,
+    size: u32,
+) -> Result<(Segment, FileServer), Error> {
+    let (segment, file) = Segment::create(size)
+        .map_err(|error| Error::system(rank, "create shared memory", error))?;
+    Ok((segment, FileServer { server, file }))
 }
 
 /// Gets the segment of the ranks that give the same `id` and can share memory with this one: those
@@ -53,16 +33,14 @@ pub(super) fn elect(
     rank: Rank,
     size: u32,
     mut check: impl FnMut() -> Result<(), Error>,
-) -> Result<(Segment, Option<Leader>), Error> {
+) -> Result<(Segment, Option<FileServer>), Error> {
     let system = |error: io::Error| Error::system(rank, "get its host's shared memory", error);
     // Each user of the host takes the first name that no other has.
     let mut name = Uuid::new_v5(&id, &[]);
     let mut query = None;
     loop {
         match Server::bind_private(name) {
-            Ok(server) => {
-                return Leader::new(server, rank, size).map(|(segment, one)| (segment, Some(one)));
-            }
+            Ok(server) => return lead(server, rank, size).map(|(segment, it)| (segment, Some(it))),
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
             Err(error) => return Err(system(error)),
         }
@@ -70,7 +48,7 @@ pub(super) fn elect(
         match asking.poll(SLICE) {
             Ok(Some(file)) => return Ok((Segment::open(file).map_err(system)?, None)),
             Ok(None) => query = Some(asking),
-            // It is derived from the secret `id`, so that no outsider can take it first.
+            // The next name is derived from the secret `id`, so that no outsider can take it first.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 name = Uuid::new_v5(&id, name.as_bytes());
             }
@@ -90,7 +68,7 @@ pub(super) fn claim(segment: &Segment, rank: Rank, size: u32, endpoint: Uuid) ->
         return Err(Error::new(crate::ErrorKind::Mismatch, rank, message));
     }
     segment.control.add_cores();
-    // Then some rank that goes on to count the cores sees those of all.
+    // With this fence, the last rank to count the cores sees those of all.
     fence(SeqCst);
     if segment.control.status(rank).claim(endpoint) { Ok(()) } else { Err(duplicate(rank)) }
 }

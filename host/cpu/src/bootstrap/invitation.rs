@@ -7,13 +7,12 @@ use oxccl_plan::Error;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::address::Address;
-use super::client::{Client, Setback};
+use super::client::Setback;
 use super::listeners::Listeners;
 use super::master::Master;
-use super::membership::Membership;
 use super::network::resolve;
 use super::torch::TorchStore;
+use super::{Address, Client, Membership};
 
 const MAGIC: &[u8] = b"oxccl/3\0";
 
@@ -22,7 +21,7 @@ const MAGIC: &[u8] = b"oxccl/3\0";
 pub struct Invitation {
     pub(super) address: SocketAddr,
     pub(super) pass: Uuid,
-    /// Whether it listens at that port of every address, and not only at that one.
+    /// Whether the master listens at that port on all its host's addresses.
     pub(super) is_everywhere: bool,
 }
 
@@ -37,7 +36,7 @@ impl Invitation {
         postcard::from_bytes(bytes.strip_prefix(MAGIC)?).ok()
     }
 
-    /// A name for it, which does not give the pass away.
+    /// An id for the invitation, which does not give its pass away.
     pub fn id(&self) -> Uuid {
         Uuid::new_v5(&self.pass, MAGIC)
     }
@@ -83,7 +82,8 @@ impl Client<'_> {
         if self.rank == 0 {
             let open = |(listeners, invitation)| {
                 let (address, timeout) = (Address::Invitation(&invitation), self.deadline.timeout);
-                Master::open(listeners, self.network, address, timeout).map(|one| (one, invitation))
+                Master::start(listeners, self.network, address, timeout, false)
+                    .map(|one| (one, invitation))
             };
             let (master, invitation) = (Listeners::invite(host.as_deref(), self.network)
                 .and_then(open))
@@ -93,7 +93,7 @@ impl Client<'_> {
                 .and_then(|()| self.retry(None, || enter(&invitation)));
             return self.finish(Some(master), entered);
         }
-        // It is read anew for each try, since it may be left from an earlier run of the job.
+        // The invitation is read anew for each try, since it may be left from an earlier run of the job.
         let entered = self.retry(None, || {
             let value =
                 store.get(key).map_err(|e| Setback::Fatal(self.system("read the store", e)))?;

@@ -12,7 +12,7 @@ use crate::os::{check_file_size, standard_streams};
 
 const MAX_BYTES: u64 = 4 << 10;
 
-/// As the XDG base directory specification has it, which ignores a relative path.
+/// The key file's path, by the XDG base directory specification, which ignores relative paths.
 fn path() -> Option<PathBuf> {
     let absolute = |path: Option<PathBuf>| path.filter(|path| path.is_absolute());
     let folder = absolute(std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from))
@@ -20,7 +20,7 @@ fn path() -> Option<PathBuf> {
     Some(folder.join("oxccl/key"))
 }
 
-/// What to do about ranks that have no secret in common.
+/// What to tell a user about ranks that have no secret in common.
 pub(super) fn advice() -> String {
     let file = path().map(|path| format!(", or give all hosts one copy of {path:?}"));
     format!("set OXCCL_SECRET to the same text on all ranks{}", file.unwrap_or_default())
@@ -62,7 +62,7 @@ fn create(path: &Path) -> io::Result<()> {
     check_file_size(key.len())?;
     let folder = path.parent().ok_or(ErrorKind::NotFound)?;
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // Its mode is 0600.
+    // A temporary file has the mode 0600.
     let mut file = standard_streams::guarded(|| NamedTempFile::new_in(folder))?;
     file.write_all(key.as_bytes())?;
     file.as_file().sync_all()?;

@@ -7,14 +7,14 @@ use std::time::Duration;
 use rustix::net::SocketAddrUnix;
 use uuid::Uuid;
 
-use super::address::{Address, Sockets, unix_socket};
-use super::invitation::Invitation;
-use super::network::{Network, is_own, is_private_name, resolve};
+use super::address::{Sockets, unix_socket};
+use super::network::{is_own, is_private_name, resolve};
+use super::{Address, Invitation, Network};
 use crate::os::connection::{self, Connection};
 use crate::os::{self, Descriptor};
 
-/// A master's listeners. TCP opens last and closes first, so that no client of this host finds
-/// only that.
+/// A master's listeners. TCP opens last and closes first, so that a client on this host never
+/// finds the TCP listener without the Unix one.
 #[derive(Debug, Default)]
 pub(super) struct Listeners {
     pub tcp: Vec<Descriptor>,
@@ -39,7 +39,7 @@ impl Listeners {
         let Address::Host(host, port) = address else { return Ok(Self { tcp: Vec::new(), unix }) };
         // A name may also have addresses that are not this host's, or of a family that is off.
         let own: Vec<&SocketAddr> = sockets.tcp.iter().filter(|&&one| is_own(one)).collect();
-        // Other hosts then arrive at some address that this one has not been told.
+        // In these cases other hosts arrive at some address that this one has not been told.
         let is_indirect = own.is_empty() || is_private_name(host, &sockets.tcp);
         let tcp = if is_indirect && !network.is_kept_to_loopback() {
             everywhere(port)?
@@ -91,7 +91,7 @@ fn bound_address(listener: &Descriptor) -> io::Result<SocketAddr> {
 fn everywhere(port: u16) -> io::Result<Vec<Descriptor>> {
     let fourth = |port| connection::listen(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
     match connection::listen(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, port))) {
-        // That takes IPv4 too, unless the system is set otherwise.
+        // The IPv6 listener takes IPv4 too, unless the system is set otherwise.
         Ok(sixth) if rustix::net::sockopt::ipv6_v6only(&sixth)? => {
             Ok(vec![fourth(bound_address(&sixth)?.port())?, sixth])
         }

@@ -13,47 +13,45 @@ use oxccl_shared::limits::MAX_RANKS;
 
 use uuid::Uuid;
 
-use super::address::Address;
 use super::admission::{Admission, Admitted, Event};
 use super::deadline::{Deadline, SLICE};
-use super::invitation::Invitation;
 use super::listeners::Listeners;
-use super::network::Network;
 use super::protocol::{
     Attachment, CLIENT_BYTES, Directory, DirectoryEntry, FromClient, FromMaster, Welcome, abridged,
 };
-use super::{LINGER, duplicate, interrupted};
+use super::{Address, Invitation, LINGER, Network, duplicate, interrupted};
 use crate::os::{self, connection};
 
-/// A master at work. Dropping it leaves it so, until all have joined or their time is up.
+/// A running master. If this is dropped, it runs on until all have joined or their time is up.
 #[derive(Debug)]
-pub struct Master {
-    pub(super) thread: JoinHandle<Option<Error>>,
+pub(super) struct Master {
+    pub thread: JoinHandle<Option<Error>>,
     /// Why its own rank has given up.
     stop: Arc<OnceLock<Error>>,
 }
 
-impl Master {
-    /// Starts one that belongs to no rank, on a free port. The first rank has `timeout` to come.
+impl Invitation {
+    /// Starts a master that belongs to no rank, on a free port. The first rank has `timeout` to come.
     /// If the ranks run out of time, the first has as long again to make another try.
-    pub fn invite(network: &Network, timeout: Duration) -> io::Result<Invitation> {
+    #[doc(hidden)]
+    pub fn issue(network: &Network, timeout: Duration) -> io::Result<Self> {
         let (listeners, invitation) = Listeners::invite(None, network)?;
-        let admission = Admission::new(listeners, network, Address::Invitation(&invitation))?;
-        Self::start(admission, timeout, true).map(|_| invitation)
+        Master::start(listeners, network, Address::Invitation(&invitation), timeout, true)?;
+        Ok(invitation)
     }
+}
 
-    /// Starts one for a rank of this process, which then calls [`finish`](Self::finish).
-    pub(super) fn open(
+impl Master {
+    /// Starts a master's thread. If it `allows_retries`, ranks that run out of time may come again.
+    /// If not, it belongs to a rank of this process, which then calls [`finish`](Self::finish).
+    pub fn start(
         listeners: Listeners,
         network: &Network,
         address: Address<'_>,
         timeout: Duration,
+        allows_retries: bool,
     ) -> io::Result<Self> {
-        Self::start(Admission::new(listeners, network, address)?, timeout, false)
-    }
-
-    fn start(admission: Admission, timeout: Duration, allows_retries: bool) -> io::Result<Self> {
-        let stop = Arc::default();
+        let (admission, stop) = (Admission::new(listeners, network, address)?, Arc::default());
         let rounds = Rounds {
             admission,
             members: Vec::new(),
@@ -69,13 +67,14 @@ impl Master {
 
     /// Waits until it has told every rank how the bootstrap ended, and has freed its port. It gives
     /// up if its own rank has, with a `fault`. Returns its failure, if any.
-    pub(super) fn finish(self, fault: Option<&Error>) -> Option<Error> {
+    pub fn finish(self, fault: Option<&Error>) -> Option<Error> {
         fault.inspect(|&fault| _ = self.stop.set(fault.clone()));
         self.thread.join().ok()?
     }
 }
 
-/// However short the timeout, it is the first rank that says who has missed it.
+/// The deadline of a master that has no rank yet. It is never very short, so that the first rank
+/// can still come, and be told who has missed the timeout.
 fn idle(timeout: Duration) -> Deadline {
     Deadline::after(timeout.max(LINGER), timeout)
 }
@@ -104,7 +103,7 @@ struct Rounds {
     round: Round,
     /// The members that have answered this round.
     answers: usize,
-    /// The earliest of the members'.
+    /// The earliest of the members' deadlines.
     deadline: Deadline,
     timeout: Duration,
     stop: Arc<OnceLock<Error>>,
@@ -120,15 +119,15 @@ impl Rounds {
             }
             self.dismiss(&FromMaster::Failed(abridged(&fault)));
         };
-        // It stays for the ranks still on their way. Its own rank waits for this, and is owed news
-        // of a death within a second.
+        // The master stays a while, to tell the ranks that are still on their way. Its own rank waits
+        // for that, and must learn of a death within a second.
         let stay = match fault.kind() {
             ErrorKind::Mismatch => LINGER,
             ErrorKind::PeerLost => LINGER / 2,
             _ => Duration::ZERO,
         };
         if stay.is_zero() {
-            // Before any rank is told, so that one that tries again cannot find this master.
+            // Closed before any rank is told, so that one that tries again cannot find this master.
             self.admission.close();
         }
         let is_withdrawn = self.round == Round::Hello && fault.kind() == ErrorKind::Aborted;
@@ -152,7 +151,7 @@ impl Rounds {
 
     fn bootstrap(&mut self) -> Result<(), Error> {
         self.collect()?;
-        // Before any rank returns, so that the port is free for its next communicator.
+        // Closed before any rank returns, so that the port is free for its next communicator.
         self.admission.close();
         let clients = || self.members.iter().flatten().map(|member| &member.client);
         let master = clients().find(|one| one.hello.is_master).map_or(0, |one| one.hello.rank);
@@ -247,7 +246,7 @@ impl Rounds {
 
     fn enrol(&mut self, mut client: Box<Admitted>) -> Result<(), Error> {
         let (rank, size) = (client.hello.rank, client.hello.size);
-        // It may be a rank that has withdrawn, and is back before that was read.
+        // This rank may have withdrawn and come back before its withdrawal was read.
         let heard = self.hear(rank);
         if self.members.is_empty() {
             self.members.resize_with(size as usize, || None);

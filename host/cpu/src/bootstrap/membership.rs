@@ -1,7 +1,6 @@
 //! A rank's place in a communicator.
 
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use oxccl_plan::{Error, Traffic};
@@ -10,7 +9,7 @@ use oxccl_shared::limits::MAX_RANKS;
 use uuid::Uuid;
 
 use super::host;
-use super::subgroup::{Subgroup, Watch};
+use super::subgroup::Subgroup;
 use crate::health::{
     Monitor, Presence, RankMap, RankStatus, Roster, StatusTable, spread_root_cause,
 };
@@ -39,6 +38,7 @@ impl Placing {
     pub(crate) fn new(
         rank_map: RankMap,
         places: impl Iterator<Item = (u32, u32)>,
+        quota_share: f64,
         master: Rank,
         manager: Option<Arc<ConnectionManager>>,
     ) -> Self {
@@ -50,12 +50,8 @@ impl Placing {
         };
         let (hosts, cores): (Vec<_>, _) =
             places.map(|(label, cores)| (number(label), cores)).unzip();
-        Self { rank_map: Arc::new(rank_map), hosts, cores, quota_share: f64::MAX, master, manager }
-    }
-
-    /// Notes that quotas leave some rank only `share` of a core.
-    pub(crate) fn within(self, share: f64) -> Self {
-        Self { quota_share: share.max(f64::EPSILON), ..self }
+        let quota_share = quota_share.max(f64::EPSILON);
+        Self { rank_map: Arc::new(rank_map), hosts, cores, quota_share, master, manager }
     }
 
     /// Each rank's host. They are numbered from 0, in the order of their lowest ranks.
@@ -78,20 +74,22 @@ impl Placing {
             .fold(self.quota_share, f64::min)
     }
 
-    /// Makes a communicator of these distinct `members`, as number `rank` among them. No other of
-    /// the job has the same `id`. It waits only for the members on this host.
+    /// Makes a communicator of these distinct `members`, as number `rank` among them. No other
+    /// communicator of the job has the same `id`. It waits only for the members on this host, and
+    /// fails if `watch` gives an error for one that has not come.
     pub fn join(
         &self,
         id: Uuid,
         members: &[Rank],
         rank: Rank,
         timeout: Duration,
-        watch: Watch<'_>,
+        watch: &dyn Fn(Rank) -> Option<Error>,
     ) -> Result<Membership, Error> {
         let (id, size) = (Uuid::new_v5(&self.rank_map.job, id.as_bytes()), members.len() as u32);
         let places =
             members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
-        let mut placing = Self::new(self.rank_map.subset(members), places, 0, self.manager.clone());
+        let mut placing =
+            Self::new(self.rank_map.subset(members), places, f64::MAX, 0, self.manager.clone());
         let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
         let near: Vec<Rank> = (0..size).filter(is_near).collect();
         if near.len() == members.len() {
@@ -100,9 +98,9 @@ impl Placing {
             return Err(Error::forked());
         }
         let leader_process = placing.rank_map.processes[near[0] as usize];
-        let segment = (Subgroup { rank, size, near: &near, leader_process, watch }
-            .join(id, timeout))
-        .inspect_err(|fault| spread_root_cause(&placing.rank_map, rank, None, fault))?;
+        let joined = Subgroup { rank, size, near: &near, leader_process, watch }.join(id, timeout);
+        let segment =
+            joined.inspect_err(|fault| spread_root_cause(&placing.rank_map, rank, None, fault))?;
         if near.len() == members.len() {
             placing.cores.fill(segment.control.cores());
         }
@@ -134,7 +132,7 @@ impl Membership {
         let rank_map = RankMap::new(segment.control.id(), vec![endpoint; size as usize]);
         let quotas = os::cpu_quotas();
         let share = os::quota_share((0..size).map(|_| &quotas[..]));
-        let placing = Placing::new(rank_map, (0..size).map(|_| (0, cores)), 0, None).within(share);
+        let placing = Placing::new(rank_map, (0..size).map(|_| (0, cores)), share, 0, None);
         let new = |rank| Self::new(Uuid::nil(), segment.clone(), rank, placing.clone());
         Ok((0..size).map(new).collect())
     }

@@ -1,6 +1,6 @@
 //! How ranks find each other, and form a communicator.
 //!
-//! There is one protocol, and several ways to find its [`Master`]: an id on this host, an address
+//! There is one protocol, and several ways to find its *master*: an id on this host, an address
 //! and port, an [`Invitation`], or a [`Store`] that holds one. Every rank, the master's own too,
 //! connects to it as a [`Client`]:
 //!
@@ -14,7 +14,9 @@
 //! The master's own user comes through a Unix socket, on which the system vouches for it, so a job
 //! on one host needs neither a secret nor the network. Anyone else proves a secret.
 //!
-//! The ranks of a sub-communicator already know their hosts, so `subgroup` needs no master.
+//! A sub-communicator inherits all that the master would tell it, so `subgroup` makes only step 3,
+//! with the lowest rank of each host as its leader. The threads of `Membership::all` need only the
+//! segment. Every way ends in `Membership::new`.
 
 mod address;
 mod admission;
@@ -41,12 +43,11 @@ pub use address::Address;
 pub use client::Client;
 pub use deadline::Interrupt;
 pub use invitation::{Invitation, Store};
-pub use master::Master;
+
 pub use membership::{Membership, Placing};
 pub use network::Network;
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
-pub use subgroup::Watch;
 
 /// How long a master or leader stays after a mismatch, so that ranks that come later learn of it
 /// too. It is also how long past its timeout a rank waits to be told who was late.

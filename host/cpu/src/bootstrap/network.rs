@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
 use oxccl_plan::network::Interfaces;
 use oxccl_plan::settings::Settings;
 use oxccl_shared::Rank;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-use crate::os::connection::is_shortage;
+use crate::os::Descriptor;
+use crate::os::connection::{self, is_shortage};
 
 /// How a rank uses the network, and which job it is in.
 #[derive(Clone, Debug, Default)]
@@ -63,10 +65,10 @@ impl Network {
             } else {
                 Ipv6Addr::UNSPECIFIED.into()
             };
-            let socket = UdpSocket::bind((any, 0))?;
-            socket.connect(target).and_then(|()| socket.local_addr())
+            let socket = datagram_socket((any, 0).into()).ok()?;
+            net::connect(&socket, target).ok().and_then(|()| connection::local_address(socket))
         };
-        match targets.iter().find_map(|target| route(target).ok()) {
+        match targets.iter().find_map(route) {
             Some(source) if !is_private_name(landmark, &targets) => Ok(source.ip()),
             _ => self.best(None),
         }
@@ -128,11 +130,19 @@ pub(crate) fn is_private_name(host: &str, addresses: &[SocketAddr]) -> bool {
     }
 }
 
+fn datagram_socket(address: SocketAddr) -> io::Result<Descriptor> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = Descriptor::new(|| {
+        net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
+    })?;
+    Ok(net::bind(&socket, &address).map(|()| socket)?)
+}
+
 /// Whether this host can listen at `address`.
 pub(crate) fn is_own(mut address: SocketAddr) -> bool {
     address.set_port(0);
     // A shortage says nothing of the address, and is met again by whoever listens.
-    UdpSocket::bind(address).map_or_else(|error| is_shortage(&error), |_| true)
+    datagram_socket(address).map_or_else(|error| is_shortage(&error), |_| true)
 }
 
 #[cfg(test)]

@@ -11,20 +11,20 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use uuid::Uuid;
 
-use super::address::Address;
-use super::key_file;
-use super::network::Network;
+use super::protocol::Hello;
+use super::{Address, Network, key_file};
+use crate::os::connection;
 
 pub(super) type Proof = [u8; 32];
 
-/// Who gives a proof. One's proof does not serve the other.
+/// Who gives a proof. A client's proof does not pass for a master's, nor the reverse.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Prover {
     Client,
     Master,
 }
 
-/// What one end knows beforehand.
+/// The secrets that one end knows before it connects.
 pub(super) struct Secrets {
     /// The user's secret, then the pass. It is empty if there is neither.
     given: String,
@@ -53,16 +53,17 @@ impl Secrets {
 pub(super) struct Key(Hmac<Sha256>);
 
 impl Key {
-    /// It covers the `job`, so that a proof cannot be passed on to another job's master.
-    fn digest(&self, role: Prover, challenge: Uuid, job: Uuid) -> Hmac<Sha256> {
-        self.0.clone().chain_update([role as u8]).chain_update(challenge).chain_update(job)
+    /// It covers all of the client's `hello`. So a proof that is passed on to another master still
+    /// names its own job, rank and size, and that master refuses it unless those are its own too.
+    fn digest(&self, role: Prover, challenge: Uuid, hello: &Hello) -> Hmac<Sha256> {
+        self.0.clone().chain_update(connection::frame(&(role as u8, challenge, hello)))
     }
 
-    pub fn prove(&self, role: Prover, challenge: Uuid, job: Uuid) -> Proof {
-        self.digest(role, challenge, job).finalize().into_bytes().into()
+    pub fn prove(&self, role: Prover, challenge: Uuid, hello: &Hello) -> Proof {
+        self.digest(role, challenge, hello).finalize().into_bytes().into()
     }
 
-    pub fn accepts(&self, role: Prover, challenge: Uuid, job: Uuid, proof: &Proof) -> bool {
-        self.digest(role, challenge, job).verify_slice(proof).is_ok()
+    pub fn accepts(&self, role: Prover, challenge: Uuid, hello: &Hello, proof: &Proof) -> bool {
+        self.digest(role, challenge, hello).verify_slice(proof).is_ok()
     }
 }

@@ -8,9 +8,8 @@ use oxccl_shared::Rank;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::address::Address;
-use super::network::Network;
 use super::proof::Proof;
+use super::{Address, Network};
 use crate::os::Quota;
 
 /// The longest message of a client, and of a master.
@@ -22,7 +21,7 @@ const ERROR_BYTES: usize = 1 << 10;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) enum FromMaster {
-    /// It stays first, with the version first, in every version.
+    /// This variant stays first, with the version as its first field, in every version.
     Challenge {
         version: u32,
         nonce: Uuid,
@@ -39,7 +38,7 @@ pub(super) enum FromMaster {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) enum FromClient {
-    Hello(Hello),
+    Hello(Hello, Proof),
     /// The client was interrupted, and may come again.
     Withdraw,
     Attached(Attachment),
@@ -57,14 +56,13 @@ pub(super) enum Refusal {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Hello {
-    pub proof: Proof,
     /// The client's challenge to the master.
     pub nonce: Uuid,
     pub job: Job,
     pub rank: Rank,
     pub size: u32,
     pub is_master: bool,
-    /// That of its process.
+    /// The endpoint of its process.
     pub endpoint: Uuid,
     /// Its timeout, and how much of that is left.
     pub timeout: Duration,
@@ -87,12 +85,14 @@ impl Job {
         Self { name: digest(&network.job), launchers: launchers.collect() }
     }
 
-    /// A launcher that started only one of the two says nothing against it.
+    /// Whether the two agree on the name, and on each launcher that started both. A rank that no
+    /// launcher started may belong to any job, but two that different launchers started do not mix.
     pub fn is_same(&self, other: &Self) -> bool {
-        let agrees = |[launcher, job]: &[Uuid; 2]| {
-            other.launchers.iter().all(|theirs| theirs[0] != *launcher || theirs[1] == *job)
-        };
-        self.name == other.name && self.launchers.iter().all(agrees)
+        let pairs = self.launchers.iter().flat_map(|a| other.launchers.iter().map(move |b| (a, b)));
+        let mut common = pairs.clone().filter(|(a, b)| a[0] == b[0]).peekable();
+        self.name == other.name
+            && (common.peek().is_some() || pairs.count() == 0)
+            && common.all(|(a, b)| a == b)
     }
 }
 
@@ -109,7 +109,7 @@ pub(super) struct Welcome {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(super) struct Attachment {
     pub segment: Uuid,
-    /// Those of the ranks that had attached by then.
+    /// The cores of the ranks that had attached by then.
     pub cores: u32,
     pub quotas: Vec<Quota>,
 }

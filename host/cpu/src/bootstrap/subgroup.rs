@@ -14,16 +14,12 @@ use oxccl_shared::Rank;
 use uuid::Uuid;
 
 use super::deadline::{Deadline, SLICE, is_interrupted};
-use super::host::{self, Leader};
-use super::{LINGER, duplicate, interrupted};
+use super::{LINGER, duplicate, host, interrupted};
 use crate::health::Presence;
-use crate::os::{self, Query, Server};
+use crate::os::{self, FileServer, Query, Server};
 use crate::transport::shm::Segment;
 
 const LONGEST_NAP: Duration = Duration::from_millis(50);
-
-/// The fault, if a rank that has not come is known to be gone.
-pub type Watch<'a> = &'a dyn Fn(Rank) -> Option<Error>;
 
 /// One rank of a sub-communicator.
 pub(crate) struct Subgroup<'a> {
@@ -31,9 +27,10 @@ pub(crate) struct Subgroup<'a> {
     pub size: u32,
     /// The ranks of this host, in order.
     pub near: &'a [Rank],
-    /// The endpoint of the first of those.
+    /// The endpoint of the first of those, which is the leader.
     pub leader_process: Uuid,
-    pub watch: Watch<'a>,
+    /// Gives an error if a rank that has not come is known to be gone.
+    pub watch: &'a dyn Fn(Rank) -> Option<Error>,
 }
 
 impl Subgroup<'_> {
@@ -60,7 +57,7 @@ impl Subgroup<'_> {
                 io::ErrorKind::AddrInUse => duplicate(self.rank),
                 _ => Error::system(self.rank, "listen for the other ranks", error),
             })?;
-        let (segment, leader) = Leader::new(server, self.rank, self.size)?;
+        let (segment, leader) = host::lead(server, self.rank, self.size)?;
         self.claim(&segment)?;
         if let Err(fault) = self.await_all(&segment, &leader, deadline) {
             let (fault, stay) = (fail(&segment, fault), Deadline::new(LINGER));
@@ -79,7 +76,7 @@ impl Subgroup<'_> {
     fn await_all(
         &self,
         segment: &Segment,
-        leader: &Leader,
+        leader: &FileServer,
         deadline: Deadline,
     ) -> Result<(), Error> {
         let is_missing = |rank: &Rank| is_missing(segment, *rank);
@@ -93,7 +90,7 @@ impl Subgroup<'_> {
                 return Ok(());
             } else if watched.elapsed() >= LONGEST_NAP || deadline.is_over() {
                 missing.retain(is_missing);
-                // Looked at again, since a rank that has joined is free to leave what watches it.
+                // A lost rank is checked again, since it may leave the parent once it has joined here.
                 let lost = |rank: &Rank| (self.watch)(*rank).filter(|_| is_missing(rank));
                 missing.iter().find_map(lost).map_or(Ok(()), Err)?;
                 if !missing.is_empty() {
@@ -187,7 +184,7 @@ fn is_missing(segment: &Segment, rank: Rank) -> bool {
 }
 
 fn wake_all(segment: &Segment) {
-    // With this no sleeper misses its doorbell, so it can sleep long.
+    // With this fence no sleeper misses the ring, so sleeps can be long.
     fence(SeqCst);
     segment.control.ring_all();
 }

@@ -8,8 +8,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::deadline::wait_for;
-use super::invitation::Store;
-use super::network;
+use super::{Store, network};
 use crate::os::connection::Connection;
 
 const VALIDATE: u8 = 0;
@@ -69,7 +68,7 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
 impl Store for TorchStore {
     fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
         self.ask(SET, &[&sized(key.as_bytes()), &sized(value)]);
-        // It has no answer of its own.
+        // `SET` gets no answer, so a `CHECK` shows that it has arrived.
         self.has(key).map(drop)
     }
 

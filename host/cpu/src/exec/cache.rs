@@ -33,7 +33,7 @@ impl Key {
 struct Entry {
     key: Key,
     commands: Range<u32>,
-    /// Where its blocks start. The key says how many there are.
+    /// Where the call's blocks start in the cache's own. The key implies how many there are.
     blocks: u32,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Cache {
     /// The lengths of the list's commands and operands that belong to entries.
     kept: (usize, usize),
     blocks: Vec<Block>,
-    /// In each set, the newest is first.
+    /// In each set, the newest entry is first.
     sets: Box<[[Entry; WAYS]]>,
     /// The most commands that are recorded at a time.
     window: usize,

@@ -21,7 +21,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(50);
 pub(crate) struct ExecContext {
     /// By [`Traffic`].
     pub(super) interpreters: [Interpreter; 2],
-    overflow: Overflow,
+    pub overflow: Overflow,
     pub planner: Box<dyn Planner>,
     pub(super) proximity: Proximity,
     pub membership: Membership,
@@ -72,16 +72,6 @@ impl ExecContext {
             let in_channel = transport.peek().ok().map(next(false));
             self.overflow.peek(peer, serial).map(next(true)).or(in_channel)
         })
-    }
-
-    /// As [`Overflow::pop`].
-    pub fn pop_overflowed<T>(
-        &mut self,
-        peer: Rank,
-        serial: u32,
-        read: impl FnOnce(&[u8]) -> T,
-    ) -> Option<T> {
-        self.overflow.pop(peer, serial, read)
     }
 
     /// Lets go of the peers' library memory, once no call will read it.

@@ -9,14 +9,12 @@ use oxccl_device::arithmetic::Operands;
 use oxccl_shared::Rank;
 
 use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand, base};
-use super::context::ExecContext;
-use super::float_mode::in_default_float_mode;
 use super::kernels::{self, Kernels, Pair};
-use super::runner::PlanRunner;
 use super::transports::Transports;
+use super::{ExecContext, PlanRunner, in_default_float_mode};
 use crate::os::ArenaOffset;
 use crate::transport::shm::ShmTransport;
-use crate::transport::{Effort, Envelope, SendBuffer, Source, Stop, Transport};
+use crate::transport::{Departure, Effort, Envelope, SendBuffer, Source, Stop, Transport};
 
 /// What a command list leaves open: the parts of a call that change from launch to launch.
 #[derive(Clone, Copy, Debug, Default)]
@@ -125,14 +123,9 @@ impl Interpreter {
             match *command {
                 Command::Post { peer, bank, count, ref payload } => {
                     let envelope = Envelope { count, ..bindings.envelope };
-                    let source = self.source(payload, bindings);
-                    transport(self, peer).post(
-                        envelope,
-                        source,
-                        bindings.skew,
-                        bank,
-                        effort.spins,
-                    )?;
+                    let (source, skew) = (self.source(payload, bindings), bindings.skew);
+                    let header = Departure { envelope, source, skew };
+                    transport(self, peer).post(header, bank, effort.spins)?;
                 }
                 Command::Take { peer, count } => {
                     let expected = Envelope { count, ..bindings.envelope };

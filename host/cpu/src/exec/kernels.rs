@@ -8,7 +8,7 @@ use multiversion::{inherit_target, multiversion};
 use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator, Walk};
 use oxccl_shared::{DataType, ReduceOp};
 
-use super::float_mode::in_default_float_mode;
+use super::in_default_float_mode;
 
 /// An instance of [`arithmetic::fold`], with its safety rules.
 pub(super) type Kernel = unsafe fn(&Operands<'_>);
@@ -28,7 +28,7 @@ pub(super) struct Kernels {
     pub fold: fn(DataType, ReduceOp) -> Option<Kernel>,
     /// [`copy`] of one pair.
     pub copy: unsafe fn(Pair, usize, bool),
-    /// [`copy`] of two.
+    /// [`copy`] of two pairs.
     pub copy_both: unsafe fn([Pair; 2], usize, bool),
 }
 

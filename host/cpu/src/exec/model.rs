@@ -10,16 +10,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxccl_device::arithmetic::Operands;
 use oxccl_plan::{BorrowedCall, CheckedCall, ErrorKind, Placement, Planner};
 use oxccl_shared::{
-    Algorithm, Block, DataType, DeviceType, Modes, OpMode, OpParam, Operation, ParamView, Rank,
-    ReduceOp, ResourceContext, Route, Status,
+    Algorithm, Block, DataType, Modes, OpParam, Operation, ParamView, Rank, ReduceOp,
+    ResourceContext, Route, Status,
 };
 
 use crate::model::memory::{self, AtomicU64, unwatched};
 use crate::model::{check, spawn, until};
 
-use super::context::ExecContext;
 use super::kernels::{self, Kernels, Pair};
-use super::runner::PlanRunner;
+use super::{ExecContext, PlanRunner};
 use crate::bootstrap::Membership;
 use crate::health::Presence;
 use crate::os::{Allocation, locate};
@@ -47,32 +46,13 @@ impl Planner for Forced {
         record: &mut Vec<u64>,
     ) -> Result<(), Status> {
         let param = OpParam {
-            header: OpParam::header(0),
-            comm_name: [0; _],
-            tag: [0; _],
             operation: call.operation,
-            op_mode: OpMode::Single,
-            device_type: DeviceType::Cpu,
             modes: Modes::NO_BARRIER | placement.modes,
-            input: call.input.addr() as u64,
-            input_bytes: call.input.len() as u64,
-            output: call.output.addr() as u64,
-            output_bytes: call.output.len() as u64,
-            count: call.count,
-            data_type: call.data_type,
-            reduce_op: call.reduce_op,
-            root: call.root,
-            rank: self.rank,
             rank_size: 2,
             route: Route::flat(2, call.algorithm.unwrap()),
-            reserved: 0,
             chunk_bytes: CHUNK as u64,
             direct_bytes: if self.is_direct { 0 } else { u64::MAX },
-            stream: 0,
-            resources: 0,
-            resources_bytes: 0,
-            sequence: 0,
-            window: Default::default(),
+            ..call.op_param(self.rank)
         };
         record.clear();
         ParamView::of(&param).write_words(record);

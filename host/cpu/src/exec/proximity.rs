@@ -13,10 +13,10 @@ use oxccl_shared::Rank;
 
 use crate::bootstrap::Membership;
 
-/// Between what such a load takes within a cache, some 30 ns, and from another, 100 ns or more.
+/// A beacon's load takes some 30 ns within a shared cache, and 100 ns or more from another.
 const NEAR: Duration = Duration::from_nanos(65);
 
-/// Beside moving this much, a probe costs under a hundredth.
+/// A probe costs under a hundredth of the time that this many bytes take to move.
 const BYTES_A_PROBE: usize = 192 << 10;
 
 /// The verdict changes when this many more probes have gone against it than for it.
@@ -27,7 +27,7 @@ pub(crate) struct Proximity {
     pub is_near: bool,
     doubt: u32,
     calls: u32,
-    /// Moved since the last probe.
+    /// The bytes moved since the last probe.
     bytes: usize,
     /// The other ranks of this host, each with its beacon as last read, and the next to probe.
     peers: Box<[(Rank, u32)]>,

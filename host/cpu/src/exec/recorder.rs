@@ -13,7 +13,8 @@ use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand
 use super::interpreter::Interpreter;
 use crate::transport::NO_BANK;
 
-/// A shorter copy to staging loses more to its fence than it wins by not waiting for each line.
+/// The shortest copy to staging that bypasses the caches. A shorter one would lose more to its fence
+/// than it won by not waiting for each line.
 const SHORTEST_STREAMED: usize = 5 << 10;
 
 /// Writes a window of a list, and is pending when that is full.

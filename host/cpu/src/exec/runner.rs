@@ -13,10 +13,9 @@ use oxccl_shared::{Block, Modes, OpParam, Rank, Status};
 use zerocopy::IntoBytes;
 
 use super::cache::{Cache, Key};
-use super::context::ExecContext;
-use super::float_mode::in_default_float_mode;
 use super::interpreter::Bindings;
 use super::recorder::CommandRecorder;
+use super::{ExecContext, in_default_float_mode};
 use crate::os::Exposure;
 use crate::transport::{Effort, Envelope, Stop};
 

@@ -16,8 +16,7 @@ use uuid::Uuid;
 
 use super::send_log::SendLog;
 use super::shared_error::SharedError;
-use super::status::RankStatus;
-use super::{Apart, sync};
+use super::{Apart, RankStatus, sync};
 use crate::os::{self, Mapping};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.

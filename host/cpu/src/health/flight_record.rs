@@ -14,8 +14,8 @@ use oxccl_shared::{Operation, Rank};
 
 use oxccl_plan::error::name_ranks;
 
-use super::roster::Roster;
-use super::status::{Awaited, MessageRecord};
+use super::status::MessageRecord;
+use super::{Awaited, Flow, Roster};
 
 /// How many calls are shown up to the one that the slowest rank is in, and the most shown in all.
 const LEADING_CALLS: u64 = 4;
@@ -66,11 +66,11 @@ impl Roster {
 
     fn state(&self, rank: Rank, silent: &[Rank]) -> String {
         let status = self.status(rank);
-        let wait = status.wait().map(|wait| match wait {
-            Awaited::Collective { peer } => format!("rank {peer} in call {}", status.started()),
-            Awaited::Send { peer, tag } => format!("rank {peer} to receive tag {tag}"),
-            Awaited::Receive { peer: Awaited::ANY, tag } => format!("any rank to send tag {tag}"),
-            Awaited::Receive { peer, tag } => format!("rank {peer} to send tag {tag}"),
+        let wait = status.wait().map(|Awaited { flow, peer, tag }| match (flow, peer) {
+            (Flow::Collectives, _) => format!("rank {peer} in call {}", status.started()),
+            (Flow::Outbound, _) => format!("rank {peer} to receive tag {tag}"),
+            (Flow::Inbound, Awaited::ANY) => format!("any rank to send tag {tag}"),
+            (Flow::Inbound, _) => format!("rank {peer} to send tag {tag}"),
         });
         let fate = self.fate(rank, true).or(silent.contains(&rank).then_some("not answering"));
         let state = match (fate, wait) {
@@ -117,14 +117,9 @@ fn describe(signature: Signature, count: u64) -> Option<String> {
 
 fn describe_message(MessageRecord { end, signature, count }: MessageRecord) -> String {
     let [_, _, (_, data_type), ..] = signature.fields(count);
-    match end {
-        Awaited::Send { peer, tag } => format!("send({count} {data_type}, to {peer}, tag {tag})"),
-        Awaited::Receive { peer: Awaited::ANY, tag } => {
-            format!("receive({count} {data_type}, from any, tag {tag})")
-        }
-        Awaited::Receive { peer, tag } => {
-            format!("receive({count} {data_type}, from {peer}, tag {tag})")
-        }
-        Awaited::Collective { .. } => "(torn)".into(),
+    let Awaited { flow, peer, tag } = end;
+    match flow {
+        Flow::Outbound => format!("send({count} {data_type}, to {peer}, tag {tag})"),
+        _ => format!("receive({count} {data_type}, from {peer}, tag {tag})"),
     }
 }

@@ -7,8 +7,8 @@ use oxccl_plan::{Error, Signature};
 use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
-use super::control_block::ControlBlock;
-use super::status::{HISTORY, NOTE_WORDS, Presence, RankStatus};
+use super::status::NOTE_WORDS;
+use super::{ControlBlock, HISTORY, Presence, RankStatus};
 
 /// How a rank on another host has gone.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -21,8 +21,8 @@ pub(crate) enum Fate {
     Vanished,
 }
 
-/// One of the three data connections that a rank can have with a peer on another host.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+/// One of the three kinds of traffic with a peer. Across hosts, each has its own data connection.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, strum::FromRepr, Hash, PartialEq, Serialize)]
 pub(crate) enum Flow {
     /// Collectives use one connection both ways, so that data carries the acknowledgements.
     Collectives,

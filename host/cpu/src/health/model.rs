@@ -10,9 +10,8 @@ use uuid::Uuid;
 use crate::model::memory::unwatched;
 use crate::model::{check, spawn};
 
-use super::control_block::ControlBlock;
-use super::status::{HISTORY, Presence};
 use super::sync::AtomicU32;
+use super::{ControlBlock, HISTORY, Presence};
 use crate::os::{self, Mapping};
 
 const PROCESS: Uuid = Uuid::from_u64_pair(3, 4);

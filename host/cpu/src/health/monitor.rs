@@ -4,8 +4,7 @@ use std::sync::{Arc, Weak};
 
 use oxccl_plan::{Error, ErrorKind};
 
-use super::registry;
-use super::roster::Roster;
+use super::{Roster, registry};
 use crate::os::Generation;
 
 /// A handle on one rank of a communicator, for threads other than the one that makes its calls.

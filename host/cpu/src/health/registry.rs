@@ -9,9 +9,7 @@ use std::time::Instant;
 use oxccl_plan::Error;
 use oxccl_shared::Rank;
 
-use super::monitor::Monitor;
-use super::rank_map::RankMap;
-use super::roster::Roster;
+use super::{Monitor, RankMap, Roster};
 use crate::os;
 
 /// A monitor for each communicator, and for some that have gone.

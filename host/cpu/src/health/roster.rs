@@ -8,11 +8,8 @@ use std::time::{Duration, Instant};
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::{Operation, Rank};
 
-use super::control_plane::{Audience, ControlPlane};
-use super::mirror::{Fate, Flow, Mirror};
-use super::registry;
-use super::status::Presence;
-use super::table::StatusTable;
+use super::mirror::Mirror;
+use super::{Audience, ControlPlane, Fate, Flow, Presence, StatusTable, registry};
 use crate::os::is_listening;
 
 /// How long a rank that is asked something gets to answer, and how often the asker looks.

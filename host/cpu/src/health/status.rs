@@ -12,10 +12,10 @@ use strum::FromRepr;
 use uuid::Uuid;
 use zerocopy::FromZeros;
 
-use super::Apart;
 use super::doorbell::Doorbell;
 use super::shared_error::SharedError;
 use super::sync::{AtomicU32, AtomicU64, fence};
+use super::{Apart, Flow};
 
 /// Collectives that a rank remembers.
 pub(crate) const HISTORY: u64 = 64;
@@ -39,39 +39,25 @@ pub(crate) enum Presence {
 
 /// What a blocked rank waits for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Awaited {
-    Collective { peer: u16 },
-    Send { peer: u16, tag: u32 },
-    Receive { peer: u16, tag: u32 },
+pub(crate) struct Awaited {
+    pub flow: Flow,
+    pub peer: Rank,
+    /// That of a message, or 0.
+    pub tag: u32,
 }
 
 impl Awaited {
     /// The peer of a receive from any rank.
-    pub const ANY: u16 = u16::MAX;
+    pub const ANY: Rank = u16::MAX as Rank;
 
-    pub fn peer(self) -> Rank {
-        let (Self::Collective { peer } | Self::Send { peer, .. } | Self::Receive { peer, .. }) =
-            self;
-        peer.into()
-    }
-
+    /// The word is never 0, which stands for no wait.
     fn pack(self) -> u64 {
-        let (kind, tag) = match self {
-            Self::Collective { .. } => (1, 0),
-            Self::Send { tag, .. } => (2, tag),
-            Self::Receive { tag, .. } => (3, tag),
-        };
-        kind << 48 | u64::from(self.peer()) << 32 | u64::from(tag)
+        (self.flow as u64 + 1) << 48 | u64::from(self.peer as u16) << 32 | u64::from(self.tag)
     }
 
     fn unpack(word: u64) -> Option<Self> {
-        let (peer, tag) = ((word >> 32) as u16, word as u32);
-        match word >> 48 {
-            1 => Some(Self::Collective { peer }),
-            2 => Some(Self::Send { peer, tag }),
-            3 => Some(Self::Receive { peer, tag }),
-            _ => None,
-        }
+        let flow = Flow::from_repr(((word >> 48) as usize).checked_sub(1)?)?;
+        Some(Self { flow, peer: ((word >> 32) as u16).into(), tag: word as u32 })
     }
 }
 
@@ -238,11 +224,8 @@ impl RankStatus {
     /// Records a send or receive.
     #[inline(always)]
     pub fn note_message(&self, call: &CheckedCall) {
-        let (peer, tag, notes) = (call.root as u16, call.tag, &self.calls.0.notes);
-        let end = match call.operation {
-            Operation::Send => Awaited::Send { peer, tag },
-            _ => Awaited::Receive { peer, tag },
-        };
+        let flow = if call.operation == Operation::Send { Flow::Outbound } else { Flow::Inbound };
+        let (end, notes) = (Awaited { flow, peer: call.root, tag: call.tag }, &self.calls.0.notes);
         let number = notes.messages.load(Relaxed);
         let entry = &notes.recent[number as usize % MESSAGES];
         for (cell, word) in entry.iter().zip([end.pack(), call.signature().0, call.count]) {

@@ -6,11 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use oxccl_plan::Error;
 use oxccl_shared::Rank;
 
-use super::control_block::ControlBlock;
-use super::mirror::{Fate, Mirror, StatusReport};
-use super::rank_map::RankMap;
-use super::send_log::Snapshot;
-use super::status::{Presence, RankStatus};
+use super::mirror::Mirror;
+use super::{ControlBlock, Fate, Presence, RankMap, RankStatus, Snapshot, StatusReport};
 
 /// The control block for the ranks of this host, and a mirror for each of the others. A control
 /// plane's thread writes to it, and names peers by their ranks in the job.

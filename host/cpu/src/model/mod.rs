@@ -7,10 +7,12 @@
 pub(crate) mod memory;
 mod mutants;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use loom::thread::JoinHandle;
+use slotmap::{DefaultKey, SlotMap};
 
 /// In words. Loom's own is too small for the kernel.
 const STACK: usize = 1 << 16;
@@ -30,12 +32,12 @@ pub(crate) fn check(preemptions: usize, model: impl Fn() + Copy + Send + Sync + 
 }
 
 pub(crate) fn spawn(body: impl FnOnce() + 'static) -> JoinHandle<()> {
-    struct Local(Box<dyn FnOnce()>);
-    // SAFETY: loom's threads take turns on one of the system's.
-    #[allow(unsafe_code)]
-    unsafe impl Send for Local {}
-    let body = Local(Box::new(body));
-    loom::thread::Builder::new().stack_size(STACK).spawn(move || { body }.0()).unwrap()
+    // Loom's threads take turns on one of the system's, so a body that is not `Send` can pass
+    // through that thread's own storage.
+    thread_local!(static BODIES: RefCell<SlotMap<DefaultKey, Box<dyn FnOnce()>>> = RefCell::default());
+    let key = BODIES.with_borrow_mut(|bodies| bodies.insert(Box::new(body)));
+    let run = move || BODIES.with_borrow_mut(|bodies| bodies.remove(key)).unwrap()();
+    loom::thread::Builder::new().stack_size(STACK).spawn(run).unwrap()
 }
 
 /// Spins until `is_done`.

@@ -6,21 +6,23 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::{io, slice};
 
+use procfs::{Current, Meminfo};
 use range_alloc::RangeAllocator;
 use rangemap::RangeSet;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 
-use super::cgroup::check_memory;
-use super::mapping::{check_room, memory_file};
+use super::cgroup::{check_memory, memory_capacities};
+use super::mapping::check_room;
 use super::zero_copy::any_private_pages;
+use super::{Generation, memory_file, process};
 
 const FIRST_BYTES: usize = 256 << 20;
 
@@ -35,7 +37,7 @@ pub(super) const PAGED_BYTES: usize = 64 << 10;
 
 pub(super) const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// Each arena's start and length, for look-up without the lock. The rest have length 0.
+/// Each arena's start and length, for look-up without the lock. Unused entries have length 0.
 pub(super) static BOUNDS: [[AtomicUsize; 2]; MAX_ARENAS] =
     [const { [const { AtomicUsize::new(0) }; 2] }; MAX_ARENAS];
 
@@ -96,18 +98,86 @@ impl Arena {
         let range = self.addresses(offsets.clone());
         let share = || any_private_pages().is_none_or(|mut pages| self.share(&range, &mut pages));
         if !(range.len() >= PAGED_BYTES && share() && self.punch(offsets.clone())) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the block lies in this arena's mapping, and has no user.
             unsafe { self.start.add(offsets.start).write_bytes(0, range.len()) };
         }
     }
 }
 
-/// A block of an arena.
+/// Zeroed memory that peers can map, aligned to 128 bytes.
 #[derive(Debug)]
-pub(super) struct ArenaBlock {
-    pub start: *mut u8,
+pub struct Allocation {
+    start: *mut u8,
+    /// The block that it has: an arena, and offsets in that.
     arena: usize,
-    pub range: Range<usize>,
+    range: Range<usize>,
+    bytes: usize,
+    generation: Generation,
+}
+
+// SAFETY: the block belongs to no thread, and is shared only as a slice is.
+unsafe impl Send for Allocation {}
+// SAFETY: a shared reference gives only a shared slice.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    /// Allocates `bytes`. Pages take memory when they are first touched.
+    pub fn new(bytes: usize) -> io::Result<Self> {
+        process::lock().arenas.allocate(bytes)
+    }
+
+    /// The bytes of memory that this process can still have, and the most that it could. Both are
+    /// the least of the host's and its cgroups', and leave out swap.
+    pub fn free_and_total() -> io::Result<(u64, u64)> {
+        let host = Meminfo::current().map_err(io::Error::other)?;
+        let host = (host.mem_available.unwrap_or(host.mem_free), host.mem_total);
+        let in_use = process::lock().arenas.in_use();
+        Ok(memory_capacities(in_use).fold(host, |a, b| (a.0.min(b.0), a.1.min(b.1))))
+    }
+
+    /// Where the block starts. Never null.
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// The block's length, which is at least what was asked for.
+    pub fn bytes(&self) -> usize {
+        self.range.len()
+    }
+}
+
+impl Deref for Allocation {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the block is at least this long, and starts as zeros.
+        unsafe { slice::from_raw_parts(self.start(), self.bytes) }
+    }
+}
+
+impl DerefMut for Allocation {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the block is at least this long, and `self` is its only owner.
+        unsafe { slice::from_raw_parts_mut(self.start(), self.bytes) }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if !self.generation.is_current() {
+            return;
+        }
+        let arena = &mut process::lock().arenas.0[self.arena];
+        arena.in_use -= self.range.len();
+        if !arena.retire(&arena.addresses(self.range.clone())) {
+            // SAFETY: the block's only owner is going away.
+            unsafe { arena.clear(self.range.clone()) };
+            arena.free.free_range(self.range.clone());
+        }
+    }
 }
 
 pub(super) struct Arenas(pub Vec<Arena>);
@@ -126,24 +196,21 @@ impl Arenas {
         self.0.iter().map(|arena| arena.in_use as u64).sum()
     }
 
-    pub fn allocate(&mut self, bytes: usize) -> io::Result<ArenaBlock> {
+    fn allocate(&mut self, asked: usize) -> io::Result<Allocation> {
         // Arenas are sparse, so nothing else would refuse this until it was touched.
         let system = rustix::system::sysinfo();
-        if bytes as u128
-            > (u128::from(system.totalram) + u128::from(system.totalswap))
-                * u128::from(system.mem_unit)
-        {
+        let unit = u64::from(system.mem_unit);
+        if asked as u64 > (system.totalram + system.totalswap) * unit {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let align = if bytes >= PAGED_BYTES { page_size() } else { ALIGN };
-        let bytes = bytes.max(1).next_multiple_of(align);
-        let swap = system.totalswap * u64::from(system.mem_unit);
-        check_memory(bytes as u64, self.in_use(), swap)?;
+        let align = if asked >= PAGED_BYTES { page_size() } else { ALIGN };
+        let bytes = asked.max(1).next_multiple_of(align);
+        check_memory(bytes as u64, self.in_use(), system.totalswap * unit)?;
         loop {
             for (index, arena) in self.0.iter_mut().enumerate() {
                 if let Ok(range) = arena.free.allocate_range_aligned(bytes, align) {
                     arena.in_use += bytes;
-                    // Short blocks may have left pages private.
+                    // Short blocks that lay here may have left pages private after a fork.
                     let pages = arena.addresses(range.clone());
                     if bytes >= PAGED_BYTES
                         && any_private_pages().is_some_and(|private| private.overlaps(&pages))
@@ -151,11 +218,9 @@ impl Arenas {
                         // SAFETY: the block has no user yet.
                         unsafe { arena.clear(range.clone()) };
                     }
-                    return Ok(ArenaBlock {
-                        start: arena.start.wrapping_add(range.start),
-                        arena: index,
-                        range,
-                    });
+                    let (start, generation) =
+                        (arena.start.wrapping_add(range.start), Generation::current());
+                    return Ok(Allocation { start, arena: index, range, bytes: asked, generation });
                 }
             }
             self.grow(bytes)?;
@@ -163,40 +228,18 @@ impl Arenas {
     }
 
     fn grow(&mut self, needed: usize) -> io::Result<()> {
-        let block = BOUNDS.get(self.0.len()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let bytes = self
-            .0
-            .last()
-            .map_or(FIRST_BYTES, |last| 2 * last.bytes())
-            .max(needed.next_multiple_of(page_size()));
+        let bounds = BOUNDS.get(self.0.len()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let doubled = self.0.last().map_or(FIRST_BYTES, |last| 2 * last.bytes());
+        let bytes = doubled.max(needed.next_multiple_of(page_size()));
         check_room(bytes)?;
         let file = memory_file("oxccl-arena", bytes)?;
         // SAFETY: the kernel picks an unused address.
         let start =
             unsafe { mmap(std::ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &file, 0) }?;
-        block[0].store(start.addr(), Relaxed);
-        block[1].store(bytes, Release);
-        let free = RangeAllocator::new(0..bytes);
-        self.0.push(Arena {
-            file,
-            start: start.cast(),
-            free,
-            in_use: 0,
-            untouched: RangeSet::new(),
-        });
+        bounds[0].store(start.addr(), Relaxed);
+        bounds[1].store(bytes, Release);
+        let (free, untouched) = (RangeAllocator::new(0..bytes), RangeSet::new());
+        self.0.push(Arena { file, start: start.cast(), free, in_use: 0, untouched });
         Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// `block` came from `allocate` in this process, and is not used again.
-    pub unsafe fn free(&mut self, block: &ArenaBlock) {
-        let arena = &mut self.0[block.arena];
-        arena.in_use -= block.range.len();
-        if !arena.retire(&arena.addresses(block.range.clone())) {
-            // SAFETY: the caller has given the block up.
-            unsafe { arena.clear(block.range.clone()) };
-            arena.free.free_range(block.range.clone());
-        }
     }
 }

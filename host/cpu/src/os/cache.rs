@@ -15,8 +15,8 @@ pub fn cache_bytes() -> Option<u64> {
     *BYTES
 }
 
-/// The size of its level 2 cache, likewise.
-pub fn core_cache_bytes() -> Option<u64> {
+/// The size of a core's level 2 cache, if the system says.
+pub(crate) fn core_cache_bytes() -> Option<u64> {
     static BYTES: LazyLock<Option<u64>> = LazyLock::new(|| bytes(2));
     *BYTES
 }

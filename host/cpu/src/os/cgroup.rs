@@ -45,24 +45,28 @@ pub(crate) fn quota_share<'a>(ranks: impl Iterator<Item = &'a [Quota]>) -> f64 {
     cgroups.into_values().map(|(cores, ranks)| cores / ranks).fold(f64::MAX, f64::min)
 }
 
-/// Fails unless this process's cgroups could hold `bytes` more than are `in_use`, with their share
-/// of the system's `swap`. The system would let them be mapped, and kill whoever touched them.
+/// Fails unless this process's cgroups, with their share of the system's `swap`, could hold `bytes`
+/// more. The system would let them be mapped, and kill whoever touched them. `in_use` is the
+/// process's library memory, which a cgroup counts only once it has been touched.
 pub(super) fn check_memory(bytes: u64, in_use: u64, swap: u64) -> io::Result<()> {
-    /// The limit as last read. Reading it costs more than a small allocation does.
-    static LIMIT: AtomicU64 = AtomicU64::new(0);
-    let total = in_use.saturating_add(bytes);
-    if bytes >= LARGE_BYTES || total > LIMIT.load(Relaxed) {
-        let folders = folders("memory").unwrap_or_default();
-        let least = folders.iter().filter_map(|folder| limit_in(folder, swap)).min();
-        LIMIT.store(least.unwrap_or(u64::MAX), Relaxed);
+    /// The most library memory that fitted at the last look, which costs more than a small block.
+    static FITS: AtomicU64 = AtomicU64::new(0);
+    if bytes < LARGE_BYTES && in_use + bytes <= FITS.load(Relaxed) {
+        return Ok(());
     }
-    match LIMIT.load(Relaxed) {
-        limit if total > limit => Err(io::Error::new(
-            io::ErrorKind::OutOfMemory,
-            format!("{in_use} bytes are in use, and the cgroup's memory limit is {limit}"),
-        )),
-        _ => Ok(()),
-    }
+    let folders = folders("memory").unwrap_or_default();
+    let loads = folders.iter().filter_map(|folder| {
+        // Unlike cached files, these cannot be dropped. They include the other ranks' memory.
+        let used =
+            statistic(folder, "total_rss", "anon") + statistic(folder, "total_shmem", "shmem");
+        Some((used.max(in_use), limit_in(folder, swap)?))
+    });
+    let tightest = loads.min_by_key(|(used, limit)| limit.saturating_sub(*used));
+    let (used, limit) = tightest.unwrap_or((0, u64::MAX));
+    let free = limit.saturating_sub(used);
+    FITS.store(in_use.saturating_add(free), Relaxed);
+    let full = || format!("{used} bytes are in use, and the cgroup's memory limit is {limit}");
+    if bytes <= free { Ok(()) } else { Err(io::Error::new(io::ErrorKind::OutOfMemory, full())) }
 }
 
 /// The free and the total bytes of each of this process's cgroups that limits memory. `in_use` is
@@ -114,13 +118,20 @@ fn limit_in(folder: &Path, swap: u64) -> Option<u64> {
     }
 }
 
+/// The field of `memory.stat` that has these names in versions 1 and 2, or 0.
+fn statistic(folder: &Path, first: &str, second: &str) -> u64 {
+    let text = std::fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
+    let value =
+        |name, line: &str| line.split_once(' ').filter(|pair| pair.0 == name)?.1.parse().ok();
+    let field = |name| text.lines().find_map(|line| value(name, line));
+    field(first).or_else(|| field(second)).unwrap_or(0)
+}
+
 fn capacity_in(folder: &Path, in_use: u64) -> Option<(u64, u64)> {
     let (total, read) = (limit_in(folder, 0)?, |file| number(folder, file, 0));
     let charged = read("memory.current").or_else(|| read("memory.usage_in_bytes")).unwrap_or(0);
     // The charge includes cached files, which the system drops when memory runs short.
-    let stat = std::fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
-    let field = |name: &str| stat.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
-    let cached = field("total_inactive_file ").or_else(|| field("inactive_file ")).unwrap_or(0);
+    let cached = statistic(folder, "total_inactive_file", "inactive_file");
     Some((total.saturating_sub(charged.saturating_sub(cached).max(in_use)), total))
 }
 

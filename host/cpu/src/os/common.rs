@@ -1,24 +1,21 @@
-//! Memory that the members of a group on one host share, with no leader to wait for.
+//! Memory that some processes of one host share, with no leader to wait for.
 //!
-//! The first member to come makes the file, and hands it out by the group's id until all have it.
-
-#![allow(unsafe_code)]
+//! The first member to come makes the file, and hands it out by an agreed id until all have it.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::descriptor::Descriptor;
-use super::mapping::{Mapping, memory_file};
-use super::process::{Generation, endpoint, spawn};
-use super::socket::{Query, Server, is_listening};
+use super::{
+    FileServer, Generation, Mapping, Query, Server, endpoint, is_listening, memory_file, spawn,
+};
 
 /// The start of the file holds each member's state.
-const ROLL_BYTES: usize = 64 << 10;
+const STATE_BYTES: usize = 64 << 10;
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 const GONE: u8 = 2;
@@ -36,14 +33,10 @@ pub struct CommonMemory {
     generation: Generation,
 }
 
-fn roll(mapping: &Mapping) -> &[AtomicU8] {
-    // SAFETY: every file starts with the roll.
-    unsafe { std::slice::from_raw_parts(mapping.start().cast(), ROLL_BYTES) }
-}
-
 /// Whether the file is still to be handed out: some members have it, and some have yet to come.
 fn is_wanted(mapping: &Mapping, members: usize) -> bool {
-    let has = |state| roll(mapping)[..members].iter().any(|entry| entry.load(SeqCst) == state);
+    let has =
+        |state| mapping.atomic_bytes()[..members].iter().any(|entry| entry.load(SeqCst) == state);
     has(ABSENT) && has(PRESENT)
 }
 
@@ -58,14 +51,11 @@ impl CommonMemory {
         timeout: Duration,
     ) -> io::Result<Self> {
         let claim = |mapping: Arc<Mapping>| {
-            roll(&mapping)[member].compare_exchange(ABSENT, PRESENT, SeqCst, SeqCst).map_err(
-                |_| {
-                    io::Error::new(
-                        io::ErrorKind::AlreadyExists,
-                        format!("two ranks claim to be rank {member}"),
-                    )
-                },
-            )?;
+            let state = &mapping.atomic_bytes()[member];
+            if state.compare_exchange(ABSENT, PRESENT, SeqCst, SeqCst).is_err() {
+                let message = format!("two ranks claim to be rank {member}");
+                return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+            }
             Ok(Self { mapping, member, generation: Generation::current() })
         };
         let mut mapped = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -80,18 +70,24 @@ impl CommonMemory {
 
         let (began, mut query) = (Instant::now(), Query::new(id, 0)?);
         let memory = loop {
-            match Server::bind(id) {
+            match Server::bind_private(id) {
                 Ok(server) => {
-                    let file = memory_file("oxccl-common", ROLL_BYTES + bytes)?;
+                    let file = memory_file("oxccl-common", STATE_BYTES + bytes)?;
                     let memory = claim(Arc::new(Mapping::writable(&file)?))?;
-                    memory.serve(server, file, members, timeout)?;
+                    let (mapping, server) =
+                        (Arc::clone(&memory.mapping), FileServer { server, file });
+                    spawn("oxccl-common", move || {
+                        while is_wanted(&mapping, members) && began.elapsed() < timeout {
+                            server.serve(PATIENCE);
+                        }
+                    })?;
                     break memory;
                 }
                 Err(error) if error.kind() != io::ErrorKind::AddrInUse => return Err(error),
                 Err(_) if began.elapsed() > timeout => return Err(io::ErrorKind::TimedOut.into()),
                 Err(_) => {}
             }
-            // An earlier group with this id may not have closed its server yet.
+            // The last users of this id may not have closed their server yet.
             let mapping = query.poll(PATIENCE)?.map(Mapping::writable).transpose()?;
             if let Some(mapping) = mapping.filter(|mapping| is_wanted(mapping, members)) {
                 break claim(Arc::new(mapping))?;
@@ -101,40 +97,20 @@ impl CommonMemory {
         Ok(memory)
     }
 
-    fn serve(
-        &self,
-        server: Server,
-        file: OwnedFd,
-        members: usize,
-        timeout: Duration,
-    ) -> io::Result<()> {
-        let (mapping, began) = (Arc::clone(&self.mapping), Instant::now());
-        // A forked child's copy would keep the id taken, and answer nobody.
-        let server = Server(Descriptor::new(|| Ok(server.0))?);
-        let serve = move || {
-            while is_wanted(&mapping, members) && began.elapsed() < timeout {
-                if let Some(request) = server.accept(Some(PATIENCE)) {
-                    server.answer(&request, file.as_fd());
-                }
-            }
-        };
-        spawn("oxccl-common", serve).map(drop)
-    }
-
     /// The memory.
     pub fn bytes(&self) -> *mut [u8] {
-        let start = self.mapping.start().wrapping_add(ROLL_BYTES);
-        std::ptr::slice_from_raw_parts_mut(start, self.mapping.bytes() - ROLL_BYTES)
+        let start = self.mapping.start().wrapping_add(STATE_BYTES);
+        std::ptr::slice_from_raw_parts_mut(start, self.mapping.bytes() - STATE_BYTES)
     }
 
     /// Whether `member` has come.
     pub fn has_come(&self, member: usize) -> bool {
-        roll(&self.mapping)[member].load(SeqCst) != ABSENT
+        self.mapping.atomic_bytes()[member].load(SeqCst) != ABSENT
     }
 
     /// Whether `member` has come and dropped its share.
     pub fn has_left(&self, member: usize) -> bool {
-        roll(&self.mapping)[member].load(SeqCst) == GONE
+        self.mapping.atomic_bytes()[member].load(SeqCst) == GONE
     }
 
     /// An id for this process, which other members can give to [`lives`](Self::lives).
@@ -151,7 +127,7 @@ impl CommonMemory {
 impl Drop for CommonMemory {
     fn drop(&mut self) {
         if self.generation.is_current() {
-            roll(&self.mapping)[self.member].store(GONE, SeqCst);
+            self.mapping.atomic_bytes()[self.member].store(GONE, SeqCst);
         }
     }
 }

@@ -15,7 +15,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::descriptor::Descriptor;
+use super::Descriptor;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
@@ -29,10 +29,10 @@ fn socket(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     let family = address.as_any().address_family();
     let socket = Descriptor::new(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
     if family == AddressFamily::UNIX {
-        // From the start, since bytes that come without credentials seem to be user 65534's.
+        // Set from the start, since bytes that come without credentials seem to be user 65534's.
         sockopt::set_socket_passcred(&socket, true)?;
     } else {
-        // A listener's connections inherit both.
+        // A listener's connections inherit both options.
         sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_reuseaddr(&socket, true)?;
     }
@@ -46,7 +46,7 @@ pub(crate) fn listen(address: &impl SocketAddrArg) -> io::Result<Descriptor> {
     Ok(listener.into_server())
 }
 
-/// Nothing, unless it is a TCP socket.
+/// The socket's own address, if it is a TCP socket.
 pub(crate) fn local_address(socket: impl AsFd) -> Option<SocketAddr> {
     net::getsockname(socket).ok()?.try_into().ok()
 }
@@ -74,7 +74,7 @@ pub(crate) struct Connection {
     /// As much of the next message as has come.
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
-    /// What a write met. It is reported once all that had come has been read.
+    /// The error that a write met. It is reported once all that had come has been read.
     error: Option<Errno>,
 }
 
@@ -97,7 +97,7 @@ impl Connection {
         Ok(Self::new(socket))
     }
 
-    /// The next connection that waits at `listener`. An error [`is_shortage`].
+    /// The next connection that waits at `listener`. The only errors are [shortages](is_shortage).
     pub fn accept(listener: &Descriptor) -> io::Result<Option<Self>> {
         match Descriptor::new(|| net::accept_with(listener, FLAGS)) {
             Ok(socket) => Ok(Some(Self::new(socket))),
@@ -110,7 +110,7 @@ impl Connection {
         self.socket
     }
 
-    /// Nothing, unless it is a TCP connection.
+    /// The peer's address, if this is a TCP connection that has been made.
     pub fn peer_address(&self) -> Option<SocketAddr> {
         net::getpeername(self).ok()??.try_into().ok()
     }
@@ -153,7 +153,7 @@ impl Connection {
         self.outgoing.len()
     }
 
-    /// What to wait for.
+    /// What to poll for before the connection can make progress.
     pub fn interest(&self) -> PollFd<'_> {
         let writes = if self.backlog() > 0 { PollFlags::OUT } else { PollFlags::empty() };
         PollFd::new(self, PollFlags::IN | writes)
@@ -176,25 +176,6 @@ impl Connection {
     /// The next `bytes` as they are, if all have come.
     pub fn take(&mut self, bytes: usize) -> io::Result<Option<Vec<u8>>> {
         Ok(self.fill(bytes)?.is_some().then(|| std::mem::take(&mut self.incoming)))
-    }
-
-    /// Blocks until `read` gives something, for up to `patience`.
-    pub fn await_with<T>(
-        &mut self,
-        patience: Duration,
-        read: impl Fn(&mut Self) -> io::Result<Option<T>>,
-    ) -> io::Result<T> {
-        let start = Instant::now();
-        loop {
-            self.flush();
-            match (read(self)?, patience.checked_sub(start.elapsed())) {
-                (Some(found), _) => return Ok(found),
-                (None, Some(left)) => wait(&mut [self.interest()], left),
-                (None, None) => {
-                    return Err(io::Error::new(ErrorKind::TimedOut, "it did not answer"));
-                }
-            }
-        }
     }
 
     fn fill(&mut self, bytes: usize) -> io::Result<Option<&[u8]>> {

@@ -18,12 +18,12 @@ use super::standard_streams::{guarded, lifted};
 /// The id that a user namespace shows for every user that it does not map.
 const OVERFLOW_UID: libc::uid_t = 65534;
 
-/// What came with some bytes.
+/// What the system says of a message that has been read.
 pub(super) struct Received {
     pub bytes: usize,
     pub is_own_user: bool,
     pub sender: Option<SocketAddrAny>,
-    /// An error if there was one, but no room for it among this process's descriptors.
+    /// The descriptor that came, if any. It is an error if this process had no room for that.
     pub file: io::Result<Option<OwnedFd>>,
 }
 
@@ -86,7 +86,7 @@ pub(super) fn receive(
 /// come. The socket has had `SO_PASSCRED` since before it was connected.
 pub(crate) fn is_from_own_user(connection: impl AsFd) -> io::Result<Option<bool>> {
     match receive(connection, &mut [0], RecvFlags::PEEK) {
-        // That includes the connection's end, which the next read reports.
+        // A read of no bytes is the connection's end, which the next read reports.
         Ok(peeked) => Ok(Some(peeked.bytes > 0 && peeked.is_own_user)),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
         Err(error) => Err(error),

@@ -1,21 +1,19 @@
 //! Descriptors that a forked child does not keep.
 
-#![allow(unsafe_code)]
-
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown};
 
-use super::process::{self, Generation};
-use super::standard_streams;
+use super::{Generation, process, standard_streams};
 
 /// An owned descriptor that is closed in a forked child, where a copy of a socket would hide this
 /// process's death from its peers.
 #[derive(Debug)]
 pub(crate) struct Descriptor {
-    raw: RawFd,
+    /// `None` only as it is dropped.
+    file: Option<OwnedFd>,
     generation: Generation,
     is_server: bool,
 }
@@ -24,9 +22,9 @@ impl Descriptor {
     /// Owns what `open` returns. No fork comes in between, so `open` must not block.
     pub fn new(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> io::Result<Self> {
         let mut process = process::lock();
-        let raw = standard_streams::above(open)?.into_raw_fd();
-        process.descriptors.push(raw);
-        Ok(Self { raw, generation: Generation::current(), is_server: false })
+        let file = standard_streams::above(open)?;
+        process.descriptors.push(file.as_raw_fd());
+        Ok(Self { file: Some(file), generation: Generation::current(), is_server: false })
     }
 
     /// Has the socket shut down when it is dropped. A child has a copy from its start until its
@@ -39,27 +37,28 @@ impl Descriptor {
 
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: it is open until `drop`. A child makes no calls on what its parent opened.
-        unsafe { BorrowedFd::borrow_raw(self.raw) }
+        self.file.as_ref().expect("it is open until it is dropped").as_fd()
     }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        if self.generation.is_current() {
-            if self.is_server {
-                let _ = shutdown(&*self, Shutdown::Both);
-            }
-            let mut process = process::lock();
-            process.descriptors.retain(|&raw| raw != self.raw);
-            // SAFETY: this is its only owner.
-            unsafe { rustix::io::close(self.raw) };
+        let Some(file) = self.file.take() else { return };
+        if !self.generation.is_current() {
+            // The fork has closed it, and its number may be in other use.
+            return std::mem::forget(file);
+        } else if self.is_server {
+            let _ = shutdown(&file, Shutdown::Both);
         }
+        // It is closed under the lock, so that no child gets a copy that is not in the list.
+        let mut process = process::lock();
+        process.descriptors.retain(|&raw| raw != file.as_raw_fd());
+        drop(file);
     }
 }
 
-/// Tries to `bind` a Unix socket for up to `patience`, while the one that has its name `is_shut`.
-/// Only a child's copy of that is left, and the name goes with it.
+/// Tries to `bind` a Unix socket for up to `patience`, for as long as the socket that has its name
+/// `is_shut`. Such a socket is only a starting child's copy, which will close and free the name.
 pub(crate) fn take_over<T>(
     patience: Duration,
     bind: impl Fn() -> io::Result<T>,

@@ -9,7 +9,8 @@
 //! Two kinds of pages are treated apart:
 //!
 //! - Those that peers may be reading in place stay shared. The child copies them, and the parent
-//!   waits for that.
+//!   waits for that. Until then
+//!   the child may see what the parent's other threads write to them.
 //! - Long runs that were never touched are left so. A child would see whatever the file later held
 //!   there, so a block with such a run is never used again.
 
@@ -39,7 +40,7 @@ pub(super) struct Fork {
     private: PrivatePages,
     /// The addresses of the pages in use that are still shared.
     shared: RangeSet<usize>,
-    /// If there are any, the child closes this pipe when it has copied them.
+    /// If any pages are still shared, the child closes this pipe when it has copied them.
     copied: Option<(PipeReader, PipeWriter)>,
 }
 
@@ -92,7 +93,7 @@ impl Fork {
             bytes.store(0, Relaxed);
             let whole = arena.addresses(0..arena.bytes());
             for range in within(&self.shared, &whole) {
-                // Where there can be no right copy, a fault is better than other values.
+                // If the child cannot make a true copy, a crash is better than wrong values.
                 if self.copied.is_some() && arena.remap(range.clone(), PRIVATE) {
                     arena.touch(range.clone());
                 } else if !arena.forbid(range.clone()) {
@@ -181,6 +182,12 @@ impl Arena {
             let is_shared = self.remap(part.clone(), MapFlags::SHARED);
             is_shared.then(|| private.remove(part)).is_some()
         })
+    }
+
+    /// Frees the file's pages behind the runs that were untouched at a fork. The first private write
+    /// to such a page allocates the file's page as well as the copy.
+    pub(super) fn punch_untouched(&self) {
+        self.untouched.iter().for_each(|range| _ = self.punch(self.offsets(range)));
     }
 
     /// Takes the freed block at `range` out of use for good if a child may still be reading the

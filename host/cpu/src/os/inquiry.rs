@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 
 use uuid::{Uuid, Version};
 
-use super::mapping::memory_file;
-use super::process::between_forks;
-use super::socket::Query;
+use super::{Query, between_forks, memory_file};
 
 /// The request's number, which no arena has.
 pub(super) const INQUIRY: u32 = u32::MAX;
@@ -60,7 +58,7 @@ fn endpoint_of(process: u32) -> io::Result<Option<Uuid>> {
         let mut fields = row.split_whitespace().skip(6);
         let (inode, name) = (fields.next()?, fields.next()?);
         let id = Uuid::try_parse(name.strip_prefix("@oxccl/")?).ok()?;
-        // The ids that ranks meet at are derived from names, and only an endpoint's is random.
+        // An endpoint's id is random, and those of the bootstrap's sockets are derived from names.
         let is_endpoint = id.get_version() == Some(Version::Random);
         (is_endpoint && held.contains(&format!("socket:[{inode}]").into())).then_some(id)
     }))

@@ -7,13 +7,13 @@ use std::ffi::c_void;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicU8;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use super::process::Generation;
-use super::standard_streams;
+use super::{Generation, standard_streams};
 
 /// Rust ends a process whose heap cannot grow, so this much address space is left for it.
 const HEADROOM: usize = 4 << 20;
@@ -60,7 +60,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping belongs to no thread, and this type only hands out its address.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only the address, or atomics.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -95,6 +95,12 @@ impl Mapping {
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start.cast()
+    }
+
+    /// A writable mapping, for bytes that every process reads and writes only atomically.
+    pub fn atomic_bytes(&self) -> &[AtomicU8] {
+        // SAFETY: the range is this mapping, and any byte is a valid atomic.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes) }
     }
 
     pub fn bytes(&self) -> usize {

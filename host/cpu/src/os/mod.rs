@@ -1,6 +1,5 @@
 //! What the runtime needs of Linux.
 
-mod allocation;
 mod arena;
 mod cache;
 mod cgroup;
@@ -21,11 +20,12 @@ mod socket;
 pub(crate) mod standard_streams;
 mod zero_copy;
 
-pub use allocation::Allocation;
+pub use arena::Allocation;
 pub(crate) use arena::ArenaOffset;
 #[cfg(test)]
 pub(crate) use arena::locate;
-pub use cache::{cache_bytes, core_cache_bytes};
+pub use cache::cache_bytes;
+pub(crate) use cache::core_cache_bytes;
 pub(crate) use cgroup::{Quota, cpu_quotas, quota_share};
 pub use common::CommonMemory;
 pub(crate) use credentials::is_from_own_user;
@@ -37,5 +37,5 @@ pub(crate) use peer_memory::PeerArenas;
 pub(crate) use poller::{EVERY_CHANGE, Poller};
 pub use process::{Generation, on_exit};
 pub(crate) use process::{between_forks, endpoint, spawn};
-pub(crate) use socket::{Query, Server, is_listening};
+pub(crate) use socket::{FileServer, Query, Server, is_listening};
 pub(crate) use zero_copy::Exposure;

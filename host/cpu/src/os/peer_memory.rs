@@ -13,10 +13,8 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::arena::{ArenaOffset, MAX_ARENAS};
-use super::mapping::Mapping;
-use super::process::between_forks;
-use super::socket::{Query, is_listening};
+use super::arena::MAX_ARENAS;
+use super::{ArenaOffset, Mapping, Query, between_forks, is_listening};
 
 /// How often the control thread looks for owners that have died.
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 
-use super::descriptor::Descriptor;
+use super::Descriptor;
 
 /// Each change in what a socket can read or write.
 pub(crate) const EVERY_CHANGE: EventFlags =

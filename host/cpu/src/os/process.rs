@@ -14,23 +14,24 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::arena::Arenas;
+use super::Server;
+use super::arena::{Arena, Arenas};
 use super::fork::Fork;
 use super::inquiry::{self, INQUIRY};
 use super::mapping::check_room;
 use super::peer_memory::{self, SWEEP_INTERVAL};
-use super::socket::Server;
 use super::zero_copy::Exposures;
 
 const STACK_BYTES: usize = 2 << 20;
 
-/// A thread cannot start while its starter is being loaded, so the wait for that has an end.
+/// The longest wait for a new thread to start. One cannot start at all while the library that
+/// spawns it is still being loaded.
 const LONGEST_START: Duration = Duration::from_secs(5);
 
 pub(super) struct Process {
     pub arenas: Arenas,
     pub exposures: Exposures,
-    /// Those of every [`Descriptor`](super::Descriptor).
+    /// The number of every [`Descriptor`](super::Descriptor), for a child to close.
     pub descriptors: Vec<RawFd>,
     endpoint: Option<(Uuid, Server)>,
 }
@@ -53,7 +54,7 @@ thread_local! {
 pub struct Generation(u32);
 
 impl Generation {
-    /// This process.
+    /// The generation of this process.
     pub fn current() -> Self {
         watch_forks();
         Self(FORKS.load(Relaxed))
@@ -65,7 +66,7 @@ impl Generation {
         FORKS.load(Relaxed)
     }
 
-    /// Whether it is this process.
+    /// Whether this is the generation of the calling process.
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)
@@ -87,7 +88,7 @@ fn watch_forks() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
         if let Some((mut process, fork)) = FORKING.take() {
-            // Kept open, the socket would hide the parent's death from its peers.
+            // If the child kept the socket open, that would hide the parent's death from its peers.
             process.endpoint = None;
             for descriptor in process.descriptors.drain(..) {
                 // SAFETY: in a child its owner neither uses nor closes it.
@@ -131,9 +132,10 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
         loop {
             if swept.elapsed() >= SWEEP_INTERVAL {
                 peer_memory::sweep();
+                lock().arenas.0.iter().for_each(Arena::punch_untouched);
                 swept = Instant::now();
             }
-            let Some(request) = server.accept(Some(SWEEP_INTERVAL)) else { continue };
+            let Some(request) = server.accept(SWEEP_INTERVAL) else { continue };
             if request.number == INQUIRY {
                 let answer = inquiry::answer();
                 answer.iter().for_each(|file| server.answer(&request, file.as_fd()));
@@ -148,8 +150,8 @@ pub(crate) fn endpoint() -> io::Result<Uuid> {
 
 /// Starts a thread that leaves the program's signals to the program's own threads.
 ///
-/// A thread that finds no memory as it starts ends the process. So this makes sure of some, and
-/// waits until the thread has taken it.
+/// A thread that finds no memory as it starts ends the process. So this checks that there is
+/// room, and waits until the thread has taken what it needs.
 pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,

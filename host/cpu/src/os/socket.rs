@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
@@ -19,8 +19,7 @@ use rustix::net::{
 use uuid::Uuid;
 
 use super::credentials::{self, Received};
-use super::descriptor::{Descriptor, take_over};
-use super::standard_streams;
+use super::{Descriptor, connection, standard_streams, take_over};
 
 /// How long a request goes unanswered before it is sent again.
 const RESEND: Duration = Duration::from_millis(100);
@@ -42,23 +41,15 @@ fn socket() -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn wait_readable(socket: impl AsFd, timeout: Option<Duration>) {
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    // Callers loop, so an interruption is only an early return.
-    let _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], timeout.as_ref());
+fn wait_readable(socket: impl AsFd, patience: Duration) {
+    connection::wait(&mut [PollFd::new(&socket, PollFlags::IN)], patience);
 }
 
-struct Datagram {
-    number: u32,
-    received: Received,
-}
-
-/// The next datagram, if there is one and it is well formed.
-fn receive(socket: impl AsFd) -> Option<Datagram> {
+/// The next datagram's number and what came with it, if there is one and it is well formed.
+fn receive(socket: impl AsFd) -> Option<(u32, Received)> {
     let mut number = [0; 4];
     let received = credentials::receive(socket, &mut number, RecvFlags::empty()).ok()?;
-    (received.bytes == number.len())
-        .then(|| Datagram { number: u32::from_ne_bytes(number), received })
+    (received.bytes == number.len()).then(|| (u32::from_ne_bytes(number), received))
 }
 
 /// Whether the server `id` still exists. It is not disturbed, and need not be running.
@@ -104,10 +95,10 @@ pub(crate) struct FileRequest {
 }
 
 impl<S: AsFd> Server<S> {
-    /// Waits for a request. May return early without one. Another user's is refused.
-    pub fn accept(&self, timeout: Option<Duration>) -> Option<FileRequest> {
-        wait_readable(&self.0, timeout);
-        let Datagram { number, received } = receive(&self.0)?;
+    /// Waits up to `patience` for a request. Another user's request is refused.
+    pub fn accept(&self, patience: Duration) -> Option<FileRequest> {
+        wait_readable(&self.0, patience);
+        let (number, received) = receive(&self.0)?;
         let client = received.sender?;
         if !received.is_own_user {
             let _ = net::sendto(&self.0, &number.to_ne_bytes(), AT_ONCE, &client);
@@ -122,13 +113,23 @@ impl<S: AsFd> Server<S> {
         let (files, number) = ([file], request.number.to_ne_bytes());
         control.push(SendAncillaryMessage::ScmRights(&files));
         // A client that gets no answer asks again.
-        let _ = net::sendmsg_addr(
-            &self.0,
-            &request.client,
-            &[IoSlice::new(&number)],
-            &mut control,
-            AT_ONCE,
-        );
+        let data = [IoSlice::new(&number)];
+        let _ = net::sendmsg_addr(&self.0, &request.client, &data, &mut control, AT_ONCE);
+    }
+}
+
+/// A server that answers every request with the same file.
+#[derive(Debug)]
+pub(crate) struct FileServer {
+    pub server: Server<Descriptor>,
+    pub file: OwnedFd,
+}
+
+impl FileServer {
+    /// Answers a request, if one comes within `patience`, and says whether one did.
+    pub fn serve(&self, patience: Duration) -> bool {
+        let request = self.server.accept(patience);
+        request.map(|request| self.server.answer(&request, self.file.as_fd())).is_some()
     }
 }
 
@@ -159,7 +160,8 @@ impl Query {
     pub fn poll(&mut self, patience: Duration) -> io::Result<Option<OwnedFd>> {
         if self.sent.is_none_or(|sent| sent.elapsed() > RESEND) {
             let request = self.number.to_ne_bytes();
-            // A server's queue may hold as few as ten. Those that sleep for room are woken singly.
+            // A server's queue may hold as few as ten. Senders that block for room are woken
+            // one at a time, so a caller with patience blocks.
             let flags = if patience.is_zero() {
                 AT_ONCE
             } else {
@@ -175,12 +177,12 @@ impl Query {
                 Err(error) => return Err(error.into()),
             }
         }
-        wait_readable(&self.socket, Some(patience));
+        wait_readable(&self.socket, patience);
         self.answer()
     }
 
     fn answer(&self) -> io::Result<Option<OwnedFd>> {
-        let Some(Datagram { received, .. }) = receive(&self.socket) else { return Ok(None) };
+        let Some((_, received)) = receive(&self.socket) else { return Ok(None) };
         // Until the socket is connected, anyone can send to it.
         if received.sender != Some(address(self.server)?.into()) {
             return Ok(None);

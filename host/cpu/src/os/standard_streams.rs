@@ -11,8 +11,8 @@ use rustix::io::{Result, fcntl_dupfd_cloexec};
 
 const FIRST_OWN: RawFd = 3;
 
-/// Runs `open`, which must not block, while any of the three that is closed is taken. What takes it
-/// can be neither read nor written, so it acts as a closed descriptor does.
+/// Runs `open`, which must not block, with a placeholder in each of descriptors 0 to 2 that is
+/// closed. A placeholder can be neither read nor written, so it acts as a closed descriptor does.
 pub fn guarded<T>(open: impl FnOnce() -> T) -> T {
     let placeholder = || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
     let _taken: Vec<OwnedFd> =
@@ -20,7 +20,7 @@ pub fn guarded<T>(open: impl FnOnce() -> T) -> T {
     open()
 }
 
-/// Renumbers `descriptor` if it is one of the three after all, as when another thread has just
+/// Renumbers `descriptor` if it is below 3 all the same, as when another thread has just
 /// let go of its placeholder.
 pub(super) fn lifted(descriptor: OwnedFd) -> Result<OwnedFd> {
     match descriptor.as_raw_fd() {

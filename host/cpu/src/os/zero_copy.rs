@@ -12,13 +12,13 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
 use rangemap::RangeSet;
 
-use super::arena::{ArenaOffset, locate};
-use super::process;
+use super::arena::locate;
+use super::{ArenaOffset, process};
 
 /// The addresses of the pages that a fork has made private.
 static PRIVATE: RwLock<RangeSet<usize>> = RwLock::new(RangeSet::new());
 
-/// Until this is set, there are none, and a call need not take the lock.
+/// Until this is set no page is private, and a call need not take the lock.
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 pub(super) type PrivatePages = RwLockWriteGuard<'static, RangeSet<usize>>;
@@ -28,12 +28,13 @@ pub(super) fn private_pages() -> PrivatePages {
     PRIVATE.write().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// As [`private_pages`], if there can be any.
+/// As [`private_pages`], if a fork may have made any page private.
 pub(super) fn any_private_pages() -> Option<PrivatePages> {
     HAS_FORKED.load(Relaxed).then(private_pages)
 }
 
-/// The start and end of a call's input and output. Its own lines, since each call writes it.
+/// The start and end of a call's input and output. It has cache lines of its own, since each call
+/// writes it.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 struct Published([[AtomicUsize; 2]; 2]);
@@ -104,7 +105,7 @@ impl Exposure {
         }
     }
 
-    /// No peer reads the buffers any more.
+    /// Notes that no peer reads the buffers any more.
     #[inline(always)]
     pub fn close(&mut self) {
         if self.is_open {

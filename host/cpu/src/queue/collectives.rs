@@ -40,7 +40,7 @@ impl Collectives {
         }
     }
 
-    /// Begins `call`, and plays it for as long as `effort` allows. No other is unfinished.
+    /// Begins `call`, and runs it for as long as `effort` allows. No other is unfinished.
     #[inline(always)]
     pub fn run(
         &mut self,
@@ -62,11 +62,11 @@ impl Collectives {
             return Err(Stop::Failed(fault));
         }
         self.runner.start(context, call, label)?;
-        self.play(context, effort)
+        self.advance(context, effort)
     }
 
     #[inline(always)]
-    fn play(&mut self, context: &mut ExecContext, effort: Effort) -> Result<(), Stop> {
+    fn advance(&mut self, context: &mut ExecContext, effort: Effort) -> Result<(), Stop> {
         self.runner.advance(context, effort)?;
         context.membership.own().finish(self.sequence);
         Ok(())
@@ -106,7 +106,7 @@ impl Collectives {
     ) {
         let before = self.runner.position();
         let outcome = if self.active.is_some() {
-            self.play(context, effort)
+            self.advance(context, effort)
         } else if let Some((ticket, call)) = self.queue.pop_front() {
             self.active = Some(ticket);
             pending.prepare(ticket);

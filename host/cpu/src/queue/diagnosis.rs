@@ -3,13 +3,12 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use oxccl_plan::error::name_ranks;
 use oxccl_plan::{Claim, Error, ErrorKind};
 use oxccl_shared::{Operation, Rank};
 
-use oxccl_plan::error::name_ranks;
-
 use super::{Blocked, Subject};
-use crate::health::{Awaited, Flow, HISTORY, Presence, Roster};
+use crate::health::{HISTORY, Presence, Roster};
 use crate::transport::{Stop, WrongHeader};
 
 /// The news that a rank on another host has gone can overtake its last data by up to this.
@@ -18,8 +17,8 @@ const IN_FLIGHT: Duration = Duration::from_millis(500);
 /// Earlier calls that a waiting rank compares, beside the one that it waits in.
 const CALLS_COMPARED: u64 = 3;
 
-/// Why `call` can never go on, if that is so. It has not moved for `stalled`, and if it `is_late`
-/// it will not wait for anything that is still on its way.
+/// Why `call` can never go on, if that is so. It has not moved for `stalled`. If it `is_late`, its
+/// timeout is over, and data that may still be on its way no longer counts.
 pub(super) fn hopeless(
     roster: &Roster,
     call: Blocked,
@@ -28,13 +27,10 @@ pub(super) fn hopeless(
     is_late: bool,
 ) -> Option<Error> {
     let is_drained = is_late || stalled >= IN_FLIGHT;
-    let line = match call.subject {
-        Subject::Collective(..) => Flow::Collectives,
-        Subject::Send { .. } => Flow::Outbound,
-        _ => Flow::Inbound,
-    };
-    // Where there is a connection, its end is surer than the clock.
-    let is_spent = |peer| roster.has_ended(peer, line, stalled).unwrap_or(is_drained);
+
+    // Whether a peer that has gone can send no more. A connection's end shows that for certain.
+    let is_spent =
+        |peer| roster.has_ended(peer, call.awaited().flow, stalled).unwrap_or(is_drained);
     let gone = |peer| {
         let is_certain = is_spent(peer) || !roster.is_remote(peer);
         is_certain.then(|| lost(roster, peer, "its part in the message", probes))?
@@ -54,22 +50,23 @@ pub(super) fn hopeless(
     };
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
     let is_behind = |peer: Rank| match roster.status(peer) {
-        // How far it had got died with it, so only a rank that needs more of it can tell.
-        member if member.presence() == Presence::Dead && peer == call.peer => is_spent(peer),
-        member if member.presence() == Presence::Dead => {
+        // A dead peer's mirror may be out of date, so it counts as behind only if this rank waits for
+        // its data, or no rank can have finished.
+        status if status.presence() == Presence::Dead && peer == call.peer => is_spent(peer),
+        status if status.presence() == Presence::Dead => {
             is_drained && is_unfinished_by_all(roster, call.peer, sequence)
         }
-        member => member.finished() < sequence,
+        status => status.finished() < sequence,
     };
     (roster.control.failure_of(sequence))
         .or_else(|| roster.peers().find_map(|peer| disagreement(roster, peer, recent.clone())))
         .or_else(|| {
-            // Checked again once it is known to be gone, since it may have finished in between.
+            // A peer is checked again once it is known to be gone, since it may have finished first.
             let gone = roster.peers().filter(|&peer| is_behind(peer)).filter_map(|peer| {
                 let fault = lost(roster, peer, format_args!("call {sequence}"), probes)?;
                 is_behind(peer).then_some((peer, fault))
             });
-            // One that has an root_cause did not fail first.
+            // A rank that has published a root cause was not the first to fail.
             gone.min_by_key(|&(peer, _)| roster.root_cause(peer).is_some()).map(|(_, fault)| fault)
         })
 }
@@ -78,8 +75,8 @@ pub(super) fn hopeless(
 /// not begun it.
 fn is_unfinished_by_all(roster: &Roster, awaited: Rank, sequence: u64) -> bool {
     let needs_all = roster.needs_all(sequence) == Some(true);
-    let member = roster.status(awaited);
-    let is_absent = || member.presence() == Presence::Joined && member.started() < sequence;
+    let status = roster.status(awaited);
+    let is_absent = || status.presence() == Presence::Joined && status.started() < sequence;
     needs_all && is_absent() && roster.refresh([awaited]).is_empty() && is_absent()
 }
 
@@ -98,7 +95,7 @@ pub(super) fn disagreement(
     })
 }
 
-/// The fault, if `peer` is gone and so will never finish `work`.
+/// The error, if `peer` is gone and so will never finish `work`.
 pub(super) fn lost(roster: &Roster, peer: Rank, work: impl Display, probes: bool) -> Option<Error> {
     let fate = roster.fate(peer, probes)?;
     let peer = roster.culprit(peer);
@@ -107,9 +104,10 @@ pub(super) fn lost(roster: &Roster, peer: Rank, work: impl Display, probes: bool
     Some(Error::new(ErrorKind::PeerLost, peer, message))
 }
 
-/// The rank awaited may itself be waiting. So this blames those that never came, or else those that
-/// came and have stopped, or else the rank at the end of the chain of waits.
-pub(super) fn timed_out(roster: &Roster, call: Blocked, wait: Awaited, timeout: Duration) -> Error {
+/// The error of a `call` that has timed out. The rank that it waits for may itself be waiting, so
+/// this blames the ranks that never reached the call, or else those that stopped within it, or else
+/// the rank at the end of the chain of waits.
+pub(super) fn timed_out(roster: &Roster, call: Blocked, timeout: Duration) -> Error {
     let blame = |culprit, reason: String| {
         let message = format!("rank {} timed out after {timeout:?}{reason}", roster.rank);
         Error::new(ErrorKind::Timeout, culprit, message)
@@ -119,11 +117,11 @@ pub(super) fn timed_out(roster: &Roster, call: Blocked, wait: Awaited, timeout: 
     }
     let mute = roster.refresh(roster.peers());
     let (in_calls, mut silent): (Vec<Rank>, Vec<Rank>) = roster.peers().partition(|peer| {
-        let member = roster.status(*peer);
-        !mute.contains(peer) && (member.wait().is_some() || member.started() > member.finished())
+        let status = roster.status(*peer);
+        !mute.contains(peer) && (status.wait().is_some() || status.started() > status.finished())
     });
-    // Others may be calling the roll too.
-    silent.extend(roster.without_heartbeat(in_calls, || roster.own().heartbeat(wait)));
+    // This rank gives heartbeats meanwhile, since other ranks may have timed out too.
+    silent.extend(roster.without_heartbeat(in_calls, || roster.own().heartbeat(call.awaited())));
     let Subject::Collective(_, sequence) = call.subject else {
         let (culprit, chain) = follow_waits(roster, call.peer, &silent);
         return blame(culprit, format!(" waiting for rank {}{chain}", call.peer));
@@ -154,26 +152,26 @@ pub(super) fn timed_out(roster: &Roster, call: Blocked, wait: Awaited, timeout: 
 }
 
 /// Goes from `first` to the rank that it waits for, and so on, until one is `silent` or the waits
-/// form a circle. Returns the last, and the way there in words.
+/// form a circle. Returns the last rank, and the chain in words.
 fn follow_waits(roster: &Roster, first: Rank, silent: &[Rank]) -> (Rank, String) {
     const SHOWN: usize = 8;
     let (mut chain, mut last) = (vec![roster.rank, first], first);
     let mut ending = "";
     while let Some(wait) = roster.status(last).wait().filter(|_| !silent.contains(&last))
-        && wait.peer() < roster.size()
+        && wait.peer < roster.size()
     {
-        let is_circle = chain.contains(&wait.peer());
-        chain.push(wait.peer());
+        let is_circle = chain.contains(&wait.peer);
+        chain.push(wait.peer);
         if is_circle {
             ending = ": a deadlock";
             break;
         }
-        last = wait.peer();
+        last = wait.peer;
     }
     let cut = if chain.len() > 2 + SHOWN { ", and so on" } else { "" };
-    let links = chain.iter().skip(2).take(SHOWN);
-    let links: String = links.map(|rank| format!(", which waits for rank {rank}")).collect();
-    (last, format!("{links}{cut}{ending}"))
+    let steps = chain.iter().skip(2).take(SHOWN);
+    let steps: String = steps.map(|rank| format!(", which waits for rank {rank}")).collect();
+    (last, format!("{steps}{cut}{ending}"))
 }
 
 /// Tells the other ranks that this one gives up, and returns the error of `subject`.
@@ -185,17 +183,17 @@ pub(super) fn give_up(roster: &Roster, subject: impl Display, fault: Error) -> E
     if cause.kind() == ErrorKind::Timeout {
         message = format!("{message}\n{}", roster.flight_record());
     }
-    Error::new(cause.kind(), cause.culprit(), message)
+    cause.reworded(message)
 }
 
 /// The error of a call that is made after the failure `cause`.
 #[cold]
 pub(super) fn refusal(operation: Operation, cause: &Error) -> Error {
     let reason = cause.message().lines().next().unwrap_or_default();
-    Error::new(cause.kind(), cause.culprit(), format!("{operation} is refused, because {reason}"))
+    cause.reworded(format!("{operation} is refused, because {reason}"))
 }
 
-/// The fault behind a launch that stopped for good.
+/// The error of a call that has stopped for good.
 pub(super) fn explain(roster: &Roster, subject: Subject, stop: Stop) -> Error {
     let WrongHeader { peer, expected, found } = match stop {
         Stop::Failed(fault) => return fault,
@@ -210,7 +208,7 @@ pub(super) fn explain(roster: &Roster, subject: Subject, stop: Stop) -> Error {
         Subject::Collective(_, sequence) if found.label == expected.label => {
             ours.compare(theirs, || format!("call {sequence}"))
         }
-        // The flag is of another call, or follows other calls, so the two have parted before.
+        // The header has another history, so the two ranks disagreed about an earlier call.
         Subject::Collective(_, sequence) => {
             roster.refresh([peer]);
             disagreement(roster, peer, sequence.saturating_sub(HISTORY)..=sequence)

@@ -9,9 +9,9 @@ use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
 use super::by_tag::ByTag;
-use super::mailbox::Wildcards;
-use super::unexpected::{Backlog, Unexpected};
-use super::{Pending, PollResult, Stall, Subject, Ticket, message_copy};
+use super::mailbox::Pass;
+use super::unexpected::Unexpected;
+use super::{Stall, Subject, Ticket, message_copy};
 use crate::exec::{ExecContext, NextMessage, PlanRunner};
 use crate::transport::{Effort, Stop};
 
@@ -28,15 +28,6 @@ enum Active {
     /// The boolean says whether it is taken in to reach a later message, and not only because there is
     /// room.
     Unexpected(Unexpected, bool),
-}
-
-/// What the receives from all peers share.
-pub(super) struct Shared<'a> {
-    pub context: &'a mut ExecContext,
-
-    pub backlog: &'a mut Backlog,
-    pub wildcards: &'a mut Wildcards,
-    pub pending: &'a mut Pending,
 }
 
 #[derive(Debug)]
@@ -103,9 +94,8 @@ impl Inbound {
         self.taken += 1;
         if head.has_overflowed {
             let deliver = |data: &[u8]| message_copy::deliver(head.envelope, data, call);
-            return context
-                .pop_overflowed(self.peer, self.taken as u32, deliver)
-                .expect("it was peeked");
+            let delivered = context.overflow.pop(self.peer, self.taken as u32, deliver);
+            return delivered.expect("it was peeked");
         }
         self.runner.start(context, call, call.tag)?;
         self.runner.advance(context, effort)
@@ -140,15 +130,10 @@ impl Inbound {
     }
 
     /// Advances the message in progress, or the next one. Says whether there is more to do.
-    pub fn poll(
-        &mut self,
-        shared: &mut Shared<'_>,
-        effort: Effort,
-        poll_result: &mut PollResult,
-    ) -> bool {
+    pub fn poll(&mut self, pass: &mut Pass<'_>) -> bool {
         (self.obstacle, self.is_holding_back) = (None, false);
-        if self.has_work() || !shared.wildcards.posted.is_empty() {
-            self.advance(shared, effort, poll_result);
+        if self.has_work() || !pass.wildcards.posted.is_empty() {
+            self.advance(pass);
         }
         self.is_listed = self.has_work();
         if !self.is_listed && !self.is_holding_back {
@@ -157,11 +142,11 @@ impl Inbound {
         self.is_listed
     }
 
-    fn advance(&mut self, shared: &mut Shared<'_>, effort: Effort, poll_result: &mut PollResult) {
+    fn advance(&mut self, pass: &mut Pass<'_>) {
         let before = (self.taken, self.runner.position());
         let outcome = match self.active {
-            Some(_) => self.runner.advance(shared.context, effort),
-            None => self.match_next(shared, effort),
+            Some(_) => self.runner.advance(pass.context, pass.effort),
+            None => self.match_next(pass),
         };
         let moved = (self.taken, self.runner.position()) != before;
         let tag = match self.active {
@@ -170,38 +155,38 @@ impl Inbound {
             None => self.posted.tags().next().unwrap_or(0),
         };
         match self.active {
-            Some(Active::Receive(ticket, _)) if moved => shared.pending.note_progress(ticket),
-            Some(Active::Unexpected(_, true)) if moved => shared.pending.waiters.note_progress(0),
+            Some(Active::Receive(ticket, _)) if moved => pass.pending.note_progress(ticket),
+            Some(Active::Unexpected(_, true)) if moved => pass.pending.waiters.note_progress(0),
             _ => {}
         }
         let subject = Subject::Receive { peer: self.peer, tag };
-        match outcome.and_then(|()| self.finish(shared)) {
+        match outcome.and_then(|()| self.finish(pass)) {
             Err(Stop::Blocked(_)) if self.is_holding_back => {
-                poll_result.note_blocked(subject, self.peer, &mut self.stall, self.obstacle)
+                pass.result.note_blocked(subject, self.peer, &mut self.stall, self.obstacle)
             }
             // Only a receive from any rank is waiting, and the mailbox notes that.
             Err(Stop::Blocked(_)) if !self.has_work() => {}
-            outcome => _ = poll_result.note(subject, &mut self.stall, moved, outcome),
+            outcome => _ = pass.result.note(subject, &mut self.stall, moved, outcome),
         }
     }
 
-    fn take_receive(&mut self, tag: u32, shared: &mut Shared<'_>) -> Option<Receive> {
-        self.posted.pop(tag).or_else(|| shared.wildcards.take(tag, self.peer, shared.pending))
+    fn take_receive(&mut self, tag: u32, pass: &mut Pass<'_>) -> Option<Receive> {
+        self.posted.pop(tag).or_else(|| pass.wildcards.take(tag, self.peer, pass.pending))
     }
 
-    fn match_next(&mut self, shared: &mut Shared<'_>, effort: Effort) -> Result<(), Stop> {
+    fn match_next(&mut self, pass: &mut Pass<'_>) -> Result<(), Stop> {
         let head @ NextMessage { envelope, .. } =
-            shared.context.peek(self.peer, self.next(), effort.spins)?;
-        let (active, call) = match self.take_receive(envelope.label, shared) {
+            pass.context.peek(self.peer, self.next(), pass.effort.spins)?;
+        let (active, call) = match self.take_receive(envelope.label, pass) {
             Some(Receive { ticket, call }) => (Active::Receive(ticket, call.tag), call),
             None => {
-                let is_in_the_way = !shared.backlog.has_allowance_for(envelope);
-                if is_in_the_way && !self.must_pass(shared) {
+                let is_in_the_way = !pass.backlog.has_allowance_for(envelope);
+                if is_in_the_way && !self.must_pass(pass) {
                     self.is_holding_back = true;
                     return Err(Stop::blocked(self.peer));
                 }
                 let Some((message, call)) =
-                    shared.backlog.admit(shared.context, self.peer, envelope)?
+                    pass.backlog.admit(pass.context, self.peer, envelope)?
                 else {
                     (self.is_holding_back, self.obstacle) = (true, Some(envelope.label));
                     return Err(Stop::blocked(self.peer));
@@ -210,33 +195,33 @@ impl Inbound {
             }
         };
         self.active = Some(active);
-        self.begin(shared.context, &call, head, effort)
+        self.begin(pass.context, &call, head, pass.effort)
     }
 
     /// Whether a receive needs the next message, which it does not want, out of its way.
-    fn must_pass(&self, shared: &Shared<'_>) -> bool {
-        let (membership, next) = (&shared.context.membership, self.next());
+    fn must_pass(&self, pass: &Pass<'_>) -> bool {
+        let (membership, next) = (&pass.context.membership, self.next());
         let log = membership.segment.control.send_log(self.peer, membership.rank);
-        let (named, any) = (&self.posted, &shared.wildcards.posted);
+        let (named, any) = (&self.posted, &pass.wildcards.posted);
         let is_wanted = |tag| named.contains(tag) || any.contains(tag);
         let roster = membership.roster();
         // The sender may be unable to go on to the message that a caller is blocked for.
-        shared.pending.is_blocked_on(self.peer)
+        pass.pending.is_blocked_on(self.peer)
             // A rank on another host that has gone sends no more copies of its log.
             || roster.is_remote(self.peer) && !roster.may_answer(self.peer)
             || log.has_after(next, is_wanted, named.tags().chain(any.tags()))
     }
 
-    fn finish(&mut self, shared: &mut Shared<'_>) -> Result<(), Stop> {
+    fn finish(&mut self, pass: &mut Pass<'_>) -> Result<(), Stop> {
         match self.active.take() {
-            Some(Active::Receive(ticket, _)) => shared.pending.remove(ticket),
+            Some(Active::Receive(ticket, _)) => pass.pending.remove(ticket),
             Some(Active::Unexpected(message, _)) => {
                 let tag = message.envelope.label;
                 // Its receive may have been posted while it crossed.
-                match self.take_receive(tag, shared) {
+                match self.take_receive(tag, pass) {
                     Some(Receive { ticket, call }) => {
-                        shared.backlog.deliver(&message, &call)?;
-                        shared.pending.remove(ticket);
+                        pass.backlog.deliver(&message, &call)?;
+                        pass.pending.remove(ticket);
                     }
                     None => self.unexpected.push(tag, self.taken, message),
                 }

@@ -7,7 +7,7 @@ use oxccl_plan::{BorrowedCall, CheckedCall};
 use oxccl_shared::{Operation, Rank};
 
 use super::by_tag::ByTag;
-use super::inbound::{Inbound, Receive, Shared};
+use super::inbound::{Inbound, Receive};
 use super::outbound::Outbound;
 use super::unexpected::Backlog;
 use super::{Pending, PollResult, Stall, Subject, Ticket};
@@ -24,6 +24,16 @@ pub(super) struct Mailbox {
     receiving: Vec<Rank>,
     backlog: Backlog,
     wildcards: Wildcards,
+}
+
+/// What one pass over the sends and receives works with.
+pub(super) struct Pass<'a> {
+    pub context: &'a mut ExecContext,
+    pub effort: Effort,
+    pub pending: &'a mut Pending,
+    pub result: &'a mut PollResult,
+    pub backlog: &'a mut Backlog,
+    pub wildcards: &'a mut Wildcards,
 }
 
 /// Receives from any rank. They take only messages that no receive naming the sender waits for.
@@ -163,31 +173,25 @@ impl Mailbox {
         context: &mut ExecContext,
         effort: Effort,
         pending: &mut Pending,
-        poll_result: &mut PollResult,
+        result: &mut PollResult,
     ) {
-        self.sending.retain(|&peer| {
-            let outbound = Outbound::of(&mut self.outbound, context, peer);
-            outbound.poll(context, effort, pending, poll_result);
-            !outbound.is_idle()
-        });
-        let Self { backlog, wildcards, inbound: all, receiving, .. } = self;
-        let mut shared = Shared { context, backlog, wildcards, pending };
-        if shared.wildcards.posted.is_empty() {
-            return receiving.retain(|&peer| {
-                Inbound::of(all, shared.context, peer).poll(&mut shared, effort, poll_result)
-            });
+        let Self { outbound, inbound, sending, receiving, backlog, wildcards } = self;
+        let pass = &mut Pass { context, effort, pending, result, backlog, wildcards };
+        sending.retain(|&peer| Outbound::of(outbound, pass.context, peer).poll(pass));
+        if pass.wildcards.posted.is_empty() {
+            return receiving.retain(|&peer| Inbound::of(inbound, pass.context, peer).poll(pass));
         }
         receiving.clear();
-        let (effort, mut obstacle) = (Effort { spins: 0, ..effort }, None);
-        for peer in shared.wildcards.turns(all.len() as Rank) {
-            let inbound = Inbound::of(all, shared.context, peer);
-            receiving.extend(inbound.poll(&mut shared, effort, poll_result).then_some(peer));
+        pass.effort.spins = 0;
+        let mut obstacle = None;
+        for peer in pass.wildcards.turns(inbound.len() as Rank) {
+            let inbound = Inbound::of(inbound, pass.context, peer);
+            receiving.extend(inbound.poll(pass).then_some(peer));
             obstacle = obstacle.or(inbound.obstacle);
         }
-        let Shared { context, wildcards, .. } = shared;
-        if let Some(tag) = wildcards.posted.tags().next() {
-            let (subject, rank) = (Subject::ReceiveAny { tag }, context.membership.rank);
-            poll_result.note_blocked(subject, rank, &mut wildcards.stall, obstacle);
+        if let Some(tag) = pass.wildcards.posted.tags().next() {
+            let (subject, rank) = (Subject::ReceiveAny { tag }, pass.context.membership.rank);
+            pass.result.note_blocked(subject, rank, &mut pass.wildcards.stall, obstacle);
         }
     }
 }

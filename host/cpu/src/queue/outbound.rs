@@ -9,8 +9,9 @@ use std::collections::VecDeque;
 use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
+use super::mailbox::Pass;
 use super::message_copy::MessageCopy;
-use super::{Pending, PollResult, Stall, Subject, Ticket};
+use super::{Pending, Stall, Subject, Ticket};
 use crate::exec::{ExecContext, PlanRunner};
 use crate::transport::{Effort, SHORT_BYTES, SHORT_MESSAGES, Stop};
 
@@ -115,24 +116,19 @@ impl Outbound {
         self.active = Some(self.with_ticket(ticket, call));
     }
 
-    /// Advances the send in progress, or the next one.
-    pub fn poll(
-        &mut self,
-        context: &mut ExecContext,
-        effort: Effort,
-        pending: &mut Pending,
-        poll_result: &mut PollResult,
-    ) {
+    /// Advances the send in progress, or the next one. Says whether there is more to do.
+    pub fn poll(&mut self, pass: &mut Pass<'_>) -> bool {
+        let Pass { context, effort, pending, result, .. } = pass;
         let before = self.runner.position();
         let (outcome, send) = if let Some(send) = &self.active {
-            (self.runner.advance(context, effort), send)
+            (self.runner.advance(context, *effort), send)
         } else if let Some(send) = self.queue.pop_front() {
             self.copies -= usize::from(send.copy.is_some());
             let serial = self.serial.wrapping_sub(self.queue.len() as u32);
             let send = &*self.active.insert(send);
-            (begin(&mut self.runner, context, &send.call, serial, effort), send)
+            (begin(&mut self.runner, context, &send.call, serial, *effort), send)
         } else {
-            return;
+            return false;
         };
         let (ticket, subject) =
             (send.ticket, Subject::Send { peer: self.peer, tag: send.call.tag });
@@ -140,13 +136,14 @@ impl Outbound {
         if moved {
             pending.note_progress(ticket);
         }
-        if poll_result.note(subject, &mut self.stall, moved, outcome) {
+        if result.note(subject, &mut self.stall, moved, outcome) {
             self.active = None;
             if self.queue.front().is_none_or(|next| next.ticket != ticket) {
                 self.long_send.take_if(|long_send| *long_send == ticket);
                 pending.remove(ticket);
             }
         }
+        !self.is_idle()
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use oxccl_plan::{CheckedCall, Order};
 use oxccl_shared::{Operation, Rank};
 
+use crate::health::{Awaited, Flow};
 use crate::transport::Stop;
 
 /// A call in progress, as an error names it.
@@ -17,7 +18,7 @@ pub(super) enum Subject {
 }
 
 impl Subject {
-    /// That of a call that has not begun. A collective has no number until then.
+    /// The subject of a call that has not begun. A collective has no number until then.
     pub fn of(call: &CheckedCall) -> Self {
         let (peer, tag) = (call.root, call.tag);
         match call.operation {
@@ -67,6 +68,17 @@ pub(super) struct Blocked {
 }
 
 impl Blocked {
+    /// What other ranks are told of it.
+    pub fn awaited(&self) -> Awaited {
+        let (flow, peer, tag) = match self.subject {
+            Subject::Collective(..) => (Flow::Collectives, self.peer, 0),
+            Subject::Send { tag, .. } => (Flow::Outbound, self.peer, tag),
+            Subject::Receive { tag, .. } => (Flow::Inbound, self.peer, tag),
+            Subject::ReceiveAny { tag } => (Flow::Inbound, Awaited::ANY, tag),
+        };
+        Awaited { flow, peer, tag }
+    }
+
     pub fn stalled(&self, now: Instant) -> Duration {
         self.since.map_or(Duration::ZERO, |since| now - since)
     }
@@ -75,7 +87,7 @@ impl Blocked {
 /// What one pass over the calls in progress found.
 #[derive(Debug, Default)]
 pub(super) struct PollResult {
-    /// The time, if this pass times stalls. Most read no clock.
+    /// The time, if this pass times stalls. Most passes read no clock.
     pub now: Option<Instant>,
     pub advanced: bool,
     pub blocked: Vec<Blocked>,

@@ -1,4 +1,4 @@
-//! Times the calls that are blocked, and has those looked into that anyone cares about.
+//! Times the blocked calls that a caller waits for or polls, and finds those that can never finish.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,20 +10,20 @@ use super::pending::Entry;
 use super::unexpected::backlog_is_full;
 use super::waiters::Wait;
 use super::{Blocked, Interest, Patience, Pending, Subject, Ticket, Waiter};
-use crate::health::{Awaited, Roster};
+use crate::health::Roster;
 
 /// Asking the system whether a peer lives costs microseconds, so a wait does it only this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A wait asks a peer on another host for its calls ever less often, down to this.
+/// A wait asks peers on other hosts for reports ever less often, but at least this often.
 const LONGEST_ASK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A blocked call that a caller waits for, polls or has a callback on.
 #[derive(Clone, Copy, Debug)]
 struct Watched {
-    /// The first call of its queue, under the name of the call that is watched.
+    /// The call at the head of its queue, but with the subject of the call that is watched.
     call: Blocked,
-    /// When it last moved, and its timeout, if it can time out.
+    /// When the call last moved and its timeout, if it can time out.
     clock: Option<(Instant, Duration)>,
     /// The wait that keeps that clock, unless the call keeps its own.
     wait: Option<Wait>,
@@ -40,7 +40,7 @@ pub(super) struct Verdict {
 
 #[derive(Debug)]
 pub(super) struct Watchdog {
-    /// That of calls with none of their own.
+    /// The timeout of calls that have none of their own.
     pub timeout: Duration,
     probed: Instant,
     asked: Instant,
@@ -56,21 +56,12 @@ impl Watched {
         self.clock.map_or(Duration::MAX, |(since, timeout)| timeout.saturating_sub(now - since))
     }
 
-    /// Whether only a call that nobody can make would let it go on.
+    /// Whether this is a receive behind a message that there is no room to hold, while no thread can
+    /// post the receive that would take that message.
     fn is_stuck(&self) -> bool {
         self.call.obstacle.is_some()
             && matches!(self.call.subject, Subject::Receive { .. })
             && self.wait.is_some_and(|wait| wait.patience == Patience::Exclusive)
-    }
-
-    fn note(&self) -> Awaited {
-        let peer = self.call.peer as u16;
-        match self.call.subject {
-            Subject::Collective(..) => Awaited::Collective { peer },
-            Subject::Send { tag, .. } => Awaited::Send { peer, tag },
-            Subject::Receive { tag, .. } => Awaited::Receive { peer, tag },
-            Subject::ReceiveAny { tag } => Awaited::Receive { peer: Awaited::ANY, tag },
-        }
     }
 }
 
@@ -86,7 +77,8 @@ impl Watchdog {
         self.watched.iter().map(|one| one.remaining(now)).min().unwrap_or(Duration::MAX)
     }
 
-    /// The first of the `blocked` calls that has no hope, and why. `collective` has begun.
+    /// The first of the `blocked` calls that can never finish, and why. `collective` is the ticket of
+    /// the collective that has begun.
     pub fn examine(
         &mut self,
         roster: &Roster,
@@ -96,7 +88,8 @@ impl Watchdog {
         now: Instant,
     ) -> Option<Verdict> {
         self.watched.clear();
-        // An abort ends every call, but for a collective that its rank had finished.
+        // A peer's abort ends this rank's messages here. It ends a collective only if that peer had
+        // not finished it, which `hopeless` finds.
         let aborted = blocked.iter().find_map(|&call| {
             let abort =
                 || roster.control.failure().filter(|fault| fault.kind() == ErrorKind::Aborted);
@@ -110,7 +103,7 @@ impl Watchdog {
         self.watch_awaited(blocked, pending, collective, now);
         let awaited = self.watched.iter().filter(|one| one.is_awaited());
         match awaited.min_by_key(|one| one.call.since) {
-            Some(oldest) => roster.own().heartbeat(oldest.note()),
+            Some(oldest) => roster.own().heartbeat(oldest.call.awaited()),
             None => roster.own().stop_waiting(),
         }
         let is_over = |one: &&Watched| one.remaining(now).is_zero() || one.is_stuck();
@@ -125,11 +118,8 @@ impl Watchdog {
                 self.asked = now;
                 // Asking any rank of another host also widens the watch for deaths there.
                 let remote = roster.peers().find(|&peer| roster.may_answer(peer));
-                blocked
-                    .iter()
-                    .map(|call| call.peer)
-                    .chain(remote)
-                    .for_each(|peer| roster.request_report(peer));
+                let peers = blocked.iter().map(|call| call.peer).chain(remote);
+                peers.for_each(|peer| roster.request_report(peer));
             }
         }
         let hopeless = self.watched.iter().find_map(|&Watched { call, .. }| {
@@ -140,10 +130,10 @@ impl Watchdog {
             Some(Verdict { call, waiter: None, fault })
         });
         hopeless.or_else(|| {
-            let late @ Watched { call, clock, wait } = late?;
+            let Watched { call, clock, wait } = late?;
             let fault = match call.obstacle {
                 Some(tag) => backlog_is_full(roster.rank, tag),
-                None => timed_out(roster, call, late.note(), clock?.1),
+                None => timed_out(roster, call, clock?.1),
             };
             Some(Verdict { call, waiter: wait.map(|wait| wait.waiter), fault })
         })
@@ -179,7 +169,7 @@ impl Watchdog {
                 Watched { call, clock, wait: Some(wait) }
             };
             let watch_entry = |entry: &Entry| match entry.subject {
-                // One that is queued behind another has no clock of its own yet.
+                // A collective that is queued behind another is timed only if it has its own timeout.
                 Subject::Collective(..) => {
                     let call = entry.timeout.and(first_of(entry.subject))?;
                     Some(watch(call, timeout(entry)))

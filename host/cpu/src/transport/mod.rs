@@ -58,6 +58,15 @@ pub(crate) enum Source {
     ZeroCopy(ArenaOffset),
 }
 
+/// A header that is to be posted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Departure {
+    pub envelope: Envelope,
+    pub source: Source,
+    /// How far this rank has shifted its staging buffer for the call.
+    pub skew: u8,
+}
+
 /// What a header that has been taken says of its payload.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Arrival {
@@ -76,15 +85,7 @@ pub(crate) struct Arrival {
 /// doorbell rings when there is news.
 pub(crate) trait Transport: Debug {
     /// Sends a header. It becomes the one that [`reclaim`](Self::reclaim) waits on for `bank`.
-    /// `skew` is as in an [`Arrival`].
-    fn post(
-        &mut self,
-        envelope: Envelope,
-        source: Source,
-        skew: u8,
-        bank: Option<u8>,
-        spins: u32,
-    ) -> Result<(), Stop>;
+    fn post(&mut self, header: Departure, bank: Option<u8>, spins: u32) -> Result<(), Stop>;
 
     /// The envelope of the peer's next header, which stays the next.
     fn peek(&mut self) -> Result<Envelope, Stop>;

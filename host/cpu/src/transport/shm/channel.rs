@@ -52,7 +52,7 @@ const _: () = assert!(HEADER_BYTES == oxccl_plan::Staging::HEADER_BYTES);
 /// Where a header's data is.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ChannelPayload {
-    /// With the header. The receiver is not told the length.
+    /// In the header's own slot. The receiver is not told the length.
     Inline(*const [u8]),
     /// At this offset in the segment.
     Staged(usize),
@@ -62,7 +62,7 @@ pub(super) enum ChannelPayload {
     ZeroCopy(ArenaOffset),
 }
 
-/// What one end tells the other.
+/// What one end tells the other: which call it is in, and where the payload is.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ChannelHeader {
     pub envelope: Envelope,
@@ -104,7 +104,7 @@ pub(super) struct Channel {
     outgoing: Ring,
     incoming: Ring,
     posted: u32,
-    /// The most of those that the peer is known to have freed.
+    /// How many of the posted headers the peer is known to have freed.
     acknowledged: u32,
     taken: u32,
     freed: u32,

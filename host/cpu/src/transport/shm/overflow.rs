@@ -211,7 +211,7 @@ impl Reader {
     /// [`peek`](Self::peek) has shown a message.
     pub unsafe fn pop(&mut self) {
         self.read = self.read.wrapping_add(1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the list is mapped, and has the message that `peek` showed.
         unsafe {
             self.link = &raw const (*self.first()).next;
             (*self.list).read.0.store(self.read, Release);

@@ -12,10 +12,12 @@ use oxccl_shared::Rank;
 use super::channel::{Channel, ChannelHeader, ChannelPayload};
 use super::eager::EagerBuffers;
 use super::overflow::{Pool, Reader, Spilled};
-use super::segment::{Plane, Segment};
+use super::{Plane, Segment};
 use crate::health::{DIED, RankStatus};
 use crate::os::{ArenaOffset, PeerArenas};
-use crate::transport::{Arrival, Envelope, SHORT_BYTES, SendBuffer, Source, Stop, Transport, spin};
+use crate::transport::{
+    Arrival, Departure, Envelope, SHORT_BYTES, SendBuffer, Source, Stop, Transport, spin,
+};
 
 #[derive(Debug)]
 pub(crate) struct ShmTransport {
@@ -69,14 +71,8 @@ pub(crate) fn open_transports(
 
 impl Transport for ShmTransport {
     #[inline(always)]
-    fn post(
-        &mut self,
-        envelope: Envelope,
-        source: Source,
-        skew: u8,
-        bank: Option<u8>,
-        spins: u32,
-    ) -> Result<(), Stop> {
+    fn post(&mut self, header: Departure, bank: Option<u8>, spins: u32) -> Result<(), Stop> {
+        let Departure { envelope, source, skew } = header;
         spin(spins, self.peer, || self.channel.has_room().then_some(()))?;
         let (payload, reference) = match source {
             Source::Inline(data) => {

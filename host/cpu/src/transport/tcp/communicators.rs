@@ -18,8 +18,8 @@ const MAX_REMEMBERED: usize = 128;
 #[derive(Debug)]
 pub(super) enum DataSocket {
     Dialing,
-    Ready(Descriptor),
-    Failed(io::Error),
+    /// The dial has ended, and the transport has not yet asked how.
+    Done(io::Result<Descriptor>),
     Taken,
 }
 

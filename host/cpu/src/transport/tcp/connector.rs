@@ -9,14 +9,13 @@ use oxccl_shared::Rank;
 use rustix::event::epoll::EventFlags;
 use uuid::Uuid;
 
+use super::ConnectionManager;
 use super::communicators::DataSocket;
 use super::event_loop::{DATA, EventLoop, Timer};
-use super::manager::ConnectionManager;
 use super::protocol::ControlMessage;
 use super::shutdown::NOTICE_PATIENCE;
 use crate::health::{Audience, ControlPlane, Flow, StatusTable};
 use crate::os::Descriptor;
-use crate::os::connection::is_shortage;
 
 /// How long a rank that has closed a data connection gets to say why.
 const EXPLANATION: Duration = Duration::from_millis(300);
@@ -28,18 +27,16 @@ pub(crate) struct TcpConnector {
     manager: Arc<ConnectionManager>,
     id: Uuid,
     pub(super) table: Arc<StatusTable>,
-    host_timeout: Duration,
 }
 
 impl TcpConnector {
     /// Opens the communicator `id`, whose mirrors in `table` the manager then keeps up to date.
     pub fn open(manager: Arc<ConnectionManager>, id: Uuid, table: Arc<StatusTable>) -> Arc<Self> {
-        let host_timeout = manager.visit(|event_loop| {
+        manager.visit(|event_loop| {
             event_loop.communicators.open(id, &table);
             event_loop.watch(table.remote_job_ranks());
-            event_loop.liveness.timeout
         });
-        Arc::new(Self { manager, id, table, host_timeout })
+        Arc::new(Self { manager, id, table })
     }
 
     /// Runs `action` with the job's rank for `peer`.
@@ -55,34 +52,19 @@ impl TcpConnector {
         flow: Flow,
         dials: bool,
     ) -> io::Result<Option<Descriptor>> {
-        let mirror = self.table.mirror(peer);
-        self.visit(peer, |event_loop, peer| {
-            let address = event_loop.address(peer);
-            let Some(sockets) = event_loop.communicators.sockets(self.id) else { return Ok(None) };
-            let (state, outcome) = match sockets.remove(&(peer, flow)) {
-                None if !dials => return Ok(None),
-                None => {
-                    sockets.insert((peer, flow), DataSocket::Dialing);
-                    event_loop.dial(peer, Some((self.id, flow)), 1);
-                    return Ok(None);
-                }
-                Some(DataSocket::Ready(socket)) => {
-                    mirror.inspect(|mirror| mirror.note_flow(flow, false));
-                    (DataSocket::Taken, Ok(Some(socket)))
-                }
-                Some(DataSocket::Failed(error)) => {
-                    // A shortage is this rank's own fault, and callers know it by its error number.
-                    let told = match error.raw_os_error().filter(|_| is_shortage(&error)) {
-                        Some(number) => io::Error::from_raw_os_error(number),
-                        None => io::Error::new(error.kind(), format!("{address}: {error}")),
-                    };
-                    (DataSocket::Failed(error), Err(told))
-                }
-                Some(state) => (state, Ok(None)),
-            };
-            sockets.insert((peer, flow), state);
-            outcome
-        })
+        let state = self.visit(peer, |event_loop, peer| {
+            let sockets = event_loop.communicators.sockets(self.id)?;
+            if let Some(DataSocket::Done(_)) = sockets.get(&(peer, flow)) {
+                return sockets.insert((peer, flow), DataSocket::Taken);
+            } else if dials && !sockets.contains_key(&(peer, flow)) {
+                sockets.insert((peer, flow), DataSocket::Dialing);
+                event_loop.dial(peer, Some((self.id, flow)), 1);
+            }
+            None
+        });
+        let Some(DataSocket::Done(outcome)) = state else { return Ok(None) };
+        let opened = |_: &_| _ = self.table.mirror(peer).map(|one| one.note_flow(flow, false));
+        outcome.inspect(opened).map(Some)
     }
 
     /// Has the rank's doorbell rung once, when `socket` is ready for one of `events`.
@@ -118,11 +100,11 @@ impl ControlPlane for TcpConnector {
     }
 
     fn host_timeout(&self) -> Duration {
-        self.host_timeout
+        self.manager.job().host_timeout
     }
 
     fn address(&self, peer: Rank) -> SocketAddr {
-        self.visit(peer, |event_loop, peer| event_loop.address(peer))
+        self.manager.job().addresses[self.table.job_rank(peer) as usize]
     }
 }
 

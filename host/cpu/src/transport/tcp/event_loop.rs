@@ -1,7 +1,7 @@
 //! A connection manager's connections. Nothing in this file blocks, and its ranks are those of the job.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind::*};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,11 +11,13 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use uuid::Uuid;
 
+use self::ConnectionRole::*;
+
 use super::communicators::{CommunicatorTable, DataSocket};
 use super::liveness::Liveness;
 use super::protocol::{ControlMessage, GREETING_BYTES, Greeting, MESSAGE_BYTES};
-use super::{shutdown, socket};
-use crate::health::{Fate, Flow};
+use super::{JobAddresses, shutdown, socket};
+use crate::health::{Fate, Flow, StatusTable};
 use crate::os::connection::{Connection, MAX_STRANGERS, is_shortage};
 use crate::os::{Descriptor, EVERY_CHANGE, Poller};
 use crate::transport::{SHORT_BYTES, SHORT_MESSAGES};
@@ -83,10 +85,8 @@ pub(super) enum Timer {
 
 #[derive(Debug)]
 pub(super) struct EventLoop {
-    rank: Rank,
-    token: Uuid,
+    job: Arc<JobAddresses>,
     listener: Option<Descriptor>,
-    addresses: Vec<SocketAddr>,
     poller: Arc<Poller>,
     connections: BTreeMap<u64, (Connection, ConnectionRole)>,
     last: u64,
@@ -104,19 +104,13 @@ pub(super) struct EventLoop {
 
 impl EventLoop {
     pub fn new(
-        rank: Rank,
-        token: Uuid,
+        job: Arc<JobAddresses>,
         listener: Descriptor,
-        addresses: Vec<SocketAddr>,
-        host_timeout: Duration,
         poller: Arc<Poller>,
     ) -> io::Result<Self> {
         poller.add(&listener, LISTENER, EventFlags::IN | EventFlags::ONESHOT)?;
         Ok(Self {
-            rank,
-            token,
             listener: Some(listener),
-            addresses,
             poller,
             connections: BTreeMap::new(),
             last: LISTENER,
@@ -124,14 +118,15 @@ impl EventLoop {
             starved: None,
             spare: Some(shutdown::spare()?),
             communicators: CommunicatorTable::default(),
-            liveness: Liveness::new(host_timeout),
+            liveness: Liveness::new(job.host_timeout),
+            job,
             senders_waiting: 0,
             is_closed: false,
         })
     }
 
     pub fn address(&self, rank: Rank) -> SocketAddr {
-        self.addresses[rank as usize]
+        self.job.addresses[rank as usize]
     }
 
     /// The control connection to `peer`, if there is one or it has been dialed.
@@ -176,8 +171,17 @@ impl EventLoop {
         }
     }
 
-    pub fn report(&self, id: Uuid) -> ControlMessage {
-        ControlMessage::Status(id, self.communicators.report(id).into())
+    /// This rank's status in communicator `id`, with its send log for `asker`.
+    pub fn status(&self, id: Uuid, asker: Option<Rank>) -> ControlMessage {
+        let log = self.communicators.table(id).and_then(|table| table.send_log(asker?));
+        ControlMessage::Status(id, self.communicators.report(id).into(), log)
+    }
+
+    /// Runs `action` if communicator `id` is open.
+    fn with_table(&self, id: Uuid, action: impl FnOnce(&StatusTable)) {
+        if let Some(table) = self.communicators.table(id) {
+            action(table);
+        }
     }
 
     pub fn dial(&mut self, peer: Rank, data: Option<(Uuid, Flow)>, dials: u32) {
@@ -187,7 +191,7 @@ impl EventLoop {
         if data.is_none() {
             self.liveness.note_dial(peer);
         }
-        let role = ConnectionRole::Dialing { peer, data, dials };
+        let role = Dialing { peer, data, dials };
         let dialed = self.connect(peer, data).and_then(|connection| self.add(connection, role));
         dialed.unwrap_or_else(|error| self.end(role, error));
     }
@@ -197,7 +201,7 @@ impl EventLoop {
         if data.is_none() {
             self.liveness.keep_alive(&connection);
         }
-        connection.send(&Greeting { token: self.token, from: self.rank, to: peer, data });
+        connection.send(&Greeting { token: self.job.token, from: self.job.rank, to: peer, data });
         Ok(connection)
     }
 
@@ -231,18 +235,12 @@ impl EventLoop {
             match timer {
                 Timer::Gone(rank, fate) => self.lose(rank, fate),
                 Timer::HungUp(rank, id) => {
-                    _ = self
-                        .communicators
-                        .table(id)
-                        .inspect(|table| table.set_gone(rank, Fate::Closed))
+                    self.with_table(id, |it| it.set_gone(rank, Fate::Closed))
                 }
                 Timer::Accept => {}
                 Timer::Redial(peer, id, flow) => {
-                    let state = self
-                        .communicators
-                        .sockets(id)
-                        .and_then(|sockets| sockets.get(&(peer, flow)));
-                    if matches!(state, Some(DataSocket::Dialing)) {
+                    let state = self.communicators.sockets(id).map(|all| all.get(&(peer, flow)));
+                    if let Some(Some(DataSocket::Dialing)) = state {
                         self.dial(peer, Some((id, flow)), 1);
                     }
                 }
@@ -268,7 +266,7 @@ impl EventLoop {
                 Ok(None) => break,
                 Ok(Some(connection)) => {
                     self.drop_stranger(MAX_STRANGERS - 1);
-                    if self.add(connection, ConnectionRole::Stranger).is_ok() {
+                    if self.add(connection, Stranger).is_ok() {
                         self.serve(self.last);
                     }
                 }
@@ -291,8 +289,7 @@ impl EventLoop {
 
     /// Drops the oldest stranger if there are more than `most`, and says whether it did.
     fn drop_stranger(&mut self, most: usize) -> bool {
-        let mut strangers =
-            self.connections.iter().filter(|(_, (_, role))| *role == ConnectionRole::Stranger);
+        let mut strangers = self.connections.iter().filter(|(_, (_, role))| *role == Stranger);
         let oldest = strangers.clone().next().map(|(&token, _)| token);
         let is_crowded = strangers.nth(most).is_some();
         oldest.filter(|_| is_crowded).and_then(|token| self.connections.remove(&token)).is_some()
@@ -303,7 +300,7 @@ impl EventLoop {
         while let Some((mut connection, role)) = self.connections.remove(&token) {
             connection.flush();
             let kept = match role {
-                ConnectionRole::Stranger => match connection.receive(GREETING_BYTES) {
+                Stranger => match connection.receive(GREETING_BYTES) {
                     Ok(None) => return self.connections.extend([(token, (connection, role))]),
                     Ok(Some(greeting)) => self.greet(connection, greeting),
                     Err(_) => None,
@@ -325,28 +322,25 @@ impl EventLoop {
     ) -> Option<(Connection, ConnectionRole)> {
         let Greeting { token, from, to, data } = greeting;
         // One comparison of whole words, whose time does not tell how much of a guess was right.
-        let is_ours = token.as_u128() ^ self.token.as_u128() == 0;
-        if !is_ours || to != self.rank || from as usize >= self.addresses.len() {
+        let is_ours = token.as_u128() ^ self.job.token.as_u128() == 0;
+        if !is_ours || to != self.job.rank || from as usize >= self.job.addresses.len() {
             return None;
         }
         let Some((id, flow)) = data else {
             self.liveness.keep_alive(&connection);
             connection.send(&ControlMessage::Accepted);
-            return Some((connection, ConnectionRole::Control(from)));
+            return Some((connection, Control(from)));
         };
         // If two ranks have dialed each other, the connection of the lower one is used.
         let is_wanted = self.communicators.sockets(id).is_some_and(|sockets| {
             match sockets.get(&(from, flow.opposite())) {
-                None | Some(DataSocket::Failed(_)) => true,
+                None | Some(DataSocket::Done(Err(_))) => true,
                 Some(DataSocket::Dialing) => from < to,
-                Some(DataSocket::Ready(_) | DataSocket::Taken) => false,
+                Some(DataSocket::Done(Ok(_)) | DataSocket::Taken) => false,
             }
         });
-        connection.send(if is_wanted {
-            &ControlMessage::Accepted
-        } else {
-            &ControlMessage::Declined
-        });
+        let answer = if is_wanted { ControlMessage::Accepted } else { ControlMessage::Declined };
+        connection.send(&answer);
         if is_wanted {
             self.hand_over(from, (id, flow.opposite()), Ok(connection));
         }
@@ -359,38 +353,33 @@ impl EventLoop {
         role: ConnectionRole,
         message: ControlMessage,
     ) -> Option<(Connection, ConnectionRole)> {
-        match (role, message) {
-            (ConnectionRole::Dialing { peer, data: None, .. }, ControlMessage::Accepted) => {
+        let peer = match (role, &message) {
+            (Control(peer), _) => peer,
+            (Dialing { peer, data: None, .. }, ControlMessage::Accepted) => {
                 self.liveness.forget_dials(peer);
-                return Some((connection, ConnectionRole::Control(peer)));
+                return Some((connection, Control(peer)));
             }
-            (ConnectionRole::Dialing { peer, data: Some(data), .. }, ControlMessage::Accepted) => {
+            (Dialing { peer, data: Some(data), .. }, ControlMessage::Accepted) => {
                 self.hand_over(peer, data, Ok(connection));
                 return None;
             }
-            (ConnectionRole::Control(peer), ControlMessage::Ask(id)) => {
+            _ => return None,
+        };
+        match message {
+            ControlMessage::Ask(id) => {
                 if connection.backlog() < MAX_BACKLOG {
-                    if let Some(log) =
-                        self.communicators.table(id).and_then(|table| table.send_log(peer))
-                    {
-                        connection.send(&ControlMessage::SendLog(id, log));
-                    }
-                    connection.send(&self.report(id));
+                    connection.send(&self.status(id, Some(peer)));
                 }
                 // A blocked rank that is woken gives a heartbeat, which shows that it lives.
-                self.communicators.table(id).inspect(|table| table.wake());
+                self.with_table(id, StatusTable::wake);
             }
-            (ConnectionRole::Control(peer), ControlMessage::Status(id, report)) => {
+            ControlMessage::Status(id, report, log) => {
+                log.inspect(|log| self.with_table(id, |table| table.apply_send_log(peer, log)));
                 self.communicators.apply(id, peer, &report);
             }
-            (ConnectionRole::Control(peer), ControlMessage::SendLog(id, log)) => {
-                self.communicators.table(id).inspect(|table| table.apply_send_log(peer, &log));
-            }
-            (ConnectionRole::Control(peer), ControlMessage::Closing) => {
-                self.liveness.note_closing(peer)
-            }
-            (ConnectionRole::Control(_), ControlMessage::Lost(rank, fate)) => {
-                if rank != self.rank && (rank as usize) < self.addresses.len() {
+            ControlMessage::Closing => self.liveness.note_closing(peer),
+            ControlMessage::Lost(rank, fate) => {
+                if rank != self.job.rank && (rank as usize) < self.job.addresses.len() {
                     self.hear_of_loss(rank, fate);
                 }
             }
@@ -410,44 +399,35 @@ impl EventLoop {
             Ok(connection.into_socket())
         });
         if let Some(sockets) = self.communicators.sockets(id)
-            && let state @ (DataSocket::Dialing | DataSocket::Failed(_)) =
+            && let state @ (DataSocket::Dialing | DataSocket::Done(Err(_))) =
                 sockets.entry((peer, flow)).or_insert(DataSocket::Dialing)
         {
-            *state = socket.map_or_else(DataSocket::Failed, DataSocket::Ready);
+            *state = DataSocket::Done(socket);
         }
-        self.communicators.table(id).inspect(|table| table.wake());
+        self.with_table(id, StatusTable::wake);
     }
 
     /// Works out what the end of a connection says about its peer.
     fn end(&mut self, role: ConnectionRole, error: io::Error) {
-        use ErrorKind::{
-            BrokenPipe, ConnectionRefused, ConnectionReset, InvalidData, UnexpectedEof,
-        };
         let is_cut =
             matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe | InvalidData);
         match role {
-            ConnectionRole::Dialing { peer, data, dials } if is_cut && dials < DIALS => {
+            Dialing { peer, data, dials } if is_cut && dials < DIALS => {
                 self.dial(peer, data, dials + 1)
             }
-            ConnectionRole::Dialing { peer, .. } if is_cut || error.kind() == ConnectionRefused => {
+            Dialing { peer, .. } if is_cut || error.kind() == ConnectionRefused => {
                 self.set_timer(GRACE, Timer::Gone(peer, Fate::Closed));
             }
-            ConnectionRole::Control(peer) if is_cut => {
-                self.set_timer(GRACE, Timer::Gone(peer, Fate::Died))
-            }
+            Control(peer) if is_cut => self.set_timer(GRACE, Timer::Gone(peer, Fate::Died)),
             // The system ends a connection in this way only after its probes have gone unanswered.
-            ConnectionRole::Control(peer) if is_outage(&error) => self.lose(peer, Fate::Vanished),
+            Control(peer) if is_outage(&error) => self.lose(peer, Fate::Vanished),
             // The host may come back. The control connection decides when it is given up.
-            ConnectionRole::Dialing { peer, data: Some((id, flow)), .. } if is_outage(&error) => {
+            Dialing { peer, data: Some((id, flow)), .. } if is_outage(&error) => {
                 self.reach(peer);
                 self.set_timer(REDIAL_PAUSE, Timer::Redial(peer, id, flow));
             }
-            ConnectionRole::Dialing { peer, data: Some(data), .. } => {
-                self.hand_over(peer, data, Err(error))
-            }
-            ConnectionRole::Dialing { peer, .. } if is_shortage(&error) => {
-                self.liveness.forget_dials(peer)
-            }
+            Dialing { peer, data: Some(data), .. } => self.hand_over(peer, data, Err(error)),
+            Dialing { peer, .. } if is_shortage(&error) => self.liveness.forget_dials(peer),
             _ => {}
         }
     }

@@ -9,9 +9,8 @@ use uuid::Uuid;
 
 use zerocopy::IntoBytes;
 
-use super::connector::TcpConnector;
-use super::manager::ConnectionManager;
 use super::protocol::{ControlMessage, Greeting};
+use super::{ConnectionManager, JobAddresses, TcpConnector};
 use crate::health::{Flow, RankMap, StatusTable};
 use crate::os::connection;
 use crate::os::mutation::{mutant, mutate, rounds};
@@ -31,8 +30,8 @@ impl Target {
         let listener = connection::listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = connection::local_address(&listener).unwrap();
         let host_timeout = std::time::Duration::from_secs(75);
-        let manager = ConnectionManager::start(0, TOKEN, listener, vec![address; 2], host_timeout);
-        Self { manager: manager.unwrap(), address }
+        let job = JobAddresses { rank: 0, token: TOKEN, addresses: vec![address; 2], host_timeout };
+        Self { manager: ConnectionManager::start(job, listener).unwrap(), address }
     }
 
     fn open(&self, id: Uuid) -> Arc<TcpConnector> {
@@ -67,7 +66,9 @@ fn a_manager_goes_on_whatever_it_is_told() {
         }
         let report = postcard::from_bytes(&report).unwrap_or_default();
         let mut bytes = mutant(&Greeting { token: TOKEN, from: 1, to: 0, data: None }, &mut random);
-        for message in [ControlMessage::Status(id, report), ControlMessage::Ask(id)] {
+        for message in
+            [ControlMessage::Status(id, report, Some(Box::default())), ControlMessage::Ask(id)]
+        {
             bytes.extend(mutant(&message, &mut random));
         }
         let mut answer = Vec::new();

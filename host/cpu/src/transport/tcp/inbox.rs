@@ -13,6 +13,8 @@ pub(super) struct Inbox {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    /// Bytes of the frame last taken that the transport has not yet given out.
+    pub unread: u64,
     /// How much of the current target has been written.
     pub delivered: usize,
     /// Whether the rank has waited for the socket since it last read from it.

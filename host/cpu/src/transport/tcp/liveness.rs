@@ -63,7 +63,7 @@ impl Liveness {
         self.unanswered.entry(peer).or_insert(0);
     }
 
-    /// `peer` has answered, or this rank's failure to dial says nothing about it.
+    /// Stops counting dials to `peer`, because it has answered or they failed through no fault of its.
     pub fn forget_dials(&mut self, peer: Rank) {
         self.unanswered.remove(&peer);
     }
@@ -109,14 +109,14 @@ impl EventLoop {
         }
         for (peer, checks) in std::mem::take(&mut self.liveness.unanswered) {
             if checks >= CHECKS {
-                // Others may well reach it, so they are not told.
+                // Other ranks may still be able to reach it, so they are not told.
                 self.mark_gone(peer, Fate::Vanished);
             } else if !self.communicators.is_gone(peer) {
                 self.liveness.unanswered.insert(peer, checks + 1);
                 self.reach(peer);
             }
         }
-        // Ranks that have gone leave gaps, which news could not cross.
+        // Living ranks take the place of those that have gone, so that news still goes round.
         let living =
             self.liveness.ring.iter().copied().filter(|&peer| !self.communicators.is_gone(peer));
         for peer in living.take(WATCHED).collect::<Vec<_>>() {

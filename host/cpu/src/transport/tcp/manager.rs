@@ -14,8 +14,22 @@ use uuid::Uuid;
 use super::event_loop::{ALARM, EventLoop};
 use crate::os::{self, Descriptor, Generation, Poller};
 
+/// What a rank needs to reach the others of its job.
+#[derive(Debug)]
+pub(crate) struct JobAddresses {
+    /// This rank's number in the job.
+    pub rank: Rank,
+    /// The secret by which connections show that they belong to the job.
+    pub token: Uuid,
+    /// By rank: where it listens.
+    pub addresses: Vec<SocketAddr>,
+    /// How long a host may be silent before it is given up.
+    pub host_timeout: Duration,
+}
+
 #[derive(Debug)]
 struct Core {
+    job: Arc<JobAddresses>,
     event_loop: Mutex<EventLoop>,
     poller: Arc<Poller>,
     /// Makes the thread look at its timers again.
@@ -33,25 +47,12 @@ pub(crate) struct ConnectionManager {
 }
 
 impl ConnectionManager {
-    /// Starts the manager of `rank`. The job's ranks listen at `addresses`, and prove `token`.
-    pub fn start(
-        rank: Rank,
-        token: Uuid,
-        listener: Descriptor,
-        addresses: Vec<SocketAddr>,
-        host_timeout: Duration,
-    ) -> io::Result<Arc<Self>> {
-        let poller = Arc::new(Poller::new()?);
+    pub fn start(job: JobAddresses, listener: Descriptor) -> io::Result<Arc<Self>> {
+        let (job, poller) = (Arc::new(job), Arc::new(Poller::new()?));
         let alarm = Descriptor::new(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
         poller.add(&alarm, ALARM, EventFlags::IN | EventFlags::ET)?;
-        let event_loop =
-            EventLoop::new(rank, token, listener, addresses, host_timeout, Arc::clone(&poller))?;
-        let shared = Arc::new(Core {
-            event_loop: event_loop.into(),
-            poller,
-            alarm,
-            progress: Condvar::new(),
-        });
+        let event_loop = EventLoop::new(Arc::clone(&job), listener, Arc::clone(&poller))?.into();
+        let shared = Arc::new(Core { job, event_loop, poller, alarm, progress: Condvar::new() });
         let served = Arc::clone(&shared);
         let thread = Some(os::spawn("oxccl-network", move || served.serve())?);
         Ok(Arc::new(Self { shared, thread, generation: Generation::current() }))
@@ -60,6 +61,10 @@ impl ConnectionManager {
     /// Whether it belongs to the parent of this process.
     pub fn is_inherited(&self) -> bool {
         !self.generation.is_current()
+    }
+
+    pub(super) fn job(&self) -> &JobAddresses {
+        &self.shared.job
     }
 
     pub(super) fn poller(&self) -> &Poller {

@@ -24,4 +24,4 @@ mod socket;
 mod transport;
 
 pub(crate) use connector::TcpConnector;
-pub(crate) use manager::ConnectionManager;
+pub(crate) use manager::{ConnectionManager, JobAddresses};

@@ -42,9 +42,8 @@ pub(super) enum ControlMessage {
     Declined,
     /// Asks for the peer's status in a communicator.
     Ask(Uuid),
-    Status(Uuid, Box<StatusReport>),
-    /// The log of the messages for the rank that asked. It goes before the status.
-    SendLog(Uuid, Box<Snapshot>),
+    /// A rank's status in a communicator. An answer also has the log of its messages to the asker.
+    Status(Uuid, Box<StatusReport>, Option<Box<Snapshot>>),
     /// The connection ends, but its rank does not.
     Goodbye,
     /// The rank has left all its communicators, and its connections are about to end.

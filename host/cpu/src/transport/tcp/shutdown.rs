@@ -34,7 +34,7 @@ impl EventLoop {
             distance < audience as usize || self.control(peer).is_some()
         });
         let listeners: Vec<Rank> = listeners.map(|(_, peer)| peer).collect();
-        let report = self.report(id);
+        let report = self.status(id, None);
         for &peer in &listeners {
             self.send(peer, &report);
             if self.control(peer).is_none() && !self.communicators.is_gone(peer) {

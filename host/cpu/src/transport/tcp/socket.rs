@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use libc::c_int;
 
-/// Fields that the system does not fill are 0.
+/// The connection's `TCP_INFO`. Fields that the system does not fill are 0.
 fn info(socket: impl AsFd) -> libc::tcp_info {
     // SAFETY: zeros are a valid record, and the option is written within `bytes`.
     unsafe {
@@ -41,7 +41,7 @@ pub(super) fn unacknowledged(socket: impl AsFd) -> u64 {
     queue_length(socket, libc::TIOCOUTQ)
 }
 
-/// The room that the peer has offered. Before Linux 5.4 there seems to be none.
+/// The room that the peer has offered. Linux before 5.4 reports 0.
 pub(super) fn window(socket: impl AsFd) -> u64 {
     info(socket).tcpi_snd_wnd.into()
 }

@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use zerocopy::FromBytes;
 
-use super::connector::TcpConnector;
+use super::TcpConnector;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::protocol::FrameHeader;
@@ -24,7 +24,7 @@ use crate::health::{ControlPlane, Flow};
 use crate::os::Descriptor;
 use crate::os::connection::{self, is_shortage};
 use crate::transport::{
-    Arrival, Connector, Envelope, NO_BANK, NetworkTransport, SendBuffer, Source, Stop, Transport,
+    Arrival, Connector, Departure, Envelope, NO_BANK, NetworkTransport, SendBuffer, Stop, Transport,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,8 +41,7 @@ pub(super) struct TcpTransport {
     sockets: [Option<Descriptor>; 2],
     inbox: Inbox,
     outbox: Outbox,
-    /// Bytes of the frame last taken that have not been read.
-    unread: u64,
+
     /// By [`Direction`]: whether the socket has failed for good.
     has_ended: [bool; 2],
     has_moved: bool,
@@ -53,7 +52,7 @@ pub(super) struct TcpTransport {
 
 impl Connector for TcpConnector {
     fn connect(self: Arc<Self>, peer: Rank, traffic: Traffic) -> Box<dyn NetworkTransport> {
-        let (sockets, inbox, outbox, unread, has_ended, has_moved, shut) = Default::default();
+        let (sockets, inbox, outbox, has_ended, has_moved, shut) = Default::default();
         let connector = self;
         Box::new(TcpTransport {
             peer,
@@ -61,7 +60,6 @@ impl Connector for TcpConnector {
             sockets,
             inbox,
             outbox,
-            unread,
             has_ended,
             has_moved,
             shut,
@@ -118,10 +116,14 @@ impl TcpTransport {
     #[cold]
     fn open(&self, flow: Flow, dials: bool) -> Result<Option<Descriptor>, Error> {
         self.connector.socket(self.peer, flow, dials).map_err(|cause| {
-            let attempt = format!("connect to rank {}", self.peer);
-            let error = Error::system(self.connector.table.rank, &attempt, &cause);
-            let lost = || Error::new(ErrorKind::PeerLost, self.peer, error.to_string());
-            if is_shortage(&cause) { error } else { lost() }
+            let (rank, attempt) =
+                (self.connector.table.rank, format!("connect to rank {}", self.peer));
+            if is_shortage(&cause) {
+                return Error::system(rank, &attempt, cause);
+            }
+            let address = self.connector.address(self.peer);
+            let message = format!("rank {rank} could not {attempt}: {address}: {cause}");
+            Error::new(ErrorKind::PeerLost, self.peer, message)
         })
     }
 
@@ -142,11 +144,11 @@ impl TcpTransport {
         self.fill(size_of::<FrameHeader>())?;
         let header = FrameHeader::read_from_prefix(self.inbox.bytes()).ok();
         let parts = header.and_then(|(header, _)| Some((header.envelope()?, header.bytes)));
-        parts.filter(|_| self.unread == 0).ok_or_else(|| self.out_of_step())
+        parts.filter(|_| self.inbox.unread == 0).ok_or_else(|| self.out_of_step())
     }
 
     fn check_unread(&self, bytes: usize) -> Result<(), Stop> {
-        if self.unread >= bytes as u64 { Ok(()) } else { Err(self.out_of_step()) }
+        if self.inbox.unread >= bytes as u64 { Ok(()) } else { Err(self.out_of_step()) }
     }
 
     #[cold]
@@ -161,15 +163,8 @@ impl TcpTransport {
 
 impl Transport for TcpTransport {
     /// The frame is queued whatever the socket takes of it, so this is never blocked.
-    fn post(
-        &mut self,
-        envelope: Envelope,
-        _: Source,
-        _: u8,
-        bank: Option<u8>,
-        _: u32,
-    ) -> Result<(), Stop> {
-        self.outbox.seal(envelope, bank.unwrap_or(NO_BANK));
+    fn post(&mut self, header: Departure, bank: Option<u8>, _: u32) -> Result<(), Stop> {
+        self.outbox.seal(header.envelope, bank.unwrap_or(NO_BANK));
         self.write().or_else(|stop| if let Stop::Blocked(_) = stop { Ok(()) } else { Err(stop) })
     }
 
@@ -183,7 +178,7 @@ impl Transport for TcpTransport {
             return Err(Stop::unexpected(self.peer, expected, envelope));
         }
         self.inbox.consume(size_of::<FrameHeader>());
-        self.unread = bytes;
+        self.inbox.unread = bytes;
         Ok(Arrival::default())
     }
 
@@ -208,7 +203,7 @@ impl NetworkTransport for TcpTransport {
     fn read(&mut self, bytes: usize) -> Result<&[u8], Stop> {
         self.check_unread(bytes)?;
         self.fill(bytes)?;
-        self.unread -= bytes as u64;
+        self.inbox.unread -= bytes as u64;
         Ok(self.inbox.consume(bytes))
     }
 
@@ -217,7 +212,7 @@ impl NetworkTransport for TcpTransport {
         self.check_unread(bytes)?;
         let is_done = |this: &Self| this.inbox.delivered == bytes;
         self.work(Direction::In, is_done, |socket, inbox, _| inbox.deliver(socket, target))?;
-        (self.inbox.delivered, self.unread) = (0, self.unread - bytes as u64);
+        (self.inbox.delivered, self.inbox.unread) = (0, self.inbox.unread - bytes as u64);
         Ok(())
     }
 
