@@ -134,10 +134,10 @@ impl<'a> Client<'a> {
         let outcome = entered.and_then(Setup::run);
         match master.and_then(|master| master.finish(outcome.as_ref().err())) {
             // The master may have had no descriptor with which to tell even this rank.
-            Some(fault) if fault.kind() == ErrorKind::System => Err(Error::new(
-                fault.kind(),
-                fault.culprit().or(Some(self.rank)),
-                fault.to_string(),
+            Some(error) if error.kind() == ErrorKind::System => Err(Error::new(
+                error.kind(),
+                error.culprit().or(Some(self.rank)),
+                error.to_string(),
             )),
             _ => outcome,
         }

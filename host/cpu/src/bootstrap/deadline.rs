@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use oxccl_plan::Error;
-use oxccl_shared::Rank;
-
 use oxccl_plan::error::name_ranks;
+use oxccl_shared::Rank;
 
 use crate::os::connection::{self, Connection};
 

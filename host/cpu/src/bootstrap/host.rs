@@ -2,7 +2,6 @@
 //! hands its file to any process of the same user that asks for it by name.
 
 use std::io::{self, ErrorKind};
-
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use oxccl_plan::Error;

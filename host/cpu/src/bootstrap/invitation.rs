@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::client::Setback;
-use super::listeners::Listeners;
 use super::master::Master;
 use super::network::resolve;
 use super::torch::TorchStore;
@@ -80,20 +79,17 @@ impl Client<'_> {
             self.enter(address, &sockets, self.rank == 0)
         };
         if self.rank == 0 {
-            let open = |(listeners, invitation)| {
-                let (address, timeout) = (Address::Invitation(&invitation), self.deadline.timeout);
-                Master::start(listeners, self.network, address, timeout, false)
-                    .map(|one| (one, invitation))
-            };
-            let (master, invitation) = (Listeners::invite(host.as_deref(), self.network)
-                .and_then(open))
-            .map_err(|error| self.system("listen for the other ranks", error))?;
+            let invited =
+                Master::invite(host.as_deref(), self.network, self.deadline.timeout, false);
+            let (master, invitation) =
+                invited.map_err(|error| self.system("listen for the other ranks", error))?;
             let entered = (store.set(key, &invitation.to_bytes()))
                 .map_err(|error| self.system("write to the store", error))
                 .and_then(|()| self.retry(None, || enter(&invitation)));
             return self.finish(Some(master), entered);
         }
-        // The invitation is read anew for each try, since it may be left from an earlier run of the job.
+        // The invitation is read anew for each try, since it may be left from an earlier run of the
+        // job.
         let entered = self.retry(None, || {
             let value =
                 store.get(key).map_err(|e| Setback::Fatal(self.system("read the store", e)))?;

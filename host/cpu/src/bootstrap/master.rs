@@ -10,7 +10,6 @@ use std::time::Duration;
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
-
 use uuid::Uuid;
 
 use super::admission::{Admission, Admitted, Event};
@@ -31,17 +30,27 @@ pub(super) struct Master {
 }
 
 impl Invitation {
-    /// Starts a master that belongs to no rank, on a free port. The first rank has `timeout` to come.
-    /// If the ranks run out of time, the first has as long again to make another try.
+    /// Starts a master that belongs to no rank, on a free port. The first rank has `timeout` to
+    /// come. If the ranks run out of time, the first has as long again to make another try.
     #[doc(hidden)]
     pub fn issue(network: &Network, timeout: Duration) -> io::Result<Self> {
-        let (listeners, invitation) = Listeners::invite(None, network)?;
-        Master::start(listeners, network, Address::Invitation(&invitation), timeout, true)?;
-        Ok(invitation)
+        Master::invite(None, network, timeout, true).map(|(_, invitation)| invitation)
     }
 }
 
 impl Master {
+    /// As [`start`](Self::start), on a free port of the address by which this host reaches `store`.
+    pub fn invite(
+        store: Option<&str>,
+        network: &Network,
+        timeout: Duration,
+        allows_retries: bool,
+    ) -> io::Result<(Self, Invitation)> {
+        let (listeners, invitation) = Listeners::invite(store, network)?;
+        let address = Address::Invitation(&invitation);
+        Ok((Self::start(listeners, network, address, timeout, allows_retries)?, invitation))
+    }
+
     /// Starts a master's thread. If it `allows_retries`, ranks that run out of time may come again.
     /// If not, it belongs to a rank of this process, which then calls [`finish`](Self::finish).
     pub fn start(
@@ -119,8 +128,8 @@ impl Rounds {
             }
             self.dismiss(&FromMaster::Failed(abridged(&fault)));
         };
-        // The master stays a while, to tell the ranks that are still on their way. Its own rank waits
-        // for that, and must learn of a death within a second.
+        // The master stays a while, to tell the ranks that are still on their way. Its own rank
+        // waits for that, and must learn of a death within a second.
         let stay = match fault.kind() {
             ErrorKind::Mismatch => LINGER,
             ErrorKind::PeerLost => LINGER / 2,
@@ -312,8 +321,8 @@ impl Rounds {
         }
     }
 
-    /// Sends all members their `last` message, and lets them go once it has left. This process's own
-    /// ranks are told after the rest, since it may exit once they know.
+    /// Sends all members their `last` message, and lets them go once it has left. This process's
+    /// own ranks are told after the rest, since it may exit once they know.
     fn dismiss(&mut self, last: &FromMaster) {
         let (own, bytes) = (os::endpoint().ok(), connection::frame(last));
         let clients = self.members.drain(..).flatten().map(|member| member.client);

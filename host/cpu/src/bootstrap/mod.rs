@@ -43,7 +43,6 @@ pub use address::Address;
 pub use client::Client;
 pub use deadline::Interrupt;
 pub use invitation::{Invitation, Store};
-
 pub use membership::{Membership, Placing};
 pub use network::Network;
 use oxccl_plan::{Error, ErrorKind};

@@ -139,7 +139,8 @@ impl Setup<'_> {
     }
 }
 
-/// Fails if a rank on another host is not in this rank's whitelist, which may differ from the master's.
+/// Fails if a rank on another host is not in this rank's whitelist, which may differ from the
+/// master's.
 fn check_whitelist(client: &Client<'_>, entries: &[DirectoryEntry]) -> Result<(), Error> {
     let own_host = entries[client.rank as usize].host;
     for (rank, entry) in (0..).zip(entries).filter(|(_, entry)| entry.host != own_host) {

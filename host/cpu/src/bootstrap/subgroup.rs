@@ -90,7 +90,8 @@ impl Subgroup<'_> {
                 return Ok(());
             } else if watched.elapsed() >= LONGEST_NAP || deadline.is_over() {
                 missing.retain(is_missing);
-                // A lost rank is checked again, since it may leave the parent once it has joined here.
+                // A lost rank is checked again, since it may leave the parent once it has joined
+                // here.
                 let lost = |rank: &Rank| (self.watch)(*rank).filter(|_| is_missing(rank));
                 missing.iter().find_map(lost).map_or(Ok(()), Err)?;
                 if !missing.is_empty() {

@@ -181,7 +181,8 @@ impl Interpreter {
                         &self.scratch[..operands.len()]
                     };
                     let (from, targets) = addresses.split_at(sources as usize);
-                    // SAFETY: the two kinds of pointer have one layout, and the plan checks operands.
+                    // SAFETY: the two kinds of pointer have one layout, and the plan checks
+                    // operands.
                     unsafe {
                         let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
                         let operands = &Operands { sources, targets, bytes, streaming };

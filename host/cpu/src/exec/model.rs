@@ -221,7 +221,8 @@ fn model_of_staged_calls() {
     exchange(ONE_SHOT, 2 * CHUNK, [false; 2], 1);
 }
 
-/// Neither can be zero-copy: a call in place overwrites its input, and this root's buffer is not mapped.
+/// Neither can be zero-copy: a call in place overwrites its input, and this root's buffer is not
+/// mapped.
 #[test]
 fn model_of_eager_buffers() {
     exchange(ONE_SHOT, 3 * CHUNK, [true; 2], 1);

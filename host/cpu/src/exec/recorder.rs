@@ -13,8 +13,8 @@ use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand
 use super::interpreter::Interpreter;
 use crate::transport::NO_BANK;
 
-/// The shortest copy to staging that bypasses the caches. A shorter one would lose more to its fence
-/// than it won by not waiting for each line.
+/// The shortest copy to staging that bypasses the caches. A shorter one would lose more to its
+/// fence than it won by not waiting for each line.
 const SHORTEST_STREAMED: usize = 5 << 10;
 
 /// Writes a window of a list, and is pending when that is full.
@@ -89,7 +89,8 @@ impl<'a> CommandRecorder<'a> {
 
     fn compile(&mut self, task: &Move<'_>) -> Result<Command, Status> {
         let (first, bytes) = (self.list.operands.len() as u32, task.bytes as usize);
-        // A copy to or from another host is made by the transport, so only its local end has an address.
+        // A copy to or from another host is made by the transport, so only its local end has an
+        // address.
         if let (&[source], &[target]) = (task.sources, task.targets)
             && let Some((local, peer, access)) = match (self.sender(&source), target.buffer) {
                 (None, Buffer::Outgoing(peer)) => Some((source, peer, FrameAccess::Gather)),
@@ -122,8 +123,8 @@ impl<'a> CommandRecorder<'a> {
         // A copy to staging joins the copy before it, which has usually just emptied that slot.
         let may_join = !is_output && !streaming && self.list.commands.len() > self.window.start;
         let joins = |last: &mut Command| {
-            may_join
-                && matches!(*last, Command::Copy { is_double: false, bytes: same, .. } if same == bytes)
+            matches!(*last, Command::Copy { is_double: false, bytes: same, .. } if same == bytes)
+                && may_join
         };
         Ok(match self.list.commands.pop_if(joins) {
             Some(Command::Copy { first, streaming, .. }) => {

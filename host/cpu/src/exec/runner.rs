@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::task::Poll;
 
 use oxccl_device::Plan;

@@ -21,7 +21,8 @@ pub(super) struct Transports {
     pub shm: Box<[ShmTransport]>,
     /// By rank, for the ranks of other hosts.
     remote: Box<[Option<Remote>]>,
-    /// The remote peers that have been used since the last flush, or that still have frames to send.
+    /// The remote peers that have been used since the last flush, or that still have frames to
+    /// send.
     active: Vec<Rank>,
     /// The kernel's `ResourceContext` with its tail, as words so that it is aligned.
     pub resources: Box<[u64]>,

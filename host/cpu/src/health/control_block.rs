@@ -110,8 +110,8 @@ impl ControlBlock {
         }
     }
 
-    /// The log of the messages `from` one rank `to` another. If the sender is on another host, it is
-    /// a copy that the receiver keeps.
+    /// The log of the messages `from` one rank `to` another. If the sender is on another host, it
+    /// is a copy that the receiver keeps.
     #[inline(always)]
     pub fn send_log(&self, from: Rank, to: Rank) -> &SendLog {
         assert!(from < self.size && to < self.size);

@@ -1,9 +1,9 @@
 //! How a sleeping rank is woken.
 //!
 //! A sleeper arms its doorbell, looks once more for what it awaits, and sleeps. Whoever publishes
-//! something rings the doorbell if it is armed. The publisher has no fence between its store and that
-//! look, since one would cost as much as a small call. So a ring can be missed, and every sleep has
-//! a time limit: a miss delays the sleeper and never strands it.
+//! something rings the doorbell if it is armed. The publisher has no fence between its store and
+//! that look, since one would cost as much as a small call. So a ring can be missed, and every
+//! sleep has a time limit: a miss delays the sleeper and never strands it.
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;

@@ -10,9 +10,8 @@
 use std::collections::BTreeSet;
 
 use oxccl_plan::Signature;
-use oxccl_shared::{Operation, Rank};
-
 use oxccl_plan::error::name_ranks;
+use oxccl_shared::{Operation, Rank};
 
 use super::status::MessageRecord;
 use super::{Awaited, Flow, Roster};

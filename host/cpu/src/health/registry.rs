@@ -29,8 +29,9 @@ fn monitors() -> Vec<Monitor> {
     os::between_forks(&MONITORS, |all| all.clone())
 }
 
-/// Publishes `cause` as the root cause on the other communicators that a rank is in, and waits until
-/// their peers have been told. That is `rank` of `failed`, which has no `name` while it is joined.
+/// Publishes `cause` as the root cause on the other communicators that a rank is in, and waits
+/// until their peers have been told. That is `rank` of `failed`, which has no `name` while it is
+/// joined.
 pub(crate) fn spread_root_cause(failed: &RankMap, rank: Rank, name: Option<&str>, cause: &Error) {
     let subject = name.map_or("a join".into(), |name| format!("{name:?}"));
     let began = Instant::now();

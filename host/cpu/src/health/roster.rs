@@ -172,8 +172,8 @@ impl Roster {
         })
     }
 
-    /// As [`RankStatus::root_cause`]. A mirror may miss the calls that `rank` has made since, but if
-    /// this rank has finished one that needs all ranks, then `rank` has carried on.
+    /// As [`RankStatus::root_cause`]. A mirror may miss the calls that `rank` has made since, but
+    /// if this rank has finished one that needs all ranks, then `rank` has carried on.
     pub fn root_cause(&self, rank: Rank) -> Option<Error> {
         let mut later = self.status(rank).started().saturating_add(1)..=self.own().finished();
         let has_carried_on = later.any(|sequence| self.needs_all(sequence).unwrap_or(true));
@@ -200,9 +200,9 @@ impl Roster {
         })
     }
 
-    /// Whether the connection of `flow` to `peer`, which has gone, can bring no more data. `None` if
-    /// there has been no such connection. One whose last packets were lost never ends, so it counts
-    /// as ended once it has `stalled` for the host timeout.
+    /// Whether the connection of `flow` to `peer`, which has gone, can bring no more data. `None`
+    /// if there has been no such connection. One whose last packets were lost never ends, so it
+    /// counts as ended once it has `stalled` for the host timeout.
     pub fn has_ended(&self, peer: Rank, flow: Flow, stalled: Duration) -> Option<bool> {
         if self.has_vanished(peer) || stalled >= self.control_plane.as_ref()?.host_timeout() {
             return Some(true);

@@ -34,7 +34,8 @@ impl SendLog {
     }
 
     /// Whether a message that `is_wanted` may come after number `serial`. `wanted` lists the same
-    /// tags. It can give a wrong yes, but only when two later messages with other tags share a bucket.
+    /// tags. It can give a wrong yes, but only when two later messages with other tags share a
+    /// bucket.
     pub fn has_after(
         &self,
         serial: u32,

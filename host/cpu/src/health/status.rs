@@ -42,7 +42,7 @@ pub(crate) enum Presence {
 pub(crate) struct Awaited {
     pub flow: Flow,
     pub peer: Rank,
-    /// That of a message, or 0.
+    /// The message's tag, or 0 for a collective.
     pub tag: u32,
 }
 
@@ -147,8 +147,8 @@ impl RankStatus {
     /// Ends the rank's part, unless something else has. Says whether this did.
     pub fn withdraw(&self, presence: Presence) -> bool {
         let is_first = self.shift(Presence::Joined, presence);
-        // A zero-copy reader that sees the caller's next write to its buffer must see this store too.
-        // So must a peer that arms its doorbell after the caller has found that unarmed.
+        // A zero-copy reader that sees the caller's next write to its buffer must see this store
+        // too. So must a peer that arms its doorbell after the caller has found that unarmed.
         fence(SeqCst);
         is_first
     }

@@ -1,5 +1,5 @@
-//! The atomics and futexes of the lock-free protocols. This crate's own tests get forms that a model checker
-//! can watch, so that it checks the code that ships.
+//! The atomics and futexes of the lock-free protocols. This crate's own tests get forms that a
+//! model checker can watch, so that it checks the code that ships.
 
 #[cfg(not(test))]
 pub(crate) use self::real::*;

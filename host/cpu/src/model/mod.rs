@@ -34,7 +34,8 @@ pub(crate) fn check(preemptions: usize, model: impl Fn() + Copy + Send + Sync + 
 pub(crate) fn spawn(body: impl FnOnce() + 'static) -> JoinHandle<()> {
     // Loom's threads take turns on one of the system's, so a body that is not `Send` can pass
     // through that thread's own storage.
-    thread_local!(static BODIES: RefCell<SlotMap<DefaultKey, Box<dyn FnOnce()>>> = RefCell::default());
+    type Bodies = SlotMap<DefaultKey, Box<dyn FnOnce()>>;
+    thread_local!(static BODIES: RefCell<Bodies> = RefCell::default());
     let key = BODIES.with_borrow_mut(|bodies| bodies.insert(Box::new(body)));
     let run = move || BODIES.with_borrow_mut(|bodies| bodies.remove(key)).unwrap()();
     loom::thread::Builder::new().stack_size(STACK).spawn(run).unwrap()

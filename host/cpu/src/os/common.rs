@@ -3,7 +3,6 @@
 //! The first member to come makes the file, and hands it out by an agreed id until all have it.
 
 use std::io;
-
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};

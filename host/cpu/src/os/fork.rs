@@ -9,8 +9,7 @@
 //! Two kinds of pages are treated apart:
 //!
 //! - Those that peers may be reading in place stay shared. The child copies them, and the parent
-//!   waits for that. Until then
-//!   the child may see what the parent's other threads write to them.
+//!   waits for that. The copy may show what the parent's other threads have written meanwhile.
 //! - Long runs that were never touched are left so. A child would see whatever the file later held
 //!   there, so a block with such a run is never used again.
 
@@ -175,8 +174,8 @@ impl Arena {
         }
     }
 
-    /// Shares the private pages of `range`, in which no block lies, and says whether it could. Their
-    /// contents are then unspecified.
+    /// Shares the private pages of `range`, in which no block lies, and says whether it could.
+    /// Their contents are then unspecified.
     pub(super) fn share(&self, range: &Range<usize>, private: &mut PrivatePages) -> bool {
         within(private, range).into_iter().all(|part| {
             let is_shared = self.remap(part.clone(), MapFlags::SHARED);
@@ -184,8 +183,8 @@ impl Arena {
         })
     }
 
-    /// Frees the file's pages behind the runs that were untouched at a fork. The first private write
-    /// to such a page allocates the file's page as well as the copy.
+    /// Frees the file's pages behind the runs that were untouched at a fork. The first private
+    /// write to such a page allocates the file's page as well as the copy.
     pub(super) fn punch_untouched(&self) {
         self.untouched.iter().for_each(|range| _ = self.punch(self.offsets(range)));
     }

@@ -5,7 +5,6 @@
 //! their memory.
 
 use std::io;
-
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, Weak};
@@ -69,8 +68,8 @@ impl PeerArenas {
         }
     }
 
-    /// Whether the peer has died, so that reads of its memory may have given zeros. An acquire fence
-    /// must come between those reads and this.
+    /// Whether the peer has died, so that reads of its memory may have given zeros. An acquire
+    /// fence must come between those reads and this.
     pub fn has_died(&self) -> bool {
         self.owner.has_died.load(Relaxed)
     }

@@ -35,7 +35,8 @@ impl Poller {
         let _ = epoll::delete(&self.0, socket);
     }
 
-    /// The tokens of the sockets that become ready within `patience`. It may return early with none.
+    /// The tokens of the sockets that become ready within `patience`. It may return early with
+    /// none.
     pub fn wait(&self, patience: Option<Duration>) -> impl Iterator<Item = u64> + use<> {
         let mut events = Vec::<Event>::with_capacity(64);
         let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());

@@ -176,8 +176,8 @@ pub(crate) fn spawn<T: Send + 'static>(
     Ok(thread)
 }
 
-/// Has `hook` run as the process exits, after the program's own exit handlers and destructors, which
-/// may still make calls. Only the first hook counts.
+/// Has `hook` run as the process exits, after the program's own exit handlers and destructors,
+/// which may still make calls. Only the first hook counts.
 pub fn on_exit(hook: fn()) {
     static HOOK: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
     extern "C" fn run() {

@@ -73,7 +73,8 @@ impl Exposure {
         Self { published, is_open: false }
     }
 
-    /// Where peers can read each of `buffers`, if they can. That holds until [`close`](Self::close).
+    /// Where peers can read each of `buffers`, if they can. That holds until
+    /// [`close`](Self::close).
     #[inline(always)]
     pub fn open(&mut self, buffers: [*const [u8]; 2]) -> [Option<ArenaOffset>; 2] {
         let mut locations = buffers.map(locate);

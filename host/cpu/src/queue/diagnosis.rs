@@ -50,8 +50,8 @@ pub(super) fn hopeless(
     };
     let recent = sequence.saturating_sub(CALLS_COMPARED)..=sequence;
     let is_behind = |peer: Rank| match roster.status(peer) {
-        // A dead peer's mirror may be out of date, so it counts as behind only if this rank waits for
-        // its data, or no rank can have finished.
+        // A dead peer's mirror may be out of date, so it counts as behind only if this rank waits
+        // for its data, or no rank can have finished.
         status if status.presence() == Presence::Dead && peer == call.peer => is_spent(peer),
         status if status.presence() == Presence::Dead => {
             is_drained && is_unfinished_by_all(roster, call.peer, sequence)
@@ -61,7 +61,8 @@ pub(super) fn hopeless(
     (roster.control.failure_of(sequence))
         .or_else(|| roster.peers().find_map(|peer| disagreement(roster, peer, recent.clone())))
         .or_else(|| {
-            // A peer is checked again once it is known to be gone, since it may have finished first.
+            // A peer is checked again once it is known to be gone, since it may have finished
+            // first.
             let gone = roster.peers().filter(|&peer| is_behind(peer)).filter_map(|peer| {
                 let fault = lost(roster, peer, format_args!("call {sequence}"), probes)?;
                 is_behind(peer).then_some((peer, fault))

@@ -25,8 +25,8 @@ pub(super) struct Receive {
 #[derive(Debug)]
 enum Active {
     Receive(Ticket, u32),
-    /// The boolean says whether it is taken in to reach a later message, and not only because there is
-    /// room.
+    /// The boolean says whether it is taken in to reach a later message, and not only because there
+    /// is room.
     Unexpected(Unexpected, bool),
 }
 

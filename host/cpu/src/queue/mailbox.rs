@@ -154,8 +154,8 @@ impl Mailbox {
         }
     }
 
-    /// Takes back the receive `subject`, the call numbered `order`, unless a message has matched it.
-    /// Says whether it did.
+    /// Takes back the receive `subject`, the call numbered `order`, unless a message has matched
+    /// it. Says whether it did.
     pub fn withdraw(&mut self, subject: Subject, order: u64) -> bool {
         match subject {
             Subject::ReceiveAny { tag } => self.wildcards.posted.remove(tag, order).is_some(),

@@ -1,8 +1,8 @@
 //! The sends to one peer.
 //!
-//! A short send must not wait for its receive, even behind a long one that does. So it is copied and
-//! ends at once, and the long send ends only when the copies behind it have gone too. A rank that
-//! has finished its sends then has none left to make.
+//! A short send must not wait for its receive, even behind a long one that does. So it is copied
+//! and ends at once, and the long send ends only when the copies behind it have gone too. A rank
+//! that has finished its sends then has none left to make.
 
 use std::collections::VecDeque;
 

@@ -56,8 +56,8 @@ impl Watched {
         self.clock.map_or(Duration::MAX, |(since, timeout)| timeout.saturating_sub(now - since))
     }
 
-    /// Whether this is a receive behind a message that there is no room to hold, while no thread can
-    /// post the receive that would take that message.
+    /// Whether this is a receive behind a message that there is no room to hold, while no thread
+    /// can post the receive that would take that message.
     fn is_stuck(&self) -> bool {
         self.call.obstacle.is_some()
             && matches!(self.call.subject, Subject::Receive { .. })
@@ -77,8 +77,8 @@ impl Watchdog {
         self.watched.iter().map(|one| one.remaining(now)).min().unwrap_or(Duration::MAX)
     }
 
-    /// The first of the `blocked` calls that can never finish, and why. `collective` is the ticket of
-    /// the collective that has begun.
+    /// The first of the `blocked` calls that can never finish, and why. `collective` is the ticket
+    /// of the collective that has begun.
     pub fn examine(
         &mut self,
         roster: &Roster,
@@ -169,7 +169,8 @@ impl Watchdog {
                 Watched { call, clock, wait: Some(wait) }
             };
             let watch_entry = |entry: &Entry| match entry.subject {
-                // A collective that is queued behind another is timed only if it has its own timeout.
+                // A collective that is queued behind another is timed only if it has its own
+                // timeout.
                 Subject::Collective(..) => {
                     let call = entry.timeout.and(first_of(entry.subject))?;
                     Some(watch(call, timeout(entry)))

@@ -1,8 +1,8 @@
 //! How data crosses between two ranks.
 //!
 //! A rank has a [`Transport`] to each peer for each kind of [`Traffic`]: that of `shm` on its own
-//! host, and that of `tcp` to other hosts. The interpreter is generic over the trait, so a call that
-//! stays on one host is compiled for shared memory alone.
+//! host, and that of `tcp` to other hosts. The interpreter is generic over the trait, so a call
+//! that stays on one host is compiled for shared memory alone.
 //!
 //! Another way between hosts, such as RDMA, is a folder here that implements [`NetworkTransport`]
 //! and [`Connector`], and the line of `Membership::new` that picks the connector.
@@ -122,8 +122,8 @@ pub(crate) trait NetworkTransport: Transport {
     /// Whether any bytes have come or gone since this was last asked.
     fn has_moved(&mut self) -> bool;
 
-    /// Ends the traffic, and says whether the peer's host has all that was reclaimed, or never will.
-    /// It is called until it gives true or the rank's timeout is over.
+    /// Ends the traffic, and says whether the peer's host has all that was reclaimed, or never
+    /// will. It is called until it gives true or the rank's timeout is over.
     fn try_close(&mut self) -> bool;
 }
 

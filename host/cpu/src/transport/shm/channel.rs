@@ -1,10 +1,10 @@
 //! The channel between two ranks: each way, a ring of headers and a count of those freed.
 //!
 //! A header and the start of its payload share a cache line, so a small transfer is one line
-//! changing hands. A header's stamp, written last, is its number. The receiver frees a
-//! header by releasing it or by taking the next. Its count of freed headers also rides in the headers
-//! that it sends back, so the sender reads the count itself only when it has run out of slots known
-//! to be free, or awaits a release.
+//! changing hands. A header's stamp, written last, is its number. The receiver frees a header by
+//! releasing it or by taking the next. Its count of freed headers also rides in the headers that it
+//! sends back, so the sender reads the count itself only when it has run out of slots known to be
+//! free, or awaits a release.
 
 #![allow(unsafe_code)]
 
@@ -208,7 +208,8 @@ impl Channel {
     pub fn peek(&self) -> Option<ChannelHeader> {
         let number = self.taken.wrapping_add(1);
         let header = self.incoming.slot(number);
-        // SAFETY: once the stamp is this header's, the peer leaves the slot alone until it is freed.
+        // SAFETY: once the stamp is this header's, the peer leaves the slot alone until it is
+        // freed.
         unsafe {
             if (*header).stamp.load(Acquire) != number {
                 return None;

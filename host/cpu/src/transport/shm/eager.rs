@@ -1,9 +1,9 @@
 //! Eager buffers: staging memory that goes with its header, and then belongs to the receiver.
 //!
-//! Writing to a staging slot must first take each line back from the core that read it last. A receiver
-//! that sends its own next piece in the buffer that it has just read finds those lines in its
-//! cache, and nobody waits for a release. Where data flows only one way a pair's buffers collect at
-//! one end, and the other uses its slots.
+//! Writing to a staging slot must first take each line back from the core that read it last. A
+//! receiver that sends its own next piece in the buffer that it has just read finds those lines in
+//! its cache, and nobody waits for a release. Where data flows only one way a pair's buffers
+//! collect at one end, and the other uses its slots.
 
 use oxccl_device::arithmetic::Operands;
 use oxccl_plan::reuse::EagerPool;

@@ -1,7 +1,8 @@
 //! The transport between the ranks of one host, through a memory file that they all map.
 //!
 //! A header carries its payload inline, or says where the receiver can read it: in the sender's
-//! staging buffer, in an eager buffer that passes to the receiver, or in the sender's library memory.
+//! staging buffer, in an eager buffer that passes to the receiver, or in the sender's library
+//! memory.
 
 mod channel;
 mod eager;

@@ -142,7 +142,8 @@ impl Pool {
         self.blocks[tail.block] = Some((peer, tail.written));
         sync::writes(header.cast(), room);
         sync::writes(tail.link.cast(), size_of::<NextOffset>());
-        // SAFETY: the peer reads neither this part of the block nor the link until it sees the count.
+        // SAFETY: the peer reads neither this part of the block nor the link until it sees the
+        // count.
         unsafe {
             let (next, bytes) = (NextOffset(0), data.len());
             header.write(MessageHeader {

@@ -1,8 +1,7 @@
-//! The layout of a communicator's one memory file.
-//! It holds the control block, then two *planes*: one for collectives and one for messages, so that
-//! each makes progress apart from the other. A plane is a channel for every ordered pair of ranks, a
-//! staging buffer for every rank, and eager buffers for every pair. The file is sparse, so a channel
-//! costs memory only once it is used.
+//! The layout of a communicator's one memory file. It holds the control block, then two *planes*:
+//! one for collectives and one for messages, so that each makes progress apart from the other. A
+//! plane is a channel for every ordered pair of ranks, a staging buffer for every rank, and eager
+//! buffers for every pair. The file is sparse, so a channel costs memory only once it is used.
 //!
 //! Slots and rings lie in rows, one for each rank that reads them, with one more row for the slots
 //! that all read. The system maps the neighbours of a page that is read, so this keeps a rank's
@@ -68,7 +67,8 @@ impl Plane {
         self.eager_bytes + align::SLICE as usize
     }
 
-    /// Where the eager buffers of ranks `low` and `high` start in the segment. These follow the runs.
+    /// Where the eager buffers of ranks `low` and `high` start in the segment. These follow the
+    /// runs.
     fn eager_buffers(&self, low: usize, high: usize) -> usize {
         let pair = high * (high + 1) / 2 + low;
         self.run(self.size, 0) + pair * eager::COUNT * self.eager_stride()

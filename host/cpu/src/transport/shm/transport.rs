@@ -217,10 +217,12 @@ impl Overflow {
         data: SendBuffer,
     ) -> bool {
         let (data, channel) = (data.as_ptr(), &mut transport.channel);
-        let is_sent = data.len() <= SHORT_BYTES
-            && !(channel.fits_inline(data.len()) && channel.has_room())
-            // SAFETY: the data is short, and a `SendBuffer` is readable.
-            && unsafe { self.pool.push(transport.peer, serial, Spilled { envelope: envelope(), data }) };
+        if data.len() > SHORT_BYTES || channel.fits_inline(data.len()) && channel.has_room() {
+            return false;
+        }
+        let message = Spilled { envelope: envelope(), data };
+        // SAFETY: the data is short, and a `SendBuffer` is readable.
+        let is_sent = unsafe { self.pool.push(transport.peer, serial, message) };
         if is_sent {
             transport.status().doorbell.ring();
         }

@@ -67,7 +67,8 @@ impl CommunicatorTable {
 
     fn remember(&mut self, id: Uuid) {
         self.remembered.retain(|&listed| listed != id);
-        // An entry with connections is kept, since they hold data that the sender takes to be delivered.
+        // An entry with connections is kept, since they hold data that the sender takes to be
+        // delivered.
         if self.remembered.len() >= MAX_REMEMBERED
             && let Some(oldest) = self.remembered.pop_front()
             && (self.entries.get(&oldest)).is_some_and(|entry| {
@@ -137,7 +138,8 @@ impl CommunicatorTable {
         self.gone.contains_key(&rank)
     }
 
-    /// Notes that `rank` has gone, and says whether that is news. A rank that seemed to have closed may turn out to have died.
+    /// Notes that `rank` has gone, and says whether that is news. A rank that seemed to have closed
+    /// may turn out to have died.
     pub fn set_gone(&mut self, rank: Rank, fate: Fate) -> bool {
         let is_news =
             self.gone.get(&rank).is_none_or(|&known| known == Fate::Closed && fate != known);

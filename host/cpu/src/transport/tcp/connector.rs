@@ -73,8 +73,8 @@ impl TcpConnector {
         let _ = self.manager.poller().modify(socket, DATA, events | EventFlags::ONESHOT);
     }
 
-    /// Notes that `peer` has closed a data connection. It may have given up because of another rank,
-    /// so it is asked why before it is taken for dead.
+    /// Notes that `peer` has closed a data connection. It may have given up because of another
+    /// rank, so it is asked why before it is taken for dead.
     pub(super) fn note_hang_up(&self, peer: Rank, flow: Flow) {
         self.table.mirror(peer).inspect(|mirror| mirror.note_flow(flow, true));
         self.visit(peer, |event_loop, peer| {

@@ -1,4 +1,5 @@
-//! A connection manager's connections. Nothing in this file blocks, and its ranks are those of the job.
+//! A connection manager's connections. Nothing in this file blocks, and its ranks are those of the
+//! job.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind::*};

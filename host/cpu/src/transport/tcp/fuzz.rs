@@ -1,4 +1,5 @@
-//! A connection manager and its transports, against a peer that has the token and sends damaged messages.
+//! A connection manager and its transports, against a peer that has the token and sends damaged
+//! messages.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpStream};
@@ -6,7 +7,6 @@ use std::sync::Arc;
 
 use oxccl_plan::{Error, ErrorKind, Signature, Traffic};
 use uuid::Uuid;
-
 use zerocopy::IntoBytes;
 
 use super::protocol::{ControlMessage, Greeting};
@@ -84,6 +84,7 @@ fn a_manager_goes_on_whatever_it_is_told() {
 #[test]
 fn a_frame_is_read_within_its_target_or_refused() {
     const BYTES: usize = 40;
+    type Step<'a> = dyn FnMut(&mut dyn NetworkTransport) -> Result<(), Stop> + 'a;
     let (rank, mut delivered, mut all) = (Target::new(), 0, 0);
     for mut random in rounds() {
         let id = Uuid::from_u128(random.u128(..));
@@ -99,7 +100,7 @@ fn a_frame_is_read_within_its_target_or_refused() {
 
         let mut target = [0xee; 3 * BYTES];
         let has_ended = || connector.table.mirror(1).unwrap().has_ended(Flow::Collectives);
-        let mut finish = |step: &mut dyn FnMut(&mut dyn NetworkTransport) -> Result<(), Stop>| loop {
+        let mut finish = |step: &mut Step<'_>| loop {
             match step(&mut *transport) {
                 Err(Stop::Blocked(_)) if has_ended() != Some(true) => std::thread::yield_now(),
                 outcome => return outcome.is_ok(),

@@ -31,7 +31,8 @@ impl Inbox {
         &self.buffer[self.start - bytes..self.start]
     }
 
-    /// Reads from the socket once. The inbox holds fewer than `bytes`, and makes room for that many.
+    /// Reads from the socket once. The inbox holds fewer than `bytes`, and makes room for that
+    /// many.
     pub fn read(&mut self, socket: impl AsFd, bytes: usize) -> Result<usize, Errno> {
         let room = bytes + READ_AHEAD;
         if self.start == self.end || self.start + bytes > self.buffer.len() {

@@ -63,7 +63,8 @@ impl Liveness {
         self.unanswered.entry(peer).or_insert(0);
     }
 
-    /// Stops counting dials to `peer`, because it has answered or they failed through no fault of its.
+    /// Stops counting dials to `peer`, because it has answered or they failed through no fault of
+    /// its.
     pub fn forget_dials(&mut self, peer: Rank) {
         self.unanswered.remove(&peer);
     }

@@ -58,7 +58,7 @@ impl ConnectionManager {
         Ok(Arc::new(Self { shared, thread, generation: Generation::current() }))
     }
 
-    /// Whether it belongs to the parent of this process.
+    /// Whether the manager belongs to the process that this one was forked from.
     pub fn is_inherited(&self) -> bool {
         !self.generation.is_current()
     }

@@ -4,7 +4,7 @@
 //! its job share. It opens two kinds of connection, each on first use:
 //!
 //! - A *data* connection belongs to one communicator. Once both ends have agreed on it, the manager
-//!   hands it to that communicator's transport, and only rings the rank's doorbell when it is ready.
+//!   hands it to that communicator's transport, and only wakes the rank when it is ready.
 //! - A *control* connection joins two managers, and carries status reports and news of deaths.
 //!
 //! No data passes through a third rank, so any rank may leave at any time.

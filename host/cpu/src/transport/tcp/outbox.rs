@@ -44,7 +44,8 @@ pub(super) struct Outbox {
     window_end: u64,
     /// The socket counts as ready only when it has less than this to send. 0 is no limit.
     throttle: u64,
-    /// Where the last frame of each bank ends. The third is that of [`NO_BANK`](crate::transport::NO_BANK).
+    /// Where the last frame of each bank ends. The third is that of
+    /// [`NO_BANK`](crate::transport::NO_BANK).
     ends: [u64; 3],
     joined: Vec<u8>,
 }

@@ -1,5 +1,5 @@
-//! Shutdown notices: the reports that a rank sends as it fails or leaves. They go out even if it has
-//! run out of descriptors.
+//! Shutdown notices: the reports that a rank sends as it fails or leaves. They go out even if it
+//! has run out of descriptors.
 
 use std::io;
 use std::time::{Duration, Instant};
