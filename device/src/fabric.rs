@@ -15,8 +15,8 @@ pub type Rail = u8;
 /// The rail of a template that stripes its slices over two fabrics.
 pub const SECOND_FABRIC: Rail = 1;
 
-/// The rail of a message to a lower rank, where the usual channel is `ORDERED`. A send and a receive
-/// with one peer can then run side by side.
+/// The rail of a message to a lower rank, where the usual channel is `ORDERED`. A send and a
+/// receive with one peer can then run side by side.
 pub const REVERSE: Rail = 2;
 
 /// A fabric's answer. `Ready` means that the task is done, or queued behind the lane's earlier

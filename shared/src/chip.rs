@@ -139,7 +139,7 @@ pub enum Protocol {
 }
 
 bitflags! {
-    /// What a channel can do, beyond writing. Its remote end is always in the peer's staging buffer.
+    /// What a channel can do besides writing. Its far end is always in the peer's staging buffer.
     #[derive(Clone, Copy, Debug, Eq, PartialEq)]
     pub struct Abilities: u32 {
         /// The local end may be any device memory, and not only the rank's own staging buffer.

@@ -21,11 +21,11 @@ pub struct Signature {
     pub count: u64,
     /// The root, or 0.
     pub root: u16,
-    /// An [`Operation`](crate::Operation). Every message is a send.
+    /// An [`Operation`]. Every message is a send.
     pub operation: u8,
-    /// A [`DataType`](crate::DataType).
+    /// A [`DataType`].
     pub data_type: u8,
-    /// A [`ReduceOp`](crate::ReduceOp), or 0.
+    /// A [`ReduceOp`], or 0.
     pub reduce_op: u8,
     /// A hash of the route and of the staging buffer's length.
     pub settings: [u8; 3],

@@ -217,7 +217,7 @@ impl<'a> Launch<'a> {
         log.failure
     }
 
-    /// Waits for earlier launches, if this one has run so far ahead that its signatures may not fit.
+    /// Waits for earlier launches, if this one is so far ahead that its signatures may not fit.
     fn make_room(&self, session: &mut Session<'_>) -> Result<(), Status> {
         let words = SignatureLog::words_of_launch(self.param.rank_size, self.items);
         match &self.signatures {

@@ -137,7 +137,7 @@ impl<'a> Session<'a> {
             accumulator(data_type, op).filter(|_| is_apart).ok_or(lacks("this reduction"))?;
         self.join(thread)?;
         let bytes = bytes as usize;
-        // SAFETY: the operands are valid and apart, and no task uses them once the thread is joined.
+        // SAFETY: the operands are valid and apart, and no task uses them after the join.
         unsafe {
             reduce(
                 from_raw_parts_mut(target as *mut u8, bytes),

@@ -52,7 +52,7 @@ macro_rules! operators {
 operators!(Sum => sum, Prod => product, Max => larger, Min => smaller);
 use operators;
 
-/// Something made for each type and operator, usually a pointer to an instance of [`fold`].
+/// Something made for each type and operator, usually a pointer to an instance of [`fold()`].
 pub trait Instantiate {
     /// What is made.
     type Output;

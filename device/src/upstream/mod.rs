@@ -16,7 +16,7 @@ use crate::tasks::resume;
 /// The alignment of slices in A2's direct-mesh and pipelined algorithms.
 pub const A2_ALIGNMENT: u64 = 16384;
 
-/// The alignment of slices in an on-chip reduction, where [`A2_ALIGNMENT`] would overrun the buffer.
+/// The slices' alignment in an on-chip reduction, whose buffer [`A2_ALIGNMENT`] would overrun.
 pub const ON_CHIP_ALIGNMENT: u64 = 512;
 
 /// The part of one rank's `segment` that `stream` carries, out of `streams`: an entry of upstream's

@@ -110,7 +110,7 @@ impl RoutedCase {
         })
     }
 
-    /// The call as the host describes it to the kernel of `rank`, whose two memories are at `bases`.
+    /// The call as the host describes it to the kernel of `rank`, whose memories are at `bases`.
     pub(crate) fn param(&self, machine: &Machine, rank: Rank, bases: [u64; 2]) -> OpParam {
         let (case, is_cpu) = (&self.case, machine.device_type == DeviceType::Cpu);
         let is_mapped = |memory| is_cpu && self.mapped >> ((2 * rank + memory) % 64) & 1 == 1;
@@ -156,7 +156,7 @@ impl RoutedCase {
         self.record(&lone, &[])
     }
 
-    /// The records that a host launches for `rank`, whose two memories are at `bases`.
+    /// The records that a host launches for `rank`, whose memories are at `bases`.
     pub(crate) fn records(
         &self,
         machine: &Machine,

@@ -1,4 +1,4 @@
-//! Breaks each rule of a card's channels, and of a CPU's shared memory, on purpose, and prices the signatures.
+//! Breaks each rule of a card's channels and of a CPU's shared memory, and times the signatures.
 
 use oxccl_device::fabric::REVERSE;
 use oxccl_shared::DeviceType::{A2, A3, Ascend950, Cpu};

@@ -217,8 +217,8 @@ fn admit(machine: &Machine, calls: &[RoutedCase]) -> Checked {
     Ok(())
 }
 
-/// The resources of `rank`, up to `last_rail`. A thread's handle is its lane, and a channel's is its
-/// place in the list.
+/// The resources of `rank`, up to `last_rail`. A thread's handle is its lane, and a channel's is
+/// its place in the list.
 fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8) -> Vec<u64> {
     let ends = (0..=last_rail).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
     let channel = |(handle, (rail, peer))| {

@@ -104,7 +104,7 @@ impl Recording {
                 *task = Task::Empty
             }
             Task::Settle { .. } => {
-                // A post waits for room in the ring, so the sender knows that older headers are free.
+                // A post waits for room in the ring, so older headers are known to be free.
                 let known = end.posted.saturating_sub(Staging::RING_SLOTS);
                 *task = match end.unreleased.owed.take().unwrap_or(0).max(known) {
                     0 => Task::Empty,
