@@ -94,7 +94,7 @@ require_writable() {
     [ -w "$folder" ] || fail "cannot write to $folder. Run this as root, or make it writable"
 }
 
-# In one step, so that no program reads half a list.
+# Replaces the list in one step, so that no program reads half a list.
 replace_list() {
     cmp -s "$scratch/list" "$list" && return
     cp "$scratch/list" "$list.oxccl"

@@ -40,7 +40,7 @@ pub fn assemble(runtime: &Path, sdk: &Path) -> Result<()> {
         std::fs::create_dir_all(sdk.join(folder))?;
     }
     files::copy(&sources.join("set_env.sh"), &sdk.join("set_env.sh"))?;
-    // What kernels link.
+    // The libraries that kernels link.
     files::symlink(&sdk.join("devlib/device/libccl_kernel.so"), &format!("../../lib64/{RUNTIME}"))?;
 
     run(Target::Host.shared_library(&lib.join("libunified_dlog.so"))?.arg(sources.join("log.c")))?;
@@ -61,6 +61,6 @@ pub fn assemble(runtime: &Path, sdk: &Path) -> Result<()> {
     let template = std::fs::read_to_string(sources.join("hccl.pc"))?;
     let pkg_config = template.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
     files::write(&lib.join("pkgconfig/hccl.pc"), &pkg_config)?;
-    // Not in lib64, which CMake does not search on Debian.
+    // The CMake package is not in lib64, which CMake does not search on Debian.
     files::copy(&sources.join("hccl-config.cmake"), &sdk.join("share/cmake/hccl/hccl-config.cmake"))
 }

@@ -14,7 +14,7 @@ const CROSS_RUST: &str = "1.94.0";
 /// The machine that a binary is for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Target {
-    /// This one.
+    /// The machine that runs the build.
     Host,
     /// An AICPU, or a server with Arm processors.
     Aarch64,
@@ -30,7 +30,7 @@ pub enum Language {
 }
 
 impl Target {
-    /// Its processor, as `uname -m` names it.
+    /// The target's processor, as `uname -m` names it.
     pub fn arch(self) -> &'static str {
         match self {
             Self::Host => env::consts::ARCH,
@@ -38,7 +38,7 @@ impl Target {
         }
     }
 
-    /// Its name in Rust.
+    /// The target's name in Rust.
     pub fn triple(self) -> String {
         format!("{}-unknown-linux-gnu", self.arch())
     }
@@ -71,7 +71,7 @@ impl Target {
         Ok(command)
     }
 
-    /// Its C compiler, set to make the shared library `path`, whose soname is its file's name.
+    /// The target's C compiler, set to make the shared library `path`, whose soname is its file's name.
     pub fn shared_library(self, path: &Path) -> Result<Command> {
         files::clear(path)?;
         let (mut command, name) = (self.compiler(Language::C)?, path.file_name());
@@ -84,12 +84,13 @@ impl Target {
         run(self.shared_library(path)?.args(["-nostdlib", "-x", "c", "/dev/null"])).map(drop)
     }
 
-    /// Where Cargo builds for it. Each Rust has a folder, so neither makes the other's work stale.
+    /// Where Cargo builds for the target. Each compiler has its own folder, so that neither makes the
+    /// other's work stale.
     pub fn target_dir(self) -> PathBuf {
         if self.is_cross() { target_dir().join("cross") } else { target_dir() }
     }
 
-    /// Cargo's `subcommand` for it. Any cross compiler that is missing is installed first.
+    /// Cargo's `subcommand` for the target. Any cross compiler that is missing is installed first.
     pub fn cargo(self, subcommand: &str) -> Result<Command> {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo.args([subcommand, "--locked", "--target", &self.triple(), "--target-dir"]);

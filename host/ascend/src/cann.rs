@@ -1,10 +1,32 @@
-//! CANN's error manager and log, so that our errors and entry lines go where the vendor's do.
+//! The parts of CANN that only this library calls: HCOMM's groups, and the error manager and run log,
+//! so that oxccl's errors and entry lines go where the vendor's do.
+
+#![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_int, c_ulong};
 use std::sync::LazyLock;
 
-use libloading::Library;
-use oxccl_hccl::ffi::report::CannLog;
+use oxccl_hccl::ascend::Install;
+use oxccl_hccl::ffi::report::{self, CannLog};
+use oxccl_hccl::ffi::{HcclResult, Library, RTLD_LAZY, functions};
+use oxccl_hccl::{Result, Status};
+
+functions! {
+    /// Of `libhcomm.so`.
+    pub(crate) struct Groups -> HcclResult;
+    required {
+        safe fn HcclGroupStart();
+        safe fn HcclGroupEnd();
+    }
+}
+
+pub(crate) fn groups() -> Result<&'static Groups> {
+    static GROUPS: LazyLock<Result<Groups>> = LazyLock::new(|| {
+        // SAFETY: the library is HCOMM.
+        Ok(Groups::find(unsafe { Library::open(Install::toolkit().hcomm(), RTLD_LAZY) }?, ""))
+    });
+    GROUPS.as_ref().map_err(|cause| report::error(Status::NotSupported, cause))
+}
 
 type Text = *const c_char;
 type Predefined =
@@ -38,9 +60,9 @@ static DLOG: LazyLock<Option<Dlog>> =
 /// # Safety
 ///
 /// `F` is a pointer to such a function.
-pub(crate) unsafe fn find<F: Copy>(library: &str, name: &str) -> Option<F> {
-    // SAFETY: CANN's libraries are made to be loaded, and the rest is the caller's promise.
-    unsafe { *Box::leak(Box::new(Library::new(library).ok()?)).get::<Option<F>>(name).ok()? }
+unsafe fn find<F: Copy>(library: &str, name: &str) -> Option<F> {
+    // SAFETY: CANN's libraries are made to be loaded, and `F` is the function's type.
+    unsafe { Library::open(library, RTLD_LAZY).ok()?.function(name) }
 }
 
 fn text(line: &str) -> CString {
@@ -48,11 +70,11 @@ fn text(line: &str) -> CString {
 }
 
 #[derive(Debug)]
-pub(crate) struct Installed;
+pub(crate) struct Logs;
 
-impl CannLog for Installed {
-    fn error(&self, line: &str, argument: Option<[&str; 4]>) {
-        if let Some((report, fields)) = PREDEFINED.zip(argument) {
+impl CannLog for Logs {
+    fn error(&self, line: &str, fields: Option<[&str; 4]>) {
+        if let Some((report, fields)) = PREDEFINED.zip(fields) {
             let keys = [c"ccl_op", c"value", c"parameter", c"expect"].map(|key| key.as_ptr());
             let fields = fields.map(text);
             let values = fields.each_ref().map(|field| field.as_ptr());

@@ -12,7 +12,7 @@
 const void *oxccl_find_in_vendor(const char *name);
 uint32_t oxccl_refuse(const char *name);
 
-/* Each starts with the mark that a target of an indirect call may need. */
+/* Each jump starts with the mark that a target of an indirect call may need. */
 #if defined(__x86_64__)
 #define JUMP(slot) "endbr64\n jmp *" slot "(%rip)\n"
 #elif defined(__aarch64__)

@@ -1,59 +1,89 @@
-//! Finds the functions of the vendor's `libhccl.so`: operators to fall back to, and all that
-//! `forward.c` passes on in the drop-in library.
+//! This library's place among those that the program has loaded: whether its group functions are the
+//! program's, and where the vendor's `libhccl.so` has the functions that it passes calls on to.
 
-use std::ffi::{CStr, c_char, c_void};
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use oxccl_hccl::ascend::Install;
-use oxccl_hccl::ffi::{CReturn, HcclResult, report};
-use oxccl_plan::Status;
+use oxccl_hccl::ffi::{CReturn, HcclResult, Library, RTLD_NOW, Str, report};
+use oxccl_hccl::operators::ascend::Installed;
+use oxccl_hccl::{Result, Status};
 
-/// The vendor's `libhccl.so`, or why it is not loaded. That name alone would find the drop-in.
-static VENDOR: LazyLock<Result<Library, String>> = LazyLock::new(|| {
-    let path = Install::toolkit().home.join("lib64/libhccl.so");
+/// The vendor's `libhccl.so`.
+static VENDOR: LazyLock<Result<Library>> =
     // SAFETY: the toolkit's library is made to be loaded.
-    unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
-        let cause = std::error::Error::source(&error).unwrap_or(&error);
-        format!("the vendor's libhccl.so cannot be loaded from ASCEND_HOME_PATH: {cause}")
-    })
-});
+    LazyLock::new(|| unsafe { Library::open(Install::toolkit().hccl(), RTLD_NOW) });
 
-pub(crate) fn find(name: &CStr) -> Result<*const c_void, String> {
-    // SAFETY: any symbol is an address.
-    let found = unsafe { VENDOR.as_ref()?.get::<*const c_void>(name) };
-    let address = *found.or(Err("this version of CANN's libhccl.so lacks the function"))?;
-    if is_ours(address) {
-        return Err("the libhccl.so in ASCEND_HOME_PATH is oxccl's, not the vendor's".into());
+static SEES_GROUPS: AtomicBool = AtomicBool::new(false);
+
+/// A library that is linked or preloaded is in the program's global scope when it starts, so the
+/// program finds its group functions. A library that is opened later is not yet there, and its
+/// program may take them from `libhcomm.so`, as torch_npu does.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        SEES_GROUPS.store(Library::program().address("HcclGroupEnd").is_some_and(is_ours), Relaxed);
+        let _ = report::CANN_LOG.set(&crate::cann::Logs);
     }
-    Ok(address)
+    on_load
+};
+
+/// The CANN that `ASCEND_HOME_PATH` names.
+pub(crate) struct Toolkit;
+
+// SAFETY: the vendor's library has `hccl.h`'s functions.
+unsafe impl Installed for Toolkit {
+    fn install() -> Result<Install> {
+        Ok(Install::toolkit())
+    }
+
+    fn sees_groups() -> bool {
+        // Naming the constructor keeps it in a program that links the static form.
+        std::hint::black_box(&ON_LOAD);
+        SEES_GROUPS.load(Relaxed)
+    }
+
+    fn vendors_operator(name: &str) -> Result<*const c_void> {
+        let why = match VENDOR.as_ref().map(|library| library.address(name)) {
+            Ok(Some(address)) if !is_ours(address) => return Ok(address),
+            Ok(Some(_)) => "the libhccl.so in ASCEND_HOME_PATH is oxccl's, not the vendor's",
+            Ok(None) => "this version of CANN's libhccl.so lacks the function",
+            Err(cause) => {
+                &format!("the vendor's libhccl.so cannot be loaded from ASCEND_HOME_PATH: {cause}")
+            }
+        };
+        Err(report::error(Status::NotSupported, why))
+    }
 }
 
 /// Whether `address` is in this library, or in the program that it is linked into.
-pub(crate) fn is_ours(address: *const c_void) -> bool {
+fn is_ours(address: *const c_void) -> bool {
     library_at(address) == library_at((&raw const VENDOR).cast())
 }
 
 /// The start of the loaded library that holds `address`.
 fn library_at(address: *const c_void) -> Option<*mut c_void> {
     let mut info = MaybeUninit::uninit();
-    // SAFETY: it takes any address, and fills the record if it succeeds.
+    // SAFETY: `dladdr` takes any address, and fills the record if it succeeds.
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
 }
 
-/// The vendor's function of that name, or null.
+/// For `forward.c`: the vendor's function of that name, or null.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_find_in_vendor(name: *const c_char) -> *const c_void {
-    // SAFETY: `forward.c` passes a literal.
-    find(unsafe { CStr::from_ptr(name) }).unwrap_or(std::ptr::null())
+extern "C" fn oxccl_find_in_vendor(name: Str<'_>) -> *const c_void {
+    let name = name.optional().unwrap_or_default().to_string_lossy();
+    Toolkit::vendors_operator(&name).unwrap_or_default()
 }
 
-/// Reports why a function was not found, and gives the status of a call to it.
+/// For `forward.c`: reports why a function was not found, and gives the status of a call to it.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn oxccl_refuse(name: *const c_char) -> u32 {
-    // SAFETY: `forward.c` passes a literal.
-    let name = unsafe { CStr::from_ptr(name) };
-    let reason = find(name).err().unwrap_or_default();
-    HcclResult::failure(&name.to_string_lossy(), report::error(Status::NotSupported, reason)).0
+extern "C" fn oxccl_refuse(name: Str<'_>) -> HcclResult {
+    let name = name.optional().unwrap_or_default().to_string_lossy();
+    let unlinked = || report::error(Status::NotSupported, "it was not found at load time");
+    HcclResult::failure(&name, Toolkit::vendors_operator(&name).err().unwrap_or_else(unlinked))
 }

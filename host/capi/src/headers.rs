@@ -50,7 +50,13 @@ fn signatures() -> impl Iterator<Item = &'static Signature> {
 }
 
 fn c_type(rust: &str) -> String {
-    let rust = rust.trim();
+    // The operators' own names for their pointers.
+    let rust = match rust.split('<').next().unwrap().trim() {
+        "Buf" => "*mut c_void",
+        "ConstBuf" | "Counts" | "CountMatrix" => "*const c_void",
+        "Items" => "*mut HcclSendRecvItem",
+        _ => rust.trim(),
+    };
     if let Some((pointer, pointee)) = rust.strip_suffix('>').and_then(|it| it.split_once('<')) {
         let pointee = pointee.split_once(',').map_or("c_char", |(_lifetime, pointee)| pointee);
         let is_const = ["In", "Str"].contains(&pointer.trim());

@@ -8,4 +8,4 @@ pub mod ffi;
 pub mod operators;
 pub mod rank_table;
 
-pub use oxccl_plan::{Error, Result};
+pub use oxccl_plan::{Error, Result, Status};

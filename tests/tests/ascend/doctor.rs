@@ -90,7 +90,7 @@ fn every_probe_passes_whatever_the_user_has_set() {
     let (rows, report) = probe(&machine.with("HCCL_OP_EXPANSION_MODE", "AIV"), "", 0);
     assert!(rows.len() == 13 && rows.values().all(|cells| *cells == ["ok"; 2]), "{report}");
 
-    // But for the two that take seconds.
+    // All probes but the two that take seconds.
     let quick = rows.keys().filter(|name| !["late_peer", "queue"].contains(&name.as_str()));
     let quick: String = quick.map(|name| format!(" --probe {name}")).collect();
     for machine in [Machine::new("A2", "2x2"), Machine::new("A3", "1x4")] {

@@ -83,11 +83,11 @@ fn a_program_that_links_the_vendors_gets_it() {
 
     let mut preloaded = run(&program, &Machine::new("A3", "1x4"));
     assert_eq!(launches(preloaded.env("LD_PRELOAD", &*DROP_IN)), "4, 0");
-    // Without it, both counts are the SDK's.
+    // Without the drop-in, both counts are the SDK's.
     assert_eq!(launches(&mut run(&program, &Machine::new("A3", "1x4"))), "4, 4");
 }
 
-/// As torch_npu does, which also lists the library as needed.
+/// torch_npu opens the library by name, and also lists it as needed.
 #[test]
 fn a_program_that_looks_functions_up_gets_it() {
     let libraries = ["-Wl,--no-as-needed", "-lhccl", "-lascendcl", "-ldl"];
@@ -99,7 +99,7 @@ fn a_program_that_looks_functions_up_gets_it() {
     }
 }
 
-/// As vllm-ascend does. With a path, the drop-in's folder need not be on the loader's.
+/// vllm-ascend opens the library by ctypes. Given a path, it needs no change to the loader's.
 #[test]
 fn ctypes_gets_it_by_name_and_by_path() {
     let python = output(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]));
@@ -156,7 +156,7 @@ fn a_name_that_the_vendor_cannot_serve_is_not_supported() {
     let old = mock_toolkit(Target::Host, "cann-9.0", &first);
     assert_eq!(call(&old, &first)[0], passed_on(&first));
 
-    // As if it had been copied over the vendor's.
+    // As if the drop-in had been copied over the vendor's.
     let overwritten = SCRATCH.join("overwritten");
     std::fs::create_dir_all(overwritten.join("lib64")).unwrap();
     std::fs::copy(&*DROP_IN, overwritten.join("lib64/libhccl.so")).unwrap();
@@ -172,7 +172,7 @@ fn a_name_that_the_vendor_cannot_serve_is_not_supported() {
     }
 }
 
-/// The Rust half is the same on both, so a few lines of C stand for it.
+/// The drop-in's Rust is the same on both processors, so a few lines of C stand for it here.
 #[test]
 fn the_jumps_of_aarch64_keep_the_arguments_too() {
     const FINDER: &str = r#"

@@ -24,12 +24,12 @@ static PACKAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     package
 });
 
-/// With no final newline.
+/// A package's entry in the list, with no final newline.
 fn entry(name: &str) -> String {
     format!("name:{name}\ninstall_path:2\noptional:true\npackage_path:opp\nload_as_per_soc:false")
 }
 
-/// As CANN ships it.
+/// The package list as CANN ships it.
 fn shipped() -> String {
     format!("{}\n\n{}", entry("first"), entry("last"))
 }
@@ -88,12 +88,12 @@ impl Toolkit {
         output(self.script().arg("--uninstall"));
     }
 
-    /// The mode and the bytes of everything in it.
+    /// The mode and the bytes of everything in the toolkit.
     fn contents(&self) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
         self.walk(|path, metadata| (metadata.mode(), fs::read(path).unwrap_or_default()))
     }
 
-    /// When everything in it was last changed in any way.
+    /// When everything in the toolkit was last changed in any way.
     fn times(&self) -> BTreeMap<PathBuf, [i64; 2]> {
         self.walk(|_, metadata| [metadata.ctime(), metadata.ctime_nsec()])
     }

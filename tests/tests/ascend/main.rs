@@ -1,4 +1,4 @@
-//! The kernel binary and the Ascend platform: as linked, under qemu, and on the stand-in.
+//! The kernel binary and the card's host code: as linked, under qemu, and on the stand-in.
 
 mod binary;
 mod doctor;

@@ -54,7 +54,7 @@ MISMATCH(message,
          self->rank % 2 ? HcclRecv(from, 100, INT32, self->rank - 1, ON)
                         : HcclSend(from, odd ? 99 : 100, INT32, self->rank + 1, ON),
          "EI0005", "a message of 396 bytes", "a message of 400 bytes")
-/* These may never finish, and are then reported as that. */
+/* Calls that disagree in these ways may never finish, and are then reported as timeouts. */
 MISMATCH(operation,
          odd ? HcclAllGather(from, to, 100, INT32, ON)
              : HcclReduceScatter(from, to, 100, INT32, SUM, ON),

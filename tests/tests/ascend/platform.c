@@ -150,13 +150,13 @@ static void graph_mode_runs_on_what_sizing_asks_for_and_refuses_more(void) {
         char name[128];
         void *other, *scratch = filled(0), *own = values[rank] = filled(rank + 2);
         OK(HcclGetCommName(self->comm, name) || aclrtCreateStream(&other));
-#define LEND(...) \
+#define OFFER(...) \
     HcclAllReduceGraphMode(own, own, COUNT, INT32, SUM, name, self->stream, "node", __VA_ARGS__)
-        EQUAL(LEND(&other, 1, NULL, 0), HCCL_E_NOT_SUPPORT);
+        EQUAL(OFFER(&other, 1, NULL, 0), HCCL_E_NOT_SUPPORT);
         CONTAINS(logged(), "parameter[streamCount]");
-        EQUAL(LEND(NULL, 0, scratch, 512), HCCL_E_NOT_SUPPORT);
+        EQUAL(OFFER(NULL, 0, scratch, 512), HCCL_E_NOT_SUPPORT);
         CONTAINS(logged(), "parameter[scratchMemSize]");
-        OK(LEND(&other, streams, scratch, bytes));
+        OK(OFFER(&other, streams, scratch, bytes));
     }
     synchronize(ranks);
     EQUAL(values[0][COUNT - 1], 5);
@@ -193,7 +193,7 @@ MESSAGES(A3, 2x1x1)
 MESSAGES(950, 1x2)
 MESSAGES(950, 2x1)
 
-/* It has more items than a launch takes, and each lane more tasks than its queue holds. */
+/* The batch has more items than a launch takes, and each lane more tasks than its queue holds. */
 static void a_long_batch(void) {
     enum { ITEMS = 4000 };
     start("A2");

@@ -52,7 +52,7 @@ static void with_the_vendors_operators(void) {
     RAN(RANKS * CALLS, 0);
 }
 
-/* The SDK's libhccl.so has the same code. */
+/* The SDK's libhccl.so is a second copy of oxccl in the process. */
 static void with_a_second_copy_of_the_library(void) {
     copies[1] = dlsym(dlopen("libhccl.so", RTLD_NOW), "HcclAllReduce");
     in_threads(RANKS, takes_turns);

@@ -1,4 +1,4 @@
-//! Real data through the operator library, the platform and the kernel binary, on the stand-in.
+//! Real data through the operator library and the kernel binary, on the stand-in.
 
 #![allow(unsafe_code)]
 
@@ -70,7 +70,7 @@ fn check(cards: &Cards, case: &Case) {
     let before = counts();
     let trial = cards.run(case, 0).unwrap_or_else(|error| panic!("{case:?}: {error}"));
     assert_eq!((trial.fault, trial.is_kernel), (None, true), "{case:?}");
-    // The stand-in's own word for it. A long call is several launches, and one rank's is none.
+    // The stand-in's counts show which operator ran. A long call is several launches, and one rank's is none.
     let after = counts();
     let least = if case.size == 1 { 0 } else { case.size.into() };
     assert!(after.kernels - before.kernels >= least && after.inner == 0, "{case:?}");
@@ -87,7 +87,7 @@ fn case(machine: &Machine, operation: Operation, count: usize, random: &mut fast
     Case { rounding: Rounding::Never, ..cases.find(is_served).unwrap() }
 }
 
-/// Those that HCCL has one operator for, on all ranks.
+/// The operations that HCCL has one operator for, on all ranks.
 fn operations() -> impl Iterator<Item = Operation> {
     Operation::VARIANTS
         .iter()
@@ -117,7 +117,7 @@ fn every_operation_runs_the_kernel_on_each_chip() {
         machines(&[("A2", "1x8"), ("A2", "2x4"), ("A3", "3x2"), ("950", "1x1"), ("950", "2x4")]);
     machines.push(Machine::new("A2", "1x2:2").with("HCCL_INTRA_ROCE_ENABLE", "1"));
     machines.push(Machine::new("A3", "2x2").with("HCCL_INTER_HCCS_DISABLE", "TRUE"));
-    // The last is several chunks of the small HCCL buffer.
+    // The last count is several chunks of the small HCCL buffer.
     on_each(&machines, |machine, cards| {
         check_every_operation(machine, cards, &[0, 1, 1000, 100_003])
     });
@@ -198,7 +198,7 @@ fn every_algorithm_family_runs_on_real_data() {
         }
         cards.show_log().unwrap();
     });
-    // The kernel's own word that it expanded the template, on a level with more than one member.
+    // The kernel's log shows that it expanded the template, on a level with more than one member.
     for (machine, log) in machines.iter().zip(logs) {
         let has = |size| log.contains(&format!(" {size} {},", machine.variables[0].1));
         assert!((2..=machine.size()).any(has), "{machine:?}: {log}");
@@ -258,7 +258,7 @@ fn reduction_in_transit_can_be_turned_on() {
         );
         eprintln!("{}", counts().tasks);
     });
-    // Without it each operand lands, and is then reduced.
+    // Without the variable each operand lands, and is then reduced.
     let tasks = |said: &str| said.lines().find_map(|line| line.parse::<u32>().ok()).unwrap();
     assert!(tasks(&said[0]) > tasks(&said[1]), "{said:?}");
 }

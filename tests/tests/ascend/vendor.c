@@ -118,7 +118,7 @@ static void all_ranks_of_a_950_fall_back_if_two_lack_a_link(void) {
 
 static HcclResult no_links(void) { return HCCL_E_PARA; }
 
-/* So answers a group that HcomCreateGroup has made. */
+/* A group that HcomCreateGroup has made refuses to list its links. */
 static void a_communicator_that_lists_no_links(void) {
     swap("HcclRankGraphGetLinks", no_links);
     setenv("OXCCL_SOC", "A2", 1);
@@ -128,7 +128,7 @@ static void a_communicator_that_lists_no_links(void) {
     RAN(4, 0);
 }
 
-/* As libhccl_compat.so has it, whether or not HCOMM does. */
+/* libhccl_compat.so has a stub like this, whether or not HCOMM has the function. */
 int32_t HcommThreadJoin(ThreadHandle thread, uint32_t seconds) {
     return (void)thread, (void)seconds, -1;
 }
@@ -283,7 +283,31 @@ static void an_hccl_buffer_that_is_too_small(void) {
     falls_back("A3", "no HCCL buffer that is large enough");
 }
 
-/* Two counts and two displacements for each fill 64 KiB. */
+static void any_path_falls_back_from_a_small_buffer_too(void) {
+    setenv("OXCCL_TOPOLOGY", "2x1", 1);
+    setenv("OXCCL_ALGORITHM", "any_path", 1);
+    an_hccl_buffer_that_is_too_small();
+}
+
+static void swap_with_the_peer(const Rank *self) {
+    int32_t *values = filled(self->rank + 2);
+    HcclSendRecvItem items[] = {{HCCL_SEND, values, 1, INT32, !self->rank},
+                                {HCCL_RECV, values + 1, 1, INT32, !self->rank}};
+    OK(HcclBatchSendRecv(items, 2, self->comm, self->stream));
+    OK(aclrtSynchronizeStream(self->stream));
+    EQUAL(values[1], 3 - self->rank);
+}
+
+static void a_batch_falls_back_from_a_small_buffer_too(void) {
+    swap("HcclGetHcclBuffer", tiny_buffer);
+    setenv("OXCCL_KERNEL_MESSAGES", "1", 1);
+    start("A3");
+    on_each(ranks, swap_with_the_peer);
+    EQUAL(calls().ours, 0);
+    CONTAINS(logged(), "no HCCL buffer that is large enough");
+}
+
+/* Two counts and two displacements for each of so many ranks fill 64 KiB. */
 enum { MANY = 2048, SERVER = 8 };
 
 static HcclResult many(HcclComm comm, uint32_t *size) {
@@ -379,6 +403,8 @@ int main(void) {
     RUN(a_sweep_frees_events_unless_a_reset_has);
     RUN(no_hccl_buffer);
     RUN(an_hccl_buffer_that_is_too_small);
+    RUN(any_path_falls_back_from_a_small_buffer_too);
+    RUN(a_batch_falls_back_from_a_small_buffer_too);
     RUN(strict_mode_on_more_ranks_than_it_takes);
     RUN(counts_that_do_not_fit_a_launch);
     RUN(sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream);

@@ -1,9 +1,9 @@
 //! The operators' C entries, and those of the vendor's operators, which the CPU runtime imitates.
 
-use std::ffi::CStr;
+use std::ffi::c_char;
 
 use oxccl_hccl::each_operator;
-use oxccl_hccl::ffi::{HcclResult, guard};
+use oxccl_hccl::ffi::{Out, guard};
 use oxccl_hccl::operators::entries;
 use oxccl_hccl::operators::types::*;
 use oxccl_plan::Result;
@@ -49,8 +49,8 @@ macro_rules! inner {
         };)*
 
         /// The operator of that `name` in the vendor's `libhccl.so`, as the stand-in imitates it.
-        pub(crate) fn current(name: &CStr) -> Option<*const c_void> {
-            $(if name.to_bytes() == stringify!($name).as_bytes() {
+        pub(crate) fn current(name: &str) -> Option<*const c_void> {
+            $(if name == stringify!($name) {
                 unsafe extern "C" fn current($($argument: $type),*) -> HcclResult {
                     // SAFETY: see the crate.
                     let body = || unsafe { entries::$name::<Current>($($argument),*) };
@@ -73,9 +73,8 @@ exports! { u64, "oxccl_";
 }
 
 exports! { HcclResult, "oxccl_";
-    fn OxcclExplainKernel(comm: HcclComm, text: *mut c_char, room: usize) {
-        // SAFETY: the header asks for that much room.
-        unsafe { OnChip::explain(comm, text, room) }
+    fn OxcclExplainKernel(comm: HcclComm, #[len(room)] text: Out<'_, c_char>, room: usize) {
+        OnChip::explain(comm, text)
     }
 }
 

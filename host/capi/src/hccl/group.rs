@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use oxccl::Status;
+use oxccl_hccl::ascend;
 use oxccl_hccl::ffi::{HcclResult, report};
 use oxccl_plan::Result;
 
 use super::launch::{find_stream, push};
-use super::on_chip::OnChip;
 use crate::acl::queue::Task;
 use crate::acl::stream::Stream;
 use crate::comm::{self, OwnedCall};
@@ -84,7 +84,7 @@ impl Held {
 exports! { HcclResult, "";
     // The Ascend backend holds back calls of its own, so it hears of both ends of a group too.
     fn HcclGroupStart() {
-        OnChip::start_group();
+        ascend::start_group();
         GROUP.with_borrow_mut(|group| {
             OPEN.fetch_add(usize::from(group.depth == 0), Relaxed);
             group.depth += 1;
@@ -104,6 +104,6 @@ exports! { HcclResult, "";
                 Ok(())
             }
         };
-        closed.and(OnChip::end_group())
+        closed.and(ascend::end_group())
     }
 }

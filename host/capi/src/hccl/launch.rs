@@ -1,13 +1,12 @@
 //! The operators on the CPU runtime: from a checked call to its stream.
 
-use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl::raw::Call;
 use oxccl::{Operation, Status};
-use oxccl_hccl::ffi::{lock, report};
+use oxccl_hccl::ffi::{HcclComm, aclrtStream, lock, report};
 use oxccl_hccl::operators::environment::environment;
-use oxccl_hccl::operators::{Member, Platform, Road, Site, Target};
+use oxccl_hccl::operators::{Backend, Handles, Invocation};
 use oxccl_plan::Result;
 
 use super::{group, names};
@@ -18,22 +17,6 @@ use crate::comm::{self, Comm};
 use crate::device::VendorCall;
 use crate::handles::Handle;
 
-impl Member for &'static Comm {
-    #[inline(always)]
-    fn rank(self) -> u32 {
-        Comm::rank(self)
-    }
-
-    #[inline(always)]
-    fn size(self) -> u32 {
-        Comm::size(self)
-    }
-
-    fn name(self) -> String {
-        self.identity().name
-    }
-}
-
 /// The CPU's operators. They need neither graph mode's streams nor its scratch memory.
 #[derive(Debug)]
 pub(super) struct Cpu<const IS_VENDOR: bool = false, const IS_INNER: bool = false>;
@@ -43,7 +26,7 @@ pub(super) struct Cpu<const IS_VENDOR: bool = false, const IS_INNER: bool = fals
 pub(super) type Current = Cpu<true, false>;
 pub(super) type Inner = Cpu<true, true>;
 
-impl<const IS_VENDOR: bool, const IS_INNER: bool> Platform for Cpu<IS_VENDOR, IS_INNER> {
+impl<const IS_VENDOR: bool, const IS_INNER: bool> Backend for Cpu<IS_VENDOR, IS_INNER> {
     type Comm = &'static Comm;
     type Stream = &'static Stream;
 
@@ -53,59 +36,74 @@ impl<const IS_VENDOR: bool, const IS_INNER: bool> Platform for Cpu<IS_VENDOR, IS
     }
 
     #[inline(always)]
-    fn comm(handle: *mut c_void) -> Result<Self::Comm> {
-        comm::find(handle.into())
+    fn comm(handle: HcclComm) -> Result<Self::Comm> {
+        comm::find(handle.address().into())
     }
 
     #[inline(always)]
-    fn stream(handle: *mut c_void) -> Result<Self::Stream> {
-        find_stream(handle.into())
+    fn stream(handle: aclrtStream) -> Result<Self::Stream> {
+        find_stream(handle.address().into())
     }
 
-    fn group(name: &str) -> Result<*mut c_void> {
-        names::find_group(name).map(Into::into)
+    fn group(name: &str) -> Result<HcclComm> {
+        // SAFETY: this library takes any number as a handle.
+        names::find_group(name).map(|handle| unsafe { HcclComm::new(handle.into()) })
     }
 
-    fn numbers(handle: *mut c_void, stream: Self::Stream) -> (i32, i32) {
-        (Handle::from(handle).index() as i32, stream.device.load(Relaxed) as i32)
+    #[inline(always)]
+    fn rank(comm: Self::Comm) -> u32 {
+        comm.rank()
+    }
+
+    #[inline(always)]
+    fn size(comm: Self::Comm) -> u32 {
+        comm.size()
+    }
+
+    fn name(comm: Self::Comm) -> String {
+        comm.identity().name
+    }
+
+    fn numbers(handle: aclrtStream, stream: Self::Stream) -> (i32, i32) {
+        (Handle::from(handle.address()).index() as i32, stream.device.load(Relaxed) as i32)
     }
 
     unsafe fn launch(
-        site: &Site<Self>,
-        (comm, stream): Target<Self>,
+        at: &Invocation<'_, Self>,
+        (comm, stream): Handles<Self>,
         calls: &[Call<'_>],
-    ) -> Result<Road> {
+    ) -> Result<()> {
         comm.admit()?;
         let model = IS_VENDOR.then(|| stream.model()).flatten();
         if IS_VENDOR && let Some(rank) = comm.device_rank() {
             let is_scatter = matches!(calls, [Call { operation: Operation::Scatter, .. }]);
-            let (name, is_in_group) = (site.api, group::is_open());
+            let (name, is_in_group) = (at.operator, group::is_open());
             let call = VendorCall { name, is_inner: IS_INNER, is_in_group, is_scatter };
             if !rank.begin_vendor_call(call)? {
-                return Ok(Road::Queued);
+                return Ok(());
             }
         }
         // SAFETY: the caller's promise. A program keeps a captured call's buffers for every run.
         let validate = |call| unsafe { comm.validate(call) };
         if let ([call], false, None) = (calls, group::is_open(), model) {
             push(stream, [Task::Call(comm.defer(validate(call)?))])?;
-            return Ok(Road::Queued);
+            return Ok(());
         }
         let calls = calls.iter().map(validate).collect::<Result<Vec<_>>>()?;
         if group::is_open() {
             stream.refuse_capture().map_err(|error| error.with_status(Status::NotSupported))?;
-            group::hold(site.comm.into(), site.stream.into(), calls);
+            group::hold(at.comm.address().into(), at.stream.address().into(), calls);
         } else if let Some(model) = model {
-            lock(model).push(Step::Calls(site.comm.into(), calls));
+            lock(model).push(Step::Calls(at.comm.address().into(), calls));
         } else {
             push(stream, calls.into_iter().map(|call| Task::Call(comm.defer(call))))?;
         }
-        Ok(Road::Queued)
+        Ok(())
     }
 
     // The usual case. A call that ends within the work that it may do at once is never queued.
     #[inline(always)]
-    unsafe fn shortcut((comm, stream): Target<Self>, call: Call<'_>) -> Option<Result<()>> {
+    unsafe fn shortcut((comm, stream): Handles<Self>, call: Call<'_>) -> Option<Result<()>> {
         if IS_VENDOR || !stream.is_idle() || group::is_open() {
             return None;
         }

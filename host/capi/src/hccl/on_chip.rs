@@ -1,6 +1,6 @@
 //! oxccl's Ascend backend, running on this library as it would on a card's HCOMM and ACL.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 
 use oxccl::Status;
 use oxccl_hccl::ascend::Install;
@@ -16,7 +16,8 @@ pub(super) type OnChip = Ascend<Sdk>;
 #[derive(Debug)]
 pub(super) struct Sdk;
 
-impl Installed for Sdk {
+// SAFETY: `current` has each operator by the signature of the public one.
+unsafe impl Installed for Sdk {
     /// `AI_CPU`, even under a release that has no `HcclConfigGetInfo` to say so.
     const MODE: Option<u32> = Some(0);
 
@@ -24,8 +25,8 @@ impl Installed for Sdk {
         true
     }
 
-    fn vendors_operator(name: &CStr) -> Result<*const c_void, String> {
-        super::entries::current(name).ok_or("the stand-in has no such operator".into())
+    fn vendors_operator(name: &str) -> Result<*const c_void> {
+        super::entries::current(name).ok_or_else(|| report::missing(name))
     }
 
     fn install() -> Result<Install> {
@@ -36,7 +37,6 @@ impl Installed for Sdk {
         let Some(MMapPath::Path(path)) = own.map(|map| map.pathname) else {
             return Err(report::error(Status::NotFound, "the SDK's folder cannot be found"));
         };
-        let runtime = "liboxccl_runtime.so";
-        Ok(Install { hcomm: runtime.into(), acl: runtime.into(), home: path.with_file_name("..") })
+        Ok(Install::sdk(path.with_file_name("..")))
     }
 }

@@ -6,35 +6,35 @@ use anyhow::{Result, ensure};
 use oxccl::rank_table::RankTable;
 use oxccl::select::{DeviceType, Platform, Selector};
 use oxccl::{Config, env};
-use oxccl_hccl::ascend::Survey;
+use oxccl_hccl::ascend::Versions;
 use oxccl_plan::settings::{Settings, chip_named};
 use oxccl_shared::chip::Chip;
 
 use crate::npu::{self, Source};
 use crate::options::device_type;
 
-pub fn chip(survey: &Survey) -> Option<Chip> {
-    survey.soc.as_deref().and_then(chip_named)
+pub fn chip(versions: &Versions) -> Option<Chip> {
+    versions.soc.as_deref().and_then(chip_named)
 }
 
 /// Whether CANN's names lead to oxccl's SDK with no stand-in, which is for CPUs.
-pub fn is_cpu_sdk(survey: &Survey) -> bool {
-    survey.is_sdk && chip(survey).is_none()
+pub fn is_cpu_sdk(versions: &Versions) -> bool {
+    versions.is_sdk && chip(versions).is_none()
 }
 
-pub fn runtime(survey: &Survey) -> String {
-    let (soc, version) = (survey.soc.as_deref().unwrap_or("no chip"), survey.hcomm_version);
-    match survey.is_sdk {
-        _ if is_cpu_sdk(survey) => "oxccl's SDK, on CPUs. OXCCL_SOC turns on the stand-in".into(),
+pub fn runtime(versions: &Versions) -> String {
+    let (soc, version) = (versions.soc.as_deref().unwrap_or("no chip"), versions.hcomm);
+    match versions.is_sdk {
+        _ if is_cpu_sdk(versions) => "oxccl's SDK, on CPUs. OXCCL_SOC turns on the stand-in".into(),
         true => format!("{soc}, HCOMM {version}: the stand-in, not a card"),
         false => format!("{soc}, HCOMM {version}"),
     }
 }
 
 /// The answer of the library that a program's operators would come from.
-pub fn kernel(survey: &Survey) -> Result<String> {
+pub fn kernel(versions: &Versions) -> Result<String> {
     // A communicator has settings of its own, and on the stand-in making one takes no card.
-    let Some((source, verdict)) = npu::ask_about_kernel(survey.is_sdk)? else {
+    let Some((source, verdict)) = npu::ask_about_kernel(versions.is_sdk)? else {
         return Ok("oxccl's kernel would not run, because neither its libhccl.so nor \
                    liboxccl_ascend.so is on LD_LIBRARY_PATH"
             .into());

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use humansize::{BINARY, format_size};
 use oxccl::{Config, env};
-use oxccl_hccl::ascend::survey;
+use oxccl_hccl::ascend::Versions;
 use oxccl_plan::settings::{BadVariable, Settings};
 use rustix::thread::sched_getaffinity;
 
@@ -52,18 +52,18 @@ impl Doctor {
             ("Launcher", launcher()),
             ("Address", address()),
         ];
-        let survey = survey();
-        match &survey {
-            Ok(survey) => {
-                findings.push(("Ascend", Ok(ascend::runtime(survey))));
-                if !ascend::is_cpu_sdk(survey) {
-                    findings.push(("Kernel", ascend::kernel(survey)));
+        let versions = Versions::probe();
+        match &versions {
+            Ok(versions) => {
+                findings.push(("Ascend", Ok(ascend::runtime(versions))));
+                if !ascend::is_cpu_sdk(versions) {
+                    findings.push(("Kernel", ascend::kernel(versions)));
                 }
             }
             // CPUs need none of it.
             Err(failure) => findings.push(("Ascend", Ok(format!("none ({failure})")))),
         }
-        let chip = survey.ok().as_ref().and_then(ascend::chip);
+        let chip = versions.ok().as_ref().and_then(ascend::chip);
         findings.extend(self.rank_table.iter().map(|it| ("Ranks", ascend::rank_table(it, chip))));
         let (mut text, mut status) = (String::new(), SUCCESS);
         let settings = settings().into_iter().map(|finding| ("Settings", finding));

@@ -1,41 +1,40 @@
 //! One rank's buffers for a case, in its device's memory, and the call that uses them.
 
+#![allow(unsafe_code)]
+
 use anyhow::{Result, bail};
 use oxccl::Operation;
 use oxccl::select::Block;
 use oxccl_shared::Direction;
 use oxccl_verify::{Case, Layout};
 
-use super::Card;
-use super::library::{Acl, Handle, Item, Operators};
+use super::library::{Acl, Address, Card, Item, Operators};
 
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_HOST: u32 = 2;
 
-/// Dropping it frees nothing, since after an error the device may still be using the memory.
+/// Dropping them frees nothing, since after an error the device may still be using the memory.
 pub(super) struct Buffers<'a> {
     acl: &'a Acl,
-    card: Card,
+    card: &'a Card,
     case: &'a Case,
     layout: Layout,
     /// The device's memories, of which an empty one is null, and the host's copies of them.
-    memories: [Handle; 2],
+    memories: [Address; 2],
     copies: [Vec<u8>; 2],
 }
 
 impl<'a> Buffers<'a> {
     /// Allocates them on this thread's device, and fills them as they are before the call.
-    pub fn new(acl: &'a Acl, card: Card, case: &'a Case) -> Result<Self> {
+    pub fn new(acl: &'a Acl, card: &'a Card, case: &'a Case) -> Result<Self> {
         let (layout, mut memories) = (case.layout(card.rank), [0; 2]);
         let mut copies = layout.memories.map(|bytes| vec![0; bytes]);
         case.fill(card.rank, copies.each_mut().map(Vec::as_mut_slice));
         for (memory, copy) in memories.iter_mut().zip(&copies).filter(|it| !it.1.is_empty()) {
             let from = copy.as_ptr().expose_provenance();
+            acl.aclrtMalloc(memory, copy.len(), 0)?;
             // SAFETY: the memory is as long as its copy.
-            unsafe {
-                acl.aclrtMalloc(memory, copy.len(), 0)?;
-                acl.aclrtMemcpy(*memory, copy.len(), from, copy.len(), HOST_TO_DEVICE)?;
-            }
+            unsafe { acl.aclrtMemcpy(*memory, copy.len(), from, copy.len(), HOST_TO_DEVICE) }?;
         }
         Ok(Self { acl, card, case, layout, memories, copies })
     }
@@ -50,18 +49,17 @@ impl<'a> Buffers<'a> {
         Ok(self.copies.each_ref().map(Vec::as_slice))
     }
 
-    /// # Safety
-    ///
-    /// The stream has finished every call that uses them.
-    pub unsafe fn free(self) -> Result<()> {
+    /// Frees the device's memories, once the stream has finished with them.
+    pub fn free(self) -> Result<()> {
+        self.acl.aclrtSynchronizeStream(self.card.stream)?;
         let mut memories = self.memories.into_iter().filter(|&memory| memory != 0);
-        // SAFETY: the caller's promise.
-        memories.try_for_each(|memory| unsafe { self.acl.aclrtFree(memory) })
+        // SAFETY: no call uses them any more.
+        Ok(memories.try_for_each(|memory| unsafe { self.acl.aclrtFree(memory) })?)
     }
 
     /// Queues the case's call on the rank's stream, by one of the operators `c`.
     pub fn call(&self, c: &Operators) -> Result<()> {
-        let Self { card: Card { rank, comm, stream: on }, case, ref layout, memories, .. } = *self;
+        let Self { card: &Card { rank, comm, stream: on }, case, ref layout, memories, .. } = *self;
         let Case { data_type: of, op, root, .. } = *case;
         let count = case.count as u64;
         let [(from, sent), (to, got)] = [&layout.input, &layout.output].map(|region| {
@@ -75,26 +73,20 @@ impl<'a> Buffers<'a> {
             [&inputs.0, &inputs.1, &outputs.0, &outputs.1].map(|list| list.as_ptr());
         let item = |it: oxccl_shared::Item| Item {
             direction: u32::from(it.direction == Direction::Receive),
-            buffer: it.address as Handle,
+            buffer: it.address as Address,
             count: it.bytes / of.size(),
             data_type: of,
             peer: it.peer,
         };
         // SAFETY: the memories have the layout's lengths, and last until they are freed.
-        unsafe {
+        Ok(unsafe {
             match case.operation {
                 Operation::AllReduce => c.HcclAllReduce(from, to, count, of, op, comm, on),
                 // HCCL wants an output on every rank, and writes only the root's.
-                Operation::Reduce => c.HcclReduce(
-                    from,
-                    if to == 0 { from } else { to },
-                    count,
-                    of,
-                    op,
-                    root,
-                    comm,
-                    on,
-                ),
+                Operation::Reduce if to == 0 => {
+                    c.HcclReduce(from, from, count, of, op, root, comm, on)
+                }
+                Operation::Reduce => c.HcclReduce(from, to, count, of, op, root, comm, on),
                 Operation::Broadcast => c.HcclBroadcast(to, count, of, root, comm, on),
                 Operation::AllGather => c.HcclAllGather(from, to, count, of, comm, on),
                 Operation::AllGatherV => {
@@ -119,6 +111,6 @@ impl<'a> Buffers<'a> {
                 Operation::Barrier => c.HcclBarrier(comm, on),
                 other => bail!("HCCL has no operator that is {other} on all ranks"),
             }
-        }
+        }?)
     }
 }

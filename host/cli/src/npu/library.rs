@@ -1,144 +1,219 @@
 //! The C functions that a program on an NPU calls: ACL's, HCOMM's, and an operator library's.
 
-#![allow(non_snake_case, clippy::too_many_arguments)]
+#![allow(unsafe_code)]
 
-use std::ffi::c_char;
+use std::ffi::CStr;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use libloading::Library;
+use anyhow::{Context, Result};
 use oxccl::{DataType, ReduceOp};
+use oxccl_hccl::ascend::{Install, Versions};
+use oxccl_hccl::ffi::{
+    HcclComm, HcclResult, Library, RTLD_LAZY, Str, aclError, aclrtStream, functions,
+};
 
-/// A pointer that only the libraries follow: device memory, a communicator or a stream.
-pub type Handle = usize;
+/// An address in a device's memory or the host's.
+pub type Address = usize;
 
 /// `HcclSendRecvItem`.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Item {
     pub direction: u32,
-    pub buffer: Handle,
+    pub buffer: Address,
     pub count: u64,
     pub data_type: DataType,
     pub peer: u32,
 }
 
-/// Defines a table of each library's functions, with a method for each that checks its status.
-macro_rules! functions {
-    ($($(#[$doc:meta])* $table:ident { $(fn $name:ident($($argument:ident: $type:ty),*);)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Debug)]
-        pub struct $table {
-            $($name: unsafe extern "C" fn($($type),*) -> u32,)*
-        }
-
-        impl $table {
-            /// Finds each by its name, with `suffix` after it.
-            pub fn find(library: &'static Library, suffix: &str) -> Result<Self> {
-                let symbol = |name| format!("{name}{suffix}");
-                // SAFETY: each function is declared as its header has it.
-                unsafe { Ok(Self { $($name: *library.get(symbol(stringify!($name)).as_str())?,)* }) }
-            }
-
-            $(
-                /// # Safety
-                ///
-                /// As the C function.
-                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
-                    // SAFETY: the caller's promise.
-                    let status = unsafe { (self.$name)($($argument),*) };
-                    ensure!(status == 0, "{} failed with {status}", stringify!($name));
-                    Ok(())
-                }
-            )*
-        }
-    )*};
-}
-
-/// Loads a library for good. A name with no folder is looked for on the loader's path.
-pub fn open(path: impl AsRef<Path>) -> Result<&'static Library> {
-    let path = path.as_ref();
-    // SAFETY: these libraries are made to be loaded.
-    let library = unsafe { Library::new(path) };
-    Ok(Box::leak(Box::new(library.with_context(|| format!("cannot load {}", path.display()))?)))
-}
-
-/// Loads our operator library: the one that was installed with this command, or else the loader's.
-pub fn open_ours() -> Result<&'static Library> {
-    const NAME: &str = "liboxccl_ascend.so";
-    let installed = std::env::current_exe()?.with_file_name("../lib64").join(NAME);
-    if installed.exists() { open(installed) } else { open(NAME) }
-}
-
+/// A list with a count or a displacement for each rank.
 type List = *const u64;
 
 functions! {
-    /// Of `libascendcl.so`.
-    Acl {
-        fn aclInit(config: *const c_char);
-        fn aclFinalize();
-        fn aclrtSetDevice(device: i32);
-        fn aclrtResetDevice(device: i32);
-        fn aclrtCreateStream(stream: &mut Handle);
-        fn aclrtSynchronizeStream(stream: Handle);
-        fn aclrtDestroyStream(stream: Handle);
-        fn aclrtMalloc(memory: &mut Handle, bytes: usize, policy: u32);
-        fn aclrtFree(memory: Handle);
-        fn aclrtMemcpy(to: Handle, room: usize, from: Handle, bytes: usize, kind: u32);
+    /// `libascendcl.so`.
+    pub struct Acl -> aclError;
+    required {
+        safe fn aclInit(config: Str<'_>);
+        unsafe fn aclFinalize();
+        safe fn aclrtSetDevice(device: i32);
+        unsafe fn aclrtResetDevice(device: i32);
+        safe fn aclrtCreateStream(stream: &mut aclrtStream);
+        safe fn aclrtSynchronizeStream(stream: aclrtStream);
+        unsafe fn aclrtDestroyStream(stream: aclrtStream);
+        safe fn aclrtMalloc(memory: &mut Address, bytes: usize, policy: u32);
+        unsafe fn aclrtFree(memory: Address);
+        unsafe fn aclrtMemcpy(to: Address, room: usize, from: Address, bytes: usize, kind: u32);
     }
-    /// Of `libhcomm.so`.
-    Hcomm {
-        fn HcclCommInitAll(count: u32, devices: *const i32, comms: *mut Handle);
-        fn HcclCommDestroy(comm: Handle);
+}
+
+functions! {
+    /// `libhcomm.so`.
+    struct Hcomm -> HcclResult;
+    required {
+        unsafe fn HcclCommInitAll(count: u32, devices: *const i32, comms: *mut HcclComm);
+        unsafe fn HcclCommDestroy(comm: HcclComm);
     }
-    /// What only our operator library has.
-    Extensions {
-        fn OxcclShowKernelLog(comm: Handle);
+}
+
+functions! {
+    /// The operators of one of oxccl's libraries, or of the vendor's.
+    pub struct Operators -> HcclResult;
+    required {
+        unsafe fn HcclAllReduce(
+            from: Address, to: Address, count: u64, of: DataType, op: ReduceOp, comm: HcclComm,
+            on: aclrtStream
+        );
+        unsafe fn HcclReduce(
+            from: Address, to: Address, count: u64, of: DataType, op: ReduceOp, root: u32,
+            comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclBroadcast(
+            both: Address, count: u64, of: DataType, root: u32, comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclAllGather(
+            from: Address, to: Address, count: u64, of: DataType, comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclAllGatherV(
+            from: Address, count: u64, to: Address, counts: List, starts: List, of: DataType,
+            comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclReduceScatter(
+            from: Address, to: Address, count: u64, of: DataType, op: ReduceOp, comm: HcclComm,
+            on: aclrtStream
+        );
+        unsafe fn HcclReduceScatterV(
+            from: Address, counts: List, starts: List, to: Address, count: u64, of: DataType,
+            op: ReduceOp, comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclScatter(
+            from: Address, to: Address, count: u64, of: DataType, root: u32, comm: HcclComm,
+            on: aclrtStream
+        );
+        unsafe fn HcclAlltoAll(
+            from: Address, count: u64, of: DataType, to: Address, got: u64, into: DataType,
+            comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclAlltoAllV(
+            from: Address, sent: List, sources: List, of: DataType,
+            to: Address, got: List, targets: List, into: DataType, comm: HcclComm, on: aclrtStream
+        );
+        unsafe fn HcclBatchSendRecv(items: *const Item, count: u32, comm: HcclComm, on: aclrtStream);
+        safe fn HcclBarrier(comm: HcclComm, on: aclrtStream);
     }
-    /// What the SDK's `libhccl.so` has too.
-    Verdicts {
-        fn OxcclExplainKernel(comm: Handle, text: *mut u8, room: usize);
+    optional {
+        // Only oxccl's libraries have these, and the SDK's has only the first.
+        unsafe fn OxcclExplainKernel(comm: HcclComm, text: *mut u8, room: usize);
+        safe fn OxcclShowKernelLog(comm: HcclComm);
     }
-    /// Of our operator library, or of the vendor's.
-    Operators {
-        fn HcclAllReduce(
-            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle,
-            on: Handle
-        );
-        fn HcclReduce(
-            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, root: u32,
-            comm: Handle, on: Handle
-        );
-        fn HcclBroadcast(
-            both: Handle, count: u64, of: DataType, root: u32, comm: Handle, on: Handle
-        );
-        fn HcclAllGather(
-            from: Handle, to: Handle, count: u64, of: DataType, comm: Handle, on: Handle
-        );
-        fn HcclAllGatherV(
-            from: Handle, count: u64, to: Handle, counts: List, starts: List, of: DataType,
-            comm: Handle, on: Handle
-        );
-        fn HcclReduceScatter(
-            from: Handle, to: Handle, count: u64, of: DataType, op: ReduceOp, comm: Handle,
-            on: Handle
-        );
-        fn HcclReduceScatterV(
-            from: Handle, counts: List, starts: List, to: Handle, count: u64, of: DataType,
-            op: ReduceOp, comm: Handle, on: Handle
-        );
-        fn HcclScatter(
-            from: Handle, to: Handle, count: u64, of: DataType, root: u32, comm: Handle, on: Handle
-        );
-        fn HcclAlltoAll(
-            from: Handle, count: u64, of: DataType, to: Handle, got: u64, into: DataType,
-            comm: Handle, on: Handle
-        );
-        fn HcclAlltoAllV(
-            from: Handle, sent: List, sources: List, of: DataType,
-            to: Handle, got: List, targets: List, into: DataType, comm: Handle, on: Handle
-        );
-        fn HcclBatchSendRecv(items: *const Item, count: u32, comm: Handle, on: Handle);
-        fn HcclBarrier(comm: Handle, on: Handle);
+}
+
+/// Loads one of CANN's libraries or of oxccl's.
+fn open(path: impl AsRef<Path>) -> Result<Library> {
+    // SAFETY: these libraries are made to be loaded, and the tables follow their headers.
+    let library = unsafe { Library::open(&path, RTLD_LAZY) };
+    library.with_context(|| format!("cannot load {}", path.as_ref().display()))
+}
+
+impl Operators {
+    /// Those of the `liboxccl_ascend.so` that was installed with this command, or else the loader's.
+    pub fn ours() -> Result<Self> {
+        const NAME: &str = "liboxccl_ascend.so";
+        let installed = std::env::current_exe()?.with_file_name("../lib64").join(NAME);
+        Ok(Self::find(if installed.exists() { open(installed) } else { open(NAME) }?, ""))
+    }
+
+    /// The vendor's. The SDK's `libhccl.so` would run oxccl's kernel, so there they are the `Inner`
+    /// ones.
+    pub fn vendors() -> Result<Self> {
+        Ok(match Versions::probe()?.is_sdk {
+            true => Self::find(open(Install::toolkit().hcomm())?, "Inner"),
+            false => Self::find(open(Install::toolkit().hccl())?, ""),
+        })
+    }
+
+    /// Those of the `libhccl.so` on the loader's path.
+    pub fn on_path() -> Result<Self> {
+        Ok(Self::find(open("libhccl.so")?, ""))
+    }
+
+    /// Whether they are of one of oxccl's libraries.
+    pub fn are_ours(&self) -> bool {
+        self.OxcclExplainKernel.is_some()
+    }
+
+    /// The calls that have launched oxccl's kernel.
+    pub fn launches(&self) -> u64 {
+        // SAFETY: the header declares the function so.
+        let count =
+            unsafe { self.library.function::<extern "C" fn() -> u64>("OxcclKernelLaunches") };
+        count.map_or(0, |count| count())
+    }
+
+    /// Says whether oxccl's kernel would run for `comm`, which may be null.
+    pub fn explain(&self, comm: HcclComm) -> Result<String> {
+        let mut text = [0; 8192];
+        // SAFETY: the text has the room that is claimed.
+        unsafe { self.OxcclExplainKernel(comm, text.as_mut_ptr(), text.len()) }?;
+        Ok(CStr::from_bytes_until_nul(&text)?.to_string_lossy().into())
+    }
+}
+
+/// A rank, whose device has its number.
+#[derive(Debug)]
+pub struct Card {
+    pub rank: u32,
+    pub comm: HcclComm,
+    pub stream: aclrtStream,
+}
+
+/// One communicator over the first few devices, with a stream on each.
+#[derive(Debug)]
+pub struct World {
+    pub acl: Acl,
+    hcomm: Hcomm,
+    pub cards: Vec<Card>,
+}
+
+impl World {
+    /// As [`join`](Self::join), and tells the operator library that no message will be in a group.
+    /// It is to be called before any of CANN is loaded.
+    pub fn join_for_messages(size: u32) -> Result<Self> {
+        // SAFETY: no thread but Rust's has started, and those read variables under a lock.
+        unsafe { std::env::set_var("OXCCL_KERNEL_MESSAGES", "1") };
+        Self::join(size)
+    }
+
+    /// Loads ACL and HCOMM, and joins devices 0 to `size` - 1.
+    pub fn join(size: u32) -> Result<Self> {
+        let install = Install::toolkit();
+        let acl = Acl::find(open(install.acl())?, "");
+        let hcomm = Hcomm::find(open(install.hcomm())?, "");
+        let devices = Vec::from_iter(0..size as i32);
+        let (mut comms, mut cards) = (vec![HcclComm::default(); devices.len()], Vec::new());
+        acl.aclInit(Str::default())?;
+        devices.iter().try_for_each(|&device| acl.aclrtSetDevice(device))?;
+        // SAFETY: both lists have an entry a rank.
+        unsafe { hcomm.HcclCommInitAll(size, devices.as_ptr(), comms.as_mut_ptr()) }?;
+        for (rank, comm) in (0..).zip(comms) {
+            let mut stream = aclrtStream::default();
+            acl.aclrtSetDevice(rank as i32)?;
+            acl.aclrtCreateStream(&mut stream)?;
+            cards.push(Card { rank, comm, stream });
+        }
+        Ok(Self { acl, hcomm, cards })
+    }
+
+    /// Destroys the communicator, and gives the devices back.
+    pub fn close(self) -> Result<()> {
+        // SAFETY: the handles are this world's, and are not used again.
+        unsafe {
+            for Card { rank, comm, stream } in self.cards {
+                self.acl.aclrtSetDevice(rank as i32)?;
+                self.hcomm.HcclCommDestroy(comm)?;
+                self.acl.aclrtDestroyStream(stream)?;
+                self.acl.aclrtResetDevice(rank as i32)?;
+            }
+            Ok(self.acl.aclFinalize()?)
+        }
     }
 }

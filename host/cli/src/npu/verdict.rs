@@ -1,11 +1,8 @@
 //! Asks an operator library whether it would run the kernel.
 
-use std::ffi::CStr;
-
 use anyhow::Result;
-use oxccl_hccl::ascend::Install;
 
-use super::library::{Acl, Hcomm, Verdicts, open, open_ours};
+use super::library::{Operators, World};
 
 /// Which library has answered.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -16,29 +13,15 @@ pub enum Source {
     Linked,
 }
 
-/// The answer of the first of those that is found. With `uses_device` it is for a communicator of
+/// The answer of the first [`Source`] that is found. With `uses_device` it is for a communicator of
 /// the first device alone.
 pub fn ask_about_kernel(uses_device: bool) -> Result<Option<(Source, String)>> {
-    let find = |library: Result<_>| library.and_then(|library| Verdicts::find(library, "")).ok();
-    let hccl = find(open("libhccl.so")).map(|library| (Source::Hccl, library));
-    let Some((source, library)) = hccl.or_else(|| Some((Source::Linked, find(open_ours())?)))
-    else {
+    let find = |source, found: Result<_>| Some((source, found.ok().filter(Operators::are_ours)?));
+    let found = find(Source::Hccl, Operators::on_path());
+    let Some((source, library)) = found.or_else(|| find(Source::Linked, Operators::ours())) else {
         return Ok(None);
     };
-    let install = Install::toolkit();
-    let (mut comm, mut text) = (0, [0; 8192]);
-    // SAFETY: the communicator is null or ours, and the text has the room that is claimed.
-    unsafe {
-        let mut hcomm = None;
-        if uses_device {
-            let acl = Acl::find(open(install.acl)?, "")?;
-            acl.aclInit(std::ptr::null()).and_then(|()| acl.aclrtSetDevice(0))?;
-            hcomm
-                .insert(Hcomm::find(open(install.hcomm)?, "")?)
-                .HcclCommInitAll(1, &0, &mut comm)?;
-        }
-        library.OxcclExplainKernel(comm, text.as_mut_ptr(), text.len())?;
-        hcomm.map_or(Ok(()), |hcomm| hcomm.HcclCommDestroy(comm))?;
-    }
-    Ok(Some((source, CStr::from_bytes_until_nul(&text)?.to_string_lossy().into())))
+    let world = uses_device.then(|| World::join(1)).transpose()?;
+    let verdict = library.explain(world.as_ref().map(|it| it.cards[0].comm).unwrap_or_default())?;
+    world.map_or(Ok(()), World::close).map(|()| Some((source, verdict)))
 }

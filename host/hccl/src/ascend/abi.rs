@@ -1,22 +1,33 @@
-//! The records and numbers of HCOMM and ACL that the platform uses.
+//! The records and numbers of HCOMM and ACL that oxccl uses.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-/// A communicator, stream, event or other handle of the vendor's, which is never looked into.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[repr(transparent)]
-pub(super) struct Handle(usize);
+/// Declares types of handle. Only the vendor's functions can make one that is not null.
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+        #[repr(transparent)]
+        pub(super) struct $name(u64);
+    )*};
+}
 
-impl Handle {
-    pub const NULL: Self = Self(0);
+handles! {
+    /// HCOMM's `ThreadHandle`: a queue of tasks.
+    Thread;
+    /// `aclrtContext`.
+    AclContext;
+    /// `aclrtFuncHandle`: the entry of a kernel that a device has loaded.
+    Function;
+    /// Any other handle of ACL's.
+    Opaque;
+}
 
-    pub fn new(pointer: *mut c_void) -> Self {
-        Self(pointer.expose_provenance())
-    }
-
-    pub fn pointer(self) -> *mut c_void {
-        std::ptr::with_exposed_provenance_mut(self.0)
+impl Thread {
+    /// The handle as a kernel's records hold it.
+    pub fn number(self) -> u64 {
+        self.0
     }
 }
 
@@ -28,7 +39,7 @@ pub(super) enum Engine {
     Cpu = 0,
     /// The host feeds its threads, and its contexts are in host memory.
     CpuTs = 1,
-    /// A kernel. It has other channels than the next.
+    /// A kernel. Its channels are apart from those of `AicpuTs`.
     Aicpu = 2,
     /// A kernel feeds its threads, and its contexts are in device memory.
     AicpuTs = 3,
@@ -125,9 +136,6 @@ impl<'a> Attributes<'a> {
         Self(attribute, 1)
     }
 }
-
-/// `aclrtDeviceStateCallback`.
-pub(super) type DeviceCallback = unsafe extern "C" fn(device: i32, state: u32, data: *const c_void);
 
 const _: () = assert!(size_of::<CommLink>() == 464 && size_of::<ChannelDesc>() == 496);
 

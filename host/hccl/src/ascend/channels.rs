@@ -1,138 +1,120 @@
 //! A communicator's channels, each acquired when a call first needs it.
 //!
-//! They are the ones that the vendor's operators use too, of engine `AICPU_TS` and three notifies.
-//! Where a pair needs another over the same link, that is its *twin*: a repeated descriptor gives
-//! one on a 950, and elsewhere the engine `AICPU` does.
+//! They are the channels that the vendor's operators use too, of engine `AICPU_TS` and three
+//! notifies. Where a pair needs a second channel over the same link, a repeated descriptor gives one
+//! on a 950, and elsewhere the engine `AICPU` does.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use oxccl_device::fabric::{Notify, REVERSE, Rail, SECOND_FABRIC};
-use oxccl_shared::chip::{Chip, Protocol, Release};
+use oxccl_plan::Result;
+use oxccl_shared::chip::Protocol;
 use oxccl_shared::{Capabilities, Channel, Rank, Status};
 
 use super::abi::{ChannelDesc, Engine};
-use super::hcomm::{Comm, Region};
-use super::wiring::{Link, Wiring};
-use super::{Failure, Result};
+use super::hcomm::Comm;
+use super::wiring::{PeerLink, Wiring};
+use crate::ffi::report;
 
 /// Which of the channels to a peer one is.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-enum Kind {
+pub(super) enum Kind {
     Usual,
-    Twin,
+    /// A second channel over the usual one's link.
+    Duplicate,
     /// RoCE, beside a bus.
     SecondFabric,
 }
 
+type Keys = BTreeSet<(Rank, Kind)>;
+
 #[derive(Debug)]
 pub(super) struct Channels {
     comm: Comm,
-    chip: Chip,
+    pub wiring: Wiring,
+    /// Whether a repeated descriptor gives a second channel.
     repeats: bool,
     staging_bytes: u64,
-    links: Vec<Option<Link>>,
-    has_second_fabric: bool,
-    /// Each with its peer's staging buffer.
+    /// Each channel's handle, and the address of its peer's staging buffer.
     acquired: BTreeMap<(Rank, Kind), [u64; 2]>,
-    wanted: BTreeSet<(Rank, Kind)>,
 }
 
 impl Channels {
-    pub fn new(
-        comm: Comm,
-        (chip, release): (Chip, Release),
-        wiring: &Wiring,
-        staging_bytes: u64,
-    ) -> Self {
-        Self {
-            comm,
-            chip,
-            repeats: chip.repeats_channels(release),
-            staging_bytes,
-            links: wiring.links.clone(),
-            has_second_fabric: wiring.has_second_fabric,
-            acquired: BTreeMap::new(),
-            wanted: BTreeSet::new(),
-        }
+    pub fn new(comm: Comm, wiring: Wiring, repeats: bool, staging_bytes: u64) -> Self {
+        Self { comm, wiring, repeats, staging_bytes, acquired: BTreeMap::new() }
     }
 
-    fn kind(&self, peer: Rank, rail: Rail) -> Kind {
-        let is_bus = self.link(peer, Kind::Usual).is_some_and(|it| it.protocol != Protocol::Roce);
+    fn key(&self, peer: Rank, rail: Rail) -> (Rank, Kind) {
+        let is_bus = self.link((peer, Kind::Usual)).is_some_and(|it| it.protocol != Protocol::Roce);
         match rail {
-            0 => Kind::Usual,
-            SECOND_FABRIC if is_bus && self.has_second_fabric => Kind::SecondFabric,
-            _ => Kind::Twin,
+            0 => (peer, Kind::Usual),
+            SECOND_FABRIC if is_bus && self.wiring.has_second_fabric => (peer, Kind::SecondFabric),
+            _ => (peer, Kind::Duplicate),
         }
     }
 
-    fn link(&self, peer: Rank, kind: Kind) -> Option<Link> {
-        let usual = self.links[peer as usize];
-        usual.map(
-            |usual| if kind == Kind::SecondFabric { Link::over(Protocol::Roce) } else { usual },
-        )
+    fn link(&self, (peer, kind): (Rank, Kind)) -> Option<PeerLink> {
+        let usual = self.wiring.links[peer as usize]?;
+        Some(if kind == Kind::SecondFabric { PeerLink::over(Protocol::Roce) } else { usual })
+    }
+
+    fn capabilities(&self, key: (Rank, Kind)) -> Capabilities {
+        let channel = self.link(key).and_then(|link| self.wiring.chip.channel(link.protocol));
+        channel.map(|channel| channel.capabilities()).unwrap_or_default()
     }
 
     /// What a resource context lists for the first `rails`.
     pub fn list(&self, rails: Rail) -> Vec<Channel> {
-        let channel = |(rail, peer)| {
-            let kind = self.kind(peer, rail);
-            let [handle, staging] = self.acquired.get(&(peer, kind)).copied().unwrap_or_default();
-            let capabilities = self.link(peer, kind).map(|link| link.capabilities(self.chip));
-            Channel::new(handle, staging, capabilities.unwrap_or_default())
+        let channel = |key| {
+            let [handle, staging] = self.acquired.get(&key).copied().unwrap_or_default();
+            Channel::new(handle, staging, self.capabilities(key))
         };
-        let size = self.links.len() as Rank;
-        (0..rails).flat_map(|rail| (0..size).map(move |peer| (rail, peer))).map(channel).collect()
+        let of_rail = |rail| (0..self.comm.size).map(move |peer| self.key(peer, rail));
+        (0..rails).flat_map(of_rail).map(channel).collect()
     }
 
-    /// Notes that a call uses a channel.
-    pub fn want(&mut self, peer: Rank, rail: Rail, is_message: bool) {
-        // The two ends may start with messages in opposite directions, so each gets both channels.
-        let capabilities = self.link(peer, Kind::Usual).map(|link| link.capabilities(self.chip));
-        let is_both =
-            is_message && capabilities.is_some_and(|it| it.contains(Capabilities::ORDERED));
-        for rail in if is_both { [0, REVERSE] } else { [rail; 2] } {
-            let key = (peer, self.kind(peer, rail));
-            self.wanted.extend(Some(key).filter(|key| !self.acquired.contains_key(key)));
-        }
+    /// Those of the channels that are `used` that have not been acquired.
+    pub fn lacking(&self, used: impl Iterator<Item = (Rank, Rail)>, is_batch: bool) -> Keys {
+        let keys = used.flat_map(|(peer, rail)| {
+            // The two ends may start with messages in opposite directions, so each takes both.
+            let has_two = self.capabilities((peer, Kind::Usual)).contains(Capabilities::ORDERED);
+            if is_batch && has_two { [0, REVERSE] } else { [rail; 2] }.map(|it| self.key(peer, it))
+        });
+        keys.filter(|key| !self.acquired.contains_key(key)).collect()
     }
 
-    /// Acquires those that are wanted, once their peers do the same, and says whether any were.
-    pub fn acquire(&mut self) -> Result<bool> {
-        let wanted = std::mem::take(&mut self.wanted);
-        let (twins, mut others): (BTreeSet<_>, BTreeSet<_>) =
-            wanted.iter().partition(|key| key.1 == Kind::Twin);
+    /// Acquires the channels `wanted`. It returns once their peers have done the same.
+    pub fn acquire(&mut self, wanted: Keys) -> Result<()> {
+        let (mut duplicates, mut others): (Keys, Keys) =
+            wanted.iter().partition(|key| key.1 == Kind::Duplicate);
         if self.repeats {
-            others
-                .extend(twins.iter().flat_map(|&(peer, twin)| [(peer, Kind::Usual), (peer, twin)]));
-            self.request(Engine::AicpuTs, others)?;
-        } else {
-            self.request(Engine::AicpuTs, others)?;
-            self.request(Engine::Aicpu, twins)?;
+            others.extend(duplicates.iter().map(|&(peer, _)| (peer, Kind::Usual)));
+            others.append(&mut duplicates);
         }
-        Ok(!wanted.is_empty())
+        self.acquire_from(Engine::AicpuTs, others)?;
+        self.acquire_from(Engine::Aicpu, duplicates)
     }
 
-    fn request(&mut self, engine: Engine, keys: BTreeSet<(Rank, Kind)>) -> Result<()> {
+    fn acquire_from(&mut self, engine: Engine, keys: Keys) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        let describe = |&(peer, kind): &(Rank, Kind)| {
+        let describe = |&key @ (peer, _): &(Rank, Kind)| {
             let missing =
-                || Failure::new(Status::Internal, format_args!("no link reaches rank {peer}"));
-            let link = self.link(peer, kind).ok_or_else(missing)?;
+                || report::error(Status::Internal, format_args!("no link reaches rank {peer}"));
+            let link = self.link(key).ok_or_else(missing)?;
             Ok(ChannelDesc::new(peer, link.protocol as u32, link.ends, Notify::COUNT))
         };
         let descriptors: Vec<_> = keys.iter().map(describe).collect::<Result<_>>()?;
         let acquired = self.comm.acquire_channels(engine, &descriptors)?;
-        for (key @ (peer, _), (handle, Region { address, bytes })) in keys.into_iter().zip(acquired)
-        {
-            if bytes != self.staging_bytes {
-                let own = self.staging_bytes;
+        for (key @ (peer, _), (handle, staging)) in keys.into_iter().zip(acquired) {
+            let (bytes, own) = (staging.bytes(), self.staging_bytes);
+            if bytes != own {
                 let complaint =
                     format_args!("EI0005: rank {peer}'s HCCL buffer has {bytes} bytes, not {own}");
-                return Err(Failure::new(Status::Parameter, complaint));
+                return Err(report::error(Status::Parameter, complaint));
             }
-            self.acquired.entry(key).or_insert([handle, address]);
+            self.acquired.entry(key).or_insert([handle, staging.address()]);
         }
         Ok(())
     }

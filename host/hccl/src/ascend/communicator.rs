@@ -1,282 +1,265 @@
-//! The road of one communicator's calls: validate, select, describe, acquire, launch.
-
-#![allow(unsafe_code)]
+//! The path of one communicator's calls: select a route, plan, acquire what is lacking, launch.
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use oxccl_device::{Cutter, Plan, registry};
-use oxccl_shared::chip::{ARGUMENT_BYTES, reduces_locally};
-use oxccl_shared::limits::TAG_BYTES;
-use oxccl_shared::{
-    Capabilities, DataType, Direction, Item, Modes, OpMode, OpParam, Operation, ResourceContext,
-    Status,
-};
-use zerocopy::{IntoBytes, TryFromBytes};
-
-use super::abi::{
-    HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DETERMINISTIC, Handle,
-};
-use super::aicpu::Aicpu;
-use super::device::Device;
-use super::hcomm::{Comm, Region};
-use super::resources::{Resources, refused};
-use super::streams::Streams;
-use super::wiring::Wiring;
-use super::{Failure, Member, Reason, Result, Work, alone};
+use oxccl_device::Cutter;
 use oxccl_plan::configurator::{Determinism, HcclAlgo};
-use oxccl_plan::raw::Call;
-use oxccl_plan::select::{self, Arguments, Selector};
-use oxccl_plan::validate::Validator;
+use oxccl_plan::select::{Choice, Platform, Selector};
+use oxccl_plan::{BorrowedCall, Error, Result};
+use oxccl_shared::chip::{ARGUMENT_BYTES, reduces_locally};
+use oxccl_shared::{
+    Comparison, Direction, Extent, KernelLog, Modes, Operation, Rank, SignatureLog, Status,
+};
 
-/// A call that has been checked, and needs nothing more of its caller's arguments.
-#[derive(Debug)]
-pub(super) enum Job {
-    /// Its `OpParam` and tail.
-    Collective(Vec<u64>),
-    /// Sends and receives that make progress side by side.
-    Messages(Vec<Item>),
+use super::abi::{HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DETERMINISTIC};
+use super::acl::DeviceMemory;
+use super::aicpu::Aicpu;
+use super::arguments::KernelArgs;
+use super::device::Device;
+use super::fallback::{FallbackReason, Unlaunched};
+use super::hcomm::Comm;
+use super::planner::{LaunchPlanner, Planned};
+use super::resources::Resources;
+use super::streams::StreamOrder;
+use super::wiring::Wiring;
+use crate::ffi::{aclrtStream, report};
+
+/// What a batch keeps of a validated send or receive.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BatchItem {
+    pub(super) buffer: DeviceMemory,
+    pub(super) direction: Direction,
+    pub(super) peer: Rank,
 }
 
+impl From<BorrowedCall<'_>> for BatchItem {
+    fn from(call: BorrowedCall<'_>) -> Self {
+        let ([input, output], peer) = (DeviceMemory::of(&call), call.root);
+        match call.operation {
+            Operation::Send => Self { buffer: input, direction: Direction::Send, peer },
+            _ => Self { buffer: output, direction: Direction::Receive, peer },
+        }
+    }
+}
+
+/// What is left to queue of a call that the kernel has accepted. It borrows none of the caller's
+/// arguments, so a group can hold it.
 #[derive(Debug)]
-pub(super) struct Communicator {
+pub(super) enum Accepted {
+    Collective(Planned),
+    /// The source and target of a collective of one rank, which needs neither threads nor a kernel.
+    Copy([DeviceMemory; 2]),
+    /// Sends and receives that make progress side by side.
+    Batch(Vec<BatchItem>),
+}
+
+/// What this library keeps for one of HCOMM's communicators.
+#[derive(Debug)]
+pub(super) struct CommState {
     comm: Comm,
     pub name: String,
-    validator: Validator,
     selector: Selector,
-    wiring: Wiring,
-    staging: Region,
-    /// `None` until the kernel first runs, which with one rank it never does.
-    resources: Option<Resources>,
-    pub streams: Streams,
+    planner: LaunchPlanner,
+    /// What cuts a batch into launches, or why the kernel runs no batch.
+    cutter: Result<Cutter, Unlaunched>,
+    resources: Resources,
+    pub streams: StreamOrder,
     /// Set once a launch was queued in part, which leaves notifies in any state.
-    failure: Option<Failure>,
+    error: Option<Error>,
 }
 
-impl Communicator {
-    /// Reads the rank graph, unless the kernel is of no use here.
+impl CommState {
+    /// Reads the rank graph of `comm`, which is called `name`.
     pub fn new(
         aicpu: &Aicpu,
-        member: Member,
+        comm: Comm,
         name: &CStr,
-        device: Arc<Device>,
-    ) -> Result<Result<Self, Reason>> {
-        let Member { rank, size, .. } = member;
+        device: &Arc<Device>,
+    ) -> Result<Self, Unlaunched> {
         let name = name.to_str().map_err(|_| {
-            Failure::new(Status::Parameter, format_args!("the name {name:?} is not UTF-8"))
+            report::error(Status::Parameter, format_args!("the name {name:?} is not UTF-8"))
         })?;
-        let comm = Comm::new(aicpu.vendor, member);
-        let staging = if size == 1 { Region::default() } else { comm.staging()? };
-        if size > 1 && staging.bytes == 0 {
-            return Ok(Err(Reason::NoBuffer));
+        let staging = if comm.size == 1 { DeviceMemory::default() } else { comm.staging()? };
+        if comm.size > 1 && staging.bytes() == 0 {
+            return Err(FallbackReason::NoBuffer.into());
         }
-        let (wiring, topology) =
-            match Wiring::read(comm, (aicpu.chip, aicpu.settings.network), [rank, size])? {
-                Ok(found) => found,
-                Err(reason) => return Ok(Err(reason)),
-            };
+        let (wiring, topology) = Wiring::read(comm, aicpu.chip, aicpu.settings.links)?;
 
-        let mut selection = aicpu.settings.selection.clone();
-        let mut text = [0; HCCL_COMM_ALGO_MAX_LENGTH];
-        if aicpu.config(member, HCCL_CONFIG_TYPE_HCCL_ALGO, &mut text) {
+        let mut settings = aicpu.settings.clone();
+        if let Some(text) =
+            aicpu.config::<HCCL_COMM_ALGO_MAX_LENGTH>(comm, HCCL_CONFIG_TYPE_HCCL_ALGO)
+        {
             let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
-            // The vendor has accepted it, perhaps in a grammar of its own.
-            selection.hccl_algo = HcclAlgo::read(&text).unwrap_or_default().or(selection.hccl_algo);
+            // The vendor has accepted the text, perhaps in a grammar of its own.
+            settings.hccl_algo = HcclAlgo::read(&text).unwrap_or_default().or(settings.hccl_algo);
         }
-        let platform = select::Platform::new(aicpu.device_type, &topology);
-        let selector = Selector::new(platform, topology, selection)?;
-        selector.configurator().warnings().iter().for_each(|line| (aicpu.settings.warn)(line));
-        Ok(Ok(Self {
+        let platform = Platform::new(aicpu.device_type, &topology);
+        let selector = Selector::new(platform, topology, &settings)?;
+        selector.configurator().warnings().iter().for_each(|line| report::warn_once(line));
+
+        let resources = Resources::new(aicpu, comm, wiring, staging);
+        let planner = LaunchPlanner::new(&resources, aicpu.chip.waits_for_room());
+        let cutter = || {
+            resources
+                .channels
+                .wiring
+                .gap()
+                .map_or(Ok(()), |pair| Err(FallbackReason::NoLink(pair)))?;
+            let empty = KernelArgs::empty_batch(&batch_route(&selector)?, comm.rank);
+            let (lanes, chunk_bytes) = (resources.most_lanes, planner.chunk_bytes(&empty)?);
+            Ok(Cutter { rank: comm.rank, size: comm.size, lanes, chunk_bytes })
+        };
+        let (cutter, streams) = (cutter(), StreamOrder::new(comm, device)?);
+        Ok(Self {
             comm,
             name: name.into(),
-            validator: Validator::new(rank as usize, size as usize),
             selector,
-            wiring,
-            staging,
-            resources: None,
-            streams: Streams::new(comm, device)?,
-            failure: None,
-        }))
-    }
-
-    /// Checks `work`, unless the kernel cannot run it.
-    pub fn prepare(&mut self, aicpu: &Aicpu, work: Work<'_>) -> Result<Result<Job, Reason>> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
-        }
-        match work {
-            Work::Collective(call) => Ok(self.describe(aicpu, call)?.map(Job::Collective)),
-            Work::Messages(calls) => {
-                let items = calls.iter().map(|call| self.item(call)).collect::<Result<_>>()?;
-                Ok(self
-                    .wiring
-                    .gap()
-                    .map_or(Ok(Job::Messages(items)), |pair| Err(Reason::NoLink(pair))))
-            }
-        }
-    }
-
-    /// Queues `job` in the order of `stream`. `tag` is graph mode's.
-    ///
-    /// # Safety
-    ///
-    /// As [`Platform::launch`](super::Platform::launch).
-    pub unsafe fn launch(
-        &mut self,
-        aicpu: &Aicpu,
-        stream: Handle,
-        job: Job,
-        tag: Option<&str>,
-    ) -> Result<()> {
-        if self.validator.size == 1 {
-            let (vendor, copies) = (self.comm.vendor, alone::copies(&job)?);
-            // SAFETY: the caller's promise.
-            return unsafe {
-                self.streams.in_order(stream, |_| alone::queue(vendor, stream, &copies))
-            };
-        }
-        let entry = self.streams.device.entry(&aicpu.descriptor)?;
-        let mut resources = match self.resources.take() {
-            Some(resources) => resources,
-            None => {
-                let (card, timeout) =
-                    ((aicpu.chip, aicpu.release), seconds(aicpu.settings.timeout));
-                Resources::new(self.comm, card, &self.wiring, self.staging, timeout)?
-            }
-        };
-        let records = match job {
-            Job::Collective(record) => Ok(vec![record]),
-            Job::Messages(items) => self.cut(&resources, items),
-        };
-        let provided = records.and_then(|records| Ok((resources.provide(&records)?, records)));
-        let resources = self.resources.insert(resources);
-        let (context, records) = provided?;
-        // SAFETY: the caller's promise.
-        let caller = unsafe { self.streams.caller(aicpu, stream) }?;
-
-        let launch = |mut record: Vec<u64>| {
-            resources.windows(&record)?.into_iter().try_for_each(|window| {
-                let (param, _) = OpParam::try_mut_from_prefix(record.as_mut_bytes())
-                    .or(Err(refused(Status::Parameter)))?;
-                (param.resources, param.resources_bytes) = (context.address, context.bytes);
-                param.window = window;
-                if let Some(tag) = tag {
-                    let tag = &tag.as_bytes()[..tag.len().min(TAG_BYTES - 1)];
-                    (param.op_mode, param.tag) = (OpMode::Graph, [0; TAG_BYTES]);
-                    param.tag[..tag.len()].copy_from_slice(tag);
-                }
-                // SAFETY: a plan has been made of the record, and the rest is the caller's promise.
-                unsafe { self.streams.launch(entry, &mut record, caller, resources) }
-            })
-        };
-        records.into_iter().try_for_each(launch).map_err(|failure| self.fail(aicpu, failure))
-    }
-
-    /// The kernel's log, decoded, and then any mismatch that it has found.
-    pub fn log(&self, aicpu: &Aicpu) -> Result<Vec<String>> {
-        let Some(resources) = &self.resources else { return Ok(Vec::new()) };
-        let log = resources.log()?;
-        let mut lines =
-            aicpu.decoder()?.lines(log.entries.get(..log.length as usize).unwrap_or(&log.entries));
-        lines.extend(resources.mismatch()?.map(|mismatch| mismatch.to_string()));
-        Ok(lines)
-    }
-
-    /// Work is refused once a kernel has failed, so that kernel's reason is added.
-    fn fail(&mut self, aicpu: &Aicpu, mut failure: Failure) -> Failure {
-        let resources = self.resources.as_ref();
-        if let Some(mismatch) = resources.and_then(|it| it.mismatch().ok()?) {
-            failure = Failure::new(Status::Parameter, mismatch);
-        } else if resources.is_some_and(|it| it.log().is_ok_and(|log| log.failure != 0)) {
-            let reason = self.log(aicpu).map_or_else(|why| Some(why.message), |mut log| log.pop());
-            failure.message += &format!(", after the kernel's {}", reason.unwrap_or_default());
-        }
-        self.failure.insert(failure).clone()
-    }
-
-    fn describe(&mut self, aicpu: &Aicpu, call: &Call<'_>) -> Result<Result<Vec<u64>, Reason>> {
-        let rank = self.validator.rank as u32;
-        let (call, blocks) = self.validator.check(call)?;
-        let mut arguments = call.op_param(rank).named(&self.name);
-        // The AICPU reaches no peer's memory, so what it reduces itself must land first.
-        let is_software =
-            call.operation.shape().reduces && !reduces_locally(call.data_type, call.reduce_op);
-        arguments.modes.set(Modes::LOCAL_REDUCE, is_software || !aicpu.settings.reduces_in_transit);
-        arguments.modes |= Modes::SIGNED;
-
-        let (mut determinism, bytes) = (0, call.count * call.data_type.size());
-        // SAFETY: it only writes the value, which `HcclSetConfig` may change between calls.
-        let _ = unsafe { aicpu.vendor.HcclGetConfig(HCCL_DETERMINISTIC, &mut determinism) };
-        let is_ordered =
-            determinism == Determinism::Strict as u32 && call.operation.shape().reduces;
-        let chosen = match is_ordered {
-            true => self.selector.select_in_order(call.operation, bytes),
-            false => self.selector.select(call.operation, bytes),
-        };
-        let Ok(mut choice) = chosen else { return Ok(Err(Reason::NoRoute)) };
-        if let Some(pair) = self.wiring.gap_in(&choice) {
-            let rivals = self.selector.rivals(call.operation, bytes).filter(|_| !is_ordered);
-            let wired = rivals.filter(|rival| self.wiring.gap_in(rival).is_none());
-            match wired.min_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
-                Some(rival) => choice = rival,
-                None => return Ok(Err(Reason::NoLink(pair))),
-            }
-        }
-        let mut record = Vec::new();
-        choice.write_with(&arguments, blocks, &[], &mut record);
-        let staging = ResourceContext::new(self.staging.bytes, Capabilities::POSTED);
-        let plan = || Plan::new(record.as_bytes(), staging.as_bytes());
-        if self.selector.topology().size() > 1
-            && !registry::needs_second_rail(&choice.route)
-            && matches!(plan(), Err(Status::Unavailable))
-        {
-            return Ok(Err(Reason::NoBuffer));
-        }
-        // Its length is the same on all ranks.
-        Ok(if size_of_val(&*record) > ARGUMENT_BYTES { Err(Reason::Ranks) } else { Ok(record) })
-    }
-
-    fn item(&mut self, call: &Call<'_>) -> Result<Item> {
-        let (call, _) = self.validator.check(call)?;
-        let (direction, buffer) = match call.operation {
-            Operation::Send => (Direction::Send, call.input),
-            Operation::Receive => (Direction::Receive, call.output.cast_const()),
-            other => {
-                return Err(Failure::new(
-                    Status::Parameter,
-                    format_args!("a batch cannot hold {other}"),
-                ));
-            }
-        };
-        Ok(Item {
-            address: buffer.addr() as u64,
-            bytes: buffer.len() as u64,
-            direction,
-            peer: call.root,
+            planner,
+            cutter,
+            resources,
+            streams,
+            error: None,
         })
     }
 
-    /// The records of a batch of any size.
-    fn cut(&self, resources: &Resources, mut items: Vec<Item>) -> Result<Vec<Vec<u64>>> {
-        let (rank, size) = (self.validator.rank as u32, self.validator.size as u32);
-        let choice = self.selector.select(Operation::BatchSendReceive, 0)?;
-        let record = |items: &[Item]| {
-            let (plain, mut record) = (Arguments::new(rank, 0, DataType::Uint8), Vec::new());
-            let param = Arguments { modes: plain.modes | Modes::SIGNED, ..plain.named(&self.name) };
-            choice.write_with(&param, &[], items, &mut record);
-            record
+    /// Plans a collective, unless the kernel cannot run it.
+    pub fn collective(
+        &self,
+        aicpu: &Aicpu,
+        call: &BorrowedCall<'_>,
+    ) -> Result<Accepted, Unlaunched> {
+        self.error.clone().map_or(Ok(()), Err)?;
+        if self.comm.size == 1 {
+            return Ok(Accepted::Copy(own_blocks(call)));
+        }
+        // The AICPU reaches no peer's memory, so operands that it reduces itself must land first.
+        let is_software =
+            call.operation.shape().reduces && !reduces_locally(call.data_type, call.reduce_op);
+        let mut modes = Modes::empty();
+        modes.set(Modes::LOCAL_REDUCE, is_software || !aicpu.settings.reduces_in_transit);
+        let record =
+            KernelArgs::collective(&self.route(call)?, call, &self.name, self.comm.rank, modes);
+        // The record's length is the same on all ranks.
+        if record.as_bytes().len() > ARGUMENT_BYTES {
+            return Err(FallbackReason::Ranks.into());
+        }
+        self.planner.plan(record).map(Accepted::Collective)
+    }
+
+    /// Accepts a batch, unless the kernel cannot run it. A group may add to the batch, so it is
+    /// planned at its launch.
+    pub fn batch(&self, messages: Vec<BatchItem>) -> Result<Accepted, Unlaunched> {
+        self.error.clone().map_or(Ok(()), Err)?;
+        match &self.cutter {
+            Err(why) if self.comm.size > 1 => Err(why.clone()),
+            _ => Ok(Accepted::Batch(messages)),
+        }
+    }
+
+    /// Queues `work` in the order of `stream`. `tag` is graph mode's.
+    pub fn launch(
+        &mut self,
+        aicpu: &Aicpu,
+        stream: aclrtStream,
+        work: Accepted,
+        tag: Option<&str>,
+    ) -> Result<()> {
+        let copy = |ends| aicpu.acl.copy(ends, stream);
+        let launches = match work {
+            Accepted::Collective(planned) => vec![planned],
+            Accepted::Copy(ends) => return self.streams.in_order(stream, |_| copy(ends)),
+            Accepted::Batch(messages) if self.comm.size == 1 => {
+                let going = |to| messages.iter().filter(move |message| message.direction == to);
+                let mut pairs = going(Direction::Send).zip(going(Direction::Receive));
+                let copy_all = |_: &mut _| pairs.try_for_each(|(a, b)| copy([a.buffer, b.buffer]));
+                return self.streams.in_order(stream, copy_all);
+            }
+            Accepted::Batch(messages) => {
+                self.plan_batch(&messages).map_err(Unlaunched::into_error)?
+            }
         };
-        let chunk_bytes = resources.plan(&record(&[]))?.chunk_bytes();
-        let (cutter, mut records) =
-            (Cutter { rank, size, lanes: resources.lanes, chunk_bytes }, Vec::new());
-        items.sort_by_key(|item| cutter.order(item));
-        cutter.cut(&items, |items| records.push(record(items)));
-        Ok(records)
+        let entry = self.streams.device.entry(&aicpu.descriptor)?;
+        let (basics, context) = self.resources.provide(launches.iter().map(|it| &it.needs))?;
+        launches.iter().for_each(|planned| self.planner.remember(planned));
+        let caller = self.streams.thread(stream, aicpu.has_launch_streams)?;
+
+        let launch = |Planned { mut record, windows, .. }| {
+            tag.inspect(|tag| record.set_tag(tag));
+            windows.into_iter().try_for_each(|window| {
+                record.set_work(context, window);
+                self.streams.launch(entry, &mut record, caller, basics)
+            })
+        };
+        launches.into_iter().try_for_each(launch).map_err(|error| {
+            let error = self.kernels_reason(aicpu, error);
+            self.error.insert(error).clone()
+        })
+    }
+
+    /// The kernel's log, decoded, and then any mismatch that the kernel has found.
+    pub fn log(&self, aicpu: &Aicpu) -> Result<Vec<String>> {
+        let Some((log, mismatch)) = self.fetch_logs(aicpu)? else { return Ok(Vec::new()) };
+        Ok(aicpu.decode(&log)?.into_iter().chain(mismatch.map(|it| it.to_string())).collect())
+    }
+
+    /// ACL refuses work once a kernel has failed, so this adds that kernel's reason to its `error`.
+    fn kernels_reason(&self, aicpu: &Aicpu, error: Error) -> Error {
+        match self.fetch_logs(aicpu) {
+            Ok(Some((_, Some(mismatch)))) => report::error(Status::Parameter, mismatch),
+            Ok(Some((log, None))) if log.failure != 0 => {
+                let last = |mut lines: Vec<String>| lines.pop().unwrap_or_default();
+                let reason = aicpu.decode(&log).map_or_else(|why| why.to_string(), last);
+                let text = format_args!("{error}, after the kernel's {reason}");
+                report::error(report::status(&error), text)
+            }
+            _ => error,
+        }
+    }
+
+    /// The kernel's log, and the call on which it has found that this rank and a peer disagree.
+    fn fetch_logs(&self, aicpu: &Aicpu) -> Result<Option<(KernelLog, Option<Comparison>)>> {
+        let Some(basics) = self.resources.basics else { return Ok(None) };
+        let signatures: SignatureLog = aicpu.acl.fetch(basics.signatures)?;
+        let mismatch = (signatures.has_mismatch != 0).then_some(signatures.mismatch);
+        Ok(Some((aicpu.acl.fetch(basics.log)?, mismatch)))
+    }
+
+    /// The cheapest route for `call` that uses only links that exist.
+    fn route(&self, call: &BorrowedCall<'_>) -> Result<Choice<'_>, FallbackReason> {
+        let (mut determinism, operation) = (0, call.operation);
+        // `HcclSetConfig` may change the value between calls.
+        let _ = self.comm.hcomm.HcclGetConfig(HCCL_DETERMINISTIC, &mut determinism);
+        let is_ordered = determinism == Determinism::Strict as u32 && operation.shape().reduces;
+        let (wiring, bytes) = (&self.resources.channels.wiring, call.count * call.data_type.size());
+        let choice = match is_ordered {
+            true => self.selector.select_in_order(operation, bytes),
+            false => self.selector.select(operation, bytes),
+        };
+        let choice = choice.or(Err(FallbackReason::NoRoute))?;
+        let Some(pair) = wiring.gap_in(&choice) else { return Ok(choice) };
+        let rivals = self.selector.rivals(operation, bytes).filter(|_| !is_ordered);
+        let wired = rivals.filter(|rival| wiring.gap_in(rival).is_none());
+        wired.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).ok_or(FallbackReason::NoLink(pair))
+    }
+
+    fn plan_batch(&self, messages: &[BatchItem]) -> Result<Vec<Planned>, Unlaunched> {
+        let route = batch_route(&self.selector)?;
+        let records = KernelArgs::batch(&route, messages, &self.name, self.cutter.clone()?);
+        records.into_iter().map(|record| self.planner.plan(record)).collect()
     }
 }
 
-/// A timeout as HCOMM takes it: whole seconds, and 0 for ever.
-fn seconds(timeout: Duration) -> u32 {
-    timeout.as_millis().div_ceil(1000).max(1).try_into().unwrap_or(0)
+fn batch_route(selector: &Selector) -> Result<Choice<'_>, FallbackReason> {
+    selector.select(Operation::BatchSendReceive, 0).or(Err(FallbackReason::NoRoute))
+}
+
+/// The one block in each buffer of a collective of one rank.
+fn own_blocks(call: &BorrowedCall<'_>) -> [DeviceMemory; 2] {
+    let ([input, output], shape) = (DeviceMemory::of(call), call.operation.shape());
+    let (mut blocks, unit) = (call.blocks().iter(), call.data_type.size());
+    [(input, shape.input.extent), (output, shape.output.extent)].map(|(buffer, extent)| {
+        let block = if extent == Extent::Uneven { blocks.next() } else { None };
+        block.map_or(buffer, |it| buffer.part(it.displacement * unit, it.count * unit))
+    })
 }

@@ -5,11 +5,15 @@
 
 use std::fmt;
 
+use oxccl_plan::Error;
+use oxccl_plan::settings::device_named;
 use oxccl_shared::chip::Chip;
-use oxccl_shared::{DataType, DeviceType, Rank, ReduceOp};
+use oxccl_shared::{DataType, DeviceType, Rank, ReduceOp, Status};
 
-/// The first HCOMM that serves operators of others: 9.0.0.
-const OLDEST_HCOMM: i32 = 90_000_000;
+use crate::ffi::report;
+
+/// The first HCOMM that serves operators other than the vendor's: 9.0.0.
+pub(super) const OLDEST_HCOMM: i32 = 90_000_000;
 
 /// `HcclOpExpansionMode`, by number.
 const MODES: [&str; 7] = ["AI_CPU", "AIV", "HOST", "HOST_TS", "CCU_MS", "CCU_SCHED", "AIV_ONLY"];
@@ -17,8 +21,8 @@ const AI_CPU: u32 = 0;
 const HOST: u32 = 2;
 
 /// Why the kernel does not run a call.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Reason {
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum FallbackReason {
     /// HCOMM has this version, which is before 9.0.0, or 0 if it cannot tell.
     OldHcomm(i32),
     /// HCOMM or ACL lacks this function.
@@ -29,10 +33,11 @@ pub enum Reason {
     Mode(u32),
     /// The stream is being captured.
     Capture,
-    /// It is a send or a receive, and the program may open groups that this library does not see.
-    /// One of those could hold the other end.
+    /// The call is a send or a receive, and the program may open groups that this library does not
+    /// see. One of those could hold the message's other end.
     UnseenGroups,
-    /// The hardware cannot reduce this, and on this chip a kernel cannot wait to do so itself.
+    /// The hardware cannot reduce this type by this operator, and
+    /// on this chip a kernel cannot wait to do so itself.
     Reduction(DataType, ReduceOp),
     /// No link between these two ranks is of a kind that kernels are known to use.
     NoLink([Rank; 2]),
@@ -46,7 +51,7 @@ pub enum Reason {
     Ranks,
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for FallbackReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::OldHcomm(version) => write!(f, "HCOMM's version is {version}, before 9.0.0"),
@@ -72,33 +77,49 @@ impl fmt::Display for Reason {
     }
 }
 
-/// What the chip called `soc` is, unless no kernel can run on it under this version of HCOMM.
-pub(super) fn chip(version: i32, soc: Option<&str>) -> Result<(DeviceType, Chip), Reason> {
-    if version < OLDEST_HCOMM {
-        return Err(Reason::OldHcomm(version));
+/// Why the kernel was not launched.
+#[derive(Clone, Debug)]
+pub(crate) enum Unlaunched {
+    /// Nothing has been queued, and the vendor's operator should run the call.
+    Fallback(FallbackReason),
+    Error(Error),
+}
+
+impl Unlaunched {
+    /// The error of a call that can no longer go to the vendor.
+    pub(super) fn into_error(self) -> Error {
+        match self {
+            Self::Fallback(reason) => report::error(Status::Unavailable, reason),
+            Self::Error(error) => error,
+        }
     }
-    let device_type = soc.and_then(device_type);
-    device_type.zip(device_type.and_then(Chip::of)).ok_or(Reason::Chip)
+}
+
+impl From<FallbackReason> for Unlaunched {
+    fn from(reason: FallbackReason) -> Self {
+        Self::Fallback(reason)
+    }
+}
+
+impl From<Error> for Unlaunched {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
 }
 
 /// The chip that `aclrtGetSocName` calls `name`, if it runs kernels.
-fn device_type(name: &str) -> Option<DeviceType> {
-    let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-    Some(match name.strip_prefix("Ascend910B") {
-        // With nothing after it, this is a first-generation chip.
-        Some("") => return None,
-        Some(_) => DeviceType::A2,
-        None if has(&["Ascend910_93"]) => DeviceType::A3,
-        None if has(&["Ascend950"]) => DeviceType::Ascend950,
-        None if has(&["Ascend910_96", "Ascend960", "ascend960"]) => DeviceType::Ascend960,
-        None => return None,
-    })
+pub(super) fn chip(name: &str) -> Option<(DeviceType, Chip)> {
+    // People call an A2 by this name, but to ACL it is a chip of the first generation.
+    let device_type = device_named(name).filter(|_| name != "Ascend910B")?;
+    Some((device_type, Chip::of(device_type)?))
 }
 
-/// The mode that is `chosen`, or else the chip's default, unless that runs kernels.
-pub(super) fn wrong_mode(chip: Chip, chosen: Option<u32>) -> Option<Reason> {
-    let mode = chosen.unwrap_or(if chip == Chip::A2 { HOST } else { AI_CPU });
-    (mode != AI_CPU).then_some(Reason::Mode(mode))
+/// Fails unless the mode that is `chosen`, or else the chip's default, runs kernels.
+pub(super) fn check_mode(chip: Chip, chosen: Option<u32>) -> Result<(), FallbackReason> {
+    match chosen.unwrap_or(if chip == Chip::A2 { HOST } else { AI_CPU }) {
+        AI_CPU => Ok(()),
+        mode => Err(FallbackReason::Mode(mode)),
+    }
 }
 
 #[cfg(test)]
@@ -115,7 +136,9 @@ mod tests {
             ("Ascend910 Ascend910B Ascend910ProB Ascend310P3", None),
         ];
         for (names, family) in families {
-            names.split(' ').for_each(|name| assert_eq!(device_type(name), family, "{name}"));
+            names
+                .split(' ')
+                .for_each(|name| assert_eq!(chip(name).map(|it| it.0), family, "{name}"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A communicator's resources and rank graph, through calls that are safe once it is known to live.
+//! HCOMM's functions, behind methods that are safe: a communicator's resources and rank graph.
 
 #![allow(unsafe_code)]
 
@@ -7,184 +7,255 @@ use std::fmt::Display;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use oxccl_plan::Result;
 use oxccl_shared::Rank;
-use zerocopy::{FromBytes, IntoBytes};
+use oxccl_shared::limits::NAME_BYTES;
 
-use super::abi::{
-    ACL_MEMCPY_DEVICE_TO_HOST, ChannelDesc, CommLink, Engine, Handle, THREAD_RES_TYPE_STREAM,
-};
-use super::vendor::{ThreadStreams, Vendor};
-use super::{Member, Result};
+use super::Install;
+use super::abi::{ChannelDesc, CommLink, Engine, THREAD_RES_TYPE_STREAM, Thread};
+use super::acl::DeviceMemory;
+use crate::ffi::{HcclComm, HcclResult, Library, RTLD_LAZY, Str, aclrtStream, functions};
 
-/// What this copy of the library starts its contexts' tags with. A process may hold several, which
-/// may share a communicator.
+functions! {
+    /// `libhcomm.so`. The kernel cannot run without the functions that are required.
+    pub(super) struct Hcomm -> HcclResult;
+    required {
+        safe fn HcclGetRankId(comm: HcclComm, rank: &mut u32);
+        safe fn HcclGetRankSize(comm: HcclComm, size: &mut u32);
+        safe fn HcclGetCommName(comm: HcclComm, name: &mut [u8; NAME_BYTES + 1]);
+        safe fn HcclCommGetHandleWithName(name: Str<'_>, comm: &mut usize);
+        safe fn HcclGetConfig(config: u32, value: &mut u32);
+        safe fn HcclGetHcclBuffer(comm: HcclComm, address: &mut u64, bytes: &mut u64);
+        unsafe fn HcclThreadAcquire(
+            comm: HcclComm, on: Engine, count: u32, notifies: u32, threads: *mut Thread
+        );
+        safe fn HcclThreadAcquireWithStream(
+            comm: HcclComm, on: Engine, stream: aclrtStream, notifies: u32, thread: &mut Thread
+        );
+        unsafe fn HcclThreadExportToCommEngine(
+            comm: HcclComm, count: u32, threads: &Thread, to: Engine, exported: &mut Thread
+        );
+        unsafe fn HcclChannelAcquire(
+            comm: HcclComm, on: Engine, wanted: *const ChannelDesc, count: u32, channels: *mut u64
+        );
+        unsafe fn HcclChannelGetHcclBuffer(
+            comm: HcclComm, channel: u64, address: &mut u64, bytes: &mut u64
+        );
+        safe fn HcclEngineCtxCreate(
+            comm: HcclComm, tag: Str<'_>, on: Engine, bytes: u64, context: &mut *mut u64
+        );
+        safe fn HcclEngineCtxGet(
+            comm: HcclComm, tag: Str<'_>, on: Engine, context: &mut *mut u64, bytes: &mut u64
+        );
+        unsafe fn HcclEngineCtxCopy(
+            comm: HcclComm, on: Engine, tag: Str<'_>, from: *const u8, bytes: u64, offset: u64
+        );
+        safe fn HcclRankGraphGetLayers(comm: HcclComm, layers: &mut *const u32, count: &mut u32);
+        safe fn HcclRankGraphGetInstSizeListByLayer(
+            comm: HcclComm, layer: u32, sizes: &mut *const u32, count: &mut u32
+        );
+        safe fn HcclRankGraphGetLinks(
+            comm: HcclComm, layer: u32, from: u32, to: u32, links: &mut *const CommLink,
+            count: &mut u32
+        );
+        safe fn HcommThreadNotifyRecordOnThread(on: Thread, owner: Thread, notify: u32);
+        safe fn HcommThreadNotifyWaitOnThread(on: Thread, notify: u32, seconds: u32);
+    }
+    optional {
+        // Only graph mode needs this.
+        safe fn HcomGetCommHandleByGroup(group: Str<'_>, comm: &mut HcclComm);
+        // From 9.1.0. Earlier releases have groups, and do not tell of them.
+        safe fn HcclGroupStatusGet(is_open: &mut bool);
+        // From 9.1.0-beta.1, and only a 950 answers.
+        unsafe fn HcclThreadResGetInfo(
+            comm: HcclComm, thread: Thread, kind: u32, bytes: u32, stream: &mut aclrtStream
+        );
+        // Documented for the 950 alone.
+        unsafe fn HcclConfigGetInfo(comm: HcclComm, kind: u32, bytes: u32, info: *mut u8);
+    }
+}
+
+impl Hcomm {
+    pub fn load(install: &Install) -> Result<&'static Self> {
+        // SAFETY: an `Install` names only HCOMM, or the SDK that stands in for it.
+        let library = unsafe { Library::open(install.hcomm(), RTLD_LAZY) }?;
+        Ok(Box::leak(Box::new(Self::find(library, ""))))
+    }
+
+    /// Whether HCOMM says that this thread has a group open.
+    pub fn is_in_group(&self) -> bool {
+        let mut is_open = false;
+        self.HcclGroupStatusGet(&mut is_open).is_ok() && is_open
+    }
+}
+
+/// The start of the tags of this library's engine contexts. A process may hold several copies of
+/// the library, and they may share a communicator.
 static PREFIX: LazyLock<String> = LazyLock::new(|| format!("oxccl/{:p}", &raw const PREFIX));
 
-/// The host context in which a communicator carries its key.
+/// The tag of the host context that holds a communicator's [key](Comm::key).
 static KEY: LazyLock<CString> = LazyLock::new(|| tag("key"));
 
 fn tag(name: impl Display) -> CString {
     CString::new(format!("{}/{name}", *PREFIX)).unwrap_or_default()
 }
 
-/// A run of device memory.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Region {
-    pub address: u64,
-    pub bytes: u64,
-}
-
-/// One of HCOMM's communicators. What keeps one is reached only through a [`Member`] of it, which
-/// proves that it lives.
+/// This process's rank of one of HCOMM's communicators.
+///
+/// A copy that outlasts an operator is found again only by the communicator's key, which dies with
+/// the communicator. So no handle is used after it has been destroyed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Comm {
-    pub vendor: &'static Vendor,
-    pub handle: Handle,
+pub struct Comm {
+    pub(super) hcomm: &'static Hcomm,
+    pub(super) handle: HcclComm,
+    pub(crate) rank: u32,
+    pub(crate) size: u32,
 }
 
 impl Comm {
-    pub fn new(vendor: &'static Vendor, member: Member) -> Self {
-        Self { vendor, handle: member.comm }
+    pub(super) fn new(hcomm: &'static Hcomm, handle: HcclComm) -> Result<Self> {
+        let (mut rank, mut size) = (0, 0);
+        hcomm.HcclGetRankId(handle, &mut rank)?;
+        hcomm.HcclGetRankSize(handle, &mut size)?;
+        Ok(Self { hcomm, handle, rank, size })
     }
 
-    /// The handle of the communicator called `name` on this thread's device. It may die at once.
-    pub fn named(vendor: &Vendor, name: &CStr) -> Option<Handle> {
-        let mut found = Handle::NULL;
-        // SAFETY: the name is a C string.
-        unsafe { vendor.HcclCommGetHandleWithName(name.as_ptr(), &mut found) }.ok().map(|()| found)
+    pub(crate) fn name(self) -> Result<CString> {
+        let mut name = [0; _];
+        self.hcomm.HcclGetCommName(self.handle, &mut name)?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().into())
     }
 
-    /// Its HCCL buffer.
-    pub fn staging(self) -> Result<Region> {
-        let mut own = Region::default();
-        // SAFETY: see the type.
-        unsafe { self.vendor.HcclGetHcclBuffer(self.handle, &mut own.address, &mut own.bytes) }?;
-        Ok(own)
+    /// Reads one of the communicator's own settings into `value`.
+    pub(super) fn config(self, kind: u32, value: &mut [u8]) -> Result<()> {
+        let (bytes, to) = (value.len() as u32, value.as_mut_ptr());
+        // SAFETY: there is room for that many bytes.
+        unsafe { self.hcomm.HcclConfigGetInfo(self.handle, kind, bytes, to) }
     }
 
-    /// Fills `threads` with threads for the kernel, of so many `notifies` each.
-    pub fn acquire_threads(self, notifies: u32, threads: &mut [u64]) -> Result<()> {
+    /// The communicator's HCCL buffer.
+    pub(super) fn staging(self) -> Result<DeviceMemory> {
+        let (mut address, mut bytes) = (0, 0);
+        self.hcomm.HcclGetHcclBuffer(self.handle, &mut address, &mut bytes)?;
+        // SAFETY: the communicator owns the buffer.
+        Ok(unsafe { DeviceMemory::new(address, bytes) })
+    }
+
+    /// Fills `threads` with threads of the engine `on`, each with so many `notifies`.
+    pub(super) fn acquire_threads(
+        self,
+        on: Engine,
+        notifies: u32,
+        threads: &mut [Thread],
+    ) -> Result<()> {
         let (count, to) = (threads.len() as u32, threads.as_mut_ptr());
-        // SAFETY: see the type. There is room for that many.
-        unsafe { self.vendor.HcclThreadAcquire(self.handle, Engine::AicpuTs, count, notifies, to) }
+        // SAFETY: there is room for that many.
+        unsafe { self.hcomm.HcclThreadAcquire(self.handle, on, count, notifies, to) }
     }
 
-    /// One such thread, as the kernel names it and as the host does.
-    pub fn acquire_main_thread(self, notifies: u32) -> Result<(u64, u64)> {
-        let (Self { vendor, handle }, mut main, mut exported) = (self, 0, 0);
-        self.acquire_threads(notifies, std::slice::from_mut(&mut main))?;
-        // SAFETY: see the type. The thread is its own.
-        unsafe {
-            vendor.HcclThreadExportToCommEngine(handle, 1, &main, Engine::CpuTs, &mut exported)
-        }?;
-        Ok((main, exported))
+    /// The handle by which the engine `to` knows `thread`.
+    pub(super) fn export(self, thread: Thread, to: Engine) -> Result<Thread> {
+        let (Self { hcomm, handle, .. }, mut exported) = (self, Thread::default());
+        // SAFETY: both lists have one thread.
+        unsafe { hcomm.HcclThreadExportToCommEngine(handle, 1, &thread, to, &mut exported) }?;
+        Ok(exported)
     }
 
     /// The stream on which a 950's kernels run ahead of their callers.
-    pub fn launch_stream(self, streams: &ThreadStreams) -> Result<Handle> {
-        let (mut thread, mut stream) = (0, Handle::NULL);
-        let (kind, bytes) = (THREAD_RES_TYPE_STREAM, size_of::<Handle>() as u32);
-        // SAFETY: see the type. The thread is its own.
+    pub(super) fn launch_stream(self) -> Result<aclrtStream> {
+        let (mut thread, mut stream) = ([Thread::default()], aclrtStream::default());
+        self.acquire_threads(Engine::Cpu, 1, &mut thread)?;
+        let (kind, bytes) = (THREAD_RES_TYPE_STREAM, size_of::<aclrtStream>() as u32);
+        // SAFETY: there is room for that many bytes.
         unsafe {
-            self.vendor.HcclThreadAcquire(self.handle, Engine::Cpu, 1, 1, &mut thread)?;
-            streams.HcclThreadResGetInfo(self.handle, thread, kind, bytes, &mut stream)?;
-        }
+            self.hcomm.HcclThreadResGetInfo(self.handle, thread[0], kind, bytes, &mut stream)
+        }?;
         Ok(stream)
     }
 
-    /// The channels `wanted`, each with its peer's HCCL buffer. It ends once each peer has asked.
-    pub fn acquire_channels(
+    /// The channels `wanted`, each with its peer's HCCL buffer. It returns once each peer has asked.
+    pub(super) fn acquire_channels(
         self,
         engine: Engine,
         wanted: &[ChannelDesc],
-    ) -> Result<Vec<(u64, Region)>> {
-        let (Self { vendor, handle }, mut channels) = (self, vec![0; wanted.len()]);
+    ) -> Result<Vec<(u64, DeviceMemory)>> {
+        let (Self { hcomm, handle, .. }, mut channels) = (self, vec![0; wanted.len()]);
         let (count, to) = (wanted.len() as u32, channels.as_mut_ptr());
-        // SAFETY: see the type. There is room for that many.
-        unsafe { vendor.HcclChannelAcquire(handle, engine, wanted.as_ptr(), count, to) }?;
-        let with_staging = |channel| {
+        // SAFETY: both lists have that many entries.
+        unsafe { hcomm.HcclChannelAcquire(handle, engine, wanted.as_ptr(), count, to) }?;
+        // SAFETY: the channel is the communicator's, and keeps its peer's buffer mapped.
+        let with_staging = |channel| unsafe {
             let (mut address, mut bytes) = (0, 0);
-            // SAFETY: see the type. The channel is its own.
-            unsafe { vendor.HcclChannelGetHcclBuffer(handle, channel, &mut address, &mut bytes) }?;
-            Ok((channel, Region { address, bytes }))
+            hcomm.HcclChannelGetHcclBuffer(handle, channel, &mut address, &mut bytes)?;
+            Ok((channel, DeviceMemory::new(address, bytes)))
         };
         channels.into_iter().map(with_staging).collect()
     }
 
     /// Puts `data` in device memory that lasts as long as the communicator, and has `spare` bytes
     /// after it.
-    pub fn store(self, kind: &str, data: &[u8], spare: u64) -> Result<Region> {
+    pub(super) fn store(self, kind: &str, data: &[u8], spare: u64) -> Result<DeviceMemory> {
         static STORED: AtomicU64 = AtomicU64::new(0);
         let name = tag(format_args!("{kind}/{}", STORED.fetch_add(1, Relaxed)));
-        let (tag, on, bytes) = (name.as_ptr(), Engine::AicpuTs, data.len() as u64);
-        let (Self { vendor, handle }, mut address) = (self, std::ptr::null_mut());
-        // SAFETY: see the type. The context has room for what is copied to it.
+        let (tag, on, bytes) = (name.as_c_str().into(), Engine::AicpuTs, data.len() as u64);
+        let (Self { hcomm, handle, .. }, mut context) = (self, std::ptr::null_mut());
+        hcomm.HcclEngineCtxCreate(handle, tag, on, bytes + spare, &mut context)?;
+        // SAFETY: the context has room for the data, and the communicator owns it.
         unsafe {
-            vendor.HcclEngineCtxCreate(handle, tag, on, bytes + spare, &mut address)?;
-            vendor.HcclEngineCtxCopy(handle, on, tag, data.as_ptr(), bytes, 0)?;
-        }
-        Ok(Region { address: address.addr() as u64, bytes })
-    }
-
-    /// Reads back the record that [`store`](Self::store) put at `address`.
-    pub fn fetch<T: FromBytes + IntoBytes>(self, address: u64) -> Result<T> {
-        let (mut record, bytes) = (T::new_zeroed(), size_of::<T>());
-        let to = record.as_mut_bytes().as_mut_ptr();
-        // SAFETY: there is room for that much.
-        unsafe { self.vendor.aclrtMemcpy(to, bytes, address, bytes, ACL_MEMCPY_DEVICE_TO_HOST) }?;
-        Ok(record)
-    }
-
-    /// The number that it carries, if it has been given one.
-    pub fn key(self) -> Option<u64> {
-        let (Self { vendor, handle }, mut slot, mut bytes) = (self, std::ptr::null_mut(), 0);
-        // SAFETY: see the type. The context is 8 bytes of host memory.
-        unsafe {
-            vendor
-                .HcclEngineCtxGet(handle, KEY.as_ptr(), Engine::CpuTs, &mut slot, &mut bytes)
-                .ok()?;
-            Some(slot.cast::<u64>().read_unaligned())
+            hcomm.HcclEngineCtxCopy(handle, on, tag, data.as_ptr(), bytes, 0)?;
+            Ok(DeviceMemory::new(context.addr() as u64, bytes))
         }
     }
 
-    pub fn set_key(self, key: u64) -> Result<()> {
-        let (Self { vendor, handle }, mut slot, mut bytes) = (self, std::ptr::null_mut(), 0);
-        let (tag, on) = (KEY.as_ptr(), Engine::CpuTs);
-        // SAFETY: as in `key`.
-        unsafe {
-            if vendor.HcclEngineCtxGet(handle, tag, on, &mut slot, &mut bytes).is_err() {
-                vendor.HcclEngineCtxCreate(handle, tag, on, 8, &mut slot)?;
-            }
-            slot.cast::<u64>().write_unaligned(key);
-        }
+    /// The number by which this library knows the communicator, if it has been given one.
+    pub(super) fn key(self) -> Option<u64> {
+        // SAFETY: the context is 8 bytes of host memory.
+        self.key_context().ok().map(|context| unsafe { context.read_unaligned() })
+    }
+
+    pub(super) fn set_key(self, key: u64) -> Result<()> {
+        let context = self.key_context().or_else(|_| {
+            let (tag, mut new) = (KEY.as_c_str().into(), std::ptr::null_mut());
+            self.hcomm
+                .HcclEngineCtxCreate(self.handle, tag, Engine::CpuTs, 8, &mut new)
+                .map(|()| new)
+        })?;
+        // SAFETY: the context is 8 bytes of host memory.
+        unsafe { context.write_unaligned(key) };
         Ok(())
     }
 
+    fn key_context(self) -> Result<*mut u64> {
+        let (tag, mut context) = (KEY.as_c_str().into(), std::ptr::null_mut());
+        self.hcomm.HcclEngineCtxGet(self.handle, tag, Engine::CpuTs, &mut context, &mut 0)?;
+        Ok(context)
+    }
+
     /// The numbers of the rank graph's layers, the innermost first.
-    pub fn layers(self) -> Result<Vec<u32>> {
-        // SAFETY: see the type.
-        unsafe { list(|to, count| self.vendor.HcclRankGraphGetLayers(self.handle, to, count)) }
+    pub(super) fn layers(self) -> Result<Vec<u32>> {
+        // SAFETY: HCOMM's header says that it gives a list.
+        unsafe { list(|to, count| self.hcomm.HcclRankGraphGetLayers(self.handle, to, count)) }
     }
 
     /// The number of ranks in each instance of `layer`.
-    pub fn instance_sizes(self, layer: u32) -> Result<Vec<u32>> {
-        let Self { vendor, handle } = self;
-        // SAFETY: see the type.
-        unsafe { list(|to, n| vendor.HcclRankGraphGetInstSizeListByLayer(handle, layer, to, n)) }
+    pub(super) fn instance_sizes(self, layer: u32) -> Result<Vec<u32>> {
+        let Self { hcomm, handle, .. } = self;
+        // SAFETY: as in `layers`.
+        unsafe { list(|to, n| hcomm.HcclRankGraphGetInstSizeListByLayer(handle, layer, to, n)) }
     }
 
-    pub fn links(self, layer: u32, [a, b]: [Rank; 2]) -> Result<Vec<CommLink>> {
-        let Self { vendor, handle } = self;
-        // SAFETY: see the type.
-        unsafe { list(|to, count| vendor.HcclRankGraphGetLinks(handle, layer, a, b, to, count)) }
+    pub(super) fn links(self, layer: u32, [a, b]: [Rank; 2]) -> Result<Vec<CommLink>> {
+        let Self { hcomm, handle, .. } = self;
+        // SAFETY: as in `layers`.
+        unsafe { list(|to, count| hcomm.HcclRankGraphGetLinks(handle, layer, a, b, to, count)) }
     }
 }
 
-/// A copy of an array that the vendor lends until its next call.
+/// A copy of a list that HCOMM keeps only until its next call.
 ///
 /// # Safety
 ///
-/// `query` gives a valid array, or a count of 0.
+/// `query` gives a valid array and its length, or a length of 0.
 unsafe fn list<T: Clone>(
     query: impl FnOnce(&mut *const T, &mut u32) -> Result<()>,
 ) -> Result<Vec<T>> {
@@ -193,6 +264,6 @@ unsafe fn list<T: Clone>(
     if count == 0 {
         return Ok(Vec::new());
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `query` has given a valid array.
     Ok(unsafe { std::slice::from_raw_parts(first, count as usize) }.to_vec())
 }

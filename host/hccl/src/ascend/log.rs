@@ -1,6 +1,6 @@
 //! Decodes the kernel's log against its binary, whose symbols hold the strings.
 //!
-//! `defmt-decoder` would not do: it knows nothing of a load address, and it turns on
+//! `defmt-decoder` would not do here: it knows nothing of a load address, and it turns on
 //! `serde_json`'s `arbitrary_precision` for every program that links it.
 
 use std::collections::HashMap;
@@ -15,14 +15,14 @@ use serde::Deserialize;
 
 /// What the name of one of `defmt`'s symbols says.
 #[derive(Debug, Deserialize)]
-struct Message {
+struct Format {
     tag: String,
     data: String,
 }
 
 /// The messages of one kernel binary.
 #[derive(Debug)]
-pub struct Decoder(HashMap<u16, Message>);
+pub struct Decoder(HashMap<u16, Format>);
 
 impl Decoder {
     /// Reads the kernel binary at `path`.
@@ -32,7 +32,7 @@ impl Decoder {
         messages.map(Self).ok_or_else(wrong)
     }
 
-    fn messages(binary: &[u8]) -> Option<HashMap<u16, Message>> {
+    fn messages(binary: &[u8]) -> Option<HashMap<u16, Format>> {
         let file = ElfBytes::<LittleEndian>::minimal_parse(binary).ok()?;
         let (symbols, names) = file.symbol_table().ok()??;
         let message = |symbol: elf::symbol::Symbol| {

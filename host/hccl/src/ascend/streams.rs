@@ -3,219 +3,161 @@
 //! | On the stream | Why |
 //! |---|---|
 //! | Wait for the communicator's last call, if that was on another stream | Calls share notifies |
-//! | Record a notify of the main thread | Its tasks follow the stream's earlier work |
+//! | Record a notify of the main thread | The main thread's tasks follow the stream's earlier work |
 //! | The kernel | |
 //! | Wait for the main thread's record | The stream's later work follows the tasks |
 //!
 //! On a 950 the vendor's kernels run ahead of the caller, on the communicator's *launch stream*, and
-//! feed the same threads as ours. So ours goes there too, and the caller's stream waits for it to
-//! return. In its place a launch that only compares the last call's signatures runs beside this
-//! call's tasks. Graph mode keeps to the caller's stream, since a graph replays no other.
-
-#![allow(unsafe_code)]
+//! feed the same threads as oxccl's. So oxccl's kernel goes there too, and the caller's stream waits
+//! for it to return. The caller's stream then gets a launch that only compares the last call's
+//! signatures, and runs beside this call's tasks. Graph mode keeps to the caller's stream, since a
+//! graph replays no other.
 
 use std::sync::Arc;
 
-use oxccl_shared::{Algorithm, Modes, OpMode, OpParam, Operation, Route, Status, Window};
-use zerocopy::{IntoBytes, TryFromBytes};
+use oxccl_plan::Result;
+use oxccl_shared::OpMode;
 
-use super::Result;
-use super::abi::{ACL_EVENT_SYNC, Engine, Handle};
-use super::aicpu::Aicpu;
-use super::device::{Device, Kernel};
+use super::abi::{Engine, Function, Thread};
+use super::acl::{AclEvent, Kernel};
+use super::arguments::KernelArgs;
+use super::device::Device;
 use super::hcomm::Comm;
-use super::resources::{Resources, refused};
+use super::resources::Basics;
+use crate::ffi::aclrtStream;
 
-/// Seconds more than one of the kernel's waits may last, for the kernel and for the stream's wait.
-/// So the innermost wait times out first, and is the one reported.
+/// The seconds by which the timeouts of the kernel, and of the stream's wait, exceed that of one of
+/// the kernel's waits. So the innermost wait times out first, and is the one reported.
 const KERNEL_GRACE: u32 = 30;
 const STREAM_GRACE: u32 = 50;
 
 /// The most tasks that graph mode puts on its stream for one launch: the four above, a wait for the
 /// device's last kernel, and the records of two events.
-pub const STREAM_TASKS: u64 = 7;
+pub(crate) const STREAM_TASKS: u64 = 7;
 
-/// A caller's stream, as HCOMM sees it.
+/// A caller's stream, and the thread that stands for it in HCOMM.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Caller {
-    stream: Handle,
-    thread: u64,
+pub(super) struct StreamThread {
+    stream: aclrtStream,
+    thread: Thread,
     /// The thread, as a kernel names it.
-    exported: u64,
+    exported: Thread,
 }
 
-/// One communicator's dealings with streams.
+/// Keeps one communicator's calls in order, whatever their streams.
 #[derive(Debug)]
-pub(super) struct Streams {
+pub(super) struct StreamOrder {
     comm: Comm,
     pub device: Arc<Device>,
-    /// Events that follow its latest kernel, and its latest call.
-    returned: Handle,
-    ended: Handle,
-    known: Vec<Caller>,
-    latest: Option<Handle>,
-    launch_stream: Option<Handle>,
-    /// The number of its latest launch.
+    /// Follows the communicator's latest kernel.
+    returned: Arc<AclEvent>,
+    /// Follows the communicator's latest call.
+    ended: AclEvent,
+    known: Vec<StreamThread>,
+    /// The stream of the latest call.
+    latest: Option<aclrtStream>,
+    launch_stream: Option<aclrtStream>,
+    /// The number of the latest launch.
     sequence: u64,
-    /// That launch's kernel and record, until its signatures have been compared.
-    uncompared: Option<(Kernel, OpParam)>,
+    /// What compares the latest launch's signatures, until it has been queued.
+    comparison: Option<(Kernel, KernelArgs)>,
 }
 
-impl Streams {
-    /// Streams whose threads are remembered. HCOMM gives the same again for one that was forgotten.
+impl StreamOrder {
+    /// Streams whose threads are remembered. For a stream that was forgotten, HCOMM gives the same
+    /// thread again.
     const KNOWN: usize = 16;
 
-    pub fn new(comm: Comm, device: Arc<Device>) -> Result<Self> {
-        let (mut returned, mut ended) = (Handle::NULL, Handle::NULL);
-        for event in [&mut returned, &mut ended] {
-            // SAFETY: it only writes the handle.
-            unsafe { comm.vendor.aclrtCreateEventExWithFlag(event, ACL_EVENT_SYNC) }?;
-        }
-        let (known, latest, launch_stream, sequence, uncompared) = Default::default();
+    pub fn new(comm: Comm, device: &Arc<Device>) -> Result<Self> {
         Ok(Self {
             comm,
-            device,
-            returned,
-            ended,
-            known,
-            latest,
-            launch_stream,
-            sequence,
-            uncompared,
+            device: device.clone(),
+            returned: AclEvent::new(device)?.into(),
+            ended: AclEvent::new(device)?,
+            known: Vec::new(),
+            latest: None,
+            launch_stream: None,
+            sequence: 0,
+            comparison: None,
         })
     }
 
-    /// # Safety
-    ///
-    /// The device has not been reset since `new`, and these streams are not used again.
-    pub unsafe fn destroy_events(&self) {
-        for event in [self.returned, self.ended] {
-            // SAFETY: the caller's promise.
-            unsafe { self.device.destroy_event(event) };
-        }
-    }
-
     /// Acquires what a launch on `stream` needs.
-    ///
-    /// # Safety
-    ///
-    /// `stream` is a stream of the communicator's device.
-    pub unsafe fn caller(&mut self, aicpu: &Aicpu, stream: Handle) -> Result<Caller> {
-        if let Some(&caller) = self.known.iter().find(|caller| caller.stream == stream) {
-            return Ok(caller);
+    pub fn thread(&mut self, stream: aclrtStream, runs_ahead: bool) -> Result<StreamThread> {
+        if let Some(&known) = self.known.iter().find(|known| known.stream == stream) {
+            return Ok(known);
         }
-        if let (None, Some(streams)) = (self.launch_stream, &aicpu.thread_streams) {
-            self.launch_stream = Some(self.comm.launch_stream(streams)?);
+        let (comm, mut thread) = (self.comm, Thread::default());
+        if runs_ahead && self.launch_stream.is_none() {
+            self.launch_stream = Some(comm.launch_stream()?);
         }
-        let (Comm { vendor, handle: comm }, mut thread, mut exported) = (self.comm, 0, 0);
-        // SAFETY: the callers' promises.
-        unsafe {
-            vendor.HcclThreadAcquireWithStream(comm, Engine::CpuTs, stream, 1, &mut thread)?;
-            vendor.HcclThreadExportToCommEngine(
-                comm,
-                1,
-                &thread,
-                Engine::AicpuTs,
-                &mut exported,
-            )?;
-        }
+        comm.hcomm.HcclThreadAcquireWithStream(
+            comm.handle,
+            Engine::CpuTs,
+            stream,
+            1,
+            &mut thread,
+        )?;
+        let new = StreamThread { stream, thread, exported: comm.export(thread, Engine::AicpuTs)? };
         self.known.truncate(Self::KNOWN - 1);
-        self.known.insert(0, Caller { stream, thread, exported });
-        Ok(self.known[0])
+        self.known.insert(0, new);
+        Ok(new)
     }
 
     /// Puts what `queue` gives `stream` after the communicator's last call, and before its next.
-    ///
-    /// # Safety
-    ///
-    /// `stream` is a stream of the communicator's device.
-    pub unsafe fn in_order(
+    pub fn in_order(
         &mut self,
-        stream: Handle,
+        stream: aclrtStream,
         queue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         if self.latest.is_some_and(|latest| latest != stream) {
-            // SAFETY: the caller's promise.
-            unsafe { self.comm.vendor.aclrtStreamWaitEvent(stream, self.ended) }?;
+            self.ended.wait(stream)?;
         }
         queue(self)?;
-        // SAFETY: the caller's promise.
-        unsafe { self.comm.vendor.aclrtRecordEvent(self.ended, stream) }?;
+        self.ended.record(stream)?;
         self.latest = Some(stream);
         Ok(())
     }
 
     /// Puts this point of `stream` between the communicator's last call and its next.
-    ///
-    /// # Safety
-    ///
-    /// As [`in_order`](Self::in_order).
-    pub unsafe fn follow(&mut self, stream: Handle) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.in_order(stream, |_| Ok(())) }
+    pub fn follow(&mut self, stream: aclrtStream) -> Result<()> {
+        self.in_order(stream, |_| Ok(()))
     }
 
-    /// Has `stream` compare the signatures of the latest launch, unless that has been done.
-    ///
-    /// # Safety
-    ///
-    /// `stream` is a stream of the communicator's device, on which that launch is in the past.
-    pub unsafe fn compare(&mut self, stream: Handle) -> Result<()> {
-        let Some((kernel, latest)) = self.uncompared.take() else { return Ok(()) };
-        let param = OpParam {
-            header: OpParam::header(0),
-            operation: Operation::Barrier,
-            modes: Modes::SIGNED | Modes::COMPARE_ONLY,
-            route: Route::flat(latest.rank_size, Algorithm::MESH),
-            sequence: self.sequence + 1,
-            window: Window::default(),
-            ..latest
-        };
-        // SAFETY: the caller's promise. The record names the resources that it did.
-        unsafe { self.device.launch(kernel, param.as_bytes(), stream) }
+    /// Has `stream` compare the signatures of the latest launch, unless that has been done. The
+    /// stream must already wait for that launch.
+    pub fn compare(&mut self, stream: aclrtStream) -> Result<()> {
+        let Some((kernel, record)) = self.comparison.take() else { return Ok(()) };
+        self.device.acl.launch(kernel, &record, stream)
     }
 
     /// Launches the kernel at `entry` with `record` as its arguments.
-    ///
-    /// # Safety
-    ///
-    /// `entry` is ours, and `record` is a call that it can run on `resources`.
-    pub unsafe fn launch(
+    pub fn launch(
         &mut self,
-        entry: Handle,
-        record: &mut [u64],
-        Caller { stream, thread, exported }: Caller,
-        resources: &Resources,
+        entry: Function,
+        record: &mut KernelArgs,
+        StreamThread { stream, thread, exported }: StreamThread,
+        Basics { main, context, .. }: Basics,
     ) -> Result<()> {
-        let (vendor, aicpu) = (self.comm.vendor, resources.aicpu);
         let longer =
-            |by: u32| if aicpu.timeout == 0 { 0 } else { aicpu.timeout.saturating_add(by) };
+            |by: u32| if context.timeout == 0 { 0 } else { context.timeout.saturating_add(by) };
         let kernel = Kernel { entry, timeout: longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX) };
-        let (param, _) = OpParam::try_mut_from_prefix(record.as_mut_bytes())
-            .or(Err(refused(Status::Parameter)))?;
-        let ahead = self.launch_stream.filter(|_| param.op_mode != OpMode::Graph);
-        (param.stream, param.sequence) = (exported, ahead.map_or(0, |_| self.sequence + 1));
-        let (param, arguments) = (*param, record.as_bytes());
+        let ahead = self.launch_stream.filter(|_| record.param().op_mode != OpMode::Graph);
+        record.set_order(exported, ahead.map_or(0, |_| self.sequence + 1));
 
-        // SAFETY: the callers' promises.
-        let queue = |this: &mut Self| unsafe {
-            vendor.HcommThreadNotifyRecordOnThread(thread, resources.exported_main, aicpu.start)?;
+        self.in_order(stream, |this| {
+            let (hcomm, on) = (this.comm.hcomm, ahead.unwrap_or(stream));
+            hcomm.HcommThreadNotifyRecordOnThread(thread, main, context.start)?;
             match this.launch_stream {
-                Some(_) => this.device.launch_in_turn(
-                    kernel,
-                    arguments,
-                    ahead.unwrap_or(stream),
-                    this.returned,
-                )?,
-                None => this.device.launch(kernel, arguments, stream)?,
+                Some(_) => this.device.launch_in_turn(kernel, record, on, &this.returned)?,
+                None => this.device.acl.launch(kernel, record, on)?,
             }
             ahead.map_or(Ok(()), |_| this.compare(stream))?;
-            (this.sequence, this.uncompared) = (this.sequence + 1, Some((kernel, param)));
-            vendor.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))?;
-            // The communicator may then be destroyed.
-            ahead.map_or(Ok(()), |_| vendor.aclrtStreamWaitEvent(stream, this.returned))
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.in_order(stream, queue) }
+            this.sequence += 1;
+            this.comparison = Some((kernel, record.comparison(this.sequence + 1)));
+            hcomm.HcommThreadNotifyWaitOnThread(thread, 0, longer(STREAM_GRACE))?;
+            // The caller may destroy the communicator once its stream has finished.
+            ahead.map_or(Ok(()), |_| this.returned.wait(stream))
+        })
     }
 }

@@ -6,41 +6,40 @@
 
 use std::iter::repeat_n;
 
+use oxccl_plan::Result;
+use oxccl_plan::select::Choice;
+use oxccl_plan::topology::Topology;
 use oxccl_shared::chip::{Chip, Network, Protocol};
-use oxccl_shared::{Capabilities, Rank, Status};
+use oxccl_shared::{Rank, Status};
 
 use super::abi::{CommLink, Endpoint};
+use super::fallback::{FallbackReason, Unlaunched};
 use super::hcomm::Comm;
-use super::{Failure, Reason, Result};
-use oxccl_plan::Topology;
-use oxccl_plan::select::Choice;
+use crate::ffi::report;
 
 /// Devices in a module of an A2 server. Only ranks that differ by this have a link across.
 const A2_MODULE: u32 = 8;
 
 /// What a channel to one peer would run over.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Link {
+pub(super) struct PeerLink {
     pub protocol: Protocol,
     pub ends: [Endpoint; 2],
 }
 
-impl Link {
-    /// A2 and A3 need no endpoints.
+impl PeerLink {
+    /// A link of an A2 or A3, which needs no endpoints.
     pub const fn over(protocol: Protocol) -> Self {
         Self { protocol, ends: [Endpoint::UNSET; 2] }
-    }
-
-    pub fn capabilities(&self, chip: Chip) -> Capabilities {
-        chip.channel(self.protocol).map(|it| it.capabilities()).unwrap_or_default()
     }
 }
 
 /// One rank's links.
 #[derive(Debug)]
 pub(super) struct Wiring {
+    pub chip: Chip,
     /// By peer.
-    pub links: Vec<Option<Link>>,
+    pub links: Vec<Option<PeerLink>>,
     /// Whether RoCE can run beside a bus.
     pub has_second_fabric: bool,
     /// The pairs of a server of two modules that have no link, each with its lower rank first.
@@ -49,12 +48,8 @@ pub(super) struct Wiring {
 
 impl Wiring {
     /// Reads the graph of `comm`, unless that shows the kernel to be of no use there.
-    pub fn read(
-        comm: Comm,
-        (chip, network): (Chip, Network),
-        [rank, size]: [u32; 2],
-    ) -> Result<Result<(Self, Topology), Reason>> {
-        let graph = RankGraph::new(comm, (chip, network), size)?;
+    pub fn read(comm: Comm, chip: Chip, network: Network) -> Result<(Self, Topology), Unlaunched> {
+        let (Comm { rank, size, .. }, graph) = (comm, RankGraph::new(comm, chip, network)?);
         let topology = graph.topology()?;
         let link =
             |[from, to]: [Rank; 2]| (from != to).then(|| graph.link(&topology, from, to)).flatten();
@@ -69,7 +64,7 @@ impl Wiring {
             _ => own.map(|peer| [rank.min(peer), rank.max(peer)]).collect(),
         };
         if let (Chip::Ascend950, Some(&pair)) = (chip, unlinked.first()) {
-            return Ok(Err(Reason::NoLink(pair)));
+            return Err(FallbackReason::NoLink(pair).into());
         }
 
         let has_queue_pairs = network.longest_ordered_write.is_some();
@@ -81,13 +76,14 @@ impl Wiring {
             Chip::Ascend950 => false,
         };
         if needs_roce && has_queue_pairs {
-            return Ok(Err(Reason::QueuePairs));
+            return Err(FallbackReason::QueuePairs.into());
         }
         let has_second_fabric = chip != Chip::Ascend950 && !is_one_server && !has_queue_pairs;
-        Ok(Ok((Self { links, has_second_fabric, unlinked }, topology)))
+        Ok((Self { chip, links, has_second_fabric, unlinked }, topology))
     }
 
-    /// A pair with no link. Any two ranks may exchange messages, so one such pair rules them out.
+    /// A pair with no link. Any two ranks may exchange messages, so one such pair rules out
+    /// all messages.
     pub fn gap(&self) -> Option<[Rank; 2]> {
         self.unlinked.first().copied()
     }
@@ -130,13 +126,13 @@ struct Instance {
 }
 
 impl RankGraph {
-    fn new(comm: Comm, (chip, network): (Chip, Network), size: u32) -> Result<Self> {
-        let layers = comm.layers()?;
+    fn new(comm: Comm, chip: Chip, network: Network) -> Result<Self> {
+        let (layers, size) = (comm.layers()?, comm.size);
         let instances = |layer: Option<&u32>| {
             let sizes = layer.map_or(Ok(vec![size]), |&layer| comm.instance_sizes(layer))?;
             if sizes.iter().map(|&size| u64::from(size)).sum::<u64>() != u64::from(size) {
                 let complaint = format_args!("the rank graph has {sizes:?} for {size} ranks");
-                return Err(Failure::new(Status::Internal, complaint));
+                return Err(report::error(Status::Internal, complaint));
             }
             let mut all = Vec::new();
             for size in sizes {
@@ -145,7 +141,7 @@ impl RankGraph {
             Ok(all)
         };
         let servers = instances(layers.first())?;
-        // The last layer joins all ranks, so only with three is the second one of super-pods.
+        // The last layer joins all ranks, so the second is of super-pods only if there are three.
         let pods = instances(layers.get(1).filter(|_| layers.len() > 2))?;
         Ok(Self { comm, chip, network, layers, servers, pods })
     }
@@ -165,11 +161,11 @@ impl RankGraph {
             let module = self.chip == Chip::A2 && is_in_second_module(rank);
             (self.pods[rank as usize].first, self.servers[rank as usize].first, module)
         };
-        Ok(Topology::of_modules((0..ranks).map(place))?)
+        Topology::of_modules((0..ranks).map(place))
     }
 
     /// What a channel between two ranks, one of them in this server, would run over.
-    fn link(&self, topology: &Topology, from: Rank, to: Rank) -> Option<Link> {
+    fn link(&self, topology: &Topology, from: Rank, to: Rank) -> Option<PeerLink> {
         use Protocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
         let listed = self.listed(from, to);
         if self.chip == Chip::Ascend950 {
@@ -180,7 +176,7 @@ impl RankGraph {
         let has_bus = match self.chip {
             _ if a.server != b.server && self.network.lacks_hccs_between_servers => false,
             _ if listed.is_some() => [Hccs, Sio, Pcie].into_iter().any(has),
-            // A group of graph mode lists no link, so they follow from the layers.
+            // A group of graph mode lists no link, so its links follow from the layers.
             Chip::A2 => {
                 a.module == b.module || (a.server == b.server && from % A2_MODULE == to % A2_MODULE)
             }
@@ -189,7 +185,7 @@ impl RankGraph {
         // A channel over any bus is asked for as HCCS. With several servers every NIC is set up, and
         // reaches every other, whether or not the graph says so.
         let has_roce = has(Roce) || self.servers[0].size < topology.size();
-        (has_bus || has_roce).then(|| Link::over(if has_bus { Hccs } else { Roce }))
+        (has_bus || has_roce).then(|| PeerLink::over(if has_bus { Hccs } else { Roce }))
     }
 
     /// The links of all layers, the innermost first, unless every layer refuses to tell.
@@ -199,7 +195,7 @@ impl RankGraph {
     }
 }
 
-fn find(links: &[CommLink], protocol: Protocol) -> Option<Link> {
+fn find(links: &[CommLink], protocol: Protocol) -> Option<PeerLink> {
     let link = links.iter().find(|link| link.protocol == protocol as u32)?;
-    Some(Link { protocol, ends: link.ends })
+    Some(PeerLink { protocol, ends: link.ends })
 }

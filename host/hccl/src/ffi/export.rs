@@ -147,3 +147,17 @@ macro_rules! exports {
         }
     )*};
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_interface_has_its_own_status_for_a_panic_and_for_null() {
+        assert_eq!(guard::<HcclResult>("F", || panic!()), HcclResult(4));
+        assert_eq!(guard::<aclError>("F", || panic!()), aclError(500_000));
+        assert!(guard::<*const u8>("F", || panic!()).is_null());
+        assert_eq!(guard::<HcclResult>("F", || Err(report::null("p"))), HcclResult(2));
+        assert_eq!(guard::<aclError>("F", || Err(report::null("p"))), aclError(100_000));
+    }
+}

@@ -5,15 +5,21 @@
 //! turns an error or a panic into a [`report`] and the value that C expects.
 
 mod export;
+#[cfg(feature = "ascend")]
+mod library;
 mod pointer;
 pub mod report;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use export::{CReturn, HcclResult, aclError, guard, int32_t};
-pub use pointer::{Array, In, InOut, Out, OutArray, Str};
+#[cfg(feature = "ascend")]
+pub use library::{Library, RTLD_LAZY, RTLD_NOW};
+pub use pointer::{Array, HcclComm, In, InOut, Out, OutArray, Str, aclrtStream};
 
 pub use crate::exports;
+#[cfg(feature = "ascend")]
+pub use crate::functions;
 
 /// Locks `mutex`, even if it is poisoned: a panic fails only the C call that it happened in.
 #[inline(always)]

@@ -232,3 +232,51 @@ impl<'a> From<&'a CStr> for Str<'a> {
         Self(In(text.as_ptr(), PhantomData))
     }
 }
+
+impl Default for Str<'_> {
+    /// Null.
+    fn default() -> Self {
+        Self(In(std::ptr::null(), PhantomData))
+    }
+}
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// It is null, or stays valid until every call that is made on it has been queued.
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+        #[repr(transparent)]
+        pub struct $name(usize);
+
+        impl $name {
+            /// The handle at `address`.
+            ///
+            /// # Safety
+            ///
+            /// The handle is as the type says, for the library that it is given to.
+            pub unsafe fn new(address: usize) -> Self {
+                Self(address)
+            }
+
+            /// The handle as a number.
+            #[inline(always)]
+            pub fn address(self) -> usize {
+                self.0
+            }
+
+            /// Whether it is null.
+            pub fn is_null(self) -> bool {
+                self.0 == 0
+            }
+        }
+    )*};
+}
+
+handles! {
+    /// A communicator's handle, which only the library that made it can look into.
+    HcclComm;
+    /// A stream's handle, which only the library that made it can look into.
+    aclrtStream;
+}

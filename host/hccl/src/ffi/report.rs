@@ -4,10 +4,11 @@
 //! A `status` is an `HcclResult` or an `aclError`, as the failing function returns.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use oxccl_plan::error::Detail;
 use oxccl_plan::{Error, ErrorKind};
@@ -37,6 +38,11 @@ pub fn null(name: &'static str) -> Error {
 pub fn error(status: impl Into<u32>, text: impl Display) -> Error {
     let error = Error::new(ErrorKind::System, None, text.to_string());
     error.with_status(status).with_detail(Detail::Verbatim)
+}
+
+/// A call to a `function` that the installed CANN does not have.
+pub fn missing(function: &str) -> Error {
+    error(Status::NotSupported, format_args!("this CANN lacks {function}"))
 }
 
 /// An answer that is no mistake, and so has only its status.
@@ -130,4 +136,12 @@ pub fn take_recent() -> *const c_char {
 /// Writes `line` to standard error in one piece, so that the lines of several ranks do not mix.
 pub fn log(line: &str) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Writes a warning to standard error, unless this library has written it before.
+pub fn warn_once(warning: &str) {
+    static WRITTEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if super::lock(&WRITTEN).insert(warning.into()) {
+        log(&format!("oxccl: {warning}"));
+    }
 }

@@ -1,64 +1,46 @@
 //! The operators on an Ascend NPU, or on the stand-in: oxccl's kernel, or else the vendor's.
 
-use std::collections::BTreeSet;
-use std::ffi::{CStr, CString, c_char, c_void};
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_void};
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
 
-use crate::ascend::{self, Failure, Install, Launch, Settings, Work};
 use oxccl_plan::raw::Call;
-use oxccl_plan::{DataType, Operation, Status};
+use oxccl_plan::validate::Validator;
+use oxccl_plan::{DataType, Operation, Result, Status};
 
-use crate::operators::boundary::{Outcome, Problem, lock, log};
-use crate::operators::environment::environment;
-use crate::operators::types::{HcclComm, aclrtStream};
-use crate::operators::{Graph, Member, Platform, Road, Site, Target, check};
+use super::backend::{Backend, GraphMode, Handles, Invocation};
+use super::environment::environment;
+use crate::ascend::{BatchItem, Cann, Comm, Install, STREAM_TASKS, Unlaunched};
+use crate::ffi::{HcclComm, OutArray, aclrtStream, report};
 
-/// Says where one library finds HCOMM, ACL and the kernel.
-pub trait Installed {
-    /// Asked once, by the first operator.
-    fn install() -> Outcome<Install>;
-
+/// Says where one library finds HCOMM, ACL, the kernel and the vendor's operators.
+///
+/// # Safety
+///
+/// What [`vendors_operator`](Self::vendors_operator) gives has the signature that `hccl.h` gives its
+/// name.
+pub unsafe trait Installed {
     /// The `HcclOpExpansionMode` when nothing names one, unless that is the chip's default.
     const MODE: Option<u32> = None;
+
+    /// Asked once, by the first operator.
+    fn install() -> Result<Install>;
 
     /// Whether the program's `HcclGroupStart` and `HcclGroupEnd` are this library's.
     fn sees_groups() -> bool;
 
-    /// The operator of that `name` in the vendor's `libhccl.so`, or why there is none.
-    fn vendors_operator(name: &CStr) -> Result<*const c_void, String>;
+    /// The operator of that `name` in the vendor's `libhccl.so`.
+    fn vendors_operator(name: &str) -> Result<*const c_void>;
 }
 
-/// The platform of a library that is installed as `I` says. A library has only one.
+/// The backend of a library that is installed as `I` says. A library has only one.
 #[derive(Debug)]
 pub struct Ascend<I>(PhantomData<I>);
 
-/// A rank of one of HCOMM's communicators.
-#[derive(Clone, Copy, Debug)]
-pub struct Comm(&'static ascend::Platform, ascend::Member);
-
 static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-
-impl From<Failure> for oxccl_plan::Error {
-    fn from(failure: Failure) -> Self {
-        Problem::new(failure.status, failure.message)
-    }
-}
-
-impl Member for Comm {
-    fn rank(self) -> u32 {
-        self.1.rank
-    }
-
-    fn size(self) -> u32 {
-        self.1.size
-    }
-
-    fn name(self) -> String {
-        self.0.name(self.1).unwrap_or_default().to_string_lossy().into()
-    }
-}
 
 impl<I: Installed> Ascend<I> {
     /// Calls that this library has given to the kernel.
@@ -67,184 +49,142 @@ impl<I: Installed> Ascend<I> {
     }
 
     /// Writes to `text` whether the kernel would run for `comm`, which may be null.
-    ///
-    /// # Safety
-    ///
-    /// See the crate. `text` has `room` bytes.
-    pub unsafe fn explain(comm: HcclComm, text: *mut c_char, room: usize) -> Outcome {
-        check::non_null(text, "text")?;
-        let member = (!comm.is_null()).then(|| Self::comm(comm)).transpose()?.map(|comm| comm.1);
-        let verdict = Self::platform()?.explain(&I::install()?, member)? + "\0";
-        if room < verdict.len() {
-            let expect = format_args!("at least {}", verdict.len());
-            return Err(Problem::argument(Status::Parameter, "room", room, expect));
+    pub fn explain(comm: HcclComm, text: OutArray<'_, c_char>) -> Result<()> {
+        let text = text.required("text")?;
+        let comm = (!comm.is_null()).then(|| Self::comm(comm)).transpose()?;
+        let verdict = Self::cann()?.explain(comm)?;
+        if text.room() <= verdict.len() {
+            let expected = format_args!("at least {}", verdict.len() + 1);
+            return Err(report::invalid(Status::Parameter, "room", text.room(), expected));
         }
-        // SAFETY: the caller's promise.
-        unsafe { text.copy_from_nonoverlapping(verdict.as_ptr().cast(), verdict.len()) };
+        text.write_str(&verdict);
         Ok(())
     }
 
     /// Writes what the kernel has lately logged for `comm` to standard error.
-    pub fn show_log(comm: HcclComm) -> Outcome {
-        let Comm(platform, member) = Self::comm(comm)?;
-        platform.kernel_log(member)?.iter().for_each(|line| log(&format!("oxccl kernel: {line}")));
+    pub fn show_log(comm: HcclComm) -> Result<()> {
+        let comm = Self::comm(comm)?;
+        let lines = Self::cann()?.kernel_log(comm)?;
+        lines.iter().for_each(|line| report::log(&format!("oxccl kernel: {line}")));
         Ok(())
     }
 
-    /// This library's part of `HcclGroupStart`.
-    pub fn start_group() {
-        ascend::start_group();
-    }
-
-    /// This library's part of `HcclGroupEnd`, which comes after the vendor's.
-    pub fn end_group() -> Outcome {
-        // SAFETY: see the crate.
-        Ok(unsafe { ascend::end_group() }?)
-    }
-
-    fn platform() -> Outcome<&'static ascend::Platform> {
-        static PLATFORM: OnceLock<Outcome<ascend::Platform>> = OnceLock::new();
+    fn cann() -> Result<&'static Cann> {
+        static CANN: OnceLock<Result<Cann>> = OnceLock::new();
         let load = || {
-            let environment = environment()?;
-            let settings = Settings {
-                mode: environment.expansion_mode.or(I::MODE),
-                ignores_mode: environment.forces_kernel,
-                sees_groups: environment.kernel_messages.unwrap_or_else(I::sees_groups),
-                network: environment.links,
-                timeout: environment.timeout(),
-                reduces_in_transit: environment.reduces_in_transit,
-                selection: environment.clone(),
-                warn: say_once,
-            };
-            // SAFETY: those are the libraries that `I` was written to name.
-            Ok(unsafe { ascend::Platform::load(&I::install()?, settings) }?)
+            let mut settings = environment()?.clone();
+            settings.expansion_mode = settings.expansion_mode.or(I::MODE);
+            settings.kernel_messages.get_or_insert_with(I::sees_groups);
+            Cann::load(I::install()?, settings)
         };
-        PLATFORM.get_or_init(load).as_ref().map_err(Clone::clone)
+        CANN.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+
+    /// Runs the vendor's operator in place of this one.
+    fn fall_back(at: &Invocation<'_, Self>, comm: Comm) -> Result<()> {
+        let (cann, name) = (Self::cann()?, at.operator);
+        let inner = match name {
+            // Only the public operators have the current scatter, and reach a peer by the host's NIC.
+            "HcclScatter" | "HcclSend" | "HcclRecv" | "HcclBatchSendRecv" => None,
+            // A card's barrier is HCOMM's own, and has no other name.
+            "HcclBarrier" => cann.inner_operator("HcclBarrierInner").or(cann.inner_operator(name)),
+            _ => cann.inner_operator(&format!("{name}Inner")),
+        };
+        let address = inner.map_or_else(|| I::vendors_operator(name), Ok)?;
+        // SAFETY: each of the vendor's forms of an operator has the public one's signature.
+        cann.in_order(comm, at.stream, || match unsafe { at.forward(address) }.0 {
+            0 => Ok(()),
+            status => Err(report::error(status, format_args!("the vendor's {name:?} failed"))),
+        })
     }
 }
 
-impl<I: Installed> Platform for Ascend<I> {
+impl<I: Installed> Backend for Ascend<I> {
     type Comm = Comm;
     type Stream = aclrtStream;
 
-    const HAS_VENDOR: bool = true;
-
-    fn logs_entries() -> Outcome<bool> {
+    fn logs_entries() -> Result<bool> {
         Ok(environment()?.logs_entries)
     }
 
-    #[allow(clippy::not_unsafe_ptr_arg_deref)]
-    fn comm(handle: HcclComm) -> Outcome<Comm> {
-        check::non_null(handle, "comm")?;
-        let platform = Self::platform()?;
-        // SAFETY: see the crate.
-        Ok(Comm(platform, unsafe { platform.member(handle) }?))
+    fn comm(handle: HcclComm) -> Result<Comm> {
+        if handle.is_null() { Err(report::null("comm")) } else { Self::cann()?.comm(handle) }
     }
 
-    fn stream(handle: aclrtStream) -> Outcome<aclrtStream> {
-        check::non_null(handle, "stream").map(|()| handle)
+    fn stream(handle: aclrtStream) -> Result<aclrtStream> {
+        if handle.is_null() { Err(report::null("stream")) } else { Ok(handle) }
     }
 
-    fn group(name: &str) -> Outcome<HcclComm> {
-        Ok(Self::platform()?.group(&CString::new(name).unwrap_or_default())?)
+    fn group(name: &str) -> Result<HcclComm> {
+        Self::cann()?.group(&CString::new(name).unwrap_or_default())
     }
 
-    #[allow(clippy::not_unsafe_ptr_arg_deref)]
-    fn numbers(handle: aclrtStream, _: aclrtStream) -> (i32, i32) {
-        // SAFETY: see the crate.
-        Self::platform().map_or((-1, -1), |platform| unsafe { platform.numbers(handle) })
+    fn rank(comm: Comm) -> u32 {
+        comm.rank
     }
 
-    unsafe fn launch(site: &Site<Self>, target: Target<Self>, calls: &[Call<'_>]) -> Outcome<Road> {
-        let (Comm(platform, member), stream) = target;
-        site.graph.map_or(Ok(()), refuse_loans)?;
-        let work = match calls {
-            [] => return Ok(Road::Queued),
-            [call] if !is_message(call.operation) => Work::Collective(call),
-            _ => Work::Messages(calls),
-        };
-        // SAFETY: the caller's promise.
-        let launch = unsafe { platform.launch(member, stream, work, site.tag()?) };
-        if launch.is_err() {
-            // A wrong argument is reported in HCCL's words.
-            calls
-                .iter()
-                .try_for_each(|call| call.check(member.rank as usize, member.size as usize))?;
-        }
-        match launch? {
-            Launch::Kernel => {
-                LAUNCHES.fetch_add(1, Relaxed);
-                Ok(Road::Queued)
+    fn size(comm: Comm) -> u32 {
+        comm.size
+    }
+
+    fn name(comm: Comm) -> String {
+        comm.name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    fn numbers(stream: aclrtStream, _: aclrtStream) -> (i32, i32) {
+        Self::cann().map_or((-1, -1), |cann| cann.numbers(stream))
+    }
+
+    unsafe fn launch(
+        at: &Invocation<'_, Self>,
+        on: Handles<Self>,
+        calls: &[Call<'_>],
+    ) -> Result<()> {
+        at.graph.map_or(Ok(()), refuse_resources)?;
+        let ((comm, stream), [first, ..]) = (on, calls) else { return Ok(()) };
+        let mut validator = Validator::new(comm.rank as usize, comm.size as usize);
+        // A call that falls back is the vendor's to validate.
+        let launched =
+            Self::cann()?.dispatch(comm, stream, first, at.tag()?).and_then(|dispatch| {
+                // SAFETY: the buffers stay valid until the stream has finished the calls.
+                unsafe {
+                    if !first.operation.is_message() {
+                        return dispatch.collective(&validator.borrow(first)?);
+                    }
+                    let messages =
+                        calls.iter().map(|call| validator.borrow(call).map(BatchItem::from));
+                    dispatch.batch(messages.collect::<Result<_>>()?)
+                }
+            });
+        match launched {
+            // One rank only copies.
+            Ok(()) => Ok(_ = LAUNCHES.fetch_add((comm.size > 1).into(), Relaxed)),
+            Err(Unlaunched::Error(error)) => Err(error),
+            Err(Unlaunched::Fallback(reason)) if at.graph.is_some() => {
+                let text = format_args!("graph mode has only the kernel, but {reason}");
+                Err(report::error(Status::NotSupported, text))
             }
-            Launch::Copy => Ok(Road::Queued),
-            Launch::Vendor(reason) if site.graph.is_some() => Err(Problem::new(
-                Status::NotSupported,
-                format_args!("graph mode has only the kernel, but {reason}"),
-            )),
-            Launch::Vendor(reason) => {
-                say_once(&format!("using the vendor's operators, as {reason}"));
-                Ok(Road::Vendor)
+            Err(Unlaunched::Fallback(reason)) => {
+                report::warn_once(&format!("using the vendor's operators, as {reason}"));
+                Self::fall_back(at, comm)
             }
         }
-    }
-
-    fn pass_on(
-        name: &CStr,
-        (comm, stream): (HcclComm, aclrtStream),
-        run: impl FnOnce(*const c_void) -> u32,
-    ) -> Outcome {
-        let Comm(platform, member) = Self::comm(comm)?;
-        let inner = || {
-            let inner = CString::new([name.to_bytes(), b"Inner"].concat()).ok()?;
-            // The vendor's barrier is HCOMM's own, and has no other name.
-            platform
-                .symbol(&inner)
-                .or_else(|| platform.symbol(name).filter(|_| name == c"HcclBarrier"))
-        };
-        // Only the public operators have the current scatter, and reach a peer by the host's NIC.
-        let is_public =
-            [c"HcclScatter", c"HcclSend", c"HcclRecv", c"HcclBatchSendRecv"].contains(&name);
-        let found = match inner().filter(|_| platform.is_inner_current() && !is_public) {
-            Some(address) => Ok(address),
-            None => I::vendors_operator(name),
-        };
-        let address = found.map_err(|why| Problem::new(Status::NotSupported, why))?;
-        let queue = || match run(address) {
-            0 => Ok(()),
-            status => Err(Failure { status, message: format!("the vendor's {name:?} failed") }),
-        };
-        // SAFETY: see the crate.
-        Ok(unsafe { platform.in_order(member, stream, queue) }?)
     }
 }
 
-fn is_message(operation: Operation) -> bool {
-    matches!(operation, Operation::Send | Operation::Receive)
-}
-
-/// Graph mode's [`Tasks`](crate::operators::sizing::Tasks). The kernel's own go to the communicator's threads,
-/// so all calls put the same few on their stream.
-pub fn count_tasks(_: Operation, _: DataType, _: usize, _: usize) -> oxccl_plan::Result<u64> {
-    Ok(ascend::STREAM_TASKS)
+/// Graph mode's [`CountTasks`](super::sizing::CountTasks). The kernel's tasks go to the
+/// communicator's threads, so all calls put the same few on their stream.
+pub fn count_tasks(_: Operation, _: DataType, _: usize, _: usize) -> Result<u64> {
+    Ok(STREAM_TASKS)
 }
 
 /// A kernel can give no task to a stream, and peers reach no memory but the HCCL buffer. So a call
 /// that is meant to run on other streams or in scratch memory is refused.
-fn refuse_loans(Graph { streams, scratch, .. }: Graph) -> Outcome {
-    let expect = "0, as sizing gives: the kernel runs on one stream and in the HCCL buffer";
-    let refuse = |name, length| Err(Problem::argument(Status::NotSupported, name, length, expect));
-    if !streams.is_null() && !streams.is_empty() {
-        return refuse("streamCount", streams.len());
-    }
-    if !scratch.is_null() && !scratch.is_empty() {
-        return refuse("scratchMemSize", scratch.len());
-    }
-    Ok(())
-}
-
-fn say_once(line: &str) {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if lock(&SAID).insert(line.into()) {
-        log(&format!("oxccl: {line}"));
+fn refuse_resources(graph: GraphMode<'_>) -> Result<()> {
+    let expected = "0, as sizing gives: the kernel runs on one stream and in the HCCL buffer";
+    let offered = [("streamCount", graph.streams as u64), ("scratchMemSize", graph.scratch_bytes)];
+    match offered.into_iter().find(|&(_, amount)| amount > 0) {
+        Some((name, amount)) => Err(report::invalid(Status::NotSupported, name, amount, expected)),
+        None => Ok(()),
     }
 }

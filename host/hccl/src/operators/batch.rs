@@ -1,14 +1,14 @@
 //! `HcclBatchSendRecv`.
 
 use std::cmp::Reverse;
-use std::ffi::c_void;
 
-use oxccl_plan::raw::{Buffers, Call};
-use oxccl_plan::{Operation, Status};
+use oxccl_plan::raw::Call;
+use oxccl_plan::{Operation, Result, Status};
 
-use crate::operators::boundary::{Outcome, Problem};
-use crate::operators::check::{self, memory};
-use crate::operators::{Member, Platform, Road, Site};
+use super::argument::{Buf, HcclDataType, Named};
+use super::backend::{Backend, Handles, Invocation};
+use super::even::call_on_one;
+use crate::ffi::{Array, In};
 
 const MAX_ITEMS: u32 = 1 << 16;
 
@@ -18,77 +18,53 @@ const MAX_ITEMS: u32 = 1 << 16;
 #[repr(C)]
 pub struct HcclSendRecvItem {
     pub sendRecvType: u32,
-    pub buf: *mut c_void,
+    pub buf: Buf,
     pub count: u64,
-    pub dataType: u32,
+    pub dataType: HcclDataType,
     pub remoteRank: u32,
 }
 
-/// # Safety
-///
-/// As the other operators.
-pub(super) unsafe fn run<P: Platform>(
-    site: &Site<P>,
-    items: *const HcclSendRecvItem,
-    count: u32,
-) -> Outcome<Road> {
-    let (stream, comm) = (site.stream()?, site.comm()?);
-    check::buffer(items.cast(), "sendRecvInfo", count > 0)?;
-    if count > MAX_ITEMS {
-        return Err(Problem::argument(
-            Status::Parameter,
-            "itemNum",
-            count,
-            format_args!("at most {MAX_ITEMS}"),
-        ));
-    }
-    let items = match count as usize {
-        0 => &[],
-        // SAFETY: the caller's promise.
-        count => unsafe { std::slice::from_raw_parts(items, count) },
-    };
-    let data_type = |item: &HcclSendRecvItem| check::data_type(item.dataType, "dataType", false);
-    items.iter().try_for_each(|item| {
-        check::count(item.count, "count").and_then(|()| data_type(item).map(drop))
-    })?;
-    items
-        .iter()
-        .try_for_each(|item| check::rank(item.remoteRank, "remoteRank", comm.size()).map(drop))?;
+/// A batch's list, which the header declares as `HcclSendRecvItem *`.
+pub type Items<'a> = In<'a, HcclSendRecvItem>;
 
-    let mut calls = Vec::with_capacity(items.len());
-    for item in items.iter().filter(|item| item.count > 0) {
-        check::buffer(item.buf, "buf", true)?;
-        let operation = match item.sendRecvType {
-            0 => Operation::Send,
-            1 => Operation::Receive,
-            other => {
-                return Err(Problem::argument(
-                    Status::Parameter,
-                    "sendRecvType",
-                    other,
-                    "HCCL_SEND, HCCL_RECV",
-                ));
-            }
-        };
-        let buffers = Buffers::One(memory(item.buf, item.count, data_type(item)?));
-        let call = Call {
-            root: item.remoteRank as usize,
-            ..Call::new(operation, data_type(item)?, buffers)
-        };
-        calls.push(((item.count, item.dataType), call));
+/// Makes the checks in HCCL's order, and gives the calls in the order in which they pair up.
+pub(super) fn calls<B: Backend>(
+    at: &Invocation<'_, B>,
+    Named(name, items): Named<Array<'_, HcclSendRecvItem>>,
+    count: Named<u32>,
+) -> Result<(Handles<B>, Vec<Call<'static>>)> {
+    let (stream, comm) = (at.stream()?, at.comm()?);
+    if count.1 > MAX_ITEMS && !items.is_null() {
+        return Err(count.refused(Status::Parameter, format_args!("at most {MAX_ITEMS}")));
     }
+    let send = |item: &HcclSendRecvItem| {
+        let (count, data_type) = (Named("count", item.count), Named("dataType", item.dataType));
+        Ok((*item, call_on_one(Operation::Send, Named("buf", item.buf), count, data_type)?))
+    };
+    let mut calls = items.get(name)?.iter().map(send).collect::<Result<Vec<_>>>()?;
+    for (item, call) in &mut calls {
+        call.root = Named("remoteRank", item.remoteRank).check(B::size(comm))?;
+    }
+    calls.retain(|(item, _)| item.count > 0);
+    for (item, call) in &mut calls {
+        Named("buf", item.buf).check(true)?;
+        call.operation = match Named("sendRecvType", item.sendRecvType) {
+            Named(_, 0) => Operation::Send,
+            Named(_, 1) => Operation::Receive,
+            other => return Err(other.refused(Status::Parameter, "HCCL_SEND, HCCL_RECV")),
+        };
+    }
+
     // Both ends sort alike, so the order of the list only breaks ties.
-    calls.sort_by_key(|&(kind, _)| Reverse(kind));
+    let kind = |(item, _): &(HcclSendRecvItem, _)| Reverse((item.count, item.dataType.0));
+    calls.sort_by_key(kind);
     let own = |operation| {
-        let is_own =
-            move |call: &Call<'_>| call.root == comm.rank() as usize && call.operation == operation;
-        calls.iter().filter(move |(_, call)| is_own(call)).map(|&(kind, _)| kind)
+        let own = (B::rank(comm) as usize, operation);
+        calls.iter().filter(move |(_, call)| (call.root, call.operation) == own).map(kind)
     };
     if !own(Operation::Send).eq(own(Operation::Receive)) {
-        let expect = "sends to this rank that pair up with its receives, in count and type";
-        return Err(Problem::argument(Status::Parameter, "sendRecvInfo", "unpaired items", expect));
+        let expected = "sends to this rank that pair up with its receives, in count and type";
+        return Err(Named(name, "unpaired items").refused(Status::Parameter, expected));
     }
-    let calls: Vec<_> = calls.into_iter().map(|(_, call)| call).collect();
-    // SAFETY: the caller's promise.
-    unsafe { site.launch_all((comm, stream), &calls, &|log| _ = log.field("itemNum", count)) }
+    Ok(((comm, stream), calls.into_iter().map(|(_, call)| call).collect()))
 }

@@ -1,227 +1,235 @@
-//! The operators by their C names. Each is written once, and has a plain form and, where HCCL has
-//! one, a form for graph mode.
+//! The operators by their C signatures. Each is written once, and has a plain form and, where HCCL
+//! has one, a form for graph mode.
+//!
+//! # Safety
+//!
+//! The arguments of each are as `hccl.h` or `hccl_graph.h` says, and its buffers stay valid until
+//! the stream has finished the call.
 
-// `hccl.h` and `hccl_graph.h` describe each, and the crate says what is safe.
-#![allow(missing_docs, clippy::missing_safety_doc, clippy::too_many_arguments)]
-
-use std::ffi::CStr;
-use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
+#![allow(unsafe_code, missing_docs, clippy::missing_safety_doc, clippy::too_many_arguments)]
 
 use oxccl_plan::Operation::{AllGather, AllReduce, Receive, ReduceScatter, Send};
-use oxccl_plan::Status;
+use oxccl_plan::Result;
 
-use crate::operators::boundary::{Outcome, Problem};
-use crate::operators::even::{self, Even};
-use crate::operators::types::*;
-use crate::operators::{Graph, Platform, Road, Site, batch, uneven};
+use super::argument::Named;
+use super::backend::no_vendor;
+use super::log::{LogEntry, Logged};
+use super::types::*;
+use super::{Backend, GraphMode, Invocation, batch, even, uneven};
+use crate::ffi::In;
 
-/// Exports every operator under its public name, to run on a [`Platform`].
+/// A `const void *` that is null, or has a `uint64_t` for each rank of its operator's communicator.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Counts<'a>(In<'a, usize>);
+
+/// As [`Counts`], with a row of those for each rank.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct CountMatrix<'a>(In<'a, usize>);
+
+const _: () = assert!(size_of::<usize>() == size_of::<u64>());
+
+impl<'a> Named<Counts<'a>> {
+    #[inline(always)]
+    pub(super) fn get<B: Backend>(self, comm: B::Comm) -> Result<Named<&'a [usize]>> {
+        // SAFETY: an operator finds no communicator but its own.
+        Ok(self.with(unsafe { self.1.0.with_len(B::size(comm) as usize) }.get(self.0)?))
+    }
+}
+
+impl<'a> Named<CountMatrix<'a>> {
+    pub(super) fn get<B: Backend>(self, comm: B::Comm) -> Result<Named<&'a [usize]>> {
+        // SAFETY: an operator finds no communicator but its own.
+        Ok(self.with(unsafe { self.1.0.with_len((B::size(comm) as usize).pow(2)) }.get(self.0)?))
+    }
+}
+
+/// Exports every operator under its public name, to run on a [`Backend`].
 #[macro_export]
 macro_rules! export_operators {
-    ($platform:ty) => {
+    ($backend:ty) => {
         mod operators {
             use $crate::operators::types::*;
 
             use super::*;
 
-            $crate::each_operator!($crate::export_operators, $platform);
+            $crate::each_operator!($crate::export_operators, $backend);
         }
     };
-    ($platform:ty; $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {
-        $crate::exports! { $crate::ffi::HcclResult, "";
+    ($backend:ty; $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {
+        $crate::exports! { HcclResult, "";
             $($(fn $name($($argument: $type),*) {
-                // SAFETY: see the crate.
-                unsafe { $crate::operators::entries::$name::<$platform>($($argument),*) }
+                // SAFETY: C has called this function by the same signature.
+                unsafe { $crate::operators::entries::$name::<$backend>($($argument),*) }
             })*)*
         }
     };
 }
 
 /// Calls the macro `$then` with `$first;` and two lists in brackets: the plain operators, and those
-/// of graph mode. An entry is `name(parameters) { body }`, and the body is of use only here.
+/// of graph mode. An entry is `name(parameters) { body }`, and only this module can use the body.
 #[macro_export]
 macro_rules! each_operator {
-    // Each row gives the leading parameters, and the call to make with `site`.
+    // A row has the leading parameters, by the names that HCCL reports. Then comes the method of the
+    // invocation `at` that launches the call, and what makes the call from the `Named` arguments.
     ($then:path, $first:tt) => {
-        $crate::each_operator! { @rows $then, $first, |site|
+        $crate::each_operator! { @rows $then, $first, |at|
         both {
             fn HcclAllReduce, HcclAllReduceGraphMode(
-                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType,
-                op: HcclReduceOp
-            ) => even::unrooted(site, AllReduce, buffers(send, receive, count, of), op);
+                sendBuf: Buf, recvBuf: Buf, count: u64, dataType: HcclDataType, op: HcclReduceOp
+            ) => launch(even::unrooted(at, AllReduce, [sendBuf, recvBuf], count, dataType, Some(op)));
 
             fn HcclReduce, HcclReduceGraphMode(
-                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType,
-                op: HcclReduceOp, root: u32
-            ) => even::reduce(site, buffers(send, receive, count, of), op, root);
+                sendBuf: Buf, recvBuf: Buf, count: u64, dataType: HcclDataType, op: HcclReduceOp,
+                root: u32
+            ) => launch(even::reduce(at, [sendBuf, recvBuf], count, dataType, op, root));
 
             fn HcclBroadcast, HcclBroadcastGraphMode(
-                buffer: *mut c_void, count: u64, of: HcclDataType, root: u32
-            ) => even::broadcast(site, buffer, count, of, root);
+                buf: Buf, count: u64, dataType: HcclDataType, root: u32
+            ) => launch(even::broadcast(at, buf, count, dataType, root));
 
             fn HcclAllGather, HcclAllGatherGraphMode(
-                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType
-            ) => even::unrooted(site, AllGather, buffers(send, receive, count, of), 0);
+                sendBuf: Buf, recvBuf: Buf, sendCount: u64, dataType: HcclDataType
+            ) => launch(even::unrooted(at, AllGather, [sendBuf, recvBuf], sendCount, dataType, None));
 
             fn HcclReduceScatter, HcclReduceScatterGraphMode(
-                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType,
-                op: HcclReduceOp
-            ) => even::unrooted(site, ReduceScatter, buffers(send, receive, count, of), op);
+                sendBuf: Buf, recvBuf: Buf, recvCount: u64, dataType: HcclDataType, op: HcclReduceOp
+            ) => launch(even::unrooted(
+                at, ReduceScatter, [sendBuf, recvBuf], recvCount, dataType, Some(op)
+            ));
 
             fn HcclReduceScatterV, HcclReduceScatterVGraphMode(
-                send: *mut c_void, counts: *const c_void, starts: *const c_void,
-                receive: *mut c_void, count: u64, of: HcclDataType, op: HcclReduceOp
-            ) => uneven::reduce_scatter_v(
-                site, buffers(send, receive, count, of), [counts, starts], op
-            );
+                sendBuf: Buf, sendCounts: Counts<'_>, sendDispls: Counts<'_>,
+                recvBuf: Buf, recvCount: u64, dataType: HcclDataType, op: HcclReduceOp
+            ) => launch(uneven::reduce_scatter_v(
+                at, [sendBuf, recvBuf], recvCount, [sendCounts, sendDispls], dataType, op
+            ));
 
             fn HcclAlltoAll, HcclAlltoAllGraphMode(
-                send: *const c_void, count: u64, of: HcclDataType,
-                receive: *const c_void, receive_count: u64, receive_of: HcclDataType
-            ) => even::all_to_all(
-                site, buffers(send, receive, count, of), receive_count, receive_of
-            );
+                sendBuf: ConstBuf, sendCount: u64, sendType: HcclDataType,
+                recvBuf: ConstBuf, recvCount: u64, recvType: HcclDataType
+            ) => launch(even::all_to_all(
+                at, [sendBuf, recvBuf], [sendCount, recvCount], [sendType, recvType]
+            ));
 
             fn HcclAlltoAllV, HcclAlltoAllVGraphMode(
-                send: *const c_void, sent: *const c_void, from: *const c_void, of: HcclDataType,
-                receive: *const c_void, got: *const c_void, to: *const c_void, into: HcclDataType
-            ) => uneven::all_to_all_v(site, [send, receive], [[sent, from], [got, to]], [of, into]);
+                sendBuf: ConstBuf, sendCounts: Counts<'_>, sdispls: Counts<'_>, sendType: HcclDataType,
+                recvBuf: ConstBuf, recvCounts: Counts<'_>, rdispls: Counts<'_>, recvType: HcclDataType
+            ) => launch(uneven::all_to_all_v(
+                at, [sendBuf, recvBuf], [[sendCounts, sdispls], [recvCounts, rdispls]],
+                [sendType, recvType]
+            ));
 
             fn HcclAlltoAllVC, HcclAlltoAllVCGraphMode(
-                send: *const c_void, matrix: *const c_void, of: HcclDataType,
-                receive: *const c_void, into: HcclDataType
-            ) => uneven::all_to_all_vc(site, [send, receive], matrix, [of, into]);
+                sendBuf: ConstBuf, sendCountMatrix: CountMatrix<'_>, sendType: HcclDataType,
+                recvBuf: ConstBuf, recvType: HcclDataType
+            ) => launch(uneven::all_to_all_vc(
+                at, [sendBuf, recvBuf], sendCountMatrix, [sendType, recvType], &mut Vec::new()
+            ));
 
             fn HcclSend, HcclSendGraphMode(
-                buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
-            ) => even::message(site, Send, buffer, count, of, peer);
+                sendBuf: Buf, count: u64, dataType: HcclDataType, destRank: u32
+            ) => launch(even::message(at, Send, sendBuf, count, dataType, destRank));
 
             fn HcclRecv, HcclRecvGraphMode(
-                buffer: *mut c_void, count: u64, of: HcclDataType, peer: u32
-            ) => even::message(site, Receive, buffer, count, of, peer);
+                recvBuf: Buf, count: u64, dataType: HcclDataType, srcRank: u32
+            ) => launch(even::message(at, Receive, recvBuf, count, dataType, srcRank));
         }
         plain {
             fn HcclAllGatherV(
-                send: *mut c_void, count: u64, receive: *mut c_void,
-                counts: *const c_void, starts: *const c_void, of: HcclDataType
-            ) => uneven::all_gather_v(site, buffers(send, receive, count, of), [counts, starts]);
+                sendBuf: Buf, sendCount: u64, recvBuf: Buf,
+                recvCounts: Counts<'_>, recvDispls: Counts<'_>, dataType: HcclDataType
+            ) => launch(uneven::all_gather_v(
+                at, [sendBuf, recvBuf], sendCount, [recvCounts, recvDispls], dataType
+            ));
 
             fn HcclScatter(
-                send: *mut c_void, receive: *mut c_void, count: u64, of: HcclDataType, root: u32
-            ) => even::scatter(site, buffers(send, receive, count, of), root);
+                sendBuf: Buf, recvBuf: Buf, recvCount: u64, dataType: HcclDataType, root: u32
+            ) => launch(even::scatter(at, [sendBuf, recvBuf], recvCount, dataType, root));
 
-            fn HcclBatchSendRecv(
-                items: *mut HcclSendRecvItem, count: u32
-            ) => batch::run(site, items, count);
+            fn HcclBatchSendRecv(sendRecvInfo: Items<'_>, itemNum: u32) => launch_batch(batch::calls(
+                at, sendRecvInfo.with(sendRecvInfo.1.with_len(itemNum.1 as usize)), itemNum
+            ));
 
-            fn HcclBarrier() => even::barrier(site);
+            fn HcclBarrier() => launch(even::barrier(at));
         }
         graph {
             // Its parameters are in another order than the plain form's.
             fn HcclAllGatherVGraphMode(
-                send: *mut c_void, receive: *mut c_void, count: u64,
-                counts: *const c_void, starts: *const c_void, of: HcclDataType
-            ) => uneven::all_gather_v(site, buffers(send, receive, count, of), [counts, starts]);
+                sendBuf: Buf, recvBuf: Buf, sendCount: u64,
+                recvCounts: Counts<'_>, recvDispls: Counts<'_>, dataType: HcclDataType
+            ) => launch(uneven::all_gather_v(
+                at, [sendBuf, recvBuf], sendCount, [recvCounts, recvDispls], dataType
+            ));
         }
         }
     };
     (
-        @rows $then:path, $first:tt, |$site:ident|
-        both { $(fn $name:ident, $graph:ident($($argument:ident: $type:ty),*) => $call:expr;)* }
-        plain { $(fn $lone:ident($($lone_argument:ident: $lone_type:ty),*) => $lone_call:expr;)* }
-        graph { $(fn $only:ident($($only_argument:ident: $only_type:ty),*) => $only_call:expr;)* }
+        @rows $then:path, $first:tt, |$at:ident|
+        both { $(fn $name:ident, $graph:ident $parameters:tt => $how:ident $call:tt;)* }
+        plain { $(fn $lone:ident $lone_parameters:tt => $lone_how:ident $lone_call:tt;)* }
+        graph { $(fn $only:ident $only_parameters:tt => $only_how:ident $only_call:tt;)* }
     ) => {
         $crate::each_operator! {
-            @lists $then, $first, |$site|
-            [
-                $($name($($argument: $type),*) => $call;)*
-                $($lone($($lone_argument: $lone_type),*) => $lone_call;)*
-            ]
-            [
-                $($graph($($argument: $type),*) => $call;)*
-                $($only($($only_argument: $only_type),*) => $only_call;)*
-            ]
+            @lists $then, $first, |$at|
+            [$($name $parameters $how $call)* $($lone $lone_parameters $lone_how $lone_call)*]
+            [$($graph $parameters $how $call)* $($only $only_parameters $only_how $only_call)*]
         }
     };
     (
-        @lists $then:path, $first:tt, |$site:ident|
-        [$($name:ident($($argument:ident: $type:ty),*) => $call:expr;)*]
-        [$($graph:ident($($graph_argument:ident: $graph_type:ty),*) => $graph_call:expr;)*]
+        @lists $then:path, $first:tt, |$at:ident|
+        [$($name:ident($($argument:ident: $type:ty),*) $how:ident($call:expr))*]
+        [$($graph:ident($($graph_argument:ident: $graph_type:ty),*) launch($graph_call:expr))*]
     ) => {
         $then! {
             $first;
             [$($name($($argument: $type,)* comm: HcclComm, stream: aclrtStream) {
-                let $site = &Site::<P>::new(stringify!($name), comm, stream)?;
-                $call
+                type Operator = unsafe extern "C" fn($($type,)* HcclComm, aclrtStream) -> HcclResult;
+                let forward = move |address| {
+                    std::mem::transmute::<*const c_void, Operator>(address)($($argument,)* comm, stream)
+                };
+                let $at = &Invocation::<B>::new(stringify!($name), comm, stream)?;
+                run!($at.$how($call, forward), $($argument)*)
             })*]
             [$($graph(
                 $($graph_argument: $graph_type,)*
-                group: *const c_char,
+                group: Str<'_>,
                 stream: aclrtStream,
-                tag: *const c_char,
+                tag: Str<'_>,
                 streams: *mut *mut c_void,
-                stream_count: usize,
-                scratch: *mut c_void,
-                scratch_bytes: u64
+                streamCount: usize,
+                scratchMemAddr: *mut c_void,
+                scratchMemSize: u64
             ) {
-                let streams = slice_from_raw_parts(streams, stream_count);
-                let scratch = slice_from_raw_parts_mut(scratch.cast(), scratch_bytes as usize);
-                let graph = Graph { tag, streams, scratch };
-                let $site = &Site::<P>::in_graph(stringify!($graph), group, stream, graph)?;
-                $graph_call
+                let streams = if streams.is_null() { 0 } else { streamCount };
+                let scratch_bytes = if scratchMemAddr.is_null() { 0 } else { scratchMemSize };
+                let graph = GraphMode { tag, streams, scratch_bytes };
+                let $at = &Invocation::<B>::in_graph(stringify!($graph), group, stream, graph)?;
+                run!($at.launch($graph_call, no_vendor), $($graph_argument)*)
             })*]
         }
     };
 }
 
+/// Names each argument, and launches what `$call` makes of them.
+macro_rules! run {
+    ($at:ident.$how:ident($call:expr, $forward:expr), $($argument:ident)*) => {{
+        $(let $argument = Named(stringify!($argument), $argument);)*
+        let describe = move |_comm, _entry: &mut LogEntry| { $($argument.log::<B>(_comm, _entry);)* };
+        $at.$how($call?, describe, $forward)
+    }};
+}
+
 macro_rules! define {
-    (
-        ();
-        [$($name:ident($($argument:ident: $type:ty),*) $body:block)*]
-        [$($graph:ident($($graph_argument:ident: $graph_type:ty),*) $graph_body:block)*]
-    ) => {
-        $(
-            #[inline(always)]
-            pub unsafe fn $name<P: Platform>($($argument: $type),*) -> Outcome {
-                // SAFETY: see the crate.
-                let road = unsafe { $body }?;
-                if !P::HAS_VENDOR || road == Road::Queued {
-                    return Ok(());
-                }
-                type Operator = unsafe extern "C" fn($($type),*) -> u32;
-                let symbol = concat!(stringify!($name), "\0");
-                let symbol = CStr::from_bytes_until_nul(symbol.as_bytes()).unwrap_or_default();
-                let (.., comm, stream) = ($($argument),*);
-                // SAFETY: each of the vendor's operators has the public one's parameters.
-                P::pass_on(symbol, (comm, stream), |address| unsafe {
-                    std::mem::transmute::<*const c_void, Operator>(address)($($argument),*)
-                })
-            }
-        )*
-        $(
-            #[inline(always)]
-            pub unsafe fn $graph<P: Platform>($($graph_argument: $graph_type),*) -> Outcome {
-                // SAFETY: see the crate.
-                match unsafe { $graph_body }? {
-                    Road::Queued => Ok(()),
-                    Road::Vendor => Err(no_other_way()),
-                }
-            }
-        )*
-    };
+    ((); $([$($name:ident($($argument:ident: $type:ty),*) $body:block)*])*) => {$($(
+        #[inline(always)]
+        pub unsafe fn $name<B: Backend>($($argument: $type),*) -> Result<()> {
+            // SAFETY: each call has the lengths that the header gives its buffers, and
+            // `Invocation::forward` takes only a function with this signature.
+            unsafe { $body }
+        }
+    )*)*};
 }
 
 each_operator!(define, ());
-
-#[cold]
-fn no_other_way() -> oxccl_plan::Error {
-    Problem::new(
-        Status::NotSupported,
-        "the kernel cannot run this call, and graph mode has no other way",
-    )
-}
-
-#[inline(always)]
-fn buffers(send: *const c_void, receive: *const c_void, count: u64, data_type: u32) -> Even {
-    Even { send, receive, count, data_type }
-}

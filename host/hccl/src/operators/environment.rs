@@ -3,17 +3,17 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use oxccl_plan::Status;
 use oxccl_plan::settings::{BadVariable, Scope, Settings};
+use oxccl_plan::{Error, Result, Status};
 
-use crate::operators::boundary::{Outcome, Problem};
+use crate::ffi::report;
 
 /// HCCL's default for `HCCL_EXEC_TIMEOUT`.
 const TIMEOUT: Duration = Duration::from_secs(1836);
 
 /// What the environment asked when it was first needed.
 #[inline(always)]
-pub fn environment() -> Outcome<&'static Settings> {
+pub fn environment() -> Result<&'static Settings> {
     static READ: LazyLock<Result<Settings, BadVariable>> = LazyLock::new(|| {
         let settings = Settings::from_env();
         settings.check(Scope::Hccl).map_err(Clone::clone)?;
@@ -24,9 +24,9 @@ pub fn environment() -> Outcome<&'static Settings> {
 
 /// The EI0001 report of a variable.
 #[cold]
-pub fn bad_variable(BadVariable { name, value, expected, .. }: &BadVariable) -> oxccl_plan::Error {
+pub fn bad_variable(BadVariable { name, value, expected, .. }: &BadVariable) -> Error {
     let value = value.escape_debug();
-    Problem::new(
+    report::error(
         Status::Parameter,
         format_args!("EI0001: value[{value}], env[{name}], expect[{expected}]"),
     )

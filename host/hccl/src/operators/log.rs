@@ -4,11 +4,13 @@ use std::fmt::{Display, Write};
 use std::time::Instant;
 
 use oxccl_plan::raw::Call;
-use oxccl_plan::{DataType, Operation};
+use oxccl_plan::{DataType, Operation, Result};
 
-use crate::ffi::report::CANN_LOG;
-use crate::operators::boundary::Outcome;
-use crate::operators::{Member, Road};
+use super::argument::{Buf, HcclDataType, HcclReduceOp, Named};
+use super::backend::Backend;
+use super::batch::Items;
+use super::entries::{CountMatrix, Counts};
+use crate::ffi::report::{self, CANN_LOG};
 
 /// Entries of an array on one line.
 const ROW: usize = 64;
@@ -24,86 +26,114 @@ pub(super) fn type_name(data_type: DataType) -> &'static str {
     }
 }
 
-fn log(lines: &str) {
-    crate::operators::boundary::log(lines);
-    CANN_LOG.get().inspect(|cann| lines.lines().for_each(|line| cann.info(line)));
+/// The tag that HCCL gives the `calls` of an `operator` outside graph mode.
+pub(super) fn tag<B: Backend>(operator: &str, comm: B::Comm, calls: &[Call<'_>]) -> String {
+    let (operator, name, rank) =
+        (operator.trim_start_matches("Hccl"), B::name(comm), B::rank(comm));
+    match calls.first().filter(|_| operator != "BatchSendRecv").map(|it| (it.operation, it.root)) {
+        Some((Operation::Send, peer)) => format!("SendRecv_{name}_{rank}_{peer}"),
+        Some((Operation::Receive, peer)) => format!("SendRecv_{name}_{peer}_{rank}"),
+        Some((Operation::AllToAll | Operation::AllToAllV, _)) => {
+            format!("{}_{name}", operator.to_uppercase())
+        }
+        _ => format!("{operator}_{name}"),
+    }
 }
 
-#[derive(Debug)]
-pub(crate) struct Entry {
-    api: &'static str,
-    tag: String,
-    fields: String,
+/// An operator's arguments, in the parts of its line. HCCL lists them by kind.
+#[derive(Debug, Default)]
+pub(super) struct LogEntry {
+    buffers: String,
+    counts: String,
+    others: String,
+    /// The values of its arrays, on lines of their own.
     arrays: String,
 }
 
-impl Entry {
-    /// Outside graph mode there is no `tag`, and one is made from the operator and the
-    /// communicator.
-    pub fn new(
-        api: &'static str,
-        tag: Option<&str>,
-        comm: impl Member,
-        first: Option<&Call<'_>>,
-    ) -> Self {
-        let (operator, name, rank) = (api.trim_start_matches("Hccl"), comm.name(), comm.rank());
-        let tag = match (tag, first.filter(|_| operator != "BatchSendRecv")) {
-            (Some(tag), _) => tag.into(),
-            (_, Some(Call { operation: Operation::Send, root, .. })) => {
-                format!("SendRecv_{name}_{rank}_{root}")
-            }
-            (_, Some(Call { operation: Operation::Receive, root, .. })) => {
-                format!("SendRecv_{name}_{root}_{rank}")
-            }
-            _ if operator.starts_with("AlltoAll") => format!("{}_{name}", operator.to_uppercase()),
-            _ => format!("{operator}_{name}"),
-        };
-        Self {
-            api,
-            tag: tag.escape_debug().to_string(),
-            fields: String::new(),
-            arrays: String::new(),
-        }
-    }
-
-    pub fn field(&mut self, name: &str, value: impl Display) -> &mut Self {
-        let _ = write!(self.fields, ", {name}[{value}]");
-        self
-    }
-
-    pub fn pointer<T>(&mut self, name: &str, pointer: *const T) -> &mut Self {
-        self.field(name, format_args!("{pointer:p}"))
-    }
-
-    pub fn data_type(&mut self, name: &str, data_type: DataType) -> &mut Self {
-        self.field(name, type_name(data_type))
-    }
-
-    /// Logs where the array is, and its values on lines of their own.
-    pub fn array(&mut self, name: &str, values: &[usize]) -> &mut Self {
-        for (first, row) in (0..).step_by(ROW).zip(values.chunks(ROW)) {
-            let _ = write!(
-                self.arrays,
-                "\n{name}[{first}..{}]/{}={row:?}",
-                first + row.len() - 1,
-                values.len()
-            );
-        }
-        self.pointer(name, values.as_ptr())
-    }
-
+impl LogEntry {
     /// Writes the entry, runs `launch`, and writes the exit.
     pub fn around(
-        mut self,
+        self,
+        operator: &str,
+        tag: &str,
         (stream, device): (i32, i32),
-        launch: impl FnOnce() -> Outcome<Road>,
-    ) -> Outcome<Road> {
-        self.field("streamId", stream).field("deviceId", device);
-        let Self { api, tag, fields, arrays } = self;
-        log(&format!("Entry-{api}: tag[{tag}]{fields}{arrays}"));
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (Self { buffers, counts, others, arrays }, tag) = (self, tag.escape_debug());
+        let place = format_args!("streamId[{stream}], deviceId[{device}]");
+        write(&format!("Entry-{operator}: tag[{tag}]{buffers}{counts}{others}, {place}{arrays}"));
         let start = Instant::now();
-        let road = launch()?;
-        log(&format!("Exit-{api}: time[{} us], tag[{tag}]", start.elapsed().as_micros()));
-        Ok(road)
+        launch()?;
+        write(&format!("Exit-{operator}: time[{} us], tag[{tag}]", start.elapsed().as_micros()));
+        Ok(())
     }
+
+    fn array(&mut self, array: Result<Named<&[usize]>>) {
+        let Ok(Named(name, values)) = array else { return };
+        for (first, row) in (0..).step_by(ROW).zip(values.chunks(ROW)) {
+            let (last, len) = (first + row.len() - 1, values.len());
+            let _ = write!(self.arrays, "\n{name}[{first}..{last}]/{len}={row:?}");
+        }
+        field(&mut self.counts, name, format_args!("{:p}", values.as_ptr()));
+    }
+}
+
+fn field(part: &mut String, name: &str, value: impl Display) {
+    let _ = write!(part, ", {name}[{value}]");
+}
+
+fn write(lines: &str) {
+    report::log(lines);
+    CANN_LOG.get().inspect(|cann| lines.lines().for_each(|line| cann.info(line)));
+}
+
+/// An argument that the entry log shows. It has passed its operator's checks.
+pub(super) trait Logged {
+    fn log<B: Backend>(self, comm: B::Comm, entry: &mut LogEntry);
+}
+
+impl Logged for Named<Buf> {
+    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
+        field(&mut entry.buffers, self.0, format_args!("{:p}", self.1.0));
+    }
+}
+
+impl Logged for Named<u64> {
+    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
+        field(&mut entry.counts, self.0, self.1);
+    }
+}
+
+impl Logged for Named<Counts<'_>> {
+    fn log<B: Backend>(self, comm: B::Comm, entry: &mut LogEntry) {
+        entry.array(self.get::<B>(comm));
+    }
+}
+
+impl Logged for Named<CountMatrix<'_>> {
+    fn log<B: Backend>(self, comm: B::Comm, entry: &mut LogEntry) {
+        entry.array(self.get::<B>(comm));
+    }
+}
+
+impl Logged for Named<HcclDataType> {
+    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
+        field(&mut entry.others, self.0, DataType::from_repr(self.1.0).map_or("", type_name));
+    }
+}
+
+impl Logged for Named<HcclReduceOp> {
+    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
+        let _ = self.check().map(|op| field(&mut entry.others, "reduceOp", op));
+    }
+}
+
+impl Logged for Named<u32> {
+    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
+        field(&mut entry.others, self.0, self.1);
+    }
+}
+
+impl Logged for Named<Items<'_>> {
+    fn log<B: Backend>(self, _: B::Comm, _: &mut LogEntry) {}
 }

@@ -1,31 +1,32 @@
 //! What a call in graph mode will need, asked before there is a communicator. A library exports
-//! these with [`export_sizing`](crate::export_sizing).
+//! these functions with [`export_sizing`](crate::export_sizing), and `hccl_graph.h` describes each.
 
-// `hccl_graph.h` describes each, and the crate says what is safe.
-#![allow(missing_docs, clippy::missing_safety_doc)]
+#![allow(missing_docs)]
 
 use std::collections::BTreeMap;
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use oxccl_plan::{DataType, Operation, Status};
+use oxccl_plan::{DataType, Error, Operation, Result, Status};
 use oxccl_shared::limits::MAX_KERNEL_RANKS;
 
-use crate::operators::boundary::{Outcome, Problem, lock};
-use crate::operators::check::{self, name, non_null, out};
+use super::argument::{HcclDataType, Named};
+use super::check;
+use crate::ffi::{In, Out, Str, lock, report};
 
 /// C holds a pointer to one. That is a handle, and points nowhere.
 pub type OpParamGraphMode = c_void;
 type Handle = *mut OpParamGraphMode;
 
-/// The most tasks that a platform puts on the stream for an operation, type, count and size.
-pub type Tasks = fn(Operation, DataType, usize, usize) -> oxccl_plan::Result<u64>;
+/// The most tasks that a backend puts on the stream for an operation, type, count and size.
+pub type CountTasks = fn(Operation, DataType, usize, usize) -> Result<u64>;
 
-static QUESTIONS: Mutex<BTreeMap<usize, Question>> = Mutex::new(BTreeMap::new());
+static QUERIES: Mutex<BTreeMap<usize, SizingQuery>> = Mutex::new(BTreeMap::new());
 
+/// What the setters have been given for one handle.
 #[derive(Clone, Copy, Debug, Default)]
-struct Question {
+struct SizingQuery {
     operation: Option<Operation>,
     data_type: Option<DataType>,
     count: u64,
@@ -49,158 +50,143 @@ fn operation(name: &str) -> Option<Operation> {
     })
 }
 
-fn with<T>(handle: Handle, body: impl FnOnce(&mut Question) -> Outcome<T>) -> Outcome<T> {
-    if handle.is_null() {
-        return Err(Problem::null(Status::Parameter, "opParam"));
-    }
-    body(lock(&QUESTIONS).get_mut(&handle.addr()).ok_or_else(|| {
-        let expect = "one that has not been destroyed";
-        Problem::argument(Status::Parameter, "opParam", format_args!("{handle:p}"), expect)
+/// HCCL's setters give this status even for a null pointer.
+fn as_parameter(error: Error) -> Error {
+    error.with_status(Status::Parameter)
+}
+
+fn with<T>(handle: Handle, body: impl FnOnce(&mut SizingQuery) -> Result<T>) -> Result<T> {
+    check::non_null(handle, "opParam").map_err(as_parameter)?;
+    body(lock(&QUERIES).get_mut(&handle.addr()).ok_or_else(|| {
+        let expected = "one that has not been destroyed";
+        report::invalid(Status::Parameter, "opParam", format_args!("{handle:p}"), expected)
     })?)
 }
 
-/// # Safety
-///
-/// `value` is null or valid for reads.
-unsafe fn given<T: Copy>(value: *const T, name: &'static str) -> Outcome<T> {
-    // SAFETY: the caller's promise.
-    unsafe { value.as_ref() }.copied().ok_or_else(|| Problem::null(Status::Parameter, name))
-}
-
-pub unsafe fn create(result: *mut Handle) -> Outcome {
+pub fn create(result: Out<'_, Handle>) -> Result<()> {
     // No handle is used twice, or is an address that a program could have.
     static NEXT: AtomicUsize = AtomicUsize::new(0xc9 << 56);
-    // SAFETY: see the crate.
-    let result =
-        unsafe { out(result, "opParam") }.map_err(|null| null.with_status(Status::Parameter))?;
+    let result = result.required("opParam").map_err(as_parameter)?;
     let handle = NEXT.fetch_add(1, Relaxed);
-    lock(&QUESTIONS).insert(handle, Question::default());
+    lock(&QUERIES).insert(handle, SizingQuery::default());
     result.write(std::ptr::without_provenance_mut(handle));
     Ok(())
 }
 
 /// Checks a handle, for a setting that changes no answer.
-pub fn ignore(handle: Handle) -> Outcome {
+pub fn ignore(handle: Handle) -> Result<()> {
     with(handle, |_| Ok(()))
 }
 
-pub fn destroy(handle: Handle) -> Outcome {
-    ignore(handle).map(|()| _ = lock(&QUESTIONS).remove(&handle.addr()))
+pub fn destroy(handle: Handle) -> Result<()> {
+    ignore(handle).map(|()| _ = lock(&QUERIES).remove(&handle.addr()))
 }
 
-pub unsafe fn set_operation(handle: Handle, text: *const c_char) -> Outcome {
-    with(handle, |question| {
-        // SAFETY: see the crate.
-        let text = unsafe { name(text, "opType", 128) }
-            .map_err(|bad| bad.with_status(Status::Parameter))?;
-        let expect = "an operator with a graph mode, such as HcomAllReduce";
+pub fn set_operation(handle: Handle, name: Str<'_>) -> Result<()> {
+    with(handle, |query| {
+        let name = name.name("opType", 128).map_err(as_parameter)?;
+        let expected = "an operator with a graph mode, such as HcomAllReduce";
         let unknown =
-            || Problem::argument(Status::Parameter, "opType", text.escape_debug(), expect);
-        question.operation = Some(operation(text).ok_or_else(unknown)?);
-        Ok(())
+            || report::invalid(Status::Parameter, "opType", name.escape_debug(), expected);
+        operation(name).ok_or_else(unknown).map(|operation| query.operation = Some(operation))
     })
 }
 
-pub unsafe fn set_count(handle: Handle, count: *const u64) -> Outcome {
-    with(handle, |question| {
-        // SAFETY: see the crate.
-        let count = unsafe { given(count, "dataCount") }?;
-        check::count(count, "dataCount").map(|()| question.count = count)
+pub fn set_count(handle: Handle, count: In<'_, u64>) -> Result<()> {
+    with(handle, |query| {
+        let count = Named("dataCount", *count.get("dataCount").map_err(as_parameter)?);
+        count.check().map(|count| query.count = count)
     })
 }
 
-pub fn set_data_type(handle: Handle, of: u32) -> Outcome {
-    with(handle, |question| {
-        check::data_type(of, "dataType", false).map(|of| question.data_type = Some(of))
+pub fn set_data_type(handle: Handle, HcclDataType(of): HcclDataType) -> Result<()> {
+    with(handle, |query| {
+        check::data_type(of, "dataType", false).map(|of| query.data_type = Some(of))
     })
 }
 
-pub unsafe fn set_size(handle: Handle, size: *const u32) -> Outcome {
-    with(handle, |question| {
-        // SAFETY: see the crate.
-        let size = unsafe { given(size, "rankSize") }?;
-        if !(1..=MAX_KERNEL_RANKS).contains(&size) {
-            let expect = format_args!("1 to {MAX_KERNEL_RANKS} ranks");
-            return Err(Problem::argument(Status::Parameter, "rankSize", size, expect));
+pub fn set_size(handle: Handle, size: In<'_, u32>) -> Result<()> {
+    with(handle, |query| match *size.get("rankSize").map_err(as_parameter)? {
+        size @ 1..=MAX_KERNEL_RANKS => Ok(_ = query.size.insert(size)),
+        size => {
+            let expected = format_args!("1 to {MAX_KERNEL_RANKS} ranks");
+            Err(report::invalid(Status::Parameter, "rankSize", size, expected))
         }
-        question.size = Some(size);
-        Ok(())
     })
 }
 
 /// The buffer's size changes nothing that a call puts on its stream.
-pub unsafe fn set_buffer_size(handle: Handle, bytes: *const u64) -> Outcome {
-    // SAFETY: see the crate.
-    with(handle, |_| unsafe { given(bytes, "hcclBufferSize") }.map(drop))
+pub fn set_buffer_size(handle: Handle, bytes: In<'_, u64>) -> Result<()> {
+    with(handle, |_| bytes.get("hcclBufferSize").map(drop).map_err(as_parameter))
 }
 
-pub unsafe fn answer(
+pub fn answer(
     handle: Handle,
-    memory: *mut u64,
-    [streams, tasks, cores]: [*mut u32; 3],
-    count_tasks: Tasks,
-) -> Outcome {
-    non_null(handle, "opParam")?;
-    // SAFETY: see the crate.
-    let (memory, streams) = unsafe { (out(memory, "opMemSize")?, out(streams, "streamNum")?) };
-    // SAFETY: see the crate.
-    let (tasks, cores) = unsafe { (out(tasks, "taskNum")?, out(cores, "aivCoreNum")?) };
-    let Question { operation, data_type, count, size } = with(handle, |question| Ok(*question))?;
-    let unset =
-        |name| Problem::argument(Status::Parameter, name, "unset", "a value from its setter");
-    let (operation, data_type) =
-        (operation.ok_or_else(|| unset("opType"))?, data_type.ok_or_else(|| unset("dataType"))?);
+    memory: Out<'_, u64>,
+    [streams, tasks, cores]: [Out<'_, u32>; 3],
+    count_tasks: CountTasks,
+) -> Result<()> {
+    check::non_null(handle, "opParam")?;
+    let (memory, streams) = (memory.required("opMemSize")?, streams.required("streamNum")?);
+    let (tasks, cores) = (tasks.required("taskNum")?, cores.required("aivCoreNum")?);
+    let SizingQuery { operation, data_type, count, size } = with(handle, |query| Ok(*query))?;
+    let unset = |name| report::invalid(Status::Parameter, name, "unset", "a value from its setter");
+    let operation = operation.ok_or_else(|| unset("opType"))?;
+    let data_type = data_type.ok_or_else(|| unset("dataType"))?;
     check::data_type(data_type as u32, "dataType", operation.shape().reduces)?;
     let size = size.ok_or_else(|| unset("rankSize"))?;
     let needed = count_tasks(operation, data_type, count as usize, size as usize)?;
-    // Staging and lanes belong to the communicator, and a call runs on its own stream alone.
-    (_, _, _) = (memory.write(0), streams.write(0), cores.write(0));
     tasks.write(needed.try_into().unwrap_or(u32::MAX));
+    // Staging and lanes belong to the communicator, and a call runs on its own stream alone.
+    memory.write(0);
+    [streams, cores].iter().for_each(|none| none.write(0));
     Ok(())
 }
 
 /// Exports graph mode's sizing by a macro like [`exports`](crate::exports). It counts tasks by a
-/// [`Tasks`](crate::operators::sizing::Tasks).
+/// [`CountTasks`](crate::operators::sizing::CountTasks).
 #[macro_export]
 macro_rules! export_sizing {
     ($exports:path, $count_tasks:expr) => {
-        use $crate::operators::sizing::OpParamGraphMode;
-        use $crate::operators::types::{HcclDataType, c_char};
+        use $crate::ffi::{In, Out, Str};
+        use $crate::operators::sizing::{self, OpParamGraphMode};
+        use $crate::operators::types::HcclDataType;
 
-        $crate::export_sizing! { @each $exports;
-            HcclCreateOpParamGraphMode(result: *mut *mut OpParamGraphMode) => create(result);
-            HcclDestroyOpParamGraphMode(of: *mut OpParamGraphMode) => destroy(of);
-            HcclSetOpParamGraphModeOpType(of: *mut OpParamGraphMode, text: *const c_char)
-                => set_operation(of, text);
-            HcclSetOpParamGraphModeDataCount(of: *mut OpParamGraphMode, count: *const u64)
-                => set_count(of, count);
-            HcclSetOpParamGraphModeDataType(of: *mut OpParamGraphMode, value: HcclDataType)
-                => set_data_type(of, value);
-            HcclSetOpParamGraphModeRankSize(of: *mut OpParamGraphMode, size: *const u32)
-                => set_size(of, size);
-            HcclSetOpParamGraphModeHCCLBufferSize(of: *mut OpParamGraphMode, bytes: *const u64)
-                => set_buffer_size(of, bytes);
-            HcclSetAivSelectOpParamGraphMode(of: *mut OpParamGraphMode, _limit: u32) => ignore(of);
-            HcclCalcOpResOnlineGraphMode(
-                of: *mut OpParamGraphMode, memory: *mut u64, streams: *mut u32, tasks: *mut u32,
-                cores: *mut u32
-            ) => answer(of, memory, [streams, tasks, cores], $count_tasks);
-            HcclCalcOpResOfflineGraphMode(
-                of: *mut OpParamGraphMode, memory: *mut u64, streams: *mut u32, tasks: *mut u32,
-                cores: *mut u32
-            ) => answer(of, memory, [streams, tasks, cores], $count_tasks);
-        }
-    };
-    (
-        @each $exports:path;
-        $($name:ident($($argument:ident: $type:ty),*) => $function:ident $arguments:tt;)*
-    ) => {
         $exports! { HcclResult, "";
-            $(fn $name($($argument: $type),*) {
-                #[allow(unused_unsafe)]
-                // SAFETY: see the crate.
-                unsafe { $crate::operators::sizing::$function $arguments }
-            })*
+            fn HcclCreateOpParamGraphMode(result: Out<'_, *mut OpParamGraphMode>) {
+                sizing::create(result)
+            }
+            fn HcclDestroyOpParamGraphMode(of: *mut OpParamGraphMode) { sizing::destroy(of) }
+            fn HcclSetOpParamGraphModeOpType(of: *mut OpParamGraphMode, name: Str<'_>) {
+                sizing::set_operation(of, name)
+            }
+            fn HcclSetOpParamGraphModeDataCount(of: *mut OpParamGraphMode, count: In<'_, u64>) {
+                sizing::set_count(of, count)
+            }
+            fn HcclSetOpParamGraphModeDataType(of: *mut OpParamGraphMode, value: HcclDataType) {
+                sizing::set_data_type(of, value)
+            }
+            fn HcclSetOpParamGraphModeRankSize(of: *mut OpParamGraphMode, size: In<'_, u32>) {
+                sizing::set_size(of, size)
+            }
+            fn HcclSetOpParamGraphModeHCCLBufferSize(of: *mut OpParamGraphMode, bytes: In<'_, u64>) {
+                sizing::set_buffer_size(of, bytes)
+            }
+            fn HcclSetAivSelectOpParamGraphMode(of: *mut OpParamGraphMode, _limit: u32) {
+                sizing::ignore(of)
+            }
+            fn HcclCalcOpResOnlineGraphMode(
+                of: *mut OpParamGraphMode, memory: Out<'_, u64>, streams: Out<'_, u32>,
+                tasks: Out<'_, u32>, cores: Out<'_, u32>
+            ) {
+                sizing::answer(of, memory, [streams, tasks, cores], $count_tasks)
+            }
+            fn HcclCalcOpResOfflineGraphMode(
+                of: *mut OpParamGraphMode, memory: Out<'_, u64>, streams: Out<'_, u32>,
+                tasks: Out<'_, u32>, cores: Out<'_, u32>
+            ) {
+                sizing::answer(of, memory, [streams, tasks, cores], $count_tasks)
+            }
         }
     };
 }

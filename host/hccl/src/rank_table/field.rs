@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use super::RankTableErrorKind::{BadValue, MissingField, Syntax};
 use super::{RankTableError, RankTableErrorKind, Result, json};
 
-/// A place in the table, which may be vacant. It displays as its path.
+/// A place in the table, whose value may be absent. It displays as its path.
 pub(super) struct Field<'a> {
     json: Option<&'a str>,
     place: Place<'a>,
@@ -16,7 +16,7 @@ pub(super) struct Field<'a> {
 
 enum Place<'a> {
     Root,
-    Member(&'a Field<'a>, &'static str),
+    Key(&'a Field<'a>, &'static str),
     Item(&'a Field<'a>, usize),
 }
 
@@ -66,7 +66,7 @@ impl<'a> Field<'a> {
         keys: &[&'static str; N],
         found: &json::Members<'a, N>,
     ) -> Result<[Field<'_>; N]> {
-        let member = |index: usize, json| Field { json, place: Place::Member(self, keys[index]) };
+        let member = |index: usize, json| Field { json, place: Place::Key(self, keys[index]) };
         if let Some((index, again)) = found.repeated {
             return Err(member(index, Some(again)).bad("the key only once in its object"));
         }
@@ -101,7 +101,7 @@ impl<'a> Field<'a> {
                 Ok(objects.into_iter().enumerate().map(object))
             }
             _ => {
-                // The slow way finds which item is at fault.
+                // Splitting the items one at a time finds which is at fault.
                 self.items(lengths)?.try_for_each(|item| item.members(*keys).map(drop))?;
                 Err(self.bad("a list of objects"))
             }
@@ -178,8 +178,8 @@ impl Display for Field<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.place {
             Place::Root => Ok(()),
-            Place::Member(Field { place: Place::Root, .. }, key) => f.write_str(key),
-            Place::Member(object, key) => write!(f, "{object}.{key}"),
+            Place::Key(Field { place: Place::Root, .. }, key) => f.write_str(key),
+            Place::Key(object, key) => write!(f, "{object}.{key}"),
             Place::Item(list, index) => write!(f, "{list}[{index}]"),
         }
     }

@@ -31,7 +31,7 @@ fn undecodable(encoding: &str) -> RankTableError {
 }
 
 fn bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // Asked before opening, because opening a FIFO waits for a writer.
+    // The file's type is checked before it is opened, because opening a FIFO waits for a writer.
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(io::Error::other("not a regular file"));
@@ -41,7 +41,7 @@ fn bytes(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("the file has {size} bytes")));
     }
     let mut bytes = Vec::with_capacity(size as usize);
-    // The file may be growing.
+    // The file may be growing, so the read has a limit too.
     File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -1,7 +1,7 @@
 //! HCCL's rank tables: JSON files that say which server and device each rank is on.
 //!
-//! [`RankTable::load`] reads versions 1.0, 1.2 and 2.0. It forgives how a table was saved and
-//! refuses what it says wrongly, naming the field.
+//! [`RankTable::load`] reads versions 1.0, 1.2 and 2.0. It accepts any encoding and spelling
+//! that editors and tools give a table, and refuses a wrong value by naming its field.
 //!
 //! ```no_run
 //! use oxccl_hccl::rank_table::RankTable;
@@ -99,7 +99,7 @@ impl RankTable {
             "rank_count",
             "rank_list",
         ])?;
-        // First, because an unfinished table lacks other fields too.
+        // The status is checked first, because an unfinished table lacks other fields too.
         status.optional(check_status)?;
         let expected = "1.0, 1.2 or 2.0";
         // Tools that rewrite JSON turn a bare 2.0 into 2.

@@ -6,7 +6,7 @@ use oxccl_shared::DeviceType;
 
 use super::{RankInfo, RankTable};
 
-/// The devices in a module of an A2 server. One with more has two modules.
+/// The devices in a module of an A2 server. A server with more has two modules.
 const A2_MODULE: u32 = 8;
 
 impl RankInfo {

@@ -23,8 +23,8 @@ use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Algorithm, Operation};
 use reader::Reader;
 pub use reader::{BadVariable, Scope, variable};
-pub use syntax::chip_named;
 use syntax::parsed;
+pub use syntax::{chip_named, device_named};
 
 use crate::configurator::{Determinism, HcclAlgo};
 use crate::network::{Interfaces, Ports, Secret};

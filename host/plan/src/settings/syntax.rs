@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use oxccl_device::registry;
 use oxccl_shared::Algorithm;
+use oxccl_shared::DeviceType;
 use oxccl_shared::chip::{Assumption, Chip};
 use oxccl_shared::limits::MAX_RANKS;
 
@@ -121,19 +122,25 @@ pub(super) fn devices(text: &str, count: u32) -> Result<Vec<u32>, &'static str> 
 
 /// The chip that `name` means, in any case: a family (A2), a market name (910B, Ascend 910C), or
 /// what `npu-smi` and `aclrtGetSocName` call one model (910B3, Ascend910_9391, Ascend950PR_958b).
-pub fn chip_named(name: &str) -> Option<Chip> {
+pub fn device_named(name: &str) -> Option<DeviceType> {
     let name = name.trim().to_ascii_lowercase();
     let name = name.strip_prefix("ascend").unwrap_or(&name).trim_start_matches([' ', '-', '_']);
-    let is_model_of = |family: &str| {
-        name.strip_prefix(family).is_some_and(|model| model.starts_with(char::is_numeric))
-    };
-    match name {
-        "a2" | "910b" => Some(Chip::A2),
-        "a3" | "910c" | "910_93" => Some(Chip::A3),
-        "950" | "960" | "910_96" => Some(Chip::Ascend950),
-        _ if is_model_of("910b") => Some(Chip::A2),
-        _ if is_model_of("910_93") => Some(Chip::A3),
-        _ if name.starts_with("950pr") || name.starts_with("950dt") => Some(Chip::Ascend950),
-        _ => None,
-    }
+    // Whether the name goes on with a digit, if it starts with `family`.
+    let is_numbered = |family| name.strip_prefix(family).map(|it| it.starts_with(char::is_numeric));
+    Some(match name {
+        "a2" | "910b" => DeviceType::A2,
+        "a3" | "910c" => DeviceType::A3,
+        _ if is_numbered("910b") == Some(true) => DeviceType::A2,
+        _ if name.starts_with("910_93") => DeviceType::A3,
+        _ if is_numbered("950") == Some(false) => DeviceType::Ascend950,
+        _ if is_numbered("960") == Some(false) || name.starts_with("910_96") => {
+            DeviceType::Ascend960
+        }
+        _ => return None,
+    })
+}
+
+/// The family of the chip that [`device_named`] gives.
+pub fn chip_named(name: &str) -> Option<Chip> {
+    device_named(name).and_then(Chip::of)
 }
