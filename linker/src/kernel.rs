@@ -19,7 +19,8 @@ pub const BUILT_IN: &str = "oxccl-kernel";
 /// The binary and its descriptor go in `toolkit`, where CANN has them. [`Target::Aarch64`] is for a
 /// card, and [`Target::Host`] for the stand-in.
 pub fn build(target: Target, toolkit: &Path, package: &str) -> Result<PathBuf> {
-    // A cdylib would not link: the names of defmt's symbols break the export list that rustc writes.
+    // A cdylib would not link: the names of defmt's symbols break the export list that rustc
+    // writes.
     run(target
         .cargo("rustc")?
         .args(["--package", package, "--features", "oxccl-kernel/binary"])

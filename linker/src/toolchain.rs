@@ -71,7 +71,8 @@ impl Target {
         Ok(command)
     }
 
-    /// The target's C compiler, set to make the shared library `path`, whose soname is its file's name.
+    /// The target's C compiler, set to make the shared library `path`, whose soname is its file's
+    /// name.
     pub fn shared_library(self, path: &Path) -> Result<Command> {
         files::clear(path)?;
         let (mut command, name) = (self.compiler(Language::C)?, path.file_name());
@@ -84,8 +85,8 @@ impl Target {
         run(self.shared_library(path)?.args(["-nostdlib", "-x", "c", "/dev/null"])).map(drop)
     }
 
-    /// Where Cargo builds for the target. Each compiler has its own folder, so that neither makes the
-    /// other's work stale.
+    /// Where Cargo builds for the target. Each compiler has its own folder, so that neither makes
+    /// the other's work stale.
     pub fn target_dir(self) -> PathBuf {
         if self.is_cross() { target_dir().join("cross") } else { target_dir() }
     }

@@ -1,5 +1,5 @@
-//! The parts of CANN that only this library calls: HCOMM's groups, and the error manager and run log,
-//! so that oxccl's errors and entry lines go where the vendor's do.
+//! The parts of CANN that only this library calls: HCOMM's groups, and the error manager and run
+//! log, so that oxccl's errors and entry lines go where the vendor's do.
 
 #![allow(unsafe_code)]
 

@@ -36,16 +36,22 @@ exports! { HcclResult, "";
         cann::groups().and_then(cann::Groups::HcclGroupEnd).and(end_group())
     }
 
+    /// Writes a sentence that says whether a collective on `comm` would run the kernel, and if not
+    /// why. With a null `comm` it uses no device, and answers for a communicator that has no
+    /// settings of its own. 8 KiB is always enough `room`.
     fn OxcclExplainKernel(comm: HcclComm, #[len(room)] text: Out<'_, c_char>, room: usize) {
         Card::explain(comm, text)
     }
 
+    /// Reads the communicator's kernel log back from the device, and writes it to standard error.
     fn OxcclShowKernelLog(comm: HcclComm) {
         Card::show_log(comm)
     }
 }
 
 exports! { u64, "";
+    /// The kernels that this library's operators have launched. The vendor's operators add none.
+    /// The drop-in libhccl.so, liboxccl_ascend and the SDK's libhccl.so each keep their own count.
     fn OxcclKernelLaunches() {
         Ok(Card::launches())
     }

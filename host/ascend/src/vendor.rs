@@ -1,5 +1,5 @@
-//! This library's place among those that the program has loaded: whether its group functions are the
-//! program's, and where the vendor's `libhccl.so` has the functions that it passes calls on to.
+//! This library's place among those that the program has loaded: whether its group functions are
+//! the program's, and where the vendor's `libhccl.so` has the functions that it passes calls on to.
 
 #![allow(unsafe_code)]
 

@@ -70,7 +70,8 @@ fn check(cards: &Cards, case: &Case) {
     let before = counts();
     let trial = cards.run(case, 0).unwrap_or_else(|error| panic!("{case:?}: {error}"));
     assert_eq!((trial.fault, trial.is_kernel), (None, true), "{case:?}");
-    // The stand-in's counts show which operator ran. A long call is several launches, and one rank's is none.
+    // The stand-in's counts show which operator ran. A long call is several launches, and one
+    // rank's is none.
     let after = counts();
     let least = if case.size == 1 { 0 } else { case.size.into() };
     assert!(after.kernels - before.kernels >= least && after.inner == 0, "{case:?}");

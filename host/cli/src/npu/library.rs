@@ -26,8 +26,14 @@ pub struct Item {
     pub peer: u32,
 }
 
-/// A list with a count or a displacement for each rank.
-type List = *const u64;
+// The types in the operators' signatures, as this caller passes them.
+type Buf = Address;
+type ConstBuf = Address;
+type Counts<'a> = *const u64;
+type CountMatrix<'a> = *const u64;
+type Items<'a> = *const Item;
+type HcclDataType = DataType;
+type HcclReduceOp = ReduceOp;
 
 functions! {
     /// `libascendcl.so`.
@@ -55,57 +61,22 @@ functions! {
     }
 }
 
-functions! {
-    /// The operators of one of oxccl's libraries, or of the vendor's.
-    pub struct Operators -> HcclResult;
-    required {
-        unsafe fn HcclAllReduce(
-            from: Address, to: Address, count: u64, of: DataType, op: ReduceOp, comm: HcclComm,
-            on: aclrtStream
-        );
-        unsafe fn HcclReduce(
-            from: Address, to: Address, count: u64, of: DataType, op: ReduceOp, root: u32,
-            comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclBroadcast(
-            both: Address, count: u64, of: DataType, root: u32, comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclAllGather(
-            from: Address, to: Address, count: u64, of: DataType, comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclAllGatherV(
-            from: Address, count: u64, to: Address, counts: List, starts: List, of: DataType,
-            comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclReduceScatter(
-            from: Address, to: Address, count: u64, of: DataType, op: ReduceOp, comm: HcclComm,
-            on: aclrtStream
-        );
-        unsafe fn HcclReduceScatterV(
-            from: Address, counts: List, starts: List, to: Address, count: u64, of: DataType,
-            op: ReduceOp, comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclScatter(
-            from: Address, to: Address, count: u64, of: DataType, root: u32, comm: HcclComm,
-            on: aclrtStream
-        );
-        unsafe fn HcclAlltoAll(
-            from: Address, count: u64, of: DataType, to: Address, got: u64, into: DataType,
-            comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclAlltoAllV(
-            from: Address, sent: List, sources: List, of: DataType,
-            to: Address, got: List, targets: List, into: DataType, comm: HcclComm, on: aclrtStream
-        );
-        unsafe fn HcclBatchSendRecv(items: *const Item, count: u32, comm: HcclComm, on: aclrtStream);
-        safe fn HcclBarrier(comm: HcclComm, on: aclrtStream);
-    }
-    optional {
-        // Only oxccl's libraries have these, and the SDK's has only the first.
-        unsafe fn OxcclExplainKernel(comm: HcclComm, text: *mut u8, room: usize);
-        safe fn OxcclShowKernelLog(comm: HcclComm);
-    }
+macro_rules! operators {
+    ((); [$($name:ident $parameters:tt $body:block)*] $graph_mode:tt) => {
+        functions! {
+            /// The operators of one of oxccl's libraries, or of the vendor's.
+            pub struct Operators -> HcclResult;
+            required { $(unsafe fn $name $parameters;)* }
+            optional {
+                // Only oxccl's libraries have these, and the SDK's has only the first.
+                unsafe fn OxcclExplainKernel(comm: HcclComm, text: *mut u8, room: usize);
+                safe fn OxcclShowKernelLog(comm: HcclComm);
+            }
+        }
+    };
 }
+
+oxccl_hccl::each_operator!(operators, ());
 
 /// Loads one of CANN's libraries or of oxccl's.
 fn open(path: impl AsRef<Path>) -> Result<Library> {
@@ -115,7 +86,8 @@ fn open(path: impl AsRef<Path>) -> Result<Library> {
 }
 
 impl Operators {
-    /// Those of the `liboxccl_ascend.so` that was installed with this command, or else the loader's.
+    /// Those of the `liboxccl_ascend.so` that was installed with this command, or else the
+    /// loader's.
     pub fn ours() -> Result<Self> {
         const NAME: &str = "liboxccl_ascend.so";
         let installed = std::env::current_exe()?.with_file_name("../lib64").join(NAME);

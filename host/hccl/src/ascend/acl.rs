@@ -16,10 +16,10 @@ use super::abi::{
     Attributes, Function, Opaque,
 };
 use super::arguments::KernelArgs;
-use super::device::{Device, Devices};
+use super::device::{Npu, Npus};
 use crate::ffi::{Library, RTLD_LAZY, Str, aclError, aclrtStream, functions};
 
-type DeviceCallback = extern "C" fn(device: i32, state: u32, data: &'static Devices);
+type DeviceCallback = extern "C" fn(device: i32, state: u32, data: &'static Npus);
 
 functions! {
     /// `libascendcl.so`. The kernel cannot run without the functions that are required.
@@ -29,7 +29,7 @@ functions! {
         safe fn aclrtGetCurrentContext(context: &mut AclContext);
         safe fn aclrtSetCurrentContext(context: AclContext);
         safe fn aclrtRegDeviceStateCallback(
-            name: Str<'_>, callback: DeviceCallback, data: &'static Devices
+            name: Str<'_>, callback: DeviceCallback, data: &'static Npus
         );
         safe fn aclmdlRICaptureGetInfo(stream: aclrtStream, status: &mut u32, model: &mut Opaque);
         safe fn aclrtBinaryLoadFromFile(
@@ -173,12 +173,12 @@ impl Acl {
 /// One of a device's events. It is to be dropped on a thread whose device that is.
 #[derive(Debug)]
 pub(super) struct AclEvent {
-    device: Arc<Device>,
+    device: Arc<Npu>,
     handle: Opaque,
 }
 
 impl AclEvent {
-    pub fn new(device: &Arc<Device>) -> Result<Self> {
+    pub fn new(device: &Arc<Npu>) -> Result<Self> {
         let mut handle = Opaque::default();
         device.acl.aclrtCreateEventExWithFlag(&mut handle, ACL_EVENT_SYNC)?;
         Ok(Self { device: device.clone(), handle })

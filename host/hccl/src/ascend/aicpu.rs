@@ -12,7 +12,7 @@ use oxccl_shared::{DeviceType, KernelLog, Status};
 use super::abi::HCCL_CONFIG_TYPE_OP_EXPANSION_MODE;
 use super::acl::Acl;
 use super::communicator::CommState;
-use super::device::Devices;
+use super::device::Npus;
 use super::fallback::{self, FallbackReason, OLDEST_HCOMM};
 use super::hcomm::{Comm, Hcomm};
 use super::table::{CommTable, Shared};
@@ -36,7 +36,7 @@ pub(super) struct Aicpu {
     pub descriptor: PathBuf,
     binary: PathBuf,
     pub settings: Settings,
-    devices: &'static Devices,
+    devices: &'static Npus,
     pub table: CommTable,
 }
 
@@ -69,7 +69,7 @@ impl Aicpu {
             descriptor: install.descriptor(),
             binary: install.binary(),
             settings,
-            devices: Devices::watch(acl)
+            devices: Npus::watch(acl)
                 .or(Err(FallbackReason::Missing("aclrtRegDeviceStateCallback")))?,
             table: CommTable::default(),
         })
@@ -92,7 +92,7 @@ impl Aicpu {
         if operation.is_message() && !(is_graph || self.settings.kernel_messages == Some(true)) {
             Err(FallbackReason::UnseenGroups)
         } else if operation.shape().reduces && !(self.joins || reduces_locally(data_type, op)) {
-            Err(FallbackReason::Reduction(data_type, op))
+            Err(FallbackReason::Reduction(op, data_type))
         } else {
             Ok(())
         }

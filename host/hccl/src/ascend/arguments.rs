@@ -13,7 +13,8 @@ use super::abi::Thread;
 use super::acl::DeviceMemory;
 use super::communicator::BatchItem;
 
-/// An [`OpParam`] and its tail. Every address in it comes from a validated call or a [`DeviceMemory`].
+/// An [`OpParam`] and its tail. Every address in it comes from a validated call or a
+/// [`DeviceMemory`].
 #[derive(Debug)]
 pub(super) struct KernelArgs(Vec<u64>);
 

@@ -1,8 +1,8 @@
 //! A communicator's channels, each acquired when a call first needs it.
 //!
 //! They are the channels that the vendor's operators use too, of engine `AICPU_TS` and three
-//! notifies. Where a pair needs a second channel over the same link, a repeated descriptor gives one
-//! on a 950, and elsewhere the engine `AICPU` does.
+//! notifies. Where a pair needs a second channel over the same link, a repeated descriptor gives
+//! one on a 950, and elsewhere the engine `AICPU` does.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -16,7 +16,7 @@ use super::abi::{HCCL_COMM_ALGO_MAX_LENGTH, HCCL_CONFIG_TYPE_HCCL_ALGO, HCCL_DET
 use super::acl::DeviceMemory;
 use super::aicpu::Aicpu;
 use super::arguments::KernelArgs;
-use super::device::Device;
+use super::device::Npu;
 use super::fallback::{FallbackReason, Unlaunched};
 use super::hcomm::Comm;
 use super::planner::{LaunchPlanner, Planned};
@@ -75,7 +75,7 @@ impl CommState {
         aicpu: &Aicpu,
         comm: Comm,
         name: &CStr,
-        device: &Arc<Device>,
+        device: &Arc<Npu>,
     ) -> Result<Self, Unlaunched> {
         let name = name.to_str().map_err(|_| {
             report::error(Status::Parameter, format_args!("the name {name:?} is not UTF-8"))
@@ -101,11 +101,7 @@ impl CommState {
         let resources = Resources::new(aicpu, comm, wiring, staging);
         let planner = LaunchPlanner::new(&resources, aicpu.chip.waits_for_room());
         let cutter = || {
-            resources
-                .channels
-                .wiring
-                .gap()
-                .map_or(Ok(()), |pair| Err(FallbackReason::NoLink(pair)))?;
+            resources.channels.wiring.check_all_pairs()?;
             let empty = KernelArgs::empty_batch(&batch_route(&selector)?, comm.rank);
             let (lanes, chunk_bytes) = (resources.most_lanes, planner.chunk_bytes(&empty)?);
             Ok(Cutter { rank: comm.rank, size: comm.size, lanes, chunk_bytes })
@@ -237,10 +233,11 @@ impl CommState {
             false => self.selector.select(operation, bytes),
         };
         let choice = choice.or(Err(FallbackReason::NoRoute))?;
-        let Some(pair) = wiring.gap_in(&choice) else { return Ok(choice) };
+        let Some([one, other]) = wiring.gap_in(&choice) else { return Ok(choice) };
         let rivals = self.selector.rivals(operation, bytes).filter(|_| !is_ordered);
         let wired = rivals.filter(|rival| wiring.gap_in(rival).is_none());
-        wired.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).ok_or(FallbackReason::NoLink(pair))
+        let cheapest = wired.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        cheapest.ok_or(FallbackReason::NoLink(one, other))
     }
 
     fn plan_batch(&self, messages: &[BatchItem]) -> Result<Vec<Planned>, Unlaunched> {

@@ -1,8 +1,9 @@
-//! What a device's communicators share: its copy of the kernel, and the order of its launch streams.
+//! What a device's communicators share: its copy of the kernel, and the order of its launch
+//! streams.
 //!
-//! A kernel on a launch stream may wait, for room in a queue or to reduce by itself, and holds one of
-//! the few AICPU cores while it does. So those kernels take turns in the order of their calls, and a
-//! later one can never keep an earlier one from a core.
+//! A kernel on a launch stream may wait, for room in a queue or to reduce by itself, and holds one
+//! of the few AICPU cores while it does. So those kernels take turns in the order of their calls,
+//! and a later one can never keep an earlier one from a core.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -19,15 +20,16 @@ use crate::ffi::{aclrtStream, lock};
 
 /// The devices that have been used since they were last reset, by number.
 #[derive(Debug)]
-pub(super) struct Devices {
+pub(super) struct Npus {
     acl: &'static Acl,
-    known: Mutex<HashMap<i32, Arc<Device>>>,
+    known: Mutex<HashMap<i32, Arc<Npu>>>,
 }
 
-impl Devices {
-    /// A reset frees a device's streams, events and binaries, so this asks ACL to tell of each reset.
+impl Npus {
+    /// A reset frees a device's streams, events and binaries, so this asks ACL to tell of each
+    /// reset.
     pub fn watch(acl: &'static Acl) -> Result<&'static Self> {
-        extern "C" fn changed(number: i32, state: u32, devices: &'static Devices) {
+        extern "C" fn changed(number: i32, state: u32, devices: &'static Npus) {
             if state == ACL_RT_DEVICE_STATE_RESET_PRE
                 && let Some(device) = lock(&devices.known).remove(&number)
             {
@@ -41,18 +43,18 @@ impl Devices {
     }
 
     /// This thread's device.
-    pub fn current(&self) -> Result<Arc<Device>> {
+    pub fn current(&self) -> Result<Arc<Npu>> {
         let (acl, mut number) = (self.acl, 0);
         acl.aclrtGetDevice(&mut number)?;
         let (adding, kernel, latest, was_reset) = Default::default();
-        let new = || Arc::new(Device { acl, number, adding, kernel, latest, was_reset });
+        let new = || Arc::new(Npu { acl, number, adding, kernel, latest, was_reset });
         Ok(lock(&self.known).entry(number).or_insert_with(new).clone())
     }
 }
 
 /// One device, until it is reset. Its methods are for the threads whose device it is.
 #[derive(Debug)]
-pub(super) struct Device {
+pub(super) struct Npu {
     pub acl: &'static Acl,
     pub number: i32,
     /// Held while one of the device's communicators is added to the table.
@@ -63,7 +65,7 @@ pub(super) struct Device {
     was_reset: AtomicBool,
 }
 
-impl Device {
+impl Npu {
     pub fn was_reset(&self) -> bool {
         self.was_reset.load(Relaxed)
     }

@@ -3,12 +3,11 @@
 //! All ranks must take the same way, so no reason depends on a rank's buffers, on its own counts,
 //! or on whether its call is in a group.
 
-use std::fmt;
-
 use oxccl_plan::Error;
 use oxccl_plan::settings::device_named;
 use oxccl_shared::chip::Chip;
 use oxccl_shared::{DataType, DeviceType, Rank, ReduceOp, Status};
+use strum::Display;
 
 use crate::ffi::report;
 
@@ -21,60 +20,36 @@ const AI_CPU: u32 = 0;
 const HOST: u32 = 2;
 
 /// Why the kernel does not run a call.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, Eq, PartialEq)]
 pub(crate) enum FallbackReason {
-    /// HCOMM has this version, which is before 9.0.0, or 0 if it cannot tell.
+    /// The version is 0 if ACL cannot tell it.
+    #[strum(to_string = "HCOMM's version is {0}, before 9.0.0")]
     OldHcomm(i32),
-    /// HCOMM or ACL lacks this function.
+    #[strum(to_string = "this CANN lacks {0}")]
     Missing(&'static str),
-    /// The chip is not an A2, A3, 950 or 960.
+    #[strum(to_string = "the chip is not an A2, A3, 950 or 960")]
     Chip,
-    /// This `HcclOpExpansionMode` is in force.
-    Mode(u32),
-    /// The stream is being captured.
+    #[strum(to_string = "the expansion mode is {0}, not AI_CPU")]
+    Mode(&'static str),
+    #[strum(to_string = "the stream is being captured")]
     Capture,
-    /// The call is a send or a receive, and the program may open groups that this library does not
-    /// see. One of those could hold the message's other end.
+    /// Such a group could hold the message's other end.
+    #[strum(to_string = "a send or receive may be in a group that oxccl cannot see")]
     UnseenGroups,
-    /// The hardware cannot reduce this type by this operator, and
-    /// on this chip a kernel cannot wait to do so itself.
-    Reduction(DataType, ReduceOp),
-    /// No link between these two ranks is of a kind that kernels are known to use.
-    NoLink([Rank; 2]),
-    /// RoCE has several queue pairs, so a record may pass the data that it follows.
+    /// The hardware cannot do the reduction, and a kernel cannot wait to do it itself.
+    #[strum(to_string = "the kernel has no {0} of {1} on this chip")]
+    Reduction(ReduceOp, DataType),
+    #[strum(to_string = "no link that the kernel can use joins ranks {0} and {1}")]
+    NoLink(Rank, Rank),
+    /// With several queue pairs, a record may pass the data that it follows.
+    #[strum(to_string = "HCCL_RDMA_QPS_PER_CONNECTION is above 1")]
     QueuePairs,
-    /// No route takes so many ranks.
+    #[strum(to_string = "the kernel has no route for this call on so many ranks")]
     NoRoute,
-    /// The communicator has no HCCL buffer, or too small a one for its ranks.
+    #[strum(to_string = "the communicator has no HCCL buffer that is large enough")]
     NoBuffer,
-    /// There are too many ranks for their counts to fit a launch's arguments.
+    #[strum(to_string = "so many ranks' counts do not fit a launch's arguments")]
     Ranks,
-}
-
-impl fmt::Display for FallbackReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::OldHcomm(version) => write!(f, "HCOMM's version is {version}, before 9.0.0"),
-            Self::Missing(function) => write!(f, "this CANN lacks {function}"),
-            Self::Chip => write!(f, "the chip is not an A2, A3, 950 or 960"),
-            Self::Mode(mode) => {
-                let mode = MODES.get(mode as usize).unwrap_or(&"unknown");
-                write!(f, "the expansion mode is {mode}, not AI_CPU")
-            }
-            Self::Capture => write!(f, "the stream is being captured"),
-            Self::UnseenGroups => {
-                write!(f, "a send or receive may be in a group that oxccl cannot see")
-            }
-            Self::Reduction(of, op) => write!(f, "the kernel has no {op} of {of} on this chip"),
-            Self::NoLink([a, b]) => {
-                write!(f, "no link that the kernel can use joins ranks {a} and {b}")
-            }
-            Self::QueuePairs => write!(f, "HCCL_RDMA_QPS_PER_CONNECTION is above 1"),
-            Self::NoRoute => write!(f, "the kernel has no route for this call on so many ranks"),
-            Self::NoBuffer => write!(f, "the communicator has no HCCL buffer that is large enough"),
-            Self::Ranks => write!(f, "so many ranks' counts do not fit a launch's arguments"),
-        }
-    }
 }
 
 /// Why the kernel was not launched.
@@ -118,7 +93,7 @@ pub(super) fn chip(name: &str) -> Option<(DeviceType, Chip)> {
 pub(super) fn check_mode(chip: Chip, chosen: Option<u32>) -> Result<(), FallbackReason> {
     match chosen.unwrap_or(if chip == Chip::A2 { HOST } else { AI_CPU }) {
         AI_CPU => Ok(()),
-        mode => Err(FallbackReason::Mode(mode)),
+        mode => Err(FallbackReason::Mode(MODES.get(mode as usize).unwrap_or(&"unknown"))),
     }
 }
 

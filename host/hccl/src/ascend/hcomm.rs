@@ -173,7 +173,8 @@ impl Comm {
         Ok(stream)
     }
 
-    /// The channels `wanted`, each with its peer's HCCL buffer. It returns once each peer has asked.
+    /// The channels `wanted`, each with its peer's HCCL buffer. It returns once each peer has
+    /// asked.
     pub(super) fn acquire_channels(
         self,
         engine: Engine,

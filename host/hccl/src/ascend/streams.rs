@@ -7,11 +7,11 @@
 //! | The kernel | |
 //! | Wait for the main thread's record | The stream's later work follows the tasks |
 //!
-//! On a 950 the vendor's kernels run ahead of the caller, on the communicator's *launch stream*, and
-//! feed the same threads as oxccl's. So oxccl's kernel goes there too, and the caller's stream waits
-//! for it to return. The caller's stream then gets a launch that only compares the last call's
-//! signatures, and runs beside this call's tasks. Graph mode keeps to the caller's stream, since a
-//! graph replays no other.
+//! On a 950 the vendor's kernels run ahead of the caller, on the communicator's *launch stream*,
+//! and feed the same threads as oxccl's. So oxccl's kernel goes there too, and the caller's stream
+//! waits for it to return. The caller's stream then gets a launch that only compares the last
+//! call's signatures, and runs beside this call's tasks. Graph mode keeps to the caller's stream,
+//! since a graph replays no other.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use oxccl_shared::OpMode;
 use super::abi::{Engine, Function, Thread};
 use super::acl::{AclEvent, Kernel};
 use super::arguments::KernelArgs;
-use super::device::Device;
+use super::device::Npu;
 use super::hcomm::Comm;
 use super::resources::Basics;
 use crate::ffi::aclrtStream;
@@ -48,7 +48,7 @@ pub(super) struct StreamThread {
 #[derive(Debug)]
 pub(super) struct StreamOrder {
     comm: Comm,
-    pub device: Arc<Device>,
+    pub device: Arc<Npu>,
     /// Follows the communicator's latest kernel.
     returned: Arc<AclEvent>,
     /// Follows the communicator's latest call.
@@ -68,7 +68,7 @@ impl StreamOrder {
     /// thread again.
     const KNOWN: usize = 16;
 
-    pub fn new(comm: Comm, device: &Arc<Device>) -> Result<Self> {
+    pub fn new(comm: Comm, device: &Arc<Npu>) -> Result<Self> {
         Ok(Self {
             comm,
             device: device.clone(),

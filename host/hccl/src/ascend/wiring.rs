@@ -63,8 +63,8 @@ impl Wiring {
             true if may_lack_links => pairs.filter(|&pair| link(pair).is_none()).collect(),
             _ => own.map(|peer| [rank.min(peer), rank.max(peer)]).collect(),
         };
-        if let (Chip::Ascend950, Some(&pair)) = (chip, unlinked.first()) {
-            return Err(FallbackReason::NoLink(pair).into());
+        if let (Chip::Ascend950, Some(&[a, b])) = (chip, unlinked.first()) {
+            return Err(FallbackReason::NoLink(a, b).into());
         }
 
         let has_queue_pairs = network.longest_ordered_write.is_some();
@@ -82,10 +82,10 @@ impl Wiring {
         Ok((Self { chip, links, has_second_fabric, unlinked }, topology))
     }
 
-    /// A pair with no link. Any two ranks may exchange messages, so one such pair rules out
-    /// all messages.
-    pub fn gap(&self) -> Option<[Rank; 2]> {
-        self.unlinked.first().copied()
+    /// Fails if any pair has no link. Any two ranks may exchange messages, so that rules them all
+    /// out.
+    pub fn check_all_pairs(&self) -> Result<(), FallbackReason> {
+        self.unlinked.first().map_or(Ok(()), |&[a, b]| Err(FallbackReason::NoLink(a, b)))
     }
 
     /// A pair with no link that shares a group on some level of `choice`.
@@ -182,8 +182,8 @@ impl RankGraph {
             }
             _ => a.pod == b.pod,
         };
-        // A channel over any bus is asked for as HCCS. With several servers every NIC is set up, and
-        // reaches every other, whether or not the graph says so.
+        // A channel over any bus is asked for as HCCS. With several servers every NIC is set up,
+        // and reaches every other, whether or not the graph says so.
         let has_roce = has(Roce) || self.servers[0].size < topology.size();
         (has_bus || has_roce).then(|| PeerLink::over(if has_bus { Hccs } else { Roce }))
     }

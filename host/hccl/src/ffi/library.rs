@@ -46,7 +46,8 @@ impl Library {
     /// puts stubs there, under the names of the functions that it lacks.
     pub fn address(self, name: &str) -> Option<*const c_void> {
         // SAFETY: any symbol is an address.
-        unsafe { self.function::<NonNull<c_void>>(name) }.map(|address| address.as_ptr().cast_const())
+        unsafe { self.function::<NonNull<c_void>>(name) }
+            .map(|address| address.as_ptr().cast_const())
     }
 
     /// The function `name`, found as by [`address`](Self::address).
@@ -86,7 +87,8 @@ impl aclError {
 /// a method that returns a `Result`, whose error names the function. That includes a function that
 /// the library lacks.
 ///
-/// As in an `extern` block, a function is `safe` if no arguments of its types can make it misbehave.
+/// As in an `extern` block, a function is `safe` if no arguments of its types can make it
+/// misbehave.
 #[macro_export]
 macro_rules! functions {
     (

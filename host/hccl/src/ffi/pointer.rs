@@ -207,8 +207,8 @@ impl<'a> Str<'a> {
         (!self.0.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0.0) })
     }
 
-    /// The text as a name: 1 to `limit` - 1 bytes of UTF-8. At most `limit` bytes are read, so C may
-    /// pass a full buffer with no NUL.
+    /// The text as a name: 1 to `limit` - 1 bytes of UTF-8. At most `limit` bytes are read, so C
+    /// may pass a full buffer with no NUL.
     pub fn name(self, parameter: &'static str, limit: usize) -> Result<&'a str> {
         self.0.get(parameter)?;
         let first = self.0.0.cast::<u8>();

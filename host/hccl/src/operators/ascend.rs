@@ -20,8 +20,8 @@ use crate::ffi::{HcclComm, OutArray, aclrtStream, report};
 ///
 /// # Safety
 ///
-/// What [`vendors_operator`](Self::vendors_operator) gives has the signature that `hccl.h` gives its
-/// name.
+/// What [`vendors_operator`](Self::vendors_operator) gives has the signature that `hccl.h` gives
+/// its name.
 pub unsafe trait Installed {
     /// The `HcclOpExpansionMode` when nothing names one, unless that is the chip's default.
     const MODE: Option<u32> = None;
@@ -84,7 +84,8 @@ impl<I: Installed> Ascend<I> {
     fn fall_back(at: &Invocation<'_, Self>, comm: Comm) -> Result<()> {
         let (cann, name) = (Self::cann()?, at.operator);
         let inner = match name {
-            // Only the public operators have the current scatter, and reach a peer by the host's NIC.
+            // Only the public operators have the current scatter, and reach a peer by the host's
+            // NIC.
             "HcclScatter" | "HcclSend" | "HcclRecv" | "HcclBatchSendRecv" => None,
             // A card's barrier is HCOMM's own, and has no other name.
             "HcclBarrier" => cann.inner_operator("HcclBarrierInner").or(cann.inner_operator(name)),

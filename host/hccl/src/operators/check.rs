@@ -14,8 +14,8 @@ pub fn non_null<T>(pointer: *const T, name: &'static str) -> Result<()> {
 }
 
 /// A copy of `call` for a slow path to borrow. Given a plain copy, the compiler would pass the
-/// original's address, and lose the constants that the fast path's checks fold with. HCCL's messages
-/// have no tags, so clearing the tag changes nothing else.
+/// original's address, and lose the constants that the fast path's checks fold with. HCCL's
+/// messages have no tags, so clearing the tag changes nothing else.
 #[inline(always)]
 pub fn spill(call: Call<'_>) -> Call<'_> {
     Call { tag: 0, ..call }
@@ -49,12 +49,8 @@ pub fn reduce_op(value: u32) -> Result<ReduceOp> {
 #[inline(always)]
 pub fn rank(rank: u32, name: &'static str, size: u32) -> Result<usize> {
     if rank >= size {
-        return Err(report::invalid(
-            Status::Parameter,
-            name,
-            rank,
-            format_args!("0 to {}", size - 1),
-        ));
+        let expect = format_args!("0 to {}", size - 1);
+        return Err(report::invalid(Status::Parameter, name, rank, expect));
     }
     Ok(rank as usize)
 }

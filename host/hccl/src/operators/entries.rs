@@ -71,8 +71,9 @@ macro_rules! export_operators {
 /// of graph mode. An entry is `name(parameters) { body }`, and only this module can use the body.
 #[macro_export]
 macro_rules! each_operator {
-    // A row has the leading parameters, by the names that HCCL reports. Then comes the method of the
-    // invocation `at` that launches the call, and what makes the call from the `Named` arguments.
+    // A row has the leading parameters, by the names that HCCL reports. Then comes the method of
+    // the invocation `at` that launches the call, and what makes the call from the `Named`
+    // arguments.
     ($then:path, $first:tt) => {
         $crate::each_operator! { @rows $then, $first, |at|
         both {

@@ -92,48 +92,25 @@ pub(super) trait Logged {
     fn log<B: Backend>(self, comm: B::Comm, entry: &mut LogEntry);
 }
 
-impl Logged for Named<Buf> {
-    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
-        field(&mut entry.buffers, self.0, format_args!("{:p}", self.1.0));
-    }
+macro_rules! logged {
+    (|$this:ident, $comm:ident, $entry:ident| $($type:ty => $body:expr;)*) => {$(
+        #[allow(unused_variables)]
+        impl Logged for Named<$type> {
+            fn log<B: Backend>(self, $comm: B::Comm, $entry: &mut LogEntry) {
+                let $this = self;
+                $body;
+            }
+        }
+    )*};
 }
 
-impl Logged for Named<u64> {
-    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
-        field(&mut entry.counts, self.0, self.1);
-    }
-}
-
-impl Logged for Named<Counts<'_>> {
-    fn log<B: Backend>(self, comm: B::Comm, entry: &mut LogEntry) {
-        entry.array(self.get::<B>(comm));
-    }
-}
-
-impl Logged for Named<CountMatrix<'_>> {
-    fn log<B: Backend>(self, comm: B::Comm, entry: &mut LogEntry) {
-        entry.array(self.get::<B>(comm));
-    }
-}
-
-impl Logged for Named<HcclDataType> {
-    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
-        field(&mut entry.others, self.0, DataType::from_repr(self.1.0).map_or("", type_name));
-    }
-}
-
-impl Logged for Named<HcclReduceOp> {
-    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
-        let _ = self.check().map(|op| field(&mut entry.others, "reduceOp", op));
-    }
-}
-
-impl Logged for Named<u32> {
-    fn log<B: Backend>(self, _: B::Comm, entry: &mut LogEntry) {
-        field(&mut entry.others, self.0, self.1);
-    }
-}
-
-impl Logged for Named<Items<'_>> {
-    fn log<B: Backend>(self, _: B::Comm, _: &mut LogEntry) {}
+logged! { |it, comm, entry|
+    Buf => field(&mut entry.buffers, it.0, format_args!("{:p}", it.1.0));
+    u64 => field(&mut entry.counts, it.0, it.1);
+    Counts<'_> => entry.array(it.get::<B>(comm));
+    CountMatrix<'_> => entry.array(it.get::<B>(comm));
+    HcclDataType => field(&mut entry.others, it.0, DataType::from_repr(it.1.0).map_or("", type_name));
+    HcclReduceOp => it.check().into_iter().for_each(|op| field(&mut entry.others, "reduceOp", op));
+    u32 => field(&mut entry.others, it.0, it.1);
+    Items<'_> => {};
 }

@@ -1,9 +1,9 @@
 //! HCCL's operators, from their C arguments to a raw call.
 //!
 //! Each of the [`entries`] checks its arguments in HCCL's order, since that decides the status when
-//! several are wrong. It logs them, and gives the call to a [`Backend`], which validates it as every
-//! other interface's calls are. This crate exports no symbol: a library chooses its backend, and
-//! exports the entries with [`export_operators`](crate::export_operators).
+//! several are wrong. It logs them, and gives the call to a [`Backend`], which validates it as
+//! every other interface's calls are. This crate exports no symbol: a library chooses its backend,
+//! and exports the entries with [`export_operators`](crate::export_operators).
 
 #![allow(non_snake_case)]
 

@@ -3,10 +3,12 @@
 //! No tree is built, so what the reader does not ask for costs no memory, and a number keeps its
 //! spelling.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// The wanted members of an object.
@@ -61,9 +63,9 @@ impl<'t, const N: usize> Visitor<'t> for Object<'_, N> {
 
     fn visit_map<A: MapAccess<'t>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut members = Members { values: [None; N], repeated: None };
-        while let Some(wanted) = map.next_key_seed(Key(self.0))? {
+        while let Some(Key(key)) = map.next_key()? {
             let value = map.next_value::<&RawValue>()?.get();
-            if let Some(index) = wanted
+            if let Some(index) = self.0.iter().position(|&wanted| wanted == key.trim_ascii())
                 && members.values[index].replace(value).is_some()
             {
                 members.repeated.get_or_insert((index, value));
@@ -73,29 +75,9 @@ impl<'t, const N: usize> Visitor<'t> for Object<'_, N> {
     }
 }
 
-/// Reads a key as its position among the wanted ones.
-struct Key<'k>(&'k [&'k str]);
-
-impl<'t> DeserializeSeed<'t> for Key<'_> {
-    type Value = Option<usize>;
-
-    fn deserialize<D: Deserializer<'t>>(self, parser: D) -> Result<Self::Value, D::Error> {
-        parser.deserialize_str(self)
-    }
-}
-
-impl Visitor<'_> for Key<'_> {
-    type Value = Option<usize>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        let key = key.trim_ascii();
-        Ok(self.0.iter().position(|wanted| *wanted == key))
-    }
-}
+/// An object's key, which is copied only if it has an escape.
+#[derive(Deserialize)]
+struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
 
 struct List<S> {
     most: usize,
@@ -110,17 +92,10 @@ impl<'t, S: DeserializeSeed<'t> + Copy> Visitor<'t> for List<S> {
     }
 
     fn visit_seq<A: SeqAccess<'t>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-        let mut items = Vec::new();
-        while items.len() < self.most {
-            let Some(item) = list.next_element_seed(self.item)? else {
-                let length = items.len();
-                return Ok((items, length));
-            };
-            items.push(item);
-        }
-        let mut length = self.most;
-        while list.next_element::<IgnoredAny>()?.is_some() {
+        let (mut items, mut length) = (Vec::new(), 0);
+        while let Some(item) = list.next_element_seed(self.item)? {
             length += 1;
+            items.extend((length <= self.most).then_some(item));
         }
         Ok((items, length))
     }

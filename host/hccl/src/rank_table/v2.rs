@@ -32,19 +32,11 @@ pub(super) fn read(count: &Field, list: &Field) -> Result<RankTable> {
     let mut listed = Vec::with_capacity(items.len());
     for (index, item) in items.enumerate() {
         let (rank, info) = read_rank(item.members()?, &mut servers, &mut pods)?;
-        listed.push(Listed { rank, path: Path(index), info });
+        let path = fmt::from_fn(move |f| write!(f, "rank_list[{index}].rank_id"));
+        listed.push(Listed { rank, path, info });
     }
     order::sort(&mut listed)?;
     Ok(order::table(listed, servers, pods))
-}
-
-/// Where a rank is listed. It displays as the path of its `rank_id`.
-struct Path(usize);
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank_list[{}].rank_id", self.0)
-    }
 }
 
 fn read_rank(
