@@ -17,6 +17,7 @@ const HEADERS: &[(&str, &str)] = &[
     ("host/capi/include/oxccl/algorithms.h", "host/capi/src/hccl/algorithms.rs"),
     ("host/capi/include/oxccl/stand_in.h", "host/capi/src/hcomm/queries.rs"),
     ("host/capi/group/include/oxccl/process_group.h", "host/capi/group/src/lib.rs"),
+    ("host/ascend/include/oxccl_ascend.h", "host/ascend/src/lib.rs"),
 ];
 
 /// The types that C knows by another name.
