@@ -106,6 +106,7 @@ sanitize:
 
 lint: $(TOOLS)/installed
 	cargo fmt --all --check
+	test $$(grep -rlw unsafe --include=*.rs --exclude-dir=tests shared device host linker | wc -l) -le 65
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	$(TOOLS)/bin/ruff format --check
