@@ -26,7 +26,7 @@ use crate::{
 ///
 /// As that.
 #[inline(always)]
-pub(crate) unsafe fn borrow<'b>(
+unsafe fn borrow<'b>(
     validator: &'b mut Validator,
     identity: &Identity,
     call: &Call<'_>,
@@ -144,15 +144,26 @@ impl<'a> Prepare<'a> {
     }
 
     pub(crate) fn launch<T>(self, call: TypedCall<'a, '_, T>) -> Result<Prepared<'a>> {
-        let mut validator = self.0.validator.clone();
         // SAFETY: only `submit` starts the call. There nothing lives for `'a` but the buffers that
         // the call owns, and what is `'static`.
-        let call = unsafe { borrow(&mut validator, &self.0.identity, call.raw()) }?;
-        Ok(Prepared(call.to_queued(), self.1))
+        Ok(Prepared(unsafe { self.0.borrow(call.raw()) }?, self.1))
     }
 }
 
 impl OwnedQueue {
+    /// Checks `call` without the queue's lock.
+    ///
+    /// # Safety
+    ///
+    /// As [`Validator::borrow`].
+    pub(crate) unsafe fn borrow(&self, call: &Call<'_>) -> Result<BorrowedCall<'static>> {
+        let (operation, mut validator) = (call.operation, Validator::new(self.rank(), self.size()));
+        // SAFETY: as above.
+        let mut call = unsafe { borrow(&mut validator, &self.identity, call) }?;
+        self.validator.adopt(&mut call).map_err(|error| self.identity.refused(operation, error))?;
+        Ok(call.to_queued())
+    }
+
     /// Makes the call that `prepare` describes on `buffers`, and does a bounded amount of it.
     pub fn submit<B: Send + 'static>(
         &self,

@@ -100,7 +100,9 @@ impl Config {
     /// of the interface in `HCCL_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`, or else the one by which
     /// this rank reaches the master.
     pub fn local_address(mut self, address: impl Into<Option<IpAddr>>) -> Self {
-        self.settings.local_address = address.into().or(self.environment.local_address);
+        let address = address.into();
+        self.settings.refused.retain(|bad| address.is_none() || bad.name != "HCCL_IF_IP");
+        self.settings.local_address = address.or(self.environment.local_address);
         self
     }
 
@@ -122,6 +124,7 @@ impl Config {
     /// Cuts the ranks into runs of these lengths, over and over, and joins the runs by TCP as if
     /// they were hosts. So `&[1]` forces TCP between all ranks. By default `OXCCL_PRETEND_HOSTS`.
     pub fn pretend_hosts(mut self, lengths: &[usize]) -> Self {
+        self.settings.refused.retain(|bad| lengths.is_empty() || bad.name != "OXCCL_PRETEND_HOSTS");
         self.settings.pretend_hosts = match lengths {
             [] => self.environment.pretend_hosts.clone(),
             _ => lengths.iter().map(|&length| length.try_into().unwrap_or(u32::MAX)).collect(),

@@ -27,10 +27,10 @@ impl<'b> BorrowedCall<'b> {
     ///
     /// # Safety
     ///
-    /// `call` and `blocks` are such as a [`Validator`] gives. Whenever this value or a clone is
-    /// started, and until that call has ended or its communicator is dropped, the input is valid
-    /// for reads, the output for reads and writes, and nothing else writes the one or touches the
-    /// other.
+    /// `call` and `blocks` are such as a [`Validator`] gives. This value or a clone is started only
+    /// on a communicator of that validator's rank and size. From then until the call has ended or
+    /// the communicator is dropped, the input is valid for reads, the output for reads and writes,
+    /// and nothing else writes the one or touches the other.
     #[inline(always)]
     pub unsafe fn new(call: CheckedCall, blocks: &'b [Block]) -> Self {
         Self { call, blocks: Cow::Borrowed(blocks) }
@@ -68,7 +68,7 @@ impl Validator {
     ///
     /// # Safety
     ///
-    /// The buffers are as [`BorrowedCall::new`] needs them.
+    /// The buffers, and the communicator, are as [`BorrowedCall::new`] needs them.
     #[inline(always)]
     pub unsafe fn borrow(&mut self, call: &Call<'_>) -> Result<BorrowedCall<'_>> {
         let (call, blocks) = self.check(call)?;

@@ -2,6 +2,7 @@
 
 mod request;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -130,9 +131,9 @@ impl OwnedQueue {
             let mut communicator = self.communicator();
             let communicator = communicator.as_mut().expect("it goes after the engine");
             std::mem::swap(engine, &mut communicator.engine);
-            let outcome = action(communicator);
+            let outcome = catch_unwind(AssertUnwindSafe(|| action(communicator)));
             std::mem::swap(engine, &mut communicator.engine);
-            outcome
+            outcome.unwrap_or_else(|panic| resume_unwind(panic))
         });
         outcome.map_err(|error| self.identity.failed(&error))?
     }
@@ -147,7 +148,8 @@ impl OwnedQueue {
     }
 
     /// Leaves the communicator. Unfinished and later calls fail, and touch their buffers no more.
-    /// Calls that this rank had finished still succeed for the others.
+    /// Calls that this rank had finished still succeed for the others, so if a short send has
+    /// returned from behind a long one, this first waits for the sends as [`close`](Self::close) does.
     pub fn leave(&self) {
         // In a forked child there is nothing to leave, and the lock may never be free.
         if self.requests.close().is_ok() {

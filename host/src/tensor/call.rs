@@ -7,7 +7,6 @@ use std::time::Duration;
 use oxccl_shared::Extent;
 
 use super::{Operand, ScalarType};
-use crate::borrow::borrow;
 use crate::owned::{Hooks, Owned};
 use crate::raw::{Buffers, Call, Purpose};
 use crate::{Blocks, DataType, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
@@ -71,11 +70,10 @@ impl OwnedQueue {
         let [input_blocks, output_blocks] = counts.each_ref().map(|counts| Blocks::packed(counts));
         let is_from_any = root.is_none() && operation == Operation::Receive;
         let root = root.unwrap_or(if is_from_any { 0 } else { usize::MAX });
-        let (call, mut validator) =
-            (Call { root, tag, input_blocks, output_blocks, ..call }, self.validator.clone());
+        let call = Call { root, tag, input_blocks, output_blocks, ..call };
         // SAFETY: the call's buffers are the operands' own copies, or else their views' memory,
         // which the promise made to `View::new` covers. Only writable views are written.
-        let mut call = unsafe { borrow(&mut validator, &self.identity, &call) }?;
+        let mut call = unsafe { self.borrow(&call) }?;
         if is_from_any {
             call.set_source(CheckedCall::ANY_SOURCE);
         }

@@ -15,6 +15,8 @@ over_each_net! {
     a_queued_call_that_failed_is_reported_once
     an_own_abort_and_an_unmatched_receive_are_not_failures
     closing_finishes_a_send_or_reports_it
+    leaving_delivers_a_short_send_that_has_returned
+    closing_reports_a_send_that_another_took_with_it
     a_closed_process_group_refuses_calls
 }
 
@@ -76,12 +78,36 @@ fn an_own_abort_and_an_unmatched_receive_are_not_failures(net: Net) {
     queue.close().unwrap();
 }
 
+const LONG: usize = 32 << 20;
+
+fn send_long(queue: &OwnedQueue, peer: usize) {
+    queue.submit(vec![7u8; LONG], |call, all| call.send(all, peer, 0)).unwrap();
+}
+
+fn leaving_delivers_a_short_send_that_has_returned(net: Net) {
+    let ([queue, mut late], mut found) = (net.local(), [0u8]);
+    let queue = OwnedQueue::new(queue);
+    send_long(&queue, 1);
+    queue.submit([5u8], |call, byte| call.send(byte, 1, 1)).unwrap().wait().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| queue.leave());
+        std::thread::sleep(Duration::from_millis(200));
+        late.receive(&mut found, 0, 1).unwrap();
+    });
+    assert_eq!(found, [5]);
+}
+
+fn closing_reports_a_send_that_another_took_with_it(net: Net) {
+    let [queue, gone, _living] = net.local().map(OwnedQueue::new);
+    [1, 2].into_iter().for_each(|peer| send_long(&queue, peer));
+    drop(gone);
+    expect(&queue.close().unwrap_err(), ErrorKind::PeerLost, &["rank 1"]);
+}
+
 fn closing_finishes_a_send_or_reports_it(net: Net) {
-    const LONG: usize = 32 << 20;
-    let send = |queue: &OwnedQueue| queue.submit(vec![7u8; LONG], |call, all| call.send(all, 1, 0));
     let [queue, mut late] = net.local();
     let (queue, mut found) = (OwnedQueue::new(queue), vec![0u8; LONG]);
-    send(&queue).unwrap();
+    send_long(&queue, 1);
     std::thread::scope(|scope| {
         scope.spawn(|| queue.close().unwrap());
         // Longer than the second that receives get.
@@ -91,7 +117,7 @@ fn closing_finishes_a_send_or_reports_it(net: Net) {
     assert!(found.iter().all(|&byte| byte == 7));
 
     let [queue, _never] = net.local().map(OwnedQueue::new);
-    send(&queue).unwrap();
+    send_long(&queue, 1);
     queue.set_timeout(Duration::from_millis(50)).unwrap();
     expect(&queue.close().unwrap_err(), ErrorKind::Timeout, &["send to rank 1"]);
 }

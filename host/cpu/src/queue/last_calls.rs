@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;
 
-use super::{Engine, diagnosis};
+use super::{Engine, Subject, diagnosis};
 use crate::health::{HISTORY, Presence, Roster};
 
 /// How long peers get to reach this rank's last collective, and how often the rank looks.
@@ -22,9 +22,13 @@ impl Engine {
         if let Some(failure) = &self.failure {
             // Closing gives up unmatched messages, so it does not matter which end closed first.
             let has_left = |rank| roster.status(rank).presence() == Presence::Left;
+            // A failed call keeps its ticket.
+            let is_wanted =
+                |subject| matches!(subject, Subject::Send { peer, .. } if !has_left(peer));
             let is_unmatched = failure.kind() == ErrorKind::PeerLost
                 && failure.culprit().is_some_and(has_left)
-                && !self.collectives.is_busy();
+                && !self.collectives.is_busy()
+                && !self.pending.entries().any(|(_, entry)| is_wanted(entry.subject));
             return if is_unmatched { Ok(()) } else { Err(failure.clone()) };
         }
         let known = || roster.control.failure().filter(|fault| fault.kind() == ErrorKind::Mismatch);

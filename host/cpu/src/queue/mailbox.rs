@@ -154,6 +154,11 @@ impl Mailbox {
         }
     }
 
+    /// As [`Outbound::holds_copies`], for any peer.
+    pub fn holds_copies(&self) -> bool {
+        self.outbound.iter().flatten().any(|outbound| outbound.holds_copies())
+    }
+
     /// Takes back the receive `subject`, the call numbered `order`, unless a message has matched
     /// it. Says whether it did.
     pub fn withdraw(&mut self, subject: Subject, order: u64) -> bool {

@@ -61,6 +61,11 @@ impl Outbound {
         self.active.is_none() && self.queue.is_empty()
     }
 
+    /// Whether a send has returned whose message is still only in this rank's own memory.
+    pub fn holds_copies(&self) -> bool {
+        self.copies > 0 || self.active.as_ref().is_some_and(|send| send.copy.is_some())
+    }
+
     /// Gives the next serial number to a send with `tag`, and notes it in the send log.
     #[inline(always)]
     fn number(&mut self, context: &ExecContext, tag: u32) {

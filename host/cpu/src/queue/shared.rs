@@ -198,6 +198,11 @@ impl RequestQueue {
 
     /// Leaves the communicator. Unfinished and later calls fail.
     pub fn close(&self) -> Result<(), Error> {
+        // A short send behind a long one has returned already, so its message must not be lost.
+        let owes = |engine: &Engine| engine.mailbox.as_ref().is_some_and(|it| it.holds_copies());
+        if self.visit(|state| state.is(owes))? {
+            self.flush(Duration::MAX, || Ok::<_, Error>(()))?;
+        }
         self.visit(|state| state.close(ErrorKind::Aborted, "this rank has left"))
     }
 

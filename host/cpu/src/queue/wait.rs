@@ -14,7 +14,11 @@ impl Timer {
     }
 
     pub fn is_late(&mut self) -> bool {
-        self.0.is_zero() || self.1.get_or_insert_with(Instant::now).elapsed() >= self.0
+        match self.0 {
+            Duration::ZERO => true,
+            Duration::MAX => false,
+            patience => self.1.get_or_insert_with(Instant::now).elapsed() >= patience,
+        }
     }
 }
 
