@@ -31,3 +31,11 @@ pub fn bad_variable(BadVariable { name, value, expected, .. }: &BadVariable) -> 
         format_args!("EI0001: value[{value}], env[{name}], expect[{expected}]"),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_default_timeout_is_hccls() {
+        assert_eq!(super::environment().unwrap().timeout().as_secs(), 1836);
+    }
+}
