@@ -262,6 +262,7 @@ impl EventLoop {
     /// Accepts the connections that wait at the listener.
     fn accept(&mut self) {
         let starved = self.starved.take().unwrap_or_else(Instant::now);
+        let accepted_before = self.last;
         for _ in 0..MAX_STRANGERS {
             match self.listener.as_ref().map_or(Ok(None), Connection::accept) {
                 Ok(None) => break,
@@ -270,6 +271,11 @@ impl EventLoop {
                     if self.add(connection, Stranger).is_ok() {
                         self.serve(self.last);
                     }
+                }
+                // The connection that took the last descriptor gets time to greet. A peer whose
+                // dials were all cut off would take this rank to be dead.
+                Err(_) if self.strangers().next().is_some_and(|token| token > accepted_before) => {
+                    return self.set_timer(SHORTAGE_PAUSE, Timer::Accept);
                 }
                 Err(_) if self.drop_stranger(0) => {}
                 Err(_) if starved.elapsed() < LONGEST_SHORTAGE => {
@@ -288,12 +294,15 @@ impl EventLoop {
         (self.listener.iter()).for_each(|one| _ = self.poller.modify(one, LISTENER, again));
     }
 
+    /// The tokens of the connections that have not greeted, from the oldest.
+    fn strangers(&self) -> impl Iterator<Item = u64> {
+        self.connections.iter().filter(|(_, (_, role))| *role == Stranger).map(|(&token, _)| token)
+    }
+
     /// Drops the oldest stranger if there are more than `most`, and says whether it did.
     fn drop_stranger(&mut self, most: usize) -> bool {
-        let mut strangers = self.connections.iter().filter(|(_, (_, role))| *role == Stranger);
-        let oldest = strangers.clone().next().map(|(&token, _)| token);
-        let is_crowded = strangers.nth(most).is_some();
-        oldest.filter(|_| is_crowded).and_then(|token| self.connections.remove(&token)).is_some()
+        let oldest = self.strangers().next().filter(|_| self.strangers().nth(most).is_some());
+        oldest.and_then(|token| self.connections.remove(&token)).is_some()
     }
 
     /// Writes what waits, and acts on all that has come.
