@@ -102,7 +102,7 @@ sanitize:
 	RUSTFLAGS=-Zsanitizer=address ASAN_OPTIONS=detect_leaks=0 \
 	cargo +nightly test $(SANITIZED) --target host-tuple
 	MIRIFLAGS=-Zmiri-ignore-leaks cargo +nightly miri test $(SANITIZED) -- \
-		$(addprefix --skip ,header wrong_offset every_half every_alignment packed_nhr unequal_groups)
+		$(addprefix --skip ,header names_of_release wrong_offset every_half every_alignment packed_nhr unequal_groups)
 
 lint: $(TOOLS)/installed
 	cargo fmt --all --check

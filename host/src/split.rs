@@ -38,7 +38,8 @@ impl Communicator {
         })?;
         // Joining waits for no other host, whose ranks could then only see this one go.
         if self.hosts().iter().any(|&host| host != 0) {
-            // Members that passed it must learn why this one did not, and not only that it left.
+            // If the barrier fails here, the child is failed too. Its other ranks then learn the
+            // cause, and not only that this rank left.
             let member = |rank| members.iter().position(|&member| member == rank);
             self.launch(TypedCall::<u8>::one(Operation::Barrier, &mut []).step_of(Purpose::Split))
                 .inspect_err(|error| child.monitor().fail(&error.renumbered(member)))?;

@@ -39,7 +39,7 @@ typedef struct {
 } Line;
 static struct {
     Line ball, arrived[MAX_RANKS];
-} *board;
+} *counters;
 
 static const struct Operation *operation;
 static void *world;
@@ -64,8 +64,8 @@ static void await(Line *line, long value) {
 
 static void barrier(void) {
     static long passed;
-    atomic_store_explicit(&board->arrived[rank].value, ++passed, memory_order_release);
-    for (int peer = 0; peer < size; peer++) await(&board->arrived[peer], passed);
+    atomic_store_explicit(&counters->arrived[rank].value, ++passed, memory_order_release);
+    for (int peer = 0; peer < size; peer++) await(&counters->arrived[peer], passed);
 }
 
 static double line_latency(void) {
@@ -75,8 +75,8 @@ static double line_latency(void) {
     barrier();
     double start = now();
     for (int trip = 0; trip < TRIPS && rank < 2; trip++, hits += 2) {
-        await(&board->ball, hits + rank);
-        atomic_store_explicit(&board->ball.value, hits + rank + 1, memory_order_release);
+        await(&counters->ball, hits + rank);
+        atomic_store_explicit(&counters->ball.value, hits + rank + 1, memory_order_release);
     }
     return (now() - start) / (2 * TRIPS);
 }
@@ -187,7 +187,7 @@ static void compare(const Contender *contenders, float *expected, size_t bytes, 
     }
 }
 
-/* Joins oxccl's communicators and maps the board, which rank 0 shares through its descriptor. */
+/* Joins oxccl's communicators and maps the counters, which rank 0 shares through its descriptor. */
 static void set_up(void) {
     cpu_set_t cores;
     sched_getaffinity(0, sizeof cores, &cores);
@@ -195,12 +195,12 @@ static void set_up(void) {
     crowded = size > CPU_COUNT(&cores);
 
     char path[64];
-    int file = memfd_create("board", 0);
-    if (file < 0 || ftruncate(file, sizeof *board)) fail("could not make the board");
+    int file = memfd_create("counters", 0);
+    if (file < 0 || ftruncate(file, sizeof *counters)) fail("could not make the counters");
     snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), file);
     MPI_Bcast(path, sizeof path, MPI_CHAR, 0, ALL);
-    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
-    if (board == MAP_FAILED) fail("could not map the board");
+    counters = mmap(NULL, sizeof *counters, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+    if (counters == MAP_FAILED) fail("could not map the counters");
     world = ox_join(path, rank, size);
 
     static HcclRootInfo root;

@@ -13,7 +13,7 @@ use crate::Hosts;
 pub struct Job(Vec<Option<Child>>, Option<Hosts>);
 
 impl Job {
-    /// The port at which the ranks of [`on`](Self::on) meet.
+    /// The port at which the ranks of [`on`](Self::on) join.
     pub const PORT: u16 = 29500;
 
     /// Starts `size` ranks, which run `body` and exit. A test calls this first, and once.

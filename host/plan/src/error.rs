@@ -34,7 +34,7 @@ pub enum ErrorKind {
     /// A rank called `Monitor::abort`.
     Aborted,
     /// The receive was cancelled.
-    // The C interface of `ProcessGroup` gives these numbers, and 8 for a panic.
+    // The C interface of `ProcessGroup` gives the numbers above, and 8 for a panic.
     Cancelled = 9,
 }
 
@@ -230,7 +230,7 @@ impl Error {
     #[cold]
     pub fn renumbered(&self, renumber: impl FnOnce(usize) -> Option<usize>) -> Self {
         let kind = match self.kind() {
-            // The communicator has failed, which this kind would deny.
+            // `InvalidArgument` promises that the communicator still works, and this one has failed.
             ErrorKind::InvalidArgument => ErrorKind::Mismatch,
             kind => kind,
         };

@@ -38,7 +38,7 @@ impl Interfaces {
         })
     }
 
-    /// Whether `interface` is chosen, and if so how early.
+    /// The position of `interface` in the user's list, or `None` if it is not chosen.
     pub fn place(&self, interface: &str) -> Option<usize> {
         let matches =
             |name: &String| interface == name || !self.is_exact && interface.starts_with(name);

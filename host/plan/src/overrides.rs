@@ -36,7 +36,16 @@ impl Override {
 
 /// A table with a `T` for each operation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct PerOperation<T>([T; Operation::ReduceScatterV as usize + 1]);
+pub struct PerOperation<T>([T; LEN]);
+
+const LEN: usize = {
+    let (mut len, mut rest) = (0, <Operation as strum::VariantArray>::VARIANTS);
+    while let [operation, others @ ..] = rest {
+        len = if index(*operation) < len { len } else { index(*operation) + 1 };
+        rest = others;
+    }
+    len
+};
 
 /// A barrier's number is far above the others, and no operation has the number 0.
 #[inline(always)]

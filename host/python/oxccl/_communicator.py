@@ -137,7 +137,7 @@ class Communicator(Operations[None]):
     def join_master(
         cls, address: str, port: int, rank: int, size: int, **settings: Unpack[Settings]
     ) -> Self:
-        """Joins the ranks, on any hosts, that meet at rank 0's `address` and `port`."""
+        """Joins the ranks, on any hosts, that connect to rank 0's `address` and `port`."""
         return cls(Config(error, **settings).join_master(address, port, rank, size))
 
     @classmethod

@@ -14,7 +14,7 @@ from ._native import Group
 
 
 class GroupOptions(NamedTuple):
-    """Where a group meets, and this rank's place in it."""
+    """Where a group's master listens, and this rank's place in the group."""
 
     master_address: str
     master_port: int

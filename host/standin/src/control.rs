@@ -64,7 +64,7 @@ struct Header {
 /// What a rank publishes to the others.
 #[derive(Debug)]
 #[repr(C)]
-pub(crate) struct RankStatus {
+pub(crate) struct StandInStatus {
     process: [AtomicU64; 2],
     /// Counts the events that may unblock the rank.
     pub changes: AtomicU64,
@@ -95,9 +95,9 @@ impl ChannelEnd {
     }
 }
 
-/// A header, a [`RankStatus`] a rank, the [`ChannelEnd`]s, and a staging buffer a rank.
+/// A header, a [`StandInStatus`] a rank, the [`ChannelEnd`]s, and a staging buffer a rank.
 #[derive(Debug)]
-pub(crate) struct ControlBlock {
+pub(crate) struct StandInControl {
     memory: Arc<CommonMemory>,
     process: Uuid,
     pub id: Uuid,
@@ -110,11 +110,11 @@ pub(crate) struct ControlBlock {
 /// Where the ends and the staging buffers start.
 fn offsets(size: u32) -> [usize; 2] {
     let size = size as usize;
-    let ends = size_of::<Header>() + size * size_of::<RankStatus>();
+    let ends = size_of::<Header>() + size * size_of::<StandInStatus>();
     [ends, (ends + size * size * KINDS * size_of::<ChannelEnd>()).next_multiple_of(1 << 16)]
 }
 
-impl ControlBlock {
+impl StandInControl {
     /// `size` is within the limit, and a staging buffer is `staging_mib` long.
     pub fn attach(
         id: Uuid,
@@ -164,9 +164,9 @@ impl ControlBlock {
         unsafe { &*self.at(0) }
     }
 
-    pub fn status(&self, rank: Rank) -> &RankStatus {
+    pub fn status(&self, rank: Rank) -> &StandInStatus {
         // SAFETY: the record is in the mapping, aligned, and all atomics.
-        unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<RankStatus>()) }
+        unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<StandInStatus>()) }
     }
 
     /// `rank`'s end of one of its channels.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use crate::control::ControlBlock;
+use crate::control::StandInControl;
 use crate::memory::Memory;
 use crate::rank::Rank;
 use crate::report::broken;
@@ -133,7 +133,7 @@ impl Machine {
         if staging_mib > most {
             broken!(BadArgument, "an HCCL buffer of {staging_mib} MiB is more than {most} MiB");
         }
-        let control = ControlBlock::attach(
+        let control = StandInControl::attach(
             id,
             number,
             graph.places.len() as u32,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::chip::Abilities;
 
-use crate::control::{ChannelEnd, ChannelKey, ControlBlock};
+use crate::control::{ChannelEnd, ChannelKey, StandInControl};
 use crate::report::broken;
 use crate::stream::HostThread;
 use crate::task::{Notify, Task, Transfer};
@@ -61,7 +61,7 @@ pub(crate) struct Rank {
     pub number: oxccl_shared::Rank,
     pub device: u32,
     pub name: String,
-    pub control: ControlBlock,
+    pub control: StandInControl,
     pub graph: Arc<Graph>,
     pub threads: Vec<Thread>,
     pub channels: Vec<Channel>,

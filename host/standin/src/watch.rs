@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use crate::control::ControlBlock;
+use crate::control::StandInControl;
 use crate::machine::State;
 use crate::rank::Rank;
 use crate::stream::{Action, Awaited, Pending};
@@ -193,7 +193,7 @@ impl State {
 }
 
 /// `first` and all that it depends on, each with its count of changes, if all of them are stuck.
-fn stuck_ranks(control: &ControlBlock, first: u32) -> Option<BTreeMap<u32, u64>> {
+fn stuck_ranks(control: &StandInControl, first: u32) -> Option<BTreeMap<u32, u64>> {
     let (mut found, mut next) = (BTreeMap::new(), vec![first]);
     while let Some(rank) = next.pop() {
         let status = control.status(rank);

@@ -14,9 +14,9 @@ over_each_net! {
     a_rank_that_goes_passes_on_the_cause
     a_rank_that_exits_passes_on_the_cause
     a_culprit_that_is_no_member_is_only_mentioned
-    a_rank_that_has_carried_on_has_no_excuse
+    a_rank_that_has_carried_on_has_no_root_cause
     a_failed_join_is_passed_on
-    other_ranks_of_the_process_have_no_excuse
+    other_ranks_of_the_process_have_no_root_cause
 }
 
 /// Three ranks, and a pair in which rank 2 of them is rank 0.
@@ -89,7 +89,7 @@ fn a_culprit_that_is_no_member_is_only_mentioned(net: Net) {
     expect_cause(&last.barrier().unwrap_err(), PeerLost, 1, &words);
 }
 
-fn a_rank_that_has_carried_on_has_no_excuse(net: Net) {
+fn a_rank_that_has_carried_on_has_no_root_cause(net: Net) {
     serve(|place| {
         let mut world = place.join();
         let mut group = world.split(0, 0).unwrap();
@@ -122,7 +122,7 @@ fn a_failed_join_is_passed_on(net: Net) {
     expect_cause(&third.barrier().unwrap_err(), Timeout, 0, &["rank 1 left", "had failed"]);
 }
 
-fn other_ranks_of_the_process_have_no_excuse(net: Net) {
+fn other_ranks_of_the_process_have_no_root_cause(net: Net) {
     let ([mut first, second], [_peer, other]) = (net.local(), net.local());
     other.monitor().abort("another job");
     drop(second);

@@ -78,7 +78,7 @@ impl Device for StandIn {
             runs_kernels: true,
             has_peer_access: false,
             captures_streams: true,
-            // A card is not known to, so a program must not count on it.
+            // A card is not known to forward failures, so a program must not count on that.
             forwards_failures: false,
             simulates_servers: true,
         }

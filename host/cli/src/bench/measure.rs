@@ -12,7 +12,7 @@ use oxccl::{Blocks, Buffer, Communicator, Operation, ReduceOp};
 use oxccl_verify::{Case, Layout, Region};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::Memory;
+use super::MemoryKind;
 use crate::exit::complain;
 
 const ROUNDS: usize = 5;
@@ -49,13 +49,13 @@ struct Workload<'a> {
     counts: Vec<usize>,
 }
 
-pub fn measure(world: &mut Communicator, case: &Case, memory: Memory) -> Result<Timing> {
+pub fn measure(world: &mut Communicator, case: &Case, memory: MemoryKind) -> Result<Timing> {
     let rank = world.rank() as u32;
     let layout = case.layout(rank);
     let allocate = |bytes| -> Result<Box<dyn DerefMut<Target = [u8]>>> {
         Ok(match memory {
-            Memory::Heap | Memory::Npu => Box::new(vec![0; bytes]),
-            Memory::Library => Box::new(Buffer::zeroed(bytes)?),
+            MemoryKind::Heap | MemoryKind::Npu => Box::new(vec![0; bytes]),
+            MemoryKind::Library => Box::new(Buffer::zeroed(bytes)?),
         })
     };
     let memories = [allocate(layout.memories[0])?, allocate(layout.memories[1])?];

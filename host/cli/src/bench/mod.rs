@@ -57,8 +57,8 @@ pub struct Bench {
     #[arg(short, long, default_value_t = 0)]
     root: u32,
     /// Where the buffers are
-    #[arg(long, value_enum, default_value_t = Memory::Heap)]
-    memory: Memory,
+    #[arg(long, value_enum, default_value_t = MemoryKind::Heap)]
+    memory: MemoryKind,
     /// Use one buffer for input and output
     #[arg(long)]
     in_place: bool,
@@ -72,7 +72,7 @@ pub struct Bench {
 
 #[derive(Clone, Copy, Debug, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
-enum Memory {
+enum MemoryKind {
     /// The program's own
     Heap,
     /// From oxccl's allocator, which peers read in place
@@ -84,7 +84,7 @@ enum Memory {
 
 impl Bench {
     pub fn run(&self) -> Result<u8> {
-        if matches!(self.memory, Memory::Npu) {
+        if matches!(self.memory, MemoryKind::Npu) {
             return npu::run(self, self.ranks.unwrap_or(DEFAULT_RANKS));
         }
         if oxccl::env::is_launched() {

@@ -9,7 +9,7 @@ use oxccl_verify::Case;
 use serde::Serialize;
 
 use super::measure::Timing;
-use super::{Bench, Memory};
+use super::{Bench, MemoryKind};
 use crate::exit::{SUCCESS, WRONG, complain};
 use crate::progress;
 
@@ -20,7 +20,7 @@ pub struct Report {
     data_type: &'static str,
     op: Option<&'static str>,
     root: Option<u32>,
-    memory: Memory,
+    memory: MemoryKind,
     in_place: bool,
     rows: Vec<Row>,
     #[serde(skip)]

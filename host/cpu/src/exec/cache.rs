@@ -30,7 +30,7 @@ impl Key {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Entry {
+struct CachedPlan {
     key: Key,
     commands: Range<u32>,
     /// Where the call's blocks start in the cache's own. The key implies how many there are.
@@ -44,7 +44,7 @@ pub(super) struct Cache {
     kept: (usize, usize),
     blocks: Vec<Block>,
     /// In each set, the newest entry is first.
-    sets: Box<[[Entry; WAYS]]>,
+    sets: Box<[[CachedPlan; WAYS]]>,
     /// The most commands that are recorded at a time.
     window: usize,
 }
@@ -117,7 +117,7 @@ impl Cache {
         let commands = self.kept.0 as u32..self.list.commands.len() as u32;
         let set = &mut self.sets[self.set(key, blocks)];
         set.rotate_right(1);
-        set[0] = Entry { key, commands, blocks: self.blocks.len() as u32 };
+        set[0] = CachedPlan { key, commands, blocks: self.blocks.len() as u32 };
         self.blocks.extend_from_slice(blocks);
         self.kept = (self.list.commands.len(), self.list.operands.len());
     }

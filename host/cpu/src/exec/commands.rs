@@ -3,11 +3,11 @@
 
 use oxccl_shared::Rank;
 
-use super::kernels::Kernel;
+use super::kernels::ReduceFn;
 
 /// An offset from one of the addresses that are known only when a list is run.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Operand {
+pub(super) struct CommandOperand {
     /// One of the numbers in [`base`].
     pub base: u32,
     pub offset: usize,
@@ -35,9 +35,9 @@ pub(super) mod base {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum PayloadOperand {
     /// This many bytes are copied into the header.
-    Inline(Operand, u32),
+    Inline(CommandOperand, u32),
     /// The header says where the payload is.
-    At(Operand),
+    At(CommandOperand),
 }
 
 /// Where a command has `first`, its operands are the list's from that index on. A `streaming` move
@@ -49,7 +49,7 @@ pub(super) enum Command {
     /// Copies a source to an eager buffer for `peer` if this rank holds one, or else to its target.
     Pack { peer: Rank, first: u32, bytes: usize, streaming: bool },
     /// Reduces some sources into some targets.
-    Fold { kernel: Kernel, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },
+    Fold { kernel: ReduceFn, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },
     /// `Transport::post`.
     Post { peer: Rank, bank: Option<u8>, count: u64, payload: PayloadOperand },
     /// `Transport::take`.
@@ -77,5 +77,5 @@ pub(super) enum FrameAccess {
 #[derive(Debug)]
 pub(super) struct CommandList {
     pub commands: Vec<Command>,
-    pub operands: Vec<Operand>,
+    pub operands: Vec<CommandOperand>,
 }

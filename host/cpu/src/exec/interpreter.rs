@@ -8,7 +8,7 @@ use std::ptr::{null_mut, slice_from_raw_parts};
 use oxccl_device::arithmetic::Operands;
 use oxccl_shared::Rank;
 
-use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand, base};
+use super::commands::{Command, CommandList, CommandOperand, FrameAccess, PayloadOperand, base};
 use super::kernels::{self, Kernels, Pair};
 use super::transports::Transports;
 use super::{ExecContext, PlanRunner, in_default_float_mode};
@@ -217,7 +217,7 @@ impl Interpreter {
     }
 
     #[inline(always)]
-    fn address(&self, operand: Operand) -> *mut u8 {
+    fn address(&self, operand: CommandOperand) -> *mut u8 {
         // SAFETY: there are two bases for each rank of the communicator.
         unsafe { self.bases.get_unchecked(operand.base as usize) }.wrapping_add(operand.offset)
     }
@@ -250,7 +250,7 @@ impl Interpreter {
     }
 
     #[inline(always)]
-    fn send_buffer(&self, operand: Operand, bytes: usize) -> SendBuffer {
+    fn send_buffer(&self, operand: CommandOperand, bytes: usize) -> SendBuffer {
         // SAFETY: the plan keeps the operand within its buffer, and reclaims its header before
         // anything writes there or the call ends.
         unsafe { SendBuffer::new(slice_from_raw_parts(self.address(operand), bytes)) }
@@ -262,7 +262,10 @@ impl Interpreter {
             PayloadOperand::Inline(operand, bytes) => {
                 Source::Inline(self.send_buffer(operand, bytes as usize))
             }
-            PayloadOperand::At(Operand { base: base @ (base::INPUT | base::OUTPUT), offset }) => {
+            PayloadOperand::At(CommandOperand {
+                base: base @ (base::INPUT | base::OUTPUT),
+                offset,
+            }) => {
                 let buffer = bindings.arena_offsets[base as usize];
                 Source::ZeroCopy(ArenaOffset { offset: buffer.offset + offset, ..buffer })
             }
@@ -276,7 +279,7 @@ impl Interpreter {
         &mut self,
         peer: Rank,
         access: FrameAccess,
-        operand: Operand,
+        operand: CommandOperand,
         bytes: usize,
     ) -> Result<usize, Stop> {
         match access {

@@ -11,7 +11,7 @@ use oxccl_shared::{DataType, ReduceOp};
 use super::in_default_float_mode;
 
 /// An instance of [`arithmetic::fold`], with its safety rules.
-pub(super) type Kernel = unsafe fn(&Operands<'_>);
+pub(super) type ReduceFn = unsafe fn(&Operands<'_>);
 
 /// A shorter copy would spend longer on the ends of its loop than libc does on all of it.
 const SHORTEST_LOOPED: usize = 512;
@@ -25,7 +25,7 @@ pub(super) struct Kernels {
     /// The name of the instructions.
     pub name: fn() -> &'static str,
     /// The reduction for a type and operator, if the type has arithmetic.
-    pub fold: fn(DataType, ReduceOp) -> Option<Kernel>,
+    pub fold: fn(DataType, ReduceOp) -> Option<ReduceFn>,
     /// [`copy`] of one pair.
     pub copy: unsafe fn(Pair, usize, bool),
     /// [`copy`] of two pairs.
@@ -65,9 +65,9 @@ pub(super) fn select() -> Kernels {
 
     struct Folds;
     impl Instantiate for Folds {
-        type Output = Kernel;
+        type Output = ReduceFn;
 
-        fn instantiate<T: Element, O: Operator>() -> Kernel {
+        fn instantiate<T: Element, O: Operator>() -> ReduceFn {
             fold::<T, O>
         }
     }

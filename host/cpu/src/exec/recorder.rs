@@ -9,7 +9,7 @@ use oxccl_device::fabric::{
 use oxccl_plan::reuse::Settlement;
 use oxccl_shared::{Modes, OpParam, Rank, Status};
 
-use super::commands::{Command, CommandList, FrameAccess, Operand, PayloadOperand, base};
+use super::commands::{Command, CommandList, CommandOperand, FrameAccess, PayloadOperand, base};
 use super::interpreter::Interpreter;
 use crate::transport::NO_BANK;
 
@@ -134,7 +134,7 @@ impl<'a> CommandRecorder<'a> {
         })
     }
 
-    fn operand(&self, Place { buffer, offset }: Place) -> Result<Operand, Status> {
+    fn operand(&self, Place { buffer, offset }: Place) -> Result<CommandOperand, Status> {
         let (base, start) = match buffer {
             Buffer::Input => (base::INPUT, 0),
             Buffer::Output => (base::OUTPUT, 0),
@@ -148,7 +148,7 @@ impl<'a> CommandRecorder<'a> {
             // The mailbox launches a batch's messages one by one, as it matches their tags.
             Buffer::Item(_) | Buffer::Outgoing(_) => return Err(Status::NotSupported),
         };
-        Ok(Operand { base, offset: start + offset as usize })
+        Ok(CommandOperand { base, offset: start + offset as usize })
     }
 }
 
@@ -199,7 +199,9 @@ impl Fabric for CommandRecorder<'_> {
             Notify::Ack | Notify::Data | Notify::Fin => None,
         };
         let payload = match payload {
-            Payload::None => PayloadOperand::Inline(Operand { base: base::INPUT, offset: 0 }, 0),
+            Payload::None => {
+                PayloadOperand::Inline(CommandOperand { base: base::INPUT, offset: 0 }, 0)
+            }
             Payload::Inline(place, bytes) => {
                 PayloadOperand::Inline(self.operand(place)?, bytes as u32)
             }

@@ -73,7 +73,7 @@ impl StatusReport {
 
 /// One rank's copy of the status of a peer on another host. It is as old as the last report.
 #[derive(Debug)]
-pub(crate) struct Mirror {
+pub(crate) struct RemoteStatus {
     pub status: RankStatus,
     /// Set if the peer is known to have died or vanished.
     pub(super) fate: OnceLock<Fate>,
@@ -84,7 +84,7 @@ pub(crate) struct Mirror {
     flows: [AtomicU8; 3],
 }
 
-impl Mirror {
+impl RemoteStatus {
     /// The mirror of a rank that has just joined.
     pub(super) fn new() -> Box<Self> {
         let (status, (fate, serial, reports, flows)) =

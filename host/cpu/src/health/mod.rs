@@ -1,7 +1,7 @@
 //! What the ranks of a communicator know of each other, and how they learn of a failure.
 //!
 //! Each rank publishes its [`RankStatus`] in the [`ControlBlock`], which the ranks of its host
-//! share. Of a rank on another host it keeps a [`Mirror`], which a [`ControlPlane`] updates from
+//! share. Of a rank on another host it keeps a [`RemoteStatus`], which a [`ControlPlane`] updates from
 //! that rank's [`StatusReport`]s. The [`Roster`] answers questions about any rank, wherever it is.
 
 mod control_block;

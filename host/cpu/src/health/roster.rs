@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::{Operation, Rank};
 
-use super::mirror::Mirror;
+use super::mirror::RemoteStatus;
 use super::{Audience, ControlPlane, Fate, Flow, Presence, StatusTable, registry};
 use crate::os::is_listening;
 
@@ -219,7 +219,11 @@ impl Roster {
     /// Brings the mirrors among `peers` up to date, and returns those that do not answer.
     pub fn refresh(&self, peers: impl IntoIterator<Item = Rank>) -> Vec<Rank> {
         let remote = peers.into_iter().filter(|&peer| self.may_answer(peer));
-        self.probe(remote.collect(), |peer| self.mirror(peer).map_or(0, Mirror::reports), || ())
+        self.probe(
+            remote.collect(),
+            |peer| self.mirror(peer).map_or(0, RemoteStatus::reports),
+            || (),
+        )
     }
 
     /// Wakes `peers`, which are in blocked calls, and returns those that give no heartbeat.

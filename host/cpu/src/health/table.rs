@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use oxccl_plan::Error;
 use oxccl_shared::Rank;
 
-use super::mirror::Mirror;
+use super::mirror::RemoteStatus;
 use super::{ControlBlock, Fate, Presence, RankMap, RankStatus, Snapshot, StatusReport};
 
 /// The control block for the ranks of this host, and a mirror for each of the others. A control
@@ -17,7 +17,7 @@ pub(crate) struct StatusTable {
     pub rank: Rank,
     pub rank_map: Arc<RankMap>,
     /// By rank. No other rank shares them, so each has one writer.
-    mirrors: Box<[Option<Box<Mirror>>]>,
+    mirrors: Box<[Option<Box<RemoteStatus>>]>,
     /// Whether the first failure came from a failed rank on another host, which itself tells all.
     pub(super) was_told: AtomicBool,
 }
@@ -25,7 +25,8 @@ pub(crate) struct StatusTable {
 impl StatusTable {
     /// The table of `rank`, given each rank's host.
     pub fn new(control: ControlBlock, rank: Rank, rank_map: Arc<RankMap>, hosts: &[u32]) -> Self {
-        let mirrors = hosts.iter().map(|&host| (host != hosts[rank as usize]).then(Mirror::new));
+        let mirrors =
+            hosts.iter().map(|&host| (host != hosts[rank as usize]).then(RemoteStatus::new));
         Self { control, rank, rank_map, mirrors: mirrors.collect(), was_told: false.into() }
     }
 
@@ -39,7 +40,7 @@ impl StatusTable {
     }
 
     /// `None` if `rank` is on this host.
-    pub fn mirror(&self, rank: Rank) -> Option<&Mirror> {
+    pub fn mirror(&self, rank: Rank) -> Option<&RemoteStatus> {
         self.mirrors[rank as usize].as_deref()
     }
 
@@ -64,7 +65,7 @@ impl StatusTable {
         self.rank_map.job_ranks[rank as usize]
     }
 
-    fn mirror_of(&self, job_rank: Rank) -> Option<&Mirror> {
+    fn mirror_of(&self, job_rank: Rank) -> Option<&RemoteStatus> {
         self.mirror(self.rank_map.rank_of(job_rank)?)
     }
 

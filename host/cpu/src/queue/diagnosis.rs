@@ -67,7 +67,7 @@ pub(super) fn hopeless(
                 let fault = lost(roster, peer, format_args!("call {sequence}"), probes)?;
                 is_behind(peer).then_some((peer, fault))
             });
-            // A rank that has published a root cause was not the first to fail.
+            // A rank that names a root cause went because of another's failure, so it comes last.
             gone.min_by_key(|&(peer, _)| roster.root_cause(peer).is_some()).map(|(_, fault)| fault)
         })
 }

@@ -172,7 +172,7 @@ impl<W: Work> Shared<W> {
                 has_driven = true;
                 continue;
             }
-            // Slipping in between a call and the wait that follows it is not being needed.
+            // The thread was not needed if a caller came to wait for the work that it drove.
             let was_needed = std::mem::take(&mut has_driven) && state.waiters == 0;
             tick = if was_needed { FIRST_TICK } else { LONGEST_TICK.min(2 * tick) };
             idle = Idle::default();

@@ -181,7 +181,7 @@ impl Engine {
     }
 
     /// Works on `call` for at most `bytes`, if no other is ahead of it, and otherwise queues it.
-    // One copy serves every entry. Inlined into each, it outgrows the registers.
+    // Inlined into each operation, this function would spill registers on the short path.
     #[inline(never)]
     fn attempt(
         &mut self,

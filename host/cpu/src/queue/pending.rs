@@ -42,11 +42,11 @@ pub trait Completion: Debug + Send + Sync {
 }
 
 /// A call that has a [`Completion`].
-pub(super) type Tracked = (Ticket, Arc<dyn Completion>);
+pub(super) type Completing = (Ticket, Arc<dyn Completion>);
 
 /// An unfinished call.
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct PendingCall {
     pub subject: Subject,
     /// Calls are numbered from 1, in the order in which they were made.
     pub order: u64,
@@ -59,7 +59,7 @@ pub(super) struct Entry {
 
 #[derive(Debug)]
 pub(super) struct Pending {
-    calls: SlotMap<DefaultKey, Entry>,
+    calls: SlotMap<DefaultKey, PendingCall>,
     issued: u64,
     /// The sender that a receive from any rank matched last.
     pub last_source: Rank,
@@ -68,7 +68,7 @@ pub(super) struct Pending {
     pub has_timed_messages: bool,
     /// In the order in which they ended. Their owner drops them, since they may own buffers whose
     /// destructors must not run under its lock.
-    pub completed: Vec<Tracked>,
+    pub completed: Vec<Completing>,
 }
 
 impl Pending {
@@ -89,7 +89,7 @@ impl Pending {
         if matches!(subject.order(), Order::Receives(_) | Order::Wildcards) {
             self.waiters.note_receive();
         }
-        Ticket::new(self.calls.insert(Entry {
+        Ticket::new(self.calls.insert(PendingCall {
             subject,
             order: self.issued,
             timeout: None,
@@ -99,19 +99,19 @@ impl Pending {
         }))
     }
 
-    pub fn get(&self, ticket: Ticket) -> Option<&Entry> {
+    pub fn get(&self, ticket: Ticket) -> Option<&PendingCall> {
         self.calls.get(ticket.key())
     }
 
-    pub fn entry(&mut self, ticket: Ticket) -> Option<&mut Entry> {
+    pub fn entry(&mut self, ticket: Ticket) -> Option<&mut PendingCall> {
         self.calls.get_mut(ticket.key())
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (Ticket, &Entry)> {
+    pub fn entries(&self) -> impl Iterator<Item = (Ticket, &PendingCall)> {
         self.calls.iter().map(|(key, entry)| (Ticket::new(key), entry))
     }
 
-    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut PendingCall> {
         self.calls.values_mut()
     }
 
@@ -141,7 +141,7 @@ impl Pending {
 
     /// The call of `ticket` is about to begin.
     pub fn prepare(&self, ticket: Ticket) {
-        if let Some(Entry { completion: Some(completion), .. }) = self.get(ticket) {
+        if let Some(PendingCall { completion: Some(completion), .. }) = self.get(ticket) {
             completion.prepare();
         }
     }
@@ -153,7 +153,7 @@ impl Pending {
 
     /// Whether the program may be unable to go on until a message from `peer` has come.
     pub fn is_blocked_on(&self, peer: Rank) -> bool {
-        let is_from_peer = |entry: &Entry| {
+        let is_from_peer = |entry: &PendingCall| {
             [Order::Receives(peer), Order::Wildcards].contains(&entry.subject.order())
         };
         let mut waits = self.waiters.waits.iter().filter(|wait| wait.is_blocking);
@@ -168,7 +168,9 @@ impl Pending {
 
     /// Ends the call of `ticket` alone.
     pub fn end(&mut self, ticket: Ticket, outcome: Result<(), &Error>) {
-        let Some(Entry { order, completion, .. }) = self.calls.remove(ticket.key()) else { return };
+        let Some(PendingCall { order, completion, .. }) = self.calls.remove(ticket.key()) else {
+            return;
+        };
         self.waiters.note_end(ticket);
         self.waiters.note_progress(order);
         if let Some(completion) = completion {
@@ -186,7 +188,7 @@ impl Pending {
     }
 
     /// Takes the completions of the unfinished calls.
-    pub fn detach_all(&mut self) -> Vec<Tracked> {
+    pub fn detach_all(&mut self) -> Vec<Completing> {
         let calls = self.calls.iter_mut();
         calls.filter_map(|(key, call)| Some((Ticket::new(key), call.completion.take()?))).collect()
     }

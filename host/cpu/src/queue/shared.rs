@@ -106,7 +106,7 @@ impl State {
         self.wake();
         let Some(mut engine) = self.engine.0.take() else { return };
         let (rank, unfinished) = (engine.rank(), engine.pending.detach_all());
-        // First, so that no peer takes a buffer for data once its owner has it back.
+        // The rank leaves before its callers get their buffers back, so no peer still reads one.
         drop(engine);
         let error = Error::new(kind, rank, format!("the communicator is closed: {reason}"));
         for (ticket, completion) in unfinished {

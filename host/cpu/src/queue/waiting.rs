@@ -142,7 +142,8 @@ impl Engine {
             if idle.nap > FIRST_NAP && self.long_waits == 0 {
                 self.long_waits = LONG_WAITS;
             } else if idle.nap == FIRST_NAP && self.long_waits > 0 {
-                // A ring is missed only while a store is on its way, so a later look will do.
+                // The first sleep only covers a doorbell that rang as it was armed. One more look
+                // after a yield covers that too.
                 self.long_waits -= 1;
                 return Pause(Rest::Yield);
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use oxccl_plan::{Error, ErrorKind};
 
 use super::diagnosis::{hopeless, timed_out};
-use super::pending::Entry;
+use super::pending::PendingCall;
 use super::unexpected::backlog_is_full;
 use super::waiters::Wait;
 use super::{Blocked, Interest, Patience, Pending, Subject, Ticket, Waiter};
@@ -150,7 +150,7 @@ impl Watchdog {
         pending.waiters.waits.iter_mut().for_each(|wait| wait.stall = wait.stall.or(Some(now)));
         let (usual, pending) = (self.timeout, &*pending);
         let timeout =
-            |entry: &Entry| entry.timeout.unwrap_or(usual).saturating_add(entry.extension);
+            |entry: &PendingCall| entry.timeout.unwrap_or(usual).saturating_add(entry.extension);
         let first_of = |subject: Subject| {
             blocked.iter().find(|call| call.subject.order() == subject.order()).copied()
         };
@@ -168,7 +168,7 @@ impl Watchdog {
                 let clock = wait.stall.filter(|_| is_timed).map(|since| (since, timeout));
                 Watched { call, clock, wait: Some(wait) }
             };
-            let watch_entry = |entry: &Entry| match entry.subject {
+            let watch_entry = |entry: &PendingCall| match entry.subject {
                 // A collective that is queued behind another is timed only if it has its own
                 // timeout.
                 Subject::Collective(..) => {

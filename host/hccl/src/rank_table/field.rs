@@ -11,10 +11,10 @@ use super::{RankTableError, RankTableErrorKind, Result, json};
 /// A place in the table, whose value may be absent. It displays as its path.
 pub(super) struct Field<'a> {
     json: Option<&'a str>,
-    place: Place<'a>,
+    place: JsonPath<'a>,
 }
 
-enum Place<'a> {
+enum JsonPath<'a> {
     Root,
     Key(&'a Field<'a>, &'static str),
     Item(&'a Field<'a>, usize),
@@ -36,7 +36,7 @@ impl<const N: usize> Object<'_, N> {
 
 impl<'a> Field<'a> {
     pub fn root(text: &'a str) -> Self {
-        Self { json: Some(text), place: Place::Root }
+        Self { json: Some(text), place: JsonPath::Root }
     }
 
     /// The field, unless it is absent, null or an empty string.
@@ -54,7 +54,9 @@ impl<'a> Field<'a> {
         let found = json::members(self.json.unwrap_or_default(), &keys).map_err(|error| {
             // Splitting the root checks the whole file's syntax, so later failures are of type.
             match self.place {
-                Place::Root => RankTableError::new(Syntax, "", &error.to_string(), "a JSON object"),
+                JsonPath::Root => {
+                    RankTableError::new(Syntax, "", &error.to_string(), "a JSON object")
+                }
                 _ => self.bad("an object"),
             }
         })?;
@@ -66,7 +68,7 @@ impl<'a> Field<'a> {
         keys: &[&'static str; N],
         found: &json::Members<'a, N>,
     ) -> Result<[Field<'_>; N]> {
-        let member = |index: usize, json| Field { json, place: Place::Key(self, keys[index]) };
+        let member = |index: usize, json| Field { json, place: JsonPath::Key(self, keys[index]) };
         if let Some((index, again)) = found.repeated {
             return Err(member(index, Some(again)).bad("the key only once in its object"));
         }
@@ -109,7 +111,7 @@ impl<'a> Field<'a> {
     }
 
     fn item(&self, index: usize, json: Option<&'a str>) -> Field<'_> {
-        Field { json, place: Place::Item(self, index) }
+        Field { json, place: JsonPath::Item(self, index) }
     }
 
     /// A string without its surrounding spaces, or a number as it is spelled.
@@ -177,10 +179,10 @@ impl<'a> Field<'a> {
 impl Display for Field<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.place {
-            Place::Root => Ok(()),
-            Place::Key(Field { place: Place::Root, .. }, key) => f.write_str(key),
-            Place::Key(object, key) => write!(f, "{object}.{key}"),
-            Place::Item(list, index) => write!(f, "{list}[{index}]"),
+            JsonPath::Root => Ok(()),
+            JsonPath::Key(Field { place: JsonPath::Root, .. }, key) => f.write_str(key),
+            JsonPath::Key(object, key) => write!(f, "{object}.{key}"),
+            JsonPath::Item(list, index) => write!(f, "{list}[{index}]"),
         }
     }
 }

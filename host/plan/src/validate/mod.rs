@@ -47,7 +47,7 @@ pub struct Validator {
 
 /// One buffer of a call.
 #[derive(Clone, Copy)]
-struct Operand {
+struct CheckedBuffer {
     name: &'static str,
     extent: Extent,
     memory: *mut [u8],
@@ -89,7 +89,11 @@ impl Validator {
 
         let side = |name, side: oxccl_shared::BufferShape, memory| {
             let extent = side.on(root == self.rank);
-            Operand { name, extent, memory: if extent == Extent::Absent { NONE } else { memory } }
+            CheckedBuffer {
+                name,
+                extent,
+                memory: if extent == Extent::Absent { NONE } else { memory },
+            }
         };
         let (input, output) = match call.buffers {
             Buffers::Two(from, to) => {
@@ -111,7 +115,8 @@ impl Validator {
         };
         let is_derived = narrow.extent != Extent::Single || matches!(call.buffers, Buffers::One(_));
         let own = match wide.extent {
-            // On a copy, so that an even call is never in memory and its checks fold away.
+            // A reference to `call` itself would force it into memory for even operations too, and
+            // the compiler could no longer fold their checks away.
             Extent::Uneven => {
                 self.check_blocks(&Call { tag: 0, ..*call }, input_len, output_len)?
             }
@@ -209,7 +214,7 @@ impl Validator {
     }
 }
 
-impl Operand {
+impl CheckedBuffer {
     #[inline(always)]
     fn elements(self, data_type: DataType) -> Result<usize> {
         let (bytes, unit) = (self.memory.len(), data_type.size() as usize);

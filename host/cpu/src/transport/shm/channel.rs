@@ -73,12 +73,12 @@ pub(super) struct ChannelHeader {
 
 /// The memory of one direction.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ring {
+pub(super) struct HeaderRing {
     pub start: *mut u8,
     pub slot_bytes: usize,
 }
 
-impl Ring {
+impl HeaderRing {
     pub const fn bytes(slot_bytes: usize) -> usize {
         size_of::<Apart<AtomicU32>>() + SLOTS as usize * slot_bytes
     }
@@ -101,8 +101,8 @@ impl Ring {
 /// One rank's end. Headers are numbered from 1 each way, and the numbers wrap.
 #[derive(Debug)]
 pub(super) struct Channel {
-    outgoing: Ring,
-    incoming: Ring,
+    outgoing: HeaderRing,
+    incoming: HeaderRing,
     posted: u32,
     /// How many of the posted headers the peer is known to have freed.
     acknowledged: u32,
@@ -114,7 +114,7 @@ impl Channel {
     /// # Safety
     ///
     /// The rings start as zeros and stay mapped. Their only other user is the opposite end.
-    pub(super) unsafe fn new(outgoing: Ring, incoming: Ring) -> Self {
+    pub(super) unsafe fn new(outgoing: HeaderRing, incoming: HeaderRing) -> Self {
         Self { outgoing, incoming, posted: 0, acknowledged: 0, taken: 0, freed: 0 }
     }
 
@@ -263,14 +263,14 @@ mod tests {
     use super::*;
 
     const SLOT_BYTES: usize = 256;
-    type Memory = [Apart<[u8; Ring::bytes(SLOT_BYTES)]>; 2];
+    type Memory = [Apart<[u8; HeaderRing::bytes(SLOT_BYTES)]>; 2];
 
     /// Both ends of a channel whose counters start at `first`.
     fn ends(memory: &mut Memory, first: u32) -> (Channel, Channel) {
         let [a, b] = memory
             .each_mut()
-            .map(|ring| Ring { start: ring.0.as_mut_ptr(), slot_bytes: SLOT_BYTES });
-        let end = |outgoing: Ring, incoming| {
+            .map(|ring| HeaderRing { start: ring.0.as_mut_ptr(), slot_bytes: SLOT_BYTES });
+        let end = |outgoing: HeaderRing, incoming| {
             outgoing.freed().store(first, Release);
             for earlier in (0..SLOTS).map(|back| first.wrapping_sub(back)) {
                 // SAFETY: the slot is within `memory`.

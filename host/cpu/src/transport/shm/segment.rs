@@ -18,7 +18,7 @@ use oxccl_device::slice::align;
 use oxccl_plan::{Staging, Traffic};
 use oxccl_shared::Rank;
 
-use super::channel::Ring;
+use super::channel::HeaderRing;
 use super::eager::{self, EagerBuffers};
 use super::overflow::{List, Pool};
 use crate::health::ControlBlock;
@@ -47,7 +47,8 @@ impl Plane {
             Traffic::Messages => Self::new(size, Traffic::Collectives).end(),
         };
         let Staging { ring_slot, slot_bytes, eager_bytes } = traffic.staging(size);
-        let staging = (channels + ranks * ranks * Ring::bytes(ring_slot)).next_multiple_of(PAGE);
+        let staging =
+            (channels + ranks * ranks * HeaderRing::bytes(ring_slot)).next_multiple_of(PAGE);
         Self { size: ranks, channels, ring_slot, staging, slot_bytes, eager_bytes }
     }
 
@@ -134,10 +135,10 @@ impl Segment {
     }
 
     /// The ring of headers `from` one rank `to` another.
-    pub(super) fn ring(&self, plane: &Plane, from: Rank, to: Rank) -> Ring {
+    pub(super) fn ring(&self, plane: &Plane, from: Rank, to: Rank) -> HeaderRing {
         let index = to as usize * plane.size + from as usize;
-        let start = self.at(plane.channels + index * Ring::bytes(plane.ring_slot));
-        Ring { start, slot_bytes: plane.ring_slot }
+        let start = self.at(plane.channels + index * HeaderRing::bytes(plane.ring_slot));
+        HeaderRing { start, slot_bytes: plane.ring_slot }
     }
 
     /// `rank`'s view of the eager buffers that it shares with `peer`, as they are at the start.
@@ -167,7 +168,7 @@ mod tests {
             let [collectives, messages] =
                 [Traffic::Collectives, Traffic::Messages].map(|t| Plane::new(size, t));
             let staging_bytes = |traffic: Traffic| traffic.resources(size).staging_bytes as usize;
-            let channels = 2 * 2 * size as usize * Ring::bytes(collectives.ring_slot);
+            let channels = 2 * 2 * size as usize * HeaderRing::bytes(collectives.ring_slot);
             let slots =
                 3 * staging_bytes(Traffic::Collectives) + 2 * staging_bytes(Traffic::Messages);
             let eager = 2 * (size as usize - 1) * eager::COUNT * collectives.eager_bytes;
