@@ -1,7 +1,8 @@
 //! The kernel binary, and records for it that need no runtime behind them.
 
+use std::fmt::Debug;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use oxccl::select::{Choice, DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Topology};
@@ -22,10 +23,25 @@ pub fn root() -> &'static Path {
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    passed(command, output)
+}
+
+/// The standard output of `program`, which must have succeeded.
+#[track_caller]
+pub fn passed(program: impl Debug, output: Output) -> String {
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{command:?}: {}\n{stderr}\n{stdout}", output.status);
+    assert!(output.status.success(), "{program:?}: {}\n{stderr}\n{stdout}", output.status);
     stdout.into()
+}
+
+/// Has Cargo build the libraries and commands of `packages`, as it does not for a test, and gives
+/// their folder. `scratch` is the test's `CARGO_TARGET_TMPDIR`.
+pub fn build_packages(scratch: &str, packages: &[&str]) -> PathBuf {
+    let (target, mut cargo) = (Path::new(scratch).parent().unwrap(), Command::new(env!("CARGO")));
+    cargo.current_dir(root()).args(["build", "--locked", "--target-dir"]).arg(target);
+    output(cargo.args(packages.iter().flat_map(|package| ["-p", package])));
+    target.join("debug")
 }
 
 /// This host's compiler for `language`, with warnings as errors.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use buffers::Buffers;
 pub use hosts::{Hosts, free_port, loopback};
-use oxccl::{Algorithm, Communicator, Config, DataType, Operation, ReduceOp};
+use oxccl::{Algorithm, Communicator, Config, DataType, Error, ErrorKind, Operation, ReduceOp};
 use oxccl_verify::Case;
 pub use processes::{Job, kill_self};
 pub use routes::draw_route;
@@ -21,6 +21,14 @@ use strum::VariantArray;
 /// Settings under which a test that hangs fails soon.
 pub fn config() -> Config {
     Config::new().timeout(Duration::from_secs(60)).join_timeout(Duration::from_secs(60))
+}
+
+/// Checks that `error` is of `kind`, and that its message has all the `words`.
+#[track_caller]
+pub fn expect(error: &Error, kind: ErrorKind, words: &[&str]) {
+    let message = error.to_string();
+    let has_words = words.iter().all(|word| message.contains(word));
+    assert!(error.kind() == kind && has_words, "{:?}: {message}\nlacks {words:?}", error.kind());
 }
 
 /// Runs `body` on a thread for each of `ranks`, and returns what each returned.

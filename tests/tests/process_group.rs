@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use oxccl::ReduceOp::{Avg, Max, Sum};
 use oxccl::{ErrorKind, GroupOptions, ProcessGroup, bf16};
 use oxccl_build::Language;
-use oxccl_tests::aicpu::compiler;
+use oxccl_tests::aicpu::{build_packages, compiler, output as run, passed, root};
 use oxccl_tests::{config, each, loopback};
 
 /// Each test has an address of its own, so that no other takes its port.
@@ -105,42 +105,25 @@ fn threads_that_race_for_the_instance_get_the_same() {
     }
 }
 
-static ROOT: LazyLock<&Path> =
-    LazyLock::new(|| Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap());
-
 /// Holds the installed library, the programs, and in `vendor` the mock libraries.
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
-    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (target, prefix) = (scratch.parent().unwrap(), scratch.join("group"));
-    let build = ["build", "--locked", "-p", "oxccl-group", "--target-dir"];
-    run(Command::new(env!("CARGO")).current_dir(*ROOT).args(build).arg(target));
-    let library = target.join("debug/liboxccl_group.so");
-    run(Command::new(ROOT.join("host/capi/group/install.sh")).arg(library).arg(&prefix));
+    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("group");
+    let library =
+        build_packages(env!("CARGO_TARGET_TMPDIR"), &["oxccl-group"]).join("liboxccl_group.so");
+    run(Command::new(root().join("host/capi/group/install.sh")).arg(library).arg(&prefix));
     std::fs::create_dir_all(prefix.join("vendor")).unwrap();
     for (name, which) in [("libhccl.so", "-DHCCL"), ("libascendcl.so", "-DACL")] {
-        let (source, mock) = (ROOT.join("tests/group/vendor.c"), prefix.join("vendor").join(name));
+        let (source, mock) =
+            (root().join("tests/group/vendor.c"), prefix.join("vendor").join(name));
         run(compiler(Language::C).args(["-shared", which, "-o"]).args([mock, source]));
     }
     prefix
 });
 
-#[track_caller]
-fn passed(output: std::process::Output) -> String {
-    let [stdout, stderr] =
-        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{}\n{stdout}{stderr}", output.status);
-    stdout.into()
-}
-
-#[track_caller]
-fn run(command: &mut Command) -> String {
-    passed(command.output().unwrap_or_else(|error| panic!("{command:?}: {error}")))
-}
-
 /// Builds a program that has the vendor's libraries ahead of ours, as a server would.
 fn compile(source: &str) -> PathBuf {
-    let (source, torch) = (ROOT.join(source), std::env::var_os("OXCCL_TEST_TORCH"));
-    let torch = torch.map_or_else(|| ROOT.join("target/torch"), PathBuf::from);
+    let (source, torch) = (root().join(source), std::env::var_os("OXCCL_TEST_TORCH"));
+    let torch = torch.map_or_else(|| root().join("target/torch"), PathBuf::from);
     let (program, is_c) =
         (PREFIX.join(source.file_stem().unwrap()), source.extension().unwrap() == "c");
     let mut command = compiler(if is_c { Language::C } else { Language::Cpp });
@@ -181,7 +164,7 @@ fn launch(program: &Path, arguments: &str, expected: impl Fn(usize) -> String) {
             outputs.iter().all(|output| output.status.success()),
             "hosts of {hosts}: {outputs:#?}"
         );
-        for (rank, output) in outputs.map(passed).iter().enumerate() {
+        for (rank, output) in outputs.map(|output| passed(program, output)).iter().enumerate() {
             for words in ["libhccl is loaded", "libascendcl is loaded", &expected(rank)] {
                 assert!(output.contains(words), "rank {rank} did not print {words:?}:\n{output}");
             }
@@ -208,7 +191,7 @@ fn the_library_exports_only_its_header_and_needs_no_vendor_or_torch() {
 
 #[test]
 fn the_header_numbers_each_kind_of_error_as_rust_does() {
-    let header = ROOT.join("host/capi/group/include/oxccl/process_group.h");
+    let header = root().join("host/capi/group/include/oxccl/process_group.h");
     let header = std::fs::read_to_string(header).unwrap().replace('_', "");
     let kinds: Vec<_> = (1..).map_while(ErrorKind::from_repr).collect();
     let names = kinds.iter().map(|kind| format!("{kind:?}")).chain(["Internal".into()]);

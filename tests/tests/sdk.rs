@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use oxccl_build::Language::{C, Cpp};
-use oxccl_tests::aicpu::{compiler, root};
+use oxccl_tests::aicpu::{build_packages, compiler, output as run, root};
 
 /// An empty folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -18,13 +18,9 @@ static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
     scratch
 });
 
-/// The folder with the runtime and the `oxccl` command, which Cargo does not build for a test.
-static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let build = ["build", "--locked", "-p", "oxccl-capi", "-p", "oxccl-cli", "--target-dir"];
-    run(Command::new(env!("CARGO")).current_dir(root()).args(build).arg(target));
-    target.join("debug")
-});
+/// The folder with the runtime and the `oxccl` command.
+static BUILT: LazyLock<PathBuf> =
+    LazyLock::new(|| build_packages(env!("CARGO_TARGET_TMPDIR"), &["oxccl-capi", "oxccl-cli"]));
 
 /// Moved after it was assembled, so that every test shows it to be relocatable.
 static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -34,17 +30,6 @@ static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
     fs::rename(assembled, &moved).unwrap();
     moved
 });
-
-#[track_caller]
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    let lines: Vec<_> = stderr.lines().collect();
-    let last_errors = lines[lines.len().saturating_sub(40)..].join("\n");
-    assert!(output.status.success(), "{command:?}: {}\n{last_errors}\n{stdout}", output.status);
-    stdout
-}
 
 /// With no environment: the user's `HCCL_*` would change results, and Cargo's library path would
 /// hide an SDK that cannot find its own runtime.

@@ -27,12 +27,12 @@ static void only_the_sender_has_a_group(const Rank *self) {
     EQUAL(values[COUNT - 1], self->rank / 2 * 2 + 2);
 }
 
-static void a_send_in_a_group_meets_a_receive_outside(void) {
+CASE(a_send_in_a_group_matches_a_receive_outside) {
     in_threads(RANKS, only_the_sender_has_a_group);
     RAN(RANKS, 0);
 }
 
-static void so_it_does_when_all_messages_are_the_vendors(void) {
+CASE(so_it_does_when_all_messages_are_the_vendors) {
     setenv("OXCCL_KERNEL_MESSAGES", "0", 1);
     capture_log();
     in_threads(RANKS, only_the_sender_has_a_group);
@@ -68,7 +68,7 @@ static void check_ring_and_sum(const Rank *all) {
     }
 }
 
-static void a_groups_messages_make_progress_side_by_side(void) {
+CASE(a_groups_messages_make_progress_side_by_side) {
     Rank all[RANKS];
     make_ranks(RANKS, all);
     on_each(all, queue_ring_and_sum);
@@ -76,7 +76,7 @@ static void a_groups_messages_make_progress_side_by_side(void) {
     RAN(5 * RANKS, 0);
 }
 
-static void one_thread_makes_all_first_calls_in_a_group(void) {
+CASE(one_thread_makes_all_first_calls_in_a_group) {
     Rank all[RANKS];
     make_ranks(RANKS, all);
     OK(HcclGroupStart());
@@ -89,7 +89,7 @@ static void one_thread_makes_all_first_calls_in_a_group(void) {
     check_ring_and_sum(all);
 }
 
-static void a_group_that_falls_back_still_runs(void) {
+CASE(a_group_that_falls_back_still_runs) {
     Rank all[RANKS];
     setenv("HCCL_OP_EXPANSION_MODE", "AIV", 1);
     make_ranks(RANKS, all);
@@ -98,11 +98,4 @@ static void a_group_that_falls_back_still_runs(void) {
     RAN(0, 5 * RANKS);
 }
 
-int main(void) {
-    RUN(a_send_in_a_group_meets_a_receive_outside);
-    RUN(so_it_does_when_all_messages_are_the_vendors);
-    RUN(a_groups_messages_make_progress_side_by_side);
-    RUN(one_thread_makes_all_first_calls_in_a_group);
-    RUN(a_group_that_falls_back_still_runs);
-    return failures;
-}
+int main(void) { return run_cases(); }

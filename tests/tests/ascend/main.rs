@@ -13,7 +13,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use oxccl_build::Target;
-use oxccl_tests::aicpu::{build_kernel, output, root};
+use oxccl_tests::aicpu::{build_kernel, build_packages};
 
 /// A folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -26,12 +26,9 @@ static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
 static KERNEL: LazyLock<PathBuf> =
     LazyLock::new(|| build_kernel(Target::Aarch64, &SCRATCH.join("card")));
 
-/// The folder with the libraries and the command, which Cargo does not build for a test.
+/// The folder with the libraries and the command.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let build = "build --locked -p oxccl-ascend -p oxccl-capi -p oxccl-cli --target-dir".split(' ');
-    output(Command::new(env!("CARGO")).current_dir(root()).args(build).arg(target));
-    target.join("debug")
+    build_packages(env!("CARGO_TARGET_TMPDIR"), &["oxccl-ascend", "oxccl-capi", "oxccl-cli"])
 });
 
 /// The stand-in, with our kernel installed in it.

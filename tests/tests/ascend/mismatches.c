@@ -34,7 +34,7 @@ static void fails_by_the_next_call(const Rank *self) {
     static HcclResult name##_call(const Rank *self, bool odd, void *from, void *to) { \
         return (void)to, call;                                                        \
     }                                                                                 \
-    static void name(void) {                                                          \
+    CASE(name) {                                                                      \
         Rank all[RANKS];                                                              \
         capture_log();                                                                \
         make_ranks(RANKS, all);                                                       \
@@ -69,7 +69,7 @@ static void receives_a_broadcast(const Rank *self) {
     check_failure(self, (self->rank ? HcclRecv : HcclBroadcast)(values, 100, INT32, 0, ON));
 }
 
-static void an_earlier_signature_hides_nothing(void) {
+CASE(an_earlier_signature_hides_nothing) {
     capture_log();
     make_ranks(SIZE, ranks);
     on_each(ranks, receives_a_broadcast);
@@ -78,7 +78,5 @@ static void an_earlier_signature_hides_nothing(void) {
 
 int main(void) {
     setenv("HCCL_CONNECT_TIMEOUT", "10", 1);
-    RUN(count), RUN(type), RUN(op), RUN(message), RUN(operation), RUN(root);
-    RUN(an_earlier_signature_hides_nothing);
-    return failures;
+    return run_cases();
 }

@@ -3,7 +3,7 @@
 #include "pair.h"
 
 /* Each call doubles what the one before left, so any overlap or reordering would show. */
-static void a_communicator_keeps_its_order_across_streams(void) {
+CASE(a_communicator_keeps_its_order_across_streams) {
     enum { STREAMS = 3, CALLS = 12 };
     start("A3");
     acquaint(ranks);
@@ -49,8 +49,8 @@ static void keeps_its_place(HcclDataType first, HcclDataType second) {
     RAN(SIZE, SIZE);
 }
 
-static void inner_follows_a_kernel(void) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
-static void a_kernel_follows_inner(void) { keeps_its_place(HCCL_DATA_TYPE_INT64, INT32); }
+CASE(inner_follows_a_kernel) { keeps_its_place(INT32, HCCL_DATA_TYPE_INT64); }
+CASE(a_kernel_follows_inner) { keeps_its_place(HCCL_DATA_TYPE_INT64, INT32); }
 
 /* The vendor's call is queued only as the group ends, and here it is held back too. */
 static void sums_twice_in_a_group(const Rank *self) {
@@ -68,7 +68,7 @@ static void sums_twice_in_a_group(const Rank *self) {
     EQUAL(values[2], 28);
 }
 
-static void a_kernel_follows_inner_in_a_group(void) {
+CASE(a_kernel_follows_inner_in_a_group) {
     start("A3");
     on_each(ranks, sums_twice_in_a_group);
     RAN(SIZE, SIZE);
@@ -106,11 +106,11 @@ static void holds_up_no_other(const char *soc) {
     RAN(3 * SIZE, 0);
 }
 
-static void a_call_behind_a_receive_on_an_a2(void) { holds_up_no_other("A2"); }
-static void a_call_behind_a_receive_on_a_950(void) { holds_up_no_other("950"); }
+CASE(a_call_behind_a_receive_on_an_a2) { holds_up_no_other("A2"); }
+CASE(a_call_behind_a_receive_on_a_950) { holds_up_no_other("950"); }
 
 /* This kernel reduces by itself, so it waits for its stream, and the device's next one for it. */
-static void kernels_start_in_order_across_communicators(void) {
+CASE(kernels_start_in_order_across_communicators) {
     start("950");
     Rank other[SIZE];
     make_ranks(SIZE, other);
@@ -140,11 +140,4 @@ static void kernels_start_in_order_across_communicators(void) {
     CHECK(held[0][0] == 8 && held[1][2 * COUNT - 1] == 8 && next[0][0] == 2);
 }
 
-int main(void) {
-    RUN(a_communicator_keeps_its_order_across_streams);
-    RUN(inner_follows_a_kernel), RUN(a_kernel_follows_inner);
-    RUN(a_kernel_follows_inner_in_a_group);
-    RUN(a_call_behind_a_receive_on_an_a2), RUN(a_call_behind_a_receive_on_a_950);
-    RUN(kernels_start_in_order_across_communicators);
-    return failures;
-}
+int main(void) { return run_cases(); }

@@ -11,12 +11,12 @@ static void falls_back(const char *soc, const char *name, const char *value, con
     said_once(reason);
 }
 
-static void an_old_hcomm(void) {
+CASE(an_old_hcomm) {
     falls_back("A3", "OXCCL_HCOMM_VERSION", "80500000", "before 9.0.0");
 }
 
 #define MODE(soc, mode)                                                             \
-    static void mode_##mode(void) {                                                 \
+    CASE(mode_##mode) {                                                             \
         falls_back(soc, "HCCL_OP_EXPANSION_MODE", #mode, "mode is " #mode ", not"); \
     }
 MODE("A2", HOST)
@@ -25,7 +25,7 @@ MODE("A3", AIV)
 MODE("950", CCU_MS)
 MODE("950", CCU_SCHED)
 
-static void a_type_or_operator_that_the_chip_cannot_reduce(void) {
+CASE(a_type_or_operator_that_the_chip_cannot_reduce) {
     start("A3");
     all_reduce(HCCL_DATA_TYPE_INT64, SUM, 5);
     said_once("no sum of int64");
@@ -36,7 +36,7 @@ static void a_type_or_operator_that_the_chip_cannot_reduce(void) {
     RAN(SIZE, 2 * SIZE);
 }
 
-static void a_stream_under_capture(void) {
+CASE(a_stream_under_capture) {
     start("A3");
     int32_t *values[SIZE];
     aclmdlRI models[SIZE];
@@ -55,7 +55,7 @@ static void a_stream_under_capture(void) {
     RAN(SIZE, SIZE);
 }
 
-static void a_variable_asks_for_the_kernel_in_any_mode(void) {
+CASE(a_variable_asks_for_the_kernel_in_any_mode) {
     setenv("HCCL_OP_EXPANSION_MODE", "AIV", 1);
     setenv("OXCCL_FORCE_KERNEL", "1", 1);
     start("A2");
@@ -63,12 +63,12 @@ static void a_variable_asks_for_the_kernel_in_any_mode(void) {
     RAN(SIZE, 0);
 }
 
-static void a_950_falls_back_to_the_public_operator(void) {
+CASE(a_950_falls_back_to_the_public_operator) {
     falls_back("950", "HCCL_OP_EXPANSION_MODE", "AIV", "mode is AIV");
     EQUAL(counts().innerCalls, 0);
 }
 
-static void a_950_that_cannot_join_a_thread(void) {
+CASE(a_950_that_cannot_join_a_thread) {
     setenv("OXCCL_HCOMM_VERSION", "90000000", 1);
     start("950");
     all_reduce(HCCL_DATA_TYPE_INT64, SUM, 5);
@@ -77,16 +77,16 @@ static void a_950_that_cannot_join_a_thread(void) {
     RAN(SIZE, SIZE);
 }
 
-static void several_queue_pairs(void) {
+CASE(several_queue_pairs) {
     setenv("OXCCL_TOPOLOGY", "2x1", 1);
     falls_back("A2", "HCCL_RDMA_QPS_PER_CONNECTION", "4", "QPS_PER_CONNECTION is above 1");
 }
 
-static void two_modules_with_no_link_between(void) {
+CASE(two_modules_with_no_link_between) {
     falls_back("A2", "OXCCL_TOPOLOGY", "1x1:1", "no link that the kernel can use joins ranks 0 and 1");
 }
 
-static void one_rank_needs_no_threads_and_no_launch(void) {
+CASE(one_rank_needs_no_threads_and_no_launch) {
     start("A3");
     Rank alone = *as(0);
     int32_t *from = filled(7), *to = filled(0);
@@ -99,13 +99,13 @@ static void one_rank_needs_no_threads_and_no_launch(void) {
     RAN(0, 0);
 }
 
-static void one_thread_cannot_make_both_first_calls(void) {
+CASE(one_thread_cannot_make_both_first_calls) {
     start("A3");
     EQUAL(sum(filled(1), as(0)), HCCL_E_TIMEOUT);
     CONTAINS(logged(), "give each rank a thread of its own");
 }
 
-static void the_barrier_falls_back_too(void) {
+CASE(the_barrier_falls_back_too) {
     setenv("HCCL_OP_EXPANSION_MODE", "HOST", 1);
     start("A2");
     for (int rank = 0; rank < SIZE; rank++) {
@@ -115,7 +115,7 @@ static void the_barrier_falls_back_too(void) {
     RAN(0, SIZE);
 }
 
-static void graph_mode_runs_the_kernel_or_nothing(void) {
+CASE(graph_mode_runs_the_kernel_or_nothing) {
     start("A3");
     acquaint(ranks);
     int32_t *values[SIZE];
@@ -131,7 +131,7 @@ static void graph_mode_runs_the_kernel_or_nothing(void) {
     CONTAINS(logged(), "graph mode has only the kernel", "no sum of int64");
 }
 
-static void graph_mode_runs_on_what_sizing_asks_for_and_refuses_more(void) {
+CASE(graph_mode_runs_on_what_sizing_asks_for_and_refuses_more) {
     start("A3");
     acquaint(ranks);
     OpParamGraphMode *param;
@@ -185,7 +185,7 @@ static void messages_and_a_count_matrix(const char *soc, const char *shape) {
 }
 
 #define MESSAGES(soc, shape) \
-    static void messages_##soc##_##shape(void) { messages_and_a_count_matrix(#soc, #shape); }
+    CASE(messages_##soc##_##shape) { messages_and_a_count_matrix(#soc, #shape); }
 MESSAGES(A2, 1x2)
 MESSAGES(A2, 2x1)
 MESSAGES(A3, 1x2)
@@ -194,7 +194,7 @@ MESSAGES(950, 1x2)
 MESSAGES(950, 2x1)
 
 /* The batch has more items than a launch takes, and each lane more tasks than its queue holds. */
-static void a_long_batch(void) {
+CASE(a_long_batch) {
     enum { ITEMS = 4000 };
     start("A2");
     acquaint(ranks);
@@ -219,7 +219,7 @@ static void a_long_batch(void) {
 }
 
 /* The peer is later than an A3 waits for room in a queue. */
-static void a_call_of_more_tasks_than_a_queue_holds(void) {
+CASE(a_call_of_more_tasks_than_a_queue_holds) {
     const size_t count = 30 << 20;
     setenv("OXCCL_FULL_QUEUE_SECONDS", "1", 1);
     start("A3");
@@ -238,7 +238,7 @@ static void a_call_of_more_tasks_than_a_queue_holds(void) {
     CHECK(counts().tasks > SIZE * 2048);
 }
 
-static void overlapping_buffers_are_refused_in_hccls_words(void) {
+CASE(overlapping_buffers_are_refused_in_hccls_words) {
     start("A3");
     int32_t *values = filled(1);
     const Rank *self = as(0);
@@ -248,7 +248,7 @@ static void overlapping_buffers_are_refused_in_hccls_words(void) {
     all_reduce(INT32, SUM, 5);
 }
 
-static void a_new_communicator_may_have_the_name_of_an_old_one(void) {
+CASE(a_new_communicator_may_have_the_name_of_an_old_one) {
     start("A3");
     uint64_t acquired[4];
     for (int round = 0; round < 4; round++) {
@@ -266,41 +266,17 @@ static void a_new_communicator_may_have_the_name_of_an_old_one(void) {
     CHECK(acquired[2] == acquired[0] && acquired[3] == acquired[1]);
 }
 
-static void errors_reach_an_older_error_manager(void) {
+CASE(errors_reach_an_older_error_manager) {
     setenv("OXCCL_HCOMM_VERSION", "90000000", 1);
     start("A3");
     REFUSED(sum(NULL, as(0)), HCCL_E_PTR, "EU0000", "sendBuf");
 }
 
-static void a_missing_kernel_is_named(void) {
+CASE(a_missing_kernel_is_named) {
     setenv("ASCEND_HOME_PATH", "/no/such/toolkit", 1);
     start("A3");
     EQUAL(sum(filled(1), as(0)), HCCL_E_RUNTIME);
     CONTAINS(logged(), "cannot load the kernel by /no/such/toolkit/opp/vendors/oxccl");
 }
 
-int main(void) {
-    RUN(an_old_hcomm);
-    RUN(mode_HOST), RUN(mode_HOST_TS), RUN(mode_AIV), RUN(mode_CCU_MS), RUN(mode_CCU_SCHED);
-    RUN(a_type_or_operator_that_the_chip_cannot_reduce);
-    RUN(a_stream_under_capture);
-    RUN(a_variable_asks_for_the_kernel_in_any_mode);
-    RUN(a_950_falls_back_to_the_public_operator);
-    RUN(a_950_that_cannot_join_a_thread);
-    RUN(several_queue_pairs);
-    RUN(two_modules_with_no_link_between);
-    RUN(one_rank_needs_no_threads_and_no_launch);
-    RUN(one_thread_cannot_make_both_first_calls);
-    RUN(the_barrier_falls_back_too);
-    RUN(graph_mode_runs_the_kernel_or_nothing);
-    RUN(graph_mode_runs_on_what_sizing_asks_for_and_refuses_more);
-    RUN(messages_A2_1x2), RUN(messages_A3_1x2), RUN(messages_950_1x2);
-    RUN(messages_A2_2x1), RUN(messages_A3_2x1x1), RUN(messages_950_2x1);
-    RUN(a_long_batch);
-    RUN(a_call_of_more_tasks_than_a_queue_holds);
-    RUN(overlapping_buffers_are_refused_in_hccls_words);
-    RUN(a_new_communicator_may_have_the_name_of_an_old_one);
-    RUN(errors_reach_an_older_error_manager);
-    RUN(a_missing_kernel_is_named);
-    return failures;
-}
+int main(void) { return run_cases(); }

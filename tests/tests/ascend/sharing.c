@@ -44,7 +44,7 @@ static void takes_turns(const Rank *self) {
     EQUAL(values[0], 1 << 2 * CALLS);
 }
 
-static void with_the_vendors_operators(void) {
+CASE(with_the_vendors_operators) {
     Rank all[RANKS];
     make_ranks(RANKS, all);
     on_each(all, acquire_as_the_vendor);
@@ -53,14 +53,10 @@ static void with_the_vendors_operators(void) {
 }
 
 /* The SDK's libhccl.so is a second copy of oxccl in the process. */
-static void with_a_second_copy_of_the_library(void) {
+CASE(with_a_second_copy_of_the_library) {
     copies[1] = dlsym(dlopen("libhccl.so", RTLD_NOW), "HcclAllReduce");
     in_threads(RANKS, takes_turns);
     RAN(RANKS * CALLS / 2, 0);
 }
 
-int main(void) {
-    RUN(with_the_vendors_operators);
-    RUN(with_a_second_copy_of_the_library);
-    return failures;
-}
+int main(void) { return run_cases(); }

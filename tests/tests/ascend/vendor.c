@@ -42,12 +42,12 @@ static void falls_back(const char *soc, const char *reason) {
     RAN(0, 2 * SIZE);
 }
 
-static void a_missing_function(void) {
+CASE(a_missing_function) {
     swap("HcclChannelAcquire", NULL);
     falls_back("A3", "this CANN lacks HcclChannelAcquire");
 }
 
-static void what_only_graph_mode_and_the_log_need_may_be_missing(void) {
+CASE(what_only_graph_mode_and_the_log_need_may_be_missing) {
     swap("HcomGetCommHandleByGroup", NULL);
     swap("aclrtStreamGetId", NULL);
     setenv("HCCL_ENTRY_LOG_ENABLE", "1", 1);
@@ -60,18 +60,18 @@ static void what_only_graph_mode_and_the_log_need_may_be_missing(void) {
 
 static const char *first_generation(void) { return "Ascend910B"; }
 
-static void an_unknown_chip(void) {
+CASE(an_unknown_chip) {
     swap("aclrtGetSocName", first_generation);
     falls_back("A2", "the chip is not");
 }
 
 /* On a card only a 950 tells a communicator's mode. */
-static void an_a2_is_in_host_mode_by_default(void) {
+CASE(an_a2_is_in_host_mode_by_default) {
     swap("HcclConfigGetInfo", NULL);
     falls_back("A2", "mode is HOST, not");
 }
 
-static void the_variable_puts_an_a2_in_ai_cpu_mode(void) {
+CASE(the_variable_puts_an_a2_in_ai_cpu_mode) {
     swap("HcclConfigGetInfo", NULL);
     setenv("HCCL_OP_EXPANSION_MODE", "AI_CPU", 1);
     start("A2");
@@ -87,7 +87,7 @@ static HcclResult roce(HcclComm comm, uint32_t layer, uint32_t from, uint32_t to
     return HCCL_SUCCESS;
 }
 
-static void roce_on_a_950(void) {
+CASE(roce_on_a_950) {
     setenv("OXCCL_TOPOLOGY", "2x1", 1);
     swap("HcclRankGraphGetLinks", roce);
     start("950");
@@ -106,7 +106,7 @@ static HcclResult one_bad_link(HcclComm comm, uint32_t layer, uint32_t from, uin
     return status;
 }
 
-static void all_ranks_of_a_950_fall_back_if_two_lack_a_link(void) {
+CASE(all_ranks_of_a_950_fall_back_if_two_lack_a_link) {
     swap("HcclRankGraphGetLinks", one_bad_link);
     setenv("OXCCL_SOC", "950", 1);
     capture_log();
@@ -119,7 +119,7 @@ static void all_ranks_of_a_950_fall_back_if_two_lack_a_link(void) {
 static HcclResult no_links(void) { return HCCL_E_PARA; }
 
 /* A group that HcomCreateGroup has made refuses to list its links. */
-static void a_communicator_that_lists_no_links(void) {
+CASE(a_communicator_that_lists_no_links) {
     swap("HcclRankGraphGetLinks", no_links);
     setenv("OXCCL_SOC", "A2", 1);
     setenv("OXCCL_TOPOLOGY", "2x2", 1);
@@ -133,7 +133,7 @@ int32_t HcommThreadJoin(ThreadHandle thread, uint32_t seconds) {
     return (void)thread, (void)seconds, -1;
 }
 
-static void a_stub_is_not_taken_for_hcomms_function(void) {
+CASE(a_stub_is_not_taken_for_hcomms_function) {
     CHECK(dlsym(RTLD_DEFAULT, "HcommThreadJoin") == (void *)HcommThreadJoin);
     setenv("OXCCL_HCOMM_VERSION", "90000000", 1);
     start("950");
@@ -173,8 +173,8 @@ static void a_failed_launch_shows_its_reason(const char *soc) {
     all_reduce(INT32, SUM, 5);
 }
 
-static void a_failed_launch_on_an_a3(void) { a_failed_launch_shows_its_reason("A3"); }
-static void a_failed_launch_on_a_950(void) { a_failed_launch_shows_its_reason("950"); }
+CASE(a_failed_launch_on_an_a3) { a_failed_launch_shows_its_reason("A3"); }
+CASE(a_failed_launch_on_a_950) { a_failed_launch_shows_its_reason("950"); }
 
 static char run_log[1 << 12];
 
@@ -183,7 +183,7 @@ static void record_line(int module, int level, const char *format, const char *l
     strcat(run_log, line);
 }
 
-static void entry_lines_reach_canns_run_log(void) {
+CASE(entry_lines_reach_canns_run_log) {
     swap("DlogRecord", record_line);
     setenv("HCCL_ENTRY_LOG_ENABLE", "1", 1);
     setenv("HCCL_OP_EXPANSION_MODE", "HOST", 1);
@@ -202,7 +202,7 @@ static HcclResult documented_channels(HcclComm comm, CommEngine engine,
     return HcclChannelAcquire(comm, engine, wanted, count, channels);
 }
 
-static void two_dies_of_an_a3_ask_for_hccs(void) {
+CASE(two_dies_of_an_a3_ask_for_hccs) {
     swap("HcclChannelAcquire", documented_channels);
     start("A3");
     all_reduce(INT32, SUM, 5);
@@ -241,7 +241,7 @@ static HcclComm used_alone(void) {
     return alone.comm;
 }
 
-static void a_sweep_uses_no_other_communicator(void) {
+CASE(a_sweep_uses_no_other_communicator) {
     swap("HcclCommGetHandleWithName", find_then_destroy);
     swap("HcclEngineCtxGet", get_from_the_living);
     start("A3");
@@ -250,7 +250,7 @@ static void a_sweep_uses_no_other_communicator(void) {
     CHECK(destroyed == doomed);
 }
 
-static void a_sweep_frees_events_unless_a_reset_has(void) {
+CASE(a_sweep_frees_events_unless_a_reset_has) {
     swap("aclrtCreateEventExWithFlag", counted_creation);
     swap("aclrtDestroyEvent", counted_destruction);
     start("A3");
@@ -269,7 +269,7 @@ static HcclResult no_buffer(HcclComm comm, void **buffer, uint64_t *bytes) {
     return HCCL_SUCCESS;
 }
 
-static void no_hccl_buffer(void) {
+CASE(no_hccl_buffer) {
     swap("HcclGetHcclBuffer", no_buffer);
     falls_back("A3", "has no HCCL buffer");
 }
@@ -278,12 +278,12 @@ static HcclResult tiny_buffer(HcclComm comm, void **buffer, uint64_t *bytes) {
     return HcclGetHcclBuffer(comm, buffer, bytes) ?: (*bytes = 600, HCCL_SUCCESS);
 }
 
-static void an_hccl_buffer_that_is_too_small(void) {
+CASE(an_hccl_buffer_that_is_too_small) {
     swap("HcclGetHcclBuffer", tiny_buffer);
     falls_back("A3", "no HCCL buffer that is large enough");
 }
 
-static void any_path_falls_back_from_a_small_buffer_too(void) {
+CASE(any_path_falls_back_from_a_small_buffer_too) {
     setenv("OXCCL_TOPOLOGY", "2x1", 1);
     setenv("OXCCL_ALGORITHM", "any_path", 1);
     an_hccl_buffer_that_is_too_small();
@@ -298,7 +298,7 @@ static void swap_with_the_peer(const Rank *self) {
     EQUAL(values[1], 3 - self->rank);
 }
 
-static void a_batch_falls_back_from_a_small_buffer_too(void) {
+CASE(a_batch_falls_back_from_a_small_buffer_too) {
     swap("HcclGetHcclBuffer", tiny_buffer);
     setenv("OXCCL_KERNEL_MESSAGES", "1", 1);
     start("A3");
@@ -326,7 +326,7 @@ static HcclResult servers(HcclComm comm, uint32_t layer, uint32_t **sizes, uint3
     return HCCL_SUCCESS;
 }
 
-static void counts_that_do_not_fit_a_launch(void) {
+CASE(counts_that_do_not_fit_a_launch) {
     static const uint64_t zeros[MANY];
     swap("HcclGetRankSize", many);
     swap("HcclRankGraphGetInstSizeListByLayer", servers);
@@ -342,7 +342,7 @@ static void counts_that_do_not_fit_a_launch(void) {
     said_once("do not fit a launch's arguments");
 }
 
-static void strict_mode_on_more_ranks_than_it_takes(void) {
+CASE(strict_mode_on_more_ranks_than_it_takes) {
     swap("HcclGetRankSize", many);
     swap("HcclRankGraphGetInstSizeListByLayer", servers);
     swap("HcclRankGraphGetLinks", roce);
@@ -360,7 +360,7 @@ COUNTED(aclrtStreamWaitEvent, (aclrtStream on, aclrtEvent event), (on, event))
 COUNTED(HcommThreadNotifyRecordOnThread, (uint64_t on, uint64_t to, uint32_t n), (on, to, n))
 COUNTED(HcommThreadNotifyWaitOnThread, (uint64_t on, uint32_t n, uint32_t limit), (on, n, limit))
 
-static void sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream(void) {
+CASE(sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream) {
     swap("aclrtRecordEvent", counted_aclrtRecordEvent);
     swap("aclrtStreamWaitEvent", counted_aclrtStreamWaitEvent);
     swap("HcommThreadNotifyRecordOnThread", counted_HcommThreadNotifyRecordOnThread);
@@ -386,27 +386,4 @@ static void sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream(void) {
     synchronize(ranks);
 }
 
-int main(void) {
-    RUN(a_missing_function);
-    RUN(what_only_graph_mode_and_the_log_need_may_be_missing);
-    RUN(an_unknown_chip);
-    RUN(an_a2_is_in_host_mode_by_default);
-    RUN(the_variable_puts_an_a2_in_ai_cpu_mode);
-    RUN(roce_on_a_950);
-    RUN(all_ranks_of_a_950_fall_back_if_two_lack_a_link);
-    RUN(a_communicator_that_lists_no_links);
-    RUN(a_stub_is_not_taken_for_hcomms_function);
-    RUN(a_failed_launch_on_an_a3), RUN(a_failed_launch_on_a_950);
-    RUN(entry_lines_reach_canns_run_log);
-    RUN(two_dies_of_an_a3_ask_for_hccs);
-    RUN(a_sweep_uses_no_other_communicator);
-    RUN(a_sweep_frees_events_unless_a_reset_has);
-    RUN(no_hccl_buffer);
-    RUN(an_hccl_buffer_that_is_too_small);
-    RUN(any_path_falls_back_from_a_small_buffer_too);
-    RUN(a_batch_falls_back_from_a_small_buffer_too);
-    RUN(strict_mode_on_more_ranks_than_it_takes);
-    RUN(counts_that_do_not_fit_a_launch);
-    RUN(sizing_gives_the_most_tasks_that_a_call_puts_on_its_stream);
-    return failures;
-}
+int main(void) { return run_cases(); }

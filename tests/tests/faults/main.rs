@@ -42,7 +42,8 @@ mod waits;
 
 use std::time::Duration;
 
-use oxccl::{Communicator, Config, Error, ErrorKind};
+use oxccl::{Communicator, Config, Error};
+use oxccl_tests::expect;
 use strum::{Display, EnumString, VariantArray};
 
 /// How ranks reach each other.
@@ -72,13 +73,6 @@ impl Net {
     fn threads<T: Send>(self, size: usize, body: impl Fn(Communicator) -> T + Sync) -> Vec<T> {
         oxccl_tests::each(self.config().local(size).unwrap(), body)
     }
-}
-
-#[track_caller]
-fn expect(error: &Error, kind: ErrorKind, words: &[&str]) {
-    let message = error.to_string();
-    let has_words = words.iter().all(|word| message.contains(word));
-    assert!(error.kind() == kind && has_words, "{:?}: {message}\nlacks {words:?}", error.kind());
 }
 
 /// Checks that `error` blames `culprit`. A master that was never heard from has no number.

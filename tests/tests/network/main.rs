@@ -13,8 +13,9 @@ mod strangers;
 
 use std::net::SocketAddr;
 
-use oxccl::{Communicator, Config, Error, ErrorKind, ReduceOp, Result};
+use oxccl::{Communicator, Config, ReduceOp, Result};
 use oxccl_tests::config;
+use oxccl_tests::expect;
 
 /// Settings that put every rank on a host of its own.
 fn tcp() -> Config {
@@ -30,13 +31,6 @@ fn check_sum(world: &mut Communicator, salt: usize) {
     let (mut sum, size) = ([(world.rank() + salt) as i64], world.size());
     world.all_reduce_in_place(&mut sum, ReduceOp::Sum).unwrap();
     assert_eq!(sum[0] as usize, size * (size - 1) / 2 + size * salt);
-}
-
-#[track_caller]
-fn expect(error: &Error, kind: ErrorKind, words: &[&str]) {
-    let message = error.to_string();
-    let is_right = error.kind() == kind && words.iter().all(|word| message.contains(word));
-    assert!(is_right, "{:?}: {message}", error.kind());
 }
 
 /// The TCP sockets that this process has open.
