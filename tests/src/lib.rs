@@ -4,6 +4,7 @@
 
 pub mod aicpu;
 mod buffers;
+mod crew;
 mod hosts;
 mod processes;
 mod routes;
@@ -11,6 +12,7 @@ mod routes;
 use std::time::Duration;
 
 pub use buffers::Buffers;
+pub use crew::Crew;
 pub use hosts::{Hosts, free_port, loopback};
 use oxccl::{Algorithm, Communicator, Config, DataType, Error, ErrorKind, Operation, ReduceOp};
 use oxccl_verify::Case;

@@ -1,16 +1,17 @@
 //! Ranks as real processes: copies of the test program that run only the calling test.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
+use std::ops::{Deref, DerefMut};
+use std::process::Command;
+use std::time::Duration;
 
 use oxccl::{Communicator, env};
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::Hosts;
+use crate::{Crew, Hosts};
 
 /// The processes of one test. Dropping it kills those that are left.
 #[derive(Debug)]
-pub struct Job(Vec<Option<Child>>, Option<Hosts>);
+pub struct Job(Crew, Option<Hosts>);
 
 impl Job {
     /// The port at which the ranks of [`on`](Self::on) join.
@@ -63,55 +64,32 @@ impl Job {
     pub fn hosts(&self) -> Option<&Hosts> {
         self.1.as_ref()
     }
+}
 
-    /// Waits for `ranks`, which must pass.
-    pub fn expect_success(&mut self, ranks: impl IntoIterator<Item = usize>) {
-        for rank in ranks {
-            let output = self.0[rank].take().unwrap().wait_with_output().unwrap();
-            assert!(
-                output.status.success(),
-                "rank {rank}: {}\n{}",
-                output.status,
-                String::from_utf8_lossy(&output.stderr)
-            );
-        }
-    }
+impl Deref for Job {
+    type Target = Crew;
 
-    /// Waits for `rank`, which must have reached its [`kill_self`].
-    pub fn expect_killed(&mut self, rank: usize) {
-        let status = self.0[rank].take().unwrap().wait().unwrap();
-        assert_eq!(status.signal(), Some(Signal::KILL.as_raw()), "rank {rank}: {status}");
+    fn deref(&self) -> &Crew {
+        &self.0
     }
 }
 
-fn spawn(size: usize, command: impl Fn(usize) -> Command) -> Vec<Option<Child>> {
-    let test = std::thread::current().name().unwrap().to_owned();
-    let spawn = |rank: usize| {
+impl DerefMut for Job {
+    fn deref_mut(&mut self) -> &mut Crew {
+        &mut self.0
+    }
+}
+
+fn spawn(size: usize, command: impl Fn(usize) -> Command) -> Crew {
+    let commands = (0..size).map(|rank| {
         let mut command = command(rank);
+        command.env(env::SIZE, size.to_string()).env(env::RANK, rank.to_string());
         command
-            .args(["--exact", &test, "--nocapture"])
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped());
-        Some(
-            command
-                .env(env::SIZE, size.to_string())
-                .env(env::RANK, rank.to_string())
-                .spawn()
-                .unwrap(),
-        )
-    };
-    // Rank 0 last, so that the others have to wait for it.
-    let mut ranks: Vec<_> = (0..size).rev().map(spawn).collect();
-    ranks.reverse();
-    ranks
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        for child in self.0.iter_mut().flatten() {
-            let _ = child.kill().and_then(|()| child.wait());
-        }
-    }
+    });
+    let mut crew = Crew::start(commands, size.to_string());
+    // These jobs sit through outages and host timeouts.
+    crew.deadline += Duration::from_secs(600);
+    crew
 }
 
 /// Ends this process with no chance to tidy up.

@@ -4,7 +4,7 @@ use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, Communicator, Result};
 use oxccl_tests::threads;
 
-use crate::crew::{Crew, serve};
+use crate::crew::{self, serve};
 use crate::usage::{ALLOCATIONS, Usage};
 use crate::{Net, amount, is_time_up, time_limit};
 
@@ -73,7 +73,7 @@ fn communicators_leak_nothing(net: Net) {
         world.barrier().unwrap();
     });
     let count = amount("COMMUNICATORS", 60);
-    let mut crew = Crew::start(net, 3, &[count]);
+    let mut crew = crew::start(net, 3, &[count]);
     crew.deadline += std::time::Duration::from_millis(100 * count).min(time_limit());
     crew.expect_success(0..3);
     let count = &crew.said(0, "made: ")[0];

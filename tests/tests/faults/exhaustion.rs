@@ -6,7 +6,7 @@ use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, ErrorKind, MAX_RANKS, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::crew::{Crew, Place, run, serve};
+use crate::crew::{self, Place, run, serve};
 use crate::{Net, expect, expect_blame};
 
 over_each_net! {
@@ -65,7 +65,7 @@ fn starve(net: Net, allowances: &[u64], restrict: fn(u64)) {
         let mut outcomes = Vec::new();
         // A job whose victim could not even speak waits for its timeout, so they run together.
         for some in allowances.chunks(8) {
-            let start = |&allowance| Crew::start(net, 3, &[victim, allowance]);
+            let start = |&allowance| crew::start(net, 3, &[victim, allowance]);
             for mut crew in some.iter().map(start).collect::<Vec<_>>() {
                 crew.expect_success(0..3);
                 let said = [0, 1, 2].map(|rank| crew.said(rank, "outcome: ").remove(0));
@@ -111,7 +111,7 @@ fn a_rank_with_no_descriptor_says_so(net: Net) {
         assert_eq!(error.rank(), Some(2));
         std::process::exit(0);
     });
-    for mut crew in [0, 1].map(|is_dialed| Crew::start(net, 3, &[is_dialed])) {
+    for mut crew in [0, 1].map(|is_dialed| crew::start(net, 3, &[is_dialed])) {
         crew.expect_success(0..3);
     }
 }
@@ -167,5 +167,5 @@ fn a_full_dev_shm() {
         assert!(values.iter().all(|&value| value == 28.0));
         crate::usage::Usage::now();
     });
-    Crew::start(Net::Shm, 8, &[]).expect_success(0..8);
+    crew::start(Net::Shm, 8, &[]).expect_success(0..8);
 }

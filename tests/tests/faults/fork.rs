@@ -7,7 +7,7 @@ use oxccl::{Buffer, ErrorKind};
 use oxccl_tests::{config, kill_self, loopback};
 
 use crate::Net;
-use crate::crew::{Crew, run, run_and_lose, serve};
+use crate::crew::{self, run, run_and_lose, serve};
 
 over_each_net! {
     a_child_is_refused_and_leaves_its_parent_whole
@@ -97,7 +97,7 @@ fn a_child_forked_during_a_join_does_not_keep_its_id(net: Net) {
         });
         oxccl_tests::each(0..2, join);
     });
-    Crew::start(net, 1, &[]).expect_success([0]);
+    crew::start(net, 1, &[]).expect_success([0]);
 }
 
 /// `posix_spawn` runs no fork handlers, so its child has every socket until its `exec`.
@@ -122,5 +122,5 @@ fn a_program_started_during_a_join_does_not_fail_the_next(net: Net) {
         });
         oxccl_tests::each(0..2, |rank| join(rank).unwrap().barrier().unwrap());
     });
-    Crew::start(net, 1, &[]).expect_success([0]);
+    crew::start(net, 1, &[]).expect_success([0]);
 }

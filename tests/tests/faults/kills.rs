@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use oxccl::{Buffer, ErrorKind, Result};
 
-use crate::crew::{Crew, Place, kill_self_after, serve};
+use crate::crew::{self, Place, kill_self_after, serve};
 use crate::soak::Traffic;
 use crate::usage::Usage;
 use crate::{Net, amount, expect_blame, time_limit};
@@ -81,7 +81,7 @@ fn kills(net: Net) {
         let mut random = Rng::with_seed(amount("SEED", 0) << 32 | number);
         let size = random.usize(2..=8);
         let (victim, phase) = (random.usize(0..size), random.u64(0..PHASES.len() as u64));
-        let mut crew = Crew::start(net, size, &[random.u32(..).into(), victim as u64, phase]);
+        let mut crew = crew::start(net, size, &[random.u32(..).into(), victim as u64, phase]);
         crew.expect_killed(victim);
         let death = Instant::now();
         crew.expect_success((0..size).filter(|&rank| rank != victim));
@@ -122,8 +122,8 @@ fn killing_every_rank_leaves_nothing_in_the_way(net: Net) {
     });
     let job = fastrand::u64(..);
     for round in 0..20 {
-        let mut crew = Crew::start(net, 4, &[job, round]);
+        let mut crew = crew::start(net, 4, &[job, round]);
         (0..4).for_each(|rank| crew.expect_killed(rank));
     }
-    Crew::start(net, 4, &[job, 20]).expect_success(0..4);
+    crew::start(net, 4, &[job, 20]).expect_success(0..4);
 }

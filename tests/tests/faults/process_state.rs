@@ -9,7 +9,7 @@ use oxccl::{Buffer, ProcessGroup, f16, premultiply, round};
 use oxccl_tests::Job;
 
 use crate::Net;
-use crate::crew::{Crew, serve};
+use crate::crew::{self, serve};
 
 over_each_net! {
     results_ignore_the_floating_point_mode
@@ -80,7 +80,7 @@ fn closed_standard_streams_stay_closed(net: Net) {
         assert!(values.iter().all(|&value| value == 8));
         world.barrier().unwrap();
     });
-    Crew::start(net, 4, &[]).expect_success(0..4);
+    crew::start(net, 4, &[]).expect_success(0..4);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use oxccl::ErrorKind::{Aborted, PeerLost, Timeout};
 use oxccl::{Communicator, Error};
 use oxccl_tests::{each, kill_self};
 
-use crate::crew::{Crew, serve};
+use crate::crew::{self, serve};
 use crate::{Net, expect};
 
 over_each_net! {
@@ -75,7 +75,7 @@ fn a_rank_that_exits_passes_on_the_cause(net: Net) {
         pair.barrier().unwrap_err();
         std::process::exit(0);
     });
-    let mut crew = Crew::start(net, 3, &[]);
+    let mut crew = crew::start(net, 3, &[]);
     crew.expect_killed(2);
     crew.expect_success(0..2);
 }
@@ -106,7 +106,7 @@ fn a_rank_that_has_carried_on_has_no_root_cause(net: Net) {
         expect_cause(&error, PeerLost, 1, &["rank 1 exited or was killed"]);
         assert!(!error.to_string().contains("after"), "{error}");
     });
-    let mut crew = Crew::start(net, 3, &[]);
+    let mut crew = crew::start(net, 3, &[]);
     crew.expect_killed(1);
     crew.expect_success([0, 2]);
 }

@@ -11,7 +11,7 @@ use oxccl_verify::Case;
 use rustix::process::Signal;
 use strum::VariantArray;
 
-use crate::crew::{Crew, Place, serve};
+use crate::crew::{self, Place, serve};
 use crate::usage::Usage;
 use crate::waits::{receive, receive_any, send};
 use crate::{Net, amount, is_time_up, time_limit};
@@ -183,7 +183,7 @@ fn soak(net: Net) {
     let (total, mut random) = (amount("OPERATIONS", 20_000), Rng::with_seed(amount("SEED", 0)));
     for (size, percent) in JOBS {
         let (seed, operations) = (random.u64(..), total * percent / 100);
-        let (mut crew, mut stops) = (Crew::start(net, size, &[seed, operations]), 0);
+        let (mut crew, mut stops) = (crew::start(net, size, &[seed, operations]), 0);
         crew.deadline += Duration::from_millis(5 * operations).min(time_limit());
         while Instant::now() < crew.deadline {
             std::thread::sleep(Duration::from_millis(random.u64(0..300)));

@@ -7,7 +7,7 @@ use oxccl::OwnedQueue;
 use oxccl::ReduceOp::Sum;
 use oxccl_tests::each;
 
-use crate::crew::{Crew, serve};
+use crate::crew::{self, serve};
 use crate::waits::receive;
 use crate::{Net, expect};
 
@@ -106,7 +106,7 @@ fn a_stopped_process(net: Net) {
         expect(&error, Timeout, &[&own, "rank 2 had", "all_reduce(5 fp32, sum)"]);
         assert_eq!(error.rank(), Some(2));
     });
-    Crew::start(net, 4, &[]).expect_success([0, 1, 3]);
+    crew::start(net, 4, &[]).expect_success([0, 1, 3]);
 }
 
 fn a_timeout_follows_messages_to_the_rank_that_holds_all_up(net: Net) {
@@ -181,7 +181,7 @@ fn another_process_can_ask_for_the_flight_records(net: Net) {
         "rank 1 of \"world/0\"",
         "all_reduce(5 fp32, sum): begun by ranks 0, 1; not reached by rank 2",
     ];
-    let (crew, mut records) = (Crew::start(net, 3, &[]), String::new());
+    let (crew, mut records) = (crew::start(net, 3, &[]), String::new());
     let is_shown = (0..3000).any(|_| {
         std::thread::sleep(Duration::from_millis(10));
         records = oxccl::flight_records(crew.process(1)).unwrap_or_else(|error| error.to_string());
