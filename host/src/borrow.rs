@@ -107,6 +107,8 @@ impl<'env> Queue<'env> {
         self.submit(&unsafe { borrow(&mut validator, self.identity, call) }?, &mut [])
     }
 
+    // Inlined, so that validation sees a constant operation.
+    #[inline(always)]
     pub(crate) fn launch<T>(&self, call: TypedCall<'env, '_, T>) -> Result<Request<'_, 'env, T>> {
         let mut validator = self.validator.borrow_mut();
         // SAFETY: `call` borrows the buffers for `'env`, and the queue ends its calls before that.

@@ -118,10 +118,15 @@ impl<W: Work> Driver<W> {
         Ok(state)
     }
 
-    fn leave(&self, mut state: MutexGuard<'_, State<W>>) {
-        if !state.work.is_busy() {
-            return;
+    #[inline(always)]
+    fn leave(&self, state: MutexGuard<'_, State<W>>) {
+        if state.work.is_busy() {
+            self.hand_over(state);
         }
+    }
+
+    /// Leaves unfinished work to the background thread.
+    fn hand_over(&self, mut state: MutexGuard<'_, State<W>>) {
         if state.thread.is_none() {
             let shared = Arc::clone(&self.shared);
             match os::spawn("oxccl-queue", move || shared.serve()) {

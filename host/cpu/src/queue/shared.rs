@@ -62,8 +62,12 @@ pub(super) struct State {
 }
 
 impl State {
+    #[inline(always)]
     pub fn engine(&mut self) -> Result<&mut Engine, Error> {
-        self.closed.clone().map_or_else(|| self.engine.get(), Err)
+        self.engine
+            .0
+            .as_deref_mut()
+            .ok_or_else(|| self.closed.clone().unwrap_or_else(Error::forked))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -84,20 +88,17 @@ impl State {
     }
 
     /// Collects the calls that have ended, and says whether there were any.
+    #[inline(always)]
     fn reap(&mut self) -> bool {
-        let before = self.ended.len();
-        for (ticket, completion) in
-            self.engine.0.iter_mut().flat_map(|one| one.pending.completed.drain(..))
-        {
+        let has_ended = |engine: &&mut Box<Engine>| !engine.pending.completed.is_empty();
+        let Some(engine) = self.engine.0.as_mut().filter(has_ended) else { return false };
+        for (ticket, completion) in engine.pending.completed.drain(..) {
             self.callbacks.make_due(ticket);
             self.ended.push(completion);
         }
-        let has_reaped = self.ended.len() > before;
-        if has_reaped {
-            // Another thread may have gone to sleep waiting for one of them.
-            self.wake();
-        }
-        has_reaped
+        // Another thread may have gone to sleep waiting for one of them.
+        engine.wake();
+        true
     }
 
     /// Leaves the communicator, and fails the unfinished calls because of `reason`.
@@ -180,19 +181,22 @@ impl RequestQueue {
         self.until(|state| Some(action.take()?(state)))
     }
 
-    /// Takes the engine from `cell`.
+    /// Takes the engine from `cell`, and leaves that empty.
     pub fn open(&self, cell: &mut EngineCell, callers: Callers) {
-        let _ = self.visit(|state| (state.engine, state.callers) = (std::mem::take(cell), callers));
+        let _ = self.0.driver.visit(|state| {
+            std::mem::swap(&mut state.engine, cell);
+            state.callers = callers;
+        });
     }
 
     /// Puts the engine back in `cell`. Unfinished calls are given up, which fails the communicator.
     pub fn give_back(&self, cell: &mut EngineCell) {
-        let _ = self.visit(|state| {
+        let _ = self.0.driver.visit(|state| {
             let engine = state.engine.0.iter_mut();
             engine.for_each(|one| one.abandon(ErrorKind::PeerLost, "their queue was dropped"));
             // The thread may be asleep on this engine's doorbell, which nothing would ring later.
             state.wake();
-            *cell = std::mem::take(&mut state.engine);
+            std::mem::swap(&mut state.engine, cell);
         });
     }
 

@@ -37,7 +37,11 @@ impl Wait {
 
     /// Begins the wait if it has not begun, and ends it if it `is_done` or its patience has run out.
     /// Says whether it is over.
+    #[inline(always)]
     pub fn step(&mut self, state: &mut State, is_done: bool) -> bool {
+        if is_done && self.waiter.is_none() {
+            return true;
+        }
         let unlimited = state.unlimited();
         let Ok(engine) = state.engine() else { return true };
         if !is_done && self.waiter.is_none() {
