@@ -96,7 +96,7 @@ impl Cluster {
         let seconds = host_timeout.map(|timeout| timeout.as_secs().to_string()).unwrap_or_default();
         let job = Job::on(Hosts::new(layout.len()), layout, |_, rank| {
             rank.env(FOLDER, folder.path()).env(CASE, case.to_string());
-            rank.env("OXCCL_HOST_TIMEOUT", &seconds).arg("--include-ignored");
+            rank.env("OXCCL_HOST_TIMEOUT", &seconds);
         });
         Self { job, steps: Steps(folder.path().into()), size: layout.iter().sum(), _folder: folder }
     }
