@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 struct Plain;
 
 impl Instantiate for Plain {
-    type Output = unsafe fn(&Operands<'_>);
+    type Output = unsafe fn(&FoldOperands<'_>);
 
     fn instantiate<T: Element, O: Operator>() -> Self::Output {
         fold::<T, O, Portable>
@@ -30,7 +30,7 @@ fn reduce<T: Copy + FromBytes + Immutable + IntoBytes>(
     let (bytes, targets) = (size_of_val(inputs[0]), &[output.as_mut_bytes().as_mut_ptr()]);
     // SAFETY: the tests give inputs of one length.
     unsafe {
-        instantiate_all::<Plain>(data_type, op).unwrap()(&Operands {
+        instantiate_all::<Plain>(data_type, op).unwrap()(&FoldOperands {
             sources: &sources,
             targets,
             bytes,
@@ -163,7 +163,7 @@ fn a_walk_takes_every_whole_block_once() {
         let mut taken: Vec<_> = Walk::new(40, end, sources).collect();
         assert_eq!(taken.is_sorted(), sources == 3 || end < 40 + 4096, "{end}");
         taken.sort_unstable();
-        let starts = (40..).step_by(Operands::BLOCK);
-        assert_eq!(taken, Vec::from_iter(starts.take_while(|at| at + Operands::BLOCK <= end)));
+        let starts = (40..).step_by(FoldOperands::BLOCK);
+        assert_eq!(taken, Vec::from_iter(starts.take_while(|at| at + FoldOperands::BLOCK <= end)));
     }
 }

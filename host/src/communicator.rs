@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oxccl_cpu::{
-    Engine, EngineCell, Interest, Membership, Monitor, Placing, RequestQueue, cache_bytes,
+    Engine, EngineCell, HostMapping, Interest, Membership, Monitor, RequestQueue, cache_bytes,
     in_default_float_mode,
 };
 use oxccl_plan::CpuPlanner;
@@ -30,7 +30,7 @@ pub struct Communicator {
     pub(crate) selector: Arc<Selector>,
     pub(crate) config: Config,
     monitor: Monitor,
-    pub(crate) placing: Placing,
+    pub(crate) mapping: HostMapping,
 }
 
 impl Communicator {
@@ -59,14 +59,14 @@ impl Communicator {
         parent: Option<(&Selector, &[usize])>,
     ) -> Result<Self> {
         let (rank, size) = (membership.rank(), membership.size());
-        let (placing, core_cache) = (membership.placing(), membership.core_cache());
+        let (mapping, core_cache) = (membership.mapping(), membership.core_cache());
         let (topology, core_share) = match parent {
             // The members keep their places, and still share their cores with the parent's others.
             Some((parent, members)) => (
                 parent.topology().subset(members)?,
-                parent.platform().core_share.min(placing.core_share()),
+                parent.platform().core_share.min(mapping.core_share()),
             ),
-            None => (Topology::of_servers(placing.hosts())?, placing.core_share()),
+            None => (Topology::of_servers(mapping.hosts())?, mapping.core_share()),
         };
         let mut platform = Platform::cpu(&topology, core_share);
         platform.core_cache = core_cache.unwrap_or(platform.core_cache);
@@ -82,7 +82,7 @@ impl Communicator {
         let mut validator = Validator::new(rank as usize, size as usize);
         validator.overrides = selector.overrides();
         Ok(Self {
-            placing: membership.placing().clone(),
+            mapping: membership.mapping().clone(),
             monitor: membership.monitor(config.settings.name()),
             queue: RequestQueue::default(),
             engine: Engine::new(membership, planner, config.settings.timeout(), is_crowded).into(),
@@ -106,12 +106,12 @@ impl Communicator {
     /// Each rank's host. Ranks have the same one if they share memory. Hosts are numbered from 0,
     /// in the order of their lowest ranks.
     pub fn hosts(&self) -> &[u32] {
-        self.placing.hosts()
+        self.mapping.hosts()
     }
 
     /// The rank that was the master in [`Config::join_master`], or else 0.
     pub fn master(&self) -> usize {
-        self.placing.master() as usize
+        self.mapping.master() as usize
     }
 
     /// What errors call this communicator.

@@ -101,7 +101,7 @@ pub struct ThreadLimits {
 
 /// What HCCL's variables ask of a card's links.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Network {
+pub struct LinkSettings {
     /// `HCCL_INTRA_ROCE_ENABLE`: RoCE joins the two modules of an A2 server.
     pub has_roce_between_modules: bool,
     /// `HCCL_INTER_HCCS_DISABLE`: the servers of an A3 super-pod must use RoCE.
@@ -114,7 +114,7 @@ pub struct Network {
 #[derive(Clone, Copy, Debug, Display, Eq, FromRepr, Hash, PartialEq, VariantArray)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[repr(u32)]
-pub enum Protocol {
+pub enum CommProtocol {
     /// The bus within a server, and on A3 within a super-pod.
     Hccs = 0,
     /// RDMA over Ethernet.
@@ -213,9 +213,9 @@ impl Chip {
     }
 
     /// What a channel over `protocol` can do, if the chip has such channels.
-    pub const fn channel(self, protocol: Protocol) -> Option<Abilities> {
+    pub const fn channel(self, protocol: CommProtocol) -> Option<Abilities> {
         use Abilities as A;
-        use Protocol::{Hccs, HccsOnly, Roce, Sio, UbCtp, Uboe};
+        use CommProtocol::{Hccs, HccsOnly, Roce, Sio, UbCtp, Uboe};
         const BUS: A =
             A::ANY_LOCAL.union(A::READ_REDUCE).union(A::READ_AND_WRITE_REDUCE).union(A::COMPLETES);
         Some(match (self, protocol) {

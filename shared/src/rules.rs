@@ -6,7 +6,7 @@
 
 use core::fmt;
 
-use crate::chip::{Abilities, Chip, FENCED_NOTIFY, Network, QUEUE_DEPTH, Release, TASK_BYTES};
+use crate::chip::{Abilities, Chip, FENCED_NOTIFY, LinkSettings, QUEUE_DEPTH, Release, TASK_BYTES};
 use crate::{DataType, ReduceOp};
 
 /// Which end of a transfer is remote, and over which channel: by default, its handle.
@@ -87,7 +87,7 @@ fn forbid(is_broken: bool, rule: Restriction) -> Result<(), Restriction> {
 
 /// Checks one copy or reduction. `is_staged` says that its local end is in the staging buffer.
 pub fn check_transfer(
-    network: &Network,
+    network: &LinkSettings,
     way: Way<Abilities>,
     bytes: u64,
     reduction: Option<(DataType, ReduceOp)>,

@@ -11,7 +11,7 @@ use oxccl_device::fabric::REVERSE;
 use oxccl_shared::{
     AicpuContext, Capabilities, Channel, Modes, OpParam, Rank, ResourceContext, SignatureLog,
 };
-use oxccl_verify::{Case, Machine};
+use oxccl_verify::Case;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The workspace.
@@ -97,15 +97,18 @@ impl Cluster {
         staging: impl Fn(Rank) -> u64,
     ) -> Vec<u64> {
         let (size, selector) = (self.size(), &self.selector);
-        let machine = Machine::of(selector.platform().hardware.device_type, selector.topology());
-        let machine = Machine { has_second_rail: true, ..machine };
+        let cluster = oxccl_verify::Cluster::of(
+            selector.platform().hardware.device_type,
+            selector.topology(),
+        );
+        let cluster = oxccl_verify::Cluster { has_second_rail: true, ..cluster };
         let rails = match choice.operation {
             Operation::BatchSendReceive => 1 + u32::from(REVERSE),
             _ => 1 + u32::from(choice.route.algorithms.contains(&Algorithm::ANY_PATH)),
         };
         let channel = |index: u32| {
             let (rail, peer) = (index / size, index % size);
-            let capabilities = machine.capabilities(rank, peer, rail as u8);
+            let capabilities = cluster.capabilities(rank, peer, rail as u8);
             let handle = (rank << 16 | rail << 8 | peer).into();
             Channel::new(handle, staging(peer), capabilities)
         };

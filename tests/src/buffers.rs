@@ -5,7 +5,7 @@ use std::ops::{DerefMut, Range};
 use oxccl::raw::{self, Call};
 use oxccl::{Blocks, Buffer, Communicator, Operation, Queue};
 use oxccl_shared::Block;
-use oxccl_verify::{Case, Layout, Region};
+use oxccl_verify::{BufferRange, Case, CaseBuffers};
 
 const GUARD: u8 = 0xee;
 const GUARD_BYTES: usize = 160;
@@ -16,7 +16,7 @@ type Memory = Box<dyn DerefMut<Target = [u8]>>;
 pub struct Buffers {
     case: Case,
     rank: u32,
-    layout: Layout,
+    layout: CaseBuffers,
     memories: [(Memory, Range<usize>); 2],
     /// The counts and displacements of the input, then of the output.
     lists: [[Vec<usize>; 2]; 2],
@@ -62,7 +62,7 @@ impl Buffers {
     pub fn pointers(&mut self) -> [*mut [u8]; 2] {
         let bases =
             self.memories.each_mut().map(|(memory, range)| memory[range.clone()].as_mut_ptr());
-        [&self.layout.input, &self.layout.output].map(|Region { memory, bytes }| {
+        [&self.layout.input, &self.layout.output].map(|BufferRange { memory, bytes }| {
             std::ptr::slice_from_raw_parts_mut(
                 bases[*memory].wrapping_add(bytes.start),
                 bytes.len(),

@@ -6,7 +6,7 @@ use oxccl::{Algorithm, DataType, Operation, ReduceOp, Status};
 use oxccl_shared::DeviceType::{self, A2, Ascend950};
 use oxccl_shared::chip::reduces_locally;
 use oxccl_tests::{arithmetic, draw, draw_route, templates};
-use oxccl_verify::{Case, Machine, Recording, RoutedCase, Rule, Site};
+use oxccl_verify::{Case, Cluster, Recording, RoutedCase, Rule, Site};
 
 /// A chip, and whether each rank has a module of its own.
 type Links = (DeviceType, bool);
@@ -16,24 +16,24 @@ const ROCE: Links = (A2, true);
 const UB: Links = (Ascend950, false);
 const SLOT_BYTES: u64 = 256;
 
-fn machine(size: u32, lanes: u32, (device_type, is_apart): Links) -> Machine {
+fn cluster(size: u32, lanes: u32, (device_type, is_apart): Links) -> Cluster {
     let sites = (0..size).map(|rank| Site { module: if is_apart { rank } else { 0 }, superpod: 0 });
     let staging_bytes = 3 * u64::from(size) * SLOT_BYTES;
-    Machine { lanes, staging_bytes, ..Machine::new(device_type, sites.collect()) }
+    Cluster { lanes, staging_bytes, ..Cluster::new(device_type, sites.collect()) }
 }
 
 /// Some routes need room to land that a slot of 256 bytes does not leave.
-fn roomy(machine: Machine) -> Machine {
-    Machine { staging_bytes: machine.staging_bytes * 4 * u64::from(machine.size() + 2), ..machine }
+fn roomy(cluster: Cluster) -> Cluster {
+    Cluster { staging_bytes: cluster.staging_bytes * 4 * u64::from(cluster.size() + 2), ..cluster }
 }
 
 /// Checks `calls` back to back, in chunks of one slot.
-fn verify(machine: &Machine, has_barrier: bool, mut calls: Vec<RoutedCase>) {
+fn verify(cluster: &Cluster, has_barrier: bool, mut calls: Vec<RoutedCase>) {
     for call in &mut calls {
         (call.chunk_bytes, call.has_barrier) = (SLOT_BYTES, has_barrier);
         call.reduces_in_transit = true;
         let Case { operation, data_type, op, .. } = call.case;
-        if machine.device_type == A2 && operation.shape().reduces && !reduces_locally(data_type, op)
+        if cluster.device_type == A2 && operation.shape().reduces && !reduces_locally(data_type, op)
         {
             // An A2's kernel cannot reduce in software.
             call.case.count = call.case.count * data_type.size() as usize / 4;
@@ -41,9 +41,9 @@ fn verify(machine: &Machine, has_barrier: bool, mut calls: Vec<RoutedCase>) {
         }
     }
     for calls in calls.chunks(u8::MAX.into()) {
-        if let Err(finding) = Recording::new(machine, calls).and_then(|it| it.check()) {
+        if let Err(finding) = Recording::new(cluster, calls).and_then(|it| it.check()) {
             let call = finding.culprits.last().map_or(0, |culprit| culprit.call as usize);
-            panic!("{finding}\n{:?}\n{machine:?}", calls[call]);
+            panic!("{finding}\n{:?}\n{cluster:?}", calls[call]);
         }
     }
 }
@@ -67,8 +67,8 @@ fn every_template_back_to_back() {
                 }
             }
             random.shuffle(&mut calls);
-            let machine = Machine { is_signed: random.bool(), ..machine(size, lanes, links) };
-            verify(&machine, random.bool(), calls);
+            let cluster = Cluster { is_signed: random.bool(), ..cluster(size, lanes, links) };
+            verify(&cluster, random.bool(), calls);
         }
     }
 }
@@ -83,9 +83,9 @@ fn every_kind_of_route_back_to_back() {
                 let count = random.usize(0..600) >> random.u32(0..4).pow(2);
                 calls.push(draw_route(draw(operation, size, count, &mut random), &mut random));
             }
-            let machine =
-                Machine { is_signed: random.bool(), ..roomy(machine(size, lanes, links)) };
-            verify(&machine, random.bool(), calls);
+            let cluster =
+                Cluster { is_signed: random.bool(), ..roomy(cluster(size, lanes, links)) };
+            verify(&cluster, random.bool(), calls);
         }
     }
 }
@@ -98,8 +98,8 @@ fn the_signatures_that_are_compared_agree_and_connect_all_ranks() {
         for (operation, algorithm) in templates().filter(|t| t.0 != Operation::BatchSendReceive) {
             let case = draw(operation, size, random.choice([0, 1, 200]).unwrap(), &mut random);
             for call in [RoutedCase::flat(case, algorithm), draw_route(case, &mut random)] {
-                let machine = roomy(machine(size, 4, random.choice([HCCS, ROCE]).unwrap()));
-                verify(&Machine { is_signed: true, ..machine }, true, vec![call]);
+                let cluster = roomy(cluster(size, 4, random.choice([HCCS, ROCE]).unwrap()));
+                verify(&Cluster { is_signed: true, ..cluster }, true, vec![call]);
             }
         }
     }
@@ -113,18 +113,18 @@ fn every_type_and_operator() {
             let case = Case { data_type, op, ..draw(operation, 3, 131, &mut random) };
             RoutedCase::flat(case, algorithm)
         };
-        verify(&machine(3, 3, UB), false, arithmetic(operation).into_iter().map(call).collect());
+        verify(&cluster(3, 3, UB), false, arithmetic(operation).into_iter().map(call).collect());
     }
 }
 
 #[test]
 fn too_few_lanes_or_too_little_staging_is_refused() {
-    let rule = |machine: Machine, operation| {
+    let rule = |cluster: Cluster, operation| {
         let call = RoutedCase::flat(Case::new(operation, 3, 0), Algorithm::MESH);
-        Recording::new(&machine, &[call]).unwrap_err().rule
+        Recording::new(&cluster, &[call]).unwrap_err().rule
     };
     let refused = Rule::Refused(Status::Unavailable);
-    assert_eq!(rule(machine(3, 1, HCCS), Operation::BatchSendReceive), refused);
-    let cramped = Machine { staging_bytes: 3 * 3 * 128 - 1, ..machine(3, 1, HCCS) };
+    assert_eq!(rule(cluster(3, 1, HCCS), Operation::BatchSendReceive), refused);
+    let cramped = Cluster { staging_bytes: 3 * 3 * 128 - 1, ..cluster(3, 1, HCCS) };
     assert_eq!(rule(cramped, Operation::Scatter), refused);
 }

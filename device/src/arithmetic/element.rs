@@ -4,7 +4,7 @@ use core::convert::identity;
 
 use zerocopy::IntoBytes;
 
-use super::{Machine, float16};
+use super::{Instructions, float16};
 
 /// A number with every operator.
 pub trait Number: Copy + Default {
@@ -37,9 +37,9 @@ pub trait Element {
     type Wide: Number;
 
     /// Converts exactly, into any order that [`narrow`](Self::narrow) undoes. `N` is 1 or even.
-    fn widen<M: Machine, const N: usize>(block: [Self::Stored; N]) -> [Self::Wide; N];
+    fn widen<M: Instructions, const N: usize>(block: [Self::Stored; N]) -> [Self::Wide; N];
     /// Rounds to nearest, ties to even.
-    fn narrow<M: Machine, const N: usize>(block: [Self::Wide; N]) -> [Self::Stored; N];
+    fn narrow<M: Instructions, const N: usize>(block: [Self::Wide; N]) -> [Self::Stored; N];
 }
 
 /// `array::map`, in a form that always inlines and so gets the caller's vector instructions.
@@ -110,11 +110,11 @@ macro_rules! numbers {
             type Wide = Self;
 
             #[inline(always)]
-            fn widen<M: Machine, const N: usize>(block: [Self; N]) -> [Self; N] {
+            fn widen<M: Instructions, const N: usize>(block: [Self; N]) -> [Self; N] {
                 block
             }
             #[inline(always)]
-            fn narrow<M: Machine, const N: usize>(block: [Self; N]) -> [Self; N] {
+            fn narrow<M: Instructions, const N: usize>(block: [Self; N]) -> [Self; N] {
                 block
             }
         }
@@ -152,11 +152,11 @@ impl Element for F16 {
     type Wide = f32;
 
     #[inline(always)]
-    fn widen<M: Machine, const N: usize>(block: [u16; N]) -> [f32; N] {
+    fn widen<M: Instructions, const N: usize>(block: [u16; N]) -> [f32; N] {
         M::widen_f16(block)
     }
     #[inline(always)]
-    fn narrow<M: Machine, const N: usize>(block: [f32; N]) -> [u16; N] {
+    fn narrow<M: Instructions, const N: usize>(block: [f32; N]) -> [u16; N] {
         M::narrow_f16(block)
     }
 }
@@ -168,7 +168,7 @@ impl Element for Bf16 {
     type Wide = f32;
 
     #[inline(always)]
-    fn widen<M: Machine, const N: usize>(block: [u16; N]) -> [f32; N] {
+    fn widen<M: Instructions, const N: usize>(block: [u16; N]) -> [f32; N] {
         if N == 1 {
             return map(block, |half| f32::from_bits(u32::from(half) << 16));
         }
@@ -182,7 +182,7 @@ impl Element for Bf16 {
         wide
     }
     #[inline(always)]
-    fn narrow<M: Machine, const N: usize>(block: [f32; N]) -> [u16; N] {
+    fn narrow<M: Instructions, const N: usize>(block: [f32; N]) -> [u16; N] {
         if N == 1 {
             return map(block, |float| (float16::round_bf16(float) >> 16) as u16);
         }
@@ -219,11 +219,11 @@ impl<const TURN: i16> Element for Ordinal<TURN> {
     type Wide = i16;
 
     #[inline(always)]
-    fn widen<M: Machine, const N: usize>(block: [i16; N]) -> [i16; N] {
+    fn widen<M: Instructions, const N: usize>(block: [i16; N]) -> [i16; N] {
         map(block, |bits| mirror(bits).wrapping_add(TURN))
     }
     #[inline(always)]
-    fn narrow<M: Machine, const N: usize>(block: [i16; N]) -> [i16; N] {
+    fn narrow<M: Instructions, const N: usize>(block: [i16; N]) -> [i16; N] {
         let infinity = i16::MAX - TURN.abs();
         map(block, |ordinal| {
             let is_nan =

@@ -5,11 +5,11 @@
 use oxccl_shared::{DataType, ReduceOp};
 
 use super::element::map;
-use super::{Element, Instantiate, Machine, Number, Operator, Portable, Walk, instantiate};
+use super::{Element, Instantiate, Instructions, Number, Operator, Portable, Walk, instantiate};
 
 /// The memory of one [`fold`]. Raw, because a target may also be a source. No alignment is needed.
 #[derive(Clone, Copy, Debug)]
-pub struct Operands<'a> {
+pub struct FoldOperands<'a> {
     /// Reduced from left to right.
     pub sources: &'a [*const u8],
     /// Each gets the result.
@@ -20,7 +20,7 @@ pub struct Operands<'a> {
     pub streaming: bool,
 }
 
-impl Operands<'_> {
+impl FoldOperands<'_> {
     /// Bytes in a cache line. Streaming stores fill whole ones.
     pub const LINE: usize = 64;
 
@@ -42,16 +42,16 @@ impl Operands<'_> {
 /// Every source is valid for reads of `bytes`, and every target for writes. Any two operands are
 /// the same or do not overlap.
 #[inline(always)]
-pub unsafe fn fold<T: Element, O: Operator, M: Machine>(operands: &Operands<'_>) {
+pub unsafe fn fold<T: Element, O: Operator, M: Instructions>(operands: &FoldOperands<'_>) {
     // SAFETY: every arm passes the same operands. They differ only in what the compiler knows:
     // with two ranks it keeps the pointers in registers, and has no inner loops.
     unsafe {
         match (operands.sources, operands.targets) {
             (&[a, b], &[x]) => {
-                sweep::<T, O, M>(Operands { sources: &[a, b], targets: &[x], ..*operands })
+                sweep::<T, O, M>(FoldOperands { sources: &[a, b], targets: &[x], ..*operands })
             }
             (&[a, b], &[x, y]) => {
-                sweep::<T, O, M>(Operands { sources: &[a, b], targets: &[x, y], ..*operands })
+                sweep::<T, O, M>(FoldOperands { sources: &[a, b], targets: &[x, y], ..*operands })
             }
             _ => sweep::<T, O, M>(*operands),
         }
@@ -72,7 +72,7 @@ pub fn accumulator(data_type: DataType, op: ReduceOp) -> Option<Accumulate> {
             |target, source| {
                 let (bytes, target) = (target.len().min(source.len()), target.as_mut_ptr());
                 let (sources, targets) = (&[target.cast_const(), source.as_ptr()], &[target]);
-                let operands = Operands { sources, targets, bytes, streaming: false };
+                let operands = FoldOperands { sources, targets, bytes, streaming: false };
                 // SAFETY: both slices have `bytes`, and their borrows keep them apart.
                 unsafe { fold::<T, O, Portable>(&operands) }
             }
@@ -85,18 +85,18 @@ pub fn accumulator(data_type: DataType, op: ReduceOp) -> Option<Accumulate> {
 ///
 /// As [`fold`].
 #[inline(always)]
-unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
+unsafe fn sweep<T: Element, O: Operator, M: Instructions>(operands: FoldOperands<'_>) {
     let unit = size_of::<T::Stored>();
     let Some(&main) = operands.targets.first() else { return };
-    let head = Operands::head(main, operands.bytes) / unit * unit;
-    let streaming = operands.streaming && (main.addr() + head).is_multiple_of(Operands::LINE);
+    let head = FoldOperands::head(main, operands.bytes) / unit * unit;
+    let streaming = operands.streaming && (main.addr() + head).is_multiple_of(FoldOperands::LINE);
     let (mut at, mut end) = (0, if head > 0 { head } else { operands.bytes });
     // The head, if there is one, then the rest. Each is whole blocks, then ever narrower ones.
     while at + unit <= operands.bytes {
         macro_rules! widths {
             ($($elements:literal)*) => {$(
                 // Constant, so that a width that the type does not use is never compiled.
-                if const { $elements * size_of::<T::Stored>() == Operands::BLOCK } {
+                if const { $elements * size_of::<T::Stored>() == FoldOperands::BLOCK } {
                     let walk = Walk::new(at, end, operands.sources.len());
                     at = walk.end;
                     for at in walk {
@@ -106,7 +106,7 @@ unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
                 }
             )*};
         }
-        if at + Operands::BLOCK <= end {
+        if at + FoldOperands::BLOCK <= end {
             widths!(128 64 32 16);
         }
         if at + 8 * unit <= end {
@@ -127,10 +127,10 @@ unsafe fn sweep<T: Element, O: Operator, M: Machine>(operands: Operands<'_>) {
 ///
 /// # Safety
 ///
-/// As [`fold`] for those elements, and if `streaming`, as [`Machine::stream`].
+/// As [`fold`] for those elements, and if `streaming`, as [`Instructions::stream`].
 #[inline(always)]
-unsafe fn block<T: Element, O: Operator, M: Machine, const N: usize>(
-    operands: &Operands<'_>,
+unsafe fn block<T: Element, O: Operator, M: Instructions, const N: usize>(
+    operands: &FoldOperands<'_>,
     at: usize,
     streaming: bool,
 ) {

@@ -6,7 +6,7 @@ use super::element::map;
 use super::float16;
 
 /// Instructions that a processor may have its own form of.
-pub trait Machine {
+pub trait Instructions {
     /// Widens IEEE half-precision floats, given as bits.
     #[inline(always)]
     fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
@@ -32,7 +32,7 @@ pub trait Machine {
     /// # Safety
     ///
     /// `target` is valid for writes, and it and the block's size are multiples of
-    /// [`Operands::LINE`](super::Operands::LINE).
+    /// [`FoldOperands::LINE`](super::Operands::LINE).
     #[inline(always)]
     unsafe fn stream<B: Copy>(target: *mut B, block: B) {
         // SAFETY: `target` is valid, and a line is aligned enough for any block.
@@ -57,7 +57,7 @@ pub fn by_eights<A: Copy, B: Copy + Default, const N: usize>(
 #[derive(Clone, Copy, Debug)]
 pub struct Portable;
 
-impl Machine for Portable {}
+impl Instructions for Portable {}
 
 /// The half-precision conversions that every aarch64 processor has. They take whole vectors of 8.
 #[cfg(target_arch = "aarch64")]

@@ -5,7 +5,7 @@
 //! has the same bits, on any processor.
 //!
 //! The code is plain Rust on arrays, which the compiler turns into the vector instructions of
-//! whatever function it is inlined into. A [`Machine`] supplies the few instructions that the
+//! whatever function it is inlined into. A [`Instructions`] supplies the few instructions that the
 //! compiler cannot find.
 
 mod beyond_hccl;
@@ -18,8 +18,8 @@ mod walk;
 pub(crate) use beyond_hccl::check;
 pub use beyond_hccl::instantiate_all;
 pub use element::{Element, Number};
-pub use fold::{Accumulate, Operands, accumulator, fold};
-pub use machine::{Machine, Portable, by_eights};
+pub use fold::{Accumulate, FoldOperands, accumulator, fold};
+pub use machine::{Instructions, Portable, by_eights};
 use oxccl_shared::{DataType, ReduceOp};
 pub use walk::Walk;
 

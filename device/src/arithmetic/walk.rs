@@ -1,6 +1,6 @@
 //! The order in which a loop takes its blocks.
 
-use super::Operands;
+use super::FoldOperands;
 
 /// The offsets of the whole blocks in a range, taken from several parts of it in turn.
 ///
@@ -28,11 +28,12 @@ impl Walk {
     /// so their range is not split.
     #[inline(always)]
     pub fn new(start: usize, end: usize, sources: usize) -> Self {
-        let blocks = (end - start) / Operands::BLOCK;
+        let blocks = (end - start) / FoldOperands::BLOCK;
         let is_split = sources <= 2 && end - start >= Self::PARTS * Self::SHORTEST_PART;
         // An odd number of blocks, so that the parts do not fall in the same cache sets.
-        let part = if is_split { blocks.div_ceil(Self::PARTS) | 1 } else { 1 } * Operands::BLOCK;
-        let end = start + blocks * Operands::BLOCK;
+        let part =
+            if is_split { blocks.div_ceil(Self::PARTS) | 1 } else { 1 } * FoldOperands::BLOCK;
+        let end = start + blocks * FoldOperands::BLOCK;
         Self { at: start, first: start, first_end: start + part, part, end }
     }
 }
@@ -43,7 +44,7 @@ impl Iterator for Walk {
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         if self.at >= self.end {
-            self.first += Operands::BLOCK;
+            self.first += FoldOperands::BLOCK;
             if self.first >= self.first_end {
                 return None;
             }

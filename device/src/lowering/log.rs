@@ -1,7 +1,7 @@
 //! A communicator's [`SignatureLog`]: launches fill its ring, and later ones compare and free it.
 //!
 //! A launch that runs ahead may fill while another compares, so each of the two counts has one
-//! writer, and neither launch takes a lock. An entry is a [`Head`] and the words that it counts.
+//! writer, and neither launch takes a lock. An entry is a [`LogHead`] and the words that it counts.
 //! None crosses the ring's end.
 
 use core::mem::offset_of;
@@ -17,9 +17,9 @@ const SIGNATURE_WORDS: usize = size_of::<Signature>() / 8;
 /// The first word of an entry: its launch's sequence number, then the words that follow, then
 /// whether those are a [`Comparison`].
 #[derive(Clone, Copy)]
-struct Head(u64);
+struct LogHead(u64);
 
-impl Head {
+impl LogHead {
     const SEQUENCE_SHIFT: u32 = 20;
 
     fn new(sequence: u64, words: u64, is_comparison: bool) -> Self {
@@ -87,10 +87,10 @@ impl<'a> Signatures<'a> {
             return Err(Status::Unavailable);
         }
         if skipped > 0 {
-            store(self.rest(at), [Head::new(self.sequence, skipped - 1, false).0]);
+            store(self.rest(at), [LogHead::new(self.sequence, skipped - 1, false).0]);
             at += skipped;
         }
-        let (entry, head) = (self.rest(at), Head::new(self.sequence, count, is_comparison));
+        let (entry, head) = (self.rest(at), LogHead::new(self.sequence, count, is_comparison));
         store(entry, [head.0].into_iter().chain(words));
         self.filled.store(at + 1 + count, Release);
         Ok(entry.as_ptr().wrapping_add(1) as u64)
@@ -115,7 +115,7 @@ impl<'a> Signatures<'a> {
         let (mut at, end) = (self.compared.load(Relaxed), self.filled.load(Acquire));
         while at < end && self.has_mismatch.load(Relaxed) == 0 {
             let Some((head, words)) = self.rest(at).split_first() else { break };
-            let head = Head(head.load(Relaxed));
+            let head = LogHead(head.load(Relaxed));
             if self.sequence != 0 && head.sequence() >= self.sequence {
                 break;
             }

@@ -2,7 +2,7 @@
 
 use oxccl_shared::{Block, Operation, ParamView, Stage, Status};
 
-use super::{Coordinates, Layout, Passage, Phase, Program};
+use super::{Coordinates, Passage, Phase, Program, SliceLayout};
 use crate::require::require;
 use crate::slice::{align, prepare_slice_data};
 
@@ -24,17 +24,17 @@ impl<'a> Program<'a> {
         let layout = if !view.slices.is_empty() {
             let numbers = view.slices.iter().flat_map(|slice| [slice.count, slice.displacement]);
             self.count = Some(fingerprint(numbers));
-            Layout::Listed(view.slices, unit)
+            SliceLayout::Listed(view.slices, unit)
         } else if route.nics != 0 {
             let (nics, devices) = (route.nics, route.sizes[0]);
             let parts = prepare_slice_data(count, unit, ranks / devices * nics.count_ones(), 0)?;
-            Layout::Nics { parts, nics, devices }
+            SliceLayout::Nics { parts, nics, devices }
         } else if is_whole {
             return Ok(());
         } else if in_work && route.stage == Stage::Whole {
-            Layout::Run(count * unit)
+            SliceLayout::Run(count * unit)
         } else {
-            Layout::Parts(prepare_slice_data(count, unit, ranks, 0)?)
+            SliceLayout::Parts(prepare_slice_data(count, unit, ranks, 0)?)
         };
         if is_whole && ranks > 1 {
             return Err(Status::NotSupported);

@@ -5,7 +5,7 @@ use oxccl_shared::{Block, Rank};
 use crate::slice::{Partition, Slice};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Layout<'a> {
+pub(crate) enum SliceLayout<'a> {
     /// Every rank's block is the whole buffer, of this length.
     Whole(u64),
     /// Blocks of this length, back to back.
@@ -22,7 +22,7 @@ pub(crate) enum Layout<'a> {
     Run(u64),
 }
 
-impl Layout<'_> {
+impl SliceLayout<'_> {
     /// The block of `rank`, which sits at `position`. The plan has checked that none of this
     /// overflows.
     #[inline]

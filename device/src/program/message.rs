@@ -2,7 +2,7 @@
 
 use oxccl_shared::{Algorithm, Direction, OpParam, ParamView, Rank, Status};
 
-use super::{Layout, Phase, Program, Role, Tier, UserBuffer, levels};
+use super::{Phase, Program, Role, SliceLayout, Tier, UserBuffer, levels};
 use crate::fabric::Buffer;
 use crate::schedule::{Group, Mesh, Receive, Schedule, Send};
 
@@ -11,8 +11,11 @@ impl<'a> Program<'a> {
     pub fn of_item(view: &ParamView<'a>, index: u32, chunk_bytes: u64) -> Result<Self, Status> {
         let item = view.items.get(index as usize).ok_or(Status::Internal)?;
         let bytes = item.bytes;
-        let user_buffer =
-            |index| UserBuffer { buffer: Buffer::Item(index), bytes, layout: Layout::Whole(bytes) };
+        let user_buffer = |index| UserBuffer {
+            buffer: Buffer::Item(index),
+            bytes,
+            layout: SliceLayout::Whole(bytes),
+        };
         let mut program = Self {
             input: user_buffer(index),
             output: user_buffer(index),

@@ -17,7 +17,7 @@ use compose::{Phases, compose};
 use coordinates::Coordinates;
 pub(crate) use coordinates::Tier;
 pub(crate) use division::fingerprint;
-pub(crate) use layout::Layout;
+pub(crate) use layout::SliceLayout;
 pub(crate) use mark::{Fraction, Mark};
 use oxccl_shared::{
     Algorithm, BufferShape, Capabilities, Direction, Extent, Operation, ParamView, Rank,
@@ -53,7 +53,7 @@ impl Audience {
 pub(crate) struct UserBuffer<'a> {
     pub buffer: Buffer,
     pub bytes: u64,
-    pub layout: Layout<'a>,
+    pub layout: SliceLayout<'a>,
 }
 
 /// How data crosses the staging buffer.
@@ -92,10 +92,10 @@ impl<'a> Program<'a> {
         let unit = param.data_type.size();
         let user = |buffer, bytes, shape: BufferShape, blocks| {
             let layout = match shape.extent {
-                Extent::Absent => Layout::Whole(0),
-                Extent::Single => Layout::Whole(param.count * unit),
-                Extent::PerRank => Layout::Even(param.count * unit),
-                Extent::Uneven => Layout::Listed(blocks, unit),
+                Extent::Absent => SliceLayout::Whole(0),
+                Extent::Single => SliceLayout::Whole(param.count * unit),
+                Extent::PerRank => SliceLayout::Even(param.count * unit),
+                Extent::Uneven => SliceLayout::Listed(blocks, unit),
             };
             UserBuffer { buffer, bytes, layout }
         };

@@ -8,7 +8,7 @@ use oxccl_shared::{GroupRange, Operation, Status};
 
 use crate::fabric::{Bank, Buffer, Place};
 use crate::plan::Plan;
-use crate::program::{Area, Fraction, Layout, Passage, Program, UserBuffer};
+use crate::program::{Area, Fraction, Passage, Program, SliceLayout, UserBuffer};
 use crate::schedule::{Part, Slices};
 use crate::slice::{Partition, Slice, align};
 use crate::tasks::Flow;
@@ -63,17 +63,17 @@ impl<'a> Grid<'a> {
             let ranks = u64::from(plan.view.param.rank_size);
             let piece = |bytes, stride| Slice { offset: 0, bytes }.piece(stride, chunk).bytes;
             match *grid.layout(Area::Scratch) {
-                Layout::Run(bytes) => {
+                SliceLayout::Run(bytes) => {
                     let filled = piece(bytes, ranks * grid.pitch);
                     grid.pitch = filled.div_ceil(ranks).next_multiple_of(align::SLICE);
                     grid.filled = Some(filled);
                 }
-                Layout::Even(bytes) | Layout::Whole(bytes) => {
+                SliceLayout::Even(bytes) | SliceLayout::Whole(bytes) => {
                     grid.pitch = piece(bytes, grid.pitch);
                     grid.filled = Some(ranks * grid.pitch);
                 }
                 // Ranks may not know each other's blocks, so the pitch cannot depend on them.
-                Layout::Parts(_) | Layout::Nics { .. } | Layout::Listed(..) => {}
+                SliceLayout::Parts(_) | SliceLayout::Nics { .. } | SliceLayout::Listed(..) => {}
             }
         }
         grid
@@ -84,13 +84,13 @@ impl<'a> Grid<'a> {
     fn user_buffer(&self, area: Area) -> &'a UserBuffer<'a> {
         let Program { input, output, .. } = self.program;
         match (area, input.layout) {
-            (Area::Output, _) | (Area::Work(_) | Area::Scratch, Layout::Whole(_)) => output,
+            (Area::Output, _) | (Area::Work(_) | Area::Scratch, SliceLayout::Whole(_)) => output,
             _ => input,
         }
     }
 
     #[inline]
-    fn layout(&self, area: Area) -> &'a Layout<'a> {
+    fn layout(&self, area: Area) -> &'a SliceLayout<'a> {
         &self.user_buffer(area).layout
     }
 
@@ -133,7 +133,7 @@ impl<'a> Grid<'a> {
             Area::Scratch => return own(Bank::Landing),
             Area::Input | Area::Output => self.user_buffer(area),
         };
-        let offset = if let Layout::Run(_) = user.layout {
+        let offset = if let SliceLayout::Run(_) = user.layout {
             self.chunk * self.program.chunk_bytes * u64::from(param.rank_size) + self.start(stretch)
         } else {
             self.block(area, stretch.block).offset + stretch.offset
@@ -176,7 +176,7 @@ impl<'a> Grid<'a> {
     ) -> Flow {
         let is_run = |&area: &Area| {
             matches!(area, Area::Work(_) | Area::Scratch)
-                || matches!(self.layout(area), Layout::Run(_))
+                || matches!(self.layout(area), SliceLayout::Run(_))
         };
         let is_run = self.filled.is_some() && areas.iter().all(is_run);
         let rows = match self.cut {

@@ -18,7 +18,7 @@ use crate::slice::align;
 use crate::tasks::{Flow, Tasks};
 
 /// An operand a rank, and one for a running result.
-type Operands = heapless::Vec<Place, { MAX_RANKS as usize + 1 }>;
+type FoldOperands = heapless::Vec<Place, { MAX_RANKS as usize + 1 }>;
 
 /// What becomes of a strand's pieces.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -194,14 +194,14 @@ impl Round<'_> {
         let leads = self.source == self.target || own.is_none();
         let is_aliased =
             self.plan.in_place && (self.source, self.target) == (Area::Input, Area::Output);
-        let add = |list: &mut Operands, place| list.push(place).map_err(|_| Status::Internal);
+        let add = |list: &mut FoldOperands, place| list.push(place).map_err(|_| Status::Internal);
 
         self.grid.each(
             self.slices(strand.first),
             strand.part,
             [self.target, self.source],
             |stretch, before| {
-                let (mut sources, mut targets) = (Operands::new(), Operands::new());
+                let (mut sources, mut targets) = (FoldOperands::new(), FoldOperands::new());
                 if let Some(index) =
                     own.filter(|_| is_aliased && !self.plan.can(Capabilities::FUSED))
                 {

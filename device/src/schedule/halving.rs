@@ -23,14 +23,14 @@ pub enum HalvingDoubling {
 
 /// The block. Its members have *virtual ranks*, from 0 to `b - 1`.
 #[derive(Clone, Copy)]
-struct Block {
+struct PowerOfTwoBlock {
     size: u32,
     pairs: u32,
     /// Which of a pair is in the block: 0 for the even one.
     parity: u32,
 }
 
-impl Block {
+impl PowerOfTwoBlock {
     fn new(Group { size: members, root, .. }: Group) -> Self {
         let size = 1 << members.ilog2();
         let pairs = members - size;
@@ -54,23 +54,23 @@ impl Block {
 
 impl HalvingDoubling {
     /// Whether the pairs have a step before the block's, and one after.
-    fn pair_steps(self, block: Block) -> [u32; 2] {
+    fn pair_steps(self, block: PowerOfTwoBlock) -> [u32; 2] {
         [self != Self::Scatter, self != Self::Halving].map(|has| u32::from(has && block.pairs > 0))
     }
 }
 
 impl Schedule for HalvingDoubling {
     fn steps(&self, group: Group) -> u32 {
-        let block = Block::new(group);
+        let block = PowerOfTwoBlock::new(group);
         block.size.ilog2() + self.pair_steps(block).iter().sum::<u32>()
     }
 
     fn slices(&self, group: Group) -> u32 {
-        if *self == Self::Halving { Block::new(group).size } else { group.size }
+        if *self == Self::Halving { PowerOfTwoBlock::new(group).size } else { group.size }
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {
-        let (block, rank) = (Block::new(group), group.rank);
+        let (block, rank) = (PowerOfTwoBlock::new(group), group.rank);
         let virtual_rank = block.virtual_rank(rank);
         let is_in_block = block.member(virtual_rank) == rank;
         // From the pair's member that is in the block to its partner.

@@ -5,7 +5,7 @@ pub(crate) type Byte = u8;
 
 /// An exported function, with its types as Rust spells them.
 #[cfg(test)]
-pub(crate) struct Signature {
+pub(crate) struct Prototype {
     pub name: &'static str,
     pub result: &'static str,
     pub parameters: &'static [&'static str],
@@ -13,16 +13,16 @@ pub(crate) struct Signature {
 
 /// A C record, with the offset of each field.
 #[cfg(test)]
-pub(crate) struct Layout {
+pub(crate) struct RecordLayout {
     pub name: &'static str,
     pub size_and_alignment: [usize; 2],
     pub fields: &'static [(&'static str, usize)],
 }
 
 #[cfg(test)]
-inventory::collect!(Signature);
+inventory::collect!(Prototype);
 #[cfg(test)]
-inventory::collect!(Layout);
+inventory::collect!(RecordLayout);
 
 /// As [`oxccl_hccl::ffi::exports`], and lists each function's signature.
 macro_rules! exports {
@@ -43,7 +43,7 @@ macro_rules! exports {
 macro_rules! signature {
     ($name:expr, $result:ty, $($type:ty),*) => {
         #[cfg(test)]
-        inventory::submit!($crate::exports::Signature {
+        inventory::submit!($crate::exports::Prototype {
             name: $name,
             result: stringify!($result),
             parameters: &[$(stringify!($type)),*],
@@ -80,7 +80,7 @@ macro_rules! layout {
         // The pattern makes a field that is left out a compile error.
         const _: fn($name) = |$name { $($field: _),* }| ();
         #[cfg(test)]
-        inventory::submit!($crate::exports::Layout {
+        inventory::submit!($crate::exports::RecordLayout {
             name: stringify!($name),
             size_and_alignment: [size_of::<$name>(), align_of::<$name>()],
             fields: &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],

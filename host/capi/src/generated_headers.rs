@@ -25,7 +25,7 @@ const RENAMED: [(&str, &str); 4] = [
     ("CBool", "bool"),
     ("Options", "oxccl_group_options"),
     ("ProcessGroup", "oxccl_group"),
-    ("Status", "oxccl_status"),
+    ("StatusCode", "oxccl_status"),
 ];
 
 const BEGIN: &str = "/* `make headers` generates what follows from the Rust. */\n";

@@ -65,14 +65,14 @@ impl std::fmt::Display for Handle {
 }
 
 #[derive(Debug, Default)]
-struct Slot<T> {
+struct HandleSlot<T> {
     key: AtomicU64,
     value: T,
 }
 
 /// The objects of one kind. A slot's object is made once, and set up anew for each handle.
 pub(crate) struct Table<T, const KIND: u8> {
-    slots: [OnceLock<Box<Slot<T>>>; CAPACITY],
+    slots: [OnceLock<Box<HandleSlot<T>>>; CAPACITY],
     spare: Mutex<Spare>,
 }
 

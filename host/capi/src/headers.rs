@@ -6,10 +6,10 @@ use oxccl_build::{Language, Target};
 
 use oxccl::{DataType, ReduceOp, Status};
 use oxccl_hccl::operators::types::HcclSendRecvItem;
-use oxccl_shared::chip::Protocol;
+use oxccl_shared::chip::CommProtocol;
 use strum::VariantArray;
 
-use crate::exports::{Layout, Signature, layout};
+use crate::exports::{Prototype, RecordLayout, layout};
 use crate::hccl::{config, control};
 use crate::{acl, hcomm};
 
@@ -44,9 +44,9 @@ const UNDECLARED: &[&str] = &[
     "oxccl_report_error",
 ];
 
-fn signatures() -> impl Iterator<Item = &'static Signature> {
-    let is_declared = |it: &&Signature| !UNDECLARED.iter().any(|name| it.name.starts_with(name));
-    inventory::iter::<Signature>.into_iter().filter(is_declared)
+fn signatures() -> impl Iterator<Item = &'static Prototype> {
+    let is_declared = |it: &&Prototype| !UNDECLARED.iter().any(|name| it.name.starts_with(name));
+    inventory::iter::<Prototype>.into_iter().filter(is_declared)
 }
 
 fn c_type(rust: &str) -> String {
@@ -79,7 +79,8 @@ layout!(HcclSendRecvItem { sendRecvType, buf, count, dataType, remoteRank });
 /// What the headers must say, as C++ conditions.
 fn conditions() -> Vec<String> {
     let mut all = Vec::new();
-    for Layout { name, size_and_alignment: [size, alignment], fields } in inventory::iter::<Layout>
+    for RecordLayout { name, size_and_alignment: [size, alignment], fields } in
+        inventory::iter::<RecordLayout>
     {
         all.push(format!("sizeof({name}) == {size} && alignof({name}) == {alignment}"));
         for (field, offset) in *fields {
@@ -87,7 +88,7 @@ fn conditions() -> Vec<String> {
         }
     }
     assert!(!all.is_empty());
-    all.extend(signatures().map(|Signature { name, result, parameters }| {
+    all.extend(signatures().map(|Prototype { name, result, parameters }| {
         let parameters: Vec<_> = parameters.iter().map(|parameter| c_type(parameter)).collect();
         format!(
             "std::is_same<decltype({name}), {} ({})>::value",
@@ -150,7 +151,8 @@ fn conditions() -> Vec<String> {
         ("ACL_ERROR_RT_STREAM_SYNC_TIMEOUT", acl::RT_STREAM_SYNC_TIMEOUT),
         ("ACL_ERROR_RT_EVENT_SYNC_TIMEOUT", acl::RT_EVENT_SYNC_TIMEOUT),
     ];
-    let protocols = Protocol::VARIANTS.iter().map(|&v| (format!("COMM_PROTOCOL_{v}"), v as u32));
+    let protocols =
+        CommProtocol::VARIANTS.iter().map(|&v| (format!("COMM_PROTOCOL_{v}"), v as u32));
     let for_kernels =
         types.clone().chain(ops.clone()).map(|(name, v)| (name.replace("HCCL", "HCOMM"), v));
     let constants = for_kernels

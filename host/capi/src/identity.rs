@@ -7,7 +7,7 @@ use oxccl_plan::settings::Settings;
 use uuid::Uuid;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Identity {
+pub(crate) struct CommName {
     pub name: String,
     /// The same on all its ranks. The ids of its sub-communicators are made from it.
     pub id: Uuid,
@@ -22,7 +22,7 @@ pub(crate) struct Identity {
     pub indices: Vec<u32>,
 }
 
-impl Identity {
+impl CommName {
     /// It is called what `settings` say, or else `name`.
     pub fn new(name: String, id: Uuid, [rank, size, device]: [u32; 3], settings: Settings) -> Self {
         let name = settings.name.clone().unwrap_or(name);

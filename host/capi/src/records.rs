@@ -1,7 +1,7 @@
 //! The C records of HCOMM and of ACL's kernel launch. A union is given as an array of its size.
 
-use oxccl_shared::chip::Protocol;
-use oxccl_standin::Place;
+use oxccl_shared::chip::CommProtocol;
+use oxccl_standin::DevicePosition;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::exports::records;
@@ -46,12 +46,12 @@ records! { ()
 
 impl EndpointDesc {
     /// Where `protocol` reaches the device at `place`.
-    pub fn new(place: Place, protocol: Protocol) -> Self {
-        let Place { pod, server, device, .. } = place;
+    pub fn new(place: DevicePosition, protocol: CommProtocol) -> Self {
+        let DevicePosition { pod, server, device, .. } = place;
         let (mut endpoint, id) = (Self::new_zeroed(), server << 12 | device);
         let (kind, address) = match protocol {
-            Protocol::Roce | Protocol::Uboe => (0, (10 << 24 | id).to_be_bytes()),
-            Protocol::UbCtp => (3, id.to_be_bytes()),
+            CommProtocol::Roce | CommProtocol::Uboe => (0, (10 << 24 | id).to_be_bytes()),
+            CommProtocol::UbCtp => (3, id.to_be_bytes()),
             _ => (2, id.to_ne_bytes()),
         };
         (endpoint.protocol, endpoint.commAddr.r#type) = (protocol as u32, kind);
@@ -67,7 +67,7 @@ impl EndpointDesc {
 }
 
 impl CommLink {
-    pub fn new(from: Place, to: Place, protocol: Protocol) -> Self {
+    pub fn new(from: DevicePosition, to: DevicePosition, protocol: CommProtocol) -> Self {
         let size = size_of::<Self>() as u32;
         let mut linkAttr = [0; 32];
         // One hop.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use oxccl::registry;
 use oxccl::select::{Choice, Selector};
-use oxccl_verify::{Case, Machine, Recording, RoutedCase, Timeline};
+use oxccl_verify::{Case, Cluster, Recording, RoutedCase, Timeline};
 
 use crate::progress;
 
@@ -51,10 +51,10 @@ impl Pictures {
         }
         let _spinner = progress::spinner("simulating every task");
         let call = call(choice, case);
-        let machine = Machine::of(selector.platform().hardware.device_type, selector.topology());
-        let machine =
-            Machine { staging_bytes, has_second_rail: needs_second_rail(&call), ..machine };
-        let recording = Recording::new(&machine, &[call]).context("could not simulate the call")?;
+        let cluster = Cluster::of(selector.platform().hardware.device_type, selector.topology());
+        let cluster =
+            Cluster { staging_bytes, has_second_rail: needs_second_rail(&call), ..cluster };
+        let recording = Recording::new(&cluster, &[call]).context("could not simulate the call")?;
         let timeline = Timeline::new(&recording, &selector.platform().costs)?;
         create(self.svg.as_deref(), |file| timeline.write_svg(title, file))?;
         create(self.trace.as_deref(), |file| timeline.write_trace(title, file))?;

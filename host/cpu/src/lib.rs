@@ -20,7 +20,9 @@ mod os;
 mod queue;
 mod transport;
 
-pub use bootstrap::{Address, Client, Interrupt, Invitation, Membership, Network, Placing, Store};
+pub use bootstrap::{
+    Address, Client, HostMapping, Interrupt, Invitation, Membership, Network, Store,
+};
 pub use exec::{fold, in_default_float_mode, vector_instructions};
 pub use health::Monitor;
 pub use os::standard_streams::guarded;

@@ -34,7 +34,7 @@ pub use oxccl_device::registry;
 pub use oxccl_shared::limits::MAX_RANKS;
 pub use oxccl_shared::{Algorithm, DataType, Operation, ReduceOp, Status};
 pub use select::cpu::CpuPlanner;
-pub use signature::{Claim, Signature};
+pub use signature::{CallSignature, Claim};
 pub use sizing::count_tasks;
 pub use staging::{Staging, Traffic};
 pub use topology::Topology;

@@ -11,31 +11,31 @@ use crate::{Alias, CheckedCall, Error, Intent, Purpose};
 
 /// All that ranks must agree on about a call, but its count. It is exact, not a hash.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Signature(pub u64);
+pub struct CallSignature(pub u64);
 
 impl CheckedCall {
     /// What ranks compare of this call.
     #[inline(always)]
-    pub fn signature(&self) -> Signature {
+    pub fn signature(&self) -> CallSignature {
         // The two ends of a message differ in operation and peer, yet sign alike.
         let (operation, root) =
             if self.is_message() { (Operation::Send, 0) } else { (self.operation, self.root) };
         let algorithm = self.algorithm.map_or(0x7ff, |algorithm| u64::from(algorithm.0 & 0x7ff));
-        Signature(
+        CallSignature(
             operation as u64
-                | u64::from(self.intent.0) << Signature::INTENT
-                | (self.data_type as u64) << Signature::DATA_TYPE
-                | (self.reduce_op as u64) << Signature::REDUCE_OP
-                | algorithm << Signature::ALGORITHM
-                | u64::from(self.settings) << Signature::SETTINGS
-                | u64::from(root) << Signature::ROOT,
+                | u64::from(self.intent.0) << CallSignature::INTENT
+                | (self.data_type as u64) << CallSignature::DATA_TYPE
+                | (self.reduce_op as u64) << CallSignature::REDUCE_OP
+                | algorithm << CallSignature::ALGORITHM
+                | u64::from(self.settings) << CallSignature::SETTINGS
+                | u64::from(root) << CallSignature::ROOT,
         )
     }
 }
 
-const _: () = assert!(MAX_RANKS <= 1 << (64 - Signature::ROOT));
+const _: () = assert!(MAX_RANKS <= 1 << (64 - CallSignature::ROOT));
 
-impl Signature {
+impl CallSignature {
     // The bit at which each field starts. The operation comes first.
     const INTENT: u32 = 7;
     const DATA_TYPE: u32 = Self::INTENT + Intent::BITS;
@@ -106,7 +106,7 @@ impl Signature {
 #[allow(missing_docs)]
 pub struct Claim {
     pub rank: Rank,
-    pub signature: Signature,
+    pub signature: CallSignature,
     pub count: u64,
 }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use launchers::{Assignment, Rendezvous};
-use oxccl_cpu::{Address, Client, Generation, Invitation, Membership, Placing, Store};
+use oxccl_cpu::{Address, Client, Generation, HostMapping, Invitation, Membership, Store};
 use oxccl_plan::refuse;
 use oxccl_plan::settings::{Scope, check_registered};
 use oxccl_shared::limits::NAME_BYTES;
@@ -25,7 +25,7 @@ use crate::{Communicator, Config, Error, Result, validate};
 /// What [`Config::join_within`] needs of a communicator. Any thread may hold it.
 #[derive(Clone, Debug)]
 pub struct Family {
-    placing: Placing,
+    mapping: HostMapping,
     selector: Arc<Selector>,
     rank: usize,
 }
@@ -33,7 +33,7 @@ pub struct Family {
 impl Communicator {
     /// What [`Config::join_within`] needs to make sub-communicators.
     pub fn family(&self) -> Family {
-        Family { placing: self.placing.clone(), selector: self.selector.clone(), rank: self.rank() }
+        Family { mapping: self.mapping.clone(), selector: self.selector.clone(), rank: self.rank() }
     }
 }
 
@@ -211,7 +211,7 @@ impl Config {
         members: &[usize],
         watch: &dyn Fn(u32) -> Option<crate::Error>,
     ) -> Result<Communicator> {
-        let mut is_listed = vec![false; family.placing.hosts().len()];
+        let mut is_listed = vec![false; family.mapping.hosts().len()];
         for &member in members {
             validate::rank(member, "members", is_listed.len())?;
             if std::mem::replace(&mut is_listed[member], true) {
@@ -224,7 +224,7 @@ impl Config {
         self.check(members.len(), rank, ["members", "rank"])?;
         let ranks: Vec<u32> = members.iter().map(|&member| member as u32).collect();
         let joined =
-            family.placing.join(id, &ranks, rank as u32, self.settings.join_timeout(), watch);
+            family.mapping.join(id, &ranks, rank as u32, self.settings.join_timeout(), watch);
         self.communicator(joined, rank, Some((&family.selector, members)))
     }
 

@@ -3,25 +3,25 @@
 use std::fmt;
 
 use oxccl_shared::Status;
-use oxccl_shared::chip::{Abilities, Chip, Protocol};
+use oxccl_shared::chip::{Abilities, Chip, CommProtocol};
 use oxccl_shared::rules::{self, Restriction};
 
-use crate::memory::Memory;
-use crate::rank::{Feed, Kind, Rank};
+use crate::memory::Regions;
+use crate::rank::{Feeder, HandleKind, Rank};
 use crate::report::broken;
-use crate::task::{Notify, Task, Transfer};
-use crate::{Amount, Assumption, Card, Primitive, Report, Result, Rule, Way};
+use crate::task::{AdmittedMove, Notify, Task};
+use crate::{Amount, Assumption, Card, Mistake, Primitive, Result, Violation, Way};
 
 /// A thread that is being given a primitive.
-pub(crate) struct Admission<'a> {
+pub(crate) struct Submission<'a> {
     pub card: &'a Card,
     pub rank: &'a Rank,
     pub thread: usize,
-    pub memory: &'a Memory,
+    pub memory: &'a Regions,
     pub default_timeout: u32,
 }
 
-impl Admission<'_> {
+impl Submission<'_> {
     /// Checks `primitive`, and adds what it becomes to `tasks`.
     pub fn admit(&self, primitive: &Primitive, tasks: &mut Vec<Task>) -> Result {
         let wait = |notify, timeout: Option<u32>| {
@@ -73,7 +73,7 @@ impl Admission<'_> {
     }
 
     fn is_hosts(&self, thread: usize) -> bool {
-        self.rank.threads[thread].feed != Feed::Kernel
+        self.rank.threads[thread].feed != Feeder::Kernel
     }
 
     fn channel(&self, handle: u64) -> Result<usize> {
@@ -91,24 +91,24 @@ impl Admission<'_> {
         if has_it { Ok(()) } else { Err(self.missing(what, channel)) }
     }
 
-    fn missing(&self, what: &str, channel: usize) -> Report {
+    fn missing(&self, what: &str, channel: usize) -> Violation {
         let (chip, channel) = (self.card.chip, self.rank.describe_channel(channel));
-        Rule::MissingPrimitive
+        Mistake::MissingPrimitive
             .report(format_args!("{self} asks for {what} on {channel}, which {chip} lacks"))
     }
 
     /// A drain does nothing on a 950's RoCE, and fails on every other channel.
     fn drain(&self, channel: usize) -> Result {
         match (self.rank.channels[channel].key.protocol, self.card.chip) {
-            (Protocol::Roce, Chip::Ascend950) => Ok(()),
-            (Protocol::Roce, _) => Err(self.missing("a drain", channel).with(Status::Pointer)),
+            (CommProtocol::Roce, Chip::Ascend950) => Ok(()),
+            (CommProtocol::Roce, _) => Err(self.missing("a drain", channel).with(Status::Pointer)),
             _ => Err(self.missing("a drain", channel)),
         }
     }
 
     /// The thread that a record to `handle` reaches.
     fn recipient(&self, handle: u64) -> Result<usize> {
-        let exported = self.rank.number_of(Kind::Exported, handle);
+        let exported = self.rank.number_of(HandleKind::Exported, handle);
         let thread = exported.map_or_else(|| self.rank.thread(handle), Ok)?;
         if exported.is_some() == (self.is_hosts(thread) == self.is_hosts(self.thread)) {
             broken!(
@@ -131,7 +131,13 @@ impl Admission<'_> {
         Ok(notify)
     }
 
-    fn transfer(&self, way: Way, target: usize, source: usize, amount: Amount) -> Result<Transfer> {
+    fn transfer(
+        &self,
+        way: Way,
+        target: usize,
+        source: usize,
+        amount: Amount,
+    ) -> Result<AdmittedMove> {
         let (bytes, reduction) = match amount {
             Amount::Bytes(bytes) => (bytes, None),
             Amount::Elements(count, of, op) => (count.saturating_mul(of.size()), Some((of, op))),
@@ -139,7 +145,7 @@ impl Admission<'_> {
         let channel = way.channel().map(|handle| self.channel(handle)).transpose()?;
         let way = channel.map_or(Way::Local, |channel| way.over(channel));
         let mut transfer =
-            Transfer { way, target, source, bytes: bytes as usize, reduction, add: None };
+            AdmittedMove { way, target, source, bytes: bytes as usize, reduction, add: None };
         let (start, room) =
             (self.rank.control.staging(self.rank.number), self.rank.control.staging_bytes);
         let is_staged =
@@ -163,12 +169,12 @@ impl Admission<'_> {
         Ok(self.card.distort(transfer, is_staged))
     }
 
-    fn refusal(&self, transfer: &Transfer, restriction: Restriction) -> Report {
+    fn refusal(&self, transfer: &AdmittedMove, restriction: Restriction) -> Violation {
         if let (Restriction::ReadReduce, Way::Read(channel)) = (restriction, transfer.way) {
             return self.missing("a read that reduces", channel);
         }
         let transfer = self.rank.describe_transfer(transfer);
-        Report::of(restriction, format_args!("{self} queues {transfer}"))
+        Violation::of(restriction, format_args!("{self} queues {transfer}"))
     }
 
     /// This process's address for the peer's `bytes` that `channel` reaches at `address`.
@@ -189,7 +195,7 @@ impl Admission<'_> {
 
 impl Rank {
     /// Checks that the local ends of `transfer` are this rank's device memory.
-    pub fn check_reach(&self, memory: &Memory, transfer: &Transfer) -> Result {
+    pub fn check_reach(&self, memory: &Regions, transfer: &AdmittedMove) -> Result {
         for (range, is_written) in transfer.local_ends() {
             if let Some(objection) = memory.objection(self.device, &range) {
                 let end = if is_written { "target" } else { "source" };
@@ -201,7 +207,7 @@ impl Rank {
     }
 }
 
-impl fmt::Display for Admission<'_> {
+impl fmt::Display for Submission<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "thread {} of {}", self.thread, self.rank)
     }

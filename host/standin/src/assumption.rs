@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 pub use oxccl_shared::chip::Assumption;
 use oxccl_shared::{DataType, ReduceOp};
 
-use crate::task::Transfer;
+use crate::task::AdmittedMove;
 use crate::{Card, Machine, RankId, Result, Way};
 
 /// The ranks that [`Assumption::Links`] leaves with no channel.
@@ -23,16 +23,20 @@ impl Card {
     }
 
     /// `transfer`, as this card runs it. `is_staged` says that its local end is in the HCCL buffer.
-    pub(crate) fn distort(&self, transfer: Transfer, is_staged: bool) -> Transfer {
+    pub(crate) fn distort(&self, transfer: AdmittedMove, is_staged: bool) -> AdmittedMove {
         use Assumption::{LocalReduce, Overflow, Read, ReadReduce, Rounding};
         use {DataType::Fp32, DataType::Int8, ReduceOp::Sum};
-        let lost = Transfer { bytes: 0, ..transfer };
+        let lost = AdmittedMove { bytes: 0, ..transfer };
         match (self.broken, transfer.way, transfer.reduction) {
             (Some(Read), Way::Read(_), None) if !is_staged => lost,
             (Some(LocalReduce), Way::Local, Some(_)) => lost,
             (Some(ReadReduce), Way::Read(_), Some(_)) => lost,
-            (Some(Rounding), _, Some((Fp32, Sum))) => Transfer { add: Some(truncate), ..transfer },
-            (Some(Overflow), _, Some((Int8, Sum))) => Transfer { add: Some(saturate), ..transfer },
+            (Some(Rounding), _, Some((Fp32, Sum))) => {
+                AdmittedMove { add: Some(truncate), ..transfer }
+            }
+            (Some(Overflow), _, Some((Int8, Sum))) => {
+                AdmittedMove { add: Some(saturate), ..transfer }
+            }
             _ => transfer,
         }
     }

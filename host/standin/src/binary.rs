@@ -14,14 +14,14 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use oxccl_shared::chip::Release;
 use serde::Deserialize;
 
-use crate::{Result, Rule};
+use crate::{Mistake, Result};
 
 /// The kinds of kernel that run on the AICPU.
 const LIBRARIES: [&str; 4] = ["AICPUKernel", "KFCKernel", "CUSTAICPUKernel", "CUSTKFCKernel"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct EntryPoint {
     op_info: Info,
 }
 
@@ -91,10 +91,10 @@ pub unsafe fn load_kernels(
 ) -> Result<Vec<Function>> {
     let load = || -> std::result::Result<_, Box<dyn Error>> {
         let descriptor = std::path::absolute(descriptor)?;
-        let entries: BTreeMap<String, Entry> =
+        let entries: BTreeMap<String, EntryPoint> =
             serde_json::from_slice(&std::fs::read(&descriptor)?)?;
         let mut functions = Vec::new();
-        for (name, Entry { op_info: info }) in entries {
+        for (name, EntryPoint { op_info: info }) in entries {
             if !LIBRARIES.contains(&&*info.op_kernel_lib) || info.kernel_so.contains('/') {
                 let kinds = LIBRARIES.join(", ");
                 Err(format!("{name:?} needs a bare kernelSo, and an opKernelLib among {kinds}"))?;
@@ -117,6 +117,6 @@ pub unsafe fn load_kernels(
     };
     load().map_err(|error| {
         let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
-        Rule::BadArgument.report(format_args!("{descriptor:?} cannot be loaded: {error}{cause}"))
+        Mistake::BadArgument.report(format_args!("{descriptor:?} cannot be loaded: {error}{cause}"))
     })
 }

@@ -1,6 +1,6 @@
 //! What the stand-in models: a chip, a release of HCOMM, and the settings of its network.
 
-use oxccl_shared::chip::{Chip, Network, Release};
+use oxccl_shared::chip::{Chip, LinkSettings, Release};
 
 /// The kind of card that a [`Machine`](crate::Machine) has.
 #[derive(Clone, Copy, Debug)]
@@ -10,7 +10,7 @@ pub struct Card {
     /// Its HCOMM.
     pub release: Release,
     /// What HCCL's variables ask of its links.
-    pub network: Network,
+    pub network: LinkSettings,
     /// Seconds for which an A2 or A3 waits for room in a queue.
     pub full_queue_seconds: u32,
     /// The assumption that `OXCCL_BREAK` makes false.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
-use oxccl_shared::chip::{self, Protocol, Release};
+use oxccl_shared::chip::{self, CommProtocol, Release};
 
 use crate::assumption::UNLINKED;
 use crate::control::{COPIES, ChannelKey};
-use crate::rank::{Channel, Kind, Rank};
+use crate::rank::{ChannelState, HandleKind, Rank};
 use crate::report::broken;
-use crate::{Assumption, Card, Engine, Machine, RankId, Result};
+use crate::{Assumption, Card, EngineKind, Machine, RankId, Result};
 
 /// How often a blocked call polls what other processes have done.
 const NAP: Duration = Duration::from_millis(5);
@@ -28,7 +28,7 @@ pub struct ChannelRequest {
     /// The rank at its far end.
     pub peer: oxccl_shared::Rank,
     /// What it runs over.
-    pub protocol: Protocol,
+    pub protocol: CommProtocol,
     /// Notifies at this end.
     pub notifies: u32,
 }
@@ -55,7 +55,7 @@ impl Rank {
         if let Some(known) = self.channels.iter().position(|old| old.key == key) {
             return Ok(known);
         }
-        self.channels.push(Channel::new(key, abilities));
+        self.channels.push(ChannelState::new(key, abilities));
         self.near_end(self.channels.len() - 1).acquire(notifies);
         Ok(self.channels.len() - 1)
     }
@@ -96,7 +96,7 @@ impl Machine {
     pub fn acquire_channels(
         &self,
         id: RankId,
-        engine: Engine,
+        engine: EngineKind,
         requests: &[ChannelRequest],
     ) -> Result<Vec<u64>> {
         let Card { chip, release, .. } = self.card;
@@ -111,7 +111,8 @@ impl Machine {
                 );
             }
             let is_first_again = self.card.breaks(Assumption::Batch);
-            let (engine, copy) = if is_first_again { (Engine::AicpuTs, 0) } else { (engine, copy) };
+            let (engine, copy) =
+                if is_first_again { (EngineKind::AicpuTs, 0) } else { (engine, copy) };
             keys.push((ChannelKey { peer, protocol, engine, copy }, notifies));
         }
         let channels: Vec<usize> = self.acquire(id, |rank| {
@@ -142,7 +143,7 @@ impl Machine {
                 rank.channel_handles.push(channel);
             }
             let number = rank.channel_handles.iter().rposition(|&named| named == channel);
-            rank.handle(Kind::Channel, number.expect("it has a handle by now"))
+            rank.handle(HandleKind::Channel, number.expect("it has a handle by now"))
         };
         Ok(channels.into_iter().map(handle).collect())
     }
@@ -157,7 +158,7 @@ impl Machine {
         }
         for peer in 0..rank.control.size {
             if let Some(protocol) = rank.graph.usual_protocol(rank.number, peer) {
-                let key = ChannelKey { peer, protocol, engine: Engine::AicpuTs, copy: 0 };
+                let key = ChannelKey { peer, protocol, engine: EngineKind::AicpuTs, copy: 0 };
                 rank.connect(&self.card, key, chip::SHARED_NOTIFIES)?;
             }
         }

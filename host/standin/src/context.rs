@@ -5,7 +5,7 @@ use oxccl_shared::Status;
 use oxccl_shared::chip::Chip;
 
 use crate::report::broken;
-use crate::{Engine, Machine, RankId, Region, Report, Result, Rule};
+use crate::{EngineKind, Machine, Mistake, RankId, Region, Result, Violation};
 
 /// What a new context holds, since a card does not clear it.
 const UNSET: u8 = 0xa5;
@@ -16,14 +16,14 @@ impl Machine {
         &self,
         id: RankId,
         tag: &str,
-        engine: Engine,
+        engine: EngineKind,
         bytes: usize,
     ) -> Result<Region> {
         if bytes == 0 {
             broken!(BadArgument, "a context has at least one byte");
         }
         let allocation = Allocation::new(bytes).map_err(|error| {
-            Rule::NoResource.report(format_args!("no context of {bytes} bytes: {error}"))
+            Mistake::NoResource.report(format_args!("no context of {bytes} bytes: {error}"))
         })?;
         let region = Region::allocated(allocation.into(), bytes);
         region.fill(UNSET);
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// The context with that tag and engine.
-    pub fn context(&self, id: RankId, tag: &str, engine: Engine) -> Result<Region> {
+    pub fn context(&self, id: RankId, tag: &str, engine: EngineKind) -> Result<Region> {
         let found = self.lock().rank(id)?.contexts.get(&(tag.to_owned(), engine)).cloned();
         found.ok_or_else(|| self.missing(tag))
     }
@@ -53,7 +53,7 @@ impl Machine {
         &self,
         id: RankId,
         tag: &str,
-        engine: Engine,
+        engine: EngineKind,
         (offset, length): (usize, usize),
     ) -> Result<Region> {
         let region = self.context(id, tag, engine)?;
@@ -65,17 +65,17 @@ impl Machine {
     }
 
     /// Frees a context.
-    pub fn destroy_context(&self, id: RankId, tag: &str, engine: Engine) -> Result {
+    pub fn destroy_context(&self, id: RankId, tag: &str, engine: EngineKind) -> Result {
         let mut state = self.lock();
         let found = state.rank(id)?.contexts.remove(&(tag.to_owned(), engine));
         state.memory.remove(found.ok_or_else(|| self.missing(tag))?.range().start);
         Ok(())
     }
 
-    fn missing(&self, tag: &str) -> Report {
+    fn missing(&self, tag: &str) -> Violation {
         let is_950 = self.card.chip == Chip::Ascend950;
-        let report =
-            Rule::BadArgument.report(format_args!("there is no context {tag:?} for that engine"));
+        let report = Mistake::BadArgument
+            .report(format_args!("there is no context {tag:?} for that engine"));
         report.with(if is_950 { Status::NotFound } else { Status::Parameter })
     }
 }

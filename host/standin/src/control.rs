@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use oxccl_cpu::CommonMemory;
-use oxccl_shared::chip::Protocol;
+use oxccl_shared::chip::CommProtocol;
 use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Rank, Status};
 use strum::VariantArray;
 use uuid::Uuid;
 
-use crate::{Engine, Region, Report, Result, Rule};
+use crate::{EngineKind, Mistake, Region, Result, Violation};
 
 /// The most channels that one request gets by repeating a descriptor.
 pub(crate) const COPIES: u8 = 4;
@@ -22,14 +22,14 @@ pub(crate) const COPIES: u8 = 4;
 const ENGINES: usize = 4;
 
 /// Channels that a pair of ranks can have.
-const KINDS: usize = Protocol::VARIANTS.len() * ENGINES * COPIES as usize;
+const KINDS: usize = CommProtocol::VARIANTS.len() * ENGINES * COPIES as usize;
 
 /// All that tells one of a rank's channels from another.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) struct ChannelKey {
     pub peer: Rank,
-    pub protocol: Protocol,
-    pub engine: Engine,
+    pub protocol: CommProtocol,
+    pub engine: EngineKind,
     /// How many equal descriptors came before this channel's in its request.
     pub copy: u8,
 }
@@ -52,7 +52,7 @@ impl<const N: usize> Text<N> {
 }
 
 #[repr(C)]
-struct Header {
+struct FileHeader {
     /// The number of ranks and the length of a staging buffer, as the first rank had them.
     layout: AtomicU64,
     is_failing: AtomicU32,
@@ -110,7 +110,7 @@ pub(crate) struct StandInControl {
 /// Where the ends and the staging buffers start.
 fn offsets(size: u32) -> [usize; 2] {
     let size = size as usize;
-    let ends = size_of::<Header>() + size * size_of::<StandInStatus>();
+    let ends = size_of::<FileHeader>() + size * size_of::<StandInStatus>();
     [ends, (ends + size * size * KINDS * size_of::<ChannelEnd>()).next_multiple_of(1 << 16)]
 }
 
@@ -124,8 +124,9 @@ impl StandInControl {
         timeout: Duration,
     ) -> Result<Self> {
         let system = |error: std::io::Error| match error.kind() {
-            std::io::ErrorKind::AlreadyExists => Rule::BadArgument.report(error),
-            _ => Rule::NoResource.report(format_args!("rank {rank} has no shared memory: {error}")),
+            std::io::ErrorKind::AlreadyExists => Mistake::BadArgument.report(error),
+            _ => Mistake::NoResource
+                .report(format_args!("rank {rank} has no shared memory: {error}")),
         };
         let staging_bytes = (staging_mib as usize) << 20;
         let bytes = offsets(size)[1] + size as usize * staging_bytes;
@@ -141,7 +142,7 @@ impl StandInControl {
         let layout = u64::from(size) << 32 | u64::from(staging_mib);
         let first = control.header().layout.compare_exchange(0, layout, SeqCst, SeqCst);
         if first.is_err_and(|first| first != layout) || mapped != bytes {
-            return Err(control.fail(Rule::BadArgument.report(format_args!(
+            return Err(control.fail(Mistake::BadArgument.report(format_args!(
                 "rank {rank} asks for {size} ranks with HCCL buffers of {staging_mib} MiB, and \
                  another does not"
             ))));
@@ -159,14 +160,14 @@ impl StandInControl {
         memory.cast::<u8>().wrapping_add(offset).cast()
     }
 
-    fn header(&self) -> &Header {
+    fn header(&self) -> &FileHeader {
         // SAFETY: the record is in the mapping, aligned, and all atomics.
         unsafe { &*self.at(0) }
     }
 
     pub fn status(&self, rank: Rank) -> &StandInStatus {
         // SAFETY: the record is in the mapping, aligned, and all atomics.
-        unsafe { &*self.at(size_of::<Header>() + rank as usize * size_of::<StandInStatus>()) }
+        unsafe { &*self.at(size_of::<FileHeader>() + rank as usize * size_of::<StandInStatus>()) }
     }
 
     /// `rank`'s end of one of its channels.
@@ -223,7 +224,7 @@ impl StandInControl {
     }
 
     /// Fails the communicator on all ranks, and returns its first failure.
-    pub fn fail(&self, report: Report) -> Report {
+    pub fn fail(&self, report: Violation) -> Violation {
         let header = self.header();
         if header.is_failing.swap(1, SeqCst) == 0 {
             header.failure.write(&report.text);
@@ -239,6 +240,6 @@ impl StandInControl {
             return Ok(());
         }
         let status = Status::VARIANTS.iter().find(|&&known| known as u32 == status);
-        Err(Report { status: *status.unwrap_or(&Status::Internal), text: header.failure.read() })
+        Err(Violation { status: *status.unwrap_or(&Status::Internal), text: header.failure.read() })
     }
 }

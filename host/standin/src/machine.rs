@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use crate::control::StandInControl;
-use crate::memory::Memory;
+use crate::memory::Regions;
 use crate::rank::Rank;
 use crate::report::broken;
-use crate::running::Kernel;
-use crate::stream::{Awaited, Pending};
-use crate::{Card, Graph, Region, Report, Result, Rule};
+use crate::running::RunningKernel;
+use crate::stream::{BlockedOn, QueuedTask};
+use crate::{Card, Graph, Mistake, Region, Result, Violation};
 
 /// A rank in a [`Machine`].
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -20,7 +20,7 @@ pub struct RankId(pub(crate) u32);
 
 /// What a process has asked of its machine so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct Tallies {
     /// Kernels launched.
     pub kernels: u64,
     /// Tasks that kernels have queued.
@@ -51,10 +51,10 @@ pub struct NewRank {
 #[derive(Debug, Default)]
 pub(crate) struct State {
     pub ranks: BTreeMap<RankId, Rank>,
-    pub memory: Memory,
+    pub memory: Regions,
     /// The tasks on streams, and the kernels that run, by ticket.
-    pub pending: BTreeMap<u64, Pending>,
-    pub kernels: BTreeMap<u64, Kernel>,
+    pub pending: BTreeMap<u64, QueuedTask>,
+    pub kernels: BTreeMap<u64, RunningKernel>,
     /// The last ticket or id given out.
     pub serial: u64,
     /// Threads, of the program or of kernels, that wait for tasks to run.
@@ -63,7 +63,7 @@ pub(crate) struct State {
     pub fresh_since: Option<Instant>,
     pub has_runner: bool,
     pub random: fastrand::Rng,
-    pub counts: Counts,
+    pub counts: Tallies,
     /// Seconds that a wait takes by default.
     pub wait_timeout: u32,
 }
@@ -89,8 +89,8 @@ impl State {
     }
 }
 
-pub(crate) fn destroyed() -> Report {
-    Rule::BadArgument.report("a handle belongs to no communicator, or to one that was destroyed")
+pub(crate) fn destroyed() -> Violation {
+    Mistake::BadArgument.report("a handle belongs to no communicator, or to one that was destroyed")
 }
 
 impl Machine {
@@ -108,7 +108,7 @@ impl Machine {
     }
 
     /// What the process has asked of it so far.
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> Tallies {
         self.lock().counts
     }
 
@@ -182,7 +182,7 @@ impl Machine {
                 || state.ranks.get(&id).is_some_and(Rank::has_tasks)
         };
         let had_work = is_busy(&mut self.lock());
-        self.awaiting(Awaited::Rank(id), || drop(self.progress.wait_while(self.lock(), is_busy)));
+        self.awaiting(BlockedOn::Rank(id), || drop(self.progress.wait_while(self.lock(), is_busy)));
 
         let state = &mut *self.lock();
         if state.kernels.values().any(|kernel| kernel.ranks.contains(&id)) {

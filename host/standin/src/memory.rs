@@ -12,7 +12,7 @@ use std::sync::Arc;
 use oxccl_cpu::{Allocation, CommonMemory, in_default_float_mode};
 use oxccl_device::arithmetic::accumulator;
 
-use crate::task::Transfer;
+use crate::task::AdmittedMove;
 
 /// A range of addresses that stays mapped for as long as the region is held.
 #[derive(Clone, Debug)]
@@ -62,9 +62,9 @@ impl Region {
 
 /// Each region of device memory and its device, by its first address.
 #[derive(Debug, Default)]
-pub(crate) struct Memory(BTreeMap<usize, (Region, u32)>);
+pub(crate) struct Regions(BTreeMap<usize, (Region, u32)>);
 
-impl Memory {
+impl Regions {
     pub fn insert(&mut self, device: u32, region: Region) {
         self.0.insert(region.range.start, (region, device));
     }
@@ -92,8 +92,8 @@ impl Memory {
 
     /// Moves the data of an admitted `transfer`. It panics unless each end is device memory or in
     /// `remote`, and the two are the same or apart.
-    pub fn perform(&self, transfer: &Transfer, remote: &Region) {
-        let Transfer { target, source, bytes, reduction, add, .. } = *transfer;
+    pub fn perform(&self, transfer: &AdmittedMove, remote: &Region) {
+        let AdmittedMove { target, source, bytes, reduction, add, .. } = *transfer;
         if bytes == 0 {
             return;
         }

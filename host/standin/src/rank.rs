@@ -10,12 +10,12 @@ use oxccl_shared::chip::Abilities;
 use crate::control::{ChannelEnd, ChannelKey, StandInControl};
 use crate::report::broken;
 use crate::stream::HostThread;
-use crate::task::{Notify, Task, Transfer};
-use crate::{Engine, Graph, RankId, Region, Result, StreamId, Way};
+use crate::task::{AdmittedMove, Notify, Task};
+use crate::{EngineKind, Graph, RankId, Region, Result, StreamId, Way};
 
 /// Who gives a thread its tasks.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Feed {
+pub(crate) enum Feeder {
     Kernel,
     Host,
     /// The host, through this stream, in whose order the tasks run.
@@ -25,9 +25,9 @@ pub(crate) enum Feed {
 #[derive(Debug)]
 pub(crate) struct Thread {
     /// The feed that it was acquired with. A later request for that feed may reuse the thread.
-    pub pool: Feed,
+    pub pool: Feeder,
     /// Its feed now, which differs once a host's thread has been given a stream.
-    pub feed: Feed,
+    pub feed: Feeder,
     pub notifies: u32,
     pub set: BTreeSet<u32>,
     pub queue: VecDeque<Task>,
@@ -38,7 +38,7 @@ pub(crate) struct Thread {
 }
 
 #[derive(Debug)]
-pub(crate) struct Channel {
+pub(crate) struct ChannelState {
     pub key: ChannelKey,
     pub abilities: Abilities,
     /// Transfers and records that have left their threads, and not yet happened.
@@ -48,7 +48,7 @@ pub(crate) struct Channel {
     pub ends_in_transfer: bool,
 }
 
-impl Channel {
+impl ChannelState {
     pub fn new(key: ChannelKey, abilities: Abilities) -> Self {
         let (in_flight, ring) = Default::default();
         Self { key, abilities, in_flight, ring, ends_in_transfer: false }
@@ -64,17 +64,17 @@ pub(crate) struct Rank {
     pub control: StandInControl,
     pub graph: Arc<Graph>,
     pub threads: Vec<Thread>,
-    pub channels: Vec<Channel>,
+    pub channels: Vec<ChannelState>,
     /// The channel that each handle stands for.
     pub channel_handles: Vec<usize>,
     pub has_vendors_channels: bool,
     /// If its latest launch left a transfer in flight: the launch's stream, and the report to give.
-    pub unanswered: Option<(StreamId, crate::Report)>,
+    pub unanswered: Option<(StreamId, crate::Violation)>,
     /// How long it waits for a peer to acquire a channel.
     pub connect_timeout: Duration,
     /// The channels that have anything in flight.
     pub flying: BTreeSet<usize>,
-    pub contexts: BTreeMap<(String, Engine), Region>,
+    pub contexts: BTreeMap<(String, EngineKind), Region>,
     /// The program's threads that have given it tasks.
     pub hosts: Vec<Weak<HostThread>>,
     /// When it was first seen stuck, and its count of changes then.
@@ -84,7 +84,7 @@ pub(crate) struct Rank {
 /// What a handle stands for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[repr(u8)]
-pub(crate) enum Kind {
+pub(crate) enum HandleKind {
     Thread = 0x71,
     /// A host's thread exported to kernels, or a kernel's exported to the host.
     Exported = 0x72,
@@ -98,27 +98,30 @@ pub(crate) fn owner(handle: u64) -> RankId {
 }
 
 impl Rank {
-    pub fn handle(&self, kind: Kind, number: usize) -> u64 {
+    pub fn handle(&self, kind: HandleKind, number: usize) -> u64 {
         (kind as u64) << 56 | u64::from(self.id.0) << 24 | number as u64
     }
 
     /// The number in `handle`, if that is one of this rank's of that kind.
-    pub fn number_of(&self, kind: Kind, handle: u64) -> Option<usize> {
-        let count =
-            if kind == Kind::Channel { self.channel_handles.len() } else { self.threads.len() };
+    pub fn number_of(&self, kind: HandleKind, handle: u64) -> Option<usize> {
+        let count = if kind == HandleKind::Channel {
+            self.channel_handles.len()
+        } else {
+            self.threads.len()
+        };
         let number = handle as usize & 0xff_ffff;
         (number < count && self.handle(kind, number) == handle).then_some(number)
     }
 
     pub fn thread(&self, handle: u64) -> Result<usize> {
-        match self.number_of(Kind::Thread, handle) {
+        match self.number_of(HandleKind::Thread, handle) {
             Some(thread) => Ok(thread),
             None => broken!(BadArgument, "{handle:#x} is not a thread that {self} has acquired"),
         }
     }
 
     pub fn channel(&self, handle: u64) -> Result<usize> {
-        match self.number_of(Kind::Channel, handle) {
+        match self.number_of(HandleKind::Channel, handle) {
             Some(number) => Ok(self.channel_handles[number]),
             None => broken!(BadArgument, "{handle:#x} is not a channel that {self} has acquired"),
         }
@@ -159,8 +162,8 @@ impl Rank {
         }
     }
 
-    pub fn describe_transfer(&self, transfer: &Transfer) -> String {
-        let Transfer { way, target, source, bytes, .. } = *transfer;
+    pub fn describe_transfer(&self, transfer: &AdmittedMove) -> String {
+        let AdmittedMove { way, target, source, bytes, .. } = *transfer;
         let over = |channel| self.describe_channel(channel);
         match way {
             Way::Local => {

@@ -8,7 +8,7 @@ use oxccl_shared::rules::Restriction;
 /// A kind of mistake. A report starts with its name.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, strum::Display)]
 #[strum(serialize_all = "title_case")]
-pub enum Rule {
+pub enum Mistake {
     /// A notify was recorded while it was, or might have been, still set.
     DoubleRecord,
     /// A task named memory that its thread or channel cannot reach.
@@ -41,7 +41,7 @@ pub enum Rule {
 
 /// A broken rule, with who broke it and how.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct Violation {
     /// What HCOMM would return.
     pub status: Status,
     /// The rule's name, then who broke it and how.
@@ -49,11 +49,11 @@ pub struct Report {
 }
 
 /// The result of anything that can break a rule.
-pub type Result<T = ()> = std::result::Result<T, Report>;
+pub type Result<T = ()> = std::result::Result<T, Violation>;
 
-impl Rule {
+impl Mistake {
     /// Reports that this rule was broken.
-    pub fn report(self, text: impl Display) -> Report {
+    pub fn report(self, text: impl Display) -> Violation {
         let status = match self {
             Self::BadArgument => Status::Parameter,
             Self::MissingPrimitive => Status::NotSupported,
@@ -62,21 +62,21 @@ impl Rule {
             Self::NoResource => Status::Unavailable,
             _ => Status::Internal,
         };
-        Report { status, text: format!("stand-in: {}: {text}", self.to_string().to_lowercase()) }
+        Violation { status, text: format!("stand-in: {}: {text}", self.to_string().to_lowercase()) }
     }
 }
 
-impl Report {
+impl Violation {
     /// Reports that `action` has broken a rule of the card's.
     pub(crate) fn of(restriction: Restriction, action: impl Display) -> Self {
         use Restriction::*;
         let rule = match restriction {
-            TaskLength => Rule::BadArgument,
-            ReadReduce | Reduction(..) => Rule::MissingPrimitive,
-            LocalEnd => Rule::UnreachableAddress,
-            ReadEnd | ReduceEnd | QueuePairs => Rule::UnfinishedTransfer,
-            FencedNotify | SharedRing => Rule::EarlyRequest,
-            FullQueue => Rule::Timeout,
+            TaskLength => Mistake::BadArgument,
+            ReadReduce | Reduction(..) => Mistake::MissingPrimitive,
+            LocalEnd => Mistake::UnreachableAddress,
+            ReadEnd | ReduceEnd | QueuePairs => Mistake::UnfinishedTransfer,
+            FencedNotify | SharedRing => Mistake::EarlyRequest,
+            FullQueue => Mistake::Timeout,
         };
         rule.report(format_args!("{action}, but {restriction}"))
     }
@@ -87,21 +87,21 @@ impl Report {
     }
 }
 
-impl Display for Report {
+impl Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
 }
 
-impl std::error::Error for Report {}
+impl std::error::Error for Violation {}
 
-/// Returns a report that a [`Rule`] was broken.
+/// Returns a report that a [`Mistake`] was broken.
 macro_rules! broken {
     ($rule:ident as $status:ident, $($text:tt)*) => {
-        return Err($crate::Rule::$rule.report(format_args!($($text)*)).with(oxccl_shared::Status::$status))
+        return Err($crate::Mistake::$rule.report(format_args!($($text)*)).with(oxccl_shared::Status::$status))
     };
     ($rule:ident, $($text:tt)*) => {
-        return Err($crate::Rule::$rule.report(format_args!($($text)*)))
+        return Err($crate::Mistake::$rule.report(format_args!($($text)*)))
     };
 }
 pub(crate) use broken;

@@ -6,14 +6,14 @@ use std::ops::Range;
 use oxccl_shared::chip::{Chip, Release};
 use strum::FromRepr;
 
-use crate::rank::{Feed, Kind, Rank, Thread};
+use crate::rank::{Feeder, HandleKind, Rank, Thread};
 use crate::report::broken;
 use crate::{Card, Machine, RankId, Result, StreamId};
 
 /// Who uses a resource: HCOMM's `CommEngine`, as far as the stand-in has it.
 #[derive(Clone, Copy, Debug, Eq, FromRepr, Ord, PartialEq, PartialOrd)]
 #[repr(u32)]
-pub enum Engine {
+pub enum EngineKind {
     /// The host.
     Cpu = 0,
     /// The host, through the task scheduler.
@@ -24,7 +24,7 @@ pub enum Engine {
     AicpuTs = 3,
 }
 
-impl Engine {
+impl EngineKind {
     /// Whether it is one of the host's two.
     pub fn is_host(self) -> bool {
         matches!(self, Self::Cpu | Self::CpuTs)
@@ -37,7 +37,7 @@ impl Rank {
     fn provide(
         &mut self,
         card: &Card,
-        feed: Feed,
+        feed: Feeder,
         notifies: &[u32],
         reuses: bool,
     ) -> Result<Vec<u64>> {
@@ -72,7 +72,7 @@ impl Rank {
             rest: 0,
         });
         self.threads.iter_mut().zip(after).for_each(|(thread, count)| thread.notifies = count);
-        Ok(chosen.iter().map(|&(thread, _)| self.handle(Kind::Thread, thread)).collect())
+        Ok(chosen.iter().map(|&(thread, _)| self.handle(HandleKind::Thread, thread)).collect())
     }
 }
 
@@ -93,10 +93,10 @@ impl Machine {
     pub fn acquire_threads(
         &self,
         id: RankId,
-        engine: Engine,
+        engine: EngineKind,
         notifies: &[u32],
     ) -> Result<Vec<u64>> {
-        let feed = if engine.is_host() { Feed::Host } else { Feed::Kernel };
+        let feed = if engine.is_host() { Feeder::Host } else { Feeder::Kernel };
         let reuses = self.card.chip.reuses_threads(self.card.release);
         self.acquire(id, |rank| rank.provide(&self.card, feed, notifies, reuses))
     }
@@ -109,18 +109,23 @@ impl Machine {
         notifies: u32,
     ) -> Result<u64> {
         self.acquire(id, |rank| {
-            Ok(rank.provide(&self.card, Feed::Stream(stream), &[notifies], true)?[0])
+            Ok(rank.provide(&self.card, Feeder::Stream(stream), &[notifies], true)?[0])
         })
     }
 
     /// The handles by which `engine` can record to `threads`.
-    pub fn export_threads(&self, id: RankId, threads: &[u64], engine: Engine) -> Result<Vec<u64>> {
+    pub fn export_threads(
+        &self,
+        id: RankId,
+        threads: &[u64],
+        engine: EngineKind,
+    ) -> Result<Vec<u64>> {
         let mut state = self.lock();
         let rank = state.rank(id)?;
         let export = |&handle: &u64| {
             let thread = rank.thread(handle)?;
-            let is_foreign = (rank.threads[thread].feed == Feed::Kernel) == engine.is_host();
-            Ok(if is_foreign { rank.handle(Kind::Exported, thread) } else { handle })
+            let is_foreign = (rank.threads[thread].feed == Feeder::Kernel) == engine.is_host();
+            Ok(if is_foreign { rank.handle(HandleKind::Exported, thread) } else { handle })
         };
         threads.iter().map(export).collect()
     }
@@ -139,11 +144,11 @@ impl Machine {
             _ if chip != Chip::Ascend950 => {
                 broken!(MissingPrimitive, "{chip} tells no thread's stream")
             }
-            Feed::Kernel => broken!(BadArgument, "thread {thread} of {rank} is a kernel's"),
-            Feed::Host => new(),
-            Feed::Stream(stream) => Ok(stream),
+            Feeder::Kernel => broken!(BadArgument, "thread {thread} of {rank} is a kernel's"),
+            Feeder::Host => new(),
+            Feeder::Stream(stream) => Ok(stream),
         };
-        Ok(stream.inspect(|&stream| rank.threads[thread].feed = Feed::Stream(stream)))
+        Ok(stream.inspect(|&stream| rank.threads[thread].feed = Feeder::Stream(stream)))
     }
 
     /// The addresses of a rank's staging buffer, or with `channel`, of its peer's.

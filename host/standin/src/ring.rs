@@ -4,15 +4,15 @@ use oxccl_shared::chip::Abilities;
 use oxccl_shared::rules::{self, Restriction};
 
 use crate::machine::State;
-use crate::rank::{Feed, Rank};
+use crate::rank::{Feeder, Rank};
 use crate::task::{Notify, Task};
-use crate::{Card, Report, Result, Rule, StreamId};
+use crate::{Card, Mistake, Result, StreamId, Violation};
 
 impl Rank {
     /// The channel whose ring `task` enters, if a kernel gives it to `thread`.
     fn ring_of(&self, thread: usize, task: &Task) -> Option<usize> {
         let is_request =
-            !matches!(task, Task::Wait(..)) && self.threads[thread].feed == Feed::Kernel;
+            !matches!(task, Task::Wait(..)) && self.threads[thread].feed == Feeder::Kernel;
         let has_ring =
             |&channel: &usize| self.channels[channel].abilities.contains(Abilities::RING);
         task.channel().filter(|channel| is_request && has_ring(channel))
@@ -31,7 +31,7 @@ impl Rank {
         };
         rules::check_fence(card.release, channel.abilities, index).map_err(|restriction| {
             let notify = self.describe_notify(notify);
-            Report::of(restriction, format_args!("thread {thread} of {self} records {notify}"))
+            Violation::of(restriction, format_args!("thread {thread} of {self} records {notify}"))
         })
     }
 
@@ -45,7 +45,7 @@ impl Rank {
                     "thread {thread} of {self} rings {channel}, which also releases a request that \
                      thread {other} made earlier"
                 );
-                Err(Report::of(Restriction::SharedRing, action))
+                Err(Violation::of(Restriction::SharedRing, action))
             }
             _ => Ok(()),
         }
@@ -55,7 +55,7 @@ impl Rank {
     /// fault yet, since the call may go on in another launch.
     pub fn note_end_of_launch(&mut self, thread: usize, task: &Task) {
         let &Task::Record(Notify::Thread(owner, _)) = task else { return };
-        let (Feed::Kernel, Feed::Stream(stream)) =
+        let (Feeder::Kernel, Feeder::Stream(stream)) =
             (self.threads[thread].feed, self.threads[owner].feed)
         else {
             return;
@@ -65,7 +65,7 @@ impl Rank {
             let Task::Transfer(transfer) = task else { return None };
             let transfer = self.describe_transfer(transfer);
             let text = format_args!("{self} ends its call, while {transfer} has not been answered");
-            Some((stream, Rule::UnfinishedTransfer.report(text)))
+            Some((stream, Mistake::UnfinishedTransfer.report(text)))
         });
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use oxccl_shared::chip::Abilities;
 
 use crate::machine::State;
-use crate::memory::Memory;
+use crate::memory::Regions;
 use crate::rank::Rank;
 use crate::report::broken;
 use crate::task::{Notify, Task};
@@ -40,7 +40,7 @@ impl Rank {
     }
 
     /// Runs `task` of `thread` if it can, and says whether it did.
-    pub fn attempt(&mut self, memory: &Memory, thread: usize, task: Task) -> Result<bool> {
+    pub fn attempt(&mut self, memory: &Regions, thread: usize, task: Task) -> Result<bool> {
         if !self.is_ready(&task) {
             return Ok(false);
         }
@@ -74,7 +74,7 @@ impl Rank {
         Ok(true)
     }
 
-    fn complete(&mut self, memory: &Memory, task: Task) -> Result {
+    fn complete(&mut self, memory: &Regions, task: Task) -> Result {
         let is_double = match task {
             Task::Transfer(transfer) => {
                 // Checked at admission too, but the program may have freed the memory since.
@@ -115,7 +115,7 @@ impl Rank {
     }
 
     /// Completes the first `count` tasks in flight on `channel`.
-    fn land(&mut self, memory: &Memory, channel: usize, count: usize) -> Result {
+    fn land(&mut self, memory: &Regions, channel: usize, count: usize) -> Result {
         for _ in 0..count {
             let Some(task) = self.channels[channel].in_flight.pop_front() else { break };
             self.complete(memory, task)?;
@@ -134,7 +134,7 @@ impl Rank {
         })
     }
 
-    pub fn land_records(&mut self, memory: &Memory) -> Result {
+    pub fn land_records(&mut self, memory: &Regions) -> Result {
         loop {
             let Some((channel, count)) = self.records_in_flight().next() else { return Ok(()) };
             self.land(memory, channel, count)?;
@@ -142,7 +142,7 @@ impl Rank {
     }
 
     /// Runs up to `most` tasks of `thread`, and says whether any ran.
-    fn burst(&mut self, memory: &Memory, thread: usize, most: usize) -> Result<bool> {
+    fn burst(&mut self, memory: &Regions, thread: usize, most: usize) -> Result<bool> {
         let before = self.threads[thread].queue.len();
         for _ in 0..most {
             let Some(&task) = self.threads[thread].queue.front() else { break };

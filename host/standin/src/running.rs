@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use crate::machine::State;
-use crate::rank::Feed;
+use crate::rank::Feeder;
 use crate::task::{Notify, Task};
-use crate::{RankId, Report, Result, Rule, StreamId};
+use crate::{Mistake, RankId, Result, StreamId, Violation};
 
 thread_local! {
     /// The ticket of the kernel that this thread runs.
@@ -17,7 +17,7 @@ thread_local! {
 pub(crate) type ThreadId = (RankId, usize);
 
 #[derive(Debug, Default)]
-pub(crate) struct Kernel {
+pub(crate) struct RunningKernel {
     pub name: String,
     pub device: u32,
     pub stream: StreamId,
@@ -37,11 +37,11 @@ pub(crate) struct Kernel {
     /// The rank whose tasks it waits for, and why.
     pub blocked: Option<(RankId, String)>,
     /// The first rule that it broke.
-    pub broken: Option<Report>,
+    pub broken: Option<Violation>,
 }
 
 impl State {
-    pub fn kernel(&mut self, ticket: u64) -> &mut Kernel {
+    pub fn kernel(&mut self, ticket: u64) -> &mut RunningKernel {
         self.kernels.get_mut(&ticket).expect("a kernel's record outlives its thread")
     }
 
@@ -61,10 +61,12 @@ impl State {
 
     /// Fails the communicators of a kernel. If it has used none, this fails those with a thread on
     /// its stream, where the program has most likely queued a wait for it.
-    pub fn fail_kernel(&self, ticket: u64, report: Report) -> Report {
-        let Some(Kernel { ranks, stream, .. }) = self.kernels.get(&ticket) else { return report };
+    pub fn fail_kernel(&self, ticket: u64, report: Violation) -> Violation {
+        let Some(RunningKernel { ranks, stream, .. }) = self.kernels.get(&ticket) else {
+            return report;
+        };
         let concerned = self.ranks.values().filter(|rank| match ranks.is_empty() {
-            true => rank.threads.iter().any(|thread| thread.feed == Feed::Stream(*stream)),
+            true => rank.threads.iter().any(|thread| thread.feed == Feeder::Stream(*stream)),
             false => ranks.contains(&rank.id),
         });
         concerned.fold(report, |report, rank| rank.control.fail(report))
@@ -74,13 +76,13 @@ impl State {
     pub fn end_kernel(&mut self, ticket: u64, status: u32) -> Result {
         let kernel = &self.kernels[&ticket];
         let name = format!("kernel {:?} on device {}", kernel.name, kernel.device);
-        let found = |rule: Rule, how| Some(rule.report(format_args!("{name} returned {how}")));
+        let found = |rule: Mistake, how| Some(rule.report(format_args!("{name} returned {how}")));
         let report =
             kernel.broken.clone().or_else(|| match (&kernel.batch, kernel.acquired.first()) {
-                _ if status != 0 => found(Rule::FailedKernel, status.to_string()),
-                (Some(tag), _) => found(Rule::BatchMode, format!("with batch {tag:?} open")),
+                _ if status != 0 => found(Mistake::FailedKernel, status.to_string()),
+                (Some(tag), _) => found(Mistake::BatchMode, format!("with batch {tag:?} open")),
                 (_, Some(id)) => {
-                    found(Rule::MissingRelease, format!("with {} acquired", self.ranks[id]))
+                    found(Mistake::MissingRelease, format!("with {} acquired", self.ranks[id]))
                 }
                 _ => None,
             });
@@ -90,7 +92,7 @@ impl State {
     }
 }
 
-impl Kernel {
+impl RunningKernel {
     pub fn new(name: String, device: u32, stream: StreamId) -> Self {
         Self { name, device, stream, ..Self::default() }
     }

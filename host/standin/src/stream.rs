@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use oxccl_shared::chip::QUEUE_DEPTH;
 
-use crate::admit::Admission;
+use crate::admit::Submission;
 use crate::assumption::overflow_stack;
 use crate::machine::{State, destroyed, spawn};
-use crate::rank::{Feed, owner};
+use crate::rank::{Feeder, owner};
 use crate::report::broken;
-use crate::running::{CURRENT, Kernel};
+use crate::running::{CURRENT, RunningKernel};
 use crate::task::Task;
-use crate::{Assumption, Function, Machine, Primitive, RankId, Result, Rule};
+use crate::{Assumption, Function, Machine, Mistake, Primitive, RankId, Result};
 
 /// A stream of the program's. The machine only tells them apart.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -20,17 +20,17 @@ pub struct StreamId(pub usize);
 
 /// What a thread of the program is blocked on.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Awaited {
+pub(crate) enum BlockedOn {
     Stream(StreamId),
     Rank(RankId),
 }
 
 /// What a thread of the program is waiting for, if anything. It is dropped when the thread ends.
 #[derive(Debug, Default)]
-pub(crate) struct HostThread(Mutex<Option<Awaited>>);
+pub(crate) struct HostThread(Mutex<Option<BlockedOn>>);
 
 impl HostThread {
-    pub fn awaited(&self) -> std::sync::MutexGuard<'_, Option<Awaited>> {
+    pub fn awaited(&self) -> std::sync::MutexGuard<'_, Option<BlockedOn>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -48,14 +48,14 @@ pub(crate) enum Action {
 
 /// A task on a stream.
 #[derive(Debug)]
-pub(crate) struct Pending {
+pub(crate) struct QueuedTask {
     pub stream: StreamId,
     pub action: Action,
     /// When it reached the front of its stream.
     pub since: Option<Instant>,
 }
 
-impl Pending {
+impl QueuedTask {
     pub fn rank(&self) -> Option<RankId> {
         match self.action {
             Action::Task(rank, ..) => Some(rank),
@@ -81,7 +81,7 @@ impl State {
     ) -> Result<Vec<Task>> {
         let (rank, memory, mut tasks) = (&self.ranks[&id], &self.memory, Vec::new());
         let default_timeout = self.wait_timeout;
-        let admission = Admission { card: &machine.card, rank, thread, memory, default_timeout };
+        let admission = Submission { card: &machine.card, rank, thread, memory, default_timeout };
         admission.admit(primitive, &mut tasks).map(|()| tasks)
     }
 }
@@ -112,14 +112,14 @@ impl Machine {
             rank.hosts.push(host);
         }
         let feed = rank.threads[thread].feed;
-        if feed == Feed::Kernel {
+        if feed == Feeder::Kernel {
             broken!(
                 BadArgument,
                 "thread {thread} of {rank} is a kernel's, and the host gives it a task"
             );
         }
         let tasks = state.admit(self, (id, thread), primitive)?;
-        if let Feed::Stream(stream) = feed {
+        if let Feeder::Stream(stream) = feed {
             let pend = |task| self.pend(&mut state, stream, Action::Task(id, thread, task));
             return Ok(tasks.into_iter().map(pend).collect());
         }
@@ -149,7 +149,7 @@ impl Machine {
 
     fn pend(&'static self, state: &mut State, stream: StreamId, action: Action) -> StreamTask {
         state.serial += 1;
-        state.pending.insert(state.serial, Pending { stream, action, since: None });
+        state.pending.insert(state.serial, QueuedTask { stream, action, since: None });
         self.work.notify_one();
         StreamTask { machine: self, ticket: state.serial, stream }
     }
@@ -158,11 +158,11 @@ impl Machine {
     /// wait: it holds tasks back until some thread waits, and reports a deadlock only when no
     /// thread of the program is free to end it.
     pub fn synchronizing<T>(&self, stream: StreamId, wait: impl FnOnce() -> T) -> Result<T> {
-        let outcome = self.awaiting(Awaited::Stream(stream), wait);
+        let outcome = self.awaiting(BlockedOn::Stream(stream), wait);
         self.lock().check_end_of_calls(stream).map(|()| outcome)
     }
 
-    pub(crate) fn awaiting<T>(&self, awaited: Awaited, wait: impl FnOnce() -> T) -> T {
+    pub(crate) fn awaiting<T>(&self, awaited: BlockedOn, wait: impl FnOnce() -> T) -> T {
         let note = |awaited| _ = HOST.try_with(|host| *host.awaited() = awaited);
         note(Some(awaited));
         self.lock().waiters += 1;
@@ -209,7 +209,7 @@ impl StreamTask {
                 }
             }
             Action::Launch { device, function, arguments, .. } if is_new => {
-                let kernel = Kernel::new(function.name().into(), *device, self.stream);
+                let kernel = RunningKernel::new(function.name().into(), *device, self.stream);
                 let (function, arguments) = (function.clone(), std::mem::take(arguments));
                 state.kernels.insert(self.ticket, kernel);
                 let Self { machine, ticket, .. } = *self;
@@ -226,7 +226,7 @@ impl StreamTask {
                 }
                 let text =
                     format!("kernel {:?} has run for more than {timeout} s", function.name());
-                Some(Err(state.fail_kernel(self.ticket, Rule::Timeout.report(text))))
+                Some(Err(state.fail_kernel(self.ticket, Mistake::Timeout.report(text))))
             }
         }
     }

@@ -60,7 +60,7 @@ pub(crate) type Add = fn(&mut [u8], &[u8]);
 
 /// A copy or a reduction that has been admitted. Both its addresses are in this process.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Transfer {
+pub(crate) struct AdmittedMove {
     pub way: Way<usize>,
     pub target: usize,
     pub source: usize,
@@ -70,7 +70,7 @@ pub(crate) struct Transfer {
     pub add: Option<Add>,
 }
 
-impl Transfer {
+impl AdmittedMove {
     /// The ends that are in the rank's own memory, each with whether it is written.
     pub fn local_ends(&self) -> impl Iterator<Item = (Range<usize>, bool)> + use<> {
         let ends = [
@@ -94,7 +94,7 @@ impl Transfer {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Task {
-    Transfer(Transfer),
+    Transfer(AdmittedMove),
     Record(Notify),
     /// With its timeout in seconds, or 0 for none.
     Wait(Notify, u32),
@@ -104,7 +104,9 @@ impl Task {
     /// The channel that it uses.
     pub fn channel(&self) -> Option<usize> {
         match *self {
-            Self::Transfer(Transfer { way: Way::Read(channel) | Way::Write(channel), .. })
+            Self::Transfer(AdmittedMove {
+                way: Way::Read(channel) | Way::Write(channel), ..
+            })
             | Self::Record(Notify::Channel(channel, _))
             | Self::Wait(Notify::Channel(channel, _), _) => Some(channel),
             _ => None,

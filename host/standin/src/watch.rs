@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use crate::control::StandInControl;
 use crate::machine::State;
 use crate::rank::Rank;
-use crate::stream::{Action, Awaited, Pending};
+use crate::stream::{Action, BlockedOn, QueuedTask};
 use crate::task::Task;
-use crate::{RankId, Report, Rule, StreamId};
+use crate::{Mistake, RankId, StreamId, Violation};
 
 /// How long a rank is stuck before it publishes that. A thread of the program that has given it no
 /// task so far may still do so.
@@ -50,13 +50,12 @@ impl State {
         let queued = rank.threads.iter().enumerate().filter_map(|(thread, state)| {
             Some(Head { thread, task: *state.queue.front()?, since: state.blocked_since })
         });
-        let on_streams =
-            self.pending.values().filter_map(|pending| match *pending {
-                Pending {
-                    action: Action::Task(id, thread, task), since: since @ Some(_), ..
-                } if id == rank.id => Some(Head { thread, task, since }),
-                _ => None,
-            });
+        let on_streams = self.pending.values().filter_map(|pending| match *pending {
+            QueuedTask {
+                action: Action::Task(id, thread, task), since: since @ Some(_), ..
+            } if id == rank.id => Some(Head { thread, task, since }),
+            _ => None,
+        });
         queued.chain(on_streams).collect()
     }
 
@@ -73,10 +72,10 @@ impl State {
     }
 
     /// Reports that a wait of `id` has outlasted its timeout.
-    pub fn timeout(&self, id: RankId, wait: &str, seconds: u64) -> Report {
+    pub fn timeout(&self, id: RankId, wait: &str, seconds: u64) -> Violation {
         let rank = &self.ranks[&id];
         let waits = self.describe_waits(rank);
-        Rule::Timeout
+        Mistake::Timeout
             .report(format_args!("after {seconds} s on {rank}, {wait}\n  all its waits: {waits}"))
     }
 
@@ -91,7 +90,7 @@ impl State {
         }
     }
 
-    fn failed_wait(&self, id: RankId) -> Option<Report> {
+    fn failed_wait(&self, id: RankId) -> Option<Violation> {
         let rank = &self.ranks[&id];
         let mut heads = self.heads(rank);
         // The wait for a peer is the cause, and the local ones that began with it only follow.
@@ -106,7 +105,7 @@ impl State {
                 (Some((peer, how)), _) => {
                     let wait = rank.describe_wait(head);
                     Some(
-                        Rule::LostPeer
+                        Mistake::LostPeer
                             .report(format_args!("on {rank}, {wait}, and rank {peer} {how}")),
                     )
                 }
@@ -121,7 +120,7 @@ impl State {
     /// The rank whose tasks the first task of `stream` waits for, if the machine has that task.
     fn obstacle(&self, stream: StreamId) -> Option<RankId> {
         let is_first =
-            |(_, pending): &(_, &Pending)| pending.stream == stream && pending.since.is_some();
+            |(_, pending): &(_, &QueuedTask)| pending.stream == stream && pending.since.is_some();
         let (ticket, first) = self.pending.iter().find(is_first)?;
         first.rank().or_else(|| Some(self.kernels.get(ticket)?.blocked.as_ref()?.0))
     }
@@ -145,17 +144,17 @@ impl State {
         let streams: BTreeSet<_> = streams.map(|pending| pending.stream).collect();
         let awaited_rank = |awaited| {
             let id = match awaited {
-                Awaited::Stream(stream) => self.obstacle(stream)?,
-                Awaited::Rank(id) => id,
+                BlockedOn::Stream(stream) => self.obstacle(stream)?,
+                BlockedOn::Rank(id) => id,
             };
             Some(self.ranks.get(&id).filter(|other| other.control.id == rank.control.id)?.number)
         };
-        let awaited = streams.into_iter().map(Awaited::Stream).chain(hosts).map(awaited_rank);
+        let awaited = streams.into_iter().map(BlockedOn::Stream).chain(hosts).map(awaited_rank);
         awaited.chain(heads.iter().filter_map(|head| rank.peer_of(head)).map(Some)).collect()
     }
 
     /// Publishes whether `id` is stuck, and reports the deadlock if it is in one.
-    fn deadlock(&mut self, id: RankId) -> Option<Report> {
+    fn deadlock(&mut self, id: RankId) -> Option<Violation> {
         let rank = &self.ranks[&id];
         let changes = rank.control.status(rank.number).changes.load(SeqCst);
         let (needs, rank) = (self.needs(rank), self.ranks.get_mut(&id)?);
@@ -186,7 +185,7 @@ impl State {
             .map(|&one| format!("rank {one}: {}", rank.control.status(one).waits.read()));
         let lines = list(lines.collect(), "\n  ")?;
         Some(
-            Rule::Deadlock
+            Mistake::Deadlock
                 .report(format_args!("nothing can end these waits in {:?}\n  {lines}", rank.name)),
         )
     }

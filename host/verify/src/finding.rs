@@ -11,7 +11,7 @@ use oxccl_shared::{Rank, Status};
 pub enum Rule {
     /// The kernel refused the call.
     Refused(Status),
-    /// The calls are past what the verifier holds, or do not suit the machine.
+    /// The calls are past what the verifier holds, or do not suit the cluster.
     Unverifiable,
     /// Some wait never ends.
     Deadlock,

@@ -1,17 +1,17 @@
 //! Ways to check the kernel that share no logic with it.
 //!
-//! A [`Recording`] holds every task that some [`RoutedCase`]s give every rank of a [`Machine`].
+//! A [`Recording`] holds every task that some [`RoutedCase`]s give every rank of a [`Cluster`].
 //! [`Recording::check`] proves them right for every order in which they can run, with symbols in
 //! place of data, and a [`Timeline`] estimates how long they take and draws them.
 //!
 //! ```
 //! use oxccl_shared::{Algorithm, DeviceType, Operation, Route};
-//! use oxccl_verify::{RoutedCase, Case, Machine, Recording, Site};
+//! use oxccl_verify::{RoutedCase, Case, Cluster, Recording, Site};
 //!
-//! let machine = Machine::new(DeviceType::A2, vec![Site::default(); 8]);
+//! let cluster = Cluster::new(DeviceType::A2, vec![Site::default(); 8]);
 //! let case = Case::new(Operation::AllReduce, 8, 1 << 30);
 //! let call = RoutedCase::flat(case, Algorithm::MESH);
-//! Recording::new(&machine, &[call])?.check()?;
+//! Recording::new(&cluster, &[call])?.check()?;
 //! # Ok::<(), Box<oxccl_verify::Finding>>(())
 //! ```
 //!
@@ -21,8 +21,8 @@
 
 mod case;
 mod check;
+mod cluster;
 mod finding;
-mod machine;
 #[cfg(test)]
 mod mutation;
 mod record;
@@ -32,9 +32,9 @@ mod task;
 mod timeline;
 mod value;
 
-pub use case::{Case, Layout, Region, Rounding};
+pub use case::{BufferRange, Case, CaseBuffers, Rounding};
+pub use cluster::{Cluster, Site};
 pub use finding::{Culprit, Finding, Rule};
-pub use machine::{Machine, Site};
 pub use oxccl_device::fabric::Step;
 pub use record::{MAX_BYTES, MAX_TASKS, Recording};
 pub use routed::RoutedCase;

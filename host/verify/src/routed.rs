@@ -7,8 +7,8 @@ use oxccl_shared::{
 };
 use zerocopy::IntoBytes;
 
-use crate::Machine;
-use crate::case::{Case, Layout, Origin, Run};
+use crate::Cluster;
+use crate::case::{Case, CaseBuffers, Origin, OutputRun};
 
 /// A [`Case`], with the route and the options that a host would give the kernel for it.
 #[derive(Clone, Debug)]
@@ -85,10 +85,10 @@ impl RoutedCase {
     }
 
     /// What each block of `rank`'s output is made from.
-    pub(crate) fn runs(&self, rank: Rank) -> Vec<Run> {
+    pub(crate) fn runs(&self, rank: Rank) -> Vec<OutputRun> {
         let run = |owner, origin| {
             let block = self.slice(owner);
-            Run { block, origin, position: block.displacement }
+            OutputRun { block, origin, position: block.displacement }
         };
         match self.route.stage {
             Stage::Whole if self.slices.is_empty() => self.case.runs(rank),
@@ -111,19 +111,19 @@ impl RoutedCase {
     }
 
     /// The call as the host describes it to the kernel of `rank`, whose memories are at `bases`.
-    pub(crate) fn param(&self, machine: &Machine, rank: Rank, bases: [u64; 2]) -> OpParam {
-        let (case, is_cpu) = (&self.case, machine.device_type == DeviceType::Cpu);
+    pub(crate) fn param(&self, cluster: &Cluster, rank: Rank, bases: [u64; 2]) -> OpParam {
+        let (case, is_cpu) = (&self.case, cluster.device_type == DeviceType::Cpu);
         let is_mapped = |memory| is_cpu && self.mapped >> ((2 * rank + memory) % 64) & 1 == 1;
         let is_software =
             case.operation.shape().reduces && !chip::reduces_locally(case.data_type, case.op);
         let mut modes = Modes::empty();
         modes.set(Modes::NO_BARRIER, !self.has_barrier);
         modes.set(Modes::LOCAL_REDUCE, (is_software || !self.reduces_in_transit) && !is_cpu);
-        modes.set(Modes::SIGNED, machine.is_signed);
+        modes.set(Modes::SIGNED, cluster.is_signed);
         modes.set(Modes::INPUT_MAPPED, is_mapped(0));
         modes.set(Modes::OUTPUT_MAPPED, is_mapped(u32::from(!case.in_place)));
         OpParam {
-            device_type: machine.device_type,
+            device_type: cluster.device_type,
             modes,
             chunk_bytes: self.chunk_bytes,
             direct_bytes: self.direct_bytes,
@@ -133,7 +133,7 @@ impl RoutedCase {
 
     /// `param` as words, followed by its rank's tail of this call, and by a batch's `items`.
     pub fn record(&self, param: &OpParam, items: &[Item]) -> Vec<u64> {
-        let Layout { input_blocks, output_blocks, .. } = &self.case.layout(param.rank);
+        let CaseBuffers { input_blocks, output_blocks, .. } = &self.case.layout(param.rank);
         let (Self { slices, rank_map, groups, .. }, mut words) = (self, Vec::new());
         ParamView { param, input_blocks, output_blocks, slices, rank_map, groups, items }
             .write_words(&mut words);
@@ -159,24 +159,24 @@ impl RoutedCase {
     /// The records that a host launches for `rank`, whose memories are at `bases`.
     pub(crate) fn records(
         &self,
-        machine: &Machine,
+        cluster: &Cluster,
         rank: Rank,
         bases: [u64; 2],
         resources: &[u8],
     ) -> Result<Vec<Vec<u64>>, Status> {
-        let param = self.param(machine, rank, bases);
+        let param = self.param(cluster, rank, bases);
         let whole = self.record(&param, &[]);
         if self.case.operation != Operation::BatchSendReceive {
             return Ok(vec![whole]);
         }
         let (mut items, mut records) = (self.case.items(rank, bases), Vec::new());
-        if machine.chip().is_none() || self.is_unbatched {
+        if cluster.chip().is_none() || self.is_unbatched {
             // A lone send waits for its receiver, so every other rank receives first.
             items.sort_by_key(|item| (item.direction == Direction::Send) != rank.is_multiple_of(2));
             return Ok(items.iter().map(|item| self.message(&param, item)).collect());
         }
         let chunk_bytes = Plan::new(whole.as_bytes(), resources)?.chunk_bytes();
-        let cutter = Cutter { rank, size: self.case.size, lanes: machine.lanes, chunk_bytes };
+        let cutter = Cutter { rank, size: self.case.size, lanes: cluster.lanes, chunk_bytes };
         items.sort_by_key(|item| cutter.order(item));
         cutter.cut(&items, |items| records.push(self.record(&param, items)));
         Ok(records)

@@ -1,4 +1,4 @@
-//! The tasks of every kind of machine, in the one form that the checks read.
+//! The tasks of every kind of cluster, in the one form that the checks read.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 /// One task, by where it is queued.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Event {
+pub(crate) struct TaskId {
     pub rank: u16,
     pub lane: u8,
     pub call: u8,
@@ -16,7 +16,7 @@ pub(crate) struct Event {
     pub index: u32,
 }
 
-impl Event {
+impl TaskId {
     pub fn rank(self) -> Rank {
         self.rank.into()
     }
@@ -28,7 +28,7 @@ impl Event {
 
 /// A kind of memory.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Area {
+pub(crate) enum Space {
     Staging,
     /// One of the two memories of a call's [`Layout`](crate::Layout).
     User {
@@ -54,20 +54,20 @@ pub(crate) enum Area {
 
 /// Where the bytes of a move start.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct Operand {
+pub(crate) struct SpaceOffset {
     pub owner: Rank,
-    pub area: Area,
+    pub area: Space,
     pub offset: u64,
 }
 
-impl Area {
+impl Space {
     /// Whether a card's peers can reach this memory.
     pub fn is_shared(self) -> bool {
         matches!(self, Self::Staging | Self::Mailbox)
     }
 }
 
-impl Operand {
+impl SpaceOffset {
     pub fn range(self, bytes: u64) -> Range<u64> {
         self.offset..self.offset.saturating_add(bytes)
     }
@@ -149,7 +149,7 @@ pub(crate) enum Task {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lane {
     pub tasks: Vec<Task>,
-    pub operands: Vec<Operand>,
+    pub operands: Vec<SpaceOffset>,
     /// The first task of each call, up to the last call that has one.
     pub calls: Vec<u32>,
     /// The first task of each step, and of each stretch outside the steps.
@@ -157,17 +157,20 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub fn sources(&self, task: Move) -> &[Operand] {
+    pub fn sources(&self, task: Move) -> &[SpaceOffset] {
         &self.operands[task.first as usize..][..task.sources.into()]
     }
 
-    pub fn targets(&self, task: Move) -> &[Operand] {
+    pub fn targets(&self, task: Move) -> &[SpaceOffset] {
         &self.operands[task.first as usize + usize::from(task.sources)..][..task.targets.into()]
     }
 
     /// Whether `task` moves the call's data, and not a signature.
     pub fn moves_data(&self, task: Move) -> bool {
-        !matches!(self.targets(task), [Operand { area: Area::Mailbox | Area::Signatures, .. }])
+        !matches!(
+            self.targets(task),
+            [SpaceOffset { area: Space::Mailbox | Space::Signatures, .. }]
+        )
     }
 
     pub fn step_of(&self, index: u32) -> Option<Step> {
@@ -197,7 +200,7 @@ pub(crate) enum Feed {
 
 /// One signature in a rank's log, or a run of equal ones.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Logged {
+pub(crate) struct LoggedSignature {
     /// Where it starts in the log.
     pub offset: u64,
     pub call: u8,
@@ -208,10 +211,10 @@ pub(crate) struct Logged {
 
 /// All tasks of one rank.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Program {
+pub(crate) struct RankTasks {
     pub lanes: Vec<Lane>,
     pub feeds: Vec<Feed>,
-    pub signatures: Vec<Logged>,
+    pub signatures: Vec<LoggedSignature>,
     /// By task, on a CPU: the reader of each copy that may go to an eager buffer.
     pub packs: FxHashMap<u32, Rank>,
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use oxccl::tensor::ScalarType;
 use oxccl::{DataType, Error, GroupOptions, ProcessGroup, Result};
 use oxccl_hccl::ffi::{Array, In, Out, Str, exports};
-use status::{LAST, Status, c_string};
+use status::{LAST, StatusCode, c_string};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 type oxccl_data_type = u32;
@@ -94,7 +94,7 @@ fn memory<P: Copy>(
     ))
 }
 
-exports! { Status, "oxccl_";
+exports! { StatusCode, "oxccl_";
     /// Gives the process's own group. The first call that succeeds joins it, and later calls'
     /// options are ignored. Until then, NULL options are an error.
     fn group_instance(options: In<'_, Options<'_>>, group: Out<'_, *mut ProcessGroup>) {

@@ -9,14 +9,14 @@ use oxccl_hccl::ffi::CReturn;
 /// `oxccl_status`: 0, an [`ErrorKind`](oxccl::ErrorKind), or the number for a panic.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub(crate) struct Status(u32);
+pub(crate) struct StatusCode(u32);
 
 thread_local! {
     /// The message of this thread's last error, and the rank at fault or -1.
     pub(crate) static LAST: RefCell<(CString, c_int)> = RefCell::new((CString::default(), -1));
 }
 
-impl CReturn for Status {
+impl CReturn for StatusCode {
     type Value = ();
 
     const PANIC: u32 = 8;

@@ -12,7 +12,7 @@ use std::time::Instant;
 use oxccl_hccl::ffi::{Str, aclError, lock, report};
 use oxccl_plan::Result;
 
-use super::event::{Record, Wait};
+use super::event::{EventWait, Record};
 use super::queue::Task;
 use super::stream::{self, Stream};
 use super::{
@@ -31,7 +31,7 @@ type aclrtDeviceStateCallback = Option<StateFunction>;
 pub(crate) const BLOCK: aclrtCallbackBlockType = 1;
 
 /// The callbacks that are due on each of the program's threads, by `pthread_t`.
-static INBOXES: Mutex<BTreeMap<u64, Arc<Inbox>>> = Mutex::new(BTreeMap::new());
+static INBOXES: Mutex<BTreeMap<u64, Arc<CallbackQueue>>> = Mutex::new(BTreeMap::new());
 
 /// The callbacks for a device's state, by name, each with the address that it is given.
 static STATE_CALLBACKS: Mutex<BTreeMap<CString, (StateFunction, usize)>> =
@@ -54,15 +54,15 @@ pub(super) fn announce(index: i32, state: u32, change: impl FnOnce()) {
 }
 
 #[derive(Debug)]
-struct Inbox {
+struct CallbackQueue {
     sender: Sender<HostCall>,
     receiver: Mutex<Receiver<HostCall>>,
 }
 
-fn inbox(thread: u64) -> Arc<Inbox> {
+fn inbox(thread: u64) -> Arc<CallbackQueue> {
     let new = || {
         let (sender, receiver) = mpsc::channel();
-        Arc::new(Inbox { sender, receiver: Mutex::new(receiver) })
+        Arc::new(CallbackQueue { sender, receiver: Mutex::new(receiver) })
     };
     Arc::clone(lock(&INBOXES).entry(thread).or_insert_with(new))
 }
@@ -129,7 +129,7 @@ fn launch(
 ) -> Result<()> {
     stream.refuse_capture()?;
     let call = HostCall { function, data: data.expose_provenance(), end: Arc::default() };
-    let wait = blocks.then(|| Task::Wait(Wait::new(Arc::clone(&call.end))));
+    let wait = blocks.then(|| Task::Wait(EventWait::new(Arc::clone(&call.end))));
     let callback = Task::Callback(Callback(Some(call), subscriber.sender));
     stream.push([callback].into_iter().chain(wait)).map(drop)
 }

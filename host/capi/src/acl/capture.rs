@@ -19,10 +19,10 @@ type aclmdlRI = Handle;
 type aclmdlRICaptureMode = u32;
 type aclmdlRICaptureStatus = u32;
 
-static MODELS: Table<Mutex<Vec<Step>>, 0xca> = Table::new();
+static MODELS: Table<Mutex<Vec<CapturedTask>>, 0xca> = Table::new();
 
 #[derive(Clone, Debug)]
-pub(crate) enum Step {
+pub(crate) enum CapturedTask {
     Copy(Copy),
     /// Calls on one communicator, to run side by side.
     Calls(Handle, Vec<OwnedCall>),
@@ -30,7 +30,7 @@ pub(crate) enum Step {
 
 impl Stream {
     /// The model that it is being captured into.
-    pub fn model(&self) -> Option<&'static Mutex<Vec<Step>>> {
+    pub fn model(&self) -> Option<&'static Mutex<Vec<CapturedTask>>> {
         MODELS.get((*lock(&self.capture))?)
     }
 
@@ -81,8 +81,8 @@ exports! { aclError, "";
         let stream = stream::or_default(on)?;
         stream.refuse_capture()?;
         steps.into_iter().try_for_each(|step| match step {
-            Step::Copy(copy) => stream.push([Task::Copy(copy)]).map(drop),
-            Step::Calls(handle, calls) => {
+            CapturedTask::Copy(copy) => stream.push([Task::Copy(copy)]).map(drop),
+            CapturedTask::Calls(handle, calls) => {
                 let comm = comm::find(handle).and_then(|comm| comm.admit().map(|()| comm));
                 let comm = comm.map_err(|error| error.with_status(RT_PARAM_INVALID))?;
                 stream.push(calls.into_iter().map(|call| Task::Call(comm.defer(call)))).map(drop)

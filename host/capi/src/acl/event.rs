@@ -51,7 +51,7 @@ impl Record {
 
 /// A stream's wait for a record.
 #[derive(Debug)]
-pub(crate) struct Wait {
+pub(crate) struct EventWait {
     record: Arc<Record>,
     limit: Option<Duration>,
     /// When its turn came, if it has a limit.
@@ -60,7 +60,7 @@ pub(crate) struct Wait {
     _counted: Option<Arc<()>>,
 }
 
-impl Wait {
+impl EventWait {
     /// A wait with no time limit, for a record that belongs to no event.
     pub fn new(record: Arc<Record>) -> Self {
         Self { record, limit: None, since: None, _counted: None }
@@ -84,7 +84,7 @@ impl Wait {
 
 /// How an event was made.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-enum Kind {
+enum EventKind {
     #[default]
     Plain,
     /// With [`SYNC`].
@@ -96,7 +96,7 @@ enum Kind {
 /// An event, in the state that it will have once the tasks queued so far have run.
 #[derive(Debug, Default)]
 struct Event {
-    kind: Kind,
+    kind: EventKind,
     /// The last record, unless there has been a reset since.
     latest: Option<Arc<Record>>,
     /// Records that are awaited but not yet made, each with whether a reset follows its waits.
@@ -113,7 +113,7 @@ impl Event {
     }
 
     fn awaited(&mut self) -> Option<Arc<Record>> {
-        if self.latest.is_some() || self.kind != Kind::Sync {
+        if self.latest.is_some() || self.kind != EventKind::Sync {
             return self.latest.clone();
         }
         if self.promised.back().is_none_or(|&(_, is_reset)| is_reset) {
@@ -143,7 +143,7 @@ fn find(handle: Handle, name: &'static str) -> Result<MutexGuard<'static, Event>
     Ok(lock(EVENTS.get(handle).ok_or_else(|| unknown(name, handle))?))
 }
 
-fn create(result: Out<'_, aclrtEvent>, kind: Kind) -> Result<()> {
+fn create(result: Out<'_, aclrtEvent>, kind: EventKind) -> Result<()> {
     let result = result.required("event")?;
     device::current()?;
     let event = Event { kind, latest: None, promised: VecDeque::new(), waits: Arc::default() };
@@ -177,17 +177,17 @@ fn synchronize(handle: Handle, deadline: Option<Instant>) -> Result<()> {
 
 exports! { aclError, "";
     fn aclrtCreateEvent(result: Out<'_, aclrtEvent>) {
-        create(result, Kind::Plain)
+        create(result, EventKind::Plain)
     }
 
     // All flags other than `ACL_EVENT_SYNC` ask for abilities that every event here has.
     fn aclrtCreateEventWithFlag(result: Out<'_, aclrtEvent>, flag: u32) {
-        create(result, if flag & SYNC == 0 { Kind::Plain } else { Kind::Sync })
+        create(result, if flag & SYNC == 0 { EventKind::Plain } else { EventKind::Sync })
     }
 
     // Such an event is never reset: a wait is for the latest record, if there is one.
     fn aclrtCreateEventExWithFlag(result: Out<'_, aclrtEvent>, _flag: u32) {
-        create(result, Kind::Extended)
+        create(result, EventKind::Extended)
     }
 
     fn aclrtDestroyEvent(handle: aclrtEvent) {
@@ -215,7 +215,7 @@ exports! { aclError, "";
         stream.refuse_capture()?;
         let mut event = find(handle, "event")?;
         let (limit, _counted) = (timeout::of_event_waits(), Some(Arc::clone(&event.waits)));
-        let wait = event.awaited().map(|record| Wait { record, limit, since: None, _counted });
+        let wait = event.awaited().map(|record| EventWait { record, limit, since: None, _counted });
         drop(event);
         stream.push(wait.map(Task::Wait)).map(drop)
     }
@@ -239,7 +239,7 @@ exports! { aclError, "";
     fn aclrtQueryEventWaitStatus(handle: aclrtEvent, result: Out<'_, aclrtEventWaitStatus>) {
         let result = result.required("status")?;
         let mut event = find(handle, "event")?;
-        if event.kind == Kind::Extended {
+        if event.kind == EventKind::Extended {
             let expect = "one that is not from aclrtCreateEventExWithFlag";
             return Err(report::invalid(RT_FEATURE_NOT_SUPPORT, "event", handle, expect));
         }

@@ -8,7 +8,7 @@ use oxccl_cpu::Allocation;
 use oxccl_hccl::ffi::{Out, aclError, lock, report};
 use oxccl_plan::Result;
 
-use super::capture::Step;
+use super::capture::CapturedTask;
 use super::queue::Task;
 use super::{
     INVALID_PARAM, RT_MEMORY_ALLOCATION, RT_PARAM_INVALID, aclrtStream, device, one_of, stream,
@@ -70,12 +70,12 @@ fn is_pageable(address: usize) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Copy {
     target: *mut u8,
-    source: Source,
+    source: CopySource,
     bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Source {
+enum CopySource {
     Memory(*const u8),
     Byte(u8),
 }
@@ -99,7 +99,7 @@ impl Copy {
             return Err(report::null("src"));
         }
         one_of(kind, LAST_KIND, "kind")?;
-        Ok(Self { target: target.cast(), source: Source::Memory(source.cast()), bytes })
+        Ok(Self { target: target.cast(), source: CopySource::Memory(source.cast()), bytes })
     }
 
     /// # Safety
@@ -107,7 +107,7 @@ impl Copy {
     /// As [`new`](Self::new).
     unsafe fn fill(target: *mut c_void, room: usize, value: i32, bytes: usize) -> Result<Self> {
         check_target(target, ["devPtr", "maxCount"], room, bytes)?;
-        Ok(Self { target: target.cast(), source: Source::Byte(value as u8), bytes })
+        Ok(Self { target: target.cast(), source: CopySource::Byte(value as u8), bytes })
     }
 
     /// Adds it to the stream's model if that is under capture. Else queues it, and waits for it if
@@ -115,7 +115,7 @@ impl Copy {
     fn queue(self, handle: aclrtStream, is_awaited: impl FnOnce() -> bool) -> Result<()> {
         let stream = stream::or_default(handle)?;
         if let Some(model) = stream.model() {
-            lock(model).push(Step::Copy(self));
+            lock(model).push(CapturedTask::Copy(self));
             return Ok(());
         }
         let end = stream.push([Task::Copy(self)])?;
@@ -128,12 +128,12 @@ impl Copy {
         let bytes = self.bytes.min(256 << 10);
         self.bytes -= bytes;
         // Where the ends overlap, the piece that would be written over goes first.
-        let is_backward = matches!(self.source, Source::Memory(from) if from < self.target);
+        let is_backward = matches!(self.source, CopySource::Memory(from) if from < self.target);
         let (piece, rest) = if is_backward { (self.bytes, 0) } else { (0, bytes) };
         let at = |offset, bytes| {
             let source = match self.source {
-                Source::Memory(from) => Source::Memory(from.wrapping_add(offset)),
-                byte @ Source::Byte(_) => byte,
+                CopySource::Memory(from) => CopySource::Memory(from.wrapping_add(offset)),
+                byte @ CopySource::Byte(_) => byte,
             };
             Self { target: self.target.wrapping_add(offset), source, bytes }
         };
@@ -146,9 +146,9 @@ impl Copy {
         match self.source {
             _ if self.bytes == 0 => {}
             // SAFETY: the promise made to the constructor.
-            Source::Memory(from) => unsafe { self.target.copy_from(from, self.bytes) },
+            CopySource::Memory(from) => unsafe { self.target.copy_from(from, self.bytes) },
             // SAFETY: the promise made to the constructor.
-            Source::Byte(value) => unsafe { self.target.write_bytes(value, self.bytes) },
+            CopySource::Byte(value) => unsafe { self.target.write_bytes(value, self.bytes) },
         }
     }
 }

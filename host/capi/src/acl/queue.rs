@@ -15,7 +15,7 @@ use oxccl_plan::{Error, Result};
 
 use super::callback::Callback;
 use super::demand::Demand;
-use super::event::{Record, Wait};
+use super::event::{EventWait, Record};
 use super::memory::Copy;
 use super::strided::StridedCopy;
 use crate::comm::{Comm, QueuedCall};
@@ -30,13 +30,13 @@ pub(crate) enum Task {
     Copy(Copy),
     StridedCopy(Box<StridedCopy>),
     Record(Arc<Record>),
-    Wait(Wait),
+    Wait(EventWait),
     Callback(Callback),
     Device(Box<dyn DeviceTask>),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Tasks {
+pub(crate) struct TaskQueue {
     /// Each with whether it is the last of its batch.
     tasks: VecDeque<(Task, bool)>,
     /// How many at the front are the running batch, and how many of those cannot start yet.
@@ -58,7 +58,7 @@ pub(crate) struct Tasks {
     is_batch_watched: bool,
 }
 
-impl Tasks {
+impl TaskQueue {
     pub(super) fn new(is_active: Arc<AtomicBool>, demand: Arc<Demand>) -> Self {
         let (tasks, comms) = (VecDeque::with_capacity(8), Vec::with_capacity(1));
         Self { tasks, comms, is_active, demand, ..Self::default() }
@@ -186,7 +186,7 @@ impl Tasks {
     }
 }
 
-impl Work for Tasks {
+impl Work for TaskQueue {
     fn is_busy(&self) -> bool {
         !self.tasks.is_empty()
     }

@@ -12,7 +12,7 @@ use oxccl_plan::{Error, Result};
 
 use super::callback::Subscriber;
 use super::demand::Demand;
-use super::queue::{Task, Tasks};
+use super::queue::{Task, TaskQueue};
 use super::{
     RT_AICPU_EXCEPTION, RT_FEATURE_NOT_SUPPORT, RT_PARAM_INVALID, RT_STREAM_SYNC_TIMEOUT,
     aclrtStream, context, device, exhausted, one_of, timeout, unknown,
@@ -37,7 +37,7 @@ pub(crate) struct Stream {
     /// Whether there is a task or a failure on it. While there is neither, a call need not lock it.
     is_active: Arc<AtomicBool>,
     pub(super) demand: Arc<Demand>,
-    driver: Driver<Tasks>,
+    driver: Driver<TaskQueue>,
 }
 
 impl Default for Stream {
@@ -48,7 +48,7 @@ impl Default for Stream {
             handle: AtomicUsize::new(0),
             capture: Mutex::new(None),
             subscriber: Mutex::new(None),
-            driver: Driver::new(Tasks::new(Arc::clone(&is_active), Arc::clone(&demand))),
+            driver: Driver::new(TaskQueue::new(Arc::clone(&is_active), Arc::clone(&demand))),
             demand,
             is_active,
         }
@@ -71,7 +71,7 @@ impl Stream {
     /// the stream is full.
     pub fn push(&self, tasks: impl IntoIterator<Item = Task>) -> Result<u64> {
         let mut tasks = Some(tasks);
-        let push = |queue: &mut Tasks| {
+        let push = |queue: &mut TaskQueue| {
             if queue.is_full() {
                 self.demand.raise(queue.end(), true);
                 return None;
@@ -89,11 +89,11 @@ impl Stream {
     fn wait<T>(
         &self,
         deadline: Option<Instant>,
-        mut outcome: impl FnMut(&mut Tasks) -> Option<T>,
+        mut outcome: impl FnMut(&mut TaskQueue) -> Option<T>,
     ) -> Result<Option<T>> {
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let mut end =
-            |queue: &mut Tasks| outcome(queue).map(Some).or_else(|| is_late().then_some(None));
+            |queue: &mut TaskQueue| outcome(queue).map(Some).or_else(|| is_late().then_some(None));
         // A wait with a deadline is no part of a deadlock, so the device need not know of it.
         let mut ended = Ok(None);
         let mut wait = || ended = self.driver.wait(&mut end).map_err(forked);
@@ -237,7 +237,7 @@ exports! { aclError, "";
     // It reports a failure too, since a program that polls may never synchronise.
     fn aclrtStreamQuery(handle: aclrtStream, result: Out<'_, aclrtStreamStatus>) {
         let (stream, result) = (or_default(handle)?, result.required("status")?);
-        let look = |queue: &mut Tasks| {
+        let look = |queue: &mut TaskQueue| {
             stream.demand.raise(queue.end(), false);
             (queue.is_busy(), queue.failure())
         };

@@ -7,13 +7,13 @@ const STEP_BYTES: usize = 256 << 10;
 
 /// Where a tensor's elements are.
 #[derive(Clone, Debug)]
-pub(super) struct View {
+pub(super) struct StridedView {
     pub address: usize,
     /// In bytes.
     pub strides: Vec<usize>,
 }
 
-impl View {
+impl StridedView {
     fn address_of(&self, index: &[usize]) -> usize {
         self.address + index.iter().zip(&self.strides).map(|(at, by)| at * by).sum::<usize>()
     }
@@ -21,7 +21,7 @@ impl View {
 
 #[derive(Debug)]
 pub(super) enum Source {
-    View(View),
+    View(StridedView),
     /// One value for every element, padded with zeros.
     Element([u8; 16]),
 }
@@ -29,7 +29,7 @@ pub(super) enum Source {
 /// A copy that moves one *run* at a time: the last dimensions, as far as both ends are contiguous.
 #[derive(Debug)]
 pub(crate) struct StridedCopy {
-    target: View,
+    target: StridedView,
     source: Source,
     run_bytes: usize,
     /// The dimensions outside a run, and the index of the next run unless all are done.
@@ -45,7 +45,7 @@ impl StridedCopy {
     pub(super) unsafe fn new(
         mut shape: Vec<usize>,
         element_bytes: usize,
-        target: View,
+        target: StridedView,
         source: Source,
     ) -> Self {
         let (is_empty, mut run_bytes) = (shape.contains(&0), element_bytes);

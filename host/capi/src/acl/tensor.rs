@@ -11,7 +11,7 @@ use oxccl_hccl::ffi::{Array, In, Out, aclError, lock, report};
 use oxccl_plan::Result;
 
 use super::queue::Task;
-use super::strided::{Source, StridedCopy, View};
+use super::strided::{Source, StridedCopy, StridedView};
 use super::{RT_FEATURE_NOT_SUPPORT, aclrtStream, exhausted, stream, unknown};
 use crate::exports::exports;
 use crate::handles::{Handle, Table};
@@ -28,7 +28,7 @@ static EXECUTORS: Table<Mutex<Option<StridedCopy>>, 0xc9> = Table::new();
 struct Tensor {
     data_type: i32,
     shape: Vec<usize>,
-    view: View,
+    view: StridedView,
 }
 
 /// The size of an `aclDataType`'s elements, and the bits of its 1.
@@ -70,7 +70,7 @@ fn find(handle: Handle, name: &'static str) -> Result<Tensor> {
 }
 
 /// `source` as a tensor of `target`'s shape, which repeats the dimensions that it lacks or has as 1.
-fn broadcast(source: Tensor, target: &Tensor) -> Result<View> {
+fn broadcast(source: Tensor, target: &Tensor) -> Result<StridedView> {
     if source.data_type != target.data_type {
         let text = "a copy that converts its elements is not supported on a CPU";
         return Err(report::error(RT_FEATURE_NOT_SUPPORT, text));
@@ -87,7 +87,7 @@ fn broadcast(source: Tensor, target: &Tensor) -> Result<View> {
         }
         strides.push(if length == 1 { 0 } else { source.view.strides[index] });
     }
-    Ok(View { strides, ..source.view })
+    Ok(StridedView { strides, ..source.view })
 }
 
 /// The first call of each operator. `source` makes the copy's source from its target.
@@ -138,7 +138,7 @@ exports! { *mut c_void, "";
         }
         let (shape, strides) = (sizes(shape, "viewDims")?, sizes(strides, "stride")?);
         let (bytes, _) = element(data_type)?;
-        let view = View {
+        let view = StridedView {
             address: data.expose_provenance() + size(offset, "offset")? * bytes,
             strides: strides.into_iter().map(|stride| stride * bytes).collect(),
         };

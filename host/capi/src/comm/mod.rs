@@ -22,7 +22,7 @@ use uuid::Uuid;
 pub(crate) use self::queued::{OwnedCall, QueuedCall};
 use crate::device::{self, DeviceRank};
 use crate::handles::{CAPACITY, Handle, Table};
-use crate::identity::Identity;
+use crate::identity::CommName;
 
 pub(crate) static COMMS: Table<Comm, 0xcc> = Table::new();
 
@@ -64,7 +64,7 @@ pub(crate) struct Comm {
     turns: Mutex<BTreeMap<Order, Range<u64>>>,
     /// How often each sub-communicator has been made, so that each time has its own id.
     pub children: Mutex<HashMap<Uuid, Arc<AtomicU64>>>,
-    identity: Mutex<Identity>,
+    identity: Mutex<CommName>,
     device_rank: Mutex<Option<Arc<dyn DeviceRank>>>,
     /// Held only for bounded work. A spin lock unlocks with a plain store. A mutex's atomic swap
     /// would wait for the call's stores to reach the peer, which takes as long as a small call.
@@ -97,7 +97,7 @@ pub(crate) fn on_device(device: u32, name: &str) -> Option<Handle> {
 
 /// Makes a communicator. `join` runs only once its name is known to be free.
 pub(crate) fn create(
-    identity: Identity,
+    identity: CommName,
     join: impl FnOnce() -> Result<Lifecycle>,
 ) -> Result<Handle> {
     let _naming = lock(&NAMING);
@@ -171,7 +171,7 @@ impl Comm {
         self.size.load(Relaxed)
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> CommName {
         lock(&self.identity).clone()
     }
 

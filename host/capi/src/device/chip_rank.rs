@@ -10,7 +10,7 @@ use oxccl_shared::chip::{Chip, Release};
 use oxccl_standin::{Card, Graph, Machine, NewRank, RankId};
 
 use super::{DeviceRank, VendorCall, to_error};
-use crate::identity::Identity;
+use crate::identity::CommName;
 use crate::records::CommLink;
 
 /// The calls of the vendor's `Inner` operators, and of its current ones, which only a 950 has.
@@ -33,7 +33,7 @@ pub(crate) struct ChipRank {
 impl ChipRank {
     pub(super) fn new(
         machine: &'static Machine,
-        identity: &Identity,
+        identity: &CommName,
         graph: Arc<Graph>,
     ) -> Result<Self> {
         let new = NewRank {

@@ -11,7 +11,7 @@ use oxccl_standin::Machine;
 
 use super::{Device, DeviceRank, Properties};
 use crate::handles::Handle;
-use crate::identity::Identity;
+use crate::identity::CommName;
 
 pub(super) struct Cpu;
 
@@ -42,7 +42,7 @@ impl Device for Cpu {
         Ok(())
     }
 
-    fn attach(&self, _: &Identity) -> Result<Option<Arc<dyn DeviceRank>>> {
+    fn attach(&self, _: &CommName) -> Result<Option<Arc<dyn DeviceRank>>> {
         Ok(None)
     }
 }

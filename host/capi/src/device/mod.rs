@@ -24,7 +24,7 @@ use self::cpu::Cpu;
 use self::stand_in::StandIn;
 pub(crate) use self::stand_in::to_error;
 use crate::handles::Handle;
-use crate::identity::Identity;
+use crate::identity::CommName;
 
 /// A kind of device.
 pub(crate) trait Device: Sync {
@@ -43,7 +43,7 @@ pub(crate) trait Device: Sync {
     fn synchronize(&self, stream: Handle, wait: &mut dyn FnMut()) -> Result<()>;
 
     /// Sets up what the device keeps for a rank of a new communicator, if it keeps anything.
-    fn attach(&self, identity: &Identity) -> Result<Option<Arc<dyn DeviceRank>>>;
+    fn attach(&self, identity: &CommName) -> Result<Option<Arc<dyn DeviceRank>>>;
 }
 
 /// The facts of a kind of [`Device`].

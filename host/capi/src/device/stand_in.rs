@@ -9,12 +9,14 @@ use oxccl_hccl::ffi::{lock, report};
 use oxccl_plan::settings;
 use oxccl_plan::{Error, Result};
 use oxccl_shared::DeviceType;
-use oxccl_shared::chip::{Chip, Network, Release};
-use oxccl_standin::{Card, Graph, Machine, Place, Region, Report, StreamId, StreamTask};
+use oxccl_shared::chip::{Chip, LinkSettings, Release};
+use oxccl_standin::{
+    Card, DevicePosition, Graph, Machine, Region, StreamId, StreamTask, Violation,
+};
 
 use super::{ChipRank, Device, DeviceRank, DeviceTask, Properties};
 use crate::handles::Handle;
-use crate::identity::Identity;
+use crate::identity::CommName;
 
 pub(super) struct StandIn {
     settings: settings::StandIn,
@@ -23,12 +25,12 @@ pub(super) struct StandIn {
     machine: Mutex<Option<(Generation, &'static Machine)>>,
 }
 
-pub(crate) fn to_error(broken_rule: Report) -> Error {
+pub(crate) fn to_error(broken_rule: Violation) -> Error {
     report::error(broken_rule.status, broken_rule)
 }
 
 impl StandIn {
-    pub fn new(settings: &settings::StandIn, network: Network) -> Self {
+    pub fn new(settings: &settings::StandIn, network: LinkSettings) -> Self {
         let settings::StandIn { chip, full_queue_seconds, broken, hcomm_version, .. } = *settings;
         let release = Release::of(hcomm_version);
         let card = Card { chip, release, network, full_queue_seconds, broken };
@@ -43,9 +45,14 @@ impl StandIn {
     }
 
     /// Where `rank` is: by its communicator's rank table, or else by `OXCCL_TOPOLOGY`.
-    fn place(&self, identity: &Identity, rank: u32) -> Result<Place> {
+    fn place(&self, identity: &CommName, rank: u32) -> Result<DevicePosition> {
         let index = identity.index_in_topology(rank) as usize;
-        let at = |Location { pod, server, module }, device| Place { pod, server, module, device };
+        let at = |Location { pod, server, module }, device| DevicePosition {
+            pod,
+            server,
+            module,
+            device,
+        };
         if let Some(table) = &identity.table {
             let device_type = match self.card.chip {
                 Chip::A2 => DeviceType::A2,
@@ -100,7 +107,7 @@ impl Device for StandIn {
         self.own_machine().synchronizing(StreamId(stream.into()), wait).map_err(to_error)
     }
 
-    fn attach(&self, identity: &Identity) -> Result<Option<Arc<dyn DeviceRank>>> {
+    fn attach(&self, identity: &CommName) -> Result<Option<Arc<dyn DeviceRank>>> {
         let places = (0..identity.size).map(|rank| self.place(identity, rank));
         let places = places.collect::<Result<_>>()?;
         let graph = Graph::new(self.card.chip, self.card.network, places, identity.rank);

@@ -8,7 +8,7 @@ use oxccl_hccl::operators::entries;
 use oxccl_hccl::operators::types::*;
 use oxccl_plan::Result;
 
-use super::launch::{Cpu, Current, Inner};
+use super::launch::{CpuOperators, Current, Inner};
 use super::on_chip::OnChip;
 use crate::device;
 use crate::exports::{exports, signature};
@@ -29,7 +29,7 @@ macro_rules! public {
                     if device::runs_kernels() {
                         return on_chip($($argument),*);
                     }
-                    entries::$name::<Cpu>($($argument),*)
+                    entries::$name::<CpuOperators>($($argument),*)
                 }
             })*)*
         }

@@ -18,7 +18,7 @@ use crate::handles::Handle;
 
 /// What a thread's open group holds back.
 #[derive(Debug, Default)]
-struct Held {
+struct OpenGroup {
     depth: u64,
     /// Each with its communicator and stream.
     calls: Vec<(Handle, Handle, OwnedCall)>,
@@ -27,7 +27,7 @@ struct Held {
 }
 
 thread_local! {
-    static GROUP: RefCell<Held> = RefCell::default();
+    static GROUP: RefCell<OpenGroup> = RefCell::default();
 }
 
 /// Threads with a group open. While there is none, no call reads thread-local storage.
@@ -54,7 +54,7 @@ pub(super) fn hold_destroy(comm: Handle) {
     GROUP.with_borrow_mut(|group| group.leaving.push(comm));
 }
 
-impl Held {
+impl OpenGroup {
     fn end(mut self) -> Result<()> {
         let leaving = std::mem::take(&mut self.leaving);
         let launched = self.launch();

@@ -19,7 +19,7 @@ use super::{HcclComm, algorithms, group};
 use crate::comm::{self, Lifecycle};
 use crate::exports::{exports, records};
 use crate::handles::Handle;
-use crate::identity::Identity;
+use crate::identity::CommName;
 use crate::{acl, device};
 
 /// A rank that is not in a sub-communicator gives this as its id.
@@ -43,7 +43,7 @@ fn current_device() -> Result<u32> {
 
 /// Makes a communicator, whose rank runs `join` in the background.
 pub(super) fn begin(
-    identity: Identity,
+    identity: CommName,
     join: impl FnOnce(Config) -> Result<Communicator> + Send + 'static,
 ) -> Result<Handle> {
     let config = config(&identity.name, &identity.settings)?;
@@ -99,7 +99,7 @@ fn from_root(
         report::invalid(Status::Parameter, "rootInfo", "other bytes", "what HcclGetRootInfo wrote")
     })?;
     let id = invitation.id();
-    let identity = Identity::new(generated_name(id), id, [rank, size, current_device()?], settings);
+    let identity = CommName::new(generated_name(id), id, [rank, size, current_device()?], settings);
     let join =
         move |config: Config| config.join_invitation(&invitation, rank as usize, size as usize);
     result.write(finish(begin(identity, join)?)?);
@@ -141,8 +141,8 @@ fn from_table(
 
     let is_one_host = device::properties().simulates_servers;
     let way = TableJoin::new(&table, &format!("{:?}", settings.name), is_one_host);
-    let identity = Identity::new(WORLD.into(), way.id(), [rank, size, device], settings);
-    let identity = Identity { table: Some(table.into()), ..identity };
+    let identity = CommName::new(WORLD.into(), way.id(), [rank, size, device], settings);
+    let identity = CommName { table: Some(table.into()), ..identity };
     result.write(finish(begin(identity, move |config| way.join(config, rank as usize))?)?);
     Ok(())
 }

@@ -10,7 +10,7 @@ use oxccl_hccl::operators::{Backend, Handles, Invocation};
 use oxccl_plan::Result;
 
 use super::{group, names};
-use crate::acl::capture::Step;
+use crate::acl::capture::CapturedTask;
 use crate::acl::queue::Task;
 use crate::acl::stream::{STREAMS, Stream};
 use crate::comm::{self, Comm};
@@ -19,14 +19,14 @@ use crate::handles::Handle;
 
 /// The CPU's operators. They need neither graph mode's streams nor its scratch memory.
 #[derive(Debug)]
-pub(super) struct Cpu<const IS_VENDOR: bool = false, const IS_INNER: bool = false>;
+pub(super) struct CpuOperators<const IS_VENDOR: bool = false, const IS_INNER: bool = false>;
 
 /// The CPU as the vendor's current operators, and as its older ones. Their calls are counted, and
 /// can be captured.
-pub(super) type Current = Cpu<true, false>;
-pub(super) type Inner = Cpu<true, true>;
+pub(super) type Current = CpuOperators<true, false>;
+pub(super) type Inner = CpuOperators<true, true>;
 
-impl<const IS_VENDOR: bool, const IS_INNER: bool> Backend for Cpu<IS_VENDOR, IS_INNER> {
+impl<const IS_VENDOR: bool, const IS_INNER: bool> Backend for CpuOperators<IS_VENDOR, IS_INNER> {
     type Comm = &'static Comm;
     type Stream = &'static Stream;
 
@@ -94,7 +94,7 @@ impl<const IS_VENDOR: bool, const IS_INNER: bool> Backend for Cpu<IS_VENDOR, IS_
             stream.refuse_capture().map_err(|error| error.with_status(Status::NotSupported))?;
             group::hold(at.comm.address().into(), at.stream.address().into(), calls);
         } else if let Some(model) = model {
-            lock(model).push(Step::Calls(at.comm.address().into(), calls));
+            lock(model).push(CapturedTask::Calls(at.comm.address().into(), calls));
         } else {
             push(stream, calls.into_iter().map(|call| Task::Call(comm.defer(call))))?;
         }

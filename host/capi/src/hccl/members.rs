@@ -18,7 +18,7 @@ use super::init::{begin, config, generated_name};
 use crate::acl::device;
 use crate::comm::{self, Lifecycle};
 use crate::handles::Handle;
-use crate::identity::Identity;
+use crate::identity::CommName;
 
 /// Checks that `values` are all different.
 fn check_distinct(values: &[u32], name: &'static str) -> Result<()> {
@@ -40,8 +40,8 @@ pub(super) fn all_devices(devices: &[i32]) -> Result<Vec<Handle>> {
     let communicators = config(&generated_name(id), settings)?.local(devices.len())?;
     for ((rank, communicator), &device) in (0..).zip(communicators).zip(&devices) {
         let numbers = [rank, devices.len() as u32, device];
-        let identity = Identity::new(generated_name(id), id, numbers, settings.clone());
-        let identity = Identity { indices: devices.clone(), ..identity };
+        let identity = CommName::new(generated_name(id), id, numbers, settings.clone());
+        let identity = CommName { indices: devices.clone(), ..identity };
         match comm::create(identity, || Ok(Lifecycle::Open(Box::new(communicator)))) {
             Ok(handle) => handles.push(handle),
             Err(error) => return handles.into_iter().try_for_each(comm::destroy).and(Err(error)),
@@ -76,10 +76,10 @@ pub(super) fn sub_communicator(
     let uncount = move || _ = made.compare_exchange(serial + 1, serial, Relaxed, Relaxed);
     let (id, numbers) =
         (Uuid::new_v5(&kind, serial.as_bytes()), [rank, ranks.len() as u32, whole.device]);
-    let identity = Identity {
+    let identity = CommName {
         indices: ranks.iter().map(|&member| whole.index_in_topology(member)).collect(),
         table: whole.table.clone(),
-        ..Identity::new(format!("{stem}{suffix}"), id, numbers, settings)
+        ..CommName::new(format!("{stem}{suffix}"), id, numbers, settings)
     };
     let members: Vec<usize> = ranks.iter().map(|&member| member as usize).collect();
     let failed = uncount.clone();

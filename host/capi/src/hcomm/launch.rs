@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxccl_hccl::ffi::{InOut, Out, Str, aclError, lock, report};
 use oxccl_plan::{Error, Result};
 use oxccl_shared::chip::{ARGUMENT_BYTES, ARGUMENTS};
-use oxccl_standin::{Assumption, Function, Machine, Rule, StreamId, load_kernels};
+use oxccl_standin::{Assumption, Function, Machine, Mistake, StreamId, load_kernels};
 
 use super::enqueue;
 use super::releases::loading_kernel;
@@ -134,7 +134,7 @@ exports! { aclError, "";
         let mut kernels = binaries.get(number).ok_or_else(unloaded)?.iter();
         let index = kernels.position(|it| it.name().as_bytes() == name.to_bytes()).ok_or_else(|| {
             let text = format_args!("the descriptor has no kernel {name:?}");
-            to_error(Rule::BadArgument.report(text)).with_status(RT_PARAM_INVALID)
+            to_error(Mistake::BadArgument.report(text)).with_status(RT_PARAM_INVALID)
         })?;
         result.write(without_provenance_mut(FUNCTION | number << 32 | index));
         Ok(())

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxccl::Status;
 use oxccl_hccl::ffi::{Array, HcclResult, In, Out, OutArray, lock, report};
 use oxccl_plan::{Error, Result};
-use oxccl_shared::chip::{self, Chip, Protocol};
-use oxccl_standin::{ChannelRequest, Engine, StreamId};
+use oxccl_shared::chip::{self, Chip, CommProtocol};
+use oxccl_standin::{ChannelRequest, EngineKind, StreamId};
 
 use super::rank_of;
 use super::releases::since_release;
@@ -28,14 +28,14 @@ pub(super) type ChannelHandle = u64;
 
 const MAX_DESCRIPTORS: u32 = 1 << 20;
 
-pub(super) fn engine(value: CommEngine) -> Result<Engine> {
+pub(super) fn engine(value: CommEngine) -> Result<EngineKind> {
     let expect = "COMM_ENGINE_CPU, CPU_TS, AICPU or AICPU_TS";
-    Engine::from_repr(value)
+    EngineKind::from_repr(value)
         .ok_or_else(|| report::invalid(Status::NotSupported, "engine", value, expect))
 }
 
-fn engine_among(value: CommEngine, allowed: &[Engine], expect: &str) -> Result<Engine> {
-    let found = Engine::from_repr(value).filter(|engine| allowed.contains(engine));
+fn engine_among(value: CommEngine, allowed: &[EngineKind], expect: &str) -> Result<EngineKind> {
+    let found = EngineKind::from_repr(value).filter(|engine| allowed.contains(engine));
     found.ok_or_else(|| report::invalid(Status::Parameter, "engine", value, expect))
 }
 
@@ -80,7 +80,7 @@ fn check_magic(found: u32, magic: u32, name: &'static str, initialiser: &str) ->
 fn request(own: &ChipRank, desc: &HcclChannelDesc) -> Result<ChannelRequest> {
     check_magic(desc.header.magicWord, CHANNEL_MAGIC, "channelDescs", "HcclChannelDescInit")?;
     let (peer, number) = (desc.remoteRank, desc.channelProtocol);
-    let protocol = Protocol::from_repr(number).ok_or_else(|| {
+    let protocol = CommProtocol::from_repr(number).ok_or_else(|| {
         report::invalid(Status::Parameter, "channelProtocol", number, "a CommProtocol")
     })?;
     if desc.memHandleNum != 0 {
@@ -138,7 +138,7 @@ exports! { HcclResult, "";
         result: Out<'_, ThreadHandle>,
     ) {
         let (own, device) = (rank_of(handle)?, comm::find(handle)?.identity().device);
-        engine_among(of, &[Engine::CpuTs], "COMM_ENGINE_CPU_TS")?;
+        engine_among(of, &[EngineKind::CpuTs], "COMM_ENGINE_CPU_TS")?;
         if find_stream(stream)?.device.load(Relaxed) != device {
             let expect = format_args!("a stream of device {device}");
             return Err(report::invalid(Status::Parameter, "stream", stream, expect));
@@ -202,7 +202,7 @@ since_release! { HcclResult;
         #[len(count)] results: Out<'_, ThreadHandle>,
     ) {
         let own = rank_of(handle)?;
-        let engine = engine_among(of, &[Engine::Cpu, Engine::Aicpu], "COMM_ENGINE_CPU or AICPU")?;
+        let engine = engine_among(of, &[EngineKind::Cpu, EngineKind::Aicpu], "COMM_ENGINE_CPU or AICPU")?;
         if kind != 0 {
             return Err(report::invalid(Status::Parameter, "type", kind, "THREAD_TYPE_TS"));
         }

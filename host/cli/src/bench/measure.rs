@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use oxccl::raw::{Buffers, Call};
 use oxccl::{Blocks, Buffer, Communicator, Operation, ReduceOp};
-use oxccl_verify::{Case, Layout, Region};
+use oxccl_verify::{BufferRange, Case, CaseBuffers};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::MemoryKind;
@@ -43,7 +43,7 @@ pub fn pin(world: &Communicator) {
 
 struct Workload<'a> {
     case: &'a Case,
-    layout: Layout,
+    layout: CaseBuffers,
     memories: [Box<dyn DerefMut<Target = [u8]>>; 2],
     /// An uneven operation's counts, all equal.
     counts: Vec<usize>,
@@ -116,7 +116,7 @@ impl Workload<'_> {
     fn call(&mut self, world: &mut Communicator, times: u32) -> oxccl::Result<()> {
         let Case { operation, data_type, op, root, .. } = *self.case;
         let starts = self.memories.each_mut().map(|memory| memory.as_mut_ptr());
-        let pointer = |region: &Region| {
+        let pointer = |region: &BufferRange| {
             std::ptr::slice_from_raw_parts_mut(
                 starts[region.memory].wrapping_add(region.bytes.start),
                 region.bytes.len(),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use oxccl::{Algorithm, Config, DataType, Operation, ReduceOp, registry};
 use oxccl_verify::{Case, Rounding};
-use report::Report;
+use report::BenchReport;
 use serde::Serialize;
 
 use crate::exit::{SUCCESS, require};
@@ -108,7 +108,7 @@ impl Bench {
         let cases = self.cases(ranks)?;
         measure::pin(&world);
 
-        let begin = || Report::begin(self, ranks, cases.len());
+        let begin = || BenchReport::begin(self, ranks, cases.len());
         let mut report = (world.rank() == 0).then(begin).transpose();
         // Only the usual routes on one host add floats in the reference's order.
         let is_in_order = self.algorithm.is_none() && world.hosts().iter().all(|&host| host == 0);
@@ -128,7 +128,7 @@ impl Bench {
             }
         }
         // Rank 0 alone fails for a wrong result, so that it is not stopped before it has said so.
-        Ok(report?.map_or(Ok(SUCCESS), Report::end)?)
+        Ok(report?.map_or(Ok(SUCCESS), BenchReport::end)?)
     }
 
     /// The call at each size of the sweep. A size is rounded down to whole elements a rank, but to

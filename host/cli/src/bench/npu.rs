@@ -5,7 +5,7 @@ use oxccl_verify::{Case, Rounding};
 
 use super::Bench;
 use super::measure::Timing;
-use super::report::Report;
+use super::report::BenchReport;
 use crate::exit::{complain, require};
 use crate::npu::Cards;
 
@@ -19,7 +19,7 @@ pub fn run(bench: &Bench, ranks: u32) -> Result<u8> {
     require!(cases.iter().all(Cards::serves), "HCCL has no {}{form}", bench.operation);
 
     let cards = Cards::open(ranks)?;
-    let mut report = Report::begin(bench, ranks, cases.len())?;
+    let mut report = BenchReport::begin(bench, ranks, cases.len())?;
     for case in cases {
         // Neither the route nor the vendor promises an order, so the values are exact in any.
         let trial = cards.run(&Case { rounding: Rounding::Never, ..case }, REPEATS)?;

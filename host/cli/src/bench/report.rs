@@ -14,7 +14,7 @@ use crate::exit::{SUCCESS, WRONG, complain};
 use crate::progress;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct BenchReport {
     operation: &'static str,
     ranks: u32,
     data_type: &'static str,
@@ -57,7 +57,7 @@ fn bus_factor(operation: Operation, ranks: u32) -> f64 {
     }
 }
 
-impl Report {
+impl BenchReport {
     pub fn begin(bench: &Bench, ranks: u32, sizes: usize) -> io::Result<Self> {
         let shape = bench.operation.shape();
         let mut report = Self {

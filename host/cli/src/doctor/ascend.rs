@@ -10,7 +10,7 @@ use oxccl_hccl::ascend::Versions;
 use oxccl_plan::settings::{Settings, chip_named};
 use oxccl_shared::chip::Chip;
 
-use crate::npu::{self, Source};
+use crate::npu::{self, Responder};
 use crate::options::device_type;
 
 pub fn chip(versions: &Versions) -> Option<Chip> {
@@ -40,8 +40,8 @@ pub fn kernel(versions: &Versions) -> Result<String> {
             .into());
     };
     Ok(match source {
-        Source::Hccl => verdict,
-        Source::Linked => format!(
+        Responder::Hccl => verdict,
+        Responder::Linked => format!(
             "libhccl.so is not oxccl's, so put oxccl's lib64 first on LD_LIBRARY_PATH. \
              In a program that links liboxccl_ascend, {verdict}"
         ),

@@ -25,18 +25,18 @@ pub(super) struct Footprint {
 
 /// Notes how far tasks reach into each part of rank 0's staging buffer.
 #[derive(Default)]
-struct Gauge {
+struct StagingGauge {
     ends: HashMap<(u8, Option<u16>), u64>,
     is_over: bool,
 }
 
-impl Gauge {
+impl StagingGauge {
     fn take(&self) -> Progress {
         if self.is_over { Poll::Ready(Err(Status::Again)) } else { DONE }
     }
 }
 
-impl Fabric for Gauge {
+impl Fabric for StagingGauge {
     fn transfer(&mut self, _: Lane, task: &Move<'_>) -> Progress {
         for place in task.sources.iter().chain(task.targets) {
             let part = match place.buffer {
@@ -106,7 +106,7 @@ impl Footprint {
             })
         };
         let plan = Plan::new(record.as_bytes(), context.as_bytes()).map_err(refused)?;
-        let (mut peers, mut gauge) = (HashSet::new(), Gauge::default());
+        let (mut peers, mut gauge) = (HashSet::new(), StagingGauge::default());
         plan.channels(|peer, _| _ = peers.insert(peer)).map_err(refused)?;
         match executor::expand(&plan, &mut gauge) {
             Err(status) if !gauge.is_over => Err(refused(status).into()),

@@ -21,7 +21,7 @@ use crate::options::{
 };
 use crate::simulate::Pictures;
 use footprint::Footprint;
-use report::Report;
+use report::Explanation;
 
 /// Says which algorithm a call gets, why, and what it would cost.
 ///
@@ -85,7 +85,7 @@ impl Explain {
         let free = self.selector(Settings::default())?;
 
         let report =
-            Report { call: &self, selector: &selector, free: &free, choice, footprint, count };
+            Explanation { call: &self, selector: &selector, free: &free, choice, footprint, count };
         let mut text = report.to_string();
         let case = Case {
             data_type: self.datatype,

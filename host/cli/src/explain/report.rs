@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humansize::{BINARY, format_size};
 use oxccl::registry;
-use oxccl::select::{Choice, Phase, Selector, Sharing, blocks};
+use oxccl::select::{Choice, PricedPhase, Selector, Sharing, blocks};
 
 use super::{Explain, Footprint};
 
@@ -14,7 +14,7 @@ const MAX_RIVALS: usize = 8;
 
 const REACHES: [&str; 3] = ["in a module", "between modules", "between pods"];
 
-pub(super) struct Report<'a> {
+pub(super) struct Explanation<'a> {
     pub call: &'a Explain,
     pub selector: &'a Selector,
     /// The selector that the same machine has with no settings.
@@ -53,7 +53,7 @@ fn route(choice: &Choice<'_>) -> String {
     if levels.is_empty() { "a local copy".into() } else { levels.join(" > ") }
 }
 
-impl Report<'_> {
+impl Explanation<'_> {
     fn block_bytes(&self) -> u64 {
         self.count * self.call.datatype.size()
     }
@@ -104,7 +104,7 @@ impl Report<'_> {
 
     fn phases(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "\nLevel  Phase           Template          Ranks  Steps  Bytes a link")?;
-        for Phase { leg, reach, load, .. } in self.choice.phases() {
+        for PricedPhase { leg, reach, load, .. } in self.choice.phases() {
             let link = match self.selector.platform().costs.links[reach].sharing {
                 Sharing::Pair => "a pair's wire",
                 Sharing::Rank => "a rank's port",
@@ -150,7 +150,7 @@ impl Report<'_> {
     }
 }
 
-impl fmt::Display for Report<'_> {
+impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.summary(f)?;
         self.phases(f)?;

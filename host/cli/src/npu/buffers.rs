@@ -6,27 +6,27 @@ use anyhow::{Result, bail};
 use oxccl::Operation;
 use oxccl::select::Block;
 use oxccl_shared::Direction;
-use oxccl_verify::{Case, Layout};
+use oxccl_verify::{Case, CaseBuffers};
 
-use super::library::{Acl, Address, Card, Item, Operators};
+use super::library::{Acl, Address, NpuRank, Operators, SendRecvItem};
 
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_HOST: u32 = 2;
 
 /// Dropping them frees nothing, since after an error the device may still be using the memory.
-pub(super) struct Buffers<'a> {
+pub(super) struct DeviceBuffers<'a> {
     acl: &'a Acl,
-    card: &'a Card,
+    card: &'a NpuRank,
     case: &'a Case,
-    layout: Layout,
+    layout: CaseBuffers,
     /// The device's memories, of which an empty one is null, and the host's copies of them.
     memories: [Address; 2],
     copies: [Vec<u8>; 2],
 }
 
-impl<'a> Buffers<'a> {
+impl<'a> DeviceBuffers<'a> {
     /// Allocates them on this thread's device, and fills them as they are before the call.
-    pub fn new(acl: &'a Acl, card: &'a Card, case: &'a Case) -> Result<Self> {
+    pub fn new(acl: &'a Acl, card: &'a NpuRank, case: &'a Case) -> Result<Self> {
         let (layout, mut memories) = (case.layout(card.rank), [0; 2]);
         let mut copies = layout.memories.map(|bytes| vec![0; bytes]);
         case.fill(card.rank, copies.each_mut().map(Vec::as_mut_slice));
@@ -59,7 +59,8 @@ impl<'a> Buffers<'a> {
 
     /// Queues the case's call on the rank's stream, by one of the operators `c`.
     pub fn call(&self, c: &Operators) -> Result<()> {
-        let Self { card: &Card { rank, comm, stream: on }, case, ref layout, memories, .. } = *self;
+        let Self { card: &NpuRank { rank, comm, stream: on }, case, ref layout, memories, .. } =
+            *self;
         let Case { data_type: of, op, root, .. } = *case;
         let count = case.count as u64;
         let [(from, sent), (to, got)] = [&layout.input, &layout.output].map(|region| {
@@ -71,7 +72,7 @@ impl<'a> Buffers<'a> {
         let (inputs, outputs) = (lists(&layout.input_blocks), lists(&layout.output_blocks));
         let [counts, starts, into, targets] =
             [&inputs.0, &inputs.1, &outputs.0, &outputs.1].map(|list| list.as_ptr());
-        let item = |it: oxccl_shared::Item| Item {
+        let item = |it: oxccl_shared::Item| SendRecvItem {
             direction: u32::from(it.direction == Direction::Receive),
             buffer: it.address as Address,
             count: it.bytes / of.size(),

@@ -18,7 +18,7 @@ pub type Address = usize;
 /// `HcclSendRecvItem`.
 #[derive(Debug)]
 #[repr(C)]
-pub struct Item {
+pub struct SendRecvItem {
     pub direction: u32,
     pub buffer: Address,
     pub count: u64,
@@ -31,7 +31,7 @@ type Buf = Address;
 type ConstBuf = Address;
 type Counts<'a> = *const u64;
 type CountMatrix<'a> = *const u64;
-type Items<'a> = *const Item;
+type Items<'a> = *const SendRecvItem;
 type HcclDataType = DataType;
 type HcclReduceOp = ReduceOp;
 
@@ -132,7 +132,7 @@ impl Operators {
 
 /// A rank, whose device has its number.
 #[derive(Debug)]
-pub struct Card {
+pub struct NpuRank {
     pub rank: u32,
     pub comm: HcclComm,
     pub stream: aclrtStream,
@@ -143,7 +143,7 @@ pub struct Card {
 pub struct World {
     pub acl: Acl,
     hcomm: Hcomm,
-    pub cards: Vec<Card>,
+    pub cards: Vec<NpuRank>,
 }
 
 impl World {
@@ -170,7 +170,7 @@ impl World {
             let mut stream = aclrtStream::default();
             acl.aclrtSetDevice(rank as i32)?;
             acl.aclrtCreateStream(&mut stream)?;
-            cards.push(Card { rank, comm, stream });
+            cards.push(NpuRank { rank, comm, stream });
         }
         Ok(Self { acl, hcomm, cards })
     }
@@ -179,7 +179,7 @@ impl World {
     pub fn close(self) -> Result<()> {
         // SAFETY: the handles are this world's, and are not used again.
         unsafe {
-            for Card { rank, comm, stream } in self.cards {
+            for NpuRank { rank, comm, stream } in self.cards {
                 self.acl.aclrtSetDevice(rank as i32)?;
                 self.hcomm.HcclCommDestroy(comm)?;
                 self.acl.aclrtDestroyStream(stream)?;

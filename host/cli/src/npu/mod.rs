@@ -8,11 +8,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use buffers::Buffers;
-use library::{Card, Operators, World};
+use buffers::DeviceBuffers;
+use library::{NpuRank, Operators, World};
 use oxccl::Operation;
 use oxccl_verify::Case;
-pub(crate) use verdict::{Source, ask_about_kernel};
+pub(crate) use verdict::{Responder, ask_about_kernel};
 
 /// One communicator over the first few devices, driven by a thread a rank.
 #[derive(Debug)]
@@ -70,8 +70,8 @@ impl Cards {
     pub fn run(&self, case: &Case, repeats: u32) -> Result<Trial> {
         let (before, calls) = (self.operators.launches(), u64::from(1 + repeats.min(1) + repeats));
         let trials = self.on_each_rank(|card| {
-            let mut buffers = Buffers::new(&self.world.acl, card, case)?;
-            let run = |buffers: &Buffers<'_>, calls| {
+            let mut buffers = DeviceBuffers::new(&self.world.acl, card, case)?;
+            let run = |buffers: &DeviceBuffers<'_>, calls| {
                 (0..calls).try_for_each(|_| buffers.call(&self.operators))?;
                 self.synchronize(card)
             };
@@ -102,8 +102,8 @@ impl Cards {
         on_error: fn(),
     ) -> Result<Results> {
         let (vendor, before) = (Operators::vendors()?, self.operators.launches());
-        let run_rank = |card: &Card| {
-            let all = calls.iter().map(|(_, case)| Buffers::new(&self.world.acl, card, case));
+        let run_rank = |card: &NpuRank| {
+            let all = calls.iter().map(|(_, case)| DeviceBuffers::new(&self.world.acl, card, case));
             let all = all.collect::<Result<Vec<_>>>()?;
             for (index, (buffers, (provider, _))) in all.iter().zip(calls).enumerate() {
                 if card.rank == 0 && index + 1 == calls.len() {
@@ -154,8 +154,8 @@ impl Cards {
     }
 
     /// Runs `body` on a thread for each rank, which has that rank's device.
-    fn on_each_rank<T: Send>(&self, body: impl Fn(&Card) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let on_device = |card: &Card| {
+    fn on_each_rank<T: Send>(&self, body: impl Fn(&NpuRank) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let on_device = |card: &NpuRank| {
             self.world.acl.aclrtSetDevice(card.rank as i32)?;
             body(card)
         };
@@ -167,7 +167,7 @@ impl Cards {
     }
 
     /// Waits for the rank's stream, and shows the kernel's log if that has failed.
-    fn synchronize(&self, card: &Card) -> Result<()> {
+    fn synchronize(&self, card: &NpuRank) -> Result<()> {
         let show_log = |_: &_| _ = self.operators.OxcclShowKernelLog(card.comm);
         Ok(self.world.acl.aclrtSynchronizeStream(card.stream).inspect_err(show_log)?)
     }

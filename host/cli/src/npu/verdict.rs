@@ -6,19 +6,20 @@ use super::library::{Operators, World};
 
 /// Which library has answered.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Source {
+pub enum Responder {
     /// The `libhccl.so` on the loader's path: the drop-in, or the SDK's.
     Hccl,
     /// `liboxccl_ascend.so`, since that `libhccl.so` is the vendor's.
     Linked,
 }
 
-/// The answer of the first [`Source`] that is found. With `uses_device` it is for a communicator of
+/// The answer of the first [`Responder`] that is found. With `uses_device` it is for a communicator of
 /// the first device alone.
-pub fn ask_about_kernel(uses_device: bool) -> Result<Option<(Source, String)>> {
+pub fn ask_about_kernel(uses_device: bool) -> Result<Option<(Responder, String)>> {
     let find = |source, found: Result<_>| Some((source, found.ok().filter(Operators::are_ours)?));
-    let found = find(Source::Hccl, Operators::on_path());
-    let Some((source, library)) = found.or_else(|| find(Source::Linked, Operators::ours())) else {
+    let found = find(Responder::Hccl, Operators::on_path());
+    let Some((source, library)) = found.or_else(|| find(Responder::Linked, Operators::ours()))
+    else {
         return Ok(None);
     };
     let world = uses_device.then(|| World::join(1)).transpose()?;

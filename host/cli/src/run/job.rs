@@ -21,7 +21,7 @@ use crate::exit::{SUCCESS, UNREAD, complain};
 const ESCALATION: [(Duration, Signal); 2] =
     [(Duration::from_millis(500), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
 
-enum Event {
+enum JobEvent {
     /// The keeper had a signal at this time.
     Own(Signal, Instant),
     /// The launcher had a signal.
@@ -48,11 +48,11 @@ pub fn keep(run: &Run, launcher: Pid, relayed: PipeReader) -> Result<u8> {
     let (_orphans, witness) = (Orphans::adopt()?, Witness::start()?);
     let (sender, events) = channel();
     let own = sender.clone();
-    system::listen(move |signal| _ = own.send(Event::Own(signal, Instant::now())))?;
+    system::listen(move |signal| _ = own.send(JobEvent::Own(signal, Instant::now())))?;
     std::thread::Builder::new().spawn(move || {
         let numbers = BufReader::new(relayed).bytes().map_while(Result::ok);
         let signals = numbers.filter_map(|number| Signal::from_named_raw(number.into()));
-        signals.for_each(|signal| _ = sender.send(Event::Relayed(signal)));
+        signals.for_each(|signal| _ = sender.send(JobEvent::Relayed(signal)));
     })?;
     system::follow(launcher, Signal::CHILD)?;
     let id = format!("oxccl/job/{}", uuid::Uuid::new_v4());
@@ -89,7 +89,7 @@ fn command(run: &Run, rank: u32, job: &str) -> Command {
 impl Job {
     /// Waits for all ranks, and returns the status of the first that failed by its own fault, or
     /// else of the first.
-    fn supervise(&mut self, events: &Receiver<Event>) -> Result<u8> {
+    fn supervise(&mut self, events: &Receiver<JobEvent>) -> Result<u8> {
         let (mut steps, mut next, mut is_stopping) = (ESCALATION.into_iter(), None, false);
         let mut schedule = || steps.next().map(|(delay, signal)| (Instant::now() + delay, signal));
         let (mut failures, mut victims, started) = (Vec::new(), Vec::new(), Instant::now());
@@ -97,10 +97,12 @@ impl Job {
             let patience =
                 next.map_or(Duration::MAX, |(due, _): (Instant, _)| due - Instant::now());
             match (events.recv_timeout(patience), next) {
-                (Ok(Event::Own(Signal::CHILD, _)), _) | (Err(_), None) => {}
+                (Ok(JobEvent::Own(Signal::CHILD, _)), _) | (Err(_), None) => {}
                 // Ranks that started after this signal missed it, even if their group had it.
-                (Ok(Event::Own(signal, time)), _) if time < started => self.signal(signal),
-                (Ok(Event::Own(signal, _) | Event::Relayed(signal)), _) => self.pass_on(signal),
+                (Ok(JobEvent::Own(signal, time)), _) if time < started => self.signal(signal),
+                (Ok(JobEvent::Own(signal, _) | JobEvent::Relayed(signal)), _) => {
+                    self.pass_on(signal)
+                }
                 (Err(_), Some((_, signal))) => {
                     self.signal(signal);
                     (next, is_stopping) = (schedule(), true);

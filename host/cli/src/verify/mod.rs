@@ -11,7 +11,7 @@ use oxccl::select::DeviceType;
 use oxccl::{Algorithm, DataType, Operation, Topology, registry};
 use oxccl_verify::Recording;
 use rayon::prelude::*;
-use report::Report;
+use report::VerifyReport;
 
 use crate::exit::{SUCCESS, WRONG, require};
 use crate::options::{SOC_HELP, data_type, named, one_of, size, soc};
@@ -83,11 +83,11 @@ impl Verify {
         let suites = self.suites()?;
         let bar = progress::bar(suites.len(), "shapes and algorithms");
         bar.enable_steady_tick(progress::TICK);
-        let report = Report::new(self, bar.clone());
+        let report = VerifyReport::new(self, bar.clone());
         suites.par_iter().with_max_len(1).try_for_each(|suite| {
             let checked = |recording: Recording| recording.check().map(|()| recording.tasks());
             let outcome = suite.each_trial(self, |operation, trial| {
-                let tasks = Recording::new(&trial.machine, &trial.calls).and_then(checked);
+                let tasks = Recording::new(&trial.cluster, &trial.calls).and_then(checked);
                 report.add(suite, operation, &trial, tasks)
             });
             bar.inc(1);

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use oxccl::select::{DeviceType, Stage};
 use oxccl::{Operation, registry};
-use oxccl_verify::{Case, Finding, Machine, RoutedCase, Rule};
+use oxccl_verify::{Case, Cluster, Finding, RoutedCase, Rule};
 
 use super::matrix::Suite;
 use super::trials::Trial;
@@ -28,7 +28,7 @@ struct Tally {
 }
 
 #[derive(Debug)]
-pub(super) struct Report {
+pub(super) struct VerifyReport {
     /// The command's options that a case's own options leave out, for repeating a failure.
     options: String,
     tallies: Mutex<BTreeMap<Algo, Tally>>,
@@ -36,7 +36,7 @@ pub(super) struct Report {
     progress: ProgressBar,
 }
 
-impl Report {
+impl VerifyReport {
     pub fn new(verify: &Verify, progress: ProgressBar) -> Self {
         let options = [
             verify.bytes.map(|bytes| format!(" --bytes {bytes}")),
@@ -110,9 +110,9 @@ impl Report {
     }
 }
 
-/// The machine of a trial that failed, and the calls that had a part in that.
+/// The cluster of a trial that failed, and the calls that had a part in that.
 fn setting(trial: &Trial, finding: &Finding, is_cpu: bool) -> String {
-    let Machine { staging_bytes, lanes, queue_depth, .. } = trial.machine;
+    let Cluster { staging_bytes, lanes, queue_depth, .. } = trial.cluster;
     let mut text =
         format!("with {staging_bytes} B of staging, {lanes} threads and queues of {queue_depth}\n");
     for (number, call) in (0..).zip(&trial.calls) {

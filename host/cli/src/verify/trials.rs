@@ -7,7 +7,7 @@ use oxccl::select::DeviceType;
 use oxccl::{DataType, Operation, ReduceOp, registry};
 use oxccl_plan::Traffic;
 use oxccl_shared::chip::{self, Chip};
-use oxccl_verify::{Case, Machine, RoutedCase};
+use oxccl_verify::{Case, Cluster, RoutedCase};
 
 use super::matrix::Suite;
 use super::routes::{self, Router};
@@ -29,7 +29,7 @@ const USUAL_BYTES: u64 = 64 << 20;
 /// Calls that run back to back.
 #[derive(Debug)]
 pub(super) struct Trial {
-    pub machine: Machine,
+    pub cluster: Cluster,
     pub calls: Vec<RoutedCase>,
 }
 
@@ -45,12 +45,12 @@ impl Suite {
         options: &Verify,
         mut run: impl FnMut(Operation, Trial) -> Result<()>,
     ) -> Result<()> {
-        let (router, machine) = (&Router::new(self)?, &Machine::of(self.soc, &self.topology));
+        let (router, cluster) = (&Router::new(self)?, &Cluster::of(self.soc, &self.topology));
         for &operation in &self.operations {
             let random = self.random(operation, options.seed);
-            let mut maker = Maker { suite: self, options, router, machine, operation, random };
+            let mut maker = Maker { suite: self, options, router, cluster, operation, random };
             for mut trial in maker.trials()? {
-                trial.machine.has_second_rail = trial.calls.iter().any(simulate::needs_second_rail);
+                trial.cluster.has_second_rail = trial.calls.iter().any(simulate::needs_second_rail);
                 run(operation, trial)?;
             }
         }
@@ -62,14 +62,14 @@ struct Maker<'a> {
     suite: &'a Suite,
     options: &'a Verify,
     router: &'a Router<'a>,
-    machine: &'a Machine,
+    cluster: &'a Cluster,
     operation: Operation,
     random: Rng,
 }
 
 impl Maker<'_> {
     fn trials(&mut self) -> Result<Vec<Trial>> {
-        let (size, is_cpu) = (self.machine.size(), self.suite.soc == DeviceType::Cpu);
+        let (size, is_cpu) = (self.cluster.size(), self.suite.soc == DeviceType::Cpu);
         if self.operation == Operation::BatchSendReceive && size == 1 && is_cpu {
             // The host copies a message to its own rank.
             return Ok(Vec::new());
@@ -103,7 +103,7 @@ impl Maker<'_> {
     /// a second call follows: in place, from the last root and on mapped buffers.
     fn of_size(&mut self, bytes: u64) -> Result<Trial> {
         let data_type = self.options.datatype.unwrap_or(DataType::Fp32);
-        let mut case = Case { data_type, ..Case::new(self.operation, self.machine.size(), 0) };
+        let mut case = Case { data_type, ..Case::new(self.operation, self.cluster.size(), 0) };
         case.count = (bytes / (data_type.size() * case.most_blocks())).max(bytes.min(1)) as usize;
         let mut calls = vec![self.router.chosen(case)?];
         if !self.suite.is_single {
@@ -113,18 +113,18 @@ impl Maker<'_> {
         }
         let is_batch = self.operation == Operation::BatchSendReceive;
         let traffic = if is_batch { Traffic::Messages } else { Traffic::Collectives };
-        Ok(Trial { machine: self.machine.clone().sized_for(traffic), calls })
+        Ok(Trial { cluster: self.cluster.clone().sized_for(traffic), calls })
     }
 
-    /// A machine with slots of a few lines, and sometimes few threads and short queues. AnyPath
+    /// A cluster with slots of a few lines, and sometimes few threads and short queues. AnyPath
     /// leaves short slices whole, so it gets long slots.
-    fn shrunk(&mut self, call: &RoutedCase) -> (Machine, u64) {
-        let (mut machine, size) = (self.machine.clone(), u64::from(call.case.size));
+    fn shrunk(&mut self, call: &RoutedCase) -> (Cluster, u64) {
+        let (mut cluster, size) = (self.cluster.clone(), u64::from(call.case.size));
         let slot =
             if simulate::needs_second_rail(call) { 128 << 10 } else { self.pick([256, 384, 1024]) };
-        if machine.device_type == DeviceType::Cpu {
-            (machine.staging_bytes, machine.inline_bytes) = (2 * size * slot, self.pick([32, 96]));
-            machine.eager_bytes = self.pick([0, 128, slot]);
+        if cluster.device_type == DeviceType::Cpu {
+            (cluster.staging_bytes, cluster.inline_bytes) = (2 * size * slot, self.pick([32, 96]));
+            cluster.eager_bytes = self.pick([0, 128, slot]);
         } else {
             // Above level 0, whole buffers and unequal shares need more room to land in.
             let is_whole = |template: &registry::Template| !template.serves_below(self.operation);
@@ -132,16 +132,16 @@ impl Maker<'_> {
                 routes::levels(&call.route).filter_map(registry::find).collect();
             let is_tight = !call.groups.is_empty()
                 || (templates.len() > 1 && templates.into_iter().any(is_whole));
-            machine.staging_bytes =
+            cluster.staging_bytes =
                 3 * size * slot * if is_tight { size } else { 1 } + self.pick([0, 100]);
-            machine.lanes = self.pick([2, 3, 8, machine.lanes]);
+            cluster.lanes = self.pick([2, 3, 8, cluster.lanes]);
             // A batch needs a thread for each direction, and room in their queues.
             if self.operation != Operation::BatchSendReceive {
-                machine.lanes = self.pick([1, machine.lanes, machine.lanes]);
-                machine.queue_depth = self.pick([machine.queue_depth, 4]);
+                cluster.lanes = self.pick([1, cluster.lanes, cluster.lanes]);
+                cluster.queue_depth = self.pick([cluster.queue_depth, 4]);
             }
         }
-        (machine, slot)
+        (cluster, slot)
     }
 
     /// `route`'s call with about `slots` of `slot` bytes in each slice, and everything else drawn.
@@ -189,7 +189,7 @@ impl Maker<'_> {
     /// A call of three chunks, so that both banks are used and the first again, beside a short one
     /// with a template's parameters. On many ranks: one of two chunks, or a short one.
     fn cramped(&mut self, route: &RoutedCase) -> Trial {
-        let (machine, slot) = self.shrunk(route);
+        let (cluster, slot) = self.shrunk(route);
         let short = self.pick([0.0, 0.05, 0.6]);
         if route.case.size > BOTH {
             let slots = self.pick([1.3, 1.3, short]);
@@ -197,31 +197,31 @@ impl Maker<'_> {
             if self.random.u32(..3) == 0 {
                 routes::twist(&mut call, &mut self.random);
             }
-            return Trial { machine, calls: vec![call] };
+            return Trial { cluster, calls: vec![call] };
         }
         let mut calls = vec![self.draw(route, slot, 2.3), self.draw(route, slot, short)];
         calls[1].case.in_place =
             !calls[0].case.in_place && self.operation != Operation::BatchSendReceive;
         routes::twist(&mut calls[1], &mut self.random);
         self.random.shuffle(&mut calls);
-        Trial { machine, calls }
+        Trial { cluster, calls }
     }
 
     /// Batches between a few pairs, and between all. On few ranks one takes several launches.
     fn drawn_pairs(&mut self, route: &RoutedCase) -> Trial {
-        let (machine, slot) = self.shrunk(route);
+        let (cluster, slot) = self.shrunk(route);
         let long = if route.case.size <= EVERY_ROOT { 250.0 } else { 2.3 };
         let call = |(density, slots)| {
             let mut call = self.draw(route, slot, slots);
             (call.case.density, call.case.seed) = (density, self.random.u64(..));
             RoutedCase { is_unbatched: false, ..call }
         };
-        Trial { machine, calls: [(20, long), (100, 1.4), (50, 0.3)].map(call).into() }
+        Trial { cluster, calls: [(20, long), (100, 1.4), (50, 0.3)].map(call).into() }
     }
 
     /// A call from each root, or two if there is none, and then two with a template's parameters.
     fn every_root(&mut self, route: &RoutedCase) -> Trial {
-        let (machine, slot) = self.shrunk(route);
+        let (cluster, slot) = self.shrunk(route);
         let is_rooted = self.operation.shape().rooted;
         let plain = if is_rooted { route.case.size } else { 2 };
         let call = |index| {
@@ -234,6 +234,6 @@ impl Maker<'_> {
             }
             call
         };
-        Trial { machine, calls: (0..plain + 2).map(call).collect() }
+        Trial { cluster, calls: (0..plain + 2).map(call).collect() }
     }
 }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::listeners::Listeners;
 use super::proof::{Proof, Prover, Secrets};
-use super::protocol::{CLIENT_BYTES, FromClient, FromMaster, Hello, Job, Refusal};
+use super::protocol::{CLIENT_BYTES, FromClient, FromMaster, Hello, JobDigests, Refusal};
 use super::{Address, Network, key_file};
 use crate::health::VERSION;
 use crate::os::connection::{Connection, MAX_STRANGERS};
@@ -31,7 +31,7 @@ pub(super) struct Admitted {
     pub source: Option<IpAddr>,
 }
 
-pub(super) enum Event {
+pub(super) enum ClientEvent {
     Admitted(Box<Admitted>),
     /// The connection of a rank that was admitted is ready.
     Ready(Rank),
@@ -50,7 +50,7 @@ pub(super) struct Admission {
     poller: Poller,
     network: Network,
     secrets: Secrets,
-    job: Job,
+    job: JobDigests,
     /// By token, and so oldest first.
     strangers: BTreeMap<u64, Stranger>,
     last_token: u64,
@@ -69,7 +69,7 @@ impl Admission {
             poller,
             network: network.clone(),
             secrets: Secrets::new(network, address),
-            job: Job::new(network, address),
+            job: JobDigests::new(network, address),
             strangers: BTreeMap::new(),
             last_token: LISTENERS,
             last_refusal: None,
@@ -93,13 +93,13 @@ impl Admission {
 
     /// Waits up to `patience` for events. There is room for the `expected` ranks beside strangers.
     /// It fails if it has no descriptor with which to accept, and no stranger to drop for one.
-    pub fn poll(&mut self, patience: Duration, expected: usize) -> io::Result<Vec<Event>> {
+    pub fn poll(&mut self, patience: Duration, expected: usize) -> io::Result<Vec<ClientEvent>> {
         let (mut events, mut is_dialed) = (Vec::new(), false);
         for token in self.poller.wait(Some(patience)) {
             match token {
-                ..LISTENERS => events.push(Event::Ready(token as Rank)),
+                ..LISTENERS => events.push(ClientEvent::Ready(token as Rank)),
                 LISTENERS => is_dialed = true,
-                _ => events.extend(self.hear(token).map(Event::Admitted)),
+                _ => events.extend(self.hear(token).map(ClientEvent::Admitted)),
             }
         }
         // The listeners stay ready, so the ranks that were admitted are served first.

@@ -12,7 +12,7 @@ use super::deadline::{Deadline, is_interrupted, wait_for};
 use super::listeners::Listeners;
 use super::master::Master;
 use super::proof::{Prover, Secrets};
-use super::protocol::{FromClient, FromMaster, Hello, Job, MASTER_BYTES, Refusal};
+use super::protocol::{FromClient, FromMaster, Hello, JobDigests, MASTER_BYTES, Refusal};
 use super::setup::Setup;
 use super::{Address, LINGER, Membership, Network, duplicate, interrupted, key_file};
 use crate::health::VERSION;
@@ -165,7 +165,7 @@ impl<'a> Client<'a> {
         })?;
         let hello = Hello {
             nonce: Uuid::new_v4(),
-            job: Job::new(self.network, address),
+            job: JobDigests::new(self.network, address),
             rank: self.rank,
             size: self.size,
             is_master,

@@ -12,7 +12,7 @@ use super::listeners::Listeners;
 use super::master::Master;
 use super::proof::{Prover, Secrets};
 use super::protocol::{
-    Attachment, Directory, DirectoryEntry, FromClient, FromMaster, Hello, Job, MASTER_BYTES,
+    Attachment, Directory, DirectoryEntry, FromClient, FromMaster, Hello, JobDigests, MASTER_BYTES,
     Refusal, Welcome,
 };
 use super::{Address, Client, Invitation, Network};
@@ -32,7 +32,7 @@ fn prove(role: Prover, challenge: Uuid, address: Address<'_>, hello: &Hello) -> 
 
 /// The hello of a job's only rank, to which `change` is made after its proof.
 fn hello(address: Address<'_>, nonce: Uuid, change: impl FnOnce(&mut Hello)) -> FromClient {
-    let job = Job::new(&Network::default(), address);
+    let job = JobDigests::new(&Network::default(), address);
     let (rank, size, is_master, timeout, patience) = (0, 1, true, PATIENCE, PATIENCE);
     let mut hello = Hello { nonce, job, rank, size, is_master, endpoint: nonce, timeout, patience };
     let proof = prove(Prover::Client, nonce, address, &hello);
@@ -57,7 +57,7 @@ fn a_proof_serves_only_the_hello_that_it_was_made_for() {
         client.send(&hello(address, nonce, change));
         !matches!(hear(&mut client).unwrap(), FromMaster::Refused(Refusal::Secret))
     };
-    assert!(!is_welcome(&|hello| hello.job = Job::new(&launched, address)));
+    assert!(!is_welcome(&|hello| hello.job = JobDigests::new(&launched, address)));
     assert!(!is_welcome(&|hello| (hello.rank, hello.size) = (1, 2)));
     assert!(is_welcome(&|_| ()));
 }
@@ -141,7 +141,7 @@ fn a_client_ends_whatever_its_master_says() {
         if let Ok(membership) = outcome {
             // So that it waits for no goodbye to go out.
             membership.own().withdraw(Presence::Left);
-            assert!(membership.placing().core_share() > 0.0 && membership.placing().master() < 2);
+            assert!(membership.mapping().core_share() > 0.0 && membership.mapping().master() < 2);
             joined += 1;
         }
         all += 1;

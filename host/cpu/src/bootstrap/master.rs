@@ -12,7 +12,7 @@ use oxccl_shared::Rank;
 use oxccl_shared::limits::MAX_RANKS;
 use uuid::Uuid;
 
-use super::admission::{Admission, Admitted, Event};
+use super::admission::{Admission, Admitted, ClientEvent};
 use super::deadline::{Deadline, SLICE};
 use super::listeners::Listeners;
 use super::protocol::{
@@ -65,7 +65,7 @@ impl Master {
             admission,
             members: Vec::new(),
             answers: 0,
-            round: Round::Hello,
+            round: Awaiting::Hello,
             deadline: idle(timeout),
             timeout,
             stop: Arc::clone(&stop),
@@ -90,7 +90,7 @@ fn idle(timeout: Duration) -> Deadline {
 
 /// What the master waits for from every rank.
 #[derive(Clone, Copy, PartialEq)]
-enum Round {
+enum Awaiting {
     Hello,
     Attached,
     Listening,
@@ -100,7 +100,7 @@ struct Participant {
     client: Box<Admitted>,
     deadline: Deadline,
     /// The last round that it has answered.
-    round: Round,
+    round: Awaiting,
     attachment: Attachment,
     address: Option<SocketAddr>,
 }
@@ -109,7 +109,7 @@ struct Rounds {
     admission: Admission,
     /// By rank. It is empty while there are none, since the first brings the size.
     members: Vec<Option<Participant>>,
-    round: Round,
+    round: Awaiting,
     /// The members that have answered this round.
     answers: usize,
     /// The earliest of the members' deadlines.
@@ -122,7 +122,7 @@ impl Rounds {
     fn run(mut self, allows_retries: bool) -> Option<Error> {
         let fault = loop {
             let fault = self.bootstrap().err()?;
-            let is_gathering = self.round == Round::Hello && !self.members.is_empty();
+            let is_gathering = self.round == Awaiting::Hello && !self.members.is_empty();
             if !(allows_retries && is_gathering && fault.kind() == ErrorKind::Timeout) {
                 break fault;
             }
@@ -139,7 +139,7 @@ impl Rounds {
             // Closed before any rank is told, so that one that tries again cannot find this master.
             self.admission.close();
         }
-        let is_withdrawn = self.round == Round::Hello && fault.kind() == ErrorKind::Aborted;
+        let is_withdrawn = self.round == Awaiting::Hello && fault.kind() == ErrorKind::Aborted;
         let last = match is_withdrawn {
             true => FromMaster::Closing,
             false => FromMaster::Failed(abridged(&fault)),
@@ -149,7 +149,7 @@ impl Rounds {
         while self.admission.is_open() && !stay.is_over() {
             let Ok(events) = self.admission.poll(stay.left(), MAX_RANKS as usize) else { break };
             for event in events {
-                if let Event::Admitted(mut client) = event {
+                if let ClientEvent::Admitted(mut client) = event {
                     client.connection.send(&last);
                 }
             }
@@ -167,13 +167,13 @@ impl Rounds {
         let reached = clients().filter_map(|one| connection::local_address(&one.connection));
         let outside = reached.map(|at| at.ip().to_canonical()).find(|at| !at.is_loopback());
         let token = Uuid::new_v4();
-        self.ask(Round::Attached, |client| {
+        self.ask(Awaiting::Attached, |client| {
             FromMaster::Welcome(Welcome { proof: client.proof, token, master, outside })
         })?;
 
         let segments = || self.members.iter().flatten().map(|member| member.attachment.segment);
         if segments().min() != segments().max() {
-            self.ask(Round::Listening, |_| FromMaster::Listen)?;
+            self.ask(Awaiting::Listening, |_| FromMaster::Listen)?;
         }
         self.dismiss(&FromMaster::Directory(self.directory()));
         Ok(())
@@ -199,7 +199,7 @@ impl Rounds {
     /// Starts a `round`, and waits for its answers.
     fn ask(
         &mut self,
-        round: Round,
+        round: Awaiting,
         question: impl Fn(&Admitted) -> FromMaster,
     ) -> Result<(), Error> {
         (self.round, self.answers) = (round, 0);
@@ -226,12 +226,12 @@ impl Rounds {
                 Error::new(ErrorKind::System, None, message)
             })? {
                 match (event, &outcome) {
-                    (Event::Ready(rank), Ok(())) => outcome = self.hear(rank),
-                    (Event::Admitted(client), Ok(())) => outcome = self.enrol(client),
-                    (Event::Admitted(mut client), Err(fault)) => {
+                    (ClientEvent::Ready(rank), Ok(())) => outcome = self.hear(rank),
+                    (ClientEvent::Admitted(client), Ok(())) => outcome = self.enrol(client),
+                    (ClientEvent::Admitted(mut client), Err(fault)) => {
                         client.connection.send(&FromMaster::Failed(abridged(fault)))
                     }
-                    (Event::Ready(_), Err(_)) => {}
+                    (ClientEvent::Ready(_), Err(_)) => {}
                 }
             }
             outcome?;
@@ -275,7 +275,7 @@ impl Rounds {
         if self.answers == 0 || deadline.left() < self.deadline.left() {
             self.deadline = deadline;
         }
-        let (round, attachment) = (Round::Hello, Attachment::default());
+        let (round, attachment) = (Awaiting::Hello, Attachment::default());
         self.members[rank as usize] =
             Some(Participant { client, deadline, round, attachment, address: None });
         self.answers += 1;
@@ -287,12 +287,13 @@ impl Rounds {
         while let Some(Some(member)) = self.members.get_mut(rank as usize) {
             member.client.connection.flush();
             let is_asked = |round| self.round == round && member.round != round;
-            let [is_attaching, is_listening] = [Round::Attached, Round::Listening].map(is_asked);
+            let [is_attaching, is_listening] =
+                [Awaiting::Attached, Awaiting::Listening].map(is_asked);
             match member.client.connection.receive(CLIENT_BYTES) {
                 Ok(None) => break,
                 Ok(Some(FromClient::Attached(one))) if is_attaching => member.attachment = one,
                 Ok(Some(FromClient::Listening(at))) if is_listening => member.address = Some(at),
-                Ok(Some(FromClient::Withdraw)) if self.round == Round::Hello => {
+                Ok(Some(FromClient::Withdraw)) if self.round == Awaiting::Hello => {
                     self.withdraw(rank);
                     break;
                 }

@@ -20,7 +20,7 @@ use crate::transport::{Connector, NetworkTransport};
 
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
-pub struct Placing {
+pub struct HostMapping {
     rank_map: Arc<RankMap>,
     /// By rank: its host, numbered by lowest rank.
     hosts: Vec<u32>,
@@ -33,7 +33,7 @@ pub struct Placing {
     manager: Option<Arc<ConnectionManager>>,
 }
 
-impl Placing {
+impl HostMapping {
     /// The `places` give each rank's host, by any label below [`MAX_RANKS`], and that host's cores.
     pub(crate) fn new(
         rank_map: RankMap,
@@ -88,23 +88,23 @@ impl Placing {
         let (id, size) = (Uuid::new_v5(&self.rank_map.job, id.as_bytes()), members.len() as u32);
         let places =
             members.iter().map(|&one| (self.hosts[one as usize], self.cores[one as usize]));
-        let mut placing =
+        let mut mapping =
             Self::new(self.rank_map.subset(members), places, f64::MAX, 0, self.manager.clone());
-        let is_near = |&peer: &Rank| placing.hosts[peer as usize] == placing.hosts[rank as usize];
+        let is_near = |&peer: &Rank| mapping.hosts[peer as usize] == mapping.hosts[rank as usize];
         let near: Vec<Rank> = (0..size).filter(is_near).collect();
         if near.len() == members.len() {
-            placing.manager = None;
+            mapping.manager = None;
         } else if self.manager.as_ref().is_some_and(|manager| manager.is_inherited()) {
             return Err(Error::forked());
         }
-        let leader_process = placing.rank_map.processes[near[0] as usize];
+        let leader_process = mapping.rank_map.processes[near[0] as usize];
         let joined = Subgroup { rank, size, near: &near, leader_process, watch }.join(id, timeout);
         let segment =
-            joined.inspect_err(|fault| spread_root_cause(&placing.rank_map, rank, None, fault))?;
+            joined.inspect_err(|fault| spread_root_cause(&mapping.rank_map, rank, None, fault))?;
         if near.len() == members.len() {
-            placing.cores.fill(segment.control.cores());
+            mapping.cores.fill(segment.control.cores());
         }
-        Ok(Membership::new(id, segment, rank, placing))
+        Ok(Membership::new(id, segment, rank, mapping))
     }
 }
 
@@ -118,7 +118,7 @@ pub struct Membership {
     roster: Arc<Roster>,
     /// `None` if all ranks are on this host.
     connector: Option<Arc<dyn Connector>>,
-    placing: Placing,
+    mapping: HostMapping,
 }
 
 impl Membership {
@@ -132,20 +132,20 @@ impl Membership {
         let rank_map = RankMap::new(segment.control.id(), vec![endpoint; size as usize]);
         let quotas = os::cpu_quotas();
         let share = os::quota_share((0..size).map(|_| &quotas[..]));
-        let placing = Placing::new(rank_map, (0..size).map(|_| (0, cores)), share, 0, None);
-        let new = |rank| Self::new(Uuid::nil(), segment.clone(), rank, placing.clone());
+        let mapping = HostMapping::new(rank_map, (0..size).map(|_| (0, cores)), share, 0, None);
+        let new = |rank| Self::new(Uuid::nil(), segment.clone(), rank, mapping.clone());
         Ok((0..size).map(new).collect())
     }
 
-    pub(crate) fn new(id: Uuid, segment: Segment, rank: Rank, placing: Placing) -> Self {
-        let Placing { hosts, rank_map, master, manager, .. } = &placing;
+    pub(crate) fn new(id: Uuid, segment: Segment, rank: Rank, mapping: HostMapping) -> Self {
+        let HostMapping { hosts, rank_map, master, manager, .. } = &mapping;
         let table =
             Arc::new(StatusTable::new(segment.control.clone(), rank, rank_map.clone(), hosts));
         let tcp = manager.clone().map(|manager| TcpConnector::open(manager, id, table.clone()));
         let roster = Arc::new(Roster::new(table, tcp.clone().map(|tcp| tcp as _), *master));
         // This picks the transport that carries data between hosts.
         let connector = tcp.map(|tcp| tcp as _);
-        Self { segment, rank, generation: Generation::current(), roster, connector, placing }
+        Self { segment, rank, generation: Generation::current(), roster, connector, mapping }
     }
 
     /// The transport to `peer`, if that is on another host.
@@ -184,8 +184,8 @@ impl Membership {
     }
 
     /// Where the ranks are.
-    pub fn placing(&self) -> &Placing {
-        &self.placing
+    pub fn mapping(&self) -> &HostMapping {
+        &self.mapping
     }
 
     #[inline(always)]

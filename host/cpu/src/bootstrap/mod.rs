@@ -43,7 +43,7 @@ pub use address::Address;
 pub use client::Client;
 pub use deadline::Interrupt;
 pub use invitation::{Invitation, Store};
-pub use membership::{Membership, Placing};
+pub use membership::{HostMapping, Membership};
 pub use network::Network;
 use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::Rank;

@@ -58,7 +58,7 @@ pub(super) enum Refusal {
 pub(super) struct Hello {
     /// The client's challenge to the master.
     pub nonce: Uuid,
-    pub job: Job,
+    pub job: JobDigests,
     pub rank: Rank,
     pub size: u32,
     pub is_master: bool,
@@ -71,13 +71,13 @@ pub(super) struct Hello {
 
 /// What tells a job from others of the same user, as digests.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub(super) struct Job {
+pub(super) struct JobDigests {
     pub name: Uuid,
     /// Each launcher, and what it calls the job.
     launchers: Vec<[Uuid; 2]>,
 }
 
-impl Job {
+impl JobDigests {
     pub fn new(network: &Network, address: Address<'_>) -> Self {
         let scope = if let Address::Local(id) = address { id } else { Uuid::nil() };
         let digest = |text: &str| Uuid::new_v5(&scope, text.as_bytes());

@@ -13,7 +13,7 @@ use super::network::is_own;
 use super::protocol::{
     Attachment, Directory, DirectoryEntry, FromClient, FromMaster, MASTER_BYTES, Welcome, abridged,
 };
-use super::{Client, Membership, Placing, host, interrupted, listeners};
+use super::{Client, HostMapping, Membership, host, interrupted, listeners};
 use crate::health::RankMap;
 use crate::os::connection::{self, Connection};
 use crate::os::{self, Descriptor, FileServer};
@@ -57,8 +57,8 @@ impl Setup<'_> {
         let processes = entries.iter().map(|entry| entry.endpoint).collect();
         let rank_map = RankMap::new(Uuid::new_v5(&token, b"job"), processes);
         let places = entries.iter().map(|entry| (entry.host, entry.cores.max(1)));
-        let placing = Placing::new(rank_map, places, quota_share, master, manager);
-        Ok(Membership::new(Uuid::nil(), segment, client.rank, placing))
+        let mapping = HostMapping::new(rank_map, places, quota_share, master, manager);
+        Ok(Membership::new(Uuid::nil(), segment, client.rank, mapping))
     }
 
     /// Answers the master's rounds, up to its last message.

@@ -14,13 +14,13 @@ const WAYS: usize = 4;
 
 /// All that a call's commands depend on, but its blocks. No call has the default key.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(super) struct Key {
+pub(super) struct PlanKey {
     signature: u64,
     /// The count, with the placement above it.
     shape: u64,
 }
 
-impl Key {
+impl PlanKey {
     #[inline(always)]
     pub fn new(call: &CheckedCall, Placement { modes, is_near }: Placement) -> Self {
         let switches =
@@ -31,7 +31,7 @@ impl Key {
 
 #[derive(Clone, Debug, Default)]
 struct CachedPlan {
-    key: Key,
+    key: PlanKey,
     commands: Range<u32>,
     /// Where the call's blocks start in the cache's own. The key implies how many there are.
     blocks: u32,
@@ -68,7 +68,7 @@ impl Cache {
     }
 
     #[inline(always)]
-    fn set(&self, key: Key, blocks: &[Block]) -> usize {
+    fn set(&self, key: PlanKey, blocks: &[Block]) -> usize {
         let mix = |hash: u64, word: u64| {
             (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
@@ -79,7 +79,7 @@ impl Cache {
 
     /// Where a call's commands are in the list.
     #[inline(always)]
-    pub fn find(&self, key: Key, blocks: &[Block]) -> Option<Range<usize>> {
+    pub fn find(&self, key: PlanKey, blocks: &[Block]) -> Option<Range<usize>> {
         for entry in &self.sets[self.set(key, blocks)] {
             if entry.key == key
                 && (blocks.is_empty() || self.blocks[entry.blocks as usize..].starts_with(blocks))
@@ -113,7 +113,7 @@ impl Cache {
     }
 
     /// Keeps the commands recorded since [`open`](Self::open), which are the whole of a call.
-    pub fn keep(&mut self, key: Key, blocks: &[Block]) {
+    pub fn keep(&mut self, key: PlanKey, blocks: &[Block]) {
         let commands = self.kept.0 as u32..self.list.commands.len() as u32;
         let set = &mut self.sets[self.set(key, blocks)];
         set.rotate_right(1);

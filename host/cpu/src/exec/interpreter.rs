@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::ptr::{null_mut, slice_from_raw_parts};
 
-use oxccl_device::arithmetic::Operands;
+use oxccl_device::arithmetic::FoldOperands;
 use oxccl_shared::Rank;
 
 use super::commands::{Command, CommandList, CommandOperand, FrameAccess, PayloadOperand, base};
@@ -185,7 +185,7 @@ impl Interpreter {
                     // operands.
                     unsafe {
                         let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
-                        let operands = &Operands { sources, targets, bytes, streaming };
+                        let operands = &FoldOperands { sources, targets, bytes, streaming };
                         in_default_float_mode(move || kernel(operands));
                     }
                     if streaming {

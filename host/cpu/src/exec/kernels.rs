@@ -5,13 +5,15 @@
 
 use multiversion::target::{match_target, target_cfg};
 use multiversion::{inherit_target, multiversion};
-use oxccl_device::arithmetic::{self, Element, Instantiate, Machine, Operands, Operator, Walk};
+use oxccl_device::arithmetic::{
+    self, Element, FoldOperands, Instantiate, Instructions, Operator, Walk,
+};
 use oxccl_shared::{DataType, ReduceOp};
 
 use super::in_default_float_mode;
 
 /// An instance of [`arithmetic::fold`], with its safety rules.
-pub(super) type ReduceFn = unsafe fn(&Operands<'_>);
+pub(super) type ReduceFn = unsafe fn(&FoldOperands<'_>);
 
 /// A shorter copy would spend longer on the ends of its loop than libc does on all of it.
 const SHORTEST_LOOPED: usize = 512;
@@ -41,7 +43,7 @@ pub(super) fn select() -> Kernels {
     type Here = arithmetic::Portable;
 
     #[inherit_target]
-    unsafe fn fold<T: Element, O: Operator>(operands: &Operands<'_>) {
+    unsafe fn fold<T: Element, O: Operator>(operands: &FoldOperands<'_>) {
         // SAFETY: this is the same function, compiled for the processor's instructions.
         unsafe { arithmetic::fold::<T, O, Here>(operands) };
     }
@@ -102,7 +104,7 @@ pub unsafe fn fold(
     bytes: usize,
 ) {
     if let Some(kernel) = (select().fold)(data_type, op) {
-        let operands = Operands { sources, targets, bytes, streaming: false };
+        let operands = FoldOperands { sources, targets, bytes, streaming: false };
         // SAFETY: this function's conditions are the kernel's.
         in_default_float_mode(|| unsafe { kernel(&operands) });
     }
@@ -120,10 +122,10 @@ pub unsafe fn fold(
 /// Every source is valid for reads, and every target for writes. A pair's two do not overlap, and
 /// any other two are the same or do not overlap.
 #[inline(always)]
-unsafe fn copy<M: Machine, const N: usize>(pairs: [Pair; N], bytes: usize, streaming: bool) {
-    type Block = [u64; Operands::BLOCK / 8];
-    let head = Operands::head(pairs[0].1, bytes);
-    let streaming = streaming && (pairs[0].1.addr() + head).is_multiple_of(Operands::LINE);
+unsafe fn copy<M: Instructions, const N: usize>(pairs: [Pair; N], bytes: usize, streaming: bool) {
+    type Block = [u64; FoldOperands::BLOCK / 8];
+    let head = FoldOperands::head(pairs[0].1, bytes);
+    let streaming = streaming && (pairs[0].1.addr() + head).is_multiple_of(FoldOperands::LINE);
     let walk = Walk::new(head, bytes, N);
     let tail = walk.end;
     // SAFETY: each part lies within `bytes`, and has its pairs done in order.
@@ -164,12 +166,12 @@ mod avx2 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use oxccl_device::arithmetic::{Machine, Portable, by_eights};
+    use oxccl_device::arithmetic::{Instructions, Portable, by_eights};
 
     /// Named only inside functions that are compiled for AVX2 and F16C.
     pub(super) struct Avx2;
 
-    impl Machine for Avx2 {
+    impl Instructions for Avx2 {
         #[inline(always)]
         fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
             if !N.is_multiple_of(8) {

@@ -7,7 +7,7 @@ use std::ptr::slice_from_raw_parts_mut;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use oxccl_device::arithmetic::Operands;
+use oxccl_device::arithmetic::FoldOperands;
 use oxccl_plan::{BorrowedCall, CheckedCall, ErrorKind, Placement, Planner};
 use oxccl_shared::{
     Algorithm, Block, DataType, Modes, OpParam, Operation, ParamView, Rank, ReduceOp,
@@ -87,7 +87,7 @@ const WATCHED: Kernels = {
         // SAFETY: this has the conditions of the kernel that it stands for.
         pairs.into_iter().for_each(|pair| unsafe { copy(pair, bytes, streaming) });
     }
-    unsafe fn sum(operands: &Operands<'_>) {
+    unsafe fn sum(operands: &FoldOperands<'_>) {
         operands.sources.iter().for_each(|&from| memory::reads(canonical(from), operands.bytes));
         operands.targets.iter().for_each(|&to| memory::writes(to, operands.bytes));
         // SAFETY: this has the conditions of the kernel that it stands for.

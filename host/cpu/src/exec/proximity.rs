@@ -36,7 +36,7 @@ pub(crate) struct Proximity {
 
 impl Proximity {
     pub fn new(membership: &Membership) -> Self {
-        let (hosts, rank) = (membership.placing().hosts(), membership.rank);
+        let (hosts, rank) = (membership.mapping().hosts(), membership.rank);
         let is_peer = |&peer: &Rank| peer != rank && hosts[peer as usize] == hosts[rank as usize];
         let peers = (0..membership.size()).filter(is_peer).map(|peer| (peer, 0)).collect();
         Self { is_near: false, doubt: 0, calls: 0, bytes: 0, peers, next: 0 }

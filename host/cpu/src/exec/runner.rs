@@ -5,13 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Poll;
 
 use oxccl_device::Plan;
-use oxccl_device::arithmetic::Operands;
+use oxccl_device::arithmetic::FoldOperands;
 use oxccl_device::executor::{self, Cursor};
 use oxccl_plan::{BorrowedCall, CheckedCall, Error, Placement, Traffic};
 use oxccl_shared::{Block, Modes, OpParam, Rank, Status};
 use zerocopy::IntoBytes;
 
-use super::cache::{Cache, Key};
+use super::cache::{Cache, PlanKey};
 use super::interpreter::Bindings;
 use super::recorder::CommandRecorder;
 use super::{ExecContext, in_default_float_mode};
@@ -97,13 +97,13 @@ impl PlanRunner {
 
         // Messages share their staging buffer with others in flight, so they cannot shift it.
         let first = if call.input.is_empty() { call.output.addr() } else { call.input.addr() };
-        self.bindings.skew = if call.is_message() { 0 } else { (first % Operands::LINE) as u8 };
+        self.bindings.skew = if call.is_message() { 0 } else { (first % FoldOperands::LINE) as u8 };
         let longer = call.input.len().max(call.output.len());
         let is_inline = longer as u64 <= self.inline_bytes;
         let placement =
             if is_inline { Placement::default() } else { self.place(context, call, longer) };
         self.steps += 1;
-        match self.cache.find(Key::new(call, placement), blocks) {
+        match self.cache.find(PlanKey::new(call, placement), blocks) {
             Some(commands) => self.rest = commands,
             None => self.plan(context, call, blocks, placement)?,
         }
@@ -156,7 +156,7 @@ impl PlanRunner {
         self.cursor = Some(Cursor::default());
         self.record(context)?;
         if self.cursor.is_none() {
-            self.cache.keep(Key::new(call, placement), blocks);
+            self.cache.keep(PlanKey::new(call, placement), blocks);
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ pub(crate) trait ControlPlane: Debug + Send + Sync {
     fn request_report(&self, peer: Rank);
 
     /// Sends this rank's report, and waits for it to go out until a short while after `began`.
-    fn send_report(&self, audience: Audience, began: Instant);
+    fn send_report(&self, audience: Recipients, began: Instant);
 
     /// How long a host may be silent before it is given up.
     fn host_timeout(&self) -> Duration;
@@ -26,7 +26,7 @@ pub(crate) trait ControlPlane: Debug + Send + Sync {
 /// How many of the nearest ranks on other hosts are sent a report, beside those to which a
 /// connection is open. The rest get it if they ask in time.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Audience {
+pub(crate) enum Recipients {
     /// The ranks that watch this one.
     Neighbours = 8,
     /// As many as all ranks can dial at once, and still have descriptors to recover with.

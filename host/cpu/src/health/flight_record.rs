@@ -9,7 +9,7 @@
 
 use std::collections::BTreeSet;
 
-use oxccl_plan::Signature;
+use oxccl_plan::CallSignature;
 use oxccl_plan::error::name_ranks;
 use oxccl_shared::{Operation, Rank};
 
@@ -49,7 +49,7 @@ impl Roster {
         let (reached, absent): (Vec<Rank>, Vec<Rank>) =
             (0..self.size()).partition(|&rank| started[rank as usize] >= sequence);
         let versions = group_by(reached, |rank| self.status(rank).call(sequence));
-        let row = |(call, ranks): (Option<(Signature, u64)>, Vec<Rank>)| {
+        let row = |(call, ranks): (Option<(CallSignature, u64)>, Vec<Rank>)| {
             let (finished, begun): (Vec<Rank>, Vec<Rank>) =
                 ranks.into_iter().partition(|&rank| self.status(rank).finished() >= sequence);
             let parts = [("finished", &finished), ("begun", &begun), ("not reached", &absent)];
@@ -101,7 +101,7 @@ fn group_by<K: PartialEq>(
     groups
 }
 
-fn describe(signature: Signature, count: u64) -> Option<String> {
+fn describe(signature: CallSignature, count: u64) -> Option<String> {
     let operation = signature.operation()?;
     let [_, (_, root), (_, data_type), (_, op), ..] = signature.fields(count);
     let shape = operation.shape();

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
-use oxccl_plan::{Error, Signature};
+use oxccl_plan::{CallSignature, Error};
 use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
@@ -120,7 +120,7 @@ impl RemoteStatus {
         for sequence in (forgotten..report.started).map(|before| before + 1) {
             let call = report.calls.get((report.started - sequence) as usize);
             let (signature, count) = call.copied().unwrap_or_default();
-            status.start(sequence, Signature(signature), count);
+            status.start(sequence, CallSignature(signature), count);
         }
         status.finish(report.finished.max(status.finished()));
         if self.serial.fetch_max(report.serial, Relaxed) <= report.serial {

@@ -22,7 +22,7 @@ pub(crate) mod sync;
 mod table;
 
 pub(crate) use control_block::{ControlBlock, VERSION};
-pub(crate) use control_plane::{Audience, ControlPlane};
+pub(crate) use control_plane::{ControlPlane, Recipients};
 pub(crate) use mirror::{Fate, Flow, StatusReport};
 pub use monitor::Monitor;
 pub(crate) use rank_map::RankMap;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use oxccl_plan::{Error, ErrorKind, Signature};
+use oxccl_plan::{CallSignature, Error, ErrorKind};
 use uuid::Uuid;
 
 use crate::model::memory::unwatched;
@@ -89,11 +89,11 @@ fn model_of_an_entry_that_is_read_as_it_is_written_and_replaced() {
         let [ours, theirs] = control_block();
         let peer = spawn(move || {
             for sequence in [1, HISTORY, HISTORY + 1] {
-                theirs.status(0).start(sequence, Signature(sequence), sequence);
+                theirs.status(0).start(sequence, CallSignature(sequence), sequence);
             }
         });
         if let Some(call) = ours.status(0).call(1) {
-            assert_eq!(call, (Signature(1), 1));
+            assert_eq!(call, (CallSignature(1), 1));
         }
         peer.join().unwrap();
     });

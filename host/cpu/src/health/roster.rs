@@ -9,7 +9,7 @@ use oxccl_plan::{Error, ErrorKind};
 use oxccl_shared::{Operation, Rank};
 
 use super::mirror::RemoteStatus;
-use super::{Audience, ControlPlane, Fate, Flow, Presence, StatusTable, registry};
+use super::{ControlPlane, Fate, Flow, Presence, Recipients, StatusTable, registry};
 use crate::os::is_listening;
 
 /// How long a rank that is asked something gets to answer, and how often the asker looks.
@@ -122,12 +122,12 @@ impl Roster {
         self.last_report.call_once(|| {
             let has_failed = self.own().presence() == Presence::Failed;
             let is_news = has_failed && !self.was_told.load(Relaxed);
-            let audience = if is_news { Audience::All } else { Audience::Neighbours };
+            let audience = if is_news { Recipients::All } else { Recipients::Neighbours };
             self.send_report(audience, Instant::now());
         });
     }
 
-    fn send_report(&self, audience: Audience, began: Instant) {
+    fn send_report(&self, audience: Recipients, began: Instant) {
         self.control_plane.iter().for_each(|plane| plane.send_report(audience, began));
     }
 
@@ -150,7 +150,7 @@ impl Roster {
     pub(super) fn publish_root_cause(&self, cause: &Error, began: Instant) {
         if self.own().presence() == Presence::Joined && self.own().root_cause().is_none() {
             self.own().set_root_cause(Some(cause));
-            self.send_report(Audience::Wide, began);
+            self.send_report(Recipients::Wide, began);
         }
     }
 

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use oxccl_plan::{CheckedCall, Error, Signature};
+use oxccl_plan::{CallSignature, CheckedCall, Error};
 use oxccl_shared::{Operation, Rank};
 use strum::FromRepr;
 use uuid::Uuid;
@@ -68,7 +68,7 @@ type Beacon = std::sync::atomic::AtomicU32;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct MessageRecord {
     pub end: Awaited,
-    pub signature: Signature,
+    pub signature: CallSignature,
     pub count: u64,
 }
 
@@ -160,7 +160,7 @@ impl RankStatus {
     }
 
     #[inline(always)]
-    pub fn start(&self, sequence: u64, signature: Signature, count: u64) {
+    pub fn start(&self, sequence: u64, signature: CallSignature, count: u64) {
         let calls = &self.calls.0;
         let entry = &calls.recent[(sequence % HISTORY) as usize];
         // A reader that sees either word also sees the `started` before it, and so knows that the
@@ -186,13 +186,14 @@ impl RankStatus {
     }
 
     /// The signature and count of collective `sequence`, if it has begun and is remembered.
-    pub fn call(&self, sequence: u64) -> Option<(Signature, u64)> {
+    pub fn call(&self, sequence: u64) -> Option<(CallSignature, u64)> {
         let has_begun = (1..=self.started()).contains(&sequence);
         let entry = &self.calls.0.recent[(sequence % HISTORY) as usize];
-        let signature = Signature(entry[0].load(Acquire));
+        let signature = CallSignature(entry[0].load(Acquire));
         let count = entry[1].load(Acquire);
         let is_kept = self.started().saturating_sub(sequence) < HISTORY - 1;
-        (has_begun && is_kept && signature != Signature::default()).then_some((signature, count))
+        (has_begun && is_kept && signature != CallSignature::default())
+            .then_some((signature, count))
     }
 
     /// Whether this rank has woken a peer, or expects one soon, since it last slept. Only the rank
@@ -246,7 +247,7 @@ impl RankStatus {
             let [end, signature, count] = entry.each_ref().map(|cell| cell.load(Relaxed));
             Some(MessageRecord {
                 end: Awaited::unpack(end)?,
-                signature: Signature(signature),
+                signature: CallSignature(signature),
                 count,
             })
         })
@@ -288,6 +289,6 @@ impl RankStatus {
     /// Moves a mirror on to collective `sequence`, with no memory of it or any before.
     pub(super) fn skip_to(&self, sequence: u64) {
         self.calls.0.recent.iter().for_each(|entry| entry[0].store(0, Relaxed));
-        self.start(sequence, Signature::default(), 0);
+        self.start(sequence, CallSignature::default(), 0);
     }
 }

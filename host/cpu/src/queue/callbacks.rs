@@ -46,18 +46,18 @@ struct Runner {
 
 /// Callbacks of one kind that have yet to run.
 #[derive(Default)]
-struct Backlog {
+struct DueCallbacks {
     waiting: HashMap<Ticket, Vec<Callback>>,
     due: VecDeque<Callback>,
 }
 
-impl Backlog {
+impl DueCallbacks {
     fn is_empty(&self) -> bool {
         self.waiting.is_empty() && self.due.is_empty()
     }
 }
 
-impl fmt::Debug for Backlog {
+impl fmt::Debug for DueCallbacks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} calls awaited, {} callbacks due", self.waiting.len(), self.due.len())
     }
@@ -65,8 +65,8 @@ impl fmt::Debug for Backlog {
 
 #[derive(Debug, Default)]
 pub(super) struct Callbacks {
-    ordinary: Backlog,
-    nested: Backlog,
+    ordinary: DueCallbacks,
+    nested: DueCallbacks,
     /// The runner that is in an ordinary callback, and when its turn ends.
     turn: Option<(usize, Instant)>,
     runners: Vec<Runner>,

@@ -9,7 +9,7 @@ use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
 use super::by_tag::ByTag;
-use super::mailbox::Pass;
+use super::mailbox::Sweep;
 use super::unexpected::Unexpected;
 use super::{Stall, Subject, Ticket, message_copy};
 use crate::exec::{ExecContext, NextMessage, PlanRunner};
@@ -17,7 +17,7 @@ use crate::transport::{Effort, Stop};
 
 /// A receive that has no message yet.
 #[derive(Debug)]
-pub(super) struct Receive {
+pub(super) struct PostedReceive {
     pub ticket: Ticket,
     pub call: BorrowedCall<'static>,
 }
@@ -36,7 +36,7 @@ pub(super) struct Inbound {
     runner: PlanRunner,
     active: Option<Active>,
     stall: Stall,
-    pub posted: ByTag<Receive>,
+    pub posted: ByTag<PostedReceive>,
     pub unexpected: ByTag<Unexpected>,
     /// The messages that have begun to cross.
     taken: u64,
@@ -130,7 +130,7 @@ impl Inbound {
     }
 
     /// Advances the message in progress, or the next one. Says whether there is more to do.
-    pub fn poll(&mut self, pass: &mut Pass<'_>) -> bool {
+    pub fn poll(&mut self, pass: &mut Sweep<'_>) -> bool {
         (self.obstacle, self.is_holding_back) = (None, false);
         if self.has_work() || !pass.wildcards.posted.is_empty() {
             self.advance(pass);
@@ -142,7 +142,7 @@ impl Inbound {
         self.is_listed
     }
 
-    fn advance(&mut self, pass: &mut Pass<'_>) {
+    fn advance(&mut self, pass: &mut Sweep<'_>) {
         let before = (self.taken, self.runner.position());
         let outcome = match self.active {
             Some(_) => self.runner.advance(pass.context, pass.effort),
@@ -170,15 +170,15 @@ impl Inbound {
         }
     }
 
-    fn take_receive(&mut self, tag: u32, pass: &mut Pass<'_>) -> Option<Receive> {
+    fn take_receive(&mut self, tag: u32, pass: &mut Sweep<'_>) -> Option<PostedReceive> {
         self.posted.pop(tag).or_else(|| pass.wildcards.take(tag, self.peer, pass.pending))
     }
 
-    fn match_next(&mut self, pass: &mut Pass<'_>) -> Result<(), Stop> {
+    fn match_next(&mut self, pass: &mut Sweep<'_>) -> Result<(), Stop> {
         let head @ NextMessage { envelope, .. } =
             pass.context.peek(self.peer, self.next(), pass.effort.spins)?;
         let (active, call) = match self.take_receive(envelope.label, pass) {
-            Some(Receive { ticket, call }) => (Active::Receive(ticket, call.tag), call),
+            Some(PostedReceive { ticket, call }) => (Active::Receive(ticket, call.tag), call),
             None => {
                 let is_in_the_way = !pass.backlog.has_allowance_for(envelope);
                 if is_in_the_way && !self.must_pass(pass) {
@@ -199,7 +199,7 @@ impl Inbound {
     }
 
     /// Whether a receive needs the next message, which it does not want, out of its way.
-    fn must_pass(&self, pass: &Pass<'_>) -> bool {
+    fn must_pass(&self, pass: &Sweep<'_>) -> bool {
         let (membership, next) = (&pass.context.membership, self.next());
         let log = membership.segment.control.send_log(self.peer, membership.rank);
         let (named, any) = (&self.posted, &pass.wildcards.posted);
@@ -212,14 +212,14 @@ impl Inbound {
             || log.has_after(next, is_wanted, named.tags().chain(any.tags()))
     }
 
-    fn finish(&mut self, pass: &mut Pass<'_>) -> Result<(), Stop> {
+    fn finish(&mut self, pass: &mut Sweep<'_>) -> Result<(), Stop> {
         match self.active.take() {
             Some(Active::Receive(ticket, _)) => pass.pending.remove(ticket),
             Some(Active::Unexpected(message, _)) => {
                 let tag = message.envelope.label;
                 // Its receive may have been posted while it crossed.
                 match self.take_receive(tag, pass) {
-                    Some(Receive { ticket, call }) => {
+                    Some(PostedReceive { ticket, call }) => {
                         pass.backlog.deliver(&message, &call)?;
                         pass.pending.remove(ticket);
                     }

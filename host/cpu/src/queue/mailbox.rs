@@ -7,7 +7,7 @@ use oxccl_plan::{BorrowedCall, CheckedCall};
 use oxccl_shared::{Operation, Rank};
 
 use super::by_tag::ByTag;
-use super::inbound::{Inbound, Receive};
+use super::inbound::{Inbound, PostedReceive};
 use super::outbound::Outbound;
 use super::unexpected::Backlog;
 use super::{Pending, PollResult, Stall, Subject, Ticket};
@@ -27,7 +27,7 @@ pub(super) struct Mailbox {
 }
 
 /// What one pass over the sends and receives works with.
-pub(super) struct Pass<'a> {
+pub(super) struct Sweep<'a> {
     pub context: &'a mut ExecContext,
     pub effort: Effort,
     pub pending: &'a mut Pending,
@@ -39,7 +39,7 @@ pub(super) struct Pass<'a> {
 /// Receives from any rank. They take only messages that no receive naming the sender waits for.
 #[derive(Debug, Default)]
 pub(super) struct Wildcards {
-    pub posted: ByTag<Receive>,
+    pub posted: ByTag<PostedReceive>,
     stall: Stall,
     /// The peer to look at first. It moves on with each match, so that no sender starves.
     first: Rank,
@@ -47,7 +47,7 @@ pub(super) struct Wildcards {
 
 impl Wildcards {
     /// Turns the oldest of these receives with `tag` into a receive from `peer`.
-    pub fn take(&mut self, tag: u32, peer: Rank, pending: &mut Pending) -> Option<Receive> {
+    pub fn take(&mut self, tag: u32, peer: Rank, pending: &mut Pending) -> Option<PostedReceive> {
         let mut receive = self.posted.pop(tag)?;
         pending.note_source(receive.ticket, peer, tag);
         receive.call.set_source(peer);
@@ -86,7 +86,7 @@ impl Mailbox {
         if call.operation == Operation::Send {
             return self.open_outbound(context, peer).submit(context, ticket, call, pending);
         }
-        let mut receive = Receive { ticket, call: call.to_queued() };
+        let mut receive = PostedReceive { ticket, call: call.to_queued() };
         self.backlog.model = Some(**call);
         if peer == CheckedCall::ANY_SOURCE {
             self.wildcards.posted.push(tag, order, receive);
@@ -181,7 +181,7 @@ impl Mailbox {
         result: &mut PollResult,
     ) {
         let Self { outbound, inbound, sending, receiving, backlog, wildcards } = self;
-        let pass = &mut Pass { context, effort, pending, result, backlog, wildcards };
+        let pass = &mut Sweep { context, effort, pending, result, backlog, wildcards };
         sending.retain(|&peer| Outbound::of(outbound, pass.context, peer).poll(pass));
         if pass.wildcards.posted.is_empty() {
             return receiving.retain(|&peer| Inbound::of(inbound, pass.context, peer).poll(pass));

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use oxccl_plan::BorrowedCall;
 use oxccl_shared::Rank;
 
-use super::mailbox::Pass;
+use super::mailbox::Sweep;
 use super::message_copy::MessageCopy;
 use super::{Pending, Stall, Subject, Ticket};
 use crate::exec::{ExecContext, PlanRunner};
@@ -122,8 +122,8 @@ impl Outbound {
     }
 
     /// Advances the send in progress, or the next one. Says whether there is more to do.
-    pub fn poll(&mut self, pass: &mut Pass<'_>) -> bool {
-        let Pass { context, effort, pending, result, .. } = pass;
+    pub fn poll(&mut self, pass: &mut Sweep<'_>) -> bool {
+        let Sweep { context, effort, pending, result, .. } = pass;
         let before = self.runner.position();
         let (outcome, send) = if let Some(send) = &self.active {
             (self.runner.advance(context, *effort), send)

@@ -12,7 +12,7 @@ use oxccl_plan::{BorrowedCall, Error, ErrorKind};
 
 use super::callbacks::Callbacks;
 use super::driver::{Driver, Work};
-use super::wait::{Timer, Wait};
+use super::wait::{Stopwatch, Wait};
 use super::{Completion, Engine, Idle, Interest, Patience, Pause, Ticket};
 
 /// How long a queue that closes gives its collectives and receives, which peers may never match.
@@ -231,7 +231,7 @@ impl RequestQueue {
         mut completion: Option<Arc<dyn Completion>>,
         patience: Duration,
     ) -> Result<Option<Ticket>, Error> {
-        let (mut started, mut timer) = (None, Timer::new(patience));
+        let (mut started, mut timer) = (None, Stopwatch::new(patience));
         let mut wait = Wait::new(None, Duration::MAX);
         // One visit for both, so that a caller that waits never wakes the background thread.
         self.until(|state| {
@@ -302,7 +302,7 @@ impl RequestQueue {
     /// For a caller that will queue no more of what it had planned: withdraws the receives that
     /// have not begun, and gives the other calls `grace` to end before it gives them up.
     pub fn wind_down(&self, grace: Duration) -> Result<(), Error> {
-        let mut timer = Timer::new(grace);
+        let mut timer = Stopwatch::new(grace);
         self.with_engine(Engine::cancel_receives)?;
         self.wait_with(None, |engine| {
             if timer.is_late() {
@@ -337,7 +337,7 @@ impl RequestQueue {
     /// collective has ended. Messages can time out meanwhile only if `patience` has no limit.
     pub fn drain(&self, patience: Duration) -> Result<bool, Error> {
         let wait = (patience == Duration::MAX).then(|| Wait::new(None, patience));
-        let mut timer = Timer::new(patience);
+        let mut timer = Stopwatch::new(patience);
         let is_busy = |engine: &Engine| engine.is_busy() && !timer.is_late();
         self.work_while(is_busy, wait, Duration::MAX, || Ok::<_, Error>(()))?;
         self.visit(|state| !state.is(Engine::has_collectives))
@@ -354,7 +354,7 @@ impl RequestQueue {
         if self.with_engine(|_| ()).is_err() {
             return Ok(true);
         }
-        let mut grace = Timer::new(GRACE);
+        let mut grace = Stopwatch::new(GRACE);
         let is_busy = |one: &Engine| one.is_busy() && !grace.is_late();
         self.work_while(is_busy, None, slice, &mut check)?;
         let sends = self.with_engine(|engine| engine.limit_sends(SEND_GRACE)).unwrap_or_default();
@@ -377,7 +377,7 @@ impl RequestQueue {
             wait.as_mut().map_or(is_done, |wait| wait.step(state, is_done))
         };
         loop {
-            let mut timer = Timer::new(slice);
+            let mut timer = Stopwatch::new(slice);
             let is_over = self.until(|state| {
                 let is_over = step(state, !state.is(&mut condition));
                 (is_over || timer.is_late()).then_some(is_over)

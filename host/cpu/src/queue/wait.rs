@@ -6,9 +6,9 @@ use super::shared::State;
 use super::{Patience, Ticket, Waiter};
 
 /// Says whether a time has passed since it was first asked. Most waits end before that.
-pub(super) struct Timer(Duration, Option<Instant>);
+pub(super) struct Stopwatch(Duration, Option<Instant>);
 
-impl Timer {
+impl Stopwatch {
     pub fn new(patience: Duration) -> Self {
         Self(patience, None)
     }
@@ -25,14 +25,14 @@ impl Timer {
 pub(super) struct Wait {
     /// `None` for a wait for all calls.
     pub ticket: Option<Ticket>,
-    timer: Timer,
+    timer: Stopwatch,
     waiter: Option<Waiter>,
 }
 
 impl Wait {
     /// With a `patience` of [`Duration::MAX`], only the call's end or its timeout ends it.
     pub fn new(ticket: Option<Ticket>, patience: Duration) -> Self {
-        Self { ticket, timer: Timer::new(patience), waiter: None }
+        Self { ticket, timer: Stopwatch::new(patience), waiter: None }
     }
 
     /// Begins the wait if it has not begun, and ends it if it `is_done` or its patience has run out.

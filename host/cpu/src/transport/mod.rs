@@ -18,7 +18,7 @@ pub(crate) use stop::{Effort, Stop, WrongHeader, spin};
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use oxccl_plan::{CheckedCall, Signature, Traffic};
+use oxccl_plan::{CallSignature, CheckedCall, Traffic};
 use oxccl_shared::{Capabilities, Rank};
 
 use crate::os::ArenaOffset;
@@ -35,7 +35,7 @@ pub(crate) const SHORT_MESSAGES: usize = 1024;
 pub(crate) struct Envelope {
     /// A hash of the collectives before this one, or a message's tag.
     pub label: u32,
-    pub signature: Signature,
+    pub signature: CallSignature,
     pub count: u64,
 }
 

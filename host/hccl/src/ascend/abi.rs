@@ -34,7 +34,7 @@ impl Thread {
 /// `CommEngine`.
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
-pub(super) enum Engine {
+pub(super) enum CommEngine {
     /// The host. On a 950 its first thread has the communicator's launch stream.
     Cpu = 0,
     /// The host feeds its threads, and its contexts are in host memory.

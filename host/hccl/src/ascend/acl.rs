@@ -98,7 +98,7 @@ impl DeviceMemory {
 
 /// The kernel on one device.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Kernel {
+pub(super) struct LoadedKernel {
     pub entry: Function,
     /// Seconds that it may run, or 0 for ever.
     pub timeout: u16,
@@ -137,7 +137,12 @@ impl Acl {
     }
 
     /// Queues `kernel` on `stream`, with `record` as its arguments.
-    pub fn launch(&self, kernel: Kernel, record: &KernelArgs, stream: aclrtStream) -> Result<()> {
+    pub fn launch(
+        &self,
+        kernel: LoadedKernel,
+        record: &KernelArgs,
+        stream: aclrtStream,
+    ) -> Result<()> {
         let (mut timeout, record) = (Attribute::timeout(kernel.timeout), record.as_bytes());
         let (config, [mut arguments, mut at, null]) =
             (&mut Attributes::of(&mut timeout), Default::default());

@@ -8,17 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use oxccl_device::fabric::{Notify, REVERSE, Rail, SECOND_FABRIC};
 use oxccl_plan::Result;
-use oxccl_shared::chip::Protocol;
+use oxccl_shared::chip::CommProtocol;
 use oxccl_shared::{Capabilities, Channel, Rank, Status};
 
-use super::abi::{ChannelDesc, Engine};
+use super::abi::{ChannelDesc, CommEngine};
 use super::hcomm::Comm;
 use super::wiring::{PeerLink, Wiring};
 use crate::ffi::report;
 
 /// Which of the channels to a peer one is.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Kind {
+pub(super) enum ChannelKind {
     Usual,
     /// A second channel over the usual one's link.
     Duplicate,
@@ -26,7 +26,7 @@ pub(super) enum Kind {
     SecondFabric,
 }
 
-type Keys = BTreeSet<(Rank, Kind)>;
+type Keys = BTreeSet<(Rank, ChannelKind)>;
 
 #[derive(Debug)]
 pub(super) struct Channels {
@@ -36,7 +36,7 @@ pub(super) struct Channels {
     repeats: bool,
     staging_bytes: u64,
     /// Each channel's handle, and the address of its peer's staging buffer.
-    acquired: BTreeMap<(Rank, Kind), [u64; 2]>,
+    acquired: BTreeMap<(Rank, ChannelKind), [u64; 2]>,
 }
 
 impl Channels {
@@ -44,21 +44,29 @@ impl Channels {
         Self { comm, wiring, repeats, staging_bytes, acquired: BTreeMap::new() }
     }
 
-    fn key(&self, peer: Rank, rail: Rail) -> (Rank, Kind) {
-        let is_bus = self.link((peer, Kind::Usual)).is_some_and(|it| it.protocol != Protocol::Roce);
+    fn key(&self, peer: Rank, rail: Rail) -> (Rank, ChannelKind) {
+        let is_bus = self
+            .link((peer, ChannelKind::Usual))
+            .is_some_and(|it| it.protocol != CommProtocol::Roce);
         match rail {
-            0 => (peer, Kind::Usual),
-            SECOND_FABRIC if is_bus && self.wiring.has_second_fabric => (peer, Kind::SecondFabric),
-            _ => (peer, Kind::Duplicate),
+            0 => (peer, ChannelKind::Usual),
+            SECOND_FABRIC if is_bus && self.wiring.has_second_fabric => {
+                (peer, ChannelKind::SecondFabric)
+            }
+            _ => (peer, ChannelKind::Duplicate),
         }
     }
 
-    fn link(&self, (peer, kind): (Rank, Kind)) -> Option<PeerLink> {
+    fn link(&self, (peer, kind): (Rank, ChannelKind)) -> Option<PeerLink> {
         let usual = self.wiring.links[peer as usize]?;
-        Some(if kind == Kind::SecondFabric { PeerLink::over(Protocol::Roce) } else { usual })
+        Some(if kind == ChannelKind::SecondFabric {
+            PeerLink::over(CommProtocol::Roce)
+        } else {
+            usual
+        })
     }
 
-    fn capabilities(&self, key: (Rank, Kind)) -> Capabilities {
+    fn capabilities(&self, key: (Rank, ChannelKind)) -> Capabilities {
         let channel = self.link(key).and_then(|link| self.wiring.chip.channel(link.protocol));
         channel.map(|channel| channel.capabilities()).unwrap_or_default()
     }
@@ -77,7 +85,8 @@ impl Channels {
     pub fn lacking(&self, used: impl Iterator<Item = (Rank, Rail)>, is_batch: bool) -> Keys {
         let keys = used.flat_map(|(peer, rail)| {
             // The two ends may start with messages in opposite directions, so each takes both.
-            let has_two = self.capabilities((peer, Kind::Usual)).contains(Capabilities::ORDERED);
+            let has_two =
+                self.capabilities((peer, ChannelKind::Usual)).contains(Capabilities::ORDERED);
             if is_batch && has_two { [0, REVERSE] } else { [rail; 2] }.map(|it| self.key(peer, it))
         });
         keys.filter(|key| !self.acquired.contains_key(key)).collect()
@@ -86,20 +95,20 @@ impl Channels {
     /// Acquires the channels `wanted`. It returns once their peers have done the same.
     pub fn acquire(&mut self, wanted: Keys) -> Result<()> {
         let (mut duplicates, mut others): (Keys, Keys) =
-            wanted.iter().partition(|key| key.1 == Kind::Duplicate);
+            wanted.iter().partition(|key| key.1 == ChannelKind::Duplicate);
         if self.repeats {
-            others.extend(duplicates.iter().map(|&(peer, _)| (peer, Kind::Usual)));
+            others.extend(duplicates.iter().map(|&(peer, _)| (peer, ChannelKind::Usual)));
             others.append(&mut duplicates);
         }
-        self.acquire_from(Engine::AicpuTs, others)?;
-        self.acquire_from(Engine::Aicpu, duplicates)
+        self.acquire_from(CommEngine::AicpuTs, others)?;
+        self.acquire_from(CommEngine::Aicpu, duplicates)
     }
 
-    fn acquire_from(&mut self, engine: Engine, keys: Keys) -> Result<()> {
+    fn acquire_from(&mut self, engine: CommEngine, keys: Keys) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        let describe = |&key @ (peer, _): &(Rank, Kind)| {
+        let describe = |&key @ (peer, _): &(Rank, ChannelKind)| {
             let missing =
                 || report::error(Status::Internal, format_args!("no link reaches rank {peer}"));
             let link = self.link(key).ok_or_else(missing)?;

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use oxccl_plan::Result;
 
 use super::abi::{ACL_RT_DEVICE_STATE_RESET_PRE, Function};
-use super::acl::{Acl, AclEvent, Kernel};
+use super::acl::{Acl, AclEvent, LoadedKernel};
 use super::arguments::KernelArgs;
 use crate::ffi::{aclrtStream, lock};
 
@@ -81,7 +81,7 @@ impl Npu {
     /// `returned`.
     pub fn launch_in_turn(
         &self,
-        kernel: Kernel,
+        kernel: LoadedKernel,
         record: &KernelArgs,
         stream: aclrtStream,
         returned: &Arc<AclEvent>,

@@ -54,7 +54,7 @@ impl Dispatch {
 
 /// A call that waits for the end of its group.
 #[derive(Debug)]
-struct Held {
+struct HeldCall {
     dispatch: Dispatch,
     /// The ACL context that the call was made in.
     context: AclContext,
@@ -64,7 +64,7 @@ struct Held {
     work: Option<Accepted>,
 }
 
-impl Held {
+impl HeldCall {
     fn launch(self) -> Result<()> {
         let Self { dispatch: Dispatch { aicpu, state, stream, .. }, joined, work, .. } = self;
         let state = &mut *lock(&state);
@@ -77,7 +77,7 @@ impl Held {
 
 thread_local! {
     /// How deeply this thread's groups are nested, and their calls.
-    static GROUP: RefCell<(u64, Vec<Held>)> = RefCell::default();
+    static GROUP: RefCell<(u64, Vec<HeldCall>)> = RefCell::default();
 }
 
 /// Opens a group on this thread, or nests one.
@@ -93,9 +93,9 @@ pub fn end_group() -> Result<()> {
         if *depth == 0 { std::mem::take(calls) } else { Vec::new() }
     });
     let Some(acl) = calls.first().map(|call| call.dispatch.aicpu.acl) else { return Ok(()) };
-    let turn = |call: &Held| call.work.as_ref().map(|work| matches!(work, Accepted::Batch(_)));
+    let turn = |call: &HeldCall| call.work.as_ref().map(|work| matches!(work, Accepted::Batch(_)));
     calls.sort_by_cached_key(|call| (lock(&call.dispatch.state).name.clone(), turn(call)));
-    let mut devices: Vec<Vec<Held>> = Vec::new();
+    let mut devices: Vec<Vec<HeldCall>> = Vec::new();
     for call in calls {
         match devices.iter_mut().find(|device| device[0].context == call.context) {
             Some(device) => device.push(call),
@@ -107,14 +107,14 @@ pub fn end_group() -> Result<()> {
     let own = own.map(|index| devices.swap_remove(index)).unwrap_or_default();
 
     std::thread::scope(|scope| {
-        let spawn = |calls: Vec<Held>| {
+        let spawn = |calls: Vec<HeldCall>| {
             std::thread::Builder::new().spawn_scoped(scope, move || {
                 acl.aclrtSetCurrentContext(calls[0].context)?;
-                calls.into_iter().try_for_each(Held::launch)
+                calls.into_iter().try_for_each(HeldCall::launch)
             })
         };
         let threads: Vec<_> = devices.into_iter().map(spawn).collect();
-        let launched = own.into_iter().try_for_each(Held::launch);
+        let launched = own.into_iter().try_for_each(HeldCall::launch);
         let results = threads.into_iter().map(|thread| {
             let thread = thread.map_err(|error| report::error(Status::Syscall, error))?;
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -146,7 +146,7 @@ pub(super) fn hold(dispatch: Dispatch, work: Option<Accepted>) -> Result<()> {
                 return;
             }
         }
-        calls.push(Held { dispatch, context, joined: Vec::new(), work });
+        calls.push(HeldCall { dispatch, context, joined: Vec::new(), work });
     });
     Ok(())
 }

@@ -12,7 +12,7 @@ use oxccl_shared::Rank;
 use oxccl_shared::limits::NAME_BYTES;
 
 use super::Install;
-use super::abi::{ChannelDesc, CommLink, Engine, THREAD_RES_TYPE_STREAM, Thread};
+use super::abi::{ChannelDesc, CommEngine, CommLink, THREAD_RES_TYPE_STREAM, Thread};
 use super::acl::DeviceMemory;
 use crate::ffi::{HcclComm, HcclResult, Library, RTLD_LAZY, Str, aclrtStream, functions};
 
@@ -27,28 +27,28 @@ functions! {
         safe fn HcclGetConfig(config: u32, value: &mut u32);
         safe fn HcclGetHcclBuffer(comm: HcclComm, address: &mut u64, bytes: &mut u64);
         unsafe fn HcclThreadAcquire(
-            comm: HcclComm, on: Engine, count: u32, notifies: u32, threads: *mut Thread
+            comm: HcclComm, on: CommEngine, count: u32, notifies: u32, threads: *mut Thread
         );
         safe fn HcclThreadAcquireWithStream(
-            comm: HcclComm, on: Engine, stream: aclrtStream, notifies: u32, thread: &mut Thread
+            comm: HcclComm, on: CommEngine, stream: aclrtStream, notifies: u32, thread: &mut Thread
         );
         unsafe fn HcclThreadExportToCommEngine(
-            comm: HcclComm, count: u32, threads: &Thread, to: Engine, exported: &mut Thread
+            comm: HcclComm, count: u32, threads: &Thread, to: CommEngine, exported: &mut Thread
         );
         unsafe fn HcclChannelAcquire(
-            comm: HcclComm, on: Engine, wanted: *const ChannelDesc, count: u32, channels: *mut u64
+            comm: HcclComm, on: CommEngine, wanted: *const ChannelDesc, count: u32, channels: *mut u64
         );
         unsafe fn HcclChannelGetHcclBuffer(
             comm: HcclComm, channel: u64, address: &mut u64, bytes: &mut u64
         );
         safe fn HcclEngineCtxCreate(
-            comm: HcclComm, tag: Str<'_>, on: Engine, bytes: u64, context: &mut *mut u64
+            comm: HcclComm, tag: Str<'_>, on: CommEngine, bytes: u64, context: &mut *mut u64
         );
         safe fn HcclEngineCtxGet(
-            comm: HcclComm, tag: Str<'_>, on: Engine, context: &mut *mut u64, bytes: &mut u64
+            comm: HcclComm, tag: Str<'_>, on: CommEngine, context: &mut *mut u64, bytes: &mut u64
         );
         unsafe fn HcclEngineCtxCopy(
-            comm: HcclComm, on: Engine, tag: Str<'_>, from: *const u8, bytes: u64, offset: u64
+            comm: HcclComm, on: CommEngine, tag: Str<'_>, from: *const u8, bytes: u64, offset: u64
         );
         safe fn HcclRankGraphGetLayers(comm: HcclComm, layers: &mut *const u32, count: &mut u32);
         safe fn HcclRankGraphGetInstSizeListByLayer(
@@ -144,7 +144,7 @@ impl Comm {
     /// Fills `threads` with threads of the engine `on`, each with so many `notifies`.
     pub(super) fn acquire_threads(
         self,
-        on: Engine,
+        on: CommEngine,
         notifies: u32,
         threads: &mut [Thread],
     ) -> Result<()> {
@@ -154,7 +154,7 @@ impl Comm {
     }
 
     /// The handle by which the engine `to` knows `thread`.
-    pub(super) fn export(self, thread: Thread, to: Engine) -> Result<Thread> {
+    pub(super) fn export(self, thread: Thread, to: CommEngine) -> Result<Thread> {
         let (Self { hcomm, handle, .. }, mut exported) = (self, Thread::default());
         // SAFETY: both lists have one thread.
         unsafe { hcomm.HcclThreadExportToCommEngine(handle, 1, &thread, to, &mut exported) }?;
@@ -164,7 +164,7 @@ impl Comm {
     /// The stream on which a 950's kernels run ahead of their callers.
     pub(super) fn launch_stream(self) -> Result<aclrtStream> {
         let (mut thread, mut stream) = ([Thread::default()], aclrtStream::default());
-        self.acquire_threads(Engine::Cpu, 1, &mut thread)?;
+        self.acquire_threads(CommEngine::Cpu, 1, &mut thread)?;
         let (kind, bytes) = (THREAD_RES_TYPE_STREAM, size_of::<aclrtStream>() as u32);
         // SAFETY: there is room for that many bytes.
         unsafe {
@@ -177,7 +177,7 @@ impl Comm {
     /// asked.
     pub(super) fn acquire_channels(
         self,
-        engine: Engine,
+        engine: CommEngine,
         wanted: &[ChannelDesc],
     ) -> Result<Vec<(u64, DeviceMemory)>> {
         let (Self { hcomm, handle, .. }, mut channels) = (self, vec![0; wanted.len()]);
@@ -198,7 +198,7 @@ impl Comm {
     pub(super) fn store(self, kind: &str, data: &[u8], spare: u64) -> Result<DeviceMemory> {
         static STORED: AtomicU64 = AtomicU64::new(0);
         let name = tag(format_args!("{kind}/{}", STORED.fetch_add(1, Relaxed)));
-        let (tag, on, bytes) = (name.as_c_str().into(), Engine::AicpuTs, data.len() as u64);
+        let (tag, on, bytes) = (name.as_c_str().into(), CommEngine::AicpuTs, data.len() as u64);
         let (Self { hcomm, handle, .. }, mut context) = (self, std::ptr::null_mut());
         hcomm.HcclEngineCtxCreate(handle, tag, on, bytes + spare, &mut context)?;
         // SAFETY: the context has room for the data, and the communicator owns it.
@@ -218,7 +218,7 @@ impl Comm {
         let context = self.key_context().or_else(|_| {
             let (tag, mut new) = (KEY.as_c_str().into(), std::ptr::null_mut());
             self.hcomm
-                .HcclEngineCtxCreate(self.handle, tag, Engine::CpuTs, 8, &mut new)
+                .HcclEngineCtxCreate(self.handle, tag, CommEngine::CpuTs, 8, &mut new)
                 .map(|()| new)
         })?;
         // SAFETY: the context is 8 bytes of host memory.
@@ -228,7 +228,7 @@ impl Comm {
 
     fn key_context(self) -> Result<*mut u64> {
         let (tag, mut context) = (KEY.as_c_str().into(), std::ptr::null_mut());
-        self.hcomm.HcclEngineCtxGet(self.handle, tag, Engine::CpuTs, &mut context, &mut 0)?;
+        self.hcomm.HcclEngineCtxGet(self.handle, tag, CommEngine::CpuTs, &mut context, &mut 0)?;
         Ok(context)
     }
 

@@ -10,7 +10,7 @@ use oxccl_plan::Result;
 use oxccl_shared::{AicpuContext, Capabilities, KernelLog, Rank, ResourceContext, SignatureLog};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::abi::{Engine, Thread};
+use super::abi::{CommEngine, Thread};
 use super::acl::DeviceMemory;
 use super::aicpu::Aicpu;
 use super::channels::Channels;
@@ -115,8 +115,8 @@ impl Resources {
 
     fn acquire_basics(&mut self) -> Result<Basics> {
         let (comm, mut threads) = (self.comm, vec![Thread::default()]);
-        comm.acquire_threads(Engine::AicpuTs, self.most_lanes, &mut threads)?;
-        let main = comm.export(threads[0], Engine::CpuTs)?;
+        comm.acquire_threads(CommEngine::AicpuTs, self.most_lanes, &mut threads)?;
+        let main = comm.export(threads[0], CommEngine::CpuTs)?;
         let log = comm.store("log", KernelLog::new_zeroed().as_bytes(), 0)?;
         let empty = SignatureLog::new(comm.size);
         let signatures = comm.store("signatures", empty.as_bytes(), 8 * empty.capacity)?;
@@ -135,7 +135,7 @@ impl Resources {
             let mut threads = self.threads.clone();
             threads.resize(lanes, Thread::default());
             let kept = if self.reuses_threads { 0 } else { self.threads.len() };
-            self.comm.acquire_threads(Engine::AicpuTs, 1, &mut threads[kept..])?;
+            self.comm.acquire_threads(CommEngine::AicpuTs, 1, &mut threads[kept..])?;
             (self.threads, self.published) = (threads, Default::default());
         }
         Ok(())

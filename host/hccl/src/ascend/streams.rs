@@ -18,8 +18,8 @@ use std::sync::Arc;
 use oxccl_plan::Result;
 use oxccl_shared::OpMode;
 
-use super::abi::{Engine, Function, Thread};
-use super::acl::{AclEvent, Kernel};
+use super::abi::{CommEngine, Function, Thread};
+use super::acl::{AclEvent, LoadedKernel};
 use super::arguments::KernelArgs;
 use super::device::Npu;
 use super::hcomm::Comm;
@@ -60,7 +60,7 @@ pub(super) struct StreamOrder {
     /// The number of the latest launch.
     sequence: u64,
     /// What compares the latest launch's signatures, until it has been queued.
-    comparison: Option<(Kernel, KernelArgs)>,
+    comparison: Option<(LoadedKernel, KernelArgs)>,
 }
 
 impl StreamOrder {
@@ -93,12 +93,13 @@ impl StreamOrder {
         }
         comm.hcomm.HcclThreadAcquireWithStream(
             comm.handle,
-            Engine::CpuTs,
+            CommEngine::CpuTs,
             stream,
             1,
             &mut thread,
         )?;
-        let new = StreamThread { stream, thread, exported: comm.export(thread, Engine::AicpuTs)? };
+        let new =
+            StreamThread { stream, thread, exported: comm.export(thread, CommEngine::AicpuTs)? };
         self.known.truncate(Self::KNOWN - 1);
         self.known.insert(0, new);
         Ok(new)
@@ -141,7 +142,8 @@ impl StreamOrder {
     ) -> Result<()> {
         let longer =
             |by: u32| if context.timeout == 0 { 0 } else { context.timeout.saturating_add(by) };
-        let kernel = Kernel { entry, timeout: longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX) };
+        let kernel =
+            LoadedKernel { entry, timeout: longer(KERNEL_GRACE).try_into().unwrap_or(u16::MAX) };
         let ahead = self.launch_stream.filter(|_| record.param().op_mode != OpMode::Graph);
         record.set_order(exported, ahead.map_or(0, |_| self.sequence + 1));
 

@@ -9,7 +9,7 @@ use std::iter::repeat_n;
 use oxccl_plan::Result;
 use oxccl_plan::select::Choice;
 use oxccl_plan::topology::Topology;
-use oxccl_shared::chip::{Chip, Network, Protocol};
+use oxccl_shared::chip::{Chip, CommProtocol, LinkSettings};
 use oxccl_shared::{Rank, Status};
 
 use super::abi::{CommLink, Endpoint};
@@ -23,13 +23,13 @@ const A2_MODULE: u32 = 8;
 /// What a channel to one peer would run over.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PeerLink {
-    pub protocol: Protocol,
+    pub protocol: CommProtocol,
     pub ends: [Endpoint; 2],
 }
 
 impl PeerLink {
     /// A link of an A2 or A3, which needs no endpoints.
-    pub const fn over(protocol: Protocol) -> Self {
+    pub const fn over(protocol: CommProtocol) -> Self {
         Self { protocol, ends: [Endpoint::UNSET; 2] }
     }
 }
@@ -48,7 +48,11 @@ pub(super) struct Wiring {
 
 impl Wiring {
     /// Reads the graph of `comm`, unless that shows the kernel to be of no use there.
-    pub fn read(comm: Comm, chip: Chip, network: Network) -> Result<(Self, Topology), Unlaunched> {
+    pub fn read(
+        comm: Comm,
+        chip: Chip,
+        network: LinkSettings,
+    ) -> Result<(Self, Topology), Unlaunched> {
         let (Comm { rank, size, .. }, graph) = (comm, RankGraph::new(comm, chip, network)?);
         let topology = graph.topology()?;
         let link =
@@ -111,7 +115,7 @@ impl Wiring {
 struct RankGraph {
     comm: Comm,
     chip: Chip,
-    network: Network,
+    network: LinkSettings,
     layers: Vec<u32>,
     /// By rank. HCOMM numbers ranks server by server.
     servers: Vec<Instance>,
@@ -126,7 +130,7 @@ struct Instance {
 }
 
 impl RankGraph {
-    fn new(comm: Comm, chip: Chip, network: Network) -> Result<Self> {
+    fn new(comm: Comm, chip: Chip, network: LinkSettings) -> Result<Self> {
         let (layers, size) = (comm.layers()?, comm.size);
         let instances = |layer: Option<&u32>| {
             let sizes = layer.map_or(Ok(vec![size]), |&layer| comm.instance_sizes(layer))?;
@@ -152,7 +156,7 @@ impl RankGraph {
         let is_in_second_module = |rank: Rank| {
             let Instance { first, size } = self.servers[rank as usize];
             match (size == ranks && rank > 0).then(|| self.listed(0, rank)).flatten() {
-                Some(links) => find(&links, Protocol::Hccs).is_none(),
+                Some(links) => find(&links, CommProtocol::Hccs).is_none(),
                 // A rank sees no link inside another server. A full one has two modules.
                 None => size == 2 * A2_MODULE && rank - first >= A2_MODULE,
             }
@@ -166,7 +170,7 @@ impl RankGraph {
 
     /// What a channel between two ranks, one of them in this server, would run over.
     fn link(&self, topology: &Topology, from: Rank, to: Rank) -> Option<PeerLink> {
-        use Protocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
+        use CommProtocol::{Hccs, Pcie, Roce, Sio, UbCtp, Uboe};
         let listed = self.listed(from, to);
         if self.chip == Chip::Ascend950 {
             return [UbCtp, Uboe].into_iter().find_map(|protocol| find(listed.as_ref()?, protocol));
@@ -195,7 +199,7 @@ impl RankGraph {
     }
 }
 
-fn find(links: &[CommLink], protocol: Protocol) -> Option<PeerLink> {
+fn find(links: &[CommLink], protocol: CommProtocol) -> Option<PeerLink> {
     let link = links.iter().find(|link| link.protocol == protocol as u32)?;
     Some(PeerLink { protocol, ends: link.ends })
 }

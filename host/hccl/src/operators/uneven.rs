@@ -19,12 +19,12 @@ impl Named<&[usize]> {
 
 /// The arguments that place an uneven buffer's blocks.
 #[derive(Clone, Copy, Debug)]
-struct Lists<'a> {
+struct BlockArguments<'a> {
     counts: Named<&'a [usize]>,
     displacements: Named<&'a [usize]>,
 }
 
-impl<'a> Lists<'a> {
+impl<'a> BlockArguments<'a> {
     #[inline(always)]
     fn new<B: Backend>(comm: B::Comm, [counts, starts]: [Named<Counts<'a>>; 2]) -> Result<Self> {
         Ok(Self { counts: counts.get::<B>(comm)?, displacements: starts.get::<B>(comm)? })
@@ -71,7 +71,7 @@ pub(super) fn all_gather_v<'a, B: Backend>(
     data_type: Named<HcclDataType>,
 ) -> Result<(Handles<B>, Call<'a>)> {
     let comm = at.comm()?;
-    let (lists, stream) = (Lists::new::<B>(comm, lists)?, at.stream()?);
+    let (lists, stream) = (BlockArguments::new::<B>(comm, lists)?, at.stream()?);
     send.check(count.1 > 0)?;
     receive.check(lists.is_used())?;
     at.tag()?;
@@ -92,7 +92,7 @@ pub(super) fn reduce_scatter_v<'a, B: Backend>(
     op: Named<HcclReduceOp>,
 ) -> Result<(Handles<B>, Call<'a>)> {
     let (stream, comm) = (at.stream()?, at.comm()?);
-    let lists = Lists::new::<B>(comm, lists)?;
+    let lists = BlockArguments::new::<B>(comm, lists)?;
     receive.check(count.1 > 0)?;
     send.check(lists.is_used())?;
     at.tag()?;
@@ -111,7 +111,8 @@ pub(super) fn all_to_all_v<'a, B: Backend>(
     types: [Named<HcclDataType>; 2],
 ) -> Result<(Handles<B>, Call<'a>)> {
     let comm = at.comm()?;
-    let (sent, received) = (Lists::new::<B>(comm, sent)?, Lists::new::<B>(comm, received)?);
+    let (sent, received) =
+        (BlockArguments::new::<B>(comm, sent)?, BlockArguments::new::<B>(comm, received)?);
     let stream = at.stream()?;
     receive.check_apart(send)?;
     send.check(sent.is_used())?;

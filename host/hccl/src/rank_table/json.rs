@@ -24,14 +24,15 @@ pub(super) fn members<'t, const N: usize>(
     keys: &[&str; N],
 ) -> serde_json::Result<Members<'t, N>> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    let members = parser.deserialize_map(Object(keys))?;
+    let members = parser.deserialize_map(ObjectVisitor(keys))?;
     parser.end()?;
     Ok(members)
 }
 
 /// The first `most` items of the list in `text`, and how many it has in all.
 pub(super) fn items(text: &str, most: usize) -> serde_json::Result<(Vec<&RawValue>, usize)> {
-    serde_json::Deserializer::from_str(text).deserialize_seq(List { most, item: PhantomData })
+    serde_json::Deserializer::from_str(text)
+        .deserialize_seq(ListVisitor { most, item: PhantomData })
 }
 
 /// [`items`] and then [`members`] of each, in one pass over the text instead of two.
@@ -40,13 +41,14 @@ pub(super) fn objects<'t, const N: usize>(
     most: usize,
     keys: &[&str; N],
 ) -> serde_json::Result<(Vec<Members<'t, N>>, usize)> {
-    serde_json::Deserializer::from_str(text).deserialize_seq(List { most, item: Object(keys) })
+    serde_json::Deserializer::from_str(text)
+        .deserialize_seq(ListVisitor { most, item: ObjectVisitor(keys) })
 }
 
 #[derive(Clone, Copy)]
-struct Object<'k, const N: usize>(&'k [&'k str; N]);
+struct ObjectVisitor<'k, const N: usize>(&'k [&'k str; N]);
 
-impl<'t, const N: usize> DeserializeSeed<'t> for Object<'_, N> {
+impl<'t, const N: usize> DeserializeSeed<'t> for ObjectVisitor<'_, N> {
     type Value = Members<'t, N>;
 
     fn deserialize<D: Deserializer<'t>>(self, parser: D) -> Result<Self::Value, D::Error> {
@@ -54,7 +56,7 @@ impl<'t, const N: usize> DeserializeSeed<'t> for Object<'_, N> {
     }
 }
 
-impl<'t, const N: usize> Visitor<'t> for Object<'_, N> {
+impl<'t, const N: usize> Visitor<'t> for ObjectVisitor<'_, N> {
     type Value = Members<'t, N>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -63,7 +65,7 @@ impl<'t, const N: usize> Visitor<'t> for Object<'_, N> {
 
     fn visit_map<A: MapAccess<'t>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut members = Members { values: [None; N], repeated: None };
-        while let Some(Key(key)) = map.next_key()? {
+        while let Some(FieldName(key)) = map.next_key()? {
             let value = map.next_value::<&RawValue>()?.get();
             if let Some(index) = self.0.iter().position(|&wanted| wanted == key.trim_ascii())
                 && members.values[index].replace(value).is_some()
@@ -77,14 +79,14 @@ impl<'t, const N: usize> Visitor<'t> for Object<'_, N> {
 
 /// An object's key, which is copied only if it has an escape.
 #[derive(Deserialize)]
-struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
+struct FieldName<'t>(#[serde(borrow)] Cow<'t, str>);
 
-struct List<S> {
+struct ListVisitor<S> {
     most: usize,
     item: S,
 }
 
-impl<'t, S: DeserializeSeed<'t> + Copy> Visitor<'t> for List<S> {
+impl<'t, S: DeserializeSeed<'t> + Copy> Visitor<'t> for ListVisitor<S> {
     type Value = (Vec<S::Value>, usize);
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -31,14 +31,14 @@ pub(super) fn read(count: &Field, list: &Field, pod_list: Option<&Field>) -> Res
     // Inside a pod, servers reach each other without their devices' network cards.
     let is_one_pod = pod_of.iter().all(|&pod| pod == Some(0));
     let need_addresses = servers.len() > 1 && !is_one_pod;
-    let mut devices = Devices { need_addresses, ..Devices::default() };
+    let mut devices = DeviceList { need_addresses, ..DeviceList::default() };
     for ((server, [id, host_ip, list]), pod) in (0..).zip(&servers).zip(pod_of) {
         if pod_list.is_some() && pod.is_none() {
             return Err(id.bad("a server that super_pod_list puts in a pod"));
         }
         let host_ip = host_ip.optional(Field::address)?;
         for (index, device) in list.items(1..=MAX_TABLE_RANKS)?.enumerate() {
-            devices.read(&device, Path { server, index }, pod, host_ip)?;
+            devices.read(&device, DevicePath { server, index }, pod, host_ip)?;
         }
     }
 
@@ -70,7 +70,7 @@ fn read_pods(list: &Field, servers: &Names, pod_of: &mut [Option<u32>]) -> Resul
 
 /// Checks that, in rank order, no group resumes once another has begun.
 fn check_contiguous(
-    listed: &[Listed<Path>],
+    listed: &[Listed<DevicePath>],
     group_name: &str,
     group: impl Fn(&RankInfo) -> Option<u32>,
 ) -> Result<()> {
@@ -84,12 +84,12 @@ fn check_contiguous(
 }
 
 /// Where a device is listed. It displays as the path of its `rank_id`.
-struct Path {
+struct DevicePath {
     server: u32,
     index: usize,
 }
 
-impl fmt::Display for Path {
+impl fmt::Display for DevicePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "server_list[{}].device[{}].rank_id", self.server, self.index)
     }
@@ -97,9 +97,9 @@ impl fmt::Display for Path {
 
 /// The devices read so far, and what they have taken that no other may.
 #[derive(Default)]
-struct Devices {
+struct DeviceList {
     need_addresses: bool,
-    listed: Vec<Listed<Path>>,
+    listed: Vec<Listed<DevicePath>>,
     addresses: HashSet<IpAddr>,
     is_ipv4: Option<bool>,
     ids_by_server: HashSet<(u32, u32)>,
@@ -107,11 +107,11 @@ struct Devices {
     ids_by_pod: HashSet<(u32, u32)>,
 }
 
-impl Devices {
+impl DeviceList {
     fn read(
         &mut self,
         device: &Field,
-        path: Path,
+        path: DevicePath,
         pod: Option<u32>,
         host_ip: Option<IpAddr>,
     ) -> Result<()> {

@@ -24,7 +24,7 @@ const LEVELS: [&str; 4] = ["level0", "level1", "level2", "level3"];
 
 /// The operations that an entry is for.
 #[derive(Clone, Debug, Eq, PartialEq)]
-enum Scope {
+enum EntryScope {
     Global,
     Only(&'static [Operation]),
     Others,
@@ -35,7 +35,7 @@ enum Scope {
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct HcclAlgo {
     /// An operation takes the first entry whose scope includes it.
-    entries: Vec<(Scope, [Name; 3])>,
+    entries: Vec<(EntryScope, [Name; 3])>,
 }
 
 impl HcclAlgo {
@@ -46,7 +46,7 @@ impl HcclAlgo {
             return Ok(Self::default());
         }
         if !text.contains(['=', '/']) {
-            return Ok(Self { entries: vec![(Scope::Global, levels(&text)?)] });
+            return Ok(Self { entries: vec![(EntryScope::Global, levels(&text)?)] });
         }
         let mut entries = Vec::new();
         for item in text.split('/') {
@@ -56,7 +56,11 @@ impl HcclAlgo {
                 "an operator among allreduce, reduce, broadcast, allgather, reducescatter, \
                  scatter, alltoall, send, receive, gather, sendrecv and others",
             )?;
-            let scope = if operations.is_empty() { Scope::Others } else { Scope::Only(operations) };
+            let scope = if operations.is_empty() {
+                EntryScope::Others
+            } else {
+                EntryScope::Only(operations)
+            };
             if entries.iter().any(|(seen, _)| *seen == scope) {
                 return Err("each operator at most once");
             }
@@ -65,7 +69,7 @@ impl HcclAlgo {
                 names => entries.push((scope, names)),
             }
         }
-        entries.sort_by_key(|(scope, _)| *scope == Scope::Others);
+        entries.sort_by_key(|(scope, _)| *scope == EntryScope::Others);
         Ok(Self { entries })
     }
 
@@ -79,10 +83,10 @@ impl HcclAlgo {
 
     /// What it asks of levels 0 to 2 of `operation`, or of the communicator as a whole.
     pub fn levels(&self, operation: Option<Operation>) -> [Name; 3] {
-        let applies = |scope: &Scope| match scope {
-            Scope::Global => true,
-            Scope::Only(operations) => operation.is_some_and(|one| operations.contains(&one)),
-            Scope::Others => operation.is_some(),
+        let applies = |scope: &EntryScope| match scope {
+            EntryScope::Global => true,
+            EntryScope::Only(operations) => operation.is_some_and(|one| operations.contains(&one)),
+            EntryScope::Others => operation.is_some(),
         };
         self.entries.iter().find(|entry| applies(&entry.0)).map_or([Name::Default; 3], |e| e.1)
     }

@@ -20,7 +20,7 @@ use crate::{Operation, Result};
 
 /// Why an operation has its [`AlgType`]. The first that applies counts.
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq)]
-pub enum Rule {
+pub enum Basis {
     /// [`Configurator::set_alg_type`] set the algorithms.
     #[strum(to_string = "it was set")]
     Set,
@@ -47,7 +47,7 @@ pub enum Rule {
     Regular,
 }
 
-impl Rule {
+impl Basis {
     /// Whether it is one of those for unequal modules or pods.
     pub fn is_asymmetric(self) -> bool {
         matches!(self, Self::UnequalPods | Self::UnequalPodsAllToAll | Self::Asymmetric)
@@ -62,7 +62,7 @@ pub struct Entry {
     /// For each level, whether the user asked for its algorithm.
     pub is_asked: [bool; 3],
     /// Why the algorithms were chosen.
-    pub rule: Rule,
+    pub rule: Basis,
 }
 
 /// The choices that are made once for a communicator.
@@ -109,7 +109,7 @@ impl Configurator {
     pub fn set_alg_type(&mut self, operation: Operation, alg_type: AlgType) -> Result<()> {
         check_pair(alg_type)?;
         let position = self.position(operation);
-        self.entries[position].1 = Entry { alg_type, is_asked: [true; 3], rule: Rule::Set };
+        self.entries[position].1 = Entry { alg_type, is_asked: [true; 3], rule: Basis::Set };
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use oxccl_shared::{DeviceType, OpMode};
 
-use super::{AlgType, Entry, Hardware, Level0, Level1, Level2, Name, Rule};
+use super::{AlgType, Basis, Entry, Hardware, Level0, Level1, Level2, Name};
 use crate::refuse;
 use crate::topology::{Layout, Topology};
 use crate::{Operation, Result};
@@ -60,26 +60,26 @@ impl<'a> Rules<'a> {
         }
     }
 
-    fn rule(&self, operation: Option<Operation>, level0: Name) -> Rule {
+    fn rule(&self, operation: Option<Operation>, level0: Name) -> Basis {
         let (hardware, is_a3) = (self.hardware, self.is(DeviceType::A3));
         let (modules, pods) = (self.has_unequal_modules, self.has_unequal_pods);
         let is_exempt = is_a3 && !pods && operation.is_some() && is_sliced(operation);
         if hardware.is_heterogeneous {
-            Rule::Heterogeneous
+            Basis::Heterogeneous
         } else if self.is(DeviceType::Cpu) {
-            Rule::Regular
+            Basis::Regular
         } else if hardware.is_hosted_310p3 && !hardware.has_cpu_rank {
-            Rule::Hosted310p3
+            Basis::Hosted310p3
         } else if pods && !modules && is_sliced(operation) {
-            Rule::UnequalPods
+            Basis::UnequalPods
         } else if pods && !modules && is_a3 && is_all_to_all(operation) {
-            Rule::UnequalPodsAllToAll
+            Basis::UnequalPodsAllToAll
         } else if (modules || pods) && level0 != Name::Null && !is_exempt {
-            Rule::Asymmetric
+            Basis::Asymmetric
         } else if hardware.has_cpu_rank {
-            Rule::CpuRank
+            Basis::CpuRank
         } else {
-            Rule::Regular
+            Basis::Regular
         }
     }
 
@@ -92,28 +92,28 @@ impl<'a> Rules<'a> {
         };
         let is_unasked = names[..2] == [Name::Default; 2];
         match rule {
-            Rule::CpuRank => return fixed(Level0::Star, Level1::Star),
-            Rule::Asymmetric if !is_unasked => {
+            Basis::CpuRank => return fixed(Level0::Star, Level1::Star),
+            Basis::Asymmetric if !is_unasked => {
                 self.warn("HCCL_ALGO is ignored, as the servers or pods are unequal".into());
                 return fixed(Level0::WholeRing, Level1::WholeRing);
             }
-            Rule::UnequalPodsAllToAll if !is_unasked => {}
-            Rule::UnequalPods | Rule::Regular => {}
+            Basis::UnequalPodsAllToAll if !is_unasked => {}
+            Basis::UnequalPods | Basis::Regular => {}
             _ => return fixed(Level0::WholeRing, Level1::WholeRing),
         }
 
         let level0 = self.level0(names[0])?;
         let level1 = match (rule, names[1]) {
-            (Rule::UnequalPods, Name::Ahc | Name::AhcBroke) => Some(Level1::Ahc),
-            (Rule::UnequalPods, _) => None,
+            (Basis::UnequalPods, Name::Ahc | Name::AhcBroke) => Some(Level1::Ahc),
+            (Basis::UnequalPods, _) => None,
             (_, name) => self.asked_level1(operation, name),
         };
         let level2 = asked_level2(names[2]);
         let default1 =
-            if rule == Rule::UnequalPods { Level1::Ahc } else { self.level1(level0, operation) };
+            if rule == Basis::UnequalPods { Level1::Ahc } else { self.level1(level0, operation) };
         let alg_type = AlgType(level0, level1.unwrap_or(default1), level2.unwrap_or(Level2::Nhr));
         check_pair(alg_type)?;
-        if rule != Rule::UnequalPodsAllToAll {
+        if rule != Basis::UnequalPodsAllToAll {
             self.check_nics(level0)?;
         }
         let is_asked = [level0 == Level0::Reserved, level1.is_some(), level2.is_some()];

@@ -183,7 +183,7 @@ impl Search<'_> {
         algorithms.iter().map(|&one| self.levels.flat(one)).collect()
     }
 
-    fn phases(&self, path: &Path) -> impl Iterator<Item = super::Phase> + use<> {
+    fn phases(&self, path: &Path) -> impl Iterator<Item = super::PricedPhase> + use<> {
         let phases = self.model.phases(self.policy.operation, &path.route(), &path.tail.groups);
         phases.into_iter().flatten()
     }

@@ -28,7 +28,7 @@ impl LinearCost {
 
 /// One phase of a route, on the links that it crosses.
 #[derive(Clone, Copy, Debug)]
-pub struct Phase {
+pub struct PricedPhase {
     /// What the kernel does in it.
     pub leg: Leg,
     /// The slowest kind of link that it crosses, as an index of [`Costs::links`](super::Costs).
@@ -109,7 +109,7 @@ impl CostModel {
         operation: Operation,
         route: &Route,
         groups: &[GroupRange],
-    ) -> Option<Vec<Phase>> {
+    ) -> Option<Vec<PricedPhase>> {
         let legs: Vec<Leg> = outline(route.stage.of(operation), route, groups).ok()?.collect();
         // CPUs have no second rail. And a route that sends whole buffers directly has no slices, so
         // it cannot follow a list of slices or of NICs.
@@ -129,7 +129,13 @@ impl CostModel {
         self.runs.iter().take_while(|run| !run.is_multiple_of(width)).count()
     }
 
-    fn phase(&self, operation: Operation, route: &Route, groups: &[GroupRange], leg: Leg) -> Phase {
+    fn phase(
+        &self,
+        operation: Operation,
+        route: &Route,
+        groups: &[GroupRange],
+        leg: Leg,
+    ) -> PricedPhase {
         let (costs, cost) = (&self.platform.costs, leg.cost);
         let width = route.sizes[..=leg.level].iter().product();
         let reach = match (groups.len(), leg.level) {
@@ -178,6 +184,6 @@ impl CostModel {
         };
         let reducing = if leg.operation.shape().reduces { 1.0 / costs.reduce } else { 0.0 };
         let staging = if leg.relays { 1.0 / costs.copy } else { 0.0 };
-        Phase { leg, reach, load, latency, pace: pace + cost.port * (reducing + staging) }
+        PricedPhase { leg, reach, load, latency, pace: pace + cost.port * (reducing + staging) }
     }
 }

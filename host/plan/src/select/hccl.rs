@@ -9,7 +9,7 @@ use super::levels::meshes;
 use super::policy::{Allowed, Nested};
 use crate::CheckedCall;
 use crate::configurator::{
-    AlgType, Determinism, Entry, Hardware, HcclAlgo, Level0, Level1, Level2, Name, Rule,
+    AlgType, Basis, Determinism, Entry, Hardware, HcclAlgo, Level0, Level1, Level2, Name,
 };
 use crate::overrides::LOW_BITS;
 
@@ -41,7 +41,7 @@ impl Translator<'_> {
         };
         let is_all_to_all = matches!(self.operation, Operation::AllToAll | Operation::AllToAllV);
         // Under the other rules, the configurator ignores `HCCL_ALGO`.
-        let is_heeded = matches!(self.entry.rule, Rule::Regular | Rule::UnequalPodsAllToAll);
+        let is_heeded = matches!(self.entry.rule, Basis::Regular | Basis::UnequalPodsAllToAll);
         (is_all_to_all && is_heeded && !self.is_one_group()).then_some(named)
     }
 

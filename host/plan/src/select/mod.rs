@@ -41,7 +41,7 @@ use std::borrow::Borrow;
 
 use candidates::{Candidate, Candidates, Search};
 use cost::CostModel;
-pub use cost::{Phase, blocks};
+pub use cost::{PricedPhase, blocks};
 use hccl::Translator;
 use levels::{Levels, Tail};
 pub use oxccl_device::costs::{Costs, Link, Sharing};
@@ -102,7 +102,7 @@ pub struct Choice<'a> {
 
 impl Choice<'_> {
     /// The phases of a collective, in order. A message has none.
-    pub fn phases(&self) -> Vec<Phase> {
+    pub fn phases(&self) -> Vec<PricedPhase> {
         self.selector.model.phases(self.operation, &self.route, self.groups).unwrap_or_default()
     }
 

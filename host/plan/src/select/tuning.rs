@@ -7,7 +7,7 @@ use oxccl_shared::{Algorithm, Modes, Operation};
 
 use super::cost::{LinearCost, blocks};
 use super::platform::MICROSECOND;
-use super::{Choice, Phase, Platform, Selector};
+use super::{Choice, Platform, PricedPhase, Selector};
 use crate::{Placement, Traffic};
 
 /// Bytes a second between two cores' caches.
@@ -97,7 +97,7 @@ pub(super) fn one_host_cost(
 }
 
 /// Whether `phase` has a rank talk directly to many on other hosts.
-pub(super) fn is_wide(phase: Phase) -> bool {
+pub(super) fn is_wide(phase: PricedPhase) -> bool {
     phase.reach > 0 && !phase.leg.relays && phase.leg.members > FEW_MEMBERS
 }
 

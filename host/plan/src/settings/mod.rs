@@ -85,7 +85,7 @@ pub struct Settings {
     /// `OXCCL_KERNEL_MESSAGES`: whether sends and receives go to the kernel.
     pub kernel_messages: Option<bool>,
     /// What HCCL's variables ask of a card's links.
-    pub links: chip::Network,
+    pub links: chip::LinkSettings,
 
     /// `OXCCL_DEVICE_COUNT`: the devices that ACL has, visible or not.
     pub device_count: u32,
@@ -199,7 +199,7 @@ impl Settings {
             reduces_in_transit: hccl.switch("OXCCL_REDUCE_IN_TRANSIT").unwrap_or(false),
             forces_kernel: hccl.switch("OXCCL_FORCE_KERNEL").unwrap_or(false),
             kernel_messages: hccl.switch("OXCCL_KERNEL_MESSAGES"),
-            links: chip::Network {
+            links: chip::LinkSettings {
                 has_roce_between_modules: vendor.value("HCCL_INTRA_ROCE_ENABLE") == Some(1),
                 lacks_hccs_between_servers: vendor
                     .text("HCCL_INTER_HCCS_DISABLE")

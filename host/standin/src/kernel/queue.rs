@@ -5,11 +5,11 @@ use oxccl_shared::chip::{BATCH_TASKS, QUEUE_DEPTH};
 
 use crate::assumption::SHORT_QUEUE;
 use crate::machine::{Guard, State, destroyed};
-use crate::rank::{Feed, owner};
+use crate::rank::{Feeder, owner};
 use crate::report::broken;
 use crate::running::{CURRENT, ThreadId};
 use crate::task::Task;
-use crate::{Assumption, Machine, Result, Rule};
+use crate::{Assumption, Machine, Mistake, Result};
 
 /// Seconds that a kernel on a 950 waits for room in a queue, unless it sets another limit.
 const QUEUE_TIMEOUT: u32 = 1856;
@@ -22,7 +22,7 @@ impl Machine {
             (ranks.get(&owner(handle)).ok_or_else(destroyed)?, kernels.get_mut(&ticket));
         let (thread, kernel) = (rank.thread(handle)?, kernel.ok_or_else(destroyed)?);
         let (name, device) = (&kernel.name, kernel.device);
-        if rank.device != device || rank.threads[thread].feed != Feed::Kernel {
+        if rank.device != device || rank.threads[thread].feed != Feeder::Kernel {
             broken!(BadArgument, "thread {thread} of {rank} is not for kernels on device {device}");
         }
         kernel.ranks.insert(rank.id);
@@ -31,8 +31,8 @@ impl Machine {
         let (rule, call) = match (kernel.acquired.contains(&rank.id), &kernel.batch) {
             _ if !chip.needs_acquire_and_batch() => return Ok((rank.id, thread)),
             (true, Some(_)) => return Ok((rank.id, thread)),
-            (false, _) => (Rule::MissingAcquire, "HcommAcquireComm"),
-            (_, None) => (Rule::BatchMode, "HcommBatchModeStart"),
+            (false, _) => (Mistake::MissingAcquire, "HcommAcquireComm"),
+            (_, None) => (Mistake::BatchMode, "HcommBatchModeStart"),
         };
         Err(rule
             .report(format_args!("kernel {name:?} uses {rank} without {call}, which {chip} needs")))

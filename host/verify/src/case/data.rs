@@ -5,7 +5,7 @@
 
 use oxccl_shared::{Operation, Rank};
 
-use super::{Case, Origin, Region, Rounding, Run};
+use super::{BufferRange, Case, Origin, OutputRun, Rounding};
 use crate::value::{self, Bits};
 
 impl Case {
@@ -35,7 +35,7 @@ impl Case {
     /// Checks every element of `rank`'s memories after the call: those written, and those not.
     pub fn check(&self, rank: Rank, memories: [&[u8]; 2]) -> Result<(), String> {
         let (unit, output) = (self.data_type.size(), self.layout(rank).output);
-        let origins: Vec<Region> =
+        let origins: Vec<BufferRange> =
             (0..self.size)
                 .map(|from| self.layout(from))
                 .map(|layout| {
@@ -46,14 +46,14 @@ impl Case {
                     }
                 })
                 .collect();
-        let start = |region: &Region| region.bytes.start as u64 / unit;
+        let start = |region: &BufferRange| region.bytes.start as u64 / unit;
         let mut runs = self.runs(rank);
         runs.sort_by_key(|run| run.block.displacement);
 
         for (memory, bytes) in memories.into_iter().enumerate() {
             let mut runs = runs.iter().filter(|_| memory == output.memory).peekable();
             for (index, element) in (0..).zip(bytes.chunks_exact(unit as usize)) {
-                let first = |run: &Run| start(&output) + run.block.displacement;
+                let first = |run: &OutputRun| start(&output) + run.block.displacement;
                 while runs.next_if(|run| index >= first(run) + run.block.count).is_some() {}
                 let expected = match runs.peek().filter(|run| index >= first(run)) {
                     Some(run) => {

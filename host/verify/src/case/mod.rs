@@ -50,7 +50,7 @@ pub struct Case {
 
 /// The part of one of a rank's two memories that is its input or output.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct Region {
+pub struct BufferRange {
     /// Which memory: 0 or 1.
     pub memory: usize,
     /// Which bytes of it.
@@ -59,13 +59,13 @@ pub struct Region {
 
 /// One rank's buffers.
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
+pub struct CaseBuffers {
     /// The lengths in bytes of its two memories. A call in place uses only the first.
     pub memories: [usize; 2],
     /// What is read.
-    pub input: Region,
+    pub input: BufferRange,
     /// What is written.
-    pub output: Region,
+    pub output: BufferRange,
     /// The blocks of an uneven input.
     pub input_blocks: Vec<Block>,
     /// The blocks of an uneven output.
@@ -81,7 +81,7 @@ pub(crate) enum Origin {
 
 /// A run of output elements, and the element of the inputs that its first is made from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
+pub(crate) struct OutputRun {
     pub block: Block,
     pub origin: Origin,
     pub position: u64,
@@ -181,7 +181,7 @@ impl Case {
     }
 
     /// `rank`'s buffers.
-    pub fn layout(&self, rank: Rank) -> Layout {
+    pub fn layout(&self, rank: Rank) -> CaseBuffers {
         let unit = self.data_type.size() as usize;
         let [input_blocks, output_blocks] = self.divisions(rank);
         let range = |block: &Block| {
@@ -191,9 +191,9 @@ impl Case {
             |blocks: &[Block]| blocks.iter().map(|block| range(block).end).max().unwrap_or(0);
         let lengths = [length(&input_blocks), length(&output_blocks)];
         let region = |memory, blocks: &[Block], other: &[Block]| match blocks.len() {
-            _ if !self.in_place => Region { memory, bytes: 0..lengths[memory] },
-            1 if other.len() > 1 => Region { memory: 0, bytes: range(&other[rank as usize]) },
-            _ => Region { memory: 0, bytes: 0..lengths[memory] },
+            _ if !self.in_place => BufferRange { memory, bytes: 0..lengths[memory] },
+            1 if other.len() > 1 => BufferRange { memory: 0, bytes: range(&other[rank as usize]) },
+            _ => BufferRange { memory: 0, bytes: 0..lengths[memory] },
         };
         let (input, output) =
             (region(0, &input_blocks, &output_blocks), region(1, &output_blocks, &input_blocks));
@@ -201,7 +201,7 @@ impl Case {
         let listed = |buffer: oxccl_shared::BufferShape, blocks| {
             if buffer.extent == Extent::Uneven { blocks } else { vec![] }
         };
-        Layout {
+        CaseBuffers {
             memories: if self.in_place { [lengths[0].max(lengths[1]), 0] } else { lengths },
             input,
             output,
@@ -211,7 +211,7 @@ impl Case {
     }
 
     /// What each block of `rank`'s output is made from. This is the definition of each operation.
-    pub(crate) fn runs(&self, rank: Rank) -> Vec<Run> {
+    pub(crate) fn runs(&self, rank: Rank) -> Vec<OutputRun> {
         use Operation::*;
         use Origin::{All, One};
         let [_, output] = self.divisions(rank);
@@ -232,7 +232,7 @@ impl Case {
                 BatchSendReceive => (One((rank + self.size - 1) % self.size), 0),
                 Barrier | Send | Receive => return None,
             };
-            Some(Run { block, origin, position })
+            Some(OutputRun { block, origin, position })
         };
         (0..).zip(output).filter_map(run).collect()
     }

@@ -5,19 +5,19 @@ use std::ops::Range;
 use oxccl_shared::{Operation, Stage};
 
 use super::Checker;
-use super::memory::{Access, Cell, Memory};
-use super::symbol::{Piece, Position, Symbol, Symbols};
+use super::memory::{Access, Cell, Cells};
+use super::symbol::{Position, Symbol, SymbolicRun, Symbols};
 use crate::Rule;
 use crate::case::Origin;
 use crate::finding::Checked;
-use crate::task::{Area, Event, Operand, Task};
+use crate::task::{Space, SpaceOffset, Task, TaskId};
 
 /// The levels of a reduction that a message spells out.
 const DEPTH: u32 = 5;
 
 /// The result of the first rank to end an all-reduce. For each run of bytes: its end, its
 /// expression and its last writer.
-pub(super) type Witness = Vec<(u64, Symbol, Option<Event>)>;
+pub(super) type Witness = Vec<(u64, Symbol, Option<TaskId>)>;
 
 /// Bytes of an output, and what they must be made from.
 struct Wanted {
@@ -26,21 +26,28 @@ struct Wanted {
     position: Position,
 }
 
-fn user(at: Event, memory: usize, offset: u64) -> Operand {
-    Operand { owner: at.rank(), area: Area::User { call: at.call, memory: memory as u8 }, offset }
+fn user(at: TaskId, memory: usize, offset: u64) -> SpaceOffset {
+    SpaceOffset {
+        owner: at.rank(),
+        area: Space::User { call: at.call, memory: memory as u8 },
+        offset,
+    }
 }
 
 impl Checker<'_> {
-    pub(super) fn begin(&mut self, at: Event) -> Checked {
+    pub(super) fn begin(&mut self, at: TaskId) -> Checked {
         let case = &self.recording.calls[usize::from(at.call)].case;
         let layout = case.layout(at.rank());
-        let memories = layout.memories.map(|bytes| Memory::new(bytes as u64, Some(at)));
+        let memories = layout.memories.map(|bytes| Cells::new(bytes as u64, Some(at)));
         self.memories[usize::from(at.rank)].user = Some((at.call, memories));
         let input =
             if case.operation == Operation::Broadcast { layout.output } else { layout.input };
         let bytes = input.bytes.len() as u64;
-        let piece =
-            Piece { bytes, symbol: Symbol::input(at.rank()), position: Position::new(at.call, 0) };
+        let piece = SymbolicRun {
+            bytes,
+            symbol: Symbol::input(at.rank()),
+            position: Position::new(at.call, 0),
+        };
         self.write(
             Access { at, is_lazy: false },
             user(at, input.memory, input.bytes.start as u64),
@@ -49,7 +56,7 @@ impl Checker<'_> {
         )
     }
 
-    pub(super) fn end(&mut self, at: Event) -> Checked {
+    pub(super) fn end(&mut self, at: TaskId) -> Checked {
         self.check_threads(at)?;
         let call = &self.recording.calls[usize::from(at.call)];
         if call.case.operation == Operation::Barrier {
@@ -82,11 +89,11 @@ impl Checker<'_> {
 
     /// Between calls, the vendor's operators may use a card's staging buffer. So no call may use it
     /// before its owner has begun, or after its owner has ended.
-    pub(super) fn share_staging(&mut self, at: Event) -> Checked {
-        for area in [Area::Staging, Area::Mailbox] {
-            let place = Operand { owner: at.rank(), area, offset: 0 };
+    pub(super) fn share_staging(&mut self, at: TaskId) -> Checked {
+        for area in [Space::Staging, Space::Mailbox] {
+            let place = SpaceOffset { owner: at.rank(), area, offset: 0 };
             let (memory, order) = self.memory(at, place, 0)?;
-            let old = std::mem::replace(memory, Memory::new(memory.bytes, Some(at)));
+            let old = std::mem::replace(memory, Cells::new(memory.bytes, Some(at)));
             let clash = old
                 .cells()
                 .find_map(|(range, cell)| Some((cell.admit_write(order, at).err()?, range)));
@@ -96,13 +103,13 @@ impl Checker<'_> {
     }
 
     /// Checks that the main lane has waited for the call's last task on every other.
-    fn check_threads(&mut self, at: Event) -> Checked {
+    fn check_threads(&mut self, at: TaskId) -> Checked {
         for (number, lane) in
             (0..).zip(&self.recording.programs[usize::from(at.rank)].lanes).skip(1)
         {
             let last =
                 lane.tasks_of(at.call).rfind(|&index| lane.tasks[index as usize] != Task::Empty);
-            let last = last.map(|index| Event { lane: number, index, ..at });
+            let last = last.map(|index| TaskId { lane: number, index, ..at });
             if let Some(last) = last.filter(|&last| !self.order.precedes(last, at)) {
                 let message = "it may outlive its call";
                 return Err(self.recording.fail(Rule::LooseThread, message, &[last, at]));
@@ -111,7 +118,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn check_barrier(&mut self, at: Event) -> Checked {
+    fn check_barrier(&mut self, at: TaskId) -> Checked {
         let mut arrived = vec![false; self.memories.len()];
         arrived[usize::from(at.rank)] = true;
         let mut missing = arrived.len() - 1;
@@ -135,9 +142,9 @@ impl Checker<'_> {
     /// it was not written.
     fn check_memory(
         &mut self,
-        at: Event,
-        place: Operand,
-        memory: &Memory,
+        at: TaskId,
+        place: SpaceOffset,
+        memory: &Cells,
         mut wanted: &[Wanted],
     ) -> Checked {
         for (range, cell) in memory.cells() {
@@ -163,7 +170,7 @@ impl Checker<'_> {
                 let end = run.range.end.min(range.end);
                 self.check_piece(
                     at,
-                    Operand { offset: start, ..place },
+                    SpaceOffset { offset: start, ..place },
                     cell,
                     cell.piece.part(start - range.start, end - start),
                     run,
@@ -177,10 +184,10 @@ impl Checker<'_> {
 
     fn check_piece(
         &mut self,
-        at: Event,
-        place: Operand,
+        at: TaskId,
+        place: SpaceOffset,
         cell: &Cell,
-        piece: Piece,
+        piece: SymbolicRun,
         run: &Wanted,
     ) -> Checked {
         let position = run.position.plus(place.offset - run.range.start);
@@ -203,7 +210,7 @@ impl Checker<'_> {
             range(position),
             rank.map_or("every rank's".into(), |rank| format!("rank {rank}'s")),
         );
-        let mut events: Vec<Event> = [blamed, cell.writer].into_iter().flatten().collect();
+        let mut events: Vec<TaskId> = [blamed, cell.writer].into_iter().flatten().collect();
         events.dedup();
         Err(self.recording.fail(Rule::WrongResult, message, &events))
     }
@@ -212,9 +219,9 @@ impl Checker<'_> {
     /// and always the same on all ranks.
     fn check_order(
         &mut self,
-        at: Event,
-        place: Operand,
-        memory: &Memory,
+        at: TaskId,
+        place: SpaceOffset,
+        memory: &Cells,
         wanted: &[Wanted],
     ) -> Checked {
         let call = &self.recording.calls[usize::from(at.call)];

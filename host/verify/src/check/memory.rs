@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::order::Order;
+use super::order::HappensBefore;
 use super::sorted::{Sorted, Spot};
-use super::symbol::{Piece, Position, Symbol};
-use crate::task::Event;
+use super::symbol::{Position, Symbol, SymbolicRun};
+use crate::task::TaskId;
 
 #[derive(Clone, Debug)]
 pub(super) struct Cell {
-    pub piece: Piece,
-    pub writer: Option<Event>,
+    pub piece: SymbolicRun,
+    pub writer: Option<TaskId>,
     /// Whether the writer was a posted write, which lasts until it is answered.
     is_posted: bool,
     /// The reads since the last write.
@@ -21,7 +21,7 @@ pub(super) struct Cell {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Access {
-    pub at: Event,
+    pub at: TaskId,
     /// Whether the task only queued the bytes, for a frame or a posted write. The access then lasts
     /// until the data is known to have left.
     pub is_lazy: bool,
@@ -29,24 +29,24 @@ pub(super) struct Access {
 
 impl Access {
     #[inline]
-    fn ends_before(self, order: &mut Order, at: Event) -> bool {
+    fn ends_before(self, order: &mut HappensBefore, at: TaskId) -> bool {
         if self.is_lazy { order.has_departed(self.at, at) } else { order.precedes(self.at, at) }
     }
 }
 
 /// An earlier task that is not ordered before the one at hand, and the bytes that both use.
-pub(super) type Clash = (Event, Range<u64>);
+pub(super) type Clash = (TaskId, Range<u64>);
 
 impl Cell {
     #[inline]
-    fn await_writer(&self, order: &mut Order, at: Event) -> Result<(), Event> {
+    fn await_writer(&self, order: &mut HappensBefore, at: TaskId) -> Result<(), TaskId> {
         let writer = self.writer.map(|at| Access { at, is_lazy: self.is_posted });
         writer
             .filter(|writer| !writer.ends_before(order, at))
             .map_or(Ok(()), |writer| Err(writer.at))
     }
 
-    fn admit_read(&mut self, order: &mut Order, reader: Access) -> Result<(), Event> {
+    fn admit_read(&mut self, order: &mut HappensBefore, reader: Access) -> Result<(), TaskId> {
         self.await_writer(order, reader.at)?;
         match self.readers.last_mut() {
             Some(last) if last.at.shares_lane(reader.at) && !last.is_lazy && !reader.is_lazy => {
@@ -57,7 +57,7 @@ impl Cell {
         Ok(())
     }
 
-    pub fn admit_write(&self, order: &mut Order, at: Event) -> Result<(), Event> {
+    pub fn admit_write(&self, order: &mut HappensBefore, at: TaskId) -> Result<(), TaskId> {
         // Readers follow the writer, so a task that follows every reader follows the writer too.
         if self.readers.is_empty() {
             return self.await_writer(order, at);
@@ -69,20 +69,20 @@ impl Cell {
 
 /// Cells by their first byte. They cover the buffer.
 #[derive(Debug)]
-pub(super) struct Memory {
+pub(super) struct Cells {
     cells: Sorted<Cell>,
     pub bytes: u64,
 }
 
-impl Memory {
+impl Cells {
     /// `bytes` that hold nothing yet. Every use must follow `writer`.
-    pub fn new(bytes: u64, writer: Option<Event>) -> Self {
-        let piece = Piece { bytes, symbol: Symbol::UNSET, position: Position::default() };
+    pub fn new(bytes: u64, writer: Option<TaskId>) -> Self {
+        let piece = SymbolicRun { bytes, symbol: Symbol::UNSET, position: Position::default() };
         Self::holding(piece, writer)
     }
 
     /// A buffer that holds `piece`.
-    pub fn holding(piece: Piece, writer: Option<Event>) -> Self {
+    pub fn holding(piece: SymbolicRun, writer: Option<TaskId>) -> Self {
         let cell = Cell { piece, writer, is_posted: false, readers: SmallVec::new() };
         Self { cells: Sorted::new(cell), bytes: piece.bytes }
     }
@@ -118,10 +118,10 @@ impl Memory {
     /// Appends what `range` holds to `pieces`.
     pub fn read(
         &mut self,
-        order: &mut Order,
+        order: &mut HappensBefore,
         reader: Access,
         range: Range<u64>,
-        pieces: &mut Vec<Piece>,
+        pieces: &mut Vec<SymbolicRun>,
     ) -> Result<(), Clash> {
         let mut start = range.start;
         while start < range.end {
@@ -138,10 +138,10 @@ impl Memory {
     /// Stores `piece` at `offset`.
     pub fn write(
         &mut self,
-        order: &mut Order,
+        order: &mut HappensBefore,
         Access { at, is_lazy }: Access,
         offset: u64,
-        piece: Piece,
+        piece: SymbolicRun,
     ) -> Result<(), Clash> {
         let (mut start, end) = (offset, offset + piece.bytes);
         while start < end {

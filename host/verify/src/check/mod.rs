@@ -11,13 +11,13 @@ mod signatures;
 mod sorted;
 mod symbol;
 
-use memory::Memory;
+use memory::Cells;
 use offers::Offers;
-use order::Order;
+use order::HappensBefore;
 use oxccl_shared::Rank;
 use rings::Rings;
 use rustc_hash::FxHashMap;
-use symbol::{Piece, Symbols};
+use symbol::{SymbolicRun, Symbols};
 
 use crate::finding::Checked;
 use crate::record::Recording;
@@ -48,47 +48,47 @@ impl Recording {
 #[derive(Debug)]
 struct Memories {
     /// By [plane](Recording::plane).
-    staging: [Memory; 2],
-    mailbox: Memory,
-    signatures: Memory,
+    staging: [Cells; 2],
+    mailbox: Cells,
+    signatures: Cells,
     /// The call that has begun and not ended, and its two memories.
-    user: Option<(u8, [Memory; 2])>,
+    user: Option<(u8, [Cells; 2])>,
 }
 
 #[derive(Debug)]
 struct Checker<'a> {
     recording: &'a Recording,
-    order: Order,
+    order: HappensBefore,
     symbols: Symbols,
     /// By rank.
     memories: Vec<Memories>,
     /// By the lower rank, the higher, the plane and the number.
-    eager: FxHashMap<(Rank, Rank, usize, u8), Memory>,
+    eager: FxHashMap<(Rank, Rank, usize, u8), Cells>,
     offers: Offers,
     rings: Rings,
     /// By call: the first all-reduce result that was seen, which every rank's must equal.
     results: Vec<Option<calls::Witness>>,
     /// Room for the contents of a move's operands.
-    scratch: [Vec<Piece>; 3],
+    scratch: [Vec<SymbolicRun>; 3],
 }
 
 impl<'a> Checker<'a> {
     fn new(recording: &'a Recording) -> Checked<Self> {
-        let machine = &recording.machine;
+        let cluster = &recording.cluster;
         // A CPU has a third bank beyond its `staging_bytes`. The recorder has already checked that
         // each of its tasks stays within one bank.
-        let staging_bytes = machine.staging_bytes * if machine.chip().is_some() { 1 } else { 2 };
+        let staging_bytes = cluster.staging_bytes * if cluster.chip().is_some() { 1 } else { 2 };
         let memories = |rank| Memories {
-            staging: [(); 2].map(|()| Memory::new(staging_bytes, None)),
-            mailbox: Memory::new(machine.mailbox_bytes(), None),
+            staging: [(); 2].map(|()| Cells::new(staging_bytes, None)),
+            mailbox: Cells::new(cluster.mailbox_bytes(), None),
             signatures: signatures::log(rank),
             user: None,
         };
         Ok(Self {
             recording,
-            order: Order::new(recording),
-            symbols: Symbols::new(machine.size()),
-            memories: (0..machine.size()).map(memories).collect(),
+            order: HappensBefore::new(recording),
+            symbols: Symbols::new(cluster.size()),
+            memories: (0..cluster.size()).map(memories).collect(),
             eager: FxHashMap::default(),
             offers: Offers::default(),
             rings: Rings::new(recording)?,
@@ -106,12 +106,12 @@ impl<'a> Checker<'a> {
             return Err(self.recording.fail(Rule::DoubleRecord, message, &[cleared, at]));
         }
         match task {
-            Task::Reclaim { peer, bank } if self.recording.machine.is_tcp(at.rank(), peer) => {
+            Task::Reclaim { peer, bank } if self.recording.cluster.is_tcp(at.rank(), peer) => {
                 self.reclaim_frames(at, peer, bank);
             }
             _ => cause.into_iter().for_each(|cause| self.order.add(cause, at)),
         }
-        let is_card = self.recording.machine.chip().is_some();
+        let is_card = self.recording.cluster.chip().is_some();
         let is_posted = is_card && self.ring(at, task)?;
         if is_card && matches!(task, Task::Begin | Task::End) {
             self.share_staging(at)?;

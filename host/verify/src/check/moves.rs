@@ -3,11 +3,11 @@
 use oxccl_shared::DataType;
 
 use super::Checker;
-use super::memory::{Access, Clash, Memory};
-use super::order::Order;
-use super::symbol::{Piece, Symbol};
+use super::memory::{Access, Cells, Clash};
+use super::order::HappensBefore;
+use super::symbol::{Symbol, SymbolicRun};
 use crate::finding::Checked;
-use crate::task::{Area, Event, Move, Operand};
+use crate::task::{Move, Space, SpaceOffset, TaskId};
 use crate::{Finding, Rule};
 
 impl Checker<'_> {
@@ -15,16 +15,16 @@ impl Checker<'_> {
     pub(super) fn widens(&self, call: u8) -> bool {
         let data_type = self.recording.calls[usize::from(call)].case.data_type;
         matches!(data_type, DataType::Fp16 | DataType::Bf16)
-            && self.recording.machine.chip().is_none()
+            && self.recording.cluster.chip().is_none()
     }
 
-    pub(super) fn transfer(&mut self, at: Event, task: Move, is_posted: bool) -> Checked {
+    pub(super) fn transfer(&mut self, at: TaskId, task: Move, is_posted: bool) -> Checked {
         let lane = self.recording.lane(at);
         let (sources, targets) = (lane.sources(task), lane.targets(task));
         self.check_overlap(at, task, sources, targets)?;
 
         let [mut sum, mut operand, mut next] = std::mem::take(&mut self.scratch);
-        let is_sent = targets.iter().any(|target| target.area == Area::Outgoing);
+        let is_sent = targets.iter().any(|target| target.area == Space::Outgoing);
         let reader = Access { at, is_lazy: is_posted || is_sent };
         sum.clear();
         self.read(reader, sources[0], task.bytes, &mut sum)?;
@@ -36,7 +36,7 @@ impl Checker<'_> {
             std::mem::swap(&mut sum, &mut next);
         }
         for &target in targets {
-            if target.area == Area::Outgoing {
+            if target.area == Space::Outgoing {
                 self.send(at, target, &sum)?;
             } else {
                 self.write(Access { at, is_lazy: is_posted }, target, task.bytes, &sum)?;
@@ -49,14 +49,14 @@ impl Checker<'_> {
     /// A target may be a source, but may not straddle one.
     fn check_overlap(
         &self,
-        at: Event,
+        at: TaskId,
         task: Move,
-        sources: &[Operand],
-        targets: &[Operand],
+        sources: &[SpaceOffset],
+        targets: &[SpaceOffset],
     ) -> Checked {
         // Only the rank's own memory is named twice, which keeps a wide move from being quadratic.
         for target in targets.iter().filter(|target| target.owner == at.rank()) {
-            let straddles = |other: &&Operand| {
+            let straddles = |other: &&SpaceOffset| {
                 (other.owner, other.area) == (target.owner, target.area)
                     && (1..task.bytes).contains(&other.offset.abs_diff(target.offset))
             };
@@ -76,11 +76,11 @@ impl Checker<'_> {
     /// Replaces `sum` by the reduction of two lists of pieces, each `bytes` long.
     fn fold(
         &mut self,
-        at: Event,
+        at: TaskId,
         bytes: u64,
-        lists: [&[Piece]; 2],
+        lists: [&[SymbolicRun]; 2],
         is_wide: bool,
-        sum: &mut Vec<Piece>,
+        sum: &mut Vec<SymbolicRun>,
     ) {
         let unit = self.recording.calls[usize::from(at.call)].case.data_type.size();
         sum.clear();
@@ -108,25 +108,25 @@ impl Checker<'_> {
     /// The shadow that holds `bytes` at `operand`.
     pub(super) fn memory(
         &mut self,
-        at: Event,
-        operand: Operand,
+        at: TaskId,
+        operand: SpaceOffset,
         bytes: u64,
-    ) -> Checked<(&mut Memory, &mut Order)> {
+    ) -> Checked<(&mut Cells, &mut HappensBefore)> {
         let (recording, memories) = (self.recording, &mut self.memories[operand.owner as usize]);
         let named = || recording.bytes(operand, operand.range(bytes));
         let memory = match (operand.area, &mut memories.user) {
-            (Area::Staging, _) => &mut memories.staging[recording.plane(at)],
-            (Area::Eager { peer, number }, _) => {
+            (Space::Staging, _) => &mut memories.staging[recording.plane(at)],
+            (Space::Eager { peer, number }, _) => {
                 let (a, b) = (operand.owner, peer.into());
                 let buffer = self.eager.entry((a.min(b), a.max(b), recording.plane(at), number));
-                buffer.or_insert_with(|| Memory::new(recording.machine.eager_bytes, None))
+                buffer.or_insert_with(|| Cells::new(recording.cluster.eager_bytes, None))
             }
-            (Area::Mailbox, _) => &mut memories.mailbox,
-            (Area::Signatures, _) => &mut memories.signatures,
-            (Area::User { call, memory }, Some((current, user))) if call == *current => {
+            (Space::Mailbox, _) => &mut memories.mailbox,
+            (Space::Signatures, _) => &mut memories.signatures,
+            (Space::User { call, memory }, Some((current, user))) if call == *current => {
                 &mut user[usize::from(memory)]
             }
-            (Area::User { .. }, _) => {
+            (Space::User { .. }, _) => {
                 let message = format!("{} are used outside its call", named());
                 return Err(recording.fail(Rule::Conflict, message, &[at]));
             }
@@ -146,12 +146,12 @@ impl Checker<'_> {
     pub(super) fn read(
         &mut self,
         reader: Access,
-        operand: Operand,
+        operand: SpaceOffset,
         bytes: u64,
-        pieces: &mut Vec<Piece>,
+        pieces: &mut Vec<SymbolicRun>,
     ) -> Checked {
         let at = reader.at;
-        if operand.area == Area::Announced {
+        if operand.area == Space::Announced {
             return self.read_offer(reader, operand, bytes, pieces);
         }
         let (memory, order) = self.memory(at, operand, bytes)?;
@@ -168,9 +168,9 @@ impl Checker<'_> {
     pub(super) fn write(
         &mut self,
         writer @ Access { at, .. }: Access,
-        operand: Operand,
+        operand: SpaceOffset,
         bytes: u64,
-        pieces: &[Piece],
+        pieces: &[SymbolicRun],
     ) -> Checked {
         let (memory, order) = self.memory(at, operand, bytes)?;
         let mut offsets = pieces.iter().scan(operand.offset, |next, piece| {
@@ -184,8 +184,8 @@ impl Checker<'_> {
     #[cold]
     pub(super) fn conflict(
         &self,
-        at: Event,
-        operand: Operand,
+        at: TaskId,
+        operand: SpaceOffset,
         (other, range): Clash,
     ) -> Box<Finding> {
         let message =

@@ -9,24 +9,24 @@ use rustc_hash::FxHashMap;
 
 use super::Checker;
 use super::memory::Access;
-use super::symbol::Piece;
+use super::symbol::SymbolicRun;
 use crate::Rule;
 use crate::finding::Checked;
-use crate::task::{Contents, Event, Operand, Task};
+use crate::task::{Contents, SpaceOffset, Task, TaskId};
 
 /// Data that travels with a header.
 #[derive(Debug, Default)]
 struct Frame {
-    pieces: Vec<Piece>,
+    pieces: Vec<SymbolicRun>,
     bytes: u64,
     /// Over TCP, the moves that named its data.
-    moves: Vec<Event>,
+    moves: Vec<TaskId>,
 }
 
-/// What [`Area::Announced`](crate::task::Area::Announced) stands for.
+/// What [`Space::Announced`](crate::task::Area::Announced) stands for.
 #[derive(Debug)]
 enum Offer {
-    At(Operand),
+    At(SpaceOffset),
     /// Data that came with the header and, over TCP, how many bytes of it have been read.
     Carried(Frame, Option<u64>),
 }
@@ -36,16 +36,21 @@ pub(super) struct Offers {
     /// By sender and receiver: the frame being written.
     unsent: FxHashMap<(Rank, Rank), Frame>,
     /// By sender, receiver and bank: the moves of the frames that the next release is for.
-    unreleased: FxHashMap<(Rank, Rank, u8), Vec<Event>>,
+    unreleased: FxHashMap<(Rank, Rank, u8), Vec<TaskId>>,
     /// By their posts: the frames that are on their way.
-    sent: FxHashMap<Event, Frame>,
+    sent: FxHashMap<TaskId, Frame>,
     /// By sender and receiver: the header last taken, and its post.
-    taken: FxHashMap<(Rank, Rank), (Offer, Event)>,
+    taken: FxHashMap<(Rank, Rank), (Offer, TaskId)>,
 }
 
 impl Checker<'_> {
     /// Appends `pieces` to a frame.
-    pub(super) fn send(&mut self, at: Event, target: Operand, pieces: &[Piece]) -> Checked {
+    pub(super) fn send(
+        &mut self,
+        at: TaskId,
+        target: SpaceOffset,
+        pieces: &[SymbolicRun],
+    ) -> Checked {
         let frame = self.offers.unsent.entry((at.rank(), target.owner)).or_default();
         if target.offset != frame.bytes {
             let message = format!(
@@ -64,7 +69,7 @@ impl Checker<'_> {
 
     pub(super) fn post(
         &mut self,
-        at: Event,
+        at: TaskId,
         peer: Rank,
         notify: Notify,
         contents: Contents,
@@ -91,7 +96,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    pub(super) fn take(&mut self, at: Event, peer: Rank, post: Event) -> Checked {
+    pub(super) fn take(&mut self, at: TaskId, peer: Rank, post: TaskId) -> Checked {
         self.free(at, peer)?;
         let contents = match self.recording.task(post) {
             Task::Post { notify, count, contents, .. }
@@ -109,7 +114,7 @@ impl Checker<'_> {
                 Offer::At(self.recording.lane(post).operands[operand as usize])
             }
             (_, Some(frame)) => {
-                Offer::Carried(frame, self.recording.machine.is_tcp(at.rank(), peer).then_some(0))
+                Offer::Carried(frame, self.recording.cluster.is_tcp(at.rank(), peer).then_some(0))
             }
             (_, None) => return Ok(()),
         };
@@ -117,7 +122,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    pub(super) fn free(&mut self, at: Event, peer: Rank) -> Checked {
+    pub(super) fn free(&mut self, at: TaskId, peer: Rank) -> Checked {
         if let Some((Offer::Carried(frame, Some(read)), post)) =
             self.offers.taken.remove(&(peer, at.rank()))
         {
@@ -130,7 +135,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    pub(super) fn reclaim_frames(&mut self, at: Event, peer: Rank, bank: u8) {
+    pub(super) fn reclaim_frames(&mut self, at: TaskId, peer: Rank, bank: u8) {
         let moves = self.offers.unreleased.remove(&(at.rank(), peer, bank));
         moves.into_iter().flatten().for_each(|by| self.order.depart(by, at));
     }
@@ -138,12 +143,12 @@ impl Checker<'_> {
     pub(super) fn read_offer(
         &mut self,
         reader: Access,
-        operand: Operand,
+        operand: SpaceOffset,
         bytes: u64,
-        into: &mut Vec<Piece>,
+        into: &mut Vec<SymbolicRun>,
     ) -> Checked {
         let (recording, at, range) = (self.recording, reader.at, operand.range(bytes));
-        let fail = |rule, why: &str, post: Option<Event>| {
+        let fail = |rule, why: &str, post: Option<TaskId>| {
             let message =
                 format!("a task names {}, {why}", recording.bytes(operand, operand.range(bytes)));
             Err(recording.fail(rule, message, &Vec::from_iter(post.into_iter().chain([at]))))
@@ -155,7 +160,7 @@ impl Checker<'_> {
             }
             Some(&mut (Offer::At(start), _)) => self.read(
                 reader,
-                Operand { offset: start.offset + operand.offset, ..start },
+                SpaceOffset { offset: start.offset + operand.offset, ..start },
                 bytes,
                 into,
             ),

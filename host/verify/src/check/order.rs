@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::record::{PerLane, Recording};
-use crate::task::Event;
+use crate::task::TaskId;
 
 /// The notifies from one rank to another that the short way knows.
 const RECENT: usize = 4;
@@ -20,11 +20,11 @@ struct Edge {
     index: u32,
     /// The number of edges that were made before this one.
     time: u32,
-    record: Event,
+    record: TaskId,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Lane {
+struct LaneClock {
     waits: Vec<Edge>,
     /// For a side lane, the edges from the main lane and the edges to it. Each is an index in this
     /// lane, then an index in the main lane.
@@ -33,21 +33,22 @@ struct Lane {
 }
 
 #[derive(Debug)]
-pub(super) struct Order {
-    lanes: PerLane<Lane>,
+pub(super) struct HappensBefore {
+    lanes: PerLane<LaneClock>,
     /// By the two ranks: the last records and their waits, newest first.
-    recent: FxHashMap<(u16, u16), [(Event, Event); RECENT]>,
+    recent: FxHashMap<(u16, u16), [(TaskId, TaskId); RECENT]>,
     time: u32,
     /// By a move into a frame, or a posted write: the tasks that are known to follow its last byte.
-    departures: FxHashMap<Event, SmallVec<[Event; 2]>>,
+    departures: FxHashMap<TaskId, SmallVec<[TaskId; 2]>>,
     /// The number of the last search to reach each lane, and the waits there that it has followed.
     reached: PerLane<(u32, usize)>,
     searches: u32,
 }
 
-impl Order {
+impl HappensBefore {
     pub fn new(recording: &Recording) -> Self {
-        let (lanes, reached) = (recording.per_lane(Lane::default()), recording.per_lane((0, 0)));
+        let (lanes, reached) =
+            (recording.per_lane(LaneClock::default()), recording.per_lane((0, 0)));
         Self {
             lanes,
             recent: FxHashMap::default(),
@@ -59,7 +60,7 @@ impl Order {
     }
 
     /// Notes that `wait` waited for `record`. Edges come in an order in which they could happen.
-    pub fn add(&mut self, record: Event, wait: Event) {
+    pub fn add(&mut self, record: TaskId, wait: TaskId) {
         self.lanes[wait].waits.push(Edge { index: wait.index, time: self.time, record });
         self.time += 1;
         if record.rank != wait.rank {
@@ -74,19 +75,19 @@ impl Order {
     }
 
     /// Notes that what `by` sent has left when `known` runs.
-    pub fn depart(&mut self, by: Event, known: Event) {
+    pub fn depart(&mut self, by: TaskId, known: TaskId) {
         self.departures.entry(by).or_default().push(known);
     }
 
     /// Whether what `by` sent has left before `at`.
-    pub fn has_departed(&mut self, by: Event, at: Event) -> bool {
+    pub fn has_departed(&mut self, by: TaskId, at: TaskId) -> bool {
         let known = self.departures.get(&by).cloned();
         known.into_iter().flatten().any(|known| self.precedes(known, at))
     }
 
     /// Whether `a` is `b`, or has ended before `b` starts. Both have run.
     #[inline]
-    pub fn precedes(&mut self, a: Event, b: Event) -> bool {
+    pub fn precedes(&mut self, a: TaskId, b: TaskId) -> bool {
         if a.shares_lane(b) {
             a.index <= b.index
         } else {
@@ -94,7 +95,7 @@ impl Order {
         }
     }
 
-    fn is_close(&self, a: Event, b: Event) -> bool {
+    fn is_close(&self, a: TaskId, b: TaskId) -> bool {
         if a.rank == b.rank {
             return self.is_close_on_rank(a, b);
         }
@@ -104,7 +105,7 @@ impl Order {
         })
     }
 
-    fn is_close_on_rank(&self, a: Event, b: Event) -> bool {
+    fn is_close_on_rank(&self, a: TaskId, b: TaskId) -> bool {
         if a.lane == b.lane {
             return a.index <= b.index;
         }
@@ -123,7 +124,7 @@ impl Order {
     }
 
     #[inline(never)]
-    fn is_reachable(&mut self, a: Event, b: Event) -> bool {
+    fn is_reachable(&mut self, a: TaskId, b: TaskId) -> bool {
         // No edge from `a` on was made before the last one that `a` itself waited for.
         let waits = &self.lanes[a].waits;
         let floor = waits[..waits.partition_point(|edge| edge.index <= a.index)]
@@ -136,9 +137,9 @@ impl Order {
     /// made before `floor` are left out.
     pub fn search(
         &mut self,
-        from: Event,
+        from: TaskId,
         floor: u32,
-        mut is_goal: impl FnMut(Event) -> bool,
+        mut is_goal: impl FnMut(TaskId) -> bool,
     ) -> bool {
         self.searches += 1;
         let mut frontier = std::collections::VecDeque::from([from]);

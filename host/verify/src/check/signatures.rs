@@ -3,10 +3,10 @@
 use oxccl_shared::{Operation, Rank, Signature};
 
 use super::Checker;
-use super::memory::{Access, Memory};
-use super::symbol::{Piece, Position, Symbol};
+use super::memory::{Access, Cells};
+use super::symbol::{Position, Symbol, SymbolicRun};
 use crate::finding::Checked;
-use crate::task::{Area, Event, Logged, Operand, Program};
+use crate::task::{LoggedSignature, RankTasks, Space, SpaceOffset, TaskId};
 use crate::{MAX_BYTES, Recording, Rule};
 
 const BYTES: u64 = size_of::<Signature>() as u64;
@@ -15,13 +15,13 @@ const BYTES: u64 = size_of::<Signature>() as u64;
 const LOG: u8 = u8::MAX;
 
 /// The shadow of the log of `rank`.
-pub(super) fn log(rank: Rank) -> Memory {
+pub(super) fn log(rank: Rank) -> Cells {
     let (symbol, position) = (Symbol::input(rank), Position::new(LOG, 0));
-    Memory::holding(Piece { bytes: MAX_BYTES, symbol, position }, None)
+    Cells::holding(SymbolicRun { bytes: MAX_BYTES, symbol, position }, None)
 }
 
-impl Program {
-    fn signatures_of(&self, call: u8) -> &[Logged] {
+impl RankTasks {
+    fn signatures_of(&self, call: u8) -> &[LoggedSignature] {
         let first = |call| self.signatures.partition_point(|entry| entry.call < call);
         &self.signatures[first(call)..first(call + 1)]
     }
@@ -29,14 +29,16 @@ impl Program {
 
 impl Checker<'_> {
     /// Checks that the call which ends at `at` has fetched each signature that its rank expects.
-    pub(super) fn compare_signatures(&mut self, at: Event) -> Checked {
+    pub(super) fn compare_signatures(&mut self, at: TaskId) -> Checked {
         let (programs, mut pieces) = (&self.recording.programs, Vec::new());
         for expected in programs[usize::from(at.rank)].signatures_of(at.call) {
-            let &Logged { offset, signature, peer: Some(peer), .. } = expected else { continue };
-            let place = Operand { owner: at.rank(), area: Area::Signatures, offset };
+            let &LoggedSignature { offset, signature, peer: Some(peer), .. } = expected else {
+                continue;
+            };
+            let place = SpaceOffset { owner: at.rank(), area: Space::Signatures, offset };
             pieces.clear();
             self.read(Access { at, is_lazy: false }, place, BYTES, &mut pieces)?;
-            let (Piece { bytes, symbol, position }, start) =
+            let (SymbolicRun { bytes, symbol, position }, start) =
                 (pieces[0], pieces[0].position.offset());
             let is_one = (bytes, symbol, position.call(), start % BYTES)
                 == (BYTES, Symbol::input(peer), LOG, 0);
@@ -56,7 +58,7 @@ impl Checker<'_> {
 /// others without some rank seeing it.
 pub(super) fn check_connected(recording: &Recording) -> Checked {
     for (number, call) in (0..=u8::MAX).zip(&recording.calls) {
-        if !recording.machine.is_signed || call.case.operation == Operation::BatchSendReceive {
+        if !recording.cluster.is_signed || call.case.operation == Operation::BatchSendReceive {
             continue;
         }
         // Each rank points towards the lowest that it is known to be connected to.

@@ -7,7 +7,7 @@
 use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
-use crate::task::Event;
+use crate::task::TaskId;
 
 /// An expression. Symbol `r`, for `r` below the number of ranks, is rank `r`'s input.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -46,13 +46,13 @@ impl Position {
 
 /// The contents of a run of bytes.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) struct Piece {
+pub(super) struct SymbolicRun {
     pub bytes: u64,
     pub symbol: Symbol,
     pub position: Position,
 }
 
-impl Piece {
+impl SymbolicRun {
     /// Its `bytes` from `start` on.
     pub fn part(self, start: u64, bytes: u64) -> Self {
         Self { bytes, position: self.position.plus(start), ..self }
@@ -83,13 +83,13 @@ enum Node {
 }
 
 /// Why an expression is not the reduction of all inputs, and the task that is to blame if one is.
-pub(super) type Flaw = (String, Option<Event>);
+pub(super) type Flaw = (String, Option<TaskId>);
 
 #[derive(Debug)]
 pub(super) struct Symbols {
     ranks: u32,
     /// The symbols after the inputs, each with the task that first made it.
-    nodes: Vec<(Node, Event)>,
+    nodes: Vec<(Node, TaskId)>,
     folds: FxHashMap<Fold, Symbol>,
     /// The symbols that are known to hold every input once.
     complete: rustc_hash::FxHashSet<Symbol>,
@@ -100,30 +100,36 @@ impl Symbols {
         Self { ranks, nodes: Vec::new(), folds: FxHashMap::default(), complete: Default::default() }
     }
 
-    fn node(&self, symbol: Symbol) -> Option<(Node, Event)> {
+    fn node(&self, symbol: Symbol) -> Option<(Node, TaskId)> {
         self.nodes.get(symbol.0.checked_sub(self.ranks)? as usize).copied()
     }
 
-    pub fn junk(&mut self, why: &'static str, by: Event) -> Symbol {
+    pub fn junk(&mut self, why: &'static str, by: TaskId) -> Symbol {
         self.nodes.push((Node::Junk(why), by));
         Symbol(self.ranks + self.nodes.len() as u32 - 1)
     }
 
     /// The reduction of two pieces of one length.
-    pub fn fold(&mut self, a: Piece, b: Piece, is_wide: bool, by: Event) -> Piece {
+    pub fn fold(
+        &mut self,
+        a: SymbolicRun,
+        b: SymbolicRun,
+        is_wide: bool,
+        by: TaskId,
+    ) -> SymbolicRun {
         if a.position != b.position {
             let known = [a, b]
                 .into_iter()
                 .find(|piece| matches!(self.node(piece.symbol), Some((Node::Junk(_), _))));
             let why = "a reduction of different elements, or of different calls";
-            return known.unwrap_or_else(|| Piece { symbol: self.junk(why, by), ..a });
+            return known.unwrap_or_else(|| SymbolicRun { symbol: self.junk(why, by), ..a });
         }
         let fold = Fold { operands: [a.symbol.min(b.symbol), a.symbol.max(b.symbol)], is_wide };
         let symbol = *self.folds.entry(fold).or_insert_with(|| {
             self.nodes.push((Node::Fold(fold), by));
             Symbol(self.ranks + self.nodes.len() as u32 - 1)
         });
-        Piece { symbol, ..a }
+        SymbolicRun { symbol, ..a }
     }
 
     /// By rank, whether `symbol` has its input.
@@ -146,7 +152,7 @@ impl Symbols {
     }
 
     /// The task that first brought two copies of `input` together in `symbol`.
-    fn doubler(&self, symbol: Symbol, input: Symbol) -> Option<Event> {
+    fn doubler(&self, symbol: Symbol, input: Symbol) -> Option<TaskId> {
         // Operands are older than their folds, so one pass counts the copies in each.
         let mut copies: Vec<u8> = (0..self.ranks).map(|rank| u8::from(rank == input.0)).collect();
         let count =
@@ -197,12 +203,15 @@ impl Symbols {
 
     /// The reduction of all inputs from left to right, rounded at the end only if `is_wide`.
     pub fn in_rank_order(&mut self, is_wide: bool) -> Symbol {
-        let piece =
-            |rank| Piece { bytes: 0, symbol: Symbol::input(rank), position: Position::default() };
+        let piece = |rank| SymbolicRun {
+            bytes: 0,
+            symbol: Symbol::input(rank),
+            position: Position::default(),
+        };
         let last = self.ranks - 1;
         (1..=last)
             .fold(piece(0), |sum, rank| {
-                self.fold(sum, piece(rank), is_wide && rank < last, Event::default())
+                self.fold(sum, piece(rank), is_wide && rank < last, TaskId::default())
             })
             .symbol
     }

@@ -10,8 +10,8 @@ use oxccl_device::registry;
 use oxccl_shared::{Algorithm, DataType, DeviceType, Operation, Route};
 
 use crate::replay::Replay;
-use crate::task::{Area, Event, Feed, Lane, Move, Task};
-use crate::{Case, Machine, Recording, RoutedCase, Rule, Site};
+use crate::task::{Feed, Lane, Move, Space, Task, TaskId};
+use crate::{Case, Cluster, Recording, RoutedCase, Rule, Site};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Mutation {
@@ -48,7 +48,7 @@ const OPERATIONS: [Operation; 9] = {
     ]
 };
 
-/// Two calls of `algorithm` in small chunks, on a machine of one or two modules.
+/// Two calls of `algorithm` in small chunks, on a cluster of one or two modules.
 fn draw(
     algorithm: Algorithm,
     operation: Operation,
@@ -58,12 +58,12 @@ fn draw(
     let (inner, outer) = random.choice([(3, 1), (4, 1), (5, 1), (2, 2), (2, 3), (1, 3)]).unwrap();
     let size = inner * outer;
     let sites = (0..size).map(|rank| Site { module: rank / inner, superpod: rank / inner });
-    let machine = Machine {
+    let cluster = Cluster {
         staging_bytes: 6 * 256 * u64::from(size),
         inline_bytes: if device_type == DeviceType::Cpu { 64 } else { 0 },
         has_second_rail: registry::find(algorithm).unwrap().has_two_rails,
         queue_depth: u32::MAX,
-        ..Machine::new(device_type, sites.collect())
+        ..Cluster::new(device_type, sites.collect())
     };
     let is_flat = outer == 1
         || random.bool()
@@ -94,11 +94,11 @@ fn draw(
             if call.promises_rank_order() { DataType::Fp32 } else { DataType::Int32 };
         call
     });
-    Recording::new(&machine, &calls).unwrap_or_else(|finding| panic!("{finding}\n{calls:?}"))
+    Recording::new(&cluster, &calls).unwrap_or_else(|finding| panic!("{finding}\n{calls:?}"))
 }
 
 /// Every task of the kernel's, with the task that it waits for.
-fn tasks(recording: &Recording) -> Vec<(Event, Task, Option<Event>)> {
+fn tasks(recording: &Recording) -> Vec<(TaskId, Task, Option<TaskId>)> {
     let (mut replay, mut all) = (Replay::new(recording), Vec::new());
     while let Some(lane) = replay.next_lane() {
         all.extend(
@@ -110,13 +110,17 @@ fn tasks(recording: &Recording) -> Vec<(Event, Task, Option<Event>)> {
     all
 }
 
-fn lane(recording: &mut Recording, at: Event) -> &mut Lane {
+fn lane(recording: &mut Recording, at: TaskId) -> &mut Lane {
     &mut recording.programs[usize::from(at.rank)].lanes[usize::from(at.lane)]
 }
 
 impl Mutation {
-    fn suits(self, recording: &Recording, (at, task, cause): (Event, Task, Option<Event>)) -> bool {
-        let next = Event { index: at.index + 1, ..at };
+    fn suits(
+        self,
+        recording: &Recording,
+        (at, task, cause): (TaskId, Task, Option<TaskId>),
+    ) -> bool {
+        let next = TaskId { index: at.index + 1, ..at };
         match self {
             DropTask => true,
             RemoveWait | RemoveHandshake => cause.is_some(),
@@ -128,20 +132,20 @@ impl Mutation {
             DoubleReduction => matches!(task, Task::Move(Move { sources: 2.., .. }, _)),
             SkipSettle => matches!(task, Task::Settle { .. }),
             SwapEager => matches!(task, Task::Move(task, _)
-                if matches!(recording.lane(at).targets(task)[0].area, Area::Eager { .. })),
+                if matches!(recording.lane(at).targets(task)[0].area, Space::Eager { .. })),
         }
     }
 
     fn apply(
         self,
         recording: &mut Recording,
-        (at, task, cause): (Event, Task, Option<Event>),
+        (at, task, cause): (TaskId, Task, Option<TaskId>),
         random: &mut Rng,
     ) {
         if let (RemoveHandshake, Some(record)) = (self, cause) {
             lane(recording, record).tasks[record.index as usize] = Task::Empty;
         }
-        let is_fused = recording.machine.chip().is_none();
+        let is_fused = recording.cluster.chip().is_none();
         let (Lane { tasks, operands, calls, .. }, index) = (lane(recording, at), at.index as usize);
         match (self, task) {
             (Delay, _) => tasks.swap(index, index + 1),
@@ -158,7 +162,7 @@ impl Mutation {
                 let right = later[0].area;
                 // The copy's target, and then what the header names.
                 for operand in later.iter_mut().filter(|operand| operand.area == right).take(2) {
-                    if let Area::Eager { number, .. } = &mut operand.area {
+                    if let Space::Eager { number, .. } = &mut operand.area {
                         *number ^= step;
                     }
                 }
@@ -191,14 +195,14 @@ fn is_stricter(rule: Rule, message: &str) -> bool {
 
 /// What the verifier and the oracle have made of mutants.
 #[derive(Default)]
-struct Tally {
+struct MutantCounts {
     /// By mutation: the mutants that the oracle found harmful, and those that both found harmless.
     counts: BTreeMap<Mutation, [u32; 2]>,
     /// The rules that the harmful ones broke.
     rules: Vec<Rule>,
 }
 
-impl Tally {
+impl MutantCounts {
     /// Checks that `whole` passes, and that the two judges agree on 8 mutants of each kind.
     fn mutate(&mut self, name: &str, whole: &Recording, mutations: &[Mutation], random: &mut Rng) {
         whole.check().unwrap_or_else(|finding| panic!("{name}: {finding}"));
@@ -232,25 +236,25 @@ impl Tally {
 
 #[test]
 fn every_harmful_reuse_of_shared_memory_is_caught() {
-    let (mut random, mut tally) = (Rng::with_seed(6), Tally::default());
+    let (mut random, mut tally) = (Rng::with_seed(6), MutantCounts::default());
     for (operation, size) in
         OPERATIONS.into_iter().flat_map(|it| [2, 2, 2, 3, 3, 4].map(|size| (it, size)))
     {
-        let machine = Machine {
+        let cluster = Cluster {
             staging_bytes: 2 * 256 * u64::from(size),
             inline_bytes: 32,
             eager_bytes: random.choice([128, 256]).unwrap(),
-            ..Machine::new(DeviceType::Cpu, vec![Site::default(); size as usize])
+            ..Cluster::new(DeviceType::Cpu, vec![Site::default(); size as usize])
         };
         // The last is so long that a channel's ring comes round.
         let calls = [30, 150, 20, 700].map(|count| {
             let case = Case { root: random.u32(..size), ..Case::new(operation, size, count) };
             RoutedCase::flat(case, Algorithm::MESH)
         });
-        let (name, whole) = (format!("{operation} of {size}"), Recording::new(&machine, &calls));
+        let (name, whole) = (format!("{operation} of {size}"), Recording::new(&cluster, &calls));
         tally.mutate(&name, &whole.unwrap(), &[SkipSettle, SwapEager], &mut random);
     }
-    let Tally { counts, rules } = tally;
+    let MutantCounts { counts, rules } = tally;
     println!("harmful and harmless: {counts:?}");
     assert!([SkipSettle, SwapEager].iter().all(|mutation| counts[mutation][0] >= 50), "{counts:?}");
     assert!(rules.contains(&Rule::Conflict));
@@ -258,7 +262,7 @@ fn every_harmful_reuse_of_shared_memory_is_caught() {
 
 #[test]
 fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
-    let (mut random, mut tally) = (Rng::with_seed(5), Tally::default());
+    let (mut random, mut tally) = (Rng::with_seed(5), MutantCounts::default());
     let served = |template: &'static registry::Template| {
         OPERATIONS.into_iter().filter(|&o| template.serves(o)).map(move |o| (template, o))
     };
@@ -272,7 +276,7 @@ fn every_harmful_mutation_is_caught_and_harmless_ones_pass() {
             tally.mutate(&name, &whole, &MUTATIONS, &mut random);
         }
     }
-    let Tally { counts, rules } = tally;
+    let MutantCounts { counts, rules } = tally;
     println!("harmful and harmless: {counts:?}");
     assert!(MUTATIONS.iter().all(|mutation| counts[mutation][0] >= 50), "{counts:?}");
     assert!(counts[&Delay][1] >= 10, "{counts:?}");

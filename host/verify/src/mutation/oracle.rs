@@ -7,7 +7,7 @@ use std::ops::Range;
 use oxccl_device::fabric::Notify;
 use oxccl_shared::{Capabilities, Rank};
 
-use crate::task::{Area, Contents, Event, Move, Operand, Task, Wire};
+use crate::task::{Contents, Move, Space, SpaceOffset, Task, TaskId, Wire};
 use crate::{Recording, value};
 
 /// By lane: how many of its tasks are known to have run.
@@ -29,7 +29,7 @@ const FIRST_EAGER: usize = 1 << 10;
 type Verdict<T = ()> = Result<T, &'static str>;
 
 #[derive(Default)]
-struct Memory {
+struct OracleMemory {
     bytes: Vec<u8>,
     /// The bytes, whether they are written, and the tasks after any one of which the access is
     /// over.
@@ -42,7 +42,7 @@ struct Header {
     post: Task,
     clock: Clock,
     data: Vec<u8>,
-    pointer: Option<Operand>,
+    pointer: Option<SpaceOffset>,
     holds: Vec<Hold>,
 }
 
@@ -62,10 +62,10 @@ struct Pipe {
 
 struct Oracle<'a> {
     recording: &'a Recording,
-    lanes: Vec<Event>,
+    lanes: Vec<TaskId>,
     clocks: Vec<Clock>,
     /// By rank, and then as [`key`] numbers them.
-    memories: HashMap<(Rank, usize), Memory>,
+    memories: HashMap<(Rank, usize), OracleMemory>,
     bits: HashMap<(Rank, Wire, u32), Bit>,
     pipes: HashMap<(Rank, Rank), Pipe>,
     /// By sender and channel: the accesses of posted writes that no record has followed.
@@ -74,16 +74,22 @@ struct Oracle<'a> {
 
 /// What is wrong with `recording`, if anything.
 pub fn judge(recording: &Recording) -> Verdict {
-    let lanes: Vec<Event> = recording.lanes().map(|(first, _)| first).collect();
-    let (count, machine) = (lanes.len(), &recording.machine);
+    let lanes: Vec<TaskId> = recording.lanes().map(|(first, _)| first).collect();
+    let (count, cluster) = (lanes.len(), &recording.cluster);
     let own = |key| {
-        (key, Memory { bytes: vec![0xa4; 2 * machine.staging_bytes as usize], accesses: vec![] })
+        (
+            key,
+            OracleMemory {
+                bytes: vec![0xa4; 2 * cluster.staging_bytes as usize],
+                accesses: vec![],
+            },
+        )
     };
     let mut oracle = Oracle {
         recording,
         lanes,
         clocks: vec![vec![0; count]; count],
-        memories: (0..machine.size())
+        memories: (0..cluster.size())
             .flat_map(|rank| (0..FIRST_USER).map(move |memory| (rank, memory)))
             .map(own)
             .collect(),
@@ -117,23 +123,26 @@ impl Oracle<'_> {
         let Some(&task) = tasks.tasks.get(index as usize) else { return Ok(false) };
         let call = tasks.calls.iter().rposition(|&first| first <= index).unwrap() as u8;
         self.clocks[lane][lane] += 1;
-        let has_run = self.run(lane, Event { index, call, ..self.lanes[lane] }, task)?;
+        let has_run = self.run(lane, TaskId { index, call, ..self.lanes[lane] }, task)?;
         self.clocks[lane][lane] -= u32::from(!has_run);
         Ok(has_run)
     }
 
-    fn run(&mut self, lane: usize, at: Event, task: Task) -> Verdict<bool> {
+    fn run(&mut self, lane: usize, at: TaskId, task: Task) -> Verdict<bool> {
         let (rank, recording) = (at.rank(), self.recording);
         let (case, tasks) = (&recording.calls[usize::from(at.call)].case, recording.lane(at));
-        let user =
-            |memory| Operand { owner: rank, area: Area::User { call: at.call, memory }, offset: 0 };
+        let user = |memory| SpaceOffset {
+            owner: rank,
+            area: Space::User { call: at.call, memory },
+            offset: 0,
+        };
         let can =
-            |peer, rail, what| recording.machine.capabilities(rank, peer, rail).contains(what);
+            |peer, rail, what| recording.cluster.capabilities(rank, peer, rail).contains(what);
         // Between calls, the vendor's operators may use a card's staging buffer.
-        if recording.machine.chip().is_some() && matches!(task, Task::Begin | Task::End) {
-            for area in [Area::Staging, Area::Mailbox] {
-                let whole = Operand { owner: rank, area, offset: 0 };
-                self.access(lane, whole, recording.machine.staging_bytes, true)?;
+        if recording.cluster.chip().is_some() && matches!(task, Task::Begin | Task::End) {
+            for area in [Space::Staging, Space::Mailbox] {
+                let whole = SpaceOffset { owner: rank, area, offset: 0 };
+                self.access(lane, whole, recording.cluster.staging_bytes, true)?;
             }
         }
         let clock = &mut self.clocks[lane];
@@ -144,7 +153,7 @@ impl Oracle<'_> {
                 case.fill(rank, memories.each_mut().map(|memory| &mut memory[..]));
                 for (memory, bytes) in (0..).zip(memories) {
                     let accesses = vec![(0..bytes.len(), true, vec![(lane, at.index + 1)])];
-                    self.memories.insert(key(user(memory))?, Memory { bytes, accesses });
+                    self.memories.insert(key(user(memory))?, OracleMemory { bytes, accesses });
                 }
             }
             Task::End => {
@@ -275,7 +284,7 @@ impl Oracle<'_> {
         }
     }
 
-    fn transfer(&mut self, lane: usize, at: Event, task: Move) -> Verdict {
+    fn transfer(&mut self, lane: usize, at: TaskId, task: Move) -> Verdict {
         let (tasks, case) =
             (self.recording.lane(at), &self.recording.calls[usize::from(at.call)].case);
         let load = |&source| Ok((source, self.load(lane, at.rank(), source, task.bytes)?));
@@ -289,7 +298,7 @@ impl Oracle<'_> {
             );
         }
         for &target in tasks.targets(task) {
-            if target.area == Area::Outgoing {
+            if target.area == Space::Outgoing {
                 let pipe = self.pipes.entry((at.rank(), target.owner)).or_default();
                 require(target.offset == pipe.frame.len() as u64, "a gap in a frame")?;
                 pipe.frame.extend(&result);
@@ -301,18 +310,24 @@ impl Oracle<'_> {
         Ok(())
     }
 
-    fn load(&mut self, lane: usize, rank: Rank, source: Operand, bytes: u64) -> Verdict<Vec<u8>> {
-        if source.area != Area::Announced {
+    fn load(
+        &mut self,
+        lane: usize,
+        rank: Rank,
+        source: SpaceOffset,
+        bytes: u64,
+    ) -> Verdict<Vec<u8>> {
+        if source.area != Space::Announced {
             return Ok(self.access(lane, source, bytes, false)?.to_vec());
         }
-        let is_tcp = self.recording.machine.is_tcp(rank, source.owner);
+        let is_tcp = self.recording.cluster.is_tcp(rank, source.owner);
         let (header, read) =
             self.pipes.entry((source.owner, rank)).or_default().held.as_mut().ok_or("no offer")?;
         if let Some(start) = header.pointer {
             return self.load(
                 lane,
                 rank,
-                Operand { offset: start.offset + source.offset, ..start },
+                SpaceOffset { offset: start.offset + source.offset, ..start },
                 bytes,
             );
         }
@@ -324,13 +339,13 @@ impl Oracle<'_> {
     fn access(
         &mut self,
         lane: usize,
-        operand: Operand,
+        operand: SpaceOffset,
         bytes: u64,
         writes: bool,
     ) -> Verdict<&mut [u8]> {
-        if let Area::Eager { .. } = operand.area {
+        if let Space::Eager { .. } = operand.area {
             let memory = self.memories.entry(key(operand)?).or_default();
-            memory.bytes.resize(self.recording.machine.eager_bytes as usize, 0xa4);
+            memory.bytes.resize(self.recording.cluster.eager_bytes as usize, 0xa4);
         }
         let (memory, clock) =
             (self.memories.get_mut(&key(operand)?).ok_or("outside its call")?, &self.clocks[lane]);
@@ -346,22 +361,25 @@ impl Oracle<'_> {
 }
 
 /// Makes the latest access to the memory of `operand` last until it is ended.
-fn hold(memories: &mut HashMap<(Rank, usize), Memory>, operand: Operand) -> Verdict<Hold> {
+fn hold(
+    memories: &mut HashMap<(Rank, usize), OracleMemory>,
+    operand: SpaceOffset,
+) -> Verdict<Hold> {
     let key = key(operand)?;
     let accesses = &mut memories.get_mut(&key).ok_or("outside its call")?.accesses;
     accesses.last_mut().unwrap().2.clear();
     Ok((key, accesses.len() - 1))
 }
 
-fn key(Operand { owner, area, .. }: Operand) -> Verdict<(Rank, usize)> {
+fn key(SpaceOffset { owner, area, .. }: SpaceOffset) -> Verdict<(Rank, usize)> {
     match area {
-        Area::Staging => Ok((owner, 0)),
-        Area::Mailbox => Ok((owner, 1)),
-        Area::Signatures => Ok((owner, 2)),
-        Area::User { call, memory } => {
+        Space::Staging => Ok((owner, 0)),
+        Space::Mailbox => Ok((owner, 1)),
+        Space::Signatures => Ok((owner, 2)),
+        Space::User { call, memory } => {
             Ok((owner, FIRST_USER + 2 * usize::from(call) + usize::from(memory)))
         }
-        Area::Eager { peer, number } => {
+        Space::Eager { peer, number } => {
             let (low, high) = (owner.min(peer.into()), owner.max(peer.into()));
             Ok((low, FIRST_EAGER + 256 * high as usize + usize::from(number)))
         }

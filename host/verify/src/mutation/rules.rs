@@ -9,18 +9,18 @@ use oxccl_shared::{Algorithm, DeviceType, Operation};
 use rustc_hash::FxHashMap;
 
 use crate::replay::Replay;
-use crate::task::{Area, Task, Wire};
-use crate::{Case, Machine, Recording, RoutedCase, Rule, Site};
+use crate::task::{Space, Task, Wire};
+use crate::{Case, Cluster, Recording, RoutedCase, Rule, Site};
 
-fn machine(device_type: DeviceType, servers: u32, members: u32) -> Machine {
+fn cluster(device_type: DeviceType, servers: u32, members: u32) -> Cluster {
     let sites = (0..servers * members).map(|rank| Site { module: rank / members, superpod: 0 });
-    Machine::new(device_type, sites.collect())
+    Cluster::new(device_type, sites.collect())
 }
 
 /// A short call that passes.
-fn record(machine: &Machine, operation: Operation) -> Recording {
-    let call = RoutedCase::flat(Case::new(operation, machine.size(), 256), Algorithm::MESH);
-    Recording::new(machine, &[call]).and_then(|it| it.check().map(|()| it)).unwrap()
+fn record(cluster: &Cluster, operation: Operation) -> Recording {
+    let call = RoutedCase::flat(Case::new(operation, cluster.size(), 256), Algorithm::MESH);
+    Recording::new(cluster, &[call]).and_then(|it| it.check().map(|()| it)).unwrap()
 }
 
 fn edit(mut recording: Recording, change: impl Fn(Task) -> Task) -> Recording {
@@ -50,7 +50,7 @@ fn breaks(recording: &Recording, rule: Rule, message: &str) {
 
 #[test]
 fn two_threads_may_not_share_a_ring() {
-    let batch = record(&machine(Ascend950, 1, 2), BatchSendReceive);
+    let batch = record(&cluster(Ascend950, 1, 2), BatchSendReceive);
     let moved = edit(batch, |task| match task {
         Task::Move(task, REVERSE) => Task::Move(task, 0),
         other => other,
@@ -61,7 +61,7 @@ fn two_threads_may_not_share_a_ring() {
 #[test]
 fn only_notify_1_follows_a_transfer_over_ub() {
     let renumbered = |device_type| {
-        rewire(record(&machine(device_type, 1, 2), AllGather), |rail, index| {
+        rewire(record(&cluster(device_type, 1, 2), AllGather), |rail, index| {
             Some((rail, 2 * index))
         })
     };
@@ -71,22 +71,22 @@ fn only_notify_1_follows_a_transfer_over_ub() {
 
 #[test]
 fn a_write_over_roce_must_be_answered() {
-    let pushed = record(&machine(A2, 2, 1), AllGather);
+    let pushed = record(&cluster(A2, 2, 1), AllGather);
     let unanswered = rewire(pushed, |rail, index| (index != 2).then_some((rail, index)));
     breaks(&unanswered, Rule::Conflict, "staging buffer");
 }
 
 #[test]
 fn nothing_is_read_over_roce() {
-    let mut pulled = record(&machine(A2, 1, 2), AllReduce);
-    pulled.machine = machine(A2, 2, 1);
+    let mut pulled = record(&cluster(A2, 1, 2), AllReduce);
+    pulled.cluster = cluster(A2, 2, 1);
     let finding = pulled.check().unwrap_err();
     assert!(finding.message.contains("over RoCE"), "{finding}");
 }
 
 #[test]
 fn a_signature_must_arrive_and_agree() {
-    let mut changed = record(&machine(A2, 1, 2), AllGather);
+    let mut changed = record(&cluster(A2, 1, 2), AllGather);
     let mut unfetched = changed.clone();
     changed.programs[1].signatures[0].signature.count += 1;
     breaks(&changed, Rule::Mismatch, "rank 1's signature");
@@ -101,13 +101,13 @@ fn a_signature_must_arrive_and_agree() {
 #[test]
 fn a_one_way_flow_spends_its_eager_buffers_and_then_settles_for_its_slots() {
     let call = RoutedCase::flat(Case::new(Scatter, 2, 1024), Algorithm::MESH);
-    let flow = Recording::new(&machine(Cpu, 1, 2), &vec![call; 4]).unwrap();
+    let flow = Recording::new(&cluster(Cpu, 1, 2), &vec![call; 4]).unwrap();
     flow.check().unwrap();
     let lane = &flow.programs[0].lanes[0];
     let reuses = lane.tasks.iter().filter_map(|&task| match task {
         Task::Move(task, _) => match lane.targets(task)[0].area {
-            Area::Eager { .. } => Some("eager"),
-            area => (area == Area::Staging).then_some("slot"),
+            Space::Eager { .. } => Some("eager"),
+            area => (area == Space::Staging).then_some("slot"),
         },
         Task::Settle { .. } | Task::Reclaim { .. } => Some("wait"),
         _ => None,
@@ -122,8 +122,8 @@ fn a_one_way_flow_spends_its_eager_buffers_and_then_settles_for_its_slots() {
 fn a_cpus_messages_and_collectives_do_not_wait_for_each_other() {
     let call = |operation, algorithm| RoutedCase::flat(Case::new(operation, 4, 1024), algorithm);
     let pair = [call(Broadcast, Algorithm::NHR), call(BatchSendReceive, Algorithm::MESH)];
-    let machine = Machine { eager_bytes: 0, ..machine(Cpu, 1, 4) };
-    Recording::new(&machine, &[pair.clone(), pair].concat()).unwrap().check().unwrap();
+    let cluster = Cluster { eager_bytes: 0, ..cluster(Cpu, 1, 4) };
+    Recording::new(&cluster, &[pair.clone(), pair].concat()).unwrap().check().unwrap();
 }
 
 /// Seconds of the longest chain of tasks, if each takes the 2 µs that Huawei gives for a 950.
@@ -148,7 +148,7 @@ fn signatures_add_under_5_percent_to_a_short_call() {
         [(Ascend950, 1, 2), (Ascend950, 1, 8), (A2, 8, 1), (A3, 1, 16)]
     {
         for operation in [AllReduce, AllGather, ReduceScatter, Broadcast] {
-            let signed = record(&machine(device_type, servers, members), operation);
+            let signed = record(&cluster(device_type, servers, members), operation);
             let mut bare = signed.clone();
             for lane in bare.programs.iter_mut().flat_map(|program| &mut program.lanes) {
                 let is_signing =

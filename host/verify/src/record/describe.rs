@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Recording;
-use crate::task::{Area, Event, Operand, Task, Wire};
+use crate::task::{Space, SpaceOffset, Task, TaskId, Wire};
 use crate::{Culprit, Finding, Rule};
 
 /// The operands of one move that a message lists.
@@ -15,9 +15,9 @@ impl Recording {
         &self,
         rule: Rule,
         message: impl Into<String>,
-        events: &[Event],
+        events: &[TaskId],
     ) -> Box<Finding> {
-        let culprit = |&at: &Event| Culprit {
+        let culprit = |&at: &TaskId| Culprit {
             rank: at.rank(),
             thread: at.lane.into(),
             call: at.call.into(),
@@ -32,10 +32,14 @@ impl Recording {
     }
 
     /// Names the bytes `range` of the memory that `operand` is in.
-    pub(crate) fn bytes(&self, Operand { owner, area, .. }: Operand, range: Range<u64>) -> String {
+    pub(crate) fn bytes(
+        &self,
+        SpaceOffset { owner, area, .. }: SpaceOffset,
+        range: Range<u64>,
+    ) -> String {
         let memory = match area {
-            Area::Staging => format!("rank {owner}'s staging buffer"),
-            Area::User { call, memory } => {
+            Space::Staging => format!("rank {owner}'s staging buffer"),
+            Space::User { call, memory } => {
                 let name = match memory {
                     _ if self.calls[usize::from(call)].case.in_place => "buffer",
                     0 => "input",
@@ -43,20 +47,20 @@ impl Recording {
                 };
                 format!("rank {owner}'s {name}")
             }
-            Area::Mailbox => format!("rank {owner}'s mailbox"),
-            Area::Signatures => format!("rank {owner}'s log of signatures"),
-            Area::Eager { peer, number } => {
+            Space::Mailbox => format!("rank {owner}'s mailbox"),
+            Space::Signatures => format!("rank {owner}'s log of signatures"),
+            Space::Eager { peer, number } => {
                 format!("eager buffer {number} of ranks {owner} and {peer}")
             }
-            Area::Announced => format!("the offer from rank {owner}"),
-            Area::Outgoing => format!("the offer to rank {owner}"),
-            Area::Nowhere => "unreachable memory".into(),
+            Space::Announced => format!("the offer from rank {owner}"),
+            Space::Outgoing => format!("the offer to rank {owner}"),
+            Space::Nowhere => "unreachable memory".into(),
         };
         format!("bytes {range:?} of {memory}")
     }
 
     /// What the task does.
-    pub(crate) fn action(&self, at: Event) -> String {
+    pub(crate) fn action(&self, at: TaskId) -> String {
         let notify = |wire, index, towards| match wire {
             Wire::Lane(lane) => format!("notify {index} of thread {lane}"),
             Wire::Channel { peer, rail: 0 } => format!("notify {index} {towards} rank {peer}"),
@@ -69,7 +73,7 @@ impl Recording {
             Task::End => "ends the call".into(),
             Task::Empty => "does nothing".into(),
             Task::Move(task, _) => {
-                let list = |operands: &[Operand]| {
+                let list = |operands: &[SpaceOffset]| {
                     let names = operands
                         .iter()
                         .map(|&operand| self.bytes(operand, operand.range(task.bytes)));
@@ -99,7 +103,7 @@ impl Recording {
 
     /// Names the move that a wait holds back or a record announces, so that a finding about a
     /// notify also names some bytes.
-    fn purpose(&self, at: Event) -> Option<String> {
+    fn purpose(&self, at: TaskId) -> Option<String> {
         let lane = self.lane(at);
         let range = lane.tasks_of(at.call);
         let is_move = |&index: &u32| matches!(lane.tasks[index as usize], Task::Move(task, _) if lane.moves_data(task));
@@ -112,6 +116,6 @@ impl Recording {
             }
             _ => return None,
         };
-        Some(format!(", {word} it {}", self.action(Event { index: index?, ..at })))
+        Some(format!(", {word} it {}", self.action(TaskId { index: index?, ..at })))
     }
 }

@@ -12,7 +12,7 @@ use oxccl_shared::{Modes, Rank, Status};
 
 use super::{Writer, operand};
 use crate::Rule;
-use crate::task::{Area, Contents, Operand, Task};
+use crate::task::{Contents, Space, SpaceOffset, Task};
 
 pub(super) fn expand(plan: &Plan<'_>, writer: &mut Writer<'_>) -> Result<(), Status> {
     executor::expand(
@@ -24,18 +24,18 @@ pub(super) fn expand(plan: &Plan<'_>, writer: &mut Writer<'_>) -> Result<(), Sta
 struct Recorder<'a, 'w> {
     plan: &'a Plan<'a>,
     writer: &'a mut Writer<'w>,
-    operands: Vec<Operand>,
+    operands: Vec<SpaceOffset>,
     settlement: Settlement,
 }
 
 impl Recorder<'_, '_> {
     /// The operand at `place`. Slots and banks lie back to back, so the checks would miss a task
     /// that overruns one: it is refused here.
-    fn resolve(&mut self, place: Place, bytes: u64) -> Result<Operand, Status> {
+    fn resolve(&mut self, place: Place, bytes: u64) -> Result<SpaceOffset, Status> {
         let (param, rank, call) = (self.plan.view().param, self.writer.rank, self.writer.call);
         let (slot_bytes, bank_bytes) = (self.plan.slot_bytes(), self.plan.bank_bytes());
         let fits = |length| place.offset.checked_add(bytes).is_some_and(|end| end <= length);
-        let at = |owner, area, start| Operand { owner, area, offset: start + place.offset };
+        let at = |owner, area, start| SpaceOffset { owner, area, offset: start + place.offset };
         let found = match place.buffer {
             Buffer::Input => {
                 fits(param.input_bytes).then(|| operand(rank, call, param.input + place.offset))
@@ -47,15 +47,15 @@ impl Recorder<'_, '_> {
                 let start = u64::from(number) * slot_bytes;
                 let exists = bank != Bank::Landing && start < bank_bytes;
                 (exists && fits(slot_bytes))
-                    .then(|| at(owner, Area::Staging, bank as u64 * bank_bytes + start))
+                    .then(|| at(owner, Space::Staging, bank as u64 * bank_bytes + start))
             }
             Buffer::Work { owner, bank, rail } => {
                 let exists = rail == 0 && (bank != Bank::Landing || owner == rank);
                 (exists && fits(bank_bytes))
-                    .then(|| at(owner, Area::Staging, bank as u64 * bank_bytes))
+                    .then(|| at(owner, Space::Staging, bank as u64 * bank_bytes))
             }
-            Buffer::Announced(peer) => Some(at(peer, Area::Announced, 0)),
-            Buffer::Outgoing(peer) => Some(at(peer, Area::Outgoing, 0)),
+            Buffer::Announced(peer) => Some(at(peer, Space::Announced, 0)),
+            Buffer::Outgoing(peer) => Some(at(peer, Space::Outgoing, 0)),
             Buffer::Item(_) => None,
         };
         found.filter(|operand| operand.owner < param.rank_size).ok_or_else(|| {
@@ -135,7 +135,7 @@ impl Fabric for Recorder<'_, '_> {
 
     fn pack(&mut self, lane: Lane, task: &Move<'_>, reader: Rank) -> Progress {
         ready!(self.transfer(lane, task))?;
-        if task.bytes <= self.writer.machine.eager_bytes {
+        if task.bytes <= self.writer.cluster.eager_bytes {
             self.writer.pack(reader);
         }
         DONE
@@ -154,7 +154,7 @@ impl Fabric for Recorder<'_, '_> {
     fn wait(&mut self, lane: Lane, signal: Signal) -> Progress {
         let task = match self.channel(lane, signal)? {
             (peer, Notify::Release(bank) | Notify::Return(bank), _) => {
-                if !self.writer.machine.is_tcp(self.writer.rank, peer) {
+                if !self.writer.cluster.is_tcp(self.writer.rank, peer) {
                     self.settlement.is_settled = false;
                     self.unsettled().insert(peer);
                 }

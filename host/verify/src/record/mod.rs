@@ -1,6 +1,6 @@
 //! Runs the kernel for every rank, and keeps the tasks that it gives.
 //!
-//! Nothing is judged here. A task that no machine could run is kept too, for the checks to name.
+//! Nothing is judged here. A task that no cluster could run is kept too, for the checks to name.
 
 mod describe;
 mod fused;
@@ -24,8 +24,8 @@ use writer::Writer;
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::finding::Checked;
-use crate::task::{Area, Event, Lane, Operand, Program, Task};
-use crate::{Case, Finding, Machine, RoutedCase, Rule};
+use crate::task::{Lane, RankTasks, Space, SpaceOffset, Task, TaskId};
+use crate::{Case, Cluster, Finding, RoutedCase, Rule};
 
 /// The most tasks in one recording. Each takes about 60 bytes to check.
 pub const MAX_TASKS: u64 = 60_000_000;
@@ -43,67 +43,67 @@ pub const MAX_BYTES: u64 = 1 << (OFFSET_BITS - 1);
 /// The number of a rank's first user memory. Those of staging buffers come before it.
 const FIRST_USER: u64 = 1 << 16;
 
-fn address(owner: Rank, area: Area) -> u64 {
+fn address(owner: Rank, area: Space) -> u64 {
     let memory = match area {
-        Area::User { call, memory } => FIRST_USER + 2 * u64::from(call) + u64::from(memory),
-        Area::Signatures => FIRST_USER - 1,
+        Space::User { call, memory } => FIRST_USER + 2 * u64::from(call) + u64::from(memory),
+        Space::Signatures => FIRST_USER - 1,
         _ => 1 + u64::from(owner),
     };
     memory << OFFSET_BITS
 }
 
 /// The operand at `address`, in the memory of `owner` that `call` may use.
-fn operand(owner: Rank, call: u8, at: u64) -> Operand {
-    let user = |memory| Area::User { call, memory };
-    let areas = [Area::Staging, user(0), user(1), Area::Signatures];
+fn operand(owner: Rank, call: u8, at: u64) -> SpaceOffset {
+    let user = |memory| Space::User { call, memory };
+    let areas = [Space::Staging, user(0), user(1), Space::Signatures];
     let offset = at & ((1 << OFFSET_BITS) - 1);
     let area = areas.into_iter().find(|&area| address(owner, area) == at - offset);
-    Operand { owner, area: area.unwrap_or(Area::Nowhere), offset }
+    SpaceOffset { owner, area: area.unwrap_or(Space::Nowhere), offset }
 }
 
-/// Every task that some calls, back to back, give every rank of a machine.
+/// Every task that some calls, back to back, give every rank of a cluster.
 #[derive(Clone, Debug)]
 pub struct Recording {
-    pub(crate) machine: Machine,
+    pub(crate) cluster: Cluster,
     pub(crate) calls: Vec<RoutedCase>,
     /// By rank.
-    pub(crate) programs: Vec<Program>,
+    pub(crate) programs: Vec<RankTasks>,
     /// The most lanes that any rank uses.
     width: usize,
 }
 
 impl Recording {
-    /// Expands `calls` on every rank of `machine`.
+    /// Expands `calls` on every rank of `cluster`.
     ///
     /// # Errors
     ///
     /// [`Rule::Refused`] if the kernel refuses one, and [`Rule::Unverifiable`] if they do not suit
-    /// the machine or pass [`MAX_TASKS`] or [`MAX_BYTES`].
-    pub fn new(machine: &Machine, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
-        Self::of(machine, calls, |call, writer| {
+    /// the cluster or pass [`MAX_TASKS`] or [`MAX_BYTES`].
+    pub fn new(cluster: &Cluster, calls: &[RoutedCase]) -> Result<Self, Box<Finding>> {
+        Self::of(cluster, calls, |call, writer| {
             let mut records =
-                call.records(machine, writer.rank, writer.bases(), writer.resources)?;
+                call.records(cluster, writer.rank, writer.bases(), writer.resources)?;
             records.iter_mut().try_for_each(|record| launch(&call.case, record, writer))
         })
     }
 
     /// Records what `host` launches for each call on each rank.
     fn of(
-        machine: &Machine,
+        cluster: &Cluster,
         calls: &[RoutedCase],
         host: impl Fn(&RoutedCase, &mut Writer<'_>) -> Result<(), Status> + Sync,
     ) -> Checked<Self> {
-        admit(machine, calls)?;
-        let (total, common) = (AtomicU64::new(0), machine.common_capabilities());
+        admit(cluster, calls)?;
+        let (total, common) = (AtomicU64::new(0), cluster.common_capabilities());
         let has_batch = calls.iter().any(|call| call.case.operation == Operation::BatchSendReceive);
-        let last_rail = match machine.has_rail(SECOND_FABRIC) {
-            _ if has_batch && machine.has_rail(REVERSE) => REVERSE,
+        let last_rail = match cluster.has_rail(SECOND_FABRIC) {
+            _ if has_batch && cluster.has_rail(REVERSE) => REVERSE,
             true => SECOND_FABRIC,
             false => 0,
         };
         let record = |rank| {
-            let resources = resources(machine, rank, common, last_rail);
-            let mut writer = Writer::new(rank, machine, resources.as_bytes(), &total);
+            let resources = resources(cluster, rank, common, last_rail);
+            let mut writer = Writer::new(rank, cluster, resources.as_bytes(), &total);
             for (number, call) in (0..=u8::MAX).zip(calls) {
                 writer.call(number, |writer| host(call, writer))?;
             }
@@ -112,12 +112,12 @@ impl Recording {
         // Rank 0 is recorded before the others, so that a mistake common to all is reported quickly
         // and as rank 0's.
         let mut programs = vec![record(0)?];
-        let others = (1..machine.size()).into_par_iter().with_min_len(16).map(record);
+        let others = (1..cluster.size()).into_par_iter().with_min_len(16).map(record);
         programs.extend(others.collect::<Checked<Vec<_>>>()?);
         let width = programs.iter().map(|program| program.lanes.len()).max().unwrap_or(1);
         let mut recording =
-            Self { machine: machine.clone(), calls: calls.to_vec(), programs, width };
-        if machine.chip().is_none() {
+            Self { cluster: cluster.clone(), calls: calls.to_vec(), programs, width };
+        if cluster.chip().is_none() {
             recording.resolve_reuse();
         }
         Ok(recording)
@@ -134,26 +134,26 @@ impl Recording {
     }
 
     /// Which set of channels and buffers the task at `at` uses. A CPU's messages have their own, 1.
-    pub(crate) fn plane(&self, at: Event) -> usize {
+    pub(crate) fn plane(&self, at: TaskId) -> usize {
         let is_batch =
             self.calls[usize::from(at.call)].case.operation == Operation::BatchSendReceive;
-        usize::from(is_batch && self.machine.chip().is_none())
+        usize::from(is_batch && self.cluster.chip().is_none())
     }
 
     /// Every lane, with the event of its first task.
-    pub(crate) fn lanes(&self) -> impl Iterator<Item = (Event, &Lane)> {
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = (TaskId, &Lane)> {
         (0..).zip(&self.programs).flat_map(|(rank, program)| {
             (0..)
                 .zip(&program.lanes)
-                .map(move |(lane, tasks)| (Event { rank, lane, ..Event::default() }, tasks))
+                .map(move |(lane, tasks)| (TaskId { rank, lane, ..TaskId::default() }, tasks))
         })
     }
 
-    pub(crate) fn lane(&self, at: Event) -> &Lane {
+    pub(crate) fn lane(&self, at: TaskId) -> &Lane {
         &self.programs[usize::from(at.rank)].lanes[usize::from(at.lane)]
     }
 
-    pub(crate) fn task(&self, at: Event) -> Task {
+    pub(crate) fn task(&self, at: TaskId) -> Task {
         self.lane(at).tasks[at.index as usize]
     }
 
@@ -170,22 +170,22 @@ pub(crate) struct PerLane<T> {
     values: Vec<T>,
 }
 
-impl<T> std::ops::Index<Event> for PerLane<T> {
+impl<T> std::ops::Index<TaskId> for PerLane<T> {
     type Output = T;
 
-    fn index(&self, at: Event) -> &T {
+    fn index(&self, at: TaskId) -> &T {
         &self.values[usize::from(at.rank) * self.width + usize::from(at.lane)]
     }
 }
 
-impl<T> std::ops::IndexMut<Event> for PerLane<T> {
-    fn index_mut(&mut self, at: Event) -> &mut T {
+impl<T> std::ops::IndexMut<TaskId> for PerLane<T> {
+    fn index_mut(&mut self, at: TaskId) -> &mut T {
         &mut self.values[usize::from(at.rank) * self.width + usize::from(at.lane)]
     }
 }
 
-/// Refuses calls that do not suit `machine`, or that a recording cannot hold.
-fn admit(machine: &Machine, calls: &[RoutedCase]) -> Checked {
+/// Refuses calls that do not suit `cluster`, or that a recording cannot hold.
+fn admit(cluster: &Cluster, calls: &[RoutedCase]) -> Checked {
     macro_rules! require {
         ($condition:expr, $($why:tt)*) => {
             if !$condition {
@@ -193,17 +193,17 @@ fn admit(machine: &Machine, calls: &[RoutedCase]) -> Checked {
             }
         };
     }
-    let Machine { device_type, staging_bytes, lanes, queue_depth, .. } = *machine;
-    let (size, is_card) = (machine.size(), machine.chip().is_some());
+    let Cluster { device_type, staging_bytes, lanes, queue_depth, .. } = *cluster;
+    let (size, is_card) = (cluster.size(), cluster.chip().is_some());
     require!(is_card || device_type == DeviceType::Cpu, "an {device_type} runs no kernel");
     let most = MAX_KERNEL_RANKS;
-    require!((1..=most).contains(&size), "a machine has 1 to {most} ranks, not {size}");
+    require!((1..=most).contains(&size), "a cluster has 1 to {most} ranks, not {size}");
     require!((1..=MAX_LANES).contains(&lanes), "a rank has 1 to {MAX_LANES} threads");
     require!(queue_depth > 0, "a queue must hold a task");
     require!(staging_bytes <= MAX_BYTES, "a staging buffer has at most {MAX_BYTES} bytes");
     require!((1..=u8::MAX.into()).contains(&calls.len()), "a recording has 1 to {} calls", u8::MAX);
     for RoutedCase { case, is_unbatched, .. } in calls {
-        require!(case.size == size, "a call has {} ranks, and the machine {size}", case.size);
+        require!(case.size == size, "a call has {} ranks, and the cluster {size}", case.size);
         require!(case.root < size, "the root is {}, but there are {size} ranks", case.root);
         require!(
             !case.operation.is_message(),
@@ -219,32 +219,32 @@ fn admit(machine: &Machine, calls: &[RoutedCase]) -> Checked {
 
 /// The resources of `rank`, up to `last_rail`. A thread's handle is its lane, and a channel's is
 /// its place in the list.
-fn resources(machine: &Machine, rank: Rank, common: Capabilities, last_rail: u8) -> Vec<u64> {
-    let ends = (0..=last_rail).flat_map(|rail| (0..machine.size()).map(move |peer| (rail, peer)));
+fn resources(cluster: &Cluster, rank: Rank, common: Capabilities, last_rail: u8) -> Vec<u64> {
+    let ends = (0..=last_rail).flat_map(|rail| (0..cluster.size()).map(move |peer| (rail, peer)));
     let channel = |(handle, (rail, peer))| {
-        Channel::new(handle, address(peer, Area::Staging), machine.capabilities(rank, peer, rail))
+        Channel::new(handle, address(peer, Space::Staging), cluster.capabilities(rank, peer, rail))
     };
     let (threads, channels) =
-        (Vec::from_iter(0..machine.lanes.into()), Vec::from_iter((0..).zip(ends).map(channel)));
-    ResourceContext::new(machine.staging_bytes + machine.mailbox_bytes(), common)
-        .at(address(rank, Area::Staging))
-        .with_inline(machine.inline_bytes)
+        (Vec::from_iter(0..cluster.lanes.into()), Vec::from_iter((0..).zip(ends).map(channel)));
+    ResourceContext::new(cluster.staging_bytes + cluster.mailbox_bytes(), common)
+        .at(address(rank, Space::Staging))
+        .with_inline(cluster.inline_bytes)
         .with_tail(&threads, &channels)
 }
 
-/// Expands one record of `case`, as the machine's host would launch it.
+/// Expands one record of `case`, as the cluster's host would launch it.
 fn launch(case: &Case, record: &mut [u64], writer: &mut Writer<'_>) -> Result<(), Status> {
-    let (machine, plan) = (writer.machine, Plan::new(record.as_bytes(), writer.resources)?);
+    let (cluster, plan) = (writer.cluster, Plan::new(record.as_bytes(), writer.resources)?);
     if plan.chunks() > FEW_CHUNKS {
         // Without a root, every rank has about as many tasks.
-        let ranks = if case.operation.shape().rooted { 1 } else { machine.size() };
+        let ranks = if case.operation.shape().rooted { 1 } else { cluster.size() };
         let tasks = plan.count_tasks()?.saturating_mul(ranks.into());
         if tasks > MAX_TASKS {
             return writer
                 .give_up(format!("a call has about {tasks} tasks, and the limit is {MAX_TASKS}"));
         }
     }
-    let Some(chip) = machine.chip() else { return fused::expand(&plan, writer) };
+    let Some(chip) = cluster.chip() else { return fused::expand(&plan, writer) };
     let mut windows = Vec::new();
     if chip.waits_for_room() || case.operation == Operation::BatchSendReceive {
         windows.push(Default::default());

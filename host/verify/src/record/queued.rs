@@ -7,7 +7,7 @@ use oxccl_shared::limits::MAX_LANES;
 use oxccl_shared::{DataType, Rank, ReduceOp, Signature, Status, rules};
 
 use super::{Writer, operand};
-use crate::task::{Area, Operand, Task, Wire};
+use crate::task::{Space, SpaceOffset, Task, Wire};
 use crate::{Case, Rule};
 
 /// The main thread's wait for the caller's stream, and its record for it.
@@ -29,17 +29,17 @@ impl<'a, 'w> Recorder<'a, 'w> {
     }
 
     fn channel(&self, handle: u64) -> (Rank, u8) {
-        let size = u64::from(self.writer.machine.size());
+        let size = u64::from(self.writer.cluster.size());
         ((handle % size) as Rank, (handle / size) as u8)
     }
 
     /// The operand at `address`: the rank's own, or in the staging buffer of `peer`.
-    fn resolve(&self, peer: Option<Rank>, address: u64) -> Operand {
+    fn resolve(&self, peer: Option<Rank>, address: u64) -> SpaceOffset {
         let found = operand(peer.unwrap_or(self.writer.rank), self.writer.call, address);
-        match (found.area, found.offset.checked_sub(self.writer.machine.mailbox_bytes())) {
-            (Area::Staging, Some(offset)) => Operand { offset, ..found },
-            (Area::Staging, None) => Operand { area: Area::Mailbox, ..found },
-            _ if peer.is_some() => Operand { area: Area::Nowhere, ..found },
+        match (found.area, found.offset.checked_sub(self.writer.cluster.mailbox_bytes())) {
+            (Space::Staging, Some(offset)) => SpaceOffset { offset, ..found },
+            (Space::Staging, None) => SpaceOffset { area: Space::Mailbox, ..found },
+            _ if peer.is_some() => SpaceOffset { area: Space::Nowhere, ..found },
             _ => found,
         }
     }

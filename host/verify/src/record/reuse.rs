@@ -13,7 +13,7 @@ use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 
 use super::Recording;
-use crate::task::{Area, Contents, Event, Operand, Program, Task};
+use crate::task::{Contents, RankTasks, Space, SpaceOffset, Task, TaskId};
 
 /// One rank's end of a channel in shared memory.
 struct End {
@@ -54,9 +54,9 @@ impl Recording {
     }
 
     /// Resolves the task at `at`, unless there is none or it must wait for a header.
-    fn resolve(&mut self, ends: &mut Ends, at: Event) -> Option<()> {
-        let plane = self.plane(Event { call: self.lane(at).call_of(at.index), ..at });
-        let (rank, Program { lanes, packs, .. }) =
+    fn resolve(&mut self, ends: &mut Ends, at: TaskId) -> Option<()> {
+        let plane = self.plane(TaskId { call: self.lane(at).call_of(at.index), ..at });
+        let (rank, RankTasks { lanes, packs, .. }) =
             (at.rank(), &mut self.programs[usize::from(at.rank)]);
         let lane = &mut lanes[0];
         let task = lane.tasks.get_mut(at.index as usize)?;
@@ -65,12 +65,12 @@ impl Recording {
             Task::Reclaim { peer, .. } | Task::Settle { peer, .. } => Some(peer),
             _ => packs.get(&at.index).copied(),
         };
-        let is_near = |&peer: &Rank| !self.machine.is_tcp(rank, peer);
+        let is_near = |&peer: &Rank| !self.cluster.is_tcp(rank, peer);
         let Some(peer) = peer.filter(is_near) else { return Some(()) };
         let end = ends.get(rank, peer, plane);
-        let eager = |number| Operand {
+        let eager = |number| SpaceOffset {
             owner: rank,
-            area: Area::Eager { peer: peer as u16, number },
+            area: Space::Eager { peer: peer as u16, number },
             offset: 0,
         };
         match *task {
@@ -83,7 +83,7 @@ impl Recording {
                 let (mut reference, mut sent) = (Reference::StagingSlot, None);
                 if let Contents::At { operand } = contents {
                     let operand = &mut lane.operands[operand as usize];
-                    if operand.area != Area::Staging {
+                    if operand.area != Space::Staging {
                         reference = Reference::CallerBuffer;
                     } else if let Some(number) = end.eager.outgoing.take() {
                         (reference, sent, *operand) =

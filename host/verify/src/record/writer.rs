@@ -9,8 +9,8 @@ use oxccl_shared::{Rank, Signature, Status};
 
 use super::{MAX_TASKS, address};
 use crate::finding::Checked;
-use crate::task::{Area, Feed, Lane, Logged, Move, Operand, Program, Task};
-use crate::{Finding, Machine, Rule, Step};
+use crate::task::{Feed, Lane, LoggedSignature, Move, RankTasks, Space, SpaceOffset, Task};
+use crate::{Cluster, Finding, Rule, Step};
 
 /// Tasks between two looks at the total of all ranks.
 const BATCH: u64 = 1024;
@@ -18,7 +18,7 @@ const BATCH: u64 = 1024;
 #[derive(Debug)]
 pub(super) struct Writer<'a> {
     pub rank: Rank,
-    pub machine: &'a Machine,
+    pub cluster: &'a Cluster,
     /// The rank's resource context.
     pub resources: &'a [u8],
     /// The number of the current call.
@@ -29,7 +29,7 @@ pub(super) struct Writer<'a> {
     signature_bytes: u64,
     /// On a CPU, for collectives and for messages: the peers that may owe a release.
     pub unsettled: [BTreeSet<Rank>; 2],
-    program: Program,
+    program: RankTasks,
     /// By lane: the step that its next task belongs to, if not that of the main lane.
     steps: [Option<Step>; MAX_LANES as usize],
     tasks: u64,
@@ -42,20 +42,20 @@ impl<'a> Writer<'a> {
     /// `total` counts the tasks of all ranks.
     pub fn new(
         rank: Rank,
-        machine: &'a Machine,
+        cluster: &'a Cluster,
         resources: &'a [u8],
         total: &'a AtomicU64,
     ) -> Self {
-        let size = machine.size();
+        let size = cluster.size();
         Self {
             rank,
-            machine,
+            cluster,
             resources,
             call: 0,
             complaint: None,
             signature_bytes: 0,
             unsettled: Default::default(),
-            program: Program::default(),
+            program: RankTasks::default(),
             steps: [None; _],
             tasks: 0,
             // A root may have a few tasks for each peer, beyond a generous share.
@@ -81,10 +81,10 @@ impl<'a> Writer<'a> {
 
     /// The addresses of the current call's two memories.
     pub fn bases(&self) -> [u64; 2] {
-        [0, 1].map(|memory| address(self.rank, Area::User { call: self.call, memory }))
+        [0, 1].map(|memory| address(self.rank, Space::User { call: self.call, memory }))
     }
 
-    pub fn finish(mut self) -> Program {
+    pub fn finish(mut self) -> RankTasks {
         for lane in &mut self.program.lanes {
             lane.tasks.shrink_to_fit();
             lane.operands.shrink_to_fit();
@@ -126,7 +126,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Lists `operands` for `lane`'s next task, and returns where they start.
-    pub fn list(&mut self, lane: u32, operands: &[Operand]) -> Result<u32, Status> {
+    pub fn list(&mut self, lane: u32, operands: &[SpaceOffset]) -> Result<u32, Status> {
         let listed = &mut self.lane(lane)?.operands;
         listed.extend_from_slice(operands);
         Ok((listed.len() - operands.len()) as u32)
@@ -136,7 +136,7 @@ impl<'a> Writer<'a> {
     pub fn push_move(
         &mut self,
         lane: u32,
-        operands: &[Operand],
+        operands: &[SpaceOffset],
         sources: usize,
         bytes: u64,
         rail: u8,
@@ -152,11 +152,11 @@ impl<'a> Writer<'a> {
         for signature in signatures {
             let offset = self.signature_bytes;
             if offset == start || log.last().is_none_or(|last| last.signature != signature) {
-                log.push(Logged { offset, call: self.call, signature, peer });
+                log.push(LoggedSignature { offset, call: self.call, signature, peer });
             }
             self.signature_bytes += size_of::<Signature>() as u64;
         }
-        address(self.rank, Area::Signatures) + start
+        address(self.rank, Space::Signatures) + start
     }
 
     /// Notes that the main lane's last task may copy to an eager buffer for `reader`.

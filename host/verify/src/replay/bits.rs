@@ -3,17 +3,17 @@
 use oxccl_shared::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Lanes, Turn};
+use super::{Lanes, Readiness};
 use crate::Rule;
 use crate::finding::Checked;
 use crate::record::Recording;
-use crate::task::{Event, Task, Wire};
+use crate::task::{Task, TaskId, Wire};
 
 #[derive(Debug, Default)]
 struct Bit {
-    set_by: Option<Event>,
-    cleared_by: Option<Event>,
-    waiter: Option<Event>,
+    set_by: Option<TaskId>,
+    cleared_by: Option<TaskId>,
+    waiter: Option<TaskId>,
 }
 
 /// A notify's identity as one word, which is the quickest to hash. `wire` is as the waiting rank
@@ -28,7 +28,7 @@ fn key(waiter: Rank, wire: Wire, index: u32) -> u64 {
 
 /// An earlier wait for the notify that `stuck` waits for, in a step where the peer does not record
 /// it. That wait took a later step's record, and so left `stuck` without one.
-pub(super) fn unmatched(recording: &Recording, stuck: Event) -> Option<Event> {
+pub(super) fn unmatched(recording: &Recording, stuck: TaskId) -> Option<TaskId> {
     let wait @ Task::Wait(Wire::Channel { peer, rail }, index) = recording.task(stuck) else {
         return None;
     };
@@ -37,7 +37,7 @@ pub(super) fn unmatched(recording: &Recording, stuck: Event) -> Option<Event> {
         lanes.flat_map(move |(lane, tasks)| {
             let found =
                 tasks.tasks_of(stuck.call).filter(move |&at| tasks.tasks[at as usize] == task);
-            let found = found.map(move |index| Event { index, call: stuck.call, ..lane });
+            let found = found.map(move |index| TaskId { index, call: stuck.call, ..lane });
             found.filter_map(|at| Some((tasks.step_of(at.index)?, at)))
         })
     };
@@ -55,10 +55,10 @@ impl Bits {
         &mut self,
         recording: &Recording,
         lanes: &mut Lanes,
-        at: Event,
+        at: TaskId,
         wire: Wire,
         index: u32,
-    ) -> Checked<Turn> {
+    ) -> Checked<Readiness> {
         let key = match wire {
             Wire::Lane(_) => key(at.rank(), wire, index),
             Wire::Channel { peer, rail } => {
@@ -71,28 +71,28 @@ impl Bits {
             return Err(recording.fail(Rule::DoubleRecord, message, &[earlier, at]));
         }
         bit.waiter.inspect(|&waiter| lanes.wake(waiter));
-        Ok(Turn::Runs { cause: None, cleared: bit.cleared_by })
+        Ok(Readiness::Runs { cause: None, cleared: bit.cleared_by })
     }
 
     pub fn wait(
         &mut self,
         recording: &Recording,
-        at: Event,
+        at: TaskId,
         wire: Wire,
         index: u32,
-    ) -> Checked<Turn> {
+    ) -> Checked<Readiness> {
         let bit = self.0.entry(key(at.rank(), wire, index)).or_default();
         if let Some(other) = bit.waiter.replace(at).filter(|&other| other != at) {
             let message = "two threads wait for one notify at once";
             return Err(recording.fail(Rule::DoubleRecord, message, &[other, at]));
         }
-        let Some(cause) = bit.set_by.take() else { return Ok(Turn::Blocked) };
+        let Some(cause) = bit.set_by.take() else { return Ok(Readiness::Blocked) };
         bit.waiter = None;
-        Ok(Turn::Runs { cause: Some(cause), cleared: bit.cleared_by.replace(at) })
+        Ok(Readiness::Runs { cause: Some(cause), cleared: bit.cleared_by.replace(at) })
     }
 
     /// The records that no wait has cleared.
-    pub fn set(&self) -> impl Iterator<Item = Event> {
+    pub fn set(&self) -> impl Iterator<Item = TaskId> {
         self.0.values().filter_map(|bit| bit.set_by)
     }
 }

@@ -9,22 +9,22 @@ use oxccl_shared::Rank;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Lanes, Turn};
+use super::{Lanes, Readiness};
 use crate::record::Recording;
-use crate::task::Event;
+use crate::task::TaskId;
 
 #[derive(Debug, Default)]
-struct Queue {
+struct HeaderQueue {
     /// For each header, the task that posted it or, once it is free, the task that freed it.
-    headers: SmallVec<[Event; 4]>,
+    headers: SmallVec<[TaskId; 4]>,
     taken: usize,
     freed: usize,
     /// The header last posted for each bank.
     banks: [Option<usize>; 2],
 }
 
-impl Queue {
-    fn free(&mut self, lanes: &mut Lanes, at: Event, sender: Rank) {
+impl HeaderQueue {
+    fn free(&mut self, lanes: &mut Lanes, at: TaskId, sender: Rank) {
         if self.freed < self.taken {
             self.headers[self.freed] = at;
             self.freed += 1;
@@ -33,70 +33,70 @@ impl Queue {
     }
 }
 
-fn main(rank: Rank) -> Event {
-    Event { rank: rank as u16, ..Event::default() }
+fn main(rank: Rank) -> TaskId {
+    TaskId { rank: rank as u16, ..TaskId::default() }
 }
 
 /// By sender and receiver.
 #[derive(Debug, Default)]
-pub(super) struct Headers(FxHashMap<(Rank, Rank), Queue>);
+pub(super) struct Headers(FxHashMap<(Rank, Rank), HeaderQueue>);
 
 impl Headers {
     pub fn post(
         &mut self,
         recording: &Recording,
         lanes: &mut Lanes,
-        at: Event,
+        at: TaskId,
         peer: Rank,
         notify: Notify,
-    ) -> Turn {
+    ) -> Readiness {
         let queue = self.0.entry((at.rank(), peer)).or_default();
         if queue.headers.len() - queue.freed >= Staging::RING_SLOTS as usize
-            && !recording.machine.is_tcp(at.rank(), peer)
+            && !recording.cluster.is_tcp(at.rank(), peer)
         {
-            return Turn::Blocked;
+            return Readiness::Blocked;
         }
         if let Notify::Offer(bank) | Notify::Reply(bank) = notify {
             queue.banks[bank as usize & 1] = Some(queue.headers.len());
         }
         queue.headers.push(at);
         lanes.wake(main(peer));
-        Turn::FREE
+        Readiness::FREE
     }
 
-    pub fn take(&mut self, lanes: &mut Lanes, at: Event, peer: Rank) -> Turn {
+    pub fn take(&mut self, lanes: &mut Lanes, at: TaskId, peer: Rank) -> Readiness {
         let queue = self.0.entry((peer, at.rank())).or_default();
-        let Some(&post) = queue.headers.get(queue.taken) else { return Turn::Blocked };
+        let Some(&post) = queue.headers.get(queue.taken) else { return Readiness::Blocked };
         queue.free(lanes, at, peer);
         queue.taken += 1;
-        Turn::Runs { cause: Some(post), cleared: None }
+        Readiness::Runs { cause: Some(post), cleared: None }
     }
 
-    pub fn free(&mut self, lanes: &mut Lanes, at: Event, peer: Rank) -> Turn {
+    pub fn free(&mut self, lanes: &mut Lanes, at: TaskId, peer: Rank) -> Readiness {
         self.0.entry((peer, at.rank())).or_default().free(lanes, at, peer);
-        Turn::FREE
+        Readiness::FREE
     }
 
-    pub fn reclaim(&mut self, at: Event, peer: Rank, bank: u8) -> Turn {
+    pub fn reclaim(&mut self, at: TaskId, peer: Rank, bank: u8) -> Readiness {
         let queue = self.0.entry((at.rank(), peer)).or_default();
         match queue.banks[usize::from(bank)] {
-            Some(header) if header >= queue.freed => Turn::Blocked,
+            Some(header) if header >= queue.freed => Readiness::Blocked,
             header => {
-                Turn::Runs { cause: header.map(|header| queue.headers[header]), cleared: None }
+                Readiness::Runs { cause: header.map(|header| queue.headers[header]), cleared: None }
             }
         }
     }
 
-    pub fn settle(&mut self, at: Event, peer: Rank, headers: u32) -> Turn {
+    pub fn settle(&mut self, at: TaskId, peer: Rank, headers: u32) -> Readiness {
         let queue = self.0.entry((at.rank(), peer)).or_default();
         match queue.headers[..queue.freed].get(headers as usize - 1) {
-            Some(&freer) => Turn::Runs { cause: Some(freer), cleared: None },
-            None => Turn::Blocked,
+            Some(&freer) => Readiness::Runs { cause: Some(freer), cleared: None },
+            None => Readiness::Blocked,
         }
     }
 
     /// The posts that no wait has taken.
-    pub fn posted(&self) -> impl Iterator<Item = Event> {
+    pub fn posted(&self) -> impl Iterator<Item = TaskId> {
         self.0.values().flat_map(|queue| queue.headers[queue.taken..].iter().copied())
     }
 }

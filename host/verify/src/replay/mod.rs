@@ -15,7 +15,7 @@ use headers::Headers;
 use crate::Rule;
 use crate::finding::Checked;
 use crate::record::{PerLane, Recording};
-use crate::task::{Event, Feed, Task, Wire};
+use crate::task::{Feed, Task, TaskId, Wire};
 
 /// The stuck tasks that a deadlock lists.
 const LISTED: usize = 6;
@@ -27,26 +27,26 @@ const BLOCK: usize = 32;
 /// A task that has run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ran {
-    pub at: Event,
+    pub at: TaskId,
     pub task: Task,
     /// The task of another lane that it waited for.
-    pub cause: Option<Event>,
+    pub cause: Option<TaskId>,
     /// The wait that last cleared its one-bit notify.
-    pub cleared: Option<Event>,
+    pub cleared: Option<TaskId>,
 }
 
 /// Whether a task can run.
-enum Turn {
+enum Readiness {
     Blocked,
-    Runs { cause: Option<Event>, cleared: Option<Event> },
+    Runs { cause: Option<TaskId>, cleared: Option<TaskId> },
 }
 
-impl Turn {
+impl Readiness {
     const FREE: Self = Self::Runs { cause: None, cleared: None };
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Cursor {
+struct LanePosition {
     /// The next task, and its call.
     index: u32,
     call: u8,
@@ -56,7 +56,7 @@ struct Cursor {
     is_parked: bool,
 }
 
-impl Cursor {
+impl LanePosition {
     fn is_starved(self) -> bool {
         self.index == self.queued
     }
@@ -65,16 +65,16 @@ impl Cursor {
 /// Each lane's progress, and the lanes that are worth a try.
 #[derive(Debug)]
 struct Lanes {
-    cursors: PerLane<Cursor>,
+    cursors: PerLane<LanePosition>,
     /// The lanes to try in each block of ranks, and the blocks that have such lanes.
-    awake: Vec<VecDeque<Event>>,
+    awake: Vec<VecDeque<TaskId>>,
     blocks: VecDeque<usize>,
     /// The block that is running, which is not in `blocks`.
     current: usize,
 }
 
 impl Lanes {
-    fn wake(&mut self, lane: Event) {
+    fn wake(&mut self, lane: TaskId) {
         if std::mem::take(&mut self.cursors[lane].is_parked) {
             let block = usize::from(lane.rank) / BLOCK;
             if self.awake[block].is_empty() && block != self.current {
@@ -84,7 +84,7 @@ impl Lanes {
         }
     }
 
-    fn next(&mut self) -> Option<Event> {
+    fn next(&mut self) -> Option<TaskId> {
         if self.awake[self.current].is_empty() {
             self.current = self.blocks.pop_front()?;
         }
@@ -105,7 +105,8 @@ pub(crate) struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn new(recording: &'a Recording) -> Self {
-        let cursors = recording.per_lane(Cursor { is_parked: true, ..Cursor::default() });
+        let cursors =
+            recording.per_lane(LanePosition { is_parked: true, ..LanePosition::default() });
         let size = recording.programs.len();
         let awake = vec![VecDeque::new(); size.div_ceil(BLOCK)];
         let lanes = Lanes { cursors, awake, blocks: VecDeque::new(), current: 0 };
@@ -117,29 +118,29 @@ impl<'a> Replay<'a> {
 
     /// A lane that may be able to run. It is not offered again until [`step`](Self::step) has found
     /// it stuck.
-    pub fn next_lane(&mut self) -> Option<Event> {
+    pub fn next_lane(&mut self) -> Option<TaskId> {
         self.lanes.next()
     }
 
     /// The next task of `lane`, if it has one.
     #[inline]
-    pub fn peek(&self, lane: Event) -> Option<(Event, Task)> {
-        let (Cursor { index, mut call, .. }, tasks) =
+    pub fn peek(&self, lane: TaskId) -> Option<(TaskId, Task)> {
+        let (LanePosition { index, mut call, .. }, tasks) =
             (self.lanes.cursors[lane], self.recording.lane(lane));
         while tasks.calls.get(usize::from(call) + 1).is_some_and(|&first| first <= index) {
             call += 1;
         }
-        Some((Event { call, index, ..lane }, *tasks.tasks.get(index as usize)?))
+        Some((TaskId { call, index, ..lane }, *tasks.tasks.get(index as usize)?))
     }
 
     /// Runs the next task of `lane`, if it can.
     #[inline]
-    pub fn step(&mut self, lane: Event) -> Checked<Option<Ran>> {
+    pub fn step(&mut self, lane: TaskId) -> Checked<Option<Ran>> {
         if self.lanes.cursors[lane].is_starved() {
             self.feed(lane.rank);
         }
         if let Some((at, task)) = self.peek(lane).filter(|_| !self.lanes.cursors[lane].is_starved())
-            && let Turn::Runs { cause, cleared } = self.turn(at, task)?
+            && let Readiness::Runs { cause, cleared } = self.turn(at, task)?
         {
             let cursor = &mut self.lanes.cursors[lane];
             (cursor.index, cursor.call) = (at.index + 1, at.call);
@@ -152,12 +153,12 @@ impl<'a> Replay<'a> {
     }
 
     #[inline]
-    fn turn(&mut self, at: Event, task: Task) -> Checked<Turn> {
+    fn turn(&mut self, at: TaskId, task: Task) -> Checked<Readiness> {
         let (recording, lanes) = (self.recording, &mut self.lanes);
         let headers = &mut self.headers[recording.plane(at)];
         let turn = match task {
             Task::Begin | Task::End | Task::Empty | Task::Move(..) => {
-                return Ok(Turn::FREE);
+                return Ok(Readiness::FREE);
             }
             Task::Record(wire, index) => self.bits.record(recording, lanes, at, wire, index)?,
             Task::Wait(wire, index) => self.bits.wait(recording, at, wire, index)?,
@@ -168,7 +169,7 @@ impl<'a> Replay<'a> {
             // Only this wait may be for an earlier call.
             Task::Settle { peer, headers: count } => return Ok(headers.settle(at, peer, count)),
         };
-        if let Turn::Runs { cause: Some(cause), .. } = turn
+        if let Readiness::Runs { cause: Some(cause), .. } = turn
             && cause.call != at.call
         {
             let message = "one call's notify ends another call's wait";
@@ -181,14 +182,14 @@ impl<'a> Replay<'a> {
     fn feed(&mut self, rank: u16) {
         let (program, next) =
             (&self.recording.programs[usize::from(rank)], &mut self.feeds[usize::from(rank)]);
-        let event = |lane| Event { rank, lane, ..Event::default() };
+        let event = |lane| TaskId { rank, lane, ..TaskId::default() };
         while let Some(&feed) = program.feeds.get(*next) {
             let is_done = match feed {
                 Feed::Fill { lane, tasks } => {
                     let cursor = &mut self.lanes.cursors[event(lane)];
                     let was_starved = cursor.is_starved();
                     cursor.queued =
-                        tasks.min(cursor.index.saturating_add(self.recording.machine.queue_depth));
+                        tasks.min(cursor.index.saturating_add(self.recording.cluster.queue_depth));
                     let is_done = cursor.queued == tasks;
                     if was_starved {
                         self.lanes.wake(event(lane));
@@ -208,12 +209,12 @@ impl<'a> Replay<'a> {
     pub fn finish(&self) -> Checked {
         let recording = self.recording;
         let unfinished = recording.lanes().filter_map(|(lane, _)| Some(self.peek(lane)?.0));
-        let (mut stuck, unqueued): (Vec<Event>, Vec<Event>) =
+        let (mut stuck, unqueued): (Vec<TaskId>, Vec<TaskId>) =
             unfinished.partition(|&at| at.index < self.lanes.cursors[at].queued);
         if !stuck.is_empty() {
             // The first to stop are the likeliest cause, and a wait for a peer says most.
             let is_local = |at| matches!(recording.task(at), Task::Wait(Wire::Lane(_), _));
-            let step = |at: Event| recording.lane(at).step_of(at.index);
+            let step = |at: TaskId| recording.lane(at).step_of(at.index);
             stuck.sort_by_cached_key(|&at| (at.call, is_local(at), step(at)));
             let mut message = format!("{} of the threads wait for ever", stuck.len());
             if let Some(at) = unqueued.first() {

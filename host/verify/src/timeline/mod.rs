@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use crate::record::PerLane;
 use crate::replay::{Ran, Replay};
-use crate::task::{Area, Event, Lane, Move, Task, Wire};
+use crate::task::{Lane, Move, Space, Task, TaskId, Wire};
 use crate::{Finding, Recording};
 
 /// When each task of a recording ends, by simulation.
@@ -44,7 +44,7 @@ const SECOND_RAIL: usize = 3;
 
 impl Recording {
     fn kind(&self, a: Rank, b: Rank, rail: u8) -> usize {
-        if rail == SECOND_FABRIC { SECOND_RAIL } else { self.machine.distance(a, b) }
+        if rail == SECOND_FABRIC { SECOND_RAIL } else { self.cluster.distance(a, b) }
     }
 
     /// The parts of `task` that cross a link. Over TCP bytes cross as they are sent, and otherwise
@@ -57,7 +57,7 @@ impl Recording {
         rail: u8,
     ) -> impl Iterator<Item = Crossing> + 'a {
         let is_there =
-            move |owner, area| area != Area::Announced || !self.machine.is_tcp(rank, owner);
+            move |owner, area| area != Space::Announced || !self.cluster.is_tcp(rank, owner);
         let reads =
             lane.sources(task).iter().filter(move |source| is_there(source.owner, source.area));
         let pairs = reads
@@ -71,8 +71,8 @@ impl Recording {
     }
 
     fn link_name(&self, kind: usize) -> String {
-        let link = self.machine.medium_at(kind.min(2), (kind == SECOND_RAIL).into());
-        let place = match (self.machine.chip(), kind) {
+        let link = self.cluster.medium_at(kind.min(2), (kind == SECOND_RAIL).into());
+        let place = match (self.cluster.chip(), kind) {
             (None, 0) => "in a host",
             (None, 1) => "between hosts",
             (_, 0) => "in a module",
@@ -94,7 +94,7 @@ struct Simulation<'a> {
 }
 
 impl Simulation<'_> {
-    fn now(&self, lane: Event) -> f64 {
+    fn now(&self, lane: TaskId) -> f64 {
         self.ends[lane].last().copied().unwrap_or(0.0)
     }
 
@@ -109,7 +109,7 @@ impl Simulation<'_> {
         };
         let flight =
             |peer, rail| self.link(rank, peer, rail).latency - self.link(rank, peer, rail).message;
-        let is_tcp = |peer| self.recording.machine.is_tcp(rank, peer);
+        let is_tcp = |peer| self.recording.cluster.is_tcp(rank, peer);
         let end = match task {
             Task::Move(task, rail) => self.transfer(at, task, rail, start),
             // A frame has left when its move has ended, and no release comes back.
@@ -130,7 +130,7 @@ impl Simulation<'_> {
     }
 
     /// When a move that starts at `start` ends.
-    fn transfer(&mut self, at: Event, task: Move, rail: u8, start: f64) -> f64 {
+    fn transfer(&mut self, at: TaskId, task: Move, rail: u8, start: f64) -> f64 {
         let (recording, bytes) = (self.recording, task.bytes as f64);
         let mut end = start
             + (bytes / self.costs.copy)
@@ -139,11 +139,11 @@ impl Simulation<'_> {
             recording.crossings(recording.lane(at), at.rank(), task, rail)
         {
             let link = self.costs.links[kind.min(2)];
-            let module = |rank: Rank| Some(recording.machine.sites[rank as usize].module);
+            let module = |rank: Rank| Some(recording.cluster.sites[rank as usize].module);
             let resources: &[_] = match link.sharing {
                 Sharing::Pair => &[(kind, Some(from), Some(to))],
                 Sharing::Rank => &[(kind, Some(from), None), (kind, None, Some(to))],
-                // Where modules share a NIC, the machine lists them as one.
+                // Where modules share a NIC, the cluster lists them as one.
                 Sharing::Server => &[(kind, module(from), None), (kind, None, module(to))],
             };
             for &resource in resources {
@@ -196,12 +196,12 @@ impl<'a> Timeline<'a> {
     }
 
     /// Each task of `rank`, lane by lane, with when it starts and ends.
-    fn tasks(&self, rank: Rank) -> impl Iterator<Item = (Event, Task, [f64; 2])> {
+    fn tasks(&self, rank: Rank) -> impl Iterator<Item = (TaskId, Task, [f64; 2])> {
         let lanes = (0..).zip(&self.recording.programs[rank as usize].lanes);
         lanes.flat_map(move |(number, lane)| {
-            let first = Event { rank: rank as u16, lane: number, ..Event::default() };
+            let first = TaskId { rank: rank as u16, lane: number, ..TaskId::default() };
             let calls = (0..lane.calls.len() as u8).flat_map(move |call| {
-                lane.tasks_of(call).map(move |index| Event { call, index, ..first })
+                lane.tasks_of(call).map(move |index| TaskId { call, index, ..first })
             });
             calls.map(move |at| {
                 let (ends, index) = (&self.ends[at], at.index as usize);

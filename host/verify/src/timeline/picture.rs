@@ -103,7 +103,7 @@ impl Timeline<'_> {
     /// Draws who sends to whom at each step of the first chunk, and under that the simulated
     /// timeline. However large the call, it shows about 24 ranks and 24 steps, and marks the rest.
     pub fn write_svg(&self, title: &str, out: impl Write) -> io::Result<()> {
-        let rows = Rows::new(&self.recording.machine, self.recording.root(), RANKS);
+        let rows = Rows::new(&self.recording.cluster, self.recording.root(), RANKS);
         let heading = |words: &str, y| {
             text(words, [MARGIN, y], "start", INK).set("font-weight", 600).set("font-size", 14)
         };
@@ -134,13 +134,13 @@ impl Timeline<'_> {
 
     /// An empty panel, with its rows named and each module shaded.
     fn panel<'a>(&self, rows: &'a Rows, top: f64, pitch: f64) -> Panel<'a> {
-        let (machine, mut panel) =
-            (&self.recording.machine, Panel { rows, group: Group::new(), top, pitch });
+        let (cluster, mut panel) =
+            (&self.recording.cluster, Panel { rows, group: Group::new(), top, pitch });
         let site = |row: &Row| match *row {
-            Row::Rank(rank) => Some(machine.sites[rank as usize]),
+            Row::Rank(rank) => Some(cluster.sites[rank as usize]),
             Row::Gap(_) => None,
         };
-        let has_pods = machine.sites.iter().any(|site| site.superpod != machine.sites[0].superpod);
+        let has_pods = cluster.sites.iter().any(|site| site.superpod != cluster.sites[0].superpod);
         let mut first = 0;
         for run in rows.rows.chunk_by(|a, b| site(a) == site(b)) {
             if let Some(site) = site(&run[0]) {
@@ -149,7 +149,7 @@ impl Timeline<'_> {
                 let pod = if has_pods { format!("pod {}, ", site.superpod) } else { String::new() };
                 let name = format!(
                     "{pod}{} {}",
-                    if machine.chip().is_some() { "module" } else { "host" },
+                    if cluster.chip().is_some() { "module" } else { "host" },
                     site.module
                 );
                 panel.group.append(

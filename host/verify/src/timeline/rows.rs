@@ -2,7 +2,7 @@
 
 use oxccl_shared::Rank;
 
-use crate::Machine;
+use crate::Cluster;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Row {
@@ -11,7 +11,7 @@ pub(super) enum Row {
     Gap(u32),
 }
 
-/// A machine's ranks, module by module.
+/// A cluster's ranks, module by module.
 #[derive(Debug)]
 pub(super) struct Rows {
     pub rows: Vec<Row>,
@@ -22,9 +22,9 @@ pub(super) struct Rows {
 impl Rows {
     /// About `most` ranks: the first few of the first few modules of the first two super-pods, so
     /// that every level shows, and `root`.
-    pub fn new(machine: &Machine, root: Rank, most: usize) -> Self {
-        let site = |rank: Rank| machine.sites[rank as usize];
-        let mut order: Vec<Rank> = (0..machine.size()).collect();
+    pub fn new(cluster: &Cluster, root: Rank, most: usize) -> Self {
+        let site = |rank: Rank| cluster.sites[rank as usize];
+        let mut order: Vec<Rank> = (0..cluster.size()).collect();
         order.sort_by_key(|&rank| (site(rank).superpod, site(rank).module));
         let pods: Vec<Vec<&[Rank]>> = order
             .chunk_by(|&a, &b| site(a).superpod == site(b).superpod)

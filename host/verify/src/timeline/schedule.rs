@@ -12,14 +12,14 @@ use super::picture::{COLOURS, FAINT, INK, LEFT, Panel, RIGHT, RULE, dot, scaled,
 use super::rows::{Row, Rows};
 use super::{Crossing, Timeline};
 use crate::Step;
-use crate::task::{Area, Task};
+use crate::task::{Space, Task};
 
 /// The most steps that are drawn, unless there are so many phases that each has only three.
 const STEPS: usize = 24;
 
 /// A step, or the replies that end one. Replies do the work of the next phase.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-struct Key {
+struct StepId {
     phase: u32,
     step: u32,
     is_reply: bool,
@@ -36,9 +36,9 @@ struct Column {
 
 impl Timeline<'_> {
     /// The steps of the first call's first chunk, and the number of its chunks.
-    fn columns(&self, rows: &Rows) -> (BTreeMap<Key, Column>, u64) {
+    fn columns(&self, rows: &Rows) -> (BTreeMap<StepId, Column>, u64) {
         let (recording, mut columns, mut chunks) =
-            (self.recording, BTreeMap::<Key, Column>::new(), 1);
+            (self.recording, BTreeMap::<StepId, Column>::new(), 1);
         let is_shown = |rank: Rank| rows.rows[rows.of_rank[rank as usize]] == Row::Rank(rank);
         for (first, lane) in recording.lanes() {
             let (rank, end) = (first.rank(), lane.tasks_of(0).end);
@@ -59,20 +59,20 @@ impl Timeline<'_> {
                     }
                     if task.sources > 1 && is_shown(rank) {
                         columns
-                            .entry(Key { phase, step, is_reply: false })
+                            .entry(StepId { phase, step, is_reply: false })
                             .or_default()
                             .reducers
                             .insert(rows.of_rank[rank as usize]);
                     }
                     // In shared memory receivers pull, so a write to a peer's memory is a reply.
-                    let is_pushed = recording.machine.chip().is_some()
-                        || lane.targets(task).iter().any(|target| target.area == Area::Outgoing);
+                    let is_pushed = recording.cluster.chip().is_some()
+                        || lane.targets(task).iter().any(|target| target.area == Space::Outgoing);
                     for Crossing { from, to, kind } in recording
                         .crossings(lane, rank, task, rail)
                         .filter(|c| is_shown(c.from) || is_shown(c.to))
                     {
                         let is_reply = has_reply || (from == rank && !is_pushed);
-                        let key = Key { phase: phase + u32::from(is_reply), step, is_reply };
+                        let key = StepId { phase: phase + u32::from(is_reply), step, is_reply };
                         *columns
                             .entry(key)
                             .or_default()
@@ -90,8 +90,8 @@ impl Timeline<'_> {
     /// Returns the panel's caption.
     pub(super) fn draw_schedule(&self, panel: &mut Panel<'_>) -> String {
         let (columns, chunks) = self.columns(panel.rows);
-        let columns: Vec<(Key, Column)> = columns.into_iter().collect();
-        let phases: Vec<&[(Key, Column)]> =
+        let columns: Vec<(StepId, Column)> = columns.into_iter().collect();
+        let phases: Vec<&[(StepId, Column)]> =
             columns.chunk_by(|a, b| a.0.phase == b.0.phase).collect();
         // A phase that is too long has its middle steps replaced by one column that counts them.
         let slots = |most: usize| phases.iter().map(|phase| phase.len().min(most)).sum::<usize>();
@@ -154,7 +154,7 @@ impl Timeline<'_> {
 fn draw_column(
     panel: &mut Panel<'_>,
     dots: &mut impl Node,
-    key: Key,
+    key: StepId,
     column: &Column,
     [left, right]: [f64; 2],
 ) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Timeline;
 use super::rows::Rows;
 use crate::Step;
-use crate::task::{Event, Task};
+use crate::task::{Task, TaskId};
 
 /// The most ranks in a trace, and the most tasks over all of them.
 const RANKS: usize = 64;
@@ -19,7 +19,7 @@ impl Timeline<'_> {
     /// more.
     pub fn write_trace(&self, title: &str, out: impl Write) -> io::Result<()> {
         let recording = self.recording;
-        let rows = Rows::new(&recording.machine, recording.root(), RANKS);
+        let rows = Rows::new(&recording.cluster, recording.root(), RANKS);
         let mut tasks: Vec<_> = rows
             .ranks()
             .flat_map(|(_, rank)| self.tasks(rank))
@@ -46,7 +46,7 @@ impl Timeline<'_> {
         let shown = format!(
             "{} of {} ranks, and the first {} of their {all} tasks",
             rows.ranks().count(),
-            recording.machine.size(),
+            recording.cluster.size(),
             tasks.len()
         );
         let about = json!({"title": title, "times": "simulated", "shown": shown});
@@ -58,7 +58,7 @@ impl Timeline<'_> {
         Ok(serde_json::to_writer(out, &trace)?)
     }
 
-    fn slice(&self, at: Event, task: Task, times: [f64; 2]) -> Value {
+    fn slice(&self, at: TaskId, task: Task, times: [f64; 2]) -> Value {
         let (recording, lane) = (self.recording, self.recording.lane(at));
         let name = match task {
             Task::Move(task, rail) => {

@@ -4,12 +4,12 @@ mod timeline;
 mod verdicts;
 
 use oxccl_shared::{Algorithm, DeviceType, Operation};
-use oxccl_verify::{Case, Machine, RoutedCase, Site};
+use oxccl_verify::{Case, Cluster, RoutedCase, Site};
 
 /// `modules` of `members` each, in one super-pod.
-fn machine(device_type: DeviceType, modules: u32, members: u32) -> Machine {
+fn cluster(device_type: DeviceType, modules: u32, members: u32) -> Cluster {
     let sites = (0..modules * members).map(|rank| Site { module: rank / members, superpod: 0 });
-    Machine::new(device_type, sites.collect())
+    Cluster::new(device_type, sites.collect())
 }
 
 fn flat(operation: Operation, algorithm: Algorithm, size: u32, count: usize) -> RoutedCase {

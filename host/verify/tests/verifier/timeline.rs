@@ -4,10 +4,10 @@ use oxccl_device::costs::{Costs, Link, Sharing};
 use oxccl_shared::DeviceType::{A2, Cpu};
 use oxccl_shared::Operation::{AllGather, AllReduce};
 use oxccl_shared::{Algorithm, Route, Signature};
-use oxccl_verify::{Case, Machine, Recording, RoutedCase, Timeline};
+use oxccl_verify::{Case, Cluster, Recording, RoutedCase, Timeline};
 use serde_json::Value;
 
-use crate::{flat, machine};
+use crate::{cluster, flat};
 
 const TITLE: &str = "<script>\"a\" & \u{1b}b</script>";
 
@@ -16,8 +16,8 @@ fn costs(latency: f64, bandwidth: f64, sharing: Sharing) -> Costs {
     Costs { links, copy: f64::INFINITY, reduce: f64::INFINITY }
 }
 
-fn seconds(machine: &Machine, call: RoutedCase, costs: Costs) -> f64 {
-    Timeline::new(&Recording::new(machine, &[call]).unwrap(), &costs).unwrap().seconds()
+fn seconds(cluster: &Cluster, call: RoutedCase, costs: Costs) -> f64 {
+    Timeline::new(&Recording::new(cluster, &[call]).unwrap(), &costs).unwrap().seconds()
 }
 
 #[test]
@@ -25,18 +25,18 @@ fn times_follow_the_textbook() {
     // A block takes a second, and on a card a signature goes with a rank's first.
     const SIGNATURE: f64 = size_of::<Signature>() as f64 / 1024.0;
     let gather = |algorithm| flat(AllGather, algorithm, 8, 256);
-    let time = |machine, algorithm, sharing| {
-        seconds(&machine, gather(algorithm), costs(0.0, 1024.0, sharing))
+    let time = |cluster, algorithm, sharing| {
+        seconds(&cluster, gather(algorithm), costs(0.0, 1024.0, sharing))
     };
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Pair), 1.0 + SIGNATURE);
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::MESH, Sharing::Rank), 7.0 + SIGNATURE);
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::RING, Sharing::Pair), 7.0 + SIGNATURE);
-    assert_eq!(time(machine(A2, 1, 8), Algorithm::DOUBLE_RING, Sharing::Pair), 3.5 + SIGNATURE);
-    assert_eq!(time(machine(Cpu, 8, 1), Algorithm::RING, Sharing::Server), 7.0);
+    assert_eq!(time(cluster(A2, 1, 8), Algorithm::MESH, Sharing::Pair), 1.0 + SIGNATURE);
+    assert_eq!(time(cluster(A2, 1, 8), Algorithm::MESH, Sharing::Rank), 7.0 + SIGNATURE);
+    assert_eq!(time(cluster(A2, 1, 8), Algorithm::RING, Sharing::Pair), 7.0 + SIGNATURE);
+    assert_eq!(time(cluster(A2, 1, 8), Algorithm::DOUBLE_RING, Sharing::Pair), 3.5 + SIGNATURE);
+    assert_eq!(time(cluster(Cpu, 8, 1), Algorithm::RING, Sharing::Server), 7.0);
 
     // A step takes a second for its offer, and another for its release.
     let time = |algorithm| {
-        seconds(&machine(A2, 1, 8), gather(algorithm), costs(1.0, f64::INFINITY, Sharing::Pair))
+        seconds(&cluster(A2, 1, 8), gather(algorithm), costs(1.0, f64::INFINITY, Sharing::Pair))
     };
     assert_eq!(
         [time(Algorithm::RING), time(Algorithm::NHR), time(Algorithm::MESH)],
@@ -48,7 +48,7 @@ fn times_follow_the_textbook() {
 fn pictures(modules: u32, count: usize) -> (String, Value, f64) {
     let route = Route::new([8, modules, 1], [Algorithm::MESH, Algorithm::RING, Algorithm::MESH]);
     let call = RoutedCase::new(Case::new(AllReduce, 8 * modules, count), route);
-    let recording = Recording::new(&machine(A2, modules, 8), &[call]).unwrap();
+    let recording = Recording::new(&cluster(A2, modules, 8), &[call]).unwrap();
     let timeline = Timeline::new(&recording, &costs(1e-5, 1e10, Sharing::Rank)).unwrap();
     let (mut svg, mut trace) = (Vec::new(), Vec::new());
     timeline.write_svg(TITLE, &mut svg).unwrap();

@@ -5,12 +5,12 @@ use oxccl_device::schedule::{Exchange, Group, Ring, Schedule, Strand, Transfer};
 use oxccl_shared::DeviceType::{A2, Ascend910, Ascend950, Cpu};
 use oxccl_shared::Operation::{AllReduce, Barrier, ReduceScatter};
 use oxccl_shared::{Algorithm, DataType, Status};
-use oxccl_verify::{Finding, Machine, Recording, RoutedCase, Rule, Step};
+use oxccl_verify::{Cluster, Finding, Recording, RoutedCase, Rule, Step};
 
-use crate::{flat, machine};
+use crate::{cluster, flat};
 
-fn verify(machine: &Machine, call: RoutedCase) -> Result<(), Box<Finding>> {
-    Recording::new(machine, &[call])?.check()
+fn verify(cluster: &Cluster, call: RoutedCase) -> Result<(), Box<Finding>> {
+    Recording::new(cluster, &[call])?.check()
 }
 
 /// A ring's reduce-scatter with one mistake.
@@ -67,8 +67,8 @@ fn register(id: u32, schedule: &'static Faulty) -> Algorithm {
 
 /// The finding of a reduce-scatter of 256 bytes a rank, on 4 ranks of each kind of channel.
 fn findings(algorithm: Algorithm) -> [Box<Finding>; 4] {
-    let machines = [machine(A2, 1, 4), machine(A2, 4, 1), machine(Cpu, 1, 4), machine(Cpu, 4, 1)];
-    machines.map(|machine| verify(&machine, flat(ReduceScatter, algorithm, 4, 64)).unwrap_err())
+    let clusters = [cluster(A2, 1, 4), cluster(A2, 4, 1), cluster(Cpu, 1, 4), cluster(Cpu, 4, 1)];
+    clusters.map(|cluster| verify(&cluster, flat(ReduceScatter, algorithm, 4, 64)).unwrap_err())
 }
 
 #[track_caller]
@@ -98,15 +98,15 @@ fn a_missing_input_is_named() {
 #[test]
 fn a_barrier_must_hear_from_every_rank() {
     let barrier = flat(Barrier, register(1004, &Faulty::Stops), 4, 0);
-    let finding = verify(&machine(A2, 1, 4), barrier).unwrap_err();
+    let finding = verify(&cluster(A2, 1, 4), barrier).unwrap_err();
     assert!(finding.message.contains("may leave the barrier before rank"), "{finding}");
 }
 
 #[test]
 fn a_cards_signatures_must_connect_all_ranks() {
     let call = flat(ReduceScatter, register(1005, &Faulty::Unsigned), 4, 64);
-    verify(&machine(Cpu, 1, 4), call.clone()).unwrap();
-    let finding = verify(&machine(A2, 1, 4), call).unwrap_err();
+    verify(&cluster(Cpu, 1, 4), call.clone()).unwrap();
+    let finding = verify(&cluster(A2, 1, 4), call).unwrap_err();
     assert!(finding.message.ends_with("do not connect ranks 0 and 1"), "{finding}");
 }
 
@@ -150,9 +150,9 @@ fn a_misplaced_slice_is_a_race_or_else_a_wrong_result() {
 fn only_the_mesh_keeps_strict_order() {
     let strict = |algorithm| RoutedCase { is_strict: true, ..flat(AllReduce, algorithm, 3, 1000) };
     for device_type in [A2, Cpu] {
-        let machine = machine(device_type, 1, 3);
-        verify(&machine, strict(Algorithm::MESH)).unwrap();
-        let finding = verify(&machine, strict(Algorithm::RING)).unwrap_err();
+        let cluster = cluster(device_type, 1, 3);
+        verify(&cluster, strict(Algorithm::MESH)).unwrap();
+        let finding = verify(&cluster, strict(Algorithm::RING)).unwrap_err();
         assert_eq!(finding.rule, Rule::WrongOrder);
         assert!(
             finding.message.ends_with("as ((x1 + x2) + x0), but rank order is ((x0 + x1) + x2)"),
@@ -165,18 +165,18 @@ fn only_the_mesh_keeps_strict_order() {
 fn only_a_950_reduces_in_software() {
     let mut call = flat(AllReduce, Algorithm::RING, 4, 1000);
     call.case.data_type = DataType::Fp64;
-    verify(&machine(Ascend950, 1, 4), call.clone()).unwrap();
-    assert_eq!(verify(&machine(A2, 1, 4), call).unwrap_err().rule, Rule::Unsupported);
+    verify(&cluster(Ascend950, 1, 4), call.clone()).unwrap();
+    assert_eq!(verify(&cluster(A2, 1, 4), call).unwrap_err().rule, Rule::Unsupported);
 }
 
 #[test]
 fn calls_past_the_limits_are_refused() {
-    let rule = |machine: &Machine, call| verify(machine, call).unwrap_err().rule;
+    let rule = |cluster: &Cluster, call| verify(cluster, call).unwrap_err().rule;
     let call = |size, count| flat(AllReduce, Algorithm::RING, size, count);
-    assert_eq!(rule(&machine(A2, 1, 4), call(5, 1)), Rule::Unverifiable);
-    assert_eq!(rule(&machine(Ascend910, 1, 4), call(4, 1)), Rule::Unverifiable);
-    assert_eq!(rule(&machine(A2, 1, 4), call(4, usize::MAX)), Rule::Unverifiable);
-    assert_eq!(rule(&machine(A2, 512, 8), call(4096, 1 << 40)), Rule::Unverifiable);
-    let cramped = Machine { staging_bytes: 1000, ..machine(A2, 1, 4) };
+    assert_eq!(rule(&cluster(A2, 1, 4), call(5, 1)), Rule::Unverifiable);
+    assert_eq!(rule(&cluster(Ascend910, 1, 4), call(4, 1)), Rule::Unverifiable);
+    assert_eq!(rule(&cluster(A2, 1, 4), call(4, usize::MAX)), Rule::Unverifiable);
+    assert_eq!(rule(&cluster(A2, 512, 8), call(4096, 1 << 40)), Rule::Unverifiable);
+    let cramped = Cluster { staging_bytes: 1000, ..cluster(A2, 1, 4) };
     assert_eq!(rule(&cramped, call(4, 1)), Rule::Refused(Status::Unavailable));
 }

@@ -11,7 +11,7 @@
 use std::ptr::copy_nonoverlapping;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use oxccl_plan::Signature;
+use oxccl_plan::CallSignature;
 
 use super::eager::EagerBuffer;
 use super::line::{copy_short, prefetch_to_write};
@@ -31,7 +31,7 @@ struct RawHeader {
     freed: u32,
     label: u32,
     skew: u8,
-    kind: Kind,
+    kind: PayloadKind,
     signature: u64,
     count: u64,
 }
@@ -39,7 +39,7 @@ struct RawHeader {
 /// The variants of [`ChannelPayload`].
 #[derive(Clone, Copy)]
 #[repr(u8)]
-enum Kind {
+enum PayloadKind {
     Inline,
     Staged,
     EagerBuffer,
@@ -100,7 +100,7 @@ impl HeaderRing {
 
 /// One rank's end. Headers are numbered from 1 each way, and the numbers wrap.
 #[derive(Debug)]
-pub(super) struct Channel {
+pub(super) struct ShmChannel {
     outgoing: HeaderRing,
     incoming: HeaderRing,
     posted: u32,
@@ -110,7 +110,7 @@ pub(super) struct Channel {
     freed: u32,
 }
 
-impl Channel {
+impl ShmChannel {
     /// # Safety
     ///
     /// The rings start as zeros and stay mapped. Their only other user is the opposite end.
@@ -165,19 +165,19 @@ impl Channel {
                         copy_nonoverlapping(from.add(head), body.add(head), data.len() - head);
                     }
                     copy_short(from, body, head);
-                    Kind::Inline
+                    PayloadKind::Inline
                 }
                 ChannelPayload::Staged(offset) => {
                     body.cast::<usize>().write(offset);
-                    Kind::Staged
+                    PayloadKind::Staged
                 }
                 ChannelPayload::EagerBuffer(buffer) => {
                     body.cast::<EagerBuffer>().write(buffer);
-                    Kind::EagerBuffer
+                    PayloadKind::EagerBuffer
                 }
                 ChannelPayload::ZeroCopy(location) => {
                     body.cast::<ArenaOffset>().write(location);
-                    Kind::ZeroCopy
+                    PayloadKind::ZeroCopy
                 }
             };
             ((*header).freed, (*header).label, (*header).skew) = (self.freed, envelope.label, skew);
@@ -218,15 +218,19 @@ impl Channel {
             let (RawHeader { label, skew, kind, signature, count, .. }, body) =
                 (&*header, header.add(1));
             let payload = match kind {
-                Kind::Inline => {
+                PayloadKind::Inline => {
                     ChannelPayload::Inline(std::ptr::slice_from_raw_parts(body.cast(), 0))
                 }
-                Kind::Staged => ChannelPayload::Staged(body.cast::<usize>().read()),
-                Kind::EagerBuffer => ChannelPayload::EagerBuffer(body.cast::<EagerBuffer>().read()),
-                Kind::ZeroCopy => ChannelPayload::ZeroCopy(body.cast::<ArenaOffset>().read()),
+                PayloadKind::Staged => ChannelPayload::Staged(body.cast::<usize>().read()),
+                PayloadKind::EagerBuffer => {
+                    ChannelPayload::EagerBuffer(body.cast::<EagerBuffer>().read())
+                }
+                PayloadKind::ZeroCopy => {
+                    ChannelPayload::ZeroCopy(body.cast::<ArenaOffset>().read())
+                }
             };
             let envelope =
-                Envelope { label: *label, signature: Signature(*signature), count: *count };
+                Envelope { label: *label, signature: CallSignature(*signature), count: *count };
             Some(ChannelHeader { envelope, payload, skew: *skew })
         }
     }
@@ -266,7 +270,7 @@ mod tests {
     type Memory = [Apart<[u8; HeaderRing::bytes(SLOT_BYTES)]>; 2];
 
     /// Both ends of a channel whose counters start at `first`.
-    fn ends(memory: &mut Memory, first: u32) -> (Channel, Channel) {
+    fn ends(memory: &mut Memory, first: u32) -> (ShmChannel, ShmChannel) {
         let [a, b] = memory
             .each_mut()
             .map(|ring| HeaderRing { start: ring.0.as_mut_ptr(), slot_bytes: SLOT_BYTES });
@@ -276,7 +280,7 @@ mod tests {
                 // SAFETY: the slot is within `memory`.
                 unsafe { (*outgoing.slot(earlier)).stamp.store(earlier, Release) };
             }
-            Channel {
+            ShmChannel {
                 outgoing,
                 incoming,
                 posted: first,
@@ -288,7 +292,7 @@ mod tests {
         (end(a, b), end(b, a))
     }
 
-    fn post(channel: &mut Channel, envelope: Envelope, data: &[u8]) -> u32 {
+    fn post(channel: &mut ShmChannel, envelope: Envelope, data: &[u8]) -> u32 {
         assert!(channel.has_room() && data.len() <= SLOT_BYTES - HEADER_BYTES);
         // SAFETY: checked above.
         unsafe {
@@ -300,7 +304,7 @@ mod tests {
         }
     }
 
-    fn take(channel: &mut Channel, bytes: usize) -> (Envelope, Vec<u8>) {
+    fn take(channel: &mut ShmChannel, bytes: usize) -> (Envelope, Vec<u8>) {
         let Some(ChannelHeader { envelope, payload: ChannelPayload::Inline(data), skew: 48 }) =
             channel.peek()
         else {
@@ -321,7 +325,7 @@ mod tests {
         let data: Vec<u8> = (1..=224).collect();
         for length in 0..=data.len() {
             let envelope =
-                Envelope { label: length as u32, signature: Signature(7), count: 1 << 48 };
+                Envelope { label: length as u32, signature: CallSignature(7), count: 1 << 48 };
             assert!(receiver.peek().is_none());
             let number = post(&mut sender, envelope, &data[..length]);
             assert_eq!(take(&mut receiver, length), (envelope, data[..length].to_vec()));
@@ -369,7 +373,7 @@ mod tests {
     fn a_returning_header_acknowledges_but_never_backwards() {
         let mut memory = [const { Apart([0; _]) }; 2];
         let (mut near, mut far) = ends(&mut memory, u32::MAX - 1);
-        let cross = |near: &mut Channel, far: &mut Channel| {
+        let cross = |near: &mut ShmChannel, far: &mut ShmChannel| {
             let number = post(near, Envelope::default(), &[]);
             take(far, 0);
             far.release();

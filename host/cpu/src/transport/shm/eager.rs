@@ -5,7 +5,7 @@
 //! its cache, and nobody waits for a release. Where data flows only one way a pair's buffers
 //! collect at one end, and the other uses its slots.
 
-use oxccl_device::arithmetic::Operands;
+use oxccl_device::arithmetic::FoldOperands;
 use oxccl_plan::reuse::EagerPool;
 use oxccl_shared::Rank;
 
@@ -47,7 +47,7 @@ impl EagerBuffers {
     #[inline(always)]
     pub fn open(&mut self, source: *const u8, bytes: usize) -> Option<(*mut u8, bool)> {
         let outgoing = self.pool.open()?;
-        let (last, skew) = (*outgoing, (source.addr() % Operands::LINE) as u8);
+        let (last, skew) = (*outgoing, (source.addr() % FoldOperands::LINE) as u8);
         let buffer = EagerBuffer { skew, bytes: bytes as u32, ..last };
         *outgoing = buffer;
         Some((self.address(buffer), last.bytes > buffer.bytes / 2))

@@ -10,7 +10,7 @@
 use std::ptr::{copy_nonoverlapping, slice_from_raw_parts};
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use oxccl_plan::Signature;
+use oxccl_plan::CallSignature;
 use oxccl_shared::Rank;
 
 use crate::health::Apart;
@@ -40,7 +40,7 @@ struct NextOffset(usize);
 /// The list of one direction of one pair. It is valid as zeros.
 #[derive(Debug)]
 #[repr(C)]
-pub(super) struct List {
+pub(super) struct OverflowList {
     written: Apart<AtomicU32>,
     read: Apart<AtomicU32>,
     first: NextOffset,
@@ -53,10 +53,10 @@ pub(super) struct Spilled {
     pub data: *const [u8],
 }
 
-/// The sender's end of a [`List`].
+/// The sender's end of a [`OverflowList`].
 #[derive(Debug)]
-struct Tail {
-    list: *mut List,
+struct OverflowWriter {
+    list: *mut OverflowList,
     /// Where the next message's offset goes.
     link: *mut NextOffset,
     written: u32,
@@ -69,7 +69,7 @@ struct Tail {
 #[derive(Debug)]
 pub(super) struct Pool {
     start: *mut u8,
-    tails: Box<[Tail]>,
+    tails: Box<[OverflowWriter]>,
     /// For each block that has been used: its peer, and the count of that list up to its end.
     blocks: Box<[Option<(Rank, u32)>]>,
     /// The search for a free block starts here.
@@ -89,16 +89,16 @@ impl Pool {
     /// # Safety
     ///
     /// The memory of `blocks` at `start`, and the `lists`, stay mapped. The lists start as zeros.
-    /// The only other user of each is its [`Reader`].
+    /// The only other user of each is its [`OverflowReader`].
     pub(super) unsafe fn new(
         start: *mut u8,
         blocks: usize,
-        lists: impl Iterator<Item = *mut List>,
+        lists: impl Iterator<Item = *mut OverflowList>,
     ) -> Self {
-        let tail = |list: *mut List| {
+        let tail = |list: *mut OverflowList| {
             // SAFETY: the list is mapped.
             let link = unsafe { &raw mut (*list).first };
-            Tail { list, link, written: 0, block: 0, used: BLOCK_BYTES }
+            OverflowWriter { list, link, written: 0, block: 0, used: BLOCK_BYTES }
         };
         Self {
             start,
@@ -162,21 +162,21 @@ impl Pool {
     }
 }
 
-/// The receiver's end of a [`List`].
+/// The receiver's end of a [`OverflowList`].
 #[derive(Debug)]
-pub(super) struct Reader {
+pub(super) struct OverflowReader {
     pool: *const u8,
-    list: *const List,
+    list: *const OverflowList,
     /// Where the next message's offset is, once there is one.
     link: *const NextOffset,
     read: u32,
 }
 
-impl Reader {
+impl OverflowReader {
     /// # Safety
     ///
     /// As [`Pool::new`], for the sender's `pool`. There is one reader of `list`.
-    pub(super) unsafe fn new(pool: *const u8, list: *const List) -> Self {
+    pub(super) unsafe fn new(pool: *const u8, list: *const OverflowList) -> Self {
         // SAFETY: the list is mapped.
         Self { pool, list, link: unsafe { &raw const (*list).first }, read: 0 }
     }
@@ -201,7 +201,7 @@ impl Reader {
             let header = self.first();
             sync::reads((&raw const (*header).serial).cast(), 1);
             let (label, count) = ((*header).label, (*header).count);
-            let envelope = Envelope { label, signature: Signature((*header).signature), count };
+            let envelope = Envelope { label, signature: CallSignature((*header).signature), count };
             let data = slice_from_raw_parts(header.add(1).cast(), (*header).bytes);
             ((*header).serial == serial).then_some(Spilled { envelope, data })
         }
@@ -225,15 +225,16 @@ mod tests {
     use super::*;
 
     /// A pool of `blocks`, and a reader for each of `peers`. Its memory must outlive them.
-    fn ends(blocks: usize, peers: usize) -> (Vec<Apart<[u8; 128]>>, Pool, Vec<Reader>) {
-        let bytes = peers * size_of::<List>() + Pool::bytes(blocks);
+    fn ends(blocks: usize, peers: usize) -> (Vec<Apart<[u8; 128]>>, Pool, Vec<OverflowReader>) {
+        let bytes = peers * size_of::<OverflowList>() + Pool::bytes(blocks);
         let mut memory: Vec<_> = (0..bytes.div_ceil(128)).map(|_| Apart([0; 128])).collect();
-        let first = memory.as_mut_ptr().cast::<List>();
+        let first = memory.as_mut_ptr().cast::<OverflowList>();
         let (lists, start) =
             ((0..peers).map(|peer| first.wrapping_add(peer)), first.wrapping_add(peers));
         // SAFETY: the memory is zeros, and long enough.
         unsafe {
-            let readers = lists.clone().map(|list| Reader::new(start.cast(), list)).collect();
+            let readers =
+                lists.clone().map(|list| OverflowReader::new(start.cast(), list)).collect();
             (memory, Pool::new(start.cast(), blocks, lists), readers)
         }
     }
@@ -246,7 +247,7 @@ mod tests {
     }
 
     /// Checks message `serial`, and gives its length.
-    fn pop(reader: &mut Reader, serial: u32) -> usize {
+    fn pop(reader: &mut OverflowReader, serial: u32) -> usize {
         let Spilled { envelope, data } = reader.peek(serial).unwrap();
         sync::reads(data.cast(), data.len().min(1));
         // SAFETY: the message has been shown.

@@ -8,7 +8,7 @@
 //! resident memory to what it uses: a row and a column of each plane, and the common row. That is
 //! at most 3 × 3 + 2 × 1 MiB of slots, 2 × 1 MiB of eager buffers and 3 MiB of rings.
 //!
-//! Last come an overflow [`List`] for every ordered pair of ranks, and every rank's [`Pool`].
+//! Last come an overflow [`OverflowList`] for every ordered pair of ranks, and every rank's [`Pool`].
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,7 +20,7 @@ use oxccl_shared::Rank;
 
 use super::channel::HeaderRing;
 use super::eager::{self, EagerBuffers};
-use super::overflow::{List, Pool};
+use super::overflow::{OverflowList, Pool};
 use crate::health::ControlBlock;
 use crate::os::{Mapping, memory_file};
 
@@ -110,7 +110,7 @@ impl Segment {
 
     fn list_offset(size: u32, from: Rank, to: Rank) -> usize {
         let index = to as usize * size as usize + from as usize;
-        Plane::new(size, Traffic::Messages).end() + index * size_of::<List>()
+        Plane::new(size, Traffic::Messages).end() + index * size_of::<OverflowList>()
     }
 
     fn pool_offset(size: u32, rank: Rank) -> usize {
@@ -148,7 +148,7 @@ impl Segment {
     }
 
     /// The overflow list of the messages `from` one rank `to` another.
-    pub(super) fn list(&self, from: Rank, to: Rank) -> *mut List {
+    pub(super) fn list(&self, from: Rank, to: Rank) -> *mut OverflowList {
         self.at(Self::list_offset(self.control.size(), from, to)).cast()
     }
 

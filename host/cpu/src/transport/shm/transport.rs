@@ -9,9 +9,9 @@ use oxccl_plan::reuse::{Reference, Unreleased};
 use oxccl_plan::{Error, ErrorKind, Traffic};
 use oxccl_shared::Rank;
 
-use super::channel::{Channel, ChannelHeader, ChannelPayload};
+use super::channel::{ChannelHeader, ChannelPayload, ShmChannel};
 use super::eager::EagerBuffers;
-use super::overflow::{Pool, Reader, Spilled};
+use super::overflow::{OverflowReader, Pool, Spilled};
 use super::{Plane, Segment};
 use crate::health::{DIED, RankStatus};
 use crate::os::{ArenaOffset, PeerArenas};
@@ -21,7 +21,7 @@ use crate::transport::{
 
 #[derive(Debug)]
 pub(crate) struct ShmTransport {
-    channel: Channel,
+    channel: ShmChannel,
     pub eager: EagerBuffers,
     /// The peer's staging buffer, before its skew.
     pub staging: *mut u8,
@@ -48,7 +48,7 @@ pub(crate) fn open_transports(
         let ring = |from, to| segment.ring(&plane, from, to);
         let transport = |peer| ShmTransport {
             // SAFETY: this is the rank's only end, and the transport keeps the segment mapped.
-            channel: unsafe { Channel::new(ring(rank, peer), ring(peer, rank)) },
+            channel: unsafe { ShmChannel::new(ring(rank, peer), ring(peer, rank)) },
             eager: segment.eager_buffers(&plane, rank, peer),
             staging: segment.at(plane.column(peer)),
             rank,
@@ -63,7 +63,7 @@ pub(crate) fn open_transports(
     // SAFETY: these are the rank's only ends, and the `Overflow` keeps the segment mapped.
     let (pool, readers) = unsafe {
         let lists = (0..size).map(|peer| segment.list(rank, peer));
-        let reader = |peer| Reader::new(segment.pool(peer), segment.list(peer, rank));
+        let reader = |peer| OverflowReader::new(segment.pool(peer), segment.list(peer, rank));
         (Pool::new(segment.pool(rank), Pool::blocks(size as usize), lists), (0..size).map(reader))
     };
     (transports, Overflow { pool, readers: readers.collect(), _segment: segment.clone() })
@@ -201,7 +201,7 @@ impl ShmTransport {
 pub(crate) struct Overflow {
     pool: Pool,
     /// By peer.
-    readers: Box<[Reader]>,
+    readers: Box<[OverflowReader]>,
     _segment: Segment,
 }
 

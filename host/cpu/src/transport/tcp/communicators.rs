@@ -24,7 +24,7 @@ pub(super) enum DataSocket {
 }
 
 #[derive(Debug)]
-enum Stage {
+enum JoinStage {
     /// Not yet open here. It holds the last report of each peer that has sent one.
     Expected(HashMap<Rank, StatusReport>),
     Open(Arc<StatusTable>),
@@ -34,13 +34,13 @@ enum Stage {
 
 #[derive(Debug)]
 struct TableEntry {
-    stage: Stage,
+    stage: JoinStage,
     sockets: HashMap<(Rank, Flow), DataSocket>,
 }
 
 impl TableEntry {
     fn table(&self) -> Option<&StatusTable> {
-        if let Stage::Open(table) = &self.stage { Some(table) } else { None }
+        if let JoinStage::Open(table) = &self.stage { Some(table) } else { None }
     }
 }
 
@@ -61,7 +61,7 @@ impl CommunicatorTable {
             self.remember(id);
         }
         let expected =
-            || TableEntry { stage: Stage::Expected(HashMap::new()), sockets: HashMap::new() };
+            || TableEntry { stage: JoinStage::Expected(HashMap::new()), sockets: HashMap::new() };
         self.entries.entry(id).or_insert_with(expected)
     }
 
@@ -72,7 +72,7 @@ impl CommunicatorTable {
         if self.remembered.len() >= MAX_REMEMBERED
             && let Some(oldest) = self.remembered.pop_front()
             && (self.entries.get(&oldest)).is_some_and(|entry| {
-                entry.sockets.is_empty() && !matches!(entry.stage, Stage::Open(_))
+                entry.sockets.is_empty() && !matches!(entry.stage, JoinStage::Open(_))
             })
         {
             self.entries.remove(&oldest);
@@ -81,15 +81,16 @@ impl CommunicatorTable {
     }
 
     pub fn open(&mut self, id: Uuid, table: &Arc<StatusTable>) {
-        let before = std::mem::replace(&mut self.entry(id).stage, Stage::Open(Arc::clone(table)));
-        if let Stage::Expected(reports) = before {
+        let before =
+            std::mem::replace(&mut self.entry(id).stage, JoinStage::Open(Arc::clone(table)));
+        if let JoinStage::Expected(reports) = before {
             reports.iter().for_each(|(&from, report)| table.apply(from, report));
         }
         self.gone.iter().for_each(|(&rank, &fate)| table.set_gone(rank, fate));
     }
 
     pub fn close(&mut self, id: Uuid) {
-        let stage = Stage::Closed(Box::new(self.report(id)));
+        let stage = JoinStage::Closed(Box::new(self.report(id)));
         self.entries.insert(id, TableEntry { stage, sockets: HashMap::new() });
         self.remember(id);
     }
@@ -109,28 +110,28 @@ impl CommunicatorTable {
     /// The data connections of `id`, unless it has closed.
     pub fn sockets(&mut self, id: Uuid) -> Option<&mut HashMap<(Rank, Flow), DataSocket>> {
         let entry = self.entry(id);
-        (!matches!(entry.stage, Stage::Closed(_))).then_some(&mut entry.sockets)
+        (!matches!(entry.stage, JoinStage::Closed(_))).then_some(&mut entry.sockets)
     }
 
     /// This rank's report for `id`.
     pub fn report(&self, id: Uuid) -> StatusReport {
         match self.entries.get(&id).map(|entry| &entry.stage) {
-            Some(Stage::Open(table)) => table.report(),
-            Some(Stage::Closed(last)) => (**last).clone(),
-            Some(Stage::Expected(_)) | None => StatusReport::default(),
+            Some(JoinStage::Open(table)) => table.report(),
+            Some(JoinStage::Closed(last)) => (**last).clone(),
+            Some(JoinStage::Expected(_)) | None => StatusReport::default(),
         }
     }
 
     /// Takes in a peer's `report`, or keeps it until the communicator is open.
     pub fn apply(&mut self, id: Uuid, from: Rank, report: &StatusReport) {
         match &mut self.entry(id).stage {
-            Stage::Expected(reports) => {
+            JoinStage::Expected(reports) => {
                 if reports.get(&from).is_none_or(|known| known.serial <= report.serial) {
                     reports.insert(from, report.clone());
                 }
             }
-            Stage::Open(table) => table.apply(from, report),
-            Stage::Closed(_) => {}
+            JoinStage::Open(table) => table.apply(from, report),
+            JoinStage::Closed(_) => {}
         }
     }
 

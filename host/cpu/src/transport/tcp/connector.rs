@@ -14,7 +14,7 @@ use super::communicators::DataSocket;
 use super::event_loop::{DATA, EventLoop, Timer};
 use super::protocol::ControlMessage;
 use super::shutdown::NOTICE_PATIENCE;
-use crate::health::{Audience, ControlPlane, Flow, StatusTable};
+use crate::health::{ControlPlane, Flow, Recipients, StatusTable};
 use crate::os::Descriptor;
 
 /// How long a rank that has closed a data connection gets to say why.
@@ -89,12 +89,12 @@ impl ControlPlane for TcpConnector {
     fn request_report(&self, peer: Rank) {
         self.visit(peer, |event_loop, peer| {
             event_loop.send(peer, &ControlMessage::Ask(self.id));
-            let neighbours = self.table.remote_job_ranks().take(Audience::Neighbours as usize);
+            let neighbours = self.table.remote_job_ranks().take(Recipients::Neighbours as usize);
             neighbours.for_each(|neighbour| event_loop.reach(neighbour));
         });
     }
 
-    fn send_report(&self, audience: Audience, began: Instant) {
+    fn send_report(&self, audience: Recipients, began: Instant) {
         let told = self.manager.visit(|event_loop| event_loop.announce(self.id, audience, began));
         self.manager.await_sent(&told, NOTICE_PATIENCE.saturating_sub(began.elapsed()));
     }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use oxccl_plan::{Error, ErrorKind, Signature, Traffic};
+use oxccl_plan::{CallSignature, Error, ErrorKind, Traffic};
 use uuid::Uuid;
 use zerocopy::IntoBytes;
 
@@ -20,12 +20,12 @@ use crate::transport::{Connector, Envelope, NetworkTransport, Stop};
 const TOKEN: Uuid = Uuid::max();
 
 /// Rank 0 of two. What it dials for rank 1 is its own listener, which refuses that.
-struct Target {
+struct FuzzedRank {
     manager: Arc<ConnectionManager>,
     address: SocketAddr,
 }
 
-impl Target {
+impl FuzzedRank {
     fn new() -> Self {
         let listener = connection::listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = connection::local_address(&listener).unwrap();
@@ -50,14 +50,15 @@ impl Target {
 
 #[test]
 fn a_manager_goes_on_whatever_it_is_told() {
-    let (rank, mut answered, mut all) = (Target::new(), 0, 0);
+    let (rank, mut answered, mut all) = (FuzzedRank::new(), 0, 0);
     for mut random in rounds() {
         let id = Uuid::from_u128(random.u128(..));
         let connector = rank.open(id);
         // A report with every part, in which some bytes are replaced.
         let (own, error) =
             (connector.table.own(), Error::new(ErrorKind::Timeout, 1, "late".into()));
-        (1..random.u64(1..100)).for_each(|call| own.start(call, Signature(random.u64(..)), call));
+        (1..random.u64(1..100))
+            .for_each(|call| own.start(call, CallSignature(random.u64(..)), call));
         connector.table.report_failure(&error);
         let mut report = postcard::to_allocvec(&connector.table.report()).unwrap();
         for _ in 0..random.usize(..8) {
@@ -85,7 +86,7 @@ fn a_manager_goes_on_whatever_it_is_told() {
 fn a_frame_is_read_within_its_target_or_refused() {
     const BYTES: usize = 40;
     type Step<'a> = dyn FnMut(&mut dyn NetworkTransport) -> Result<(), Stop> + 'a;
-    let (rank, mut delivered, mut all) = (Target::new(), 0, 0);
+    let (rank, mut delivered, mut all) = (FuzzedRank::new(), 0, 0);
     for mut random in rounds() {
         let id = Uuid::from_u128(random.u128(..));
         let connector = rank.open(id);

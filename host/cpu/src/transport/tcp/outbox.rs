@@ -24,7 +24,7 @@ const JOINED_BYTES: usize = 2 << 10;
 const UNSENT_BYTES: u64 = 16 << 10;
 
 #[derive(Debug)]
-enum Part {
+enum Fragment {
     FrameHeader(FrameHeader),
     Data(SendBuffer),
 }
@@ -33,7 +33,7 @@ enum Part {
 pub(super) struct Outbox {
     /// The data of the next frame.
     gathered: Vec<SendBuffer>,
-    parts: VecDeque<Part>,
+    parts: VecDeque<Fragment>,
     /// How much of the first part has been written.
     skip: usize,
     /// Bytes queued, written, and known to have been sent, ever.
@@ -59,8 +59,8 @@ impl Outbox {
     /// Queues what has been gathered as one frame.
     pub fn seal(&mut self, envelope: Envelope, bank: u8) {
         let bytes = self.gathered.iter().map(|data| data.bytes().len() as u64).sum();
-        self.parts.push_back(Part::FrameHeader(FrameHeader::new(envelope, bytes)));
-        self.parts.extend(self.gathered.drain(..).map(Part::Data));
+        self.parts.push_back(Fragment::FrameHeader(FrameHeader::new(envelope, bytes)));
+        self.parts.extend(self.gathered.drain(..).map(Fragment::Data));
         self.queued += size_of::<FrameHeader>() as u64 + bytes;
         self.ends[usize::from(bank)] = self.queued;
     }
@@ -148,7 +148,7 @@ impl Outbox {
     }
 }
 
-impl Part {
+impl Fragment {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::FrameHeader(header) => header.as_bytes(),

@@ -1,6 +1,6 @@
 //! What ranks say to each other over TCP.
 
-use oxccl_plan::Signature;
+use oxccl_plan::CallSignature;
 use oxccl_shared::Rank;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -70,7 +70,7 @@ impl FrameHeader {
 
     /// `None` if no rank would have sent this header.
     pub fn envelope(self) -> Option<Envelope> {
-        let (label, signature) = (self.label.try_into().ok()?, Signature(self.signature));
+        let (label, signature) = (self.label.try_into().ok()?, CallSignature(self.signature));
         Some(Envelope { label, signature, count: self.count })
     }
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::event_loop::EventLoop;
 use super::protocol::ControlMessage;
-use crate::health::{Audience, Presence};
+use crate::health::{Presence, Recipients};
 use crate::os::Descriptor;
 
 /// How long a rank that fails or leaves waits for its last reports to go out.
@@ -25,7 +25,7 @@ pub(super) fn spare() -> io::Result<Descriptor> {
 impl EventLoop {
     /// Sends the report of communicator `id`, and returns the ranks that it is for. It blocks only
     /// if no connection can be kept open, and then until [`NOTICE_PATIENCE`] after `began`.
-    pub fn announce(&mut self, id: Uuid, audience: Audience, began: Instant) -> Vec<Rank> {
+    pub fn announce(&mut self, id: Uuid, audience: Recipients, began: Instant) -> Vec<Rank> {
         let remote = self
             .communicators
             .table(id)
@@ -69,7 +69,7 @@ impl EventLoop {
                 table.report_failure(&Error::system(table.rank, "accept a connection", error));
                 table.withdraw(Presence::Failed);
             }
-            self.announce(id, Audience::All, began);
+            self.announce(id, Recipients::All, began);
         }
     }
 }

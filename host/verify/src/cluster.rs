@@ -1,15 +1,15 @@
-//! The machines that calls are checked on.
+//! The clusters that calls are checked on.
 
 use oxccl_device::fabric::{REVERSE, SECOND_FABRIC};
 use oxccl_plan::topology::Location;
 use oxccl_plan::{MAX_RANKS, Topology, Traffic};
-use oxccl_shared::chip::{self, Abilities, Chip, Protocol, Release};
+use oxccl_shared::chip::{self, Abilities, Chip, CommProtocol, Release};
 use oxccl_shared::{Capabilities, DeviceType, Rank, ResourceContext, Signature};
 
 /// Where a rank's processor is.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Site {
-    /// Its module, or on CPUs its host, counted over the whole machine.
+    /// Its module, or on CPUs its host, counted over the whole cluster.
     pub module: u32,
     /// Its super-pod.
     pub superpod: u32,
@@ -17,7 +17,7 @@ pub struct Site {
 
 /// All ranks of one communicator, and the limits that they work under.
 #[derive(Clone, Debug)]
-pub struct Machine {
+pub struct Cluster {
     /// The kind of processor.
     pub device_type: DeviceType,
     /// A site a rank.
@@ -43,10 +43,10 @@ pub struct Machine {
 pub(crate) enum Medium {
     SharedMemory,
     Tcp,
-    Hcomm(Protocol, Abilities),
+    Hcomm(CommProtocol, Abilities),
 }
 
-impl Machine {
+impl Cluster {
     /// Processors at `sites`, with the staging buffer and threads that they have by default.
     pub fn new(device_type: DeviceType, sites: Vec<Site>) -> Self {
         let chip = Chip::of(device_type);
@@ -75,7 +75,7 @@ impl Machine {
         Self::new(device_type, topology.locations().iter().map(site).collect())
     }
 
-    /// The same machine, with the sizes that the CPU runtime gives `traffic`. A card is unchanged.
+    /// The same cluster, with the sizes that the CPU runtime gives `traffic`. A card is unchanged.
     #[must_use]
     pub fn sized_for(self, traffic: Traffic) -> Self {
         if self.device_type != DeviceType::Cpu {
@@ -117,10 +117,10 @@ impl Machine {
             return if distance == 0 { Medium::SharedMemory } else { Medium::Tcp };
         };
         let protocol = match (chip, distance, rail == SECOND_FABRIC) {
-            (Chip::A2, 0, false) | (Chip::A3, 0..=1, false) => Protocol::Hccs,
-            (Chip::A2 | Chip::A3, ..) => Protocol::Roce,
-            (Chip::Ascend950, 0..=1, false) => Protocol::UbCtp,
-            (Chip::Ascend950, ..) => Protocol::Uboe,
+            (Chip::A2, 0, false) | (Chip::A3, 0..=1, false) => CommProtocol::Hccs,
+            (Chip::A2 | Chip::A3, ..) => CommProtocol::Roce,
+            (Chip::Ascend950, 0..=1, false) => CommProtocol::UbCtp,
+            (Chip::Ascend950, ..) => CommProtocol::Uboe,
         };
         Medium::Hcomm(protocol, chip.channel(protocol).expect("each chip has these two protocols"))
     }
@@ -170,7 +170,7 @@ impl std::fmt::Display for Medium {
         match self {
             Self::SharedMemory => f.write_str("shared memory"),
             Self::Tcp => f.write_str("TCP"),
-            Self::Hcomm(Protocol::Roce, _) => f.write_str("RoCE"),
+            Self::Hcomm(CommProtocol::Roce, _) => f.write_str("RoCE"),
             Self::Hcomm(protocol, _) => protocol.fmt(f),
         }
     }
