@@ -154,8 +154,10 @@ impl Queue {
             while drains && signalled.is_ok() && !self.queue.drain(SLICE).unwrap_or(true) {
                 signalled = request::check_signals();
             }
-            if !drains || signalled.is_err() {
-                self.queue.leave();
+            if signalled.is_err() {
+                self.queue.leave_at_once();
+            } else if !drains {
+                signalled = self.queue.leave_in_slices(SLICE, request::check_signals);
             }
             signalled.and(self.queue.close_in_slices(SLICE, request::check_signals))
         };

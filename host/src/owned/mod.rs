@@ -151,6 +151,23 @@ impl OwnedQueue {
     /// Calls that this rank had finished still succeed for the others, so if a short send has
     /// returned from behind a long one, this first waits for the sends as [`close`](Self::close) does.
     pub fn leave(&self) {
+        let _ = self.leave_in_slices(Duration::MAX, || Ok::<_, Error>(()));
+    }
+
+    /// As [`leave`](Self::leave), for a caller that must run `check` after each `slice` of time.
+    /// After an error from that, it leaves at once.
+    pub fn leave_in_slices<E: From<Error>>(
+        &self,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        let flushed = self.requests.owes_messages().then(|| self.requests.flush(slice, check));
+        self.leave_at_once();
+        flushed.transpose().map(drop)
+    }
+
+    /// As [`leave`](Self::leave), but it waits for no send, so that a short one may be lost.
+    pub fn leave_at_once(&self) {
         // In a forked child there is nothing to leave, and the lock may never be free.
         if self.requests.close().is_ok() {
             drop(self.communicator().take());
@@ -183,7 +200,7 @@ impl OwnedQueue {
             let unfinished = Error::new(ErrorKind::Aborted, self.rank() as u32, message);
             if is_flushed { Ok(()) } else { Err(self.identity.failed(&unfinished).into()) }
         });
-        self.leave();
+        self.leave_at_once();
         self.requests.join_callbacks();
         outcome
     }

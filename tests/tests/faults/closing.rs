@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oxccl::ReduceOp::Sum;
-use oxccl::{ErrorKind, OwnedQueue, ProcessGroup};
+use oxccl::{Error, ErrorKind, OwnedQueue, ProcessGroup, Result};
 use oxccl_tests::each;
 
 use crate::{Net, expect};
@@ -16,6 +16,7 @@ over_each_net! {
     an_own_abort_and_an_unmatched_receive_are_not_failures
     closing_finishes_a_send_or_reports_it
     leaving_delivers_a_short_send_that_has_returned
+    an_interrupted_close_waits_for_no_send
     closing_reports_a_send_that_another_took_with_it
     a_closed_process_group_refuses_calls
 }
@@ -95,6 +96,20 @@ fn leaving_delivers_a_short_send_that_has_returned(net: Net) {
         late.receive(&mut found, 0, 1).unwrap();
     });
     assert_eq!(found, [5]);
+}
+
+fn an_interrupted_close_waits_for_no_send(net: Net) {
+    type Leave = fn(&OwnedQueue, Duration, fn() -> Result<()>) -> Result<()>;
+    let ways: [Leave; 2] = [OwnedQueue::close_in_slices, OwnedQueue::leave_in_slices];
+    for leave in ways {
+        let [queue, _idle] = net.local().map(OwnedQueue::new);
+        let long = queue.submit(vec![7u8; LONG], |call, all| call.send(all, 1, 0)).unwrap();
+        queue.submit([5u8], |call, byte| call.send(byte, 1, 1)).unwrap().wait().unwrap();
+        let interrupted = leave(&queue, Duration::ZERO, || Err(Error::cancelled("wait")));
+        assert_eq!(interrupted.unwrap_err().kind(), ErrorKind::Cancelled);
+        // A send that had been waited for would have timed out.
+        expect(&long.wait().unwrap_err(), ErrorKind::Aborted, &["has left"]);
+    }
 }
 
 fn closing_reports_a_send_that_another_took_with_it(net: Net) {

@@ -101,15 +101,16 @@ impl State {
         true
     }
 
-    /// Leaves the communicator, and fails the unfinished calls because of `reason`.
-    fn close(&mut self, kind: ErrorKind, reason: &str) {
+    /// Leaves the communicator, and fails the unfinished calls.
+    fn close(&mut self) {
         self.reap();
         self.wake();
         let Some(mut engine) = self.engine.0.take() else { return };
         let (rank, unfinished) = (engine.rank(), engine.pending.detach_all());
         // The rank leaves before its callers get their buffers back, so no peer still reads one.
         drop(engine);
-        let error = Error::new(kind, rank, format!("the communicator is closed: {reason}"));
+        let message = "the communicator is closed: this rank has left".into();
+        let error = Error::new(ErrorKind::Aborted, rank, message);
         for (ticket, completion) in unfinished {
             completion.complete(Err(&error));
             self.callbacks.make_due(ticket);
@@ -200,14 +201,15 @@ impl RequestQueue {
         });
     }
 
-    /// Leaves the communicator. Unfinished and later calls fail.
+    /// Leaves the communicator at once. Unfinished and later calls fail.
     pub fn close(&self) -> Result<(), Error> {
-        // A short send behind a long one has returned already, so its message must not be lost.
-        let owes = |engine: &Engine| engine.mailbox.as_ref().is_some_and(|it| it.holds_copies());
-        if self.visit(|state| state.is(owes))? {
-            self.flush(Duration::MAX, || Ok::<_, Error>(()))?;
-        }
-        self.visit(|state| state.close(ErrorKind::Aborted, "this rank has left"))
+        self.visit(State::close)
+    }
+
+    /// Whether a short send has returned from behind a long one, and has yet to be delivered.
+    pub fn owes_messages(&self) -> bool {
+        let owes = |one: &mut Engine| one.mailbox.as_ref().is_some_and(|it| it.holds_copies());
+        self.with_engine(owes).unwrap_or(false)
     }
 
     /// Runs `action` on the engine, unless the queue is closed.
