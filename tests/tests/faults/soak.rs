@@ -21,6 +21,9 @@ over_each_net!(soak);
 /// The numbers of ranks, and each one's percentage of the operations.
 const JOBS: [(usize, u64); 5] = [(2, 70), (3, 20), (4, 6), (5, 3), (8, 1)];
 
+/// No call has more elements in a block.
+const LONGEST: usize = 150_000;
+
 /// Every operation that a [`Case`] can be.
 pub fn operations() -> impl Iterator<Item = Operation> {
     let is_half = |operation: &Operation| matches!(operation, Operation::Send | Operation::Receive);
@@ -57,7 +60,7 @@ impl Traffic {
 
     fn draw(&self, world: &Communicator, random: &mut Rng) -> Buffers {
         let count = match random.u32(0..self.rarity) {
-            0 => random.usize(0..150_000),
+            0 => random.usize(0..LONGEST),
             1..=20 => random.usize(0..3000),
             _ => random.usize(0..24),
         };
@@ -147,6 +150,12 @@ fn rank(place: Place) {
     let (mut common, mut own) =
         (Rng::with_seed(seed), Rng::with_seed(seed ^ (place.rank as u64) << 32));
     let (standing, start) = (StandingReceives::post(&mut world).unwrap(), Instant::now());
+    // A connection's buffer grows to the longest chunk reduced from it, and long calls are rare.
+    for operation in self::operations().filter(|operation| operation.shape().reduces) {
+        let case = draw(operation, place.size as u32, LONGEST, &mut common);
+        let mut buffers = Buffers::new(Case { data_type: DataType::Int64, ..case }, place.rank);
+        buffers.call(&mut world).map(|()| buffers.check()).unwrap();
+    }
     let mut run = |operations, limit| {
         let (mut group, mut done) = (None::<Communicator>, 0);
         while done < operations && !(common.u8(..) == 0 && is_time_up(&mut world, start, limit)) {

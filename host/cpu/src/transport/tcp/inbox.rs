@@ -38,7 +38,10 @@ impl Inbox {
         if self.start == self.end || self.start + bytes > self.buffer.len() {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
-            self.buffer.resize(self.buffer.len().max(room), 0);
+            // A connection keeps its buffer, which growth by doubling would make twice a chunk.
+            let growth = room.saturating_sub(self.buffer.len());
+            self.buffer.reserve_exact(growth);
+            self.buffer.resize(self.buffer.len() + growth, 0);
         }
         let limit = self.buffer.len().min(self.start + room);
         let (count, _) = recv(socket, &mut self.buffer[self.end..limit], RecvFlags::empty())?;
