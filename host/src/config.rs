@@ -8,7 +8,7 @@ use oxccl_plan::configurator::{Determinism, HcclAlgo};
 use oxccl_plan::network::Secret;
 use oxccl_plan::settings::Settings;
 
-use crate::Algorithm;
+use crate::{Algorithm, Result};
 
 /// The settings of a communicator. Its sub-communicators inherit them. Each starts as the
 /// environment has it.
@@ -46,6 +46,12 @@ impl Config {
     /// when a rank joins.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Gives the setting `name` a value as text, as an argument of Python's does: one of `name`,
+    /// `timeout` and `join_timeout` in seconds, `determinism`, `algorithm` and `hccl_algo`.
+    pub fn set(mut self, name: &str, text: &str) -> Result<Self> {
+        self.settings.set(name, text).map(|()| self)
     }
 
     /// What errors call the communicator: 1 to 127 bytes. By default "world".

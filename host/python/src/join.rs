@@ -9,9 +9,9 @@ use std::time::Duration;
 use oxccl::{Communicator, Interrupt};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
 
-use crate::error::{Exception, Result, refuse};
+use crate::error::{Exception, Result};
 use crate::queue::{Queue, duration};
 use crate::request::SLICE;
 
@@ -69,45 +69,18 @@ impl Config {
 impl Config {
     /// `default_timeout` is for each timeout that neither an argument nor the environment gives.
     #[new]
-    #[pyo3(signature = (
-        errors, *, name = None, timeout = None, join_timeout = None, default_timeout = None,
-        determinism = None, algorithm = None, hccl_algo = None,
-    ))]
-    #[allow(clippy::too_many_arguments)]
+    #[pyo3(signature = (errors, *, default_timeout = None, **settings))]
     fn new(
         errors: Py<PyAny>,
-        name: Option<String>,
-        timeout: Option<f64>,
-        join_timeout: Option<f64>,
         default_timeout: Option<f64>,
-        determinism: Option<&str>,
-        algorithm: Option<&str>,
-        hccl_algo: Option<&str>,
+        settings: Option<&Bound<'_, PyDict>>,
     ) -> Result<Self> {
-        let mut config = name.into_iter().fold(oxccl::Config::new(), oxccl::Config::name);
+        let mut config = oxccl::Config::new();
         if let Some(seconds) = default_timeout {
             config = config.default_timeouts(duration(seconds, "timeout")?);
         }
-        if let Some(seconds) = timeout {
-            config = config.timeout(duration(seconds, "timeout")?);
-        }
-        if let Some(seconds) = join_timeout {
-            config = config.join_timeout(duration(seconds, "join_timeout")?);
-        }
-        if let Some(text) = determinism {
-            let Ok(mode) = text.parse() else {
-                refuse!("determinism", "is {text:?}, not false, true or strict")
-            };
-            config = config.determinism(mode);
-        }
-        if let Some(text) = algorithm {
-            let Some(template) = oxccl::registry::named(text) else {
-                refuse!("algorithm", "is {text:?}, not the name of a template, such as ring")
-            };
-            config = config.algorithm(template.id);
-        }
-        if let Some(text) = hccl_algo {
-            config = config.hccl_algo(text.parse()?);
+        for (name, value) in settings.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+            config = config.set(&name.to_string(), &value.to_string())?;
         }
         Ok(Self { config, errors })
     }

@@ -65,6 +65,8 @@ def test_a_bad_setting_is_named(monkeypatch: pytest.MonkeyPatch) -> None:
         settings: dict[str, Any] = {name: "spiral"}
         with pytest.raises(oxccl.ArgumentError, match=f'(?i)`{name}` is "spiral"'):
             oxccl.Communicator.local(1, **settings)
+    with pytest.raises(oxccl.ArgumentError, match='"timout", which is not known'):
+        oxccl.Communicator.local(1, timout=1)
     # Only a card has a use for this one.
     monkeypatch.setenv("HCCL_BUFFSIZE", "lots")
     oxccl.Communicator.local(1)

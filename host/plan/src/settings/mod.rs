@@ -2,7 +2,8 @@
 //! `OXCCL_*` variables.
 //!
 //! A new setting is a field of [`Settings`] and a line of [`Settings::parse`]. Every interface
-//! starts from [`Settings::from_env`], and overwrites the fields that the program gives itself.
+//! starts from [`Settings::from_env`], and overwrites the fields that the program gives itself. A
+//! line of [`Settings::set`] makes the setting an argument in Rust and Python too.
 //! A launcher's variables, such as `RANK`, say how to join and are not settings.
 
 #![forbid(unsafe_code)]
@@ -23,12 +24,13 @@ use oxccl_shared::limits::MAX_RANKS;
 use oxccl_shared::{Algorithm, Operation};
 use reader::Reader;
 pub use reader::{BadVariable, Scope, variable};
-use syntax::parsed;
+use syntax::{Syntax, parsed};
 pub use syntax::{chip_named, device_named};
 
 use crate::configurator::{Determinism, HcclAlgo};
 use crate::network::{Interfaces, Ports, Secret};
 use crate::topology::Topology;
+use crate::{Result, refuse};
 
 /// What the environment and the program ask of a communicator.
 #[derive(Clone, Debug, PartialEq)]
@@ -161,7 +163,7 @@ impl Settings {
                 .number("HCCL_CONNECT_TIMEOUT", "whole seconds", 1..=7200)
                 .map(seconds),
 
-            determinism: every.read("HCCL_DETERMINISTIC", ("false, true or strict", parsed)),
+            determinism: every.read("HCCL_DETERMINISTIC", syntax::DETERMINISM),
             forced: Vec::new(),
             algorithm: every.read("OXCCL_ALGORITHM", syntax::TEMPLATE),
             // HCCL's new selector has a second grammar, which is not documented.
@@ -218,6 +220,20 @@ impl Settings {
         }
     }
 
+    /// Sets the field `name` from `text`, for interfaces that pass their arguments on by name.
+    pub fn set(&mut self, name: &str, text: &str) -> Result<()> {
+        match name {
+            "name" => self.name = Some(text.into()),
+            "timeout" => self.timeout = argument("timeout", text, syntax::SECONDS)?,
+            "join_timeout" => self.join_timeout = argument("join_timeout", text, syntax::SECONDS)?,
+            "determinism" => self.determinism = argument("determinism", text, syntax::DETERMINISM)?,
+            "algorithm" => self.algorithm = argument("algorithm", text, syntax::TEMPLATE)?,
+            "hccl_algo" => self.hccl_algo = text.parse::<HcclAlgo>()?.or(self.hccl_algo.clone()),
+            _ => refuse!("setting", "is {name:?}, which is not known"),
+        }
+        Ok(())
+    }
+
     /// The first wrong variable that makes `scope` fail.
     pub fn check(&self, scope: Scope) -> Result<(), &BadVariable> {
         self.refused.iter().find(|bad| bad.scopes.contains(&scope)).map_or(Ok(()), Err)
@@ -237,6 +253,11 @@ impl Settings {
     pub fn join_timeout(&self) -> Duration {
         self.join_timeout.unwrap_or(Duration::from_secs(120))
     }
+}
+
+fn argument<T>(name: &'static str, text: &str, (expected, parse): Syntax<T>) -> Result<Option<T>> {
+    let Some(value) = parse(text) else { refuse!(name, "is {text:?}, not {expected}") };
+    Ok(Some(value))
 }
 
 /// The settings of an empty environment.

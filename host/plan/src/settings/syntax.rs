@@ -11,6 +11,7 @@ use oxccl_shared::DeviceType;
 use oxccl_shared::chip::{Assumption, Chip};
 use oxccl_shared::limits::MAX_RANKS;
 
+use crate::configurator::Determinism;
 use crate::network::{Interfaces, Ports};
 use crate::topology::Topology;
 
@@ -26,6 +27,14 @@ pub(super) const TIMEOUT: Syntax<Duration> =
         let hundredths = number(&format!("{seconds}{decimals:0<2}"), &(0..=i32::MAX as u64 * 100))?;
         Some(if hundredths == 0 { Duration::MAX } else { Duration::from_millis(hundredths * 10) })
     });
+
+pub(super) const DETERMINISM: Syntax<Determinism> = ("false, true or strict", parsed);
+
+/// Too many seconds for a [`Duration`] are for ever.
+pub(super) const SECONDS: Syntax<Duration> = ("0 or more seconds", |text| {
+    let seconds = parsed(text).filter(|&seconds: &f64| seconds >= 0.0)?;
+    Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+});
 
 pub(super) const TEMPLATE: Syntax<Algorithm> =
     ("the name of a template, such as ring", |text| Some(registry::named(text)?.id));
