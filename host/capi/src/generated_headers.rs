@@ -1,4 +1,4 @@
-//! Generates the declarations in oxccl's own C headers from the Rust, with cbindgen.
+//! Generates the declarations in oxccl's own C headers with cbindgen, and the lists of error kinds.
 //!
 //! A header's introduction and includes are written by hand. What lies between [`BEGIN`] and [`END`]
 //! is each exported function that has a doc comment, and the records that those take.
@@ -7,16 +7,19 @@ use std::fs;
 use std::path::Path;
 
 use cbindgen::{Config, DocumentationStyle, Language, Style};
+use oxccl::ErrorKind;
 use quote::{ToTokens, format_ident, quote};
+use strum::{EnumMessage, VariantArray};
 use syn::fold::{self, Fold};
 use syn::parse::{ParseStream, Parser};
 use syn::{GenericArgument, Item, ItemFn, LitStr, PathArguments, Token, Type, parse_quote};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Each header and the source of its declarations, from the root of the workspace.
 const HEADERS: &[(&str, &str)] = &[
     ("host/capi/include/oxccl/algorithms.h", "host/capi/src/hccl/algorithms.rs"),
     ("host/capi/include/oxccl/stand_in.h", "host/capi/src/hcomm/queries.rs"),
-    ("host/capi/group/include/oxccl/process_group.h", "host/capi/group/src/lib.rs"),
     ("host/ascend/include/oxccl_ascend.h", "host/ascend/src/lib.rs"),
 ];
 
@@ -28,8 +31,9 @@ const RENAMED: [(&str, &str); 4] = [
     ("StatusCode", "oxccl_status"),
 ];
 
-const BEGIN: &str = "/* `make headers` generates what follows from the Rust. */\n";
-const END: &str = "/* The end of what is generated. */\n";
+/// The comments around what is generated.
+const BEGIN: &str = "`make headers` generates what follows from the Rust.";
+const END: &str = "The end of what is generated.";
 
 /// Turns the boundary's pointer types into the plain pointers that they are.
 struct PlainPointers;
@@ -69,8 +73,9 @@ fn expand(input: ParseStream<'_>) -> syn::Result<Vec<Item>> {
     Ok(functions)
 }
 
-fn declarations(source: &Path) -> String {
-    let items = syn::parse_file(&fs::read_to_string(source).unwrap()).unwrap().items;
+fn declarations(source: &str) -> String {
+    let items =
+        syn::parse_file(&fs::read_to_string(Path::new(ROOT).join(source)).unwrap()).unwrap().items;
     let items = items.into_iter().flat_map(|item| match item {
         Item::Macro(item) if item.mac.path.segments.last().unwrap().ident == "exports" => {
             expand.parse2(item.mac.tokens).unwrap()
@@ -93,20 +98,37 @@ fn declarations(source: &Path) -> String {
     String::from_utf8(header).unwrap()
 }
 
-/// With `OXCCL_WRITE_HEADERS` set, it makes them current.
+/// Checks that `text` is the generated part of `file`, or with `OXCCL_WRITE_HEADERS` makes it so.
+fn check(file: &str, [open, close]: [&str; 2], text: &str) {
+    let [begin, end] = [BEGIN, END].map(|comment| format!("{open}{comment}{close}\n"));
+    let committed = fs::read_to_string(Path::new(ROOT).join(file)).unwrap();
+    let (before, rest) = committed.split_once(&begin).unwrap();
+    let (_, after) = rest.split_once(&end).unwrap();
+    let current = format!("{before}{begin}\n{}\n\n{end}{after}", text.trim());
+    if std::env::var_os("OXCCL_WRITE_HEADERS").is_some() {
+        fs::write(Path::new(ROOT).join(file), current).unwrap();
+    } else {
+        assert!(committed == current, "{file} is out of date: run `make headers`");
+    }
+}
+
 #[test]
 fn our_own_headers_are_current() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     for (header, source) in HEADERS {
-        let committed = fs::read_to_string(root.join(header)).unwrap();
-        let (before, rest) = committed.split_once(BEGIN).unwrap();
-        let (_, after) = rest.split_once(END).unwrap();
-        let declarations = declarations(&root.join(source));
-        let current = format!("{before}{BEGIN}\n{}\n\n{END}{after}", declarations.trim());
-        if std::env::var_os("OXCCL_WRITE_HEADERS").is_some() {
-            fs::write(root.join(header), current).unwrap();
-        } else {
-            assert!(committed == current, "{header} is out of date: run `make headers`");
-        }
+        check(header, ["/* ", " */"], &declarations(source));
     }
+    let (mut c, mut python) = (String::new(), String::new());
+    for &kind in ErrorKind::VARIANTS {
+        let (name, meaning) = (<&str>::from(kind), kind.get_documentation().unwrap());
+        c += &format!("    OXCCL_{} = {}, /* {meaning} */\n", name.to_uppercase(), kind as u32);
+        python += &format!("    {name:?},\n");
+    }
+    let group = format!(
+        "typedef enum oxccl_status {{\n    OXCCL_SUCCESS = 0,\n{c}    OXCCL_INTERNAL = 8\n}} \
+         oxccl_status;\n\n{}",
+        declarations("host/capi/group/src/lib.rs").trim()
+    );
+    check("host/capi/group/include/oxccl/process_group.h", ["/* ", " */"], &group);
+    let kinds = format!("Kind: TypeAlias = Literal[\n{python}]");
+    check("host/python/oxccl/_errors.py", ["# ", ""], &kinds);
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use oxccl_shared::{Rank, Status};
 use serde::{Deserialize, Serialize};
-use strum::{FromRepr, IntoStaticStr};
+use strum::{EnumMessage, FromRepr, IntoStaticStr, VariantArray};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,7 +14,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// After [`InvalidArgument`](Self::InvalidArgument) or [`Cancelled`](Self::Cancelled) nothing has
 /// happened, and the communicator is as it was. After any other error from a call, every later call
 /// fails at once with the same cause.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, FromRepr, IntoStaticStr, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+// `make headers` writes the kinds into C's `oxccl_status` and Python's `Kind`.
+#[derive(EnumMessage, FromRepr, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 #[repr(u32)]
@@ -31,7 +33,7 @@ pub enum ErrorKind {
     System,
     /// The communicator belongs to the process that this one was forked from.
     Forked,
-    /// A rank called `Monitor::abort`.
+    /// A rank aborted the communicator, or this one closed it.
     Aborted,
     /// The receive was cancelled.
     // The C interface of `ProcessGroup` gives the numbers above, and 8 for a panic.

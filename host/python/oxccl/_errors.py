@@ -2,16 +2,20 @@
 
 from typing import Literal, TypeAlias
 
+# `make headers` generates what follows from the Rust.
+
 Kind: TypeAlias = Literal[
     "invalid_argument",
     "mismatch",
     "peer_lost",
     "timeout",
+    "system",
+    "forked",
     "aborted",
     "cancelled",
-    "forked",
-    "system",
 ]
+
+# The end of what is generated.
 
 
 class Error(RuntimeError):

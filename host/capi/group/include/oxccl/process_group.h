@@ -14,19 +14,6 @@
 extern "C" {
 #endif
 
-/* After any status but the first two, every later call on the group fails at once. */
-typedef enum oxccl_status {
-    OXCCL_SUCCESS = 0,
-    OXCCL_INVALID_ARGUMENT = 1, /* Nothing has happened. */
-    OXCCL_MISMATCH = 2,         /* Ranks disagree about a call, or about the group. */
-    OXCCL_PEER_LOST = 3,        /* A rank died or left before it had done its part. */
-    OXCCL_TIMEOUT = 4,
-    OXCCL_SYSTEM = 5, /* The system refused memory, a descriptor or an address. */
-    OXCCL_FORKED = 6, /* The group is the parent's of this process. */
-    OXCCL_ABORTED = 7,
-    OXCCL_INTERNAL = 8
-} oxccl_status;
-
 /* Numbered as in HCCL, where it has them. To move elements of another type, move their bytes. */
 typedef enum oxccl_data_type {
     OXCCL_INT8 = 0,
@@ -66,9 +53,25 @@ typedef enum oxccl_reduce_op {
 typedef struct oxccl_group oxccl_group;
 
 /* The three collectives take a list of k tensors, each of `count` elements. Calls from several
- * threads take turns, and all ranks must make them in the same order. */
+ * threads take turns, and all ranks must make them in the same order.
+ *
+ * After OXCCL_INVALID_ARGUMENT nothing has happened. After any other failure, every later call on
+ * the group fails at once. */
 
 /* `make headers` generates what follows from the Rust. */
+
+typedef enum oxccl_status {
+    OXCCL_SUCCESS = 0,
+    OXCCL_INVALID_ARGUMENT = 1, /* An argument is wrong. */
+    OXCCL_MISMATCH = 2, /* Ranks disagree about a call, or about the communicator. */
+    OXCCL_PEER_LOST = 3, /* A rank died, left or gave up before it had done its part. */
+    OXCCL_TIMEOUT = 4, /* A wait outlasted the timeout. */
+    OXCCL_SYSTEM = 5, /* The operating system refused something, such as memory or a descriptor. */
+    OXCCL_FORKED = 6, /* The communicator belongs to the process that this one was forked from. */
+    OXCCL_ABORTED = 7, /* A rank aborted the communicator, or this one closed it. */
+    OXCCL_CANCELLED = 9, /* The receive was cancelled. */
+    OXCCL_INTERNAL = 8
+} oxccl_status;
 
 /**
  * Where a rank finds its group, and who it is there.
