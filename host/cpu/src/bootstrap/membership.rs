@@ -16,7 +16,7 @@ use crate::health::{
 use crate::os::{self, Generation};
 use crate::transport::shm::Segment;
 use crate::transport::tcp::{ConnectionManager, TcpConnector};
-use crate::transport::{Connector, NetworkTransport};
+use crate::transport::{self, Connector, NetworkTransport};
 
 /// Where the ranks of a communicator are. Every rank has the same.
 #[derive(Clone, Debug)]
@@ -143,8 +143,7 @@ impl Membership {
             Arc::new(StatusTable::new(segment.control.clone(), rank, rank_map.clone(), hosts));
         let tcp = manager.clone().map(|manager| TcpConnector::open(manager, id, table.clone()));
         let roster = Arc::new(Roster::new(table, tcp.clone().map(|tcp| tcp as _), *master));
-        // This picks the transport that carries data between hosts.
-        let connector = tcp.map(|tcp| tcp as _);
+        let connector = tcp.map(transport::connector);
         Self { segment, rank, generation: Generation::current(), roster, connector, mapping }
     }
 

@@ -48,8 +48,8 @@ impl Setup<'_> {
         let Welcome { token, master, .. } = self.welcome;
         drop(self);
         let start = |(listener, addresses)| {
-            let host_timeout = client.network.settings.host_timeout;
-            let job = JobAddresses { rank: client.rank, token, addresses, host_timeout };
+            let settings = client.network.settings.clone();
+            let job = JobAddresses { rank: client.rank, token, addresses, settings };
             ConnectionManager::start(job, listener)
         };
         let manager = (listener.zip(addresses).map(start).transpose())

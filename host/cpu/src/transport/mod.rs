@@ -5,7 +5,7 @@
 //! that stays on one host is compiled for shared memory alone.
 //!
 //! Another way between hosts, such as RDMA, is a folder here that implements [`NetworkTransport`]
-//! and [`Connector`], and the line of `Membership::new` that picks the connector.
+//! and [`Connector`], and a line of [`connector`].
 
 mod buffer;
 pub(crate) mod shm;
@@ -129,6 +129,15 @@ pub(crate) trait NetworkTransport: Transport {
 
 /// The bank of a frame that offers no data. The kernel's own banks are 0 and 1.
 pub(crate) const NO_BANK: u8 = 2;
+
+/// Picks what carries a communicator's data between hosts. Its status reports always go by `tcp`.
+///
+/// `tcp` has the job's settings to pick by. Another transport swaps its addresses and memory keys
+/// with a peer over a channel of `tcp`, on first use, and a failure to connect is then that call's
+/// [`Stop::Failed`].
+pub(crate) fn connector(tcp: Arc<tcp::TcpConnector>) -> Arc<dyn Connector> {
+    tcp
+}
 
 /// Makes one rank's transports to the ranks that its communicator has on other hosts.
 pub(crate) trait Connector: Debug + Send + Sync {

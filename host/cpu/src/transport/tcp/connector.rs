@@ -100,7 +100,7 @@ impl ControlPlane for TcpConnector {
     }
 
     fn host_timeout(&self) -> Duration {
-        self.manager.job().host_timeout
+        self.manager.job().settings.host_timeout
     }
 
     fn address(&self, peer: Rank) -> SocketAddr {

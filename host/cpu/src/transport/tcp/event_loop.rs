@@ -119,7 +119,7 @@ impl EventLoop {
             starved: None,
             spare: Some(shutdown::spare()?),
             communicators: CommunicatorTable::default(),
-            liveness: Liveness::new(job.host_timeout),
+            liveness: Liveness::new(job.settings.host_timeout),
             job,
             senders_waiting: 0,
             is_closed: false,

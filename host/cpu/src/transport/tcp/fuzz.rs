@@ -29,8 +29,8 @@ impl FuzzedRank {
     fn new() -> Self {
         let listener = connection::listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = connection::local_address(&listener).unwrap();
-        let host_timeout = std::time::Duration::from_secs(75);
-        let job = JobAddresses { rank: 0, token: TOKEN, addresses: vec![address; 2], host_timeout };
+        let settings = Default::default();
+        let job = JobAddresses { rank: 0, token: TOKEN, addresses: vec![address; 2], settings };
         Self { manager: ConnectionManager::start(job, listener).unwrap(), address }
     }
 

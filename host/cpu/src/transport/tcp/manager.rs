@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use oxccl_plan::settings::Settings;
 use oxccl_shared::Rank;
 use rustix::event::epoll::EventFlags;
 use rustix::event::{EventfdFlags, eventfd};
@@ -23,8 +24,8 @@ pub(crate) struct JobAddresses {
     pub token: Uuid,
     /// By rank: where it listens.
     pub addresses: Vec<SocketAddr>,
-    /// How long a host may be silent before it is given up.
-    pub host_timeout: Duration,
+    /// Those with which this rank joined the job.
+    pub settings: Settings,
 }
 
 #[derive(Debug)]
