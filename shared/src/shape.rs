@@ -1,5 +1,7 @@
-//! What each operation asks of its buffers. The host's checks and the kernel's both read this
-//! table.
+//! What each operation asks of its buffers, and what follows from that. The host's checks and the
+//! kernel's both read this table.
+
+use strum::VariantArray;
 
 use crate::Operation;
 
@@ -65,6 +67,22 @@ impl Operation {
         matches!(self, Self::Send | Self::Receive)
     }
 
+    /// Whether it is a collective on one block, which the kernel and not the caller cuts in slices.
+    pub const fn is_sliced(self) -> bool {
+        let Shape { input, output, .. } = self.shape();
+        !self.is_message()
+            && matches!(
+                (input.extent, output.extent),
+                (Extent::Absent | Extent::Single, Extent::Single)
+            )
+    }
+
+    /// Whether its blocks are uneven, and every rank gives the same counts for them.
+    pub const fn has_shared_counts(self) -> bool {
+        let Shape { input, output, .. } = self.shape();
+        matches!(input.extent, Extent::Uneven) != matches!(output.extent, Extent::Uneven)
+    }
+
     /// What this operation asks of its arguments.
     #[inline(always)]
     pub const fn shape(self) -> Shape {
@@ -93,3 +111,6 @@ impl Operation {
         Shape { input, output, rooted, reduces }
     }
 }
+
+// A call's signature has seven bits for its operation. The variants are in ascending order.
+const _: () = assert!((Operation::VARIANTS[Operation::VARIANTS.len() - 1] as u32) < 128);

@@ -1,6 +1,6 @@
 //! Seeded routes of every shape that the kernel accepts.
 
-use oxccl::{Algorithm, Operation, registry};
+use oxccl::{Algorithm, registry};
 use oxccl_shared::{GroupRange, RankMapEntry, Route};
 use oxccl_verify::{Case, RoutedCase};
 
@@ -31,8 +31,7 @@ fn any_route(case @ Case { operation, size, .. }: Case, random: &mut fastrand::R
             first += groups[groups.len() - 1].size;
         }
     }
-    let is_sliced =
-        matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast);
+    let is_sliced = operation.is_sliced();
     let is_whole = |id| [Algorithm::STAR, Algorithm::MESH_ONE_SHOT].contains(id);
     if is_sliced && groups.is_empty() && !algorithms.iter().any(is_whole) && random.u8(0..4) == 0 {
         route.nics = random.u32(1..1 << devices);

@@ -74,10 +74,7 @@ fn signature_of(plan: &Plan<'_>) -> Signature {
     }
     let counts = view.input_blocks.iter().chain(view.output_blocks).map(|block| block.count);
     Signature {
-        count: match param.operation {
-            Operation::AllGatherV | Operation::ReduceScatterV => fingerprint(counts),
-            _ => param.count,
-        },
+        count: if param.operation.has_shared_counts() { fingerprint(counts) } else { param.count },
         root: if shape.rooted { param.root as u16 } else { 0 },
         operation: param.operation as u8,
         data_type: param.data_type as u8,

@@ -13,11 +13,11 @@ impl<'a> Program<'a> {
         let (param, route) = (view.param, &view.param.route);
         let (count, unit, ranks) = (param.count, param.data_type.size(), param.rank_size);
         let in_work = self.passage == Passage::Work;
-        if in_work && matches!(param.operation, Operation::AllGatherV | Operation::ReduceScatterV) {
+        if in_work && param.operation.has_shared_counts() {
             let blocks = view.input_blocks.iter().chain(view.output_blocks);
             self.count = Some(fingerprint(blocks.map(|block| block.count)));
         }
-        if !is_sliced(param.operation) {
+        if !param.operation.is_sliced() {
             return Ok(());
         }
         let is_whole = !in_work && self.phases.iter().all(Phase::is_unsliced);
@@ -71,17 +71,12 @@ impl<'a> Program<'a> {
     }
 }
 
-/// Whether the kernel, not the caller, says where the operation's blocks are.
-fn is_sliced(operation: Operation) -> bool {
-    matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast)
-}
-
 /// Checks the route's NICs and the call's own slices.
 pub(super) fn check_slicing(view: &ParamView<'_>) -> Result<(), Status> {
     let (param, route, slices) = (view.param, &view.param.route, view.slices);
     if route.nics != 0 {
         let devices = route.sizes[0];
-        require(is_sliced(param.operation) && slices.is_empty() && view.groups.is_empty())?;
+        require(param.operation.is_sliced() && slices.is_empty() && view.groups.is_empty())?;
         require(devices <= u32::BITS && route.nics.unbounded_shr(devices) == 0)?;
     }
     if !slices.is_empty() {

@@ -141,16 +141,14 @@ pub(super) fn twist(call: &mut RoutedCase, random: &mut Rng) {
         call.rank_map = RankMapEntry::map(&order);
     }
     call.route.percent = random.choice([0, 50, 87, 90, 100]).unwrap_or_default();
-    let is_sliced = levels(&call.route)
+    let nests = levels(&call.route)
         .all(|id| registry::find(id).is_some_and(|template| template.serves_below(operation)));
-    if !is_sliced {
+    if !nests {
         return;
     }
     let members = call.route.sizes[0];
-    let is_whole =
-        matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast);
-    let has_nics = is_whole && members < 32 && call.groups.is_empty() && !spans_levels(&call.route);
-    if has_nics && random.u32(..3) == 0 {
+    let has_nics = members < 32 && call.groups.is_empty() && !spans_levels(&call.route);
+    if operation.is_sliced() && has_nics && random.u32(..3) == 0 {
         call.route.nics = random.u32(1..1 << members);
     } else if operation == Operation::AllReduce {
         call.route.stage = random

@@ -182,12 +182,10 @@ impl Roster {
 
     /// Whether no rank can finish collective `sequence` before all have begun it, if it is known.
     pub fn needs_all(&self, sequence: u64) -> Option<bool> {
-        use Operation::{AllGather, AllReduce, AllToAll, Barrier, ReduceScatter};
         let (signature, count) = self.own().call(sequence)?;
-        Some(match signature.operation()? {
-            AllGather | AllReduce | AllToAll | ReduceScatter => count > 0,
-            operation => operation == Barrier,
-        })
+        let operation = signature.operation()?;
+        let is_even_exchange = !operation.shape().rooted && !operation.shape().is_uneven();
+        Some(operation == Operation::Barrier || is_even_exchange && count > 0)
     }
 
     /// The cause, if this rank has given up. Its engine learns of an abort in this way.

@@ -19,7 +19,7 @@ pub(super) struct Rules<'a> {
 }
 
 /// Whether AHC serves `operation`. `None` is the communicator as a whole.
-fn is_sliced(operation: Option<Operation>) -> bool {
+fn has_ahc(operation: Option<Operation>) -> bool {
     use Operation::{AllGather, AllReduce, ReduceScatter};
     matches!(operation, None | Some(AllGather | AllReduce | ReduceScatter))
 }
@@ -63,14 +63,14 @@ impl<'a> Rules<'a> {
     fn rule(&self, operation: Option<Operation>, level0: Name) -> Basis {
         let (hardware, is_a3) = (self.hardware, self.is(DeviceType::A3));
         let (modules, pods) = (self.has_unequal_modules, self.has_unequal_pods);
-        let is_exempt = is_a3 && !pods && operation.is_some() && is_sliced(operation);
+        let is_exempt = is_a3 && !pods && operation.is_some() && has_ahc(operation);
         if hardware.is_heterogeneous {
             Basis::Heterogeneous
         } else if self.is(DeviceType::Cpu) {
             Basis::Regular
         } else if hardware.is_hosted_310p3 && !hardware.has_cpu_rank {
             Basis::Hosted310p3
-        } else if pods && !modules && is_sliced(operation) {
+        } else if pods && !modules && has_ahc(operation) {
             Basis::UnequalPods
         } else if pods && !modules && is_a3 && is_all_to_all(operation) {
             Basis::UnequalPodsAllToAll
@@ -152,7 +152,7 @@ impl<'a> Rules<'a> {
     }
 
     fn level1(&self, level0: Level0, operation: Option<Operation>) -> Level1 {
-        if self.is(DeviceType::Cpu) && self.has_unequal_modules && is_sliced(operation) {
+        if self.is(DeviceType::Cpu) && self.has_unequal_modules && has_ahc(operation) {
             return Level1::Ahc;
         }
         // HCCL would pair HD with WHOLE_RING here, and then refuse its own choice.
@@ -174,8 +174,8 @@ impl<'a> Rules<'a> {
             Name::Nhr => Level1::Nhr,
             Name::NhrV1 => Level1::NhrV1,
             Name::Nb => Level1::Nb,
-            Name::Ahc if is_sliced(operation) => Level1::Ahc,
-            Name::AhcBroke if is_sliced(operation) => Level1::AhcBroke,
+            Name::Ahc if has_ahc(operation) => Level1::Ahc,
+            Name::AhcBroke if has_ahc(operation) => Level1::AhcBroke,
             Name::Pipeline if can_pipeline => Level1::Pipeline,
             // The selector gives an all-to-all these two, which no `Level1` names.
             Name::FullMesh | Name::Pairwise if is_all_to_all(operation) => return None,

@@ -67,7 +67,7 @@ impl RouteSpec {
     fn nics(&self, operation: Operation, order: &[usize]) -> Result<u32> {
         let Some(members) = &self.nic_ranks else { return Ok(0) };
         let group = order.len();
-        if !matches!(operation, Operation::AllReduce | Operation::Reduce | Operation::Broadcast) {
+        if !operation.is_sliced() {
             refuse!("nic_ranks", "are given, but in {operation} every rank has a block");
         } else if self.slices.is_some() {
             refuse!("nic_ranks", "are given with `slices`, which already say who owns what");
