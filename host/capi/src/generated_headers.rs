@@ -120,6 +120,8 @@ fn our_own_headers_are_current() {
     let (mut c, mut python) = (String::new(), String::new());
     for &kind in ErrorKind::VARIANTS {
         let (name, meaning) = (<&str>::from(kind), kind.get_documentation().unwrap());
+        assert!(kind as u32 != 8, "that is OXCCL_INTERNAL's number");
+        assert!(include_str!("../../../docs/errors.md").contains(&format!("| `{kind:?}` |")));
         c += &format!("    OXCCL_{} = {}, /* {meaning} */\n", name.to_uppercase(), kind as u32);
         python += &format!("    {name:?},\n");
     }

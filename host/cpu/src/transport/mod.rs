@@ -132,9 +132,9 @@ pub(crate) const NO_BANK: u8 = 2;
 
 /// Picks what carries a communicator's data between hosts. Its status reports always go by `tcp`.
 ///
-/// `tcp` has the job's settings to pick by. Another transport swaps its addresses and memory keys
-/// with a peer over a channel of `tcp`, on first use, and a failure to connect is then that call's
-/// [`Stop::Failed`].
+/// `tcp` has the job's settings to pick by, and can ring the rank's doorbell for any descriptor.
+/// Another transport swaps its addresses and memory keys with a peer over a channel of `tcp`, on
+/// first use, and a failure to connect is then that call's [`Stop::Failed`].
 pub(crate) fn connector(tcp: Arc<tcp::TcpConnector>) -> Arc<dyn Connector> {
     tcp
 }

@@ -24,9 +24,9 @@ const EXPLANATION: Duration = Duration::from_millis(300);
 /// the communicator does, and the event loop numbers them as the job does.
 #[derive(Debug)]
 pub(crate) struct TcpConnector {
-    manager: Arc<ConnectionManager>,
+    pub(in crate::transport) manager: Arc<ConnectionManager>,
     id: Uuid,
-    pub(super) table: Arc<StatusTable>,
+    pub(in crate::transport) table: Arc<StatusTable>,
 }
 
 impl TcpConnector {
@@ -68,7 +68,7 @@ impl TcpConnector {
     }
 
     /// Has the rank's doorbell rung once, when `socket` is ready for one of `events`.
-    pub(super) fn ring_when_ready(&self, socket: &Descriptor, events: EventFlags) {
+    pub(in crate::transport) fn ring_when_ready(&self, socket: &Descriptor, events: EventFlags) {
         // If this fails, the rank's sleep ends by its time limit.
         let _ = self.manager.poller().modify(socket, DATA, events | EventFlags::ONESHOT);
     }

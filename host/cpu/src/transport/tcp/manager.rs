@@ -64,7 +64,7 @@ impl ConnectionManager {
         !self.generation.is_current()
     }
 
-    pub(super) fn job(&self) -> &JobAddresses {
+    pub(in crate::transport) fn job(&self) -> &JobAddresses {
         &self.shared.job
     }
 
