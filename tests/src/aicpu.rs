@@ -1,8 +1,7 @@
 //! The kernel binary, and records for it that need no runtime behind them.
 
-use std::fmt::Debug;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
 use oxccl::select::{Choice, DeviceType, Platform, Selector, Settings};
 use oxccl::{Algorithm, Operation, Topology};
@@ -23,15 +22,10 @@ pub fn root() -> &'static Path {
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    passed(command, output)
-}
 
-/// The standard output of `program`, which must have succeeded.
-#[track_caller]
-pub fn passed(program: impl Debug, output: Output) -> String {
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{program:?}: {}\n{stderr}\n{stdout}", output.status);
+    assert!(output.status.success(), "{command:?}: {}\n{stderr}\n{stdout}", output.status);
     stdout.into()
 }
 

@@ -6,8 +6,8 @@ use std::ptr::slice_from_raw_parts_mut;
 
 use oxccl::ReduceOp::Sum;
 use oxccl::raw::{Buffers, Call};
-use oxccl::{Blocks, Communicator, Config, DataType, ErrorKind, Operation, Status};
-use oxccl_tests::threads;
+use oxccl::{Blocks, Communicator, Config, DataType, Operation, Status};
+use oxccl_tests::{expect_refusal, threads};
 
 type BadCall = fn(&mut Communicator) -> oxccl::Result<()>;
 
@@ -16,18 +16,10 @@ fn refuses(calls: &[(&str, &str, BadCall)]) {
     threads(3, |mut world| {
         for &(argument, words, call) in calls {
             if world.rank() == 1 {
-                let error = call(&mut world).expect_err(words);
-                let (kind, message) = (error.kind(), error.to_string());
-                assert_eq!(
-                    (kind, error.status(), error.argument()),
-                    (ErrorKind::InvalidArgument, Status::Parameter, Some(argument)),
-                    "{message}"
-                );
-                assert!(
-                    message.starts_with("rank 1 of \"world\": ")
-                        && message.contains(&format!("`{argument}` {words}")),
-                    "{message}"
-                );
+                let words = format!("`{argument}` {words}");
+                let error = expect_refusal(call(&mut world), argument, &words);
+                assert_eq!(error.status(), Status::Parameter, "{error}");
+                assert!(error.to_string().starts_with("rank 1 of \"world\": "), "{error}");
             }
             let mut sum = [1u8];
             world.all_reduce_in_place(&mut sum, Sum).unwrap();
@@ -161,13 +153,9 @@ fn wrong_raw_buffers() {
 
 #[test]
 fn wrong_settings() {
-    for (argument, error) in [
-        ("size", Communicator::local(0).unwrap_err()),
-        ("size", Communicator::local(513).unwrap_err()),
-        ("rank", Communicator::join("unused", 2, 2).unwrap_err()),
-        ("name", Config::new().name("n".repeat(128)).local(1).unwrap_err()),
-        ("OXCCL_RANK", Communicator::from_env().unwrap_err()),
-    ] {
-        assert_eq!(error.argument(), Some(argument), "{error}");
-    }
+    expect_refusal(Communicator::local(0), "size", "");
+    expect_refusal(Communicator::local(513), "size", "");
+    expect_refusal(Communicator::join("unused", 2, 2), "rank", "");
+    expect_refusal(Config::new().name("n".repeat(128)).local(1), "name", "");
+    expect_refusal(Communicator::from_env(), "OXCCL_RANK", "");
 }

@@ -38,7 +38,11 @@ fn a_right_schedule_that_does_not_relay_runs_on_real_data() {
     });
 }
 
-/// The ring, at the cost of whatever it holds.
+thread_local! {
+ static PANICS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The ring, at the cost of whatever it holds. It panics once if `PANICS` is set.
 #[derive(Debug)]
 struct Priced(Cost);
 
@@ -48,6 +52,7 @@ impl Schedule for Priced {
     }
 
     fn exchange(&self, group: Group, step: u32) -> Exchange {
+        assert!(!PANICS.take(), "not today");
         Ring::ReduceScatter.exchange(group, step)
     }
 
@@ -60,7 +65,7 @@ const FAIR: Cost = Cost { steps: 4, transfers: 4, link: 4.0, port: 4.0 };
 
 /// Each with its cost. Routes are drawn from all templates, so these are registered in one order.
 static PRICED: LazyLock<Vec<(&Template, Cost)>> = LazyLock::new(|| {
-    LazyLock::force(&FICKLE);
+    LazyLock::force(&STAGED_MESH);
     let costs = [
         FAIR,
         Cost { link: f64::NAN, ..FAIR },
@@ -239,41 +244,11 @@ fn no_schedule_makes_a_task_leave_its_buffer() {
     assert!(moves > 50_000 && finished > 1000 && refused > 1000, "{moves} {finished} {refused}");
 }
 
-/// The ring, until it is told to panic once.
-#[derive(Debug)]
-struct Fickle;
-
-thread_local! {
-    static PANICS: Cell<bool> = const { Cell::new(false) };
-}
-
-static FICKLE: LazyLock<Algorithm> = LazyLock::new(|| {
-    LazyLock::force(&STAGED_MESH);
-    let template =
-        Template { reduce_scatter: Some(&Fickle), ..Template::new(Algorithm(1998), "fickle") };
-    registry::register(Box::leak(Box::new(template))).unwrap();
-    template.id
-});
-
-impl Schedule for Fickle {
-    fn steps(&self, group: Group) -> u32 {
-        Ring::ReduceScatter.steps(group)
-    }
-
-    fn exchange(&self, group: Group, step: u32) -> Exchange {
-        assert!(!PANICS.take(), "not today");
-        Ring::ReduceScatter.exchange(group, step)
-    }
-
-    fn cost(&self, _: Group) -> Cost {
-        FAIR
-    }
-}
-
 #[test]
 fn a_schedule_that_panics_fails_the_communicator() {
+    let (fair, _) = PRICED[0];
     threads(2, |mut world| {
-        world.set_algorithm(Operation::ReduceScatter, *FICKLE).unwrap();
+        world.set_algorithm(Operation::ReduceScatter, fair.id).unwrap();
         let mut sum = |len| world.reduce_scatter_in_place(&mut vec![1u8; len], ReduceOp::Sum);
         sum(2).unwrap();
         PANICS.set(true);

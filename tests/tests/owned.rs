@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use oxccl::ReduceOp::{Avg, BitXor, Sum};
 use oxccl::{Algorithm, ErrorKind, OwnedQueue, f16};
-use oxccl_tests::{config, each, threads};
+use oxccl_tests::{config, each, expect_refusal, local, threads};
 
 fn queues<const N: usize>() -> [OwnedQueue; N] {
-    let ranks = config().local(N).unwrap().into_iter();
-    ranks.map(OwnedQueue::new).collect::<Vec<_>>().try_into().unwrap()
+    local().map(OwnedQueue::new)
 }
 
 #[test]
@@ -112,11 +111,8 @@ fn an_average_is_rounded_once_whatever_is_forced() {
             world.all_reduce_in_place(&mut values, Avg).unwrap();
             assert!(values.iter().all(|value| value.to_f32() == 60000.0));
         }
-        assert_eq!(world.all_reduce_in_place(&mut [1u8], Avg).unwrap_err().argument(), Some("op"));
-        assert_eq!(
-            world.all_reduce_in_place(&mut [1f32], BitXor).unwrap_err().argument(),
-            Some("op")
-        );
+        expect_refusal(world.all_reduce_in_place(&mut [1u8], Avg), "op", "");
+        expect_refusal(world.all_reduce_in_place(&mut [1f32], BitXor), "op", "");
     });
 }
 

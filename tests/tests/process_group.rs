@@ -1,14 +1,14 @@
 //! `ProcessGroup` from Rust, from C, and from C++ with real libtorch.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use oxccl::ReduceOp::{Avg, Max, Sum};
 use oxccl::{ErrorKind, GroupOptions, ProcessGroup, bf16};
 use oxccl_build::Language;
-use oxccl_tests::aicpu::{build_packages, compiler, output as run, passed, root};
-use oxccl_tests::{config, each, loopback};
+use oxccl_tests::aicpu::{build_packages, compiler, output as run, root};
+use oxccl_tests::{config, each, expect_error, expect_refusal, loopback};
 
 /// Each test has an address of its own, so that no other takes its port.
 fn options(address: std::net::SocketAddr, rank: usize, size: usize, master: usize) -> GroupOptions {
@@ -62,21 +62,15 @@ fn a_list_is_rounded_once() {
 #[test]
 fn unequal_shapes() {
     groups(|group| {
-        let error = group.all_gather(&[&[1u8, 2], &[3]]).unwrap_err();
-        assert_eq!(error.argument(), Some("inputs"), "{error}");
-        let error = group.all_gather_into(&[&[1u8], &[2]], &mut [0; 5]).unwrap_err();
-        assert_eq!(error.argument(), Some("output"), "{error}");
-        assert_eq!(group.broadcast::<u8>(&mut []).unwrap_err().argument(), Some("tensors"));
+        expect_refusal(group.all_gather(&[&[1u8, 2], &[3]]), "inputs", "");
+        expect_refusal(group.all_gather_into(&[&[1u8], &[2]], &mut [0; 5]), "output", "");
+        expect_refusal(group.broadcast::<u8>(&mut []), "tensors", "");
         // Six elements on every rank.
         let inputs =
             if group.rank() == 2 { vec![&[0u8; 2][..]; 3] } else { vec![&[0u8; 3][..]; 2] };
-        for error in
-            [group.all_gather(&inputs).unwrap_err(), group.all_gather(&[&[0u8]]).unwrap_err()]
-        {
-            let names_it =
-                error.to_string().contains("rank 2 has a gather of 3 tensors of 2 uint8");
-            assert!(error.kind() == ErrorKind::Mismatch && names_it, "{error}");
-        }
+        let words = ["rank 2 has a gather of 3 tensors of 2 uint8"];
+        expect_error(group.all_gather(&inputs), ErrorKind::Mismatch, &words);
+        expect_error(group.all_gather(&[&[0u8]]), ErrorKind::Mismatch, &words);
     });
 }
 
@@ -147,28 +141,19 @@ fn compile(source: &str) -> PathBuf {
 }
 
 /// Runs three ranks on one host and then over TCP, and checks that each prints what is `expected`.
-fn launch(program: &Path, arguments: &str, expected: impl Fn(usize) -> String) {
+fn launch(program: &Path, arguments: &str, expected: impl Fn(usize) -> String + Sync) {
     for hosts in ["3", "1"] {
         let arguments = arguments.replace("MASTER", &loopback().to_string().replace(':', " "));
-        let spawn = |rank: usize| {
+        each(0..3, |rank| {
             let mut command = Command::new("timeout");
-            command
-                .arg("150")
-                .arg(program)
-                .args(arguments.replace("RANK", &rank.to_string()).split(' '));
-            command.env_remove("LD_LIBRARY_PATH").env("OXCCL_PRETEND_HOSTS", hosts);
-            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-        };
-        let outputs = [0, 1, 2].map(spawn).map(|rank| rank.wait_with_output().unwrap());
-        assert!(
-            outputs.iter().all(|output| output.status.success()),
-            "hosts of {hosts}: {outputs:#?}"
-        );
-        for (rank, output) in outputs.map(|output| passed(program, output)).iter().enumerate() {
+            command.arg("150").arg(program);
+            command.args(arguments.replace("RANK", &rank.to_string()).split(' '));
+            let output =
+                run(command.env_remove("LD_LIBRARY_PATH").env("OXCCL_PRETEND_HOSTS", hosts));
             for words in ["libhccl is loaded", "libascendcl is loaded", &expected(rank)] {
                 assert!(output.contains(words), "rank {rank} did not print {words:?}:\n{output}");
             }
-        }
+        });
     }
 }
 

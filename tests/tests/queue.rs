@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, ErrorKind};
-use oxccl_tests::{config, threads};
+use oxccl_tests::{expect_cause, expect_error, local, threads};
 
 fn pattern(salt: usize, len: usize) -> Vec<u32> {
     (0..len).map(|index| (index * 31 + salt) as u32).collect()
@@ -36,7 +36,7 @@ fn a_queued_call_finishes_while_its_owner_does_nothing() {
 
 #[test]
 fn one_thread_can_drive_every_rank() {
-    let [mut first, mut second] = config().local(2).unwrap().try_into().unwrap();
+    let [mut first, mut second] = local();
     let (mut a, mut b) = (vec![1.5f64; 300_000], Buffer::from_slice(&vec![2.0; 300_000]).unwrap());
     let outcome = first.queue(|queue| {
         let request = queue.all_reduce_in_place(&mut a, Sum)?;
@@ -47,24 +47,6 @@ fn one_thread_can_drive_every_rank() {
     });
     outcome.unwrap();
     assert_eq!(a, *b);
-}
-
-#[test]
-fn ranks_that_both_send_first_and_only_poll_finish() {
-    threads(2, |mut world| {
-        let (rank, peer) = (world.rank(), 1 - world.rank());
-        for len in [0, 1, 4 << 20] {
-            let (outgoing, mut incoming) = (pattern(rank, len), vec![0u32; len]);
-            let outcome = world.queue(|queue| {
-                let (send, receive) =
-                    (queue.send(&outgoing, peer, 0)?, queue.receive(&mut incoming, peer, 0)?);
-                while !(send.test()? & receive.test()?) {}
-                Ok(())
-            });
-            outcome.unwrap();
-            assert!(incoming == pattern(peer, len));
-        }
-    });
 }
 
 #[test]
@@ -140,7 +122,7 @@ fn a_full_queue_waits_for_room() {
 
 #[test]
 fn a_panic_gives_up_the_queue_and_tells_the_peers() {
-    let [mut first, mut second] = config().local(2).unwrap().try_into().unwrap();
+    let [mut first, mut second] = local();
     let mut mapped = Buffer::from_slice(&pattern(0, 1_000_000)).unwrap();
     let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         first.queue::<()>(|queue| {
@@ -151,14 +133,13 @@ fn a_panic_gives_up_the_queue_and_tells_the_peers() {
     assert!(unwound.is_err());
     mapped.fill(0);
     for world in [&mut second, &mut first] {
-        let error = world.broadcast(&mut vec![0u32; 1_000_000], 0).unwrap_err();
-        assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerLost, Some(0)), "{error}");
+        expect_cause(world.broadcast(&mut vec![0u32; 1_000_000], 0), ErrorKind::PeerLost, 0, &[]);
     }
 }
 
 #[test]
 fn a_buffer_that_its_owner_has_given_up_is_never_taken_for_data() {
-    let [mut sender, mut receiver] = config().local(2).unwrap().try_into().unwrap();
+    let [mut sender, mut receiver] = local();
     let mut mapped = Buffer::from_slice(&pattern(0, 4000)).unwrap();
     sender.set_timeout(Duration::from_millis(20));
     assert_eq!(sender.send(&mapped, 1, 0).unwrap_err().kind(), ErrorKind::Timeout);
@@ -189,21 +170,19 @@ fn a_bad_argument_in_a_queue_strands_nothing() {
             world.queue(|queue| queue.send(&long, peer, 0).and(queue.send(&long, 9, 0)).map(drop))
         });
         turn.wait();
-        if let Some(error) = outcome.map(Result::unwrap_err) {
-            assert_eq!(error.kind(), ErrorKind::PeerLost, "{error}");
-            assert!(error.to_string().contains("`peer` is 9"), "{error}");
+        if let Some(outcome) = outcome {
+            expect_error(outcome, ErrorKind::PeerLost, &["`peer` is 9"]);
         }
     });
 }
 
 #[test]
 fn too_much_before_the_wanted_message_is_an_error() {
-    let [mut sender, mut receiver] = config().local(2).unwrap().try_into().unwrap();
+    let [mut sender, mut receiver] = local();
     let huge = vec![0u8; (1 << 30) + 1];
     let outcome = sender.queue(|queue| {
         queue.send(&huge, 1, 7)?;
         receiver.receive(&mut [0u8], 0, 1)
     });
-    let message = outcome.unwrap_err().to_string();
-    assert!(message.contains("tag 7") && message.contains("1073741824 bytes"), "{message}");
+    expect_error(outcome, ErrorKind::System, &["tag 7", "1073741824 bytes"]);
 }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use oxccl::rank_table::RankTableErrorKind::{self, *};
 use oxccl::rank_table::{MAX_FILE_BYTES, MAX_TABLE_RANKS, RankTable, RankTableError};
 use oxccl_shared::DeviceType;
+use oxccl_tests::rank_table;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -373,12 +374,6 @@ fn only_regular_files_of_bounded_size_are_read() {
 
 #[test]
 fn the_rank_limit_is_exact() {
-    let table = |ranks: usize| {
-        let device = |n| format!(r#"{{"rank_id":{n},"device_id":{n}}}"#);
-        let devices = (0..ranks).map(device).collect::<Vec<_>>().join(",");
-        let servers = format!(r#"[{{"server_id":"a","device":[{devices}]}}]"#);
-        load(format!(r#"{{"status":"completed","version":"1.0","server_list":{servers}}}"#))
-    };
-    assert_eq!(table(MAX_TABLE_RANKS).unwrap().ranks().len(), 65_536);
-    assert_eq!(table(MAX_TABLE_RANKS + 1).unwrap_err().value(), "65537 items");
+    assert_eq!(load(rank_table(MAX_TABLE_RANKS)).unwrap().ranks().len(), 65_536);
+    assert_eq!(load(rank_table(MAX_TABLE_RANKS + 1)).unwrap_err().value(), "65537 items");
 }

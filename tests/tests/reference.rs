@@ -127,7 +127,8 @@ fn queued_calls_of_every_kind_run_together() {
 
 #[test]
 fn every_operation_between_processes() {
-    let mut job = Job::start(3, |mut world| {
+    Job::run(3, |_| {
+        let mut world = config().from_env().unwrap();
         let mut random = fastrand::Rng::with_seed(3);
         for operation in of(Algorithm::MESH) {
             for count in [0, 2, 611, 4099, 4099, 150_001] {
@@ -135,7 +136,6 @@ fn every_operation_between_processes() {
             }
         }
     });
-    job.expect_success(0..3);
 }
 
 #[test]

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 
 use oxccl_build::Language::{C, Cpp};
 use oxccl_tests::aicpu::{build_packages, compiler, output as run, root};
+use oxccl_tests::{Hosts, Job, each, rank_table};
+use serde_json::json;
 
 /// An empty folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -56,17 +58,21 @@ fn compile(source: &str, program: &str, libraries: &[&str]) -> PathBuf {
     program
 }
 
+/// Makes a test of each name, which it gives to the function `$test`.
 macro_rules! c_tests {
-    ($($name:ident)*) => {$(
+    ($test:path: $($name:ident)*) => {$(
         #[test]
         fn $name() {
-            let source = concat!("tests/c/", stringify!($name), ".c");
-            run(&mut isolated(&compile(source, stringify!($name), &["hccl", "ascendcl"])));
+            $test(stringify!($name));
         }
     )*};
 }
 
-c_tests! {
+fn run_on_cpu(name: &str) {
+    run(&mut isolated(&compile(&format!("tests/c/{name}.c"), name, &["hccl", "ascendcl"])));
+}
+
+c_tests! { run_on_cpu:
     acl algorithms batches callbacks communicators config contexts entry_log faults field_reports
     graph groups ordering queries rank_tables results streams tensors types validation waits
 }
@@ -78,11 +84,8 @@ static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| {
     let descriptor = fs::read_to_string(sources.join("kernel.json")).unwrap();
     for name in ["kernel", "joining"] {
         let library = format!("lib{name}.so");
-        fs::write(
-            folder.join(name).with_extension("json"),
-            descriptor.replace("libkernel.so", &library),
-        )
-        .unwrap();
+        let text = descriptor.replace("libkernel.so", &library);
+        fs::write(folder.join(name).with_extension("json"), text).unwrap();
         run(compiler(C)
             .args(["-shared", "-Wl,-z,defs"])
             .args([sources.join(name).with_extension("c"), "-o".into(), folder.join(library)])
@@ -92,23 +95,14 @@ static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-macro_rules! stand_in_tests {
-    ($($name:ident)*) => {
-        mod stand_in {
-            use super::*;
-            $(
-                #[test]
-                fn $name() {
-                    let source = concat!("tests/c/stand_in/", stringify!($name), ".c");
-                    let name = concat!("stand_in_", stringify!($name));
-                    run(isolated(&compile(source, name, &["hccl", "hcomm"])).current_dir(&*KERNEL));
-                }
-            )*
-        }
-    };
+fn run_on_stand_in(name: &str) {
+    let (source, program) = (format!("tests/c/stand_in/{name}.c"), format!("stand_in_{name}"));
+    run(isolated(&compile(&source, &program, &["hccl", "hcomm"])).current_dir(&*KERNEL));
 }
 
-stand_in_tests! { channels execution links releases reports resources }
+mod stand_in {
+    c_tests! { super::run_on_stand_in: channels execution links releases reports resources }
+}
 
 /// Every way to make a communicator works on the stand-in, whose `Inner` operators match the CPU's.
 #[test]
@@ -150,12 +144,7 @@ fn threads_example_links_with_the_other_library_names() {
 
 #[test]
 fn processes_example() {
-    let device = |rank| format!(r#"{{"rank_id": "{rank}", "device_id": "{rank}"}}"#);
-    let server =
-        format!(r#"{{"server_id": "here", "device": [{}]}}"#, [0, 1, 2].map(device).join(","));
-    let table =
-        format!(r#"{{"version": "1.0", "status": "completed", "server_list": [{server}]}}"#);
-    fs::write(SCRATCH.join("ranks.json"), table).unwrap();
+    fs::write(SCRATCH.join("ranks.json"), rank_table(3)).unwrap();
 
     let program = compile("host/capi/examples/processes.c", "processes", &["hccl", "ascendcl"]);
     let mut oxccl = isolated(&BUILT.join("oxccl"));
@@ -207,27 +196,24 @@ fn ring_example_through_cmake() {
 
 #[test]
 fn across_hosts() {
-    let hosts = oxccl_tests::Hosts::new(2);
+    let hosts = Hosts::new(2);
     let server = |host: usize, ranks: &[u32]| {
-        let ip = oxccl_tests::Hosts::address(host);
-        let port = |rank: u32| (u32::from(oxccl_tests::Job::PORT) + rank).to_string();
+        let ip = Hosts::address(host);
+        let port = |rank: u32| (u32::from(Job::PORT) + rank).to_string();
         let device = |&rank: &u32| {
             // A table must give devices addresses, which a CPU does not use.
             let (id, ip) = (rank.to_string(), format!("127.0.1.{}", rank + 1));
-            serde_json::json!({
-                "rank_id": id, "device_id": id, "device_ip": ip, "host_port": port(rank)
-            })
+            json!({"rank_id": id, "device_id": id, "device_ip": ip, "host_port": port(rank)})
         };
         let devices: Vec<_> = ranks.iter().map(device).collect();
-        serde_json::json!({"server_id": host.to_string(), "host_ip": ip.to_string(), "device": devices})
+        json!({"server_id": host.to_string(), "host_ip": ip.to_string(), "device": devices})
     };
     let servers = [server(0, &[0, 1]), server(1, &[2])];
-    let table =
-        serde_json::json!({"version": "1.0", "status": "completed", "server_list": servers});
+    let table = json!({"version": "1.0", "status": "completed", "server_list": servers});
     let (program, path) =
         (compile("tests/c/hosts.c", "hosts", &["hccl", "ascendcl"]), SCRATCH.join("hosts.json"));
     fs::write(&path, table.to_string()).unwrap();
-    oxccl_tests::each(0..3, |rank| {
+    each(0..3, |rank| {
         let mut command = hosts.command(rank / 2, "sh");
         command.args(["-c", r#"exec env -i XDG_CONFIG_HOME="$XDG_CONFIG_HOME" "$@""#, "sh"]);
         run(command.arg(&program).arg(rank.to_string()).arg(&path));

@@ -6,7 +6,7 @@ use oxccl::ErrorKind::{Aborted, Timeout};
 use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, Communicator, Result};
 
-use crate::{Net, expect};
+use crate::{Net, expect_cause, expect_error};
 
 over_each_net! {
     an_abort_ends_any_wait_on_every_rank
@@ -29,9 +29,9 @@ fn an_abort_ends_any_wait_on_every_rank(net: Net) {
             for mut world in [first, second] {
                 scope.spawn(move || {
                     let words = ["rank 1 aborted the communicator: shutting\\ndown"];
-                    expect(&wait(&mut world).unwrap_err(), Aborted, &words);
-                    expect(&world.send(&[0u8], 2, 0).unwrap_err(), Aborted, &words);
-                    assert_eq!(world.barrier().unwrap_err().rank(), Some(1));
+                    expect_error(wait(&mut world), Aborted, &words);
+                    expect_error(world.send(&[0u8], 2, 0), Aborted, &words);
+                    expect_cause(world.barrier(), Aborted, 1, &words);
                 });
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -42,17 +42,17 @@ fn an_abort_ends_any_wait_on_every_rank(net: Net) {
         let outcome = absent.barrier();
         let outcome =
             if net == Net::Shm { outcome } else { outcome.and_then(|()| absent.barrier()) };
-        expect(&outcome.unwrap_err(), Aborted, &["shutting"]);
+        expect_error(outcome, Aborted, &["shutting"]);
     }
 }
 
 fn an_abort_reaches_peers_while_its_own_rank_is_idle(net: Net) {
     let [mut idle, mut peer] = net.local();
     idle.monitor().abort("idle");
-    expect(&peer.receive(&mut [0u8], 0, 0).unwrap_err(), Aborted, &["rank 0 aborted"]);
+    expect_error(peer.receive(&mut [0u8], 0, 0), Aborted, &["rank 0 aborted"]);
     // Neither of these would have to wait.
-    expect(&idle.send(&[0u8], 1, 0).unwrap_err(), Aborted, &["rank 0 aborted"]);
-    expect(&idle.broadcast(&mut [0u8], 0).unwrap_err(), Aborted, &["rank 0 aborted"]);
+    expect_error(idle.send(&[0u8], 1, 0), Aborted, &["rank 0 aborted"]);
+    expect_error(idle.broadcast(&mut [0u8], 0), Aborted, &["rank 0 aborted"]);
     let monitor = idle.monitor();
     drop(idle);
     monitor.abort("after it has gone");
@@ -87,11 +87,11 @@ fn nothing_touches_a_buffer_after_its_call_has_failed(net: Net) {
     let mut incoming = vec![0u8; 100_000];
     early.set_timeout(Duration::from_millis(20));
     let outcome = early.queue(|queue| queue.receive(&mut incoming, 1, 0).map(drop));
-    expect(&outcome.unwrap_err(), Timeout, &["rank 1"]);
+    expect_error(outcome, Timeout, &["rank 1"]);
     incoming.fill(5);
     // It may only have left this rank.
     let _ = late.send(&vec![9u8; 100_000], 0, 0);
-    expect(&late.barrier().unwrap_err(), Timeout, &["rank 0 timed out"]);
-    expect(&early.barrier().unwrap_err(), Timeout, &["barrier is refused"]);
+    expect_error(late.barrier(), Timeout, &["rank 0 timed out"]);
+    expect_error(early.barrier(), Timeout, &["barrier is refused"]);
     assert!(incoming.iter().all(|&byte| byte == 5));
 }

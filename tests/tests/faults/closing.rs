@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use oxccl::ErrorKind::{Aborted, Cancelled, Mismatch, PeerLost, Timeout};
 use oxccl::ReduceOp::Sum;
-use oxccl::{Error, ErrorKind, OwnedQueue, ProcessGroup, Result};
+use oxccl::{Error, OwnedQueue, ProcessGroup, Result};
 use oxccl_tests::each;
 
-use crate::{Net, expect};
+use crate::waits::send;
+use crate::{Net, expect_error};
 
 over_each_net! {
     two_roots_of_a_last_broadcast
@@ -27,7 +29,7 @@ fn two_roots_of_a_last_broadcast(net: Net) {
     // The first can only learn as it closes. A later one may find the first's data waiting.
     assert!(calls[0].is_ok());
     for (call, world) in calls.into_iter().zip(ranks) {
-        expect(&call.and(world.close()).unwrap_err(), ErrorKind::Mismatch, &["root of call 1"]);
+        expect_error(call.and(world.close()), Mismatch, &["root of call 1"]);
     }
 }
 
@@ -47,8 +49,8 @@ fn ranks_that_agree_close_in_any_order(net: Net) {
 fn a_root_learns_what_its_receiver_found(net: Net) {
     let [master, other] = net.local().map(ProcessGroup::from);
     master.broadcast(&mut [&mut [1u8, 2]]).unwrap();
-    expect(&other.broadcast(&mut [&mut [0u8]]).unwrap_err(), ErrorKind::Mismatch, &["count"]);
-    expect(&master.close().unwrap_err(), ErrorKind::Mismatch, &["count"]);
+    expect_error(other.broadcast(&mut [&mut [0u8]]), Mismatch, &["count"]);
+    expect_error(master.close(), Mismatch, &["count"]);
     other.close().unwrap();
 }
 
@@ -59,8 +61,8 @@ fn a_queued_call_that_failed_is_reported_once(net: Net) {
         drop(peer);
         while !queue.drain(Duration::from_secs(1)).unwrap() {}
         assert!(request.poll().unwrap());
-        let error = if is_awaited { request.wait().map(drop) } else { queue.close() }.unwrap_err();
-        expect(&error, ErrorKind::PeerLost, &["all_reduce", "rank 1 left"]);
+        let outcome = if is_awaited { request.wait().map(drop) } else { queue.close() };
+        expect_error(outcome, PeerLost, &["all_reduce", "rank 1 left"]);
         queue.close().unwrap();
     }
 }
@@ -81,15 +83,11 @@ fn an_own_abort_and_an_unmatched_receive_are_not_failures(net: Net) {
 
 const LONG: usize = 32 << 20;
 
-fn send_long(queue: &OwnedQueue, peer: usize) {
-    queue.submit(vec![7u8; LONG], |call, all| call.send(all, peer, 0)).unwrap();
-}
-
 fn leaving_delivers_a_short_send_that_has_returned(net: Net) {
     let ([queue, mut late], mut found) = (net.local(), [0u8]);
     let queue = OwnedQueue::new(queue);
-    send_long(&queue, 1);
-    queue.submit([5u8], |call, byte| call.send(byte, 1, 1)).unwrap().wait().unwrap();
+    send(&queue, vec![7; LONG], 1, 0);
+    send(&queue, vec![5], 1, 1).wait().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| queue.leave());
         std::thread::sleep(Duration::from_millis(200));
@@ -103,26 +101,26 @@ fn an_interrupted_close_waits_for_no_send(net: Net) {
     let ways: [Leave; 2] = [OwnedQueue::close_in_slices, OwnedQueue::leave_in_slices];
     for leave in ways {
         let [queue, _idle] = net.local().map(OwnedQueue::new);
-        let long = queue.submit(vec![7u8; LONG], |call, all| call.send(all, 1, 0)).unwrap();
-        queue.submit([5u8], |call, byte| call.send(byte, 1, 1)).unwrap().wait().unwrap();
+        let long = send(&queue, vec![7; LONG], 1, 0);
+        send(&queue, vec![5], 1, 1).wait().unwrap();
         let interrupted = leave(&queue, Duration::ZERO, || Err(Error::cancelled("wait")));
-        assert_eq!(interrupted.unwrap_err().kind(), ErrorKind::Cancelled);
+        assert_eq!(interrupted.unwrap_err().kind(), Cancelled);
         // A send that had been waited for would have timed out.
-        expect(&long.wait().unwrap_err(), ErrorKind::Aborted, &["has left"]);
+        expect_error(long.wait(), Aborted, &["has left"]);
     }
 }
 
 fn closing_reports_a_send_that_another_took_with_it(net: Net) {
     let [queue, gone, _living] = net.local().map(OwnedQueue::new);
-    [1, 2].into_iter().for_each(|peer| send_long(&queue, peer));
+    [1, 2].into_iter().for_each(|peer| _ = send(&queue, vec![7; LONG], peer, 0));
     drop(gone);
-    expect(&queue.close().unwrap_err(), ErrorKind::PeerLost, &["rank 1"]);
+    expect_error(queue.close(), PeerLost, &["rank 1"]);
 }
 
 fn closing_finishes_a_send_or_reports_it(net: Net) {
     let [queue, mut late] = net.local();
     let (queue, mut found) = (OwnedQueue::new(queue), vec![0u8; LONG]);
-    send_long(&queue, 1);
+    send(&queue, vec![7; LONG], 1, 0);
     std::thread::scope(|scope| {
         scope.spawn(|| queue.close().unwrap());
         // Longer than the second that receives get.
@@ -132,14 +130,14 @@ fn closing_finishes_a_send_or_reports_it(net: Net) {
     assert!(found.iter().all(|&byte| byte == 7));
 
     let [queue, _never] = net.local().map(OwnedQueue::new);
-    send_long(&queue, 1);
+    send(&queue, vec![7; LONG], 1, 0);
     queue.set_timeout(Duration::from_millis(50)).unwrap();
-    expect(&queue.close().unwrap_err(), ErrorKind::Timeout, &["send to rank 1"]);
+    expect_error(queue.close(), Timeout, &["send to rank 1"]);
 }
 
 fn a_closed_process_group_refuses_calls(net: Net) {
     let [closed, other] = net.local().map(ProcessGroup::from);
     closed.close().and_then(|()| closed.close()).unwrap();
-    expect(&closed.broadcast(&mut [&mut [0u8]]).unwrap_err(), ErrorKind::Aborted, &["is closed"]);
-    expect(&other.broadcast(&mut [&mut [0u8]]).unwrap_err(), ErrorKind::PeerLost, &["rank 0 left"]);
+    expect_error(closed.broadcast(&mut [&mut [0u8]]), Aborted, &["is closed"]);
+    expect_error(other.broadcast(&mut [&mut [0u8]]), PeerLost, &["rank 0 left"]);
 }

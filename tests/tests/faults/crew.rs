@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use oxccl::Communicator;
-use oxccl_tests::Crew;
+use oxccl_tests::Job;
 
 use crate::Net;
 
@@ -49,13 +49,11 @@ pub fn run(net: Net, size: usize, body: impl FnOnce(Communicator)) {
 /// Runs `body` as each of `size` processes, of which the `victim` must be killed.
 pub fn run_and_lose(net: Net, size: usize, victim: usize, body: impl FnOnce(Communicator)) {
     serve(|place| body(place.join()));
-    let mut crew = start(net, size, &[]);
-    crew.expect_killed(victim);
-    crew.expect_success((0..size).filter(|&rank| rank != victim));
+    start(net, size, &[]).expect_survivors(victim);
 }
 
 /// Starts `size` ranks, for [`serve`].
-pub fn start(net: Net, size: usize, arguments: &[u64]) -> Crew {
+pub fn start(net: Net, size: usize, arguments: &[u64]) -> Job {
     let id = uuid::Uuid::new_v4();
     let words: String = arguments.iter().map(|argument| format!(" {argument}")).collect();
     let command = |rank| {
@@ -63,7 +61,7 @@ pub fn start(net: Net, size: usize, arguments: &[u64]) -> Crew {
         command.env(PLACE, format!("{net} {id} {rank} {size}{words}"));
         command
     };
-    Crew::start((0..size).map(command), format!("{size} over {net}:{words}"))
+    Job::start((0..size).map(command), format!("{size} over {net}:{words}"))
 }
 
 /// Has the system kill this process after `delay`, whatever it is then doing.

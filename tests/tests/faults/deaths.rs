@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use oxccl::Buffer;
+use oxccl::ErrorKind::PeerLost;
 use oxccl::ReduceOp::Sum;
 use oxccl::raw::{Buffers, Call, Idle, Purpose};
-use oxccl::{Buffer, ErrorKind, Result};
-use oxccl_tests::kill_self;
+use oxccl_tests::{eventually, kill_self, until_error};
 
 use crate::crew::{kill_self_after, run, run_and_lose};
-use crate::{Net, expect};
+use crate::{Net, expect_cause, expect_error};
 
 over_each_net! {
     a_rank_that_leaves
@@ -30,11 +31,7 @@ fn a_rank_that_leaves(net: Net) {
         world.broadcast(&mut value, 1).unwrap();
         assert_eq!(value, [1]);
         if world.rank() != 1 {
-            expect(
-                &world.barrier().unwrap_err(),
-                ErrorKind::PeerLost,
-                &["rank 1 left the communicator"],
-            );
+            expect_error(world.barrier(), PeerLost, &["rank 1 left the communicator"]);
         }
     });
 }
@@ -45,11 +42,8 @@ fn killed_during_calls(net: Net, mut buffer: impl std::ops::DerefMut<Target = [f
         if world.rank() == 1 {
             kill_self_after(Duration::from_millis(200));
         }
-        let error = std::iter::repeat_with(|| world.all_reduce_in_place(&mut buffer, Sum))
-            .find_map(Result::err)
-            .unwrap();
-        expect(&error, ErrorKind::PeerLost, &["all_reduce", "rank 1 exited or was killed"]);
-        assert_eq!(error.rank(), Some(1));
+        let outcome = until_error(|| world.all_reduce_in_place(&mut buffer, Sum));
+        expect_cause(outcome, PeerLost, 1, &["all_reduce", "rank 1 exited or was killed"]);
     });
 }
 
@@ -75,17 +69,17 @@ fn a_dead_rank_fails_only_what_it_had_not_finished(net: Net) {
         }
         world.broadcast(&mut values[..1], 0).unwrap();
         assert_eq!(values, [5, 6]);
-        let error =
-            if world.rank() == 1 { world.barrier() } else { world.receive(&mut [0u8], 0, 0) }
-                .unwrap_err();
-        expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+        let outcome =
+            if world.rank() == 1 { world.barrier() } else { world.receive(&mut [0u8], 0, 0) };
+        expect_error(outcome, PeerLost, &["rank 0 exited or was killed"]);
     });
 }
 
 fn a_rank_lost_within_a_split(net: Net) {
     net.threads(2, |mut world| {
         if world.rank() == 0 {
-            return expect(&world.split(0, 0).unwrap_err(), ErrorKind::PeerLost, &["rank 1 left"]);
+            expect_error(world.split(0, 0), PeerLost, &["rank 1 left"]);
+            return;
         }
         // The exchange that a split starts with, and no more.
         let (input, mut output) = ([0u8; 32], [0u8; 64]);
@@ -103,8 +97,8 @@ fn rank_0_exits_after_a_split(net: Net) {
             std::process::exit(0);
         }
         for communicator in [&mut group, &mut world] {
-            let error = communicator.all_reduce_in_place(&mut [0f32], Sum).unwrap_err();
-            expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+            let outcome = communicator.all_reduce_in_place(&mut [0f32], Sum);
+            expect_error(outcome, PeerLost, &["rank 0 exited or was killed"]);
         }
     });
 }
@@ -114,13 +108,9 @@ fn a_chain_of_survivors_all_name_the_first(net: Net) {
     run_and_lose(net, 5, 0, |mut world| {
         world.barrier().unwrap();
         let before = world.rank().checked_sub(1).unwrap_or_else(|| kill_self());
-        let error = world.receive(&mut [0u8], before, 0).unwrap_err();
-        expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
-        expect(
-            &world.send(&[0u8], before, 0).unwrap_err(),
-            ErrorKind::PeerLost,
-            &["rank 0 exited"],
-        );
+        let outcome = world.receive(&mut [0u8], before, 0);
+        expect_error(outcome, PeerLost, &["rank 0 exited or was killed"]);
+        expect_error(world.send(&[0u8], before, 0), PeerLost, &["rank 0 exited"]);
         std::process::exit(0);
     });
 }
@@ -144,8 +134,7 @@ fn a_rank_that_exits_with_a_call_queued(net: Net) {
                 std::process::exit(0)
             });
         }
-        let error = world.receive(&mut [0u8], 0, 0).unwrap_err();
-        expect(&error, ErrorKind::PeerLost, &["rank 0 exited or was killed"]);
+        expect_error(world.receive(&mut [0u8], 0, 0), PeerLost, &["rank 0 exited or was killed"]);
     });
 }
 
@@ -174,8 +163,8 @@ fn a_death_is_reported_while_another_rank_is_awaited(net: Net) {
         world.barrier().unwrap();
         match world.rank() {
             0 => {
-                let error = world.all_gather_in_place(&mut [0u8; 3]).unwrap_err();
-                expect(&error, ErrorKind::PeerLost, &["rank 2 exited or was killed"]);
+                let outcome = world.all_gather_in_place(&mut [0u8; 3]);
+                expect_error(outcome, PeerLost, &["rank 2 exited or was killed"]);
             }
             1 => {}
             _ => kill_self(),
@@ -203,7 +192,7 @@ fn a_loss_is_noticed_within_few_yields_on_a_busy_host() {
         std::thread::sleep(Duration::from_millis(2));
         world.outcome(ticket, Some(oxccl::raw::Interest::Wait))
     });
-    expect(&outcome.expect("it is still waiting").unwrap_err(), ErrorKind::PeerLost, &["rank 1"]);
+    expect_error(outcome.expect("it is still waiting"), PeerLost, &["rank 1"]);
 }
 
 /// The survivor makes no call meanwhile, and keeps its communicator.
@@ -224,9 +213,7 @@ fn a_dead_ranks_library_memory_is_let_go() {
         world.receive(&mut values, 1, 0).unwrap();
         assert!(mapped() == 1 && values.iter().all(|&value| value == 7));
         world.barrier().unwrap();
-        let mut looks = (0..6000).map(|_| std::thread::sleep(Duration::from_millis(10)));
-        assert!(looks.any(|()| mapped() == 0), "it is still mapped");
-        let error = world.receive(&mut values, 1, 1).unwrap_err();
-        expect(&error, ErrorKind::PeerLost, &["rank 1 exited or was killed"]);
+        assert!(eventually(|| mapped() == 0), "it is still mapped");
+        expect_error(world.receive(&mut values, 1, 1), PeerLost, &["rank 1 exited or was killed"]);
     });
 }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use oxccl::ErrorKind::{InvalidArgument, System};
 use oxccl::ReduceOp::Sum;
-use oxccl::{Buffer, ErrorKind, MAX_RANKS, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use oxccl::{Buffer, MAX_RANKS, Result};
+use oxccl_tests::{limit, until_error};
+use rustix::process::{Resource, getrlimit};
 
 use crate::crew::{self, Place, run, serve};
-use crate::{Net, expect, expect_blame};
+use crate::{Net, expect_blame, expect_cause, expect_error};
 
 over_each_net! {
     out_of_descriptors
@@ -16,14 +18,11 @@ over_each_net! {
     past_each_limit_under_a_cap_on_memory
 }
 
-fn limit(resource: Resource, current: Option<u64>) {
-    setrlimit(resource, Rlimit { current, ..getrlimit(resource) }).unwrap();
-}
-
 /// Lets the process map only `more` bytes.
-fn cap_memory(more: u64) {
-    let mapped = procfs::process::Process::myself().unwrap().status().unwrap().vmsize.unwrap();
-    limit(Resource::As, Some((mapped << 10) + more));
+pub fn cap_memory(more: u64) {
+    // Not from `status`, which procfs cannot parse under gVisor.
+    let mapped = procfs::process::Process::myself().unwrap().stat().unwrap().vsize;
+    limit(Resource::As, Some(mapped + more));
 }
 
 /// Does all that takes resources: joining, zero-copy, messages, a background thread and a split.
@@ -59,7 +58,7 @@ fn starve(net: Net, allowances: &[u64], restrict: fn(u64)) {
         let Err(error) = outcome else { return println!("outcome: Ok") };
         println!("outcome: Err\n{error}");
         expect_blame(&error, victim);
-        assert!(place.rank as u64 != victim || error.kind() == ErrorKind::System);
+        assert!(place.rank as u64 != victim || error.kind() == System);
     });
     for victim in [0, 2] {
         let mut outcomes = Vec::new();
@@ -106,9 +105,7 @@ fn a_rank_with_no_descriptor_says_so(net: Net) {
             (1, 2) => world.receive(&mut [0u8], 0, 0),
             _ => world.receive(&mut [0u8], 2, 0),
         };
-        let error = outcome.unwrap_err();
-        expect(&error, ErrorKind::System, &["rank 2 could not", "Too many open files"]);
-        assert_eq!(error.rank(), Some(2));
+        expect_cause(outcome, System, 2, &["rank 2 could not", "Too many open files"]);
         std::process::exit(0);
     });
     for mut crew in [0, 1].map(|is_dialed| crew::start(net, 3, &[is_dialed])) {
@@ -125,14 +122,10 @@ fn past_each_limit_under_a_cap_on_memory(net: Net) {
     run(net, 2, |mut world| {
         let mut values = vec![[1u8]; 100_000];
         cap_memory(512 << 20);
-        let refused = net.config().local(MAX_RANKS as usize + 1).unwrap_err();
-        expect(&refused, ErrorKind::InvalidArgument, &["`size` is 513"]);
-        expect(&Buffer::<u8>::zeroed(1 << 30).unwrap_err(), ErrorKind::System, &["allocate"]);
-        expect(
-            &Buffer::<u64>::zeroed(1 << 62).unwrap_err(),
-            ErrorKind::InvalidArgument,
-            &["`len`"],
-        );
+        let refused = net.config().local(MAX_RANKS as usize + 1);
+        expect_error(refused, InvalidArgument, &["`size` is 513"]);
+        expect_error(Buffer::<u8>::zeroed(1 << 30), System, &["allocate"]);
+        expect_error(Buffer::<u64>::zeroed(1 << 62), InvalidArgument, &["`len`"]);
 
         // Far more calls than a queue holds, while the peer is away.
         std::thread::sleep(Duration::from_millis(200 * world.rank() as u64));
@@ -142,11 +135,11 @@ fn past_each_limit_under_a_cap_on_memory(net: Net) {
         assert!(queued.is_ok() && values.iter().all(|&value| value == [2]), "{queued:?}");
 
         // Endless messages, none of them the one that is wanted.
-        let error = match world.rank() {
-            0 => std::iter::repeat_with(|| world.send(&[0u8], 1, 7)).find_map(Result::err),
-            _ => world.receive(&mut [0u8], 0, 1).err(),
+        let outcome = match world.rank() {
+            0 => until_error(|| world.send(&[0u8], 1, 7)),
+            _ => world.receive(&mut [0u8], 0, 1),
         };
-        expect(&error.unwrap(), ErrorKind::System, &["tag 7", "16384 messages"]);
+        expect_error(outcome, System, &["tag 7", "16384 messages"]);
     });
 }
 

@@ -9,7 +9,7 @@ use oxccl::OwnedQueue;
 
 use crate::crew::run;
 use crate::waits::{poll, receive, receive_any, send};
-use crate::{Net, expect};
+use crate::{Net, expect_error};
 
 over_each_net! {
     short_sends_return_with_no_receive_posted
@@ -181,7 +181,7 @@ fn a_wait_behind_too_much_names_the_message_in_its_way(net: Net) {
     // Meanwhile the envelope comes.
     assert!(!request.wait_for(Duration::from_millis(300)).unwrap());
     request.set_timeout(Duration::from_secs(1));
-    expect(&request.wait().unwrap_err(), System, &["(tag 1)", "tag 7", "1073741824 bytes"]);
+    expect_error(request.wait(), System, &["(tag 1)", "tag 7", "1073741824 bytes"]);
 }
 
 fn thousands_of_tags_are_matched_in_any_order(net: Net) {

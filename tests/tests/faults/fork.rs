@@ -1,10 +1,8 @@
 //! A forked child is inert.
 
-use std::io::{Read, Write};
-
 use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, ErrorKind};
-use oxccl_tests::{config, kill_self, loopback};
+use oxccl_tests::{Fork, config, expect_cause, expect_error, kill_self, loopback};
 
 use crate::Net;
 use crate::crew::{self, run, run_and_lose, serve};
@@ -21,33 +19,22 @@ fn a_child_is_refused_and_leaves_its_parent_whole(net: Net) {
         let mut values = Buffer::from_slice(&vec![1u32; 100_000]).unwrap();
         // Leaves a call unfinished on rank 0, which starts its background thread.
         world.queue(|queue| queue.all_reduce_in_place(&mut values, Sum).map(drop)).unwrap();
-        let (mut go, mut ready) = std::io::pipe().unwrap();
-        // SAFETY: the other threads are the library's, and the child ends in `_exit`.
-        let child = unsafe { libc::fork() };
-        if child == 0 {
-            let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(move || {
-                // By then the parent has written its own.
-                go.read_exact(&mut [0]).unwrap();
-                assert!(values.iter().all(|&value| value == 2));
-                values.fill(9);
-                assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Forked);
-                assert_eq!(
-                    world.queue(|queue| queue.barrier().map(drop)).unwrap_err().kind(),
-                    ErrorKind::Forked
-                );
-                drop((world, values));
-                let mut fresh = Buffer::from_slice(&[4u8; 9000]).unwrap();
-                config().local(1).unwrap()[0].all_reduce_in_place(&mut fresh, Sum).unwrap();
-            }));
-            // SAFETY: it has no preconditions.
-            unsafe { libc::_exit(i32::from(passed.is_err())) };
-        }
+        // Only the child takes them.
+        let mut both = Some((world, values));
+        let child = Fork::new(|| {
+            let (mut world, mut values) = both.take().unwrap();
+            // By then the parent has written its own.
+            assert!(values.iter().all(|&value| value == 2));
+            values.fill(9);
+            expect_error(world.barrier(), ErrorKind::Forked, &[]);
+            expect_error(world.queue(|queue| queue.barrier().map(drop)), ErrorKind::Forked, &[]);
+            drop((world, values));
+            let mut fresh = Buffer::from_slice(&[4u8; 9000]).unwrap();
+            config().local(1).unwrap()[0].all_reduce_in_place(&mut fresh, Sum).unwrap();
+        });
+        let (mut world, mut values) = both.unwrap();
         values.fill(3);
-        ready.write_all(&[0]).unwrap();
-        let mut status = -1;
-        // SAFETY: the child is this process's.
-        unsafe { libc::waitpid(child, &mut status, 0) };
-        assert_eq!(status, 0);
+        child.check();
         world.all_reduce_in_place(&mut values, Sum).unwrap();
         assert!(values.iter().all(|&value| value == 6));
     });
@@ -58,12 +45,8 @@ fn a_living_child_does_not_hide_the_death_of_its_parent(net: Net) {
         let mut peer = [std::process::id()];
         world.broadcast(&mut peer, 1).unwrap();
         if world.rank() == 1 {
-            let error = world.barrier().unwrap_err();
-            return assert_eq!(
-                (error.kind(), error.rank()),
-                (ErrorKind::PeerLost, Some(0)),
-                "{error}"
-            );
+            expect_cause(world.barrier(), ErrorKind::PeerLost, 0, &[]);
+            return;
         }
         // SAFETY: the child makes only system calls, and lives for as long as rank 1 does.
         unsafe {
@@ -81,19 +64,12 @@ fn a_living_child_does_not_hide_the_death_of_its_parent(net: Net) {
 fn a_child_forked_during_a_join_does_not_keep_its_id(net: Net) {
     serve(|place| {
         let join = |rank| place.net.config().join(&place.id, rank, 2).unwrap();
-        let (_reader, _writer) = std::thread::scope(|scope| {
+        let _child = std::thread::scope(|scope| {
             let first = scope.spawn(|| join(0));
             std::thread::sleep(std::time::Duration::from_millis(200));
-            let (mut reader, writer) = std::io::pipe().unwrap();
-            // SAFETY: the child makes only system calls, and lives for as long as its parent does.
-            unsafe {
-                if libc::fork() == 0 {
-                    drop(writer);
-                    libc::_exit(reader.read(&mut [0]).is_err().into());
-                }
-            }
+            let child = Fork::new(|| ());
             drop((join(1), first.join()));
-            (reader, writer)
+            child
         });
         oxccl_tests::each(0..2, join);
     });

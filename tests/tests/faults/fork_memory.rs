@@ -1,51 +1,22 @@
 //! A forked child sees library memory as it was at the fork, and gets no copy of it.
 
-use std::io::{PipeWriter, Read, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl::ReduceOp::Sum;
 use oxccl::{Buffer, OwnedQueue};
+use oxccl_tests::{Fork, eventually};
 use procfs::process::{MMPermissions, Process};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Net;
 use crate::crew::run;
+use crate::exhaustion::cap_memory;
 
 over_each_net! {
     a_fork_during_a_queued_call
 }
 
 const MIB: usize = 1 << 20;
-
-/// A child that waits to be told to make its checks.
-struct Child(libc::pid_t, PipeWriter);
-
-impl Child {
-    fn fork(check: impl FnOnce()) -> Self {
-        let (mut reader, writer) = std::io::pipe().unwrap();
-        // SAFETY: the child only reads memory and files, and ends in `_exit`.
-        unsafe {
-            match libc::fork() {
-                0 => {
-                    drop(writer);
-                    let is_told = reader.read_exact(&mut [0]).is_ok();
-                    libc::_exit((!is_told || catch_unwind(AssertUnwindSafe(check)).is_err()).into())
-                }
-                child => Self(child, writer),
-            }
-        }
-    }
-
-    fn check(mut self) {
-        let mut status = -1;
-        self.1.write_all(&[0]).unwrap();
-        // SAFETY: the child is this process's.
-        unsafe { libc::waitpid(self.0, &mut status, 0) };
-        assert_eq!(status, 0);
-    }
-}
 
 fn filled(len: usize, value: u8) -> Buffer<u8> {
     let mut buffer = Buffer::zeroed(len).unwrap();
@@ -72,16 +43,14 @@ fn nothing_that_the_parent_does_later_shows_even_with_no_address_space_to_spare(
         let mut full = lens.map(|len| filled(len, 1));
         let mut sparse = Buffer::<u8>::zeroed(8 * MIB).unwrap();
         sparse[4 * MIB] = 1;
-        let size = Process::myself().unwrap().stat().unwrap().vsize;
-        let limit = Rlimit { current: Some(size + 16 * MIB as u64), ..getrlimit(Resource::As) };
-        setrlimit(Resource::As, limit).unwrap();
-        let child = Child::fork(|| {
+        cap_memory(16 * MIB as u64);
+        let child = Fork::new(|| {
             assert!(full.iter().all(|buffer| holds(buffer, 1)));
             assert!(holds(&sparse[..4 * MIB], 0) && holds(&sparse[4 * MIB + 1..], 0));
             assert_eq!(sparse[4 * MIB], 1);
         });
         full.iter_mut().chain([&mut sparse]).for_each(|buffer| buffer.fill(2));
-        let second = Child::fork(|| assert!(full.iter().chain([&sparse]).all(|it| holds(it, 2))));
+        let second = Fork::new(|| assert!(full.iter().chain([&sparse]).all(|it| holds(it, 2))));
 
         // New blocks take the old ones' places, start as zeros, and are shared again.
         let place = full[3].as_ptr();
@@ -118,11 +87,9 @@ fn arena_blocks() -> i64 {
 fn a_buffer_that_was_untouched_at_a_fork_is_not_held_twice_for_long() {
     run(Net::Shm, 1, |_world| {
         let mut buffer = Buffer::<u8>::zeroed(16 * MIB).unwrap();
-        let child = Child::fork(|| assert!(holds(&buffer, 0)));
+        let child = Fork::new(|| assert!(holds(&buffer, 0)));
         buffer.fill(1);
-        while arena_blocks() > 0 {
-            std::thread::sleep(std::time::Duration::from_millis(20));
-        }
+        assert!(eventually(|| arena_blocks() == 0));
         assert!(holds(&buffer, 1));
         child.check();
     });
@@ -134,7 +101,7 @@ fn children_share_their_parents_pages() {
         let mut buffer = filled(64 * MIB, 1);
         world.all_reduce_in_place(&mut buffer, Sum).unwrap();
         let children = [(); 2].map(|()| {
-            Child::fork(|| {
+            Fork::new(|| {
                 assert!(holds(&buffer, 1));
                 let all = Process::myself().unwrap().smaps_rollup().unwrap().memory_map_rollup;
                 assert!(all.0[0].extension.map["Private_Dirty"] < 16 * MIB as u64);
@@ -142,7 +109,7 @@ fn children_share_their_parents_pages() {
         });
         // Nor does the parent hold them twice.
         assert_eq!(arena_blocks(), 0);
-        children.into_iter().for_each(Child::check);
+        children.into_iter().for_each(Fork::check);
     });
 }
 
@@ -160,7 +127,7 @@ fn a_fork_loses_no_write_of_another_thread() {
                 }
             });
             std::thread::sleep(std::time::Duration::from_millis(20));
-            Child::fork(|| ()).check();
+            Fork::new(|| ()).check();
             is_done.store(true, Relaxed);
         });
         assert!(counters.iter().step_by(512).all(|&counter| counter == rounds));
@@ -183,7 +150,7 @@ fn a_fork_during_a_queued_call(net: Net) {
         let requests = buffers.map(broadcast);
         let child = (rank == 0).then(|| {
             // SAFETY: in the child no call runs, and the buffers are never freed.
-            let child = Child::fork(|| assert!(places.iter().all(|&at| holds(unsafe { &*at }, 1))));
+            let child = Fork::new(|| assert!(places.iter().all(|&at| holds(unsafe { &*at }, 1))));
             for peer in 1..3 {
                 queue.submit((), |call, ()| call.send::<u8>(&[], peer, 0)).unwrap().wait().unwrap();
             }
@@ -195,6 +162,6 @@ fn a_fork_during_a_queued_call(net: Net) {
             buffer.fill(7 + rank as u8);
             assert!(holds(&broadcast(buffer).wait().unwrap(), 7));
         }
-        child.into_iter().for_each(Child::check);
+        child.into_iter().for_each(Fork::check);
     });
 }

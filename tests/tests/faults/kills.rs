@@ -1,11 +1,11 @@
 //! Kills at random moments: while joining, in calls and while leaving.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use oxccl::{Buffer, ErrorKind, Result};
+use oxccl_tests::each;
 
 use crate::crew::{self, Place, kill_self_after, serve};
 use crate::soak::Traffic;
@@ -75,8 +75,7 @@ fn rank(place: Place) {
 
 fn kills(net: Net) {
     serve(rank);
-    let (count, test) = (amount("KILLS", 12), std::thread::current().name().unwrap().to_owned());
-    let (tally, slowest) = (Mutex::new(BTreeMap::new()), Mutex::new(Duration::ZERO));
+    let (count, start) = (amount("KILLS", 12), Instant::now());
     let kill = |number: u64| {
         let mut random = Rng::with_seed(amount("SEED", 0) << 32 | number);
         let size = random.usize(2..=8);
@@ -86,23 +85,20 @@ fn kills(net: Net) {
         let death = Instant::now();
         crew.expect_success((0..size).filter(|&rank| rank != victim));
         let (phase, delay) = (crew.said(victim, "phase: ").pop().unwrap(), death.elapsed());
-        if phase != "joining" {
-            let mut slowest = slowest.lock().unwrap();
-            *slowest = delay.max(*slowest);
-        }
         let outcome = crew.said((victim + 1) % size, "outcome: ").pop().unwrap_or("Ok".into());
-        *tally.lock().unwrap().entry(format!("{phase}: {outcome}")).or_insert(0) += 1;
+        (phase, outcome, delay)
     };
-    let start = Instant::now();
-    std::thread::scope(|scope| {
-        for first in 0..WORKERS {
-            let numbers = (first..count).step_by(WORKERS as usize);
-            let work =
-                move || numbers.take_while(|_| start.elapsed() < time_limit()).for_each(kill);
-            std::thread::Builder::new().name(test.clone()).spawn_scoped(scope, work).unwrap();
-        }
+    let kills = each(0..WORKERS, |first| {
+        let numbers = (first..count).step_by(WORKERS as usize);
+        Vec::from_iter(numbers.take_while(|_| start.elapsed() < time_limit()).map(kill))
     });
-    let (tally, slowest) = (tally.into_inner().unwrap(), slowest.into_inner().unwrap());
+    let (mut tally, mut slowest) = (BTreeMap::new(), Duration::ZERO);
+    for (phase, outcome, delay) in kills.concat() {
+        *tally.entry(format!("{phase}: {outcome}")).or_insert(0) += 1;
+        if phase != "joining" {
+            slowest = slowest.max(delay);
+        }
+    }
     let count: u64 = tally.values().sum();
     println!("{count} kills over {net}, by phase and by what the next rank saw: {tally:?}");
     println!("once joined, all survivors had exited within {slowest:.0?} of the death");

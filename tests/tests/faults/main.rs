@@ -43,7 +43,7 @@ mod waits;
 use std::time::Duration;
 
 use oxccl::{Communicator, Config, Error};
-use oxccl_tests::expect;
+use oxccl_tests::{expect_cause, expect_error};
 use strum::{Display, EnumString, VariantArray};
 
 /// How ranks reach each other.

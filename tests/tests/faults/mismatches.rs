@@ -1,12 +1,12 @@
 //! Ranks that disagree. Each gets an error that names the field and both values.
 
+use oxccl::ErrorKind::Mismatch;
 use oxccl::ReduceOp::{Max, Sum};
-use oxccl::{Algorithm, Communicator, ErrorKind, Operation, ProcessGroup, Result};
-use oxccl_tests::{Buffers, draw, each};
+use oxccl::{Algorithm, Communicator, Operation, ProcessGroup, Result};
+use oxccl_tests::{Buffers, collectives, draw, each};
 use oxccl_verify::Case;
-use strum::VariantArray;
 
-use crate::{Net, amount, expect};
+use crate::{Net, amount, expect_error};
 
 over_each_net! {
     different_counts
@@ -28,14 +28,10 @@ fn disagree(
     for odd in 0..size {
         net.threads(size, |mut world| {
             let is_odd = world.rank() == odd;
-            let error = call(&mut world, is_odd).and_then(|()| world.barrier()).unwrap_err();
-            expect(&error, ErrorKind::Mismatch, words);
-            expect(
-                &error,
-                ErrorKind::Mismatch,
-                &[&format!("rank {odd} has"), &format!("rank {} of \"world\"", world.rank())],
-            );
-            expect(&world.barrier().unwrap_err(), ErrorKind::Mismatch, words);
+            let names = [format!("rank {odd} has"), format!("rank {} of \"world\"", world.rank())];
+            let outcome = call(&mut world, is_odd).and_then(|()| world.barrier());
+            expect_error(outcome, Mismatch, &[words, &[&names[0], &names[1]]].concat());
+            expect_error(world.barrier(), Mismatch, words);
         });
     }
 }
@@ -53,22 +49,21 @@ fn the_librarys_own_calls_never_match_a_users(net: Net) {
     });
     net.threads(2, |world| {
         let inputs: &[&[u8]] = if world.rank() == 0 { &[&[0], &[0]] } else { &[&[0; 96]] };
-        let error = ProcessGroup::from(world).all_gather(inputs).unwrap_err();
-        expect(&error, ErrorKind::Mismatch, &["all_gather for a call on a list"]);
+        let outcome = ProcessGroup::from(world).all_gather(inputs);
+        expect_error(outcome, Mismatch, &["all_gather for a call on a list"]);
     });
 }
 
 fn different_counts(net: Net) {
-    for (size, (a, b)) in [2, 3]
-        .into_iter()
-        .flat_map(|size| [(1024, 1025), (4, 1 << 20), (0, 4), (300, 600)].map(|c| (size, c)))
-    {
+    for (a, b) in [(1024, 1025), (4, 1 << 20), (0, 4), (300, 600)] {
         let words = ["count of call 1", &format!("has {a}"), &format!("has {b}")];
         let buffer = |is_odd| vec![1f32; if is_odd { a } else { b }];
-        disagree(net, size, &words, |world, is_odd| {
-            world.all_reduce_in_place(&mut buffer(is_odd), Sum)
-        });
-        disagree(net, size, &words, |world, is_odd| world.broadcast(&mut buffer(is_odd), 0));
+        for size in [2, 3] {
+            disagree(net, size, &words, |world, is_odd| {
+                world.all_reduce_in_place(&mut buffer(is_odd), Sum)
+            });
+            disagree(net, size, &words, |world, is_odd| world.broadcast(&mut buffer(is_odd), 0));
+        }
     }
 }
 
@@ -103,16 +98,12 @@ fn different_fields(net: Net) {
 
 fn different_counts_for_one_pair(net: Net) {
     for count in [0, 4, 100_000] {
-        disagree(
-            net,
-            2,
-            &["count of call 1", "has 3", &format!("has {count}")],
-            |world, is_odd| {
-                let mut counts = [3; 2];
-                counts[1 - world.rank()] = if is_odd { count } else { 3 };
-                world.all_to_all_v(&[0u8; 6], &[3; 2], &mut vec![0; count + 6], &counts)
-            },
-        );
+        let words = ["count of call 1", "has 3", &format!("has {count}")];
+        disagree(net, 2, &words, |world, is_odd| {
+            let mut counts = [3; 2];
+            counts[1 - world.rank()] = if is_odd { count } else { 3 };
+            world.all_to_all_v(&[0u8; 6], &[3; 2], &mut vec![0; count + 6], &counts)
+        });
     }
 }
 
@@ -125,12 +116,8 @@ fn a_message_of_another_length_is_refused_and_not_written(net: Net) {
         if first_tag == 1 {
             receiver.receive(&mut [0u8; 4], 0, 1).unwrap();
         }
-        let error = receiver.receive(&mut buffer, 0, 0).unwrap_err();
-        expect(
-            &error,
-            ErrorKind::Mismatch,
-            &["count of the message with tag 0", "rank 1 has 4", "rank 0 has 5"],
-        );
+        let words = ["count of the message with tag 0", "rank 1 has 4", "rank 0 has 5"];
+        expect_error(receiver.receive(&mut buffer, 0, 0), Mismatch, &words);
         assert_eq!(buffer, [0; 4]);
     }
 }
@@ -140,38 +127,18 @@ fn different_settings(net: Net) {
     each(0..2, |rank| {
         let mut world =
             net.config().algorithm([None, Some(Algorithm::MESH)][rank]).join(&id, rank, 2).unwrap();
-        expect(
-            &world.all_reduce_in_place(&mut [0u8], Sum).unwrap_err(),
-            ErrorKind::Mismatch,
-            &["algorithm", "mesh"],
-        );
+        expect_error(world.all_reduce_in_place(&mut [0u8], Sum), Mismatch, &["algorithm", "mesh"]);
     });
-    each(0..2, |rank| {
-        expect(
-            &net.config().join(&id, rank, 2 + rank).unwrap_err(),
-            ErrorKind::Mismatch,
-            &["size", "rank 1 has 3"],
-        )
-    });
-    each([0, 1, 1], |rank| {
-        expect(
-            &net.config().join(&id, rank, 3).unwrap_err(),
-            ErrorKind::Mismatch,
-            &["two ranks claim to be rank 1"],
-        )
-    });
+    let refused =
+        |rank, size, words| expect_error(net.config().join(&id, rank, size), Mismatch, words);
+    each(0..2, |rank| refused(rank, 2 + rank, &["size", "rank 1 has 3"][..]));
+    each([0, 1, 1], |rank| refused(rank, 3, &["two ranks claim to be rank 1"]));
 }
 
 /// One rank changes one field of a call that is drawn at random.
 fn any_field_of_any_call(net: Net) {
-    use Operation::*;
-    let is_even = |o: &&Operation| !matches!(o, Send | Receive | BatchSendReceive | Barrier);
-    let operations: Vec<Operation> = Operation::VARIANTS
-        .iter()
-        .filter(is_even)
-        .filter(|o| !o.shape().is_uneven())
-        .copied()
-        .collect();
+    let is_even = |&one: &Operation| one != Operation::Barrier && !one.shape().is_uneven();
+    let operations: Vec<_> = collectives().filter(is_even).collect();
     let mut random = fastrand::Rng::with_seed(amount("SEED", 0));
     let start = std::time::Instant::now();
     for round in 0..amount("MISMATCHES", 40) {
@@ -204,10 +171,10 @@ fn any_field_of_any_call(net: Net) {
             let case = if world.rank() == odd_rank { odd } else { usual };
             let mut buffers = Buffers::new(case, world.rank());
             let outcome = buffers.call(&mut world).and_then(|()| world.barrier());
-            let error = outcome.err().unwrap_or_else(|| panic!("{usual:?}\nand {odd:?} passed"));
+            assert!(outcome.is_err(), "{usual:?}\nand {odd:?} passed");
             buffers.check_guards();
             let words = [&format!("the {field} of call 1")[..], &format!("rank {odd_rank} has")];
-            expect(&error, ErrorKind::Mismatch, &words);
+            expect_error(outcome, Mismatch, &words);
         });
     }
 }

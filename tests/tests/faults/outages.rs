@@ -4,16 +4,18 @@
 //! asks for the manual's figures.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use oxccl::ErrorKind::PeerLost;
+use oxccl::ErrorKind::{PeerLost, Timeout};
 use oxccl::ReduceOp::Sum;
 use oxccl::{Communicator, Config, Result};
-use oxccl_tests::{Hosts, Job, kill_self};
+use oxccl_tests::aicpu::output;
+use oxccl_tests::{Hosts, Job, each, expect_refusal, kill_self, until_error};
 use tempfile::TempDir;
 
-use crate::{amount, expect};
+use crate::{Net, amount, expect_cause, expect_error};
 
 const FOLDER: &str = "OXCCL_TEST_FOLDER";
 const CASE: &str = "OXCCL_TEST_CASE";
@@ -85,12 +87,12 @@ pub fn act(body: impl FnOnce(Communicator, Steps, u64)) {
 pub struct Cluster {
     pub job: Job,
     pub steps: Steps,
-    size: usize,
     _folder: TempDir,
 }
 
 impl Cluster {
-    /// `layout` has each host's number of ranks. The host timeout is the default unless given.
+    /// Starts ranks, and waits until they are ready. `layout` has each host's number of them. The
+    /// host timeout is the default unless given.
     pub fn start(layout: &[usize], case: u64, host_timeout: Option<Duration>) -> Self {
         let folder = TempDir::new().unwrap();
         let seconds = host_timeout.map(|timeout| timeout.as_secs().to_string()).unwrap_or_default();
@@ -98,32 +100,21 @@ impl Cluster {
             rank.env(FOLDER, folder.path()).env(CASE, case.to_string());
             rank.env("OXCCL_HOST_TIMEOUT", &seconds);
         });
-        Self { job, steps: Steps(folder.path().into()), size: layout.iter().sum(), _folder: folder }
+        let steps = Steps(folder.path().into());
+        (0..layout.iter().sum()).for_each(|rank: usize| steps.wait(&format!("ready {rank}")));
+        Self { job, steps, _folder: folder }
     }
 
-    pub fn hosts(&self) -> &Hosts {
-        self.job.hosts().unwrap()
-    }
-
-    pub fn await_ranks(&self) {
-        (0..self.size).for_each(|rank| self.steps.wait(&format!("ready {rank}")));
+    /// Makes the fault of most tests: host 1 is cut off.
+    fn make_fault(&self) {
+        self.job.hosts().cut_off(1);
+        self.steps.mark("fault");
     }
 
     /// Takes away the network of a container whose process has ended.
     pub fn remove_network(&self, host: usize) {
-        self.hosts().shell(host, "ip link delete eth0");
+        self.job.hosts().shell(host, "ip link delete eth0");
     }
-}
-
-/// Runs `test` for each case, side by side.
-pub fn each_case(cases: std::ops::Range<u64>, test: impl Fn(u64) + Sync) {
-    let name = std::thread::current().name().unwrap().to_owned();
-    std::thread::scope(|scope| {
-        for case in cases {
-            let (thread, test) = (std::thread::Builder::new().name(name.clone()), &test);
-            thread.spawn_scoped(scope, move || test(case)).unwrap();
-        }
-    });
 }
 
 /// Ranks 0 and 1 exchange messages, and then all add.
@@ -151,10 +142,9 @@ fn an_outage_is_survived() {
         steps.await_fault(&world);
         exchange(&mut world).unwrap();
     });
-    each_case(0..4, |case| {
+    each(0..4, |case| {
         let mut cluster = Cluster::start(&[1, 1], case, None);
-        cluster.await_ranks();
-        let hosts = cluster.hosts();
+        let hosts = cluster.job.hosts();
         (0..2).for_each(|host| hosts.shell(host, "ip neighbour flush all"));
         if case < 2 {
             hosts.cut_off(1)
@@ -183,15 +173,13 @@ fn two_outages_are_not_taken_for_one() {
         exchange(&mut world).unwrap();
     });
     let mut cluster = Cluster::start(&[1, 1], 0, Some(Duration::from_secs(12)));
-    cluster.await_ranks();
-    cluster.hosts().cut_off(1);
-    cluster.steps.mark("fault");
+    cluster.make_fault();
     sleep(Duration::from_secs(7));
-    cluster.hosts().reconnect(1);
+    cluster.job.hosts().reconnect(1);
     sleep(Duration::from_secs(4));
-    cluster.hosts().cut_off(1);
+    cluster.job.hosts().cut_off(1);
     sleep(Duration::from_secs(3));
-    cluster.hosts().reconnect(1);
+    cluster.job.hosts().reconnect(1);
     cluster.job.expect_success(0..2);
 }
 
@@ -214,24 +202,34 @@ fn a_host_that_vanishes_is_named_whatever_the_timeout() {
         steps.await_fault(&world);
         if world.rank() == 0 {
             let start = Instant::now();
-            let error = need(&mut world, 1, case).unwrap_err();
-            let address = Hosts::address(1).to_string();
-            expect(&error, PeerLost, &["rank 1 vanished from the network", &address]);
-            assert_eq!(error.rank(), Some(1));
+            let words = ["rank 1 vanished from the network", &Hosts::address(1).to_string()];
+            expect_cause(need(&mut world, 1, case), PeerLost, 1, &words);
             // With the default host timeout, this is the manual's figure.
             assert!(start.elapsed() < Duration::from_secs(90));
             steps.write("named", &format!("{:.1?}", start.elapsed()));
         }
         steps.wait("named");
     });
-    each_case(0..8, |case| {
+    each(0..8, |case| {
         let mut cluster = Cluster::start(&[1, 1, 1], case, Some(host_timeout()));
-        cluster.await_ranks();
-        cluster.hosts().cut_off(1);
-        cluster.steps.mark("fault");
+        cluster.make_fault();
         cluster.job.expect_success([0]);
         println!("case {case}: named after {}", cluster.steps.read("named"));
     });
+}
+
+#[test]
+fn a_host_that_vanishes_is_found_by_the_timeout() {
+    act(|mut world, steps, _| {
+        exchange(&mut world).unwrap();
+        steps.mark(&format!("ready {}", world.rank()));
+        world.set_timeout(Duration::from_secs(2));
+        let outcome = until_error(|| world.barrier());
+        expect_error(outcome, Timeout, &["rank 2 had stopped, or could not be reached"]);
+    });
+    let mut cluster = Cluster::start(&[1, 1, 1], 0, None);
+    cluster.job.hosts().cut_off(2);
+    cluster.job.expect_success(0..2);
 }
 
 /// Rank 3 has had no dealings with rank 0, nor do they watch each other. The others make no call.
@@ -246,16 +244,14 @@ fn a_killed_container_is_named_though_its_network_goes() {
             }
             0 => {
                 steps.wait("fault");
-                let error = need(&mut world, 3, case).unwrap_err();
-                expect(&error, PeerLost, &["rank 3 exited or was killed"]);
+                expect_error(need(&mut world, 3, case), PeerLost, &["rank 3 exited or was killed"]);
                 steps.mark("named");
             }
             _ => steps.wait("named"),
         }
     });
-    each_case(0..4, |case| {
+    each(0..4, |case| {
         let mut cluster = Cluster::start(&[1; 6], case, None);
-        cluster.await_ranks();
         cluster.steps.mark("kill");
         cluster.job.expect_killed(3);
         cluster.remove_network(3);
@@ -278,13 +274,7 @@ fn a_rank_that_is_stopped_or_busy_is_not_taken_for_dead() {
             if case.unwrap() == "0" {
                 let (seconds, own) = (pause.as_secs(), std::process::id());
                 let script = format!("kill -STOP {own}; sleep {seconds}; kill -CONT {own}");
-                assert!(
-                    std::process::Command::new("sh")
-                        .args(["-c", &script])
-                        .status()
-                        .unwrap()
-                        .success()
-                );
+                output(Command::new("sh").args(["-c", &script]));
             } else {
                 sleep(pause);
             }
@@ -292,7 +282,7 @@ fn a_rank_that_is_stopped_or_busy_is_not_taken_for_dead() {
         }
         exchange(&mut world).unwrap();
     });
-    each_case(0..2, |case| {
+    each(0..2, |case| {
         // On loopback, since `nsenter` stops for good when its child does.
         let mut job = Job::here(2, |_, rank| {
             rank.env(oxccl::env::PRETEND_HOSTS, "1").env(CASE, case.to_string());
@@ -318,14 +308,12 @@ fn closing_waits_until_the_peers_have_the_data() {
         drop(world);
         steps.mark(&format!("closed {rank}"));
     });
-    each_case(0..2, |case| {
+    each(0..2, |case| {
         let mut cluster = Cluster::start(&[1, 1], case, None);
-        cluster.await_ranks();
-        cluster.hosts().cut_off(1);
-        cluster.steps.mark("fault");
+        cluster.make_fault();
         sleep(outage());
         assert!(!cluster.steps.has("closed 0"), "its data cannot have arrived");
-        cluster.hosts().reconnect(1);
+        cluster.job.hosts().reconnect(1);
         cluster.job.expect_success([0]);
         cluster.remove_network(0);
         cluster.job.expect_success([1]);
@@ -345,9 +333,7 @@ fn closing_ends_though_a_peer_has_vanished() {
         steps.wait("closed");
     });
     let mut cluster = Cluster::start(&[1, 1], 0, Some(host_timeout()));
-    cluster.await_ranks();
-    cluster.hosts().cut_off(1);
-    cluster.steps.mark("fault");
+    cluster.make_fault();
     cluster.steps.wait("closed");
     cluster.job.expect_success(0..2);
 }
@@ -355,9 +341,8 @@ fn closing_ends_though_a_peer_has_vanished() {
 #[test]
 fn a_host_timeout_that_is_no_number_is_refused() {
     Job::act(|_| {
-        let error = oxccl_tests::config().pretend_hosts(&[1]).local(2).unwrap_err().to_string();
         let words = "`OXCCL_HOST_TIMEOUT` is \"1 min\"; expected whole seconds from 3 to 86400";
-        assert!(error.contains(words), "{error}");
+        expect_refusal(Net::Tcp.config().local(2), "OXCCL_HOST_TIMEOUT", words);
     });
     Job::here(1, |_, rank| _ = rank.env("OXCCL_HOST_TIMEOUT", "1 min")).expect_success([0]);
 }

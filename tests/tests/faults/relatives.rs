@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
+use oxccl::Communicator;
 use oxccl::ErrorKind::{Aborted, PeerLost, Timeout};
-use oxccl::{Communicator, Error};
 use oxccl_tests::{each, kill_self};
 
-use crate::crew::{self, serve};
-use crate::{Net, expect};
+use crate::crew::{self, run_and_lose, serve};
+use crate::{Net, expect_cause};
 
 over_each_net! {
     a_rank_that_goes_passes_on_the_cause
@@ -25,12 +25,6 @@ fn world_and_pair(net: Net) -> ([Communicator; 3], [Communicator; 2]) {
     let mut groups =
         each(&mut world, |one| one.split(u32::from(one.rank() > 0), -(one.rank() as i64)).unwrap());
     (world, [groups.remove(2), groups.remove(1)])
-}
-
-#[track_caller]
-fn expect_cause(error: &Error, kind: oxccl::ErrorKind, rank: usize, words: &[&str]) {
-    expect(error, kind, words);
-    assert_eq!(error.rank(), Some(rank), "{error}");
 }
 
 fn a_rank_that_goes_passes_on_the_cause(net: Net) {
@@ -52,7 +46,7 @@ fn a_rank_that_goes_passes_on_the_cause(net: Net) {
             let outcome =
                 if is_message { first.receive(&mut [0u8], 1, 0) } else { first.barrier() };
             let cause = "after \"world/1\", whose rank 0 is rank 2 here, had failed: rank 1 timed";
-            expect_cause(&outcome.unwrap_err(), Timeout, 2, &[way, cause]);
+            expect_cause(outcome, Timeout, 2, &[way, cause]);
         }
     }
 }
@@ -62,9 +56,10 @@ fn a_rank_that_exits_passes_on_the_cause(net: Net) {
     serve(|place| {
         let mut world = place.join();
         if place.rank == 0 {
-            let error = world.receive(&mut [0u8], 1, 0).unwrap_err();
+            let outcome = world.receive(&mut [0u8], 1, 0);
             let cause = "after \"pair\", whose rank 1 is rank 2 here, had failed: rank 1 exited";
-            return expect_cause(&error, PeerLost, 2, &["rank 1 exited or was killed", cause]);
+            expect_cause(outcome, PeerLost, 2, &["rank 1 exited or was killed", cause]);
+            return;
         }
         let id = format!("{}/pair", place.id);
         let mut pair = place.net.config().name("pair").join(&id, place.rank - 1, 2).unwrap();
@@ -75,9 +70,7 @@ fn a_rank_that_exits_passes_on_the_cause(net: Net) {
         pair.barrier().unwrap_err();
         std::process::exit(0);
     });
-    let mut crew = crew::start(net, 3, &[]);
-    crew.expect_killed(2);
-    crew.expect_success(0..2);
+    crew::start(net, 3, &[]).expect_survivors(2);
 }
 
 fn a_culprit_that_is_no_member_is_only_mentioned(net: Net) {
@@ -86,29 +79,24 @@ fn a_culprit_that_is_no_member_is_only_mentioned(net: Net) {
     second.barrier().unwrap_err();
     drop(pair);
     let words = ["rank 1 left", "whose rank 0 has no number here, had failed: rank 0 aborted"];
-    expect_cause(&last.barrier().unwrap_err(), PeerLost, 1, &words);
+    expect_cause(last.barrier(), PeerLost, 1, &words);
 }
 
 fn a_rank_that_has_carried_on_has_no_root_cause(net: Net) {
-    serve(|place| {
-        let mut world = place.join();
+    run_and_lose(net, 3, 1, |mut world| {
         let mut group = world.split(0, 0).unwrap();
-        if place.rank == 2 {
+        if world.rank() == 2 {
             group.monitor().abort("a test");
         }
-        expect_cause(&group.barrier().unwrap_err(), Aborted, 2, &[]);
+        expect_cause(group.barrier(), Aborted, 2, &[]);
         // The first gets the root causes to all, and the second needs no report.
         world.barrier().and_then(|()| world.barrier()).unwrap();
-        if place.rank == 1 {
+        if world.rank() == 1 {
             kill_self();
         }
-        let error = world.barrier().unwrap_err();
-        expect_cause(&error, PeerLost, 1, &["rank 1 exited or was killed"]);
+        let error = expect_cause(world.barrier(), PeerLost, 1, &["rank 1 exited or was killed"]);
         assert!(!error.to_string().contains("after"), "{error}");
     });
-    let mut crew = crew::start(net, 3, &[]);
-    crew.expect_killed(1);
-    crew.expect_success([0, 2]);
 }
 
 fn a_failed_join_is_passed_on(net: Net) {
@@ -119,14 +107,13 @@ fn a_failed_join_is_passed_on(net: Net) {
     let joined = config.join_within(&second.family(), "pair", &[0, 1]);
     joined.and_then(|mut pair| pair.barrier()).unwrap_err();
     drop(second);
-    expect_cause(&third.barrier().unwrap_err(), Timeout, 0, &["rank 1 left", "had failed"]);
+    expect_cause(third.barrier(), Timeout, 0, &["rank 1 left", "had failed"]);
 }
 
 fn other_ranks_of_the_process_have_no_root_cause(net: Net) {
     let ([mut first, second], [_peer, other]) = (net.local(), net.local());
     other.monitor().abort("another job");
     drop(second);
-    let error = first.barrier().unwrap_err();
-    expect_cause(&error, PeerLost, 1, &["rank 1 left"]);
+    let error = expect_cause(first.barrier(), PeerLost, 1, &["rank 1 left"]);
     assert!(!error.to_string().contains("after"), "{error}");
 }

@@ -98,13 +98,16 @@ fn a_reduce_leaves_other_ranks_alone(net: Net) {
 
 fn half_precision_is_rounded_once(net: Net) {
     net.threads(5, |mut world| {
-        for (large, len) in (0..5).flat_map(|large| [(large, 1), (large, 50_000)]) {
+        for (large, len) in (0..5).flat_map(|large| [1, 5003, 50_000].map(|len| (large, len))) {
             let mut values =
                 vec![bf16::from_f32(if world.rank() == large { 256.0 } else { 1.0 }); len];
             world.all_reduce_in_place(&mut values, Sum).unwrap();
             let wrong = values.iter().find(|value| value.to_f32() != 260.0);
             assert_eq!(wrong, None, "{len} elements, with 256 on rank {large}");
         }
+        let mut sum = [f16::from_f32([6e4, 6e4, -6e4, -6e4, 8.0][world.rank()]); 40];
+        world.all_reduce_in_place(&mut sum, Sum).unwrap();
+        assert_eq!(sum, [f16::from_f32(8.0); 40]);
         let mut mean = [f16::from_f32(60_000.0); 9];
         world.all_reduce_in_place(&mut mean, Avg).unwrap();
         assert_eq!(mean, [f16::from_f32(60_000.0); 9]);
@@ -132,13 +135,17 @@ fn strict_order_gives_the_same_bits_at_any_size(net: Net) {
     fn sum<T: Element + PartialEq>(world: &mut Communicator, from: fn(f32) -> T) -> Vec<T> {
         let mut random = fastrand::Rng::with_seed(world.rank() as u64);
         let mut large: Vec<T> = (0..1 << 20).map(|_| from(random.f32())).collect();
-        let mut alone = large[333_333..][..1000].to_vec();
-        world.all_reduce_in_place(&mut alone, Sum).unwrap();
+        let parts = [333_333..334_333, 777_777..777_877];
+        let mut alone = parts.clone().map(|part| large[part].to_vec());
+        alone.iter_mut().for_each(|values| world.all_reduce_in_place(values, Sum).unwrap());
         world.all_reduce_in_place(&mut large, Sum).unwrap();
-        assert!(alone == large[333_333..][..1000]);
-        alone
+        assert!(alone == parts.map(|part| &large[part]));
+        alone.concat()
     }
-    let sums = |mut world| (sum(&mut world, f32::from), sum(&mut world, bf16::from_f32));
+    let sums = |mut world| {
+        let signed = sum(&mut world, |value| value * 1000.0 - 500.0);
+        (signed, sum(&mut world, f32::from), sum(&mut world, bf16::from_f32))
+    };
     for size in [3, 4] {
         let strict = each(net.config().determinism(Determinism::Strict).local(size).unwrap(), sums);
         // One host needs no asking.
@@ -168,8 +175,9 @@ fn no_broadcast_is_stale(net: Net) {
 fn ranks_that_both_send_first_and_only_poll(net: Net) {
     net.threads(2, |mut world| {
         let (rank, peer) = (world.rank(), 1 - world.rank());
-        for len in [1, 16 << 20] {
-            let (outgoing, mut incoming) = (vec![rank as u32 + 1; len], vec![0u32; len]);
+        for len in [0, 1, 4 << 20, 16 << 20] {
+            let pattern = |rank: usize| (0..len).map(move |index| (index * 31 + rank + 1) as u32);
+            let (outgoing, mut incoming) = (Vec::from_iter(pattern(rank)), vec![0u32; len]);
             let exchange = world.queue(|queue| {
                 let (send, receive) =
                     (queue.send(&outgoing, peer, 0)?, queue.receive(&mut incoming, peer, 0)?);
@@ -179,7 +187,7 @@ fn ranks_that_both_send_first_and_only_poll(net: Net) {
                 Ok(())
             });
             exchange.unwrap();
-            assert!(incoming.iter().all(|&value| value == peer as u32 + 1));
+            assert!(incoming.into_iter().eq(pattern(peer)));
         }
     });
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use oxccl::ErrorKind::PeerLost;
 use oxccl::{Communicator, Result};
+use oxccl_tests::each;
 use strum::VariantArray;
 
 use crate::crew::kill_self_after;
-use crate::outages::{Cluster, Steps, act, each_case};
+use crate::outages::{Cluster, Steps, act};
 use crate::soak::{StandingReceives, Traffic};
-use crate::{amount, expect};
+use crate::{amount, expect_error};
 
 /// Ranks on each host. The victim has the last to itself.
 const LAYOUT: [usize; 3] = [2, 1, 1];
@@ -58,14 +59,13 @@ fn work(world: &mut Communicator, steps: &Steps, case: u64, done: &mut u64) -> R
 /// Runs one job, and says what happened to it.
 fn run_job(case: u64) -> String {
     let (mut cluster, mut random) = (Cluster::start(&LAYOUT, case, None), Rng::with_seed(case));
-    cluster.await_ranks();
     let longest = Duration::from_secs(amount("OUTAGE", 1));
     let outages = [random.f64().powi(3), random.f64()].map(|share| longest.mul_f64(share));
     for outage in outages {
         let host = random.usize(..LAYOUT.len());
-        cluster.hosts().cut_off(host);
+        cluster.job.hosts().cut_off(host);
         sleep(outage);
-        cluster.hosts().reconnect(host);
+        cluster.job.hosts().reconnect(host);
         cluster.steps.clear("progress");
         cluster.steps.wait("progress");
         // Otherwise a host could seem to have had one long outage.
@@ -93,16 +93,15 @@ fn soak_through_outages() {
         if world.rank() == 0 {
             steps.write("calls", &done.to_string());
         }
-        match ending(case) {
-            Ending::Orderly => outcome.unwrap(),
-            _ if world.rank() == VICTIM => {}
-            Ending::ContainerKilled => {
-                expect(&outcome.unwrap_err(), PeerLost, &["rank 3 exited or was killed"])
-            }
-            Ending::HostVanishes => expect(&outcome.unwrap_err(), PeerLost, &["rank 3 vanished"]),
-        }
+        let loss = match ending(case) {
+            Ending::Orderly => return outcome.unwrap(),
+            _ if world.rank() == VICTIM => return,
+            Ending::ContainerKilled => "rank 3 exited or was killed",
+            Ending::HostVanishes => "rank 3 vanished",
+        };
+        expect_error(outcome, PeerLost, &[loss]);
     });
     // Jobs mostly wait, so they run together. The third is the first to wait for the host timeout.
     let first = 3 * u64::from(Rng::with_seed(amount("SEED", 0)).u32(..));
-    each_case(first..first + amount("CLUSTERS", 2), |case| println!("{}", run_job(case)));
+    each(first..first + amount("CLUSTERS", 2), |case| println!("{}", run_job(case)));
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use oxccl::ErrorKind::Timeout;
 use oxccl::OwnedQueue;
 use oxccl::ReduceOp::Sum;
-use oxccl_tests::each;
+use oxccl_tests::{each, eventually};
 
 use crate::crew::{self, serve};
 use crate::waits::receive;
-use crate::{Net, expect};
+use crate::{Net, expect_cause, expect_error};
 
 over_each_net! {
     a_rank_that_never_joins
@@ -26,12 +26,11 @@ over_each_net! {
 
 fn a_rank_that_never_joins(net: Net) {
     let id = uuid::Uuid::new_v4().to_string();
-    let join = |rank, millis| {
-        net.config().join_timeout(Duration::from_millis(millis)).join(&id, rank, 4).unwrap_err()
-    };
+    let join =
+        |rank, millis| net.config().join_timeout(Duration::from_millis(millis)).join(&id, rank, 4);
     let missing = if net == Net::Shm { "rank 0 did not join" } else { "master was not reached" };
-    expect(&join(1, 50), Timeout, &["rank 1 could not join", missing]);
-    expect(&join(0, 50), Timeout, &["ranks 1, 2, 3 did not join"]);
+    expect_error(join(1, 50), Timeout, &["rank 1 could not join", missing]);
+    expect_error(join(0, 50), Timeout, &["ranks 1, 2, 3 did not join"]);
 }
 
 fn a_timeout_names_the_late_rank_and_not_the_one_awaited(net: Net) {
@@ -47,17 +46,15 @@ fn a_timeout_names_the_late_rank_and_not_the_one_awaited(net: Net) {
             // Over TCP a rank that only sends need not wait.
             _ => world.all_reduce_in_place(&mut vec![0u8; 4000], Sum),
         };
-        let error = outcome.unwrap_err();
-        expect(&error, Timeout, &["reduce (call 1)", "rank 2 had not reached call 1"]);
-        assert_eq!(error.rank(), Some(2));
+        expect_cause(outcome, Timeout, 2, &["reduce (call 1)", "rank 2 had not reached call 1"]);
     });
-    expect(&late.barrier().unwrap_err(), Timeout, &["rank 2 had not reached"]);
+    expect_error(late.barrier(), Timeout, &["rank 2 had not reached"]);
 }
 
 fn a_receive_times_out(net: Net) {
     let mut worlds = net.config().timeout(Duration::from_millis(50)).local(2).unwrap();
-    let error = worlds[0].receive(&mut [0u8], 1, 9).unwrap_err();
-    expect(&error, Timeout, &["receive from rank 1 (tag 9)", "waiting for rank 1"]);
+    let outcome = worlds[0].receive(&mut [0u8], 1, 9);
+    expect_error(outcome, Timeout, &["receive from rank 1 (tag 9)", "waiting for rank 1"]);
 }
 
 fn a_timeout_names_a_rank_that_stopped_within_the_call(net: Net) {
@@ -68,9 +65,8 @@ fn a_timeout_names_a_rank_that_stopped_within_the_call(net: Net) {
     // SAFETY: the call is never driven again. Some ranks then wait for it, and some for those.
     unsafe { stopped.start_raw(&call, false) }.unwrap();
     each(worlds, |mut world| {
-        let error = world.all_reduce_in_place(&mut vec![0u8; 4 << 20], Sum).unwrap_err();
-        expect(&error, Timeout, &["rank 3 stopped within call 1"]);
-        assert_eq!(error.rank(), Some(3));
+        let outcome = world.all_reduce_in_place(&mut vec![0u8; 4 << 20], Sum);
+        expect_cause(outcome, Timeout, 3, &["rank 3 stopped within call 1"]);
     });
 }
 
@@ -87,7 +83,7 @@ fn other_traffic_does_not_hide_a_timeout(net: Net) {
             waiting.is_finished()
         });
         assert!(has_ended, "no timeout");
-        expect(&waiting.join().unwrap().unwrap_err(), Timeout, &["waiting for rank 2"]);
+        expect_error(waiting.join().unwrap(), Timeout, &["waiting for rank 2"]);
     });
 }
 
@@ -101,10 +97,8 @@ fn a_stopped_process(net: Net) {
             unsafe { libc::raise(libc::SIGSTOP) };
         }
         world.set_timeout(Duration::from_secs(2));
-        let error = world.barrier().unwrap_err();
         let own = format!("rank {} of \"world\": barrier (call 2)", place.rank);
-        expect(&error, Timeout, &[&own, "rank 2 had", "all_reduce(5 fp32, sum)"]);
-        assert_eq!(error.rank(), Some(2));
+        expect_cause(world.barrier(), Timeout, 2, &[&own, "rank 2 had", "all_reduce(5 fp32, sum)"]);
     });
     crew::start(net, 4, &[]).expect_success([0, 1, 3]);
 }
@@ -113,12 +107,11 @@ fn a_timeout_follows_messages_to_the_rank_that_holds_all_up(net: Net) {
     let [mut first, second, third, _idle] = net.local();
     first.set_timeout(Duration::from_secs(2));
     each([first, second, third], |mut world| {
-        let error = match world.rank() {
+        let outcome = match world.rank() {
             0 => world.barrier(),
             rank => world.receive(&mut [0u8], rank + 1, 7),
         };
-        let error = error.unwrap_err();
-        assert_eq!(error.rank(), Some(3), "{error}");
+        expect_cause(outcome, Timeout, 3, &[]);
     });
 }
 
@@ -127,10 +120,10 @@ fn a_circle_of_receives_is_called_a_deadlock(net: Net) {
         if world.rank() == 0 {
             world.set_timeout(Duration::from_secs(2));
         }
-        let error = world.receive(&mut [0u8], (world.rank() + 1) % 3, 7).unwrap_err();
+        let outcome = world.receive(&mut [0u8], (world.rank() + 1) % 3, 7);
         let circle =
             "waiting for rank 1, which waits for rank 2, which waits for rank 0: a deadlock";
-        expect(&error, Timeout, &[circle, "receive(1 uint8, from 2, tag 7)"]);
+        expect_error(outcome, Timeout, &[circle, "receive(1 uint8, from 2, tag 7)"]);
     });
 }
 
@@ -153,8 +146,7 @@ fn the_flight_record_of_a_job_that_is_stuck(net: Net) {
             scope.spawn(|| world.all_gather_in_place(&mut [0u8; 6]).unwrap());
         }
         let mut record = String::new();
-        let is_shown = (0..3000).any(|_| {
-            std::thread::sleep(Duration::from_millis(10));
+        let is_shown = eventually(|| {
             record = monitor.flight_record().unwrap();
             rows.iter().all(|row| record.contains(row))
         });
@@ -182,8 +174,7 @@ fn another_process_can_ask_for_the_flight_records(net: Net) {
         "all_reduce(5 fp32, sum): begun by ranks 0, 1; not reached by rank 2",
     ];
     let (crew, mut records) = (crew::start(net, 3, &[]), String::new());
-    let is_shown = (0..3000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
+    let is_shown = eventually(|| {
         records = oxccl::flight_records(crew.process(1)).unwrap_or_else(|error| error.to_string());
         rows.iter().all(|row| records.contains(row))
     });

@@ -9,7 +9,7 @@ use oxccl::{OwnedQueue, OwnedRequest, Result};
 use oxccl_tests::kill_self;
 
 use crate::crew::run_and_lose;
-use crate::{Net, expect};
+use crate::{Net, expect_cause, expect_error};
 
 over_each_net! {
     messages_that_nobody_waits_for_outlive_the_timeout
@@ -93,13 +93,13 @@ fn each_kind_of_wait_for_a_message_times_out(net: Net) {
         let [queue, _others @ ..] = &net.local::<3>().map(OwnedQueue::new);
         let _standing = receive(queue, 1, 2, 3);
         queue.set_timeout(BRIEF).unwrap();
-        expect(&wait(queue).unwrap_err(), Timeout, &[subject, "timed out after 50ms"]);
+        expect_error(wait(queue), Timeout, &[subject, "timed out after 50ms"]);
     }
 
     let ([mut world, _others @ ..], mut never) = (net.local::<3>(), [0u8]);
     world.set_timeout(BRIEF);
     let outcome = world.queue(|queue| queue.receive(&mut never, 2, 7).map(drop));
-    expect(&outcome.unwrap_err(), Timeout, &["receive from rank 2 (tag 7)"]);
+    expect_error(outcome, Timeout, &["receive from rank 2 (tag 7)"]);
 }
 
 fn traffic_from_the_same_peer_does_not_hide_a_timeout(net: Net) {
@@ -119,7 +119,7 @@ fn traffic_from_the_same_peer_does_not_hide_a_timeout(net: Net) {
         });
         let outcome = never.wait();
         has_ended.store(true, Relaxed);
-        expect(&outcome.unwrap_err(), Timeout, &["receive from rank 2 (tag 7)"]);
+        expect_error(outcome, Timeout, &["receive from rank 2 (tag 7)"]);
     });
 }
 
@@ -133,7 +133,7 @@ fn a_standing_receive_fails_nothing_when_its_peer_leaves(net: Net) {
     sleep(Duration::from_millis(1200));
     let last = queue.submit([0u8], |call, value| call.broadcast(value, 2));
     assert_eq!(last.and_then(OwnedRequest::wait).unwrap(), [5]);
-    expect(&standing.wait().unwrap_err(), PeerLost, &["(tag 7)", "rank 2 left"]);
+    expect_error(standing.wait(), PeerLost, &["(tag 7)", "rank 2 left"]);
 }
 
 fn a_poll_or_a_callback_learns_that_the_peer_has_left(net: Net) {
@@ -151,7 +151,7 @@ fn a_poll_or_a_callback_learns_that_the_peer_has_left(net: Net) {
         let [queue, _second, peer] = net.local().map(OwnedQueue::new);
         let request = receive(&queue, 1, 2, 7);
         drop(peer);
-        expect(&look(request).unwrap_err(), PeerLost, &["rank 2 left"]);
+        expect_error(look(request), PeerLost, &["rank 2 left"]);
     }
 }
 
@@ -161,9 +161,8 @@ fn a_receive_from_any_rank_names_a_rank_that_died(net: Net) {
         let mut survivors = world.split(u32::from(world.rank() == 6), 0).unwrap();
         match world.rank() {
             0 => {
-                let error = world.receive_any(&mut [0u8], 7).unwrap_err();
-                expect(&error, PeerLost, &["receive from any rank", "rank 6 exited or was killed"]);
-                assert_eq!(error.rank(), Some(6));
+                let words = ["receive from any rank", "rank 6 exited or was killed"];
+                expect_cause(world.receive_any(&mut [0u8], 7), PeerLost, 6, &words);
             }
             6 => kill_self(),
             _ => {}
@@ -179,8 +178,8 @@ fn a_receive_from_any_rank_names_a_rank_that_panicked(net: Net) {
         std::panic::resume_unwind(Box::new(()))
     };
     assert!(std::thread::spawn::<_, ()>(crash).join().is_err());
-    let error = server.receive_any(&mut [0u8], 7).unwrap_err();
-    expect(&error, PeerLost, &["rank 2 left the communicator", "after a panic"]);
+    let outcome = server.receive_any(&mut [0u8], 7);
+    expect_error(outcome, PeerLost, &["rank 2 left the communicator", "after a panic"]);
 }
 
 fn a_receive_from_any_rank_outlasts_ranks_that_leave(net: Net) {
@@ -192,7 +191,7 @@ fn a_receive_from_any_rank_outlasts_ranks_that_leave(net: Net) {
     last.send(&[1u8], 0, 7).unwrap();
     drop(last);
     assert!(request.wait_for(AMPLE).unwrap() && request.source() == Some(13));
-    expect(&receive_any(&server, 1, 7).wait().unwrap_err(), PeerLost, &["any rank"]);
+    expect_error(receive_any(&server, 1, 7).wait(), PeerLost, &["any rank"]);
 }
 
 fn a_cancelled_receive_takes_no_message(net: Net) {
@@ -204,10 +203,10 @@ fn a_cancelled_receive_takes_no_message(net: Net) {
     scope(|scope| {
         let waiting = scope.spawn(|| first.wait_for(Duration::MAX));
         assert!(first.cancel() && any.cancel() && !first.cancel());
-        let error = waiting.join().unwrap().unwrap_err();
-        expect(&error, Cancelled, &["receive from rank 2 (tag 7) was cancelled"]);
+        let outcome = waiting.join().unwrap();
+        expect_error(outcome, Cancelled, &["receive from rank 2 (tag 7) was cancelled"]);
     });
-    expect(&any.wait().unwrap_err(), Cancelled, &["receive from any rank"]);
+    expect_error(any.wait(), Cancelled, &["receive from any rank"]);
     (1..=2u8).for_each(|value| peer.send(&[value], 0, 7).unwrap());
     assert_eq!(second.wait().unwrap(), [1]);
     assert_eq!(receive(&queue, 1, 2, 7).wait().unwrap(), [2]);
@@ -217,7 +216,7 @@ fn a_cancelled_receive_takes_no_message(net: Net) {
         let request = scoped.receive(&mut untouched, 0, 7)?;
         assert!(request.cancel());
         send(&queue, vec![3], 2, 7).wait()?;
-        expect(&request.wait().unwrap_err(), Cancelled, &["was cancelled"]);
+        expect_error(request.wait(), Cancelled, &["was cancelled"]);
         Ok(())
     });
     outcome.unwrap();
@@ -254,7 +253,7 @@ fn a_call_may_have_a_longer_timeout_than_its_group(net: Net) {
         });
         message.wait().and(collective.wait()).unwrap();
     });
-    expect(&barrier(queue).wait().unwrap_err(), Timeout, &["timed out after 50ms"]);
+    expect_error(barrier(queue).wait(), Timeout, &["timed out after 50ms"]);
 }
 
 fn a_call_may_have_a_shorter_timeout_than_its_group(net: Net) {
@@ -268,18 +267,18 @@ fn a_call_may_have_a_shorter_timeout_than_its_group(net: Net) {
     });
     let collective = barrier(queue);
     collective.set_timeout(BRIEF);
-    expect(&poll(&collective).unwrap_err(), Timeout, &["after 50ms", "had not reached call 1"]);
+    expect_error(poll(&collective), Timeout, &["after 50ms", "had not reached call 1"]);
 
     // It also counts while the call is queued behind another.
     let [queue, _others @ ..] = &net.local::<3>().map(OwnedQueue::new);
     let [_, behind] = [(); 2].map(|()| barrier(queue));
     behind.set_timeout(BRIEF);
-    expect(&behind.wait().unwrap_err(), Timeout, &["after 50ms", "had not reached call 1"]);
+    expect_error(behind.wait(), Timeout, &["after 50ms", "had not reached call 1"]);
 
     let ([mut world, _others @ ..], mut never) = (net.local::<3>(), [0u8]);
     let outcome =
         world.queue(|queue| queue.receive(&mut never, 2, 7).map(|one| one.set_timeout(BRIEF)));
-    expect(&outcome.unwrap_err(), Timeout, &["(tag 7)", "after 50ms"]);
+    expect_error(outcome, Timeout, &["(tag 7)", "after 50ms"]);
 }
 
 fn a_wait_with_a_longer_limit_outlasts_the_timeout_of_a_collective(net: Net) {

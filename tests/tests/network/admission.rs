@@ -5,11 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use oxccl::ErrorKind::{InvalidArgument, Mismatch, System, Timeout};
 use oxccl::env::{JOB, LAUNCHER, RANK, SECRET, SIZE};
-use oxccl_tests::{Hosts, Job};
+use oxccl_tests::{Hosts, Job, eventually};
 use strum::VariantArray;
 use tempfile::TempDir;
 
-use crate::rank::{Group, TIMEOUT, USER, Way, expect_joined, folder, serve};
+use crate::rank::{Group, TIMEOUT, USER, Way, expect_joined, folder, set_up};
 
 const CONFIG: &str = "XDG_CONFIG_HOME";
 
@@ -19,20 +19,17 @@ fn path(folder: &TempDir) -> &str {
 
 #[test]
 fn a_host_without_the_key_file_cannot_claim_a_rank() {
-    serve();
-    let (hosts, theirs) = (Hosts::new(3), folder(1));
+    let (hosts, theirs) = (set_up(3), folder(1));
     let group = Group::new(&hosts, Way::Address, 2);
     let first = group.start(0, 0, &[]);
     let stranger = group.start(1, 2, &[(CONFIG, path(&theirs))]);
     stranger.expect_error(Mismatch, &["another secret", SECRET, path(&theirs), "oxccl/key"]);
-    group.start(1, 1, &[]).expect_joined(&[0, 1]);
-    first.expect_joined(&[0, 1]);
+    expect_joined([group.start(1, 1, &[]), first], &[0, 1]);
 }
 
 #[test]
 fn a_master_whose_ranks_were_refused_says_what_to_set() {
-    serve();
-    let (hosts, theirs) = (Hosts::new(2), folder(1));
+    let (hosts, theirs) = (set_up(2), folder(1));
     let group = Group::new(&hosts, Way::Address, 3);
     let [first, second] = group.start_each([&[], &[(CONFIG, path(&theirs))]]);
     second.expect_error(Mismatch, &[SECRET]);
@@ -43,8 +40,7 @@ fn a_master_whose_ranks_were_refused_says_what_to_set() {
 
 #[test]
 fn ranks_that_start_at_once_in_an_empty_home_folder_make_one_private_key() {
-    serve();
-    let (hosts, home) = (Hosts::new(3), folder(1));
+    let (hosts, home) = (set_up(3), folder(1));
     let group = Group::new(&hosts, Way::Address, 9);
     let variables = [(CONFIG, ""), ("HOME", path(&home))];
     let ranks: Vec<_> = (0..9).rev().map(|rank| group.start(rank, rank / 3, &variables)).collect();
@@ -57,8 +53,7 @@ fn ranks_that_start_at_once_in_an_empty_home_folder_make_one_private_key() {
 
 #[test]
 fn one_host_a_secret_or_a_pass_needs_no_key_file() {
-    serve();
-    let (hosts, nowhere) = (Hosts::new(2), (CONFIG, "/dev/null"));
+    let (hosts, nowhere) = (set_up(2), (CONFIG, "/dev/null"));
     for &way in Way::VARIANTS {
         let group = Group::new(&hosts, way, 2);
         expect_joined([0, 1].map(|rank| group.start(rank, 0, &[nowhere])), &[0, 0]);
@@ -71,8 +66,7 @@ fn one_host_a_secret_or_a_pass_needs_no_key_file() {
 
 #[test]
 fn a_key_file_is_taken_as_people_save_it_or_refused_with_the_cause() {
-    serve();
-    let (hosts, home) = (Hosts::new(2), folder(1));
+    let (hosts, home) = (set_up(2), folder(1));
     let (group, key) = (Group::new(&hosts, Way::Address, 2), home.path().join("oxccl/key"));
     let first = group.start(0, 0, &[(SECRET, "typed by hand")]);
     let second = || group.start(1, 1, &[(CONFIG, path(&home))]);
@@ -91,14 +85,12 @@ fn a_key_file_is_taken_as_people_save_it_or_refused_with_the_cause() {
     save(" \n", 0o600);
     second().expect_error(System, &["is empty"]);
     save("\u{feff}typed by hand\r\n", 0o400);
-    second().expect_joined(&[0, 1]);
-    first.expect_joined(&[0, 1]);
+    expect_joined([second(), first], &[0, 1]);
 }
 
 #[test]
 fn another_user_must_prove_the_secret_and_then_joins_by_tcp() {
-    serve();
-    let (hosts, theirs) = (Hosts::new(1), folder(1));
+    let (hosts, theirs) = (set_up(1), folder(1));
     let other = [(USER, "65533"), (CONFIG, path(&theirs))];
     for &way in Way::VARIANTS {
         let has_pass = matches!(way, Way::Store | Way::Invitation);
@@ -108,8 +100,7 @@ fn another_user_must_prove_the_secret_and_then_joins_by_tcp() {
             let group = Group::new(&hosts, way, 2);
             let first = group.start(0, 0, &[]);
             group.start(1, 0, &other).expect_error(Mismatch, &["another secret"]);
-            group.start(1, 0, &[]).expect_joined(&[0, 0]);
-            first.expect_joined(&[0, 0]);
+            expect_joined([group.start(1, 0, &[]), first], &[0, 0]);
         }
         let variables = [vec![secret], [&other[..], &[secret]].concat()];
         let ranks = [0, 1, 2, 3].map(|rank| group.start(rank, 0, &variables[rank % 2]));
@@ -138,8 +129,7 @@ fn launchers(job: &str) -> [Vec<(&str, &str)>; 8] {
 }
 
 fn two_jobs_never_mix(way: Way) {
-    serve();
-    let hosts = Hosts::new(1);
+    let hosts = set_up(1);
     for (ours, theirs) in launchers("1").iter().zip(launchers("2")) {
         let group = Group::new(&hosts, way, 2);
         let first = group.start(0, 0, ours);
@@ -149,8 +139,7 @@ fn two_jobs_never_mix(way: Way) {
             Way::Address => other.expect_error(Mismatch, &["another job", JOB]),
             _ => other.expect_error(Timeout, &["not reached"]),
         }
-        group.start(1, 0, ours).expect_joined(&[0, 0]);
-        first.expect_joined(&[0, 0]);
+        expect_joined([group.start(1, 0, ours), first], &[0, 0]);
     }
 }
 
@@ -176,16 +165,14 @@ fn two_jobs_with_one_store() {
 
 #[test]
 fn jobs_of_different_launchers_never_mix() {
-    serve();
-    let (hosts, [_, _, mpi, _, slurm, torchrun, ..]) = (Hosts::new(1), launchers("1"));
+    let (hosts, [_, _, mpi, _, slurm, torchrun, ..]) = (set_up(1), launchers("1"));
     let group = Group::new(&hosts, Way::Address, 2);
     let first = group.start(0, 0, &mpi);
     group.await_master();
     for other in [slurm, torchrun] {
         group.start(1, 0, &other).expect_error(Mismatch, &["another job", JOB]);
     }
-    group.start(1, 0, &mpi).expect_joined(&[0, 0]);
-    first.expect_joined(&[0, 0]);
+    expect_joined([group.start(1, 0, &mpi), first], &[0, 0]);
 }
 
 #[test]
@@ -196,8 +183,7 @@ fn a_script_may_name_a_job_of_several_hosts() {
 
 #[test]
 fn one_group_may_span_launches() {
-    serve();
-    let hosts = Hosts::new(2);
+    let hosts = set_up(2);
     let group = Group::new(&hosts, Way::Address, 2);
     let mpirun = |size, job| {
         vec![("OMPI_COMM_WORLD_RANK", "0"), ("OMPI_COMM_WORLD_SIZE", size), ("PMIX_NAMESPACE", job)]
@@ -213,8 +199,7 @@ fn one_group_may_span_launches() {
 
 #[test]
 fn only_the_hosts_of_the_whitelist_join() {
-    serve();
-    let (hosts, files) = (Hosts::new(3), folder(1));
+    let (hosts, files) = (set_up(3), folder(1));
     let file = files.path().join("whitelist");
     let listed = [("HCCL_WHITELIST_DISABLE", "0"), ("HCCL_WHITELIST_FILE", file.to_str().unwrap())];
     let text =
@@ -225,13 +210,12 @@ fn only_the_hosts_of_the_whitelist_join() {
         let first = group.start(0, 0, &listed);
         if way == Way::Store {
             // The invitation might be an earlier run's, so it is tried until time is up.
-            crate::rank::eventually(|| group.folder.path().join("key").exists().then_some(()));
+            assert!(eventually(|| group.folder.path().join("key").exists()));
             group.start(1, 2, &[(TIMEOUT, "200")]).expect_error(Timeout, &[]);
         } else {
             group.start(1, 2, &[]).expect_error(Mismatch, &["HCCL_WHITELIST_FILE"]);
         }
-        group.start(1, 1, &[]).expect_joined(&[0, 1]);
-        first.expect_joined(&[0, 1]);
+        expect_joined([group.start(1, 1, &[]), first], &[0, 1]);
     }
 
     // A rank applies its own list, whatever the master's.

@@ -2,16 +2,14 @@
 
 use oxccl::ErrorKind::Mismatch;
 use oxccl::env::{MASTER_ADDR, PRETEND_HOSTS, SECRET};
-use oxccl_tests::Hosts;
 use serde_json::json;
 use strum::VariantArray;
 
-use crate::rank::{Group, Way, expect_joined, folder, serve};
+use crate::rank::{Group, Way, expect_joined, folder, set_up};
 
 #[test]
 fn with_their_own_process_ids_they_share_memory() {
-    serve();
-    let hosts = Hosts::new(1);
+    let hosts = set_up(1);
     let container = ["unshare", "--pid", "--ipc", "--mount-proc", "--kill-child"];
     for &way in Way::VARIANTS {
         let group = Group::new(&hosts, way, 2);
@@ -22,8 +20,7 @@ fn with_their_own_process_ids_they_share_memory() {
 /// A user namespace shows all users that it does not map as 65534, which may be its own user too.
 #[test]
 fn two_users_with_one_number_are_told_apart() {
-    serve();
-    let (hosts, homes) = (Hosts::new(1), [folder(1), folder(1)]);
+    let (hosts, homes) = (set_up(1), [folder(1), folder(1)]);
     // The program is opened first, since the other user may have no way to it.
     let script = r#"exec 3<"$1"; shift; exec setpriv --reuid "$0" --regid "$0" --clear-groups \
         unshare --map-user=65534 /proc/self/fd/3 "$@""#;
@@ -41,8 +38,7 @@ fn two_users_with_one_number_are_told_apart() {
 
 #[test]
 fn under_gvisor() {
-    serve();
-    let (hosts, state) = (Hosts::new(1), folder(1));
+    let (hosts, state) = (set_up(1), folder(1));
     let root = format!("--root={}", state.path().display());
     // One sandbox has both ranks.
     let both = r#"OXCCL_TEST_PLACE=${OXCCL_TEST_PLACE%%,*},1,2 "$@" & "$@" && wait $!"#;

@@ -1,37 +1,15 @@
 //! The ways to join, and how a join fails.
 
-use std::collections::HashMap;
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Mutex;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use oxccl::{ErrorKind, Invitation, Store, env};
-use oxccl_tests::{Job, config, each, loopback};
+use oxccl::ErrorKind::{Mismatch, System, Timeout};
+use oxccl::{Invitation, env};
+use oxccl_tests::{Job, config, each, expect_refusal, limit, loopback};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{check_sum, expect, join, sockets, tcp};
-
-#[derive(Default)]
-struct Map {
-    values: Mutex<HashMap<String, Vec<u8>>>,
-    sets: Mutex<usize>,
-}
-
-impl Store for Map {
-    fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
-        *self.sets.lock().unwrap() += 1;
-        self.values.lock().unwrap().insert(key.into(), value.into());
-        Ok(())
-    }
-
-    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.values.lock().unwrap().get(key).cloned())
-    }
-
-    fn host(&self) -> Option<String> {
-        Some("127.0.0.1".into())
-    }
-}
+use crate::rank::Folder;
+use crate::{check_sum, expect_error, join, relay, sockets, tcp};
 
 #[test]
 fn any_rank_can_be_the_master_and_come_last() {
@@ -49,16 +27,17 @@ fn any_rank_can_be_the_master_and_come_last() {
 
 #[test]
 fn through_a_store_that_still_has_the_last_run() {
-    let store = Map::default();
+    let folder = tempfile::tempdir().unwrap();
+    let store = Folder { path: folder.path(), host: Some("127.0.0.1".into()), sets: 0.into() };
     for run in 0..3 {
         each(0..4, |rank| {
             std::thread::sleep(Duration::from_millis(if rank == 0 { 30 } else { 0 }));
             check_sum(&mut tcp().join_store(&store, "key", rank, 4).unwrap(), run);
         });
     }
-    assert_eq!(*store.sets.lock().unwrap(), 3);
-    let error = tcp().join_timeout(Duration::from_millis(50)).join_store(&store, "other", 1, 2);
-    expect(&error.unwrap_err(), ErrorKind::Timeout, &["rank 0 has not set \"other\""]);
+    let outcome = tcp().join_timeout(Duration::from_millis(50)).join_store(&store, "other", 1, 2);
+    expect_error(outcome, Timeout, &["rank 0 has not set \"other\""]);
+    assert_eq!(store.sets.into_inner(), 3);
 }
 
 #[test]
@@ -67,11 +46,7 @@ fn by_an_invitation_which_serves_once() {
     let bytes = config.invite().unwrap().to_bytes();
     let invitation = Invitation::from_bytes(&bytes).unwrap();
     each(0..3, |rank| check_sum(&mut config.join_invitation(&invitation, rank, 3).unwrap(), 0));
-    expect(
-        &config.join_invitation(&invitation, 0, 3).unwrap_err(),
-        ErrorKind::Mismatch,
-        &["has closed"],
-    );
+    expect_error(config.join_invitation(&invitation, 0, 3), Mismatch, &["has closed"]);
     assert!((0..bytes.len()).all(|cut| Invitation::from_bytes(&bytes[..cut]).is_none()));
 }
 
@@ -93,8 +68,7 @@ fn subgroups_of_two_jobs_do_not_meet_under_one_id() {
         // Rank 0 of one job and rank 1 of the other would make a whole group between them.
         if rank == job {
             let brief = config().join_timeout(Duration::from_secs(1));
-            let error = brief.join_within(&world.family(), "pair", &[0, 1]).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+            expect_error(brief.join_within(&world.family(), "pair", &[0, 1]), Timeout, &[]);
         }
     });
 }
@@ -104,24 +78,20 @@ fn a_busy_port_is_named() {
     let at = loopback();
     let _taken = TcpListener::bind(at).unwrap();
     let port = format!("port {}", at.port());
-    expect(&join(&tcp(), at, 0, 2).unwrap_err(), ErrorKind::System, &[&port, "in use"]);
-    let error = join(&tcp().join_timeout(Duration::from_millis(50)), at, 1, 2).unwrap_err();
-    expect(&error, ErrorKind::Timeout, &[&port, "did not answer"]);
+    expect_error(join(&tcp(), at, 0, 2), System, &[&port, "in use"]);
+    let outcome = join(&tcp().join_timeout(Duration::from_millis(50)), at, 1, 2);
+    expect_error(outcome, Timeout, &[&port, "did not answer"]);
 }
 
 #[test]
 fn two_claims_to_a_rank_or_two_sizes_fail_the_start() {
     let (first, second) = (loopback(), loopback());
     each([0, 1, 1], |rank| {
-        expect(
-            &join(&tcp(), first, rank, 3).unwrap_err(),
-            ErrorKind::Mismatch,
-            &["two ranks claim to be rank 1"],
-        );
+        expect_error(join(&tcp(), first, rank, 3), Mismatch, &["two ranks claim to be rank 1"]);
     });
     each(0..2, |rank| {
         let words = ["size", "rank 0 has 2", "rank 1 has 3"];
-        expect(&join(&tcp(), second, rank, 2 + rank).unwrap_err(), ErrorKind::Mismatch, &words);
+        expect_error(join(&tcp(), second, rank, 2 + rank), Mismatch, &words);
     });
 }
 
@@ -129,11 +99,7 @@ fn two_claims_to_a_rank_or_two_sizes_fail_the_start() {
 fn ranks_that_never_come_are_named() {
     let (at, config) = (loopback(), tcp().join_timeout(Duration::from_secs(1)));
     each([0, 2], |rank| {
-        expect(
-            &join(&config, at, rank, 4).unwrap_err(),
-            ErrorKind::Timeout,
-            &["ranks 1, 3 did not join"],
-        );
+        expect_error(join(&config, at, rank, 4), Timeout, &["ranks 1, 3 did not join"]);
     });
 }
 
@@ -147,7 +113,7 @@ fn another_secret_or_job_is_refused_and_does_no_harm() {
             (ours.clone().job("two"), "belongs to another job"),
         ];
         for (other, words) in others.iter().filter(|_| rank == 1) {
-            expect(&join(other, at, 1, 2).unwrap_err(), ErrorKind::Mismatch, &[words]);
+            expect_error(join(other, at, 1, 2), Mismatch, &[words]);
         }
         check_sum(&mut join(&ours, at, rank, 2).unwrap(), 0);
     });
@@ -163,23 +129,16 @@ fn wrong_addresses_are_refused_at_once() {
         ("tcp://localhost", 1, "address"),
         ("127.0.0.1", 0, "port"),
     ] {
-        assert_eq!(
-            tcp().join_master(address, port, true, 0, 1).unwrap_err().argument(),
-            Some(argument)
-        );
+        expect_refusal(tcp().join_master(address, port, true, 0, 1), argument, "");
     }
-    assert_eq!(
-        config().pretend_hosts(&[1, 0]).local(2).unwrap_err().argument(),
-        Some("pretend_hosts")
-    );
+    expect_refusal(config().pretend_hosts(&[1, 0]).local(2), "pretend_hosts", "");
 }
 
 #[test]
 fn sixty_four_ranks_and_twenty_subgroups_open_only_the_sockets_that_they_use() {
     const RANKS: usize = 64;
     Job::act(|rank| {
-        let limit = rustix::process::Rlimit { current: Some(1024), maximum: Some(1024) };
-        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(1024) }).unwrap();
         let world = tcp().from_env().unwrap();
         // Group `g` pairs ranks that differ in the bits of `g`.
         let pair = |group: usize| {
@@ -204,19 +163,6 @@ fn sixty_four_ranks_and_twenty_subgroups_open_only_the_sockets_that_they_use() {
     job.expect_success(0..RANKS);
 }
 
-/// Passes the bootstrap's messages on until `from` closes, and counts them.
-fn relay(mut from: &TcpStream, mut to: &TcpStream) -> usize {
-    let (mut length, mut count) = ([0; 4], 0);
-    while from.read_exact(&mut length).is_ok() {
-        let mut body = vec![0; u32::from_le_bytes(length) as usize];
-        from.read_exact(&mut body).unwrap();
-        to.write_all(&[&length, &body[..]].concat()).unwrap();
-        count += 1;
-    }
-    let _ = to.shutdown(Shutdown::Write);
-    count
-}
-
 #[test]
 fn a_rank_exchanges_as_many_messages_to_join_a_large_job_as_a_small_one() {
     let counts = [3, 24].map(|size| {
@@ -231,8 +177,7 @@ fn a_rank_exchanges_as_many_messages_to_join_a_large_job_as_a_small_one() {
             let listener = TcpListener::bind((master.ip(), 0)).unwrap();
             std::thread::scope(|scope| {
                 scope.spawn(|| join(&config, listener.local_addr().unwrap(), rank, size).unwrap());
-                let client = listener.accept().unwrap().0;
-                Some(each([(&client, upstream), (upstream, &client)], |(from, to)| relay(from, to)))
+                Some(relay(&listener.accept().unwrap().0, upstream))
             })
         });
         counts.into_iter().flatten().collect::<std::collections::BTreeSet<_>>()
@@ -243,15 +188,12 @@ fn a_rank_exchanges_as_many_messages_to_join_a_large_job_as_a_small_one() {
 /// `make bench-tcp` measures how the cost of this grows.
 #[test]
 fn the_most_ranks_join_at_once() {
-    Job::act(|_| {
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-        let limit = rustix::process::Rlimit { current: limit.maximum, ..limit };
-        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+    Job::run(1, |_| {
+        limit(Resource::Nofile, getrlimit(Resource::Nofile).maximum);
         let (at, size) = (loopback(), oxccl::MAX_RANKS as usize);
         let config = config().pretend_hosts(&[size / 2]);
         let worlds = each(0..size, |rank| join(&config, at, rank, size).unwrap());
         let expected: Vec<u32> = (0..size).map(|rank| u32::from(rank >= size / 2)).collect();
         assert!(worlds.iter().all(|world| world.hosts() == expected));
     });
-    Job::here(1, |_, _| ()).expect_success([0]);
 }

@@ -1,12 +1,13 @@
 //! The limits that containers and batch systems put on a rank.
 
-use oxccl::{Buffer, ErrorKind};
-use oxccl_tests::{Hosts, Job, config};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use oxccl::Buffer;
+use oxccl::ErrorKind::System;
+use oxccl_tests::{Hosts, Job, config, limit};
+use rustix::process::Resource;
 use tempfile::TempDir;
 
-use crate::rank::{Group, Way, serve};
-use crate::{check_sum, expect, tcp};
+use crate::rank::{Group, Way, set_up};
+use crate::{check_sum, expect_error, tcp};
 
 /// Shows `members` a made-up cgroup with one `file`, above their own. No real cgroup is touched.
 fn cgroup(hosts: &Hosts, members: &[usize], file: &str, text: &str) -> TempDir {
@@ -26,9 +27,9 @@ fn a_cgroups_memory_limit_bounds_library_memory() {
     Job::act(|_| {
         let allocate = |mebibytes: usize| Buffer::<u8>::zeroed(mebibytes << 20);
         let words = ["cgroup's memory limit is 104857600"];
-        expect(&allocate(101).unwrap_err(), ErrorKind::System, &words);
+        expect_error(allocate(101), System, &words);
         let mut held: Vec<_> = (0..100).map(|_| allocate(1).unwrap()).collect();
-        expect(&allocate(1).unwrap_err(), ErrorKind::System, &words);
+        expect_error(allocate(1), System, &words);
         held.truncate(40);
         assert_eq!(oxccl_cpu::Allocation::free_and_total().unwrap(), (60 << 20, 100 << 20));
         allocate(60).unwrap();
@@ -42,7 +43,7 @@ fn a_cgroups_memory_limit_bounds_library_memory() {
 fn what_a_cgroups_other_processes_hold_counts_against_its_limit() {
     Job::act(|_| {
         let words = ["62914560 bytes are in use", "limit is 104857600"];
-        expect(&Buffer::<u8>::zeroed(41 << 20).unwrap_err(), ErrorKind::System, &words);
+        expect_error(Buffer::<u8>::zeroed(41 << 20), System, &words);
         Buffer::<u8>::zeroed(40 << 20).unwrap();
     });
     let hosts = Hosts::new(1);
@@ -54,36 +55,29 @@ fn what_a_cgroups_other_processes_hold_counts_against_its_limit() {
 
 #[test]
 fn a_file_size_limit_gives_an_error_and_no_signal() {
-    Job::act(|_| {
-        let limit = |current| {
-            setrlimit(Resource::Fsize, Rlimit { current, ..getrlimit(Resource::Fsize) }).unwrap()
-        };
+    Job::run(1, |_| {
         let mut world = config().from_env().unwrap();
-        limit(Some(4096));
-        let errors = [
-            Buffer::<u8>::zeroed(1 << 20).unwrap_err(),
-            config().local(2).unwrap_err(),
-            tcp().local(2).unwrap_err(),
-            config().from_env().unwrap_err(),
-            world.split(0, 0).unwrap_err(),
-        ];
-        errors.iter().for_each(|error| expect(error, ErrorKind::System, &["`ulimit -f`) is 4096"]));
-        limit(Some(1 << 30));
+        limit(Resource::Fsize, Some(4096));
+        let words = ["`ulimit -f`) is 4096"];
+        expect_error(Buffer::<u8>::zeroed(1 << 20), System, &words);
+        expect_error(config().local(2), System, &words);
+        expect_error(tcp().local(2), System, &words);
+        expect_error(config().from_env(), System, &words);
+        expect_error(world.split(0, 0), System, &words);
+        limit(Resource::Fsize, Some(1 << 30));
         check_sum(&mut config().from_env().unwrap(), 0);
     });
-    Job::here(1, |_, _| ()).expect_success([0]);
 }
 
 #[test]
 fn cpu_quotas_are_seen_however_ranks_share_them() {
-    serve();
     let shares = |hosts: &Hosts, wrapper: &[&str]| {
         let group = Group::new(hosts, Way::Address, 2);
         let ranks = [0, 1].map(|rank| group.start_in(wrapper, rank, rank, &[]));
         ranks.map(|rank| rank.expect_joined(&[0, 1])["core_share"].as_f64().unwrap())
     };
     // Bound to one core, a rank has no more cores than the quota that it shares.
-    let hosts = Hosts::new(2);
+    let hosts = set_up(2);
     let _shared = cgroup(&hosts, &[0, 1], "cpu.max", "100000 100000\n");
     let core = rustix::thread::sched_getcpu().to_string();
     assert_eq!(shares(&hosts, &["taskset", "--cpu-list", &core]), [0.5; 2]);

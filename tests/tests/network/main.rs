@@ -11,11 +11,12 @@ mod rank;
 mod retries;
 mod strangers;
 
-use std::net::SocketAddr;
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 
 use oxccl::{Communicator, Config, ReduceOp, Result};
-use oxccl_tests::config;
-use oxccl_tests::expect;
+use oxccl_tests::{config, each, expect_cause, expect_error};
+use procfs::net::TcpState;
 
 /// Settings that put every rank on a host of its own.
 fn tcp() -> Config {
@@ -44,4 +45,24 @@ fn sockets() -> Vec<procfs::net::TcpNetEntry> {
     own.sort_by_key(|one| one.inode);
     own.dedup_by_key(|one| one.inode);
     own
+}
+
+/// Where this process listens.
+fn listeners() -> impl Iterator<Item = SocketAddr> {
+    sockets().into_iter().filter(|one| one.state == TcpState::Listen).map(|one| one.local_address)
+}
+
+/// Passes the bootstrap's messages both ways until both ends have closed, and counts those of each.
+fn relay(near: &TcpStream, far: &TcpStream) -> Vec<usize> {
+    each([(near, far), (far, near)], |(mut from, mut to)| {
+        let (mut length, mut count) = ([0; 4], 0);
+        while from.read_exact(&mut length).is_ok() {
+            let mut body = vec![0; u32::from_le_bytes(length) as usize];
+            from.read_exact(&mut body).unwrap();
+            to.write_all(&[&length, &body[..]].concat()).unwrap();
+            count += 1;
+        }
+        let _ = to.shutdown(Shutdown::Write);
+        count
+    })
 }

@@ -1,27 +1,20 @@
 //! Every operation against the reference, across hosts.
 
 use oxccl::configurator::Determinism;
-use oxccl::{Communicator, DataType, Operation, ReduceOp};
-use oxccl_tests::{Buffers, Job, config, draw, each};
-use oxccl_verify::Case;
-use strum::VariantArray;
+use oxccl::{Communicator, DataType, ReduceOp};
+use oxccl_tests::{Buffers, Job, config, draw, each, operations};
 
 use crate::{check_sum, tcp};
 
 /// Across hosts floats are added in another order, so unless that `is_strict` these are exact.
 fn every_operation(world: &mut Communicator, is_strict: bool) {
     let (size, mut random) = (world.size() as u32, fastrand::Rng::with_seed(6));
-    let operations =
-        Operation::VARIANTS.iter().filter(|o| !matches!(o, Operation::Send | Operation::Receive));
-    for &operation in operations {
+    for operation in operations() {
         for count in [0, 1, 2, 13, 257, 1031, 9001, 70_001] {
             let mut case = draw(operation, size, count, &mut random);
             if operation.shape().reduces && !is_strict {
-                case = Case {
-                    data_type: [DataType::Int32, DataType::Int64][count % 2],
-                    op: ReduceOp::Sum,
-                    ..case
-                };
+                case.data_type = [DataType::Int32, DataType::Int64][count % 2];
+                case.op = ReduceOp::Sum;
             }
             Buffers::new(case, world.rank()).run(world);
         }

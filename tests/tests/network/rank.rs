@@ -1,18 +1,18 @@
 //! Single ranks as processes, for tests that give each its own surroundings and way of joining.
 //!
 //! Each is a copy of the test program that runs only the calling test, so a test starts with
-//! [`serve`].
+//! [`set_up`].
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, io};
 
 use oxccl::rank_table::RankTable;
 use oxccl::{Buffer, Communicator, Config, ErrorKind, Invitation, ReduceOp, Store, TableJoin, env};
-use oxccl_tests::{Hosts, Job, config};
-use procfs::net::TcpState;
+use oxccl_tests::{Hosts, Job, config, eventually, rank_table};
 use serde_json::{Value, json};
 use strum::{Display, EnumString, VariantArray};
 use tempfile::TempDir;
@@ -35,19 +35,25 @@ pub enum Way {
 }
 
 /// A store whose keys are the files of a folder.
-struct Folder(PathBuf);
+pub struct Folder<'a> {
+    pub path: &'a Path,
+    pub host: Option<String>,
+    /// How many times a key has been set.
+    pub sets: AtomicUsize,
+}
 
-impl Store for Folder {
+impl Store for Folder<'_> {
     fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
-        fs::write(self.0.join(key), value)
+        self.sets.fetch_add(1, Relaxed);
+        fs::write(self.path.join(key), value)
     }
 
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(fs::read(self.0.join(key)).ok())
+        Ok(fs::read(self.path.join(key)).ok())
     }
 
     fn host(&self) -> Option<String> {
-        std::env::var(env::MASTER_ADDR).ok()
+        self.host.clone()
     }
 }
 
@@ -60,7 +66,8 @@ impl Way {
         rank: usize,
         size: usize,
     ) -> oxccl::Result<Communicator> {
-        let (id, store) = (folder.to_str().unwrap(), Folder(folder.into()));
+        let (id, host) = (folder.to_str().unwrap(), std::env::var(env::MASTER_ADDR).ok());
+        let store = Folder { path: folder, host, sets: 0.into() };
         match self {
             Self::Id => config.join(id, rank, size),
             Self::Table => {
@@ -74,34 +81,30 @@ impl Way {
                 if rank == 0 && read().is_none() {
                     store.set("invitation", &config.invite()?.to_bytes()).unwrap();
                 }
-                config.join_invitation(&eventually(read), rank, size)
+                assert!(eventually(|| read().is_some()));
+                config.join_invitation(&read().unwrap(), rank, size)
             }
         }
     }
-}
-
-/// What `look` finds, within a minute.
-#[track_caller]
-pub fn eventually<T>(look: impl Fn() -> Option<T>) -> T {
-    let nap = || std::thread::sleep(Duration::from_millis(5));
-    (0..12_000).find_map(|_| look().ok_or_else(nap).ok()).expect("it did not happen")
 }
 
 /// A folder that any user may write to, with a rank table of `size` ranks on one server.
 pub fn folder(size: usize) -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-    let devices: Vec<_> =
-        (0..size).map(|rank| json!({"rank_id": rank, "device_id": rank})).collect();
-    let servers = json!([{"server_id": "here", "device": devices}]);
-    let table = json!({"version": "1.0", "status": "completed", "server_list": servers});
-    fs::write(folder.path().join("table"), table.to_string()).unwrap();
+    fs::write(folder.path().join("table"), rank_table(size)).unwrap();
     folder
+}
+
+/// In the test, makes `count` hosts. In a rank, does the rank's work and exits.
+pub fn set_up(count: usize) -> Hosts {
+    serve();
+    Hosts::new(count)
 }
 
 /// In a rank: joins, uses the group, prints how that went, and exits. In the test, does nothing.
 #[allow(unsafe_code)]
-pub fn serve() {
+fn serve() {
     let variable = |name| std::env::var(name).ok();
     let Some(place) = variable(PLACE) else { return };
     let [way, rank, size] = place.split(',').collect::<Vec<_>>()[..] else { panic!("{place}") };
@@ -128,9 +131,7 @@ fn work(mut world: Communicator) -> Value {
     group.all_reduce_in_place(&mut values, ReduceOp::Sum).unwrap();
     assert!(values.iter().all(|&sum| sum as usize == world.size()));
     let is_remote = world.hosts().iter().any(|&host| host != 0);
-    let sockets = if is_remote { crate::sockets() } else { Vec::new() };
-    let listeners = sockets.iter().filter(|socket| socket.state == TcpState::Listen);
-    let listeners: Vec<_> = listeners.map(|socket| socket.local_address.to_string()).collect();
+    let listeners: Vec<_> = if is_remote { crate::listeners().collect() } else { Vec::new() };
     world.barrier().unwrap();
     let share = world.selector().platform().core_share;
     json!({"hosts": world.hosts(), "listeners": listeners, "core_share": share})

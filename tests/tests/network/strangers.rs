@@ -4,21 +4,18 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
-use oxccl_tests::{each, loopback};
-use procfs::net::TcpState;
+use oxccl_tests::{each, eventually, loopback};
 
-use crate::{check_sum, join, sockets, tcp};
+use crate::{check_sum, join, tcp};
 
 /// This process's listeners at `address`, once there are `count`.
 fn listeners(address: IpAddr, count: usize) -> Vec<SocketAddr> {
-    let look = |_| {
-        std::thread::sleep(Duration::from_millis(5));
-        let listening = sockets().into_iter().filter(|socket| socket.state == TcpState::Listen);
-        let found: Vec<_> =
-            listening.map(|one| one.local_address).filter(|one| one.ip() == address).collect();
-        (found.len() == count).then_some(found)
-    };
-    (0..10_000).find_map(look).unwrap()
+    let mut found = Vec::new();
+    assert!(eventually(|| {
+        found = crate::listeners().filter(|one| one.ip() == address).collect();
+        found.len() == count
+    }));
+    found
 }
 
 fn framed(body: &[u8]) -> Vec<u8> {

@@ -9,7 +9,8 @@ mod settings;
 mod tally;
 mod topology;
 
-use oxccl::{Error, ErrorKind, Topology};
+use oxccl::Topology;
+use oxccl_tests::expect_refusal as refused;
 
 fn shape(text: &str) -> Topology {
     text.parse().unwrap_or_else(|error| panic!("{error}"))
@@ -20,16 +21,4 @@ fn shuffled(text: &str) -> Topology {
     let mut members: Vec<usize> = (0..shape(text).size() as usize).collect();
     fastrand::Rng::with_seed(5).shuffle(&mut members);
     shape(text).subset(&members).unwrap()
-}
-
-/// Checks that `outcome` refuses `argument`, in words that include `part`.
-#[track_caller]
-fn refused<T>(outcome: Result<T, Error>, argument: &str, part: &str) {
-    let error = outcome.err().unwrap_or_else(|| panic!("`{argument}` was accepted: {part}"));
-    assert_eq!(
-        (error.kind(), error.argument()),
-        (ErrorKind::InvalidArgument, Some(argument)),
-        "{error}"
-    );
-    assert!(error.to_string().contains(part), "{error}");
 }

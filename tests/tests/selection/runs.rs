@@ -6,9 +6,8 @@ use oxccl::Operation::{
 use oxccl::configurator::Determinism;
 use oxccl::select::{RouteSpec, Stage};
 use oxccl::{Algorithm, Communicator, DataType, ErrorKind, ReduceOp, Topology, registry};
-use oxccl_tests::{Buffers, config, draw, each, threads};
+use oxccl_tests::{Buffers, collectives, config, draw, each, threads};
 use oxccl_verify::Case;
-use strum::VariantArray;
 
 use crate::{refused, shape, shuffled};
 
@@ -23,18 +22,11 @@ fn grouped<T: Send>(topology: &Topology, body: impl Fn(Communicator) -> T + Sync
     })
 }
 
-fn collectives() -> impl Iterator<Item = Operation> {
-    Operation::VARIANTS.iter().copied().filter(|one| {
-        !matches!(one, Operation::Send | Operation::Receive | Operation::BatchSendReceive)
-    })
-}
-
 /// Runs `operation` at each count, with an arithmetic whose result is the same in any order.
 fn exercise(world: &mut Communicator, operation: Operation, random: &mut fastrand::Rng) {
-    use DataType::{Bf16, Fp16, Fp32, Fp64};
     for count in COUNTS {
         let mut case = draw(operation, world.size() as u32, count, random);
-        if matches!(case.data_type, Bf16 | Fp16 | Fp32 | Fp64) && case.op != ReduceOp::Max {
+        if case.data_type.is_float() && case.op != ReduceOp::Max {
             case.data_type = DataType::Int32;
         }
         Buffers::new(case, world.rank()).run(world);
@@ -178,8 +170,7 @@ fn the_two_stages_run_alone_on_explicit_slices() {
     {
         grouped(&shape("2x2"), |mut world| {
             let rank = world.rank();
-            let input: Vec<usize> = (0..4020).map(|at| 10 * at + rank).collect();
-            let input: Vec<i64> = input.into_iter().map(|value| value as i64).collect();
+            let input: Vec<i64> = (0..4020).map(|at| 10 * at + rank as i64).collect();
             for stage in [Stage::Whole, Stage::ReduceScatter, Stage::AllGather] {
                 world
                     .set_route(AllReduce, spec.clone().slices(BASE, slices.clone()).stage(stage))

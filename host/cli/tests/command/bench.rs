@@ -1,18 +1,21 @@
 //! `oxccl bench`.
 
-use std::process::{Command, Output};
+use std::process::Command;
 
+use oxccl_tests::{collectives, operations};
 use serde_json::{Value, json};
 
-use crate::{OXCCL, is_refused};
+use crate::{OXCCL, ended, is_refused, oxccl, succeeds};
 
-fn bench(arguments: &str) -> Output {
-    Command::new(OXCCL).arg("bench").args(arguments.split(' ')).output().unwrap()
+/// The JSON that `command` prints.
+#[track_caller]
+fn parse(command: &mut Command) -> Value {
+    serde_json::from_str(&ended(command.arg("--json"), 0)[0]).unwrap()
 }
 
-fn parse(output: &Output) -> Value {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+#[track_caller]
+fn bench(arguments: &str) -> Value {
+    parse(&mut oxccl(&format!("bench {arguments}")))
 }
 
 fn column(report: &Value, name: &str) -> Value {
@@ -21,8 +24,7 @@ fn column(report: &Value, name: &str) -> Value {
 
 #[test]
 fn the_table_has_a_checked_row_a_size() {
-    let output = bench("all_reduce -n 4 -b 8 -e 1M -f 512");
-    let text = String::from_utf8(output.stdout).unwrap();
+    let text = succeeds("bench all_reduce -n 4 -b 8 -e 1M -f 512");
     let rows: Vec<Vec<&str>> =
         text.lines().skip(2).map(|line| line.split_whitespace().collect()).collect();
     assert!(text.starts_with("all_reduce: 4 ranks, fp32, sum, heap memory\n"), "{text}");
@@ -34,9 +36,7 @@ fn the_table_has_a_checked_row_a_size() {
 
 #[test]
 fn json_has_the_settings_and_consistent_figures() {
-    let report = parse(&bench(
-        "reduce_scatter -n 3 -b 1K -e 0.004M -d bfp16 -o max --memory library --json",
-    ));
+    let report = bench("reduce_scatter -n 3 -b 1K -e 0.004M -d bfp16 -o max --memory library");
     assert_eq!(
         [&report["ranks"], &report["data_type"], &report["op"]],
         [&json!(3), &json!("bf16"), &json!("max")]
@@ -50,21 +50,17 @@ fn json_has_the_settings_and_consistent_figures() {
 
 #[test]
 fn every_operation_runs() {
-    let operations = "all_reduce reduce broadcast all_gather all_gather_v reduce_scatter \
-        reduce_scatter_v scatter gather all_to_all all_to_all_v barrier";
-    let in_place = operations.split(' ').map(|operation| format!("{operation} --in-place"));
-    for operation in
-        operations.split(' ').map(String::from).chain(in_place).chain(["batch_send_receive".into()])
-    {
-        let report = parse(&bench(&format!("{operation} -n 3 -r 2 -b 30K -e 30K --json")));
+    let in_place = collectives().map(|operation| format!("{operation} --in-place"));
+    for operation in operations().map(|operation| operation.to_string()).chain(in_place) {
+        let report = bench(&format!("{operation} -n 3 -r 2 -b 30K -e 30K"));
         assert_eq!(column(&report, "correct"), json!([true]), "{operation}");
     }
 }
 
 #[test]
 fn under_a_launcher_it_is_one_rank() {
-    let arguments = ["run", "-n", "3", "--", OXCCL, "bench", "broadcast", "-e", "8", "--json"];
-    assert_eq!(parse(&Command::new(OXCCL).args(arguments).output().unwrap())["ranks"], 3);
+    let mut job = oxccl("run -n 3 --");
+    assert_eq!(parse(job.args([OXCCL, "bench", "broadcast", "-e", "8"]))["ranks"], 3);
 }
 
 #[test]
@@ -86,8 +82,6 @@ fn a_mistake_is_named_once() {
 
 #[test]
 fn floats_that_are_added_in_another_order_are_right() {
-    parse(&bench("all_reduce -n 4 -b 4K -e 4K --algorithm ring --json"));
-    let mut across = Command::new(OXCCL);
-    across.args("bench all_reduce -n 4 -b 4K -e 4K --json".split(' '));
-    parse(&across.env("OXCCL_PRETEND_HOSTS", "2").output().unwrap());
+    bench("all_reduce -n 4 -b 4K -e 4K --algorithm ring");
+    parse(oxccl("bench all_reduce -n 4 -b 4K -e 4K").env("OXCCL_PRETEND_HOSTS", "2"));
 }

@@ -1,8 +1,8 @@
 //! `oxccl explain`.
 
-use std::process::Command;
+use oxccl_tests::collectives;
 
-use crate::{OXCCL, is_refused, rank_table, succeeds};
+use crate::{ended, is_refused, oxccl, rank_table, succeeds};
 
 /// The output, with runs of spaces collapsed.
 fn explain(arguments: &str) -> String {
@@ -84,9 +84,7 @@ fn settings_show_with_what_they_rule_out() {
 
 #[test]
 fn every_collective_is_explained_from_one_rank_to_the_limit() {
-    let operations = "all_reduce reduce broadcast all_gather all_gather_v reduce_scatter \
-                      reduce_scatter_v scatter gather all_to_all all_to_all_v barrier";
-    for operation in operations.split(' ') {
+    for operation in collectives() {
         for shape in ["1 --bytes 0", "2+3/4+5 --soc 950", "8x64x8 --bytes 1T", "2048x8 --soc a2"] {
             says(&format!("{operation} --topology {shape}"), &["Chosen"]);
         }
@@ -98,13 +96,9 @@ fn it_draws_the_call() {
     let folder = env!("CARGO_TARGET_TMPDIR");
     let [svg, trace] = ["svg", "json"].map(|kind| format!("{folder}/explained.{kind}"));
     for (shape, title) in [("2x2x2", "on a3, 2x2x2"), ("1+2 --soc cpu", "on cpu, 1+2")] {
-        let mut command = Command::new(OXCCL);
-        command.args(["explain", "all_reduce", "--svg", &svg, "--trace", &trace, "--topology"]);
-        let output = command.args(shape.split(' ')).output().unwrap();
-        assert!(
-            String::from_utf8_lossy(&output.stdout).contains("simulate every task"),
-            "{output:?}"
-        );
+        let mut command = oxccl(&format!("explain all_reduce --topology {shape}"));
+        let [text, _] = ended(command.args(["--svg", &svg, "--trace", &trace]), 0);
+        assert!(text.contains("simulate every task"), "{text}");
         let [svg, trace] = [&svg, &trace].map(|path| std::fs::read_to_string(path).unwrap());
         assert!(svg.contains("<svg") && svg.contains(title));
         serde_json::from_str::<serde_json::Value>(&trace).unwrap();
@@ -115,9 +109,8 @@ fn it_draws_the_call() {
 fn a_smaller_buffer_draws_more_tasks() {
     let tasks = |buffsize: &str| {
         let trace = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(OXCCL);
-        command.args("explain all_reduce -b 12M -t 4 --buffsize".split(' ')).arg(buffsize);
-        assert!(command.arg("--trace").arg(trace.path()).output().unwrap().status.success());
+        let mut command = oxccl("explain all_reduce -b 12M -t 4 --buffsize");
+        ended(command.args([buffsize, "--trace"]).arg(trace.path()), 0);
         std::fs::read_to_string(trace).unwrap().matches(r#""dur""#).count()
     };
     assert!(tasks("3") > 4 * tasks("200"));

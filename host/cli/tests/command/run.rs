@@ -3,17 +3,16 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
+use oxccl_tests::eventually;
+use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::OXCCL;
+use crate::{OXCCL, ended, oxccl};
 
 fn start(ranks: u32, script: &str) -> Child {
-    let mut command = Command::new(OXCCL);
-    command
-        .args(["run", "-n", &ranks.to_string(), "--", "sh", "-c", script, OXCCL])
-        .process_group(0);
+    let mut command = oxccl(&format!("run -n {ranks} -- sh -c"));
+    command.args([script, OXCCL]).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
@@ -22,19 +21,9 @@ fn lines(job: &mut Child, count: usize) -> Vec<String> {
     BufReader::new(job.stdout.as_mut().unwrap()).lines().take(count).map(Result::unwrap).collect()
 }
 
-fn is_running(pid: &str) -> bool {
-    let stat =
-        procfs::process::Process::new(pid.parse().unwrap()).and_then(|process| process.stat());
-    stat.is_ok_and(|stat| stat.state != 'Z')
-}
-
-#[track_caller]
-fn await_end(pids: &[String]) {
-    let are_gone = (0..6000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
-        !pids.iter().any(|pid| is_running(pid))
-    });
-    assert!(are_gone);
+fn have_ended(pids: &[String]) -> bool {
+    let stat = |pid: &String| Process::new(pid.parse().unwrap())?.stat();
+    pids.iter().flat_map(stat).all(|stat| stat.state == 'Z')
 }
 
 fn pid(text: &str) -> Pid {
@@ -43,7 +32,7 @@ fn pid(text: &str) -> Pid {
 
 /// Waits until `keeper` has started the ranks, left their process group, and gone to sleep.
 fn await_start(keeper: Pid) {
-    let process = procfs::process::Process::new(keeper.as_raw_pid()).unwrap();
+    let process = Process::new(keeper.as_raw_pid()).unwrap();
     while process.stat().map(|it| (it.pgrp, it.state)).unwrap() != (process.pid, 'S') {
         std::thread::yield_now();
     }
@@ -139,7 +128,7 @@ fn nothing_that_a_rank_started_is_left() {
     let mut job = start(2, OFFSPRING);
     let pids = lines(&mut job, 4);
     assert!(job.wait().unwrap().success());
-    assert!(pids.len() == 4 && !pids.iter().any(|pid| is_running(pid)));
+    assert!(pids.len() == 4 && have_ended(&pids));
 }
 
 #[test]
@@ -154,15 +143,13 @@ fn nothing_is_left_when_the_command_is_killed_outright() {
             _ => kill_process(pid(&pids[0]), Signal::KILL).unwrap(),
         }
         assert!(!job.wait().unwrap().success());
-        await_end(&pids);
+        assert!(eventually(|| have_ended(&pids)));
     }
 }
 
 #[test]
 fn a_missing_program_is_named() {
-    let output = Command::new(OXCCL).args(["run", "-n", "2", "no-such-program"]).output().unwrap();
-    assert_eq!(output.status.code(), Some(127));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("no-such-program"));
+    assert!(ended(&mut oxccl("run -n 2 no-such-program"), 127)[1].contains("no-such-program"));
 }
 
 #[test]
@@ -183,7 +170,7 @@ fn a_rank_that_lost_its_peer_does_not_give_the_status() {
     let ids = lines.iter().map(|line| line.split_once(' ').unwrap());
     let (ranks, keepers): (Vec<String>, Vec<_>) =
         ids.map(|(own, parent)| (own.into(), parent)).unzip();
-    await_end(&ranks);
+    assert!(eventually(|| have_ended(&ranks)));
     kill_process(pid(keepers[0]), Signal::CONT).unwrap();
     let output = job.wait_with_output().unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);

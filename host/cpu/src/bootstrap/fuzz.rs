@@ -18,7 +18,7 @@ use super::protocol::{
 use super::{Address, Client, Invitation, Network};
 use crate::health::{Presence, VERSION};
 use crate::os::connection::{self, Connection};
-use crate::os::mutation::{mutant, mutate, rounds};
+use crate::os::mutation::{expect_some_through, mutant, mutate, rounds};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -64,9 +64,8 @@ fn a_proof_serves_only_the_hello_that_it_was_made_for() {
 
 #[test]
 fn a_master_ends_whatever_its_clients_say() {
-    let (mut joined, mut all) = (0, 0);
-    for mut random in rounds() {
-        let id = Uuid::new_v4();
+    expect_some_through(|mut random| {
+        let (id, mut has_joined) = (Uuid::new_v4(), false);
         let (address, master) = (Address::Local(id), master(Address::Local(id)));
         // A second client, with nothing damaged, ends a master that has dropped the first.
         for is_damaged in [true, false] {
@@ -83,15 +82,14 @@ fn a_master_ends_whatever_its_clients_say() {
                 // A message that was cut short gets no answer.
                 let patience = if is_damaged { Duration::from_millis(20) } else { PATIENCE };
                 let answer = wait_for(&mut client, patience, |one| one.receive(MASTER_BYTES));
-                joined += usize::from(is_damaged && matches!(answer, Ok(FromMaster::Directory(_))));
+                has_joined |= is_damaged && matches!(answer, Ok(FromMaster::Directory(_)));
             }
             let _ = shutdown(&client, Shutdown::Write);
             while hear::<FromMaster>(&mut client).is_some() {}
         }
         master.thread.join().expect("it does not panic");
-        all += 1;
-    }
-    assert!((1..all).contains(&joined), "{joined} of {all} got through");
+        has_joined
+    });
 }
 
 /// Whether `frame` is a directory with an address other than `ours`, which a client would dial.
@@ -105,8 +103,8 @@ fn leads_elsewhere(frame: &[u8], ours: Option<SocketAddr>) -> bool {
 fn a_client_ends_whatever_its_master_says() {
     let peer = connection::listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
     let at = connection::local_address(&peer);
-    let (network, mut joined, mut all) = (Network::default(), 0, 0);
-    for mut random in rounds() {
+    let network = Network::default();
+    expect_some_through(|mut random| {
         let id = Uuid::new_v4();
         let (address, listener) =
             (Address::Local(id), connection::listen(&unix_socket(id)).unwrap());
@@ -138,15 +136,12 @@ fn a_client_ends_whatever_its_master_says() {
             let _ = shutdown(&master, Shutdown::Write);
             client.join().expect("it does not panic")
         });
-        if let Ok(membership) = outcome {
-            // So that it waits for no goodbye to go out.
-            membership.own().withdraw(Presence::Left);
-            assert!(membership.mapping().core_share() > 0.0 && membership.mapping().master() < 2);
-            joined += 1;
-        }
-        all += 1;
-    }
-    assert!((1..all).contains(&joined), "{joined} of {all} got through");
+        let Ok(membership) = outcome else { return false };
+        // So that it waits for no goodbye to go out.
+        membership.own().withdraw(Presence::Left);
+        assert!(membership.mapping().core_share() > 0.0 && membership.mapping().master() < 2);
+        true
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
 use oxccl_plan::network::Interfaces;
@@ -60,12 +60,7 @@ impl Network {
         // Connecting a datagram socket picks a route, and sends nothing. Any port will do.
         let targets = resolve(landmark, 1)?;
         let route = |target: &SocketAddr| {
-            let any: IpAddr = if target.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            };
-            let socket = datagram_socket((any, 0).into()).ok()?;
+            let socket = datagram_socket(target).ok()?;
             net::connect(&socket, target).ok().and_then(|()| connection::local_address(socket))
         };
         match targets.iter().find_map(route) {
@@ -130,19 +125,18 @@ pub(crate) fn is_private_name(host: &str, addresses: &[SocketAddr]) -> bool {
     }
 }
 
-fn datagram_socket(address: SocketAddr) -> io::Result<Descriptor> {
+/// An unbound socket of the family of `address`.
+fn datagram_socket(address: &SocketAddr) -> io::Result<Descriptor> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let socket = Descriptor::new(|| {
-        net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
-    })?;
-    Ok(net::bind(&socket, &address).map(|()| socket)?)
+    Descriptor::new(|| net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None))
 }
 
 /// Whether this host can listen at `address`.
 pub(crate) fn is_own(mut address: SocketAddr) -> bool {
     address.set_port(0);
     // A shortage says nothing of the address, and is met again by whoever listens.
-    datagram_socket(address).map_or_else(|error| is_shortage(&error), |_| true)
+    let bound = datagram_socket(&address).and_then(|socket| Ok(net::bind(socket, &address)?));
+    bound.err().is_none_or(|error| is_shortage(&error))
 }
 
 #[cfg(test)]

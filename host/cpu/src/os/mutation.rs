@@ -9,6 +9,14 @@ pub(crate) fn rounds() -> impl Iterator<Item = Rng> {
     (0..rounds).map(Rng::with_seed)
 }
 
+/// Runs each of the [`rounds`], which says whether its damaged message got through. Some must, and
+/// not all.
+#[track_caller]
+pub(crate) fn expect_some_through(round: impl FnMut(Rng) -> bool) {
+    let (through, all) = (rounds().map(round).filter(|&it| it).count(), rounds().count());
+    assert!((1..all).contains(&through), "{through} of {all} got through");
+}
+
 /// `bytes` with up to three changes, half of which fall near the start, where the structure is.
 pub(crate) fn mutate(mut bytes: Vec<u8>, random: &mut Rng) -> Vec<u8> {
     for _ in 0..random.usize(..4) {

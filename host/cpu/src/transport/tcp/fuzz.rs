@@ -13,7 +13,7 @@ use super::protocol::{ControlMessage, Greeting};
 use super::{ConnectionManager, JobAddresses, TcpConnector};
 use crate::health::{Flow, RankMap, StatusTable};
 use crate::os::connection;
-use crate::os::mutation::{mutant, mutate, rounds};
+use crate::os::mutation::{expect_some_through, mutant, mutate};
 use crate::transport::shm::Segment;
 use crate::transport::{Connector, Envelope, NetworkTransport, Stop};
 
@@ -50,8 +50,8 @@ impl FuzzedRank {
 
 #[test]
 fn a_manager_goes_on_whatever_it_is_told() {
-    let (rank, mut answered, mut all) = (FuzzedRank::new(), 0, 0);
-    for mut random in rounds() {
+    let rank = FuzzedRank::new();
+    expect_some_through(|mut random| {
         let id = Uuid::from_u128(random.u128(..));
         let connector = rank.open(id);
         // A report with every part, in which some bytes are replaced.
@@ -75,29 +75,26 @@ fn a_manager_goes_on_whatever_it_is_told() {
         let mut answer = Vec::new();
         // A data connection is kept open, so only its answer is read.
         let _ = rank.send(&bytes).take(6).read_to_end(&mut answer);
-        (answered, all) = (answered + usize::from(answer.len() == 6), all + 1);
         drop(connector);
         assert!(!rank.manager.thread.as_ref().unwrap().is_finished());
-    }
-    assert!((1..all).contains(&answered), "{answered} of {all} were answered");
+        answer.len() == 6
+    });
 }
 
 #[test]
 fn a_frame_is_read_within_its_target_or_refused() {
     const BYTES: usize = 40;
     type Step<'a> = dyn FnMut(&mut dyn NetworkTransport) -> Result<(), Stop> + 'a;
-    let (rank, mut delivered, mut all) = (FuzzedRank::new(), 0, 0);
-    for mut random in rounds() {
+    let rank = FuzzedRank::new();
+    expect_some_through(|mut random| {
         let id = Uuid::from_u128(random.u128(..));
         let connector = rank.open(id);
         let mut transport = Arc::clone(&connector).connect(1, Traffic::Collectives);
         let greeting =
             Greeting { token: TOKEN, from: 1, to: 0, data: Some((id, Flow::Collectives)) };
-        let greeting = postcard::to_allocvec(&greeting).unwrap();
         let frame = [[0, 0, 0, 2 * BYTES as u64].as_bytes(), &[7; 2 * BYTES]].concat();
         let damaged = mutate(frame.clone(), &mut random);
-        let bytes = [&(greeting.len() as u32).to_le_bytes()[..], &greeting, &damaged].concat();
-        let _open = rank.send(&bytes);
+        let _open = rank.send(&[&connection::frame(&greeting)[..], &damaged].concat());
 
         let mut target = [0xee; 3 * BYTES];
         let has_ended = || connector.table.mirror(1).unwrap().has_ended(Flow::Collectives);
@@ -118,7 +115,6 @@ fn a_frame_is_read_within_its_target_or_refused() {
                 (&frame[..24], &target[BYTES..2 * BYTES])
             );
         }
-        (delivered, all) = (delivered + usize::from(is_read), all + 1);
-    }
-    assert!((1..all).contains(&delivered), "{delivered} of {all} were read");
+        is_read
+    });
 }
