@@ -1,7 +1,8 @@
 //! The typed interface, as a program would use it.
 
+use allocation_counter::measure;
 use oxccl::ReduceOp::{Max, Min, Prod, Sum};
-use oxccl::{Blocks, Buffer, ErrorKind, bf16, f16};
+use oxccl::{Blocks, Buffer, Communicator, ErrorKind, Result, bf16, f16};
 use oxccl_tests::{config, each, threads};
 
 #[test]
@@ -171,4 +172,32 @@ fn library_memory_starts_as_zeros_and_grows() {
     });
     assert_eq!(Buffer::<u64>::zeroed(usize::MAX / 4).unwrap_err().argument(), Some("len"));
     assert_eq!(Buffer::<u8>::zeroed(1 << 47).unwrap_err().kind(), ErrorKind::System);
+}
+
+fn step(world: &mut Communicator, input: &[f32], output: &mut [f32]) -> Result<()> {
+    let (peer, counts) = (1 - world.rank(), [input.len() / 2; 2]);
+    world.all_reduce(input, output, Sum)?;
+    world.broadcast(output, 0)?;
+    world.all_to_all_v(input, &counts, output, &counts)?;
+    world.barrier()?;
+    if peer == 1 { world.send(input, peer, 0) } else { world.receive(output, peer, 0) }
+}
+
+#[test]
+fn a_repeated_call_allocates_nothing() {
+    assert!(measure(|| drop(config().local(1))).count_total > 0);
+    threads(2, |mut world| {
+        for len in [2, 1000, 20_000, 4 << 20] {
+            let (heap, mut library) = (vec![0.0; len], Buffer::zeroed(len).unwrap());
+            step(&mut world, &heap, &mut library).unwrap();
+            for round in 0..30 {
+                // Now and then the peer has to wait long enough to sleep, and to probe this rank.
+                if round % 15 == world.rank() {
+                    std::thread::sleep(std::time::Duration::from_millis(130));
+                }
+                let allocations = measure(|| step(&mut world, &heap, &mut library).unwrap());
+                assert_eq!(allocations.count_total, 0, "{len} elements");
+            }
+        }
+    });
 }

@@ -20,7 +20,6 @@ macro_rules! over_each_net {
 }
 
 mod abort;
-mod allocations;
 mod closing;
 mod crew;
 mod deaths;
@@ -29,6 +28,7 @@ mod flow;
 mod fork;
 mod fork_memory;
 mod kills;
+mod leaks;
 mod mismatches;
 mod outages;
 mod process_state;

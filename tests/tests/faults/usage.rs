@@ -1,48 +1,14 @@
 //! What a process holds.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::alloc::System;
 use std::time::{Duration, Instant};
 
+use cap::Cap;
 use procfs::process::{MMapPath, Process};
 
-thread_local! {
-    /// This thread's allocations, ever.
-    pub static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-fn count(layout: Layout, pointer: *mut u8) -> *mut u8 {
-    ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-    HEAP_BYTES.fetch_add(if pointer.is_null() { 0 } else { layout.size() }, Relaxed);
-    pointer
-}
-
-// SAFETY: it is the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        count(layout, unsafe { System.alloc(layout) })
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        count(layout, unsafe { System.alloc_zeroed(layout) })
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
+/// Counts the heap's bytes, and sets them no limit.
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -56,7 +22,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn now() -> Self {
-        let heap_bytes = HEAP_BYTES.load(Relaxed);
+        let heap_bytes = HEAP.allocated();
         let own = Process::myself().unwrap();
         let (status, maps) = (own.status().unwrap(), own.maps().unwrap());
         let files: Vec<_> = (maps.iter().map(|map| &map.pathname))

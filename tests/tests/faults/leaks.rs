@@ -1,43 +1,12 @@
-//! A repeated call allocates nothing, and a communicator gives back all that it took.
+//! A communicator gives back all that it took.
 
-use oxccl::ReduceOp::Sum;
-use oxccl::{Buffer, Communicator, Result};
-use oxccl_tests::threads;
+use oxccl::{Buffer, Communicator};
 
 use crate::crew::{self, serve};
-use crate::usage::{ALLOCATIONS, Usage};
+use crate::usage::Usage;
 use crate::{Net, amount, is_time_up, time_limit};
 
 over_each_net!(communicators_leak_nothing);
-
-fn step(world: &mut Communicator, input: &[f32], output: &mut [f32]) -> Result<()> {
-    let (peer, counts) = (1 - world.rank(), [input.len() / 2; 2]);
-    world.all_reduce(input, output, Sum)?;
-    world.broadcast(output, 0)?;
-    world.all_to_all_v(input, &counts, output, &counts)?;
-    world.barrier()?;
-    if peer == 1 { world.send(input, peer, 0) } else { world.receive(output, peer, 0) }
-}
-
-#[test]
-fn a_repeated_call_allocates_nothing() {
-    threads(2, |mut world| {
-        for len in [2, 1000, 20_000, 4 << 20] {
-            let (heap, mut library) = (vec![0.0; len], Buffer::zeroed(len).unwrap());
-            step(&mut world, &heap, &mut library).unwrap();
-            let before = ALLOCATIONS.get();
-            assert!(before > 0);
-            for round in 0..30 {
-                // Now and then the peer has to wait long enough to sleep, and to probe this rank.
-                if round % 15 == world.rank() {
-                    std::thread::sleep(std::time::Duration::from_millis(130));
-                }
-                step(&mut world, &heap, &mut library).unwrap();
-            }
-            assert_eq!(ALLOCATIONS.get() - before, 0, "{len} elements");
-        }
-    });
-}
 
 /// Made in each way, used in each way, and some of them aborted.
 fn communicators_leak_nothing(net: Net) {
