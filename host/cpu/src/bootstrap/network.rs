@@ -10,8 +10,8 @@ use oxccl_plan::settings::Settings;
 use oxccl_shared::Rank;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-use crate::os::Descriptor;
 use crate::os::connection::{self, is_shortage};
+use crate::os::{Descriptor, guarded};
 
 /// How a rank uses the network, and which job it is in.
 #[derive(Clone, Debug, Default)]
@@ -30,8 +30,10 @@ impl Network {
     /// Whether a rank at `address` may join. Those of this host always may.
     pub(crate) fn admits(&self, address: IpAddr) -> bool {
         let is_listed = |list: &Arc<BTreeSet<IpAddr>>| list.contains(&address);
-        let is_here =
-            || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|one| one.ip() == address));
+        let is_here = || {
+            guarded(if_addrs::get_if_addrs)
+                .is_ok_and(|all| all.iter().any(|one| one.ip() == address))
+        };
         self.whitelist.as_ref().is_none_or(is_listed) || address.is_loopback() || is_here()
     }
 
@@ -71,7 +73,7 @@ impl Network {
 
     /// In HCCL's order: ordinary interfaces by name, then Docker's, then loopback.
     fn best(&self, among: Option<&Interfaces>) -> io::Result<IpAddr> {
-        let ranked = if_addrs::get_if_addrs()?.into_iter().filter_map(|interface| {
+        let ranked = guarded(if_addrs::get_if_addrs)?.into_iter().filter_map(|interface| {
             let place = among.map_or(Some(0), |among| among.place(&interface.name))?;
             let address = interface.ip();
             let is_usable = interface.is_oper_up() || address.is_loopback();
