@@ -4,11 +4,11 @@ use oxccl::ReduceOp::{Avg, Max, Min, Prod, Sum};
 use oxccl::configurator::Determinism;
 use oxccl::raw::{Buffers as Raw, Call};
 use oxccl::{Blocks, Communicator, DataType, Element, Operation, bf16, f16};
-use oxccl_tests::{Buffers, each};
+use oxccl_tests::{Buffers, each, operations};
 use oxccl_verify::Case;
 
 use crate::crew::run;
-use crate::soak::{draw_exact, operations};
+use crate::soak::draw_exact;
 use crate::{Net, amount};
 
 over_each_net! {

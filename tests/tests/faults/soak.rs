@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use oxccl::configurator::Determinism;
 use oxccl::{Communicator, DataType, Operation, OwnedQueue, OwnedRequest, Result};
-use oxccl_tests::{Buffers, draw};
+use oxccl_tests::{Buffers, draw, operations};
 use oxccl_verify::Case;
 use rustix::process::Signal;
-use strum::VariantArray;
 
 use crate::crew::{self, Place, serve};
 use crate::usage::Usage;
@@ -23,12 +22,6 @@ const JOBS: [(usize, u64); 5] = [(2, 70), (3, 20), (4, 6), (5, 3), (8, 1)];
 
 /// No call has more elements in a block.
 const LONGEST: usize = 150_000;
-
-/// Every operation that a [`Case`] can be.
-pub fn operations() -> impl Iterator<Item = Operation> {
-    let is_half = |operation: &Operation| matches!(operation, Operation::Send | Operation::Receive);
-    Operation::VARIANTS.iter().copied().filter(move |operation| !is_half(operation))
-}
 
 /// A case whose result has only one right answer. Unless the ranks reduce `in_order`, floats are
 /// only moved.
@@ -151,7 +144,7 @@ fn rank(place: Place) {
         (Rng::with_seed(seed), Rng::with_seed(seed ^ (place.rank as u64) << 32));
     let (standing, start) = (StandingReceives::post(&mut world).unwrap(), Instant::now());
     // A connection's buffer grows to the longest chunk reduced from it, and long calls are rare.
-    for operation in self::operations().filter(|operation| operation.shape().reduces) {
+    for operation in oxccl_tests::operations().filter(|operation| operation.shape().reduces) {
         let case = draw(operation, place.size as u32, LONGEST, &mut common);
         let mut buffers = Buffers::new(Case { data_type: DataType::Int64, ..case }, place.rank);
         buffers.call(&mut world).map(|()| buffers.check()).unwrap();

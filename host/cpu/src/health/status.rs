@@ -72,7 +72,7 @@ pub(super) struct MessageRecord {
     pub count: u64,
 }
 
-/// One rank's part of the control block, or the copy of that in a [`RemoteStatus`](super::Mirror).
+/// One rank's part of the control block, or the copy of that in a [`RemoteStatus`](super::RemoteStatus).
 #[derive(Debug, FromZeros)]
 #[repr(C)]
 pub(crate) struct RankStatus {
