@@ -10,8 +10,9 @@ use oxccl_plan::settings::Settings;
 use oxccl_shared::Rank;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use crate::os::Descriptor;
 use crate::os::connection::{self, is_shortage};
-use crate::os::{Descriptor, guarded};
+use crate::os::standard_streams::guarded;
 
 /// How a rank uses the network, and which job it is in.
 #[derive(Clone, Debug, Default)]
