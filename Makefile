@@ -174,7 +174,8 @@ target/deny/bin/cargo-deny:
 
 $(TOOLS)/installed: Makefile
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
-	command -v ip && command -v runsc || (apt-get update -q && apt-get install -qy iproute2 runsc)
+	command -v ip && command -v runsc && command -v valgrind || \
+		(apt-get update -q && apt-get install -qy iproute2 runsc valgrind)
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet 'ruff==0.17.*' 'mypy==2.5.*' matplotlib cmake pkgconf
 	touch $@
