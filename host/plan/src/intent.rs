@@ -28,6 +28,8 @@ pub enum Alias {
     Fp16,
     /// Widened for a premultiplied sum.
     Bf16,
+    /// Of a type that the library does not know, and so moves as bytes.
+    Opaque,
 }
 
 /// What a call is a step of.
@@ -38,7 +40,8 @@ pub enum Purpose {
     #[default]
     #[strum(to_string = "a call")]
     User,
-    /// A sum whose terms each rank has multiplied by its own factor.
+    /// A sum whose terms each rank has multiplied by its own factor. Of integers, which take no
+    /// factor, a sum that each rank then divides for an average.
     #[strum(to_string = "a premultiplied sum")]
     PremulSum,
     /// Making sub-communicators.

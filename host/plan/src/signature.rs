@@ -76,7 +76,10 @@ impl CallSignature {
             (name(self.operation()), name(self.decode::<ReduceOp>(Self::REDUCE_OP, 8)));
         let (operation, op) = match self.intent().purpose() {
             Purpose::User => (operation, op),
-            Purpose::PremulSum => (operation, "premul_sum".into()),
+            Purpose::PremulSum if self.data_type().is_some_and(DataType::is_float) => {
+                (operation, "premul_sum".into())
+            }
+            Purpose::PremulSum => (operation, ReduceOp::Avg.to_string()),
             purpose => (format!("{operation} for {purpose}"), op),
         };
         let data_type = match self.intent().alias() {

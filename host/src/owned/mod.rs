@@ -1,6 +1,7 @@
 //! Queued calls that own their buffers, and so need no scope: the request queue, for any thread.
 
 mod request;
+mod signals;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -42,7 +43,7 @@ use crate::{Communicator, Error, ErrorKind, Monitor, Result};
 /// Dropping the queue [leaves](Self::leave) the communicator.
 #[derive(Debug)]
 pub struct OwnedQueue {
-    requests: RequestQueue,
+    pub(crate) requests: RequestQueue,
     /// Its engine is in `requests`. `None` once the rank has left.
     communicator: Mutex<Option<Communicator>>,
     pub(crate) validator: Validator,

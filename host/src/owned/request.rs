@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use oxccl_cpu::{Completion, RequestQueue, Ticket};
+use oxccl_cpu::{Completion, Interest, RequestQueue, Ticket};
 use oxccl_shared::Rank;
 
 use crate::identity::Identity;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What is done to a call's buffers just before it reads them, and as it succeeds.
 pub(crate) struct Hooks<B> {
@@ -88,6 +88,13 @@ impl<B: Send + 'static> OwnedRequest<B> {
         self.unfinished().inspect(|&ticket| self.requests.set_timeout(ticket, timeout));
     }
 
+    /// Lets a send or receive time out from now on, as it can in a wait. This is for a caller that
+    /// will wait where the queue cannot see it, as for what a callback does.
+    pub fn mark_awaited(&self) {
+        let Some(ticket) = self.unfinished() else { return };
+        let _ = self.requests.with_engine(|engine| engine.note_interest(ticket, Interest::Wait));
+    }
+
     /// Takes back a receive that no message has matched, and says whether it did. The request then
     /// fails with [`Cancelled`](crate::ErrorKind::Cancelled), and its queue does not. Any other call
     /// goes on.
@@ -105,6 +112,11 @@ impl<B: Send + 'static> OwnedRequest<B> {
     /// failure to be reported.
     pub fn has_ended(&self) -> bool {
         self.owned.outcome.get().is_some()
+    }
+
+    /// The kind of error that the call is known to have ended with. This too leaves it to be reported.
+    pub fn error_kind(&self) -> Option<ErrorKind> {
+        self.owned.outcome.get()?.as_ref().err().map(Error::kind)
     }
 
     /// Does a bounded amount of work, and then is as [`has_ended`](Self::has_ended). It fails only

@@ -9,13 +9,14 @@ use oxccl_shared::Extent;
 use super::{Operand, ScalarType};
 use crate::owned::{Hooks, Owned};
 use crate::raw::{Buffers, Call, Purpose};
-use crate::{Blocks, DataType, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
+use crate::{Blocks, DataType, Error, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
+use oxccl_plan::validate::Validator;
 use oxccl_plan::{CheckedCall, refuse};
 
 /// How a reduction combines tensors.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reduction {
-    /// By an operator.
+    /// By an operator. The average of integers is their wrapped sum, divided toward zero.
     Op(ReduceOp),
     /// As a sum, in which this rank's elements are first multiplied by this factor.
     PremulSum(f64),
@@ -43,15 +44,120 @@ pub struct TensorCall<O> {
     pub purpose: Purpose,
 }
 
+/// A call whose input and output are each one run of elements, in order and as they are shown.
+#[derive(Clone, Copy, Debug)]
+pub struct ContiguousCall {
+    /// What it does, with equal blocks.
+    pub operation: Operation,
+    /// The type of both buffers' elements.
+    pub scalar_type: ScalarType,
+    /// The output too, if the call is in place. [`NONE`](crate::raw::NONE) if it has no use.
+    pub input: *const [u8],
+    /// Likewise. A broadcast has only an output.
+    pub output: *mut [u8],
+    /// Ignored unless the operation reduces.
+    pub op: ReduceOp,
+    /// The root or peer.
+    pub root: usize,
+    /// What a send and its receive have in common.
+    pub tag: u32,
+}
+
 /// What a call on tensors owns until it has ended.
 #[derive(Debug)]
 pub struct Operands<O> {
     input: Operand<O>,
     output: Operand<O>,
     factor: f64,
+    /// The number of ranks, in an average of integers.
+    divisor: Option<usize>,
 }
 
 impl OwnedQueue {
+    /// Runs `call` to its end with no allocation, and runs `check` after each `slice` of time. An
+    /// error from that aborts the communicator.
+    ///
+    /// Gives `None`, with nothing done, if the call needs more than that or has a wrong argument.
+    /// [`run_on_tensors`](Self::run_on_tensors) then serves it, or says what is wrong.
+    ///
+    /// # Safety
+    ///
+    /// As [`View::new`](super::View::new), for the buffers until this returns.
+    #[inline(always)]
+    pub unsafe fn run_contiguous<E: From<Error>>(
+        &self,
+        call: &ContiguousCall,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Option<Result<(), E>> {
+        let ContiguousCall { operation, scalar_type, input, output, op, root, tag } = *call;
+        // A peer's all-to-all on tensors is the uneven operation, whatever its blocks.
+        if operation == Operation::AllToAll
+            || self.may_be_full()
+            || (operation.shape().reduces && scalar_type.check_operator(op).is_err())
+        {
+            return None;
+        }
+        let intent = scalar_type.intent(Purpose::User);
+        let call = Call::new(operation, scalar_type.data_type(), Buffers::Two(input, output));
+        let mut validator = Validator::new(self.rank(), self.size());
+        // SAFETY: the call has ended, or has been given up, before this returns.
+        let mut call = unsafe { validator.borrow(&Call { op, intent, root, tag, ..call }) }.ok()?;
+        self.validator.adopt(&mut call).ok()?;
+        let failed = |error| self.identity.failed(&error).into();
+        Some(match self.requests.submit(&call, None, slice) {
+            Ok(None) => Ok(()),
+            Ok(Some(ticket)) => self
+                .requests
+                .wait_in_slices(ticket, Duration::MAX, slice, self.aborting(check))
+                .and_then(|()| self.requests.wait(Some(ticket)).map_err(failed)),
+            Err(error) => Err(failed(error)),
+        })
+    }
+
+    /// Makes `call`, with its own `timeout` if it has one, and does a bounded amount of it. If it
+    /// must wait for room, it runs `check` after each `slice` of time.
+    pub fn queue_on_tensors<O: Send + 'static, E: From<Error>>(
+        &self,
+        call: TensorCall<O>,
+        timeout: Option<Duration>,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<OwnedRequest<Operands<O>>, E> {
+        self.start_on_tensors(call, timeout, Duration::ZERO, slice, check)
+    }
+
+    /// As [`queue_on_tensors`](Self::queue_on_tensors), and then waits for the call to end. An error
+    /// from `check` in that wait aborts the communicator.
+    pub fn run_on_tensors<O: Send + 'static, E: From<Error>>(
+        &self,
+        call: TensorCall<O>,
+        timeout: Option<Duration>,
+        slice: Duration,
+        mut check: impl FnMut() -> Result<(), E>,
+    ) -> Result<OwnedRequest<Operands<O>>, E> {
+        let patience = if timeout.is_some() { Duration::ZERO } else { slice };
+        let request = self.start_on_tensors(call, timeout, patience, slice, &mut check)?;
+        request.wait_in_slices(Duration::MAX, slice, self.aborting(check))?;
+        Ok(request)
+    }
+
+    fn start_on_tensors<O: Send + 'static, E: From<Error>>(
+        &self,
+        call: TensorCall<O>,
+        timeout: Option<Duration>,
+        patience: Duration,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<OwnedRequest<Operands<O>>, E> {
+        if self.may_be_full() {
+            self.wait_for_room(slice, check)?;
+        }
+        let request = self.call_on_tensors(call, patience)?;
+        timeout.into_iter().for_each(|timeout| request.set_timeout(timeout));
+        Ok(request)
+    }
+
     /// Makes `call`, and works on it until it has ended or `patience` has run out.
     pub fn call_on_tensors<O: Send + 'static>(
         &self,
@@ -60,13 +166,15 @@ impl OwnedQueue {
     ) -> Result<OwnedRequest<Operands<O>>> {
         let TensorCall { operation, input, output, reduction, root, tag, counts, purpose } = call;
         let input = input.unwrap_or_else(|| output.reader());
-        let mut operands = Operands { input, output, factor: 1.0 };
+        let mut operands = Operands { input, output, factor: 1.0, divisor: None };
         let reduction = Some(reduction).filter(|_| operation.shape().reduces);
         let refused = |error| self.identity.refused(operation, error);
         let (operation, counts) =
             operands.divide(operation, counts, self.size()).map_err(refused)?;
         operands.check_written(operation, root == Some(self.rank())).map_err(refused)?;
-        let call = operands.stage(operation, reduction, purpose, self.rank()).map_err(refused)?;
+        let call = operands
+            .stage(operation, reduction, purpose, self.rank(), self.size())
+            .map_err(refused)?;
         let [input_blocks, output_blocks] = counts.each_ref().map(|counts| Blocks::packed(counts));
         let is_from_any = root.is_none() && operation == Operation::Receive;
         let root = root.unwrap_or(if is_from_any { 0 } else { usize::MAX });
@@ -130,6 +238,7 @@ impl<O> Operands<O> {
         reduction: Option<Reduction>,
         mut purpose: Purpose,
         rank: usize,
+        size: usize,
     ) -> Result<Call<'static>> {
         let types = [&self.input, &self.output].map(Operand::scalar_type);
         if let [Some(input), Some(output)] = types
@@ -140,6 +249,10 @@ impl<O> Operands<O> {
         let mut scalar_type = types[0].or(types[1]).unwrap_or(DataType::Uint8.into());
         let op = match reduction {
             None => ReduceOp::Sum,
+            Some(Reduction::Op(ReduceOp::Avg)) if scalar_type.is_integer() => {
+                (self.divisor, purpose) = (Some(size), Purpose::PremulSum);
+                ReduceOp::Sum
+            }
             Some(Reduction::Op(op)) => scalar_type.check_operator(op).map(|()| op)?,
             Some(Reduction::PremulSum(_)) if !scalar_type.widened().data_type().is_float() => {
                 refuse!("op", "is a premultiplied sum, which does not take {scalar_type}")
@@ -150,7 +263,9 @@ impl<O> Operands<O> {
             }
         };
         let is_widened = purpose == Purpose::PremulSum || scalar_type.is_float8();
-        let buffers = if reduction.is_some() && is_widened {
+        let buffers = if self.divisor.is_some() {
+            Buffers::Two(self.input.memory()?, self.output.copy_memory()?)
+        } else if reduction.is_some() && is_widened {
             scalar_type = scalar_type.widened();
             Buffers::Two(self.input.wide_memory()?, self.output.wide_memory()?)
         } else if self.overlap_oddly(operation, rank) {
@@ -184,13 +299,14 @@ impl<O> Operands<O> {
 
     fn finish(&mut self) {
         self.input.finish();
+        self.divisor.into_iter().for_each(|ranks| self.output.divide(ranks));
         self.output.finish();
     }
 }
 
 /// The bytes in one of the operand's elements, and in one of the numbers that it travels as.
 fn units<O>(operand: &Operand<O>) -> (usize, usize) {
-    let sizes = |of: ScalarType| (of.size(), of.data_type().size() as usize);
+    let sizes = |of: ScalarType| (of.size().max(1), of.data_type().size() as usize);
     operand.scalar_type().map_or((1, 1), sizes)
 }
 

@@ -7,7 +7,8 @@
 //!
 //! Whatever cannot be used where it lies is packed in a copy. That happens when the call's turn
 //! comes, so it sees the results of the collectives before it, and the copy is unpacked before the
-//! next one begins.
+//! next one begins. A blocking call on tensors that need no copy can be a [`ContiguousCall`], which
+//! allocates nothing.
 
 mod call;
 mod float8;
@@ -16,7 +17,7 @@ mod scalar;
 mod view;
 mod widening;
 
-pub use call::{Operands, Reduction, TensorCall};
+pub use call::{ContiguousCall, Operands, Reduction, TensorCall};
 pub use operand::Operand;
 pub use scalar::ScalarType;
 pub use view::View;

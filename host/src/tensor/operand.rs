@@ -145,6 +145,13 @@ impl<O> Operand<O> {
         }
     }
 
+    /// Divides the integers in the copy, if there is one, by `ranks`.
+    pub(super) fn divide(&mut self, ranks: usize) {
+        if let Some((scalar_type, packed)) = self.scalar_type().zip(self.packed.as_mut()) {
+            widening::divide(scalar_type, packed.bytes(), ranks);
+        }
+    }
+
     /// Frees the copies of a call that has succeeded, and first unpacks them if it wrote them.
     pub(crate) fn finish(&mut self) {
         let (packed, wide) = (self.packed.take(), self.wide.take());

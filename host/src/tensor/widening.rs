@@ -1,4 +1,5 @@
-//! To and from the wider floats in which 8-bit floats and premultiplied sums are reduced.
+//! To and from the wider floats in which 8-bit floats and premultiplied sums are reduced, and from
+//! a sum of integers to their average.
 //!
 //! Every slice is aligned for its numbers, and the two of a conversion hold equally many.
 
@@ -38,4 +39,23 @@ pub(super) fn narrow(scalar_type: ScalarType, wide: &mut [u8], narrow: &mut [u8]
         (DataType::Bf16, _) => round::<bf16>(numbers(wide), numbers(narrow)),
         _ => narrow.copy_from_slice(wide),
     }
+}
+
+/// Divides `sums` by `ranks`, toward zero.
+pub(super) fn divide(scalar_type: ScalarType, sums: &mut [u8], ranks: usize) {
+    macro_rules! divide {
+        ($($name:ident: $integer:ty as $wide:ty),*) => {
+            match scalar_type.data_type() {
+                $(DataType::$name => numbers::<$integer>(sums)
+                    .iter_mut()
+                    .for_each(|sum| *sum = (*sum as $wide / ranks as $wide) as $integer),)*
+                other => unreachable!("{other} is no integer"),
+            }
+        };
+    }
+    // The number of ranks need not fit in a narrow type.
+    divide!(
+        Int8: i8 as i32, Int16: i16 as i32, Int32: i32 as i32, Int64: i64 as i64,
+        Uint8: u8 as u32, Uint16: u16 as u32, Uint32: u32 as u32, Uint64: u64 as u64
+    );
 }
