@@ -14,10 +14,11 @@ use oxccl_plan::{BorrowedCall, CheckedCall};
 
 use crate::identity::Identity;
 use crate::owned::{Hooks, Owned};
-use crate::raw::{Call, Ticket};
+use crate::raw::{Buffers, Call, NONE, Ticket};
 use crate::typed::TypedCall;
 use crate::{
-    Communicator, Element, Error, Operation, OwnedQueue, OwnedRequest, Queue, Request, Result,
+    Communicator, DataType, Element, Error, Operation, OwnedQueue, OwnedRequest, Queue, Request,
+    Result,
 };
 
 /// [`Validator::borrow`], with an error that names the rank and the operation.
@@ -34,6 +35,22 @@ unsafe fn borrow<'b>(
     let operation = call.operation;
     // SAFETY: as above.
     unsafe { validator.borrow(call) }.map_err(|error| identity.refused(operation, error))
+}
+
+/// A receive of nothing from `peer`, or from any rank. It names the sender in a query.
+pub(crate) fn empty_receive(
+    validator: &Validator,
+    identity: &Identity,
+    peer: Option<usize>,
+) -> Result<BorrowedCall<'static>> {
+    let call = Call::new(Operation::Receive, DataType::Uint8, Buffers::One(NONE));
+    let (call, mut validator) = (Call { root: peer.unwrap_or(0), ..call }, validator.clone());
+    // SAFETY: the call has no buffer.
+    let mut call = unsafe { borrow(&mut validator, identity, &call) }?.to_queued();
+    if peer.is_none() {
+        call.set_source(CheckedCall::ANY_SOURCE);
+    }
+    Ok(call)
 }
 
 impl Communicator {
@@ -164,6 +181,17 @@ impl OwnedQueue {
         let mut call = unsafe { borrow(&mut validator, &self.identity, call) }?;
         self.validator.adopt(&mut call).map_err(|error| self.identity.refused(operation, error))?;
         Ok(call.to_queued())
+    }
+
+    /// As [`run`](Self::run), for a call that has yet to be checked.
+    pub(crate) fn launch<T, E: From<Error>>(
+        &self,
+        call: TypedCall<'_, '_, T>,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        // SAFETY: `call` borrows the buffers until this returns, and by then the call has ended.
+        self.run(&unsafe { self.borrow(call.raw()) }?, slice, check)
     }
 
     /// Makes the call that `prepare` describes on `buffers`, and does a bounded amount of it.

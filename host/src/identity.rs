@@ -1,8 +1,9 @@
 //! How a rank's errors say whose they are.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::{Error, ErrorKind, Operation};
+use crate::{Error, ErrorKind};
 
 /// The rank and communicator that errors name.
 #[derive(Debug)]
@@ -20,7 +21,7 @@ impl Identity {
 
     /// The error that tells a caller why `operation` was not begun.
     #[cold]
-    pub fn refused(&self, operation: Operation, error: Error) -> Error {
+    pub fn refused(&self, operation: impl Display, error: Error) -> Error {
         error.within(format_args!("{}: {operation}", self.label))
     }
 

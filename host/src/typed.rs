@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ptr::slice_from_raw_parts_mut;
 
-use crate::raw::{Buffers, Call, Purpose};
-use crate::{Blocks, Element, Operation, ReduceOp};
+use crate::raw::{Buffers, Call, Intent, Purpose};
+use crate::{Blocks, DataType, Element, Operation, ReduceOp};
 
 /// A call, and the borrow for `'a` of the buffers that it points to.
 pub(crate) struct TypedCall<'a, 'b, T> {
@@ -36,9 +36,21 @@ impl<'a, T: Element> TypedCall<'a, '_, T> {
         Self::new(Operation::Send, Buffers::One(bytes(buffer)), &mut [])
     }
 
+    /// A broadcast of `buffer` by this rank, which is `root`.
+    pub fn broadcast_from(buffer: &'a [T], root: usize) -> Self {
+        Self::new(Operation::Broadcast, Buffers::One(bytes(buffer)), &mut []).root(root)
+    }
+
     #[inline(always)]
     fn new(operation: Operation, buffers: Buffers, output: *mut [T]) -> Self {
         Self { call: Call::new(operation, T::DATA_TYPE, buffers), output, buffers: PhantomData }
+    }
+}
+
+impl TypedCall<'_, '_, u8> {
+    /// Says what its bytes are.
+    pub fn holding(self, data_type: DataType, intent: Intent) -> Self {
+        Self { call: Call { data_type, intent, ..self.call }, ..self }
     }
 }
 

@@ -23,12 +23,12 @@ mod transport;
 pub use bootstrap::{
     Address, Client, HostMapping, Interrupt, Invitation, Membership, Network, Store,
 };
-pub use exec::{fold, in_default_float_mode, vector_instructions};
+pub use exec::{accumulate, fold, in_default_float_mode, vector_instructions};
 pub use health::Monitor;
 pub use os::standard_streams::guarded;
 pub use os::{Allocation, CommonMemory, Generation, cache_bytes, flight_records, on_exit};
 use oxccl_plan::{CheckedCall, Error, ErrorKind, Planner};
 pub use queue::{
-    Callers, Completion, Driver, Engine, EngineCell, Idle, Interest, Pause, RequestQueue, Ticket,
-    Work,
+    Callers, Completion, Driver, Engine, EngineCell, Idle, Interest, MessageInfo, MessageQuery,
+    Pause, RequestQueue, Ticket, Work,
 };

@@ -30,6 +30,8 @@ pub enum Alias {
     Bf16,
     /// Of a type that the library does not know, and so moves as bytes.
     Opaque,
+    /// The bytes of a serialized object.
+    Object,
 }
 
 /// What a call is a step of.
@@ -56,6 +58,12 @@ pub enum Purpose {
     /// The sum of sparse tensors.
     #[strum(to_string = "a sparse sum")]
     Sparse,
+    /// A scan that includes each rank's own input.
+    #[strum(to_string = "a scan")]
+    Scan,
+    /// A scan that does not.
+    #[strum(to_string = "an exclusive scan")]
+    ExclusiveScan,
 }
 
 /// An [`Alias`] and a [`Purpose`]. Calls that differ in either do not match.
@@ -72,10 +80,17 @@ impl Intent {
         Self(alias as u8 | (purpose as u8) << 4)
     }
 
-    pub(crate) fn alias(self) -> Alias {
+    /// The caller's type of elements.
+    pub fn alias(self) -> Alias {
         Alias::from_repr(self.0 & 0xf).unwrap_or_default()
     }
 
+    #[inline(always)]
+    pub(crate) fn is_scan(self) -> bool {
+        matches!(self.purpose(), Purpose::Scan | Purpose::ExclusiveScan)
+    }
+
+    #[inline]
     pub(crate) fn purpose(self) -> Purpose {
         Purpose::from_repr(self.0 >> 4).unwrap_or_default()
     }

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use oxccl_cpu::{Callers, Completion, Engine, RequestQueue};
+use oxccl_cpu::{Callers, Completion, Engine, RequestQueue, Ticket};
 use oxccl_plan::BorrowedCall;
 use oxccl_plan::validate::Validator;
 
@@ -82,7 +82,16 @@ impl OwnedQueue {
         patience: Duration,
     ) -> Result<OwnedRequest<B>> {
         let completion: Arc<dyn Completion> = owned.clone();
-        let ticket = self.requests.submit(call, Some(completion), patience);
+        self.request(owned, self.requests.submit(call, Some(completion), patience))
+    }
+
+    /// The request of the call that `owned` completes, whose submission gave `ticket`.
+    #[inline(always)]
+    pub(crate) fn request<B>(
+        &self,
+        owned: Arc<Owned<B>>,
+        ticket: Result<Option<Ticket>>,
+    ) -> Result<OwnedRequest<B>> {
         let ticket = ticket.map_err(|error| self.identity.failed(&error))?;
         let (requests, identity) = (self.requests.clone(), Arc::clone(&self.identity));
         Ok(OwnedRequest { requests, identity, owned, ticket })

@@ -2,10 +2,15 @@
 //!
 //! Each wait here runs `check` after every `slice` of time, and an error from that ends it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
+
+use oxccl_plan::BorrowedCall;
 
 use super::OwnedQueue;
 use crate::{Error, Result};
+
+const INTERRUPTED: &str = "a blocking call was interrupted";
 
 impl OwnedQueue {
     /// Fails the communicator on every rank, and waits until no call holds its buffers.
@@ -26,18 +31,44 @@ impl OwnedQueue {
         while drains && checked.is_ok() && !self.drain(slice).unwrap_or(true) {
             checked = check();
         }
-        if !drains || checked.is_err() {
-            self.leave();
+        if checked.is_err() {
+            self.leave_at_once();
+        } else if !drains {
+            checked = self.leave_in_slices(slice, &mut check);
         }
         checked.and(self.close_in_slices(slice, check))
     }
 
+    /// Runs `call` to its end. If `check` fails or panics, that end comes by an abort.
+    #[inline(always)]
+    pub(crate) fn run<E: From<Error>>(
+        &self,
+        call: &BorrowedCall<'_>,
+        slice: Duration,
+        mut check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut interruption = None;
+        let outcome = self.requests.run(call, slice, || {
+            if interruption.is_none() {
+                interruption = match catch_unwind(AssertUnwindSafe(&mut check)) {
+                    Ok(Ok(())) => return,
+                    checked => Some(checked),
+                };
+                self.monitor().abort(INTERRUPTED);
+            }
+        });
+        match interruption {
+            None => outcome.map_err(|error| self.identity.failed(&error).into()),
+            Some(checked) => checked.unwrap_or_else(|panic| resume_unwind(panic)),
+        }
+    }
+
     /// `check` for a blocking call. Its error aborts the communicator, so that nothing is written
     /// once the call has returned.
-    pub(crate) fn aborting<E>(
+    pub fn aborting<E>(
         &self,
         mut check: impl FnMut() -> Result<(), E>,
     ) -> impl FnMut() -> Result<(), E> {
-        move || check().inspect_err(|_| self.abort("a blocking call was interrupted"))
+        move || check().inspect_err(|_| self.abort(INTERRUPTED))
     }
 }

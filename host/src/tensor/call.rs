@@ -91,28 +91,30 @@ impl OwnedQueue {
         check: impl FnMut() -> Result<(), E>,
     ) -> Option<Result<(), E>> {
         let ContiguousCall { operation, scalar_type, input, output, op, root, tag } = *call;
-        // A peer's all-to-all on tensors is the uneven operation, whatever its blocks.
-        if operation == Operation::AllToAll
-            || self.may_be_full()
-            || (operation.shape().reduces && scalar_type.check_operator(op).is_err())
-        {
+        if operation.shape().reduces && scalar_type.check_operator(op).is_err() {
             return None;
         }
         let intent = scalar_type.intent(Purpose::User);
         let call = Call::new(operation, scalar_type.data_type(), Buffers::Two(input, output));
+        let mut call = Call { op, intent, root, tag, ..call };
+        let counts: Vec<usize>;
+        // A peer's all-to-all on tensors is the uneven operation, whatever its blocks.
+        if operation == Operation::AllToAll {
+            let (bytes, unit) = (input.len(), scalar_type.data_type().size() as usize);
+            let is_even =
+                bytes == output.len() && bytes.is_multiple_of(scalar_type.size() * self.size());
+            if !is_even || oxccl_plan::validate::overlap(input, output) {
+                return None;
+            }
+            counts = vec![bytes / unit / self.size(); self.size()];
+            let [input_blocks, output_blocks] = [Blocks::packed(&counts); 2];
+            call = Call { operation: Operation::AllToAllV, input_blocks, output_blocks, ..call };
+        }
         let mut validator = Validator::new(self.rank(), self.size());
-        // SAFETY: the call has ended, or has been given up, before this returns.
-        let mut call = unsafe { validator.borrow(&Call { op, intent, root, tag, ..call }) }.ok()?;
+        // SAFETY: the call has ended before this returns.
+        let mut call = unsafe { validator.borrow(&call) }.ok()?;
         self.validator.adopt(&mut call).ok()?;
-        let failed = |error| self.identity.failed(&error).into();
-        Some(match self.requests.submit(&call, None, slice) {
-            Ok(None) => Ok(()),
-            Ok(Some(ticket)) => self
-                .requests
-                .wait_in_slices(ticket, Duration::MAX, slice, self.aborting(check))
-                .and_then(|()| self.requests.wait(Some(ticket)).map_err(failed)),
-            Err(error) => Err(failed(error)),
-        })
+        Some(self.run(&call, slice, check))
     }
 
     /// Makes `call`, with its own `timeout` if it has one, and does a bounded amount of it. If it

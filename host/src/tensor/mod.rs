@@ -10,6 +10,7 @@
 //! next one begins. A blocking call on tensors that need no copy can be a [`ContiguousCall`], which
 //! allocates nothing.
 
+mod blocking;
 mod call;
 mod float8;
 mod operand;
@@ -17,6 +18,7 @@ mod scalar;
 mod view;
 mod widening;
 
+pub use blocking::ViewCall;
 pub use call::{ContiguousCall, Operands, Reduction, TensorCall};
 pub use operand::Operand;
 pub use scalar::ScalarType;

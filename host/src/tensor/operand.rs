@@ -2,9 +2,8 @@
 
 use std::ptr::slice_from_raw_parts_mut;
 
-use zerocopy::{FromZeros, IntoBytes};
-
 use super::{ScalarType, View, widening};
+use crate::scratch::Scratch;
 use crate::{Result, raw};
 use oxccl_plan::refuse;
 
@@ -21,28 +20,6 @@ pub struct Operand<O> {
     packed: Option<Scratch>,
     /// The elements as wider floats, if the call runs on those.
     wide: Option<Scratch>,
-}
-
-/// Bytes, aligned for any number.
-#[derive(Debug)]
-struct Scratch(Vec<u64>, usize);
-
-impl Scratch {
-    fn new(name: &'static str, bytes: usize) -> Result<Self> {
-        match u64::new_vec_zeroed(bytes.div_ceil(size_of::<u64>())) {
-            Ok(words) => Ok(Self(words, bytes)),
-            Err(_) => refuse!(name, "needs a packed copy of {bytes} bytes, and there is no room"),
-        }
-    }
-
-    fn bytes(&mut self) -> &mut [u8] {
-        &mut self.0.as_mut_bytes()[..self.1]
-    }
-
-    /// The bytes, by a pointer that stays valid when [`bytes`](Self::bytes) is used in between.
-    fn memory(&mut self) -> *mut [u8] {
-        slice_from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.1)
-    }
 }
 
 impl<O> Operand<O> {

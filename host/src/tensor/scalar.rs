@@ -35,6 +35,9 @@ impl ScalarType {
     /// PyTorch's `float8_e5m2fnuz`.
     pub const FP8E5M2FNUZ: Self = Self::aliased(DataType::Fp8e5m2, Alias::Fp8e5m2fnuz);
 
+    /// The bytes of a serialized object.
+    pub const OBJECT: Self = Self::aliased(DataType::Uint8, Alias::Object);
+
     /// `data_type` itself.
     pub const fn plain(data_type: DataType) -> Self {
         Self::aliased(data_type, Alias::None)
@@ -45,7 +48,9 @@ impl ScalarType {
         Self { data_type: DataType::Uint8, alias: Alias::Opaque, parts: bytes }
     }
 
-    const fn aliased(data_type: DataType, alias: Alias) -> Self {
+    /// The type that travels as `data_type` under `alias`, as a [`MessageInfo`](crate::MessageInfo)
+    /// has them. An [opaque](Self::opaque) type's length does not travel.
+    pub const fn aliased(data_type: DataType, alias: Alias) -> Self {
         let is_complex = matches!(alias, Alias::Complex32 | Alias::Complex64 | Alias::Complex128);
         Self { data_type, alias, parts: if is_complex { 2 } else { 1 } }
     }

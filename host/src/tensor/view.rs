@@ -64,6 +64,11 @@ impl<O> View<O> {
         self.scalar_type
     }
 
+    /// Whether a call may write its elements.
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
     /// Makes it show the complex conjugates of what it showed.
     pub fn conjugate(&mut self) {
         self.is_negated[1] ^= self.scalar_type.is_complex();

@@ -110,6 +110,14 @@ pub unsafe fn fold(
     }
 }
 
+/// Replaces each element of `right` with the reduction of `left`'s and its own. It does nothing if
+/// the operator does not [take](ReduceOp::takes) the type.
+pub fn accumulate(data_type: DataType, op: ReduceOp, left: &[u8], right: &mut [u8]) {
+    let (bytes, right) = (left.len().min(right.len()), right.as_mut_ptr());
+    // SAFETY: both slices have `bytes`, and their borrows keep them apart.
+    unsafe { fold(data_type, op, &[left.as_ptr(), right], &[right], bytes) };
+}
+
 /// Copies `bytes` for each pair, all in one pass. With `streaming`, the first target bypasses the
 /// caches.
 ///

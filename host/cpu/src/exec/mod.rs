@@ -20,5 +20,5 @@ mod transports;
 
 pub(crate) use context::{ExecContext, NextMessage};
 pub use float_mode::in_default_float_mode;
-pub use kernels::{fold, vector_instructions};
+pub use kernels::{accumulate, fold, vector_instructions};
 pub(crate) use runner::PlanRunner;

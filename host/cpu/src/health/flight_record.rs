@@ -67,9 +67,9 @@ impl Roster {
         let status = self.status(rank);
         let wait = status.wait().map(|Awaited { flow, peer, tag }| match (flow, peer) {
             (Flow::Collectives, _) => format!("rank {peer} in call {}", status.started()),
-            (Flow::Outbound, _) => format!("rank {peer} to receive tag {tag}"),
-            (Flow::Inbound, Awaited::ANY) => format!("any rank to send tag {tag}"),
-            (Flow::Inbound, _) => format!("rank {peer} to send tag {tag}"),
+            (Flow::Outbound, _) => format!("rank {peer} to receive {tag}"),
+            (Flow::Inbound, Awaited::ANY) => format!("any rank to send {tag}"),
+            (Flow::Inbound, _) => format!("rank {peer} to send {tag}"),
         });
         let fate = self.fate(rank, true).or(silent.contains(&rank).then_some("not answering"));
         let state = match (fate, wait) {
@@ -118,7 +118,7 @@ fn describe_message(MessageRecord { end, signature, count }: MessageRecord) -> S
     let [_, _, (_, data_type), ..] = signature.fields(count);
     let Awaited { flow, peer, tag } = end;
     match flow {
-        Flow::Outbound => format!("send({count} {data_type}, to {peer}, tag {tag})"),
-        _ => format!("receive({count} {data_type}, from {peer}, tag {tag})"),
+        Flow::Outbound => format!("send({count} {data_type}, to {peer}, {tag})"),
+        _ => format!("receive({count} {data_type}, from {peer}, {tag})"),
     }
 }

@@ -29,7 +29,7 @@ pub(crate) use rank_map::RankMap;
 pub(crate) use registry::spread_root_cause;
 pub(crate) use roster::{DIED, Roster};
 pub(crate) use send_log::Snapshot;
-pub(crate) use status::{Awaited, HISTORY, Presence, RankStatus};
+pub(crate) use status::{Awaited, HISTORY, Presence, RankStatus, Tag};
 pub(crate) use table::StatusTable;
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.

@@ -42,22 +42,41 @@ pub(crate) enum Presence {
 pub(crate) struct Awaited {
     pub flow: Flow,
     pub peer: Rank,
-    /// The message's tag, or 0 for a collective.
-    pub tag: u32,
+    pub tag: Tag,
+}
+
+/// The tag of the message that a call is about. A collective, and some probes, have no one tag.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Tag {
+    Any,
+    Only(u32),
+}
+
+impl std::fmt::Display for Tag {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Any => f.write_str("any tag"),
+            Self::Only(tag) => write!(f, "tag {tag}"),
+        }
+    }
 }
 
 impl Awaited {
     /// The peer of a receive from any rank.
     pub const ANY: Rank = u16::MAX as Rank;
 
+    const ANY_TAG: u64 = 1 << 63;
+
     /// The word is never 0, which stands for no wait.
     fn pack(self) -> u64 {
-        (self.flow as u64 + 1) << 48 | u64::from(self.peer as u16) << 32 | u64::from(self.tag)
+        let tag = if let Tag::Only(tag) = self.tag { tag.into() } else { Self::ANY_TAG };
+        (self.flow as u64 + 1) << 48 | u64::from(self.peer as u16) << 32 | tag
     }
 
     fn unpack(word: u64) -> Option<Self> {
-        let flow = Flow::from_repr(((word >> 48) as usize).checked_sub(1)?)?;
-        Some(Self { flow, peer: ((word >> 32) as u16).into(), tag: word as u32 })
+        let flow = Flow::from_repr(usize::from((word >> 48) as u8).checked_sub(1)?)?;
+        let tag = if word & Self::ANY_TAG == 0 { Tag::Only(word as u32) } else { Tag::Any };
+        Some(Self { flow, peer: ((word >> 32) as u16).into(), tag })
     }
 }
 
@@ -226,7 +245,8 @@ impl RankStatus {
     #[inline(always)]
     pub fn note_message(&self, call: &CheckedCall) {
         let flow = if call.operation == Operation::Send { Flow::Outbound } else { Flow::Inbound };
-        let (end, notes) = (Awaited { flow, peer: call.root, tag: call.tag }, &self.calls.0.notes);
+        let end = Awaited { flow, peer: call.root, tag: Tag::Only(call.tag) };
+        let notes = &self.calls.0.notes;
         let number = notes.messages.load(Relaxed);
         let entry = &notes.recent[number as usize % MESSAGES];
         for (cell, word) in entry.iter().zip([end.pack(), call.signature().0, call.count]) {

@@ -10,21 +10,35 @@ use oxccl_shared::Rank;
 
 use super::by_tag::ByTag;
 use super::mailbox::Sweep;
-use super::unexpected::Unexpected;
-use super::{Stall, Subject, Ticket, message_copy};
+use super::unexpected::{Arrivals, Unexpected};
+use super::{MessageQuery, Pending, Stall, Subject, Tag, Ticket, message_copy};
 use crate::exec::{ExecContext, NextMessage, PlanRunner};
-use crate::transport::{Effort, Stop};
+use crate::transport::{Effort, Envelope, Stop};
 
 /// A receive that has no message yet.
 #[derive(Debug)]
 pub(super) struct PostedReceive {
     pub ticket: Ticket,
     pub call: BorrowedCall<'static>,
+    /// If it has one, `call` is empty and only names the sender.
+    pub query: Option<MessageQuery>,
+}
+
+impl PostedReceive {
+    /// If this is a probe, ends it with the message of `envelope`. Says whether it did.
+    pub fn end_if_probe(&self, envelope: Envelope, pending: &mut Pending) -> bool {
+        let Some(probe) = self.query.as_ref().filter(|one| one.is_probe) else { return false };
+        probe.set_answer(self.call.root, envelope, Vec::new());
+        pending.remove(self.ticket);
+        true
+    }
 }
 
 #[derive(Debug)]
 enum Active {
     Receive(Ticket, u32),
+    /// A receive that has no buffer of its own.
+    Query(Ticket, MessageQuery, Unexpected),
     /// The boolean says whether it is taken in to reach a later message, and not only because there
     /// is room.
     Unexpected(Unexpected, bool),
@@ -37,7 +51,7 @@ pub(super) struct Inbound {
     active: Option<Active>,
     stall: Stall,
     pub posted: ByTag<PostedReceive>,
-    pub unexpected: ByTag<Unexpected>,
+    pub unexpected: Arrivals,
     /// The messages that have begun to cross.
     taken: u64,
 
@@ -68,7 +82,7 @@ impl Inbound {
             active: None,
             stall: None,
             posted: ByTag::default(),
-            unexpected: ByTag::default(),
+            unexpected: Arrivals::default(),
             taken: 0,
             is_listed: false,
             obstacle: None,
@@ -150,12 +164,16 @@ impl Inbound {
         };
         let moved = (self.taken, self.runner.position()) != before;
         let tag = match self.active {
-            Some(Active::Receive(_, tag)) => tag,
-            Some(Active::Unexpected(ref message, _)) => message.envelope.label,
-            None => self.posted.tags().next().unwrap_or(0),
+            Some(Active::Receive(_, tag)) => Tag::Only(tag),
+            Some(Active::Unexpected(ref message, _) | Active::Query(_, _, ref message)) => {
+                Tag::Only(message.envelope.label)
+            }
+            None => self.posted.first_tag().unwrap_or(Tag::Any),
         };
         match self.active {
-            Some(Active::Receive(ticket, _)) if moved => pass.pending.note_progress(ticket),
+            Some(Active::Receive(ticket, _) | Active::Query(ticket, ..)) if moved => {
+                pass.pending.note_progress(ticket)
+            }
             Some(Active::Unexpected(_, true)) if moved => pass.pending.waiters.note_progress(0),
             _ => {}
         }
@@ -178,7 +196,16 @@ impl Inbound {
         let head @ NextMessage { envelope, .. } =
             pass.context.peek(self.peer, self.next(), pass.effort.spins)?;
         let (active, call) = match self.take_receive(envelope.label, pass) {
-            Some(PostedReceive { ticket, call }) => (Active::Receive(ticket, call.tag), call),
+            Some(PostedReceive { ticket, call, query: None }) => {
+                (Active::Receive(ticket, call.tag), call)
+            }
+            // The message stays where it is.
+            Some(receive) if receive.end_if_probe(envelope, pass.pending) => return Ok(()),
+            Some(PostedReceive { ticket, call, query: Some(query) }) => {
+                let (message, call) =
+                    Unexpected::for_receive(pass.context, self.peer, envelope, *call)?;
+                (Active::Query(ticket, query, message), call)
+            }
             None => {
                 let is_in_the_way = !pass.backlog.has_allowance_for(envelope);
                 if is_in_the_way && !self.must_pass(pass) {
@@ -215,16 +242,20 @@ impl Inbound {
     fn finish(&mut self, pass: &mut Sweep<'_>) -> Result<(), Stop> {
         match self.active.take() {
             Some(Active::Receive(ticket, _)) => pass.pending.remove(ticket),
+            Some(Active::Query(ticket, query, message)) => {
+                message.answer(&query, self.peer);
+                pass.pending.remove(ticket);
+            }
             Some(Active::Unexpected(message, _)) => {
-                let tag = message.envelope.label;
-                // Its receive may have been posted while it crossed.
-                match self.take_receive(tag, pass) {
-                    Some(PostedReceive { ticket, call }) => {
-                        pass.backlog.deliver(&message, &call)?;
-                        pass.pending.remove(ticket);
+                // Probes and its receive may have been posted while it crossed.
+                while let Some(receive) = self.take_receive(message.envelope.label, pass) {
+                    if !receive.end_if_probe(message.envelope, pass.pending) {
+                        pass.backlog.deliver(message, &receive)?;
+                        pass.pending.remove(receive.ticket);
+                        return Ok(());
                     }
-                    None => self.unexpected.push(tag, self.taken, message),
                 }
+                self.unexpected.push(self.taken, message);
             }
             None => {}
         }

@@ -10,7 +10,7 @@ use super::by_tag::ByTag;
 use super::inbound::{Inbound, PostedReceive};
 use super::outbound::Outbound;
 use super::unexpected::Backlog;
-use super::{Pending, PollResult, Stall, Subject, Ticket};
+use super::{MessageQuery, Pending, PollResult, Stall, Subject, Tag, Ticket};
 use crate::exec::ExecContext;
 use crate::transport::{Effort, Stop};
 
@@ -79,36 +79,38 @@ impl Mailbox {
         context: &ExecContext,
         ticket: Ticket,
         call: &BorrowedCall<'_>,
+        query: Option<&MessageQuery>,
         pending: &mut Pending,
         poll_result: &mut PollResult,
     ) {
-        let (peer, tag, order) = (call.root, call.tag, pending.order(ticket));
+        let (peer, order) = (call.root, pending.order(ticket));
         if call.operation == Operation::Send {
             return self.open_outbound(context, peer).submit(context, ticket, call, pending);
         }
-        let mut receive = PostedReceive { ticket, call: call.to_queued() };
+        let tag = query.map_or(Tag::Only(call.tag), |query| query.tag);
+        let mut receive = PostedReceive { ticket, call: call.to_queued(), query: query.cloned() };
         self.backlog.model = Some(**call);
         if peer == CheckedCall::ANY_SOURCE {
             self.wildcards.posted.push(tag, order, receive);
-            let has_message = |&peer: &Rank| {
-                self.inbound[peer as usize].as_ref().is_some_and(|one| one.unexpected.contains(tag))
-            };
-            let sender = self.wildcards.turns(context.membership.size()).find(has_message);
-            match sender.and_then(|peer| self.wildcards.take(tag, peer, pending)) {
+            let found = self.wildcards.turns(context.membership.size()).find_map(|peer| {
+                Some((peer, self.inbound[peer as usize].as_ref()?.unexpected.find(tag)?.label))
+            });
+            match found.and_then(|(peer, tag)| self.wildcards.take(tag, peer, pending)) {
                 Some(matched) => receive = matched,
                 None => return,
             }
         }
         let peer = receive.call.root;
-        let inbound = Inbound::of(&mut self.inbound, context, peer);
-        match inbound.unexpected.pop(tag) {
-            Some(message) => {
-                let outcome = self.backlog.deliver(&message, &receive.call);
-                if poll_result.note(Subject::Receive { peer, tag }, &mut None, true, outcome) {
-                    pending.remove(ticket);
-                }
+        let unexpected = &mut Inbound::of(&mut self.inbound, context, peer).unexpected;
+        let Some(envelope) = unexpected.find(tag) else {
+            return self.open_inbound(context, peer).posted.push(tag, order, receive);
+        };
+        if !receive.end_if_probe(envelope, pending) {
+            let message = unexpected.pop(envelope.label).expect("it has just been found");
+            let outcome = self.backlog.deliver(message, &receive);
+            if poll_result.note(Subject::Receive { peer, tag }, &mut None, true, outcome) {
+                pending.remove(ticket);
             }
-            None => self.open_inbound(context, peer).posted.push(tag, order, receive),
         }
     }
 
@@ -194,7 +196,7 @@ impl Mailbox {
             receiving.extend(inbound.poll(pass).then_some(peer));
             obstacle = obstacle.or(inbound.obstacle);
         }
-        if let Some(tag) = pass.wildcards.posted.tags().next() {
+        if let Some(tag) = pass.wildcards.posted.first_tag() {
             let (subject, rank) = (Subject::ReceiveAny { tag }, pass.context.membership.rank);
             pass.result.note_blocked(subject, rank, &mut pass.wildcards.stall, obstacle);
         }

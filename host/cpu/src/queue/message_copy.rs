@@ -46,9 +46,13 @@ impl MessageCopy {
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
 }
 
-fn data_type(envelope: Envelope) -> DataType {
+pub(super) fn data_type(envelope: Envelope) -> DataType {
     envelope.signature.data_type().unwrap_or(DataType::Uint8)
 }
 

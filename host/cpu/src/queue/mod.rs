@@ -14,6 +14,7 @@ mod message_copy;
 mod outbound;
 mod pending;
 mod poll_result;
+mod query;
 mod shared;
 mod unexpected;
 mod wait;
@@ -32,6 +33,7 @@ use oxccl_shared::Rank;
 use pending::Pending;
 pub use pending::{Completion, Ticket};
 use poll_result::{Blocked, PollResult, Stall, Subject};
+pub use query::{MessageInfo, MessageQuery};
 pub use shared::{Callers, EngineCell, RequestQueue};
 pub use waiters::Interest;
 use waiters::{Patience, Waiter};
@@ -39,7 +41,7 @@ pub use waiting::{Idle, Pause};
 use watchdog::{Verdict, Watchdog};
 
 use crate::exec::ExecContext;
-use crate::health::Presence;
+use crate::health::{Presence, Tag};
 use crate::transport::{Effort, Stop};
 use crate::{CheckedCall, Error, ErrorKind, Membership, Planner};
 
@@ -168,7 +170,7 @@ impl Engine {
     ) -> Result<Option<Ticket>, Error> {
         let Some(completion) = completion else { return self.start(call, false) };
         if call.order() == Order::Wildcards || (!call.is_message() && self.has_collectives()) {
-            return self.enqueue(call, Some(completion));
+            return self.enqueue(call, None, Some(completion));
         }
         completion.prepare();
         let started = self.start(call, false)?;
@@ -190,7 +192,7 @@ impl Engine {
         is_awaited: bool,
     ) -> Result<Option<Ticket>, Error> {
         if !self.pending.is_empty() || self.failure.is_some() {
-            return self.enqueue(call, None);
+            return self.enqueue(call, None, None);
         }
         let effort = Effort { spins: waiting::spins(self.is_crowded), bytes };
         if call.is_message() {
@@ -216,7 +218,7 @@ impl Engine {
                 self.membership().own().note_message(call);
                 Ok(outcome.err().map(|stop| self.adopt(call, stop)))
             }
-            None => self.enqueue(call, None),
+            None => self.enqueue(call, None, None),
         }
     }
 
@@ -236,10 +238,12 @@ impl Engine {
         ticket
     }
 
+    /// With a `query`, `call` is an empty receive that only names the sender.
     #[inline(never)]
     fn enqueue(
         &mut self,
         call: &BorrowedCall<'_>,
+        query: Option<&MessageQuery>,
         completion: Option<Arc<dyn Completion>>,
     ) -> Result<Option<Ticket>, Error> {
         if let Some(fault) = self.membership().roster().own_failure() {
@@ -249,14 +253,18 @@ impl Engine {
             return Err(diagnosis::refusal(call.operation, cause));
         }
 
-        let ticket = self.pending.issue(Subject::of(call));
+        let subject = query.map_or_else(|| Subject::of(call), |query| query.subject(call));
+        let ticket = self.pending.issue(subject);
         completion.into_iter().for_each(|completion| self.pending.attach(ticket, completion));
         if call.is_message() {
             let membership = &self.context.membership;
-            membership.own().note_message(call);
+            if query.is_none() {
+                membership.own().note_message(call);
+            }
             let mailbox = self.mailbox.get_or_insert_with(|| Mailbox::new(membership.size()));
-            self.pending.prepare(ticket);
-            mailbox.submit(&self.context, ticket, call, &mut self.pending, &mut self.poll_result);
+            let Self { context, pending, poll_result, .. } = self;
+            pending.prepare(ticket);
+            mailbox.submit(context, ticket, call, query, pending, poll_result);
         } else {
             self.collectives.submit(ticket, call);
         }

@@ -10,7 +10,7 @@ use oxccl_shared::Rank;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 use super::waiters::Waiters;
-use super::{Interest, Subject};
+use super::{Interest, Subject, Tag};
 use crate::Error;
 
 /// Names a queued call. It is one word, so that a call's result returns in registers.
@@ -123,7 +123,7 @@ impl Pending {
     /// The receive from any rank of `ticket` has matched a message from `peer`.
     pub fn note_source(&mut self, ticket: Ticket, peer: Rank, tag: u32) {
         let entry = &mut self.calls[ticket.key()];
-        (entry.subject, self.last_source) = (Subject::Receive { peer, tag }, peer);
+        (entry.subject, self.last_source) = (Subject::Receive { peer, tag: Tag::Only(tag) }, peer);
         entry.completion.iter().for_each(|completion| completion.note_source(peer));
     }
 

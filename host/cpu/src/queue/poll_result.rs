@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use oxccl_plan::{CheckedCall, Order};
 use oxccl_shared::{Operation, Rank};
 
-use crate::health::{Awaited, Flow};
+use crate::health::{Awaited, Flow, Tag};
 use crate::transport::Stop;
 
 /// A call in progress, as an error names it.
@@ -13,16 +13,16 @@ use crate::transport::Stop;
 pub(super) enum Subject {
     Collective(Operation, u64),
     Send { peer: Rank, tag: u32 },
-    Receive { peer: Rank, tag: u32 },
-    ReceiveAny { tag: u32 },
+    Receive { peer: Rank, tag: Tag },
+    ReceiveAny { tag: Tag },
 }
 
 impl Subject {
     /// The subject of a call that has not begun. A collective has no number until then.
     pub fn of(call: &CheckedCall) -> Self {
-        let (peer, tag) = (call.root, call.tag);
+        let (peer, tag) = (call.root, Tag::Only(call.tag));
         match call.operation {
-            Operation::Send => Self::Send { peer, tag },
+            Operation::Send => Self::Send { peer, tag: call.tag },
             Operation::Receive if peer == CheckedCall::ANY_SOURCE => Self::ReceiveAny { tag },
             Operation::Receive => Self::Receive { peer, tag },
             operation => Self::Collective(operation, 0),
@@ -48,8 +48,8 @@ impl std::fmt::Display for Subject {
         match self {
             Self::Collective(operation, sequence) => write!(f, "{operation} (call {sequence})"),
             Self::Send { peer, tag } => write!(f, "send to rank {peer} (tag {tag})"),
-            Self::Receive { peer, tag } => write!(f, "receive from rank {peer} (tag {tag})"),
-            Self::ReceiveAny { tag } => write!(f, "receive from any rank (tag {tag})"),
+            Self::Receive { peer, tag } => write!(f, "receive from rank {peer} ({tag})"),
+            Self::ReceiveAny { tag } => write!(f, "receive from any rank ({tag})"),
         }
     }
 }
@@ -71,8 +71,8 @@ impl Blocked {
     /// What other ranks are told of it.
     pub fn awaited(&self) -> Awaited {
         let (flow, peer, tag) = match self.subject {
-            Subject::Collective(..) => (Flow::Collectives, self.peer, 0),
-            Subject::Send { tag, .. } => (Flow::Outbound, self.peer, tag),
+            Subject::Collective(..) => (Flow::Collectives, self.peer, Tag::Any),
+            Subject::Send { tag, .. } => (Flow::Outbound, self.peer, Tag::Only(tag)),
             Subject::Receive { tag, .. } => (Flow::Inbound, self.peer, tag),
             Subject::ReceiveAny { tag } => (Flow::Inbound, Awaited::ANY, tag),
         };

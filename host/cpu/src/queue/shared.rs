@@ -13,7 +13,7 @@ use oxccl_plan::{BorrowedCall, Error, ErrorKind};
 use super::callbacks::Callbacks;
 use super::driver::{Driver, Work};
 use super::wait::{Stopwatch, Wait};
-use super::{Completion, Engine, Idle, Interest, Patience, Pause, Ticket};
+use super::{Completion, Engine, Idle, Interest, MessageQuery, Patience, Pause, Ticket};
 
 /// How long a queue that closes gives its collectives and receives, which peers may never match.
 const GRACE: Duration = Duration::from_secs(1);
@@ -233,12 +233,33 @@ impl RequestQueue {
         mut completion: Option<Arc<dyn Completion>>,
         patience: Duration,
     ) -> Result<Option<Ticket>, Error> {
+        self.submit_by(|engine| engine.submit(call, completion.take()), patience)
+    }
+
+    /// As [`submit`](Self::submit), for a `query` and the empty `receive` that names its sender.
+    pub fn submit_query(
+        &self,
+        receive: &BorrowedCall<'_>,
+        query: &MessageQuery,
+        completion: Arc<dyn Completion>,
+        patience: Duration,
+    ) -> Result<Option<Ticket>, Error> {
+        let mut completion = Some(completion);
+        self.submit_by(|engine| engine.enqueue(receive, Some(query), completion.take()), patience)
+    }
+
+    #[inline(always)]
+    fn submit_by(
+        &self,
+        mut start: impl FnMut(&mut Engine) -> Result<Option<Ticket>, Error>,
+        patience: Duration,
+    ) -> Result<Option<Ticket>, Error> {
         let (mut started, mut timer) = (None, Stopwatch::new(patience));
         let mut wait = Wait::new(None, Duration::MAX);
         // One visit for both, so that a caller that waits never wakes the background thread.
         self.until(|state| {
             if started.is_none() && wait.step(state, !state.is(Engine::is_full)) {
-                let ticket = state.engine().and_then(|one| one.submit(call, completion.take()));
+                let ticket = state.engine().and_then(&mut start);
                 self.0.was_full.store(state.is(Engine::is_full), Relaxed);
                 started = Some(ticket);
             }
@@ -249,6 +270,40 @@ impl RequestQueue {
                 wait.step(state, has_ended || timer.is_late())
             })
         })?
+    }
+
+    /// Waits for room, runs `call` to its end, and runs `interlude` after each `slice` of time. A
+    /// call that need not wait takes the lock once, and reads no clock.
+    #[inline(always)]
+    pub fn run(
+        &self,
+        call: &BorrowedCall<'_>,
+        slice: Duration,
+        mut interlude: impl FnMut(),
+    ) -> Result<(), Error> {
+        let mut wait = Wait::new(None, Duration::MAX);
+        let mut step = |state: &mut State| {
+            if wait.ticket.is_none() && wait.step(state, !state.is(Engine::is_full)) {
+                match state.engine().and_then(|engine| engine.start(call, true)) {
+                    Ok(ticket @ Some(_)) => wait.ticket = ticket,
+                    ended => return Some(ended.map(drop)),
+                }
+            }
+            let ticket = wait.ticket?;
+            let outcome = state.engine().map(|engine| engine.outcome(ticket)).transpose();
+            wait.step(state, outcome.is_some());
+            outcome.map(Result::flatten)
+        };
+        loop {
+            let mut timer = Stopwatch::new(slice);
+            let look = |state: &mut State| {
+                step(state).map(Some).or_else(|| timer.is_late().then_some(None))
+            };
+            match self.until(look)? {
+                Some(outcome) => return outcome,
+                None => interlude(),
+            }
+        }
     }
 
     /// Whether the next call may have to wait for room. This takes no lock.
@@ -333,6 +388,15 @@ impl RequestQueue {
         check: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
         self.work_while(Engine::is_full, Some(Wait::new(None, Duration::MAX)), slice, check)
+    }
+
+    /// As [`wait_in_slices`](Self::wait_in_slices), until every collective has ended.
+    pub fn wait_for_collectives<E: From<Error>>(
+        &self,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.work_while(Engine::has_collectives, None, slice, check)
     }
 
     /// Works until every call has ended or `patience` has run out, and says whether every

@@ -77,6 +77,15 @@ impl Watchdog {
         self.watched.iter().map(|one| one.remaining(now)).min().unwrap_or(Duration::MAX)
     }
 
+    /// Whether it is time to ask the system again whether peers live. The caller then does.
+    pub fn take_turn_to_probe(&mut self, now: Instant) -> bool {
+        let is_due = now - self.probed >= PROBE_INTERVAL;
+        if is_due {
+            self.probed = now;
+        }
+        is_due
+    }
+
     /// The first of the `blocked` calls that can never finish, and why. `collective` is the ticket
     /// of the collective that has begun.
     pub fn examine(
@@ -110,9 +119,8 @@ impl Watchdog {
         let late = self.watched.iter().find(is_over).copied();
         let stalls = blocked.iter().map(|call| call.stalled(now));
         let shortest = stalls.filter(|&stalled| stalled >= PROBE_INTERVAL).min();
-        let probes = late.is_some() || shortest.is_some() && now - self.probed >= PROBE_INTERVAL;
+        let probes = late.is_some() || shortest.is_some() && self.take_turn_to_probe(now);
         if probes {
-            self.probed = now;
             self.watch_polled(blocked, pending);
             if now - self.asked >= LONGEST_ASK_INTERVAL.min(shortest.unwrap_or_default() / 2) {
                 self.asked = now;

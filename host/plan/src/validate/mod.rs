@@ -82,7 +82,8 @@ impl Validator {
         if shape.reduces && !data_type.is_reducible() {
             refuse!("data_type", "is {data_type}, which cannot be reduced");
         }
-        let op = if shape.reduces { call.op } else { ReduceOp::Sum };
+        // A scan only moves elements, but its ranks must agree on how each will reduce them.
+        let op = if shape.reduces || call.intent.is_scan() { call.op } else { ReduceOp::Sum };
         if shape.reduces && !op.takes(data_type) {
             refuse!("op", "is {op}, which does not take {data_type}");
         }
