@@ -4,11 +4,14 @@ For `torch.distributed`, call `init_process_group("oxccl")`; nothing need be imp
 arrays, start with `Communicator`.
 """
 
-from ._communicator import Array, Communicator, Op, PremulSum
+import atexit
+
+from . import _native
 from ._errors import ArgumentError, Error
 from ._memory import empty
-from ._native import VERSION, Memory, Request
+from ._native import VERSION, Communicator, Memory, MessageInfo, Objects, Request
 from ._process_group import GroupOptions, ProcessGroup
+from ._types import Array, Op, PremulSum
 
 __all__ = [
     "ArgumentError",
@@ -17,6 +20,8 @@ __all__ = [
     "Error",
     "GroupOptions",
     "Memory",
+    "MessageInfo",
+    "Objects",
     "Op",
     "PremulSum",
     "ProcessGroup",
@@ -24,3 +29,5 @@ __all__ = [
     "empty",
 ]
 __version__ = VERSION
+
+atexit.register(_native.leave_all)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import importlib
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from ._communicator import Array, OpName
 from ._errors import ArgumentError, Error
-from ._exit import is_normal_end
-from ._native import Group
+from ._native import Group, is_normal_end
+from ._types import Array, OpName
 
 
 class GroupOptions(NamedTuple):
@@ -79,7 +78,7 @@ class ProcessGroup:
         """Waits for other threads' calls, leaves, and raises a mismatch that no call has."""
         self._group.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> ProcessGroup:
         return self
 
     def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:

@@ -1,8 +1,8 @@
-//! Finds the memory of a Python array, through the buffer protocol or DLPack.
+//! Finds the memory of a Python array: in NumPy's own record, or by the buffer protocol or DLPack.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
@@ -10,67 +10,243 @@ use dlpark::DlpackFlags;
 use dlpark::ffi::{
     DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor,
 };
-use oxccl::tensor::View;
+use oxccl::tensor::{ScalarType, View};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyCapsule, PyMemoryView, PyType};
+use pyo3::types::{
+    IntoPyDict, PyBytes, PyCapsule, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString,
+    PyTuple, PyType,
+};
 use pyo3::{ffi, intern};
 
 use crate::dlpack::{self, Dtype};
 use crate::error::{Exception, Result, refuse};
+use crate::numpy;
 
-type Array = View<Py<PyAny>>;
+pub type Array = View<Py<PyAny>>;
 
 /// How a library that has DLPack's exchange API describes a tensor, with no allocation.
 type Describe = unsafe extern "C" fn(*mut c_void, *mut DLTensor) -> c_int;
 
+/// The start of NumPy's `PyArrayObject`, which is the same in versions 1 and 2. Reading it takes a
+/// tenth of the time of the buffer protocol, which also lacks many of NumPy's types.
+#[repr(C)]
+struct NumpyArray {
+    head: ffi::PyObject,
+    data: *mut u8,
+    ndim: c_int,
+    shape: *const isize,
+    strides: *const isize,
+    base: *mut ffi::PyObject,
+    dtype: *mut NumpyDtype,
+    flags: c_int,
+}
+
+/// Likewise, of its `PyArray_Descr`.
+#[repr(C)]
+struct NumpyDtype {
+    head: ffi::PyObject,
+    scalar_class: *mut ffi::PyObject,
+    kind: u8,
+    letter: u8,
+    byte_order: u8,
+    flags: u8,
+    number: c_int,
+}
+
+/// `NPY_ARRAY_WRITEABLE`.
+const WRITEABLE: c_int = 0x400;
+
+/// Python's `Py_buffer`. It and the functions below joined the stable ABI in 3.11, so PyO3 leaves
+/// them out of a build for 3.10. That version exports them just as they were then frozen.
+#[repr(C)]
+struct BufferRecord {
+    data: *mut u8,
+    exporter: *mut ffi::PyObject,
+    bytes: isize,
+    item_bytes: isize,
+    is_read_only: c_int,
+    ndim: c_int,
+    format: *const c_char,
+    shape: *const isize,
+    strides: *const isize,
+    suboffsets: *const isize,
+    internal: *mut c_void,
+}
+
+/// `PyBUF_RECORDS_RO`: a format, lengths and strides, and no promise of writing.
+const RECORDS_READ_ONLY: c_int = 0x1c;
+
+unsafe extern "C" {
+    fn PyObject_CheckBuffer(object: *mut ffi::PyObject) -> c_int;
+    fn PyObject_GetBuffer(object: *mut ffi::PyObject, to: *mut BufferRecord, flags: c_int)
+    -> c_int;
+    fn PyBuffer_Release(record: *mut BufferRecord);
+}
+
+/// How an object shares its memory.
+#[derive(Clone, Copy)]
+enum Sharing {
+    Numpy(ScalarType),
+    /// One of NumPy's scalars, not all of which have the buffer protocol.
+    NumpyScalar,
+    Buffer,
+    Exchange(Describe),
+    Capsule,
+}
+
+#[inline(always)]
+fn sharing(object: &Bound<'_, PyAny>) -> Option<Sharing> {
+    let ndarray = numpy::classes(object.py()).map(|classes| classes.ndarray.as_ptr().cast());
+    // SAFETY: the object and the class are alive, and this thread is attached.
+    if ndarray.is_none_or(|class| unsafe { ffi::PyObject_TypeCheck(object.as_ptr(), class) } == 0) {
+        return other_sharing(object);
+    }
+    // SAFETY: it is one of NumPy's arrays, which holds a reference to its `dtype`.
+    let (dtype, number, byte_order) = unsafe {
+        let dtype = (*object.as_ptr().cast::<NumpyArray>()).dtype;
+        (Borrowed::from_ptr(object.py(), dtype.cast()), (*dtype).number, (*dtype).byte_order)
+    };
+    numpy::scalar_type(&dtype, number as usize, byte_order != b'>').map(Sharing::Numpy)
+}
+
+#[inline(never)]
+fn other_sharing(object: &Bound<'_, PyAny>) -> Option<Sharing> {
+    if let Some(describe) = known_exchange(object) {
+        return Some(Sharing::Exchange(describe));
+    }
+    // To find that an object lacks an attribute takes longer than a short call.
+    let is_plain = object.is_none()
+        || object.is_instance_of::<PyInt>()
+        || object.is_exact_instance_of::<PyFloat>()
+        || object.is_instance_of::<PyString>()
+        || object.is_instance_of::<PyList>()
+        || object.is_instance_of::<PyTuple>()
+        || object.is_instance_of::<PyDict>();
+    if is_plain {
+        None
+    } else if numpy::is_scalar(object) {
+        Some(Sharing::NumpyScalar)
+    // SAFETY: the object is alive, and this thread is attached.
+    } else if unsafe { PyObject_CheckBuffer(object.as_ptr()) } == 1 {
+        Some(Sharing::Buffer)
+    } else if let Ok(Some(describe)) = exchange(object) {
+        Some(Sharing::Exchange(describe))
+    } else {
+        let has_capsule = object.hasattr(intern!(object.py(), "__dlpack__")).unwrap_or(false);
+        // A class of arrays has the method too.
+        (has_capsule && !object.is_instance_of::<PyType>()).then_some(Sharing::Capsule)
+    }
+}
+
+/// Whether `object` offers its memory. One of NumPy's arrays that holds objects does not.
+pub fn is_array(object: &Bound<'_, PyAny>) -> bool {
+    sharing(object).is_some()
+}
+
+/// The array `object`, unless [`view`] would refuse it.
+#[inline(always)]
+pub fn try_view(object: &Bound<'_, PyAny>) -> Option<Array> {
+    match sharing(object)? {
+        // SAFETY: `sharing` has checked its class.
+        Sharing::Numpy(scalar_type) => Some(unsafe { from_numpy(object, scalar_type, true) }),
+        sharing => shared(object, sharing, "array").ok(),
+    }
+}
+
 /// The array `object`, which errors call `name`.
 pub fn view(object: &Bound<'_, PyAny>, name: &'static str) -> Result<Array> {
-    let py = object.py();
-    // SAFETY: the object is alive, and this thread is attached.
-    let found = if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } == 1 {
-        from_buffer(object, name)
-    } else if let Some(exchange) = exchange(object)? {
-        from_exchange(object, exchange, name).and_then(|array| with_signs(array, object))
-    } else if object.hasattr(intern!(py, "__dlpack__"))? {
-        from_capsule(object, name).and_then(|array| with_signs(array, object))
-    } else {
-        refuse!(name, "is a {}, which is not an array", object.get_type().name()?);
+    let Some(sharing) = sharing(object) else {
+        let class = object.get_type().name()?;
+        if numpy::is_ndarray(object) {
+            refuse!(name, "is a {class} that holds objects, whose memory cannot be shared");
+        }
+        refuse!(name, "is a {class}, which is not an array");
     };
-    match found {
+    match shared(object, sharing, name) {
         Err(Exception::Python(cause)) => {
             // PyTorch adds a C++ backtrace.
-            let cause = cause.value(py).to_string();
+            let cause = cause.value(object.py()).to_string();
             refuse!(name, "does not share its memory: {}", cause.lines().next().unwrap_or(""))
         }
         found => found,
     }
 }
 
+/// The pickle of an object, as the message that carries it.
+pub fn pickled(pickle: Bound<'_, PyBytes>) -> Array {
+    let (data, bytes) = (pickle.as_bytes().as_ptr().cast_mut(), pickle.as_bytes().len());
+    let (axes, owner) = ([(bytes, 1)].into_iter(), pickle.into_any().unbind());
+    // SAFETY: a `bytes` keeps its memory, and never changes it.
+    unsafe { View::new(data, ScalarType::OBJECT, axes, false, owner) }
+}
+
+#[inline(never)]
+fn shared(object: &Bound<'_, PyAny>, sharing: Sharing, name: &'static str) -> Result<Array> {
+    match sharing {
+        // SAFETY: `sharing` has checked its class.
+        Sharing::Numpy(scalar_type) => Ok(unsafe { from_numpy(object, scalar_type, true) }),
+        Sharing::NumpyScalar => read_through_numpy(object, name),
+        Sharing::Buffer => match from_buffer(object, name) {
+            // The buffer protocol has no format for JAX's bfloat16, and others of its types.
+            Err(Exception::Python(_)) if object.hasattr("__array__")? => {
+                read_through_numpy(object, name)
+            }
+            found => found,
+        },
+        Sharing::Exchange(describe) => with_signs(from_exchange(object, describe, name)?, object),
+        Sharing::Capsule => with_signs(from_capsule(object, name)?, object),
+    }
+}
+
+/// # Safety
+///
+/// `object` is one of NumPy's arrays, with elements of `scalar_type`.
+#[inline(always)]
+unsafe fn from_numpy(object: &Bound<'_, PyAny>, scalar_type: ScalarType, may_write: bool) -> Array {
+    // SAFETY: it has `ndim` lengths and strides. NumPy resizes no array that has another reference.
+    unsafe {
+        let NumpyArray { data, ndim, shape, strides, flags, .. } =
+            *object.as_ptr().cast::<NumpyArray>();
+        let axes = (0..ndim as usize).map(|axis| (*shape.add(axis) as usize, *strides.add(axis)));
+        let is_writable = may_write && flags & WRITEABLE != 0;
+        View::new(data, scalar_type, axes, is_writable, object.clone().unbind())
+    }
+}
+
+/// What NumPy makes of `object`. That may be a copy, so it is never written.
+fn read_through_numpy(object: &Bound<'_, PyAny>, name: &'static str) -> Result<Array> {
+    let array = object.py().import("numpy")?.call_method1("asarray", (object,))?;
+    let Some(Sharing::Numpy(scalar_type)) = sharing(&array) else {
+        refuse!(name, "holds objects, whose memory cannot be shared")
+    };
+    // SAFETY: `sharing` has checked its class.
+    Ok(unsafe { from_numpy(&array, scalar_type, false) })
+}
+
 fn from_buffer(object: &Bound<'_, PyAny>, name: &'static str) -> Result<Array> {
     // It holds the export, which stops a resize, and unlike a `Py_buffer` any thread can drop
     // it.
     let owner = PyMemoryView::from(object)?.into_any();
-    let mut view = MaybeUninit::uninit();
-    // SAFETY: a view is read only once it is filled, and is released once. With these flags it
+    let mut record = MaybeUninit::uninit();
+    // SAFETY: the record is read only once it is filled, and is released once. With these flags it
     // has a format, and `ndim` lengths and strides.
     unsafe {
-        if ffi::PyObject_GetBuffer(owner.as_ptr(), view.as_mut_ptr(), ffi::PyBUF_RECORDS_RO) < 0 {
+        if PyObject_GetBuffer(owner.as_ptr(), record.as_mut_ptr(), RECORDS_READ_ONLY) < 0 {
             return Err(PyErr::fetch(object.py()).into());
         }
-        let view = view.assume_init_mut();
-        let format = std::ffi::CStr::from_ptr(view.format);
-        let axes = (0..view.ndim as usize)
-            .map(|axis| (*view.shape.add(axis) as usize, *view.strides.add(axis)));
-        let array = match Dtype::of_format(format.to_bytes(), view.itemsize as usize) {
-            Some(dtype) => lay_out(view.buf.cast(), dtype, axes, view.readonly == 0, &owner, name),
+        let record = record.assume_init_mut();
+        let (format, is_writable) = (CStr::from_ptr(record.format), record.is_read_only == 0);
+        let axes = (0..record.ndim as usize)
+            .map(|axis| (*record.shape.add(axis) as usize, *record.strides.add(axis)));
+        let array = match dlpack::of_format(format.to_bytes(), record.item_bytes as usize) {
+            Some(of) => Ok(View::new(record.data, of, axes, is_writable, owner.unbind())),
             None => {
-                let complaint =
-                    format_args!("has the format {format:?}, which is not a native number");
+                let complaint = format_args!("has the format {format:?}, which holds objects");
                 Err(oxccl::Error::invalid(name, complaint).into())
             }
         };
-        ffi::PyBuffer_Release(view);
+        PyBuffer_Release(record);
         array
     }
 }
@@ -142,25 +318,10 @@ unsafe fn from_tensor(
     };
     let axes = (0..ndim).map(|axis| (length(axis), stride(axis).wrapping_mul(unit)));
     let data = tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize);
-    // SAFETY: `owner` keeps the data.
-    unsafe { lay_out(data, Dtype(tensor.dtype), axes, is_writable, owner, name) }
-}
-
-/// # Safety
-///
-/// The memory stays valid while `owner` lives.
-unsafe fn lay_out(
-    data: *mut u8,
-    dtype: Dtype,
-    axes: impl DoubleEndedIterator<Item = (usize, isize)>,
-    is_writable: bool,
-    owner: &Bound<'_, PyAny>,
-    name: &'static str,
-) -> Result<Array> {
-    let Some(scalar_type) = dtype.scalar_type() else {
-        refuse!(name, "holds {dtype}, which oxccl does not know");
+    let Some(scalar_type) = Dtype(tensor.dtype).scalar_type() else {
+        refuse!(name, "holds {}, whose elements are not whole bytes", Dtype(tensor.dtype));
     };
-    // SAFETY: `owner` keeps the memory. As with any library, Python's caller must leave an array alone
+    // SAFETY: `owner` keeps the data. As with any library, Python's caller must leave an array alone
     // until its call has ended.
     Ok(unsafe { View::new(data, scalar_type, axes, is_writable, owner.clone().unbind()) })
 }
@@ -177,13 +338,15 @@ fn with_signs(mut array: Array, object: &Bound<'_, PyAny>) -> Result<Array> {
     Ok(array)
 }
 
+/// The first type found to have the exchange API. Asking it again would cost a tenth of a small call.
+static KNOWN: OnceLock<(Py<PyType>, Describe)> = OnceLock::new();
+
+fn known_exchange(object: &Bound<'_, PyAny>) -> Option<Describe> {
+    KNOWN.get().filter(|(known, _)| known.is(object.get_type())).map(|&(_, describe)| describe)
+}
+
 /// The function with which the object's type describes its instances, if it has one.
 fn exchange(object: &Bound<'_, PyAny>) -> PyResult<Option<Describe>> {
-    /// The first such type. Asking it again would cost a tenth of a small call.
-    static KNOWN: OnceLock<(Py<PyType>, Describe)> = OnceLock::new();
-    if let Some((_, describe)) = KNOWN.get().filter(|(known, _)| known.is(object.get_type())) {
-        return Ok(Some(*describe));
-    }
     let name = intern!(object.py(), "__dlpack_c_exchange_api__");
     let Some(capsule) = object.get_type().getattr_opt(name)? else { return Ok(None) };
     let table = capsule.cast::<PyCapsule>()?.pointer_checked(Some(dlpack::EXCHANGE))?;

@@ -64,29 +64,40 @@ impl Dtype {
         Some(Self(DLDataType { code, bits, lanes: 1 }))
     }
 
-    /// The type that the buffer protocol calls `format`, if it is a number in this machine's order.
-    pub fn of_format(format: &[u8], bytes: usize) -> Option<Self> {
-        let code = match format {
-            [b'@' | b'=' | b'<', rest @ ..] => return Self::of_format(rest, bytes),
-            [b'b' | b'h' | b'i' | b'l' | b'q' | b'n'] => Code::INT,
-            [b'B' | b'H' | b'I' | b'L' | b'Q' | b'N' | b'c'] => Code::UINT,
-            [b'e' | b'f' | b'd'] => Code::FLOAT,
-            b"Zf" | b"Zd" => Code::COMPLEX,
-            b"?" => Code::BOOL,
-            _ => return None,
-        };
-        Some(Self(DLDataType { code, bits: u8::try_from(8 * bytes).ok()?, lanes: 1 }))
+    /// `None` if an element is not a whole number of bytes.
+    pub fn scalar_type(self) -> Option<ScalarType> {
+        let is_it = |&&(code, bits, _): &&_| self.0 == DLDataType { code, bits, lanes: 1 };
+        let opaque = || self.bits().is_multiple_of(8).then(|| ScalarType::opaque(self.bits() / 8));
+        TYPES.iter().find(is_it).map(|known| known.2).or_else(opaque)
     }
 
-    pub fn scalar_type(self) -> Option<ScalarType> {
-        Some(
-            TYPES.iter().find(|&&(code, bits, _)| self.0 == DLDataType { code, bits, lanes: 1 })?.2,
-        )
+    fn bits(self) -> u32 {
+        u32::from(self.0.bits) * u32::from(self.0.lanes)
     }
 
     pub fn bytes(self) -> usize {
-        usize::from(self.0.bits / 8)
+        self.bits() as usize / 8
     }
+}
+
+/// The type that the buffer protocol calls `format`, unless it holds Python's objects.
+pub fn of_format(format: &[u8], bytes: usize) -> Option<ScalarType> {
+    let code = match format {
+        [b'@' | b'=' | b'<', rest @ ..] => return of_format(rest, bytes),
+        [b'b' | b'h' | b'i' | b'l' | b'q' | b'n'] => Code::INT,
+        [b'B' | b'H' | b'I' | b'L' | b'Q' | b'N' | b'c'] => Code::UINT,
+        [b'e' | b'f' | b'd'] => Code::FLOAT,
+        b"Zf" | b"Zd" => Code::COMPLEX,
+        b"?" => Code::BOOL,
+        _ => {
+            // The names of a structure's fields stand between colons.
+            let mut codes = format.split(|&byte| byte == b':').step_by(2).flatten();
+            return codes
+                .all(|&code| code != b'O')
+                .then_some(ScalarType::opaque(bytes.try_into().ok()?));
+        }
+    };
+    Dtype(DLDataType { code, bits: u8::try_from(8 * bytes).ok()?, lanes: 1 }).scalar_type()
 }
 
 impl fmt::Display for Dtype {

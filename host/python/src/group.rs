@@ -11,7 +11,7 @@ use crate::call::reduction;
 use crate::error::{Result, refuse};
 use crate::join::interruptibly;
 use crate::operand::{Operand, operand};
-use crate::queue::duration;
+use crate::request::duration;
 
 /// The master's address and port, the local address, rank, size, is-master and timeout.
 type Options = (String, u16, String, usize, usize, bool, f64);

@@ -1,18 +1,27 @@
 //! The extension module of the Python package, `oxccl._native`.
 //!
-//! It finds the memory of Python's arrays, and hands it to an [`oxccl::OwnedQueue`]. The typed and
-//! documented interface is the Python beside it, whose every operation is one `Queue.call`.
+//! It finds the memory of Python's arrays, and hands it to an [`oxccl::OwnedQueue`]. Other objects
+//! are pickled. `_native.pyi` has the types of its classes.
 
 mod array;
 mod call;
+mod communicator;
 mod dlpack;
 mod error;
 mod group;
 mod join;
+mod member;
 mod memory;
+mod message;
+mod numpy;
+mod objects;
 mod operand;
-mod queue;
+mod operations;
+mod operator;
+mod output;
+mod pickle;
 mod request;
+mod routing;
 
 use pyo3::prelude::*;
 
@@ -23,16 +32,19 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::{group::Group, join::Config, memory::Memory, queue::Queue, request::Request};
+    use crate::{
+        communicator::Communicator,
+        group::Group,
+        member::{is_normal_end, leave_all},
+        memory::Memory,
+        message::MessageInfo,
+        objects::Objects,
+        operations::{Operations, Queued},
+        request::Request,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-    /// Calls `function` with this thread in IEEE 754's default floating-point mode.
-    #[pyfunction]
-    fn in_default_float_mode<'py>(function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        oxccl_cpu::in_default_float_mode(|| function.call0())
-    }
 
     /// Runs the `oxccl` command, and returns its exit status.
     #[pyfunction]

@@ -21,7 +21,6 @@ use crate::error::{Result, refuse};
 #[derive(Debug)]
 struct Block {
     start: *mut u8,
-    dtype: Dtype,
     shape: Vec<i64>,
     strides: Vec<i64>,
     _buffer: Buffer<u8>,
@@ -35,7 +34,7 @@ unsafe impl Sync for Block {}
 /// An array that peers read in place. Wrap it with `torch.from_dlpack` or `numpy.from_dlpack`.
 #[derive(Debug)]
 #[pyclass(frozen, module = "oxccl")]
-pub struct Memory(Arc<Block>);
+pub struct Memory(Arc<Block>, Dtype);
 
 #[pymethods]
 impl Memory {
@@ -54,13 +53,8 @@ impl Memory {
             refuse!("shape", "is {shape:?}, which is negative or overflows");
         };
         let mut buffer = Buffer::zeroed(bytes)?;
-        Ok(Self(Arc::new(Block {
-            start: buffer.as_mut_ptr(),
-            dtype,
-            shape,
-            strides,
-            _buffer: buffer,
-        })))
+        let block = Block { start: buffer.as_mut_ptr(), shape, strides, _buffer: buffer };
+        Ok(Self(Arc::new(block), dtype))
     }
 
     #[getter]
@@ -70,11 +64,11 @@ impl Memory {
 
     #[getter]
     fn dtype(&self) -> String {
-        self.0.dtype.to_string()
+        self.1.to_string()
     }
 
     fn __repr__(&self) -> String {
-        format!("oxccl.empty({:?}, \"{}\")", self.0.shape, self.0.dtype)
+        format!("oxccl.empty({:?}, \"{}\")", self.0.shape, self.1)
     }
 
     #[pyo3(signature = (dtype = None, copy = None))]
@@ -83,9 +77,14 @@ impl Memory {
         dtype: Option<&Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let numpy = slf.py().import("numpy")?;
+        let (numpy, Self(block, own)) = (slf.py().import("numpy")?, slf.get());
+        let scalar_type = own.scalar_type().expect("it has a name");
+        // NumPy's DLPack lacks `ml_dtypes`' types, so the memory crosses as another of its size.
+        let same_size = Dtype::named(&format!("uint{}", own.0.bits)).unwrap_or(*own);
+        let array = numpy.call_method1("from_dlpack", (Self(Arc::clone(block), same_size),))?;
+        let array = array.call_method1("view", (crate::numpy::dtype(slf.py(), scalar_type)?,))?;
         let method = if copy == Some(true) { "array" } else { "asarray" };
-        numpy.call_method1(method, (numpy.call_method1("from_dlpack", (slf,))?, dtype))
+        numpy.call_method1(method, (array, dtype))
     }
 
     fn __dlpack_device__(&self) -> (u32, i32) {
@@ -110,7 +109,7 @@ impl Memory {
             data: block.start.cast(),
             device: DLDevice { device_type: DLDeviceType::CPU, device_id: 0 },
             ndim: block.shape.len() as i32,
-            dtype: block.dtype.0,
+            dtype: self.1.0,
             shape: block.shape.as_ptr().cast_mut(),
             strides: block.strides.as_ptr().cast_mut(),
             byte_offset: 0,

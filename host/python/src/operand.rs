@@ -13,6 +13,18 @@ fn is_list(object: &Bound<'_, PyAny>) -> bool {
     object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>()
 }
 
+/// Whether `object` is an array, or a list of them that is not empty.
+pub fn holds_arrays(object: &Bound<'_, PyAny>) -> bool {
+    fn all(list: &Bound<'_, PyAny>, test: impl Fn(&Bound<'_, PyAny>) -> bool) -> bool {
+        let entries = || list.try_iter().into_iter().flatten();
+        is_list(list)
+            && entries().next().is_some()
+            && entries().all(|it| it.is_ok_and(|it| test(&it)))
+    }
+    let is_entry = |entry: &Bound<'_, PyAny>| array::is_array(entry) || all(entry, array::is_array);
+    array::is_array(object) || all(object, is_entry)
+}
+
 /// The operand `object`, which errors call `name`. An entry of a list may be a list in turn.
 pub fn operand(object: &Bound<'_, PyAny>, name: &'static str, is_written: bool) -> Result<Operand> {
     let push = |operand: &mut Operand, array: &Bound<'_, PyAny>| {

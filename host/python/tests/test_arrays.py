@@ -15,15 +15,7 @@ import pytest
 import torch
 
 import oxccl
-
-
-def threads(size: int, body: Callable[[oxccl.Communicator], None]) -> None:
-    def rank(world: oxccl.Communicator) -> None:
-        with world:
-            body(world)
-
-    with ThreadPoolExecutor(size) as pool:
-        list(pool.map(rank, oxccl.Communicator.local(size, timeout=60)))
+from ranks import threads
 
 
 class OnlyDlpack:
@@ -129,8 +121,8 @@ def test_a_wrong_argument_is_named() -> None:
         "`input` is a str": lambda: world.all_reduce("four"),
         "entry 1: `input` is a int": lambda: world.all_reduce([four, 4]),
         "`output` is read-only": lambda: world.all_reduce(b"four"),
-        '`input` has the format "O"': lambda: world.all_reduce(four.astype(object)),
-        '`input` has the format ">d"': lambda: world.all_reduce(four.astype(">f8")),
+        "`input` is a ndarray that holds objects": lambda: world.all_reduce(four.astype(object)),
+        "does not take an unknown type of 8 bytes": lambda: world.all_reduce(four.astype(">f8")),
         "`root` is -1": lambda: world.broadcast(four, root=-1),
         "`op` is .mean.": lambda: world.all_reduce(four, op="mean"),  # type: ignore[arg-type]
         "`op` is .*SUM.*neither": lambda: world.all_reduce(four, op=torch.distributed.ReduceOp.SUM),
