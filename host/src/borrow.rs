@@ -191,7 +191,7 @@ impl OwnedQueue {
         check: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
         // SAFETY: `call` borrows the buffers until this returns, and by then the call has ended.
-        self.run(&unsafe { self.borrow(call.raw()) }?, slice, check)
+        self.run(&unsafe { self.borrow(call.raw()) }?, None, slice, check)
     }
 
     /// Makes the call that `prepare` describes on `buffers`, and does a bounded amount of it.

@@ -119,7 +119,8 @@ def measure(args: argparse.Namespace, contest: Contest, rounds: list[Round]) -> 
     """Runs until every cell is full in one setting, and for `--patience` longer in the other."""
     for peer in contest.peers:
         peer.install()
-        peer.build()
+        if contest.setting != PYTHON:
+            peer.build()
     settings, waited = [contest.setting] if contest.setting else [NEAR, FAR], 0
     while any(gaps(args, contest, setting, rounds) for setting in settings):
         if work := gaps(args, contest, setting := contest.current_setting(), rounds):

@@ -47,6 +47,20 @@ impl<'b> BorrowedCall<'b> {
         BorrowedCall { call: self.call, blocks: Cow::Owned(self.blocks.to_vec()) }
     }
 
+    /// This all-to-all as the uneven operation. `blocks` is room for two blocks for each rank.
+    #[inline(always)]
+    pub fn to_uneven<'c>(&self, blocks: &'c mut [Block]) -> BorrowedCall<'c> {
+        let (count, size) = (self.count, blocks.len() / 2);
+        let bytes = count * size as u64 * self.data_type.size();
+        assert!(self.operation == Operation::AllToAll && bytes == self.input.len() as u64);
+        let (sent, received) = blocks.split_at_mut(size);
+        for (rank, (sent, received)) in (0..).zip(sent.iter_mut().zip(received)) {
+            [*sent, *received] = [Block { count, displacement: rank * count }; 2];
+        }
+        let call = CheckedCall { operation: Operation::AllToAllV, count: 0, ..self.call };
+        BorrowedCall { call, blocks: Cow::Borrowed(blocks) }
+    }
+
     /// Has a receive take its message from `source`, which may be [`CheckedCall::ANY_SOURCE`].
     pub fn set_source(&mut self, source: Rank) {
         assert_eq!(self.call.operation, Operation::Receive);

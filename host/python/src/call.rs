@@ -1,12 +1,12 @@
 //! From the arguments of a call on arrays to the library's call.
 
 use oxccl::raw::Purpose;
-use oxccl::tensor::{Reduction, TensorCall, ViewCall};
+use oxccl::tensor::{InterpreterLock, Reduction, TensorCall, ViewCall};
 use oxccl::{Operation, OwnedQueue, ReduceOp};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
 
-use crate::array::{self, Array};
+use crate::array;
 use crate::error::{Result, refuse};
 use crate::operand::{Operand, operand};
 use crate::request::{SLICE, check_signals};
@@ -61,21 +61,20 @@ impl<'a, 'py> Arguments<'a, 'py> {
         };
         let (operation, [has_input, has_output]) = (self.operation, self.sides(queue.rank()));
         let is_in_place = has_output && self.is_in_place();
-        let (mut input, mut output): (Option<Array>, Option<Array>) = (None, None);
+        let (input_view, output_view);
+        let (mut input, mut output) = (None, None);
         if has_output {
-            output = Some(array::try_view(self.output?)?);
+            output_view = array::try_view(self.output?)?;
+            output = Some(&output_view);
         }
-        if has_input && !is_in_place {
-            input = Some(array::try_view(self.input?)?);
+        if is_in_place {
+            input = output;
+        } else if has_input {
+            input_view = array::try_view(self.input?)?;
+            input = Some(&input_view);
         }
-        // The views are dropped here, with the GIL held.
-        let (input, output) = (&mut input, &mut output);
-        py.detach(move || {
-            let output = output.as_ref();
-            let input = if is_in_place { output } else { input.as_ref() };
-            let call = ViewCall { operation, input, output, op, root, tag };
-            queue.run_on_views(call, SLICE, check_signals)
-        })
+        let call = ViewCall { operation, input, output, op, root, tag };
+        queue.run_on_views(call, Gil(py), SLICE, check_signals)
     }
 
     #[inline(always)]
@@ -111,6 +110,15 @@ impl<'a, 'py> Arguments<'a, 'py> {
         let [sent, received] = self.counts.map(|counts| counts.map(|it| it.extract()).transpose());
         let (counts, purpose) = ([sent?, received?], Purpose::User);
         Ok(TensorCall { operation, input, output, reduction, root, tag, counts, purpose })
+    }
+}
+
+struct Gil<'py>(Python<'py>);
+
+impl InterpreterLock for Gil<'_> {
+    #[inline(never)]
+    fn unlocked<T: Send>(self, work: impl FnOnce() -> T + Send) -> T {
+        self.0.detach(work)
     }
 }
 

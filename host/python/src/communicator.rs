@@ -21,7 +21,7 @@ use crate::request::{SLICE, check_signals, duration};
 
 /// One rank of a group of processes or threads. All make the same collectives in one order.
 ///
-/// A blocking call releases the GIL. Ctrl-C ends it, and aborts the communicator. What is not an
+/// A call releases the GIL to wait. Ctrl-C ends it, and aborts the communicator. What is not an
 /// array travels as a pickle, so the ranks must trust each other.
 #[derive(Debug)]
 #[pyclass(frozen, weakref, extends = Operations, module = "oxccl")]

@@ -5,6 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
+use oxccl_cpu::Ticket;
 use oxccl_plan::BorrowedCall;
 
 use super::OwnedQueue;
@@ -39,16 +40,17 @@ impl OwnedQueue {
         checked.and(self.close_in_slices(slice, check))
     }
 
-    /// Runs `call` to its end. If `check` fails or panics, that end comes by an abort.
+    /// Runs `call`, which may have `started`, to its end. If `check` fails or panics, an abort ends it.
     #[inline(always)]
     pub(crate) fn run<E: From<Error>>(
         &self,
         call: &BorrowedCall<'_>,
+        started: Option<Ticket>,
         slice: Duration,
         mut check: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
         let mut interruption = None;
-        let outcome = self.requests.run(call, slice, || {
+        let outcome = self.requests.run(call, started, slice, || {
             if interruption.is_none() {
                 interruption = match catch_unwind(AssertUnwindSafe(&mut check)) {
                     Ok(Ok(())) => return,

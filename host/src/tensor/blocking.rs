@@ -8,9 +8,20 @@ use std::time::Duration;
 
 use oxccl_plan::refuse;
 
+use super::call::BlockRoom;
 use super::{ContiguousCall, Operand, View};
 use crate::scan::{Prefix, Scan};
 use crate::{DataType, Error, Operation, OwnedQueue, ReduceOp, Result, raw};
+
+/// The longest buffer of a call that begins with its caller's [`InterpreterLock`] held. To let go of
+/// Python's and take it again costs a third of a short call, and far more if another thread takes it.
+const LOCKED_BYTES: usize = 16 << 10;
+
+/// A lock that a binding's caller holds, and that no wait or long copy may hold.
+pub trait InterpreterLock {
+    /// Runs `work` without it.
+    fn unlocked<T: Send>(self, work: impl FnOnce() -> T + Send) -> T;
+}
 
 /// A call whose input and output are one tensor each.
 #[derive(Debug)]
@@ -29,14 +40,25 @@ pub struct ViewCall<'a, O> {
     pub tag: u32,
 }
 
+/// Takes a call's views back from it if its caller's lock panics.
+struct AbortUnlessEnded<'a>(&'a OwnedQueue);
+
+impl Drop for AbortUnlessEnded<'_> {
+    fn drop(&mut self) {
+        self.0.abort("a blocking call panicked");
+    }
+}
+
 impl OwnedQueue {
-    /// As [`run_contiguous`](Self::run_contiguous), and gives `None` too if a view needs packing.
+    /// As [`run_contiguous`](Self::run_contiguous), and gives `None` too if a view needs packing. A
+    /// short call keeps `lock` for a few microseconds, which is all it needs if its peers are ready.
     #[inline(always)]
-    pub fn run_on_views<O, E: From<Error>>(
+    pub fn run_on_views<O, E: From<Error> + Send>(
         &self,
         call: ViewCall<'_, O>,
+        lock: impl InterpreterLock,
         slice: Duration,
-        check: impl FnMut() -> Result<(), E>,
+        check: impl FnMut() -> Result<(), E> + Send,
     ) -> Option<Result<(), E>> {
         let ViewCall { operation, input, output, op, root, tag } = call;
         let scalar_type = input.or(output).map_or(DataType::Uint8.into(), View::scalar_type);
@@ -48,8 +70,21 @@ impl OwnedQueue {
         let memory = |view: Option<&View<O>>| view.map_or(Some(raw::NONE), View::contiguous);
         let (input, output) = (memory(input)?, memory(output)?);
         let call = ContiguousCall { operation, scalar_type, input, output, op, root, tag };
-        // SAFETY: the views are borrowed until this returns, and only a writable one is written.
-        unsafe { self.run_contiguous(&call, slice, check) }
+        let mut blocks = BlockRoom::new();
+        // SAFETY: the views are borrowed until the call has ended, and only a writable one is written.
+        let call = unsafe { self.borrow_contiguous(&call, &mut blocks) }?;
+        let is_short = input.len().max(output.len()) <= LOCKED_BYTES;
+        Some(match is_short.then(|| self.requests.try_start(&call)).flatten().transpose() {
+            Ok(Some(None)) => Ok(()),
+            Ok(started) => {
+                let guard = AbortUnlessEnded(self);
+                let outcome =
+                    lock.unlocked(move || self.run(&call, started.flatten(), slice, check));
+                std::mem::forget(guard);
+                outcome
+            }
+            Err(error) => Err(self.identity.failed(&error).into()),
+        })
     }
 
     /// As [`Communicator::scan`](crate::Communicator::scan), on tensors of any layout. They may

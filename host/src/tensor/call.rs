@@ -4,14 +4,15 @@
 
 use std::time::Duration;
 
-use oxccl_shared::Extent;
+use oxccl_shared::{Block, Extent};
+use smallvec::SmallVec;
 
 use super::{Operand, ScalarType};
 use crate::owned::{Hooks, Owned};
 use crate::raw::{Buffers, Call, Purpose};
 use crate::{Blocks, DataType, Error, Operation, OwnedQueue, OwnedRequest, ReduceOp, Result};
 use oxccl_plan::validate::Validator;
-use oxccl_plan::{CheckedCall, refuse};
+use oxccl_plan::{BorrowedCall, CheckedCall, refuse};
 
 /// How a reduction combines tensors.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +64,9 @@ pub struct ContiguousCall {
     pub tag: u32,
 }
 
+/// Room for an all-to-all's blocks, which for up to 64 ranks is on the stack.
+pub(super) type BlockRoom = SmallVec<[Block; 128]>;
+
 /// What a call on tensors owns until it has ended.
 #[derive(Debug)]
 pub struct Operands<O> {
@@ -90,31 +94,50 @@ impl OwnedQueue {
         slice: Duration,
         check: impl FnMut() -> Result<(), E>,
     ) -> Option<Result<(), E>> {
+        let mut blocks = BlockRoom::new();
+        // SAFETY: the call has ended before this returns.
+        let call = unsafe { self.borrow_contiguous(call, &mut blocks) }?;
+        Some(self.run(&call, None, slice, check))
+    }
+
+    /// Checks `call`, unless [`run_contiguous`](Self::run_contiguous) does not serve it.
+    ///
+    /// # Safety
+    ///
+    /// As [`View::new`](super::View::new), for the buffers until the call has ended.
+    #[inline(always)]
+    pub(super) unsafe fn borrow_contiguous<'b>(
+        &self,
+        call: &ContiguousCall,
+        blocks: &'b mut BlockRoom,
+    ) -> Option<BorrowedCall<'b>> {
         let ContiguousCall { operation, scalar_type, input, output, op, root, tag } = *call;
-        if operation.shape().reduces && scalar_type.check_operator(op).is_err() {
+        let shape = operation.shape();
+        if shape.is_uneven() || (shape.reduces && scalar_type.check_operator(op).is_err()) {
             return None;
         }
+        let size = self.size();
         let intent = scalar_type.intent(Purpose::User);
         let call = Call::new(operation, scalar_type.data_type(), Buffers::Two(input, output));
-        let mut call = Call { op, intent, root, tag, ..call };
-        let counts: Vec<usize>;
-        // A peer's all-to-all on tensors is the uneven operation, whatever its blocks.
-        if operation == Operation::AllToAll {
-            let (bytes, unit) = (input.len(), scalar_type.data_type().size() as usize);
-            let is_even =
-                bytes == output.len() && bytes.is_multiple_of(scalar_type.size() * self.size());
-            if !is_even || oxccl_plan::validate::overlap(input, output) {
+        let mut validator = Validator::new(self.rank(), size);
+        // SAFETY: as above.
+        let call = unsafe { validator.borrow(&Call { op, intent, root, tag, ..call }) }.ok()?;
+        let mut call = match operation {
+            Operation::AllToAll
+                if call.in_place || !input.len().is_multiple_of(size * scalar_type.size()) =>
+            {
                 return None;
             }
-            counts = vec![bytes / unit / self.size(); self.size()];
-            let [input_blocks, output_blocks] = [Blocks::packed(&counts); 2];
-            call = Call { operation: Operation::AllToAllV, input_blocks, output_blocks, ..call };
-        }
-        let mut validator = Validator::new(self.rank(), self.size());
-        // SAFETY: the call has ended before this returns.
-        let mut call = unsafe { validator.borrow(&call) }.ok()?;
+            // A peer's all-to-all on tensors is the uneven operation, whatever its blocks.
+            Operation::AllToAll => {
+                blocks.resize(2 * size, Block { count: 0, displacement: 0 });
+                call.to_uneven(blocks)
+            }
+            // SAFETY: it is the same call, which has no blocks.
+            _ => unsafe { BorrowedCall::new(*call, &[]) },
+        };
         self.validator.adopt(&mut call).ok()?;
-        Some(self.run(&call, slice, check))
+        Some(call)
     }
 
     /// Makes `call`, with its own `timeout` if it has one, and does a bounded amount of it. If it

@@ -18,7 +18,7 @@ mod scalar;
 mod view;
 mod widening;
 
-pub use blocking::ViewCall;
+pub use blocking::{InterpreterLock, ViewCall};
 pub use call::{ContiguousCall, Operands, Reduction, TensorCall};
 pub use operand::Operand;
 pub use scalar::ScalarType;

@@ -36,6 +36,7 @@ impl<O> View<O> {
     /// While `owner` lives, wherever it is moved, the elements are valid for reads, and for writes
     /// too if the view `is_writable`. Until its call has ended, only the collectives of the same
     /// queue write them, or read them if the call writes them.
+    #[inline(always)]
     pub unsafe fn new(
         data: *mut u8,
         scalar_type: ScalarType,
@@ -89,6 +90,7 @@ impl<O> View<O> {
     }
 
     /// The elements, if memory holds them together, in order and as they are shown.
+    #[inline(always)]
     pub(super) fn contiguous(&self) -> Option<*mut [u8]> {
         let is_plain = self.axes.is_empty() && self.is_negated == [false; 2];
         is_plain.then(|| slice_from_raw_parts_mut(self.data, self.bytes))

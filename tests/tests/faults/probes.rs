@@ -9,7 +9,7 @@ use oxccl_tests::kill_self;
 
 use crate::crew::run_and_lose;
 use crate::waits::{receive, send};
-use crate::{Net, expect};
+use crate::{Net, expect_error};
 
 over_each_net! {
     probes_and_receives_follow_a_model
@@ -89,9 +89,9 @@ fn a_probe_passes_over_a_message_that_an_earlier_receive_takes(net: Net) {
 
 fn a_probe_times_out(net: Net) {
     let [mut first, _second] = net.local();
-    expect(&first.probe(Some(2), None).unwrap_err(), InvalidArgument, &["`peer` is 2"]);
+    expect_error(first.probe(Some(2), None), InvalidArgument, &["`peer` is 2"]);
     first.set_timeout(Duration::from_millis(50));
-    expect(&first.probe(Some(1), None).unwrap_err(), Timeout, &["from rank 1 (any tag)"]);
+    expect_error(first.probe(Some(1), None), Timeout, &["from rank 1 (any tag)"]);
 }
 
 fn trying_a_probe_fails_for_a_rank_that_died_and_not_for_one_that_left(net: Net) {
@@ -103,12 +103,11 @@ fn trying_a_probe_fails_for_a_rank_that_died_and_not_for_one_that_left(net: Net)
                 sleep(Duration::from_millis(10));
             }
             world.send(&[0u8], 2, 0).unwrap();
-            let mut tries = (0..60_000).map(|_| {
+            let tries = (0..60_000).try_for_each(|_| {
                 sleep(Duration::from_millis(1));
-                world.try_probe(None, None)
+                world.try_probe(None, None).map(drop)
             });
-            let error = tries.find_map(Result::err).unwrap();
-            expect(&error, PeerLost, &["rank 2 exited or was killed"]);
+            expect_error(tries, PeerLost, &["rank 2 exited or was killed"]);
         }
         1 => world.send(&[0u8], 0, 0).unwrap(),
         _ => {

@@ -6,7 +6,7 @@ use oxccl::ErrorKind::{InvalidArgument, Mismatch};
 use oxccl::ReduceOp::{Avg, BitXor, Max, Prod, Sum};
 use oxccl::{Communicator, Element, ReduceOp, Result, bf16, f16};
 
-use crate::{Net, expect};
+use crate::{Net, expect_error};
 
 over_each_net! {
     scans_match_a_fold_from_the_left
@@ -73,13 +73,13 @@ fn ranks_that_disagree_about_a_scan_get_an_error(net: Net) {
     ];
     for ((words, odd), len) in odd_ones.into_iter().flat_map(|odd| [(odd, 4), (odd, 50_000)]) {
         net.threads(3, |mut world| {
-            let refused = world.scan_in_place(&mut [0f32], Avg).unwrap_err();
-            expect(&refused, InvalidArgument, &["scan: `op` is avg"]);
+            let refused = world.scan_in_place(&mut [0f32], Avg);
+            expect_error(refused, InvalidArgument, &["scan: `op` is avg"]);
             let outcome = match world.rank() {
                 1 => odd(&mut world, len),
                 _ => world.scan_in_place(&mut vec![0f32; len], Sum),
             };
-            expect(&outcome.unwrap_err(), Mismatch, &[words]);
+            expect_error(outcome, Mismatch, &[words]);
         });
     }
 }

@@ -92,6 +92,14 @@ impl<W: Work> Driver<W> {
         Ok(result)
     }
 
+    /// Runs `action`, unless another thread has the work. If that leaves any unfinished, the caller
+    /// goes on to [`wait`](Self::wait) for it.
+    #[inline(always)]
+    pub fn try_begin<T>(&self, action: impl FnOnce(&mut W) -> Option<T>) -> Option<T> {
+        let state = self.generation.is_current().then(|| self.shared.state.try_lock().ok());
+        action(&mut state??.work)
+    }
+
     /// Drives the work on this thread until `outcome` gives one.
     pub fn wait<T>(&self, mut outcome: impl FnMut(&mut W) -> Option<T>) -> Result<T, Error> {
         let (mut state, mut idle) = (self.enter()?, Idle::default());

@@ -272,16 +272,28 @@ impl RequestQueue {
         })?
     }
 
-    /// Waits for room, runs `call` to its end, and runs `interlude` after each `slice` of time. A
-    /// call that need not wait takes the lock once, and reads no clock.
+    /// Gives `call` a few microseconds, unless another call is unfinished or another thread has the
+    /// queue. If that gives a ticket, the caller passes it to [`run`](Self::run) at once.
+    #[inline(always)]
+    pub fn try_start(&self, call: &BorrowedCall<'_>) -> Option<Result<Option<Ticket>, Error>> {
+        self.0.driver.try_begin(|state| {
+            // Ended calls' buffers are let go only in a wait.
+            let is_idle = |one: &&mut Engine| one.pending.is_empty() && state.ended.is_empty();
+            Some(state.engine.0.as_deref_mut().filter(is_idle)?.start(call, true))
+        })
+    }
+
+    /// Runs `call` to its end, and runs `interlude` after each `slice` of time. Unless the call has
+    /// `started`, it first waits for room. A call that need not wait reads no clock.
     #[inline(always)]
     pub fn run(
         &self,
         call: &BorrowedCall<'_>,
+        started: Option<Ticket>,
         slice: Duration,
         mut interlude: impl FnMut(),
     ) -> Result<(), Error> {
-        let mut wait = Wait::new(None, Duration::MAX);
+        let mut wait = Wait::new(started, Duration::MAX);
         let mut step = |state: &mut State| {
             if wait.ticket.is_none() && wait.step(state, !state.is(Engine::is_full)) {
                 match state.engine().and_then(|engine| engine.start(call, true)) {
