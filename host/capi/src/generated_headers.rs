@@ -21,6 +21,8 @@ const HEADERS: &[(&str, &str)] = &[
     ("host/capi/include/oxccl/algorithms.h", "host/capi/src/hccl/algorithms.rs"),
     ("host/capi/include/oxccl/stand_in.h", "host/capi/src/hcomm/queries.rs"),
     ("host/ascend/include/oxccl_ascend.h", "host/ascend/src/lib.rs"),
+    ("host/python/oxccl/_torch/adapter/exports.h", "host/python/src/torch/exports.rs"),
+    ("host/python/oxccl/_torch/adapter/records.h", "host/python/src/torch/records.rs"),
 ];
 
 /// The types that C knows by another name.
@@ -80,7 +82,8 @@ fn declarations(source: &str) -> String {
         Item::Macro(item) if item.mac.path.segments.last().unwrap().ident == "exports" => {
             expand.parse2(item.mac.tokens).unwrap()
         }
-        Item::Struct(_) => vec![item],
+        Item::Struct(_) | Item::Enum(_) => vec![item],
+        Item::Fn(ItemFn { ref sig, .. }) if sig.abi.is_some() => vec![item],
         _ => Vec::new(),
     });
     let items = items.map(|item| PlainPointers.fold_item(item).into_token_stream());
@@ -92,6 +95,8 @@ fn declarations(source: &str) -> String {
     (config.no_includes, config.usize_is_size_t, config.tab_width) = (true, true, 4);
     config.documentation_style = DocumentationStyle::Doxy;
     config.export.rename = RENAMED.map(|(rust, c)| (rust.into(), c.into())).into();
+    // No function of their own file takes these.
+    config.export.include = vec!["TorchCall".into(), "TorchClosure".into()];
     let mut header = Vec::new();
     let builder = cbindgen::Builder::new().with_config(config).with_src(expanded.path());
     builder.generate().unwrap().write(&mut header);

@@ -12,6 +12,7 @@ mod log;
 pub mod npu;
 mod options;
 mod progress;
+mod pytorch;
 mod run;
 mod simulate;
 mod verify;
@@ -42,6 +43,7 @@ enum Command {
     Doctor(doctor::Doctor),
     Inspect(inspect::Inspect),
     Log(log::Log),
+    BuildTorch(pytorch::BuildTorch),
 }
 
 /// Runs the subcommand that this process's arguments name.
@@ -62,5 +64,6 @@ pub fn main_from(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> u8 
         Command::Doctor(doctor) => doctor.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Log(log) => log.run(),
+        Command::BuildTorch(build) => build.run(),
     })
 }

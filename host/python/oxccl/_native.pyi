@@ -3,6 +3,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, final
 
 from typing_extensions import Unpack
 
+from ._errors import Error, Kind
 from ._types import Array, Op
 
 _Options: TypeAlias = tuple[str, int, str, int, int, bool, float]
@@ -14,6 +15,7 @@ VERSION: str
 
 def is_normal_end(raised: BaseException | None) -> bool: ...
 def leave_all() -> None: ...
+def raise_torch_failure(factory: Callable[[str, Kind, int | None], Error]) -> None: ...
 def main(arguments: Sequence[str]) -> int: ...
 
 class _Settings(TypedDict, total=False):

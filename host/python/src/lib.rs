@@ -22,6 +22,7 @@ mod output;
 mod pickle;
 mod request;
 mod routing;
+mod torch;
 
 use pyo3::prelude::*;
 
@@ -42,6 +43,9 @@ mod native {
         operations::{Operations, Queued},
         request::Request,
     };
+
+    #[pymodule_export]
+    use crate::torch::raise_torch_failure;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

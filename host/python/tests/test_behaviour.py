@@ -14,7 +14,14 @@ import torch
 import torch.distributed as dist
 
 from jobs import PATIENCE, fork, job
-from oxccl._torch import rendezvous
+from oxccl._torch import loader
+from versions import (
+    all_gather_single,
+    barrier,
+    monitored_barrier,
+    reduce_scatter_single,
+    set_timeout,
+)
 
 
 def poll(*works: dist.Work) -> None:
@@ -112,22 +119,23 @@ def test_pytorch_s_debug_wrapper(rank: int, size: int) -> None:
 
 def test_a_mixed_group_keeps_its_other_backend_and_can_be_made_again() -> None:
     def body(rank: int, size: int) -> None:
-        class Card(torch._C._distributed_c10d.Backend):
-            pass
+        def card(store: dist.Store, rank: int, size: int, timeout: timedelta) -> object:
+            return dist.ProcessGroupGloo(dist.HashStore(), 0, 1, timeout)
 
         torch.utils.rename_privateuse1_backend("npu")
-        dist.Backend.register_backend("hccl", lambda _, r, n, __: Card(r, n), devices=["npu"])
+        dist.Backend.register_backend("hccl", card, devices=["npu"])
         store = dist.TCPStore(
             "127.0.0.1",
             listener.getsockname()[1],
             is_master=rank == 0,
             master_listen_fd=listener.fileno() if rank == 0 else None,
         )
-        for _ in range(3):
-            dist.init_process_group("cpu:oxccl,npu:hccl", store=store, rank=rank, world_size=size)
+        for backends in "cpu:oxccl,npu:hccl", "npu:hccl,cpu:oxccl", "cpu:oxccl,npu:hccl":
+            dist.init_process_group(backends, store=store, rank=rank, world_size=size)
             dist.all_reduce(total := torch.ones(1))
             assert total == 2
-            assert isinstance(dist.group.WORLD._get_backend(torch.device("npu")), Card)
+            found = [dist.group.WORLD._get_backend(torch.device(it)) for it in ("cpu", "npu")]
+            assert [backend.name() for backend in found] == ["oxccl", "gloo"]
             dist.destroy_process_group()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -140,21 +148,21 @@ def test_a_wrong_argument_is_named_and_harms_nothing(rank: int, size: int) -> No
     freed = torch.ones(4)
     freed.untyped_storage().resize_(0)
     wrong: dict[str, Callable[[], object]] = {
-        "`output` holds 7 elements": lambda: dist.all_gather_single(torch.ones(7), four),
-        "`output` holds int64, but `input` holds float32": lambda: dist.all_gather_single(
+        "`output` holds 7 elements": lambda: all_gather_single(torch.ones(7), four),
+        "`output` holds int64, but `input` holds float32": lambda: all_gather_single(
             torch.arange(8), four
         ),
         "`output` has 3 blocks": lambda: dist.all_gather([four, four, four], four),
         "`input` has 4 rows": lambda: dist.all_to_all_single(four, four.clone(), [2, 2], [1, 2]),
-        "avg, which does not take int64": lambda: dist.all_reduce(four.long(), dist.ReduceOp.AVG),
+        "avg, which does not take bool": lambda: dist.all_reduce(four.bool(), dist.ReduceOp.AVG),
         "bit_or, which does not take fp32": lambda: dist.all_reduce(four, dist.ReduceOp.BOR),
-        "max, which does not take complex64": lambda: dist.reduce_scatter_single(
+        "max, which does not take complex64": lambda: reduce_scatter_single(
             four[:2].cfloat(), four.cfloat(), dist.ReduceOp.MAX
         ),
-        "`output` does not share its memory.*meta": lambda: backend.all_gather_single(
+        "`output` does not share its memory.*meta": lambda: backend._allgather_base(
             torch.ones(8, device="meta"), four, dist.distributed_c10d.AllgatherOptions()
         ),
-        "`input` has elements but no memory": lambda: dist.all_reduce(freed),
+        "`tensor` has elements but no memory": lambda: dist.all_reduce(freed),
         "`tag` is -1": lambda: dist.send(four, 1 - rank, tag=-1),
     }
     for message, call in wrong.items():
@@ -193,14 +201,14 @@ def test_ranks_that_disagree_are_told_how(rank: int, size: int) -> None:
 def test_timeouts_name_the_rank_that_never_came(rank: int, size: int) -> None:
     short = timedelta(seconds=0.3)
     groups = [dist.new_group() for _ in range(3)]
-    dist.set_timeout(short, groups[0])
+    set_timeout(short, groups[0])
     waits: dict[str, Callable[[], object]] = {
         rf"rank {rank} of .*barrier \(call \d+\).*rank": lambda: dist.barrier(groups[0]),
-        "timed out": lambda: dist.barrier(groups[1], timeout=short),
-        "failed to pass monitoredBarrier": lambda: dist.monitored_barrier(groups[2], short),
+        "timed out": lambda: barrier(groups[1], short),
+        "failed to pass monitoredBarrier": lambda: monitored_barrier(groups[2], short),
     }
     for message, wait in waits.items():
-        dist.monitored_barrier()
+        monitored_barrier(dist.group.WORLD, timedelta(seconds=PATIENCE / 2))
         if rank != 2:
             with pytest.raises(dist.DistBackendError, match=f"(?s){message}.* 2.* had not reached"):
                 wait()
@@ -236,16 +244,16 @@ def test_a_wait_lets_threads_run_and_ends_by_ctrl_c_or_abort(rank: int, size: in
     interrupted, aborted = dist.new_group(), dist.new_group()
     if rank == 0:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        backend = interrupted._get_backend(torch.device("cpu"))
 
         def interrupt() -> None:
-            while "barrier" not in backend._queue.flight_record():
+            while "broadcast" not in torch.ops.oxccl.flight_record(interrupted.boxed()):
                 time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGINT)
 
         threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt):
-            dist.barrier(interrupted)
+            # PyTorch 2.7 does not tell a backend that a barrier blocks.
+            dist.broadcast(torch.ones(1), 1, interrupted)
         work = dist.all_reduce(torch.ones(1), group=aborted, async_op=True)
         threading.Timer(0.05, aborted.abort).start()
         with pytest.raises(dist.DistBackendError, match="process group was aborted"):
@@ -267,9 +275,10 @@ def test_a_join_ends_by_ctrl_c_or_by_its_store_s_error() -> None:
 
     def body(rank: int, size: int) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        store = Store()
         # Rank 0 would wait for longer than a job may take.
         with pytest.raises([KeyboardInterrupt, LookupError][rank]):
-            rendezvous.join(Store(), "lonely", rank, size, 2 * PATIENCE)
+            loader.join(store, "lonely", rank, size, timedelta(seconds=2 * PATIENCE))
 
     assert fork(2, body) == [0, 0]
 

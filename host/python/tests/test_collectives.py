@@ -13,6 +13,11 @@ from torch.distributed import ReduceOp
 
 import oxccl
 from jobs import job
+from versions import (
+    all_gather_single,
+    premul_sum,
+    reduce_scatter_single,
+)
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
@@ -57,7 +62,7 @@ def test_moves_keep_every_type_bit_for_bit(rank: int, size: int) -> None:
 
         run(is_async, dist.broadcast, found := own.clone(), root)
         same(found, blocks[root])
-        run(is_async, dist.all_gather_single, found := torch.cat(blanks()), own)
+        run(is_async, all_gather_single, found := torch.cat(blanks()), own)
         same(found, whole)
         run(is_async, dist.all_gather, parts := blanks(), own)
         same(torch.cat(parts), whole)
@@ -79,7 +84,7 @@ def cases() -> list[tuple[torch.dtype, Any, Callable[[list[Tensor]], Tensor]]]:
     sums = [(ReduceOp.SUM, fold(torch.add))]
     means = [
         (ReduceOp.AVG, lambda values: fold(torch.add)(values) / len(values)),
-        (ReduceOp.PREMUL_SUM(0.5), lambda values: fold(torch.add)(values) * 0.5),
+        (premul_sum(0.5), lambda values: fold(torch.add)(values) * 0.5),
     ]
     ordered = [
         (ReduceOp.PRODUCT, fold(torch.mul)),
@@ -117,7 +122,7 @@ def test_every_operator_through_every_form(rank: int, size: int) -> None:
         same(found, expected)
         run(is_async, dist.reduce, found := own.clone(), 0, op)
         same(found, expected if rank == 0 else own)
-        run(is_async, dist.reduce_scatter_single, found := own[0].clone(), own.flatten(), op)
+        run(is_async, reduce_scatter_single, found := own[0].clone(), own.flatten(), op)
         same(found, expected[rank])
         run(
             is_async, dist.reduce_scatter, found := own[0].clone(), [row.clone() for row in own], op
@@ -127,7 +132,7 @@ def test_every_operator_through_every_form(rank: int, size: int) -> None:
         same(torch.stack(rows), expected)
         with dist._coalescing_manager(async_ops=is_async) as manager:
             for row in rows:
-                dist.reduce_scatter_single(row, own.flatten(), op)
+                reduce_scatter_single(row, own.flatten(), op)
         manager.wait()
         same(torch.stack(rows), torch.stack([expected[rank]] * size))
         same(own, wide[rank].to(dtype))
@@ -139,12 +144,12 @@ def test_half_precision_is_rounded_once_and_nan_wins(rank: int, size: int) -> No
         dist.all_reduce(values := torch.full((67,), value, dtype=dtype), op)
         return values
 
-    for holder, op in itertools.product(range(size), [ReduceOp.SUM, ReduceOp.PREMUL_SUM(1.0)]):
+    for holder, op in itertools.product(range(size), [ReduceOp.SUM, premul_sum(1.0)]):
         assert (reduced(256 if rank == holder else 1, torch.bfloat16, op) == 260).all()
     assert (reduced(60000, torch.float16, ReduceOp.AVG) == 60000).all()
     # Each rank has its own factor, and two of the products are past float16's range.
     factor = torch.tensor([2.0, -2.0, 0.5, 0.25, 0.25])[rank]
-    assert (reduced(60000, torch.float16, ReduceOp.PREMUL_SUM(factor)) == 60000).all()
+    assert (reduced(60000, torch.float16, premul_sum(factor)) == 60000).all()
     ops = [ReduceOp.SUM, ReduceOp.AVG, ReduceOp.PRODUCT, ReduceOp.MAX, ReduceOp.MIN]
     for holder, dtype, op in itertools.product(range(size), FLOATS, ops):
         assert reduced(float("nan") if rank == holder else rank, dtype, op).isnan().all()
@@ -179,7 +184,7 @@ def test_views_get_right_values_and_keep_their_gaps(rank: int, size: int) -> Non
             is_async,
             dist.all_reduce,
             found := image.clone(memory_format=layout),
-            ReduceOp.PREMUL_SUM(2.0),
+            premul_sum(2.0),
         )
         same(found, 4 * image)
         run(is_async, dist.broadcast, found := (image + rank).clone(memory_format=layout), 1)
@@ -192,7 +197,7 @@ def test_views_get_right_values_and_keep_their_gaps(rank: int, size: int) -> Non
         # The output lies over the input: where this rank's block is, and where the other's is.
         for block in rank, 1 - rank:
             both = torch.arange(4.0) * (rank + 1)
-            run(is_async, dist.reduce_scatter_single, found := both.chunk(2)[block], both)
+            run(is_async, reduce_scatter_single, found := both.chunk(2)[block], both)
             assert found.tolist() == [6 * rank, 6 * rank + 3]
         run(is_async, dist.all_to_all_single, both := torch.arange(2) + 10 * rank, both)
         assert both.tolist() == [rank, 10 + rank]
@@ -218,8 +223,8 @@ def test_uneven_coalesced_and_object_forms(rank: int, size: int) -> None:
     dist.all_gather_coalesced(lists := [[t.clone() for t in own] for _ in range(size)], own)
     assert [[int(t.sum()) for t in tensors] for tensors in lists] == [[0, 0], [4, -3], [8, -6]]
     with dist._coalescing_manager():
-        dist.all_gather_single(first := torch.empty(size), torch.tensor([rank / 2]))
-        dist.all_gather_single(second := torch.empty(size, dtype=torch.int64), torch.tensor([rank]))
+        all_gather_single(first := torch.empty(size), torch.tensor([rank / 2]))
+        all_gather_single(second := torch.empty(size, dtype=torch.int64), torch.tensor([rank]))
     assert (first.tolist(), second.tolist()) == ([0, 0.5, 1], [0, 1, 2])
 
     objects: list[Any] = [{"rank": "x" * peer} for peer in range(size)]

@@ -11,6 +11,10 @@ from torch import Tensor
 
 import oxccl
 from jobs import job
+from versions import (
+    all_gather_single,
+    premul_sum,
+)
 
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz]
 
@@ -53,7 +57,7 @@ def test_asynchronous_work_keeps_its_order(rank: int, size: int) -> None:
     if rank == 1:
         dist.recv(torch.zeros(1), 0)
     dist.all_reduce(image, async_op=True)
-    dist.all_reduce(image, dist.ReduceOp.PREMUL_SUM(2.0), async_op=True)
+    dist.all_reduce(image, premul_sum(2.0), async_op=True)
     work = dist.reduce_scatter(found, [image, image], async_op=True)
     if rank == 0:
         dist.send(torch.zeros(1), 1)
@@ -139,7 +143,7 @@ def test_a_sparse_sum_does_not_match_a_gather(rank: int, size: int) -> None:
         if rank == 0:
             dist.all_reduce(torch.ones(4).to_sparse())
         else:
-            dist.all_gather_single(torch.zeros(6).long(), torch.tensor([4, 1, 4]))
+            all_gather_single(torch.zeros(6).long(), torch.tensor([4, 1, 4]))
 
 
 @pytest.mark.parametrize("dtype", FLOAT8)
@@ -166,6 +170,6 @@ def test_flushing_denormals_changes_no_result(rank: int, size: int) -> None:
     assert torch.set_flush_denormal(True)
     dist.all_reduce(sparse)
     assert sparse._values().view(torch.int32).tolist() == [16]
-    for op, bits in (dist.ReduceOp.SUM, 16), (dist.ReduceOp.PREMUL_SUM(0.5), 8):
+    for op, bits in (dist.ReduceOp.SUM, 16), (premul_sum(0.5), 8):
         dist.all_reduce((tiny := torch.full((99,), 8, dtype=torch.int32)).view(torch.float), op)
         assert (tiny == bits).all()

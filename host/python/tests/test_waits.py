@@ -17,6 +17,11 @@ from torch._C import _distributed_c10d as c10d
 
 import oxccl
 from jobs import PATIENCE, free_port, job
+from versions import (
+    barrier,
+    monitored_barrier,
+    set_timeout,
+)
 
 BRIEF, AMPLE = timedelta(seconds=0.05), timedelta(seconds=PATIENCE / 2)
 
@@ -27,16 +32,16 @@ def test_a_standing_receive_outlives_the_timeout(rank: int, size: int) -> None:
     if rank == 0:
         found = torch.zeros(3, 1)
         idle, polled, limited = (dist.irecv(found[tag], 1, group, tag) for tag in range(3))
-        dist.set_timeout(BRIEF, group)
+        set_timeout(BRIEF, group)
         with pytest.raises(dist.DistBackendError, match="the call goes on"):
             limited.wait(10 * BRIEF)
         for _ in range(30):
             assert not polled.is_completed()
             time.sleep(0.01)
-        dist.set_timeout(AMPLE, group)
+        set_timeout(AMPLE, group)
         dist.barrier(group)
         assert all(work.wait() for work in (idle, polled, limited)) and (found == 1).all()
-        dist.set_timeout(BRIEF, group)
+        set_timeout(BRIEF, group)
         with pytest.raises(dist.DistBackendError, match="timed out after 50ms waiting for rank 1"):
             dist.recv(found[0], 1, group)
     else:
@@ -51,7 +56,8 @@ def test_a_cancelled_receive_takes_no_message(rank: int, size: int) -> None:
     first, second = torch.zeros(1), torch.zeros(1)
     if rank == 0:
         work = dist.irecv(first, 1)
-        assert work.cancel() and work.is_completed() and not work.cancel()
+        cancel = torch.ops.oxccl.cancel
+        assert cancel(work.boxed()) and work.is_completed() and not cancel(work.boxed())
         with pytest.raises(dist.DistBackendError, match="was cancelled") as raised:
             work.wait()
         assert raised.value.kind == "cancelled"
@@ -86,13 +92,16 @@ def test_a_receive_from_any_rank_names_a_death(rank: int, size: int) -> None:
 
 def all_reduce(group: dist.ProcessGroup, timeout: timedelta, is_async: bool) -> dist.Work:
     options = c10d.AllreduceOptions()
-    options.timeout, options.asyncOp = timeout, is_async
-    return group.allreduce([torch.ones(1)], options)
+    options.timeout = timeout
+    if hasattr(options, "asyncOp"):
+        options.asyncOp = is_async
+    work = group.allreduce([torch.ones(1)], options)
+    return work if is_async or work is None else work.wait()
 
 
 TIMED: list[Callable[[dist.ProcessGroup, timedelta], object]] = [
-    lambda group, timeout: dist.barrier(group, timeout=timeout),
-    lambda group, timeout: dist.monitored_barrier(group, timeout),
+    lambda group, timeout: barrier(group, timeout),
+    lambda group, timeout: monitored_barrier(group, timeout),
     lambda group, timeout: all_reduce(group, timeout, False),
     lambda group, timeout: all_reduce(group, timeout, True).wait(),
     lambda group, timeout: all_reduce(group, timeout, True).get_future().wait(),
@@ -104,12 +113,12 @@ def test_a_calls_own_timeout_wins_over_its_groups(rank: int, size: int) -> None:
     for call in TIMED:
         group = dist.new_group()
         if rank == 0:
-            dist.set_timeout(6 * BRIEF, group)
+            set_timeout(6 * BRIEF, group)
         else:
             time.sleep(0.7)
         call(group, AMPLE)
         if rank == 0:
-            dist.set_timeout(AMPLE, group)
+            set_timeout(AMPLE, group)
             with pytest.raises(RuntimeError, match="timed out after 50ms"):
                 call(group, BRIEF)
         dist.barrier()
@@ -148,7 +157,7 @@ def test_a_wait_for_the_future_of_a_receive_times_out(rank, size):
     group, value = dist.new_group(), torch.full((1,), rank)
     if rank == 0:
         assert dist.irecv(value, 1, group).get_future().wait()[0] == 1
-        dist.set_timeout(BRIEF, group)
+        set_timeout(BRIEF, group)
         with pytest.raises(RuntimeError, match="timed out after 50ms waiting for rank 1"):
             dist.irecv(value, 1, group).get_future().wait()
     else:

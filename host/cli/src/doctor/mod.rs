@@ -18,7 +18,7 @@ use oxccl_plan::settings::{BadVariable, Settings};
 use rustix::thread::sched_getaffinity;
 
 use crate::exit::{SUCCESS, WRONG};
-use crate::options;
+use crate::{options, pytorch};
 
 /// Reports what oxccl finds on this host, and any setting that it would refuse.
 ///
@@ -51,6 +51,7 @@ impl Doctor {
             ("Cores", cores()),
             ("Launcher", launcher()),
             ("Address", address()),
+            ("PyTorch", pytorch::report()),
         ];
         let versions = Versions::probe();
         match &versions {

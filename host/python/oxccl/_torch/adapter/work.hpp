@@ -1,0 +1,143 @@
+// A call, as PyTorch holds it.
+
+#pragma once
+
+#include "group.hpp"
+
+namespace oxccl {
+
+class Work final : public c10d::Work {
+public:
+    using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
+
+    // With a `title`, a profiler's event of that name lasts until the call is seen to have ended.
+    Work(int rank, c10d::OpType type, uint64_t sequence, std::chrono::milliseconds timeout,
+         at::TensorList outputs, const char* title, std::optional<std::vector<at::Tensor>> inputs)
+        : c10d::Work(rank, type, title, inputs),
+          sequence_(sequence),
+          timeout_(timeout),
+          outputs_(outputs.begin(), outputs.end()) {}
+
+    // Takes charge of the call. With no `request`, it has ended well.
+    void adopt(Request request) {
+        const bool is_profiled = static_cast<bool>(recordFunctionEndCallback_);
+        request_ = std::move(request);
+        if (is_profiled) watch();
+    }
+
+    bool isCompleted() override { return settle(progress(true)); }
+
+    bool isSuccess() const override { return !has_failed(); }
+
+    std::exception_ptr exception() const override {
+        return has_failed() ? stored(oxccl_torch_finish(request_.get())) : nullptr;
+    }
+
+    bool wait(std::chrono::milliseconds limit) override {
+        TorchFailure* failure = request_ ? oxccl_torch_wait(request_.get(), limit.count()) : nullptr;
+        settle(failure ? progress(false) : Succeeded);
+        check(failure);
+        synchronize();
+        return true;
+    }
+
+    std::vector<at::Tensor> result() override {
+        if (request_) check(oxccl_torch_finish(request_.get()));
+        return outputs_.vec();
+    }
+
+    int sourceRank() const override {
+        size_t source = 0;
+        if (!request_) return c10d::Work::sourceRank();
+        check(oxccl_torch_source(request_.get(), &source));
+        return static_cast<int>(source);
+    }
+
+    FuturePtr getFuture() override {
+        if (make_once(future_, c10::ListType::ofTensors())) {
+            on_end([](Work& self) {
+                TorchRequest* request = self.request_.get();
+                const auto error = request ? stored(oxccl_torch_finish(request)) : nullptr;
+                error ? self.future_->setError(error) : self.future_->markCompleted(self.outputs_.vec());
+            });
+        }
+        return future_;
+    }
+
+    FuturePtr getFutureResult() override {
+        if (make_once(result_, c10::AnyEnumType::get())) watch();
+        return result_;
+    }
+
+    uint64_t getSequencenumber() const override { return sequence_; }
+
+    // These override in the versions of PyTorch that have them.
+    bool hasFutureResult() const { return true; }
+    std::chrono::milliseconds getTimeout() const { return timeout_; }
+
+    bool cancel() { return request_ && oxccl_torch_cancel(request_.get()); }
+
+private:
+    struct Outputs : c10::SmallVector<at::Tensor, 1> {
+        using SmallVector::SmallVector;
+        std::vector<at::Tensor> vec() const { return {begin(), end()}; }
+    };
+
+    TorchProgress progress(bool polls) const {
+        return request_ ? oxccl_torch_progress(request_.get(), polls) : Succeeded;
+    }
+
+    bool has_failed() const {
+        const TorchProgress found = progress(true);
+        return found == TimedOut || found == Failed;
+    }
+
+    bool is_message() const { return c10d::isP2POp(opType_); }
+
+    // Says whether this call made the future.
+    bool make_once(FuturePtr& future, c10::TypePtr type) {
+        const std::lock_guard lock(mutex_);
+        return !future && (future = c10::make_intrusive<c10::ivalue::Future>(std::move(type)));
+    }
+
+    template <typename Action>
+    void on_end(Action action) {
+        auto run = [action, self = c10::intrusive_ptr<Work>::reclaim_copy(this)] {
+            self->settle(self->progress(true));
+            action(*self);
+        };
+        request_ ? oxccl_torch_on_end(request_.get(), closure(std::move(run)), is_message()) : run();
+    }
+
+    // Has a collective settled as it ends. To watch a message would count as waiting for it, so that
+    // is settled when its caller looks, as it is with Gloo.
+    void watch() {
+        if (!settle(progress(false)) && !is_message()) on_end([](Work&) {});
+    }
+
+    // If the call has ended, ends the profiler's event and completes the result's future. Says
+    // whether it has ended.
+    bool settle(TorchProgress found) {
+        if (found == Unfinished) return false;
+        std::unique_lock lock(mutex_);
+        const auto end_event = std::exchange(recordFunctionEndCallback_, nullptr);
+        const bool gives_result = result_ && !std::exchange(has_given_result_, true);
+        lock.unlock();
+        if (end_event) end_event();
+        if (gives_result) {
+            using Result = c10d::WorkResult;
+            const Result error = found == TimedOut ? Result::TIMEOUT : Result::COMM_ERROR;
+            result_->markCompleted(static_cast<int64_t>(found == Succeeded ? Result::SUCCESS : error));
+        }
+        return true;
+    }
+
+    const uint64_t sequence_;
+    const std::chrono::milliseconds timeout_;
+    const Outputs outputs_;
+    Request request_;
+    FuturePtr future_, result_;
+    bool has_given_result_ = false;
+};
+
+}  // namespace oxccl
