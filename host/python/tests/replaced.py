@@ -51,7 +51,7 @@ def direct_groups(rank, store):
         group = stateless(dist.PrefixStore(f"direct {index}", store), rank, **named)
         check(group, rank)
         backend = group._get_backend(CPU)
-        assert backend.options._timeout == minute
+        assert backend.options._timeout == minute and backend.create_device(interface="lo")
     if rank == 0:
         backend._set_default_timeout(timedelta(seconds=0.05))
         with pytest.raises(RuntimeError, match="timed out after 50ms"):

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from jobs import PATIENCE, fork, job
 from oxccl._torch import loader
 from versions import (
+    IS_RECENT,
     all_gather_single,
     barrier,
     monitored_barrier,
@@ -129,6 +130,7 @@ def test_a_mixed_group_keeps_its_other_backend_and_can_be_made_again() -> None:
             listener.getsockname()[1],
             is_master=rank == 0,
             master_listen_fd=listener.fileno() if rank == 0 else None,
+            use_libuv=IS_RECENT,
         )
         for backends in "cpu:oxccl,npu:hccl", "npu:hccl,cpu:oxccl", "cpu:oxccl,npu:hccl":
             dist.init_process_group(backends, store=store, rank=rank, world_size=size)

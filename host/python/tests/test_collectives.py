@@ -240,6 +240,42 @@ def test_uneven_coalesced_and_object_forms(rank: int, size: int) -> None:
 
 
 @job(3)
+def test_coalesced_tensors_that_overlap_are_each_reduced_once(rank, size):
+    for is_async in False, True:
+        values = torch.ones(1 << 18)
+        dist.all_reduce(values, async_op=True)
+        run(is_async, dist.all_reduce_coalesced, [values, values, values[5::2]])
+        assert (values == 9).all()
+        first, second = torch.full((3,), rank), torch.empty(3, dtype=torch.int64)
+        with dist._coalescing_manager(async_ops=is_async) as manager:
+            all_gather_single(first, torch.tensor([10 + rank]))
+            all_gather_single(second, first[:1])
+        manager.wait()
+        assert (first.tolist(), second.tolist()) == ([10, 11, 12], [0, 1, 2])
+
+
+@job(2)
+def test_a_rank_may_bring_several_tensors_as_with_gloo(rank, size):
+    def own():
+        return [torch.tensor([3 + 4 * rank + index]) for index in range(2)]
+
+    world, ops = dist.group.WORLD, ["SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"]
+    for name, expected in zip(ops, [22, 672, 3, 8, 0, 15, 8], strict=True):
+        world.allreduce(found := own(), getattr(ReduceOp, name)).wait()
+        assert found == [expected] * 2
+    world.allreduce(found := [tensor.to_sparse() for tensor in own()]).wait()
+    assert [tensor.to_dense() for tensor in found] == [22, 22]
+    options = dist.BroadcastOptions()
+    options.rootRank, options.rootTensor = 1, 1
+    world.broadcast(found := own(), options).wait()
+    assert found == [8, 8]
+    world.allgather(lists := [own() + own() for _ in range(2)], own()).wait()
+    assert lists == [[3, 4, 7, 8]] * 2
+    with pytest.raises(ValueError, match="must be alike"):
+        world.allreduce([torch.ones(1), torch.ones(2)])
+
+
+@job(3)
 def test_sparse_tensors_are_summed(rank: int, size: int) -> None:
     torch.manual_seed(0)
     # Rank 0 has no entries at all.

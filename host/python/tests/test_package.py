@@ -14,6 +14,7 @@ import pytest
 import torch.distributed as dist
 
 from jobs import fork
+from versions import IS_RECENT
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 OXCCL = Path(sys.executable).with_name("oxccl")
@@ -76,6 +77,7 @@ def launch(size: int, script: Callable[[], object]) -> None:
                 is_master=True,
                 multi_tenant=True,
                 master_listen_fd=listener.detach(),
+                use_libuv=IS_RECENT,
             )
         os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port))
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))

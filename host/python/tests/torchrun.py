@@ -4,6 +4,7 @@ import socket
 import sys
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed import run
 from torch.distributed.elastic.rendezvous import static_tcp_rendezvous
@@ -14,6 +15,8 @@ def main() -> None:
     address, port = listener.getsockname()
 
     def store(*arguments: Any, **options: Any) -> dist.TCPStore:
+        # In older versions, libuv's server cannot be given a socket.
+        options["use_libuv"] = torch.__version__ >= (2, 14)
         return dist.TCPStore(*arguments, **options, master_listen_fd=listener.detach())
 
     static_tcp_rendezvous.TCPStore = store

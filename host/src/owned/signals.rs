@@ -20,6 +20,15 @@ impl OwnedQueue {
         while self.drain(Duration::from_millis(200)).is_ok_and(|is_drained| !is_drained) {}
     }
 
+    /// Works until every collective so far has ended, so that the caller can touch their buffers.
+    pub fn wait_for_collectives<E: From<Error>>(
+        &self,
+        slice: Duration,
+        check: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.requests.wait_for_collectives(slice, self.aborting(check))
+    }
+
     /// Leaves the communicator. If it `drains`, it first finishes its collectives however long they
     /// take, and then [closes](Self::close). Otherwise it abandons its calls.
     pub fn shut_down<E: From<Error>>(

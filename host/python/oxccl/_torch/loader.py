@@ -35,7 +35,12 @@ def load() -> None:
         # The adapter's calls of the library are bound to the extension module's functions.
         ctypes.CDLL(_native.__file__, ctypes.RTLD_GLOBAL)
         with build.adapter() as path:
-            torch.ops.load_library(str(path))
+            try:
+                torch.ops.load_library(str(path))
+            except OSError as error:
+                advice = "Delete it, and run `oxccl build-torch` with a compiler that suits PyTorch"
+                cause = f"could not load {path}: {error.__cause__ or error}. {advice}"
+                raise errors.error(cause, "system", None) from None
         torch.ops.oxccl._set_raiser((raiser := _Raiser()).boxed())
         library = torch.library.Library("oxccl", "IMPL")
         library.impl("_connect_gloo", _connect_gloo, "CompositeExplicitAutograd")

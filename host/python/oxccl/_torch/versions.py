@@ -20,7 +20,10 @@ BackendType = dist.ProcessGroup.BackendType
 
 def fill_gaps() -> None:
     # Only `ProcessGroupGloo` has these, and Python sees the adapter as a plain `Backend`.
-    for name, member in ("options", property(_options)), ("_set_default_timeout", _set_timeout):
+    members = {"options": property(_options), "_set_default_timeout": _set_timeout}
+    if gloo := getattr(getattr(c10d, "ProcessGroupGloo", None), "real", None):
+        members |= {name: vars(gloo)[name] for name in ("create_device", "create_default_device")}
+    for name, member in members.items():
         if not hasattr(c10d.Backend, name):
             setattr(c10d.Backend, name, member)
     if VERSION < (2, 14):

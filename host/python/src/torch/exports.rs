@@ -122,7 +122,11 @@ pub extern "C" fn oxccl_torch_run(
     guard(|| {
         // SAFETY: the adapter keeps the tensors until this returns.
         let run = |call| unsafe { group.0.queue.run_contiguous(&call, SLICE, check_signals) };
-        match call.contiguous().and_then(run).unwrap_or_else(|| group.0.run_on_tensors(call)) {
+        match call
+            .contiguous(group.0.queue.size())
+            .and_then(run)
+            .unwrap_or_else(|| group.0.run_on_tensors(call))
+        {
             Err(cause) if call.operation == TorchOperation::MonitoredBarrier => {
                 Err(monitored(cause))
             }
@@ -143,6 +147,12 @@ pub extern "C" fn oxccl_torch_start(
         *request = Some(Box::new(Arc::clone(&group.0).start(call, Keeper(Some(release)))?));
         Ok(())
     })
+}
+
+/// Waits for the collectives that have begun.
+#[unsafe(no_mangle)]
+pub extern "C" fn oxccl_torch_await_collectives(group: &TorchHandle) -> Option<Box<TorchFailure>> {
+    guard(|| group.0.queue.wait_for_collectives(SLICE, check_signals))
 }
 
 /// Changes how long the group's calls may go without progress.

@@ -223,6 +223,11 @@ impl TorchOperand {
         }
     }
 
+    /// Whether its tensors' rows can be shared equally among `size` ranks.
+    fn divides(&self, size: usize) -> bool {
+        self.tensors().iter().all(|it| it.sizes().first().unwrap_or(&1) % size as i64 == 0)
+    }
+
     /// The first view takes over from `keeper`.
     fn operand(
         &self,
@@ -282,7 +287,7 @@ impl TorchCall {
 
     /// The call, if it is a plain collective whose tensors need no copy.
     #[inline(always)]
-    pub(super) fn contiguous(&self) -> Option<ContiguousCall> {
+    pub(super) fn contiguous(&self, size: usize) -> Option<ContiguousCall> {
         let Reduction::Op(op) = self.reduction()? else { return None };
         let ((read, input), (written, output)) =
             (self.input.contiguous()?, self.output.contiguous()?);
@@ -291,10 +296,12 @@ impl TorchCall {
             _ => read.or(written).unwrap_or(DataType::Uint8.into()),
         };
         let (operation, root) = (self.operation.operation(), self.root as usize);
-        let is_plain = self.timeout_ms < 0
-            && self.operation != TorchOperation::SparseGather
-            && !matches!(operation, Operation::AllToAll | Operation::Send | Operation::Receive);
-        is_plain.then_some(ContiguousCall {
+        let is_plain = match self.operation {
+            TorchOperation::AllToAll => self.input.divides(size) && self.output.divides(size),
+            TorchOperation::SparseGather => false,
+            _ => !matches!(operation, Operation::Send | Operation::Receive),
+        };
+        (is_plain && self.timeout_ms < 0).then_some(ContiguousCall {
             operation,
             scalar_type,
             input,

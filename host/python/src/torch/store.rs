@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::join::interruptibly;
 
 /// What PyTorch gives a group whose user named no timeout.
-const PYTORCH_S_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const PYTORCH_DEFAULT: Duration = Duration::from_secs(30 * 60);
 
 /// A store that the joining thread can use until the call that lent it returns. After Ctrl-C the
 /// thread may outlive that call.
@@ -52,7 +52,7 @@ pub fn join(
     let config = Config::new().name(&name[..name.floor_char_boundary(60)]);
     let config = match timeout {
         // It is no wish of the user's, so the environment may replace it.
-        PYTORCH_S_TIMEOUT => config.default_timeouts(timeout),
+        PYTORCH_DEFAULT => config.default_timeouts(timeout),
         _ => config.timeout(timeout).join_timeout(timeout),
     };
     let store = Arc::new(Lent(Mutex::new(Some(store))));

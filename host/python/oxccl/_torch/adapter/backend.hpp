@@ -5,7 +5,7 @@
 #pragma once
 
 #include "gloo.hpp"
-#include "sparse.hpp"
+#include "lists.hpp"
 #include "work.hpp"
 
 namespace oxccl {
@@ -38,7 +38,12 @@ public:
 
     WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
         if (auto* gloo = gloo_for(tensors)) return gloo->allreduce(tensors, options);
-        const Tensor& tensor = only(tensors);
+        if (C10_UNLIKELY(tensors.size() != 1)) {
+            return finish({OpType::ALLREDUCE, "all_reduce", tensors, tensors}, [&] {
+                all_reduce_several(*group_, reduction(AllReduce, {}, {}, options), tensors);
+            });
+        }
+        const Tensor& tensor = tensors[0];
         const Call call = reduction(AllReduce, tensor, tensor, options);
         const char* title = tensor.is_sparse() ? "sparse_all_reduce" : "all_reduce";
         return submit({OpType::ALLREDUCE, title, tensors, tensors}, call, is_async(options));
@@ -55,42 +60,64 @@ public:
         return submit({OpType::REDUCE, "reduce", tensors, tensors}, call, is_async(options));
     }
 
-    WorkPtr reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) override {
+    WorkPtr reduce_scatter(Tensors& outputs, Lists& inputs,
+                           const c10d::ReduceScatterOptions& options) override {
         if (auto* gloo = gloo_for(outputs)) return gloo->reduce_scatter(outputs, inputs, options);
         const Call call = reduction(ReduceScatter, only(inputs), only(outputs), options);
-        return submit({OpType::REDUCE_SCATTER, "reduce_scatter", inputs[0], outputs}, call, is_async(options));
+        return submit({OpType::REDUCE_SCATTER, "reduce_scatter", inputs[0], outputs}, call,
+                      is_async(options));
     }
 
-    WorkPtr _reduce_scatter_base(Tensor& output, Tensor& input, const c10d::ReduceScatterOptions& options) override {
-        if (auto* gloo = gloo_for(output)) return gloo->_reduce_scatter_base(output, input, options);
+    WorkPtr _reduce_scatter_base(Tensor& output, Tensor& input,
+                                 const c10d::ReduceScatterOptions& options) override {
+        if (auto* gloo = gloo_for(output))
+            return gloo->_reduce_scatter_base(output, input, options);
         const Call call = reduction(ReduceScatter, input, output, options);
-        return submit({OpType::_REDUCE_SCATTER_BASE, "reduce_scatter", input, output}, call, is_async(options));
+        return submit({OpType::_REDUCE_SCATTER_BASE, "reduce_scatter", input, output}, call,
+                      is_async(options));
     }
 
     // Moves
 
     WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
         if (auto* gloo = gloo_for(tensors)) return gloo->broadcast(tensors, options);
-        const Call call = move(Broadcast, {}, only(tensors), options, options.rootRank);
-        return submit({OpType::BROADCAST, "broadcast", tensors, tensors}, call, is_async(options));
+        const Summary summary{OpType::BROADCAST, "broadcast", tensors, tensors};
+        Call call = move(Broadcast, {}, {}, options, options.rootRank);
+        if (C10_UNLIKELY(tensors.size() != 1 || options.rootTensor != 0)) {
+            return finish(summary,
+                          [&] { broadcast_several(*group_, call, tensors, options.rootTensor); });
+        }
+        call.output = tensors[0];
+        return submit(summary, call, is_async(options));
     }
 
-    WorkPtr allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
+    WorkPtr allgather(Lists& outputs, Tensors& inputs,
+                      const c10d::AllgatherOptions& options) override {
         if (auto* gloo = gloo_for(inputs)) return gloo->allgather(outputs, inputs, options);
+        if (C10_UNLIKELY(inputs.size() > 1)) {
+            const Tensors all = flattened(outputs);
+            return finish({OpType::ALLGATHER, "all_gather", inputs, all}, [&] {
+                all_gather_several(*group_, move(AllGather, {}, {}, options), inputs, outputs);
+            });
+        }
         const Call call = move(AllGather, only(inputs), only(outputs), options);
-        return submit({OpType::ALLGATHER, "all_gather", inputs, outputs[0]}, call, is_async(options));
+        return submit({OpType::ALLGATHER, "all_gather", inputs, outputs[0]}, call,
+                      is_async(options));
     }
 
-    WorkPtr _allgather_base(Tensor& output, Tensor& input, const c10d::AllgatherOptions& options) override {
+    WorkPtr _allgather_base(Tensor& output, Tensor& input,
+                            const c10d::AllgatherOptions& options) override {
         if (auto* gloo = gloo_for(input)) return gloo->_allgather_base(output, input, options);
         const Call call = move(AllGather, input, output, options);
-        return submit({OpType::_ALLGATHER_BASE, "all_gather", input, output}, call, is_async(options));
+        return submit({OpType::_ALLGATHER_BASE, "all_gather", input, output}, call,
+                      is_async(options));
     }
 
     WorkPtr gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override {
         if (auto* gloo = gloo_for(inputs)) return gloo->gather(outputs, inputs, options);
-        const Call call = move(Gather, only(inputs), root_s(outputs), options, options.rootRank);
-        return submit({OpType::GATHER, "gather", inputs, call.output.tensors}, call, is_async(options));
+        const Call call = move(Gather, only(inputs), root_list(outputs), options, options.rootRank);
+        return submit({OpType::GATHER, "gather", inputs, call.output.tensors}, call,
+                      is_async(options));
     }
 
     WorkPtr gather_into_tensor(Tensor& output, Tensor& input, const c10d::GatherOptions& options) {
@@ -101,11 +128,14 @@ public:
 
     WorkPtr scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {
         if (auto* gloo = gloo_for(outputs)) return gloo->scatter(outputs, inputs, options);
-        const Call call = move(Scatter, root_s(inputs), only(outputs), options, options.rootRank);
-        return submit({OpType::SCATTER, "scatter", call.input.tensors, outputs}, call, is_async(options));
+        const Call call =
+            move(Scatter, root_list(inputs), only(outputs), options, options.rootRank);
+        return submit({OpType::SCATTER, "scatter", call.input.tensors, outputs}, call,
+                      is_async(options));
     }
 
-    WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override {
+    WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
+                     const c10d::AllToAllOptions& options) override {
         if (auto* gloo = gloo_for(inputs)) return gloo->alltoall(outputs, inputs, options);
         const Call call = move(AllToAll, inputs, outputs, options);
         return submit({OpType::ALLTOALL, "all_to_all", inputs, outputs}, call, is_async(options));
@@ -113,42 +143,49 @@ public:
 
     WorkPtr alltoall_base(Tensor& output, Tensor& input, Splits& received, Splits& sent,
                           const c10d::AllToAllOptions& options) override {
-        if (auto* gloo = gloo_for(input)) return gloo->alltoall_base(output, input, received, sent, options);
+        if (auto* gloo = gloo_for(input))
+            return gloo->alltoall_base(output, input, received, sent, options);
         const Call call = move(AllToAll, {input, sent}, {output, received}, options);
-        return submit({OpType::ALLTOALL_BASE, "all_to_all", input, output}, call, is_async(options));
+        return submit({OpType::ALLTOALL_BASE, "all_to_all", input, output}, call,
+                      is_async(options));
     }
 
     // Coalesced forms. A call is cheaper than a copy, so each tensor gets its own.
 
-    WorkPtr allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
+    WorkPtr allreduce_coalesced(Tensors& tensors,
+                                const c10d::AllreduceCoalescedOptions& options) override {
         if (auto* gloo = gloo_for(tensors)) return gloo->allreduce_coalesced(tensors, options);
         const auto calls = for_each(reduction(AllReduce, {}, {}, options), tensors, tensors);
-        return submit({OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors}, calls, is_async(options));
+        return submit({OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors}, calls,
+                      is_async(options));
     }
 
     WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                             const c10d::ReduceScatterOptions& options) override {
-        if (auto* gloo = gloo_for(inputs)) return gloo->reduce_scatter_tensor_coalesced(outputs, inputs, options);
+        if (auto* gloo = gloo_for(inputs))
+            return gloo->reduce_scatter_tensor_coalesced(outputs, inputs, options);
         const auto calls = for_each(reduction(ReduceScatter, {}, {}, options), inputs, outputs);
-        return submit({OpType::COALESCED, "reduce_scatter", inputs, outputs}, calls, is_async(options));
+        return submit({OpType::COALESCED, "reduce_scatter", inputs, outputs}, calls,
+                      is_async(options));
     }
 
     WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                             const c10d::AllgatherOptions& options) override {
-        if (auto* gloo = gloo_for(inputs)) return gloo->allgather_into_tensor_coalesced(outputs, inputs, options);
+        if (auto* gloo = gloo_for(inputs))
+            return gloo->allgather_into_tensor_coalesced(outputs, inputs, options);
         const auto calls = for_each(move(AllGather, {}, {}, options), inputs, outputs);
         return submit({OpType::COALESCED, "all_gather", inputs, outputs}, calls, is_async(options));
     }
 
-    WorkPtr allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
-        if (auto* gloo = gloo_for(inputs)) return gloo->allgather_coalesced(outputs, inputs, options);
-        Tensors all;
-        for (const Tensors& list : outputs) {
-            check_lengths(inputs, list);
-            all.insert(all.end(), list.begin(), list.end());
-        }
+    WorkPtr allgather_coalesced(Lists& outputs, Tensors& inputs,
+                                const c10d::AllgatherOptions& options) override {
+        if (auto* gloo = gloo_for(inputs))
+            return gloo->allgather_coalesced(outputs, inputs, options);
+        for (const Tensors& list : outputs) check_lengths(inputs.size(), list.size());
+        const Tensors all = flattened(outputs);
         const Call call = move(AllGather, inputs, {all, inputs.size()}, options);
-        return submit({OpType::ALLGATHER_COALESCED, "all_gather", inputs, all}, call, is_async(options));
+        return submit({OpType::ALLGATHER_COALESCED, "all_gather", inputs, all}, call,
+                      is_async(options));
     }
 
     // Messages. Gloo has none for other devices.
@@ -173,7 +210,8 @@ public:
     WorkPtr barrier(const c10d::BarrierOptions& options) override {
         // A barrier ends after the calls before it, and some of those may be the real Gloo's.
         if (auto* gloo = connected_gloo()) gloo->barrier(options)->wait();
-        return submit({OpType::BARRIER, "barrier", {}, {}}, move(Barrier, {}, {}, options), is_async(options));
+        return submit({OpType::BARRIER, "barrier", {}, {}}, move(Barrier, {}, {}, options),
+                      is_async(options));
     }
 
     // Every barrier's error names all the ranks that did not come.
@@ -203,15 +241,19 @@ public:
     bool supportsSplitting() const override { return true; }
 
     // Only the members take part, and they meet through the store as any group's ranks do.
-    BackendPtr split(const StorePtr& store, const std::vector<int>& ranks, const OptionsPtr& options) override {
+    BackendPtr split(const StorePtr& store, const std::vector<int>& ranks,
+                     const OptionsPtr& options) override {
         const auto own = std::find(ranks.begin(), ranks.end(), rank_);
-        return own == ranks.end() ? BackendPtr() : merge(store, options, own - ranks.begin(), ranks.size());
+        return own == ranks.end() ? BackendPtr()
+                                  : merge(store, options, own - ranks.begin(), ranks.size());
     }
 
-    BackendPtr merge(const StorePtr& store, const OptionsPtr& options, const int& rank, const int& size) override {
+    BackendPtr merge(const StorePtr& store, const OptionsPtr& options, const int& rank,
+                     const int& size) override {
         auto gloo = gloo_ ? std::make_unique<RealGloo>(store, std::nullopt) : nullptr;
         const std::string name = "group " + options->group_name;
-        return c10::make_intrusive<Backend>(store, name, rank, size, options->timeout, std::move(gloo));
+        return c10::make_intrusive<Backend>(store, name, rank, size, options->timeout,
+                                            std::move(gloo));
     }
 #endif
 
@@ -234,44 +276,50 @@ private:
     };
 
     // PyTorch 2.7 does not say whether every call blocks.
-    template <typename Options, typename = decltype(Options::asyncOp)>
-    static bool is_async(const Options& options) { return options.asyncOp; }
-    template <typename... Options>
-    static bool is_async(const Options&...) { return true; }
+    template <typename Given, typename = decltype(Given::asyncOp)>
+    static bool is_async(const Given& options) {
+        return options.asyncOp;
+    }
+    template <typename... Given>
+    static bool is_async(const Given&...) {
+        return true;
+    }
 
-    template <typename Options>
-    static Call move(TorchOperation operation, Operand input, Operand output, const Options& options,
+    template <typename Given>
+    static Call move(TorchOperation operation, Operand input, Operand output, const Given& options,
                      int64_t root = 0) {
         return {operation, input, output, nullptr, root, 0, options.timeout};
     }
 
-    template <typename Options>
-    static Call reduction(TorchOperation operation, Operand input, Operand output, const Options& options,
-                          int64_t root = 0) {
+    template <typename Given>
+    static Call reduction(TorchOperation operation, Operand input, Operand output,
+                          const Given& options, int64_t root = 0) {
         return {operation, input, output, &options.reduceOp, root, 0, options.timeout};
     }
 
     template <typename T>
     static const T& only(const std::vector<T>& items) {
-        if (items.size() != 1) refuse("a rank brings one tensor or list to a call, but this has ", items.size());
+        if (items.size() != 1)
+            refuse("a rank brings one tensor or list to a call, but this has ", items.size());
         return items[0];
     }
 
     // The list that only the root need bring.
-    static Operand root_s(const Lists& lists) {
+    static Operand root_list(const Lists& lists) {
         static const Tensors none;
         return lists.empty() ? none : only(lists);
     }
 
-    static void check_lengths(const Tensors& inputs, const Tensors& outputs) {
-        if (inputs.size() != outputs.size()) {
-            refuse("there are ", inputs.size(), " inputs but ", outputs.size(), " outputs");
-        }
+    static Tensors flattened(const Lists& lists) {
+        Tensors all;
+        for (const Tensors& list : lists) all.insert(all.end(), list.begin(), list.end());
+        return all;
     }
 
     // A copy of `call` for each input and its output.
-    static std::vector<Call> for_each(const Call& call, const Tensors& inputs, const Tensors& outputs) {
-        check_lengths(inputs, outputs);
+    static std::vector<Call> for_each(const Call& call, const Tensors& inputs,
+                                      const Tensors& outputs) {
+        check_lengths(inputs.size(), outputs.size());
         std::vector<Call> calls(inputs.size(), call);
         for (size_t index = 0; index < calls.size(); ++index) {
             calls[index].input = inputs[index];
@@ -288,35 +336,46 @@ private:
         return is_elsewhere ? gloo_->connect(rank_, size_, timeout()) : nullptr;
     }
 
-    // Whether a blocking call must still give a `Work`, which costs about a microsecond. PyTorch's
-    // graph contexts keep it, and programs that were written for Gloo may wait for it.
+    // Whether a blocking call must still give a `Work`, which costs about a microsecond. Older
+    // versions of PyTorch wait for it, as programs that were written for Gloo may. Graph contexts
+    // keep it, and later versions' flight recorder learns from it that the call has ended.
     bool needs_work() const {
-        return OXCCL_TORCH_VERSION < 210 || gloo_ || c10d::allow_inflight_collective_as_graph_input();
+        static const bool is_recorded =
+            OXCCL_TORCH_VERSION > 214 &&
+            c10d::getCvarInt({"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}, 1) > 0;
+        return OXCCL_TORCH_VERSION < 210 || gloo_ || is_recorded ||
+               c10d::allow_inflight_collective_as_graph_input();
     }
 
-    // Makes the `calls`. Collectives end in order, so the last stands for all.
-    WorkPtr submit(const Summary& summary, c10::ArrayRef<Call> calls, bool is_async) {
+    WorkPtr submit(const Summary& summary, const Call& call, bool is_async) {
+        return track(summary, is_async, [&] { return make(*group_, call, is_async); });
+    }
+
+    WorkPtr submit(const Summary& summary, const std::vector<Call>& calls, bool is_async) {
+        return track(summary, is_async, [&] { return make_all(*group_, calls, is_async); });
+    }
+
+    // For `steps` that have ended when they return, even if the caller did not ask for that.
+    template <typename Steps>
+    WorkPtr finish(const Summary& summary, Steps steps) {
+        return track(summary, true, [&] { return steps(), Request(); });
+    }
+
+    // Counts the call that `begin` makes, and gives it a `Work` if it needs one.
+    template <typename Begin>
+    WorkPtr track(const Summary& summary, bool is_async, Begin begin) {
         const uint64_t sequence = sequence_.fetch_add(1, std::memory_order_relaxed) + 1;
         c10::intrusive_ptr<Work> work;
         const auto make_work = [&](const char* title, std::optional<Tensors> inputs) {
-            work = c10::make_intrusive<Work>(
-                rank_, summary.type, sequence, timeout(), summary.outputs, title, std::move(inputs));
+            work = c10::make_intrusive<Work>(rank_, summary.type, sequence, timeout(),
+                                             summary.outputs, title, std::move(inputs));
         };
         if (C10_UNLIKELY(at::hasCallbacks())) {
             make_work(c10::str(getBackendName(), ":", summary.title).c_str(), summary.inputs.vec());
         } else if (is_async || needs_work()) {
             make_work(nullptr, std::nullopt);
         }
-        Request request;
-        for (const Call& call : calls) {
-            if (call.operation == AllReduce && call.output.tensors[0].is_sparse()) {
-                sum_sparse(*group_, size_, call);
-            } else if (is_async) {
-                request = group_->start(call);
-            } else {
-                group_->run(call);
-            }
-        }
+        Request request = begin();
         if (work) work->adopt(std::move(request));
         return work;
     }

@@ -15,7 +15,8 @@ struct Operand {
     at::IntArrayRef splits;
 
     Operand() = default;
-    Operand(const at::Tensor& tensor, at::IntArrayRef splits = {}) : tensors(tensor), splits(splits) {}
+    Operand(const at::Tensor& tensor, at::IntArrayRef splits = {})
+        : tensors(tensor), splits(splits) {}
     Operand(const std::vector<at::Tensor>& list, size_t per_entry = 1)
         : tensors(list), per_entry(per_entry) {}
 };
@@ -30,6 +31,11 @@ struct Call {
     int64_t tag = 0;
     std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
 };
+
+inline void check_lengths(size_t expected, size_t found) {
+    if (found != expected)
+        refuse("a list of outputs has ", found, " entries, but needs ", expected);
+}
 
 // A `Call` as the library takes it.
 class Record {
@@ -62,8 +68,8 @@ private:
         return tensor.defined() ? tensor.item<double>() : given->double_factor;
     }
 
-    C10_ALWAYS_INLINE static TorchOperand describe(
-        const Operand& operand, const char* name, bool is_written, Tensors& tensors) {
+    C10_ALWAYS_INLINE static TorchOperand describe(const Operand& operand, const char* name,
+                                                   bool is_written, Tensors& tensors) {
         for (const at::Tensor& tensor : operand.tensors) {
             tensors.push_back(describe(tensor, name, is_written));
         }
@@ -71,12 +77,12 @@ private:
         return {tensors.data(), tensors.size(), operand.per_entry, splits.data(), splits.size()};
     }
 
-    C10_ALWAYS_INLINE static TorchTensor describe(
-        const at::Tensor& tensor, const char* name, bool is_written) {
+    C10_ALWAYS_INLINE static TorchTensor describe(const at::Tensor& tensor, const char* name,
+                                                  bool is_written) {
         if (C10_UNLIKELY(!tensor.is_cpu() || !tensor.has_storage() || tensor.is_quantized() ||
                          tensor.is_nested())) {
-            refuse("`", name, "` does not share its memory: it is a ", tensor.toString(),
-                   " on ", tensor.defined() ? tensor.device().str() : "no device");
+            refuse("`", name, "` does not share its memory: it is a ", tensor.toString(), " on ",
+                   tensor.defined() ? tensor.device().str() : "no device");
         }
         // Asking for mutable data copies a storage that is copy-on-write.
         const c10::Storage& storage = tensor.storage();

@@ -74,6 +74,11 @@ TorchFailure *oxccl_torch_start(const struct TorchHandle *group,
                                 TorchRequest **request);
 
 /**
+ * Waits for the collectives that have begun.
+ */
+TorchFailure *oxccl_torch_await_collectives(const struct TorchHandle *group);
+
+/**
  * Changes how long the group's calls may go without progress.
  */
 TorchFailure *oxccl_torch_set_timeout(const struct TorchHandle *group, int64_t timeout_ms);

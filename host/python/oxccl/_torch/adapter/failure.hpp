@@ -54,7 +54,9 @@ inline std::exception_ptr stored(TorchFailure* failure) {
 template <auto drop>
 struct Dropper {
     template <typename T>
-    void operator()(T* pointer) const { drop(pointer); }
+    void operator()(T* pointer) const {
+        drop(pointer);
+    }
 };
 
 // `function`, for the library to call once.

@@ -12,9 +12,9 @@ using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
 using ProcessGroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 // DDP's logger casts any backend that is registered as Gloo to `ProcessGroupGloo`, whose header
-// cannot be compiled outside PyTorch, and reads `options_->threads`. That pointer is among the first
-// words after the base class. So each of those words points to a block in which every int is 2:
-// the threads that a group has at most, as it is with Gloo.
+// cannot be compiled outside PyTorch, and reads `options_->threads`. That pointer is among the
+// first words after the base class. So each of those words points to a block in which every int is
+// 2: the threads that a group has at most, as it is with Gloo.
 class GlooLayout : public c10d::Backend {
 protected:
     using c10d::Backend::Backend;
@@ -25,7 +25,8 @@ private:
         return block.data();
     }
 
-    [[maybe_unused]] const int* const volatile words_[4]{threads(), threads(), threads(), threads()};
+    [[maybe_unused]] const int* const volatile words_[4]{threads(), threads(), threads(),
+                                                         threads()};
 };
 
 // The real Gloo, for tensors on other devices. The first collective on one connects it.
@@ -42,7 +43,9 @@ public:
         if (!backend_) {
             const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(store_, rank, size);
             torch::jit::Stack arguments{carrier, python_store_, timeout.count()};
-            c10::Dispatcher::singleton().findSchemaOrThrow("oxccl::_connect_gloo", "").callBoxed(arguments);
+            c10::Dispatcher::singleton()
+                .findSchemaOrThrow("oxccl::_connect_gloo", "")
+                .callBoxed(arguments);
             backend_ = carrier->getBackend(at::kCPU);
             connected_ = backend_.get();
         }

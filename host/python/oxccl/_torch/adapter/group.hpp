@@ -39,7 +39,8 @@ private:
 
     static bool set(void* context, TorchBytes key, TorchBytes value) {
         return attempt(context, [&](StoreLoan& self) {
-            self.store_->set(text(key), std::vector<uint8_t>(value.data, value.data + value.length));
+            self.store_->set(text(key),
+                             std::vector<uint8_t>(value.data, value.data + value.length));
         });
     }
 
@@ -59,7 +60,9 @@ private:
 class Group {
 public:
     // Waits for the other ranks. Errors call the communicator `name`.
-    Group(StorePtr store, const std::string& name, int rank, int size, std::chrono::milliseconds timeout) {
+    Group(StorePtr store, const std::string& name, int rank, int size,
+          std::chrono::milliseconds timeout)
+        : size_(size) {
         StoreLoan loan(std::move(store));
         TorchHandle* handle = nullptr;
         TorchFailure* failure =
@@ -89,6 +92,10 @@ public:
         return Request(request);
     }
 
+    int size() const { return size_; }
+
+    void await_collectives() const { check(oxccl_torch_await_collectives(handle_.get())); }
+
     void set_timeout(std::chrono::milliseconds timeout) const {
         check(oxccl_torch_set_timeout(handle_.get(), timeout.count()));
     }
@@ -116,6 +123,7 @@ public:
 
 private:
     std::unique_ptr<TorchHandle, Dropper<oxccl_torch_drop_group>> handle_;
+    const int size_;
     std::atomic<bool> is_open_{true};
 };
 

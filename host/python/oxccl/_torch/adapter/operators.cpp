@@ -3,8 +3,8 @@
 // Those whose names begin with an underscore are how the Python package reaches the adapter. It
 // cannot use pybind11, whose ABI differs between builds of one PyTorch version.
 
-#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/library.h>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "backend.hpp"
 
@@ -85,8 +85,9 @@ void join(const ProcessGroupPtr& carrier, std::string name, int64_t timeout_ms, 
           std::optional<WorkPtr> python_store) {
     const StorePtr store = StoreAccess::of(*carrier);
     auto gloo = is_gloo ? std::make_unique<RealGloo>(store, std::move(python_store)) : nullptr;
-    const BackendPtr backend = c10::make_intrusive<Backend>(
-        store, name, carrier->getRank(), carrier->getSize(), Milliseconds(timeout_ms), std::move(gloo));
+    const BackendPtr backend =
+        c10::make_intrusive<Backend>(store, name, carrier->getRank(), carrier->getSize(),
+                                     Milliseconds(timeout_ms), std::move(gloo));
     carrier->setBackend(at::kCPU, c10d::ProcessGroup::BackendType::UNDEFINED, backend);
 }
 

@@ -21,12 +21,15 @@ inline at::Tensor coalesced(const at::Tensor& tensor) {
     return result;
 }
 
-// Runs the all-reduce `call`, whose tensor is sparse, among `size` ranks.
-inline void sum_sparse(const Group& group, int64_t size, const Call& call) {
+// Runs the all-reduce `call`, whose tensor is sparse.
+inline void sum_sparse(const Group& group, const Call& call) {
     if (call.op->op_ != c10d::ReduceOp::SUM) {
         refuse("all_reduce: `op` is not a sum, but sparse tensors can only be summed");
     }
+    // A queued call may be about to write the values.
+    group.await_collectives();
     const at::NoGradGuard no_grad;
+    const int64_t size = group.size();
     const at::Tensor& tensor = call.output.tensors[0];
     const at::Tensor own = coalesced(tensor);
     const auto gather = [&](const at::Tensor& rows, const std::vector<int64_t>& counts) {
@@ -39,7 +42,8 @@ inline void sum_sparse(const Group& group, int64_t size, const Call& call) {
 
     std::vector<int64_t> facts{own._nnz(), own.sparse_dim()};
     facts.insert(facts.end(), own.sizes().begin(), own.sizes().end());
-    const at::Tensor all_facts = gather(at::tensor(facts).unsqueeze(0), std::vector<int64_t>(size, 1));
+    const at::Tensor all_facts =
+        gather(at::tensor(facts).unsqueeze(0), std::vector<int64_t>(size, 1));
     std::vector<int64_t> entries;
     for (int64_t rank = 0; rank < size; ++rank) {
         const int64_t* theirs = all_facts.const_data_ptr<int64_t>() + rank * facts.size();
@@ -54,7 +58,20 @@ inline void sum_sparse(const Group& group, int64_t size, const Call& call) {
 
     const at::Tensor indices = gather(own._indices().t(), entries).t();
     const at::Tensor values = gather(own._values(), entries);
-    tensor.copy_(coalesced(at::_sparse_coo_tensor_unsafe(indices, values, own.sizes(), own.options())));
+    tensor.copy_(
+        coalesced(at::_sparse_coo_tensor_unsafe(indices, values, own.sizes(), own.options())));
+}
+
+// Makes any call. It has a request unless it has ended.
+C10_ALWAYS_INLINE Request make(const Group& group, const Call& call, bool is_async) {
+    if (call.operation == AllReduce && call.output.tensors[0].is_sparse()) {
+        sum_sparse(group, call);
+    } else if (is_async) {
+        return group.start(call);
+    } else {
+        group.run(call);
+    }
+    return nullptr;
 }
 
 }  // namespace oxccl

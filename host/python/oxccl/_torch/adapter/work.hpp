@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <thread>
+
 #include "group.hpp"
 
 namespace oxccl {
@@ -20,9 +22,8 @@ public:
 
     // Takes charge of the call. With no `request`, it has ended well.
     void adopt(Request request) {
-        const bool is_profiled = static_cast<bool>(recordFunctionEndCallback_);
         request_ = std::move(request);
-        if (is_profiled) watch();
+        if (recordFunctionEndCallback_) watch();
     }
 
     bool isCompleted() override { return settle(progress(true)); }
@@ -34,8 +35,9 @@ public:
     }
 
     bool wait(std::chrono::milliseconds limit) override {
-        TorchFailure* failure = request_ ? oxccl_torch_wait(request_.get(), limit.count()) : nullptr;
-        settle(failure ? progress(false) : Succeeded);
+        TorchFailure* failure =
+            request_ ? oxccl_torch_wait(request_.get(), limit.count()) : nullptr;
+        if (settle(failure ? progress(false) : Succeeded)) await_settler();
         check(failure);
         synchronize();
         return true;
@@ -43,7 +45,7 @@ public:
 
     std::vector<at::Tensor> result() override {
         if (request_) check(oxccl_torch_finish(request_.get()));
-        return outputs_.vec();
+        return outputs();
     }
 
     int sourceRank() const override {
@@ -58,7 +60,7 @@ public:
             on_end([](Work& self) {
                 TorchRequest* request = self.request_.get();
                 const auto error = request ? stored(oxccl_torch_finish(request)) : nullptr;
-                error ? self.future_->setError(error) : self.future_->markCompleted(self.outputs_.vec());
+                error ? self.future_->setError(error) : self.future_->markCompleted(self.outputs());
             });
         }
         return future_;
@@ -78,10 +80,7 @@ public:
     bool cancel() { return request_ && oxccl_torch_cancel(request_.get()); }
 
 private:
-    struct Outputs : c10::SmallVector<at::Tensor, 1> {
-        using SmallVector::SmallVector;
-        std::vector<at::Tensor> vec() const { return {begin(), end()}; }
-    };
+    std::vector<at::Tensor> outputs() const { return {outputs_.begin(), outputs_.end()}; }
 
     TorchProgress progress(bool polls) const {
         return request_ ? oxccl_torch_progress(request_.get(), polls) : Succeeded;
@@ -106,11 +105,12 @@ private:
             self->settle(self->progress(true));
             action(*self);
         };
-        request_ ? oxccl_torch_on_end(request_.get(), closure(std::move(run)), is_message()) : run();
+        request_ ? oxccl_torch_on_end(request_.get(), closure(std::move(run)), is_message())
+                 : run();
     }
 
-    // Has a collective settled as it ends. To watch a message would count as waiting for it, so that
-    // is settled when its caller looks, as it is with Gloo.
+    // Has a collective settled as it ends. To watch a message would count as waiting for it, so
+    // that is settled when its caller looks, as it is with Gloo.
     void watch() {
         if (!settle(progress(false)) && !is_message()) on_end([](Work&) {});
     }
@@ -122,22 +122,37 @@ private:
         std::unique_lock lock(mutex_);
         const auto end_event = std::exchange(recordFunctionEndCallback_, nullptr);
         const bool gives_result = result_ && !std::exchange(has_given_result_, true);
+        if (!end_event && !gives_result) return true;
+        settler_ = std::this_thread::get_id();
         lock.unlock();
         if (end_event) end_event();
         if (gives_result) {
             using Result = c10d::WorkResult;
             const Result error = found == TimedOut ? Result::TIMEOUT : Result::COMM_ERROR;
-            result_->markCompleted(static_cast<int64_t>(found == Succeeded ? Result::SUCCESS : error));
+            result_->markCompleted(
+                static_cast<int64_t>(found == Succeeded ? Result::SUCCESS : error));
         }
+        lock.lock();
+        settler_.reset();
+        cv_.notify_all();
         return true;
+    }
+
+    // So that once `wait` has returned, the profiler and the flight recorder show the call as
+    // ended.
+    void await_settler() {
+        std::unique_lock lock(mutex_);
+        cv_.wait(lock, [&] { return !settler_ || settler_ == std::this_thread::get_id(); });
     }
 
     const uint64_t sequence_;
     const std::chrono::milliseconds timeout_;
-    const Outputs outputs_;
+    const c10::SmallVector<at::Tensor, 1> outputs_;
     Request request_;
     FuturePtr future_, result_;
     bool has_given_result_ = false;
+    // The thread that is in `settle`, with something to do there.
+    std::optional<std::thread::id> settler_;
 };
 
 }  // namespace oxccl
