@@ -14,7 +14,7 @@ use crate::exit::SUCCESS;
 /// this where there is a C++ compiler, and the environment needs none from then on.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
-  pip install torch oxccl && oxccl build-torch")]
+  pip install torch . && oxccl build-torch")]
 pub struct BuildTorch {}
 
 impl BuildTorch {
