@@ -177,7 +177,9 @@ fn run_pages(package: Option<&str>) {
         let is_npu = page.blocks("python").any(|code| code.contains("torch_npu"));
         page.blocks("python").next().map(|_| if is_npu { "torch_npu" } else { "oxccl" })
     };
-    let pages = PAGES.iter().filter(|page| needs(page) == package);
+    // `make test-frameworks` runs that page, on Gloo as well as on oxccl.
+    let pages = PAGES.iter().filter(|page| !page.path.ends_with("frameworks.md"));
+    let pages = pages.filter(|page| needs(page) == package);
     assert!(!each(pages, run_page).is_empty());
 }
 
