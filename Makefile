@@ -15,7 +15,7 @@ OLD_RUST ?= $(CURDIR)/target/rust-$(MSRV)
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 
 .PHONY: all install uninstall sdk drop-in headers kernel ascend test lint soak sanitize test-neon test-python
-.PHONY: test-clients bench bench-python bench-kernel bench-group bench-tcp
+.PHONY: test-clients frameworks test-frameworks bench bench-python bench-inference bench-kernel bench-group bench-tcp
 .PHONY: release-check check-msrv check-licences check-packages
 
 all: target/sdk/.built-$(PROFILE)
@@ -75,9 +75,31 @@ $(CLIENTS)/torch-npu-%: | $(CLIENTS)/torch/bin/torchrun
 $(CLIENTS)/torch/bin/torchrun:
 	$(CONDA_CREATE) $(CLIENTS)/torch python=3.12 pytorch-cpu=2.10 numpy pyyaml pytest pip
 
+FRAMEWORKS := $(CURDIR)/target/frameworks
+IN_FRAMEWORKS := PATH="$(FRAMEWORKS)/bin:$$PATH" DS_ACCELERATOR=cpu HF_HUB_DISABLE_TELEMETRY=1
+PIP_INSTALL := pip install --quiet --root-user-action ignore --no-compile --no-deps --no-build-isolation
+test-frameworks: frameworks
+	$(IN_FRAMEWORKS) pytest tests/frameworks $(ARGS)
+
+frameworks: $(FRAMEWORKS)/installed
+	$(IN_FRAMEWORKS) $(PIP_INSTALL) --force-reinstall .
+
+$(FRAMEWORKS)/installed: tests/frameworks/requirements.txt
+	command -v ip || (apt-get update -q && apt-get install -qy iproute2)
+	rm -rf $(FRAMEWORKS)
+	$(CONDA_CREATE) $(FRAMEWORKS) python=3.13 pytorch-cpu=2.14.1 numpy=2.5 pytest maturin pip
+	$(IN_FRAMEWORKS) $(PIP_INSTALL) -r $<
+	touch $@
+
+BENCH_RANKS := host/python/tests/torchrun.py --nproc-per-node 2
+bench-inference: frameworks
+	$(IN_FRAMEWORKS) python tests/bench/harness.py
+	$(IN_FRAMEWORKS) python $(BENCH_RANKS) tests/bench/inference.py $(ARGS)
+
 bench-python: $(TORCH)/bin/torchrun
 	$(call install-wheel,release)
-	$(PYTHON)/bin/python host/python/tests/torchrun.py --nproc-per-node 2 tests/bench/pytorch.py $(ARGS)
+	$(PYTHON)/bin/python tests/bench/harness.py
+	$(PYTHON)/bin/python $(BENCH_RANKS) tests/bench/pytorch.py $(ARGS)
 
 # Each amount is for each of three transports. For example: make soak SEED=7 OPERATIONS=1000000
 # Each of the 15 tests in the second run stops after DURATION seconds, done or not.
