@@ -117,11 +117,11 @@ class Harness:
             path = [own.name]
             dist.broadcast_object_list(path)
             with open(path[0], "r+b") as file:
-                counters = ctypes.c_char.from_buffer(mmap.mmap(file.fileno(), 0))
+                self.counters = ctypes.c_char.from_buffer(mmap.mmap(file.fileno(), 0))
             dist.barrier()
-        native, arguments = ctypes.CDLL(str(LIBRARY)), (ctypes.byref(counters), dist.get_rank())
-        self.barrier = partial(native.barrier, *arguments)
-        self.line_latency = partial(native.line_latency, *arguments)
+        native = ctypes.CDLL(str(LIBRARY))
+        native.attach(ctypes.byref(self.counters), dist.get_rank())
+        self.barrier, self.line_latency = native.barrier, native.line_latency
 
     def rounds(self, turns: Sequence[Turn], count: int) -> list[Round]:
         """Each step counts as its slower rank's time. Each round, another contender goes first."""

@@ -61,15 +61,16 @@ def collectives(harness: Harness, options: argparse.Namespace) -> None:
     report_cells({n: {name: cell(name, n) for name in OPERATIONS} for n in sizes(8, options.seed)})
 
 
-def nothing(store: dist.Store, rank: int, size: int, _timeout: object) -> object:
+def nothing(exchanges: bool, store: dist.Store, rank: int, size: int, _timeout: object) -> object:
     group = dist.ProcessGroup(store, rank, size)
-    torch.ops.harness.do_nothing(group.boxed())
+    torch.ops.harness.do_nothing(group.boxed(), exchanges)
     return group._get_backend(torch.device("cpu"))
 
 
 def overhead(harness: Harness, options: argparse.Namespace) -> None:
-    groups = beside("nothing")
-    report("\n8 B through torch.distributed, beside a native backend that does nothing")
+    groups = [*beside("nothing"), dist.new_group(backend="exchange")]
+    report("\n8 B, in us: a native backend that does nothing, what oxccl adds to that, and what")
+    report("one that only exchanges a cache line adds")
     for name in OPERATIONS:
         contenders, input, output = operation(name, 8, groups)
         # A difference needs many rounds, since the cores' speed drifts by more than it.
@@ -77,8 +78,8 @@ def overhead(harness: Harness, options: argparse.Namespace) -> None:
         rounds = harness.rounds(turns, 20 * options.rounds)
         for placement in NEAR, FAR:
             if chosen := placed(rounds, placement):
-                extra = median(one.times[1] - one.times[0] for one in chosen)
-                times = f"{extra:.2f} us more than {median_time(chosen, 0):.2f} us"
+                ours, least = (median(r.times[i] - r.times[0] for r in chosen) for i in (1, 2))
+                times = f"{median_time(chosen, 0):.2f}, +{ours:.2f}, +{least:.2f}"
                 report(f"{name}, {placement}: {times}, in {len(chosen)} rounds")
 
 
@@ -128,6 +129,7 @@ def waiting(harness: Harness, _: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    dist.Backend.register_backend("nothing", nothing, devices=["cpu"])
+    dist.Backend.register_backend("nothing", partial(nothing, False), devices=["cpu"])
+    dist.Backend.register_backend("exchange", partial(nothing, True), devices=["cpu"])
     # Gloo's thread wakes every 10 ms, so the parts that would count it come first.
     main(__doc__, [waiting, overhead, collectives, training])
