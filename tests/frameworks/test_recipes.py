@@ -22,13 +22,15 @@ NO_GLOO = "GLOO_SOCKET_IFNAME=none"
 NAMESPACES = "unshare --map-root-user --net --mount-proc --pid --kill-child".split()
 SET_UP = "ip link set lo up && mount -t tmpfs shm /dev/shm"
 
-# Calls that oxccl must have recorded when a recipe prints its result.
-CALLS = {
-    "train_trainer.py": [r"all_reduce\(\d{4,} fp32", r"all_gather"],
-    "train_accelerate.py": [r"all_reduce\(2 fp32", r"all_gather"],
-    "train_lightning.py": [r"all_reduce\(2 fp32", r"all_reduce\(1 int64"],
-    "train_deepspeed.py": [r"all_gather", r"all_reduce|reduce_scatter"],
-    "vllm_groups.py": [r"all_reduce\(4 fp32", r"all_reduce\(1 int32, max", "all_gather"],
+# The groups of oxccl's that must have run collectives when a recipe prints its result, and the
+# fewest collectives in all. Each training step needs one, and so does each gathered metric.
+WORK = {
+    "train_trainer.py": (1, 20 + 4),
+    "train_accelerate.py": (1, 8 + 16),
+    "train_lightning.py": (1, 32 + 2),
+    "train_deepspeed.py": (1, 20),
+    # The world's and the tensor-parallel group's `cpu_group`, two device groups, the stateless one.
+    "vllm_groups.py": (5, 5),
 }
 
 
@@ -87,13 +89,18 @@ def check_alike(recipe, gloo, ours):
     assert re.fullmatch(re.escape(recipe.shown).replace("…", r"\d[\d.e-]+"), gloo["printed"])
     assert ours["printed"] == gloo["printed"]
     assert gloo["calls"] == ""
-    for call in CALLS[recipe.file]:
-        assert re.search(call, ours["calls"]), ours["calls"]
+    # Each group's flight record ends with its latest collective, which it numbers from 1.
+    records = (
+        re.findall(r"^  call (\d+)", text, re.MULTILINE) for text in ours["calls"].split("\n\n")
+    )
+    counts = [int(numbers[-1]) for numbers in records if numbers]
+    groups, collectives = WORK[recipe.file]
+    assert len(counts) >= groups and sum(counts) >= collectives, ours["calls"]
 
 
 def test_every_command_on_the_page_is_a_recipe():
     assert len(RECIPES) == PAGE.count("\n$ ")
-    assert {recipe.file for recipe in RECIPES} == set(CALLS)
+    assert {recipe.file for recipe in RECIPES} == set(WORK)
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda r: r.command[r.command.index(r.file) :])
