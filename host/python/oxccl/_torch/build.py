@@ -74,7 +74,9 @@ def _failure(cause: str) -> Error:
 
 def _flags() -> list[str]:
     return [
-        *"-shared -fPIC -O2 -DNDEBUG -w -fno-plt -fvisibility=hidden -s".split(),
+        *"-shared -fPIC -O2 -DNDEBUG -w -fno-plt -s".split(),
+        "-fvisibility=hidden",
+        "-fvisibility-inlines-hidden",
         "-std=c++20" if VERSION >= (2, 11) else "-std=c++17",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         f"-DOXCCL_TORCH_VERSION={100 * VERSION[0] + VERSION[1]}",

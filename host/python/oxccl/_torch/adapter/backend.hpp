@@ -333,21 +333,37 @@ private:
     // The real Gloo, if this stands in for it and the tensors are not on the CPU.
     c10d::Backend* gloo_for(at::TensorList tensors) {
         const bool is_elsewhere = gloo_ && !tensors.empty() && !tensors[0].is_cpu();
-        return is_elsewhere ? gloo_->connect(rank_, size_, timeout()) : nullptr;
+        return C10_UNLIKELY(is_elsewhere) ? gloo_->connect(rank_, size_, timeout()) : nullptr;
     }
 
     // Whether a blocking call must still give a `Work`, which costs about a microsecond. Older
     // versions of PyTorch wait for it, as programs that were written for Gloo may. Graph contexts
     // keep it, and later versions' flight recorder learns from it that the call has ended.
     bool needs_work() const {
-        static const bool is_recorded =
-            OXCCL_TORCH_VERSION > 214 &&
-            c10d::getCvarInt({"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}, 1) > 0;
-        return OXCCL_TORCH_VERSION < 210 || gloo_ || is_recorded ||
+        return OXCCL_TORCH_VERSION < 210 || gloo_ || is_recorded_ ||
                c10d::allow_inflight_collective_as_graph_input();
     }
 
-    WorkPtr submit(const Summary& summary, const Call& call, bool is_async) {
+    // The dispatcher has just asked the same, so this is in the cache. `at::hasCallbacks` takes a
+    // lock.
+    static bool is_profiled() {
+        return at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE).has_value();
+    }
+
+    // A group's collectives have an order, so its threads cannot race to make them.
+    uint64_t count() {
+        const uint64_t sequence = sequence_.load(std::memory_order_relaxed) + 1;
+        sequence_.store(sequence, std::memory_order_relaxed);
+        return sequence;
+    }
+
+    // Python has evicted this code by the next call, so a blocking call's path is kept straight.
+    C10_ALWAYS_INLINE WorkPtr submit(const Summary& summary, const Call& call, bool is_async) {
+        if (C10_LIKELY(!is_async && !is_profiled() && !needs_work())) {
+            count();
+            make(*group_, call, false);
+            return {};
+        }
         return track(summary, is_async, [&] { return make(*group_, call, is_async); });
     }
 
@@ -363,14 +379,14 @@ private:
 
     // Counts the call that `begin` makes, and gives it a `Work` if it needs one.
     template <typename Begin>
-    WorkPtr track(const Summary& summary, bool is_async, Begin begin) {
-        const uint64_t sequence = sequence_.fetch_add(1, std::memory_order_relaxed) + 1;
+    C10_NOINLINE WorkPtr track(const Summary& summary, bool is_async, Begin begin) {
+        const uint64_t sequence = count();
         c10::intrusive_ptr<Work> work;
         const auto make_work = [&](const char* title, std::optional<Tensors> inputs) {
             work = c10::make_intrusive<Work>(rank_, summary.type, sequence, timeout(),
                                              summary.outputs, title, std::move(inputs));
         };
-        if (C10_UNLIKELY(at::hasCallbacks())) {
+        if (is_profiled()) {
             make_work(c10::str(getBackendName(), ":", summary.title).c_str(), summary.inputs.vec());
         } else if (is_async || needs_work()) {
             make_work(nullptr, std::nullopt);
@@ -386,6 +402,10 @@ private:
     // PyTorch writes a child's timeout to `options_` when it splits a group.
     std::atomic<Milliseconds> timeout_;
     std::atomic<uint64_t> sequence_{0};
+    const bool is_recorded_ = OXCCL_TORCH_VERSION > 214 &&
+                              c10d::getCvarInt({"TORCH_FR_BUFFER_SIZE",
+                                                "TORCH_NCCL_TRACE_BUFFER_SIZE"},
+                                               1) > 0;
 };
 
 }  // namespace oxccl

@@ -61,11 +61,17 @@ public:
 private:
     using Tensors = c10::SmallVector<TorchTensor, 2>;
 
-    static double factor(const c10d::ReduceOp& op) {
+    [[gnu::cold, gnu::noinline]] static double factor(const c10d::ReduceOp& op) {
         const auto* given = static_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
         if (!given) refuse("`op` is a premultiplied sum with no factor");
         const at::Tensor& tensor = given->tensor_factor;
         return tensor.defined() ? tensor.item<double>() : given->double_factor;
+    }
+
+    [[noreturn, gnu::cold, gnu::noinline]] static void refuse_tensor(const at::Tensor& tensor,
+                                                                     const char* name) {
+        refuse("`", name, "` does not share its memory: it is a ", tensor.toString(), " on ",
+               tensor.defined() ? tensor.device().str() : "no device");
     }
 
     C10_ALWAYS_INLINE static TorchOperand describe(const Operand& operand, const char* name,
@@ -81,8 +87,7 @@ private:
                                                   bool is_written) {
         if (C10_UNLIKELY(!tensor.is_cpu() || !tensor.has_storage() || tensor.is_quantized() ||
                          tensor.is_nested())) {
-            refuse("`", name, "` does not share its memory: it is a ", tensor.toString(), " on ",
-                   tensor.defined() ? tensor.device().str() : "no device");
+            refuse_tensor(tensor, name);
         }
         // Asking for mutable data copies a storage that is copy-on-write.
         const c10::Storage& storage = tensor.storage();

@@ -38,7 +38,7 @@ public:
 
     c10d::Backend* if_connected() const { return connected_.load(); }
 
-    c10d::Backend* connect(int rank, int size, std::chrono::milliseconds timeout) {
+    C10_NOINLINE c10d::Backend* connect(int rank, int size, std::chrono::milliseconds timeout) {
         const std::lock_guard lock(mutex_);
         if (!backend_) {
             const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(store_, rank, size);

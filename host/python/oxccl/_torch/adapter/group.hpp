@@ -75,7 +75,8 @@ public:
         check(failure);
     }
 
-    C10_ALWAYS_INLINE void run(const Call& call) const {
+    // The compiler would otherwise call each of a tensor's accessors.
+    [[gnu::flatten, gnu::noinline, gnu::hot]] void run(const Call& call) const {
         check(oxccl_torch_run(handle_.get(), Record(call).get()));
     }
 

@@ -22,7 +22,7 @@ inline at::Tensor coalesced(const at::Tensor& tensor) {
 }
 
 // Runs the all-reduce `call`, whose tensor is sparse.
-inline void sum_sparse(const Group& group, const Call& call) {
+C10_NOINLINE inline void sum_sparse(const Group& group, const Call& call) {
     if (call.op->op_ != c10d::ReduceOp::SUM) {
         refuse("all_reduce: `op` is not a sum, but sparse tensors can only be summed");
     }
