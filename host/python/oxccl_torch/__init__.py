@@ -92,8 +92,12 @@ def _replace_gloo() -> None:
         def __instancecheck__(cls, instance: Any) -> bool:
             if cls is not ProcessGroupGloo:
                 return bool(super().__instancecheck__(instance))
-            is_plain = type(instance) is c10d.Backend
-            return isinstance(instance, gloo) or (is_plain and instance.name() == "gloo")
+            if type(instance) is not c10d.Backend:
+                return isinstance(instance, gloo)
+            try:
+                return bool(instance.name() == "gloo")
+            except RuntimeError:  # A plug-in need not have a name.
+                return False
 
     class ProcessGroupGloo(gloo, metaclass=Replaced):  # type: ignore[misc, valid-type]
         __module__, __qualname__, real = gloo.__module__, gloo.__qualname__, gloo

@@ -1,7 +1,9 @@
 """A program that was written for Gloo. `test_replacing.py` runs it with oxccl in Gloo's place."""
 
+import json
 import os
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -36,6 +38,8 @@ def named_groups(rank):
         assert group.name() == "gloo"
     assert dist.get_backend() == "gloo"
     dist.monitored_barrier()
+    if torch.__version__ >= (2, 14):
+        assert json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
     model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
     with torch.autograd.profiler.profile() as profile:
         model(torch.tensor([1.0 + rank])).backward()
@@ -58,12 +62,14 @@ def direct_groups(rank, store):
             backend.barrier().wait()
     dist.barrier()
 
-    # A group that is only dropped delivers its sends.
+    # A group that is only dropped finishes its calls.
     backend = ProcessGroupGloo(dist.PrefixStore("dropped", store), rank, 2)
     values = torch.full((1 << 20,), rank)
     backend.recv([values], 1, 0).wait() if rank == 0 else backend.send([values], 0, 0)
+    time.sleep(1.5 * rank)
+    backend.allreduce([total := torch.ones(1)])
     del backend
-    assert (values == 1).all()
+    assert (values == 1).all() and total == 2
 
 
 def other_devices(rank):

@@ -165,6 +165,9 @@ def test_a_wrong_argument_is_named_and_harms_nothing(rank: int, size: int) -> No
             torch.ones(8, device="meta"), four, dist.distributed_c10d.AllgatherOptions()
         ),
         "`tensor` has elements but no memory": lambda: dist.all_reduce(freed),
+        "`output` holds 3 elements": lambda: dist.group.WORLD.allgather_into_tensor_coalesced(
+            [four, torch.ones(3)], [torch.zeros(2)] * 2
+        ),
         "`tag` is -1": lambda: dist.send(four, 1 - rank, tag=-1),
     }
     for message, call in wrong.items():
@@ -248,14 +251,13 @@ def test_a_wait_lets_threads_run_and_ends_by_ctrl_c_or_abort(rank: int, size: in
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def interrupt() -> None:
-            while "broadcast" not in torch.ops.oxccl.flight_record(interrupted.boxed()):
+            while "barrier" not in torch.ops.oxccl.flight_record(interrupted.boxed()):
                 time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGINT)
 
         threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt):
-            # PyTorch 2.7 does not tell a backend that a barrier blocks.
-            dist.broadcast(torch.ones(1), 1, interrupted)
+            dist.barrier(interrupted)
         work = dist.all_reduce(torch.ones(1), group=aborted, async_op=True)
         threading.Timer(0.05, aborted.abort).start()
         with pytest.raises(dist.DistBackendError, match="process group was aborted"):

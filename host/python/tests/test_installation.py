@@ -30,9 +30,8 @@ assert dist.is_backend_available("oxccl") and "oxccl" not in sys.modules
 dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
 assert dist.group.WORLD.name() == "gloo" and "oxccl" not in sys.modules
 assert type(dist.group.WORLD._get_backend(torch.device("cpu"))) is dist.ProcessGroupGloo
-work = dict(vars(dist.Work))
 dist.new_group(backend="oxccl")
-assert dict(vars(dist.Work)) == work
+assert not any(type(it).__name__ == "function" for it in vars(dist.Work).values())
 """
     run(sys.executable, "-c", script)
 
@@ -80,6 +79,12 @@ def test_many_ranks_that_start_at_once_compile_once(compiles):
 def test_a_home_that_cannot_be_written(compiles, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "/proc/absent")
     assert fork(1, form_group) == [0] and compiles() == 1
+
+
+def test_a_cache_that_others_can_write_is_not_used(compiles):
+    assert fork(1, form_group) == [0]
+    build.cache().parent.chmod(0o777)
+    assert build.find() is None and fork(1, form_group) == [0] and compiles() == 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`torch.ops.oxccl`: the collectives that skip `torch.distributed`'s Python."""
 
+import os
 import tempfile
 
 import pytest
@@ -69,14 +70,16 @@ def test_a_name_that_is_used_again_means_the_new_group():
 def test_under_torch_compile(rank, size):
     name = dist.group.WORLD.group_name
 
-    # This backend does all but generate code, which would take half a minute.
-    @torch.compile(fullgraph=True, backend="aot_eager")
+    # It does all but generate code, which takes half a minute with OXCCL_TEST_COMPILER=inductor.
+    @torch.compile(fullgraph=True, backend=os.environ.get("OXCCL_TEST_COMPILER", "aot_eager"))
     def layer(values):
         doubled = values * 2
         torch.ops.oxccl.all_reduce_(doubled, name)
         torch.ops.oxccl.reduce_scatter_(part := values.new_empty(len(values) // 2), doubled, name)
         torch.ops.oxccl.all_gather_(whole := torch.empty_like(values), part + rank, name)
-        return whole
+        # Only rank 0 uses this sum, but all must take part.
+        torch.ops.oxccl.all_reduce_(last := values + rank, name)
+        return whole + (last - 3 if rank == 0 else 0)
 
     for count in 2, 6:
         assert layer(torch.ones(count)).tolist() == [8] * (count // 2) + [9] * (count // 2)

@@ -103,6 +103,14 @@ def test_split_group(rank, size):
 def test_the_future_of_a_result(rank, size):
     group = dist.new_group()
     assert dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future_result().wait() == 0
+    work = dist.irecv(torch.ones(1), 1) if rank == 0 else None
+    result = work.get_future_result() if work else None
+    dist.barrier()
+    if rank == 1:
+        dist.send(torch.ones(1), 0)
+    elif VERSION > (2, 14):
+        work.wait()
+    assert rank == 1 or result.wait() == 0
     if rank == 0:
         set_timeout(timedelta(seconds=0.05), group)
         work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
@@ -112,6 +120,8 @@ def test_the_future_of_a_result(rank, size):
             dist.destroy_process_group(group)
         assert isinstance(caught.value, oxccl.Error)
         assert (caught.value.kind, caught.value.rank) == ("timeout", 1)
+        if IS_RECENT:
+            assert work.exception().kind == "timeout"
     dist.barrier()
     os._exit(0)
 
@@ -124,7 +134,8 @@ def test_moves_of_types_that_have_no_arithmetic(rank, size):
         own, both = torch.full((4,), rank + 1, dtype=torch.uint8), torch.zeros(8, dtype=torch.uint8)
         all_gather_single(both.view(dtype), own.view(dtype))
         assert both.tolist() == [1] * 4 + [2] * 4
-        dist.broadcast((both * rank).view(dtype)[::2], 1)
+        dist.broadcast((found := both * rank).view(dtype)[::2], 1)
+        assert found.sum() == (12 if rank else 6)
         with pytest.raises(ValueError, match=r"does not take|cannot be reduced"):
             dist.all_reduce(own.view(dtype))
 

@@ -18,10 +18,10 @@ premul_sum = dist.ReduceOp.PREMUL_SUM if IS_RECENT else c10d._make_nccl_premul_s
 
 
 def set_timeout(timeout: timedelta, group: dist.ProcessGroup) -> None:
-    if hasattr(group, "set_timeout"):
-        group.set_timeout(timeout)
+    if IS_RECENT:
+        dist.set_timeout(timeout, group)
     else:
-        group._get_backend(CPU)._set_default_timeout(timeout)
+        dist.distributed_c10d._set_pg_timeout(timeout, group)
 
 
 def barrier(group: dist.ProcessGroup, timeout: timedelta) -> None:

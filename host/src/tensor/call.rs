@@ -189,6 +189,18 @@ impl OwnedQueue {
         call: TensorCall<O>,
         patience: Duration,
     ) -> Result<OwnedRequest<Operands<O>>> {
+        let (call, operands) = self.stage(call)?;
+        let hooks = Hooks { prepare: Operands::prepare, finish: Operands::finish };
+        self.start(&call, Owned::new(operands, hooks), patience)
+    }
+
+    /// Gives the error for which `call` would be refused, if there is one, and makes no call.
+    pub fn check_on_tensors<O>(&self, call: TensorCall<O>) -> Result<()> {
+        self.stage(call).map(drop)
+    }
+
+    /// The checked call, and the operands that must be kept until it has ended.
+    fn stage<O>(&self, call: TensorCall<O>) -> Result<(BorrowedCall<'static>, Operands<O>)> {
         let TensorCall { operation, input, output, reduction, root, tag, counts, purpose } = call;
         let input = input.unwrap_or_else(|| output.reader());
         let mut operands = Operands { input, output, factor: 1.0, divisor: None };
@@ -210,8 +222,7 @@ impl OwnedQueue {
         if is_from_any {
             call.set_source(CheckedCall::ANY_SOURCE);
         }
-        let hooks = Hooks { prepare: Operands::prepare, finish: Operands::finish };
-        self.start(&call, Owned::new(operands, hooks), patience)
+        Ok((call, operands))
     }
 }
 

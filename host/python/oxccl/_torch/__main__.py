@@ -13,7 +13,9 @@ def install() -> str:
     try:
         path = build.build(build.INSTALLED)
     except OSError:
-        path = build.build(build.cache())
+        if not (cache := build.cache()):
+            raise
+        path = build.build(cache)
     loader.load()
     return str(path)
 

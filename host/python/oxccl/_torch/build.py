@@ -26,9 +26,25 @@ INSTALLED = SOURCES.parents[2] / "oxccl.adapters"
 """Where `oxccl build-torch` puts the adapter, so that every user of the environment finds it."""
 
 
-def cache() -> Path:
-    """Where a first use puts the adapter."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "oxccl"
+def cache() -> Path | None:
+    """Where a first use puts the adapter, unless there is no such folder that is the user's own."""
+    roots = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")
+    for root in filter(os.path.isabs, roots):
+        # Hosts that share a home folder may differ in their C library.
+        folder = Path(root, "oxccl", "-".join(platform.libc_ver()))
+        with contextlib.suppress(OSError):
+            for level in folder.parent, folder:
+                level.mkdir(0o700, parents=True, exist_ok=True)
+            # The home may be /tmp, and whoever can write here can run code in every rank.
+            if _is_private(folder.parent) and _is_private(folder):
+                return folder
+        break
+    return None
+
+
+def _is_private(folder: Path) -> bool:
+    status = folder.lstat()
+    return status.st_uid in (0, os.geteuid()) and not folder.stat().st_mode & 0o022
 
 
 @functools.cache
@@ -36,8 +52,7 @@ def file_name() -> str:
     """Names all that the adapter depends on, so that a stale one is never loaded."""
     # Builds of one version of PyTorch may differ in their ABI.
     build = torch.version.git_version, (TORCH / "lib/libtorch_cpu.so").stat().st_size
-    system = platform.machine(), platform.libc_ver()
-    digest = hashlib.sha256(repr((build, system, _flags())).encode())
+    digest = hashlib.sha256(repr((build, platform.machine(), _flags())).encode())
     for source in sorted(SOURCES.iterdir()):
         digest.update(source.read_bytes())
     return f"torch-{torch.__version__}-{digest.hexdigest()[:16]}.so"
@@ -45,8 +60,10 @@ def file_name() -> str:
 
 def find() -> Path | None:
     """The adapter, if it has been built."""
-    paths = (folder / file_name() for folder in (INSTALLED, cache()))
-    return next((path for path in paths if os.access(path, os.R_OK)), None)
+    for locate in (lambda: INSTALLED), cache:
+        if (folder := locate()) and os.access(folder / file_name(), os.R_OK):
+            return folder / file_name()
+    return None
 
 
 def check_version() -> None:
@@ -117,10 +134,12 @@ def build(folder: Path) -> Path:
 def adapter() -> Iterator[Path]:
     """The adapter, built now if need be. It may be gone after the block."""
     check_version()
-    with contextlib.ExitStack() as stack:
-        try:
-            path = find() or build(cache())
-        except OSError:
-            # A container's user often has no home that it can write to.
-            path = build(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    if not (path := find()) and (folder := cache()):
+        with contextlib.suppress(OSError):
+            path = build(folder)
+    if path:
         yield path
+    else:
+        # A container's user often has no home that it can write to.
+        with tempfile.TemporaryDirectory() as scratch:
+            yield build(Path(scratch))

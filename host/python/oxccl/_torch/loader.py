@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+import torch.fx
 from torch._C import _distributed_c10d as c10d
 
 import oxccl_torch  # noqa: F401
@@ -44,6 +45,9 @@ def load() -> None:
         torch.ops.oxccl._set_raiser((raiser := _Raiser()).boxed())
         library = torch.library.Library("oxccl", "IMPL")
         library.impl("_connect_gloo", _connect_gloo, "CompositeExplicitAutograd")
+        # `torch.compile` would drop a call whose result only other ranks use.
+        for name in "all_reduce_", "all_gather_", "reduce_scatter_":
+            torch.fx.node.has_side_effect(getattr(torch.ops.oxccl, name).default)
         versions.fill_gaps()
         # `oxccl_torch` does this later, after the program's own handlers have used their groups.
         atexit.unregister(_native.leave_all)

@@ -28,11 +28,15 @@ def fill_gaps() -> None:
             setattr(c10d.Backend, name, member)
     if VERSION < (2, 14):
         _keep_apart_from_other_plug_ins()
-    # An entry costs as much as several short calls, so the user must have asked for a buffer.
-    size = os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE")
+        _set_timeouts_too()
     is_automatic = hasattr(dist.distributed_c10d, "_maybe_attach_flight_recorder")
-    if hasattr(c10d, "FlightRecorderHook") and not is_automatic and int(size or 0) > 0:
-        _record_flights()
+    if hasattr(c10d, "FlightRecorderHook") and not is_automatic:
+        # Gloo records unasked. An entry costs several short calls' time, so "oxccl" does not.
+        size = os.getenv("TORCH_FR_BUFFER_SIZE") or os.getenv("TORCH_NCCL_TRACE_BUFFER_SIZE")
+        if size and int(size) > 0:
+            _record_flights("oxccl", "gloo")
+        elif gloo and not size:
+            _record_flights("gloo")
 
 
 def _carrier(backend: c10d.Backend) -> object:
@@ -40,7 +44,7 @@ def _carrier(backend: c10d.Backend) -> object:
     if _name(backend) not in ("oxccl", "gloo"):
         raise AttributeError("this backend has no such attribute")
     carrier = dist.ProcessGroup(backend.rank(), backend.size())
-    carrier._register_backend(CPU, BackendType.UNDEFINED, backend)
+    carrier._register_backend(CPU, BackendType.UNDEFINED, getattr(backend, "wrapped_pg", backend))
     return carrier.boxed()
 
 
@@ -52,6 +56,23 @@ def _options(backend: c10d.Backend) -> Any:
 
 def _set_timeout(backend: c10d.Backend, timeout: timedelta) -> None:
     torch.ops.oxccl._set_timeout(_carrier(backend), timeout // MILLISECOND)
+
+
+def _set_timeouts_too() -> None:
+    """These versions' `_set_pg_timeout` knows only Gloo and NCCL."""
+    set_others = dist.distributed_c10d._set_pg_timeout
+
+    @functools.wraps(set_others)
+    def set_all(timeout: timedelta, group: Any = None) -> None:
+        chosen = dist.group.WORLD if group is None else group
+        devices = getattr(chosen, "_device_types", [])
+        if CPU in devices and _name(chosen._get_backend(CPU)) == "oxccl":
+            _set_timeout(chosen._get_backend(CPU), timeout)
+            if len(devices) == 1:
+                return
+        set_others(timeout, group)
+
+    dist.distributed_c10d._set_pg_timeout = set_all
 
 
 def _keep_apart_from_other_plug_ins() -> None:
@@ -96,14 +117,14 @@ def store_of(group: dist.ProcessGroup, boxed: object) -> dist.Store:
     return dist.Work.unbox(boxed).get_future().value()
 
 
-def _record_flights() -> None:
+def _record_flights(*names: str) -> None:
     """PyTorch 2.14 can record a plug-in's calls, but only later versions do so unasked."""
     register = dist.distributed_c10d._register_pg_in_world
 
     @functools.wraps(register)
     def register_and_record(group: dist.ProcessGroup, *arguments: Any, **named: Any) -> None:
         register(group, *arguments, **named)
-        if CPU in group._device_types and _name(group._get_backend(CPU)) in ("oxccl", "gloo"):
+        if CPU in group._device_types and _name(group._get_backend(CPU)) in names:
             # The hook keeps the group alive, so it goes when PyTorch drops the group's store.
             store = dist.distributed_c10d._get_process_group_store(group)
             weakref.finalize(store, c10d.FlightRecorderHook.attach(group).remove)

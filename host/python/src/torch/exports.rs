@@ -135,6 +135,15 @@ pub extern "C" fn oxccl_torch_run(
     })
 }
 
+/// Gives the failure for which `call` would be refused, and makes no call.
+#[unsafe(no_mangle)]
+pub extern "C" fn oxccl_torch_check(
+    group: &TorchHandle,
+    call: &TorchCall,
+) -> Option<Box<TorchFailure>> {
+    guard(|| group.0.check(call))
+}
+
 /// Begins `call`, and fills `request`. `release` is called once the tensors are needed no more.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxccl_torch_start(
@@ -192,13 +201,16 @@ pub extern "C" fn oxccl_torch_abort(group: &TorchHandle) -> Option<Box<TorchFail
 #[unsafe(no_mangle)]
 pub extern "C" fn oxccl_torch_drop_group(_group: Box<TorchHandle>) {}
 
-/// Waits for the call, for at most `limit_ms` if that is positive.
+/// Waits for the call, for at most `limit_ms` if that is positive. Ctrl-C ends the wait, and
+/// if it `aborts`, the group too.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxccl_torch_wait(
     request: &TorchRequest,
     limit_ms: i64,
+    aborts: bool,
 ) -> Option<Box<TorchFailure>> {
-    guard(|| request.wait(if limit_ms > 0 { milliseconds(limit_ms) } else { Duration::MAX }))
+    let limit = if limit_ms > 0 { milliseconds(limit_ms) } else { Duration::MAX };
+    guard(|| if aborts { request.wait_or_abort(limit) } else { request.wait(limit) })
 }
 
 /// Waits for the call, on a thread that may hold the GIL.
@@ -231,15 +243,15 @@ pub extern "C" fn oxccl_torch_progress(request: &TorchRequest, polls: bool) -> T
     }
 }
 
-/// Calls `callback` once the call has ended. Until then a send or receive counts as awaited, since
-/// nothing shows when a thread waits for a future.
+/// Calls `callback` once the call has ended. If it `is_awaited`, a send or receive can time out
+/// from now on.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxccl_torch_on_end(
     request: &TorchRequest,
     callback: TorchClosure,
-    is_message: bool,
+    is_awaited: bool,
 ) {
-    if is_message {
+    if is_awaited {
         request.request.mark_awaited();
     }
     request.request.on_end(|| callback.call());

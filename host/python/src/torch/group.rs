@@ -37,6 +37,10 @@ impl TorchGroup {
         self.checking(call.operation.operation().into(), || call.on_tensors(rank, size, keeper))
     }
 
+    pub(super) fn check(&self, call: &TorchCall) -> Result<()> {
+        Ok(self.queue.check_on_tensors(self.convert(call, Keeper(None))?)?)
+    }
+
     /// Runs any `call` to its end.
     #[inline(never)]
     pub(super) fn run_on_tensors(&self, call: &TorchCall) -> Result<()> {
@@ -50,7 +54,7 @@ impl TorchGroup {
         let source = converted.root.filter(|_| call.operation == TorchOperation::Receive);
         let request =
             self.queue.queue_on_tensors(converted, call.timeout(), SLICE, check_signals)?;
-        Ok(TorchRequest { request, source, _group: self })
+        Ok(TorchRequest { request, source, group: self })
     }
 
     pub(super) fn abort(&self) -> Result<()> {
@@ -68,9 +72,8 @@ pub(super) fn monitored(exception: Exception) -> Exception {
 }
 
 impl Drop for TorchGroup {
-    /// A program may drop a group that it has not shut down, and its sends must still arrive.
+    /// A program may drop a group that it has not shut down, and as with Gloo its calls must still end.
     fn drop(&mut self) {
-        // Closing waits for callbacks, which may need the GIL.
-        Python::try_attach(|py| py.detach(|| drop(self.queue.close())));
+        Python::try_attach(|py| drop(self.leave(py, true, false)));
     }
 }

@@ -19,13 +19,22 @@ pub struct TorchRequest {
     /// The sender, if it is a receive that names one.
     pub(super) source: Option<usize>,
     /// A `Work` may outlive its backend.
-    pub(super) _group: Arc<TorchGroup>,
+    pub(super) group: Arc<TorchGroup>,
 }
 
 impl TorchRequest {
     /// Waits for the call. If `limit` passes first, that is an error, and the call goes on.
     pub(super) fn wait(&self, limit: Duration) -> Result<()> {
-        if self.request.wait_in_slices(limit, SLICE, check_signals)? {
+        self.wait_checking(limit, check_signals)
+    }
+
+    /// As [`wait`](Self::wait), for a call that may be a blocking one. Ctrl-C aborts the group.
+    pub(super) fn wait_or_abort(&self, limit: Duration) -> Result<()> {
+        self.wait_checking(limit, self.group.queue.aborting(check_signals))
+    }
+
+    fn wait_checking(&self, limit: Duration, check: impl FnMut() -> Result<()>) -> Result<()> {
+        if self.request.wait_in_slices(limit, SLICE, check)? {
             return Ok(());
         }
         let message = format!("the wait timed out after {limit:?}; the call goes on");

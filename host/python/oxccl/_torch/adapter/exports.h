@@ -66,6 +66,11 @@ TorchFailure *oxccl_torch_join(struct TorchStore store,
 TorchFailure *oxccl_torch_run(const struct TorchHandle *group, const TorchCall *call);
 
 /**
+ * Gives the failure for which `call` would be refused, and makes no call.
+ */
+TorchFailure *oxccl_torch_check(const struct TorchHandle *group, const TorchCall *call);
+
+/**
  * Begins `call`, and fills `request`. `release` is called once the tensors are needed no more.
  */
 TorchFailure *oxccl_torch_start(const struct TorchHandle *group,
@@ -106,9 +111,10 @@ TorchFailure *oxccl_torch_abort(const struct TorchHandle *group);
 void oxccl_torch_drop_group(struct TorchHandle *_group);
 
 /**
- * Waits for the call, for at most `limit_ms` if that is positive.
+ * Waits for the call, for at most `limit_ms` if that is positive. Ctrl-C ends the wait, and
+ * if it `aborts`, the group too.
  */
-TorchFailure *oxccl_torch_wait(const TorchRequest *request, int64_t limit_ms);
+TorchFailure *oxccl_torch_wait(const TorchRequest *request, int64_t limit_ms, bool aborts);
 
 /**
  * Waits for the call, on a thread that may hold the GIL.
@@ -126,10 +132,10 @@ TorchFailure *oxccl_torch_source(const TorchRequest *request, size_t *source);
 enum TorchProgress oxccl_torch_progress(const TorchRequest *request, bool polls);
 
 /**
- * Calls `callback` once the call has ended. Until then a send or receive counts as awaited, since
- * nothing shows when a thread waits for a future.
+ * Calls `callback` once the call has ended. If it `is_awaited`, a send or receive can time out
+ * from now on.
  */
-void oxccl_torch_on_end(const TorchRequest *request, TorchClosure callback, bool is_message);
+void oxccl_torch_on_end(const TorchRequest *request, TorchClosure callback, bool is_awaited);
 
 /**
  * Takes back a receive that no message has matched, and says whether it did.

@@ -80,6 +80,10 @@ public:
         check(oxccl_torch_run(handle_.get(), Record(call).get()));
     }
 
+    void validate(const Call& call) const {
+        check(oxccl_torch_check(handle_.get(), Record(call).get()));
+    }
+
     Request start(const Call& call) const {
         const Record record(call);
         // A tensor can be given other storage while the call still uses this.

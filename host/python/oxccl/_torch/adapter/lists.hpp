@@ -36,6 +36,10 @@ inline bool overlap(const std::vector<Call>& calls) {
 
 // Makes the calls of a coalesced form. Collectives end in order, so the last stands for all.
 inline Request make_all(const Group& group, std::vector<Call> calls, bool is_async) {
+    // A wrong argument must leave the group as it was.
+    for (const Call& call : calls) {
+        if (calls.size() > 1 && !call.output.tensors[0].is_sparse()) group.validate(call);
+    }
     // One call's result must not become another's input, as it would with tied parameters.
     std::vector<at::Tensor> copies(overlap(calls) ? calls.size() : 0);
     if (!copies.empty()) group.await_collectives();

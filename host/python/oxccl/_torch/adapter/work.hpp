@@ -23,7 +23,7 @@ public:
     // Takes charge of the call. With no `request`, it has ended well.
     void adopt(Request request) {
         request_ = std::move(request);
-        if (recordFunctionEndCallback_) watch();
+        if (recordFunctionEndCallback_) watch(false);
     }
 
     bool isCompleted() override { return settle(progress(true)); }
@@ -31,12 +31,19 @@ public:
     bool isSuccess() const override { return !has_failed(); }
 
     std::exception_ptr exception() const override {
-        return has_failed() ? stored(oxccl_torch_finish(request_.get())) : nullptr;
+        try {
+            if (has_failed()) check(oxccl_torch_finish(request_.get()));
+        } catch (const std::exception&) {
+            return std::current_exception();
+        }
+        return nullptr;
     }
 
     bool wait(std::chrono::milliseconds limit) override {
+        // PyTorch 2.7 makes most blocking collectives as asynchronous ones, and then waits.
+        const bool aborts = OXCCL_TORCH_VERSION < 208 && !is_message();
         TorchFailure* failure =
-            request_ ? oxccl_torch_wait(request_.get(), limit.count()) : nullptr;
+            request_ ? oxccl_torch_wait(request_.get(), limit.count(), aborts) : nullptr;
         if (settle(failure ? progress(false) : Succeeded)) await_settler();
         check(failure);
         synchronize();
@@ -57,7 +64,8 @@ public:
 
     FuturePtr getFuture() override {
         if (make_once(future_, c10::ListType::ofTensors())) {
-            on_end([](Work& self) {
+            // Nothing shows when a thread waits for the future, and every wait must end.
+            on_end(is_message(), [](Work& self) {
                 TorchRequest* request = self.request_.get();
                 const auto error = request ? stored(oxccl_torch_finish(request)) : nullptr;
                 error ? self.future_->setError(error) : self.future_->markCompleted(self.outputs());
@@ -67,7 +75,8 @@ public:
     }
 
     FuturePtr getFutureResult() override {
-        if (make_once(result_, c10::AnyEnumType::get())) watch();
+        // Later versions' flight recorder asks this of every call.
+        if (make_once(result_, c10::AnyEnumType::get())) watch(OXCCL_TORCH_VERSION <= 214);
         return result_;
     }
 
@@ -100,19 +109,21 @@ private:
     }
 
     template <typename Action>
-    void on_end(Action action) {
+    void on_end(bool is_awaited, Action action) {
         auto run = [action, self = c10::intrusive_ptr<Work>::reclaim_copy(this)] {
             self->settle(self->progress(true));
             action(*self);
         };
-        request_ ? oxccl_torch_on_end(request_.get(), closure(std::move(run)), is_message())
-                 : run();
+        request_ ? oxccl_torch_on_end(request_.get(), closure(std::move(run)), is_awaited) : run();
     }
 
-    // Has a collective settled as it ends. To watch a message would count as waiting for it, so
-    // that is settled when its caller looks, as it is with Gloo.
-    void watch() {
-        if (!settle(progress(false)) && !is_message()) on_end([](Work&) {});
+    // Has the call settled as it ends. A message that is watched fails the group if its peer
+    // leaves, which a tool
+    // must not cause. Unless this `includes_messages`, one is settled when its caller looks, as it
+    // is with Gloo.
+    void watch(bool includes_messages) {
+        if (!settle(progress(false)) && (includes_messages || !is_message()))
+            on_end(false, [](Work&) {});
     }
 
     // If the call has ended, ends the profiler's event and completes the result's future. Says
