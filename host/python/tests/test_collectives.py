@@ -269,8 +269,8 @@ def test_a_rank_may_bring_several_tensors_as_with_gloo(rank, size):
     options.rootRank, options.rootTensor = 1, 1
     world.broadcast(found := own(), options).wait()
     assert found == [8, 8]
-    world.allgather(lists := [own() + own() for _ in range(2)], own()).wait()
-    assert lists == [[3, 4, 7, 8]] * 2
+    work = world.allgather(lists := [own() + own() for _ in range(2)], own())
+    assert work.get_future().wait() == lists == [[3, 4, 7, 8]] * 2
     with pytest.raises(ValueError, match="must be alike"):
         world.allreduce([torch.ones(1), torch.ones(2)])
 

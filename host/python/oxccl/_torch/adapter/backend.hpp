@@ -96,7 +96,7 @@ public:
         if (auto* gloo = gloo_for(inputs)) return gloo->allgather(outputs, inputs, options);
         if (C10_UNLIKELY(inputs.size() > 1)) {
             const Tensors all = flattened(outputs);
-            return finish({OpType::ALLGATHER, "all_gather", inputs, all}, [&] {
+            return finish({OpType::ALLGATHER, "all_gather", inputs, all, outputs.size()}, [&] {
                 all_gather_several(*group_, move(AllGather, {}, {}, options), inputs, outputs);
             });
         }
@@ -184,8 +184,8 @@ public:
         for (const Tensors& list : outputs) check_lengths(inputs.size(), list.size());
         const Tensors all = flattened(outputs);
         const Call call = move(AllGather, inputs, {all, inputs.size()}, options);
-        return submit({OpType::ALLGATHER_COALESCED, "all_gather", inputs, all}, call,
-                      is_async(options));
+        return submit({OpType::ALLGATHER_COALESCED, "all_gather", inputs, all, outputs.size()},
+                      call, is_async(options));
     }
 
     // Messages. Gloo has none for other devices.
@@ -273,6 +273,7 @@ private:
         OpType type;
         const char* title;
         at::TensorList inputs, outputs;
+        size_t output_lists = 1;
     };
 
     // PyTorch 2.7 does not say whether every call blocks.
@@ -383,8 +384,9 @@ private:
         const uint64_t sequence = count();
         c10::intrusive_ptr<Work> work;
         const auto make_work = [&](const char* title, std::optional<Tensors> inputs) {
-            work = c10::make_intrusive<Work>(rank_, summary.type, sequence, timeout(),
-                                             summary.outputs, title, std::move(inputs));
+            work =
+                c10::make_intrusive<Work>(rank_, summary.type, sequence, timeout(), summary.outputs,
+                                          summary.output_lists, title, std::move(inputs));
         };
         if (is_profiled()) {
             make_work(c10::str(getBackendName(), ":", summary.title).c_str(), summary.inputs.vec());

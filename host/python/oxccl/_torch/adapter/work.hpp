@@ -12,13 +12,16 @@ class Work final : public c10d::Work {
 public:
     using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
+    // The `outputs` are so many equal `lists`, end to end.
     // With a `title`, a profiler's event of that name lasts until the call is seen to have ended.
     Work(int rank, c10d::OpType type, uint64_t sequence, std::chrono::milliseconds timeout,
-         at::TensorList outputs, const char* title, std::optional<std::vector<at::Tensor>> inputs)
+         at::TensorList outputs, size_t lists, const char* title,
+         std::optional<std::vector<at::Tensor>> inputs)
         : c10d::Work(rank, type, title, inputs),
           sequence_(sequence),
           timeout_(timeout),
-          outputs_(outputs.begin(), outputs.end()) {}
+          outputs_(outputs.begin(), outputs.end()),
+          lists_(lists) {}
 
     // Takes charge of the call. With no `request`, it has ended well.
     void adopt(Request request) {
@@ -63,12 +66,13 @@ public:
     }
 
     FuturePtr getFuture() override {
-        if (make_once(future_, c10::ListType::ofTensors())) {
+        const auto list = c10::ListType::ofTensors();
+        if (make_once(future_, lists_ > 1 ? c10::ListType::create(list) : list)) {
             // Nothing shows when a thread waits for the future, and every wait must end.
             on_end(is_message(), [](Work& self) {
                 TorchRequest* request = self.request_.get();
                 const auto error = request ? stored(oxccl_torch_finish(request)) : nullptr;
-                error ? self.future_->setError(error) : self.future_->markCompleted(self.outputs());
+                error ? self.future_->setError(error) : self.future_->markCompleted(self.value());
             });
         }
         return future_;
@@ -90,6 +94,17 @@ public:
 
 private:
     std::vector<at::Tensor> outputs() const { return {outputs_.begin(), outputs_.end()}; }
+
+    // As Gloo's futures have it.
+    c10::IValue value() const {
+        if (lists_ <= 1) return outputs();
+        c10::List<c10::List<at::Tensor>> lists;
+        const size_t length = outputs_.size() / lists_;
+        for (size_t index = 0; index < lists_; ++index) {
+            lists.emplace_back(at::TensorList(outputs_).slice(index * length, length));
+        }
+        return lists;
+    }
 
     TorchProgress progress(bool polls) const {
         return request_ ? oxccl_torch_progress(request_.get(), polls) : Succeeded;
@@ -159,6 +174,7 @@ private:
     const uint64_t sequence_;
     const std::chrono::milliseconds timeout_;
     const c10::SmallVector<at::Tensor, 1> outputs_;
+    const size_t lists_;
     Request request_;
     FuturePtr future_, result_;
     bool has_given_result_ = false;
