@@ -28,8 +28,14 @@ impl Walk {
     /// so their range is not split.
     #[inline(always)]
     pub fn new(start: usize, end: usize, sources: usize) -> Self {
+        Self::of(start, end, sources <= 2)
+    }
+
+    /// Walks `start..end`, in order unless it `may_split`.
+    #[inline(always)]
+    pub fn of(start: usize, end: usize, may_split: bool) -> Self {
         let blocks = (end - start) / FoldOperands::BLOCK;
-        let is_split = sources <= 2 && end - start >= Self::PARTS * Self::SHORTEST_PART;
+        let is_split = may_split && end - start >= Self::PARTS * Self::SHORTEST_PART;
         // An odd number of blocks, so that the parts do not fall in the same cache sets.
         let part =
             if is_split { blocks.div_ceil(Self::PARTS) | 1 } else { 1 } * FoldOperands::BLOCK;

@@ -134,7 +134,8 @@ unsafe fn copy<M: Instructions, const N: usize>(pairs: [Pair; N], bytes: usize, 
     type Block = [u64; FoldOperands::BLOCK / 8];
     let head = FoldOperands::head(pairs[0].1, bytes);
     let streaming = streaming && (pairs[0].1.addr() + head).is_multiple_of(FoldOperands::LINE);
-    let walk = Walk::new(head, bytes, N);
+    // Streaming stores are a quarter faster in one run of addresses than in several.
+    let walk = Walk::of(head, bytes, !streaming);
     let tail = walk.end;
     // SAFETY: each part lies within `bytes`, and has its pairs done in order.
     unsafe {

@@ -167,14 +167,16 @@ impl SharedCache {
     /// Which buffers a rank offers zero-copy, and what it writes past the caches, in a call whose
     /// output has `output_bytes`. Other ranks need not agree.
     pub fn modes(self, choice: &Choice<'_>, output_bytes: usize, placement: Placement) -> Modes {
+        // Ranks that take turns on a core find each other's lines in its cache.
+        let is_far = !placement.is_near && !choice.selector.platform().is_crowded();
+        // A rank that is far from its one peer has a cache to itself.
+        let sharers = if is_far && self.sharers == 2 { 1 } else { self.sharers };
         // The share of the cache that the sharers' inputs and outputs fill.
-        let load = |cache| 2.0 * self.sharers as f64 * output_bytes as f64 / cache as f64;
+        let load = |cache| 2.0 * sharers as f64 * output_bytes as f64 / cache as f64;
         let (load, is_round_trip) = (self.bytes.map_or(0.0, load), is_round_trip(choice));
         // A round trip's slot moves between two cores once each way, and stays in cache. Zero-copy
         // beats that only while the peers' buffers are in this core's own cache.
         let is_quicker_staged = is_round_trip && (load > ZERO_COPY_LOAD || !placement.is_near);
-        // Ranks that take turns on a core find each other's lines in its cache.
-        let is_far = !placement.is_near && !choice.selector.platform().is_crowded();
         let mut modes = if is_quicker_staged { Modes::empty() } else { placement.modes };
         modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
         modes.set(Modes::STREAM_STAGING, is_far && !is_round_trip);
