@@ -47,7 +47,7 @@ pub(super) enum Command {
     /// Copies a source to its target, and if `is_double`, a second source to its own.
     Copy { first: u32, is_double: bool, bytes: usize, streaming: bool },
     /// Copies a source to an eager buffer for `peer` if this rank holds one, or else to its target.
-    Pack { peer: Rank, first: u32, bytes: usize, streaming: bool },
+    Pack { peer: Rank, first: u32, bytes: usize, streaming: bool, even_if_cached: bool },
     /// Reduces some sources into some targets.
     Fold { kernel: ReduceFn, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },
     /// `Transport::post`.

@@ -158,12 +158,13 @@ impl Interpreter {
                     self.end_move(bytes, rest, effort)?;
                     continue;
                 }
-                Command::Pack { peer, first, bytes, streaming } => {
+                Command::Pack { peer, first, bytes, streaming, even_if_cached } => {
                     let (source, slot) = self.pair(list, first);
                     // The recorder has checked that the bytes fit an eager buffer.
                     let eager = self.shm(peer).eager.open(source, bytes);
                     let (target, is_cached) = eager.unwrap_or((slot, false));
-                    self.copy((source, target), None, bytes, streaming && !is_cached);
+                    let streaming = streaming && (even_if_cached || !is_cached);
+                    self.copy((source, target), None, bytes, streaming);
                     self.end_move(bytes, rest, effort)?;
                     continue;
                 }

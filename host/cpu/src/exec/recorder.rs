@@ -179,6 +179,8 @@ impl Fabric for CommandRecorder<'_> {
                 first: recorder.add_operands(task)?,
                 bytes,
                 streaming: recorder.streams(bytes),
+                // Cached stores to a far core's lines hold up the output's streaming stores.
+                even_if_cached: recorder.param.modes.contains(Modes::STREAM_OUTPUT),
             })
         })
     }
