@@ -94,7 +94,7 @@ class Operations(Generic[_Result]):
         """Fills `array` with the oldest message that has this `tag`, from `peer` or else from any
         rank. The message must have the array's type and size.
 
-        With no `array` it returns the object that was sent, or for an array a flat one of NumPy's.
+        With no `array` it returns an object, which must have been sent as one.
         """
     def barrier(self) -> _Result:
         """Ends when every rank has called it."""
@@ -109,7 +109,7 @@ class Queued(Operations[Request]):
 class Communicator(Operations[Any]):
     """One rank of a group of processes or threads. All make the same collectives in one order.
 
-    A blocking call releases the GIL. Ctrl-C ends it, and aborts the communicator. What is not an
+    A call releases the GIL to wait. Ctrl-C ends it, and aborts the communicator. What is not an
     array travels as a pickle, so the ranks must trust each other.
     """
     @staticmethod
@@ -211,7 +211,7 @@ class Objects:
     def queue_send(self, value: object, peer: int, *, tag: int = 0) -> Request:
         """As `send`, but returns at once. Later changes to `value` are not sent."""
     def receive(self, peer: int | None = None, *, tag: int = 0) -> Any:
-        """Returns the oldest message with this `tag` from `peer`, or from any rank."""
+        """Returns the oldest object with this `tag` from `peer`, or from any rank."""
     def queue_receive(self, peer: int | None = None, *, tag: int = 0) -> Request:
         """As `receive`, but returns at once. The request's `result()` is the object."""
 
@@ -226,8 +226,8 @@ class MessageInfo:
         """The tag that it was sent with."""
     @property
     def dtype(self) -> str:
-        """The name of its elements' type: "object" for a pickle, and "uint8" for a type that oxccl
-        cannot reduce.
+        """The name of its elements' type: "object" for a pickle, and NumPy's "V1" for a type that
+        moves as bytes.
         """
     @property
     def count(self) -> int:

@@ -11,7 +11,7 @@ use dlpark::ffi::{
     DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor,
 };
 use oxccl::tensor::{ScalarType, View};
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{
     IntoPyDict, PyBytes, PyCapsule, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString,
@@ -92,6 +92,9 @@ enum Sharing {
     NumpyScalar,
     Buffer,
     Exchange(Describe),
+    /// A tensor of a PyTorch that lacks the exchange API. Its `__dlpack__` may not say that it can be
+    /// written, and refuses many tensors.
+    OldTensor,
     Capsule,
 }
 
@@ -123,6 +126,7 @@ fn other_sharing(object: &Bound<'_, PyAny>) -> Option<Sharing> {
         || object.is_instance_of::<PyList>()
         || object.is_instance_of::<PyTuple>()
         || object.is_instance_of::<PyDict>();
+    let has = |name| object.hasattr(name).unwrap_or(false);
     if is_plain {
         None
     } else if numpy::is_scalar(object) {
@@ -132,10 +136,13 @@ fn other_sharing(object: &Bound<'_, PyAny>) -> Option<Sharing> {
         Some(Sharing::Buffer)
     } else if let Ok(Some(describe)) = exchange(object) {
         Some(Sharing::Exchange(describe))
-    } else {
-        let has_capsule = object.hasattr(intern!(object.py(), "__dlpack__")).unwrap_or(false);
+    } else if !has(intern!(object.py(), "__dlpack__")) || object.is_instance_of::<PyType>() {
         // A class of arrays has the method too.
-        (has_capsule && !object.is_instance_of::<PyType>()).then_some(Sharing::Capsule)
+        None
+    } else if has(intern!(object.py(), "untyped_storage")) {
+        Some(Sharing::OldTensor)
+    } else {
+        Some(Sharing::Capsule)
     }
 }
 
@@ -144,13 +151,19 @@ pub fn is_array(object: &Bound<'_, PyAny>) -> bool {
     sharing(object).is_some()
 }
 
-/// The array `object`, unless [`view`] would refuse it.
+/// The array `object` for a blocking call, unless [`view`] would refuse it. An error is Ctrl-C, or
+/// its like.
 #[inline(always)]
-pub fn try_view(object: &Bound<'_, PyAny>) -> Option<Array> {
+pub fn try_view(object: &Bound<'_, PyAny>) -> Option<PyResult<Array>> {
     match sharing(object)? {
         // SAFETY: `sharing` has checked its class.
-        Sharing::Numpy(scalar_type) => Some(unsafe { from_numpy(object, scalar_type, true) }),
-        sharing => shared(object, sharing, "array").ok(),
+        Sharing::Numpy(scalar_type) => Some(Ok(unsafe { from_numpy(object, scalar_type, true) })),
+        sharing => match shared(object, sharing, object, "array") {
+            Err(Exception::Python(cause)) if !cause.is_instance_of::<PyException>(object.py()) => {
+                Some(Err(cause))
+            }
+            found => found.ok().map(Ok),
+        },
     }
 }
 
@@ -163,8 +176,15 @@ pub fn view(object: &Bound<'_, PyAny>, name: &'static str) -> Result<Array> {
         }
         refuse!(name, "is a {class}, which is not an array");
     };
-    match shared(object, sharing, name) {
-        Err(Exception::Python(cause)) => {
+    // A tensor can be given another storage while a queued call still uses this one.
+    let storage = matches!(sharing, Sharing::Exchange(_) | Sharing::OldTensor)
+        .then(|| object.call_method0(intern!(object.py(), "untyped_storage")).ok());
+    let owner = match storage.flatten() {
+        Some(storage) => PyTuple::new(object.py(), [object, &storage])?.into_any(),
+        None => object.clone(),
+    };
+    match shared(object, sharing, &owner, name) {
+        Err(Exception::Python(cause)) if cause.is_instance_of::<PyException>(object.py()) => {
             // PyTorch adds a C++ backtrace.
             let cause = cause.value(object.py()).to_string();
             refuse!(name, "does not share its memory: {}", cause.lines().next().unwrap_or(""))
@@ -181,8 +201,30 @@ pub fn pickled(pickle: Bound<'_, PyBytes>) -> Array {
     unsafe { View::new(data, ScalarType::OBJECT, axes, false, owner) }
 }
 
+/// Calls pickle's `loads` with a `memoryview` of `bytes`, of which that keeps no part.
+pub fn load_in_place<'py>(loads: &Bound<'py, PyAny>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    const READ: c_int = 0x100;
+    let (py, data) = (loads.py(), bytes.as_ptr().cast_mut().cast());
+    // SAFETY: the view is read-only, and is released while `bytes` is still borrowed.
+    let view = unsafe {
+        Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyMemoryView_FromMemory(data, bytes.len() as isize, READ),
+        )
+    }?;
+    let result = loads.call1((&view,));
+    view.call_method0(intern!(py, "release"))?;
+    result
+}
+
+/// `owner` keeps a tensor's memory.
 #[inline(never)]
-fn shared(object: &Bound<'_, PyAny>, sharing: Sharing, name: &'static str) -> Result<Array> {
+fn shared(
+    object: &Bound<'_, PyAny>,
+    sharing: Sharing,
+    owner: &Bound<'_, PyAny>,
+    name: &'static str,
+) -> Result<Array> {
     match sharing {
         // SAFETY: `sharing` has checked its class.
         Sharing::Numpy(scalar_type) => Ok(unsafe { from_numpy(object, scalar_type, true) }),
@@ -194,7 +236,10 @@ fn shared(object: &Bound<'_, PyAny>, sharing: Sharing, name: &'static str) -> Re
             }
             found => found,
         },
-        Sharing::Exchange(describe) => with_signs(from_exchange(object, describe, name)?, object),
+        Sharing::Exchange(describe) => {
+            with_signs(from_exchange(object, describe, owner, name)?, object)
+        }
+        Sharing::OldTensor => with_signs(from_old_tensor(object, owner, name)?, object),
         Sharing::Capsule => with_signs(from_capsule(object, name)?, object),
     }
 }
@@ -254,6 +299,7 @@ fn from_buffer(object: &Bound<'_, PyAny>, name: &'static str) -> Result<Array> {
 fn from_exchange(
     object: &Bound<'_, PyAny>,
     describe: Describe,
+    owner: &Bound<'_, PyAny>,
     name: &'static str,
 ) -> Result<Array> {
     let mut tensor = MaybeUninit::uninit();
@@ -262,8 +308,33 @@ fn from_exchange(
         if describe(object.as_ptr().cast(), tensor.as_mut_ptr()) != 0 {
             return Err(PyErr::fetch(object.py()).into());
         }
-        from_tensor(tensor.assume_init_ref(), true, object, name)
+        from_tensor(tensor.assume_init_ref(), true, owner, name)
     }
+}
+
+fn from_old_tensor(
+    tensor: &Bound<'_, PyAny>,
+    owner: &Bound<'_, PyAny>,
+    name: &'static str,
+) -> Result<Array> {
+    let py = tensor.py();
+    if !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+        refuse!(name, "is on {}, but oxccl takes only CPU memory", tensor.getattr("device")?);
+    }
+    // A sparse tensor raises here.
+    let data: usize = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
+    let strides: Vec<isize> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
+    let shape: Vec<usize> = tensor.getattr(intern!(py, "shape"))?.extract()?;
+    let dtype = tensor.getattr(intern!(py, "dtype"))?.str()?;
+    let scalar_type = match Dtype::named(dtype.to_str()?.trim_start_matches("torch.")) {
+        Some(known) => known.scalar_type().expect("it has a name"),
+        None => ScalarType::opaque(tensor.call_method0("element_size")?.extract()?),
+    };
+    let strides = strides.into_iter().map(|stride| stride * scalar_type.size() as isize);
+    let (data, axes) =
+        (std::ptr::with_exposed_provenance_mut(data), shape.into_iter().zip(strides));
+    // SAFETY: that is where PyTorch says that the elements are, and `owner` keeps them.
+    Ok(unsafe { View::new(data, scalar_type, axes, true, owner.clone().unbind()) })
 }
 
 fn from_capsule(object: &Bound<'_, PyAny>, name: &'static str) -> Result<Array> {

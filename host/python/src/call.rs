@@ -61,16 +61,24 @@ impl<'a, 'py> Arguments<'a, 'py> {
         };
         let (operation, [has_input, has_output]) = (self.operation, self.sides(queue.rank()));
         let is_in_place = has_output && self.is_in_place();
+        macro_rules! view {
+            ($object:expr) => {
+                match array::try_view($object?)? {
+                    Ok(view) => view,
+                    Err(interruption) => return Some(Err(interruption.into())),
+                }
+            };
+        }
         let (input_view, output_view);
         let (mut input, mut output) = (None, None);
         if has_output {
-            output_view = array::try_view(self.output?)?;
+            output_view = view!(self.output);
             output = Some(&output_view);
         }
         if is_in_place {
             input = output;
         } else if has_input {
-            input_view = array::try_view(self.input?)?;
+            input_view = view!(self.input);
             input = Some(&input_view);
         }
         let call = ViewCall { operation, input, output, op, root, tag };
@@ -113,7 +121,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
     }
 }
 
-struct Gil<'py>(Python<'py>);
+#[allow(missing_debug_implementations)]
+pub struct Gil<'py>(pub Python<'py>);
 
 impl InterpreterLock for Gil<'_> {
     #[inline(never)]

@@ -51,6 +51,19 @@ impl Member {
     }
 }
 
+impl Drop for Member {
+    /// The receiver of the sends that leaving waits for may be a thread that needs the GIL.
+    fn drop(&mut self) {
+        if self.queue.owes_messages() {
+            Python::try_attach(|py| {
+                if let Err(error) = py.detach(|| self.queue.leave_in_slices(SLICE, check_signals)) {
+                    PyErr::from(error).write_unraisable(py, None);
+                }
+            });
+        }
+    }
+}
+
 /// Whether a `with` block that `raised` this has succeeded, as it has with `sys.exit(0)`.
 #[pyfunction]
 pub fn is_normal_end(raised: &Bound<'_, PyAny>) -> PyResult<bool> {

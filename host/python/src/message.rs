@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use oxccl::raw::Alias;
 use oxccl::tensor::ScalarType;
-use oxccl::{DataType, MessageQuery, OwnedRequest};
+use oxccl::{Error, ErrorKind, MessageQuery, OwnedRequest};
 use pyo3::prelude::*;
-use pyo3::types::PyByteArray;
 
 use crate::error::Result;
 use crate::member::Member;
+use crate::pickle;
 use crate::request::{SLICE, check_signals};
-use crate::{numpy, pickle};
 
 /// What a probe has found. `receive(peer=info.source, tag=info.tag)` takes the message.
 #[derive(Debug)]
@@ -19,12 +18,8 @@ use crate::{numpy, pickle};
 pub struct MessageInfo(pub oxccl::MessageInfo);
 
 impl MessageInfo {
-    /// A type that the library moves as bytes shows as bytes.
     fn scalar_type(&self) -> ScalarType {
-        match self.0.alias {
-            Alias::Opaque => DataType::Uint8.into(),
-            alias => ScalarType::aliased(self.0.data_type, alias),
-        }
+        ScalarType::aliased(self.0.data_type, self.0.alias)
     }
 }
 
@@ -42,11 +37,11 @@ impl MessageInfo {
         self.0.tag
     }
 
-    /// The name of its elements' type: "object" for a pickle, and "uint8" for a type that oxccl
-    /// cannot reduce.
+    /// The name of its elements' type: "object" for a pickle, and NumPy's "V1" for a type that
+    /// moves as bytes.
     #[getter]
     fn dtype(&self) -> String {
-        self.scalar_type().to_string()
+        if self.0.alias == Alias::Opaque { "V1".into() } else { self.scalar_type().to_string() }
     }
 
     /// Its length in elements of `dtype`, or a pickle's in bytes.
@@ -98,15 +93,26 @@ pub fn run(
     })
 }
 
-/// What the receive `query` has brought: an object, or a flat NumPy array.
-pub fn received(py: Python<'_>, query: &MessageQuery) -> PyResult<Py<PyAny>> {
+/// The object that the receive `query` has brought. An array's message has lost its shape, and
+/// maybe its type, so it is a mismatch.
+pub fn received(py: Python<'_>, member: &Member, query: &MessageQuery) -> Result<Py<PyAny>> {
     let (info, data) = query.take_answer().expect("a receive that has succeeded has its message");
     if info.alias == Alias::Object {
         return Ok(pickle::loads(py, &data)?.unbind());
     }
-    let dtype = numpy::dtype(py, MessageInfo(info).scalar_type())?;
-    Ok(py
-        .import("numpy")?
-        .call_method1("frombuffer", (PyByteArray::new(py, &data), dtype))?
-        .unbind())
+    let subject = format!("the message with tag {}", info.tag);
+    let ours = (member.queue.rank() as u32, "object");
+    let theirs = (info.source as u32, MessageInfo(info).dtype());
+    let fault = with_advice(Error::mismatch(&subject, "data type", ours, theirs));
+    member.queue.monitor().fail(&fault);
+    member.checking("receive", || Err(fault.into()))
+}
+
+/// Adds the usual cure to the error of a call on objects that has met one on arrays.
+pub fn with_advice(error: Error) -> Error {
+    if error.kind() != ErrorKind::Mismatch || !error.message().contains("data type") {
+        return error;
+    }
+    let advice = "To pass arrays, bytes or NumPy's scalars as objects, use `objects` on every rank";
+    error.reworded(format!("{}. {advice}", error.message()))
 }

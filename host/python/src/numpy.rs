@@ -47,6 +47,18 @@ pub fn is_scalar(object: &Bound<'_, PyAny>) -> bool {
     generic.is_some_and(|generic| object.get_type().is_subclass(generic).unwrap_or(false))
 }
 
+/// `value` as a `float32` if it is a scalar of a narrower float, and otherwise as it is.
+pub fn widened(value: Bound<'_, PyAny>) -> PyResult<Bound<'_, PyAny>> {
+    let name = value.get_type().name()?;
+    let is_narrow =
+        ["float16", "bfloat16", "float8"].iter().any(|it| name.to_string().starts_with(it));
+    if is_narrow {
+        value.py().import("numpy")?.call_method1("float32", (value,))
+    } else {
+        Ok(value)
+    }
+}
+
 /// The number of the first type that another package, such as `ml_dtypes`, can add to NumPy.
 const FIRST_ADDED: usize = 256;
 

@@ -4,19 +4,20 @@ use std::slice::from_ref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oxccl::tensor::TensorCall;
-use oxccl::{MessageQuery, ObjectCall, Operation, Prefix, ReceivedObjects};
+use oxccl::tensor::ViewCall;
+use oxccl::{MessageQuery, ObjectCall, Operation, Prefix, ReceivedObjects, ReduceOp};
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::call::{self, Optional};
-use crate::error::{Result, refuse};
+use crate::array::{self, Array};
+use crate::call::{self, Gil, Optional};
+use crate::error::{Exception, Result, refuse};
 use crate::member::Member;
 use crate::operand::Operand;
 use crate::operator::Operator;
 use crate::output::Output;
 use crate::request::{Request, SLICE, Started, check_signals};
-use crate::{array, message, pickle};
+use crate::{message, pickle};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -30,13 +31,13 @@ type Object<'py> = Bound<'py, PyAny>;
 pub struct Objects(pub Arc<Member>);
 
 impl Objects {
-    fn root(&self, operation: &str, root: i64) -> Result<(usize, bool)> {
+    pub fn root(&self, operation: &str, root: i64) -> Result<(usize, bool)> {
         let root = self.0.checking(operation, || call::rank(root, "root", self.0.queue.size()))?;
         Ok((root, root == self.0.queue.rank()))
     }
 
     /// Sends `objects` by `operation`, which is how this rank does `meaning`.
-    fn exchange(
+    pub fn exchange(
         &self,
         py: Python<'_>,
         (operation, meaning): (Operation, &str),
@@ -46,7 +47,12 @@ impl Objects {
         let pickles = objects.iter().map(pickle::dumps).collect::<PyResult<Vec<_>>>()?;
         let objects = &Vec::from_iter(pickles.iter().map(|pickle| pickle.as_bytes()));
         let call = ObjectCall { operation, meaning, root, objects };
-        py.detach(|| self.0.queue.run_on_objects(call, SLICE, check_signals))
+        py.detach(|| self.0.queue.run_on_objects(call, SLICE, check_signals)).map_err(|failure| {
+            match failure {
+                Exception::Library(error) => message::with_advice(error).into(),
+                python => python,
+            }
+        })
     }
 
     /// As [`exchange`](Self::exchange), for an operation that only moves the objects.
@@ -109,12 +115,11 @@ impl Objects {
         self.reduced((Operation::AllGather, prefix.name()), 0, value, op, ranks)
     }
 
-    fn sending(&self, value: &Object<'_>, peer: i64, tag: i64) -> Result<TensorCall<Py<PyAny>>> {
+    /// The pickle, the peer and the tag of a send.
+    fn sending(&self, value: &Object<'_>, peer: i64, tag: i64) -> Result<(Array, usize, u32)> {
         self.0.checking("send", || {
             let (peer, tag) = (call::rank(peer, "peer", self.0.queue.size())?, call::tag(tag)?);
-            let mut input = Operand::new("array", false);
-            input.push(array::pickled(pickle::dumps(value)?))?;
-            Ok(call::plain(Operation::Send, input, peer, tag))
+            Ok((array::pickled(pickle::dumps(value)?), peer, tag))
         })
     }
 
@@ -223,24 +228,37 @@ impl Objects {
     /// Sends `value` to `peer`. A pickle of over 2 KiB may wait for its receive.
     #[pyo3(signature = (value, peer, *, tag = 0))]
     pub fn send(&self, value: &Object<'_>, peer: i64, tag: i64) -> Result<()> {
-        let (call, queue) = (self.sending(value, peer, tag)?, &self.0.queue);
-        value.py().detach(|| queue.run_on_tensors(call, None, SLICE, check_signals)).map(drop)
+        let ((pickle, root, tag), operation) = (self.sending(value, peer, tag)?, Operation::Send);
+        let call = ViewCall {
+            operation,
+            input: Some(&pickle),
+            output: None,
+            op: ReduceOp::Sum,
+            root,
+            tag,
+        };
+        let sent = self.0.queue.run_on_views(call, Gil(value.py()), SLICE, check_signals);
+        sent.expect("a pickle is contiguous, and the other arguments have been checked")
     }
 
     /// As `send`, but returns at once. Later changes to `value` are not sent.
     #[pyo3(signature = (value, peer, *, tag = 0))]
     pub fn queue_send(&self, value: &Object<'_>, peer: i64, tag: i64) -> Result<Request> {
-        let (py, call, queue) = (value.py(), self.sending(value, peer, tag)?, &self.0.queue);
+        let ((pickle, peer, tag), mut input) =
+            (self.sending(value, peer, tag)?, Operand::new("array", false));
+        input.push(pickle)?;
+        let (py, call, queue) =
+            (value.py(), call::plain(Operation::Send, input, peer, tag), &self.0.queue);
         let request = py.detach(|| queue.queue_on_tensors(call, None, SLICE, check_signals))?;
         Ok(Request::new(Started::Arrays(request, Output::given(py.None())), &self.0))
     }
 
-    /// Returns the oldest message with this `tag` from `peer`, or from any rank.
+    /// Returns the oldest object with this `tag` from `peer`, or from any rank.
     #[pyo3(signature = (peer = None, *, tag = 0))]
     pub fn receive(&self, py: Python<'_>, peer: Option<i64>, tag: i64) -> Result<Py<PyAny>> {
         let (peer, query) = self.receiving(peer, tag)?;
         message::run(py, &self.0, &query, peer)?;
-        Ok(message::received(py, &query)?)
+        message::received(py, &self.0, &query)
     }
 
     /// As `receive`, but returns at once. The request's `result()` is the object.

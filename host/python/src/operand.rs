@@ -13,16 +13,28 @@ fn is_list(object: &Bound<'_, PyAny>) -> bool {
     object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>()
 }
 
-/// Whether `object` is an array, or a list of them that is not empty.
+/// Whether `object` is an array, or a list that [`operand`] takes and that has an array in it.
 pub fn holds_arrays(object: &Bound<'_, PyAny>) -> bool {
-    fn all(list: &Bound<'_, PyAny>, test: impl Fn(&Bound<'_, PyAny>) -> bool) -> bool {
-        let entries = || list.try_iter().into_iter().flatten();
-        is_list(list)
-            && entries().next().is_some()
-            && entries().all(|it| it.is_ok_and(|it| test(&it)))
+    fn count(object: &Bound<'_, PyAny>, depth: u32) -> Option<usize> {
+        match is_list(object) && depth > 0 {
+            true => object.try_iter().ok()?.map(|entry| count(&entry.ok()?, depth - 1)).sum(),
+            false => array::is_array(object).then_some(1),
+        }
     }
-    let is_entry = |entry: &Bound<'_, PyAny>| array::is_array(entry) || all(entry, array::is_array);
-    array::is_array(object) || all(object, is_entry)
+    count(object, 2).is_some_and(|arrays| arrays > 0)
+}
+
+/// The first array in `object`, which [`holds_arrays`].
+pub fn first_array<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    match is_list(object) {
+        true => object.try_iter().ok()?.flatten().find_map(|entry| first_array(&entry)),
+        false => Some(object.clone()),
+    }
+}
+
+/// Whether `object` is a list with no entries, which may stand for an object or for no elements.
+pub fn is_empty_list(object: &Bound<'_, PyAny>) -> bool {
+    is_list(object) && object.is_empty().unwrap_or(false)
 }
 
 /// The operand `object`, which errors call `name`. An entry of a list may be a list in turn.

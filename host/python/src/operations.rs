@@ -148,7 +148,7 @@ impl Operations {
     /// Fills `array` with the oldest message that has this `tag`, from `peer` or else from any rank.
     /// The message must have the array's type and size.
     ///
-    /// With no `array` it returns the object that was sent, or for an array a flat one of NumPy's.
+    /// With no `array` it returns an object, which must have been sent as one.
     #[pyo3(signature = (array = None, peer = None, *, tag = 0))]
     pub fn receive<'py>(
         &self,

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::call::{Optional, reduction};
 use crate::error::Result;
+use crate::numpy;
 
 /// How objects are combined.
 #[derive(Clone, Copy, Debug)]
@@ -48,9 +49,22 @@ impl<'a, 'py> Operator<'a, 'py> {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let count = terms.len();
         let Some(first) = terms.next().transpose()? else { return Ok(None) };
-        let all = terms.try_fold(first, |left, right| self.apply(left, right?))?;
-        let is_average = matches!(self, Self::Named(Reduction::Op(ReduceOp::Avg)));
-        Ok(Some(if is_average { all.div(count)? } else { all }))
+        // NumPy's scalars of one type give what their arrays would: that type, rounded once.
+        let is_typed = matches!(self, Self::Named(Reduction::Op(_))) && numpy::is_scalar(&first);
+        let mut class = is_typed.then(|| first.get_type());
+        let widen = |term| if is_typed { numpy::widened(term) } else { Ok(term) };
+        let mut all = terms.try_fold(widen(first)?, |left, right| {
+            let right = right?;
+            class.take_if(|class| !right.get_type().is(&*class));
+            self.apply(left, widen(right)?)
+        })?;
+        if matches!(self, Self::Named(Reduction::Op(ReduceOp::Avg))) {
+            all = all.div(count)?;
+        }
+        match class.filter(|class| !all.get_type().is(class)) {
+            Some(class) => class.call1((all,)).map(Some),
+            None => Ok(Some(all)),
+        }
     }
 
     fn apply(

@@ -96,7 +96,7 @@ impl Output {
 /// are. A call that would work in place returns a new one. An array that only happens to be
 /// read-only is refused, since its caller may expect it to change.
 pub fn is_immutable(object: &Bound<'_, PyAny>) -> PyResult<bool> {
-    let is_read_only = array::try_view(object).is_some_and(|view| !view.is_writable());
+    let is_read_only = array::try_view(object).transpose()?.is_some_and(|view| !view.is_writable());
     Ok(is_read_only && (numpy::is_scalar(object) || namespace(object)?.is_some()))
 }
 

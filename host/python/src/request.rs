@@ -7,6 +7,7 @@ use oxccl::tensor::Operands;
 use oxccl::{MessageQuery, OwnedRequest};
 use pyo3::prelude::*;
 use pyo3::sync::OnceLockExt;
+use pyo3::{PyTraverseError, PyVisit};
 
 use crate::error::{Result, refuse};
 use crate::member::Member;
@@ -55,12 +56,12 @@ pub struct Request {
     started: Started,
     result: OnceLock<PyResult<Py<PyAny>>>,
     /// The rank leaves once nothing holds this.
-    _member: Arc<Member>,
+    member: Arc<Member>,
 }
 
 impl Request {
     pub fn new(started: Started, member: &Arc<Member>) -> Self {
-        Self { started, result: OnceLock::new(), _member: Arc::clone(member) }
+        Self { started, result: OnceLock::new(), member: Arc::clone(member) }
     }
 }
 
@@ -82,9 +83,14 @@ impl Request {
         self.wait(py, None)?;
         let result = self.result.get_or_init_py_attached(py, || match &self.started {
             Started::Arrays(_, output) => output.value(py),
-            Started::Query(_, query) => message::received(py, query),
+            Started::Query(_, query) => Ok(message::received(py, &self.member, query)?),
         });
         result.as_ref().map(|value| value.clone_ref(py)).map_err(|error| error.clone_ref(py))
+    }
+
+    /// An object that was received may come to hold its request.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> std::result::Result<(), PyTraverseError> {
+        visit.call(self.result.get().and_then(|result| result.as_ref().ok()))
     }
 
     /// Gives this call a timeout of its own, longer or shorter than its communicator's.

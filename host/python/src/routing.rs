@@ -14,11 +14,11 @@ use pyo3::types::{PyFloat, PyInt, PyTuple, PyType};
 use crate::call::{Arguments, Optional, reduction};
 use crate::error::{Result, refuse};
 use crate::objects::Objects;
-use crate::operand::{holds_arrays, operand};
+use crate::operand::{first_array, holds_arrays, is_empty_list, operand};
 use crate::operations::Operations;
 use crate::output::{Output, Shape, is_immutable, lengths};
 use crate::request::{Request, SLICE, Started, check_signals};
-use crate::{array, numpy};
+use crate::{array, numpy, pickle};
 
 impl Operations {
     /// Makes a call, and gives what its method returns.
@@ -52,7 +52,7 @@ impl Operations {
 
     #[inline(never)]
     fn route<'py>(&self, py: Python<'py>, arguments: Arguments<'_, 'py>) -> Result<Py<PyAny>> {
-        if is_on_objects(arguments)? {
+        if is_on_objects(arguments, self.is_queued)? {
             return self.serve_objects(py, arguments);
         }
         let name = arguments.operation.into();
@@ -108,6 +108,15 @@ impl Operations {
                 return given(input);
             }
             (_, Some(length)) => Shape::Exactly(length),
+            // The other ranks cannot know that the root has no output, so they send their arrays.
+            (Operation::Gather, _) if !array::is_array(input) && holds_arrays(input) => {
+                let first = first_array(input).expect("it holds one");
+                let count = operand(input, "input", false)?.count();
+                return Output::like(&first, Shape::Exactly(&[size, count]));
+            }
+            (Operation::AllToAll, _) if is_shaped(input)? => {
+                Shape::Block(size).of(&lengths(input)?).map(|_| Shape::Same)?
+            }
             (Operation::AllGather | Operation::Gather, _) => Shape::Stacked(size),
             (Operation::ReduceScatter, _) => Shape::Block(size),
             _ => Shape::Same,
@@ -160,20 +169,32 @@ impl Operations {
             let model = Output::like(input, Shape::Exactly(&[0]))?.value(py)?;
             Ok((model, shape).into_bound_py_any(py)?)
         };
-        let is_root = root == queue.rank() as i64;
+        let (sender, is_root) = objects.root("scatter", root)?;
         let entries = match is_root && !is_shaped(input)? {
             true => Some(PyTuple::new(py, objects.entries(Operation::Scatter, input)?)?.into_any()),
             false => None,
         };
-        let description =
-            (is_root && entries.is_none()).then(|| self.member.checking("scatter", describe));
-        let description = objects.broadcast(py, description.transpose()?.as_ref(), root)?;
-        let Some((model, shape)) =
-            description.extract::<Option<(Bound<'_, PyAny>, Vec<usize>)>>()?
-        else {
-            return Ok(objects.scatter(py, entries.as_ref(), root)?.unbind());
+        let own = match (is_root, &entries) {
+            (false, _) => None,
+            (true, Some(_)) => Some(py.None().into_bound(py)),
+            (true, None) => Some(self.member.checking("scatter", describe)?),
         };
-        self.serve_arrays(py, arguments, Output::like(&model, Shape::Exactly(&shape))?)
+        let sent =
+            objects.exchange(py, (Operation::Broadcast, "scatter"), sender, own.as_slice())?;
+        let prepare = || {
+            let loaded = sent.iter().next().map(|pickle| pickle::loads(py, pickle)).transpose()?;
+            let description = own.or(loaded).expect("every rank but the root gets one");
+            let description = description.extract::<Option<(Bound<'_, PyAny>, Vec<usize>)>>()?;
+            description
+                .map(|(model, shape)| Output::like(&model, Shape::Exactly(&shape)))
+                .transpose()
+        };
+        // The other ranks are in the second step by now.
+        let give_up = |_: &_| py.detach(|| queue.abort("a scatter failed between its steps"));
+        match prepare().inspect_err(give_up)? {
+            Some(output) => self.serve_arrays(py, arguments, output),
+            None => Ok(objects.scatter(py, entries.as_ref(), root).inspect_err(give_up)?.unbind()),
+        }
     }
 
     /// Runs a scan, and gives what its method returns.
@@ -212,9 +233,18 @@ fn checked_counts(counts: &Bound<'_, PyAny>) -> Result<Vec<usize>> {
 }
 
 /// Whether the call is served on objects.
-fn is_on_objects(arguments: Arguments<'_, '_>) -> PyResult<bool> {
+fn is_on_objects(arguments: Arguments<'_, '_>, is_queued: bool) -> PyResult<bool> {
     let Arguments { operation, input, output, counts, .. } = arguments;
-    if operation == Operation::Broadcast {
+    let is_array_too = |value| numpy::is_scalar(value) || is_empty_list(value);
+    if operation == Operation::Receive {
+        // The send of an empty list pickles it.
+        return Ok(output.is_none_or(is_empty_list));
+    } else if is_queued
+        && !matches!(operation, Operation::Send | Operation::Scatter)
+        && input.or(output).is_some_and(is_array_too)
+    {
+        return Ok(false);
+    } else if operation == Operation::Broadcast {
         return Ok(!output.is_some_and(holds_arrays));
     } else if output.is_some() || counts.iter().any(Option::is_some) {
         return Ok(false);

@@ -82,7 +82,8 @@ def test_the_types_of_ml_dtypes():
         with pytest.raises(oxccl.ArgumentError, match="does not take"):
             world.all_reduce(np.ones(2, ml.int4))
         world.send(np.ones(3, ml.bfloat16), 1 - world.rank)
-        assert world.receive().dtype == ml.bfloat16
+        info = world.probe()
+        assert world.receive(np.empty(info.count, info.dtype)).dtype == ml.bfloat16
 
     @on_ranks(3)
     def reductions(world):

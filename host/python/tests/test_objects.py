@@ -82,6 +82,9 @@ def test_numbers_are_reduced_as_python_does(world):
     for unlucky in range(3):
         for op in "max", "min":
             assert math.isnan(world.all_reduce(math.nan if rank == unlucky else 1.0, op=op))
+    for values, op in (np.float16([2048, 1, 1]), "sum"), (np.int32([0, 1, 1]), "avg"):
+        expected = world.all_reduce(values[rank : rank + 1].copy(), op=op)[0]
+        assert repr(world.all_reduce(values[rank], op=op)) == repr(expected)
     assert world.scan(rank + 1) == [1, 3, 6][rank]
     assert world.exclusive_scan(rank + 2, op="prod") == [None, 2, 6][rank]
 
@@ -104,6 +107,10 @@ def test_ranks_that_disagree_about_objects_get_an_error():
             lambda world: world.all_reduce(1, op="max"),
         ),
         "has all_gather": (lambda world: world.all_gather(1), lambda world: world.scan(1)),
+        "has scatter": (
+            lambda world: world.scatter(np.ones(2), root=0),
+            lambda world: world.broadcast(None, root=0),
+        ),
         "data type.*object": (
             lambda world: world.broadcast(np.ones(168, np.uint8), root=0),
             lambda world: world.broadcast(None, root=0),

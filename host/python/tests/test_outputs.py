@@ -1,6 +1,7 @@
 """What calls on arrays return, and the outputs that they make."""
 
 import array
+import weakref
 
 import numpy as np
 import pytest
@@ -69,6 +70,9 @@ def test_an_output_is_of_its_input_s_kind(world):
     assert not rank or world.gather(b"ab", root=0) is None
     assert repr(world.broadcast(np.float32(rank), root=1)) == repr(np.float32(1))
     assert repr(world.reduce(np.int8(2), root=1)) == repr(np.int8(4) if rank else None)
+    rows = world.gather((np.full(2, rank), [np.full((1, 1), 7)]), root=1)
+    assert same(rows, [[0, 0, 7], [1, 1, 7]]) if rank else rows is None
+    assert repr(world.queue.all_reduce(np.float32(1)).result()) == repr(np.float32(2))
     assert same(world.all_gather(np.zeros((0, 2))), np.zeros((2, 0, 2)))
 
 
@@ -86,12 +90,34 @@ def test_tensors_give_tensors():
     test()
 
 
+def test_a_queued_call_keeps_a_tensor_s_storage():
+    torch = pytest.importorskip("torch")
+    first, second = oxccl.Communicator.local(2, timeout=60)
+    tensor = torch.ones(4)
+    request, storage = first.queue.all_reduce(tensor), weakref.ref(tensor.untyped_storage())
+    tensor.data = torch.zeros(4)
+    assert storage() is not None
+    assert second.all_reduce(torch.ones(4)).tolist() == [2] * 4 and request.wait()
+
+
+def test_ctrl_c_is_not_lost_while_an_array_is_read():
+    class Interrupted:
+        def __dlpack__(self, **_):
+            raise KeyboardInterrupt
+
+    (world,) = oxccl.Communicator.local(1)
+    for face in world, world.queue:
+        with pytest.raises(KeyboardInterrupt):
+            face.all_reduce(Interrupted(), np.ones(1))
+
+
 @on_ranks(2)
 def test_an_output_that_cannot_be_made_is_refused(world):
     frozen = np.ones(2)
     frozen.flags.writeable = False
     wrong = {
         r"shape \[4, 2\]": lambda: world.reduce_scatter(np.ones((4, 2))),
+        r"shape \[3, 2\]": lambda: world.all_to_all(np.ones((3, 2))),
         r"shape \[3\]": lambda: world.scatter(np.ones(3), root=world.rank),
         "`output_counts` is needed": lambda: world.all_to_all(np.ones(2), input_counts=[1, 1]),
         "`output` is needed, since `input` is a list": lambda: world.reduce_scatter([frozen] * 2),

@@ -176,6 +176,11 @@ impl OwnedQueue {
         flushed.transpose().map(drop)
     }
 
+    /// Whether [`leave`](Self::leave) would wait for sends.
+    pub fn owes_messages(&self) -> bool {
+        self.requests.owes_messages()
+    }
+
     /// As [`leave`](Self::leave), but it waits for no send, so that a short one may be lost.
     pub fn leave_at_once(&self) {
         // In a forked child there is nothing to leave, and the lock may never be free.

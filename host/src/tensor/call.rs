@@ -163,7 +163,12 @@ impl OwnedQueue {
     ) -> Result<OwnedRequest<Operands<O>>, E> {
         let patience = if timeout.is_some() { Duration::ZERO } else { slice };
         let request = self.start_on_tensors(call, timeout, patience, slice, &mut check)?;
-        request.wait_in_slices(Duration::MAX, slice, self.aborting(check))?;
+        let mut check = self.aborting(check);
+        if !patience.is_zero() && !request.has_ended() {
+            // A slice has passed already.
+            check()?;
+        }
+        request.wait_in_slices(Duration::MAX, slice, check)?;
         Ok(request)
     }
 

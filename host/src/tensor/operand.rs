@@ -63,6 +63,11 @@ impl<O> Operand<O> {
         Some(self.views.first()?.scalar_type)
     }
 
+    /// The number of its elements.
+    pub fn count(&self) -> usize {
+        self.scalar_type().map_or(0, |of| self.bytes / of.size().max(1))
+    }
+
     /// The same tensors as a call's input. It must not outlive `self`.
     pub(super) fn reader(&self) -> Self {
         let (views, entries) =

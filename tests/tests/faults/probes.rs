@@ -8,12 +8,13 @@ use oxccl::{DataType, MessageQuery, OwnedQueue};
 use oxccl_tests::kill_self;
 
 use crate::crew::run_and_lose;
-use crate::waits::{receive, send};
+use crate::waits::{receive, receive_any, send};
 use crate::{Net, expect_error};
 
 over_each_net! {
     probes_and_receives_follow_a_model
     a_probe_passes_over_a_message_that_an_earlier_receive_takes
+    a_probe_passes_over_a_message_that_a_receive_from_any_rank_takes
     a_probe_times_out
     trying_a_probe_fails_for_a_rank_that_died_and_not_for_one_that_left
 }
@@ -85,6 +86,15 @@ fn a_probe_passes_over_a_message_that_an_earlier_receive_takes(net: Net) {
         (probe.take_answer().unwrap(), whole.take_answer().unwrap());
     assert_eq!((probed, probed.count, nothing), (received, 5 << 20, vec![]));
     assert!(sends.map(|send| send.wait().unwrap())[1] == data);
+}
+
+fn a_probe_passes_over_a_message_that_a_receive_from_any_rank_takes(net: Net) {
+    let [first, second] = net.local().map(OwnedQueue::new);
+    let (earlier, probe) = (receive_any(&first, 1, 5), MessageQuery::probe(Some(5)));
+    let later = first.query(&probe, Some(1), Duration::ZERO).unwrap();
+    [1, 2].into_iter().for_each(|len| _ = send(&second, vec![7; len], 0, 5).wait().unwrap());
+    later.wait().unwrap();
+    assert_eq!((earlier.wait().unwrap(), probe.take_answer().unwrap().0.count), (vec![7], 2));
 }
 
 fn a_probe_times_out(net: Net) {

@@ -41,6 +41,12 @@ impl<T> ByTag<T> {
         exact.into_iter().chain(any).min_by_key(|&(_, number)| number)
     }
 
+    /// The number of the oldest with `tag` or with any tag, and that entry.
+    pub fn peek(&self, tag: u32) -> Option<(u64, &T)> {
+        let key = self.oldest(tag)?;
+        Some((key.1, &self.0[&key]))
+    }
+
     pub fn contains(&self, tag: u32) -> bool {
         self.oldest(tag).is_some()
     }

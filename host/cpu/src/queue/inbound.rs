@@ -25,6 +25,10 @@ pub(super) struct PostedReceive {
 }
 
 impl PostedReceive {
+    pub fn is_probe(&self) -> bool {
+        self.query.as_ref().is_some_and(|query| query.is_probe)
+    }
+
     /// If this is a probe, ends it with the message of `envelope`. Says whether it did.
     pub fn end_if_probe(&self, envelope: Envelope, pending: &mut Pending) -> bool {
         let Some(probe) = self.query.as_ref().filter(|one| one.is_probe) else { return false };
@@ -189,7 +193,12 @@ impl Inbound {
     }
 
     fn take_receive(&mut self, tag: u32, pass: &mut Sweep<'_>) -> Option<PostedReceive> {
-        self.posted.pop(tag).or_else(|| pass.wildcards.take(tag, self.peer, pass.pending))
+        // A probe must not report a message that an older receive from any rank will take.
+        let yields = pass.wildcards.posted.peek(tag).is_some_and(|(other, _)| {
+            self.posted.peek(tag).is_some_and(|(own, named)| named.is_probe() && other < own)
+        });
+        let named = if yields { None } else { self.posted.pop(tag) };
+        named.or_else(|| pass.wildcards.take(tag, self.peer, pass.pending))
     }
 
     fn match_next(&mut self, pass: &mut Sweep<'_>) -> Result<(), Stop> {

@@ -51,7 +51,8 @@ impl Wildcards {
         let mut receive = self.posted.pop(tag)?;
         pending.note_source(receive.ticket, peer, tag);
         receive.call.set_source(peer);
-        (self.first, self.stall) = (peer + 1, None);
+        // After a probe, the next receive finds the same message.
+        (self.first, self.stall) = (peer + Rank::from(!receive.is_probe()), None);
         Some(receive)
     }
 
