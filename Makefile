@@ -204,4 +204,4 @@ $(TOOLS)/installed: Makefile
 
 # conda-forge's build is for the CPU alone. PyPI's brings gigabytes of CUDA.
 $(TORCH)/bin/torchrun:
-	$(CONDA_CREATE) $(TORCH) 'pytorch-cpu>=2.14' numpy pytest maturin pip
+	$(CONDA_CREATE) $(TORCH) 'pytorch-cpu>=2.14' numpy ml_dtypes pytest maturin pip
