@@ -2,6 +2,7 @@ PREFIX ?= /usr/local
 PROFILE := release
 # An environment with PyTorch and libtorch. Name your own with `make test TORCH=/path`.
 TORCH ?= $(CURDIR)/target/torch
+OLD_TORCH ?= $(CURDIR)/target/old-torch
 
 export OXCCL_TEST_TORCH := $(TORCH)
 export CARGO_TARGET_DIR := $(CURDIR)/target
@@ -16,7 +17,7 @@ CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel co
 
 .PHONY: all install uninstall sdk drop-in headers kernel ascend test lint soak sanitize test-neon test-python
 .PHONY: test-clients frameworks test-frameworks bench bench-python bench-inference bench-kernel bench-group bench-tcp
-.PHONY: release-check check-msrv check-licences check-packages
+.PHONY: test-old-python release-check check-msrv check-licences check-packages
 
 all: target/sdk/.built-$(PROFILE)
 
@@ -42,7 +43,7 @@ uninstall:
 test: lint $(TORCH)/bin/torchrun
 	python3 tests/bench/peers.py openmpi mpich
 	cargo test --workspace --locked
-	$(MAKE) test-neon test-python
+	$(MAKE) test-neon test-python test-old-python
 	$(MANUAL) need_the_wheel
 
 test-neon:
@@ -60,6 +61,16 @@ endef
 test-python: $(TORCH)/bin/torchrun
 	$(call install-wheel,dev)
 	$(PYTHON)/bin/python -m pytest $(ARGS)
+
+# The wheel that `test-python` has built. The tests left out are slow, and owe nothing to a version.
+test-old-python: $(OLD_TORCH)/bin/torchrun
+	rm -rf $(PYTHON)-old
+	$(OLD_TORCH)/bin/python -m venv --system-site-packages --without-pip $(PYTHON)-old
+	$(PYTHON)-old/bin/python -m pip install --quiet --no-index --ignore-installed $(PYTHON)/*.whl
+	$(PYTHON)-old/bin/python -m pytest -k 'not (2_gib or growth or built_ahead or progress_bar)' $(ARGS)
+
+$(OLD_TORCH)/bin/torchrun:
+	$(CONDA_CREATE) $(OLD_TORCH) python=3.10 pytorch-cpu=2.7 numpy pytest pip
 
 # torch-npu 2.10.0 and its latest post release find HCCL's functions in different ways.
 TORCH_NPU := 2.10.0 2.10.0.post7
