@@ -12,6 +12,7 @@ from torch import Tensor
 import oxccl
 from jobs import job
 from versions import (
+    IS_RECENT,
     all_gather_single,
     premul_sum,
 )
@@ -158,7 +159,9 @@ def test_float8_is_rounded_as_pytorch_rounds_it(dtype: torch.dtype) -> None:
     for op, exact in ops:
         first.queue.all_reduce(a, torch.empty_like(a), op=op)
         second.all_reduce(b, found := torch.empty_like(b), op=op)
-        expected = exact.to(dtype)
+        # Older versions overflow to NaN in this type, which has no infinity.
+        saturates = dtype == torch.float8_e4m3fn and not IS_RECENT
+        expected = (exact.clamp(-448, 448) if saturates else exact).to(dtype)
         is_same = found.view(torch.uint8) == expected.view(torch.uint8)
         assert (is_same | found.float().isnan() & expected.float().isnan()).all()
 

@@ -29,6 +29,7 @@ def fill_gaps() -> None:
     if VERSION < (2, 14):
         _keep_apart_from_other_plug_ins()
         _set_timeouts_too()
+        _keep_calls_in_graphs()
     is_automatic = hasattr(dist.distributed_c10d, "_maybe_attach_flight_recorder")
     if hasattr(c10d, "FlightRecorderHook") and not is_automatic:
         # Gloo records unasked. An entry costs several short calls' time, so "oxccl" does not.
@@ -73,6 +74,20 @@ def _set_timeouts_too() -> None:
         set_others(timeout, group)
 
     dist.distributed_c10d._set_pg_timeout = set_all
+
+
+def _keep_calls_in_graphs() -> None:
+    """`torch.compile` wraps an operator that mutates, and these versions then overlook that it has
+    a side effect."""
+    is_impure = torch.fx.Node.is_impure
+
+    @functools.wraps(is_impure)
+    def is_impure_or_collective(node: Any, *arguments: Any, **named: Any) -> Any:
+        wrapped = node.args[0] if node.op == "call_function" and node.args else None
+        is_ours = isinstance(wrapped, torch._ops.OpOverload) and wrapped.namespace == "oxccl"
+        return is_ours or is_impure(node, *arguments, **named)
+
+    torch.fx.Node.is_impure = is_impure_or_collective
 
 
 def _keep_apart_from_other_plug_ins() -> None:
