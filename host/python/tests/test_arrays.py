@@ -81,7 +81,7 @@ def test_any_array_is_used_where_it_lies() -> None:
             numbers,
             bytes,
             tensor,
-            OnlyDlpack(tensor),
+            OnlyDlpack(tensor.numpy()),
         ):
             world.all_reduce(values)
         assert (np.asarray(shared) == 2).all() and (torch.from_dlpack(shared) == 2).all()
