@@ -32,7 +32,7 @@ pub trait Instructions {
     /// # Safety
     ///
     /// `target` is valid for writes, and it and the block's size are multiples of
-    /// [`FoldOperands::LINE`](super::Operands::LINE).
+    /// [`FoldOperands::LINE`](super::FoldOperands::LINE).
     #[inline(always)]
     unsafe fn stream<B: Copy>(target: *mut B, block: B) {
         // SAFETY: `target` is valid, and a line is aligned enough for any block.
