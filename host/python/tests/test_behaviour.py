@@ -248,7 +248,6 @@ def test_survivors_name_a_killed_rank(rank: int, size: int) -> None:
 def test_a_wait_lets_threads_run_and_ends_by_ctrl_c_or_abort(rank: int, size: int) -> None:
     interrupted, aborted = dist.new_group(), dist.new_group()
     if rank == 0:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def interrupt() -> None:
             while "barrier" not in torch.ops.oxccl.flight_record(interrupted.boxed()):
@@ -278,7 +277,6 @@ def test_a_join_ends_by_ctrl_c_or_by_its_store_s_error() -> None:
             raise LookupError("the store is broken")
 
     def body(rank: int, size: int) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         store = Store()
         # Rank 0 would wait for longer than a job may take.
         with pytest.raises([KeyboardInterrupt, LookupError][rank]):

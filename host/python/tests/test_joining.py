@@ -40,7 +40,6 @@ def test_a_join_can_be_tried_again_after_ctrl_c(way: str, interrupted: int) -> N
 
     def body(rank: int, size: int) -> None:
         if rank == interrupted:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
             threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
             with pytest.raises(KeyboardInterrupt):
                 join(rank, size)
