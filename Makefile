@@ -17,7 +17,7 @@ CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel co
 
 .PHONY: all install uninstall sdk drop-in headers kernel ascend test lint soak sanitize test-neon test-python
 .PHONY: test-clients frameworks test-frameworks bench bench-python bench-inference bench-kernel bench-group bench-tcp
-.PHONY: test-old-python release-check check-msrv check-licences check-packages
+.PHONY: test-rust test-wheel test-old-python release-check check-msrv check-licences check-packages
 
 all: target/sdk/.built-$(PROFILE)
 
@@ -42,9 +42,19 @@ uninstall:
 
 test: lint $(TORCH)/bin/torchrun
 	python3 tests/bench/peers.py openmpi mpich
-	cargo test --workspace --locked
-	$(MAKE) test-neon test-python test-old-python
+	$(call install-wheel,dev)
+	cargo test --workspace --locked --no-run
+	$(MAKE) --jobs 2 --output-sync=line test-rust test-wheel
 	$(MANUAL) need_the_wheel
+
+# These two run side by side, since each spends a third of its time waiting. What they start must
+# not share make's two jobs.
+test-rust:
+	MAKEFLAGS= cargo test --workspace --locked
+
+test-wheel:
+	$(PYTHON)/bin/python -m pytest
+	MAKEFLAGS= $(MAKE) TORCH=$(TORCH) OLD_TORCH=$(OLD_TORCH) test-old-python test-neon
 
 test-neon:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \

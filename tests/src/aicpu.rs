@@ -29,12 +29,22 @@ pub fn output(command: &mut Command) -> String {
     stdout.into()
 }
 
-/// Has Cargo build the libraries and commands of `packages`, as it does not for a test, and gives
-/// their folder. `scratch` is the test's `CARGO_TARGET_TMPDIR`.
-pub fn build_packages(scratch: &str, packages: &[&str]) -> PathBuf {
-    let (target, mut cargo) = (Path::new(scratch).parent().unwrap(), Command::new(env!("CARGO")));
-    cargo.current_dir(root()).args(["build", "--locked", "--target-dir"]).arg(target);
-    output(cargo.args(packages.iter().flat_map(|package| ["-p", package])));
+/// The command that builds the workspace's libraries and programs in `target`, as Cargo does not
+/// for a test.
+pub fn cargo_build(target: &Path) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    // With the whole workspace and its examples, dependencies get the features that they had for
+    // the tests. With any other choice most would be compiled again.
+    cargo.args("build --locked --workspace --lib --bins --examples --target-dir".split(' '));
+    cargo.arg(target).current_dir(root());
+    cargo
+}
+
+/// Runs [`cargo_build`], and gives the folder of what it has built. `scratch` is the test's
+/// `CARGO_TARGET_TMPDIR`.
+pub fn build_workspace(scratch: &str) -> PathBuf {
+    let target = Path::new(scratch).parent().unwrap();
+    output(&mut cargo_build(target));
     target.join("debug")
 }
 

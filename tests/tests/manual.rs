@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use oxccl_build::Target;
-use oxccl_tests::aicpu::{build_kernel, output, root};
+use oxccl_tests::aicpu::{build_kernel, cargo_build, output, root};
 use oxccl_tests::{each, free_port};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -49,9 +49,8 @@ fn target(path: &str) -> PathBuf {
 
 /// Builds the command and the C libraries, and gives rustc's options for using their crates.
 static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let build = "build --locked -p oxccl-capi -p oxccl-cli -p oxccl-group --message-format=json";
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(build.split(' ')).env("CARGO_TARGET_DIR", target("")).current_dir(root());
+    let mut cargo = cargo_build(&target(""));
+    cargo.arg("--message-format=json");
     let option = |message: &str| {
         let message: Value = serde_json::from_str(message).unwrap();
         let (name, file) = (message["target"]["name"].as_str()?, message["filenames"][0].as_str()?);

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use oxccl::ReduceOp::{Avg, Max, Sum};
 use oxccl::{ErrorKind, GroupOptions, ProcessGroup, bf16};
 use oxccl_build::Language;
-use oxccl_tests::aicpu::{build_packages, compiler, output as run, root};
+use oxccl_tests::aicpu::{build_workspace, compiler, output as run, root};
 use oxccl_tests::{config, each, expect_error, expect_refusal, loopback};
 
 /// Each test has an address of its own, so that no other takes its port.
@@ -102,8 +102,7 @@ fn threads_that_race_for_the_instance_get_the_same() {
 /// Holds the installed library, the programs, and in `vendor` the mock libraries.
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("group");
-    let library =
-        build_packages(env!("CARGO_TARGET_TMPDIR"), &["oxccl-group"]).join("liboxccl_group.so");
+    let library = build_workspace(env!("CARGO_TARGET_TMPDIR")).join("liboxccl_group.so");
     run(Command::new(root().join("host/capi/group/install.sh")).arg(library).arg(&prefix));
     std::fs::create_dir_all(prefix.join("vendor")).unwrap();
     for (name, which) in [("libhccl.so", "-DHCCL"), ("libascendcl.so", "-DACL")] {

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use oxccl_build::Language::{C, Cpp};
-use oxccl_tests::aicpu::{build_packages, compiler, output as run, root};
+use oxccl_tests::aicpu::{build_workspace, compiler, output as run, root};
 use oxccl_tests::{Hosts, Job, each, rank_table};
 use serde_json::json;
 
@@ -21,8 +21,7 @@ static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The folder with the runtime and the `oxccl` command.
-static BUILT: LazyLock<PathBuf> =
-    LazyLock::new(|| build_packages(env!("CARGO_TARGET_TMPDIR"), &["oxccl-capi", "oxccl-cli"]));
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| build_workspace(env!("CARGO_TARGET_TMPDIR")));
 
 /// Moved after it was assembled, so that every test shows it to be relocatable.
 static SDK: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -13,7 +13,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use oxccl_build::Target;
-use oxccl_tests::aicpu::{build_kernel, build_packages};
+use oxccl_tests::aicpu::{build_kernel, build_workspace};
 
 /// A folder for all that these tests make.
 static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -27,9 +27,7 @@ static KERNEL: LazyLock<PathBuf> =
     LazyLock::new(|| build_kernel(Target::Aarch64, &SCRATCH.join("card")));
 
 /// The folder with the libraries and the command.
-static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    build_packages(env!("CARGO_TARGET_TMPDIR"), &["oxccl-ascend", "oxccl-capi", "oxccl-cli"])
-});
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| build_workspace(env!("CARGO_TARGET_TMPDIR")));
 
 /// The stand-in, with our kernel installed in it.
 static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
