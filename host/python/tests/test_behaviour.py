@@ -149,6 +149,9 @@ def test_a_wrong_argument_is_named_and_harms_nothing(rank: int, size: int) -> No
     four, backend = torch.ones(4), dist.group.WORLD._get_backend(torch.device("cpu"))
     freed = torch.ones(4)
     freed.untyped_storage().resize_(0)
+    second_tensor, to_peer = dist.ReduceOptions(), dist.GatherOptions()
+    from_peer = dist.ScatterOptions()
+    second_tensor.rootTensor, to_peer.rootRank, from_peer.rootRank = 1, 1 - rank, 1 - rank
     wrong: dict[str, Callable[[], object]] = {
         "`output` holds 7 elements": lambda: all_gather_single(torch.ones(7), four),
         "`output` holds int64, but `input` holds float32": lambda: all_gather_single(
@@ -169,6 +172,9 @@ def test_a_wrong_argument_is_named_and_harms_nothing(rank: int, size: int) -> No
             [four, torch.ones(3)], [torch.zeros(2)] * 2
         ),
         "`tag` is -1": lambda: dist.send(four, 1 - rank, tag=-1),
+        "`rootTensor` is 1": lambda: backend.reduce([four], second_tensor),
+        f"rank {rank} has a list": lambda: backend.gather([[four, four]], [four], to_peer),
+        f"the root, rank {1 - rank},": lambda: backend.scatter([four], [[four, four]], from_peer),
     }
     for message, call in wrong.items():
         with pytest.raises(dist.DistBackendError, match=message) as caught:

@@ -56,6 +56,8 @@ public:
     WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
         if (auto* gloo = gloo_for(tensors)) return gloo->reduce(tensors, options);
         const Tensor& tensor = only(tensors);
+        if (options.rootTensor != 0)
+            refuse("reduce: `rootTensor` is ", options.rootTensor, ", but there is one tensor");
         const Call call = reduction(Reduce, tensor, tensor, options, options.rootRank);
         return submit({OpType::REDUCE, "reduce", tensors, tensors}, call, is_async(options));
     }
@@ -115,7 +117,8 @@ public:
 
     WorkPtr gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override {
         if (auto* gloo = gloo_for(inputs)) return gloo->gather(outputs, inputs, options);
-        const Call call = move(Gather, only(inputs), root_list(outputs), options, options.rootRank);
+        const int64_t root = options.rootRank;
+        const Call call = move(Gather, only(inputs), root_list(outputs, root), options, root);
         return submit({OpType::GATHER, "gather", inputs, call.output.tensors}, call,
                       is_async(options));
     }
@@ -128,8 +131,8 @@ public:
 
     WorkPtr scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {
         if (auto* gloo = gloo_for(outputs)) return gloo->scatter(outputs, inputs, options);
-        const Call call =
-            move(Scatter, root_list(inputs), only(outputs), options, options.rootRank);
+        const int64_t root = options.rootRank;
+        const Call call = move(Scatter, root_list(inputs, root), only(outputs), options, root);
         return submit({OpType::SCATTER, "scatter", call.input.tensors, outputs}, call,
                       is_async(options));
     }
@@ -305,10 +308,13 @@ private:
         return items[0];
     }
 
-    // The list that only the root need bring.
-    static Operand root_list(const Lists& lists) {
+    // The list that the root alone brings. Another rank's would be left unfilled or unsent.
+    Operand root_list(const Lists& lists, int64_t root) const {
         static const Tensors none;
-        return lists.empty() ? none : only(lists);
+        const Tensors& list = lists.empty() ? none : only(lists);
+        if (root != rank_ && !list.empty())
+            refuse("rank ", rank_, " has a list that only the root, rank ", root, ", should bring");
+        return list;
     }
 
     static Tensors flattened(const Lists& lists) {
