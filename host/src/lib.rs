@@ -37,6 +37,7 @@ mod buffer;
 mod communicator;
 mod config;
 mod element;
+pub mod env;
 mod identity;
 mod join;
 mod operations;
@@ -59,7 +60,7 @@ pub use communicator::Communicator;
 pub use config::Config;
 pub use element::Element;
 pub use half::{bf16, f16};
-pub use join::{Family, TableJoin, env};
+pub use join::{Family, TableJoin};
 pub use owned::{OwnedQueue, OwnedRequest};
 pub use oxccl_cpu::{
     Interrupt, Invitation, MessageInfo, MessageQuery, Monitor, Store, flight_records,

@@ -1,8 +1,5 @@
 //! The ways to form a communicator.
 
-pub mod env;
-mod hydra;
-mod launchers;
 mod network;
 mod table;
 
@@ -11,7 +8,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
-use launchers::{Assignment, Rendezvous};
 use oxccl_cpu::{Address, Client, Generation, HostMapping, Invitation, Membership, Store};
 use oxccl_plan::refuse;
 use oxccl_plan::settings::{Scope, check_registered};
@@ -19,6 +15,8 @@ use oxccl_shared::limits::NAME_BYTES;
 pub use table::TableJoin;
 use uuid::Uuid;
 
+use crate::env::check_master;
+use crate::env::launchers::{Assignment, Rendezvous};
 use crate::select::Selector;
 use crate::{Communicator, Config, Error, Result, validate};
 
@@ -150,7 +148,7 @@ impl Config {
         rank: usize,
         size: usize,
     ) -> Result<Communicator> {
-        network::check_master(address, port, ["address", "port"])?;
+        check_master(address, port, ["address", "port"])?;
         self.bootstrap(rank, size, SHARED, |client| {
             client.join(Address::Host(address, port), is_master)
         })

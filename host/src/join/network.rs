@@ -1,15 +1,14 @@
 //! What a rank tells the bootstrap of its network and its job.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::Path;
 
 use oxccl_cpu::Network;
 use oxccl_plan::refuse;
 use oxccl_plan::settings::Scope;
 
-use super::env::{MASTER_ADDR, text};
-use super::launchers;
+use crate::env::{MASTER_ADDR, launchers, text};
 use crate::{Config, Error, Result, rank_table};
 
 impl Config {
@@ -44,31 +43,6 @@ impl Config {
             None => (String::new(), launchers::jobs(size, is_local)),
         }
     }
-}
-
-pub(super) fn check_master(
-    address: &str,
-    port: u16,
-    [address_name, port_name]: [&'static str; 2],
-) -> Result<()> {
-    let literal = address.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    let is_name = |text: &str| text.chars().all(|c| c.is_alphanumeric() || ".-_".contains(c));
-    // A link-local address comes with its interface.
-    let is_scoped = address.contains('%') && address.contains(':');
-    if address.parse::<SocketAddr>().is_ok() {
-        refuse!(address_name, "is {address:?}, but the port goes in `{port_name}`");
-    } else if literal
-        .as_ref()
-        .map_or(address.is_empty() || !is_name(address) && !is_scoped, IpAddr::is_unspecified)
-    {
-        refuse!(
-            address_name,
-            "is {address:?}, but must be a name or address that all ranks can reach"
-        );
-    } else if port == 0 {
-        refuse!(port_name, "is 0, but must be 1 to 65535");
-    }
-    Ok(())
 }
 
 /// The addresses in HCCL's whitelist: a JSON file that lists the hosts that may join.

@@ -7,8 +7,8 @@ use oxccl_cpu::Address;
 use oxccl_plan::settings::Settings;
 use uuid::Uuid;
 
-use super::env::{MASTER_ADDR, text};
-use super::{AddressUse, id_of, launchers, network};
+use super::{AddressUse, id_of};
+use crate::env::{MASTER_ADDR, check_master, launchers, text};
 use crate::rank_table::RankTable;
 use crate::{Communicator, Config, Result};
 
@@ -60,7 +60,7 @@ impl TableJoin {
             None => self.port,
         };
         let port = port.unwrap_or(*base_port);
-        network::check_master(host, port, [MASTER_ADDR, "HCCL_IF_BASE_PORT"])?;
+        check_master(host, port, [MASTER_ADDR, "HCCL_IF_BASE_PORT"])?;
         let listed = self.host_ips.get(rank).copied().flatten();
         let local_address = local_address.or(listed);
         let config = config.local_address(local_address);

@@ -2,7 +2,11 @@
 //!
 //! Beside oxccl's own, those of `torchrun`, Open MPI, MPICH's Hydra and Slurm are understood.
 
+mod hydra;
+pub(crate) mod launchers;
+
 use std::fmt::Display;
+use std::net::{self, IpAddr};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::str::FromStr;
@@ -10,8 +14,8 @@ use std::str::FromStr;
 use oxccl_plan::refuse;
 use oxccl_plan::settings::variable;
 
-pub use super::launchers::is_launched;
 use crate::Result;
+pub use launchers::is_launched;
 
 /// The process's rank.
 pub const RANK: &str = "OXCCL_RANK";
@@ -43,15 +47,41 @@ pub(crate) fn tell_launcher() -> Option<usize> {
 }
 
 /// The variable without the spaces around it. An empty variable counts as unset.
-pub(super) fn text(name: &str) -> Option<String> {
+pub(crate) fn text(name: &str) -> Option<String> {
     Some(variable(name)?.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-pub(super) fn optional<T: FromStr<Err: Display>>(name: &'static str) -> Result<Option<T>> {
+fn optional<T: FromStr<Err: Display>>(name: &'static str) -> Result<Option<T>> {
     let parse = |text: String| text.parse().or_else(|error| refuse!(name, "is {text:?}: {error}"));
     text(name).map(parse).transpose()
 }
 
-pub(super) fn required<T: FromStr<Err: Display>>(name: &'static str, hint: &str) -> Result<T> {
+fn required<T: FromStr<Err: Display>>(name: &'static str, hint: &str) -> Result<T> {
     optional(name)?.map_or_else(|| refuse!(name, "is not set; {hint}"), Ok)
+}
+
+/// Refuses an address or port at which ranks cannot meet, calling them by these names.
+pub(crate) fn check_master(
+    address: &str,
+    port: u16,
+    [address_name, port_name]: [&'static str; 2],
+) -> Result<()> {
+    let literal = address.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+    let is_name = |text: &str| text.chars().all(|c| c.is_alphanumeric() || ".-_".contains(c));
+    // A link-local address comes with its interface.
+    let is_scoped = address.contains('%') && address.contains(':');
+    if address.parse::<net::SocketAddr>().is_ok() {
+        refuse!(address_name, "is {address:?}, but the port goes in `{port_name}`");
+    } else if literal
+        .as_ref()
+        .map_or(address.is_empty() || !is_name(address) && !is_scoped, IpAddr::is_unspecified)
+    {
+        refuse!(
+            address_name,
+            "is {address:?}, but must be a name or address that all ranks can reach"
+        );
+    } else if port == 0 {
+        refuse!(port_name, "is 0, but must be 1 to 65535");
+    }
+    Ok(())
 }

@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::env::{JOB, LAUNCHER, MASTER_ADDR, MASTER_PORT, RANK, SIZE, optional, required, text};
-use super::hydra;
-use super::network::check_master;
-use crate::Result;
 use oxccl_plan::refuse;
+
+use super::{
+    JOB, LAUNCHER, MASTER_ADDR, MASTER_PORT, RANK, SIZE, check_master, hydra, optional, required,
+    text,
+};
+use crate::Result;
 
 struct Launcher {
     name: &'static str,
@@ -157,19 +159,19 @@ pub fn is_launched() -> bool {
 }
 
 /// Whether `oxccl run` started this process as one of `size`, which are then all on this host.
-pub(super) fn has_run_all(size: usize) -> bool {
+pub(crate) fn has_run_all(size: usize) -> bool {
     OXCCL_RUN.is_present() && OXCCL_RUN.ranks() == Some(size)
 }
 
 /// The name that the user gave the job. `oxccl run` sets that variable too, but to the same text as
 /// [`LAUNCHER`].
-pub(super) fn named_job() -> Option<String> {
+pub(crate) fn named_job() -> Option<String> {
     text(JOB).filter(|job| text(LAUNCHER).as_ref() != Some(job))
 }
 
 /// What each launcher calls this process's job, for a group of `size` ranks that `is_local` to this
 /// host or may not be.
-pub(super) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
+pub(crate) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
     let counts = |one: &&Launcher| match one.ranks() {
         // Programs set `RANK` for other purposes too, so it counts only in a group of `WORLD_SIZE`.
         ranks if one.name == BY_HAND.name => ranks == Some(size),
@@ -185,7 +187,7 @@ pub(super) fn jobs(size: usize, is_local: bool) -> Vec<(&'static str, String)> {
 }
 
 /// How a job's ranks find their master.
-pub(super) enum Rendezvous {
+pub(crate) enum Rendezvous {
     /// By an id, on this host.
     Local,
     /// At this address and port, where rank 0 listens.
@@ -195,7 +197,7 @@ pub(super) enum Rendezvous {
 }
 
 /// This process's place in its job, as its launcher gives it.
-pub(super) struct Assignment {
+pub(crate) struct Assignment {
     pub rank: usize,
     pub size: usize,
     /// The variables that gave the size and the rank.
@@ -204,7 +206,7 @@ pub(super) struct Assignment {
 }
 
 impl Assignment {
-    pub(super) fn read() -> Result<Self> {
+    pub(crate) fn read() -> Result<Self> {
         let launcher = launcher().unwrap_or(&SCRIPT);
         let start = "start the program with `oxccl run -n RANKS -- PROGRAM`, torchrun, mpirun, mpiexec or srun";
         let rank = required(launcher.rank, start)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use oxccl_cpu::guarded;
 use procfs::process::Process;
 
-use super::env::text;
+use super::text;
 use crate::{Error, Result};
 
 /// The ranks on this host.
