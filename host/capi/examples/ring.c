@@ -10,7 +10,7 @@
 
 enum { RANKS = 4, COUNT = 100000 };
 
-static int32_t sent[RANKS][COUNT], received[RANKS][COUNT];
+static int32_t values[RANKS][COUNT], result[COUNT];
 
 static void check(int status) {
     if (status != 0) {
@@ -22,16 +22,23 @@ static void check(int status) {
 
 int main(void) {
     int32_t devices[RANKS];
+    aclrtContext contexts[RANKS];
     aclrtStream streams[RANKS];
     HcclComm comms[RANKS];
+    void *sent[RANKS], *received[RANKS];
+    const size_t bytes = sizeof result;
     check(aclInit(NULL));
     for (int rank = 0; rank < RANKS; rank++) {
         devices[rank] = rank;
         check(aclrtSetDevice(rank));
+        check(aclrtGetCurrentContext(&contexts[rank]));
         check(aclrtCreateStream(&streams[rank]));
         for (int i = 0; i < COUNT; i++) {
-            sent[rank][i] = rank * COUNT + i;
+            values[rank][i] = rank * COUNT + i;
         }
+        check(aclrtMalloc(&sent[rank], bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+        check(aclrtMalloc(&received[rank], bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+        check(aclrtMemcpy(sent[rank], bytes, values[rank], bytes, ACL_MEMCPY_HOST_TO_DEVICE));
     }
     check(HcclCommInitAll(RANKS, devices, comms));
 
@@ -39,6 +46,7 @@ int main(void) {
     for (int rank = 0; rank < RANKS; rank++) {
         const int next = (rank + 1) % RANKS, previous = (rank + RANKS - 1) % RANKS;
         const HcclDataType type = HCCL_DATA_TYPE_INT32;
+        check(aclrtSetCurrentContext(contexts[rank]));
         check(HcclSend(sent[rank], COUNT, type, next, comms[rank], streams[rank]));
         check(HcclRecv(received[rank], COUNT, type, previous, comms[rank], streams[rank]));
     }
@@ -46,8 +54,10 @@ int main(void) {
 
     for (int rank = 0; rank < RANKS; rank++) {
         const int previous = (rank + RANKS - 1) % RANKS;
+        check(aclrtSetCurrentContext(contexts[rank]));
         check(aclrtSynchronizeStream(streams[rank]));
-        if (memcmp(received[rank], sent[previous], sizeof sent[previous]) != 0) {
+        check(aclrtMemcpy(result, bytes, received[rank], bytes, ACL_MEMCPY_DEVICE_TO_HOST));
+        if (memcmp(result, values[previous], bytes) != 0) {
             fprintf(stderr, "rank %d does not have what rank %d sent\n", rank, previous);
             return 1;
         }
@@ -55,8 +65,11 @@ int main(void) {
     }
 
     for (int rank = 0; rank < RANKS; rank++) {
-        check(aclrtDestroyStream(streams[rank]));
+        check(aclrtSetCurrentContext(contexts[rank]));
         check(HcclCommDestroy(comms[rank]));
+        check(aclrtFree(sent[rank]));
+        check(aclrtFree(received[rank]));
+        check(aclrtDestroyStream(streams[rank]));
         check(aclrtResetDevice(rank));
     }
     check(aclFinalize());

@@ -20,7 +20,8 @@ const NAP: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 const ONE_THREAD: &str = "one thread cannot acquire both ends of a channel, so give each rank a \
-                          thread of its own for its first calls";
+                          thread of its own for its first calls, or make them in a group, each \
+                          with its rank's device current";
 
 /// One channel to acquire.
 #[derive(Clone, Copy, Debug)]

@@ -64,6 +64,13 @@ fn groups_run_and_meet_calls_outside_them() {
 }
 
 #[test]
+fn the_ring_example_keeps_a_card_s_rules() {
+    let program = compile("host/capi/examples/ring.c", "ring", &["-lhccl", "-lascendcl"]);
+    let printed = output(&mut run(&program, &Machine::new("A3", "1x4")));
+    assert!(printed.contains("rank 0 has rank 3's buffer"), "{printed}");
+}
+
+#[test]
 fn ranks_that_disagree_get_an_error_by_the_next_call() {
     check_on_each_link("mismatches");
 }
