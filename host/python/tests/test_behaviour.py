@@ -258,6 +258,8 @@ def test_a_wait_lets_threads_run_and_ends_by_ctrl_c_or_abort(rank: int, size: in
         def interrupt() -> None:
             while "barrier" not in torch.ops.oxccl.flight_record(interrupted.boxed()):
                 time.sleep(0.01)
+            # PyTorch 2.7 begins a barrier and then waits. Ctrl-C between the two ends no wait.
+            time.sleep(0.5)
             os.kill(os.getpid(), signal.SIGINT)
 
         threading.Thread(target=interrupt).start()
