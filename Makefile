@@ -163,6 +163,7 @@ bench: sdk $(TOOLS)/installed
 	$(TOOLS)/bin/python tests/bench/compare.py $(ARGS)
 	target/release/costs
 	target/release/types
+	target/release/tactics
 
 bench-tcp: sdk $(TOOLS)/installed
 	cargo build --release --locked -p oxccl-bench

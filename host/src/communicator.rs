@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oxccl_cpu::{
-    Engine, EngineCell, HostMapping, Interest, Membership, Monitor, RequestQueue, cache_bytes,
+    Engine, EngineCell, HostMapping, Interest, Membership, Monitor, RequestQueue,
     in_default_float_mode,
 };
 use oxccl_plan::CpuPlanner;
@@ -76,8 +76,8 @@ impl Communicator {
         let selector =
             in_default_float_mode(|| Selector::new(platform, topology, &config.settings));
         let selector = Arc::new(selector?);
-        let planner =
-            Box::new(CpuPlanner::new(&selector, rank, config.settings.name(), cache_bytes()));
+        let name = config.settings.name();
+        let planner = Box::new(CpuPlanner::new(&selector, rank, name, membership.shared_cache()));
         let is_crowded = selector.platform().is_crowded();
         let mut validator = Validator::new(rank as usize, size as usize);
         validator.overrides = selector.overrides();
@@ -140,13 +140,9 @@ impl Communicator {
     pub(crate) fn set_selector(&mut self, selector: Selector) -> Result<()> {
         self.check_idle()?;
         let selector = Arc::new(selector);
-        let planner = CpuPlanner::new(
-            &selector,
-            self.rank() as u32,
-            self.config.settings.name(),
-            cache_bytes(),
-        );
+        let (rank, name) = (self.rank() as u32, self.config.settings.name());
         let engine = self.engine.get().map_err(|error| self.identity.failed(&error))?;
+        let planner = CpuPlanner::new(&selector, rank, name, engine.membership().shared_cache());
         engine.set_planner(Box::new(planner));
         self.validator.overrides = selector.overrides();
         self.selector = selector;

@@ -51,6 +51,7 @@ mod scan;
 mod scratch;
 mod serialized;
 mod split;
+mod tactics;
 pub mod tensor;
 mod typed;
 

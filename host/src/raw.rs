@@ -5,4 +5,4 @@
 
 pub use oxccl_cpu::{Idle, Interest, Pause, Ticket};
 pub use oxccl_plan::raw::{Buffers, Call, NONE};
-pub use oxccl_plan::{Alias, BorrowedCall, Intent, Purpose, count_tasks};
+pub use oxccl_plan::{Alias, BorrowedCall, Intent, Menu, Purpose, Stores, Tactic, count_tasks};

@@ -174,13 +174,8 @@ bitflags! {
         const INPUT_MAPPED = 1 << 1;
         /// Peers can read this rank's output where it is.
         const OUTPUT_MAPPED = 1 << 2;
-        /// The output is too large to be worth caching.
-        const STREAM_OUTPUT = 1 << 3;
         /// Turns off reduction in transit: no channel counts as having `READ_REDUCE`.
         const LOCAL_REDUCE = 1 << 4;
-        /// Peers' cores share no cache with this one, so staged data is better written with
-        /// non-temporal stores. Otherwise each line must first be taken back from its last reader.
-        const STREAM_STAGING = 1 << 5;
         /// On a card, tasks also carry the call's [`Signature`](crate::Signature), through the
         /// start of the staging buffer. All ranks must agree.
         const SIGNED = 1 << 6;

@@ -21,6 +21,7 @@ import oxccl
 
 BACK_TO_BACK_BYTES = 1024
 WARMED_BYTES = 1 << 20
+TUNING_CALLS, TUNING_BYTES = 400, 1 << 29
 ROUND_NS = 1.5e6
 
 mpi = MPI.COMM_WORLD
@@ -131,6 +132,9 @@ def compare(operation: str, rounds: int, bytes: int) -> None:
     calls = mpi.size * (1 + int(ROUND_NS / mpi.size / once))
     for contender in contenders if bytes <= WARMED_BYTES else []:
         contender.time(8 * calls, 8 * calls)
+    # oxccl chooses its tactics by timing a program's first calls.
+    for contender in contenders[1:3] if alone else []:
+        contender.time(min(TUNING_CALLS, TUNING_BYTES // bytes), 1)
     for round in range(rounds):
         times = [0.0] * len(contenders)
         for turn in range(len(contenders)):

@@ -26,6 +26,7 @@ float *ox_allocate(size_t count);
 /* Up to this size calls run back to back. Above it each is timed alone, with the input rewritten
  * before it and the output read after it. */
 enum { BACK_TO_BACK_BYTES = 1024, WARMED_BYTES = 1 << 20, LIBRARIES = 5, CONTENDERS = 6 };
+enum { TUNING_CALLS = 400, TUNING_BYTES = 1 << 29 };
 static const double ROUND_NS = 1.5e6;
 
 typedef struct {
@@ -172,6 +173,10 @@ static void compare(const Contender *contenders, float *expected, size_t bytes, 
     /* Short calls take milliseconds to touch all of an MPI's shared memory once. */
     for (int which = 0; bytes <= WARMED_BYTES && which < LIBRARIES; which++)
         time_calls(&contenders[which], 4 * calls, 4 * calls);
+    /* oxccl chooses its tactics by timing a program's first calls. */
+    int tuning = bytes > TUNING_BYTES / TUNING_CALLS ? TUNING_BYTES / bytes : TUNING_CALLS;
+    for (int which = 1; alone && which < LIBRARIES; which++)
+        time_calls(&contenders[which], tuning, 1);
     for (int round = 0; round < rounds; round++) {
         double times[CONTENDERS], before = line_latency();
         for (int turn = 0; turn < CONTENDERS; turn++) {

@@ -71,7 +71,7 @@ impl Buffers {
     }
 
     /// The rank's calls: one, or a batch's receive and send.
-    fn calls(&mut self) -> Vec<Call<'_>> {
+    pub fn calls(&mut self) -> Vec<Call<'_>> {
         let Case { operation, data_type, op, root, size, .. } = self.case;
         let [input, output] = self.pointers();
         let [input_blocks, output_blocks] =

@@ -18,6 +18,7 @@ pub use job::{Fork, Job, kill_self, limit};
 use oxccl::{Algorithm, Communicator, Config, DataType, Error, ErrorKind, Operation, ReduceOp};
 use oxccl_verify::Case;
 pub use routes::draw_route;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::json;
 use strum::VariantArray;
 
@@ -140,4 +141,21 @@ pub fn draw(operation: Operation, size: u32, count: usize, random: &mut fastrand
         seed: random.u64(..),
         ..Case::new(operation, size, count)
     }
+}
+
+/// Runs two ranks on threads that are bound to a core each, for a benchmark.
+pub fn on_two_cores(rank: impl Fn(Communicator) + Sync) {
+    let rank = &rank;
+    let allowed = sched_getaffinity(None).unwrap();
+    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    std::thread::scope(|scope| {
+        for (world, core) in Communicator::local(2).unwrap().into_iter().zip(cores.cycle()) {
+            scope.spawn(move || {
+                let mut own = CpuSet::new();
+                own.set(core);
+                sched_setaffinity(None, &own).unwrap();
+                rank(world);
+            });
+        }
+    });
 }

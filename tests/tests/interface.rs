@@ -189,6 +189,8 @@ fn a_repeated_call_allocates_nothing() {
     threads(2, |mut world| {
         for len in [2, 1000, 20_000, 4 << 20] {
             let (heap, mut library) = (vec![0.0; len], Buffer::zeroed(len).unwrap());
+            // Mapping a peer's library memory allocates, once, in whichever call first reads it.
+            (0..2).for_each(|root| world.broadcast(&mut library, root).unwrap());
             step(&mut world, &heap, &mut library).unwrap();
             for round in 0..30 {
                 // Now and then the peer has to wait long enough to sleep, and to probe this rank.

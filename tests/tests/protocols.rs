@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oxccl::{Algorithm, Operation};
 use oxccl_cpu::{Engine, Membership};
-use oxccl_plan::{BorrowedCall, CheckedCall, Placement, Planner};
+use oxccl_plan::{BorrowedCall, CheckedCall, Planner, Tactic};
 use oxccl_shared::{Block, Modes, OpParam, ParamView, ResourceContext, Route, Status};
 use oxccl_tests::{Buffers, draw, each, templates};
 
@@ -26,13 +26,14 @@ impl Planner for Forced {
         &self,
         call: &CheckedCall,
         blocks: &[Block],
-        placement: Placement,
+        mapped: Modes,
+        _: Option<Tactic>,
         _: &ResourceContext,
         record: &mut Vec<u64>,
     ) -> Result<(), Status> {
         let param = OpParam {
             operation: call.operation,
-            modes: self.modes | placement.modes,
+            modes: self.modes | mapped,
             rank_size: self.size,
             route: Route::flat(self.size, call.algorithm.unwrap()),
             chunk_bytes: self.chunk_bytes,
@@ -105,11 +106,6 @@ fn direct_in_tiny_chunks() {
 #[test]
 fn direct_only_for_the_longer_transfers_of_a_call() {
     exercise(Modes::NO_BARRIER, 4096, 3000);
-}
-
-#[test]
-fn with_streaming_stores() {
-    exercise(Modes::NO_BARRIER | Modes::STREAM_OUTPUT, 4096, 0);
 }
 
 #[test]

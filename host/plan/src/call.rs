@@ -6,7 +6,7 @@ use oxccl_shared::{
     Algorithm, Block, DataType, Modes, Operation, Rank, ReduceOp, ResourceContext, Status,
 };
 
-use crate::Intent;
+use crate::{Intent, Menu, Tactic};
 
 /// One call whose arguments have been checked. Fields that it has no use for are 0, or their first
 /// variant. An uneven call's blocks travel beside it, laid out as in an `OpParam`'s tail.
@@ -52,15 +52,29 @@ pub struct Placement {
 /// Selects an algorithm for a call that is not in the plan cache.
 pub trait Planner: Debug + Send {
     /// Puts the [`OpParam`](oxccl_shared::OpParam) of `call` and its tail in `record`, claiming no
-    /// more mapped buffers than `placement` has.
+    /// more buffers than are `mapped`. It takes the algorithm and chunks of a `joint` tactic, which
+    /// only an operation that [is free](Self::is_free) has.
     fn write_record(
         &self,
         call: &CheckedCall,
         blocks: &[Block],
-        placement: Placement,
+        mapped: Modes,
+        joint: Option<Tactic>,
         resources: &ResourceContext,
         record: &mut Vec<u64>,
     ) -> Result<(), Status>;
+
+    /// Whether every call of `operation` has one count on all ranks, and may take any form of the
+    /// flat mesh.
+    fn is_free(&self, _operation: Operation) -> bool {
+        false
+    }
+
+    /// The tactics for `call`, if it has any. If the choice `is_joint`, all ranks get the same for
+    /// one `placement`. If not, the tactics differ only in their stores.
+    fn menu(&self, _call: &CheckedCall, _placement: Placement, _is_joint: bool) -> Option<Menu> {
+        None
+    }
 }
 
 /// Calls of one order run one after another, and apart from all others.
@@ -82,6 +96,12 @@ impl CheckedCall {
 
     /// The width of [`settings`](Self::settings).
     pub const SETTINGS_BITS: u32 = 13;
+
+    /// The bytes of `count` elements.
+    #[inline(always)]
+    pub fn block_bytes(&self) -> u64 {
+        self.count * self.data_type.size()
+    }
 
     /// The calls that it keeps its order with.
     pub fn order(&self) -> Order {

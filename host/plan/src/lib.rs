@@ -21,6 +21,7 @@ pub mod settings;
 mod signature;
 mod sizing;
 mod staging;
+mod tactic;
 pub mod topology;
 pub mod validate;
 
@@ -37,4 +38,5 @@ pub use select::cpu::CpuPlanner;
 pub use signature::{CallSignature, Claim};
 pub use sizing::count_tasks;
 pub use staging::{Staging, Traffic};
+pub use tactic::{Menu, Stores, Tactic};
 pub use topology::Topology;

@@ -3,6 +3,7 @@
 use std::ptr::{slice_from_raw_parts_mut, without_provenance_mut};
 
 use oxccl_device::Plan;
+use oxccl_shared::Modes;
 use oxccl_shared::{BufferShape, Extent};
 use zerocopy::IntoBytes;
 
@@ -12,7 +13,7 @@ use crate::select::cpu::CpuPlanner;
 use crate::select::{Platform, Selector, Settings};
 use crate::topology::Topology;
 use crate::validate::{self, Validator};
-use crate::{Blocks, DataType, Operation, Placement, Planner, Result, Traffic};
+use crate::{Blocks, DataType, Operation, Planner, Result, Traffic};
 
 /// The most tasks that the kernel gives rank 0 of `size`, as the root and with a core to itself,
 /// for `operation` on blocks of `count` elements in heap memory.
@@ -44,7 +45,7 @@ pub fn count_tasks(
     let selector = Selector::new(Platform::cpu(&topology, 1.0), topology, Settings::default())?;
     let (planner, mut record) = (CpuPlanner::new(&selector.into(), 0, "sizing", None), Vec::new());
     let tasks = planner
-        .write_record(&call, blocks, Placement::default(), &resources, &mut record)
+        .write_record(&call, blocks, Modes::empty(), None, &resources, &mut record)
         .and_then(|()| Plan::new(record.as_bytes(), resources.as_bytes())?.count_tasks());
     tasks.or_else(|status| refuse!("operation", "was refused by the kernel: {status}"))
 }

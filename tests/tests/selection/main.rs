@@ -6,6 +6,7 @@ mod hosts;
 mod runs;
 mod selector;
 mod settings;
+mod tactics;
 mod tally;
 mod topology;
 

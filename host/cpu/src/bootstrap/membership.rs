@@ -182,6 +182,11 @@ impl Membership {
         self.segment.control.core_cache().filter(|_| !self.roster.has_several_hosts())
     }
 
+    /// The bytes of the last-level cache, as all ranks of this host take them to be.
+    pub fn shared_cache(&self) -> Option<u64> {
+        self.segment.control.shared_cache()
+    }
+
     /// Where the ranks are.
     pub fn mapping(&self) -> &HostMapping {
         &self.mapping

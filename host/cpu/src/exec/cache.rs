@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use oxccl_plan::{CheckedCall, Placement};
-use oxccl_shared::Block;
+use oxccl_plan::{CheckedCall, Tactic};
+use oxccl_shared::{Block, Modes};
 
 use super::commands::CommandList;
 
@@ -16,16 +16,16 @@ const WAYS: usize = 4;
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(super) struct PlanKey {
     signature: u64,
-    /// The count, with the placement above it.
+    /// The count, with the mapped buffers and the tactic above it.
     shape: u64,
 }
 
 impl PlanKey {
     #[inline(always)]
-    pub fn new(call: &CheckedCall, Placement { modes, is_near }: Placement) -> Self {
-        let switches =
-            u64::from(modes.bits()) << 2 | u64::from(is_near) << 1 | u64::from(call.in_place);
-        Self { signature: call.signature().0, shape: call.count | switches << 52 }
+    pub fn new(call: &CheckedCall, mapped: Modes, joint: Option<Tactic>) -> Self {
+        let code = joint.map_or(0, Tactic::shared_code);
+        let switches = code << 3 | mapped.bits() | u32::from(call.in_place);
+        Self { signature: call.signature().0, shape: call.count | u64::from(switches) << 52 }
     }
 }
 

@@ -40,16 +40,24 @@ pub(super) enum PayloadOperand {
     At(CommandOperand),
 }
 
-/// Where a command has `first`, its operands are the list's from that index on. A `streaming` move
-/// writes past the caches.
+/// What a move's first target is. A call's tactic says how each kind is written.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Target {
+    Staging,
+    Output,
+    /// A partial result, which this rank reads again at once.
+    Work,
+}
+
+/// Where a command has `first`, its operands are the list's from that index on.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Command {
-    /// Copies a source to its target, and if `is_double`, a second source to its own.
-    Copy { first: u32, is_double: bool, bytes: usize, streaming: bool },
+    /// Copies a source to its target, and if `is_double`, a second source to staging.
+    Copy { first: u32, is_double: bool, bytes: usize, target: Target },
     /// Copies a source to an eager buffer for `peer` if this rank holds one, or else to its target.
-    Pack { peer: Rank, first: u32, bytes: usize, streaming: bool, even_if_cached: bool },
+    Pack { peer: Rank, first: u32, bytes: usize },
     /// Reduces some sources into some targets.
-    Fold { kernel: ReduceFn, first: u32, sources: u32, targets: u32, bytes: usize, streaming: bool },
+    Fold { kernel: ReduceFn, first: u32, sources: u32, targets: u32, bytes: usize, target: Target },
     /// `Transport::post`.
     Post { peer: Rank, bank: Option<u8>, count: u64, payload: PayloadOperand },
     /// `Transport::take`.

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use oxccl_plan::{BorrowedCall, Planner, Traffic};
-use oxccl_shared::Rank;
+use oxccl_plan::{BorrowedCall, CheckedCall, Menu, Placement, Planner, Tactic, Traffic};
+use oxccl_shared::{Modes, Rank};
 
 use super::interpreter::Interpreter;
 use super::proximity::Proximity;
 use super::transports::Transports;
+use super::tuner::Tuner;
 use crate::bootstrap::Membership;
+use crate::os::locate;
 use crate::transport::shm::{Overflow, ShmTransport, open_transports};
 use crate::transport::{Envelope, SendBuffer, Stop, Transport, spin};
 
@@ -22,7 +24,8 @@ pub(crate) struct ExecContext {
     /// By [`Traffic`].
     pub(super) interpreters: [Interpreter; 2],
     pub overflow: Overflow,
-    pub planner: Box<dyn Planner>,
+    pub(super) planner: Box<dyn Planner>,
+    pub(super) tuner: Tuner,
     pub(super) proximity: Proximity,
     pub membership: Membership,
 }
@@ -43,7 +46,24 @@ impl ExecContext {
             .map(|(traffic, shm)| Transports::new(&membership, traffic, shm))
             .map(|transports| Interpreter::new(membership.rank, transports));
         let proximity = Proximity::new(&membership);
-        Self { interpreters, overflow, planner, proximity, membership }
+        let tuner = Tuner::new(&*planner, &membership);
+        Self { interpreters, overflow, planner, tuner, proximity, membership }
+    }
+
+    pub fn set_planner(&mut self, planner: Box<dyn Planner>) {
+        self.tuner.follow(&*planner, &self.membership);
+        self.planner = planner;
+    }
+
+    pub fn tactics(&self, call: &CheckedCall) -> Option<(Menu, Tactic)> {
+        let found = locate(call.input).or_else(|| locate(call.output));
+        let modes = if found.is_some() { Modes::INPUT_MAPPED } else { Modes::empty() };
+        let placement = Placement { modes, is_near: self.proximity.is_near };
+        self.tuner.tactics(&*self.planner, call, placement)
+    }
+
+    pub fn pin(&mut self, call: &CheckedCall, tactic: Option<Tactic>) {
+        self.tuner.pin(call, tactic);
     }
 
     /// Sends `call`, the message numbered `serial`, through an overflow list if it is short and

@@ -5,19 +5,19 @@
 use std::ops::Range;
 use std::ptr::{null_mut, slice_from_raw_parts};
 
-use oxccl_device::arithmetic::FoldOperands;
 use oxccl_shared::Rank;
 
 use super::commands::{Command, CommandList, CommandOperand, FrameAccess, PayloadOperand, base};
 use super::kernels::{self, Kernels, Pair};
+use super::mover::{Fold, Mover};
 use super::transports::Transports;
-use super::{ExecContext, PlanRunner, in_default_float_mode};
+use super::{ExecContext, PlanRunner};
 use crate::os::ArenaOffset;
 use crate::transport::shm::ShmTransport;
 use crate::transport::{Departure, Effort, Envelope, SendBuffer, Source, Stop, Transport};
 
 /// What a command list leaves open: the parts of a call that change from launch to launch.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Bindings {
     /// Each command sets its own count.
     pub envelope: Envelope,
@@ -28,6 +28,7 @@ pub(super) struct Bindings {
     /// How far this rank shifts its staging buffer, so that slots start where the caller's buffers
     /// do within a cache line. Then no copy between them splits a line on either side.
     pub skew: u8,
+    pub mover: Mover,
 }
 
 /// Runs the command lists of one kind of traffic.
@@ -152,46 +153,43 @@ impl Interpreter {
                     effort.spend(moved)?;
                     continue;
                 }
-                Command::Copy { first, is_double, bytes, streaming } => {
+                Command::Copy { first, is_double, bytes, target } => {
                     let second = is_double.then(|| self.pair(list, first + 2));
-                    self.copy(self.pair(list, first), second, bytes, streaming);
+                    let pairs = (self.pair(list, first), second);
+                    // SAFETY: the plan gives each operand `bytes`, and keeps a source apart from
+                    // its target.
+                    unsafe { bindings.mover.copy(&self.kernels, pairs, bytes, target) };
                     self.end_move(bytes, rest, effort)?;
                     continue;
                 }
-                Command::Pack { peer, first, bytes, streaming, even_if_cached } => {
-                    let (source, slot) = self.pair(list, first);
-                    // The recorder has checked that the bytes fit an eager buffer.
+                Command::Pack { peer, first, bytes } => {
+                    let ((source, slot), mover) = (self.pair(list, first), &bindings.mover);
                     let eager = self.shm(peer).eager.open(source, bytes);
-                    let (target, is_cached) = eager.unwrap_or((slot, false));
-                    let streaming = streaming && (even_if_cached || !is_cached);
-                    self.copy((source, target), None, bytes, streaming);
+                    let (place, is_cached) = eager.unwrap_or((slot, false));
+                    let target = mover.packing(is_cached);
+                    // SAFETY: as for a copy, and the recorder has checked that the bytes fit an
+                    // eager buffer.
+                    unsafe { mover.copy(&self.kernels, ((source, place), None), bytes, target) };
                     self.end_move(bytes, rest, effort)?;
                     continue;
                 }
-                Command::Fold { kernel, first, sources, targets, bytes, streaming } => {
+                Command::Fold { kernel, first, sources, targets, bytes, target } => {
                     let operands = &list.operands[first as usize..][..(sources + targets) as usize];
-                    let three;
+                    let mut three;
                     let addresses = if let &[a, b, target] = operands {
                         // Two ranks need no loop.
                         three = [self.address(a), self.address(b), self.address(target)];
-                        &three[..]
+                        &mut three[..]
                     } else {
                         for (index, &operand) in operands.iter().enumerate() {
                             self.scratch[index] = self.address(operand);
                         }
-                        &self.scratch[..operands.len()]
+                        &mut self.scratch[..operands.len()]
                     };
-                    let (from, targets) = addresses.split_at(sources as usize);
-                    // SAFETY: the two kinds of pointer have one layout, and the plan checks
-                    // operands.
-                    unsafe {
-                        let sources = std::slice::from_raw_parts(from.as_ptr().cast(), from.len());
-                        let operands = &FoldOperands { sources, targets, bytes, streaming };
-                        in_default_float_mode(move || kernel(operands));
-                    }
-                    if streaming {
-                        kernels::finish_streaming();
-                    }
+                    let fold = Fold { kernel, addresses, sources: sources as usize };
+                    // SAFETY: the plan gives each operand `bytes`, and keeps any two the same or
+                    // apart.
+                    unsafe { bindings.mover.fold(fold, bytes, target) };
                     self.end_move(bytes, rest, effort)?;
                     continue;
                 }
@@ -234,20 +232,6 @@ impl Interpreter {
         let [source, target] =
             [first, first + 1].map(|at| self.address(list.operands[at as usize]));
         (source, target)
-    }
-
-    #[inline(always)]
-    fn copy(&self, first: Pair, second: Option<Pair>, bytes: usize, streaming: bool) {
-        // SAFETY: the plan gives each operand `bytes`, and keeps a source apart from its target.
-        unsafe {
-            match second {
-                Some(second) => (self.kernels.copy_both)([first, second], bytes, streaming),
-                None => (self.kernels.copy)(first, bytes, streaming),
-            }
-        }
-        if streaming {
-            kernels::finish_streaming();
-        }
     }
 
     #[inline(always)]

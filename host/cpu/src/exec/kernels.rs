@@ -8,6 +8,7 @@ use multiversion::{inherit_target, multiversion};
 use oxccl_device::arithmetic::{
     self, Element, FoldOperands, Instantiate, Instructions, Operator, Walk,
 };
+use oxccl_plan::Stores;
 use oxccl_shared::{DataType, ReduceOp};
 
 use super::in_default_float_mode;
@@ -29,8 +30,8 @@ pub(super) struct Kernels {
     /// The reduction for a type and operator, if the type has arithmetic.
     pub fold: fn(DataType, ReduceOp) -> Option<ReduceFn>,
     /// [`copy`] of one pair.
-    pub copy: unsafe fn(Pair, usize, bool),
-    /// [`copy`] of two pairs.
+    pub copy: unsafe fn(Pair, usize, Stores),
+    /// [`copy`] of two pairs, streaming the first or not.
     pub copy_both: unsafe fn([Pair; 2], usize, bool),
 }
 
@@ -49,13 +50,16 @@ pub(super) fn select() -> Kernels {
     }
 
     #[inherit_target]
-    unsafe fn copy_one(pair: Pair, bytes: usize, streaming: bool) {
+    unsafe fn copy_one(pair: Pair, bytes: usize, stores: Stores) {
         // SAFETY: the conditions of `copy` cover libc's too.
         unsafe {
             if bytes < SHORTEST_LOOPED {
                 return pair.1.copy_from_nonoverlapping(pair.0, bytes);
             }
-            copy::<Here, 1>([pair], bytes, streaming);
+            match stores {
+                Stores::String => copy_string(pair, bytes),
+                _ => copy::<Here, 1>([pair], bytes, stores == Stores::Streaming),
+            }
         }
     }
 
@@ -121,9 +125,7 @@ pub fn accumulate(data_type: DataType, op: ReduceOp, left: &[u8], right: &mut [u
 /// Copies `bytes` for each pair, all in one pass. With `streaming`, the first target bypasses the
 /// caches.
 ///
-/// Two copies in one pass keep reads and writes to memory in flight together. And libc's `memcpy`,
-/// at these lengths a string instruction, is several times slower on some processors when source
-/// and target lie a little apart within their pages, as heap buffers and staging slots do.
+/// Two copies in one pass keep reads and writes to memory in flight together.
 ///
 /// # Safety
 ///
@@ -157,6 +159,31 @@ unsafe fn copy<M: Instructions, const N: usize>(pairs: [Pair; N], bytes: usize, 
             }
         }
         edge(tail, bytes);
+    }
+}
+
+/// Copies by the processor's own means, which may write a whole line without first fetching it.
+///
+/// # Safety
+///
+/// As [`copy`].
+#[inline(always)]
+unsafe fn copy_string((source, target): Pair, bytes: usize) {
+    // SAFETY: the instruction touches only the two ranges, and the ABI keeps its direction upwards.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!(
+            "rep movsb",
+            inout("rsi") source => _,
+            inout("rdi") target => _,
+            inout("rcx") bytes => _,
+            options(nostack, preserves_flags),
+        );
+    }
+    // SAFETY: the conditions of `copy` cover libc's.
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        target.copy_from_nonoverlapping(source, bytes);
     }
 }
 

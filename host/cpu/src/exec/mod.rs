@@ -13,10 +13,12 @@ mod interpreter;
 mod kernels;
 #[cfg(test)]
 mod model;
+mod mover;
 mod proximity;
 mod recorder;
 mod runner;
 mod transports;
+mod tuner;
 
 pub(crate) use context::{ExecContext, NextMessage};
 pub use float_mode::in_default_float_mode;

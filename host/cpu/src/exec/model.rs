@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use oxccl_device::arithmetic::FoldOperands;
-use oxccl_plan::{BorrowedCall, CheckedCall, ErrorKind, Placement, Planner};
+use oxccl_plan::{BorrowedCall, CheckedCall, ErrorKind, Planner, Stores, Tactic};
 use oxccl_shared::{
     Algorithm, Block, DataType, Modes, OpParam, Operation, ParamView, Rank, ReduceOp,
     ResourceContext, Route, Status,
@@ -41,13 +41,14 @@ impl Planner for Forced {
         &self,
         call: &CheckedCall,
         _: &[Block],
-        placement: Placement,
+        mapped: Modes,
+        _: Option<Tactic>,
         _: &ResourceContext,
         record: &mut Vec<u64>,
     ) -> Result<(), Status> {
         let param = OpParam {
             operation: call.operation,
-            modes: Modes::NO_BARRIER | placement.modes,
+            modes: Modes::NO_BARRIER | mapped,
             rank_size: 2,
             route: Route::flat(2, call.algorithm.unwrap()),
             chunk_bytes: CHUNK as u64,
@@ -77,15 +78,15 @@ fn canonical(address: *const u8) -> *const u8 {
 
 /// The real kernels, with their accesses shown to the checker.
 const WATCHED: Kernels = {
-    unsafe fn copy((from, to): Pair, bytes: usize, streaming: bool) {
+    unsafe fn copy((from, to): Pair, bytes: usize, stores: Stores) {
         memory::reads(canonical(from), bytes);
         memory::writes(to, bytes);
         // SAFETY: this has the conditions of the kernel that it stands for.
-        unsafe { (kernels::select().copy)((from, to), bytes, streaming) };
+        unsafe { (kernels::select().copy)((from, to), bytes, stores) };
     }
-    unsafe fn copy_both(pairs: [Pair; 2], bytes: usize, streaming: bool) {
+    unsafe fn copy_both(pairs: [Pair; 2], bytes: usize, _: bool) {
         // SAFETY: this has the conditions of the kernel that it stands for.
-        pairs.into_iter().for_each(|pair| unsafe { copy(pair, bytes, streaming) });
+        pairs.into_iter().for_each(|pair| unsafe { copy(pair, bytes, Stores::Vector) });
     }
     unsafe fn sum(operands: &FoldOperands<'_>) {
         operands.sources.iter().for_each(|&from| memory::reads(canonical(from), operands.bytes));
@@ -245,7 +246,7 @@ fn model_of_direct_calls() {
 /// The owner's next write does race with the reader's read, so here the buffer is an atomic.
 #[test]
 fn model_of_an_owner_that_gives_up() {
-    unsafe fn racy_copy((from, to): Pair, _: usize, _: bool) {
+    unsafe fn racy_copy((from, to): Pair, _: usize, _: Stores) {
         // SAFETY: both are aligned, and within buffers.
         unsafe { to.cast::<u64>().write((*canonical(from).cast::<AtomicU64>()).load(Relaxed)) };
     }

@@ -7,15 +7,13 @@ use oxccl_device::fabric::{
     Buffer, DONE, Fabric, Lane, Move, Notify, Payload, Place, Progress, Signal,
 };
 use oxccl_plan::reuse::Settlement;
-use oxccl_shared::{Modes, OpParam, Rank, Status};
+use oxccl_shared::{OpParam, Rank, Status};
 
-use super::commands::{Command, CommandList, CommandOperand, FrameAccess, PayloadOperand, base};
+use super::commands::{
+    Command, CommandList, CommandOperand, FrameAccess, PayloadOperand, Target, base,
+};
 use super::interpreter::Interpreter;
 use crate::transport::NO_BANK;
-
-/// The shortest copy to staging that bypasses the caches. A shorter one would lose more to its
-/// fence than it won by not waiting for each line.
-const SHORTEST_STREAMED: usize = 5 << 10;
 
 /// Writes a window of a list, and is pending when that is full.
 #[derive(Debug)]
@@ -72,11 +70,6 @@ impl<'a> CommandRecorder<'a> {
         DONE
     }
 
-    /// Whether a copy of `bytes` to staging bypasses the caches.
-    fn streams(&self, bytes: usize) -> bool {
-        self.param.modes.contains(Modes::STREAM_STAGING) && bytes >= SHORTEST_STREAMED
-    }
-
     /// Adds the operands of `task` to the list, and gives the index of the first.
     fn add_operands(&mut self, task: &Move<'_>) -> Result<u32, Status> {
         let first = self.list.operands.len() as u32;
@@ -103,10 +96,10 @@ impl<'a> CommandRecorder<'a> {
             return Ok(Command::Frame { peer, access, first, bytes });
         }
         self.add_operands(task)?;
-        let (is_output, streaming) = match task.targets.first().map(|target| target.buffer) {
-            Some(Buffer::Output) => (true, self.param.modes.contains(Modes::STREAM_OUTPUT)),
-            Some(Buffer::Staging(_)) => (false, self.streams(bytes)),
-            _ => (false, false),
+        let target = match task.targets.first().map(|target| target.buffer) {
+            Some(Buffer::Output) => Target::Output,
+            Some(Buffer::Staging(_)) => Target::Staging,
+            _ => Target::Work,
         };
         let (sources, targets) = (task.sources.len() as u32, task.targets.len() as u32);
         if (sources, targets) != (1, 1) {
@@ -118,19 +111,19 @@ impl<'a> CommandRecorder<'a> {
                     self.sender(source).map(|peer| Command::Frame { peer, access, first, bytes });
                 self.list.commands.extend(read);
             }
-            return Ok(Command::Fold { kernel, first, sources, targets, bytes, streaming });
+            return Ok(Command::Fold { kernel, first, sources, targets, bytes, target });
         }
         // A copy to staging joins the copy before it, which has usually just emptied that slot.
-        let may_join = !is_output && !streaming && self.list.commands.len() > self.window.start;
+        let may_join = target == Target::Staging && self.list.commands.len() > self.window.start;
         let joins = |last: &mut Command| {
             matches!(*last, Command::Copy { is_double: false, bytes: same, .. } if same == bytes)
                 && may_join
         };
         Ok(match self.list.commands.pop_if(joins) {
-            Some(Command::Copy { first, streaming, .. }) => {
-                Command::Copy { first, is_double: true, bytes, streaming }
+            Some(Command::Copy { first, target, .. }) => {
+                Command::Copy { first, is_double: true, bytes, target }
             }
-            _ => Command::Copy { first, is_double: false, bytes, streaming },
+            _ => Command::Copy { first, is_double: false, bytes, target },
         })
     }
 
@@ -174,14 +167,7 @@ impl Fabric for CommandRecorder<'_> {
         }
         ready!(self.settle(task))?;
         self.push(0, |recorder| {
-            Ok(Command::Pack {
-                peer,
-                first: recorder.add_operands(task)?,
-                bytes,
-                streaming: recorder.streams(bytes),
-                // Cached stores to a far core's lines hold up the output's streaming stores.
-                even_if_cached: recorder.param.modes.contains(Modes::STREAM_OUTPUT),
-            })
+            Ok(Command::Pack { peer, first: recorder.add_operands(task)?, bytes })
         })
     }
 

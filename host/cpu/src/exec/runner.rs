@@ -7,13 +7,15 @@ use std::task::Poll;
 use oxccl_device::Plan;
 use oxccl_device::arithmetic::FoldOperands;
 use oxccl_device::executor::{self, Cursor};
-use oxccl_plan::{BorrowedCall, CheckedCall, Error, Placement, Traffic};
+use oxccl_plan::{BorrowedCall, CheckedCall, Error, Placement, Tactic, Traffic};
 use oxccl_shared::{Block, Modes, OpParam, Rank, Status};
 use zerocopy::IntoBytes;
 
 use super::cache::{Cache, PlanKey};
 use super::interpreter::Bindings;
+use super::mover::Mover;
 use super::recorder::CommandRecorder;
+use super::tuner::Trial;
 use super::{ExecContext, in_default_float_mode};
 use crate::os::Exposure;
 use crate::transport::{Effort, Envelope, Stop};
@@ -37,6 +39,8 @@ pub(crate) struct PlanRunner {
     pub(super) rest: Range<usize>,
     /// Where the executor stopped, if the call has more commands than are in the list.
     cursor: Option<Cursor>,
+    /// Set while the current call is being timed.
+    trial: Option<Trial>,
     /// The `OpParam` and its tail, as words so that it is aligned.
     param: Vec<u64>,
     /// Counts the windows begun, and the attempts that moved part of a command's bytes.
@@ -67,6 +71,7 @@ impl PlanRunner {
             exposure: Exposure::new(),
             rest: 0..0,
             cursor: None,
+            trial: None,
             param: Vec::with_capacity(param_bytes / size_of::<u64>()),
             steps: 0,
         }
@@ -87,7 +92,6 @@ impl PlanRunner {
     pub fn start(
         &mut self,
         context: &mut ExecContext,
-
         call: &BorrowedCall<'_>,
         label: u32,
     ) -> Result<(), Stop> {
@@ -100,14 +104,47 @@ impl PlanRunner {
         self.bindings.skew = if call.is_message() { 0 } else { (first % FoldOperands::LINE) as u8 };
         let longer = call.input.len().max(call.output.len());
         let is_inline = longer as u64 <= self.inline_bytes;
-        let placement =
-            if is_inline { Placement::default() } else { self.place(context, call, longer) };
+        let (mapped, joint) = if is_inline {
+            (Modes::empty(), None)
+        } else {
+            let placement = self.place(context, call, longer);
+            self.tune(context, call, placement)?
+        };
         self.steps += 1;
-        match self.cache.find(PlanKey::new(call, placement), blocks) {
+        match self.cache.find(PlanKey::new(call, mapped, joint), blocks) {
             Some(commands) => self.rest = commands,
-            None => self.plan(context, call, blocks, placement)?,
+            None => self.plan(context, call, blocks, mapped, joint)?,
         }
         Ok(())
+    }
+
+    /// Binds the call's tactic, if it is long enough to have one. Gives the buffers that peers
+    /// are to read in place, and the tactic if it is a joint one.
+    #[inline(always)]
+    fn tune(
+        &mut self,
+        ExecContext { tuner, planner, membership, .. }: &mut ExecContext,
+        call: &CheckedCall,
+        placement: Placement,
+    ) -> Result<(Modes, Option<Tactic>), Stop> {
+        let Some(advice) = tuner.advise(&**planner, membership, call, placement)? else {
+            self.bindings.mover = Mover::default();
+            return Ok((placement.modes, None));
+        };
+        let joint = advice.is_joint.then_some(advice.tactic);
+        // Should ranks ever differ in what they must share, that is an error and not wrong data.
+        self.bindings.envelope.label ^= joint.map_or(0, Tactic::shared_code);
+        let is_timed = matches!(advice.trial, Some(Trial::Solo(_)));
+        self.bindings.mover = Mover::new(advice.tactic, advice.glimpse, is_timed);
+        self.trial = advice.trial;
+        Ok((if advice.tactic.zero_copy { placement.modes } else { Modes::empty() }, joint))
+    }
+
+    #[inline(never)]
+    fn end_trial(&mut self, context: &mut ExecContext) {
+        if let Some(trial) = self.trial.take() {
+            context.tuner.finish(trial, self.bindings.mover.spent(), &context.membership);
+        }
     }
 
     /// Finds the call's buffers in library memory. The longer has `bytes`.
@@ -132,6 +169,9 @@ impl PlanRunner {
             self.run_commands(context, &mut effort)?;
             if self.cursor.is_none() {
                 self.exposure.close();
+                if self.trial.is_some() {
+                    self.end_trial(context);
+                }
                 return Ok(());
             }
             self.record(context)?;
@@ -142,21 +182,21 @@ impl PlanRunner {
     fn plan(
         &mut self,
         context: &ExecContext,
-
         call: &CheckedCall,
         blocks: &[Block],
-        placement: Placement,
+        mapped: Modes,
+        joint: Option<Tactic>,
     ) -> Result<(), Stop> {
         let (resources, param) =
             (&self.traffic.resources(context.membership.size()), &mut self.param);
         contained(context, || {
-            context.planner.write_record(call, blocks, placement, resources, param)
+            context.planner.write_record(call, blocks, mapped, joint, resources, param)
         })?
         .map_err(|status| Error::system(context.membership.rank, "select an algorithm", status))?;
         self.cursor = Some(Cursor::default());
         self.record(context)?;
         if self.cursor.is_none() {
-            self.cache.keep(PlanKey::new(call, placement), blocks);
+            self.cache.keep(PlanKey::new(call, mapped, joint), blocks);
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The start of a communicator's memory file on one host: the fields that its ranks have in
-//! common, then a status for each rank, then a send log for each ordered pair of ranks.
+//! common, then a status for each rank, a send log for each ordered pair of ranks, and each rank's
+//! part of the trial log.
 
 #![allow(unsafe_code)]
 
@@ -16,11 +17,12 @@ use uuid::Uuid;
 
 use super::send_log::SendLog;
 use super::shared_error::SharedError;
+use super::trial_log::{TrialLog, TrialLogPart};
 use super::{Apart, RankStatus, sync};
 use crate::os::{self, Mapping};
 
 /// Changes with anything that two processes must agree on, the choice of algorithm included.
-pub(crate) const VERSION: u32 = 5;
+pub(crate) const VERSION: u32 = 6;
 
 /// The fields that belong to no one rank. They start as zeros.
 #[derive(Debug)]
@@ -30,6 +32,7 @@ struct Common {
     version: AtomicU32,
     size: AtomicU32,
     core_cache: AtomicU64,
+    shared_cache: AtomicU64,
     is_complete: AtomicBool,
     /// The first collective that a failure affects, with its bits inverted.
     failed_at: sync::AtomicU64,
@@ -52,7 +55,12 @@ pub(crate) struct ControlBlock {
 impl ControlBlock {
     /// The length of the control block of `size` ranks.
     pub fn bytes(size: u32) -> usize {
-        Self::send_logs_offset(size) + (size as usize).pow(2) * size_of::<SendLog>()
+        Self::trial_log_offset(size) + size as usize * size_of::<TrialLogPart>()
+    }
+
+    fn trial_log_offset(size: u32) -> usize {
+        let end = Self::send_logs_offset(size) + (size as usize).pow(2) * size_of::<SendLog>();
+        end.next_multiple_of(align_of::<TrialLogPart>())
     }
 
     #[inline(always)]
@@ -68,6 +76,7 @@ impl ControlBlock {
         common.version.store(VERSION, Relaxed);
         common.size.store(size, Relaxed);
         common.core_cache.store(os::core_cache_bytes().unwrap_or(0), Relaxed);
+        common.shared_cache.store(os::cache_bytes().unwrap_or(0), Relaxed);
         common.id.iter().zip([high, low]).for_each(|(cell, word)| cell.store(word, Relaxed));
         control
     }
@@ -120,6 +129,13 @@ impl ControlBlock {
         unsafe { &*logs.cast::<SendLog>().add((to * self.size + from) as usize) }
     }
 
+    /// Where the ranks agree on what they have timed.
+    pub fn trial_log(&self) -> TrialLog<'_> {
+        let parts = self.mapping.start().wrapping_add(Self::trial_log_offset(self.size));
+        // SAFETY: the parts lie within the mapping, and are all atomics.
+        TrialLog(unsafe { std::slice::from_raw_parts(parts.cast(), self.size as usize) })
+    }
+
     /// Wakes every rank of the host, after a change that any of them may be waiting for.
     pub fn ring_all(&self) {
         (0..self.size).for_each(|rank| _ = self.status(rank).doorbell.ring());
@@ -134,6 +150,11 @@ impl ControlBlock {
     /// The bytes of a core's own cache, if the rank that made the file could find them.
     pub fn core_cache(&self) -> Option<u64> {
         Some(self.common().core_cache.load(Relaxed)).filter(|&bytes| bytes > 0)
+    }
+
+    /// The bytes of the last-level cache, likewise.
+    pub fn shared_cache(&self) -> Option<u64> {
+        Some(self.common().shared_cache.load(Relaxed)).filter(|&bytes| bytes > 0)
     }
 
     /// Set once all the ranks that a sub-communicator has on this host have joined it.

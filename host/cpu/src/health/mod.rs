@@ -20,6 +20,7 @@ mod shared_error;
 mod status;
 pub(crate) mod sync;
 mod table;
+mod trial_log;
 
 pub(crate) use control_block::{ControlBlock, VERSION};
 pub(crate) use control_plane::{ControlPlane, Recipients};
@@ -31,6 +32,7 @@ pub(crate) use roster::{DIED, Roster};
 pub(crate) use send_log::Snapshot;
 pub(crate) use status::{Awaited, HISTORY, Presence, RankStatus, Tag};
 pub(crate) use table::StatusTable;
+pub(crate) use trial_log::{Finding, TRIALS};
 
 /// A value on cache lines of its own. Processors fetch lines in pairs, hence 128 bytes.
 #[derive(Debug, zerocopy::FromZeros)]

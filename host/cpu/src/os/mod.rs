@@ -22,7 +22,6 @@ mod zero_copy;
 
 pub use arena::Allocation;
 pub(crate) use arena::ArenaOffset;
-#[cfg(test)]
 pub(crate) use arena::locate;
 pub use cache::cache_bytes;
 pub(crate) use cache::core_cache_bytes;

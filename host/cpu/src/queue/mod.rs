@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use collectives::Collectives;
 pub use driver::{Driver, Work};
 use mailbox::Mailbox;
-use oxccl_plan::{BorrowedCall, Order};
+use oxccl_plan::{BorrowedCall, Menu, Order, Tactic};
 use oxccl_shared::Rank;
 use pending::Pending;
 pub use pending::{Completion, Ticket};
@@ -98,7 +98,8 @@ impl Engine {
         }
     }
 
-    fn membership(&self) -> &Membership {
+    /// This rank's place in its communicator.
+    pub fn membership(&self) -> &Membership {
         &self.context.membership
     }
 
@@ -120,8 +121,19 @@ impl Engine {
     /// Replaces the planner, and drops the collectives' cached plans. It is not
     /// [busy](Self::is_busy).
     pub fn set_planner(&mut self, planner: Box<dyn Planner>) {
-        self.context.planner = planner;
+        self.context.set_planner(planner);
         self.collectives.forget();
+    }
+
+    /// The tactics for `call`, and the one that it would take, if it is long enough to have any.
+    pub fn tactics(&self, call: &CheckedCall) -> Option<(Menu, Tactic)> {
+        self.context.tactics(call)
+    }
+
+    /// Has calls like `call` take `tactic`, or with `None` the fastest again. It is not
+    /// [busy](Self::is_busy).
+    pub fn pin(&mut self, call: &CheckedCall, tactic: Option<Tactic>) {
+        self.context.pin(call, tactic);
     }
 
     /// Whether any call is unfinished and may yet finish.

@@ -22,7 +22,7 @@
 //! 3. `candidates` lists the routes that the policy leaves, and `cost` prices each.
 //!
 //! A call then only compares a few costs, and allocates nothing. Its choice depends only on what all
-//! ranks share. `tuning` has every rule that was measured on CPUs.
+//! ranks share. `tuning` has the rules for CPUs.
 
 #![forbid(unsafe_code)]
 
@@ -98,6 +98,8 @@ pub struct Choice<'a> {
     pub operation: Operation,
     selector: &'a Selector,
     bytes: u64,
+    /// The limit that a [`Tactic`](crate::Tactic) sets, in place of the rule for CPUs.
+    longest_chunk: Option<u64>,
 }
 
 impl Choice<'_> {
@@ -223,7 +225,18 @@ impl Selector {
         candidates.iter().filter(move |one| one.least_bytes <= priced).map(move |one| {
             let (route, seconds) = (one.path.route(), one.cost.at(priced, is_inline));
             let Tail { rank_map, groups, slices } = &*one.path.tail;
-            Choice { route, rank_map, groups, slices, reason, seconds, selector, operation, bytes }
+            Choice {
+                route,
+                rank_map,
+                groups,
+                slices,
+                reason,
+                seconds,
+                selector,
+                operation,
+                bytes,
+                longest_chunk: None,
+            }
         })
     }
 

@@ -1,14 +1,14 @@
-//! Every rule and constant that was tuned on CPUs: what moving data costs there, how a call is cut
-//! into chunks, and how a rank copies them. None of them changes a result on one host.
+//! The rules for CPUs: what moving data costs there, which [tactics](Tactic) are worth timing, and
+//! which to take before any has been. None of them changes a result on one host.
 
 use oxccl_device::Leg;
 use oxccl_device::costs::{Costs, Link, Sharing};
-use oxccl_shared::{Algorithm, Modes, Operation};
+use oxccl_shared::{Algorithm, Extent, Operation};
 
 use super::cost::{LinearCost, blocks};
 use super::platform::MICROSECOND;
 use super::{Choice, Platform, PricedPhase, Selector};
-use crate::{Placement, Traffic};
+use crate::{CheckedCall, Menu, Placement, Stores, Tactic, Traffic};
 
 /// Bytes a second between two cores' caches.
 const CACHE_BANDWIDTH: f64 = (32u64 << 30) as f64;
@@ -43,10 +43,12 @@ const SHORTEST_CHUNK: u64 = 16 << 10;
 /// A shorter round trip is quicker staged than zero-copy, which needs a third header.
 const SHORTEST_DIRECT_ROUND_TRIP: u64 = 48 << 10;
 
-/// Shares of the last-level cache that a call's buffers may fill. Above the first, peers' buffers
-/// do not stay in the cache. Above the second, an output is better written past it.
-const ZERO_COPY_LOAD: f64 = 0.75;
-const STREAMING_LOAD: f64 = 1.1;
+/// Buffers that fill less of the last-level cache are never written past it. That might shorten
+/// the call, but the caller would then pay more to read its output.
+const LEAST_STREAMED_LOAD: f64 = 0.5;
+
+/// A form of the mesh is timed only if it is priced at no more than this many times the cheapest.
+const DEAREST_RIVAL: f64 = 1.5;
 
 /// The costs of shared memory and TCP, where a rank has `core_share` of a core.
 pub(super) fn costs(core_share: f64) -> Costs {
@@ -134,11 +136,15 @@ fn is_round_trip(choice: &Choice<'_>) -> bool {
 pub(super) fn chunk_bytes(choice: &Choice<'_>) -> u64 {
     let (platform, shape, bytes) =
         (choice.selector.platform(), choice.operation.shape(), choice.bytes);
-    if shape.is_uneven() {
+    let slice = || bytes.div_ceil(choice.route.sizes[0].into());
+    if let Some(longest) = choice.longest_chunk {
+        let whole = if is_round_trip(choice) { slice() } else { bytes };
+        even_chunk(whole, longest.min(platform.slot_bytes))
+    } else if shape.is_uneven() {
         // Ranks know only their own counts, so the chunk cannot depend on them.
         longest_chunk(platform)
     } else if is_round_trip(choice) {
-        even_chunk(bytes.div_ceil(choice.route.sizes[0].into()), longest_round_trip_chunk(platform))
+        even_chunk(slice(), longest_round_trip_chunk(platform))
     } else {
         let depth = if shape.rooted { PIPELINE_DEPTH } else { 1 };
         let chunks = (bytes / SHORTEST_CHUNK).clamp(1, depth);
@@ -164,23 +170,62 @@ impl SharedCache {
         Self { bytes, sharers: ranks.min(CACHE_SHARERS) }
     }
 
-    /// Which buffers a rank offers zero-copy, and what it writes past the caches, in a call whose
-    /// output has `output_bytes`. Other ranks need not agree.
-    pub fn modes(self, choice: &Choice<'_>, output_bytes: usize, placement: Placement) -> Modes {
+    /// What `call` asks of the caches. In an even call, ranks that give one `placement` get the same.
+    pub fn pressure(
+        self,
+        choice: &Choice<'_>,
+        call: &CheckedCall,
+        placement: Placement,
+    ) -> Pressure {
+        let output_bytes = match call.operation.shape().output.extent {
+            Extent::Absent | Extent::Single => choice.bytes,
+            Extent::PerRank => choice.bytes * u64::from(choice.selector.topology.size()),
+            Extent::Uneven => call.output.len() as u64,
+        };
         // Ranks that take turns on a core find each other's lines in its cache.
         let is_far = !placement.is_near && !choice.selector.platform().is_crowded();
         // A rank that is far from its one peer has a cache to itself.
         let sharers = if is_far && self.sharers == 2 { 1 } else { self.sharers };
-        // The share of the cache that the sharers' inputs and outputs fill.
         let load = |cache| 2.0 * sharers as f64 * output_bytes as f64 / cache as f64;
-        let (load, is_round_trip) = (self.bytes.map_or(0.0, load), is_round_trip(choice));
+        Pressure { load: self.bytes.map_or(0.0, load), is_far, placement }
+    }
+}
+
+/// What a call asks of the caches.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pressure {
+    /// The share of the last-level cache that its sharers' inputs and outputs fill.
+    load: f64,
+    is_far: bool,
+    placement: Placement,
+}
+
+/// The tactics for a call that the selector gave `choice`. Unless the ranks' choice
+/// `is_joint`, they differ only in their stores.
+pub(super) fn menu(choice: &Choice<'_>, pressure: Pressure, is_joint: bool) -> Menu {
+    let (Pressure { load, is_far, placement }, selector) = (pressure, choice.selector);
+    let (is_round_trip, exceeds_cache) = (is_round_trip(choice), load > 1.0);
+    let streaming_if = |streams| if streams { Stores::Streaming } else { Stores::Vector };
+    let log2 = |bytes: u64| bytes.max(SHORTEST_CHUNK).next_power_of_two().ilog2() as u8;
+    let longest = log2(choice.bytes.min(selector.platform().slot_bytes));
+    let first = Tactic {
+        algorithm: choice.algorithm(),
+        chunk_log2: log2(chunk_bytes(choice)).min(longest),
+        staging: streaming_if(is_far && !is_round_trip),
+        output: streaming_if(exceeds_cache),
         // A round trip's slot moves between two cores once each way, and stays in cache. Zero-copy
         // beats that only while the peers' buffers are in this core's own cache.
-        let is_quicker_staged = is_round_trip && (load > ZERO_COPY_LOAD || !placement.is_near);
-        let mut modes = if is_quicker_staged { Modes::empty() } else { placement.modes };
-        modes.set(Modes::STREAM_OUTPUT, load > STREAMING_LOAD);
-        modes.set(Modes::STREAM_STAGING, is_far && !is_round_trip);
-        modes
+        zero_copy: !is_round_trip || placement.is_near && !exceeds_cache,
+    };
+    let rivals = selector.rivals(choice.operation, choice.bytes);
+    let rivals = rivals.filter(|rival| is_joint && rival.seconds <= DEAREST_RIVAL * choice.seconds);
+    Menu {
+        first,
+        algorithms: rivals.map(|rival| rival.algorithm()).take(Algorithm::MESHES.len()).collect(),
+        chunks: if is_joint { log2(0)..=longest } else { first.chunk_log2..=first.chunk_log2 },
+        streams_staging: is_far || load > LEAST_STREAMED_LOAD,
+        streams_output: load > LEAST_STREAMED_LOAD,
+        has_zero_copy: is_joint && !placement.modes.is_empty(),
     }
 }
 
@@ -193,6 +238,7 @@ impl Selector {
         let mut all = vec![
             Traffic::Collectives.staging(size).eager_bytes as u64,
             platform.inline_bytes,
+            Tactic::LEAST_BYTES,
             SHORTEST_CHUNK,
             PIPELINE_DEPTH * SHORTEST_CHUNK,
         ];

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use oxccl::raw::{Buffers, Call};
 use oxccl::{Communicator, DataType, Operation, ReduceOp};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use strum::VariantArray;
 
 const SIZES: [usize; 3] = [64 << 10, 1_400_000, 12_000_000];
@@ -16,18 +15,7 @@ const ROUNDS: usize = 5;
 const BYTES_A_ROUND: usize = 4 << 20;
 
 fn main() {
-    let allowed = sched_getaffinity(None).unwrap();
-    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    std::thread::scope(|scope| {
-        for (world, core) in Communicator::local(2).unwrap().into_iter().zip(cores.cycle()) {
-            scope.spawn(move || {
-                let mut own = CpuSet::new();
-                own.set(core);
-                sched_setaffinity(None, &own).unwrap();
-                rank(world);
-            });
-        }
-    });
+    oxccl_tests::on_two_cores(rank);
 }
 
 fn rank(mut world: Communicator) {
